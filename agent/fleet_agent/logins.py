@@ -1,0 +1,41 @@
+"""The logins through which coordinators are connected.
+
+An agent outlives the login that started it, so "the host's own environment" is that of the login behind each job.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from typing import Iterator
+
+from fleet_proto.errors import FleetError
+
+
+@dataclass(frozen=True)
+class Login:
+    variables: dict[str, str]
+    cpus: list[int]
+
+
+class Logins:
+    def __init__(self) -> None:
+        self._open: dict[str, Login] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    @contextlib.contextmanager
+    def entered(self, login: Login) -> Iterator[str]:
+        token = os.urandom(8).hex()
+        self._open[token] = login
+        try:
+            yield token
+        finally:
+            del self._open[token]
+
+    def get(self, token: str) -> Login:
+        if token not in self._open:
+            raise FleetError("the agent does not know this login", "connect again through the agent's bridge")
+        return self._open[token]

@@ -1,0 +1,51 @@
+"""A trial's output, bounded: its beginning as it comes, and its end afterwards."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from fleet_proto.errors import last_lines
+from fleet_proto.secrets import Secrets
+
+FLOOD_BYTES = 64 * 1024 * 1024
+_HEAD_BYTES = 32 * 1024
+_TAIL_BYTES = 16 * 1024
+
+
+class TrialOutput:
+    def __init__(self, secrets: Secrets, send: Callable[[str], None]) -> None:
+        self._secrets = secrets
+        self._send = send
+        self._head = b""
+        self._tail = b""
+        self._sent = 0
+        self.total = 0
+
+    def add(self, data: bytes) -> None:
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self.total += len(data)
+        if len(self._head) < _HEAD_BYTES:
+            self._head += data[: _HEAD_BYTES - len(self._head)]
+            # Whole lines, so that no secret or character is split between two events.
+            end = self._head.rfind(b"\n") + 1
+            if end > self._sent:
+                self._send(self._text(self._head[self._sent : end]))
+                self._sent = end
+
+    def finish(self) -> None:
+        unsent = self.total - self._sent
+        if unsent > len(self._tail):
+            end = self._end()
+            self._send(f"[fleet left out {unsent - len(end):,} bytes]\n{self._text(end)}")
+        elif unsent:
+            self._send(self._text(self._tail[-unsent:]))
+
+    def last_lines(self) -> list[str]:
+        return last_lines(self._text(self._end()))
+
+    def _end(self) -> bytes:
+        """The tail, without a first line that it holds only in part."""
+        return self._tail if self.total == len(self._tail) else self._tail.partition(b"\n")[2] or self._tail[-400:]
+
+    def _text(self, data: bytes) -> str:
+        return self._secrets.mask(data.decode(errors="replace"))

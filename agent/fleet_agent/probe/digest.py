@@ -1,0 +1,143 @@
+"""A small summary of a returned value. It copies no large array, so it leaves peak memory and the allocator alone.
+
+The structure and all that is exact go into a checksum. Floating-point numbers are kept, to be compared within rounding.
+"""
+
+import sys
+from itertools import islice
+from typing import Any, Dict, List, Optional
+
+_MOST_ITEMS = 20000
+_MOST_FLOATS = 2048
+_PICKED = 64
+_MOST_BYTES = 16 * 1024 * 1024
+# hashlib would load OpenSSL into the process whose libraries are being mapped.
+_PRIME = 2**64 - 59
+
+
+def digest(value: Any) -> Optional[Dict[str, Any]]:
+    """None if the value resists being read, which must not fail the trial."""
+    try:
+        summary = _Summary()
+        summary.add(value, depth=0)
+        return {"preview": _preview(value), "checksum": "%016x" % summary.checksum, "floats": summary.floats}
+    except Exception:
+        return None
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+def _preview(value: Any) -> str:
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return "{}{}".format(str(value.dtype).rpartition(".")[2], list(value.shape))
+    if isinstance(value, (str, bytes)):
+        return repr(value) if len(value) <= 60 else "a {} of {}".format(type(value).__name__, len(value))
+    if value is None or isinstance(value, (float, complex)) or (isinstance(value, int) and abs(value) < 10**60):
+        return repr(value)
+    if isinstance(value, (list, tuple)) and len(value) <= 4 and not any(isinstance(item, list) for item in value):
+        return "({})".format(", ".join(_preview(item) for item in value))
+    return "a " + type(value).__name__
+
+
+class _Summary:
+    def __init__(self) -> None:
+        self.checksum = 1
+        self.floats: List[Dict[str, Any]] = []
+        self._items = 0
+        self._float_count = 0
+
+    def add(self, value: Any, depth: int) -> None:
+        self._items += 1
+        if depth > 8 or self._items > _MOST_ITEMS:
+            return
+        if _is(value, "torch", "Tensor"):
+            self._tensor(value.detach())
+        elif _is(value, "numpy", "ndarray") or _is(value, "numpy", "generic"):
+            self._array(value, depth)
+        elif isinstance(value, (float, complex)):
+            self._text("floats()")
+            self._floats([value], 64)
+        elif isinstance(value, int):
+            self._text(hex(value))
+        elif isinstance(value, str):
+            self._text("str" + value[:_MOST_BYTES])
+        elif isinstance(value, (bytes, bytearray)):
+            self._bytes(value)
+        elif isinstance(value, (dict, set, frozenset, list, tuple)):
+            self._collection(value, depth)
+        elif hasattr(value, "__array__") and "numpy" in sys.modules:
+            self._array(sys.modules["numpy"].asarray(value), depth)
+        elif type(value).__module__ in ("decimal", "fractions", "datetime"):
+            self._text(str(value))
+        else:
+            # Other objects' text may hold an address.
+            self._text(type(value).__name__)
+
+    def _collection(self, value: Any, depth: int) -> None:
+        self._text("items{}".format(len(value)))
+        if isinstance(value, dict):
+            # The order of strings that went through a set differs from process to process.
+            keys = sorted(value) if all(isinstance(key, str) for key in value) else value
+            value = [(key, value[key]) for key in islice(keys, _MOST_ITEMS // 8)]
+        elif isinstance(value, (set, frozenset)):
+            value = sorted(value, key=repr) if len(value) <= _MOST_ITEMS else []
+        # An even spread, with the last item, so that a difference late in a long list is seen too.
+        step = len(value) // (_MOST_ITEMS // 2) + 1
+        for item in value[::-step]:
+            self.add(item, depth + 1)
+
+    def _tensor(self, tensor: Any) -> None:
+        exact = not (tensor.is_floating_point() or "complex" in str(tensor.dtype))
+        count = tensor.numel()
+        if exact and tensor.dim() == 0:
+            self._text(hex(tensor.item()))
+            return
+        self._text("{}{}".format("exact" if exact else "floats", tuple(tensor.shape)))
+        if not count:
+            return
+        flat = tensor.reshape(-1)
+        if exact:
+            self._text(repr(flat[:: count // _MOST_ITEMS + 1].tolist()))
+            return
+        picked = flat[:: count // _PICKED + 1].tolist()
+        if count > _PICKED and tensor.is_floating_point():
+            picked += [flat.min().item(), flat.max().item(), flat.mean().item()]
+        self._floats(picked, tensor.element_size() * (8 if tensor.is_floating_point() else 4))
+
+    def _array(self, array: Any, depth: int) -> None:
+        kind = array.dtype.kind
+        if kind not in "fc" and array.shape == ():
+            item = array.item()
+            self.add(type(item).__name__ if hasattr(item, "__array__") else item, depth + 1)
+            return
+        self._text("{}{}".format("floats" if kind in "fc" else "exact", array.shape))
+        if kind in "fc":
+            picked = array.flat[:: array.size // _PICKED + 1].tolist()
+            if array.size > _PICKED and kind == "f":
+                picked += [float(array.min()), float(array.max()), float(array.mean())]
+            self._floats(picked, array.dtype.itemsize * (8 if kind == "f" else 4))
+        elif kind in "iub":
+            # As numbers, not bytes: two versions may give the same integers in different widths.
+            self._text(repr(array.flat[:: array.size // _MOST_ITEMS + 1].tolist()) + str(int(array.sum())))
+        else:
+            self.add(array.flat[:: array.size // _MOST_ITEMS + 1].tolist(), depth + 1)
+
+    def _floats(self, numbers: List[Any], bits: int) -> None:
+        if self._float_count < _MOST_FLOATS:
+            values = [part for n in numbers for part in ((n.real, n.imag) if isinstance(n, complex) else (float(n),))]
+            self._float_count += len(values)
+            self.floats.append({"values": values, "bits": bits})
+
+    def _text(self, text: str) -> None:
+        self._bytes(text.encode("utf-8", "replace"))
+
+    def _bytes(self, data: Any) -> None:
+        view = memoryview(data)[:_MOST_BYTES]
+        self.checksum = (self.checksum * 1000003 + len(data)) % _PRIME
+        for start in range(0, len(view), 4096):
+            self.checksum = (self.checksum * 1000003 + int.from_bytes(view[start : start + 4096], "big")) % _PRIME

@@ -1,0 +1,82 @@
+"""Warming up and taking samples."""
+
+import sys
+from itertools import repeat
+from time import perf_counter
+from typing import Any, Callable
+
+from .pipe import Pipe
+
+SAMPLES = 20
+# Shorter calls are batched up to this length, beside which reading the clock costs nothing.
+BATCH_SECONDS = 0.001
+# Slow calls get fewer samples, to stay near this.
+SAMPLING_SECONDS = 2.0
+WARM_UP_SECONDS = 0.02
+# Just-in-time compilers often specialise on the second or third call.
+WARM_UP_CALLS = 3
+LONGEST_WARM_UP_SECONDS = 0.5
+
+
+def _uses_cuda() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return bool(getattr(cuda, "_initialized", False))
+
+
+def wait_for_devices(value: Any) -> None:
+    """Return when the work that a call queued has been done."""
+    if _uses_cuda():
+        sys.modules["torch.cuda"].synchronize()
+    block = getattr(sys.modules.get("jax"), "block_until_ready", None)
+    if block:
+        block(value)
+
+
+class Timer:
+    def __init__(self, call: Callable[[], Any], pipe: Pipe) -> None:
+        self._call = call
+        self._pipe = pipe
+        self._batch = 1
+        self._asynchronous = _uses_cuda() or "jax" in sys.modules
+
+    def run(self, calls: int) -> float:
+        """The seconds that so many calls take."""
+        call, loop = self._call, repeat(None, calls)
+        if self._asynchronous:
+            began = perf_counter()
+            for _ in loop:
+                wait_for_devices(call())
+        else:
+            began = perf_counter()
+            for _ in loop:
+                call()
+        return perf_counter() - began
+
+    def warm_up(self) -> float:
+        """Finds the batch size on the way, and returns the seconds of one warm call."""
+        spent, batches = 0.0, 0
+        while True:
+            self._pipe.enter("warm_up", batch=self._batch)
+            seconds = self.run(self._batch)
+            spent += seconds
+            batches += 1
+            if seconds < BATCH_SECONDS:
+                self._batch *= 2
+            elif spent >= (WARM_UP_SECONDS if batches >= WARM_UP_CALLS else LONGEST_WARM_UP_SECONDS):
+                return seconds / self._batch
+
+    def sample(self, seconds_a_call: float, settled: bool = False) -> None:
+        fewest = 5 if seconds_a_call < 1 else 3 if seconds_a_call < 10 else 1
+        spent = 0.0
+        self._pipe.enter("sample", batch=self._batch)
+        for taken in range(1, SAMPLES + 1):
+            seconds = self.run(self._batch)
+            if taken == 1 and seconds < BATCH_SECONDS / 4 and not settled:
+                # The warm-up ended on one slow call, such as a late compilation, and so chose too small a batch.
+                self.sample(self.warm_up(), settled=True)
+                return
+            spent += seconds
+            last = taken == SAMPLES or (taken >= fewest and spent >= SAMPLING_SECONDS)
+            self._pipe.enter("report" if last else "sample", sample=seconds / self._batch)
+            if last:
+                return

@@ -1,0 +1,62 @@
+"""A trial from the inside: set up, call once, then time or profile, and say how the process stands."""
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any, Dict
+
+from . import process, timing, workload
+from .digest import digest
+from .ops import trace_ops
+from .pipe import Pipe
+
+
+def main(order_file: str, descriptor: int) -> None:
+    with open(order_file) as file:
+        order = json.load(file)
+    pipe = Pipe(descriptor)
+    # A crash or a timeout then ends the output with the line that was running.
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+    status = 0
+    try:
+        _measure(order, pipe)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        pipe.send(error=workload.explain(error))
+        status = 1
+    # Tearing down a framework takes long, and a thread that the workload left would never let the process end.
+    os._exit(status)
+
+
+def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
+    pipe.enter("setup")
+    began = time.perf_counter()
+    call = workload.set_up(order["path"], order["function"], order["params"])
+    timing.wait_for_devices(None)
+    pipe.enter("first_call", setup=time.perf_counter() - began)
+
+    began = time.perf_counter()
+    value = call()
+    timing.wait_for_devices(value)
+    pipe.enter("report", first_call=time.perf_counter() - began)
+    workload.check_returned(value)
+    # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
+    pipe.send(value=digest(value))
+    del value
+
+    timer = timing.Timer(call, pipe)
+    seconds = timer.warm_up()
+    if order["profile"]:
+        pipe.enter("report")
+        pipe.send(trace=trace_ops(timer.run, seconds))
+    else:
+        before = process.usage()
+        timer.sample(seconds)
+        after = process.usage()
+        pipe.send(usage={name: after[name] - before[name] for name in after})
+    pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())

@@ -1,0 +1,123 @@
+"""Process trees under a warden, as seen from the agent."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fcntl
+import marshal
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Callable, Sequence
+
+from fleet_agent import warden
+
+_F_SETPIPE_SZ = 1031
+_PIPE_BYTES = 1024 * 1024
+_REST_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: list[str]
+    variables: dict[str, str]
+    folder: str
+    cpus: Sequence[int] = ()
+
+
+class Pipe:
+    """A pipe that the agent reads a few times a second. Waking for every write would disturb what is being timed."""
+
+    def __init__(self, consume: Callable[[bytes], None]) -> None:
+        self._consume = consume
+        self._reading, self.writing = os.pipe()
+        os.set_blocking(self._reading, False)
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self._reading, _F_SETPIPE_SZ, _PIPE_BYTES)
+        self._loop = asyncio.get_event_loop()
+        self._resting = self._loop.call_soon(self._listen)
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._reading, self._on_data)
+
+    def _on_data(self) -> None:
+        # A writer that fills the pipe would be slowed by waiting, so it is served at once.
+        if self.read() < 16 * 1024:
+            self._loop.remove_reader(self._reading)
+            self._resting = self._loop.call_later(_REST_SECONDS, self._listen)
+
+    def read(self) -> int:
+        try:
+            data = os.read(self._reading, _PIPE_BYTES)
+        except BlockingIOError:
+            return 0
+        if data:
+            self._consume(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._resting.cancel()
+        self._loop.remove_reader(self._reading)
+        self.read()
+        os.close(self._reading)
+        os.close(self.writing)
+
+
+class ProcessTree:
+    """A command and all that it starts. The agent has one at a time, since each needs the machine's lock."""
+
+    def __init__(self, command: Command, output: Pipe, lock: int, passed: Sequence[int] = ()) -> None:
+        # The warden holds the machine's lock too, so that even after the agent's death it lasts as long as the tree.
+        self._warden = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-X", "utf8", warden.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output.writing,
+            pass_fds=[lock, *passed],
+            start_new_session=True,
+        )
+        assert self._warden.stdin
+        assert self._warden.stdout
+        self._lifeline, self._status = self._warden.stdin, self._warden.stdout
+        self._ended = asyncio.Event()
+        asyncio.get_event_loop().add_reader(self._status, self._ended.set)
+        with contextlib.suppress(BrokenPipeError):
+            order = (command.arguments, command.variables, command.folder, list(command.cpus), [lock])
+            self._lifeline.write(marshal.dumps(order))
+            self._lifeline.flush()
+
+    def stop(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._lifeline.close()
+
+    async def wait(self) -> int:
+        """The command's exit status, negative for a signal. No process is left afterwards, even if cancelled."""
+        try:
+            await self._ended.wait()
+        finally:
+            self.stop()
+            await self._ended.wait()
+            asyncio.get_event_loop().remove_reader(self._status)
+            with self._status:
+                status = self._status.read()
+            self._warden.wait()
+            # If the warden itself was killed, its tree has fallen to the agent.
+            if not status:
+                warden.end_descendants({})
+        return int(status or -signal.SIGKILL)
+
+
+async def run_to_end(command: Command, lock: int) -> tuple[int, str]:
+    """The exit status of a tool, and the end of its output."""
+    kept = bytearray()
+
+    def keep(data: bytes) -> None:
+        kept.extend(data)
+        del kept[:-_PIPE_BYTES]
+
+    with contextlib.closing(Pipe(keep)) as output:
+        status = await ProcessTree(command, output, lock).wait()
+    return status, kept.decode(errors="replace")

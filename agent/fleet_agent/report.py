@@ -1,0 +1,72 @@
+"""Reads what the probe says on its pipe: one JSON object a line, each adding to what is known."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from typing import Any
+
+from fleet_proto.errors import as_text
+from fleet_proto.evidence_pb2 import Op, OpTrace, Series, TrialResult, Usage, ValueDigest
+
+_MAX_BYTES = 32 * 1024 * 1024
+_CALLING = ("first_call", "warm_up", "sample")
+
+
+class Report:
+    def __init__(self) -> None:
+        self._unread = b""
+        self._total = 0
+        self._samples: list[float] = []
+        self.facts: dict[str, Any] = {}
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        if self._total > _MAX_BYTES:
+            return
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            with contextlib.suppress(ValueError, TypeError):
+                news = dict(json.loads(line))
+                if "sample" in news:
+                    self._samples.append(float(news.pop("sample")))
+                self.facts.update(news)
+
+    @property
+    def stage(self) -> str:
+        return str(self.facts.get("stage", ""))
+
+    @property
+    def complete(self) -> bool:
+        return self.stage == "done"
+
+    def seconds_in_call(self) -> float:
+        """A lower bound on the call that is running now. In a batch, only the mean of its calls can be bounded."""
+        if self.stage not in _CALLING:
+            return 0.0
+        return max(0.0, float((time.monotonic() - self.facts["since"]) / self.facts.get("batch", 1)))
+
+    def fill(self, result: TrialResult) -> None:
+        facts = self.facts
+        if self._samples:
+            result.series.append(Series(name="time", samples=self._samples))
+        for name in ("setup", "first_call", "peak_rss"):
+            if name in facts:
+                result.series.append(Series(name=name, samples=[facts[name]]))
+        result.batch = facts.get("batch", 0)
+        result.frameworks.extend(facts.get("frameworks", []))
+        if facts.get("value"):
+            value = facts["value"]
+            floats = [ValueDigest.Floats(**group) for group in value["floats"]]
+            result.value.CopyFrom(
+                ValueDigest(preview=as_text(value["preview"]), checksum=value["checksum"], floats=floats)
+            )
+        if "usage" in facts:
+            result.usage.CopyFrom(Usage(**facts["usage"]))
+
+    def op_trace(self, cell: str) -> OpTrace | None:
+        trace = self.facts.get("trace")
+        if trace is None:
+            return None
+        return OpTrace(cell=cell, calls=trace["calls"], seconds=trace["seconds"], ops=[Op(**op) for op in trace["ops"]])

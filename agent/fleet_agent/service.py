@@ -1,0 +1,92 @@
+"""The gRPC service: each call is handed straight to the module that does the work."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from typing import Any, AsyncIterator
+
+import grpc
+
+from fleet_agent import files, pythons
+from fleet_agent.facts import host_facts
+from fleet_agent.failures import as_fleet_error
+from fleet_agent.folders import Folders
+from fleet_agent.jobs import Jobs
+from fleet_agent.logins import Logins
+from fleet_proto import agent_pb2 as pb
+from fleet_proto import protocol
+from fleet_proto.agent_pb2_grpc import AgentServicer
+from fleet_proto.errors import FleetError
+from fleet_proto.evidence_pb2 import Interpreter
+
+
+class Service(AgentServicer):
+    def __init__(self, folders: Folders, logins: Logins, jobs: Jobs) -> None:
+        self._folders = folders
+        self._logins = logins
+        self._jobs = jobs
+
+    @contextlib.asynccontextmanager
+    async def _refusing(self, context: Any) -> AsyncIterator[None]:
+        try:
+            yield
+        except asyncio.CancelledError:  # An Exception before Python 3.8.
+            raise
+        except Exception as error:
+            problem = as_fleet_error(error, self._folders).problem
+            damaged = isinstance(error, files.DamagedFile)
+            code = grpc.StatusCode.DATA_LOSS if damaged else grpc.StatusCode.FAILED_PRECONDITION
+            await context.abort(code, problem.message, ((protocol.PROBLEM_KEY, problem.SerializeToString()),))
+
+    async def Handshake(self, request: pb.Hello, context: Any) -> pb.Welcome:
+        async with self._refusing(context):
+            if request.protocol != protocol.VERSION:
+                raise FleetError(
+                    f"the agent speaks protocol {protocol.VERSION}, and the coordinator {request.protocol}",
+                    "deploy this version's agent with `fleet deploy`",
+                )
+            return pb.Welcome(
+                protocol=protocol.VERSION,
+                version=self._folders.agent.name,
+                capabilities=protocol.CAPABILITIES,
+                facts=host_facts(self._logins.get(request.login)),
+                python=pythons.own_python(),
+                folder=str(self._folders.machine),
+                pid=os.getpid(),
+            )
+
+    async def FindPython(self, request: pb.PythonQuery, context: Any) -> Interpreter:
+        async with self._refusing(context):
+            login = self._logins.get(request.login)
+            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request.version, login)
+
+    async def FindMissing(self, request: pb.Hashes, context: Any) -> pb.Hashes:
+        async with self._refusing(context):
+            return pb.Hashes(sha256=files.find_missing(self._folders, request.sha256))
+
+    async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
+        async with self._refusing(context):
+            await files.receive(self._folders, request_iterator)
+        return pb.Done()
+
+    async def Start(self, request: pb.Job, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            self._jobs.start(request, self._logins.get(request.login))
+        return pb.Done()
+
+    async def Watch(self, request: pb.WatchRequest, context: Any) -> AsyncIterator[pb.Event]:
+        async with self._refusing(context):
+            async for event in self._jobs.watch(request.name, request.after):
+                yield event
+
+    async def Cancel(self, request: pb.JobName, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            await self._jobs.cancel(request)
+        return pb.Done()
+
+    async def Release(self, request: pb.RunName, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            self._jobs.release(request.run)
+        return pb.Done()

@@ -1,0 +1,33 @@
+import click
+
+from fleet_cli.commands import examples, json_option, open_store
+
+
+@click.command(epilog=examples("fleet logs last", "fleet logs 7f3a --host c7g --variant nightly"))
+@click.argument("run")
+@click.option("--host", metavar="HOST", help="Only the lines of this host.")
+@click.option("--variant", metavar="NAME", help="Only the lines of this variant.")
+@json_option
+def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None:
+    """Print what a run's trials wrote, and what fleet did.
+
+    RUN is an id, a unique prefix of one, or `last`.
+    """
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.logs import log_lines, log_records
+    from fleet_cli.render.text import print_lines
+    from fleet_coordinator.errors import InputError, suggest
+
+    with open_store() as store:
+        evidence = store.load(store.find_run(run))
+        records = log_records(evidence, store.logs(evidence.run.id))
+    variants = [cell.variant for plan in evidence.plans for cell in plan.plan.cells]
+    for key, wanted, known in (("host", host, evidence.run.hosts), ("variant", variant, variants)):
+        if wanted is not None:
+            if wanted not in known:
+                raise InputError(f"run {evidence.run.id} has no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
+            records = [record for record in records if record[key] == wanted]
+    if as_json:
+        print_document({"run": evidence.run.id, "logs": records})
+    else:
+        print_lines(log_lines(records))

@@ -1,0 +1,41 @@
+"""Ctrl-C, and its kin, as an orderly stop."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from fleet_cli import exits
+from fleet_coordinator.progress import Progress
+
+T = TypeVar("T")
+
+# `timeout` and make pass on a signal that the process group has just had anyway.
+_SAME_SIGNAL_SECONDS = 1
+
+
+def run_interruptibly(work: Coroutine[Any, Any, T], progress: Progress) -> T | None:
+    """None if it was interrupted. The first signal cancels the work, and a later one leaves at once."""
+
+    async def main() -> T | None:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+        first: float | None = None
+
+        def interrupt() -> None:
+            nonlocal first
+            if first is None:
+                first = loop.time()
+                task.cancel()
+                progress.show("fleet", "stopping; press Ctrl-C again to leave at once")
+            elif loop.time() > first + _SAME_SIGNAL_SECONDS:
+                progress.close()
+                os._exit(exits.INTERRUPTED)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                loop.add_signal_handler(number, interrupt)
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    return asyncio.run(main())

@@ -1,0 +1,91 @@
+"""The command group, and the one place where errors become messages and exit statuses."""
+
+import os
+import sys
+from io import TextIOWrapper
+
+import click
+
+from fleet_cli import exits
+from fleet_cli.commands.deploy import deploy
+from fleet_cli.commands.hosts import hosts
+from fleet_cli.commands.logs import logs
+from fleet_cli.commands.run import run
+from fleet_cli.commands.runs import runs
+from fleet_cli.commands.show import show
+from fleet_cli.commands.undeploy import undeploy
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
+    commands=[run, runs, show, logs, deploy, hosts, undeploy],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --libs",
+)
+@click.version_option(package_name="fleet-bench", prog_name="fleet")
+def fleet() -> None:
+    """Find out why the same code is slower from that wheel, or on that machine.
+
+    FLEET_HOME moves all of fleet's state, and FLEET_SSH_CONFIG names another ssh configuration.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        status = fleet.main(prog_name="fleet", standalone_mode=False) or exits.DONE
+    except click.Abort:
+        status = exits.INTERRUPTED
+    except click.ClickException as error:
+        error.show()
+        status = _refuse(error.format_message())
+    except Exception as error:
+        status = _refuse(_report(error))
+    _leave(status)
+
+
+def _report(error: Exception) -> str:
+    """Prints an error that the user can act on, and returns it as text. Any other is a bug, and keeps its traceback."""
+    import sqlite3
+
+    from fleet_cli.render.errors import error_text, print_error
+    from fleet_proto.errors import FleetError
+
+    if isinstance(error, sqlite3.DatabaseError):
+        from fleet_coordinator.home import Home
+        from fleet_coordinator.store.database import store_error
+
+        error = store_error(error, Home.find().store)
+    elif isinstance(error, OSError) and error.strerror:
+        error = FleetError(
+            f"{error.filename or 'fleet'}: {error.strerror}", "check the space and permissions of FLEET_HOME"
+        )
+    if not isinstance(error, FleetError):
+        raise error
+    print_error(error.problem)
+    return error_text(error.problem)
+
+
+def _refuse(message: str) -> int:
+    if "--json" in sys.argv[1:]:
+        from fleet_cli.render.documents import print_document
+
+        print_document({"error": message})
+    return exits.BAD_INPUT
+
+
+def _leave(status: int) -> None:
+    """Without tearing down the interpreter, which takes a tenth of a second once gRPC is loaded."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            continue
+    os._exit(status)

@@ -1,0 +1,134 @@
+"""Progress on stderr: lines that update in place on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from fleet_cli.render.errors import error_lines
+from fleet_cli.render.text import clean
+from fleet_cli.render.units import size
+from fleet_coordinator.progress import Progress
+from fleet_proto.errors import FleetError
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
+
+_PLAIN_SECONDS = 5
+_MOST_LIVE_LINES = 12
+
+
+def _sentence(text: str, done: int, total: int, unit: str) -> str:
+    if unit == "round":
+        return f"round {done} of {total}"
+    if not done:
+        return text
+    return f"{text}: {size(done)}" + (f" of {size(total)}" if total else "")
+
+
+class _Errors:
+    """Many cells often fail for one reason, and its details are worth reading once."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def lines(self, where: str, error: FleetError) -> list[str]:
+        lines = error_lines(error.problem, where, whole=error.message not in self._seen)
+        self._seen.add(error.message)
+        return lines
+
+
+class PlainProgress:
+    def __init__(self) -> None:
+        self._errors = _Errors()
+        self._last: dict[str, tuple[object, str, float]] = {}
+
+    def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
+        """A new step is printed at once, and a step's advance every few seconds."""
+        step, sentence = (total if unit == "round" else text), _sentence(text, done, total, unit)
+        last_step, last_sentence, when = self._last.get(topic, (None, "", 0))
+        if step != last_step or (sentence != last_sentence and time.monotonic() > when + _PLAIN_SECONDS):
+            self._last[topic] = step, sentence, time.monotonic()
+            self._print(clean(f"{topic}: {sentence}"))
+
+    def clear(self, topic: str) -> None:
+        self._last.pop(topic, None)
+
+    def error(self, where: str, error: FleetError) -> None:
+        self._print("\n".join(self._errors.lines(where, error)))
+
+    def close(self) -> None:
+        self._last.clear()
+
+    @staticmethod
+    def _print(text: str) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not cost the run.
+            click.echo(text, err=True)
+
+
+class LiveProgress:
+    """Redraws only when there is news, so that nothing runs beside a trial on this machine but what it causes."""
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+        from rich.table import Column
+
+        self._errors = _Errors()
+        self._tasks: dict[str, tuple[TaskID, str]] = {}
+        self._drawn = 0.0
+        self._display = progress.Progress(
+            progress.TextColumn(
+                "{task.description}", "bold", markup=False, table_column=Column(max_width=36, no_wrap=True)
+            ),
+            progress.BarColumn(20),
+            progress.TextColumn("{task.fields[text]}", markup=False),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._display.start()
+
+    def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
+        task, before = self._tasks.get(topic) or (self._display.add_task(clean(topic), text="", visible=False), "")
+        self._tasks[topic] = task, text
+        sentence = _sentence(text, done, total, unit) + (f" · {text}" if unit == "round" else "")
+        visible = list(self._tasks).index(topic) < _MOST_LIVE_LINES
+        self._display.update(
+            task, completed=done - (unit == "round"), total=total or 1, text=clean(sentence), visible=visible
+        )
+        if visible and (text != before or time.monotonic() > self._drawn + 0.1):
+            self._draw()
+
+    def clear(self, topic: str) -> None:
+        if topic in self._tasks:
+            self._display.remove_task(self._tasks.pop(topic)[0])
+            self._draw()
+
+    def error(self, where: str, error: FleetError) -> None:
+        from rich.text import Text
+
+        with contextlib.suppress(OSError):
+            self._display.console.print(Text.from_ansi("\n".join(self._errors.lines(where, error))), soft_wrap=True)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._display.stop()
+
+    def _draw(self) -> None:
+        self._drawn = time.monotonic()
+        with contextlib.suppress(OSError):
+            self._display.refresh()
+
+
+@contextlib.contextmanager
+def open_progress() -> Iterator[Progress]:
+    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    progress: Progress = LiveProgress() if live else PlainProgress()
+    with contextlib.closing(progress):
+        yield progress

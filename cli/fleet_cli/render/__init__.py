@@ -1,0 +1,1 @@
+"""From results to terminal lines and JSON documents."""

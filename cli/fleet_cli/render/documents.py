@@ -1,0 +1,139 @@
+"""The JSON documents of a run. Their fields are a contract: add to them, but rename and remove nothing."""
+
+import json
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from fleet_cli.render.errors import error_text
+from fleet_cli.render.text import print_text
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.cpus import cpu_name
+from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, samples
+from fleet_coordinator.analysis.result import Result, cell_status
+from fleet_proto.records_pb2 import Cell
+from fleet_proto.values import from_table
+
+FORMAT = 1
+
+Document = dict[str, Any]
+
+
+def print_document(document: Document) -> None:
+    print_text(json.dumps(_finite({"format": FORMAT, **document})))
+
+
+def _finite(value: Any) -> Any:
+    """TOML has inf and nan, and JSON has not."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def run_heading(result: Result) -> Document:
+    evidence = result.evidence
+    return {
+        "run": evidence.run.id,
+        "name": evidence.run.name,
+        "status": evidence.status,
+        "started": timestamp(evidence.started),
+        "ended": None if evidence.ended is None else timestamp(evidence.ended),
+    }
+
+
+def run_document(result: Result) -> Document:
+    return {
+        **run_heading(result),
+        "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in result.warnings],
+        "hosts": [_host(host) for host in result.evidence.hosts.values()],
+        "cells": [_cell(cell) for cell in result.cells],
+        "comparisons": [_comparison(comparison, result.evidence.run.id) for comparison in result.comparisons],
+    }
+
+
+def _host(host: HostEvidence) -> Document:
+    return {
+        "host": host.name,
+        "arch": host.welcome.facts.arch if host.welcome else None,
+        "cpu": cpu_name(host.welcome.facts) if host.welcome else None,
+        "error": error_text(host.problem) if host.problem else None,
+    }
+
+
+def cell_identity(cell: Cell) -> Document:
+    return {"host": cell.host, "arch": cell.arch or None, "variant": cell.variant, "matrix": from_table(cell.matrix)}
+
+
+def _cell(known: CellEvidence) -> Document:
+    cell, process, trace = known.cell, known.process, known.trace
+    peak = known.typical("peak_rss")
+    return {
+        **cell_identity(cell),
+        "status": cell_status(known),
+        "error": error_text(known.problem) if known.problem else None,
+        "seconds": known.typical("time"),
+        "trials": len(known.trials),
+        "setup_seconds": known.typical("setup"),
+        "first_call_seconds": known.typical("first_call"),
+        "peak_rss_bytes": None if peak is None else round(peak),
+        "samples": [samples(trial, "time") for trial in known.trials.values()],
+        "settings": from_table(cell.settings),
+        "python": cell.recipe.environment.python.version or None,
+        "packages": {package.name: package.version for package in cell.lock.packages},
+        "variables": dict(sorted(process.variables.items())) if process else {},
+        "libraries": [
+            {
+                "path": library.path,
+                "sha256": library.sha256 or None,
+                "package": library.package or None,
+                "role": None,
+                "implementation": None,
+                "version": None,
+            }
+            for library in (process.libraries if process else [])
+        ],
+        "ops": [
+            {
+                "name": op.name,
+                "shapes": op.shapes,
+                "calls": op.count / trace.calls,
+                "self_seconds": op.self_seconds / trace.calls,
+                "total_seconds": op.total_seconds / trace.calls,
+            }
+            for op in sorted(trace.ops, key=lambda op: -op.self_seconds)
+        ]
+        if trace
+        else [],
+    }
+
+
+def _comparison(comparison: Comparison, run: str) -> Document:
+    def side(cell: Cell) -> Document:
+        return {"run": run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
+
+    judgement = comparison.judgement
+    return {
+        "kind": comparison.kind,
+        "primary": comparison.primary,
+        "paired": comparison.paired,
+        "baseline": side(comparison.baseline.cell),
+        "candidate": side(comparison.candidate.cell),
+        "relative_to": comparison.relative_to,
+        "metric": comparison.metric,
+        "better": "lower",
+        "statistic": judgement.statistic,
+        "verdict": judgement.verdict,
+        "provisional": judgement.provisional,
+        "ratio": judgement.ratio,
+        "interval": list(judgement.interval) if judgement.interval else None,
+        "rounds": comparison.rounds,
+        "hotspots": [],
+        "findings": [],
+        "causes": [],
+    }

@@ -1,0 +1,52 @@
+"""A run's log: fleet's own lines and its trials' output."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from fleet_cli.render.documents import Document, timestamp
+from fleet_cli.render.text import dim, joined
+from fleet_coordinator.analysis.evidence import RunEvidence
+from fleet_coordinator.analysis.names import value_text
+from fleet_coordinator.store.store import LogEntry
+from fleet_proto.values import from_table
+
+
+def log_records(evidence: RunEvidence, entries: list[LogEntry]) -> list[Document]:
+    plans = {plan.plan.number: plan.plan for plan in evidence.plans}
+    cells = {cell.id: cell for plan in plans.values() for cell in plan.cells}
+    records = []
+    for entry in entries:
+        event, job = entry.event, entry.job
+        fields = dict(sorted(event.log.fields.items()))
+        cell = cells.get(event.output.cell or fields.pop("cell", ""))
+        host = fields.pop("host", None)
+        is_output = event.HasField("output")
+        records.append(
+            {
+                "time": timestamp(entry.time),
+                "source": "trial" if is_output else "agent" if job else "coordinator",
+                "host": plans[job.plan].host if job else host,
+                "variant": cell.variant if cell else None,
+                "matrix": from_table(cell.matrix) if cell else {},
+                "round": job.round or None if job else None,
+                "level": event.log.level or None,
+                "text": event.output.text if is_output else event.log.event,
+                "fields": fields,
+            }
+        )
+    return records
+
+
+def log_lines(records: list[Document]) -> Iterator[str]:
+    for record in records:
+        where = [record["host"] or "fleet", record["variant"] if record["variant"] != "default" else None]
+        where += [f"{key}={value_text(value)}" for key, value in record["matrix"].items()]
+        where += [f"round {record['round']}"] if record["round"] else []
+        clock = f"{datetime.fromisoformat(record['time']).astimezone():%H:%M:%S}"
+        start = dim(f"{clock} {' '.join(filter(None, where))}")
+        if record["source"] == "trial":
+            yield from (joined(start, dim(" │ "), line) for line in record["text"].splitlines())
+        else:
+            level = "" if record["level"] == "info" else f"{record['level']}: "
+            fields = "".join(f" {key}={value}" for key, value in record["fields"].items())
+            yield joined(start, f": {level}{record['text']}", dim(fields))

@@ -1,0 +1,89 @@
+"""Lines and tables for a terminal. They are never wrapped or cut, so they read the same in a pipe or a bug report."""
+
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import click
+
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Styled(str):
+    """Text that is already clean, and may hold colour codes of ours."""
+
+
+def clean(text: str) -> str:
+    """Users' text with nothing in it that a terminal would obey."""
+    if isinstance(text, Styled):
+        return text
+    return _CONTROLS.sub(lambda found: ascii(found.group())[1:-1], _COLOUR_CODES.sub("", text))
+
+
+def styled(text: str, **style: Any) -> Styled:
+    return Styled(clean(text) if os.environ.get("NO_COLOR") or not text else click.style(clean(text), **style))
+
+
+def joined(*parts: str) -> Styled:
+    return Styled("".join(map(clean, parts)))
+
+
+def heading(text: str) -> Styled:
+    return styled(text, bold=True)
+
+
+def dim(text: str) -> Styled:
+    return styled(text, dim=True)
+
+
+def _width(text: str) -> int:
+    plain = _COLOUR_CODES.sub("", text)
+    if plain.isascii():
+        return len(plain)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in plain)
+
+
+def table(
+    rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0, header: bool = True
+) -> list[str]:
+    """`right` are the columns of numbers. A column that is empty below the header is left out."""
+    cells = [[dim(cell) if header and not number else clean(cell) for cell in row] for number, row in enumerate(rows)]
+    body = cells[header:] or cells
+    columns = [
+        index for index in range(max(map(len, cells), default=0)) if any(any(row[index : index + 1]) for row in body)
+    ]
+    # A short row's last cell may run on under the columns that it lacks.
+    full = max(map(len, cells), default=0)
+    widths = {
+        index: max((_width(row[index]) for row in cells if index < len(row) - (len(row) < full)), default=0)
+        for index in columns
+    }
+
+    def line(row: list[str]) -> str:
+        parts = []
+        for index in (index for index in columns if index < len(row)):
+            padding = " " * (widths[index] - _width(row[index]))
+            parts.append(padding + row[index] if index in right else row[index] + padding)
+        return Styled((" " * indent + "   ".join(parts)).rstrip())
+
+    return [line(row) for row in cells]
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    print_text("\n".join(map(clean, lines)))
+
+
+def print_text(text: str) -> None:
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        # `head` has seen enough. That changes nothing about the run, or its exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

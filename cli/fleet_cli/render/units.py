@@ -1,0 +1,57 @@
+"""Numbers as people read them."""
+
+from fleet_cli.render.text import Styled, dim, joined, styled
+from fleet_coordinator.analysis.verdicts import Judgement
+
+_COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:,.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
+
+
+def seconds(value: float) -> str:
+    for unit, scale in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if value < 999.5 * scale:
+            return f"{_three_digits(value / scale)} {unit}"
+    return f"{_three_digits(value)} s"
+
+
+def size(value: float) -> str:
+    for unit, scale in (("kB", 1e3), ("MB", 1e6)):
+        if value < 999.5 * scale:
+            return f"{_three_digits(value / scale)} {unit}"
+    return f"{_three_digits(value / 1e9)} GB"
+
+
+def duration(value: float) -> str:
+    minutes, rest = divmod(round(value), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{value:.1f}s"
+
+
+def factor(value: float) -> str:
+    return _three_digits(value) if value >= 0.1 else f"{value:.2g}"
+
+
+def verdict(judgement: Judgement) -> Styled:
+    """A `faster` ratio is turned over, since "0.50× faster" would mislead."""
+    word, ratio, bounds = judgement.verdict, judgement.ratio, judgement.interval
+    if word == "same" or (ratio is None and bounds is None):
+        text: str = word
+    elif ratio is None and bounds:
+        text = f"at least {factor(bounds[0] if word == 'slower' else 1 / (bounds[1] or 1))}× {word}"
+    elif word == "inconclusive":
+        text = f"inconclusive: {factor(ratio or 0)}×"
+    else:
+        text = f"{factor(ratio if word == 'slower' else 1 / ratio)}× {word}" if ratio else word
+    notes = ["on average"] * (judgement.statistic == "mean") + ["(provisional)"] * judgement.provisional
+    return joined(styled(text, fg=_COLOURS[word], bold=word in ("slower", "faster")), *(f" {note}" for note in notes))
+
+
+def interval(judgement: Judgement) -> Styled:
+    if judgement.ratio is None or judgement.interval is None or judgement.interval[1] is None:
+        return Styled("")
+    low, high = judgement.interval[0], judgement.interval[1]
+    return dim("[{}, {}]".format(*map(factor, (1 / high, 1 / low) if judgement.verdict == "faster" else (low, high))))

@@ -1,0 +1,39 @@
+"""How cells are named in messages."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from fleet_proto.records_pb2 import Cell
+from fleet_proto.values import from_table
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value) or "[]"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def point_name(cell: Cell) -> str:
+    return " ".join(f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items())
+
+
+def cell_name(cell: Cell) -> str:
+    """Its name on its host."""
+    point = point_name(cell)
+    return point if point and cell.variant == "default" else f"{cell.variant} {point}".strip()
+
+
+def full_name(cell: Cell) -> str:
+    return cell.host if cell_name(cell) == "default" else f"{cell.host}: {cell_name(cell)}"
+
+
+def contrasted(cells: Iterable[Cell]) -> list[str]:
+    """Each cell named by only what tells it from the others."""
+    parts = [(cell.host, cell.variant, point_name(cell)) for cell in cells]
+    telling = [index for index in range(3) if len({part[index] for part in parts}) > 1] or [1]
+    return [" ".join(part[index] for index in telling) for part in parts]
+
+
+def listed(items: list[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -1,0 +1,95 @@
+"""Paired comparisons within a plan, and from them, which cells need another round."""
+
+from dataclasses import replace
+
+from fleet_coordinator.analysis import verdicts
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, samples
+from fleet_coordinator.analysis.verdicts import Judgement, Trials
+from fleet_proto.evidence_pb2 import TrialFailure
+from fleet_proto.records_pb2 import Pair
+
+# For a cell with nothing to be paired with: enough for an interval that one odd trial does not stretch.
+LONE_TRIALS = 16
+
+
+def error_of(evidence: PlanEvidence) -> float:
+    return verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
+
+
+def paired_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Trials, Trials]:
+    before, after = evidence.cells[pair.baseline].trials, evidence.cells[pair.candidate].trials
+    rounds = sorted(before.keys() & after.keys())
+    return [samples(before[number], series) for number in rounds], [samples(after[number], series) for number in rounds]
+
+
+def judge(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Judgement, int]:
+    """The judgement, and the number of rounds behind it."""
+    before, after = paired_trials(evidence, pair, series)
+    if not before:
+        return _judge_timeout(evidence, pair) if series == "time" else Judgement(), 0
+    judgement = verdicts.judge_paired(before, after, evidence.plan.measure.margin, error_of(evidence))
+    if any(evidence.cells[cell].problem for cell in (pair.baseline, pair.candidate)) and not is_settled(evidence, pair):
+        # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
+        timeout = _judge_timeout(evidence, pair) if series == "time" else Judgement()
+        return timeout if timeout.provisional else replace(judgement, provisional=True), len(before)
+    return judgement, len(before)
+
+
+def _judge_timeout(evidence: PlanEvidence, pair: Pair) -> Judgement:
+    baseline, candidate = evidence.cells[pair.baseline], evidence.cells[pair.candidate]
+    limit = 1 + evidence.plan.measure.margin
+    if (bound := _at_least(candidate, baseline)) > limit:
+        return Judgement("slower", interval=(bound, None), provisional=True)
+    if (bound := _at_least(baseline, candidate)) > limit:
+        return Judgement("faster", interval=(0.0, 1 / bound), provisional=True)
+    return Judgement()
+
+
+def _at_least(stuck: CellEvidence, other: CellEvidence) -> float:
+    """How many times longer a call that timed out had run than the slowest such call of the other side."""
+    trial = stuck.failed_trial
+    if trial is None or trial.failure.kind != TrialFailure.KIND_TIMED_OUT or not trial.failure.seconds_in_call:
+        return 0
+    series = "first_call" if trial.failure.stage == "first_call" else "time"
+    finished = [sample for good in other.trials.values() for sample in samples(good, series)]
+    # The timeout may fall early in a call, and then the calls before it say more.
+    seconds = max(trial.failure.seconds_in_call, min(samples(trial, series), default=0))
+    slowest = max(finished, default=0.0)
+    return seconds / slowest if slowest else 0
+
+
+def is_settled(evidence: PlanEvidence, pair: Pair) -> bool:
+    before, after = paired_trials(evidence, pair, "time")
+    measure, error = evidence.plan.measure, error_of(evidence)
+    if measure.rounds:
+        return len(before) >= measure.rounds
+    looks = verdicts.looks(error)
+    if len(before) >= looks[-1]:
+        return True
+    return (
+        len(before) in looks and verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
+    )
+
+
+def unfinished_cells(evidence: PlanEvidence) -> list[str]:
+    """The cells that more rounds would serve. One whose comparisons are settled leaves, so its verdict stands."""
+    alive = {cell for cell, known in evidence.cells.items() if known.problem is None}
+    paired: set[str] = set()
+    wanted: set[str] = set()
+    for pair in evidence.plan.pairs:
+        ends = {pair.baseline, pair.candidate}
+        if pair.primary and is_settled(evidence, pair):
+            paired |= ends
+        elif pair.primary and ends <= alive:
+            wanted |= ends
+    enough = evidence.plan.measure.rounds or LONE_TRIALS
+    wanted |= {cell for cell in alive - paired if len(evidence.cells[cell].trials) < enough}
+    return [cell for cell in evidence.cells if cell in wanted]
+
+
+def is_budget_spent(evidence: PlanEvidence) -> bool:
+    return evidence.rounds > 0 and evidence.seconds >= evidence.plan.measure.budget_seconds
+
+
+def next_round(evidence: PlanEvidence) -> list[str]:
+    return [] if is_budget_spent(evidence) else unfinished_cells(evidence)

@@ -1,0 +1,30 @@
+"""Whether two trials' workloads returned the same value."""
+
+import math
+
+from fleet_proto.evidence_pb2 import ValueDigest
+
+# Relative to the largest number of a group. Two correct builds round differently, and narrow types round more.
+_TOLERANCES = {8: 0.25, 16: 0.02, 32: 1e-4}
+_TOLERANCE_OF_DOUBLES = 1e-5
+# Results that should be zero, such as residuals, differ by any factor.
+_NEGLIGIBLE = 1e-12
+
+
+def deviation(first: ValueDigest, second: ValueDigest) -> float:
+    """0 within rounding. Otherwise the largest relative difference, or infinity where it is no matter of degree."""
+    if first.checksum != second.checksum or [len(g.values) for g in first.floats] != [
+        len(g.values) for g in second.floats
+    ]:
+        return math.inf
+    worst = 0.0
+    for ours, theirs in zip(first.floats, second.floats, strict=True):
+        scale = max((abs(value) for value in (*ours.values, *theirs.values) if math.isfinite(value)), default=0)
+        tolerance = _TOLERANCES.get(min(ours.bits, theirs.bits), _TOLERANCE_OF_DOUBLES)
+        for a, b in zip(ours.values, theirs.values, strict=True):
+            if not (math.isfinite(a) and math.isfinite(b)):
+                if repr(a) != repr(b):
+                    return math.inf
+            elif abs(a - b) > max(tolerance * scale, _NEGLIGIBLE):
+                worst = max(worst, abs(a - b) / scale)
+    return worst

@@ -1,0 +1,104 @@
+"""The rules that turn samples into a verdict. docs/method.md gives their reasons and their measured error rates.
+
+A trial here is just its samples, and lower is better.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Literal
+
+from fleet_coordinator.analysis.intervals import Interval, fewest_values, median_interval
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Trials = Sequence[Sequence[float]]
+
+# The chance of a wrong interval, shared among a host's primary comparisons.
+ERROR = 0.01
+_LATER_LOOKS = (16, 32, 64, 128)
+_OBVIOUS_RATIO = 2
+# Keeps a logarithm finite where a coarse clock read the same twice.
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict = "inconclusive"
+    # Candidate over baseline.
+    ratio: float | None = None
+    interval: tuple[float, float | None] | None = None
+    statistic: Literal["median", "mean"] = "median"
+    provisional: bool = False
+
+
+def looks(error: float) -> list[int]:
+    """After how many rounds to judge. Judging after every round would give chance too many tries."""
+    first = fewest_values(error)
+    return [first, *(rounds for rounds in _LATER_LOOKS if rounds > first)]
+
+
+def _log(value: float) -> float:
+    return math.log(max(value, _TINY))
+
+
+def log_medians(trials: Trials) -> list[float]:
+    return [_log(median(trial)) for trial in trials]
+
+
+def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
+    return [b - a for a, b in zip(log_medians(baseline), log_medians(candidate), strict=True)]
+
+
+def judge_paired(baseline: Trials, candidate: Trials, margin: float, error: float) -> Judgement:
+    """The two sides' trials come from the same rounds, in the same order."""
+    differences = log_ratios(baseline, candidate)
+    interval = median_interval(differences, error)
+    if interval is None:
+        return _too_few(baseline, candidate, median(differences))
+    (low, high), middle, limit = interval, median(differences), math.log1p(margin)
+
+    of_means = [_log(fmean(b)) - _log(fmean(a)) for a, b in zip(baseline, candidate, strict=True)]
+    means = median_interval(of_means, error) or interval
+    if means[0] > max(limit, high):
+        return _judgement("slower", median(of_means), means, "mean")
+    if means[1] < min(-limit, low):
+        return _judgement("faster", median(of_means), means, "mean")
+    if middle > limit and low > limit / 2:
+        return _judgement("slower", middle, interval)
+    if middle < -limit and high < -limit / 2:
+        return _judgement("faster", middle, interval)
+    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, interval)
+
+
+def judge_unpaired(baseline: Trials, candidate: Trials, margin: float) -> Judgement:
+    before, after = log_medians(baseline), log_medians(candidate)
+    judgement = judge_logs(before, after, margin)
+    return judgement if judgement.interval else _too_few(baseline, candidate, median(after) - median(before))
+
+
+def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float) -> Judgement:
+    """Two unpaired sets of logarithms: of times, or of each host's own ratios."""
+    middle, limit = median(candidate) - median(baseline), math.log1p(margin)
+    before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
+    if before is None or after is None:
+        return Judgement(ratio=math.exp(middle))
+    low, high = after[0] - before[1], after[1] - before[0]
+    if low > limit or high < -limit:
+        return _judgement("slower" if low > limit else "faster", middle, (low, high))
+    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, (low, high))
+
+
+def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
+    before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
+    if min(after) > _OBVIOUS_RATIO * max(before):
+        return Judgement("slower", math.exp(middle), provisional=True)
+    if min(before) > _OBVIOUS_RATIO * max(after):
+        return Judgement("faster", math.exp(middle), provisional=True)
+    return Judgement(ratio=math.exp(middle))
+
+
+def _judgement(
+    verdict: Verdict, middle: float, interval: Interval, statistic: Literal["median", "mean"] = "median"
+) -> Judgement:
+    return Judgement(verdict, math.exp(middle), (math.exp(interval[0]), math.exp(interval[1])), statistic)

@@ -1,0 +1,154 @@
+"""What a reader must know before trusting a run's figures."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fleet_coordinator.analysis import pairs, verdicts
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
+from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed
+from fleet_coordinator.analysis.returned import deviation
+from fleet_proto.evidence_pb2 import ValueDigest
+from fleet_proto.records_pb2 import Cell
+from fleet_proto.values import from_table
+
+
+@dataclass(frozen=True)
+class Warning:
+    kind: str
+    summary: str
+
+
+def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[Warning]:
+    found: list[Warning] = []
+    for comparison in comparisons:
+        if comparison.primary or comparison.kind == "host":
+            found += [*_different_values(comparison), *_different_packages(comparison)]
+        if comparison.paired and comparison.metric == "time":
+            found += _stalls(comparison)
+    for plan in evidence.plans:
+        for comparison in comparisons:
+            if comparison.primary and comparison.candidate.cell.id in plan.cells:
+                found += _undecided(
+                    comparison, pairs.error_of(plan), pairs.is_budget_spent(plan), plan.plan.measure.rounds
+                )
+        for cell in plan.cells.values():
+            found += _missing_evidence(cell)
+        if plan.plan.measure.rounds and pairs.is_budget_spent(plan) and pairs.unfinished_cells(plan):
+            summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
+            found.append(Warning("budget", f"{summary}; raise measure.budget"))
+    if any(not comparison.paired for comparison in comparisons):
+        summary = (
+            "comparisons across hosts are unpaired: the hardware, and each host's load at the time, are part of them"
+        )
+        found.append(Warning("unpaired", summary))
+    for host in evidence.hosts.values():
+        if host.welcome and host.welcome.facts.system != "Linux":
+            summary = f"{host.name} does not run Linux, so fleet sees its times but not its libraries, threads or CPUs"
+            found.append(Warning("missing-evidence", summary))
+    return list(dict.fromkeys(found))
+
+
+def _sides(comparison: Comparison) -> tuple[str, str, str]:
+    """What the two cells share, as a prefix, and each one's own name."""
+    baseline, candidate = comparison.baseline.cell, comparison.candidate.cell
+    before, after = contrasted([baseline, candidate])
+    shared = cell_name(baseline) if comparison.kind == "host" else baseline.host
+    if comparison.kind == "variant" and baseline.matrix.entries:
+        shared += f": {cell_name(baseline).partition(baseline.variant)[2].strip() or cell_name(baseline)}"
+    return "" if shared == "default" else f"{shared}: ", before, after
+
+
+def _steady_value(cell: CellEvidence) -> ValueDigest | None:
+    """None where its own trials disagree, as with unseeded random numbers, for then a difference means nothing."""
+    values = [trial.value for trial in cell.trials.values()]
+    steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
+    return values[0] if steady else None
+
+
+def _different_values(comparison: Comparison) -> Iterator[Warning]:
+    sides = comparison.baseline, comparison.candidate
+    # The points of a matrix over a workload's own params are meant to compute different things.
+    if comparison.kind == "matrix" and sides[0].cell.recipe.workload != sides[1].cell.recipe.workload:
+        return
+    first, second = map(_steady_value, sides)
+    if first is None or second is None or not (amount := deviation(first, second)):
+        return
+    prefix, before, after = _sides(comparison)
+    if first.preview != second.preview:
+        detail = f"{before} gives {first.preview} and {after} gives {second.preview}"
+    elif math.isinf(amount):
+        detail = f"{before} and {after} each give {first.preview}, with other contents"
+    else:
+        detail = f"{before} and {after} each give {first.preview}, up to {amount:.2%} of the largest number apart"
+    yield Warning(
+        "different-values", f"{prefix}the two sides return different values, so may not do the same work: {detail}"
+    )
+
+
+def _different_packages(comparison: Comparison) -> Iterator[Warning]:
+    cells = comparison.baseline.cell, comparison.candidate.cell
+    if not all(cell.HasField("recipe") for cell in cells):
+        return
+    first, second = ({package.name: package for package in cell.lock.packages} for cell in cells)
+    unasked = [*_unasked_python(*cells)]
+    for name in sorted(first.keys() | second.keys()):
+        ours, theirs = first.get(name), second.get(name)
+        if (ours.request if ours else "") != (theirs.request if theirs else ""):
+            continue
+        versions = [package.version if package else "absent" for package in (ours, theirs)]
+        if versions[0] != versions[1]:
+            unasked.append(f"{name} {versions[0]} → {versions[1]}")
+        elif ours and theirs and ours.wheel.path == theirs.wheel.path and ours.wheel.sha256 != theirs.wheel.sha256:
+            unasked.append(f"{name} {ours.version} (another build)")
+    if unasked:
+        prefix, before, after = _sides(comparison)
+        summary = (
+            f"{prefix}packages differ between {before} and {after} that the spec did not ask to: {listed(unasked)}"
+        )
+        yield Warning("different-packages", summary)
+
+
+def _unasked_python(first: Cell, second: Cell) -> Iterator[str]:
+    ours, theirs = (cell.recipe.environment.python.version for cell in (first, second))
+    asked = from_table(first.settings).get("python") != from_table(second.settings).get("python")
+    if ours != theirs and not asked:
+        yield f"python {ours} → {theirs}"
+
+
+def _stalls(comparison: Comparison) -> Iterator[Warning]:
+    if comparison.judgement.statistic == "mean":
+        prefix, before, after = _sides(comparison)
+        stalling = after if comparison.judgement.verdict == "slower" else before
+        summary = f"{prefix}some calls of {stalling} stall, which the median hides, so this ratio is of the means"
+        yield Warning("stalls", summary)
+
+
+def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_rounds: int) -> Iterator[Warning]:
+    judgement, rounds = comparison.judgement, comparison.rounds
+    if comparison.baseline.problem or comparison.candidate.problem or not rounds:
+        return
+    prefix, before, after = _sides(comparison)
+    advice = "; raise measure.budget" if budget_spent else "; raise measure.rounds" if rounds == fixed_rounds else ""
+    if judgement.interval is None:
+        needed = verdicts.looks(error)[0]
+        summary = f"{prefix}{after} against {before} has {rounds} of the {needed} rounds that an interval needs{advice}"
+        yield Warning("few-rounds", summary)
+    elif judgement.verdict == "inconclusive":
+        low, high = judgement.interval
+        largest = max(high or 1, 1 / low) - 1
+        yield Warning(
+            "inconclusive",
+            f"{prefix}{rounds} rounds did not settle {after} against {before}, but rule out a difference of over "
+            f"{math.ceil(largest * 1000) / 10:g}%{advice or '; try a quieter host, or a wider measure.margin'}",
+        )
+
+
+def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
+    name = full_name(cell.cell)
+    if cell.profile_problem:
+        yield Warning("missing-evidence", f"{name} has no op trace: under the profiler, {cell.profile_problem.message}")
+    if cell.process and cell.process.missing_variables:
+        missing = listed(list(cell.process.missing_variables))
+        yield Warning("missing-variable", f"{cell.cell.host} does not set {missing}, which the spec takes from it")

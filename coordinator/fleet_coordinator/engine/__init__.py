@@ -1,0 +1,1 @@
+"""Runs plans on agents, and stores what comes back. It knows nothing of specs."""

@@ -1,0 +1,20 @@
+"""Errors in what the user gave, as opposed to failures of a cell or a host."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from fleet_proto.errors import FleetError
+
+
+class InputError(FleetError):
+    """Found before anything was measured."""
+
+
+def suggest(word: str, choices: Iterable[str], noun: str) -> str:
+    """A hint with the likeliest of the choices, or else all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.65)
+    close = close or [choice for choice in by_lower if len(word) > 3 and word.lower() in choice]
+    if close:
+        return f"did you mean `{by_lower[close[0]]}`?"
+    return f"the {noun} are {', '.join(by_lower.values())}" if by_lower else f"there are no {noun}"

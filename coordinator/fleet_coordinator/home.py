@@ -1,0 +1,52 @@
+"""Where the coordinator keeps its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_coordinator.errors import InputError
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def find(cls) -> "Home":
+        chosen = os.environ.get("FLEET_HOME")
+        if not chosen:
+            from platformdirs import user_data_dir
+
+            chosen = user_data_dir("fleet")
+        folder = Path(chosen).expanduser().absolute()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot use {folder} for fleet's state: {error.strerror}",
+                "set FLEET_HOME to a folder that you can write",
+            ) from None
+        return cls(folder)
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "fleet.sqlite"
+
+    @property
+    def running(self) -> Path:
+        """A locked file for each run that a live coordinator is working on."""
+        return self.folder / "running"
+
+    @property
+    def files(self) -> Path:
+        """Wheels and workloads, by hash. Runs refer to them."""
+        return self.folder / "files"
+
+    @property
+    def cache(self) -> Path:
+        """All that can be deleted at the cost of time alone."""
+        return self.folder / "cache"
+
+    @property
+    def local_agent(self) -> Path:
+        return self.folder / "agent"

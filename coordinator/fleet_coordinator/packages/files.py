@@ -1,0 +1,147 @@
+"""The coordinator's files, addressed by SHA-256, and the ways in which they get there."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import structlog
+
+from fleet_coordinator.home import Home
+from fleet_coordinator.packages.memo import Notes, Once, stamp
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.quiet import Quiet
+from fleet_deploy.indexes import local_path
+from fleet_proto.agent_pb2 import File
+from fleet_proto.errors import FleetError
+
+if TYPE_CHECKING:
+    from fleet_coordinator.packages.downloads import Downloader
+
+# Below this, hashing a file again is quicker than remembering its hash, and not worth a line of progress.
+_LARGE_BYTES = 1024 * 1024
+_ATTEMPTS = 3
+
+log = structlog.get_logger()
+
+
+class Files:
+    def __init__(self, home: Home, progress: Progress, quiet: Quiet) -> None:
+        self._folder = home.files
+        self._notes = Notes(home.cache / "hashes")
+        self._progress = progress
+        self._quiet = quiet
+        self._fetches: Once[str] = Once()
+        self._downloader: Downloader | None = None
+
+    def path(self, sha256: str) -> Path:
+        return self._folder / sha256
+
+    async def close(self) -> None:
+        if self._downloader:
+            await self._downloader.close()
+
+    async def fetch(self, url: str, name: str, sha256: str = "", with_credentials: Sequence[str] = ()) -> File:
+        """The file at a URL, which must have the hash if one is given.
+
+        `with_credentials` are addresses whose credentials also serve for files on the same server.
+        """
+        if not (sha256 and self.path(sha256).exists()):
+            found = await self._fetches.get(url, lambda: self._get(url, name, with_credentials))
+            if sha256 and found != sha256:
+                raise FleetError(
+                    f"wrong hash: {local_path(url) or url} has the SHA-256 {found}, not {sha256}",
+                    "the file has changed or is damaged. If you trust it, correct or remove the hash",
+                )
+            sha256 = found
+        return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
+
+    async def _get(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
+        path = local_path(url)
+        try:
+            async with self._quiet.heavy():
+                return await (self._copy(path, name) if path else self._download(url, name, with_credentials))
+        except OSError as error:
+            ours = not error.filename or Path(error.filename) != path
+            raise FleetError(
+                f"cannot {'store' if ours else 'read'} {name if ours else path}: {error.strerror}",
+                f"check the space left for {self._folder}" if ours else "check that file",
+            ) from None
+        finally:
+            self._progress.clear(name)
+
+    def _remembered(self, key: str, version: object) -> str | None:
+        note = self._notes.get(key)
+        return (
+            note["sha256"]
+            if version and note and note["version"] == version and self.path(note["sha256"]).exists()
+            else None
+        )
+
+    async def _copy(self, path: Path, name: str) -> str:
+        """A copy and never a link, since people rebuild a wheel in place."""
+        version, size = stamp(path), path.stat().st_size
+        if known := self._remembered(str(path), version):
+            return known
+
+        async def blocks() -> AsyncIterator[bytes]:
+            with path.open("rb") as file:
+                while block := file.read(_LARGE_BYTES):
+                    yield block
+                    await asyncio.sleep(0)
+
+        sha256 = await self._take(blocks(), name, "copying", size)
+        if size >= _LARGE_BYTES:
+            self._notes.put(str(path), {"version": version, "sha256": sha256})
+        return sha256
+
+    async def _download(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
+        from fleet_coordinator.packages.downloads import Downloader, Interrupted
+
+        self._downloader = self._downloader or Downloader()
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                async with self._downloader.get(url, with_credentials) as answer:
+                    # A nightly wheel changes under one address, so the server's word on its version decides.
+                    if known := self._remembered(url, answer.version):
+                        return known
+                    began = time.monotonic()
+                    sha256 = await self._take(answer.blocks, name, "downloading", answer.size)
+                    break
+            except Interrupted:
+                if attempt == _ATTEMPTS:
+                    raise
+                await asyncio.sleep(attempt / 2)
+        self._notes.put(url, {"version": answer.version, "sha256": sha256})
+        log.info(
+            "downloaded", file=name, bytes=self.path(sha256).stat().st_size, seconds=round(time.monotonic() - began, 2)
+        )
+        return sha256
+
+    async def _take(self, blocks: AsyncIterator[bytes], name: str, verb: str, size: int) -> str:
+        digest = hashlib.sha256()
+        with self._partial() as file:
+            async for block in blocks:
+                digest.update(block)
+                file.write(block)
+                if max(size, file.tell()) >= _LARGE_BYTES:
+                    self._progress.show(name, verb, file.tell(), size)
+            if not self.path(digest.hexdigest()).exists():
+                file.flush()
+                os.fsync(file.fileno())
+                os.replace(file.name, self.path(digest.hexdigest()))
+        return digest.hexdigest()
+
+    @contextlib.contextmanager
+    def _partial(self) -> Iterator[IO[bytes]]:
+        self._folder.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._folder, prefix="partial-", delete=False) as file:
+            try:
+                yield file
+            finally:
+                Path(file.name).unlink(missing_ok=True)

@@ -1,0 +1,70 @@
+"""The platform and Python that a cell's packages must fit."""
+
+import functools
+from dataclasses import dataclass
+
+from packaging import tags
+
+from fleet_proto.errors import FleetError
+from fleet_proto.evidence_pb2 import HostFacts, Interpreter
+
+_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+# The glibc versions that uv's --python-platform knows.
+_UV_GLIBCS = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: str
+    libc: str
+    libc_version: str
+    python: str
+    abi: str
+
+    @classmethod
+    def of(cls, facts: HostFacts, python: Interpreter) -> "Target":
+        return cls(facts.arch, facts.libc, facts.libc_version, python.version, python.abi)
+
+    @property
+    def _libc(self) -> tuple[int, int]:
+        major, minor, *_ = [*map(int, filter(str.isdigit, self.libc_version.split("."))), 0, 0]
+        return major, minor
+
+    @property
+    def uv_platform(self) -> str:
+        if self.libc == "macos":
+            return f"{self.arch}-apple-darwin"
+        if self.libc == "musl":
+            return f"{self.arch}-unknown-linux-musl"
+        known = [minor for minor in _UV_GLIBCS if (2, minor) <= self._libc]
+        if not known:
+            raise FleetError(f"unsupported platform: glibc {self.libc_version}", "a host needs glibc 2.17 or later")
+        return f"{self.arch}-manylinux_2_{known[-1]}"
+
+    @functools.cached_property
+    def platforms(self) -> list[str]:
+        """Best first."""
+        if self.libc == "macos":
+            return list(tags.mac_platforms(self._libc, "arm64" if self.arch == "aarch64" else self.arch))
+        names = []
+        for minor in range(self._libc[1], -1, -1):
+            if self.libc == "musl":
+                names.append(f"musllinux_1_{minor}")
+            else:
+                names += [f"manylinux_2_{minor}", *filter(None, [_OLD_NAMES.get(minor)])]
+        return [f"{name}_{self.arch}" for name in (*names, "linux")]
+
+    def rank(self, wheel_tags: frozenset[tags.Tag]) -> int | None:
+        """Lower is better, and None does not fit."""
+        ranks = _ranks(self)
+        return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
+
+
+@functools.cache
+def _ranks(target: Target) -> dict[tags.Tag, int]:
+    version = tuple(map(int, target.python.split(".")[:2]))
+    supported = [
+        *tags.cpython_tags(version, [target.abi], target.platforms),
+        *tags.compatible_tags(version, "cp{}{}".format(*version), target.platforms),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}

@@ -1,0 +1,55 @@
+"""Which cells a host has, and which of them are compared."""
+
+import hashlib
+from collections.abc import Sequence
+
+from fleet_coordinator.spec.settings import masked
+from fleet_coordinator.spec.spec import Draft, Spec
+from fleet_proto.records_pb2 import Cell, Pair, Plan
+from fleet_proto.secrets import Secrets
+from fleet_proto.values import to_table
+
+
+def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
+    cell = Cell(
+        host=draft.host,
+        arch=arch or "",
+        variant=draft.variant,
+        matrix=to_table({key: masked(value, secrets, key) for key, value in draft.matrix.items()}),
+        settings=to_table(draft.settings.as_table(secrets)),
+    )
+    identify(cell)
+    return cell
+
+
+def identify(cell: Cell) -> None:
+    cell.id = ""
+    cell.id = hashlib.sha256(cell.SerializeToString(deterministic=True)).hexdigest()[:16]
+
+
+def references(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict[int, int]]:
+    """By place among the drafts: each one's baseline at its matrix point, and its variant's first matrix point.
+
+    Where `only` keeps the baseline off a host, the first variant that does run there takes its place.
+    """
+    baselines: dict[int, int] = {}
+    first_points: dict[str, int] = {}
+    for place, draft in enumerate(drafts):
+        first_points.setdefault(draft.variant, place)
+        if draft.variant == spec.baseline or draft.point not in baselines:
+            baselines[draft.point] = place
+    return (
+        {place: baselines[draft.point] for place, draft in enumerate(drafts) if baselines[draft.point] != place},
+        {place: first_points[d.variant] for place, d in enumerate(drafts) if first_points[d.variant] != place},
+    )
+
+
+def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Cell]) -> Plan:
+    of_variants, of_points = references(spec, drafts)
+    kinds = (("variant", True, of_variants), ("matrix", not of_variants, of_points))
+    pairs = [
+        Pair(kind=kind, primary=primary, baseline=cells[baseline].id, candidate=cells[candidate].id)
+        for kind, primary, baselines in kinds
+        for candidate, baseline in baselines.items()
+    ]
+    return Plan(number=spec.hosts.index(host) + 1, host=host, cells=cells, pairs=pairs, measure=spec.measure)

@@ -1,0 +1,59 @@
+"""A spec's cells as far as they can be resolved without touching a host or the network."""
+
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+from fleet_coordinator.analysis.names import full_name
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.planning.plans import unlocked_cell
+from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
+from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
+from fleet_proto.errors import FleetError
+from fleet_proto.records_pb2 import Cell, SavedHost
+from fleet_proto.secrets import Secrets
+from fleet_proto.values import from_table, to_table
+
+
+@dataclass(frozen=True)
+class Preview:
+    cell: Cell
+    # For a host not yet seen: the settings that each architecture would change, or None if the cell would not run.
+    if_arch: dict[str, dict[str, Any] | None]
+
+
+def preview(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> list[Preview]:
+    previews = []
+    for host in spec.hosts:
+        arch = (
+            canonical_arch(platform.machine()) if host == "local" else saved[host].facts.arch if host in saved else None
+        )
+        if arch:
+            previews += [Preview(_resolved(spec, draft, arch, secrets), {}) for draft in spec.cells(host, arch)]
+            continue
+        by_arch = {name: {(d.variant, d.point): d for d in spec.cells(host, name)} for name in ARCHITECTURES}
+        for draft in spec.cells(host, None):
+            common = draft.settings.as_table(secrets)
+            if_arch: dict[str, dict[str, Any] | None] = {}
+            for name, drafts in by_arch.items():
+                own = drafts.get((draft.variant, draft.point))
+                table = own.settings.as_table(secrets) if own else {}
+                changed = {key: value for key, value in table.items() if common.get(key) != value} if own else None
+                if changed != {}:
+                    if_arch[name] = changed
+            previews.append(Preview(unlocked_cell(draft, None, secrets), if_arch))
+    return previews
+
+
+def _resolved(spec: Spec, draft: Draft, arch: str, secrets: Secrets) -> Cell:
+    cell = unlocked_cell(draft, arch, secrets)
+    try:
+        check_runnable(draft)
+        choices, python = wheel_choices(spec, draft, arch)
+    except FleetError as error:
+        raise InputError(f"{full_name(cell)}: {error.message}", error.hint) from None
+    settings = from_table(cell.settings) | {"python": python}
+    if choices:
+        settings["wheel"] = [secrets.mask_urls(wheel.text) for choice in choices for wheel in choice]
+    cell.settings.CopyFrom(to_table(settings))
+    return cell

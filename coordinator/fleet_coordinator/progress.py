@@ -1,0 +1,17 @@
+"""How the coordinator tells its caller what it is doing."""
+
+from typing import Protocol
+
+from fleet_proto.errors import FleetError
+
+
+class Progress(Protocol):
+    def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
+        """Replace what was last said of a topic: a host, or a file on its way."""
+
+    def clear(self, topic: str) -> None: ...
+
+    def error(self, where: str, error: FleetError) -> None:
+        """A cell or a host has failed, and the rest goes on."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,200 @@
+"""One layer of settings, checked and normalised. Every setting may stand in every layer."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from fleet_coordinator import models
+from fleet_coordinator.errors import suggest
+from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
+from fleet_coordinator.spec.values import Field
+from fleet_deploy.indexes import as_url, local_path
+
+ARCHITECTURES = ("x86_64", "aarch64")
+MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile")
+TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
+
+_ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
+_WHAT_TO_RUN = ("workload", "model", "script", "command")
+# Part of the spec's contract, but without effect yet, so they are refused and not ignored.
+_NOT_YET = (
+    *("inherit", "setup", "preload", "replace_libraries", "wrap", "script", "command"),
+    *("args", "cwd", "metrics", "window", "collect"),
+)
+_MOST_CPUS = 8192
+
+
+@dataclass(frozen=True)
+class WorkloadFile:
+    # As written in the spec, and as found.
+    text: str
+    path: Path
+    function: str
+
+
+@dataclass
+class Layer:
+    requests: Requests = field(default_factory=Requests)
+    # All other settings, by key.
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+def canonical_arch(name: str) -> str:
+    return _ARCH_ALIASES.get(name.lower(), name.lower() if name.lower() in ARCHITECTURES else name)
+
+
+def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
+    """`also` names the keys that this table may hold besides settings, which the caller reads."""
+    layer = Layer()
+    settings = {key: setting for key, setting in table.items("{ threads = 1 }") if key not in also}
+    chosen = [key for key in _WHAT_TO_RUN if key in settings]
+    if len(chosen) > 1:
+        raise table.error(f"`{chosen[0]}` and `{chosen[1]}` both say what to run", "keep one of them in each layer")
+    for key, setting in settings.items():
+        if key == "wheel":
+            read_wheels(setting, layer.requests)
+        elif key == "requirements":
+            read_requirements(setting, layer.requests)
+        elif key in _READERS:
+            layer.values[key] = _READERS[key](setting)
+        else:
+            raise _unknown(table, key, also)
+    for key, urls in layer.requests.indexes.items():
+        layer.values.setdefault(key, urls[-1] if key == "index_url" else urls)
+    return layer
+
+
+def _unknown(table: Field, key: str, also: tuple[str, ...]) -> Exception:
+    if key in _NOT_YET:
+        return table.error(f"this version of fleet does not support `{key}`", "remove it")
+    if key in (*MEASURE_KEYS, "memory"):
+        return table.error(f"`{key}` belongs under [measure]", f"move it there, or pass --set measure.{key}=…")
+    if key in TOP_LEVEL_KEYS:
+        return table.error(f"`{key}` belongs at the top level", "move it above the first [table]")
+    if key in ("arch", "host"):
+        return table.error(f"[{key}.NAME] may stand only at the top level or in a variant", "move it there")
+    if re.fullmatch(r"[A-Z][A-Z0-9]*_[A-Z0-9_]+", key) and key.lower() not in SETTING_KEYS:
+        return table.error(f"unknown key `{key}`", f"if it is a variable, write env.{key}")
+    return table.error(f"unknown key `{key}`", suggest(key, (*SETTING_KEYS, *also), "keys here"))
+
+
+def _location(setting: Field, text: str) -> str:
+    url = as_url(text, setting.folder)
+    path = local_path(url) if url.startswith("file:") else None
+    if path is None and not re.match(r"https?://[^\s/]", url):
+        raise setting.error(f"fleet cannot read packages from {text}", "give an http or https URL, or a path")
+    if path and not path.exists():
+        raise setting.error(f"{text} does not exist", f"give a URL with https://, or a path from {setting.folder}")
+    return url.replace(" ", "%20")
+
+
+def _locations(setting: Field) -> list[str]:
+    return [_location(setting, text) for text in setting.texts('["https://example.org/simple"]')]
+
+
+def _sources(setting: Field) -> dict[str, str]:
+    entries = setting.items('{ torch = "https://example.org/nightly" }')
+    return {canonicalize_name(project): _location(index, index.text('"https://…"')) for project, index in entries}
+
+
+def _python(setting: Field) -> str:
+    text = setting.word('"3.11"').strip()
+    if "/" in text:
+        raise setting.error("this version of fleet does not support an interpreter's path", 'give a version, as "3.11"')
+    version = re.fullmatch(r"(?:python ?)?(3\.(\d{1,2})(?:\.\d{1,3})?)", text)
+    if not version or int(version[2]) < 6:
+        raise setting.wrong_type("a Python version from 3.6 on", '"3.11"')
+    return version[1]
+
+
+def _variable_name(setting: Field, name: str) -> str:
+    if not re.fullmatch(r"[^=\s\0]+", name):
+        raise setting.error(f"`{name}` cannot be a variable's name", "a name has no spaces and no =")
+    return name
+
+
+def _env(setting: Field) -> dict[str, str]:
+    entries = setting.items('{ OMP_PROC_BIND = "true" }')
+    return {_variable_name(setting, name): value.word('"…", in quotes') for name, value in entries}
+
+
+def _names(setting: Field) -> list[str]:
+    return [_variable_name(setting, name) for name in setting.texts('["LD_LIBRARY_PATH"]')]
+
+
+def _threads(setting: Field) -> int | str:
+    if str(setting.value).lower() == "all":
+        return "all"
+    return setting.count(_MOST_CPUS, '4 or "all"', '"all" or a whole number')
+
+
+def cpu_numbers(text: str) -> list[int]:
+    """From a list such as "0-3,8". Empty if it is not one."""
+    numbers: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part)
+        if not span or not int(span[1]) <= int(span[2] or span[1]) < _MOST_CPUS:
+            return []
+        numbers.update(range(int(span[1]), int(span[2] or span[1]) + 1))
+    return sorted(numbers)
+
+
+def _cpus(setting: Field) -> str:
+    # `cpus = 4` is refused: it could mean CPU number 4, or four CPUs.
+    parts = [setting.value] if isinstance(setting.value, str) else setting.value
+    text = ",".join(map(str, parts)).replace(" ", "") if isinstance(parts, list) else ""
+    if not cpu_numbers(text):
+        raise setting.wrong_type("a string of CPU numbers", '"0-15" or "0,2,4"')
+    return text
+
+
+def _workload(setting: Field) -> WorkloadFile:
+    text = setting.text('"bench.py:build"')
+    file, colon, function = text.rpartition(":")
+    if not colon:
+        file, function = text, "build"
+    if not function.isidentifier():
+        raise setting.error(f"`{function}` is not a function's name", 'write it as workload = "bench.py:build"')
+    path = setting.existing(file, "the file")
+    if not path.is_file():
+        raise setting.error(f"{file} is not a file", 'write it as workload = "bench.py:build"')
+    return WorkloadFile(file, path, function)
+
+
+def _model(setting: Field) -> str:
+    name = setting.text('"hf_DistilBert"')
+    if name not in models.CATALOGUE:
+        raise setting.error(f"unknown model `{name}`", suggest(name, models.CATALOGUE, "models"))
+    return name
+
+
+def _params(setting: Field) -> dict[str, Any]:
+    return {key: value.plain() for key, value in setting.items("{ size = 100 }")}
+
+
+def _files(setting: Field) -> dict[str, Path]:
+    return {text: setting.existing(text, "the file or folder") for text in setting.texts('["data/"]')}
+
+
+_READERS: dict[str, Callable[[Field], Any]] = {
+    "index_url": lambda setting: _location(setting, setting.text('"https://example.org/simple"')),
+    "extra_index_urls": _locations,
+    "find_links": _locations,
+    "sources": _sources,
+    "python": _python,
+    "env": _env,
+    "unset": _names,
+    "pass_env": _names,
+    "threads": _threads,
+    "cpus": _cpus,
+    "workload": _workload,
+    "model": _model,
+    "params": _params,
+    "files": _files,
+    "only": lambda setting: setting.texts('["aarch64"]'),
+}
+SETTING_KEYS = ("wheel", "requirements", *_READERS)

@@ -1,0 +1,222 @@
+"""Reads a spec's structure: its hosts, variants, matrix and [measure], and the layers within them."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.spec import toml
+from fleet_coordinator.spec.layer import (
+    ARCHITECTURES,
+    MEASURE_KEYS,
+    SETTING_KEYS,
+    TOP_LEVEL_KEYS,
+    Layer,
+    canonical_arch,
+    read_layer,
+)
+from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
+from fleet_coordinator.spec.settings import masked, merged
+from fleet_coordinator.spec.spec import Axis, Section, Spec, check_runnable
+from fleet_coordinator.spec.values import Field
+from fleet_proto.records_pb2 import Measure
+from fleet_proto.secrets import Secrets
+
+MOST_CELLS_A_HOST = 1000
+MOST_ROUNDS = 10_000
+
+
+def load_spec(
+    path: Path, secrets: Secrets, sets: Sequence[str] = (), hosts: Sequence[str] = (), saved: Collection[str] = ()
+) -> Spec:
+    """`hosts` replace the spec's own. `saved` are further names that [host.NAME] and `only` may use."""
+    try:
+        return _load(path, secrets, sets, hosts, saved)
+    except InputError as error:
+        raise InputError(secrets.mask(error.message), secrets.mask(error.hint), error.last_lines) from None
+
+
+def _load(path: Path, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Collection[str]) -> Spec:
+    text = toml.read_text(path, "the spec")
+    document = toml.parse(text, path)
+    overrides = [parse_override(argument) for argument in sets]
+    # First, so that every later message can be cleared of secrets.
+    stored_text = _stored_text(text, document, secrets)
+    stored_overrides = [_stored_override(*pair, secrets) for pair in zip(sets, overrides, strict=True)]
+
+    folder = path.absolute().parent
+    edits = [override for override in overrides if not override.is_setting]
+    for edit in edits:
+        document = merged(document, edit.table)
+    top = Field(document, f"{path} with --set" if edits else str(path), (), folder)
+    fields = dict(top.items("{}"))
+    own_hosts = fields["hosts"].texts('["local"]') if "hosts" in fields else ["local"]
+    if not (hosts or own_hosts):
+        raise fields["hosts"].error("the list is empty", "name a host, or remove the key to run on this machine")
+    reader = _Reader(known_hosts=["local", *own_hosts, *hosts, *saved])
+
+    section = reader.section(top, TOP_LEVEL_KEYS)
+    variants = reader.variants(fields.get("variants"))
+    settings = [override for override in overrides if override.is_setting]
+    spec = Spec(
+        path=path.absolute(),
+        text=stored_text,
+        overrides=stored_overrides,
+        name=fields["name"].word('"nnls"') if "name" in fields else _default_name(path),
+        hosts=list(dict.fromkeys(hosts or own_hosts)),
+        baseline=_baseline(fields.get("baseline"), list(variants)),
+        measure=_measure(fields.get("measure")),
+        top=section,
+        variants=variants,
+        axes=reader.axes(fields.get("matrix"), settings),
+        last_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
+    )
+    _check_cells(spec, top)
+    return spec
+
+
+class _Reader:
+    def __init__(self, known_hosts: list[str]) -> None:
+        self._hosts = list(dict.fromkeys(known_hosts))
+
+    def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
+        layer = read_layer(table, also)
+        for name in layer.values.get("only", []):
+            if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
+                hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")
+                raise table.child("only", name).error(f"unknown host or architecture `{name}`", hint)
+        return layer
+
+    def section(self, table: Field, also: tuple[str, ...] = ()) -> Section:
+        section = Section(self.layer(table, (*also, "arch", "host")))
+        for name, layer in self._tables(table, "arch"):
+            if canonical_arch(name) not in ARCHITECTURES:
+                raise layer.error("unknown architecture", suggest(name, ARCHITECTURES, "architectures"))
+            if canonical_arch(name) in section.by_arch:
+                raise layer.error(f"this is a second table for {canonical_arch(name)}", "join the two")
+            section.by_arch[canonical_arch(name)] = self.layer(layer)
+        for name, layer in self._tables(table, "host"):
+            if name not in self._hosts:
+                dotted = next((host for host in self._hosts if host.startswith(f"{name}.")), None)
+                hint = (
+                    f'a name with dots needs quotes: [host."{dotted}"]'
+                    if dotted
+                    else suggest(name, self._hosts, "hosts")
+                )
+                raise layer.error(f"unknown host `{name}`", hint)
+            section.by_host[name] = self.layer(layer)
+        return section
+
+    @staticmethod
+    def _tables(table: Field, key: str) -> list[tuple[str, Field]]:
+        tables = table.child(key, table.value.get(key, {}))
+        if not isinstance(tables.value, dict):
+            hint = 'to say where to run, write hosts = ["NAME"]' if key == "host" else "to limit a variant, use `only`"
+            raise tables.error(f"expected tables such as [{key}.NAME]", hint)
+        return list(tables.items("{}"))
+
+    def variants(self, table: Field | None) -> dict[str, Section]:
+        variants = {}
+        for name, variant in table.items("{ old = {}, new = {} }, or as [variants.NAME] tables") if table else ():
+            if not isinstance(variant.value, dict):
+                raise variant.error("expected a variant's table", "put settings under [variants.NAME]")
+            if name.isdigit() and any(key.isdigit() for key in variant.value):
+                raise variant.error("a variant's name with dots needs quotes", 'write it as [variants."1.12"]')
+            variants[name] = self.section(variant)
+        return variants or {"default": Section()}
+
+    def axes(self, table: Field | None, settings: list[Override]) -> list[Axis]:
+        if table is None:
+            return []
+        overridden = [key for override in settings for key in leaves(override.table) or [override.key]]
+        axes = []
+        for written, values in leaves({key: axis.value for key, axis in table.items("{ threads = [1, 2] }")}).items():
+            key = (*written[0].split("."), *written[1:])
+            axis = table.child(".".join(key), values)
+            if not isinstance(values, list) or not values:
+                raise axis.wrong_type("a list of values", "[1, 2]")
+            points = [
+                (_label(key, axis, value), self.layer(replace(table, value=nested(key, value)))) for value in values
+            ]
+            if len({repr(label) for label, _ in points}) < len(points):
+                raise axis.error("a value stands twice", "remove one")
+            if not any(key[: len(other)] == other for other in overridden):
+                axes.append(Axis(".".join(key), points))
+        return axes
+
+
+def _label(key: tuple[str, ...], axis: Field, value: Any) -> Any:
+    point = replace(axis, value=value)
+    return point.word('"3.11"') if key[0] == "python" else point.plain()
+
+
+def _default_name(path: Path) -> str:
+    return (path.resolve().parent.name if path.stem == "spec" else "") or path.stem
+
+
+def _baseline(setting: Field | None, variants: list[str]) -> str:
+    name = setting.word('"old"') if setting else variants[0]
+    if setting and name not in variants:
+        raise setting.error(f"unknown baseline: there is no variant `{name}`", suggest(name, variants, "variants"))
+    return name
+
+
+def _measure(table: Field | None) -> Measure:
+    measure = Measure(budget_seconds=300, timeout_seconds=1800, margin=0.03, unpaired_margin=0.10, profile=True)
+    for key, setting in table.items("{ rounds = 8 }") if table else ():
+        if key == "rounds":
+            measure.rounds = setting.count(MOST_ROUNDS, "8")
+        elif key in ("budget", "timeout"):
+            setattr(measure, f"{key}_seconds", setting.seconds())
+        elif key in ("margin", "unpaired_margin"):
+            setattr(measure, key, setting.fraction())
+        elif key == "profile":
+            measure.profile = setting.boolean()
+        elif key == "memory":
+            raise setting.error("this version of fleet does not support `memory`", "remove it")
+        elif key in (*SETTING_KEYS, *TOP_LEVEL_KEYS):
+            raise setting.error(f"`{key}` does not belong under [measure]", "move it above the first [table]")
+        else:
+            raise setting.error(f"unknown key `{key}`", suggest(key, MEASURE_KEYS, "keys of [measure]"))
+    return measure
+
+
+def _check_cells(spec: Spec, top: Field) -> None:
+    """Refuse now what would be wrong whichever architecture a host turns out to have."""
+    count = len(spec.variants) * math.prod(len(axis.points) for axis in spec.axes)
+    if count > MOST_CELLS_A_HOST:
+        raise top.error(f"it gives {count:,} cells a host; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix")
+    any_cell = False
+    for host in spec.hosts:
+        errors = []
+        for arch in ARCHITECTURES:
+            try:
+                for draft in spec.cells(host, arch):
+                    any_cell = True
+                    check_runnable(draft)
+            except InputError as error:
+                where = f"variant {draft.variant}: " if len(spec.variants) > 1 else ""
+                errors.append(top.error(where + error.message, error.hint))
+        if len(errors) == len(ARCHITECTURES):
+            raise errors[0]
+    if not any_cell:
+        raise top.error(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
+
+
+def _stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
+    try:
+        clean = masked(document, secrets)
+    except RecursionError:
+        raise InputError("the spec is nested too deeply", "flatten its lists and tables") from None
+    if repr(clean) == repr(document):
+        return secrets.mask_urls(text)
+    import tomli_w
+
+    return tomli_w.dumps(clean)
+
+
+def _stored_override(argument: str, override: Override, secrets: Secrets) -> str:
+    clean = masked(override.value, secrets, ".".join(override.key))
+    return argument if repr(clean) == repr(override.value) else f"{argument.partition('=')[0]}={clean}"

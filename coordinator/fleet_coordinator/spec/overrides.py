@@ -1,0 +1,54 @@
+"""`--set KEY=VALUE`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.spec import toml
+from fleet_coordinator.spec.layer import TOP_LEVEL_KEYS
+
+
+@dataclass(frozen=True)
+class Override:
+    key: tuple[str, ...]
+    value: Any
+
+    @property
+    def table(self) -> dict[str, Any]:
+        return nested(self.key, self.value)
+
+    @property
+    def is_setting(self) -> bool:
+        """Settings form the last layer. Any other key edits the spec itself."""
+        return self.key[0] not in (*TOP_LEVEL_KEYS, "arch", "host")
+
+
+def nested(key: tuple[str, ...], value: Any) -> dict[str, Any]:
+    return {key[0]: nested(key[1:], value) if key[1:] else value}
+
+
+def leaves(table: dict[str, Any], prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
+    found: dict[tuple[str, ...], Any] = {}
+    for key, value in table.items():
+        found |= leaves(value, (*prefix, key)) if isinstance(value, dict) else {(*prefix, key): value}
+    return found
+
+
+def parse_override(argument: str) -> Override:
+    name, equals, text = argument.partition("=")
+    try:
+        (key,) = leaves(toml.loads(f"{name} = 0"))
+        argument.encode()
+    except (ValueError, RecursionError):
+        equals = ""
+    if not equals:
+        raise InputError(
+            f"--set {ascii(name)[1:-1]}: expected KEY=VALUE", "write it as --set threads=4 or --set env.NAME=text"
+        )
+    try:
+        # Closed by a line of our own, so that text such as "1 # or 2" stays text.
+        (value,) = toml.loads(f"value = [{text}]")["value"]
+    except (ValueError, RecursionError):
+        return Override(key, text)
+    is_date = not isinstance(value, str | int | float | list | dict)
+    return Override(key, text if is_date or text.rstrip().endswith(",") else value)

@@ -1,0 +1,141 @@
+"""The `wheel` and `requirements` settings, both of which ask for projects."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name
+
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.toml import read_text
+from fleet_coordinator.spec.values import Field
+from fleet_deploy.indexes import as_url, local_path
+
+_EXAMPLE = '["numpy==1.26.4"]'
+_INDEX_OPTIONS = {
+    "-i": "index_url",
+    "--index-url": "index_url",
+    "--extra-index-url": "extra_index_urls",
+    "-f": "find_links",
+    "--find-links": "find_links",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one layer asks of one project: wheels to choose from, or else requirements."""
+
+    wheels: tuple[Wheel, ...] = ()
+    requirements: tuple[str, ...] = ()
+    # From --hash in a requirements file. The locked wheel must have one of them.
+    hashes: frozenset[str] = frozenset()
+
+
+@dataclass
+class Requests:
+    by_project: dict[str, Request] = field(default_factory=dict)
+    # Index options from requirements files, under the spec's keys.
+    indexes: dict[str, list[str]] = field(default_factory=dict)
+
+    def add_wheel(self, wheel: Wheel) -> None:
+        earlier = self.by_project.get(wheel.project, Request())
+        self.by_project[wheel.project] = Request(wheels=(*earlier.wheels, wheel))
+
+    def add_requirement(self, requirement: Requirement, hashes: frozenset[str] = frozenset()) -> None:
+        project = canonicalize_name(requirement.name)
+        requirement.name = project
+        earlier = self.by_project.get(project, Request())
+        if not earlier.wheels:
+            self.by_project[project] = Request((), (*earlier.requirements, str(requirement)), earlier.hashes | hashes)
+
+
+def read_wheels(setting: Field, requests: Requests) -> None:
+    for text in setting.texts('"https://example.org/torch-2.3.0-cp311-cp311-linux_x86_64.whl"'):
+        requests.add_wheel(_wheel(setting, text, setting.folder))
+
+
+def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
+    if text.startswith("host:"):
+        raise setting.error("this version cannot take a wheel from the host", "give a URL, or a path on this machine")
+    location, fragment = text, ""
+    if "://" in text or re.search(r"\.whl#[^/]*$", text):
+        location, _, fragment = text.rpartition("#") if "#" in text else (text, "", "")
+    options = parse_qs(fragment, keep_blank_values=True)
+    sha256 = options.get("sha256", [""])[0].lower()
+    if set(options) - {"sha256", "egg"} or ("sha256" in options and not re.fullmatch(r"[0-9a-f]{64}", sha256)):
+        raise setting.error(f"#{fragment} is not a SHA-256 hash", "write #sha256= and 64 hexadecimal digits")
+    try:
+        url = as_url(location, folder)
+        parts = urlsplit(url)
+        usable = parts.scheme == "file" or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
+    except (ValueError, RuntimeError):
+        usable = False
+    if not usable:
+        raise setting.error(f"fleet cannot fetch {location}", "give an http or https URL, or a path")
+    path = local_path(url)
+    if path and not path.is_file():
+        raise setting.error(f"the wheel {location} does not exist", f"paths start at {folder}")
+    filename = unquote(parts.path).rpartition("/")[2]
+    try:
+        return Wheel.named(filename, url, sha256)
+    except (InvalidWheelFilename, ValueError):
+        raise setting.error(
+            f"{filename or location} is not a wheel's file name",
+            "it must read NAME-VERSION-PYTHON-ABI-PLATFORM.whl, as it did when it was built",
+        ) from None
+
+
+def read_requirements(setting: Field, requests: Requests) -> None:
+    if isinstance(setting.value, str) and not re.search(r"[=<>]", setting.value):
+        text = setting.text(_EXAMPLE)
+        if not setting.path(text).exists() and re.fullmatch(r"[\w-]+", text):
+            raise setting.error(f"the requirements file {text} does not exist", f'for a package, write ["{text}"]')
+        _read_file(setting, setting.existing(text, "the requirements file"), requests, ())
+        return
+    for text in setting.texts(_EXAMPLE):
+        _add(setting, text, setting.folder, requests, "")
+
+
+def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
+    hashes = frozenset(re.findall(r"--hash[= ]sha256:(\w+)", text))
+    text = re.sub(r"\s+--hash[= ]\S+", "", text)
+    if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
+        requests.add_wheel(_wheel(setting, text, folder))
+        return
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise setting.error(
+            f"{where}`{text}` is not a requirement", "write it as NAME, NAME==1.2 or NAME>=1.2"
+        ) from None
+    if not requirement.url:
+        requests.add_requirement(requirement, hashes)
+    elif re.search(r"\.whl([#?]|$)", requirement.url) and not requirement.marker:
+        requests.add_wheel(_wheel(setting, requirement.url, folder))
+    else:
+        raise setting.error(f"{where}fleet cannot install `{text}`", "build a wheel of it, and give that as `wheel`")
+
+
+def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[Path, ...]) -> None:
+    if path.resolve() in including:
+        raise setting.error(f"{path.name} includes itself", "remove one -r line")
+    pending = ""
+    for number, raw in enumerate([*read_text(path, "the requirements file").split("\n"), ""], 1):
+        pending += re.sub(r"(^|\s)#.*", "", raw).rstrip()
+        if pending.endswith("\\"):
+            pending = pending[:-1] + " "
+            continue
+        line, pending = pending.strip(), ""
+        where = f"{path.name}, line {number}: "
+        option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
+        if option is None:
+            if line:
+                _add(setting, line, path.parent, requests, where)
+        elif option[1] in ("-r", "--requirement"):
+            _read_file(setting, path.parent / option[2], requests, (*including, path.resolve()))
+        elif option[1] in _INDEX_OPTIONS:
+            requests.indexes.setdefault(_INDEX_OPTIONS[option[1]], []).append(as_url(option[2], path.parent))
+        elif option[1] not in ("--require-hashes", "--prefer-binary", "--only-binary"):
+            raise setting.error(f"{where}fleet cannot follow the option {option[1]}", "remove it")

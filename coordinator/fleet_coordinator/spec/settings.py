@@ -1,0 +1,103 @@
+"""A cell's settings: what is left when its layers are laid over one another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from fleet_coordinator import models
+from fleet_coordinator.spec.layer import Layer, WorkloadFile
+from fleet_coordinator.spec.requirements import Request, Requests
+from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.secrets import Secrets, is_secret
+
+
+@dataclass
+class Settings:
+    requests: dict[str, Request] = field(default_factory=dict)
+    # None leaves an index setting to the user's uv or pip configuration.
+    index_url: str | None = None
+    extra_index_urls: list[str] | None = None
+    find_links: list[str] | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)
+    pass_env: list[str] = field(default_factory=list)
+    threads: int | str | None = None
+    cpus: str | None = None
+    workload: WorkloadFile | None = None
+    model: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    only: list[str] | None = None
+
+    @classmethod
+    def from_layers(cls, layers: Iterable[Layer]) -> "Settings":
+        settings = cls()
+        for layer in layers:
+            settings._lay(layer)
+        settings.env = {name: value for name, value in settings.env.items() if name not in settings.unset}
+        if settings.model:
+            defaults = Requests()
+            for requirement in models.CATALOGUE[settings.model].requirements:
+                defaults.add_requirement(Requirement(requirement))
+            settings.requests = defaults.by_project | settings.requests
+        return settings
+
+    def _lay(self, layer: Layer) -> None:
+        values = layer.values
+        self.requests = self.requests | layer.requests.by_project
+        if "workload" in values or "model" in values:
+            self.workload = self.model = None
+        # A variable that this layer sets outranks whatever an earlier one said of it.
+        now_set = {*values.get("env", ()), *(THREAD_VARIABLES if "threads" in values else ())}
+        self.env = {name: value for name, value in self.env.items() if name not in now_set}
+        self.unset = [name for name in self.unset if name not in now_set]
+        for key, value in values.items():
+            setattr(self, key, merged(getattr(self, key), value) if key in ("env", "params", "sources") else value)
+
+    def as_table(self, secrets: Secrets) -> dict[str, Any]:
+        """In the spec's own keys, without what is unset, and with placeholders for secrets."""
+        table = {
+            "workload": self.workload and f"{self.workload.text}:{self.workload.function}",
+            "model": self.model,
+            "params": self.params,
+            "python": self.python,
+            "wheel": [wheel.text for request in self.requests.values() for wheel in request.wheels],
+            "requirements": [text for request in self.requests.values() for text in request.requirements],
+            "index_url": self.index_url,
+            "extra_index_urls": self.extra_index_urls,
+            "find_links": self.find_links,
+            "sources": self.sources,
+            "threads": self.threads,
+            "cpus": self.cpus,
+            "env": self.env,
+            "unset": self.unset,
+            "pass_env": self.pass_env,
+            "files": list(self.files),
+        }
+        return {key: masked(value, secrets, key) for key, value in table.items() if value}
+
+
+def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    both = {
+        key: merged(earlier[key], value)
+        for key, value in later.items()
+        if isinstance(value, dict) and isinstance(earlier.get(key), dict)
+    }
+    return earlier | later | both
+
+
+def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
+    """Any part of a spec, with placeholders for its secrets. `key` is the dotted key under which it stands."""
+    if isinstance(value, dict):
+        return {name: masked(item, secrets, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list):
+        return [masked(item, secrets, key) for item in value]
+    *tables, name = key.split(".")
+    if tables[-1:] == ["env"] and is_secret(name):
+        return secrets.hide(getattr(value, "text", str(value)))
+    return secrets.mask_urls(value) if isinstance(value, str) else value

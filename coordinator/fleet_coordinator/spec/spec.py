@@ -1,0 +1,111 @@
+"""A checked spec, and the cells that it gives on a host."""
+
+import inspect
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet_coordinator import models
+from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.packages import wheels
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch
+from fleet_coordinator.spec.settings import Settings
+from fleet_proto.records_pb2 import Measure
+
+
+@dataclass
+class Section:
+    """The top level or a variant, with its own [arch] and [host] tables."""
+
+    layer: Layer = field(default_factory=Layer)
+    by_arch: dict[str, Layer] = field(default_factory=dict)
+    by_host: dict[str, Layer] = field(default_factory=dict)
+
+    def layers(self, host: str, arch: str | None) -> list[Layer]:
+        return [layer for layer in (self.layer, self.by_arch.get(arch or ""), self.by_host.get(host)) if layer]
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    # Each value as written, and as a layer.
+    points: list[tuple[Any, Layer]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A cell whose settings are resolved, and whose packages are not yet locked."""
+
+    host: str
+    variant: str
+    matrix: dict[str, Any]
+    # The matrix point's place in the spec's order.
+    point: int
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    # With placeholders for secrets, as are the overrides.
+    text: str
+    overrides: list[str]
+    name: str
+    hosts: list[str]
+    baseline: str
+    measure: Measure
+    top: Section
+    variants: dict[str, Section]
+    axes: list[Axis]
+    last_layers: list[Layer]
+
+    def cells(self, host: str, arch: str | None) -> list[Draft]:
+        """For an unknown architecture, no [arch] table applies and `only` excludes by host alone."""
+        drafts = []
+        for point, choices in enumerate(itertools.product(*(axis.points for axis in self.axes))):
+            matrix = {axis.key: value for axis, (value, _) in zip(self.axes, choices, strict=True)}
+            for name, variant in self.variants.items():
+                layers = [*self.top.layers(host, arch), *variant.layers(host, arch), *(layer for _, layer in choices)]
+                settings = Settings.from_layers([*layers, *self.last_layers])
+                if _runs_on(settings.only, host, arch):
+                    drafts.append(Draft(host, name, matrix, point, settings))
+        return drafts
+
+
+def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
+    if only is None or host in only:
+        return True
+    names = {canonical_arch(name) for name in only}
+    return arch in names if arch else not names.isdisjoint(ARCHITECTURES)
+
+
+def check_runnable(draft: Draft) -> None:
+    """What can be wrong only with the layers taken together."""
+    settings = draft.settings
+    if settings.model:
+        _check_params(settings.model, settings.params)
+    elif not settings.workload:
+        raise InputError("nothing says what to run", 'add workload = "bench.py:build" or model = "hf_DistilBert"')
+
+
+def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]], str]:
+    """The cell's Python version, after each project's wheels that suit it and this architecture."""
+    variant = draft.variant if len(spec.variants) > 1 else None
+    requests = draft.settings.requests.values()
+    choices = [wheels.for_arch(request.wheels, arch, variant) for request in requests if request.wheels]
+    python = draft.settings.python or wheels.default_python(choices)
+    return [wheels.for_python(choice, python) for choice in choices], python
+
+
+def _check_params(model: str, params: dict[str, Any]) -> None:
+    options = models.CATALOGUE[model].options
+    known = inspect.signature(options).parameters
+    for name in params:
+        if name not in known:
+            raise InputError(f"{model} has no param `{name}`", suggest(name, known, "params"))
+    try:
+        options(**params)
+    except ValueError as error:
+        raise InputError(f"params of {model}: {error}", f"its params are {', '.join(known)}") from None

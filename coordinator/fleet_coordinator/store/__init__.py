@@ -1,0 +1,1 @@
+"""The embedded SQLite store: runs, their events, and saved hosts."""

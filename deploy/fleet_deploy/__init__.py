@@ -1,0 +1,1 @@
+"""Reaching a host and putting an agent there."""

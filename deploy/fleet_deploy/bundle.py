@@ -1,0 +1,114 @@
+"""Assembles the agent for a host's platform: fleet's own files as installed here, their dependencies, and uv."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import hashlib
+import importlib.util
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_proto.errors import FleetError
+
+_PACKAGES = ("fleet_agent", "fleet_proto")
+_REQUIREMENTS = ("grpcio>=1.62", "protobuf>=4.24", "structlog>=23.1")
+
+
+@dataclass(frozen=True)
+class Platform:
+    arch: str
+    libc: str
+    # The minor version, as "3.7".
+    python: str
+
+    @property
+    def tag(self) -> str:
+        return f"{self.arch}-unknown-linux-musl" if self.libc == "musl" else f"{self.arch}-manylinux_2_17"
+
+
+def installed_at(module: str) -> Path:
+    """The folder on sys.path that holds a module, found without importing it."""
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        raise FleetError(f"this installation of fleet lacks {module}", "install fleet again")
+    return Path(spec.origin).parents[module.count(".") + bool(spec.submodule_search_locations)]
+
+
+def _own_files() -> Iterator[tuple[str, Path]]:
+    for package in _PACKAGES:
+        root = installed_at(package)
+        for path in sorted((root / package).rglob("*.py")):
+            yield path.relative_to(root).as_posix(), path
+
+
+@functools.cache
+def agent_version() -> str:
+    digest = hashlib.sha256(repr(_REQUIREMENTS).encode())
+    for name, path in _own_files():
+        digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:12]
+
+
+class Bundles:
+    """Each platform's archive is assembled once, however many hosts wait for it."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._locks: dict[Platform, asyncio.Lock] = {}
+
+    async def archive(self, platform: Platform) -> Path:
+        path = self._cache / "agents" / f"{agent_version()}-{platform.tag}-{platform.python}.tar.gz"
+        async with self._locks.setdefault(platform, asyncio.Lock()):
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=path.parent, prefix="partial-") as folder:
+                    await self._download(platform, Path(folder))
+                    os.replace(await asyncio.to_thread(_pack, Path(folder)), path)
+        return path
+
+    async def _download(self, platform: Platform, folder: Path) -> None:
+        from importlib.metadata import version
+
+        from fleet_deploy.indexes import configured_indexes
+        from fleet_deploy.uv import UvFailed, run_uv
+
+        async def install(target: str, python: str, *requirements: str) -> None:
+            options = [f"--python-platform={platform.tag}", f"--python-version={python}", "--only-binary=:all:"]
+            await run_uv(
+                *["pip", "install", f"--target={target}", *options, *requirements],
+                folder=folder,
+                cache=self._cache / "uv",
+                indexes=configured_indexes(),
+            )
+
+        try:
+            await install("lib", platform.python, *_REQUIREMENTS)
+            # Only its binary is used, so it does not matter that its wheel disowns Python 3.7.
+            await install("uv", "3.11", f"uv=={version('uv')}")
+        except UvFailed as error:
+            raise FleetError(
+                f"cannot assemble the agent for {platform.arch} and Python {platform.python}: {error.message}",
+                "this machine must reach a package index; fleet uses the one in your uv or pip configuration",
+            ) from None
+
+
+def _pack(folder: Path) -> Path:
+    import tarfile
+
+    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        member.mode = 0o700 if member.mode & 0o100 else 0o600
+        return member
+
+    archive = folder / "agent.tar.gz"
+    with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
+        tar.add(folder / "lib", "lib", filter=anonymous)
+        tar.add(folder / "uv" / "bin" / "uv", "uv", filter=anonymous)
+        for name, path in _own_files():
+            tar.add(path, f"lib/{name}", filter=anonymous)
+    return archive

@@ -1,0 +1,143 @@
+"""Where packages come from: the user's uv configuration, then pip's, which uv itself does not read."""
+
+from __future__ import annotations
+
+import configparser
+import functools
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
+
+import tomli
+
+from fleet_proto.errors import FleetError
+
+_TRUE = ("1", "true", "yes", "on")
+
+
+@dataclass(frozen=True)
+class Indexes:
+    index_url: str = ""
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    # pip takes the best version from all of its indexes, and so does a spec. uv's own default stops at the first.
+    strategy: str = "unsafe-best-match"
+    # How to connect, as variables that uv understands.
+    connection: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def urls(self) -> list[str]:
+        return [url for url in (self.index_url, *self.extra_index_urls, *self.find_links) if url]
+
+
+def as_url(location: str, folder: Path) -> str:
+    return location if "://" in location else (folder / Path(location).expanduser()).absolute().as_uri()
+
+
+def local_path(url: str) -> Path | None:
+    parts = urlsplit(url)
+    return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
+
+
+@functools.cache
+def configured_indexes() -> Indexes:
+    uv, pip = _uv_settings(), _pip_settings()
+
+    def from_pip(key: str) -> tuple[str, ...]:
+        urls = (as_url(location, Path.cwd()) for location in pip.get(key, "").split())
+        # pip passes over a folder that is not there, where uv would stop.
+        return tuple(url for url in urls if (path := local_path(url)) is None or path.exists())
+
+    connection = {
+        "SSL_CERT_FILE": os.environ.get("SSL_CERT_FILE") or pip.get("cert", ""),
+        "UV_INSECURE_HOST": " ".join(uv.get("allow-insecure-host") or pip.get("trusted-host", "").split()),
+        "UV_NATIVE_TLS": "1" if uv.get("native-tls") else "",
+        "UV_SYSTEM_CERTS": "1" if uv.get("system-certs") else "",
+        "UV_KEYRING_PROVIDER": uv.get("keyring-provider", ""),
+        "UV_OFFLINE": "1" if uv.get("offline") else "",
+        "HTTPS_PROXY": pip.get("proxy", ""),
+        "HTTP_PROXY": pip.get("proxy", ""),
+    }
+    return Indexes(
+        index_url=uv.get("index-url") or next(iter(from_pip("index-url")), ""),
+        extra_index_urls=tuple(uv.get("extra-index-url") or from_pip("extra-index-url")),
+        find_links=tuple(uv.get("find-links") or from_pip("find-links")),
+        no_index=bool(uv.get("no-index")) or (pip.get("no-index", "").lower() in _TRUE and not uv.get("index-url")),
+        strategy=uv.get("index-strategy") or ("first-index" if uv.get("extra-index-url") else Indexes.strategy),
+        connection={name: value for name, value in connection.items() if value},
+    )
+
+
+def _config_folders() -> list[Path]:
+    """From the system's to the user's, so that later ones win."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [*map(Path, reversed(system)), Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
+
+
+def _uv_settings() -> dict[str, Any]:
+    files = [folder / "uv" / "uv.toml" for folder in (Path("/etc"), *_config_folders())]
+    if os.environ.get("UV_CONFIG_FILE"):
+        files = [Path(os.environ["UV_CONFIG_FILE"])]
+    elif os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
+        files = []
+    settings: dict[str, Any] = {}
+    for file in filter(Path.is_file, files):
+        try:
+            document = tomli.loads(file.read_text())
+            _add_uv_layer(settings, {**document, **document.get("pip", {})}, file.parent)
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise FleetError(f"cannot read uv's configuration {file}: {error}", "repair that file") from None
+
+    variables = os.environ
+    named = [re.fullmatch(r"(?:([\w.-]+)=)?(.*)", entry) for entry in variables.get("UV_INDEX", "").split()]
+    layer = {
+        "index": [{"name": match[1] or "", "url": match[2]} for match in named if match],
+        "index-url": re.sub(r"^[\w.-]+=", "", variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL", "")),
+        "extra-index-url": variables.get("UV_EXTRA_INDEX_URL", "").split(),
+        "find-links": [link for link in variables.get("UV_FIND_LINKS", "").split(",") if link],
+        "index-strategy": variables.get("UV_INDEX_STRATEGY"),
+    }
+    _add_uv_layer(settings, {key: value for key, value in layer.items() if value}, Path.cwd())
+    return settings
+
+
+def _add_uv_layer(settings: dict[str, Any], layer: dict[str, Any], folder: Path) -> None:
+    """As in uv, a later layer's lists go in front of an earlier one's, and its other settings replace them."""
+    lists = {key: [as_url(url, folder) for url in layer.pop(key, [])] for key in ("extra-index-url", "find-links")}
+    for index in reversed(layer.pop("index", [])):
+        url = _with_named_credentials(as_url(index["url"], folder), index.get("name", ""))
+        if index.get("default"):
+            layer["index-url"] = url
+        elif not index.get("explicit"):
+            lists["find-links" if index.get("format") == "flat" else "extra-index-url"].insert(0, url)
+    if "index-url" in layer:
+        layer["index-url"] = as_url(layer["index-url"], folder)
+    settings.update(layer)
+    settings.update({key: urls + settings.get(key, []) for key, urls in lists.items()})
+
+
+def _with_named_credentials(url: str, name: str) -> str:
+    prefix = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
+    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return url.replace("://", f"://{user}:{password}@", 1) if name and (user or password) else url
+
+
+def _pip_settings() -> dict[str, str]:
+    *system, user = (folder / "pip" / "pip.conf" for folder in _config_folders())
+    own = [Path.home() / ".pip/pip.conf", Path.home() / "Library/Application Support/pip/pip.conf", user]
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    files = [*system, Path("/etc/pip.conf"), *([] if os.path.exists(chosen) else own), Path(sys.prefix, "pip.conf")]
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read([] if chosen == os.devnull else [*files, chosen])
+    except (configparser.Error, UnicodeError) as error:
+        raise FleetError(f"cannot read pip's configuration: {str(error).splitlines()[0]}", "repair it") from None
+    pairs = [pair for section in ("global", "install") if section in parser for pair in parser.items(section)]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value]
+    return {key.lower().replace("_", "-"): value for key, value in pairs}

@@ -1,0 +1,82 @@
+"""gRPC through a bridge's stdin and stdout.
+
+gRPC connects only to sockets, so a private one on the coordinator is joined to the shell that has become the bridge.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+from shlex import quote
+
+import grpc
+
+from fleet_deploy.shell import Shell, ShellEnded
+from fleet_proto import protocol
+from fleet_proto.agent_pb2_grpc import AgentStub
+from fleet_proto.errors import FleetError
+
+_LONGEST_TEMPORARY_FOLDER = 70
+
+
+class Link:
+    """One connection to an agent. Once it is lost, every call on it fails as UNAVAILABLE."""
+
+    def __init__(self, shell: Shell, login: str) -> None:
+        self.login = login
+        self._shell = shell
+        short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
+        self._folder = tempfile.mkdtemp(prefix="fleet-", dir=None if short else "/tmp")
+        self._socket = f"{self._folder}/agent.sock"
+        self._server: asyncio.Server | None = None
+        self._pumps: list[asyncio.Task[None]] = []
+        options = [*protocol.CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
+        self._channel = grpc.aio.insecure_channel(
+            f"unix:{self._socket}", [*options, ("grpc.default_authority", "agent")]
+        )
+        self.stub = AgentStub(self._channel)
+
+    @classmethod
+    async def open(cls, shell: Shell, folder: str) -> Link:
+        hint = f"its log is {folder}/agent.log on that host; `fleet undeploy` and `fleet deploy` install it afresh"
+        try:
+            greeting = await shell.become(f"sh {quote(folder)}/start connect", "fleet-bridge")
+        except ShellEnded as error:
+            raise FleetError("the agent's bridge did not start", hint, error.last_lines) from None
+        outcome, _, rest = greeting.partition(" ")
+        if outcome != "ok":
+            raise FleetError(f"the agent did not start: {rest}", hint)
+        link = cls(shell, login=rest)
+        link._server = await asyncio.start_unix_server(link._join, link._socket, limit=1 << 20)
+        return link
+
+    def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # The bridge carries one connection, so nothing more may connect.
+        self._stop_listening()
+
+        async def outwards() -> None:
+            with contextlib.closing(writer), contextlib.suppress(OSError):
+                while (data := await reader.read(1 << 20)) and await self._shell.write(data):
+                    pass
+
+        async def inwards() -> None:
+            with contextlib.closing(writer), contextlib.suppress(OSError):
+                while data := await self._shell.read():
+                    writer.write(data)
+                    await writer.drain()
+
+        self._pumps = [asyncio.create_task(outwards()), asyncio.create_task(inwards())]
+
+    def _stop_listening(self) -> None:
+        if self._server:
+            self._server.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def close(self) -> None:
+        await self._channel.close()
+        self._stop_listening()
+        for pump in self._pumps:
+            pump.cancel()
+        await self._shell.close()

@@ -1,0 +1,112 @@
+"""What the user's ssh configuration says of one target. asyncssh parses it; this adds what asyncssh leaves out."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from asyncssh.config import SSHClientConfig
+
+from fleet_proto.errors import FleetError
+
+_TARGET = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\S+)@)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s@/]+?))(?::(?P<port>\d{1,5}))?/?"
+)
+_DEFAULT_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk")
+
+
+class _Config(SSHClientConfig):
+    _handlers = SSHClientConfig._handlers | {
+        option.lower(): (option, SSHClientConfig._set_string) for option in ("StrictHostKeyChecking", "BatchMode")
+    }
+    _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
+
+
+@dataclass(frozen=True)
+class SshSettings:
+    # As the user wrote it.
+    target: str
+    alias: str
+    files: list[Path]
+    _config: SSHClientConfig
+
+    def get(self, option: str, default: Any = None) -> Any:
+        value = self._config.get(option)
+        return default if value is None else value
+
+    @property
+    def hostname(self) -> str:
+        return str(self.get("Hostname", self.alias))
+
+    @property
+    def port(self) -> int:
+        return int(self.get("Port", 22))
+
+    @property
+    def user(self) -> str:
+        return str(self.get("User", getpass.getuser()))
+
+    @property
+    def identity_files(self) -> list[Path]:
+        """ssh passes over files that are not there, where asyncssh would fail."""
+        names = self.get("IdentityFile", [f"~/.ssh/{name}" for name in _DEFAULT_KEYS])
+        return [path for path in (Path(name).expanduser() for name in names) if os.access(path, os.R_OK)]
+
+    @property
+    def agent_path(self) -> str | None:
+        chosen = self._config.get("IdentityAgent", "SSH_AUTH_SOCK")
+        if not isinstance(chosen, str):
+            return None
+        return os.environ.get(chosen.lstrip("$")) if chosen == "SSH_AUTH_SOCK" or chosen.startswith("$") else chosen
+
+    @property
+    def user_known_hosts(self) -> list[Path]:
+        names = self.get("UserKnownHostsFile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"])
+        return [Path(name).expanduser() for name in names]
+
+    @property
+    def known_hosts(self) -> list[Path]:
+        return [*self.user_known_hosts, *map(Path, self.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"]))]
+
+    @property
+    def command(self) -> str:
+        """The ssh command line that reaches the same place."""
+        chosen = os.environ.get("FLEET_SSH_CONFIG")
+        target = f"ssh://{self.target}" if re.search(r"^[^/]*:\d+$", self.target) else self.target
+        return f"ssh {f'-F {chosen} ' if chosen else ''}{target}"
+
+
+def ssh_settings(target: str) -> SshSettings:
+    parts = _TARGET.fullmatch(target)
+    if target.count(":") > 1 and not re.search(r"\[|://", target):  # A bare IPv6 address has no port.
+        parts = _TARGET.fullmatch(re.sub(r"[^@]*$", r"[\g<0>]", target, count=1))
+    # Like ssh, refuse what a ProxyCommand's shell could take for more than a name.
+    if not parts or re.search(r"^-|@-|[`'\"$\\;&<>|(){}\x00-\x1f]", target) or int(parts["port"] or 0) > 65535:
+        raise FleetError(
+            f"{target!r} is not a host that ssh takes", "write it as HOST, USER@HOST or ssh://USER@HOST:PORT"
+        )
+    alias = parts["v6"] or parts["host"]
+    files = _config_files()
+    user, port = parts["user"] or (), int(parts["port"]) if parts["port"] else ()
+    try:
+        config = _Config.load(None, files, False, False, False, getpass.getuser(), user, alias, port)
+        if config.has_match_final():
+            config = _Config.load(None, files, False, False, True, getpass.getuser(), user, alias, port)
+    except (OSError, ValueError) as error:
+        raise FleetError(
+            f"cannot read the ssh configuration: {error}", "repair it, or name another in FLEET_SSH_CONFIG"
+        ) from None
+    assert isinstance(config, SSHClientConfig)
+    return SshSettings(target, alias, files, config)
+
+
+def _config_files() -> list[Path]:
+    chosen = os.environ.get("FLEET_SSH_CONFIG")
+    if chosen:
+        return [Path(chosen).expanduser()]
+    # Not /etc/ssh/ssh_config: distributions list algorithms there that asyncssh refuses.
+    return [path for path in [Path.home() / ".ssh" / "config"] if os.access(path, os.R_OK)]

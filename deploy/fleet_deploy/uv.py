@@ -1,0 +1,69 @@
+"""Runs uv on the coordinator."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from fleet_deploy.indexes import Indexes
+from fleet_proto.errors import FleetError
+
+# The user's other UV_ variables would change what a lock or a bundle holds.
+_KEPT = re.compile(r"UV_(HTTP_\w+|CACHE_DIR|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|OFFLINE|KEYRING_\w+)")
+
+
+class UvFailed(FleetError):
+    """Its message is uv's own explanation, on one line."""
+
+
+def uv_binary() -> str:
+    return str(find_uv_bin())
+
+
+async def run_uv(
+    *arguments: str, folder: Path, cache: Path, indexes: Indexes, variables: Mapping[str, str] | None = None
+) -> None:
+    """Indexes go by variable, since their addresses may hold credentials and a command line is public."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or _KEPT.match(name)}
+    locations = {
+        "UV_DEFAULT_INDEX": indexes.index_url,
+        "UV_INDEX": " ".join(indexes.extra_index_urls),
+        "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in indexes.find_links),
+    }
+    process = await asyncio.create_subprocess_exec(
+        *[uv_binary(), *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"],
+        *(["--no-index"] if indexes.no_index else []),
+        cwd=folder,
+        env={
+            "UV_CACHE_DIR": str(cache),
+            **indexes.connection,
+            **inherited,
+            **{name: value for name, value in locations.items() if value},
+            "UV_INDEX_STRATEGY": indexes.strategy,
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_NO_WRAP": "1",
+            **(variables or {}),
+        },
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+        start_new_session=True,
+    )
+    try:
+        _, errors = await process.communicate()
+    except asyncio.CancelledError:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+        raise
+    if process.returncode:
+        text = re.sub(r"^\s*(error:|cause:|Caused by:|[×╰├│─▶]+)", " ", errors.decode(errors="replace"), flags=re.M)
+        raise UvFailed(" ".join(text.split()) or f"uv ended with status {process.returncode}")

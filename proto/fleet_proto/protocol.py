@@ -1,0 +1,20 @@
+"""Constants of the protocol that the .proto files cannot hold."""
+
+VERSION = 1
+
+# Within a version the protocol only grows, and an agent lists the parts that it has.
+CAPABILITIES = ("files", "environments", "rounds", "process-map", "op-trace")
+
+PROBLEM_KEY = "fleet-problem-bin"
+CHUNK_BYTES = 512 * 1024
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    # Left to probe the bandwidth, gRPC grows its window until a large wheel sits in memory.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
+)
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
