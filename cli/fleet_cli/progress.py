@@ -53,7 +53,10 @@ class PlainProgress:
         last_step, last_sentence, when = self._last.get(topic, (None, "", 0))
         if step != last_step or (sentence != last_sentence and time.monotonic() > when + _PLAIN_SECONDS):
             self._last[topic] = step, sentence, time.monotonic()
-            self._print(clean(f"{topic}: {sentence}"))
+            begins = step != last_step and unit == "bytes" and done
+            self._print(
+                clean(f"{topic}: {text}{f' ({size(total)})' if total else ''}" if begins else f"{topic}: {sentence}")
+            )
 
     def clear(self, topic: str) -> None:
         self._last.pop(topic, None)

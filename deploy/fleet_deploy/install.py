@@ -35,7 +35,6 @@ try:
         if digest.hexdigest() != promised:
             sys.exit("the transfer was damaged")
         archive.seek(0)
-        tarfile.TarFile.chown = lambda *ignored: None
         tarfile.TarFile.extraction_filter = staticmethod(lambda member, path: member)
         tarfile.open(fileobj=archive).extractall(partial)
     try:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, Callable, Dict
 
-TRACE_SECONDS = 1.0
+TRACE_SECONDS = 2.0
 MOST_CALLS = 20
 
 

@@ -91,6 +91,14 @@ def library_lines(result: Result) -> Iterator[str]:
         yield from ("", "No libraries: no trial of this run finished.")
 
 
+def _traced(cell: CellEvidence) -> float:
+    return cell.trace.seconds / cell.trace.calls if cell.trace else 0
+
+
+def _timed(cell: CellEvidence) -> float:
+    return cell.typical("time") or 0
+
+
 def op_lines(result: Result) -> Iterator[str]:
     def figures(cost: OpCost | None) -> list[str]:
         return [units.seconds(cost.self_seconds), dim(f"×{cost.count:,.6g}")] if cost else ["–", ""]
@@ -114,6 +122,9 @@ def op_lines(result: Result) -> Iterator[str]:
             heading(f"Ops{shared}"),
             dim("  self time in one call of the workload, from one trial under torch's profiler"),
         )
+        # A trace is not a timing: the profiler adds time of its own, and it saw one process.
+        for label, seconds_of in (("the whole call, traced", _traced), ("the whole call, timed", _timed)):
+            rows.append([dim(label), *(text for cell in cells for text in (units.seconds(seconds_of(cell)), "")), ""])
         yield from table(rows, right=range(1, len(rows[0]), 2), indent=2)
     untraced = [full_name(cell.cell) for cell in result.cells if not cell.trace]
     if len(untraced) == len(result.cells):

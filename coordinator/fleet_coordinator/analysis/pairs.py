@@ -18,8 +18,9 @@ def error_of(evidence: PlanEvidence) -> float:
 
 def paired_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Trials, Trials]:
     before, after = evidence.cells[pair.baseline].trials, evidence.cells[pair.candidate].trials
-    rounds = sorted(before.keys() & after.keys())
-    return [samples(before[number], series) for number in rounds], [samples(after[number], series) for number in rounds]
+    rounds = [(samples(before[n], series), samples(after[n], series)) for n in sorted(before.keys() & after.keys())]
+    both = [(ours, theirs) for ours, theirs in rounds if ours and theirs]
+    return [ours for ours, _ in both], [theirs for _, theirs in both]
 
 
 def judge(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Judgement, int]:
@@ -59,16 +60,13 @@ def _at_least(stuck: CellEvidence, other: CellEvidence) -> float:
 
 
 def is_settled(evidence: PlanEvidence, pair: Pair) -> bool:
-    before, after = paired_trials(evidence, pair, "time")
+    rounds = len(evidence.cells[pair.baseline].trials.keys() & evidence.cells[pair.candidate].trials.keys())
     measure, error = evidence.plan.measure, error_of(evidence)
-    if measure.rounds:
-        return len(before) >= measure.rounds
-    looks = verdicts.looks(error)
-    if len(before) >= looks[-1]:
-        return True
-    return (
-        len(before) in looks and verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
-    )
+    looks = [measure.rounds] if measure.rounds else verdicts.looks(error)
+    if rounds >= looks[-1] or rounds not in looks:
+        return rounds >= looks[-1]
+    before, after = paired_trials(evidence, pair, "time")
+    return verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
 
 
 def unfinished_cells(evidence: PlanEvidence) -> list[str]:

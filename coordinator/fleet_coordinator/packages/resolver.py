@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import structlog
 import tomli
+from packaging.requirements import Requirement
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.memo import Notes, Once, stamp
@@ -88,7 +89,7 @@ class Resolver:
             platform=question.target.uv_platform,
             seconds=round(time.monotonic() - began, 2),
         )
-        if all(re.search(r"==[^*,;]+(;|$)", text) for text in question.requirements):
+        if all(map(_is_pinned, question.requirements)):
             answer = [dataclasses.asdict(pin) for pin in pins]
             self._notes.put(
                 question.key, {"time": time.time(), "pins": answer, "stamps": _local_stamps(question, pins)}
@@ -96,18 +97,31 @@ class Resolver:
         return pins
 
     async def _resolve(self, question: Question) -> list[Pin]:
-        """Wheels alone if that works. Otherwise, sdists for just those projects that uv says have no wheel."""
+        """Asks for wheels alone, and then again with whatever uv's answer shows to be lacking."""
         sdists: list[str] = []
+        # uv keeps an index's pages for some minutes, which would hide this morning's nightly.
+        refresh = [f"--refresh-package={_project(text)}" for text in question.requirements if not _is_pinned(text)]
         while True:
+            named = {*map(_project, question.requirements), *(wheel.project for wheel, _ in question.wheels)}
             try:
-                return await self._compile(question, sdists)
+                pins = await self._compile(question, [*refresh, *(f"--no-binary={project}" for project in sdists)])
+                sourced = [pin.name for pin in pins if pin.name in question.sources and pin.name not in named]
+                if not sourced:
+                    return pins
             except UvFailed as error:
+                words = set(re.findall(r"[\w.-]+", error.message))
+                sourced = sorted(words.intersection(question.sources) - named)
                 lacking = sorted(set(re.findall(r"Wheels are required for `([^`]+)`", error.message)) - set(sdists))
-                if not lacking:
+                if not sourced and lacking:
+                    sdists += lacking
+                elif not sourced and "No solution found" in error.message and refresh != ["--refresh"]:
+                    refresh = ["--refresh"]
+                elif not sourced:
                     raise _explain(error.message, question, sdists) from None
-                sdists += lacking
+            # uv heeds a source only for a project that is asked for by name, and not for a mere dependency.
+            question = dataclasses.replace(question, requirements=(*question.requirements, *sourced))
 
-    async def _compile(self, question: Question, sdists: list[str]) -> list[Pin]:
+    async def _compile(self, question: Question, options: list[str]) -> list[Pin]:
         with tempfile.TemporaryDirectory(prefix="fleet-lock-") as name:
             folder = Path(name)
             credentials = _write_project(folder, question)
@@ -122,7 +136,7 @@ class Resolver:
             await run_uv(
                 *["pip", "compile", "pyproject.toml", "--output-file=pylock.toml", "--only-binary=:all:"],
                 *[f"--python-platform={target.uv_platform}", f"--python-version={target.python}"],
-                *[f"--no-binary={project}" for project in sdists],
+                *options,
                 folder=folder,
                 cache=self._cache / "uv",
                 indexes=question.indexes,
@@ -131,6 +145,16 @@ class Resolver:
             packages = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
             own = {wheel.project for wheel, _ in question.wheels}
             return [_pin(package, target, folder) for package in packages if package["name"] not in own]
+
+
+def _project(requirement: str) -> str:
+    return Requirement(requirement).name
+
+
+def _is_pinned(requirement: str) -> bool:
+    return any(
+        spec.operator in ("==", "===") and "*" not in spec.version for spec in Requirement(requirement).specifier
+    )
 
 
 def _local_stamps(question: Question, pins: list[Pin]) -> list[list[int]]:
@@ -147,9 +171,7 @@ def _write_project(folder: Path, question: Question) -> dict[str, str]:
     ]
     own = {wheel.project for wheel, _ in question.wheels}
     sources = {project: url for project, url in question.sources.items() if project not in own}
-    # uv heeds a source only for a project that is named here, so one that is merely a dependency gets a constraint.
     lines = ["[project]", 'name = "fleet-cell"', 'version = "0"', f"dependencies = {json.dumps(requirements)}"]
-    lines += ["[tool.uv]", f"constraint-dependencies = {json.dumps(list(sources))}"]
     lines += ["[tool.uv.sources]", *(f'"{project}" = {{ index = "source{n}" }}' for n, project in enumerate(sources))]
     credentials = {}
     for n, parts in enumerate(map(urlsplit, sources.values())):
@@ -218,7 +240,7 @@ def _explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
             f"no such package: no index has {missing[1]}", f"check its spelling, and the index settings.{refused}"
         )
     if sdists and re.search(r"Failed to (download and )?build|no usable wheels|no source distribution", reason):
-        asked = [text for text in question.requirements if re.match(rf"{re.escape(sdists[-1])}(?![\w.-])", text)]
+        asked = [text for text in question.requirements if _project(text) == sdists[-1]]
         return no_wheel(asked[0] if asked else sdists[-1], question.target)
     if "No solution found" in reason:
         return FleetError(

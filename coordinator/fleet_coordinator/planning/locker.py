@@ -30,7 +30,7 @@ from fleet_proto.values import from_table, to_table
 Versions = dict[str, str]
 
 # How long other hosts wait to follow the first host's versions, if that host has not even answered.
-_FIRST_HOST_SECONDS = 30
+_FIRST_HOST_SECONDS = 10
 
 
 class Locker:
@@ -121,7 +121,7 @@ class Locker:
             indexes=_indexes(settings),
             sources=settings.sources,
             target=target,
-            preferred=await preferred(),
+            preferred=await preferred() if settings.requests else {},
         )
         pins = await self._resolver.resolve(question)
         _settle(

@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.rig.fleet import Fleet, stop_agents
+from tests.rig.sshd import Sshd
+from tests.rig.web import Web
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_agent_outlives_the_tests(tmp_path_factory):
+    yield
+    stop_agents(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared") / "home"
+
+
+@pytest.fixture
+def fleet(tmp_path, shared_home):
+    """With a FLEET_HOME that other tests use too, which saves starting an agent."""
+    return Fleet(tmp_path, shared_home)
+
+
+@pytest.fixture
+def fresh(tmp_path, shared_home):
+    """With an empty FLEET_HOME. Only uv's downloads are shared."""
+    fleet = Fleet(tmp_path)
+    fleet.variables["UV_CACHE_DIR"] = str(shared_home.parent / "uv")
+    yield fleet
+    stop_agents(tmp_path)
+
+
+@pytest.fixture
+def web(tmp_path):
+    web = Web(tmp_path / "served")
+    yield web
+    web.stop()
+
+
+@pytest.fixture
+def start_sshd(tmp_path):
+    started = []
+
+    def start(name="host", **options):
+        started.append(Sshd(tmp_path / name, **options))
+        return started[-1]
+
+    yield start
+    for sshd in started:
+        sshd.stop()
+
+
+@pytest.fixture
+def old_python():
+    """Finds an interpreter by its minor version, among pyenv's and on PATH."""
+
+    def find(version):
+        pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+        folders = [*pyenv.glob(f"versions/{version}.*/bin"), Path("/usr/bin"), Path("/usr/local/bin")]
+        found = [folder / f"python{version}" for folder in folders if (folder / f"python{version}").exists()]
+        return found[0] if found else pytest.skip(f"this machine has no Python {version}")
+
+    return find

@@ -1,0 +1,78 @@
+"""Replays recorded timing noise through the product's own plan evidence and stopping rule.
+
+data/noise.csv.gz holds 1,202 processes of 20 samples of one 5 ms workload, taken on a busy 2-core machine.
+"""
+
+import collections
+import csv
+import functools
+import gzip
+import random
+import statistics
+from pathlib import Path
+
+from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.evidence import PlanEvidence
+from fleet_proto.agent_pb2 import Event, Finished
+from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Series, TrialResult
+from fleet_proto.records_pb2 import Cell, JobRecord, Measure, Pair, Plan
+
+
+@functools.cache
+def recorded_trials():
+    trials = collections.defaultdict(list)
+    with gzip.open(Path(__file__).parents[1] / "data" / "noise.csv.gz", "rt") as file:
+        for row in csv.DictReader(file):
+            trials[row["proc"]].append(int(row["wall_ns"]) / 1e9)
+    return list(trials.values())
+
+
+def new_plan(cells="ab", host="local", **measure):
+    """Each cell after the first is compared with it."""
+    measure = {"budget_seconds": 300, "margin": 0.03, "unpaired_margin": 0.10, **measure}
+    return PlanEvidence(
+        Plan(
+            host=host,
+            cells=[Cell(id=f"{host}-{name}", host=host, variant=name) for name in cells],
+            pairs=[
+                Pair(kind="variant", primary=True, baseline=f"{host}-{cells[0]}", candidate=f"{host}-{name}")
+                for name in cells[1:]
+            ],
+            measure=Measure(**measure),
+        )
+    )
+
+
+def add_round(plan, trials, outcome=Finished.OUTCOME_COMPLETE, seconds=0):
+    """`trials` gives each variant its samples, or a whole TrialResult."""
+    job = JobRecord(id="job", purpose=PURPOSE_TIMING, round=plan.rounds + 1)
+    for name, trial in trials.items():
+        result = trial if isinstance(trial, TrialResult) else TrialResult(series=[Series(name="time", samples=trial)])
+        result.cell = f"{plan.plan.host}-{name}"
+        plan.add(job, Event(result=result))
+    plan.add(job, Event(finished=Finished(outcome=outcome, seconds=seconds)))
+
+
+def replay(change, count, seed=0):
+    """The share of each verdict, and the median number of rounds, when the candidate's samples are changed."""
+    trials, dice, outcomes = recorded_trials(), random.Random(seed), []
+    for _ in range(count):
+        plan, place = new_plan(), dice.randrange(len(trials))
+        while pairs.next_round(plan):
+            baseline, candidate = dice.sample([trials[(place + step) % len(trials)] for step in (0, 1)], 2)
+            add_round(plan, {"a": baseline, "b": change(candidate)})
+            place += 2
+        judgement, rounds = pairs.judge(plan, plan.plan.pairs[0], "time")
+        outcomes.append((judgement.verdict, rounds))
+    counts = collections.Counter(verdict for verdict, _ in outcomes)
+    shares = {verdict: counts[verdict] / count for verdict in ("slower", "faster", "same", "inconclusive")}
+    return shares, statistics.median(rounds for _, rounds in outcomes)
+
+
+def scaled(factor):
+    return lambda samples: [sample * factor for sample in samples]
+
+
+def stalling(samples):
+    """One call in five takes six times as long."""
+    return [sample * (6 if number % 5 == 0 else 1) for number, sample in enumerate(samples)]

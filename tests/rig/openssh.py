@@ -1,0 +1,40 @@
+"""Finds OpenSSH's programs. Run as a script, it gets conda-forge's build into .tools/ if the machine has no sshd."""
+
+import asyncio
+import os
+import pwd
+import shutil
+import subprocess
+from pathlib import Path
+
+PREFIX = Path(__file__).resolve().parents[2] / ".tools" / "openssh"
+PROGRAMS = ("sshd", "ssh-keygen", "ssh-agent", "ssh-add")
+
+
+def find(program):
+    return shutil.which(program, path=f"{PREFIX}/sbin:{PREFIX}/bin:{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+
+
+async def install():
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], ["openssh"], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, target_prefix=PREFIX, cache_dir=PREFIX.parent / "cache", show_progress=False)
+
+
+def prepare_for_root():
+    """Started by root, sshd drops its privileges into this user and one of these folders."""
+    try:
+        pwd.getpwnam("sshd")
+    except KeyError:
+        subprocess.run(["useradd", "--system", "--no-create-home", "--shell", "/bin/false", "sshd"], check=True)
+    for folder in ("/run/sshd", "/var/empty"):
+        os.makedirs(folder, mode=0o755, exist_ok=True)
+
+
+if __name__ == "__main__":
+    if not all(map(find, PROGRAMS)):
+        print(f"This machine has no sshd, so one goes into {PREFIX}")
+        asyncio.run(install())
+    print("sshd:", find("sshd"), flush=True)
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.

@@ -1,0 +1,35 @@
+"""A web server on loopback that serves a folder, and remembers what it was asked for."""
+
+import base64
+import contextlib
+import functools
+import http.server
+import threading
+
+
+class Web:
+    def __init__(self, folder, credentials=None):
+        self.folder, self.requests = folder, []
+        folder.mkdir(parents=True, exist_ok=True)
+        requests = self.requests
+
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            def do_GET(self):
+                requests.append(self.path)
+                expected = credentials and f"Basic {base64.b64encode(credentials.encode()).decode()}"
+                if expected and self.headers.get("Authorization") != expected:
+                    self.send_error(401)
+                    return
+                with contextlib.suppress(ConnectionError):  # fleet hangs up once the headers show nothing new.
+                    super().do_GET()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()

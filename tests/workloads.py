@@ -1,0 +1,31 @@
+"""Workloads that several tests use. They sleep, so that their times hold on a busy machine."""
+
+import json
+
+SLEEP = """
+import time
+
+def build(seconds=0.001, **_):
+    return lambda: time.sleep(seconds)
+"""
+
+ONE_ROUND = """
+[measure]
+rounds = 1
+"""
+
+# Its first call prints something for the test to read in the log.
+SAY = """
+import json, os, sys
+
+def build(expression):
+    print("SAID", json.dumps(eval(expression)))
+    return lambda: None
+"""
+
+
+def said(fleet, run, variant="default"):
+    """What each trial of a SAY workload said."""
+    records = fleet("logs", run, "--variant", variant, "--json").json["logs"]
+    lines = [line for record in records if record["source"] == "trial" for line in record["text"].splitlines()]
+    return [json.loads(line.removeprefix("SAID ")) for line in lines if line.startswith("SAID ")]
