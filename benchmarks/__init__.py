@@ -1,0 +1,33 @@
+"""Speed and memory targets. Each module measures fleet beside its reference, and exits with 1 if a target is missed."""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.rig.fleet import Fleet, stop_agents
+
+
+@contextlib.contextmanager
+def fresh_fleet():
+    with tempfile.TemporaryDirectory(prefix="fleet-benchmark-") as folder:
+        try:
+            yield Fleet(Path(folder))
+        finally:
+            stop_agents(Path(folder))
+
+
+class Targets:
+    def __init__(self):
+        self._missed = 0
+
+    def __enter__(self):
+        return self
+
+    def check(self, met, text):
+        print("met   " if met else "MISSED", text, flush=True)
+        self._missed += not met
+
+    def __exit__(self, kind, *_):
+        if kind is None and self._missed:
+            sys.exit(1)
