@@ -81,11 +81,11 @@ def test_a_file_is_cached_only_if_it_has_its_hash(folder):
             with pytest.raises(grpc.aio.AioRpcError) as caught:
                 await link.stub.PutFile(iter([pb.FileChunk(sha256=SHA256, data=WORKLOAD[1:])]))
             assert caught.value.code() == grpc.StatusCode.DATA_LOSS
-            assert (await link.stub.FindMissing(pb.Hashes(sha256=[SHA256]))).sha256 == [SHA256]
+            assert (await link.stub.Reserve(pb.Needs(run="run", files=[SHA256]))).sha256 == [SHA256]
             await link.stub.PutFile(
                 iter([pb.FileChunk(sha256=SHA256, data=WORKLOAD[:9]), pb.FileChunk(data=WORKLOAD[9:])])
             )
-            assert (await link.stub.FindMissing(pb.Hashes(sha256=[SHA256]))).sha256 == []
+            assert (await link.stub.Reserve(pb.Needs(run="run", files=[SHA256]))).sha256 == []
 
     asyncio.run(talk())
     assert [path.name for path in folder.glob("agent/*/files/*")] == [SHA256]

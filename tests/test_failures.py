@@ -9,7 +9,7 @@ from tests.rig.fleet import Fleet, cell, is_alive, stop_agents, wait_for
 from tests.workloads import ONE_ROUND, SLEEP
 
 MISBEHAVE = """
-import ctypes, os, signal, sys, time
+import ctypes, os, signal, sys, threading, time
 
 def flood():
     while True:
@@ -33,7 +33,7 @@ def build(how):
         "raises": lambda: 1 / 0,
         "segfaults": lambda: ctypes.string_at(0),
         "exits": lambda: os._exit(0),
-        "quits": sys.exit,
+        "quits": lambda: threading.Thread(target=time.sleep, args=[600]).start() or sys.exit(),
         "hangs": lambda: time.sleep(600),
         "ignores-term": stubborn,
         "floods": flood,

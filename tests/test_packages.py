@@ -154,7 +154,6 @@ def test_a_pure_sdist_is_built_and_a_compiled_one_is_refused(fleet):
 
 
 def test_each_way_to_lack_a_package_has_its_own_message_and_spares_the_other_cells(fleet, index, web):
-    make_wheel(web.folder, "alien", "1.0", tag=f"py3-none-manylinux2014_{OTHER_ARCH}")
     (web.folder / "login-1.0-py3-none-any.whl").write_text("<html>Sign in</html>")
     fleet.write("hashed.txt", f"base==1.0 --hash=sha256:{'0' * 64}")
     cases = {
@@ -165,12 +164,7 @@ def test_each_way_to_lack_a_package_has_its_own_message_and_spares_the_other_cel
         "hash": (f'wheel = "{web.url}/base-1.0-py3-none-any.whl#sha256={"0" * 64}"', "wrong hash"),
         "hashed": ('requirements = "hashed.txt"', "wrong hash"),
         "page": (f'wheel = "{web.url}/login-1.0-py3-none-any.whl"', "is not a wheel"),
-        "alien": (
-            f'wheel = "{web.url}/alien-1.0-py3-none-manylinux2014_{OTHER_ARCH}.whl"',
-            f"built for {OTHER_ARCH}, and this host is {ARCH}\n"
-            f"give it a wheel of its own under [variants.alien.arch.{ARCH}]",
-        ),
-        "python": ('python = "3.19"', "this host has no Python 3.19; it has "),
+        "python": ('python = "3.19"', "and conda-forge has no Python 3.19 for"),
     }
     variants = "".join(f"[variants.{name}]\n{setting}\n" for name, (setting, _) in cases.items())
     document = run(fleet, f"{index}[variants.fine]\n{variants}", status=3)
@@ -180,7 +174,48 @@ def test_each_way_to_lack_a_package_has_its_own_message_and_spares_the_other_cel
         if text not in cell(document, name)["error"]
     } == {}
     assert (document["status"], cell(document, "fine")["status"]) == ("partial", "ok")
-    assert not any("alien" in path for path in web.requests)
+
+
+def test_a_wheel_for_another_architecture_is_refused_before_anything_runs(fresh, web):
+    url = f"{web.url}/alien-1.0-py3-none-manylinux2014_{OTHER_ARCH}.whl"
+    error = run(fresh, f'[variants.a]\n[variants.b]\nwheel = "{url}"', status=2)["error"]
+    assert f"local: b: alien-1.0-py3-none-manylinux2014_{OTHER_ARCH}.whl is built for {OTHER_ARCH}, and this" in error
+    assert f"[variants.b.arch.{ARCH}]" in error
+    assert (web.requests, fresh("runs", "--json").json["runs"]) == ([], [])
+    assert "leaves nothing to run" in run(fresh, f'only = ["{OTHER_ARCH}"]', status=2)["error"]
+
+
+def test_the_hash_of_another_wheel_that_is_cached_is_still_wrong(fleet, web):
+    first, second = (make_wheel(web.folder / name, "slip", "1.0", f"# {name}") for name in "ab")
+    variants = "".join(f'[variants.{n}]\nwheel = "{web.url}/{n}/{second.name}#sha256={sha256(first)}"\n' for n in "ab")
+    for _ in range(2):
+        assert "wrong hash" in cell(run(fleet, variants, status=3), "b")["error"]
+
+
+def test_a_project_that_a_variant_asks_for_differently_does_not_keep_the_baselines_version(fleet, index):
+    write_index(make_wheel(fleet.folder / "nightly", "base", "9.0").parent)
+    variants = """
+    variants.old.requirements = ["base==1.0"]
+    variants.latest.requirements = ["base"]
+    variants.nightly = { requirements = ["base"], extra_index_urls = ["nightly"] }
+    variants.again.requirements = ["base<2"]"""
+    document = run(fleet, index + variants)
+    assert [cell["packages"]["base"] for cell in document["cells"]] == ["1.0", "3.0", "9.0", "1.0"]
+    (warning,) = (warning for warning in document["warnings"] if warning["kind"] != "few-rounds")
+    assert (warning["kind"], "old and again" in warning["summary"]) == ("identical-cells", True)
+
+
+def test_a_wheel_in_the_requirements_keeps_its_extras(fleet, index):
+    wheel = make_wheel(fleet.folder, "rich_one", "1.0", requires=['base; extra == "fast"'])
+    document = run(fleet, f'{index}requirements = ["rich-one[fast] @ {wheel.as_uri()}"]')
+    assert cell(document)["packages"] == {"base": "3.0", "rich-one": "1.0"}
+
+
+def test_a_shipped_module_that_hides_an_installed_one_is_warned_of(fleet):
+    wheel = make_wheel(fleet.folder, "hidden", "1.0")
+    fleet.write("hidden.py", "VERSION = 'checkout'")
+    document = run(fleet, f'wheel = "{wheel.name}"\nfiles = ["hidden.py"]', expression="__import__('hidden').VERSION")
+    assert warning_kinds(document) == {"shadowed-package"}
 
 
 @pytest.mark.parametrize("version", ["3.6", "3.7", "3.13"])

@@ -1,5 +1,7 @@
 """The probe's digest of a value, and the coordinator's judgement of two."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from fleet_agent.probe.digest import digest
 from fleet_coordinator.analysis.returned import deviation
 from fleet_proto.evidence_pb2 import ValueDigest
 
+Point = dataclasses.make_dataclass("Point", ["x"])
 RANDOM = np.random.default_rng(0).normal(size=(300, 300))
 
 
@@ -48,6 +51,8 @@ def test_rounding_width_order_and_addresses_make_no_difference(first, second):
         (1.0, float("nan")),
         (None, 0),
         ("ab", "ba"),
+        (Point(1), Point(2)),
+        (range(3), range(1, 4)),
         ([1, 2], [2, 1]),
         ({"loss": 1.0}, {"loss": 2.0}),
         (list(range(100_000)), [*range(99_999), 0]),

@@ -162,7 +162,9 @@ def test_files_above_the_specs_folder_keep_their_places(fleet):
     fleet.write("common/rows.txt", "rows")
     spec = f"""workload = "../common/bench.py"\nfiles = ["../common"]
     params.expression = "open('../common/rows.txt').read()"\n{ONE_ROUND}"""
-    assert said(fleet, fleet("run", fleet.write("case/spec.toml", spec), "--json").json["run"]) == ["rows"]
+    assert said(
+        fleet, fleet("run", fleet.write("case/spec.toml", spec).parent / "../case/spec.toml", "--json").json["run"]
+    ) == ["rows"]
 
 
 def test_a_trial_gets_the_allowlist_and_the_specs_variables_from_this_very_login(fleet):
@@ -288,7 +290,9 @@ def test_names_and_output_cannot_steer_the_terminal(fleet):
     assert outcome.out.startswith("\\x1b[2J[bold]")
 
 
-@pytest.mark.parametrize("command", ["run", "runs", "show", "logs", "deploy", "hosts", "undeploy"])
+@pytest.mark.parametrize(
+    "command", ["run", "resume", "runs", "show", "logs", "deploy", "hosts", "doctor", "gc", "undeploy"]
+)
 def test_every_command_has_json_and_an_example(fleet, command):
     text = fleet(command, "--help").out
     assert "--json" in text
@@ -311,6 +315,15 @@ def test_bad_usage_exits_with_two_and_a_json_error(fresh, arguments, message):
     assert set(outcome.json) == {"format", "error"}
     assert message in outcome.json["error"]
     assert message in outcome.err
+
+
+def test_a_moved_home_goes_on_working(fresh):
+    fresh.write("bench.py", SLEEP)
+    first = fresh.run(f'workload = "bench.py"\n{ONE_ROUND}')
+    stop_agents(fresh.folder)
+    moved = {"FLEET_HOME": str(fresh.home.rename(fresh.folder / "moved"))}
+    assert fresh("show", "last", "--json", variables=moved).json == first
+    assert fresh("run", "spec.toml", "--json", variables=moved).json["status"] == "complete"
 
 
 def test_a_store_from_a_newer_version_or_a_damaged_one_is_refused_untouched(fresh):

@@ -126,6 +126,9 @@ def test_threads_env_and_unset_go_by_the_later_layer(load, top, variant, env, un
         ("env.A=", "env", {"A": ""}),
         ("python=3.10", "python", "3.10"),
         ("cpus=0-1", "cpus", "0-1"),
+        ("cpus=0", "cpus", "0"),
+        ("env.A=false", "env", {"A": "false"}),
+        ("env.A=0x10", "env", {"A": "0x10"}),
         ("requirements=numpy==2.0", "requirements", ["numpy==2.0"]),
     ],
 )
@@ -137,6 +140,13 @@ def test_set_reaches_measure_and_variants(load):
     spec = load("[variants.a]\n[variants.b]", "measure.budget=1h30m", "baseline=b", "variants.a.threads=2")
     assert (spec.measure.budget_seconds, spec.baseline) == (5400, "b")
     assert [table.get("threads") for table in tables(spec)] == [2, None]
+
+
+def test_set_refuses_a_misspelt_variant_and_an_empty_host(load):
+    with pytest.raises(InputError, match="no variant `nwe`"):
+        load("[variants.old]\n[variants.new]", "variants.nwe.threads=2")
+    with pytest.raises(InputError, match="cannot be a host's name"):
+        load("", hosts=[""])
 
 
 def test_measure_has_the_contracts_defaults(load):
@@ -231,6 +241,8 @@ def test_a_wheel_for_another_python_is_refused(load):
         ('python = "2.7"', "a Python version from 3.6", '"3.11"'),
         ('[measure]\nbudget = "soon"', "expected a duration", '"5m"'),
         ("[measure]\nmargin = 3", "a fraction between 0 and 1", "0.03"),
+        ("[measure]\nmemory = 16", "with its unit", '"16GB"'),
+        ('hosts = ["tag:gpu"]', "no saved host has the tag `gpu`", "--tag gpu"),
         ("[matrix]\nthreads = 2", "matrix.threads: expected a list", "[1, 2]"),
         ("[matrix]\nthreads = [2, 2]", "stands twice", "remove"),
         ("\nthreads = \n", "line 3: broken TOML", "quotes"),

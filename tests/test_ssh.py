@@ -128,6 +128,26 @@ def test_each_failed_login_reads_differently_and_spares_the_other_hosts(fresh, s
     assert not (sshd.home / ".fleet-agent").exists()
 
 
+def test_a_configuration_that_ssh_takes_is_taken(fresh, start_sshd):
+    sshd = start_sshd()
+    rubbish, other = fresh.write("rubbish", "no key"), make_key(fresh.folder / "other")
+    known = fresh.write("known", f"127.0.0.1 {public_key(other)}\n")
+    included = fresh.write("included", sshd.entry("box # mine", Port=f"{sshd.port} # it's high", HostName=None))
+    fresh.ssh_config.write_text(f"""
+        Host other # Bob's box
+            Port none
+        Host b?x
+            HostName=127.0.0.1 # old
+            ConnectTimeout 1m30s
+            IdentityFile {rubbish}
+            CertificateFile /absent
+            UserKnownHostsFile {known}
+            StrictHostKeyChecking accept-new
+            Include {included}
+    """)
+    assert states(fresh("deploy", "box", "--json"))["box"]["status"] == "ready"
+
+
 def test_accept_new_remembers_a_key(fresh, start_sshd):
     sshd = start_sshd()
     known = fresh.write("known", "a damaged line")

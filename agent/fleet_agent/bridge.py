@@ -1,6 +1,9 @@
 """Joins stdin and stdout to the agent's socket, and starts the agent first if none is running.
 
-    python -I -S bridge.py (connect | stop) FOLDER UV IMPORT_PATH...
+    python -I -S bridge.py (connect | attach | stop) FOLDER UV IMPORT_PATH...
+
+`attach` starts an agent of this bridge's own, which ends with it: under a scheduler, nothing may outlive the
+allocation, nor serve another one.
 
 Before any gRPC it prints one line, "fleet-bridge ok LOGIN" or "fleet-bridge failed REASON".
 """
@@ -8,8 +11,10 @@ Before any gRPC it prints one line, "fleet-bridge ok LOGIN" or "fleet-bridge fai
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -17,12 +22,16 @@ import threading
 import time
 from typing import Any
 
-# Relative to the agent's folder, because a socket's path may have only 107 characters.
+# Relative to the working folder, because a socket's path may have only 107 characters.
 GRPC_SOCKET = "grpc.sock"
 DOOR_SOCKET = "door.sock"
 LOG_FILE = "agent.log"
 ALREADY_RUNNING = 75
 START_SECONDS = 120
+# Every running agent holds a shared lock on this file of its version's folder.
+IN_USE_FILE = "in-use.lock"
+# Coordinators ping every few seconds. Over a cut link, sshd would keep this process for hours.
+SILENCE_SECONDS = 120
 
 # structlog imports rich wherever it finds it, which would only cost the agent time and memory.
 _LAUNCH = (
@@ -60,7 +69,7 @@ def _knock(request: dict[str, Any]) -> tuple[socket.socket, str] | None:
 def _launch(arguments: list[str]) -> subprocess.Popen[bytes]:
     # A daemon outlives this login, so it keeps only what its interpreter may need to start.
     variables = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
-    with open(LOG_FILE, "ab") as log:
+    with open(os.path.join(arguments[0], LOG_FILE), "ab") as log:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *arguments],
             stdin=subprocess.DEVNULL,
@@ -84,7 +93,7 @@ def _log_in(arguments: list[str]) -> tuple[socket.socket, str]:
         if daemon is None or daemon.poll() == ALREADY_RUNNING:
             daemon = _launch(arguments)
         elif daemon.returncode is not None:
-            with open(LOG_FILE, errors="replace") as log:
+            with open(os.path.join(arguments[0], LOG_FILE), errors="replace") as log:
                 raise BridgeError((log.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
         time.sleep(0.01)
     raise BridgeError(f"no answer in {START_SECONDS} s")
@@ -92,14 +101,21 @@ def _log_in(arguments: list[str]) -> tuple[socket.socket, str]:
 
 def _send(agent: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        for data in iter(lambda: os.read(0, 1 << 20), b""):
+        while select.select([0], [], [], SILENCE_SECONDS)[0]:
+            data = os.read(0, 1 << 20)
+            if not data:
+                break
             agent.sendall(data)
     with contextlib.suppress(OSError):
         agent.shutdown(socket.SHUT_RDWR)
 
 
-def connect(arguments: list[str]) -> None:
+def connect(arguments: list[str], attached: bool) -> None:
     try:
+        if attached:
+            own = f"attached-{os.urandom(4).hex()}"
+            os.mkdir(own, 0o700)
+            os.chdir(own)
         door, login = _log_in(arguments)
         agent = _connect(GRPC_SOCKET)
     except (BridgeError, OSError) as error:
@@ -107,20 +123,26 @@ def connect(arguments: list[str]) -> None:
         return
     print("fleet-bridge ok", login, flush=True)
     threading.Thread(target=_send, args=[agent], daemon=True).start()
-    with door, contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):
         for data in iter(lambda: agent.recv(1 << 20), b""):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
+    with door, contextlib.suppress(OSError):
+        door.shutdown(socket.SHUT_WR)
+        door.recv(1)  # An attached agent closes the door only by ending.
 
 
 def stop() -> None:
     entered = _knock({"command": "stop"})
-    if entered is None:
-        return
-    door, answer = entered
-    if answer == "busy":
-        sys.exit("the agent is working for a run")
-    door.recv(1)  # The door closes when the agent has gone.
+    if entered and entered[1] != "busy":
+        entered[0].recv(1)  # The door closes when the agent has gone.
+    with open(IN_USE_FILE, "ab") as in_use:
+        for _ in range(20):
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(0.05)
+    sys.exit("the agent is working for a run")
 
 
 if __name__ == "__main__":
@@ -128,5 +150,5 @@ if __name__ == "__main__":
     if sys.argv[1] == "stop":
         stop()
     else:
-        connect(sys.argv[2:])
+        connect(sys.argv[2:], attached=sys.argv[1] == "attach")
         os._exit(0)

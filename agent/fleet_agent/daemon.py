@@ -16,8 +16,8 @@ import grpc
 import structlog
 
 from fleet_agent import warden
-from fleet_agent.bridge import ALREADY_RUNNING, DOOR_SOCKET, GRPC_SOCKET, LOG_FILE
-from fleet_agent.folders import Folders
+from fleet_agent.bridge import ALREADY_RUNNING, DOOR_SOCKET, GRPC_SOCKET, IN_USE_FILE, LOG_FILE
+from fleet_agent.folders import Folders, remove
 from fleet_agent.jobs import Jobs
 from fleet_agent.logins import Login, Logins
 from fleet_agent.logs import configure_logs
@@ -34,6 +34,8 @@ log = structlog.get_logger()
 class Daemon:
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
+        # The bridge starts an attached agent in a folder of its own, for its sockets.
+        self._attached = not os.path.samefile(".", folders.agent)
         self._logins = Logins()
         self._jobs = Jobs(folders)
         self._stopping = asyncio.Event()
@@ -54,6 +56,8 @@ class Daemon:
 
         await self._stay_while_needed()
         await self._jobs.abandon()
+        if self._attached:
+            remove(os.getcwd())
         log.info("agent stopped")
         os._exit(0)
 
@@ -77,15 +81,21 @@ class Daemon:
             if request["command"] == "stop":
                 if await self._becomes_idle():
                     writer.write(b"stopping\n")
-                    self._stoppers.append(writer)
-                    self._stopping.set()
+                    self._stop(writer)
                     return
                 writer.write(b"busy\n")
             elif not self._stopping.is_set():
                 with self._logins.entered(Login(request["variables"], request["cpus"])) as token:
                     writer.write(token.encode() + b"\n")
                     await reader.read()
-        writer.close()
+        if self._attached:
+            self._stop(writer)
+        else:
+            writer.close()
+
+    def _stop(self, waiting: asyncio.StreamWriter) -> None:
+        self._stoppers.append(waiting)
+        self._stopping.set()
 
     async def _becomes_idle(self) -> bool:
         """Allows a moment for the bridge of a command that has only just ended."""
@@ -101,15 +111,16 @@ async def _serve(folders: Folders) -> None:
 
 
 def main(folder: str, uv: str) -> None:
+    """Its sockets go into the working folder."""
     os.umask(0o077)
-    os.chdir(folder)
+    fcntl.flock(os.open(os.path.join(folder, IN_USE_FILE), os.O_CREAT | os.O_RDWR), fcntl.LOCK_SH)
     only_one = os.open("agent.lock", os.O_CREAT | os.O_RDWR)
     try:
         fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         sys.exit(ALREADY_RUNNING)
-    if os.path.getsize(LOG_FILE) > MAX_LOG_BYTES:
-        os.truncate(LOG_FILE, 0)
+    if os.path.getsize(os.path.join(folder, LOG_FILE)) > MAX_LOG_BYTES:
+        os.truncate(os.path.join(folder, LOG_FILE), 0)
     warden.adopt_orphans()
     configure_logs()
     asyncio.run(_serve(Folders.create(Path(folder), Path(uv))))

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
+import ctypes
 import os
 import shutil
+import signal
+import sys
+import tarfile
 import time
 from pathlib import Path
 
 import structlog
 
 from fleet_agent import files
+from fleet_agent.facts import free_bytes
 from fleet_agent.failures import no_space
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.logins import Login
@@ -18,9 +24,13 @@ from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError, last_lines
 
 # A venv's scripts hold its path, so it cannot be built aside and renamed. It counts only once it has this file.
-_READY = "fleet-ready"
+READY = "fleet-ready"
 
 log = structlog.get_logger()
+
+
+class Disturbed(Exception):
+    """Somebody killed the build, which says nothing of the environment."""
 
 
 def folder_of(folders: Folders, environment: Environment) -> Path:
@@ -28,7 +38,7 @@ def folder_of(folders: Folders, environment: Environment) -> Path:
 
 
 def is_built(folders: Folders, environment: Environment) -> bool:
-    return (folder_of(folders, environment) / _READY).exists()
+    return (folder_of(folders, environment) / READY).exists()
 
 
 async def build(folders: Folders, environment: Environment, login: Login, lock: int) -> None:
@@ -43,22 +53,64 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
         variables = {name: value for name, value in login.variables.items() if name in ("PATH", "LD_LIBRARY_PATH")}
         command = Command([str(folders.uv), *options, *arguments], variables, str(folders.machine))
         status, output = await run_to_end(command, lock)
-        if status and ("No space left" in output or "quota exceeded" in output):
+        if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.machine) < 1e6):
             raise no_space(folders)
+        if status == -signal.SIGKILL:
+            raise Disturbed
         if status:
             raise FleetError("uv could not build the environment", "check the wheels named here", last_lines(output))
 
+    loop = asyncio.get_event_loop()
     try:
-        await uv("venv", "--no-project", f"--python={environment.python.path}", str(venv))
+        if environment.HasField("python_archive"):
+            await loop.run_in_executor(None, _unpack_python, folders, environment.python_archive)
+        await uv("venv", "--no-project", f"--python={folders.machine / environment.python.path}", str(venv))
         if environment.wheels:
             wheels = [str(_under_its_name(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
             await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", "--compile-bytecode", *wheels)
-        (venv / _READY).touch()
+        if environment.python.package_folders:
+            _inherit(venv, list(environment.python.package_folders))
+        # A power cut must not leave the mark without the files. Nor should they be written out during the first trials.
+        await loop.run_in_executor(None, _flush_file_system, venv)
+        (venv / READY).touch()
     except BaseException:
         remove(venv)
         raise
     log.info("built environment", path=venv, wheels=len(environment.wheels), seconds=round(time.monotonic() - began, 2))
+
+
+def _unpack_python(folders: Folders, archive: File) -> None:
+    folder = folders.pythons / plain_name(archive.sha256[:16])
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        remove(partial)
+        try:
+            with tarfile.open(files.cached(folders, archive.sha256)) as tar:
+                # The coordinator made it, and its links stay inside. Pythons before 3.12 ignore this attribute.
+                tar.extraction_filter = lambda member, _: member
+                tar.extractall(partial)
+            _flush_file_system(partial)
+            partial.rename(folder)
+        finally:
+            remove(partial)
+
+
+def _inherit(venv: Path, package_folders: list[str]) -> None:
+    """Unlike --system-site-packages, this also sees the packages of an interpreter that is itself in a venv.
+
+    addsitedir follows the .pth files of editable installs. The venv's own packages stay in front.
+    """
+    (site_packages,) = venv.glob("lib/python*/site-packages")
+    lines = [f"import site; site.addsitedir({folder!a})\n" for folder in package_folders]
+    (site_packages / "zz-fleet-inherit.pth").write_text("".join(lines))
+
+
+def _flush_file_system(folder: Path) -> None:
+    if sys.platform == "linux":
+        descriptor = os.open(folder, os.O_RDONLY)
+        ctypes.CDLL(None).syncfs(descriptor)
+        os.close(descriptor)
 
 
 def _under_its_name(folders: Folders, wheel: File) -> Path:

@@ -42,6 +42,11 @@ class Folders:
         return self.machine / "envs"
 
     @property
+    def pythons(self) -> Path:
+        """Interpreters that fleet has shipped."""
+        return self.machine / "pythons"
+
+    @property
     def uv_cache(self) -> Path:
         return self.machine / "uv"
 
@@ -52,7 +57,7 @@ class Folders:
 
     @property
     def runs(self) -> Path:
-        """Spooled events and working folders."""
+        """Reservations, spooled events and working folders."""
         return self.machine / "runs"
 
     def run(self, run: str) -> Path:
@@ -69,7 +74,7 @@ def plain_name(name: str) -> str:
 def remove(path: Path | str) -> None:
     """Remove a file or a tree, even one that a workload has made read-only."""
     if os.path.islink(path) or not os.path.isdir(path):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
         return
     shutil.rmtree(path, ignore_errors=True)

@@ -7,8 +7,6 @@ import time
 from pathlib import Path
 from typing import AsyncIterator
 
-import structlog
-
 from fleet_agent import environments
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.folders import Folders, plain_name, remove
@@ -16,17 +14,17 @@ from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
 from fleet_agent.logs import job_log
 from fleet_agent.machine_lock import hold_machine
+from fleet_agent.setups import Setups
 from fleet_agent.spool import Spool, read_spool
 from fleet_agent.trials import TrialRunner
 from fleet_proto.agent_pb2 import Began, Event, Finished, Job, JobName, Waiting
-
-log = structlog.get_logger()
 
 
 class Jobs:
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
         self._libraries = Libraries(folders)
+        self.setups = Setups()
         self._spools: dict[Path, Spool] = {}
         self._tasks: dict[Path, asyncio.Future[None]] = {}
         self._cancelled: set[Path] = set()
@@ -82,6 +80,7 @@ class Jobs:
         folder = self._folders.run(run)
         if not any(folder in path.parents for path in self._tasks):
             self._spools = {path: spool for path, spool in self._spools.items() if folder not in path.parents}
+            self.setups.forget(run)
             remove(folder)
 
     async def _run(self, job: Job, login: Login, path: Path) -> None:
@@ -97,6 +96,8 @@ class Jobs:
                     await self._work(job, login, lock, spool)
         except asyncio.CancelledError:
             finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
+        except environments.Disturbed:
+            finished.outcome = Finished.OUTCOME_LOST
         except Exception as error:
             finished.outcome = Finished.OUTCOME_FAILED
             finished.problem.CopyFrom(as_fleet_error(error, self._folders).problem)
@@ -109,7 +110,9 @@ class Jobs:
 
     async def _work(self, job: Job, login: Login, lock: int, spool: Spool) -> None:
         if job.HasField("build"):
-            await environments.build(self._folders, job.build, login, lock)
+            prepared = await self.setups.apply(job.build.setup, login, job.name.run, job.salt, lock)
+            await environments.build(self._folders, job.build, prepared, lock)
             return
         for trial in job.round.trials:
-            await TrialRunner(self._folders, self._libraries, job, trial, login, spool.add).run(lock)
+            prepared = await self.setups.apply(trial.recipe.environment.setup, login, job.name.run, job.salt, lock)
+            await TrialRunner(self._folders, self._libraries, job, trial, prepared, spool.add).run(lock)

@@ -33,11 +33,12 @@ class Libraries:
             with contextlib.suppress(OSError):
                 stats[path] = os.stat(path)
         self._learn({path: f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}" for path, stat in stats.items()})
-        wheels = _wheel_owners(venv, paths)
+        wheels = _wheel_owners([*venv.glob("lib/python*/site-packages"), *map(Path, python.package_folders)], paths)
         libraries = []
         for path in paths:
             _, sha256, system_package = self._known.get(path, ["", "", ""]) if path in stats else ["", "", ""]
-            interpreter = path == python.path or "/lib-dynload/" in path or "/libpython3" in path
+            interpreter = path == python.path or path.startswith(f"{self._ours}pythons/")
+            interpreter = interpreter or "/lib-dynload/" in path or "/libpython3" in path
             package = wheels.get(path) or ("python" if interpreter else system_package)
             size = stats[path].st_size if path in stats else 0
             libraries.append(Library(path=as_text(path), sha256=sha256, size=size, package=package))
@@ -59,10 +60,10 @@ class Libraries:
             partial.replace(self._file)
 
 
-def _wheel_owners(venv: Path, paths: list[str]) -> dict[str, str]:
+def _wheel_owners(folders: list[Path], paths: list[str]) -> dict[str, str]:
     names = {os.path.basename(path) for path in paths}
     owners = {}
-    for record in Path(os.path.realpath(venv)).glob("lib/python*/site-packages/*.dist-info/RECORD"):
+    for record in (record for folder in folders for record in folder.resolve().glob("*.dist-info/RECORD")):
         project = record.parent.name.partition("-")[0].lower().replace("_", "-").replace(".", "-")
         with record.open(errors="replace", newline="") as file:
             for row in csv.reader(file):

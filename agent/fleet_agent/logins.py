@@ -17,6 +17,13 @@ from fleet_proto.errors import FleetError
 class Login:
     variables: dict[str, str]
     cpus: list[int]
+    # The variables that a cell's set-up lines left, which its trials get without being asked.
+    prepared: tuple[str, ...] = ()
+
+    def expand_path(self, path: str) -> str:
+        """A path of the host's, which starts at the home."""
+        home = self.variables.get("HOME", "/")
+        return os.path.join(home, path[2:] if path.startswith("~/") else os.path.expanduser(path))
 
 
 class Logins:

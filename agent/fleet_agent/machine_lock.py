@@ -17,7 +17,7 @@ _FILE_WITHOUT_ABSTRACT_SOCKETS = "/tmp/fleet-machine.lock"
 
 
 @contextlib.asynccontextmanager
-async def hold_machine(on_wait: Callable[[], None]) -> AsyncIterator[int]:
+async def hold_machine(on_wait: Callable[[], None] = lambda: None) -> AsyncIterator[int]:
     """Yields the descriptor that is the lock. `on_wait` is called once if somebody else has it."""
     lock = _try_lock()
     if lock is None:

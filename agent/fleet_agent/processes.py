@@ -26,6 +26,10 @@ class Command:
     variables: dict[str, str]
     folder: str
     cpus: Sequence[int] = ()
+    # For the whole tree; 0 for no limit.
+    memory_bytes: int = 0
+    # Removed by the warden if the agent dies first.
+    scratch: str = ""
 
 
 class Pipe:
@@ -33,6 +37,7 @@ class Pipe:
 
     def __init__(self, consume: Callable[[bytes], None]) -> None:
         self._consume = consume
+        self._torrent = False
         self._reading, self.writing = os.pipe()
         os.set_blocking(self._reading, False)
         with contextlib.suppress(OSError):
@@ -44,8 +49,10 @@ class Pipe:
         self._loop.add_reader(self._reading, self._on_data)
 
     def _on_data(self) -> None:
-        # A writer that fills the pipe would be slowed by waiting, so it is served at once.
-        if self.read() < 16 * 1024:
+        # A writer that fills the pipe would be slowed by waiting, so from then on it is served at once.
+        size = self.read()
+        self._torrent = self._torrent or size >= 16 * 1024
+        if not (size and self._torrent):
             self._loop.remove_reader(self._reading)
             self._resting = self._loop.call_later(_REST_SECONDS, self._listen)
 
@@ -83,9 +90,12 @@ class ProcessTree:
         assert self._warden.stdout
         self._lifeline, self._status = self._warden.stdin, self._warden.stdout
         self._ended = asyncio.Event()
+        # What the tree held when it was ended for passing its limit.
+        self.excess_memory = 0
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
-            order = (command.arguments, command.variables, command.folder, list(command.cpus), [lock])
+            limits = (list(command.cpus), command.memory_bytes)
+            order = (command.arguments, command.variables, command.folder, *limits, command.scratch, [lock])
             self._lifeline.write(marshal.dumps(order))
             self._lifeline.flush()
 
@@ -107,10 +117,11 @@ class ProcessTree:
             # If the warden itself was killed, its tree has fallen to the agent.
             if not status:
                 warden.end_descendants({})
-        return int(status or -signal.SIGKILL)
+        code, self.excess_memory = map(int, status.split()) if status else (-signal.SIGKILL, 0)
+        return code
 
 
-async def run_to_end(command: Command, lock: int) -> tuple[int, str]:
+async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) -> tuple[int, str]:
     """The exit status of a tool, and the end of its output."""
     kept = bytearray()
 
@@ -119,5 +130,5 @@ async def run_to_end(command: Command, lock: int) -> tuple[int, str]:
         del kept[:-_PIPE_BYTES]
 
     with contextlib.closing(Pipe(keep)) as output:
-        status = await ProcessTree(command, output, lock).wait()
+        status = await ProcessTree(command, output, lock, passed).wait()
     return status, kept.decode(errors="replace")

@@ -1,14 +1,17 @@
-"""Finds an interpreter of a given version on this host."""
+"""Finds an interpreter on this host, by its version or its path."""
 
 from __future__ import annotations
 
 import glob
 import os
+import shutil
 import subprocess
 import sys
 from typing import Iterator
 
+from fleet_agent.inherited import inherited_packages
 from fleet_agent.logins import Login
+from fleet_proto.agent_pb2 import FoundPython, PythonQuery
 from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import Interpreter
 
@@ -29,6 +32,7 @@ _KNOWN_FOLDERS = (
 # Prints the interpreter behind any shim or venv.
 _DESCRIBE = """
 import os, sys
+assert sys.version_info >= (3, 6)
 print(sys.implementation.name)
 print("%d.%d.%d" % sys.version_info[:3])
 print("cp%d%d%s" % (sys.version_info[0], sys.version_info[1], sys.abiflags))
@@ -42,26 +46,55 @@ def own_python() -> Interpreter:
     return _interpreter(os.path.realpath(sys.executable), version, abi)
 
 
-def find_python(version: str, login: Login) -> Interpreter:
+def find_python(query: PythonQuery, login: Login) -> FoundPython:
+    if query.path:
+        return _at_path(query, login)
+
     def fits(python: Interpreter) -> bool:
         # Wheels for a free-threaded or debug build are different files, so such a build is never picked by version.
-        return f"{python.version}.".startswith(f"{version}.") and python.abi[-1] not in "td"
+        return f"{python.version}.".startswith(f"{query.version}.") and python.abi[-1] not in "td"
 
     own = own_python()
-    if fits(own):
-        return own
-    for path in _candidates("python" + ".".join(version.split(".")[:2]), login):
+    # Where set-up lines or inherited packages are in play, the user means the one on PATH.
+    if fits(own) and not (query.setup.lines or query.inherit):
+        return FoundPython(python=own)
+    for path in _candidates("python" + ".".join(query.version.split(".")[:2]), login):
         python = describe(path, login.variables)
         if python and fits(python):
-            return python
+            return _with_packages(python, path, query, login)
+    if fits(own) and not query.inherit:
+        return FoundPython(python=own)
     others = filter(None, (describe(path, login.variables) for path in _candidates("python3.*[0-9]", login)))
-    present = sorted(
-        {own.version, *(python.version for python in others)}, key=lambda v: [int(n) for n in v.split(".")]
+    present = {own.version, *(python.version for python in others)}
+    return FoundPython(present=sorted(present, key=lambda version: [int(part) for part in version.split(".")]))
+
+
+def _at_path(query: PythonQuery, login: Login) -> FoundPython:
+    path = (
+        login.expand_path(query.path)
+        if "/" in query.path
+        else shutil.which(query.path, path=login.variables.get("PATH"))
     )
-    raise FleetError(
-        f"this host has no Python {version}; it has {', '.join(present)}",
-        f'install Python {version} there, or ask for one that it has, as python = "{own.version.rpartition(".")[0]}"',
-    )
+    if not path or not os.path.exists(path):
+        raise FleetError(
+            f"this host has no interpreter {path or query.path + ' on its PATH'}",
+            "a path in `python` is the host's; give each host its own under [host.NAME]",
+        )
+    python = describe(path, login.variables)
+    if python is None:
+        raise FleetError(
+            f"{path} does not run as CPython 3.6 or later",
+            "if it needs a module or LD_LIBRARY_PATH, put those lines into `setup`",
+        )
+    return _with_packages(python, path, query, login)
+
+
+def _with_packages(python: Interpreter, path: str, query: PythonQuery, login: Login) -> FoundPython:
+    if not query.inherit:
+        return FoundPython(python=python)
+    folders, packages = inherited_packages(path, login)
+    python.package_folders.extend(folders)
+    return FoundPython(python=python, packages=packages)
 
 
 def _candidates(pattern: str, login: Login) -> Iterator[str]:
@@ -69,11 +102,11 @@ def _candidates(pattern: str, login: Login) -> Iterator[str]:
     pyenv = login.variables.get("PYENV_ROOT", f"{home}/.pyenv")
     folders = [glob.escape(folder) for folder in login.variables.get("PATH", "").split(":") if os.path.isabs(folder)]
     folders += [folder.format(home=glob.escape(home), pyenv=glob.escape(pyenv)) for folder in _KNOWN_FOLDERS]
-    seen = set()
+    seen: set[tuple[str, str]] = set()
     for folder in sorted(folders, key=lambda folder: folder.endswith("/shims")):
         for path in sorted(glob.glob(f"{folder}/{pattern}"), reverse=True):
-            if os.path.realpath(path) not in seen:
-                seen.add(os.path.realpath(path))
+            if (os.path.realpath(folder), os.path.basename(path)) not in seen:
+                seen.add((os.path.realpath(folder), os.path.basename(path)))
                 yield path
 
 
@@ -81,7 +114,7 @@ def describe(path: str, variables: dict[str, str]) -> Interpreter | None:
     """None unless this is a CPython 3 that runs."""
     try:
         answer = subprocess.run(
-            [path, "-I", "-c", _DESCRIBE],
+            [path, "-I", "-B", "-c", _DESCRIBE],
             env=variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -9,17 +9,17 @@ from typing import Any, AsyncIterator
 
 import grpc
 
-from fleet_agent import files, pythons
+from fleet_agent import files, pythons, upkeep
 from fleet_agent.facts import host_facts
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.folders import Folders
 from fleet_agent.jobs import Jobs
 from fleet_agent.logins import Logins
+from fleet_agent.machine_lock import hold_machine
 from fleet_proto import agent_pb2 as pb
 from fleet_proto import protocol
 from fleet_proto.agent_pb2_grpc import AgentServicer
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Interpreter
 
 
 class Service(AgentServicer):
@@ -51,20 +51,40 @@ class Service(AgentServicer):
                 protocol=protocol.VERSION,
                 version=self._folders.agent.name,
                 capabilities=protocol.CAPABILITIES,
-                facts=host_facts(self._logins.get(request.login)),
+                facts=host_facts(self._logins.get(request.login), self._folders.machine),
                 python=pythons.own_python(),
                 folder=str(self._folders.machine),
                 pid=os.getpid(),
             )
 
-    async def FindPython(self, request: pb.PythonQuery, context: Any) -> Interpreter:
+    async def Ping(self, request: pb.Done, context: Any) -> pb.Done:
+        return pb.Done()
+
+    async def FindPython(self, request: pb.PythonQuery, context: Any) -> pb.FoundPython:
         async with self._refusing(context):
             login = self._logins.get(request.login)
-            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request.version, login)
+            if request.setup.lines:
+                async with hold_machine() as lock:
+                    login = await self._jobs.setups.apply(request.setup, login, request.run, request.salt, lock)
+            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, login)
 
-    async def FindMissing(self, request: pb.Hashes, context: Any) -> pb.Hashes:
+    async def Reserve(self, request: pb.Needs, context: Any) -> pb.Hashes:
         async with self._refusing(context):
-            return pb.Hashes(sha256=files.find_missing(self._folders, request.sha256))
+            upkeep.reserve(self._folders, request)
+            return pb.Hashes(sha256=files.find_missing(self._folders, request.files))
+
+    async def TakeFile(self, request: pb.HostFile, context: Any) -> pb.File:
+        def reserve(sha256: str) -> None:
+            upkeep.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
+
+        async with self._refusing(context), hold_machine():
+            path = self._logins.get(request.login).expand_path(request.path)
+            return await asyncio.get_event_loop().run_in_executor(None, files.take, self._folders, path, reserve)
+
+    async def GetFile(self, request: pb.File, context: Any) -> AsyncIterator[pb.FileChunk]:
+        async with self._refusing(context):
+            for chunk in files.chunks_of(self._folders, request.sha256):
+                yield chunk
 
     async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
         async with self._refusing(context):
@@ -90,3 +110,8 @@ class Service(AgentServicer):
         async with self._refusing(context):
             self._jobs.release(request.run)
         return pb.Done()
+
+    async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
+        async with self._refusing(context), hold_machine():
+            ended = set(request.ended_runs)
+            return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended)

@@ -15,7 +15,7 @@ from typing import Callable
 import structlog
 
 from fleet_agent import environments, workspace
-from fleet_agent.facts import boot_id
+from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
@@ -24,7 +24,7 @@ from fleet_agent.processes import Command, Pipe, ProcessTree
 from fleet_agent.report import Report
 from fleet_agent.variables import Places, Variables, portable, trial_variables
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
-from fleet_proto.errors import FleetError, as_text
+from fleet_proto.errors import FleetError, HostError, as_text
 from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, Output, ProcessMap, TrialFailure, TrialResult
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table
@@ -66,6 +66,8 @@ class TrialRunner:
         )
         # Set if fleet itself ended the trial.
         self._cut_short: TrialFailure | None = None
+        self._memory_limit = trial.memory_bytes or int(0.9 * available_memory())
+        self._excess_memory = 0
 
     async def run(self, lock: int) -> None:
         trial = self._trial
@@ -75,12 +77,14 @@ class TrialRunner:
         )
         try:
             cpus = self._cpus()
+            places = self._prepare()
+        except HostError:
+            raise
         except FleetError as error:
             result.failure.CopyFrom(TrialFailure(kind=TrialFailure.KIND_NOT_STARTED, problem=error.problem))
             self._emit(Event(result=result))
             return
 
-        places = self._prepare()
         try:
             variables = trial_variables(
                 self._recipe, self._login, places, len(cpus) or os.cpu_count() or 1, self._secrets
@@ -90,7 +94,10 @@ class TrialRunner:
             result.seconds = time.monotonic() - began
             self._report.fill(result)
             result.value.preview = self._secrets.mask(result.value.preview)
-            if self._report.complete:
+            # The warden looks only now and then, and a short spike can fall between two looks.
+            peak = self._report.facts.get("peak_rss", 0)
+            self._excess_memory = self._excess_memory or (peak if 0 < trial.memory_bytes < peak else 0)
+            if self._report.complete and not self._excess_memory:
                 await self._emit_evidence(places, variables)
             else:
                 result.failure.CopyFrom(self._failure(status))
@@ -113,7 +120,7 @@ class TrialRunner:
 
     def _prepare(self) -> Places:
         if not environments.is_built(self._folders, self._recipe.environment):
-            raise FleetError("a cell's environment was removed during the run", "run again, and it is rebuilt")
+            raise HostError("a cell's environment was removed during the run", "`fleet resume` builds it again")
         workspace.restore(self._folders, self._workspace, self._recipe.files)
         workspace.inside(self._workspace, self._recipe.folder).mkdir(parents=True, exist_ok=True)
         cache = self._folders.caches / plain_name(self._trial.cell)
@@ -124,18 +131,14 @@ class TrialRunner:
         return Places(environments.folder_of(self._folders, self._recipe.environment), Path(scratch), cache)
 
     async def _run_probe(self, places: Places, variables: Variables, cpus: list[int], lock: int) -> int:
-        order = self._workspace.with_suffix(".json")
         workload = self._recipe.workload
-        order.write_text(
-            json.dumps(
-                {
-                    "path": str(workspace.inside(self._workspace, workload.path)),
-                    "function": workload.function,
-                    "params": from_table(workload.params),
-                    "profile": self._trial.purpose == PURPOSE_PROFILE,
-                }
-            )
-        )
+        order = {
+            "path": str(workspace.inside(self._workspace, workload.path)),
+            "workspace": f"{self._workspace}/",
+            "function": workload.function,
+            "params": from_table(workload.params),
+            "profile": self._trial.purpose == PURPOSE_PROFILE,
+        }
 
         def cut_short(kind: TrialFailure.Kind.ValueType) -> None:
             if self._cut_short is None:
@@ -154,13 +157,21 @@ class TrialRunner:
             stack.callback(self._output.finish)
             report = stack.enter_context(contextlib.closing(Pipe(self._report.add)))
             output = stack.enter_context(contextlib.closing(Pipe(on_output)))
+            # A file with no name, since params may hold a secret.
+            order_file = stack.enter_context(tempfile.TemporaryFile(dir=str(places.scratch)))
+            order_file.write(json.dumps(order).encode())
+            order_file.seek(0)
+            passed = [order_file.fileno(), report.writing]
             # Unbuffered, or the last lines before a crash or a hang would be lost.
-            arguments = [str(places.venv / "bin" / "python"), "-u", str(_PROBE), str(order), str(report.writing)]
-            folder = workspace.inside(self._workspace, self._recipe.folder)
-            tree = ProcessTree(Command(arguments, variables.values, str(folder), cpus), output, lock, [report.writing])
+            arguments = [str(places.venv / "bin" / "python"), "-u", str(_PROBE), *map(str, passed)]
+            folder = str(workspace.inside(self._workspace, self._recipe.folder))
+            command = Command(arguments, variables.values, folder, cpus, self._memory_limit, str(places.scratch))
+            tree = ProcessTree(command, output, lock, passed)
             loop = asyncio.get_event_loop()
             stack.callback(loop.call_later(self._trial.timeout_seconds, cut_short, TrialFailure.KIND_TIMED_OUT).cancel)
-            return await tree.wait()
+            status = await tree.wait()
+            self._excess_memory = tree.excess_memory
+            return status
 
     async def _emit_evidence(self, places: Places, variables: Variables) -> None:
         trace = self._report.op_trace(self._trial.cell)
@@ -179,6 +190,7 @@ class TrialRunner:
                 missing_variables=sorted(set(variables.missing)),
                 threads=facts["threads"],
                 cpus=facts["cpus"],
+                shadowing=facts["shadowing"],
             )
             self._emit(Event(process=process))
 
@@ -186,7 +198,14 @@ class TrialRunner:
         failure = self._cut_short or TrialFailure(stage=self._report.stage)
         when = _WHEN.get(failure.stage, "")
         raised = self._report.facts.get("error")
-        if failure.kind == TrialFailure.KIND_TIMED_OUT:
+        if self._excess_memory:
+            failure.kind = TrialFailure.KIND_OUT_OF_MEMORY
+            limit = f"{self._memory_limit / 1e6:,.0f} MB" + (
+                "" if self._trial.memory_bytes else ", 90% of what was available"
+            )
+            message = f"the workload took {self._excess_memory / 1e6:,.0f} MB of memory {when}".strip()
+            message, hint = f"{message}; its limit is {limit}", "make it smaller, or raise `memory` under [measure]"
+        elif failure.kind == TrialFailure.KIND_TIMED_OUT:
             message = f"the workload timed out after {self._trial.timeout_seconds:g} s, {when}"
             hint = "if it only needs longer, raise `timeout` under [measure]"
         elif failure.kind == TrialFailure.KIND_FLOODED:
@@ -196,7 +215,8 @@ class TrialRunner:
             failure.kind = TrialFailure.KIND_RAISED
             message, hint = raised["message"].replace("{when}", when, 1), raised["hint"]
         elif status < 0:
-            failure.kind = TrialFailure.KIND_SIGNALLED
+            from_outside = -status in (signal.SIGKILL, signal.SIGTERM)
+            failure.kind = TrialFailure.KIND_KILLED if from_outside else TrialFailure.KIND_SIGNALLED
             message = f"the workload was killed by {_signal_name(-status)} {when}"
             hint = "the system may have run out of memory: see `dmesg` there" if -status == signal.SIGKILL else ""
         else:

@@ -41,12 +41,14 @@ class Variables:
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
     """Also tells `secrets` of every secret that the trial can see."""
     host = login.variables
-    base = {name: host[name] for name in (*ALLOWED, *recipe.pass_env) if name in host}
+    base = {name: host[name] for name in (*ALLOWED, *login.prepared, *recipe.pass_env) if name in host}
     base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
     base["VIRTUAL_ENV"] = str(places.venv)
     base.setdefault("TMPDIR", str(places.scratch))
     for name, folder in _COMPILE_CACHES.items():
         base.setdefault(name, str(places.cache / folder))
+    if recipe.environment.python.package_folders:
+        base["PYTHONDONTWRITEBYTECODE"] = "1"  # Importing an inherited package must leave no file beside it.
     if recipe.threads:
         base.update(dict.fromkeys(THREAD_VARIABLES, str(cpu_count) if recipe.threads == "all" else recipe.threads))
     variables = Variables(dict(base), [name for name in recipe.pass_env if name not in host])

@@ -1,7 +1,8 @@
 """Runs one command, and ends all that it started when it exits, when told to, or when the agent dies.
 
 The agent starts this file as a script. It sends a marshalled order on stdin, and closing stdin means "stop". The
-command's output goes to stderr. Its exit status, negative for a signal, goes to stdout once no process is left.
+command's output goes to stderr. Once no process is left, stdout gets its exit status, negative for a signal, and the
+bytes that the tree held if that passed its limit, or else 0.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ import time
 
 GRACE_SECONDS = 2.0
 COULD_NOT_START = 127
+# Memory is read seldom while it is far from its limit: just often enough for a tree that grows this fast.
+_FASTEST_BYTES_A_SECOND = 4e9
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -30,20 +33,50 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _numbers_in(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
 def descendants(root: int) -> list[int]:
+    found = [root]
+    if os.path.exists(f"/proc/{root}/task/{root}/children"):
+        for pid in found:
+            for thread in _numbers_in(f"/proc/{pid}/task"):
+                found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+        return found[1:]
+    # A kernel without those lists leaves only reading every process's parent.
     children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else []:
-        if name.isdigit():
-            try:
-                with open(f"/proc/{name}/stat", "rb") as stat:
-                    parent = int(stat.read().rpartition(b")")[2].split()[1])
-            except (OSError, IndexError):
-                continue
-            children.setdefault(parent, []).append(int(name))
-    found = list(children.get(root, []))
+    for pid in _numbers_in("/proc"):
+        for parent in _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[1:2]:
+            children.setdefault(int(parent), []).append(pid)
     for pid in found:
         found += children.get(pid, [])
-    return found
+    return found[1:]
+
+
+def _kilobytes(path: str, key: bytes) -> int:
+    return sum(int(line.split()[1]) for line in _read(path).splitlines() if line.startswith(key))
+
+
+def _memory(limit: int) -> int:
+    pids = descendants(os.getpid())
+    used = 1024 * sum(_kilobytes(f"/proc/{pid}/status", b"VmRSS:") for pid in pids)
+    if used > limit and len(pids) > 1:
+        # Forked workers share pages, which the cheap figure counts once for each.
+        file = "smaps_rollup" if os.path.exists("/proc/self/smaps_rollup") else "smaps"
+        return 1024 * sum(_kilobytes(f"/proc/{pid}/{file}", b"Pss:") for pid in pids)
+    return used
 
 
 def _reap(statuses: dict[int, int]) -> bool:
@@ -66,20 +99,29 @@ def _signal(pids: list[int], number: int) -> None:
             pass
 
 
+def _group_of(pid: int) -> int:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return -1
+
+
 def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
     """TERM, then KILL, until this process has no child. Without /proc, only the process group can be found."""
 
     def everyone() -> list[int]:
-        return descendants(os.getpid()) if sys.platform == "linux" or not group else [-group]
+        return descendants(os.getpid()) if sys.platform == "linux" else []
 
-    if not _reap(statuses) and sys.platform == "linux":
+    if group:
+        _signal([-group], signal.SIGTERM)
+    if not _reap(statuses):
         return
-    _signal(everyone(), signal.SIGTERM)
+    _signal([pid for pid in everyone() if _group_of(pid) != group], signal.SIGTERM)
     began = time.monotonic()
     # A process that waits for a dead file server or GPU cannot be killed, so there is an end to trying.
     while _reap(statuses) and time.monotonic() < began + 60:
         if time.monotonic() > began + GRACE_SECONDS:
-            _signal(everyone(), signal.SIGKILL)
+            _signal(everyone() + [-group] * bool(group), signal.SIGKILL)
         time.sleep(0.005)
 
 
@@ -102,7 +144,7 @@ def _become(command: list[str], variables: dict[str, str], folder: str, cpus: li
 
 
 def main() -> None:
-    command, variables, folder, cpus, held = marshal.load(sys.stdin.buffer)
+    command, variables, folder, cpus, limit, scratch, held = marshal.load(sys.stdin.buffer)
     for descriptor in held:
         os.set_inheritable(descriptor, False)
     adopt_orphans()
@@ -117,15 +159,28 @@ def main() -> None:
     if child == 0:
         _become(command, variables, folder, cpus)
     statuses: dict[int, int] = {}
+    used = 0
     while _reap(statuses) and child not in statuses and not stops:
-        if 0 in select.select([0, woken], [], [])[0]:
+        pause = min(1.0, max(0.02, (limit - used) / _FASTEST_BYTES_A_SECOND)) if limit else None
+        ready = select.select([0, woken], [], [], pause)[0]
+        if 0 in ready:
             break
-        os.read(woken, 4096)
+        if ready:
+            os.read(woken, 4096)
+        if limit:
+            used = _memory(limit)
+            if used > limit:
+                _signal(descendants(os.getpid()), signal.SIGKILL)
+                break
     end_descendants(statuses, group=child)
     try:
-        os.write(1, str(statuses.get(child, -signal.SIGKILL)).encode())
-    finally:
-        os._exit(0)
+        os.write(1, f"{statuses.get(child, -signal.SIGKILL):d} {used if used > limit else 0}".encode())
+    except BrokenPipeError:  # The agent has died, and cannot tidy up.
+        if scratch:
+            import shutil
+
+            shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,14 @@ from fleet_cli.commands import open_store
 from fleet_cli.interrupts import run_interruptibly
 from fleet_cli.progress import open_progress
 from fleet_cli.render.documents import print_document
-from fleet_cli.render.hosts import hosts_document, hosts_lines
+from fleet_cli.render.hosts import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
 from fleet_coordinator.hosts import Hosts, HostState
 
 
-def run_host_command(act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]], as_json: bool) -> int:
+def run_host_command(
+    act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]], as_json: bool, with_facts: bool = False
+) -> int:
     with open_store() as store, open_progress() as progress:
         states = run_interruptibly(act(Hosts(store, progress)), progress)
     if states is None:
@@ -21,5 +23,5 @@ def run_host_command(act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]
     if as_json:
         print_document(hosts_document(states))
     else:
-        print_lines(hosts_lines(states))
+        print_lines([*hosts_lines(states), *(facts_lines(states) if with_facts else ())])
     return exits.FAILED if any(state.error for state in states) else exits.DONE

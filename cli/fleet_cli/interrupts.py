@@ -1,7 +1,9 @@
 """Ctrl-C, and its kin, as an orderly stop."""
 
 import asyncio
+import contextlib
 import os
+import resource
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -38,4 +40,12 @@ def run_interruptibly(work: Coroutine[Any, Any, T], progress: Progress) -> T | N
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
+    _allow_many_hosts()
     return asyncio.run(main())
+
+
+def _allow_many_hosts() -> None:
+    """Each host takes several descriptors, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard))

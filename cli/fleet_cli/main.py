@@ -3,13 +3,17 @@
 import os
 import sys
 from io import TextIOWrapper
+from typing import NoReturn
 
 import click
 
 from fleet_cli import exits
 from fleet_cli.commands.deploy import deploy
+from fleet_cli.commands.doctor import doctor
+from fleet_cli.commands.gc import gc
 from fleet_cli.commands.hosts import hosts
 from fleet_cli.commands.logs import logs
+from fleet_cli.commands.resume import resume
 from fleet_cli.commands.run import run
 from fleet_cli.commands.runs import runs
 from fleet_cli.commands.show import show
@@ -23,7 +27,7 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[run, runs, show, logs, deploy, hosts, undeploy],
+    commands=[run, resume, runs, show, logs, deploy, hosts, doctor, gc, undeploy],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --libs",
 )
@@ -68,7 +72,10 @@ def _report(error: Exception) -> str:
             f"{error.filename or 'fleet'}: {error.strerror}", "check the space and permissions of FLEET_HOME"
         )
     if not isinstance(error, FleetError):
-        raise error
+        import traceback
+
+        traceback.print_exception(error)
+        _leave(exits.BUG)
     print_error(error.problem)
     return error_text(error.problem)
 
@@ -81,7 +88,7 @@ def _refuse(message: str) -> int:
     return exits.BAD_INPUT
 
 
-def _leave(status: int) -> None:
+def _leave(status: int) -> NoReturn:
     """Without tearing down the interpreter, which takes a tenth of a second once gRPC is loaded."""
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fleet_cli import prompts
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
 from fleet_cli.render.units import size
@@ -45,10 +46,18 @@ class _Errors:
 class PlainProgress:
     def __init__(self) -> None:
         self._errors = _Errors()
+        self._asides: set[tuple[str, str]] = set()
+        # Lines that came while the user was being asked something.
+        self._held: list[str] | None = None
         self._last: dict[str, tuple[object, str, float]] = {}
 
     def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
-        """A new step is printed at once, and a step's advance every few seconds."""
+        """A new step is printed at once, a step's advance every few seconds, and an aside only once."""
+        if unit == "aside":
+            if (topic, text) not in self._asides:
+                self._asides.add((topic, text))
+                self._print(clean(f"{topic}: {text}"))
+            return
         step, sentence = (total if unit == "round" else text), _sentence(text, done, total, unit)
         last_step, last_sentence, when = self._last.get(topic, (None, "", 0))
         if step != last_step or (sentence != last_sentence and time.monotonic() > when + _PLAIN_SECONDS):
@@ -64,11 +73,23 @@ class PlainProgress:
     def error(self, where: str, error: FleetError) -> None:
         self._print("\n".join(self._errors.lines(where, error)))
 
+    async def ask(self, prompt: str, secret: bool, /) -> str | None:
+        held: list[str] = []
+        self._held = held
+        try:
+            return await prompts.ask(prompt, secret)
+        finally:
+            self._held = None
+            for text in held:
+                self._print(text)
+
     def close(self) -> None:
         self._last.clear()
 
-    @staticmethod
-    def _print(text: str) -> None:
+    def _print(self, text: str) -> None:
+        if self._held is not None:
+            self._held.append(text)
+            return
         with contextlib.suppress(OSError):  # A closed terminal must not cost the run.
             click.echo(text, err=True)
 
@@ -119,11 +140,20 @@ class LiveProgress:
         with contextlib.suppress(OSError):
             self._display.console.print(Text.from_ansi("\n".join(self._errors.lines(where, error))), soft_wrap=True)
 
+    async def ask(self, prompt: str, secret: bool, /) -> str | None:
+        self._display.stop()
+        try:
+            return await prompts.ask(prompt, secret)
+        finally:
+            self._display.start()
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._display.stop()
 
     def _draw(self) -> None:
+        if not self._display.live.is_started:
+            return
         self._drawn = time.monotonic()
         with contextlib.suppress(OSError):
             self._display.refresh()

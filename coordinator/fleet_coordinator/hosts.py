@@ -1,16 +1,20 @@
-"""Saved hosts: deploying to them, looking at them, and forgetting them."""
+"""Saved hosts: choosing them, deploying to them, looking at them, cleaning them, and forgetting them."""
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.logs import drop_logs
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
+from fleet_coordinator.tags import expand_tags
 from fleet_deploy.deployer import Deployer, NotDeployed, is_local
-from fleet_proto.agent_pb2 import Welcome
+from fleet_proto.agent_pb2 import Collected, CollectRequest, Welcome
 from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import HostFacts
 from fleet_proto.records_pb2 import SavedHost
@@ -19,10 +23,11 @@ from fleet_proto.records_pb2 import SavedHost
 @dataclass(frozen=True)
 class HostState:
     host: SavedHost
-    # "ready", "not deployed", "removed" or "failed".
+    # "ready", "on demand", "not deployed", "removed" or "failed".
     status: str
     welcome: Welcome | None = None
     error: FleetError | None = None
+    collected: Collected | None = None
 
     @property
     def facts(self) -> HostFacts | None:
@@ -32,6 +37,17 @@ class HostState:
         return self.host.facts if self.host.facts.arch and self.status != "removed" else None
 
 
+@dataclass(frozen=True)
+class Changes:
+    """What `fleet deploy` is told of its hosts. None keeps what is saved."""
+
+    ssh: str | None = None
+    via: str | None = None
+    folder: str | None = None
+    tags: tuple[str, ...] = ()
+    untags: tuple[str, ...] = ()
+
+
 def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
     """A name that is not saved is whatever ssh makes of it."""
     return saved.get(name) or SavedHost(name=name, ssh="" if name == "local" else name)
@@ -39,9 +55,12 @@ def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
 
 def remember(store: Store, agent: Agent) -> None:
     """Every host that has an agent is saved, so that `fleet hosts` shows it and `fleet undeploy` can clean it."""
-    if not is_local(agent.host):
-        agent.host.facts.CopyFrom(agent.welcome.facts)
-        store.save_host(agent.host)
+    host = agent.host
+    if not is_local(host) or host.tags:
+        host.facts.CopyFrom(agent.welcome.facts)
+        if agent.welcome.folder not in host.machine_folders and not is_local(host):
+            host.machine_folders.append(agent.welcome.folder)
+        store.save_host(host)
 
 
 class Hosts:
@@ -49,45 +68,70 @@ class Hosts:
         self._store = store
         self._progress = progress
         self._saved = store.saved_hosts()
-        self._deployer = Deployer(store.home.local_agent, store.home.cache)
+        self._deployer = Deployer(store.home.local_agent, store.home.cache, progress.ask)
+        drop_logs()
 
-    async def deploy(self, names: Sequence[str], ssh: str | None) -> list[HostState]:
-        if ssh is not None and (len(names) > 1 or names[0] == "local" or not ssh):
-            raise InputError(
-                "--ssh gives the address of one host other than local", "run `fleet deploy NAME --ssh USER@HOST`"
-            )
-        hosts = [
-            SavedHost(name=name, ssh=ssh) if ssh else address_of(name, self._saved) for name in dict.fromkeys(names)
-        ]
-        return await self._on_each(hosts, lambda host: self._visit(host, deploy=True))
-
-    async def survey(self) -> list[HostState]:
-        hosts = [address_of(name, self._saved) for name in ("local", *self._saved)]
-        return await self._on_each(hosts, lambda host: self._visit(host, deploy=False))
-
-    async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
-        known = ["local", *self._saved]
-        for name in names:
+    def known(self, names: Sequence[str]) -> list[SavedHost]:
+        """Saved hosts by name or tag, or with no names, this machine and all that are saved."""
+        known = list(dict.fromkeys(["local", *self._saved]))
+        chosen = expand_tags(names, self._saved) or known
+        for name in chosen:
             if name not in known:
                 raise InputError(f"unknown host: `{name}` is not saved", suggest(name, known, "saved hosts"))
+        return [address_of(name, self._saved) for name in chosen]
 
+    async def deploy(self, names: Sequence[str], changes: Changes) -> list[HostState]:
+        names = expand_tags(names, self._saved)
+        _check(names, changes)
+        hosts = [address_of(name, self._saved) for name in names]
+        for host in hosts:
+            if changes.via and host.name not in self._saved:
+                host.ssh = ""  # With a command, a new name is only a name.
+            for key in ("ssh", "via", "folder"):
+                if getattr(changes, key) is not None:
+                    setattr(host, key, getattr(changes, key).strip())
+            host.ssh = host.ssh or ("" if host.via or host.name == "local" else host.name)
+            host.tags[:] = sorted({*host.tags, *changes.tags} - set(changes.untags))
+            if is_local(host):
+                self._store.forget_host(host.name)
+        return await self._on_each(hosts, partial(self._visit, deploy=True))
+
+    async def survey(self, names: Sequence[str]) -> list[HostState]:
+        return await self._on_each(self.known(names), partial(self._visit, queue=False))
+
+    async def collect(self, names: Sequence[str]) -> list[HostState]:
+        """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
+        request = CollectRequest(
+            ended_runs=[run for run in self._store.run_ids() if not self._store.running_since(run)]
+        )
+        return await self._on_each(self.known(names), partial(self._visit, queue=bool(names), collect=request))
+
+    async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
         async def remove(host: SavedHost) -> HostState:
             if not only_forget:
                 self._progress.show(host.name, "removing the agent")
-                await self._deployer.undeploy(host)
+                await self._deployer.undeploy(host, partial(self._progress.show, host.name))
             self._store.forget_host(host.name)
             return HostState(host, "removed")
 
-        return await self._on_each([address_of(name, self._saved) for name in dict.fromkeys(names)], remove)
+        return await self._on_each(self.known(names), remove)
 
-    async def _visit(self, host: SavedHost, deploy: bool) -> HostState:
+    async def _visit(
+        self, host: SavedHost, deploy: bool = False, queue: bool = True, collect: CollectRequest | None = None
+    ) -> HostState:
+        if host.via and not queue:
+            return HostState(host, "on demand")
         try:
             agent = await Agent.connect(host, self._deployer, self._progress, deploy)
         except NotDeployed:
             return HostState(host, "not deployed")
         async with contextlib.aclosing(agent):
             remember(self._store, agent)
-            return HostState(host, "ready", agent.welcome)
+            collected = None
+            if collect is not None:
+                self._progress.show(host.name, "collecting, when no round or build is under way")
+                collected = await agent.call(lambda link: link.stub.Collect(collect))
+            return HostState(host, "ready", agent.welcome, collected=collected)
 
     async def _on_each(
         self, hosts: list[SavedHost], act: Callable[[SavedHost], Awaitable[HostState]]
@@ -101,4 +145,19 @@ class Hosts:
             finally:
                 self._progress.clear(host.name)
 
-        return await asyncio.gather(*map(on_one, hosts))
+        tasks = [asyncio.create_task(on_one(host)) for host in hosts]
+        # Unlike a plain gather, this lets every host finish tidying up after an interrupt.
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [task.result() for task in tasks]
+
+
+def _check(names: Sequence[str], changes: Changes) -> None:
+    if changes.ssh is not None and len(names) > 1:
+        raise InputError("--ssh gives the address of one host", "run `fleet deploy NAME --ssh USER@HOST` for each")
+    if "local" in names and (changes.ssh or changes.via or changes.folder):
+        raise InputError("`local` is this machine, and lives in FLEET_HOME", "choose another name for the host")
+    if re.search(r"(^|\s)(--pty|-it|-ti|--tty)(\s|$)", changes.via or ""):
+        raise InputError("--via must not ask for a terminal, which would mangle the stream", "remove that option")
+    for tag in changes.tags:
+        if not re.fullmatch(r"[\w.+-]+", tag):
+            raise InputError(f"`{tag}` cannot be a tag", "use letters, digits, dots and dashes, and one --tag for each")

@@ -17,3 +17,8 @@ def send_logs_to(keep: Callable[[Log], None], secrets: Secrets) -> None:
         raise structlog.DropEvent
 
     structlog.configure(processors=[structlog.processors.format_exc_info, record])
+
+
+def drop_logs() -> None:
+    """Outside a run, all that matters is told as progress or as an error."""
+    send_logs_to(lambda _: None, Secrets(""))

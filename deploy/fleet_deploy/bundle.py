@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_deploy.archives import pack
 from fleet_proto.errors import FleetError
 
 _PACKAGES = ("fleet_agent", "fleet_proto")
@@ -78,6 +79,7 @@ class Bundles:
 
         async def install(target: str, python: str, *requirements: str) -> None:
             options = [f"--python-platform={platform.tag}", f"--python-version={python}", "--only-binary=:all:"]
+            options.append("--link-mode=copy")
             await run_uv(
                 *["pip", "install", f"--target={target}", *options, *requirements],
                 folder=folder,
@@ -97,18 +99,6 @@ class Bundles:
 
 
 def _pack(folder: Path) -> Path:
-    import tarfile
-
-    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.uid = member.gid = 0
-        member.uname = member.gname = ""
-        member.mode = 0o700 if member.mode & 0o100 else 0o600
-        return member
-
-    archive = folder / "agent.tar.gz"
-    with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
-        tar.add(folder / "lib", "lib", filter=anonymous)
-        tar.add(folder / "uv" / "bin" / "uv", "uv", filter=anonymous)
-        for name, path in _own_files():
-            tar.add(path, f"lib/{name}", filter=anonymous)
-    return archive
+    members = [("lib", folder / "lib"), ("uv", folder / "uv" / "bin" / "uv")]
+    pack(folder / "agent.tar.gz", [*members, *((f"lib/{name}", path) for name, path in _own_files())], level=1)
+    return folder / "agent.tar.gz"

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
 from fleet_deploy import install
-from fleet_deploy.bundle import Bundles, agent_version
+from fleet_deploy.bundle import Bundles, Platform, agent_version
+from fleet_deploy.credentials import Ask, Credentials, ask_nobody
+from fleet_deploy.folders import agents_folder, check_folder
 from fleet_deploy.link import Link
+from fleet_deploy.pythons import Pythons
 from fleet_deploy.shell import Shell, local_shell
-from fleet_deploy.survey import Machine, survey_machine, survey_python
+from fleet_deploy.survey import Machine, check_platform, survey_machine, survey_python
+from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost
 
-FOLDER_IN_HOME = ".fleet-agent"
+# For an agent on a host that has none. The coordinator's own, which is also what cells ask for by default.
+_AGENT_PYTHON = f"3.{sys.version_info.minor}"
 
 
 class Report(Protocol):
     def __call__(self, text: str, done: int = 0, total: int = 0, /) -> None: ...
+
+
+# Takes a step that has just succeeded ("login", "platform" or "folder"), and what it found.
+Passed = Callable[[str, str], None]
 
 
 class NotDeployed(FleetError):
@@ -27,60 +37,96 @@ class NotDeployed(FleetError):
 
 
 def is_local(host: SavedHost) -> bool:
-    return not host.ssh
+    return not host.ssh and not host.via
 
 
 class Deployer:
     def __init__(
-        self, local_folder: Path, cache: Path, heavy: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+        self,
+        local_folder: Path,
+        cache: Path,
+        ask: Ask = ask_nobody,
+        heavy: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
         """`heavy` is entered around work that would disturb a measurement on this machine."""
+        self.pythons = Pythons(cache)
         self._local_folder = local_folder
         self._bundles = Bundles(cache)
+        self._credentials = Credentials(ask)
         self._heavy = heavy
 
-    async def connect(self, host: SavedHost, report: Report, deploy: bool = True) -> Link:
-        shell = await _open_shell(host)
+    async def connect(
+        self, host: SavedHost, report: Report, deploy: bool = True, passed: Passed = lambda *_: None
+    ) -> Link:
+        shell = await self._open_shell(host, report)
         try:
             machine = await survey_machine(shell)
+            passed("login", machine.name)
+            if not is_local(host):
+                check_platform(machine)
+            passed("platform", f"{machine.system} on {machine.arch}")
+            root = self._root(host, machine)
             version = install.local_version() if is_local(host) else agent_version()
-            folder = f"{self._machine_folder(host, machine)}/agents/{version}"
-            if not await install.is_installed(shell, folder):
-                if is_local(host):
-                    await install.install_local(shell, folder)
-                elif deploy:
-                    await self._deploy(shell, machine, folder, report)
-                else:
-                    raise NotDeployed("this version's agent is not deployed", f"run `fleet deploy {host.name}`")
-            return await Link.open(shell, folder)
+            folder = f"{root}/{machine.key}/agents/{version}"
+            if await install.is_installed(shell, root, folder):
+                passed("folder", root)
+            elif is_local(host):
+                await install.install_local(shell, folder)
+                passed("folder", root)
+            elif deploy:
+                await check_folder(shell, host, root)
+                passed("folder", root)
+                await self._deploy(shell, machine, f"{root}/{machine.key}", folder, report)
+            else:
+                raise NotDeployed("this version's agent is not deployed", f"run `fleet deploy {host.name}`")
+            return await Link.open(shell, folder, attached=bool(host.via))
         except BaseException:
             await shell.close()
             raise
 
-    async def undeploy(self, host: SavedHost) -> None:
-        shell = await _open_shell(host)
+    async def undeploy(self, host: SavedHost, report: Report) -> None:
+        shell = await self._open_shell(host, report)
         try:
-            await install.uninstall(shell, self._machine_folder(host, await survey_machine(shell)))
+            machine = await survey_machine(shell)
+            for folder in dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders]):
+                await install.uninstall(shell, folder, is_this_machine=folder.endswith(f"/{machine.key}"))
         finally:
             await shell.close()
 
-    def _machine_folder(self, host: SavedHost, machine: Machine) -> str:
-        return f"{self._local_folder if is_local(host) else f'{machine.home}/{FOLDER_IN_HOME}'}/{machine.key}"
+    def _root(self, host: SavedHost, machine: Machine) -> str:
+        return str(self._local_folder) if is_local(host) else agents_folder(host, machine)
 
-    async def _deploy(self, shell: Shell, machine: Machine, folder: str, report: Report) -> None:
-        python, platform = await survey_python(shell, machine)
+    async def _open_shell(self, host: SavedHost, report: Report) -> Shell:
+        if host.ssh:
+            from fleet_deploy.ssh import ssh_shell  # A run on this machine alone never pays for importing asyncssh.
+
+            shell = await ssh_shell(host.ssh, self._credentials)
+        else:
+            shell = await local_shell()
+        try:
+            if host.via:
+                await enter_via(shell, host.via, report)
+        except BaseException:
+            await shell.close()
+            raise
+        return shell
+
+    async def _deploy(self, shell: Shell, machine: Machine, machine_folder: str, folder: str, report: Report) -> None:
+        found = await survey_python(shell)
         async with self._heavy():
-            report(f"assembling the agent for {platform.arch} and Python {platform.python}")
-            archive = await self._bundles.archive(platform)
-            size = archive.stat().st_size
+            if found is None:
+                report(f"getting Python {_AGENT_PYTHON} from conda-forge, since the host has none for the agent")
+                packed = await self.pythons.packed(_AGENT_PYTHON, machine.arch, machine.libc)
+                size = packed.archive.stat().st_size
+                found = (
+                    _AGENT_PYTHON,
+                    await install.install_python(
+                        shell, machine_folder, packed, lambda sent: report("shipping Python", sent, size)
+                    ),
+                )
+            version, python = found
+            report(f"assembling the agent for {machine.arch} and Python {version}")
+            archive = await self._bundles.archive(Platform(machine.arch, machine.libc, version))
             await install.install(
-                shell, folder, python, archive, lambda sent: report("deploying the agent", sent, size)
+                shell, folder, python, archive, lambda sent: report("deploying the agent", sent, archive.stat().st_size)
             )
-
-
-async def _open_shell(host: SavedHost) -> Shell:
-    if is_local(host):
-        return await local_shell()
-    from fleet_deploy.ssh import ssh_shell  # A run on this machine alone never pays for importing asyncssh.
-
-    return await ssh_shell(host.ssh)

@@ -37,7 +37,7 @@ class Indexes:
 
 
 def as_url(location: str, folder: Path) -> str:
-    return location if "://" in location else (folder / Path(location).expanduser()).absolute().as_uri()
+    return location if "://" in location else (folder / os.path.expanduser(location)).absolute().as_uri()
 
 
 def local_path(url: str) -> Path | None:

@@ -5,17 +5,23 @@ An agent counts as installed once its folder has the script `start`, which runs 
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from shlex import join, quote
 
+from fleet_deploy.archives import sha256_of
 from fleet_deploy.bundle import agent_version, installed_at
-from fleet_deploy.shell import Shell, ShellEnded
+from fleet_deploy.pythons import PackedPython
+from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines
 
 _AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "structlog", "typing_extensions")
+
+_ATTEMPTS = 3
+_DAMAGED = "damaged-in-transfer"
 
 _RECEIVE = """
 import hashlib, os, shutil, sys, tarfile, tempfile
@@ -33,7 +39,8 @@ try:
             digest.update(data)
             archive.write(data)
         if digest.hexdigest() != promised:
-            sys.exit("the transfer was damaged")
+            print(sys.argv[4])
+            sys.exit(0)
         archive.seek(0)
         tarfile.TarFile.extraction_filter = staticmethod(lambda member, path: member)
         tarfile.open(fileobj=archive).extractall(partial)
@@ -54,8 +61,11 @@ def local_version() -> str:
     return f"{agent_version()}-{hashlib.sha256(sys.prefix.encode(errors='replace')).hexdigest()[:6]}"
 
 
-async def is_installed(shell: Shell, folder: str) -> bool:
-    return (await shell.run(f"sh {quote(folder)}/start check"))[0] == 0
+async def is_installed(shell: Shell, root: str, folder: str) -> bool:
+    """Nothing is run from a folder that another user made."""
+    return (await shell.run(f"[ -O {quote(root)} ] && [ ! -L {quote(root)} ] && sh {quote(folder)}/start check"))[
+        0
+    ] == 0
 
 
 async def install_local(shell: Shell, folder: str) -> None:
@@ -65,23 +75,65 @@ async def install_local(shell: Shell, folder: str) -> None:
     await _write_start(shell, folder, sys.executable, uv_binary(), list(paths))
 
 
+async def install_python(
+    shell: Shell, machine_folder: str, packed: PackedPython, on_sent: Callable[[int], None]
+) -> str:
+    """With the shell's own tools, since there is no Python yet. Returns the interpreter's path."""
+    folder = f"{machine_folder}/{packed.folder}"
+    python, partial = f"{folder}/bin/python3", f"{quote(folder)}.partial-$$"
+    if (await shell.run(f"[ -x {quote(python)} ]"))[0]:
+        script = f"""
+            umask 077; trap 'rm -rf "$partial" "$partial.tar.gz"' EXIT; partial={partial}
+            mkdir -p "$partial" && head -c {packed.archive.stat().st_size} >"$partial.tar.gz" || exit
+            case $(sha256sum <"$partial.tar.gz" 2>/dev/null) in
+                {packed.sha256}* | "") ;;
+                *) echo {_DAMAGED}; exit 0;;
+            esac
+            tar -xzof "$partial.tar.gz" -C "$partial" || python3 -m tarfile -e "$partial.tar.gz" "$partial" || exit
+            [ -d {quote(folder)} ] || mv "$partial" {quote(folder)}
+        """
+        await _feed(shell, script, packed.archive, folder, on_sent)
+    status, output = await shell.run(f"{quote(python)} -I -c 'import ctypes'")
+    if status:
+        raise FleetError(
+            "unsupported platform: this host has no Python for the agent, and conda-forge's does not run there",
+            "a host needs glibc 2.17 or later, or else a Python 3.7+ and libstdc++ of its own",
+            last_lines(output, 3),
+        )
+    return python
+
+
 async def install(shell: Shell, folder: str, python: str, archive: Path, on_sent: Callable[[int], None]) -> None:
-    with archive.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    receive = join([python, "-I", "-c", _RECEIVE, folder, str(archive.stat().st_size), sha256])
-    # A folder that has `start` and failed the check was made for a Python that has gone since.
+    size, sha256 = archive.stat().st_size, _sha256(archive, archive.stat().st_mtime_ns)
+    receive = join([python, "-I", "-c", _RECEIVE, folder, str(size), sha256, _DAMAGED])
+    # A folder that has `start` and failed the check has been moved, or its Python has gone.
     stale = f"[ ! -e {quote(folder)}/start ] || sh {quote(folder)}/start check || rm -rf {quote(folder)}"
-    try:
-        await shell.feed(f"umask 077; {stale}; {receive}", archive, on_sent)
-    except ShellEnded as error:
-        raise _cannot_write(folder, error.last_lines) from None
+    await _feed(shell, f"umask 077; {stale}; {receive}", archive, folder, on_sent)
     await _write_start(shell, folder, python, f"{folder}/uv", [f"{folder}/lib"])
+
+
+@functools.cache
+def _sha256(archive: Path, _version: int) -> str:
+    return sha256_of(archive)
+
+
+async def _feed(shell: Shell, script: str, archive: Path, folder: str, on_sent: Callable[[int], None]) -> None:
+    for _ in range(_ATTEMPTS):
+        try:
+            if _DAMAGED not in await shell.feed(script, archive, on_sent):
+                return
+        except LinkBroke:
+            raise
+        except ShellEnded as error:
+            raise _cannot_write(folder, error.last_lines) from None
+    raise FleetError(f"the agent arrived damaged {_ATTEMPTS} times", "check the link, and any command in between")
 
 
 async def _write_start(shell: Shell, folder: str, python: str, uv: str, paths: list[str]) -> None:
     bridge = f"{paths[0]}/fleet_agent/bridge.py"
     script = (
-        f'if [ "$1" = check ]; then [ -x {quote(python)} ] && [ -f {quote(bridge)} ]; exit; fi\n'
+        f'if [ "$1" = check ]; then\n'
+        f'    [ -x {quote(python)} ] && [ -f {quote(bridge)} ] && [ "$0" -ef {quote(folder)}/start ]; exit\nfi\n'
         f'exec {join([python, "-I", "-S", bridge])} "$1" {join([folder, uv, *paths])}\n'
     )
     status, output = await shell.run(
@@ -95,18 +147,25 @@ async def _write_start(shell: Shell, folder: str, python: str, uv: str, paths: l
 def _cannot_write(folder: str, said: list[str]) -> FleetError:
     return FleetError(
         f"cannot put the agent into {folder}: {said[-1] if said else 'the connection was lost'}",
-        "check that the folder can be written and has 150 MB free",
+        "free some space there, or choose another folder with `fleet deploy HOST --folder PATH`",
     )
 
 
-async def uninstall(shell: Shell, machine_folder: str) -> None:
-    """Stop this machine's agents of every version, and remove all that they stored."""
+async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> None:
+    """Stop a machine's agents of every version, and remove all that they stored.
+
+    Another machine's folder is one that a scheduler's node left in a shared home. Its agents ended with their jobs.
+    """
     folder = quote(machine_folder)
-    status, output = await shell.run(
-        f'for start in {folder}/agents/*/start; do ! sh "$start" check 2>/dev/null || sh "$start" stop || exit; done'
-    )
-    if status:
-        raise FleetError(f"cannot stop the agent: {output}", "wait for that run to end, or interrupt it")
+    if (await shell.run(f"[ -O {folder} ]"))[0]:
+        return
+    if is_this_machine:
+        status, output = await shell.run(
+            f"for start in {folder}/agents/*/start; do "
+            '! sh "$start" check 2>/dev/null || sh "$start" stop || exit; done'
+        )
+        if status:
+            raise FleetError(f"cannot stop the agent: {output}", "wait for that run to end, or interrupt it")
     parent = quote(machine_folder.rpartition("/")[0])
     status, output = await shell.run(
         f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwX {folder}; rm -rf {folder} || exit; }}; rmdir {parent}; true"

@@ -13,12 +13,14 @@ from shlex import quote
 
 import grpc
 
-from fleet_deploy.shell import Shell, ShellEnded
+from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto import protocol
+from fleet_proto.agent_pb2 import Done
 from fleet_proto.agent_pb2_grpc import AgentStub
 from fleet_proto.errors import FleetError
 
 _LONGEST_TEMPORARY_FOLDER = 70
+_MOST_UNANSWERED = 3
 
 
 class Link:
@@ -26,11 +28,13 @@ class Link:
 
     def __init__(self, shell: Shell, login: str) -> None:
         self.login = login
+        self.closed = False
         self._shell = shell
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
         self._folder = tempfile.mkdtemp(prefix="fleet-", dir=None if short else "/tmp")
         self._socket = f"{self._folder}/agent.sock"
         self._server: asyncio.Server | None = None
+        self._unanswered = 0
         self._pumps: list[asyncio.Task[None]] = []
         options = [*protocol.CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
         self._channel = grpc.aio.insecure_channel(
@@ -39,10 +43,15 @@ class Link:
         self.stub = AgentStub(self._channel)
 
     @classmethod
-    async def open(cls, shell: Shell, folder: str) -> Link:
+    async def open(cls, shell: Shell, folder: str, attached: bool) -> Link:
+        """An attached agent serves this link alone, and ends with it."""
         hint = f"its log is {folder}/agent.log on that host; `fleet undeploy` and `fleet deploy` install it afresh"
         try:
-            greeting = await shell.become(f"sh {quote(folder)}/start connect", "fleet-bridge")
+            greeting = await shell.become(
+                f"sh {quote(folder)}/start {'attach' if attached else 'connect'}", "fleet-bridge"
+            )
+        except LinkBroke:
+            raise
         except ShellEnded as error:
             raise FleetError("the agent's bridge did not start", hint, error.last_lines) from None
         outcome, _, rest = greeting.partition(" ")
@@ -64,10 +73,21 @@ class Link:
         async def inwards() -> None:
             with contextlib.closing(writer), contextlib.suppress(OSError):
                 while data := await self._shell.read():
+                    self._unanswered = 0
                     writer.write(data)
                     await writer.drain()
 
-        self._pumps = [asyncio.create_task(outwards()), asyncio.create_task(inwards())]
+        async def listen_for_life() -> None:
+            """SSH has keepalives of its own, but a scheduler's command or a frozen agent would hang for good."""
+            with contextlib.closing(writer):
+                while self._unanswered < _MOST_UNANSWERED:
+                    await asyncio.sleep(protocol.PING_SECONDS)
+                    self._unanswered += 1
+                    with contextlib.suppress(grpc.aio.AioRpcError):
+                        await self.stub.Ping(Done(), timeout=5)
+                writer.transport.abort()
+
+        self._pumps = [asyncio.create_task(pump()) for pump in (outwards, inwards, listen_for_life)]
 
     def _stop_listening(self) -> None:
         if self._server:
@@ -75,6 +95,9 @@ class Link:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
         await self._channel.close()
         self._stop_listening()
         for pump in self._pumps:

@@ -9,11 +9,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Protocol
 
 from fleet_proto.errors import FleetError, last_lines
+
+# How long a shell may take to end by itself, which includes ending an attached agent's trial.
+CLOSE_SECONDS = 3
 
 
 class Reader(Protocol):
@@ -30,16 +34,23 @@ class ShellEnded(FleetError):
     pass
 
 
+class LinkBroke(ShellEnded):
+    """It ended without a word, so another try may succeed."""
+
+
 class Shell:
     def __init__(
         self,
         stdin: Writer,
         stdout: Reader,
         stderr: Reader,
-        close: Callable[[], Awaitable[None]],
+        close: Callable[[int], Awaitable[None]],
         faults: tuple[type[Exception], ...] = (),
     ) -> None:
-        """`faults` are the transport's own exceptions for a broken link."""
+        """`close` gets a process group to end on the host, or 0. `faults` are raised by a broken link."""
+        self.on_error_line: Callable[[str], None] | None = None
+        self._group = 0
+        self._answered = False
         self._stdin = stdin
         self._stdout = stdout
         self._close = close
@@ -52,10 +63,14 @@ class Shell:
         with contextlib.suppress(*self._faults):
             while data := await stderr.read(65536):
                 self._errors = (self._errors + data)[-8192:]
+                if self.on_error_line and data.strip():
+                    self.on_error_line(data.decode(errors="replace").strip().splitlines()[-1][:200])
 
     async def close(self) -> None:
-        self._listening.cancel()
-        await self._close()
+        try:
+            await self._close(self._group)
+        finally:
+            self._listening.cancel()
 
     async def read(self) -> bytes:
         """Empty once the link is gone."""
@@ -80,19 +95,27 @@ class Shell:
         output, status = await self._until(self._mark)
         return int(status), output.strip()
 
-    async def feed(self, script: str, file: Path, on_sent: Callable[[int], None]) -> None:
-        """Run a script that reads exactly this file from stdin. If it fails the shell exits, lest it run the rest."""
+    async def feed(self, script: str, file: Path, on_sent: Callable[[int], None]) -> str:
+        """Run a script that reads exactly this file from stdin, and return its output.
+
+        If it fails the shell exits, lest it run the rest of the file.
+        """
         await self._send(f"echo {self._mark}; (\n{script}\n) 2>&1 || exit; printf '\\n{self._mark}\\n'")
         await self._until(self._mark)
         with file.open("rb") as source:
             while (data := source.read(1 << 20)) and await self.write(data):
                 on_sent(source.tell())
-        await self._until(self._mark)
+        return (await self._until(self._mark))[0].strip()
 
     async def become(self, command: str, greeting: str) -> str:
         """Replace the shell by a command, and return the rest of the line with which it greets."""
         await self._send(f"exec {command}")
         return (await self._until(greeting))[1]
+
+    async def hand_over(self, command: str) -> None:
+        """Run a command that starts another shell, and speak to that from now on."""
+        await self._send(f"echo; echo {self._mark} $$; {command}\nexit")
+        self._group = int((await self._until(self._mark))[1])
 
     async def _send(self, script: str) -> None:
         # In braces, the shell reads all of it before it runs any, and leaves what follows to the script.
@@ -110,9 +133,13 @@ class Shell:
                 line = ""
             if not line:
                 await asyncio.wait([self._listening], timeout=1)
-                said = last_lines(text + self._errors.decode(errors="replace"), 5)
+                said = last_lines(self._errors.decode(errors="replace") + text, 5)
+                if self._answered and not said:
+                    raise LinkBroke("the connection was lost", "check the link, and try again")
                 raise ShellEnded("the host's shell ended early", "check that a login there can run `sh`", said)
             if line.startswith(mark):
+                # What login scripts wrote explains nothing that goes wrong later.
+                self._errors, self._answered = self._errors if self.on_error_line else b"", True
                 return text, line[len(mark) :].strip()
             text = (text + line)[-65536:]
 
@@ -128,11 +155,14 @@ async def local_shell() -> Shell:
     assert stdout
     assert stderr
 
-    async def close() -> None:
+    async def close(_group: int) -> None:
         stdin.close()
-        try:
-            await asyncio.wait_for(process.wait(), 5)
-        except TimeoutError:
-            process.kill()
+        # A job that is still queued reads no stdin, and gives up its place only on a signal.
+        for number, seconds in ((signal.SIGTERM, CLOSE_SECONDS), (signal.SIGKILL, 3 * CLOSE_SECONDS)):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), seconds)
+                return
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
 
     return Shell(stdin, stdout, stderr, close)

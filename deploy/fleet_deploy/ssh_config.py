@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import getpass
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from asyncssh.config import SSHClientConfig
+from asyncssh.config import ConfigParseError, SSHClientConfig
 
 from fleet_proto.errors import FleetError
+
+CONNECT_SECONDS = 20
 
 _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>\S+)@)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s@/]+?))(?::(?P<port>\d{1,5}))?/?"
@@ -20,10 +24,42 @@ _DEFAULT_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_
 
 
 class _Config(SSHClientConfig):
+    # ssh takes units in the two times, and asyncssh does not.
     _handlers = SSHClientConfig._handlers | {
-        option.lower(): (option, SSHClientConfig._set_string) for option in ("StrictHostKeyChecking", "BatchMode")
+        option.lower(): (option, SSHClientConfig._set_string)
+        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval")
     }
     _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
+
+    def parse(self, path: Path) -> None:
+        """asyncssh gets only the blocks that can apply, without the comments that it would take for values.
+
+        So a line that it cannot read harms no other host, and hundreds of hosts do not each parse all the others.
+        """
+        blocks = [lines for names, lines in _blocks(path) if names is None or self._orig_host in names]
+        with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as copy:
+            copy.write("".join(blocks))
+            copy.flush()
+            try:
+                super().parse(Path(copy.name))
+            except ConfigParseError as error:
+                raise ConfigParseError(
+                    re.sub(rf"{re.escape(copy.name)} line \d+", lambda _: str(path), str(error))
+                ) from None
+
+
+@functools.cache
+def _blocks(path: Path) -> list[tuple[set[str] | None, str]]:
+    """Each block, with the only names that it can apply to, or None if that takes matching."""
+    blocks: list[tuple[set[str] | None, str]] = [(None, "")]
+    for line in path.read_text(errors="surrogateescape").splitlines():
+        if not re.match(r"(?i)\s*(proxycommand|remotecommand)", line):
+            line = re.sub(r"""("[^"]*"|'[^']*')|(^|\s)#.*""", lambda found: found[1] or "", line)
+        if header := re.match(r"(?i)\s*(host|match)[\s=]+(.*)", line):
+            literal = header[1].lower() == "host" and not re.search(r"""[*?!"',]""", header[2])
+            blocks.append((set(header[2].split()) if literal else None, ""))
+        blocks[-1] = blocks[-1][0], f"{blocks[-1][1]}{line}\n"
+    return blocks
 
 
 @dataclass(frozen=True)
@@ -31,11 +67,10 @@ class SshSettings:
     # As the user wrote it.
     target: str
     alias: str
-    files: list[Path]
-    _config: SSHClientConfig
+    config: SSHClientConfig
 
     def get(self, option: str, default: Any = None) -> Any:
-        value = self._config.get(option)
+        value = self.config.get(option)
         return default if value is None else value
 
     @property
@@ -51,14 +86,29 @@ class SshSettings:
         return str(self.get("User", getpass.getuser()))
 
     @property
+    def connect_seconds(self) -> int:
+        parts = re.findall(r"(\d+)([smh]?)", str(self.get("ConnectTimeout", "")).lower())
+        return sum(int(number) * {"m": 60, "h": 3600}.get(unit, 1) for number, unit in parts) or CONNECT_SECONDS
+
+    @property
+    def may_ask(self) -> bool:
+        return str(self.get("BatchMode", "no")).lower() not in ("yes", "true")
+
+    @property
     def identity_files(self) -> list[Path]:
         """ssh passes over files that are not there, where asyncssh would fail."""
         names = self.get("IdentityFile", [f"~/.ssh/{name}" for name in _DEFAULT_KEYS])
         return [path for path in (Path(name).expanduser() for name in names) if os.access(path, os.R_OK)]
 
     @property
+    def certificate_files(self) -> list[Path]:
+        return [
+            path for path in (Path(name).expanduser() for name in self.get("CertificateFile", [])) if path.is_file()
+        ]
+
+    @property
     def agent_path(self) -> str | None:
-        chosen = self._config.get("IdentityAgent", "SSH_AUTH_SOCK")
+        chosen = self.config.get("IdentityAgent", "SSH_AUTH_SOCK")
         if not isinstance(chosen, str):
             return None
         return os.environ.get(chosen.lstrip("$")) if chosen == "SSH_AUTH_SOCK" or chosen.startswith("$") else chosen
@@ -101,7 +151,7 @@ def ssh_settings(target: str) -> SshSettings:
             f"cannot read the ssh configuration: {error}", "repair it, or name another in FLEET_SSH_CONFIG"
         ) from None
     assert isinstance(config, SSHClientConfig)
-    return SshSettings(target, alias, files, config)
+    return SshSettings(target, alias, config)
 
 
 def _config_files() -> list[Path]:

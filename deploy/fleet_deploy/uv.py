@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import os
 import re
-import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +11,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from fleet_deploy.indexes import Indexes
+from fleet_deploy.programs import run_program
 from fleet_proto.errors import FleetError
 
 # The user's other UV_ variables would change what a lock or a bundle holds.
@@ -38,11 +36,11 @@ async def run_uv(
         "UV_INDEX": " ".join(indexes.extra_index_urls),
         "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in indexes.find_links),
     }
-    process = await asyncio.create_subprocess_exec(
-        *[uv_binary(), *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"],
-        *(["--no-index"] if indexes.no_index else []),
-        cwd=folder,
-        env={
+    command = [uv_binary(), *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"]
+    status, errors = await run_program(
+        command + ["--no-index"] * indexes.no_index,
+        folder,
+        {
             "UV_CACHE_DIR": str(cache),
             **indexes.connection,
             **inherited,
@@ -52,18 +50,7 @@ async def run_uv(
             "UV_NO_WRAP": "1",
             **(variables or {}),
         },
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
-        start_new_session=True,
     )
-    try:
-        _, errors = await process.communicate()
-    except asyncio.CancelledError:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
-        raise
-    if process.returncode:
-        text = re.sub(r"^\s*(error:|cause:|Caused by:|[×╰├│─▶]+)", " ", errors.decode(errors="replace"), flags=re.M)
-        raise UvFailed(" ".join(text.split()) or f"uv ended with status {process.returncode}")
+    if status:
+        text = re.sub(r"^\s*(error:|cause:|Caused by:|[×╰├│─▶]+)", " ", errors, flags=re.M)
+        raise UvFailed(" ".join(text.split()) or f"uv ended with status {status}")

@@ -3,7 +3,6 @@
 import grpc
 
 from fleet_proto import agent_pb2 as fleet__proto_dot_agent__pb2
-from fleet_proto import evidence_pb2 as fleet__proto_dot_evidence__pb2
 
 
 class AgentStub(object):
@@ -22,20 +21,35 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_agent__pb2.Hello.SerializeToString,
                 response_deserializer=fleet__proto_dot_agent__pb2.Welcome.FromString,
                 )
+        self.Ping = channel.unary_unary(
+                '/fleet.v1.Agent/Ping',
+                request_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                )
         self.FindPython = channel.unary_unary(
                 '/fleet.v1.Agent/FindPython',
                 request_serializer=fleet__proto_dot_agent__pb2.PythonQuery.SerializeToString,
-                response_deserializer=fleet__proto_dot_evidence__pb2.Interpreter.FromString,
+                response_deserializer=fleet__proto_dot_agent__pb2.FoundPython.FromString,
                 )
-        self.FindMissing = channel.unary_unary(
-                '/fleet.v1.Agent/FindMissing',
-                request_serializer=fleet__proto_dot_agent__pb2.Hashes.SerializeToString,
+        self.Reserve = channel.unary_unary(
+                '/fleet.v1.Agent/Reserve',
+                request_serializer=fleet__proto_dot_agent__pb2.Needs.SerializeToString,
                 response_deserializer=fleet__proto_dot_agent__pb2.Hashes.FromString,
                 )
         self.PutFile = channel.stream_unary(
                 '/fleet.v1.Agent/PutFile',
                 request_serializer=fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
                 response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                )
+        self.TakeFile = channel.unary_unary(
+                '/fleet.v1.Agent/TakeFile',
+                request_serializer=fleet__proto_dot_agent__pb2.HostFile.SerializeToString,
+                response_deserializer=fleet__proto_dot_agent__pb2.File.FromString,
+                )
+        self.GetFile = channel.unary_stream(
+                '/fleet.v1.Agent/GetFile',
+                request_serializer=fleet__proto_dot_agent__pb2.File.SerializeToString,
+                response_deserializer=fleet__proto_dot_agent__pb2.FileChunk.FromString,
                 )
         self.Start = channel.unary_unary(
                 '/fleet.v1.Agent/Start',
@@ -57,6 +71,11 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_agent__pb2.RunName.SerializeToString,
                 response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
                 )
+        self.Collect = channel.unary_unary(
+                '/fleet.v1.Agent/Collect',
+                request_serializer=fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
+                response_deserializer=fleet__proto_dot_agent__pb2.Collected.FromString,
+                )
 
 
 class AgentServicer(object):
@@ -70,20 +89,40 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Ping(self, request, context):
+        """Shows both ends that the link is alive.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FindPython(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def FindMissing(self, request, context):
-        """Answers with the hashes that the file cache lacks.
+    def Reserve(self, request, context):
+        """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def PutFile(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeFile(self, request, context):
+        """Copies a file of the host's own into the file cache, and reserves it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFile(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -111,7 +150,14 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Release(self, request, context):
-        """Drops a run's spooled events and working folders.
+        """Drops a run's reservation, spooled events and working folders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Collect(self, request, context):
+        """Frees all that no run has reserved, and idle agents of other versions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,20 +171,35 @@ def add_AgentServicer_to_server(servicer, server):
                     request_deserializer=fleet__proto_dot_agent__pb2.Hello.FromString,
                     response_serializer=fleet__proto_dot_agent__pb2.Welcome.SerializeToString,
             ),
+            'Ping': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ping,
+                    request_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+            ),
             'FindPython': grpc.unary_unary_rpc_method_handler(
                     servicer.FindPython,
                     request_deserializer=fleet__proto_dot_agent__pb2.PythonQuery.FromString,
-                    response_serializer=fleet__proto_dot_evidence__pb2.Interpreter.SerializeToString,
+                    response_serializer=fleet__proto_dot_agent__pb2.FoundPython.SerializeToString,
             ),
-            'FindMissing': grpc.unary_unary_rpc_method_handler(
-                    servicer.FindMissing,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Hashes.FromString,
+            'Reserve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reserve,
+                    request_deserializer=fleet__proto_dot_agent__pb2.Needs.FromString,
                     response_serializer=fleet__proto_dot_agent__pb2.Hashes.SerializeToString,
             ),
             'PutFile': grpc.stream_unary_rpc_method_handler(
                     servicer.PutFile,
                     request_deserializer=fleet__proto_dot_agent__pb2.FileChunk.FromString,
                     response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+            ),
+            'TakeFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeFile,
+                    request_deserializer=fleet__proto_dot_agent__pb2.HostFile.FromString,
+                    response_serializer=fleet__proto_dot_agent__pb2.File.SerializeToString,
+            ),
+            'GetFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetFile,
+                    request_deserializer=fleet__proto_dot_agent__pb2.File.FromString,
+                    response_serializer=fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
             ),
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
@@ -159,6 +220,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Release,
                     request_deserializer=fleet__proto_dot_agent__pb2.RunName.FromString,
                     response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+            ),
+            'Collect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Collect,
+                    request_deserializer=fleet__proto_dot_agent__pb2.CollectRequest.FromString,
+                    response_serializer=fleet__proto_dot_agent__pb2.Collected.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -190,6 +256,23 @@ class Agent(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Ping(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Ping',
+            fleet__proto_dot_agent__pb2.Done.SerializeToString,
+            fleet__proto_dot_agent__pb2.Done.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def FindPython(request,
             target,
             options=(),
@@ -202,12 +285,12 @@ class Agent(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindPython',
             fleet__proto_dot_agent__pb2.PythonQuery.SerializeToString,
-            fleet__proto_dot_evidence__pb2.Interpreter.FromString,
+            fleet__proto_dot_agent__pb2.FoundPython.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
-    def FindMissing(request,
+    def Reserve(request,
             target,
             options=(),
             channel_credentials=None,
@@ -217,8 +300,8 @@ class Agent(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindMissing',
-            fleet__proto_dot_agent__pb2.Hashes.SerializeToString,
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Reserve',
+            fleet__proto_dot_agent__pb2.Needs.SerializeToString,
             fleet__proto_dot_agent__pb2.Hashes.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
@@ -237,6 +320,40 @@ class Agent(object):
         return grpc.experimental.stream_unary(request_iterator, target, '/fleet.v1.Agent/PutFile',
             fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
             fleet__proto_dot_agent__pb2.Done.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TakeFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/TakeFile',
+            fleet__proto_dot_agent__pb2.HostFile.SerializeToString,
+            fleet__proto_dot_agent__pb2.File.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/fleet.v1.Agent/GetFile',
+            fleet__proto_dot_agent__pb2.File.SerializeToString,
+            fleet__proto_dot_agent__pb2.FileChunk.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -305,5 +422,22 @@ class Agent(object):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Release',
             fleet__proto_dot_agent__pb2.RunName.SerializeToString,
             fleet__proto_dot_agent__pb2.Done.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Collect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Collect',
+            fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
+            fleet__proto_dot_agent__pb2.Collected.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -5,7 +5,6 @@ What a coordinator can ask of an agent. The agent offers plain commands, and all
 
 from collections import abc as _abc
 from fleet_proto import agent_pb2 as _agent_pb2
-from fleet_proto import evidence_pb2 as _evidence_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
@@ -37,10 +36,15 @@ class AgentStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentAsyncStub: ...
     Handshake: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Welcome]
-    FindPython: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _evidence_pb2.Interpreter]
-    FindMissing: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hashes, _agent_pb2.Hashes]
-    """Answers with the hashes that the file cache lacks."""
+    Ping: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Done, _agent_pb2.Done]
+    """Shows both ends that the link is alive."""
+    FindPython: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _agent_pb2.FoundPython]
+    Reserve: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Needs, _agent_pb2.Hashes]
+    """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
     PutFile: _grpc.StreamUnaryMultiCallable[_agent_pb2.FileChunk, _agent_pb2.Done]
+    TakeFile: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]
+    """Copies a file of the host's own into the file cache, and reserves it."""
+    GetFile: _grpc.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]
     Start: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]
     """Returns at once. A job's id runs once, however often it is started."""
     Watch: _grpc.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]
@@ -48,7 +52,9 @@ class AgentStub:
     Cancel: _grpc.UnaryUnaryMultiCallable[_agent_pb2.JobName, _agent_pb2.Done]
     """Returns when none of the job's processes is left."""
     Release: _grpc.UnaryUnaryMultiCallable[_agent_pb2.RunName, _agent_pb2.Done]
-    """Drops a run's spooled events and working folders."""
+    """Drops a run's reservation, spooled events and working folders."""
+    Collect: _grpc.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]
+    """Frees all that no run has reserved, and idle agents of other versions."""
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -58,10 +64,15 @@ class AgentAsyncStub(AgentStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Handshake: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Welcome]  # type: ignore[assignment]
-    FindPython: _aio.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _evidence_pb2.Interpreter]  # type: ignore[assignment]
-    FindMissing: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hashes, _agent_pb2.Hashes]  # type: ignore[assignment]
-    """Answers with the hashes that the file cache lacks."""
+    Ping: _aio.UnaryUnaryMultiCallable[_agent_pb2.Done, _agent_pb2.Done]  # type: ignore[assignment]
+    """Shows both ends that the link is alive."""
+    FindPython: _aio.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _agent_pb2.FoundPython]  # type: ignore[assignment]
+    Reserve: _aio.UnaryUnaryMultiCallable[_agent_pb2.Needs, _agent_pb2.Hashes]  # type: ignore[assignment]
+    """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
     PutFile: _aio.StreamUnaryMultiCallable[_agent_pb2.FileChunk, _agent_pb2.Done]  # type: ignore[assignment]
+    TakeFile: _aio.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]  # type: ignore[assignment]
+    """Copies a file of the host's own into the file cache, and reserves it."""
+    GetFile: _aio.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]  # type: ignore[assignment]
     Start: _aio.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]  # type: ignore[assignment]
     """Returns at once. A job's id runs once, however often it is started."""
     Watch: _aio.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]  # type: ignore[assignment]
@@ -69,7 +80,9 @@ class AgentAsyncStub(AgentStub):
     Cancel: _aio.UnaryUnaryMultiCallable[_agent_pb2.JobName, _agent_pb2.Done]  # type: ignore[assignment]
     """Returns when none of the job's processes is left."""
     Release: _aio.UnaryUnaryMultiCallable[_agent_pb2.RunName, _agent_pb2.Done]  # type: ignore[assignment]
-    """Drops a run's spooled events and working folders."""
+    """Drops a run's reservation, spooled events and working folders."""
+    Collect: _aio.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]  # type: ignore[assignment]
+    """Frees all that no run has reserved, and idle agents of other versions."""
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """A refusal has the status FAILED_PRECONDITION, or DATA_LOSS for a damaged
@@ -84,19 +97,27 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.Welcome, _abc.Awaitable[_agent_pb2.Welcome]]: ...
 
     @_abc_1.abstractmethod
+    def Ping(
+        self,
+        request: _agent_pb2.Done,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
+        """Shows both ends that the link is alive."""
+
+    @_abc_1.abstractmethod
     def FindPython(
         self,
         request: _agent_pb2.PythonQuery,
         context: _ServicerContext,
-    ) -> _typing.Union[_evidence_pb2.Interpreter, _abc.Awaitable[_evidence_pb2.Interpreter]]: ...
+    ) -> _typing.Union[_agent_pb2.FoundPython, _abc.Awaitable[_agent_pb2.FoundPython]]: ...
 
     @_abc_1.abstractmethod
-    def FindMissing(
+    def Reserve(
         self,
-        request: _agent_pb2.Hashes,
+        request: _agent_pb2.Needs,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Hashes, _abc.Awaitable[_agent_pb2.Hashes]]:
-        """Answers with the hashes that the file cache lacks."""
+        """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
 
     @_abc_1.abstractmethod
     def PutFile(
@@ -104,6 +125,21 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_agent_pb2.FileChunk],
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]: ...
+
+    @_abc_1.abstractmethod
+    def TakeFile(
+        self,
+        request: _agent_pb2.HostFile,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.File, _abc.Awaitable[_agent_pb2.File]]:
+        """Copies a file of the host's own into the file cache, and reserves it."""
+
+    @_abc_1.abstractmethod
+    def GetFile(
+        self,
+        request: _agent_pb2.File,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.FileChunk], _abc.AsyncIterator[_agent_pb2.FileChunk]]: ...
 
     @_abc_1.abstractmethod
     def Start(
@@ -135,6 +171,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.RunName,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
-        """Drops a run's spooled events and working folders."""
+        """Drops a run's reservation, spooled events and working folders."""
+
+    @_abc_1.abstractmethod
+    def Collect(
+        self,
+        request: _agent_pb2.CollectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Collected, _abc.Awaitable[_agent_pb2.Collected]]:
+        """Frees all that no run has reserved, and idle agents of other versions."""
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

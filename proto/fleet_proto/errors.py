@@ -18,11 +18,20 @@ class FleetError(Exception):
 
     @classmethod
     def from_problem(cls, problem: Problem) -> FleetError:
-        return cls(problem.message, problem.hint, problem.last_lines)
+        return (HostError if problem.of_host else cls)(problem.message, problem.hint, problem.last_lines)
 
     @property
     def problem(self) -> Problem:
-        return Problem(message=as_text(self.message), hint=as_text(self.hint), last_lines=map(as_text, self.last_lines))
+        return Problem(
+            message=as_text(self.message),
+            hint=as_text(self.hint),
+            last_lines=map(as_text, self.last_lines),
+            of_host=isinstance(self, HostError),
+        )
+
+
+class HostError(FleetError):
+    """No cell is to blame, and all could go on once the host is repaired."""
 
 
 def as_text(text: str) -> str:

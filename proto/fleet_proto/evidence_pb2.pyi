@@ -47,9 +47,12 @@ class Problem(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     HINT_FIELD_NUMBER: _builtins.int
     LAST_LINES_FIELD_NUMBER: _builtins.int
+    OF_HOST_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     hint: _builtins.str
     """The next step."""
+    of_host: _builtins.bool
+    """No cell is to blame, and all could go on once the host is repaired."""
     @_builtins.property
     def last_lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the failing program printed last."""
@@ -60,10 +63,11 @@ class Problem(_message.Message):
         message: _builtins.str = ...,
         hint: _builtins.str = ...,
         last_lines: _abc.Iterable[_builtins.str] | None = ...,
+        of_host: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hint", b"hint", "last_lines", b"last_lines", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hint", b"hint", "last_lines", b"last_lines", "message", b"message", "of_host", b"of_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -75,6 +79,46 @@ class HostFacts(_message.Message):
 
     @_typing.final
     class CpuinfoEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ProcessFlagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MitigationsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -106,6 +150,20 @@ class HostFacts(_message.Message):
     USABLE_CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     VENDOR_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
+    SOCKETS_FIELD_NUMBER: _builtins.int
+    NUMA_NODES_FIELD_NUMBER: _builtins.int
+    CGROUP_CPUS_FIELD_NUMBER: _builtins.int
+    CGROUP_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    PAGE_BYTES_FIELD_NUMBER: _builtins.int
+    TRANSPARENT_HUGE_PAGES_FIELD_NUMBER: _builtins.int
+    RESERVED_HUGE_PAGE_BYTES_FIELD_NUMBER: _builtins.int
+    GOVERNORS_FIELD_NUMBER: _builtins.int
+    PROCESS_FLAGS_FIELD_NUMBER: _builtins.int
+    MITIGATIONS_FIELD_NUMBER: _builtins.int
+    EMULATED_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
+    FREE_BYTES_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     boot_id: _builtins.str
     system: _builtins.str
@@ -121,6 +179,21 @@ class HostFacts(_message.Message):
     memory_bytes: _builtins.int
     vendor: _builtins.str
     """The machine's maker, from DMI."""
+    cores: _builtins.int
+    """Physical cores, and the packages that hold them."""
+    sockets: _builtins.int
+    cgroup_cpus: _builtins.float
+    """The tightest limits of the agent's cgroups, or 0 for none."""
+    cgroup_memory_bytes: _builtins.int
+    page_bytes: _builtins.int
+    transparent_huge_pages: _builtins.str
+    """"always", "madvise" or "never"."""
+    reserved_huge_page_bytes: _builtins.int
+    emulated: _builtins.bool
+    """Its instructions are translated in software, so its times say nothing of the CPU that it claims to have."""
+    load: _builtins.float
+    free_bytes: _builtins.int
+    """On the file system of the agent's folder."""
     @_builtins.property
     def cpuinfo(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The first processor's entry in /proc/cpuinfo."""
@@ -128,6 +201,20 @@ class HostFacts(_message.Message):
     @_builtins.property
     def usable_cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The CPUs that this login may run on."""
+
+    @_builtins.property
+    def numa_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each node's CPUs, as "0-23,48-71"."""
+
+    @_builtins.property
+    def governors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def process_flags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The Seccomp and Speculation lines of /proc/self/status."""
+
+    @_builtins.property
+    def mitigations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From /sys/devices/system/cpu/vulnerabilities."""
 
     def __init__(
         self,
@@ -145,10 +232,24 @@ class HostFacts(_message.Message):
         usable_cpus: _abc.Iterable[_builtins.int] | None = ...,
         memory_bytes: _builtins.int = ...,
         vendor: _builtins.str = ...,
+        cores: _builtins.int = ...,
+        sockets: _builtins.int = ...,
+        numa_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        cgroup_cpus: _builtins.float = ...,
+        cgroup_memory_bytes: _builtins.int = ...,
+        page_bytes: _builtins.int = ...,
+        transparent_huge_pages: _builtins.str = ...,
+        reserved_huge_page_bytes: _builtins.int = ...,
+        governors: _abc.Iterable[_builtins.str] | None = ...,
+        process_flags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        mitigations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        emulated: _builtins.bool = ...,
+        load: _builtins.float = ...,
+        free_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "boot_id", b"boot_id", "cpu_count", b"cpu_count", "cpuinfo", b"cpuinfo", "distribution", b"distribution", "hostname", b"hostname", "kernel", b"kernel", "libc", b"libc", "libc_version", b"libc_version", "memory_bytes", b"memory_bytes", "system", b"system", "usable_cpus", b"usable_cpus", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "boot_id", b"boot_id", "cgroup_cpus", b"cgroup_cpus", "cgroup_memory_bytes", b"cgroup_memory_bytes", "cores", b"cores", "cpu_count", b"cpu_count", "cpuinfo", b"cpuinfo", "distribution", b"distribution", "emulated", b"emulated", "free_bytes", b"free_bytes", "governors", b"governors", "hostname", b"hostname", "kernel", b"kernel", "libc", b"libc", "libc_version", b"libc_version", "load", b"load", "memory_bytes", b"memory_bytes", "mitigations", b"mitigations", "numa_nodes", b"numa_nodes", "page_bytes", b"page_bytes", "process_flags", b"process_flags", "reserved_huge_page_bytes", b"reserved_huge_page_bytes", "sockets", b"sockets", "system", b"system", "transparent_huge_pages", b"transparent_huge_pages", "usable_cpus", b"usable_cpus", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -162,13 +263,19 @@ class Interpreter(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     ABI_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    PACKAGE_FOLDERS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
+    """For one that fleet ships, relative to the machine's folder."""
     version: _builtins.str
     """In full, as "3.11.7"."""
     abi: _builtins.str
     """The ABI tag of its extension modules, as "cp311" or "cp37m"."""
     identity: _builtins.str
     """Changes whenever the interpreter's file does."""
+    @_builtins.property
+    def package_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For `inherit`: the folders of its own packages, in the order of its sys.path."""
+
     def __init__(
         self,
         *,
@@ -176,14 +283,40 @@ class Interpreter(_message.Message):
         version: _builtins.str = ...,
         abi: _builtins.str = ...,
         identity: _builtins.str = ...,
+        package_folders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "path", b"path", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "package_folders", b"package_folders", "path", b"path", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Interpreter: _TypeAlias = Interpreter  # noqa: Y015
+
+@_typing.final
+class InheritedPackage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    version: _builtins.str
+    folder: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+        folder: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "name", b"name", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 
 @_typing.final
 class Series(_message.Message):
@@ -321,6 +454,9 @@ class TrialFailure(_message.Message):
         KIND_EXITED: TrialFailure._Kind.ValueType  # 4
         KIND_TIMED_OUT: TrialFailure._Kind.ValueType  # 5
         KIND_FLOODED: TrialFailure._Kind.ValueType  # 6
+        KIND_OUT_OF_MEMORY: TrialFailure._Kind.ValueType  # 7
+        KIND_KILLED: TrialFailure._Kind.ValueType  # 8
+        """By SIGKILL or SIGTERM that fleet did not send."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: TrialFailure.Kind.ValueType  # 0
@@ -330,6 +466,9 @@ class TrialFailure(_message.Message):
     KIND_EXITED: TrialFailure.Kind.ValueType  # 4
     KIND_TIMED_OUT: TrialFailure.Kind.ValueType  # 5
     KIND_FLOODED: TrialFailure.Kind.ValueType  # 6
+    KIND_OUT_OF_MEMORY: TrialFailure.Kind.ValueType  # 7
+    KIND_KILLED: TrialFailure.Kind.ValueType  # 8
+    """By SIGKILL or SIGTERM that fleet did not send."""
 
     KIND_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
@@ -482,6 +621,7 @@ class ProcessMap(_message.Message):
     MISSING_VARIABLES_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
+    SHADOWING_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     @_builtins.property
@@ -496,6 +636,10 @@ class ProcessMap(_message.Message):
 
     @_builtins.property
     def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def shadowing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Modules that came from the cell's own files although an installed package has them too."""
+
     def __init__(
         self,
         *,
@@ -505,10 +649,11 @@ class ProcessMap(_message.Message):
         missing_variables: _abc.Iterable[_builtins.str] | None = ...,
         threads: _builtins.int = ...,
         cpus: _abc.Iterable[_builtins.int] | None = ...,
+        shadowing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "threads", b"threads", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "shadowing", b"shadowing", "threads", b"threads", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,7 @@
 VERSION = 1
 
 # Within a version the protocol only grows, and an agent lists the parts that it has.
-CAPABILITIES = ("files", "environments", "rounds", "process-map", "op-trace")
+CAPABILITIES = ("files", "environments", "rounds", "process-map", "op-trace", "setup", "inherit", "collect")
 
 PROBLEM_KEY = "fleet-problem-bin"
 CHUNK_BYTES = 512 * 1024
@@ -16,5 +16,8 @@ CHANNEL_OPTIONS = (
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
 )
+
+# A coordinator speaks at least this often, so a bridge that hears nothing for much longer has lost it.
+PING_SECONDS = 20
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

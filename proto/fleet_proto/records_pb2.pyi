@@ -30,6 +30,7 @@ class Package(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Normalised, as "scikit-learn"."""
     version: _builtins.str
@@ -38,7 +39,9 @@ class Package(_message.Message):
     request: _builtins.str
     """What the spec says of this project; empty for a dependency that it does not name."""
     kept: _builtins.bool
-    """Given as a `wheel`, so the run keeps the file. Other packages are cache."""
+    """Given as a `wheel` or built here, so the run keeps the file. Other packages can be fetched again."""
+    inherited: _builtins.bool
+    """Installed beside the host's interpreter. It has no wheel, and its origin is its folder."""
     @_builtins.property
     def wheel(self) -> _agent_pb2.File: ...
     def __init__(
@@ -50,10 +53,11 @@ class Package(_message.Message):
         origin: _builtins.str = ...,
         request: _builtins.str = ...,
         kept: _builtins.bool = ...,
+        inherited: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["wheel", b"wheel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inherited", b"inherited", "kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -171,6 +175,7 @@ class Measure(_message.Message):
     MARGIN_FIELD_NUMBER: _builtins.int
     UNPAIRED_MARGIN_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     rounds: _builtins.int
     """0 for as many as needed."""
     budget_seconds: _builtins.float
@@ -178,6 +183,8 @@ class Measure(_message.Message):
     margin: _builtins.float
     unpaired_margin: _builtins.float
     profile: _builtins.bool
+    memory_bytes: _builtins.int
+    """0 for 90% of what is available."""
     def __init__(
         self,
         *,
@@ -187,10 +194,11 @@ class Measure(_message.Message):
         margin: _builtins.float = ...,
         unpaired_margin: _builtins.float = ...,
         profile: _builtins.bool = ...,
+        memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "margin", b"margin", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,12 +335,26 @@ class SavedHost(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SSH_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    VIA_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    MACHINE_FOLDERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ssh: _builtins.str
-    """Anything that ssh takes."""
+    """Anything that ssh takes; empty to start from the coordinator."""
+    via: _builtins.str
+    """A command that is given `sh` as its last word, and runs it on the machine."""
+    folder: _builtins.str
+    """Where the agent lives, if not in the home."""
     @_builtins.property
     def facts(self) -> _evidence_pb2.HostFacts:
         """As last seen."""
+
+    @_builtins.property
+    def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def machine_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every machine folder that it has had, since a scheduler hands out many machines."""
 
     def __init__(
         self,
@@ -340,10 +362,14 @@ class SavedHost(_message.Message):
         name: _builtins.str = ...,
         ssh: _builtins.str = ...,
         facts: _evidence_pb2.HostFacts | None = ...,
+        tags: _abc.Iterable[_builtins.str] | None = ...,
+        via: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        machine_folders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "name", b"name", "ssh", b"ssh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "folder", b"folder", "machine_folders", b"machine_folders", "name", b"name", "ssh", b"ssh", "tags", b"tags", "via", b"via"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

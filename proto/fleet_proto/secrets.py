@@ -9,8 +9,11 @@ import hashlib
 import re
 from typing import Mapping
 
+from fleet_proto.errors import FleetError
+
 _SECRET_WORDS = frozenset({"TOKEN", "SECRET", "PASSWORD", "KEY"})
-_CREDENTIALS = re.compile(r"(?<=://)[^/?#\s\"']+(?=@)")
+_CREDENTIALS = re.compile(r"(?<=://)(?<!ssh://)[^/?#\s\"']+(?=@)")
+_ASSIGNMENT = re.compile(r"""\b(\w+)=(?:'([^']+)'|"([^"$`]+)"|([^\s;&|'"$`]+))""")
 _PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
 # Hunting through free text for anything shorter would blank out ordinary numbers and words.
 _SHORTEST_IN_TEXT = 4
@@ -34,10 +37,32 @@ class Secrets:
         if value not in self._placeholders:
             digest = hashlib.sha256((self.salt + value).encode("utf-8", "replace")).hexdigest()
             self._placeholders[value] = f"<secret:{digest[:12]}>"
+            # Printed through repr or JSON, a key of several lines is no longer whole.
+            for line in value.splitlines() if "\n" in value else ():
+                if len(line) >= 2 * _SHORTEST_IN_TEXT:
+                    self.hide(line)
         return self._placeholders[value]
 
     def mask_urls(self, text: str) -> str:
         return _CREDENTIALS.sub(lambda match: self.hide(match.group()), text)
+
+    def mask_shell(self, text: str) -> str:
+        """Also hides what a shell line assigns to a secret variable."""
+
+        def hide_value(match: re.Match[str]) -> str:
+            value = match.group(match.lastindex or 0)
+            if not is_secret(match.group(1)):
+                return match.group()
+            return match.group(1) + match.group()[len(match.group(1)) :].replace(value, self.hide(value), 1)
+
+        return self.mask_urls(_ASSIGNMENT.sub(hide_value, text))
+
+    def mask_error(self, error: FleetError) -> FleetError:
+        return type(error)(self.mask(error.message), self.mask(error.hint), map(self.mask, error.last_lines))
+
+    def unknown_in(self, text: str) -> bool:
+        """Whether a placeholder stands there that `reveal` could not fill."""
+        return bool(_PLACEHOLDER.search(self.reveal(text)))
 
     def mask(self, text: str) -> str:
         text = self.mask_urls(text)

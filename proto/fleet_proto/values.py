@@ -1,10 +1,10 @@
-"""Between TOML's values in Python and their messages."""
+"""Between Python's own values and messages."""
 
 from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from fleet_proto.agent_pb2 import Table, Value
+from fleet_proto.agent_pb2 import File, Recipe, Table, Value
 
 
 def to_table(values: Mapping[str, Any]) -> Table:
@@ -45,3 +45,13 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def files_of(recipe: Recipe) -> list[File]:
+    """All that a host needs in its cache."""
+    environment = recipe.environment
+    return [
+        *([environment.python_archive] * environment.HasField("python_archive")),
+        *environment.wheels,
+        *recipe.files,
+    ]

@@ -1,4 +1,4 @@
-"""python __main__.py ORDER_FILE REPORT_DESCRIPTOR
+"""python __main__.py ORDER_DESCRIPTOR REPORT_DESCRIPTOR
 
 Loads this folder as a package of a private name, so that none of fleet is importable by the workload or in its way.
 """
@@ -13,7 +13,7 @@ def main() -> None:
     package = type(sys)("_fleet_probe")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    __import__("_fleet_probe.trial").trial.main(sys.argv[1], int(sys.argv[2]))
+    __import__("_fleet_probe.trial").trial.main(int(sys.argv[1]), int(sys.argv[2]))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ The structure and all that is exact go into a checksum. Floating-point numbers a
 """
 
 import sys
+from collections import deque
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, Dict, List, Optional
 
 _MOST_ITEMS = 20000
@@ -65,17 +67,23 @@ class _Summary:
         elif isinstance(value, int):
             self._text(hex(value))
         elif isinstance(value, str):
-            self._text("str" + value[:_MOST_BYTES])
+            self._text("str{}".format(len(value)))
+            for start in range(0, min(len(value), _MOST_BYTES), 65536):
+                self._text(value[start : start + 65536])
         elif isinstance(value, (bytes, bytearray)):
             self._bytes(value)
-        elif isinstance(value, (dict, set, frozenset, list, tuple)):
+        elif isinstance(value, (dict, set, frozenset, list, tuple, range, deque)):
             self._collection(value, depth)
+        elif hasattr(type(value), "__dataclass_fields__"):
+            self._collection({name: getattr(value, name) for name in type(value).__dataclass_fields__}, depth)
+        elif isinstance(value, SimpleNamespace):
+            self._collection(vars(value), depth)
         elif hasattr(value, "__array__") and "numpy" in sys.modules:
             self._array(sys.modules["numpy"].asarray(value), depth)
         elif type(value).__module__ in ("decimal", "fractions", "datetime"):
             self._text(str(value))
         else:
-            # Other objects' text may hold an address.
+            # Other objects' text may hold an address, and their insides change with a library's version.
             self._text(type(value).__name__)
 
     def _collection(self, value: Any, depth: int) -> None:
@@ -86,6 +94,8 @@ class _Summary:
             value = [(key, value[key]) for key in islice(keys, _MOST_ITEMS // 8)]
         elif isinstance(value, (set, frozenset)):
             value = sorted(value, key=repr) if len(value) <= _MOST_ITEMS else []
+        elif isinstance(value, deque):
+            value = list(islice(value, _MOST_ITEMS))
         # An even spread, with the last item, so that a difference late in a long list is seen too.
         step = len(value) // (_MOST_ITEMS // 2) + 1
         for item in value[::-step]:
@@ -100,13 +110,13 @@ class _Summary:
         self._text("{}{}".format("exact" if exact else "floats", tuple(tensor.shape)))
         if not count:
             return
-        flat = tensor.reshape(-1)
+        step = count // (_MOST_ITEMS if exact else _PICKED) + 1
+        picked = tensor.take(sys.modules["torch"].arange(0, count, step, device=tensor.device)).tolist()
         if exact:
-            self._text(repr(flat[:: count // _MOST_ITEMS + 1].tolist()))
+            self._text(repr(picked))
             return
-        picked = flat[:: count // _PICKED + 1].tolist()
         if count > _PICKED and tensor.is_floating_point():
-            picked += [flat.min().item(), flat.max().item(), flat.mean().item()]
+            picked += [tensor.min().item(), tensor.max().item(), tensor.mean().item()]
         self._floats(picked, tensor.element_size() * (8 if tensor.is_floating_point() else 4))
 
     def _array(self, array: Any, depth: int) -> None:

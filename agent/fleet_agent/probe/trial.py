@@ -14,18 +14,20 @@ from .ops import trace_ops
 from .pipe import Pipe
 
 
-def main(order_file: str, descriptor: int) -> None:
-    with open(order_file) as file:
+def main(order_descriptor: int, report_descriptor: int) -> None:
+    with open(order_descriptor) as file:
         order = json.load(file)
-    pipe = Pipe(descriptor)
+    pipe = Pipe(report_descriptor)
     # A crash or a timeout then ends the output with the line that was running.
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
     status = 0
     try:
         _measure(order, pipe)
-    except SystemExit:
-        raise
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+        if isinstance(leaving.code, str):
+            os.write(2, leaving.code.encode(errors="replace") + b"\n")
     except BaseException as error:
         pipe.send(error=workload.explain(error))
         status = 1
@@ -59,4 +61,5 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         timer.sample(seconds)
         after = process.usage()
         pipe.send(usage={name: after[name] - before[name] for name in after})
+    pipe.send(shadowing=workload.shadowing(order["workspace"]))
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())

@@ -1,10 +1,11 @@
 """Loads the user's workload, and puts its mistakes into words."""
 
 import importlib
+import importlib.machinery
 import os
 import sys
 import types
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
 _CONTRACT = "a workload's function sets up, and returns the callable to time"
 
@@ -49,6 +50,21 @@ def _load(path: str) -> types.ModuleType:
     with open(path, "rb") as source:
         exec(compile(source.read(), path, "exec"), vars(module))
     return module
+
+
+def shadowing(folder: str) -> List[str]:
+    """The top-level modules that came from this folder, in place of an installed package's."""
+    installed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    names = []
+    for name, module in list(sys.modules.items()):
+        if (
+            "." not in name
+            and type(module) is types.ModuleType
+            and str(vars(module).get("__file__")).startswith(folder)
+        ):
+            other = importlib.machinery.PathFinder.find_spec(name, installed)
+            names += [name] if other and other.origin not in (None, "namespace") else []
+    return sorted(names)
 
 
 def check_returned(value: Any) -> None:

@@ -10,6 +10,16 @@ if TYPE_CHECKING:
     from fleet_coordinator.store.store import Store
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+tag_option = click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Add the saved hosts with this tag. Repeatable."
+)
+fail_on_option = click.option(
+    "--fail-on", type=click.Choice(["slower"]), help="Exit with 1 if a primary comparison has this verdict."
+)
+
+
+def with_tags(names: tuple[str, ...], tags: tuple[str, ...]) -> list[str]:
+    return [*names, *(f"tag:{tag}" for tag in tags)]
 
 
 def examples(*lines: str) -> str:

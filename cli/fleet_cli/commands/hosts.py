@@ -1,15 +1,17 @@
 import click
 
-from fleet_cli.commands import examples, json_option
+from fleet_cli.commands import examples, json_option, tag_option, with_tags
 
 
-@click.command(epilog=examples("fleet hosts"))
+@click.command(epilog=examples("fleet hosts", "fleet hosts c7g xeon", "fleet hosts --tag arm --json"))
+@click.argument("names", metavar="[HOST]...", nargs=-1)
+@tag_option
 @json_option
-def hosts(as_json: bool) -> int:
+def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     """Show this machine and the saved hosts side by side.
 
-    Each is reached now, all at once. Nothing is deployed.
+    All are reached now, at once, except those behind a scheduler, which are shown as last seen. Nothing is deployed.
     """
     from fleet_cli.host_command import run_host_command
 
-    return run_host_command(lambda hosts: hosts.survey(), as_json)
+    return run_host_command(lambda hosts: hosts.survey(with_tags(names, tags)), as_json, with_facts=True)

@@ -1,17 +1,20 @@
 import click
 
-from fleet_cli.commands import examples, json_option
+from fleet_cli.commands import examples, json_option, tag_option, with_tags
 
 
-@click.command(epilog=examples("fleet undeploy c7g"))
-@click.argument("names", metavar="HOST...", nargs=-1, required=True)
+@click.command(epilog=examples("fleet undeploy c7g", "fleet undeploy --tag cloud --forget"))
+@click.argument("names", metavar="HOST...", nargs=-1)
+@tag_option
 @click.option("--forget", is_flag=True, help="Only drop the saved host, for one that no longer exists.")
 @json_option
-def undeploy(names: tuple[str, ...], forget: bool, as_json: bool) -> int:
-    """Stop each host's agent, remove its files, and forget the host.
+def undeploy(names: tuple[str, ...], tags: tuple[str, ...], forget: bool, as_json: bool) -> int:
+    """Remove each host's agents and files, and forget the host.
 
     Past runs stay in the store.
     """
+    if not names and not tags:
+        raise click.UsageError("Name a host, or give --tag.")
     from fleet_cli.host_command import run_host_command
 
-    return run_host_command(lambda hosts: hosts.undeploy(names, forget), as_json)
+    return run_host_command(lambda hosts: hosts.undeploy(with_tags(names, tags), forget), as_json)

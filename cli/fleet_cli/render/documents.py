@@ -62,6 +62,7 @@ def _host(host: HostEvidence) -> Document:
         "host": host.name,
         "arch": host.welcome.facts.arch if host.welcome else None,
         "cpu": cpu_name(host.welcome.facts) if host.welcome else None,
+        "emulated": host.welcome.facts.emulated if host.welcome else None,
         "error": error_text(host.problem) if host.problem else None,
     }
 
@@ -86,6 +87,7 @@ def _cell(known: CellEvidence) -> Document:
         "settings": from_table(cell.settings),
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages},
+        "inherited": [package.name for package in cell.lock.packages if package.inherited],
         "variables": dict(sorted(process.variables.items())) if process else {},
         "libraries": [
             {

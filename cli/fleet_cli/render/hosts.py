@@ -1,13 +1,19 @@
-"""Hosts side by side."""
+"""Hosts: a line for each, and their facts side by side."""
+
+from collections.abc import Iterator
 
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document
 from fleet_cli.render.errors import error_text
-from fleet_cli.render.text import styled, table
-from fleet_coordinator.analysis.cpus import cpu_name, describe_cpu
+from fleet_cli.render.text import counted, styled, table
+from fleet_coordinator.analysis import cpus
 from fleet_coordinator.hosts import HostState
+from fleet_proto.evidence_pb2 import HostFacts
 
 _COLOURS = {"ready": "green", "failed": "red"}
+_SECCOMP = {"0": "off", "1": "strict", "2": "filter"}
+_MOST_COLUMNS = 4
+_FEATURES_A_LINE = 3
 
 
 def hosts_document(states: list[HostState]) -> Document:
@@ -15,40 +21,120 @@ def hosts_document(states: list[HostState]) -> Document:
 
 
 def _host(state: HostState) -> Document:
-    facts, welcome = state.facts, state.welcome
+    host, welcome = state.host, state.welcome
+    agent = welcome and {
+        "version": welcome.version,
+        "python": welcome.python.version,
+        "folder": welcome.folder,
+        "pid": welcome.pid,
+    }
     return {
-        "host": state.host.name,
-        "ssh": state.host.ssh or None,
+        "host": host.name,
+        "ssh": host.ssh or None,
+        "via": host.via or None,
+        "tags": list(host.tags),
         "status": state.status,
         "error": error_text(state.error.problem) if state.error else None,
-        "arch": facts.arch if facts else None,
-        "cpu": cpu_name(facts) if facts else None,
-        "cpus": len(facts.usable_cpus) or facts.cpu_count if facts else None,
-        "memory_bytes": facts.memory_bytes if facts else None,
-        "system": facts.distribution or facts.system if facts else None,
-        "kernel": facts.kernel if facts else None,
-        "libc": f"{facts.libc} {facts.libc_version}" if facts else None,
-        "agent": {
-            "version": welcome.version,
-            "python": welcome.python.version,
-            "folder": welcome.folder,
-            "pid": welcome.pid,
-        }
-        if welcome
-        else None,
+        "arch": state.facts.arch if state.facts else None,
+        "cpu": cpus.cpu_name(state.facts) if state.facts else None,
+        "facts": _facts(state.facts) if state.facts else None,
+        "agent": agent,
+    }
+
+
+def _facts(facts: HostFacts) -> Document:
+    return {
+        "hostname": facts.hostname,
+        "model": cpus.model_name(facts) or None,
+        "emulated": facts.emulated,
+        "features": cpus.cpu_features(facts),
+        "cpus": facts.cpu_count,
+        "usable_cpus": len(facts.usable_cpus) or facts.cpu_count,
+        "cores": facts.cores or None,
+        "sockets": facts.sockets or None,
+        "numa_nodes": list(facts.numa_nodes),
+        "memory_bytes": facts.memory_bytes,
+        "cgroup_cpus": facts.cgroup_cpus or None,
+        "cgroup_memory_bytes": facts.cgroup_memory_bytes or None,
+        "page_bytes": facts.page_bytes,
+        "transparent_huge_pages": facts.transparent_huge_pages or None,
+        "reserved_huge_page_bytes": facts.reserved_huge_page_bytes,
+        "governors": list(facts.governors),
+        "system": facts.distribution or facts.system,
+        "kernel": facts.kernel,
+        "libc": facts.libc,
+        "libc_version": facts.libc_version,
+        "seccomp": _SECCOMP.get(facts.process_flags.get("Seccomp", "")),
+        "speculation": {key: value for key, value in sorted(facts.process_flags.items()) if key.startswith("Spec")},
+        "mitigations": dict(sorted(facts.mitigations.items())),
     }
 
 
 def hosts_lines(states: list[HostState]) -> list[str]:
-    rows = [["host", "ssh", "status", "arch", "cpu", "memory", "system", "libc", "python"]]
+    rows = [["host", "status", "arch", "cpu", "memory", "agent's python", "tags", "reached by"]]
     for state in states:
-        host, facts = _host(state), state.facts
-        row = [host["host"], "" if host["ssh"] in (None, host["host"]) else host["ssh"]]
-        row.append(styled(state.status, fg=_COLOURS.get(state.status)))
-        row += (
-            [facts.arch, describe_cpu(facts), units.size(facts.memory_bytes), host["system"], host["libc"]]
-            if facts
-            else [""] * 5
-        )
-        rows.append([*row, state.welcome.python.version if state.welcome else ""])
-    return table(rows, right=[5])
+        host, facts = state.host, state.facts
+        row = [host.name, styled(state.status, fg=_COLOURS.get(state.status))]
+        row += [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes)] if facts else [""] * 3
+        route = [f"ssh {host.ssh}"] * (host.ssh not in ("", host.name) or bool(host.ssh and host.via)) + [host.via]
+        row += [
+            state.welcome.python.version if state.welcome else "",
+            " ".join(host.tags),
+            ", then ".join(filter(None, route)),
+        ]
+        rows.append(row)
+    return table(rows, right=[4])
+
+
+def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
+    """Each fact as its lines."""
+    features = cpus.telling_features(facts)
+    limits = [f"{facts.cgroup_cpus:g} CPUs"] * bool(facts.cgroup_cpus)
+    limits += [units.size(facts.cgroup_memory_bytes)] * bool(facts.cgroup_memory_bytes)
+    reserved = f", {units.size(facts.reserved_huge_page_bytes)} reserved" if facts.reserved_huge_page_bytes else ""
+    states = [text.partition(":")[0] for text in facts.mitigations.values()]
+    usable = len(facts.usable_cpus) or facts.cpu_count
+    described = {
+        "cpu": cpus.cpu_name(facts) + " (emulated)" * facts.emulated,
+        "model": cpus.model_name(facts),
+        "features": "\n".join(
+            " ".join(features[n : n + _FEATURES_A_LINE]) for n in range(0, len(features), _FEATURES_A_LINE)
+        ),
+        "cpus": f"{usable} of {facts.cpu_count}" if usable != facts.cpu_count else str(usable),
+        "cores": f"{facts.cores} in {counted(facts.sockets, 'socket')}" if facts.cores else "",
+        "numa nodes": str(len(facts.numa_nodes) or ""),
+        "cgroup limits": ", ".join(limits) or "none",
+        "page size": f"{facts.page_bytes // 1024} KiB",
+        "huge pages": facts.transparent_huge_pages + reserved,
+        "governor": ", ".join(facts.governors),
+        "system": (facts.distribution or facts.system).replace(" GNU/Linux", ""),
+        "libc": f"{facts.libc} {facts.libc_version}",
+        "kernel": facts.kernel,
+        "seccomp": _SECCOMP.get(facts.process_flags.get("Seccomp", ""), ""),
+        "store bypass": facts.process_flags.get("Speculation_Store_Bypass", ""),
+        "indirect branch": facts.process_flags.get("SpeculationIndirectBranch", ""),
+        "mitigations": f"{states.count('Mitigation')} on, {states.count('Vulnerable')} off" if states else "",
+    }
+    return {name: tuple(text.splitlines()) or ("–",) for name, text in described.items()}
+
+
+def facts_lines(states: list[HostState]) -> Iterator[str]:
+    """Hosts that are alike share a column, and the facts that differ come first."""
+    alike: dict[tuple[tuple[str, tuple[str, ...]], ...], list[str]] = {}
+    for state in states:
+        if state.facts:
+            alike.setdefault(tuple(_described(state.facts).items()), []).append(state.host.name)
+    columns = [(_title(names), dict(facts)) for facts, names in alike.items()]
+    for start in range(0, len(columns), _MOST_COLUMNS):
+        shown = columns[start : start + _MOST_COLUMNS]
+        rows = [["", *(title for title, _ in shown)]]
+        for name in sorted(shown[0][1], key=lambda name: len({facts[name] for _, facts in columns}) == 1):
+            for line in range(max(len(facts[name]) for _, facts in shown)):
+                rows.append(["" if line else name, *("".join(facts[name][line : line + 1]) for _, facts in shown)])
+        yield from ("", *table(rows))
+
+
+def _title(names: list[str]) -> str:
+    return (
+        ", ".join(names) if len(", ".join(names)) <= 28 or len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+    )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_cli.render import units
-from fleet_cli.render.documents import Document, cell_identity
-from fleet_cli.render.text import counted, dim, heading, joined, table
+from fleet_cli.render.documents import Document, cell_identity, print_document
+from fleet_cli.render.text import counted, dim, heading, joined, print_lines, table
 from fleet_coordinator.analysis.differences import flat_settings
 from fleet_coordinator.analysis.names import full_name
 from fleet_coordinator.planning.preview import Preview
@@ -13,7 +13,14 @@ from fleet_coordinator.spec.spec import Spec
 from fleet_proto.values import from_table
 
 
-def preview_document(spec: Spec, previews: list[Preview]) -> Document:
+def print_preview(spec: Spec, previews: list[Preview], as_json: bool) -> None:
+    if as_json:
+        print_document(_document(spec, previews))
+    else:
+        print_lines(_lines(spec, previews))
+
+
+def _document(spec: Spec, previews: list[Preview]) -> Document:
     measure = spec.measure
     return {
         "name": spec.name,
@@ -22,6 +29,7 @@ def preview_document(spec: Spec, previews: list[Preview]) -> Document:
             "rounds": measure.rounds or None,
             "budget": measure.budget_seconds,
             "timeout": measure.timeout_seconds,
+            "memory": measure.memory_bytes or None,
             "margin": measure.margin,
             "unpaired_margin": measure.unpaired_margin,
             "profile": measure.profile,
@@ -37,7 +45,7 @@ def _rows(settings: dict[str, Any], prefix: str = "") -> list[list[str]]:
     return [[dim(prefix + key), value] for key, value in flat_settings(settings).items()]
 
 
-def preview_lines(spec: Spec, previews: list[Preview]) -> Iterator[str]:
+def _lines(spec: Spec, previews: list[Preview]) -> Iterator[str]:
     measure = spec.measure
     rounds = counted(measure.rounds, "round") if measure.rounds else "rounds as needed"
     limits = f"budget {units.duration(measure.budget_seconds)} · margin {measure.margin * 100:g}%"

@@ -109,7 +109,7 @@ def _other_figures(result: Result) -> list[str]:
     gaps = {
         (comparison.candidate.cell.id, comparison.metric): comparison.judgement.ratio
         for comparison in result.comparisons
-        if comparison.judgement.verdict in ("slower", "faster")
+        if comparison.judgement.verdict in ("slower", "faster") and not comparison.judgement.provisional
     }
     rows = [["", "trials", "set-up", "", "first call", "", "peak memory", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
@@ -144,4 +144,7 @@ def _next_step(result: Result) -> list[str]:
     flags = " --env --libs" + " --ops" * any(cell.trace for cell in result.cells)
     commands = [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
+    evidence = result.evidence
+    unfinished = evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values())
+    commands += [f"fleet resume {run}"] * unfinished
     return [dim(f"more: {', '.join(commands)}")] if commands else []

@@ -18,6 +18,8 @@ def seconds(value: float) -> str:
 
 
 def size(value: float) -> str:
+    if value < 1000:
+        return f"{value:.0f} B"
     for unit, scale in (("kB", 1e3), ("MB", 1e6)):
         if value < 999.5 * scale:
             return f"{_three_digits(value / scale)} {unit}"

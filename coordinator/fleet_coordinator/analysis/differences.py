@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.names import value_text
 from fleet_proto.evidence_pb2 import Library
+from fleet_proto.records_pb2 import Package
 from fleet_proto.values import from_table
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 def setting_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
     """Those that the packages and the variables do not already show."""
-    shown_elsewhere = ("wheel", "requirements", "python", "env", "unset", "pass_env")
+    shown_elsewhere = ("wheel", "requirements", "env", "unset", "pass_env")
     tables = (from_table(cell.cell.settings) for cell in cells)
     return _rows(
         [flat_settings({key: value for key, value in table.items() if key not in shown_elsewhere}) for table in tables]
@@ -60,13 +61,17 @@ def package_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
     builds: dict[tuple[str, str], set[str]] = {}
     for package in (package for cell in cells for package in cell.cell.lock.packages):
         builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
+
+    def version(package: Package) -> str:
+        if package.inherited:
+            return f"{package.version} (inherited)"
+        several = len(builds[package.name, package.version]) > 1
+        return f"{package.version} ({package.wheel.sha256[:8]})" if several else package.version
+
     return _rows(
         [
             {"python": cell.cell.recipe.environment.python.version}
-            | {
-                p.name: f"{p.version} ({p.wheel.sha256[:8]})" if len(builds[p.name, p.version]) > 1 else p.version
-                for p in cell.cell.lock.packages
-            }
+            | {p.name: version(p) for p in cell.cell.lock.packages}
             for cell in cells
         ]
     )

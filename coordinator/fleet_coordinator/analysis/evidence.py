@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from fleet_proto.agent_pb2 import Event, Finished, Welcome
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, OpTrace, Problem, ProcessMap, TrialResult
+from fleet_proto.evidence_pb2 import (
+    PURPOSE_PROFILE,
+    PURPOSE_TIMING,
+    OpTrace,
+    Problem,
+    ProcessMap,
+    TrialFailure,
+    TrialResult,
+)
 from fleet_proto.records_pb2 import Cell, JobRecord, Plan, Run
 
 
@@ -23,6 +31,11 @@ class CellEvidence:
     process: ProcessMap | None = None
     trace: OpTrace | None = None
     profile_problem: Problem | None = None
+    was_killed: bool = False
+
+    def forgives(self, trial: TrialResult) -> bool:
+        """One kill from outside may be an accident, and only costs its round. A second is the cell's own doing."""
+        return trial.failure.kind == TrialFailure.KIND_KILLED and not self.was_killed
 
     def typical(self, series: str) -> float | None:
         """The median of the trials' medians."""
@@ -38,11 +51,17 @@ class PlanEvidence:
         self.rounds = 0
         # How long timing has held the machine, interrupted rounds included.
         self.seconds = 0.0
-        self._unfinished: dict[str, list[TrialResult]] = {}
+        self.jobs: dict[str, JobRecord] = {}
+        # The results so far of each job that has not finished.
+        self._open: dict[str, list[TrialResult]] = {}
+
+    def add_job(self, job: JobRecord) -> None:
+        self.jobs[job.id] = JobRecord.FromString(job.SerializeToString())
+        self._open[job.id] = []
 
     def add(self, job: JobRecord, event: Event) -> None:
         if event.HasField("result"):
-            self._unfinished.setdefault(job.id, []).append(event.result)
+            self._open.setdefault(job.id, []).append(event.result)
         elif event.HasField("process"):
             self.cells[event.process.cell].process = event.process
         elif event.HasField("ops"):
@@ -51,21 +70,49 @@ class PlanEvidence:
             self._finish(job, event.finished)
 
     def _finish(self, job: JobRecord, finished: Finished) -> None:
-        results = self._unfinished.pop(job.id, [])
-        complete = finished.outcome == Finished.OUTCOME_COMPLETE
-        if job.purpose == PURPOSE_TIMING:
-            self.seconds += finished.seconds
-            self.rounds += complete
+        results = self._open.pop(job.id, [])
         # A host that goes down kills its trials, which says nothing of their cells.
-        for result in results if finished.outcome != Finished.OUTCOME_LOST else []:
+        failures = [
+            result for result in results if result.HasField("failure") and finished.outcome != Finished.OUTCOME_LOST
+        ]
+        whole = finished.outcome == Finished.OUTCOME_COMPLETE
+        for result in failures:
             cell = self.cells[result.cell]
-            if not result.HasField("failure"):
-                if complete and job.purpose == PURPOSE_TIMING:
-                    cell.trials[job.round] = result
-            elif job.purpose == PURPOSE_PROFILE:
+            if job.purpose == PURPOSE_PROFILE:
                 cell.profile_problem = result.failure.problem
+            elif cell.forgives(result):
+                cell.was_killed, whole = True, False
             else:
                 cell.problem, cell.failed_trial = result.failure.problem, result
+        if job.purpose == PURPOSE_TIMING:
+            self.seconds += finished.seconds
+            self.rounds += whole
+            for result in results if whole else []:
+                if not result.HasField("failure"):
+                    self.cells[result.cell].trials[job.round] = result
+
+    def unfinished_jobs(self) -> list[JobRecord]:
+        return [self.jobs[job] for job in self._open]
+
+    def attempts(self, job: JobRecord) -> int:
+        """How often this same build or round has been sent."""
+        return sum(
+            (other.purpose, other.round) == (job.purpose, job.round) and (bool(job.purpose) or other.cells == job.cells)
+            for other in self.jobs.values()
+        )
+
+    def alive(self) -> list[CellEvidence]:
+        return [cell for cell in self.cells.values() if cell.problem is None]
+
+    def untraced(self) -> list[str]:
+        """The cells that are still owed a profile."""
+        return [
+            cell.cell.id
+            for cell in self.alive()
+            if self.plan.measure.profile
+            and not (cell.trace or cell.profile_problem)
+            and any("torch" in trial.frameworks for trial in cell.trials.values())
+        ]
 
 
 @dataclass

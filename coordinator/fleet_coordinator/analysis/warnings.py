@@ -25,6 +25,8 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
     for comparison in comparisons:
         if comparison.primary or comparison.kind == "host":
             found += [*_different_values(comparison), *_different_packages(comparison)]
+        if comparison.primary:
+            found += _identical(comparison)
         if comparison.paired and comparison.metric == "time":
             found += _stalls(comparison)
     for plan in evidence.plans:
@@ -47,6 +49,10 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
         if host.welcome and host.welcome.facts.system != "Linux":
             summary = f"{host.name} does not run Linux, so fleet sees its times but not its libraries, threads or CPUs"
             found.append(Warning("missing-evidence", summary))
+    emulated = [host.name for host in evidence.hosts.values() if host.welcome and host.welcome.facts.emulated]
+    if emulated:
+        summary = f"the times of {listed(emulated)} are those of an emulator, and say nothing of the real CPU"
+        found.append(Warning("emulated", summary))
     return list(dict.fromkeys(found))
 
 
@@ -117,6 +123,14 @@ def _unasked_python(first: Cell, second: Cell) -> Iterator[str]:
         yield f"python {ours} → {theirs}"
 
 
+def _identical(comparison: Comparison) -> Iterator[Warning]:
+    first, second = comparison.baseline.cell, comparison.candidate.cell
+    if first.HasField("recipe") and first.recipe == second.recipe and first.settings != second.settings:
+        prefix, before, after = _sides(comparison)
+        summary = f"{prefix}{before} and {after} ask for different things, but got the very same packages and settings"
+        yield Warning("identical-cells", summary)
+
+
 def _stalls(comparison: Comparison) -> Iterator[Warning]:
     if comparison.judgement.statistic == "mean":
         prefix, before, after = _sides(comparison)
@@ -149,6 +163,12 @@ def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
     name = full_name(cell.cell)
     if cell.profile_problem:
         yield Warning("missing-evidence", f"{name} has no op trace: under the profiler, {cell.profile_problem.message}")
+    if cell.process and cell.process.shadowing:
+        modules = listed(list(cell.process.shadowing))
+        summary = (
+            f"{name} imported {modules} from the shipped files, so the installed package of that name was not measured"
+        )
+        yield Warning("shadowed-package", f"{summary}; leave it out of `files`")
     if cell.process and cell.process.missing_variables:
         missing = listed(list(cell.process.missing_variables))
         yield Warning("missing-variable", f"{cell.cell.host} does not set {missing}, which the spec takes from it")

@@ -4,38 +4,39 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from fleet_coordinator.engine.agent import Agent, HostLost
+from fleet_coordinator.engine.agent import Agent, Gate
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_deploy.link import Link
 from fleet_proto.agent_pb2 import Event, Finished, Job, JobName, WatchRequest
-from fleet_proto.records_pb2 import JobRecord
+from fleet_proto.errors import HostError
 
 _CANCEL_SECONDS = 10
 
 
-async def run_job(
-    bench: Workbench, agent: Agent, record: JobRecord, job: Job, on_event: Callable[[Event], None]
+async def follow_job(
+    bench: Workbench, agent: Agent, job_id: str, job: Job | None, on_event: Callable[[Event], None], gate: Gate
 ) -> Finished:
-    """If this is cancelled, so is the job, and what it had measured is stored."""
-    name = JobName(run=bench.recorder.run, job=record.id)
-    job.name.CopyFrom(name)
-    job.salt = bench.secrets.salt
-    bench.recorder.job(record)
-    last = 0
+    """Starts the job, or with None, takes up one that an earlier coordinator started.
+
+    If this is cancelled, so is the job, and what it had measured is stored.
+    """
+    name = JobName(run=bench.recorder.run, job=job_id)
+    last = 0 if job else bench.recorder.last_event(job_id)
 
     async def watch(link: Link) -> Finished:
         nonlocal last
         async for event in link.stub.Watch(WatchRequest(name=name, after=last)):
-            last = event.number
-            if bench.recorder.event(record.id, event):
+            if bench.recorder.event(job_id, event):
                 on_event(event)
+            last = event.number
             if event.HasField("finished"):
                 return event.finished
-        raise HostLost("the agent ended a job's events early", "run again")
+        raise HostError("the agent ended a job's events early", "its log may say why")
 
     async def start_and_watch(link: Link) -> Finished:
-        if not last:
-            job.login = link.login
+        if job and not last:
+            job.name.CopyFrom(name)
+            job.login, job.salt = link.login, bench.secrets.salt
             await link.stub.Start(job)
         return await watch(link)
 
@@ -44,8 +45,9 @@ async def run_job(
         return await watch(link)
 
     try:
-        return await agent.call(start_and_watch)
+        return await agent.call(start_and_watch, gate)
     except BaseException:
+        # A scheduler's agent ends with its link, and to reconnect would be to queue again.
         with contextlib.suppress(Exception):
-            await asyncio.wait_for(agent.call(cancel_and_watch), _CANCEL_SECONDS)
+            await asyncio.wait_for(agent.call(cancel_and_watch, reconnect=not agent.host.via), _CANCEL_SECONDS)
         raise

@@ -1,4 +1,4 @@
-"""Takes one plan through its steps on a host: ship, build, time in rounds, profile."""
+"""Takes one plan through its steps on a host, from wherever its evidence says it stands: ship, build, time, profile."""
 
 import contextlib
 import random
@@ -10,20 +10,25 @@ import structlog
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
-from fleet_coordinator.engine.agent import Agent, HostLost
-from fleet_coordinator.engine.jobs import run_job
+from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.engine.shipping import ship
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_deploy.deployer import is_local
 from fleet_proto.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
-from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, Purpose
+from fleet_proto.errors import FleetError, HostError
+from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, Purpose, TrialResult
 from fleet_proto.records_pb2 import JobRecord
+from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, map_texts, to_table
 
-_ATTEMPTS = 3
+_LOSSES_OF_ONE_JOB = 4
 
 log = structlog.get_logger()
+
+
+class _Moved(Exception):
+    """After a lost link, the scheduler gave another node, which has none of the files."""
 
 
 class PlanRunner:
@@ -32,112 +37,133 @@ class PlanRunner:
         self._agent = agent
         self._evidence = evidence
         self._plan = evidence.plan
-        self._jobs = 0
+        self._folder = agent.welcome.folder
         self._shares_this_machine = is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
 
     async def run(self) -> None:
-        recipes = [cell.cell.recipe for cell in self._alive()]
-        await ship(self._bench, self._agent, (file for r in recipes for file in (*r.environment.wheels, *r.files)))
-        for key in dict.fromkeys(recipe.environment.key for recipe in recipes):
-            await self._build([cell for cell in self._alive() if cell.cell.recipe.environment.key == key])
-        while cells := pairs.next_round(self._evidence):
-            await self._round(PURPOSE_TIMING, cells)
-        traceable = [
-            cell.cell.id for cell in self._alive() if any("torch" in trial.frameworks for trial in cell.trials.values())
-        ]
-        if traceable and self._plan.measure.profile:
-            await self._round(PURPOSE_PROFILE, traceable)
+        for record in self._evidence.unfinished_jobs():
+            await self._follow(record, None)
+        while True:
+            with contextlib.suppress(_Moved):
+                self._folder = self._agent.welcome.folder
+                await self._steps()
+                return
 
-    def _alive(self) -> list[CellEvidence]:
-        return [cell for cell in self._evidence.cells.values() if cell.problem is None]
+    async def _steps(self) -> None:
+        await ship(self._bench, self._agent, [cell.cell for cell in self._evidence.alive()])
+        for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
+            await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
+        while cells := pairs.next_round(self._evidence):
+            await self._round(PURPOSE_TIMING, self._evidence.rounds + 1, cells)
+        if cells := self._evidence.untraced():
+            await self._round(PURPOSE_PROFILE, 0, cells)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
-        text = f"building the environment of {listed([cell_name(cell.cell) for cell in cells], 2)}"
-
-        def show(event: Event) -> None:
-            if event.HasField("began"):
-                self._bench.progress.show(self._agent.name, text)
-
+        environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment
         record = JobRecord(cells=[cell.cell.id for cell in cells])
-        finished = await self._job(record, lambda _: Job(build=cells[0].cell.recipe.environment), show)
-        for cell in cells if finished.outcome == Finished.OUTCOME_FAILED else []:
-            cell.problem = finished.problem
-            self._bench.recorder.cell_failed(self._plan.number, cell.cell.id, finished.problem)
-            self._bench.progress.error(full_name(cell.cell), FleetError.from_problem(finished.problem))
+        try:
+            await self._job(record, lambda: Job(build=environment))
+        except HostError:
+            raise
+        except FleetError as error:
+            for cell in cells:
+                cell.problem = error.problem
+                self._bench.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
+                self._bench.progress.error(full_name(cell.cell), error)
 
-    async def _round(self, purpose: Purpose.ValueType, cells: list[str]) -> None:
-        timing = purpose == PURPOSE_TIMING
-        number = self._evidence.rounds + 1 if timing else 0
-        goal = self._goal(number)
-
-        def show(event: Event) -> None:
-            if event.HasField("trial_began"):
-                name = cell_name(self._evidence.cells[event.trial_began.cell].cell)
-                if timing:
-                    self._bench.progress.show(self._agent.name, f"measuring: {name}", number, goal, unit="round")
-                else:
-                    self._bench.progress.show(self._agent.name, f"tracing the ops of {name}")
-            elif timing and event.result.HasField("failure"):
-                name = full_name(self._evidence.cells[event.result.cell].cell)
-                self._bench.progress.error(name, FleetError.from_problem(event.result.failure.problem))
-
-        def job(record: JobRecord) -> Job:
-            return Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells]))
-
+    async def _round(self, purpose: Purpose.ValueType, number: int, cells: list[str]) -> None:
         record = JobRecord(purpose=purpose, round=number, cells=random.sample(cells, len(cells)))
-        async with self._bench.quiet.measuring() if self._shares_this_machine else contextlib.nullcontext():
-            finished = await self._job(record, job, show)
-        if finished.outcome == Finished.OUTCOME_FAILED:
-            raise FleetError.from_problem(finished.problem)
-
-    def _goal(self, number: int) -> int:
-        """The round after which the run may next end."""
-        if not any(pair.primary for pair in self._plan.pairs):
-            return self._plan.measure.rounds or pairs.LONE_TRIALS
-        looks = verdicts.looks(pairs.error_of(self._evidence))
-        return self._plan.measure.rounds or next((look for look in looks if look >= number), number)
+        await self._job(record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells])))
 
     def _trial(self, record: JobRecord, cell: str) -> Trial:
         known = self._evidence.cells[cell]
-        recipe = Recipe()
-        recipe.CopyFrom(known.cell.recipe)
-        self._reveal(recipe)
         return Trial(
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
             purpose=record.purpose,
-            recipe=recipe,
+            recipe=revealed(known.cell.recipe, self._bench.secrets),
             timeout_seconds=self._plan.measure.timeout_seconds,
+            memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and record.purpose == PURPOSE_TIMING,
         )
 
-    def _reveal(self, recipe: Recipe) -> None:
-        """A plan holds placeholders, and only what goes to the agent holds the secrets themselves."""
-        reveal = self._bench.secrets.reveal
-        recipe.env.update({name: reveal(value) for name, value in recipe.env.items()})
-        recipe.workload.params.CopyFrom(to_table(map_texts(from_table(recipe.workload.params), reveal)))
+    async def _job(self, record: JobRecord, make: Callable[[], Job]) -> None:
+        """Runs a job until it is complete, or raises its problem. One that the agent lost is kept, and run again."""
+        for _ in range(_LOSSES_OF_ONE_JOB):
+            self._check_not_moved()
+            record.plan, record.id = self._plan.number, f"{self._plan.number}.{len(self._evidence.jobs) + 1}"
+            record.attempt = self._evidence.attempts(record) + 1
+            self._bench.recorder.job(record)
+            self._evidence.add_job(record)
+            finished = await self._follow(record, make())
+            if finished.outcome == Finished.OUTCOME_COMPLETE:
+                return
+            self._check_not_moved()
+            if finished.outcome == Finished.OUTCOME_FAILED:
+                raise FleetError.from_problem(finished.problem)
+            log.warning("job lost", host=self._agent.name, job=record.id)
+        raise HostError(
+            f"the agent or its host went down {_LOSSES_OF_ONE_JOB} times in one step",
+            "look for the cause in the host's system log",
+        )
 
-    async def _job(
-        self, record: JobRecord, make: Callable[[JobRecord], Job], show: Callable[[Event], None]
-    ) -> Finished:
-        """Runs a job until it is complete or has failed. One that the agent lost is kept, and run again."""
+    def _check_not_moved(self) -> None:
+        if self._agent.welcome.folder != self._folder:
+            raise _Moved
 
+    async def _follow(self, record: JobRecord, job: Job | None) -> Finished:
         def on_event(event: Event) -> None:
             self._evidence.add(record, event)
-            if event.HasField("waiting"):
-                self._bench.progress.show(self._agent.name, "waiting: the machine is building or measuring for another")
-            show(event)
+            self._show(record, event)
 
-        for attempt in range(1, _ATTEMPTS + 1):
-            self._jobs += 1
-            record.id, record.plan, record.attempt = f"{self._plan.number}.{self._jobs}", self._plan.number, attempt
-            finished = await run_job(self._bench, self._agent, record, make(record), on_event)
-            if finished.outcome in (Finished.OUTCOME_COMPLETE, Finished.OUTCOME_FAILED):
-                return finished
-            log.warning("job lost", host=self._agent.name, job=record.id)
-        raise HostLost(
-            f"the agent went down {_ATTEMPTS} times in one step", "look for the cause in the host's system log"
+        quiet = record.purpose and self._shares_this_machine
+        gate = self._bench.quiet.measuring if quiet else contextlib.nullcontext
+        return await follow_job(self._bench, self._agent, record.id, job, on_event, gate)
+
+    def _show(self, record: JobRecord, event: Event) -> None:
+        def name(cell: str) -> str:
+            return cell_name(self._evidence.cells[cell].cell)
+
+        progress, host = self._bench.progress, self._agent.name
+        if event.HasField("waiting"):
+            progress.show(host, "waiting for the machine, which is building or measuring for another", unit="aside")
+        elif event.HasField("began") and not record.purpose:
+            progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
+        elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
+            progress.show(host, f"tracing the ops of {name(event.trial_began.cell)}")
+        elif event.HasField("trial_began"):
+            progress.show(host, name(event.trial_began.cell), record.round, self._goal(record.round), unit="round")
+        elif event.result.HasField("failure") and record.purpose == PURPOSE_TIMING:
+            self._show_failure(event.result)
+
+    def _show_failure(self, result: TrialResult) -> None:
+        cell = self._evidence.cells[result.cell]
+        if cell.forgives(result):
+            self._bench.progress.show(
+                self._agent.name, f"a trial of {cell_name(cell.cell)} was killed; its round runs again"
+            )
+        else:
+            self._bench.progress.error(full_name(cell.cell), FleetError.from_problem(result.failure.problem))
+
+    def _goal(self, number: int) -> int:
+        """The round after which the run may next end."""
+        alive = {cell.cell.id for cell in self._evidence.alive()}
+        if not any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs):
+            return max(number, self._plan.measure.rounds or pairs.LONE_TRIALS)
+        looks = (
+            [self._plan.measure.rounds] if self._plan.measure.rounds else verdicts.looks(pairs.error_of(self._evidence))
         )
+        return next((look for look in looks if look >= number), number)
+
+
+def revealed(stored: Recipe, secrets: Secrets) -> Recipe:
+    """A plan holds placeholders, and only what goes to the agent holds the secrets themselves."""
+    recipe = Recipe()
+    recipe.CopyFrom(stored)
+    recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
+    recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
+    recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
+    return recipe
 
 
 def _own_boot_id() -> str | None:

@@ -1,23 +1,39 @@
 """What all of a run's hosts share."""
 
-from dataclasses import dataclass
+import asyncio
+
+import structlog
 
 from fleet_coordinator.home import Home
+from fleet_coordinator.packages.files import Files
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
 from fleet_coordinator.store.recorder import Recorder
-from fleet_proto.errors import FleetError
+from fleet_deploy.deployer import Deployer
+from fleet_proto.errors import FleetError, HostError
 from fleet_proto.secrets import Secrets
 
+_TRANSFERS_AT_ONCE = 12
 
-@dataclass(frozen=True)
+
 class Workbench:
-    home: Home
-    recorder: Recorder
-    progress: Progress
-    quiet: Quiet
-    secrets: Secrets
+    def __init__(self, home: Home, recorder: Recorder, progress: Progress, secrets: Secrets) -> None:
+        self.home = home
+        self.recorder = recorder
+        self.progress = progress
+        self.secrets = secrets
+        self.quiet = Quiet()
+        self.files = Files(home, progress, self.quiet)
+        self.deployer = Deployer(home.local_agent, home.cache, progress.ask, self.quiet.heavy)
+        self.transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
 
-    def masked(self, error: FleetError) -> FleetError:
-        mask = self.secrets.mask
-        return FleetError(mask(error.message), mask(error.hint), map(mask, error.last_lines))
+    def explain(self, failure: Exception) -> FleetError:
+        """Free of secrets. Even a bug of fleet's own should cost only the cell or host that met it."""
+        if isinstance(failure, OSError) and failure.strerror:
+            where = failure.filename or self.home.folder
+            failure = HostError(f"on the coordinator, {where}: {failure.strerror}", "check its space and permissions")
+        if not isinstance(failure, FleetError):
+            structlog.get_logger().error("unexpected error", exc_info=failure)
+            hint = f"this is a bug in fleet; `fleet logs {self.recorder.run}` has the details for a report"
+            failure = FleetError(f"unexpected {type(failure).__name__}: {failure}", hint)
+        return self.secrets.mask_error(failure)

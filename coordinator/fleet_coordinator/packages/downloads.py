@@ -48,12 +48,16 @@ class Downloader:
     def _client(self, url: httpx.URL) -> httpx.AsyncClient:
         checked = url.host not in self._insecure and f"{url.host}:{url.port}" not in self._insecure
         if checked not in self._clients:
+            if self._certificates and not os.path.isfile(self._certificates):
+                raise FleetError(
+                    f"the certificates {self._certificates} do not exist", "correct SSL_CERT_FILE, or pip's `cert`"
+                )
             verify: ssl.SSLContext | bool = False
             if checked:
                 # The system's certificates, which hold a company's own, and certifi's, which a Mac's Python may lack.
                 verify = httpx.create_ssl_context()
                 verify.load_default_certs()
-                if self._certificates and os.path.isfile(self._certificates):
+                if self._certificates:
                     verify.load_verify_locations(self._certificates)
             self._clients[checked] = httpx.AsyncClient(
                 verify=verify,
@@ -76,11 +80,11 @@ class Downloader:
                 # A file dated this very second could change again without its date changing.
                 settled = version[0] or (version[1] and version[1] != headers.get("date"))
                 yield Answer(response.aiter_bytes(1 << 18), int(version[2] or 0), version if settled else [])
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             kind = Interrupted if isinstance(error, httpx.ReadError | httpx.RemoteProtocolError) else FleetError
             raise kind(
                 f"cannot download {url}: {str(error) or type(error).__name__}",
-                "check the address, and that this machine can reach it",
+                "check the address, any proxy, and that this machine can reach it",
             ) from None
 
 

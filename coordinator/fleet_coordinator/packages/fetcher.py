@@ -8,7 +8,9 @@ from pathlib import Path
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.memo import Notes, Once
-from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin, Question, no_wheel
+from fleet_coordinator.packages.question import Question
+from fleet_coordinator.packages.refusals import no_wheel
+from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.quiet import Quiet
 from fleet_deploy.uv import UvFailed, run_uv
@@ -39,13 +41,13 @@ class Fetcher:
             built = await self._builds.get(file.sha256, lambda: self._build(file, question))
             if built is None or question.target.rank(Wheel.named(built.path, "", "").tags) is None:
                 raise no_wheel(f"{pin.name} {pin.version}", question.target)
-            file = built
+            return Package(name=pin.name, version=pin.version, wheel=built, origin=pin.url, kept=True)
         return Package(name=pin.name, version=pin.version, wheel=file, origin=pin.url)
 
     async def _build(self, sdist: File, question: Question) -> File | None:
         """The wheel of a pure-Python sdist. It is kept, because a second build would have another hash."""
         known = self._built.get(sdist.sha256)
-        if known and self._files.path(known["sha256"]).exists():
+        if known and self._files.has(known["sha256"]):
             return File(**known)
         with tempfile.TemporaryDirectory(prefix="fleet-build-") as name:
             folder = Path(name)

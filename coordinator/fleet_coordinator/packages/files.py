@@ -16,6 +16,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
+from fleet_deploy.archives import sha256_of
 from fleet_deploy.indexes import local_path
 from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
@@ -30,6 +31,14 @@ _ATTEMPTS = 3
 log = structlog.get_logger()
 
 
+def check_hash(url: str, found: str, promised: str) -> None:
+    if promised and found != promised:
+        raise FleetError(
+            f"wrong hash: {local_path(url) or url} has the SHA-256 {found}, not {promised}",
+            "the file has changed or is damaged. If you trust it, correct or remove the hash",
+        )
+
+
 class Files:
     def __init__(self, home: Home, progress: Progress, quiet: Quiet) -> None:
         self._folder = home.files
@@ -42,6 +51,18 @@ class Files:
     def path(self, sha256: str) -> Path:
         return self._folder / sha256
 
+    def has(self, sha256: str) -> bool:
+        """Also dates the file, which keeps `fleet gc` off it while this run lasts."""
+        try:
+            os.utime(self.path(sha256))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def drop_if_damaged(self, sha256: str) -> None:
+        if self.has(sha256) and sha256_of(self.path(sha256)) != sha256:
+            self.path(sha256).unlink()
+
     async def close(self) -> None:
         if self._downloader:
             await self._downloader.close()
@@ -51,15 +72,27 @@ class Files:
 
         `with_credentials` are addresses whose credentials also serve for files on the same server.
         """
-        if not (sha256 and self.path(sha256).exists()):
+        if not (sha256 and self.has(sha256)):
             found = await self._fetches.get(url, lambda: self._get(url, name, with_credentials))
-            if sha256 and found != sha256:
-                raise FleetError(
-                    f"wrong hash: {local_path(url) or url} has the SHA-256 {found}, not {sha256}",
-                    "the file has changed or is damaged. If you trust it, correct or remove the hash",
-                )
+            check_hash(url, found, sha256)
             sha256 = found
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
+
+    async def fetch_wheel(self, url: str, name: str, sha256: str) -> File:
+        """For a hash that the user wrote, which may by mistake be that of another wheel that is already here."""
+        note = None if local_path(url) else self._notes.get(url)
+        if not (sha256 and note and note["sha256"] == sha256):
+            check_hash(url, (await self.fetch(url, name)).sha256, sha256)
+        return await self.fetch(url, name, sha256)
+
+    async def fetch_again(self, url: str, file: File, with_credentials: Sequence[str]) -> None:
+        check_hash(url, await self._get(url, file.path, with_credentials), file.sha256)
+
+    async def receive(self, file: File, blocks: AsyncIterator[bytes]) -> None:
+        try:
+            await self._take(blocks, file.path, "fetching from the host", file.size)
+        finally:
+            self._progress.clear(file.path)
 
     async def _get(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
         path = local_path(url)
@@ -77,11 +110,7 @@ class Files:
 
     def _remembered(self, key: str, version: object) -> str | None:
         note = self._notes.get(key)
-        return (
-            note["sha256"]
-            if version and note and note["version"] == version and self.path(note["sha256"]).exists()
-            else None
-        )
+        return note["sha256"] if version and note and note["version"] == version and self.has(note["sha256"]) else None
 
     async def _copy(self, path: Path, name: str) -> str:
         """A copy and never a link, since people rebuild a wheel in place."""
@@ -131,7 +160,7 @@ class Files:
                 file.write(block)
                 if max(size, file.tell()) >= _LARGE_BYTES:
                     self._progress.show(name, verb, file.tell(), size)
-            if not self.path(digest.hexdigest()).exists():
+            if not self.has(digest.hexdigest()):
                 file.flush()
                 os.fsync(file.fileno())
                 os.replace(file.name, self.path(digest.hexdigest()))

@@ -24,6 +24,8 @@ class Wheel:
     project: str
     version: str
     tags: frozenset[Tag]
+    # As "[fast,gpu]".
+    extras: str = ""
 
     @classmethod
     def named(cls, filename: str, url: str, sha256: str) -> "Wheel":
@@ -36,6 +38,11 @@ class Wheel:
     def text(self) -> str:
         """As a spec would give it."""
         return f"{local_path(self.url) or self.url}{self.sha256 and '#sha256='}{self.sha256}"
+
+    @property
+    def host_path(self) -> str:
+        """Empty unless it lies on the host."""
+        return self.url.removeprefix("host:") if self.url.startswith("host:") else ""
 
     @property
     def built_for(self) -> set[str]:

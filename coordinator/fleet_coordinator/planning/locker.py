@@ -1,33 +1,38 @@
 """Locks a host's cells: their Python, their packages and their files."""
 
 import asyncio
-import dataclasses
 import hashlib
 import os
+import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 
 from fleet_coordinator.analysis.names import full_name
-from fleet_coordinator.engine.agent import Agent, HostLost
+from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.fetcher import Fetcher
-from fleet_coordinator.packages.files import Files
+from fleet_coordinator.packages.files import check_hash
 from fleet_coordinator.packages.memo import Once
-from fleet_coordinator.packages.resolver import Question, Resolver
+from fleet_coordinator.packages.question import Question, spec_indexes
+from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.planning.interpreters import Interpreters
 from fleet_coordinator.planning.plans import identify, references
+from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.workspace import Workspace, lay_out
 from fleet_coordinator.spec.layer import cpu_numbers
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
-from fleet_deploy.indexes import Indexes, configured_indexes
-from fleet_proto.agent_pb2 import Environment, File, PythonQuery, Recipe, Workload
-from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Interpreter, Problem
+from fleet_deploy.link import Link
+from fleet_proto.agent_pb2 import File, HostFile, Recipe, Setup, Workload
+from fleet_proto.errors import FleetError, HostError
+from fleet_proto.evidence_pb2 import Problem
 from fleet_proto.records_pb2 import Cell, Package
 from fleet_proto.values import from_table, to_table
 
-Versions = dict[str, str]
+# By project: its version, and what the cell asked of it.
+Versions = dict[str, tuple[str, str]]
 
 # How long other hosts wait to follow the first host's versions, if that host has not even answered.
 _FIRST_HOST_SECONDS = 10
@@ -36,51 +41,54 @@ _FIRST_HOST_SECONDS = 10
 class Locker:
     """The baseline is locked first and all other cells prefer its versions, so only what the spec asks for differs."""
 
-    def __init__(self, spec: Spec, bench: Workbench) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, bench: Workbench, locked: Sequence[Cell] = ()) -> None:
+        """`locked` are the cells that the run already has, whose files any new ones must share."""
+        self.spec = spec
         self._bench = bench
-        self._files = Files(bench.home, bench.progress, bench.quiet)
         self._resolver = Resolver(bench.home, bench.quiet)
-        self._fetcher = Fetcher(bench.home, self._files, bench.quiet)
-        self._pythons: Once[Interpreter] = Once()
+        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
+        self._interpreters = Interpreters(bench)
         self._own_files: Once[tuple[Workspace, list[File]]] = Once()
+        self._host_wheels: Once[File] = Once()
+        self._earlier_files = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
         self._first_host_answered = asyncio.Event()
         self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
+        if locked:
+            self.host_ended(spec.hosts[0], _versions(locked[0]))
 
-    async def close(self) -> None:
-        await self._files.close()
-
-    def host_ended(self, host: str) -> None:
-        if host == self._spec.hosts[0]:
+    def host_ended(self, host: str, versions: Versions | None = None) -> None:
+        if host == self.spec.hosts[0]:
             self._first_host_answered.set()
-            _settle(self._first_versions, {})
+            _settle(self._first_versions, versions or {})
 
     async def lock(self, agent: Agent, drafts: Sequence[Draft], cells: Sequence[Cell]) -> dict[str, Problem]:
-        """Completes each cell in place. Returns, by id, the problems of those that it could not."""
-        of_variants, of_points = references(self._spec, drafts)
+        """Completes each cell that has no recipe, in place. Returns, by id, the problems of those that it could not."""
+        of_variants, of_points = references(self.spec, drafts)
         leaders = of_points | of_variants
         versions: list[asyncio.Future[Versions]] = [asyncio.get_running_loop().create_future() for _ in drafts]
         problems = {}
-        if agent.name == self._spec.hosts[0] and drafts:
+        if agent.name == self.spec.hosts[0] and drafts:
             self._first_host_answered.set()
             versions[leaders.get(0, 0)].add_done_callback(lambda done: _settle(self._first_versions, done.result()))
 
         async def preferred(place: int) -> Versions:
             if place in leaders:
                 return await asyncio.shield(versions[leaders[place]])
-            return {} if agent.name == self._spec.hosts[0] else await self._versions_of_first_host()
+            return {} if agent.name == self.spec.hosts[0] else await self._versions_of_first_host()
 
         async def lock_one(place: int) -> None:
             cell = cells[place]
             try:
-                await self._lock(agent, drafts[place], cell, lambda: preferred(place), versions[place])
-            except HostLost:
+                if not cell.HasField("recipe"):
+                    await self._lock(agent, drafts[place], cell, lambda: preferred(place), versions[place])
+            except (HostError, sqlite3.Error):
                 raise
-            except FleetError as error:
-                problems[cell.id] = self._bench.masked(error).problem
-                self._bench.progress.error(full_name(cell), self._bench.masked(error))
+            except Exception as failure:
+                error = self._bench.explain(failure)
+                problems[cell.id] = error.problem
+                self._bench.progress.error(full_name(cell), error)
             finally:
-                _settle(versions[place], {})
+                _settle(versions[place], _versions(cell))
 
         for outcome in await asyncio.gather(*map(lock_one, range(len(drafts))), return_exceptions=True):
             if outcome is not None:
@@ -103,59 +111,93 @@ class Locker:
         versions: asyncio.Future[Versions],
     ) -> None:
         """Cheap checks come first, so that an error is known before any large download."""
-        settings = draft.settings
+        settings, stored = draft.settings, from_table(cell.settings)
         check_runnable(draft)
-        choices, version = wheel_choices(self._spec, draft, cell.arch)
-        python = await self._pythons.get(
-            (agent.name, version),
-            lambda: agent.call(lambda link: link.stub.FindPython(PythonQuery(login=link.login, version=version))),
-        )
-        target = Target.of(agent.welcome.facts, python)
-        chosen = [wheels.choose(choice, target) for choice in choices]
+        choices, wanted = wheel_choices(self.spec, draft, cell.arch)
         recipe = await self._recipe(settings, cell)
+        setup = Setup()
+        if settings.setup:
+            setup = Setup(key=cell.id, lines=stored["setup"], timeout_seconds=self.spec.measure.timeout_seconds)
+        python = await self._interpreters.choose(agent, wanted, settings.inherit, setup)
+        target = Target.of(agent.welcome.facts, python.environment.python)
+        chosen = [wheels.choose(wheels.for_python(choice, target.python), target) for choice in choices]
 
-        own = [(wheel, await self._files.fetch(wheel.url, wheel.filename, wheel.sha256)) for wheel in chosen]
+        own = [(wheel, await self._wheel(agent, wheel)) for wheel in chosen]
+        requirements, inherited = split_requests(settings, python.inherited)
+        leading = await preferred() if requirements or own else {}
+
+        def asked(project: str) -> str:
+            return self._bench.secrets.mask_urls(request_text(settings, project))
+
         question = Question(
-            requirements=tuple(sorted(text for request in settings.requests.values() for text in request.requirements)),
-            wheels=tuple((wheel, self._files.path(file.sha256)) for wheel, file in own),
-            indexes=_indexes(settings),
+            requirements=requirements,
+            wheels=tuple((wheel, self._bench.files.path(file.sha256)) for wheel, file in own),
+            indexes=spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources),
             sources=settings.sources,
             target=target,
-            preferred=await preferred() if settings.requests else {},
+            # A project that this cell asks for in another way, such as from another index, is meant to differ.
+            preferred={name: version for name, (version, request) in leading.items() if asked(name) in ("", request)},
+            inherited=inherited,
         )
         pins = await self._resolver.resolve(question)
-        _settle(
-            versions,
-            question.preferred | {pin.name: pin.version for pin in pins} | {w.project: w.version for w in chosen},
-        )
-        for pin in pins:
-            request = settings.requests.get(pin.name)
-            if request and request.hashes and pin.sha256 not in request.hashes:
-                raise FleetError(
-                    f"wrong hash: {pin.filename} has the SHA-256 {pin.sha256}, which its requirement does not list",
-                    "if you trust it, add it to the requirements file",
-                )
+        resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in chosen}
+        _settle(versions, leading | {name: (version, asked(name)) for name, version in resolved.items()})
 
         packages = await self._fetcher.packages(question, pins)
         packages += [Package(name=w.project, version=w.version, wheel=file, origin=w.url, kept=True) for w, file in own]
+        packages += [
+            Package(name=package.name, version=package.version, origin=package.folder, inherited=True)
+            for package in python.inherited
+            if package.name in inherited and package.name not in resolved
+        ]
         for package in sorted(packages, key=lambda package: package.name):
-            package.request = self._bench.secrets.mask_urls(_request_text(settings, package.name))
+            _check_listed_hashes(settings, package)
+            package.request = asked(package.name)
             package.origin = self._bench.secrets.mask_urls(package.origin)
             cell.lock.packages.append(package)
-        environment = Environment(python=python, wheels=[package.wheel for package in cell.lock.packages])
+
+        environment = recipe.environment
+        environment.CopyFrom(python.environment)
+        environment.wheels.extend(package.wheel for package in cell.lock.packages if not package.inherited)
         environment.key = hashlib.sha256(environment.SerializeToString(deterministic=True)).hexdigest()[:16]
-        recipe.environment.CopyFrom(environment)
+        environment.setup.CopyFrom(setup)
         cell.recipe.CopyFrom(recipe)
         identify(cell)
+
+    async def _wheel(self, agent: Agent, wheel: Wheel) -> File:
+        if not wheel.host_path:
+            return await self._bench.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256)
+        file = await self._host_wheels.get((agent.name, wheel.url), lambda: self._bring_back(agent, wheel.host_path))
+        check_hash(wheel.url, file.sha256, wheel.sha256)
+        return file
+
+    async def _bring_back(self, agent: Agent, path: str) -> File:
+        """A run keeps every wheel, so one that lies on a host is copied here, once for each build of it."""
+        bench = self._bench
+        file = await agent.call(
+            lambda link: link.stub.TakeFile(HostFile(login=link.login, run=bench.recorder.run, path=path))
+        )
+
+        async def download(link: Link) -> None:
+            await bench.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
+
+        for _ in range(3):
+            if bench.files.has(file.sha256):
+                return file
+            await agent.call(download, bench.quiet.heavy)
+        raise FleetError(f"{path} arrived damaged from the host", "check the host's memory and disk, and the link")
 
     async def _recipe(self, settings: Settings, cell: Cell) -> Recipe:
         """All but the environment. Variables and params come from the cell, where secrets are already placeholders."""
 
         async def take_files() -> tuple[Workspace, list[File]]:
-            workspace = lay_out(settings, self._spec.path.parent, self._bench.home.folder)
-            files = [await self._files.fetch(path.as_uri(), place) for place, path in workspace.files.items()]
+            workspace = lay_out(settings, self.spec.path.parent, self._bench.home.folder)
+            files = [await self._bench.files.fetch(path.as_uri(), place) for place, path in workspace.files.items()]
+            earlier_paths = {path for path, _ in self._earlier_files}
             for file in files:
                 file.executable = os.access(workspace.files[file.path], os.X_OK)
+                if file.path in earlier_paths and (file.path, file.sha256) not in self._earlier_files:
+                    raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
             return workspace, files
 
         workspace, files = await self._own_files.get((settings.workload, settings.model, *settings.files), take_files)
@@ -174,25 +216,20 @@ class Locker:
         )
 
 
+def _versions(cell: Cell) -> Versions:
+    return {p.name: (p.version, p.request) for p in cell.lock.packages if not p.inherited}
+
+
 def _settle(future: asyncio.Future[Versions], versions: Versions) -> None:
     if not future.done():
         future.set_result(versions)
 
 
-def _request_text(settings: Settings, project: str) -> str:
-    request = settings.requests.get(project)
-    asked = [*(wheel.url for wheel in request.wheels), *request.requirements] if request else []
-    return " ".join([*asked, *filter(None, [settings.sources.get(project)])])
-
-
-def _indexes(settings: Settings) -> Indexes:
-    """Each setting that the spec leaves out is the user's own."""
-    indexes = configured_indexes()
-    if settings.index_url is not None:
-        indexes = dataclasses.replace(indexes, index_url=settings.index_url, no_index=False)
-    if settings.extra_index_urls is not None:
-        extra = tuple(settings.extra_index_urls)
-        indexes = dataclasses.replace(indexes, extra_index_urls=extra, strategy=Indexes.strategy)
-    if settings.find_links is not None:
-        indexes = dataclasses.replace(indexes, find_links=tuple(settings.find_links))
-    return dataclasses.replace(indexes, no_index=False) if settings.sources or settings.extra_index_urls else indexes
+def _check_listed_hashes(settings: Settings, package: Package) -> None:
+    request, wheel = settings.requests.get(package.name), package.wheel
+    built_here = package.kept and not package.origin.partition("?")[0].endswith(".whl")
+    if request and request.hashes and wheel.sha256 not in request.hashes and not (package.inherited or built_here):
+        raise FleetError(
+            f"wrong hash: {wheel.path} has the SHA-256 {wheel.sha256}, which its requirement does not list",
+            "if you trust it, add it to the requirements file",
+        )

@@ -22,12 +22,32 @@ class Preview:
     if_arch: dict[str, dict[str, Any] | None]
 
 
+def _known_arch(host: str, saved: dict[str, SavedHost]) -> str | None:
+    return canonical_arch(platform.machine()) if host == "local" else saved[host].facts.arch if host in saved else None
+
+
+def check_ahead(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> None:
+    """Refuse a spec that leaves nothing to run, or has a cell that can run on none of its hosts."""
+    errors: dict[tuple[str, int], InputError | None] = {}
+    for host in spec.hosts:
+        arch = _known_arch(host, saved)
+        for draft in spec.cells(host, arch):
+            try:
+                if arch:
+                    _resolved(spec, draft, arch, secrets)
+                errors[draft.variant, draft.point] = None
+            except InputError as error:
+                errors.setdefault((draft.variant, draft.point), error)
+    if not errors:
+        raise InputError(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
+    for refusal in filter(None, errors.values()):
+        raise refusal
+
+
 def preview(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> list[Preview]:
     previews = []
     for host in spec.hosts:
-        arch = (
-            canonical_arch(platform.machine()) if host == "local" else saved[host].facts.arch if host in saved else None
-        )
+        arch = _known_arch(host, saved)
         if arch:
             previews += [Preview(_resolved(spec, draft, arch, secrets), {}) for draft in spec.cells(host, arch)]
             continue

@@ -15,16 +15,13 @@ from fleet_coordinator.spec.values import Field
 from fleet_deploy.indexes import as_url, local_path
 
 ARCHITECTURES = ("x86_64", "aarch64")
-MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile")
+MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory")
 TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
 _WHAT_TO_RUN = ("workload", "model", "script", "command")
 # Part of the spec's contract, but without effect yet, so they are refused and not ignored.
-_NOT_YET = (
-    *("inherit", "setup", "preload", "replace_libraries", "wrap", "script", "command"),
-    *("args", "cwd", "metrics", "window", "collect"),
-)
+_NOT_YET = ("preload", "replace_libraries", "wrap", "script", "command", "args", "cwd", "metrics", "window", "collect")
 _MOST_CPUS = 8192
 
 
@@ -71,7 +68,7 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
 def _unknown(table: Field, key: str, also: tuple[str, ...]) -> Exception:
     if key in _NOT_YET:
         return table.error(f"this version of fleet does not support `{key}`", "remove it")
-    if key in (*MEASURE_KEYS, "memory"):
+    if key in MEASURE_KEYS:
         return table.error(f"`{key}` belongs under [measure]", f"move it there, or pass --set measure.{key}=…")
     if key in TOP_LEVEL_KEYS:
         return table.error(f"`{key}` belongs at the top level", "move it above the first [table]")
@@ -101,13 +98,18 @@ def _sources(setting: Field) -> dict[str, str]:
     return {canonicalize_name(project): _location(index, index.text('"https://…"')) for project, index in entries}
 
 
+def is_version(python: str) -> bool:
+    """As opposed to a path, or a name on the host's PATH."""
+    return bool(re.fullmatch(r"[\d.]+", python))
+
+
 def _python(setting: Field) -> str:
     text = setting.word('"3.11"').strip()
-    if "/" in text:
-        raise setting.error("this version of fleet does not support an interpreter's path", 'give a version, as "3.11"')
+    if "/" in text or text in ("python", "python3"):
+        return text
     version = re.fullmatch(r"(?:python ?)?(3\.(\d{1,2})(?:\.\d{1,3})?)", text)
     if not version or int(version[2]) < 6:
-        raise setting.wrong_type("a Python version from 3.6 on", '"3.11"')
+        raise setting.wrong_type("a Python version from 3.6 on, or an interpreter's path", '"3.11"')
     return version[1]
 
 
@@ -186,6 +188,8 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "find_links": _locations,
     "sources": _sources,
     "python": _python,
+    "inherit": Field.boolean,
+    "setup": lambda setting: setting.texts('["module load cuda/11.3"]'),
     "env": _env,
     "unset": _names,
     "pass_env": _names,

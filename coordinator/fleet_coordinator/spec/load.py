@@ -1,7 +1,8 @@
 """Reads a spec's structure: its hosts, variants, matrix and [measure], and the layers within them."""
 
+import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,35 +21,75 @@ from fleet_coordinator.spec.layer import (
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.settings import masked, merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_runnable
+from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.values import Field
-from fleet_proto.records_pb2 import Measure
+from fleet_coordinator.tags import expand_tags
+from fleet_proto.records_pb2 import Measure, Run, SavedHost
 from fleet_proto.secrets import Secrets
+from fleet_proto.values import map_texts
 
 MOST_CELLS_A_HOST = 1000
 MOST_ROUNDS = 10_000
 
 
 def load_spec(
-    path: Path, secrets: Secrets, sets: Sequence[str] = (), hosts: Sequence[str] = (), saved: Collection[str] = ()
+    path: Path,
+    secrets: Secrets,
+    sets: Sequence[str] = (),
+    hosts: Sequence[str] = (),
+    saved: Mapping[str, SavedHost] | None = None,
 ) -> Spec:
-    """`hosts` replace the spec's own. `saved` are further names that [host.NAME] and `only` may use."""
+    """`hosts` replace the spec's own. The saved ones give tags, and further names for [host.NAME] and `only`."""
+    return _masking_errors(path, toml.read_text(path, "the spec"), secrets, sets, hosts, saved or {})
+
+
+def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
+    """The spec as the run stored it, whatever has become of its file. Its paths still start at that file's folder."""
+    if any(map(secrets.unknown_in, (run.spec_text, *run.overrides))):
+        raise InputError(
+            f"run {run.id} needs a secret that it began with, and neither {run.spec_path} nor --set has it",
+            f"give it again, as in `fleet resume {run.id} --set env.NAME=VALUE`",
+        )
+    return _masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
+
+
+def learn_secrets(path: Path, sets: Sequence[str], secrets: Secrets) -> None:
+    for override in map(parse_override, sets):
+        if repr(masked(override.table, secrets)) == repr(override.table):
+            raise InputError(
+                f"--set {'.'.join(override.key)} is no secret", "a run's settings cannot change; start a new one"
+            )
+    with contextlib.suppress(InputError):
+        masked(toml.parse(toml.read_text(path, "the spec"), path), secrets)
+
+
+def _masking_errors(
+    path: Path, text: str, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Mapping[str, SavedHost]
+) -> Spec:
     try:
-        return _load(path, secrets, sets, hosts, saved)
+        return _load(path, text, secrets, sets, hosts, saved)
     except InputError as error:
-        raise InputError(secrets.mask(error.message), secrets.mask(error.hint), error.last_lines) from None
+        raise secrets.mask_error(error) from None
 
 
-def _load(path: Path, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Collection[str]) -> Spec:
-    text = toml.read_text(path, "the spec")
+def _load(
+    path: Path, text: str, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Mapping[str, SavedHost]
+) -> Spec:
     document = toml.parse(text, path)
     overrides = [parse_override(argument) for argument in sets]
     # First, so that every later message can be cleared of secrets.
-    stored_text = _stored_text(text, document, secrets)
-    stored_overrides = [_stored_override(*pair, secrets) for pair in zip(sets, overrides, strict=True)]
+    clean_text = stored_text(text, document, secrets)
+    stored_overrides = [
+        stored for pair in zip(sets, overrides, strict=True) for stored in stored_override(*pair, secrets)
+    ]
+    # A stored spec has placeholders.
+    document = map_texts(document, secrets.reveal)
+    overrides = [Override(override.key, map_texts(override.value, secrets.reveal)) for override in overrides]
 
-    folder = path.absolute().parent
+    folder = path.absolute().parent.resolve()
     edits = [override for override in overrides if not override.is_setting]
     for edit in edits:
+        _check_variant(edit, document.get("variants"))
         document = merged(document, edit.table)
     top = Field(document, f"{path} with --set" if edits else str(path), (), folder)
     fields = dict(top.items("{}"))
@@ -61,11 +102,11 @@ def _load(path: Path, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str
     variants = reader.variants(fields.get("variants"))
     settings = [override for override in overrides if override.is_setting]
     spec = Spec(
-        path=path.absolute(),
-        text=stored_text,
+        path=folder / path.name,
+        text=clean_text,
         overrides=stored_overrides,
         name=fields["name"].word('"nnls"') if "name" in fields else _default_name(path),
-        hosts=list(dict.fromkeys(hosts or own_hosts)),
+        hosts=expand_tags(hosts or own_hosts, saved),
         baseline=_baseline(fields.get("baseline"), list(variants)),
         measure=_measure(fields.get("measure")),
         top=section,
@@ -147,6 +188,14 @@ class _Reader:
         return axes
 
 
+def _check_variant(edit: Override, variants: object) -> None:
+    """--set may add a variant, but one that is nearly the name of another is a slip."""
+    if edit.key[0] == "variants" and edit.key[1:] and isinstance(variants, dict) and edit.key[1] not in variants:
+        hint = suggest(edit.key[1], variants, "variants")
+        if hint.startswith("did you mean"):
+            raise InputError(f"--set: there is no variant `{edit.key[1]}`", hint)
+
+
 def _label(key: tuple[str, ...], axis: Field, value: Any) -> Any:
     point = replace(axis, value=value)
     return point.word('"3.11"') if key[0] == "python" else point.plain()
@@ -175,7 +224,7 @@ def _measure(table: Field | None) -> Measure:
         elif key == "profile":
             measure.profile = setting.boolean()
         elif key == "memory":
-            raise setting.error("this version of fleet does not support `memory`", "remove it")
+            measure.memory_bytes = setting.size()
         elif key in (*SETTING_KEYS, *TOP_LEVEL_KEYS):
             raise setting.error(f"`{key}` does not belong under [measure]", "move it above the first [table]")
         else:
@@ -203,20 +252,3 @@ def _check_cells(spec: Spec, top: Field) -> None:
             raise errors[0]
     if not any_cell:
         raise top.error(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
-
-
-def _stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
-    try:
-        clean = masked(document, secrets)
-    except RecursionError:
-        raise InputError("the spec is nested too deeply", "flatten its lists and tables") from None
-    if repr(clean) == repr(document):
-        return secrets.mask_urls(text)
-    import tomli_w
-
-    return tomli_w.dumps(clean)
-
-
-def _stored_override(argument: str, override: Override, secrets: Secrets) -> str:
-    clean = masked(override.value, secrets, ".".join(override.key))
-    return argument if repr(clean) == repr(override.value) else f"{argument.partition('=')[0]}={clean}"

@@ -51,4 +51,6 @@ def parse_override(argument: str) -> Override:
     except (ValueError, RecursionError):
         return Override(key, text)
     is_date = not isinstance(value, str | int | float | list | dict)
-    return Override(key, text if is_date or text.rstrip().endswith(",") else value)
+    # These are text in any case, and a shell has taken off the quotes that would have said so.
+    is_text = (key[-1] == "cpus" or key[-2:-1] == ("env",)) and "params" not in key and isinstance(value, int | float)
+    return Override(key, text if is_date or is_text or text.rstrip().endswith(",") else value)

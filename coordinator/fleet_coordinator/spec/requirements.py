@@ -1,7 +1,8 @@
 """The `wheel` and `requirements` settings, both of which ask for projects."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -31,6 +32,8 @@ class Request:
     requirements: tuple[str, ...] = ()
     # From --hash in a requirements file. The locked wheel must have one of them.
     hashes: frozenset[str] = frozenset()
+    # A model's own, and not the spec's.
+    default: bool = False
 
 
 @dataclass
@@ -39,9 +42,11 @@ class Requests:
     # Index options from requirements files, under the spec's keys.
     indexes: dict[str, list[str]] = field(default_factory=dict)
 
-    def add_wheel(self, wheel: Wheel) -> None:
+    def add_wheel(self, wheel: Wheel, hashes: frozenset[str] = frozenset()) -> None:
         earlier = self.by_project.get(wheel.project, Request())
-        self.by_project[wheel.project] = Request(wheels=(*earlier.wheels, wheel))
+        self.by_project[wheel.project] = Request(
+            (*earlier.wheels, wheel), (), (earlier.hashes if earlier.wheels else frozenset()) | hashes
+        )
 
     def add_requirement(self, requirement: Requirement, hashes: frozenset[str] = frozenset()) -> None:
         project = canonicalize_name(requirement.name)
@@ -57,8 +62,6 @@ def read_wheels(setting: Field, requests: Requests) -> None:
 
 
 def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
-    if text.startswith("host:"):
-        raise setting.error("this version cannot take a wheel from the host", "give a URL, or a path on this machine")
     location, fragment = text, ""
     if "://" in text or re.search(r"\.whl#[^/]*$", text):
         location, _, fragment = text.rpartition("#") if "#" in text else (text, "", "")
@@ -66,6 +69,8 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
     sha256 = options.get("sha256", [""])[0].lower()
     if set(options) - {"sha256", "egg"} or ("sha256" in options and not re.fullmatch(r"[0-9a-f]{64}", sha256)):
         raise setting.error(f"#{fragment} is not a SHA-256 hash", "write #sha256= and 64 hexadecimal digits")
+    if location.startswith("host:"):
+        return _named(setting, location.removeprefix("host:").rpartition("/")[2], location, sha256)
     try:
         url = as_url(location, folder)
         parts = urlsplit(url)
@@ -77,12 +82,15 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
     path = local_path(url)
     if path and not path.is_file():
         raise setting.error(f"the wheel {location} does not exist", f"paths start at {folder}")
-    filename = unquote(parts.path).rpartition("/")[2]
+    return _named(setting, unquote(parts.path).rpartition("/")[2], url, sha256)
+
+
+def _named(setting: Field, filename: str, url: str, sha256: str) -> Wheel:
     try:
         return Wheel.named(filename, url, sha256)
     except (InvalidWheelFilename, ValueError):
         raise setting.error(
-            f"{filename or location} is not a wheel's file name",
+            f"{filename or url} is not a wheel's file name",
             "it must read NAME-VERSION-PYTHON-ABI-PLATFORM.whl, as it did when it was built",
         ) from None
 
@@ -102,7 +110,7 @@ def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str
     hashes = frozenset(re.findall(r"--hash[= ]sha256:(\w+)", text))
     text = re.sub(r"\s+--hash[= ]\S+", "", text)
     if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
-        requests.add_wheel(_wheel(setting, text, folder))
+        requests.add_wheel(_wheel(setting, text, folder), hashes)
         return
     try:
         requirement = Requirement(text)
@@ -113,7 +121,8 @@ def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str
     if not requirement.url:
         requests.add_requirement(requirement, hashes)
     elif re.search(r"\.whl([#?]|$)", requirement.url) and not requirement.marker:
-        requests.add_wheel(_wheel(setting, requirement.url, folder))
+        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+        requests.add_wheel(replace(_wheel(setting, requirement.url, folder), extras=extras), hashes)
     else:
         raise setting.error(f"{where}fleet cannot install `{text}`", "build a wheel of it, and give that as `wheel`")
 
@@ -127,7 +136,10 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
         if pending.endswith("\\"):
             pending = pending[:-1] + " "
             continue
-        line, pending = pending.strip(), ""
+        line, pending = (
+            re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), pending.strip()),
+            "",
+        )
         where = f"{path.name}, line {number}: "
         option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
         if option is None:

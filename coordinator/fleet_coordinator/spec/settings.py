@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.spec.layer import Layer, WorkloadFile
-from fleet_coordinator.spec.requirements import Request, Requests
+from fleet_coordinator.spec.requirements import Request
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets, is_secret
 
@@ -23,6 +23,8 @@ class Settings:
     find_links: list[str] | None = None
     sources: dict[str, str] = field(default_factory=dict)
     python: str | None = None
+    inherit: bool = False
+    setup: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     unset: list[str] = field(default_factory=list)
     pass_env: list[str] = field(default_factory=list)
@@ -41,10 +43,9 @@ class Settings:
             settings._lay(layer)
         settings.env = {name: value for name, value in settings.env.items() if name not in settings.unset}
         if settings.model:
-            defaults = Requests()
-            for requirement in models.CATALOGUE[settings.model].requirements:
-                defaults.add_requirement(Requirement(requirement))
-            settings.requests = defaults.by_project | settings.requests
+            texts = models.CATALOGUE[settings.model].requirements
+            defaults = {Requirement(text).name: Request(requirements=(text,), default=True) for text in texts}
+            settings.requests = defaults | settings.requests
         return settings
 
     def _lay(self, layer: Layer) -> None:
@@ -66,6 +67,8 @@ class Settings:
             "model": self.model,
             "params": self.params,
             "python": self.python,
+            "inherit": self.inherit,
+            "setup": self.setup,
             "wheel": [wheel.text for request in self.requests.values() for wheel in request.wheels],
             "requirements": [text for request in self.requests.values() for text in request.requirements],
             "index_url": self.index_url,
@@ -100,4 +103,6 @@ def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
     *tables, name = key.split(".")
     if tables[-1:] == ["env"] and is_secret(name):
         return secrets.hide(getattr(value, "text", str(value)))
-    return secrets.mask_urls(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return secrets.mask_shell(value) if name == "setup" else secrets.mask_urls(value)
+    return value

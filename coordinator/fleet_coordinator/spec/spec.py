@@ -10,7 +10,7 @@ from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.wheels import Wheel
-from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch
+from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch, is_version
 from fleet_coordinator.spec.settings import Settings
 from fleet_proto.records_pb2 import Measure
 
@@ -91,12 +91,12 @@ def check_runnable(draft: Draft) -> None:
 
 
 def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]], str]:
-    """The cell's Python version, after each project's wheels that suit it and this architecture."""
+    """Each project's wheels that suit this architecture and Python, and the version or path of that Python."""
     variant = draft.variant if len(spec.variants) > 1 else None
     requests = draft.settings.requests.values()
     choices = [wheels.for_arch(request.wheels, arch, variant) for request in requests if request.wheels]
-    python = draft.settings.python or wheels.default_python(choices)
-    return [wheels.for_python(choice, python) for choice in choices], python
+    python = draft.settings.python or ("python3" if draft.settings.inherit else wheels.default_python(choices))
+    return [wheels.for_python(choice, python) if is_version(python) else choice for choice in choices], python
 
 
 def _check_params(model: str, params: dict[str, Any]) -> None:

@@ -92,6 +92,14 @@ class Field:
             raise self.wrong_type("a duration", '"90s", "5m" or "2h"')
         return seconds
 
+    def size(self) -> int:
+        """In bytes, from "16GB" or "512MiB". A bare number is refused, since nobody means 16 bytes."""
+        found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt])(i?)b?", str(self.value).strip().lower())
+        size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)) if found else 0
+        if not 1e6 <= size < 2**63:
+            raise self.wrong_type("a size of at least 1MB, with its unit", '"16GB" or "512MiB"')
+        return size
+
     def path(self, text: str) -> Path:
         return self.folder / (Path(text).expanduser() if text.startswith("~/") else text)
 

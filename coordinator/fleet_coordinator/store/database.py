@@ -41,6 +41,14 @@ CREATE INDEX logs_by_run ON logs (run)
 """
 
 
+# A job's id is its plan's number, a dot and a count, so one plan's jobs are a range of the key.
+OF_PLAN = "BETWEEN ? AND ?"
+
+
+def of_plan(number: int) -> tuple[str, str]:
+    return f"{number}.", f"{number}.~"
+
+
 def open_database(path: Path) -> sqlite3.Connection:
     try:
         database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)

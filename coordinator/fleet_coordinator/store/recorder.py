@@ -2,8 +2,10 @@
 
 import sqlite3
 import time
+from collections.abc import Mapping
 
 from fleet_coordinator.store.claims import Claim
+from fleet_coordinator.store.database import OF_PLAN, of_plan, transaction
 from fleet_proto.agent_pb2 import Event, Welcome
 from fleet_proto.evidence_pb2 import Log, Problem
 from fleet_proto.records_pb2 import JobRecord, Plan
@@ -29,9 +31,12 @@ class Recorder:
             problem.SerializeToString(),
         )
 
-    def plan(self, plan: Plan) -> None:
-        """A plan is written once as soon as its cells are known, and again when they are locked."""
-        self._write("REPLACE INTO plans VALUES (?, ?, ?)", plan.number, plan.SerializeToString())
+    def plan(self, plan: Plan, problems: Mapping[str, Problem] | None = None) -> None:
+        """A plan is written as soon as its cells are known, and again once they are locked or have failed."""
+        with transaction(self._database):
+            self._write("REPLACE INTO plans VALUES (?, ?, ?)", plan.number, plan.SerializeToString())
+            for cell, problem in (problems or {}).items():
+                self.cell_failed(plan.number, cell, problem)
 
     def cell_failed(self, plan: int, cell: str, problem: Problem) -> None:
         """For a failure outside any trial."""
@@ -44,6 +49,17 @@ class Recorder:
         """False if it was there already."""
         values = job, event.number, event.WhichOneof("body") or "unknown", time.time(), event.SerializeToString()
         return self._write("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)", *values) == 1
+
+    def last_event(self, job: str) -> int:
+        query = "SELECT coalesce(max(number), 0) FROM events WHERE run = ? AND job = ?"
+        return int(self._database.execute(query, [self.run, job]).fetchone()[0])
+
+    def has_open_job(self, plan: int) -> bool:
+        query = f"""
+            SELECT 1 FROM jobs WHERE run = ? AND id {OF_PLAN} AND NOT EXISTS (
+                SELECT 1 FROM events WHERE events.run = jobs.run AND job = id AND kind = 'finished'
+            )"""
+        return bool(self._database.execute(query, [self.run, *of_plan(plan)]).fetchone())
 
     def log(self, line: Log) -> None:
         self._write("INSERT INTO logs VALUES (?, ?, ?)", time.time(), line.SerializeToString())

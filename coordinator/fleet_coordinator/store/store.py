@@ -2,14 +2,17 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fleet_coordinator.analysis.evidence import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
-from fleet_coordinator.store.claims import Claim, is_claimed
-from fleet_coordinator.store.database import open_database, transaction
+from fleet_coordinator.store.claims import Claim, claimed_since, no_new_claims
+from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
 from fleet_proto.agent_pb2 import Event, Welcome
 from fleet_proto.errors import as_text
@@ -27,9 +30,9 @@ class LogEntry:
 
 
 class Store:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, in_memory: bool = False) -> None:
         self.home = home
-        self._database = open_database(home.store)
+        self._database = open_database(Path(":memory:") if in_memory else home.store)
 
     def close(self) -> None:
         self._database.close()
@@ -41,13 +44,37 @@ class Store:
 
     def begin_run(self, run: Run) -> Recorder:
         """Gives the run its id."""
-        with transaction(self._database):
-            while not run.id or self._database.execute("SELECT 1 FROM runs WHERE id = ?", [run.id]).fetchone():
-                run.id = os.urandom(4).hex()
-            claim = Claim(self.home.running, run.id)
-            values = [run.id, run.name, time.time(), run.SerializeToString()]
-            self._database.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?)", values)
+        while not run.id or self._database.execute("SELECT 1 FROM runs WHERE id = ?", [run.id]).fetchone():
+            run.id = os.urandom(4).hex()
+        claim = Claim(self.home.running, run.id)
+        values = [run.id, run.name, time.time(), run.SerializeToString()]
+        self._database.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?)", values)
         return Recorder(self._database, run.id, claim)
+
+    def reopen_run(self, run: str) -> Recorder:
+        """Hosts and builds that failed get another try. A cell whose own trial failed does not."""
+        claim = Claim(self.home.running, run)
+        with transaction(self._database):
+            self._database.execute("UPDATE runs SET status = 'running', ended = NULL WHERE id = ?", [run])
+            self._database.execute("UPDATE run_hosts SET problem = NULL WHERE run = ?", [run])
+            plans = (Plan.FromString(data) for (data,) in self._select("record FROM plans", run))
+            built = [(run, cell.id) for plan in plans for cell in plan.cells if cell.HasField("recipe")]
+            self._database.executemany("DELETE FROM failures WHERE run = ? AND cell = ?", built)
+        return Recorder(self._database, run, claim)
+
+    def running_since(self, run: str) -> float | None:
+        return claimed_since(self.home.running, run)
+
+    def claimed_runs(self) -> dict[str, float]:
+        """The runs that are going on, those of other stores in this home too, and when each began or was resumed."""
+        names = [path.name for path in self.home.running.glob("[!.]*")]
+        return {run: since for run in names if (since := self.running_since(run))}
+
+    def no_run_begins(self) -> AbstractContextManager[None]:
+        return no_new_claims(self.home.running)
+
+    def all_plans(self) -> Iterator[tuple[str, Plan]]:
+        return ((run, Plan.FromString(data)) for run, data in self._database.execute("SELECT run, record FROM plans"))
 
     def run_ids(self, most: int = -1) -> list[str]:
         """The newest first."""
@@ -71,7 +98,7 @@ class Store:
         return str(matches[0][0])
 
     def load(self, run: str) -> RunEvidence:
-        claimed = is_claimed(self.home.running, run)
+        claimed = self.running_since(run)
         with transaction(self._database, "DEFERRED"):
             query = "SELECT status, started, ended, record FROM runs WHERE id = ?"
             status, started, ended, data = self._database.execute(query, [run]).fetchone()
@@ -81,35 +108,34 @@ class Store:
                 hosts[name] = HostEvidence(
                     name, welcome and Welcome.FromString(welcome), problem and Problem.FromString(problem)
                 )
-            plans = self._plans(run)
+            plans = [self._plan(run, number) for (number,) in self._select("number FROM plans", run, "ORDER BY number")]
         status = "interrupted" if status == "running" and not claimed else status
         return RunEvidence(record, status, started, ended, hosts, plans)
 
-    def _select(self, what: str, run: str, rest: str = "") -> list[tuple[Any, ...]]:
-        return self._database.execute(f"SELECT {what} WHERE run = ? {rest}", [run]).fetchall()
+    def load_plan(self, run: str, number: int) -> PlanEvidence:
+        with transaction(self._database, "DEFERRED"):
+            return self._plan(run, number)
 
-    def _jobs(self, run: str) -> dict[str, JobRecord]:
-        return {
-            job: JobRecord.FromString(data) for job, data in self._select("id, record FROM jobs", run, "ORDER BY rowid")
-        }
+    def _select(self, what: str, run: str, rest: str = "", *values: object) -> list[tuple[Any, ...]]:
+        return self._database.execute(f"SELECT {what} WHERE run = ? {rest}", [run, *values]).fetchall()
 
-    def _plans(self, run: str) -> list[PlanEvidence]:
-        rows = self._select("number, record FROM plans", run, "ORDER BY number")
-        plans = {number: PlanEvidence(Plan.FromString(data)) for number, data in rows}
-        jobs = self._jobs(run)
-        for job, data in self._select(
-            "job, record FROM events", run, "AND kind NOT IN ('log', 'output') ORDER BY rowid"
-        ):
-            plans[jobs[job].plan].add(jobs[job], Event.FromString(data))
-        for number, cell, data in self._select("plan, cell, record FROM failures", run):
-            if cell in plans[number].cells:
-                plans[number].cells[cell].problem = Problem.FromString(data)
-        return list(plans.values())
+    def _plan(self, run: str, number: int) -> PlanEvidence:
+        ((data,),) = self._select("record FROM plans", run, "AND number = ?", number)
+        plan = PlanEvidence(Plan.FromString(data))
+        for (data,) in self._select("record FROM jobs", run, f"AND id {OF_PLAN} ORDER BY rowid", *of_plan(number)):
+            plan.add_job(JobRecord.FromString(data))
+        rest = f"AND job {OF_PLAN} AND kind NOT IN ('log', 'output') ORDER BY rowid"
+        for job, data in self._select("job, record FROM events", run, rest, *of_plan(number)):
+            plan.add(plan.jobs[job], Event.FromString(data))
+        for cell, data in self._select("cell, record FROM failures", run, "AND plan = ?", number):
+            if cell in plan.cells:
+                plan.cells[cell].problem = Problem.FromString(data)
+        return plan
 
     def logs(self, run: str) -> list[LogEntry]:
         """The coordinator's lines, the agents' lines and the trials' output, in the order of arrival."""
         with transaction(self._database, "DEFERRED"):
-            jobs = self._jobs(run)
+            jobs = {job: JobRecord.FromString(data) for job, data in self._select("id, record FROM jobs", run)}
             own = self._select("time, record FROM logs", run)
             events = self._select(
                 "received, job, record FROM events", run, "AND kind IN ('log', 'output') ORDER BY rowid"

@@ -1,0 +1,91 @@
+"""A cell's `setup` lines, run once in a login shell, and the variables that they leave."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from shlex import quote
+
+from fleet_agent.logins import Login
+from fleet_agent.processes import Command, run_to_end
+from fleet_proto.agent_pb2 import Setup
+from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.secrets import Secrets
+
+_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
+# `module load` changes nothing if the login has loaded that module already, and yet the cell needs these.
+_SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
+_SCRIPT = "FLEET_SETUP_SCRIPT"
+_DUMP = "import json, os, sys; print(json.dumps(dict(os.environ)))"
+
+
+class Setups:
+    def __init__(self) -> None:
+        # By run and key. None stands for a variable that the lines removed.
+        self._changes: dict[tuple[str, str], dict[str, str | None]] = {}
+
+    def forget(self, run: str) -> None:
+        self._changes = {key: changes for key, changes in self._changes.items() if key[0] != run}
+
+    async def apply(self, setup: Setup, login: Login, run: str, salt: str, lock: int) -> Login:
+        if not setup.lines:
+            return login
+        if (run, setup.key) not in self._changes:
+            secrets = Secrets(salt)
+            secrets.mask_variables(login.variables)
+            secrets.mask_shell("\n".join(setup.lines))
+            try:
+                self._changes[run, setup.key] = await _run(setup, login, lock)
+            except FleetError as error:
+                raise secrets.mask_error(error) from None
+        changes = self._changes[run, setup.key]
+        variables = {name: value for name, value in {**login.variables, **changes}.items() if value is not None}
+        return Login(variables, login.cpus, tuple(changes))
+
+
+def _commands(lines: list[str], shell: str) -> list[str]:
+    """Lines joined until each piece is whole, so that an `if` may span several and a failure still names its line."""
+    commands, pending = [], ""
+    for line in "\n".join(lines).splitlines():
+        pending += line + "\n"
+        check = subprocess.run([shell, "-n"], input=pending.encode(), capture_output=True)
+        if not (check.returncode or check.stderr or line.endswith("\\")):
+            commands.append(pending.strip())
+            pending = ""
+    return [command for command in (*commands, pending.strip()) if command]
+
+
+async def _run(setup: Setup, login: Login, lock: int) -> dict[str, str | None]:
+    shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
+    commands = _commands(list(setup.lines), shell)
+    with tempfile.TemporaryFile() as notes:
+        # Each command is noted before it runs, and the variables after the last. A variable carries the script,
+        # since other users can read a command line.
+        note = f"/dev/fd/{notes.fileno()}"
+        script = [f"unset {_SCRIPT}"]
+        script += [f"echo {number} >{note}; eval {quote(command)} || exit" for number, command in enumerate(commands)]
+        script += [f"{quote(sys.executable)} -I -S -c {quote(_DUMP)} >{note}"]
+        variables = {**login.variables, _SCRIPT: "\n".join(script)}
+        command = Command([shell, "-l", "-c", f'eval "${_SCRIPT}"'], variables, login.expand_path("."), login.cpus)
+        try:
+            status, output = await asyncio.wait_for(run_to_end(command, lock, [notes.fileno()]), setup.timeout_seconds)
+            outcome = f"failed with status {status}" if status else "ended the shell"
+        except asyncio.TimeoutError:
+            output, outcome = "", f"timed out after {setup.timeout_seconds:g} s"
+        notes.seek(0)
+        noted = (notes.read().decode().splitlines() or [""])[-1]
+    if not noted.startswith("{"):
+        what = f"the setup line `{commands[int(noted)]}`" if noted.isdigit() else "the login shell for `setup`"
+        raise FleetError(f"{what} {outcome}", f"try it on this host in `{shell} -l`", last_lines(output))
+    return _changes(login.variables, json.loads(noted), "\n".join(commands))
+
+
+def _changes(before: dict[str, str], after: dict[str, str], text: str) -> dict[str, str | None]:
+    named = _SEARCH_PATHS | set(re.findall(r"(\w+)=", text))
+    names = (name for name in {*before, *after} if name not in _SHELLS_OWN and not name.startswith("BASH_FUNC_"))
+    return {name: after.get(name) for name in sorted(names) if name in named or before.get(name) != after.get(name)}

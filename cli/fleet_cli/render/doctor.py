@@ -1,0 +1,26 @@
+"""A doctor's checks."""
+
+import dataclasses
+
+from fleet_cli.render.documents import Document
+from fleet_cli.render.text import dim, heading, styled, table
+from fleet_coordinator.doctor.checks import Diagnosis
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+def doctor_document(found: list[Diagnosis]) -> Document:
+    return {"hosts": [dataclasses.asdict(host) for host in found]}
+
+
+def doctor_lines(found: list[Diagnosis]) -> list[str]:
+    lines = []
+    for host in found:
+        rows = []
+        for check in host.checks:
+            first, *rest = check.detail.splitlines() or [""]
+            rows.append([styled(check.status, fg=_COLOURS.get(check.status)), check.step, first])
+            rows += [["", "", dim(f"│ {line}")] for line in rest]
+            rows += [["", "", f"→ {check.repair}"]] if check.repair else []
+        lines += ["", heading(host.host), *table(rows, indent=2, header=False)]
+    return lines[1:]

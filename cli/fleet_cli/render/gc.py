@@ -1,0 +1,39 @@
+"""What `fleet gc` freed."""
+
+from fleet_cli.render import units
+from fleet_cli.render.documents import Document
+from fleet_cli.render.errors import error_text
+from fleet_cli.render.text import table
+from fleet_coordinator.hosts import HostState
+from fleet_coordinator.upkeep import Freed
+
+_WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "no agent of this version"}
+
+
+def gc_document(here: Freed | None, states: list[HostState]) -> Document:
+    return {
+        "coordinator": {"freed_bytes": here.bytes, "kept_runs": here.running} if here else None,
+        "hosts": [
+            {
+                "host": state.host.name,
+                "status": state.status,
+                "error": error_text(state.error.problem) if state.error else None,
+                "freed_bytes": state.collected.freed_bytes if state.collected else None,
+                "kept_runs": list(state.collected.kept_runs) if state.collected else [],
+            }
+            for state in states
+        ],
+    }
+
+
+def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
+    def row(name: str, freed: int, runs: list[str]) -> list[str]:
+        return [name, units.size(freed), f"kept what is needed by run {', '.join(runs)}" if runs else ""]
+
+    rows = [["", "freed", ""], *([row("coordinator", here.bytes, here.running)] if here else [])]
+    for state in states:
+        if state.collected:
+            rows.append(row(state.host.name, state.collected.freed_bytes, list(state.collected.kept_runs)))
+        else:
+            rows.append([state.host.name, "–", _WHY_NOT.get(state.status, state.status)])
+    return table(rows, right=[1])

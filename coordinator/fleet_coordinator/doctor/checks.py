@@ -1,0 +1,103 @@
+"""What a doctor's run shows of one host."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median, quantiles
+from typing import Literal
+
+from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, samples
+from fleet_proto.evidence_pb2 import HostFacts, Problem
+
+STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
+
+# Beyond this spread, a 3% margin takes more rounds than a run's usual budget holds.
+_NOISY = 0.03
+_LITTLE_SPACE_BYTES = 5e9
+
+
+@dataclass(frozen=True)
+class Check:
+    step: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str = ""
+    repair: str = ""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    host: str
+    checks: list[Check]
+    # How far two trials of the same code typically lie apart, as a fraction.
+    noise: float | None
+
+
+def diagnose(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, str]) -> Diagnosis:
+    """`passed` are the steps of connecting that succeeded, with what each found."""
+    found = dict(passed)
+    if host.welcome:
+        found["agent"] = f"version {host.welcome.version}, on Python {host.welcome.python.version}"
+    if cell and cell.cell.HasField("recipe"):
+        environment = cell.cell.recipe.environment
+        origin = "shipped from conda-forge" if environment.HasField("python_archive") else environment.python.path
+        found["python"] = f"{environment.python.version}, {origin}"
+        if cell.trials or cell.failed_trial:
+            found["environment"] = "a venv, built with uv"
+        if cell.trials and not cell.problem:
+            found["trial"] = f"{len(cell.trials)} ran"
+
+    problem: Problem | None = (cell.problem if cell else None) or host.problem
+    checks = []
+    for step in STEPS[:-1]:
+        if step in found:
+            checks.append(Check(step, "ok", found[step]))
+        elif problem:
+            checks.append(Check(step, "failed", "\n".join([problem.message, *problem.last_lines]), problem.hint))
+            problem = None
+        else:
+            checks.append(Check(step, "skipped"))
+    noise = _noise(cell) if cell and "trial" in found else None
+    checks.append(_noise_check(noise))
+    return Diagnosis(host.name, [*checks, *(_hazards(host.welcome.facts) if host.welcome else ())], noise)
+
+
+def _noise(cell: CellEvidence) -> float | None:
+    """The upper quartile of the differences between neighbouring trials, which are what a round compares."""
+    figures = [math.log(median(samples(trial, "time"))) for trial in cell.trials.values()]
+    steps = [abs(later - earlier) for earlier, later in pairwise(figures)]
+    return math.expm1(quantiles(steps, n=4, method="inclusive")[2]) if len(steps) >= 3 else None
+
+
+def _noise_check(noise: float | None) -> Check:
+    if noise is None:
+        return Check("noise", "skipped")
+    detail = f"three in four trials of the same code lie within {noise:.1%} of the one before"
+    if noise <= _NOISY:
+        return Check("noise", "ok", detail)
+    repair = f"stop other work there, or pin the trials with `cpus`; else raise measure.margin to about {noise:.2f}"
+    return Check("noise", "warning", detail, repair)
+
+
+def _hazards(facts: HostFacts) -> Iterator[Check]:
+    cpus = len(facts.usable_cpus) or facts.cpu_count
+    if facts.emulated:
+        yield Check("cpu", "warning", "it is emulated", "use it to test that things work, and never for speed")
+    if facts.load > max(1, facts.cpu_count / 2):
+        yield Check(
+            "load", "warning", f"{facts.load:.1f} on {facts.cpu_count} CPUs", "see what else runs there, with `top`"
+        )
+    if set(facts.governors) - {"performance"}:
+        repair = "for a steady clock, have root run `cpupower frequency-set -g performance`"
+        yield Check("governor", "warning", ", ".join(facts.governors), repair)
+    if 0 < facts.cgroup_cpus < cpus:
+        detail = f"a quota of {facts.cgroup_cpus:g} CPUs, although {cpus} are visible"
+        yield Check(
+            "cgroup",
+            "warning",
+            detail,
+            f"set threads = {max(1, int(facts.cgroup_cpus))}, or more threads get throttled",
+        )
+    if facts.free_bytes < _LITTLE_SPACE_BYTES:
+        detail = f"{facts.free_bytes / 1e9:.1f} GB free, and torch for CUDA takes several"
+        yield Check("space", "warning", detail, "run `fleet gc`, or `fleet deploy HOST --folder PATH`")

@@ -1,0 +1,40 @@
+"""A small real run on each host, in a store that lives only in memory."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleet_coordinator.analysis.result import conclude
+from fleet_coordinator.doctor.checks import Diagnosis, diagnose
+from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.runner import Runner
+from fleet_coordinator.spec.load import load_spec
+from fleet_coordinator.store.store import Store
+from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.secrets import Secrets
+
+
+async def visit(store: Store, names: Sequence[str], progress: Progress) -> list[Diagnosis]:
+    """With no names: this machine, and the saved hosts that need no allocation."""
+    saved = store.saved_hosts()
+    names = names or ["local", *(name for name, host in saved.items() if not host.via)]
+    secrets = Secrets(store.salt)
+    spec = load_spec(Path(__file__).with_name("spec.toml"), secrets, hosts=names, saved=saved)
+    passed: dict[str, dict[str, str]] = {name: {} for name in spec.hosts}
+
+    with contextlib.closing(Store(store.home, in_memory=True)) as scratch:
+        runner = Runner.for_new_run(spec, scratch, secrets, progress)
+
+        async def connect(host: SavedHost) -> Agent:
+            return await Agent.connect(host, runner.bench.deployer, progress, passed=passed[host.name].__setitem__)
+
+        runner.connect = connect
+        try:
+            await runner.run(saved)
+        finally:
+            for host in scratch.saved_hosts().values():
+                store.save_host(host)
+        result = conclude(scratch.load(runner.id))
+    cells = {cell.cell.host: cell for cell in result.cells}
+    return [diagnose(host, cells.get(name), passed[name]) for name, host in result.evidence.hosts.items()]

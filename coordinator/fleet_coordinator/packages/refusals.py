@@ -1,0 +1,43 @@
+"""Why a cell's packages cannot be locked, in the user's words and not in uv's."""
+
+import re
+
+from fleet_coordinator.packages.question import Question, project_of
+from fleet_coordinator.packages.targets import Target
+from fleet_proto.errors import FleetError
+
+
+def no_wheel(project: str, target: Target) -> FleetError:
+    return FleetError(
+        f"{project} has no wheel for Python {target.python} on {target.arch} with {target.libc} {target.libc_version}, "
+        "and its source is not pure Python",
+        "choose a version or `python` that has one, give your own as `wheel`, or build it there and use `inherit`",
+    )
+
+
+def explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
+    reason = re.sub(r"\bfleet-cell(==0)?\b", "the spec", reason)
+    if missing := re.search(r"there (?:is no version|are no versions) of ([^\s,]+)", reason):
+        return FleetError(
+            f"no such version: no index has {missing[1]}",
+            "check the version. A nightly or +cpu build needs its index in `sources` or `find_links`",
+        )
+    if missing := re.search(r"(\S+) was not found in the (?:package registry|provided package locations)", reason):
+        refused = " An index refused the credentials." if re.search(r"40[13]", reason) else ""
+        return FleetError(
+            f"no such package: no index has {missing[1]}", f"check its spelling, and the index settings.{refused}"
+        )
+    if sdists and re.search(r"Failed to (download and )?build|no usable wheels|no source distribution", reason):
+        asked = [text for text in question.requirements if project_of(text) == sdists[-1]]
+        return no_wheel(asked[0] if asked else sdists[-1], question.target)
+    if "No solution found" in reason:
+        return FleetError(
+            f"the requirements cannot be met for Python {question.target.python} on {question.target.arch}: "
+            + reason.partition("dependencies")[2].strip(": ")[:1200],
+            "change a requirement, or `python`"
+            + ". An inherited package stays unless `requirements` asks for another version of it"
+            * bool(question.inherited),
+        )
+    return FleetError(
+        f"cannot lock the packages: {reason[:1200]}", "check the index settings, and that this machine reaches them"
+    )

@@ -1,0 +1,43 @@
+"""A spec and its overrides as a run stores them: with placeholders for their secrets."""
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.spec import toml
+from fleet_coordinator.spec.overrides import Override, leaves
+from fleet_coordinator.spec.settings import masked
+from fleet_proto.secrets import Secrets
+
+
+def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
+    try:
+        clean = masked(document, secrets)
+    except RecursionError:
+        raise InputError("the spec is nested too deeply", "flatten its lists and tables") from None
+    if repr(clean) == repr(document):
+        return secrets.mask_urls(text)
+    import tomli_w
+
+    return tomli_w.dumps(_as_written(clean))
+
+
+def _as_written(value: Any) -> Any:
+    """tomli-w writes a Decimal digit for digit, so that 3.10 stays 3.10."""
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_written(item) for item in value]
+    return Decimal(value.text) if isinstance(value, toml.Float) else value
+
+
+def stored_override(argument: str, override: Override, secrets: Secrets) -> Iterator[str]:
+    clean = masked(override.table, secrets)
+    if repr(clean) == repr(override.table):
+        yield argument
+        return
+    for key, value in leaves(clean).items():
+        text = getattr(value, "text", None) or json.dumps(value, ensure_ascii=False)
+        yield f"{'.'.join(map(json.dumps, key))}={text}"

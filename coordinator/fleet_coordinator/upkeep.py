@@ -1,0 +1,55 @@
+"""Frees the coordinator's own caches."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_coordinator.store.store import Store
+from fleet_proto.values import files_of
+
+# A file system's clock may lag the one that dates a run.
+_SLACK_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Freed:
+    bytes: int
+    # While any run is going on, the cache folder stays, since a lock or an agent may be in the making there.
+    running: list[str]
+
+
+def collect(store: Store) -> Freed:
+    """Runs keep their wheels and files. Packages from an index go, unless a running run has or has used them."""
+    home, freed = store.home, 0
+    with store.no_run_begins():
+        running = store.claimed_runs()
+        kept: set[str] = set()
+        for run, plan in store.all_plans():
+            for cell in plan.cells:
+                cache = {package.wheel.sha256 for package in cell.lock.packages if not package.kept}
+                kept |= {file.sha256 for file in files_of(cell.recipe)} - (set() if run in running else cache)
+        since = min(running.values()) - _SLACK_SECONDS if running else time.time() + _SLACK_SECONDS
+        for file in home.files.iterdir() if home.files.exists() else ():
+            if file.name not in kept and _changed(file) < since:
+                freed += _size(file)
+                file.unlink(missing_ok=True)
+        if not running and home.cache.exists():
+            freed += sum(map(_size, home.cache.rglob("*")))
+            shutil.rmtree(home.cache, ignore_errors=True)
+    return Freed(freed, list(running))
+
+
+def _changed(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except FileNotFoundError:
+        return time.time()
+
+
+def _size(path: Path) -> int:
+    try:
+        stat = path.lstat()
+    except FileNotFoundError:
+        return 0
+    return stat.st_blocks * 512 // (1 if path.is_dir() else stat.st_nlink)

@@ -1,0 +1,86 @@
+"""Interpreters to ship to hosts that have no fitting one."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_deploy.archives import sha256_of
+from fleet_deploy.programs import run_program
+from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.evidence_pb2 import Interpreter
+
+# An exit status of fleet_deploy.conda.
+NO_SUCH_VERSION = 4
+_SUBDIRS = {
+    ("glibc", "x86_64"): "linux-64",
+    ("glibc", "aarch64"): "linux-aarch64",
+    ("macos", "x86_64"): "osx-64",
+    ("macos", "aarch64"): "osx-arm64",
+}
+
+
+@dataclass(frozen=True)
+class PackedPython:
+    archive: Path
+    sha256: str
+    version: str
+
+    @property
+    def folder(self) -> str:
+        """Its place in a machine's folder."""
+        return f"pythons/{self.sha256[:16]}"
+
+    @property
+    def interpreter(self) -> Interpreter:
+        minor = int(self.version.split(".")[1])
+        abi = f"cp3{minor}{'m' if minor < 8 else ''}"
+        return Interpreter(path=f"{self.folder}/bin/python3", version=self.version, abi=abi, identity=self.sha256)
+
+
+class Pythons:
+    """Each is packed once, however many hosts wait for it."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._packing = asyncio.Lock()
+
+    async def packed(self, version: str, arch: str, libc: str, libc_version: str = "2.17") -> PackedPython:
+        subdir = _SUBDIRS.get((libc, arch))
+        if subdir is None:
+            raise FleetError(f"conda-forge has no Python for {arch} with {libc}", f"install Python {version} there")
+        # A build for the oldest glibc serves every host, and makes them alike.
+        for glibc in dict.fromkeys(["2.17", libc_version if libc == "glibc" else "2.17"]):
+            folder = self._cache / "pythons" / f"{version}-{subdir}-{glibc}"
+            async with self._packing:
+                if folder.exists() or await self._pack(folder, version, subdir, glibc):
+                    return PackedPython(folder / "python.tar.gz", **json.loads((folder / "python.json").read_text()))
+        raise FleetError(
+            f"conda-forge has no Python {version} for {arch} with {libc} {libc_version}",
+            "ask for another version, or give the path of an interpreter on the host as `python`",
+        )
+
+    async def _pack(self, folder: Path, version: str, subdir: str, glibc: str) -> bool:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-") as name:
+            work, cache = Path(name), str(self._cache / "conda")
+            command = [sys.executable, "-m", "fleet_deploy.conda", version, subdir, glibc, cache, name]
+            status, errors = await run_program(command, work, os.environ)
+            if status == NO_SUCH_VERSION:
+                return False
+            if status:
+                raise FleetError(
+                    f"cannot get Python {version} from conda-forge",
+                    "this machine must reach conda-forge, or the mirror of it that FLEET_CONDA_CHANNEL names",
+                    last_lines(errors, 4),
+                )
+            facts = json.loads((work / "python.json").read_text()) | {"sha256": sha256_of(work / "python.tar.gz")}
+            (work / "done").mkdir()
+            (work / "done" / "python.json").write_text(json.dumps(facts))
+            (work / "python.tar.gz").rename(work / "done" / "python.tar.gz")
+            if not folder.exists():  # Another coordinator may have been first.
+                (work / "done").rename(folder)
+        return True

@@ -1,0 +1,29 @@
+"""Reaches a machine through any command that gives stdin and stdout there, such as `srun` or `kubectl exec -i`."""
+
+from collections.abc import Callable
+
+from fleet_deploy.shell import Shell, ShellEnded
+from fleet_proto.errors import FleetError
+
+
+async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -> None:
+    """Afterwards the shell is one on that machine. It returns only when a queued job has started."""
+    name = command.split()[0]
+
+    def tell(line: str) -> None:
+        report(f"queued: {line}" if "queued" in line else line)
+
+    report(f"waiting for {name}")
+    shell.on_error_line = tell
+    try:
+        # Without this, srun holds back small messages for good.
+        await shell.hand_over(f"SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; {command} sh")
+        await shell.run("true")
+    except ShellEnded as error:
+        raise FleetError(
+            f"the job was refused: `{command}` ended without giving a shell",
+            f"check that `echo hostname | {command} sh` works, and correct it with `fleet deploy --via`",
+            error.last_lines,
+        ) from None
+    finally:
+        shell.on_error_line = None
