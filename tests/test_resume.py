@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for
-from tests.rig.wheels import make_wheel
+from tests.rig.wheels import make_wheel, write_index
 
 # Each trial notes its process. The one whose number is `stop_at` waits for the test.
 STEPS = """
@@ -122,8 +122,9 @@ def test_a_host_that_failed_before_its_cells_were_locked_is_resumed_from_the_sto
 def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_again(fresh):
     wheel, unused = make_wheel(fresh.folder, "kept", "1.0"), make_wheel(fresh.folder / "links", "unused", "1.0")
     make_wheel(fresh.folder / "links", "cached", "1.0")
+    write_index(fresh.folder / "links")
     fresh.write("other.py", "def build(): return int")
-    fresh.run('workload = "other.py"\nrequirements = ["unused"]\nfind_links = ["links"]\nmeasure.rounds = 1')
+    fresh.run('workload = "other.py"\nrequirements = ["unused"]\nindex_url = "links"\nmeasure.rounds = 1')
     for file in (fresh.home / "files").iterdir():
         os.utime(file, (0, 0))
 
@@ -132,7 +133,7 @@ def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_a
         on_host = {path.name.partition("-")[0] for path in fresh.home.glob("agent/*/envs/*/lib/*/*/*.dist-info")}
         return wheel.read_bytes() in files, unused.read_bytes() in files, on_host
 
-    steps = Steps(fresh, settings=f'wheel = "{wheel.name}"\nrequirements = ["cached"]\nfind_links = ["links"]')
+    steps = Steps(fresh, settings=f'wheel = "{wheel.name}"\nrequirements = ["cached"]\nindex_url = "links"')
     # A stopped coordinator is still running, and holds no round that gc would have to wait for.
     steps.process.send_signal(signal.SIGSTOP)
     steps.go()

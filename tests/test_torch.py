@@ -4,7 +4,7 @@ import pytest
 
 from fleet_deploy.indexes import configured_indexes, local_path
 from tests.rig.fleet import cell, warning_kinds
-from tests.workloads import ONE_ROUND
+from tests.workloads import ONE_ROUND, OPS
 
 FOLDERS = filter(None, map(local_path, configured_indexes().find_links))
 WHEEL = next((wheel for folder in FOLDERS for wheel in folder.glob("torch-*+cpu-*.whl")), None)
@@ -26,21 +26,6 @@ def test_distilbert_runs_and_its_ops_are_traced_in_a_trial_of_their_own(fleet):
     assert any(op["shapes"] == "[[1, 512, 768], [30522, 768], [30522]]" for op in traced["ops"])
     assert any("libtorch_cpu" in library["path"] and library["package"] == "torch" for library in traced["libraries"])
     assert (traced["trials"], fleet("logs", document["run"]).out.count("trial ended")) == (1, 2)
-
-
-OPS = """
-import torch
-
-def build(sorts, fragile=False):
-    x = torch.arange(100_000.0).flip(0)
-    torch.cumsum(x, 0)
-    def call():
-        assert not (fragile and torch.autograd._profiler_enabled())
-        for _ in range(sorts):
-            torch.sort(x)
-        return x * sorts
-    return call
-"""
 
 
 def test_ops_stand_side_by_side_and_a_failed_trace_costs_no_verdict(fleet):

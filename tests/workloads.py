@@ -29,3 +29,18 @@ def said(fleet, run, variant="default"):
     records = fleet("logs", run, "--variant", variant, "--json").json["logs"]
     lines = [line for record in records if record["source"] == "trial" for line in record["text"].splitlines()]
     return [json.loads(line.removeprefix("SAID ")) for line in lines if line.startswith("SAID ")]
+
+
+OPS = """
+import torch
+
+def build(sorts, fragile=False):
+    x = torch.arange(100_000.0).flip(0)
+    torch.cumsum(x, 0)
+    def call():
+        assert not (fragile and torch.autograd._profiler_enabled())
+        for _ in range(sorts):
+            torch.sort(x)
+        return x * sorts
+    return call
+"""

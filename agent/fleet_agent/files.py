@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
@@ -37,6 +38,7 @@ def _partial(folders: Folders) -> Iterator[tuple[IO[bytes], str]]:
     descriptor, path = tempfile.mkstemp(dir=str(folders.files), prefix="partial-")
     try:
         with open(descriptor, "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # Tells a collection that somebody is still writing it.
             yield file, path
     finally:
         remove(path)

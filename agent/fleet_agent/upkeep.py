@@ -17,7 +17,7 @@ from fleet_proto.agent_pb2 import Collected, Needs
 
 # A coordinator that died never releases its run, so a reservation ends when the run has been silent this long.
 _RESERVATION_SECONDS = 24 * 3600
-# A partial file that is still growing has been written to more recently than this.
+# A folder that is still being unpacked has been written to more recently than this.
 _ABANDONED_SECONDS = 600
 
 
@@ -47,6 +47,18 @@ def _age(path: Path) -> float:
     with contextlib.suppress(OSError):
         return time.time() - max(entry.lstat().st_mtime for entry in (path, *_children(path)))
     return 0
+
+
+def _is_arriving(path: Path) -> bool:
+    if path.name.startswith("partial-"):
+        try:
+            with path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError:
+            return True
+        return False
+    # One that a shell is unpacking has no lock.
+    return ".partial-" in path.name and _age(path) < _ABANDONED_SECONDS
 
 
 def _is_idle(agent: Path) -> bool:
@@ -79,7 +91,7 @@ def collect(folders: Folders, ended_runs: set[str]) -> Collected:
         for folder in (folders.files, folders.wheels, folders.environments, folders.caches, folders.pythons):
             for path in _children(folder):
                 needed = path.name in kept or (folder == folders.pythons and f"/{path.name}/" in mentions)
-                if not needed and not ("partial" in path.name and _age(path) < _ABANDONED_SECONDS):
+                if not needed and not _is_arriving(path):
                     unwanted.append(path)
         freed = _size(unwanted)
         for path in unwanted:

@@ -1,5 +1,6 @@
 """The folder that holds the agents on a host: where it is, and whether it will do."""
 
+import os
 import re
 from shlex import quote
 
@@ -11,25 +12,28 @@ from fleet_proto.records_pb2 import SavedHost
 # The agent with an interpreter, twice over while they are unpacked.
 NEEDED_MEGABYTES = 150
 
-# Prints why the folder in $1 will not do, or nothing.
+# Prints why the folder in $1 will not do, or nothing. Hosts that share a home each check it under their own $probe.
 _FAULT = f"""
 fault() (
     umask 077
-    said=$(mkdir -p "$1" 2>&1) || {{ echo "cannot be made: ${{said##*: }}"; exit; }}
-    trap 'rm -f "$1/check.$$"; rmdir "$1" 2>/dev/null' EXIT
-    [ -O "$1" ] && [ ! -L "$1" ] || {{ echo "belongs to another user"; exit; }}
+    [ ! -e "$1" ] || {{ [ -O "$1" ] && [ ! -L "$1" ]; }} || {{ echo "belongs to another user"; exit; }}
+    said=$(mkdir -p "$1/$probe" 2>&1) || {{ echo "cannot be made: ${{said##*: }}"; exit; }}
+    trap 'rm -rf "$1/$probe"' EXIT
     chmod 700 "$1"
     free=$(df -Pk "$1" 2>/dev/null | {{ read -r _; read -r _ _ _ free _; echo "$free"; }})
     [ "${{free:-999999}}" -ge {NEEDED_MEGABYTES * 1000} ] ||
         {{ echo "has no space: $((free / 1000)) MB are free"; exit; }}
-    said=$( (echo '#!/bin/sh' >"$1/check.$$") 2>&1) || {{ echo "cannot be written: ${{said##*: }}"; exit; }}
-    chmod 700 "$1/check.$$" && "$1/check.$$" 2>/dev/null || echo "is on a file system that runs no programs (noexec)"
+    said=$( (echo '#!/bin/sh' >"$1/$probe/run") 2>&1) || {{ echo "cannot be written: ${{said##*: }}"; exit; }}
+    chmod 700 "$1/$probe/run" && "$1/$probe/run" 2>/dev/null || echo "is mounted noexec, so no program runs there"
 )
 """
 
 _ALTERNATIVE = """
 for place in "$SCRATCH" "/scratch/$USER" /scratch /local /data /var/tmp /tmp; do
-    [ -d "$place" ] && [ -w "$place" ] && [ -z "$(fault "$place/.fleet-check-$$")" ] && echo "other=$place" && break
+    [ -d "$place" ] && [ -w "$place" ] || continue
+    said=$(fault "$place/.fleet-$probe")
+    rmdir "$place/.fleet-$probe"
+    [ -z "$said" ] && echo "other=$place" && break
 done
 """
 
@@ -43,19 +47,20 @@ def agents_folder(host: SavedHost, machine: Machine) -> str:
 
 
 async def check_folder(shell: Shell, host: SavedHost, folder: str) -> None:
-    _, fault = await shell.run(f"{_FAULT}\nfault {quote(folder)}")
+    prelude = f"probe=check-{os.urandom(4).hex()}\n{_FAULT}"
+    _, fault = await shell.run(f"{prelude}fault {quote(folder)}")
     if fault:
-        raise FleetError(f"{folder} {fault}", await offer_another(shell, host))
+        _, output = await shell.run(f"{prelude}[ ! -O {quote(folder)} ] || rmdir {quote(folder)}{_ALTERNATIVE}")
+        raise FleetError(f"{folder} {fault}", _offer(host, re.search(r"^other=(.*)$", output, re.MULTILINE)))
 
 
-async def offer_another(shell: Shell, host: SavedHost) -> str:
-    other = re.search(r"^other=(.*)$", (await shell.run(_FAULT + _ALTERNATIVE))[1], re.MULTILINE)
-    command = f"`{deploy_command(host)} --folder {quote(other[1]) if other else 'PATH'}`"
+def _offer(host: SavedHost, other: re.Match[str] | None) -> str:
+    command = f"`{_deploy_command(host)} --folder {quote(other[1]) if other else 'PATH'}`"
     if other:
         return f"{other[1]} would do: run {command}"
     return f"find a folder that runs programs and has {NEEDED_MEGABYTES} MB free, and run {command}"
 
 
-def deploy_command(host: SavedHost) -> str:
+def _deploy_command(host: SavedHost) -> str:
     ssh = f" --ssh {quote(host.ssh)}" if host.ssh and (host.via or host.ssh != host.name) else ""
     return f"fleet deploy {quote(host.name)}{ssh}" + (f" --via {quote(host.via)}" if host.via else "")

@@ -97,7 +97,7 @@ def write_project(folder: Path, question: Question) -> dict[str, str]:
     ]
     sources = {project: url for project, url in question.sources.items() if project not in own}
     lines = ["[project]", 'name = "fleet-cell"', 'version = "0"', f"dependencies = {json.dumps(requirements)}"]
-    lines += ["[tool.uv]", f"constraint-dependencies = {json.dumps(present)}"]
+    (folder / "constraints.txt").write_text("\n".join(present))
     lines += ["[tool.uv.sources]", *(f'"{project}" = {{ index = "source{n}" }}' for n, project in enumerate(sources))]
     credentials = {}
     for n, parts in enumerate(map(urlsplit, sources.values())):

@@ -115,7 +115,7 @@ class Resolver:
             await run_uv(
                 *["pip", "compile", "pyproject.toml", "--output-file=pylock.toml", "--only-binary=:all:"],
                 *[f"--python-platform={target.uv_platform}", f"--python-version={target.python}"],
-                *options,
+                *["--constraints=constraints.txt", *options],
                 folder=folder,
                 cache=self._cache / "uv",
                 indexes=question.indexes,

@@ -1,0 +1,26 @@
+"""Seeded faults in real runs on a lab host: kills, cut links and full disks, while shipping, building and measuring.
+
+python -m benchmarks.faults [COUNT [FIRST_SEED]]
+"""
+
+import collections
+import sys
+import traceback
+
+from benchmarks import Targets, fresh_fleet
+from tests.lab import Lab
+from tests.rig.faults import Faults, fault_of
+
+count, first = [*map(int, sys.argv[1:]), *(100, 0)[len(sys.argv) - 1 :]]
+
+with Targets() as targets, fresh_fleet() as fleet, Lab(fleet.folder) as lab:
+    faults, survived, resumed = Faults(fleet, lab), collections.Counter(), collections.Counter()
+    for seed in range(first, first + count):
+        try:
+            resumed[fault_of(seed)] += faults.survive(seed)
+            survived[fault_of(seed)] += 1
+        except AssertionError:
+            print(f"seed {seed}, {fault_of(seed)}:", traceback.format_exc(), flush=True)
+    for (kind, phase), runs in sorted(survived.items()):
+        print(f"       {kind} while {phase}: {runs} survived, {resumed[kind, phase]} of them through `fleet resume`")
+    targets.check(survived.total() == count, f"{survived.total()} of {count} faults lost nothing and left nothing")
