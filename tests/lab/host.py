@@ -117,7 +117,8 @@ class Host:
     def kill(self):
         """The kernel ends a whole PID namespace with its first process."""
         if self._process and self._process.poll() is None:
-            os.kill(self.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
     def stop(self):
         self.kill()

@@ -45,7 +45,7 @@ def up():
     needs.install()
     if reason := needs.unavailable():
         raise RuntimeError(reason)
-    print("The first start builds the hosts' systems, which takes a few minutes.", file=sys.stderr)
+    print("The first start builds the hosts' systems, which may take a minute or two.", file=sys.stderr)
     for kind in ("aarch64", "glibc-2.17", "no-python"):
         userlands.get(kind)
     with _KEEPER.open("a") as lock:
