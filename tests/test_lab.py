@@ -1,5 +1,6 @@
 """Unlike hosts in network namespaces: their logins, homes, schedulers and faults."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -173,6 +174,12 @@ def queue(cluster):
     return cluster.run("squeue --noheader --format=%T").stdout.split()
 
 
+def assert_all_given_back(cluster):
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: not queue(cluster) and not cluster.processes(), 10)
+    assert (queue(cluster), cluster.processes()) == ([], [])
+
+
 @pytest.mark.parametrize("route", ["ssh", "here"])
 def test_slurm_gives_a_run_one_allocation_shows_it_queued_and_gets_it_back(fleet, lab, route):
     cluster, name = lab.add_slurm("login"), f"slurm-{route}"
@@ -198,7 +205,7 @@ def test_slurm_gives_a_run_one_allocation_shows_it_queued_and_gets_it_back(fleet
     patient.until(f"{name}: queued")
     cluster.run(f"scancel {blocker}")
     assert said(fleet, patient.finish()["run"]) == [str(int(blocker) + 2)] * 2
-    wait_for(lambda: not queue(cluster) and not cluster.processes(), 20)
+    assert_all_given_back(cluster)
 
 
 def test_a_run_whose_allocation_is_cancelled_takes_another(fleet, lab):
@@ -210,7 +217,7 @@ def test_a_run_whose_allocation_is_cancelled_takes_another(fleet, lab):
     cluster.run(f"scancel --user {cluster.user}")
     assert cell(run.finish(), host="preempted")["trials"] == 4
     assert "preempted: reconnected\n" in run.lines
-    wait_for(lambda: not queue(cluster) and not cluster.processes(), 20)
+    assert_all_given_back(cluster)
 
 
 @pytest.fixture(scope="module")
