@@ -29,10 +29,12 @@ lab-down: .venv/installed-dev
 BENCHMARKS ?= start_up warm_run probe_accuracy shipping noise_replay cut_link faults hosts_race many_hosts
 
 benchmarks: .venv/installed-dev
+	@$(BIN)/python -m tests.lab prepare
 	@$(BIN)/python -m tests.rig.openssh
 	@for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $${missed:-0}
 
 clean:
+	test ! -d .tools/lab/standing || $(BIN)/python -m tests.lab down
 	rm -rf .venv .tools dist
 
 # Debian's Python makes no venv with pip in it unless python3-venv is installed, so the pip outside may have to serve.
@@ -43,11 +45,11 @@ clean:
 PIP = $$(test -x $(BIN)/pip && echo $(BIN)/pip || echo $(PYTHON) -m pip --python $(BIN)/python)
 
 .venv/installed: pyproject.toml | .venv/pyvenv.cfg
-	@echo "Installing fleet into .venv"
+	@echo "Installing fleet into .venv" >&2
 	@$(PIP) install --quiet --editable .
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | .venv/pyvenv.cfg
-	@echo "Installing fleet and its development tools into .venv"
+	@echo "Installing fleet and its development tools into .venv" >&2
 	@$(PIP) install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed

@@ -73,6 +73,8 @@ def test_another_version_is_deployed_beside_this_one_until_it_is_collected(fresh
     assert states(fresh("gc", "box", "--json"))["box"]["freed_bytes"] > 20e6
     assert os.listdir(f"{ours['folder']}/agents") == [ours["version"]]
     wait_for(lambda: not is_alive(theirs["pid"]), 5)
+    # A version that has no agent there collects through the one that is.
+    assert states(fresh("gc", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["status"] == "ready"
 
 
 # Stands between the coordinator and the shell, and flips one bit of the agent and one of a wheel.
@@ -112,6 +114,20 @@ def test_any_command_reaches_a_host_and_damaged_transfers_are_repeated(fresh):
     assert "transfer damaged" in fresh("logs", "last").out
     fresh("undeploy", "node")
     assert os.listdir(home) == []
+
+
+def test_two_hosts_of_a_run_may_be_one_machine(fresh):
+    (fresh.folder / "node").mkdir()
+    fresh("deploy", "quick", "slow", "--via", f"env HOME={fresh.folder}/node")
+    fresh.write("bench.py", SLEEP)
+    spec = 'hosts = ["quick", "slow"]\nworkload = "bench.py"\nmeasure.budget = "1s"\nhost.quick.params.seconds = 0.06'
+    assert fresh.run(spec)["status"] == "complete"
+
+
+def test_a_login_that_never_answers_is_given_up(fresh, start_sshd):
+    fresh.ssh_config.write_text(start_sshd(options=["ForceCommand cat >/dev/null"]).entry("stuck", ConnectTimeout=2))
+    assert "its shell did not answer in 6 s" in fresh("deploy", "stuck", status=3).err
+    assert "no closing quotation" in fresh("deploy", "node", "--via", "env 'A=b", status=2).err
 
 
 def test_a_command_that_gives_no_shell_is_a_refused_job(fresh):

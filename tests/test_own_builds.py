@@ -1,5 +1,6 @@
 """`python` as a path, `inherit`, `setup`, and wheels that lie on the host."""
 
+import json
 import subprocess
 import sys
 
@@ -89,6 +90,47 @@ def test_setup_runs_once_for_a_cell_in_a_login_shell_and_python_and_env_start_fr
     document = run(fleet, settings, expression, rounds=2, variables=variables)
     assert said(fleet, document["run"]) == [["2.5.0a0+git1234", "cuda/11.3", "cuda/11.3/lib", "1", None, None]] * 2
     assert (fleet.folder / "count").read_text() == "ran\n"
+
+
+def test_a_wheel_outranks_what_setup_puts_on_pythonpath_and_env_is_warned_of(fleet):
+    fleet.write("module/base.py", "VERSION = 'module'")
+    wheel = make_wheel(fleet.folder, "base", "2.0")
+    variants = f"""
+    variants.plain.setup = "export PYTHONPATH={fleet.folder}/module"
+    variants.wheel = {{ setup = "export PYTHONPATH={fleet.folder}/module", wheel = "{wheel.name}" }}
+    variants.env = {{ env.PYTHONPATH = "{fleet.folder}/module", wheel = "{wheel.name}" }}"""
+    document = run(fleet, variants, "__import__('base').VERSION")
+    assert [said(fleet, document["run"], name) for name in ("plain", "wheel", "env")] == [
+        ["module"],
+        ["2.0"],
+        ["module"],
+    ]
+    (warning,) = (warning for warning in document["warnings"] if warning["kind"] == "shadowed-package")
+    assert warning["summary"].startswith("local: env imported base")
+
+
+def test_setup_keeps_its_limits_and_leaves_the_interpreter_alone(fleet):
+    expression = "[__import__('resource').getrlimit(7)[0] == 777, os.path.realpath(sys.executable)]"
+    document = run(fleet, 'variants.a = {}\nvariants.b.setup = "ulimit -n 777"', expression, variables={"HOME": "/"})
+    (plain,), (limited,) = (said(fleet, document["run"], name) for name in "ab")
+    assert (plain[0], limited[0], plain[1]) == (False, True, limited[1])
+
+
+def test_secrets_that_pass_through_setup_stay_secret(fresh):
+    lines = ['export A="Bearer $HF_TOKEN"', 'MY_KEY=inline42; export B="x $MY_KEY"', r'export C_SECRET="plain\$word"7']
+    expression = "[[os.environ[name], os.environ[name][::-1]] for name in ('A', 'B', 'C_SECRET')]"
+    document = run(fresh, f"setup = {json.dumps(lines)}", expression, variables={"HF_TOKEN": "fromhost"})
+    (pairs,) = said(fresh, document["run"])
+    assert [backwards[::-1] for _, backwards in pairs] == ["Bearer fromhost", "x inline42", "plain$word7"]
+    stored = (fresh.home / "fleet.sqlite").read_bytes() + json.dumps(document).encode()
+    assert [secret for secret in (b"fromhost", b"inline42", b"$word") if secret in stored] == []
+
+
+def test_a_cell_whose_inherited_packages_change_under_it_fails(fleet, theirs):
+    site_packages = next(theirs.glob("lib/*/site-packages"))
+    expression = f"os.makedirs('{site_packages}/new-1.0.dist-info')"
+    document = run(fleet, f'python = "{theirs}/bin/python"\ninherit = true', expression, rounds=2, status=3)
+    assert "the inherited packages have changed" in cell(document)["error"]
 
 
 def test_each_fault_of_ones_own_build_reads_differently(fresh):

@@ -205,6 +205,13 @@ def test_a_project_that_a_variant_asks_for_differently_does_not_keep_the_baselin
     assert (warning["kind"], "old and again" in warning["summary"]) == ("identical-cells", True)
 
 
+def test_a_release_that_an_extra_index_has_only_for_another_platform_comes_from_the_main_one(fleet, web):
+    write_index(make_wheel(web.folder, "native", "1.0", tag=f"py3-none-manylinux2014_{ARCH}").parent)
+    write_index(make_wheel(fleet.folder / "extra", "native", "1.0", tag=f"py3-none-manylinux2014_{OTHER_ARCH}").parent)
+    document = run(fleet, f'index_url = "{web.url}"\nextra_index_urls = ["extra"]\nrequirements = ["native==1.0"]')
+    assert cell(document)["packages"] == {"native": "1.0"}
+
+
 def test_a_wheel_in_the_requirements_keeps_its_extras(fleet, index):
     wheel = make_wheel(fleet.folder, "rich_one", "1.0", requires=['base; extra == "fast"'])
     document = run(fleet, f'{index}requirements = ["rich-one[fast] @ {wheel.as_uri()}"]')

@@ -119,6 +119,15 @@ def test_a_host_that_failed_before_its_cells_were_locked_is_resumed_from_the_sto
     assert cell(after, host="box")["settings"] == cell(before)["settings"]
 
 
+def test_a_cell_that_is_repaired_before_a_resume_is_measured_although_the_budget_was_spent(fleet):
+    fleet.write("bench.py", "def build(): return int")
+    spec = 'workload = "bench.py"\nmeasure.budget = "1ms"\nvariants.a = {}\n'
+    spec += f'variants.b.setup = "test -e {fleet.folder}/ok"'
+    run = fleet.run(spec, status=3)["run"]
+    (fleet.folder / "ok").touch()
+    assert trials(fleet("resume", run, "--json").json) == ("complete", [2, 1])
+
+
 def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_again(fresh):
     wheel, unused = make_wheel(fresh.folder, "kept", "1.0"), make_wheel(fresh.folder / "links", "unused", "1.0")
     make_wheel(fresh.folder / "links", "cached", "1.0")

@@ -161,6 +161,16 @@ def test_a_regression_on_one_host_alone_is_an_interaction():
     assert [warning.kind for warning in result.warnings] == ["unpaired"]
 
 
+@pytest.mark.parametrize(("boot", "started", "warned"), [("one", 0.5, True), ("one", 1.5, False), ("two", 0.5, False)])
+def test_hosts_that_measure_at_once_on_one_kernel_are_warned_of(boot, started, warned):
+    plans = [new_plan("a", host) for host in ("left", "right")]
+    for plan, (boot_id, start) in zip(plans, [("one", 0.1), (boot, started)], strict=True):
+        trial = finished_trial()
+        trial.boot_id, trial.started, trial.seconds = boot_id, start, 1
+        add_round(plan, {"a": trial})
+    assert any(warning.kind == "shared-machine" for warning in result_of(*plans).warnings) == warned
+
+
 def test_a_lost_host_fails_only_the_cells_that_still_needed_it():
     done, cut = measured({"a": 1, "b": 2}, "done"), new_plan(host="cut")
     add_round(cut, {"a": [1], "b": [3]})

@@ -27,6 +27,9 @@ GRPC_SOCKET = "grpc.sock"
 DOOR_SOCKET = "door.sock"
 LOG_FILE = "agent.log"
 ALREADY_RUNNING = 75
+# Under qemu-user, each new process learns from these which CPU it is to be.
+EMULATOR_VARIABLES = ("QEMU_CPU", "QEMU_LD_PREFIX")
+TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
 START_SECONDS = 120
 # Every running agent holds a shared lock on this file of its version's folder.
 IN_USE_FILE = "in-use.lock"
@@ -68,7 +71,7 @@ def _knock(request: dict[str, Any]) -> tuple[socket.socket, str] | None:
 
 def _launch(arguments: list[str]) -> subprocess.Popen[bytes]:
     # A daemon outlives this login, so it keeps only what its interpreter may need to start.
-    variables = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
+    variables = {name: os.environ[name] for name in ("HOME", *TO_START_PROGRAMS) if name in os.environ}
     with open(os.path.join(arguments[0], LOG_FILE), "ab") as log:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *arguments],

@@ -15,6 +15,7 @@ from pathlib import Path
 import structlog
 
 from fleet_agent import files
+from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.facts import free_bytes
 from fleet_agent.failures import no_space
 from fleet_agent.folders import Folders, plain_name, remove
@@ -50,7 +51,7 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
 
     async def uv(*arguments: str) -> None:
         options = ["--quiet", "--no-config", "--offline", "--color=never", f"--cache-dir={folders.uv_cache}"]
-        variables = {name: value for name, value in login.variables.items() if name in ("PATH", "LD_LIBRARY_PATH")}
+        variables = {name: value for name, value in login.variables.items() if name in TO_START_PROGRAMS}
         command = Command([str(folders.uv), *options, *arguments], variables, str(folders.machine))
         status, output = await run_to_end(command, lock)
         if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.machine) < 1e6):
@@ -58,7 +59,11 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
         if status == -signal.SIGKILL:
             raise Disturbed
         if status:
-            raise FleetError("uv could not build the environment", "check the wheels named here", last_lines(output))
+            raise FleetError(
+                "uv could not build the environment",
+                "check any wheel that it names; `fleet doctor` tries an empty environment",
+                last_lines(output),
+            )
 
     loop = asyncio.get_event_loop()
     try:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import email.parser
+import hashlib
 import json
 import re
 import subprocess
 from pathlib import Path
+from typing import Iterable
 
 from fleet_agent.logins import Login
 from fleet_proto.errors import FleetError, as_text, last_lines
@@ -19,6 +21,7 @@ sites = list(getattr(site, "getsitepackages", list)()) + [getattr(site, "USER_SI
 paths = [os.path.abspath(path) for path in sys.path if path and os.path.isdir(path)]
 print(); print(json.dumps([[p for p in paths if p in sites or p.endswith(("site-packages", "dist-packages"))], paths]))
 """
+_RECORDS = (".dist-info", ".egg-info", ".egg-link")
 _METADATA = ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "*.egg-info", "EGG-INFO/PKG-INFO")
 
 
@@ -30,9 +33,17 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
         for name, value in login.variables.items()
         if not name.startswith("PYTHON") or name in login.prepared
     }
-    answer = subprocess.run(
-        [python, "-B", "-c", _FOLDERS], env=variables, cwd="/", stdin=subprocess.DEVNULL, capture_output=True
-    )
+    try:
+        answer = subprocess.run(
+            [python, "-B", "-c", _FOLDERS],
+            env=variables,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+        )
+    except subprocess.TimeoutExpired:
+        raise FleetError(f"{python} hangs as it starts", "look for a dead file server among its folders") from None
     if answer.returncode:
         said = last_lines(answer.stderr.decode(errors="replace"))
         raise FleetError(f"{python} fails as it starts", "repair that environment", said)
@@ -47,3 +58,9 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
                     name, InheritedPackage(name=name, version=headers["Version"], folder=as_text(folder))
                 )
     return sites, list(packages.values())
+
+
+def packages_identity(folders: Iterable[str]) -> str:
+    entries = (entry for folder in folders for entry in sorted(Path(folder).glob("*.*-*")) if entry.suffix in _RECORDS)
+    stamps = [(str(entry), int(entry.lstat().st_mtime)) for entry in entries]
+    return hashlib.sha256(repr(stamps).encode(errors="replace")).hexdigest()[:16]

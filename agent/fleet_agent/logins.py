@@ -19,6 +19,9 @@ class Login:
     cpus: list[int]
     # The variables that a cell's set-up lines left, which its trials get without being asked.
     prepared: tuple[str, ...] = ()
+    # The folders that those lines put on PATH, and the resource limits that they changed.
+    added_to_path: tuple[str, ...] = ()
+    limits: tuple[tuple[int, int, int], ...] = ()
 
     def expand_path(self, path: str) -> str:
         """A path of the host's, which starts at the home."""

@@ -10,8 +10,9 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
-from typing import Callable, Sequence
+from typing import IO, Callable, Sequence
 
 from fleet_agent import warden
 
@@ -30,6 +31,13 @@ class Command:
     memory_bytes: int = 0
     # Removed by the warden if the agent dies first.
     scratch: str = ""
+    # Each as a resource's number, and its soft and hard limit.
+    limits: Sequence[tuple[int, int, int]] = ()
+
+
+def nameless_file() -> IO[bytes]:
+    """For what may hold a secret, so in memory wherever the host has a folder there."""
+    return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
 class Pipe:
@@ -94,7 +102,7 @@ class ProcessTree:
         self.excess_memory = 0
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
-            limits = (list(command.cpus), command.memory_bytes)
+            limits = (list(command.cpus), list(command.limits), command.memory_bytes)
             order = (command.arguments, command.variables, command.folder, *limits, command.scratch, [lock])
             self._lifeline.write(marshal.dumps(order))
             self._lifeline.flush()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 from typing import Iterator
 
-from fleet_agent.inherited import inherited_packages
+from fleet_agent.inherited import inherited_packages, packages_identity
 from fleet_agent.logins import Login
 from fleet_proto.agent_pb2 import FoundPython, PythonQuery
 from fleet_proto.errors import FleetError
@@ -46,7 +47,8 @@ def own_python() -> Interpreter:
     return _interpreter(os.path.realpath(sys.executable), version, abi)
 
 
-def find_python(query: PythonQuery, login: Login) -> FoundPython:
+def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
+    """`login` is the plain one after the query's set-up lines."""
     if query.path:
         return _at_path(query, login)
 
@@ -54,16 +56,15 @@ def find_python(query: PythonQuery, login: Login) -> FoundPython:
         # Wheels for a free-threaded or debug build are different files, so such a build is never picked by version.
         return f"{python.version}.".startswith(f"{query.version}.") and python.abi[-1] not in "td"
 
-    own = own_python()
-    # Where set-up lines or inherited packages are in play, the user means the one on PATH.
-    if fits(own) and not (query.setup.lines or query.inherit):
-        return FoundPython(python=own)
-    for path in _candidates("python" + ".".join(query.version.split(".")[:2]), login):
-        python = describe(path, login.variables)
+    # Set-up lines that put no Python on PATH must leave a cell with the one that it would have had without them.
+    own, name = own_python(), "python" + ".".join(query.version.split(".")[:2])
+    offered = _candidates(name, login) if query.inherit else (f"{folder}/{name}" for folder in login.added_to_path)
+    for path in itertools.chain(
+        offered, () if query.inherit else itertools.chain([own.path], _candidates(name, plain))
+    ):
+        python = own if path == own.path else describe(path, login.variables)
         if python and fits(python):
             return _with_packages(python, path, query, login)
-    if fits(own) and not query.inherit:
-        return FoundPython(python=own)
     others = filter(None, (describe(path, login.variables) for path in _candidates("python3.*[0-9]", login)))
     present = {own.version, *(python.version for python in others)}
     return FoundPython(present=sorted(present, key=lambda version: [int(part) for part in version.split(".")]))
@@ -80,6 +81,8 @@ def _at_path(query: PythonQuery, login: Login) -> FoundPython:
             f"this host has no interpreter {path or query.path + ' on its PATH'}",
             "a path in `python` is the host's; give each host its own under [host.NAME]",
         )
+    if os.path.isdir(path):
+        raise FleetError(f"{path} is a folder", f"give the interpreter itself, such as {path.rstrip('/')}/bin/python")
     python = describe(path, login.variables)
     if python is None:
         raise FleetError(
@@ -94,6 +97,7 @@ def _with_packages(python: Interpreter, path: str, query: PythonQuery, login: Lo
         return FoundPython(python=python)
     folders, packages = inherited_packages(path, login)
     python.package_folders.extend(folders)
+    python.packages_identity = packages_identity(folders)
     return FoundPython(python=python, packages=packages)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import time
 from typing import Any, AsyncIterator
 
 import grpc
@@ -62,11 +63,11 @@ class Service(AgentServicer):
 
     async def FindPython(self, request: pb.PythonQuery, context: Any) -> pb.FoundPython:
         async with self._refusing(context):
-            login = self._logins.get(request.login)
+            login = plain = self._logins.get(request.login)
             if request.setup.lines:
                 async with hold_machine() as lock:
                     login = await self._jobs.setups.apply(request.setup, login, request.run, request.salt, lock)
-            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, login)
+            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, plain, login)
 
     async def Reserve(self, request: pb.Needs, context: Any) -> pb.Hashes:
         async with self._refusing(context):
@@ -112,6 +113,6 @@ class Service(AgentServicer):
         return pb.Done()
 
     async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
+        asked, ended = time.time(), set(request.ended_runs)
         async with self._refusing(context), hold_machine():
-            ended = set(request.ended_runs)
-            return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended)
+            return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended, asked)

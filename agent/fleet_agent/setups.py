@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+import resource
 import shutil
 import subprocess
 import sys
-import tempfile
+from dataclasses import dataclass
 from shlex import quote
+from typing import Any
 
 from fleet_agent.logins import Login
-from fleet_agent.processes import Command, run_to_end
+from fleet_agent.processes import Command, nameless_file, run_to_end
 from fleet_proto.agent_pb2 import Setup
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.secrets import Secrets
@@ -21,13 +23,26 @@ _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"
 # `module load` changes nothing if the login has loaded that module already, and yet the cell needs these.
 _SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
 _SCRIPT = "FLEET_SETUP_SCRIPT"
-_DUMP = "import json, os, sys; print(json.dumps(dict(os.environ)))"
+_PATH_BEFORE = "FLEET_PATH_BEFORE"
+_RESOURCES = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
+_DUMP = f"""
+import json, os, resource
+print(json.dumps({{"variables": dict(os.environ), "limits": [[n, *resource.getrlimit(n)] for n in {_RESOURCES}]}}))
+"""
+
+
+@dataclass(frozen=True)
+class _Left:
+    # None stands for a variable that the lines removed.
+    variables: dict[str, str | None]
+    added_to_path: tuple[str, ...]
+    limits: tuple[tuple[int, int, int], ...]
 
 
 class Setups:
     def __init__(self) -> None:
-        # By run and key. None stands for a variable that the lines removed.
-        self._changes: dict[tuple[str, str], dict[str, str | None]] = {}
+        # By run and key.
+        self._changes: dict[tuple[str, str], _Left] = {}
 
     def forget(self, run: str) -> None:
         self._changes = {key: changes for key, changes in self._changes.items() if key[0] != run}
@@ -43,9 +58,9 @@ class Setups:
                 self._changes[run, setup.key] = await _run(setup, login, lock)
             except FleetError as error:
                 raise secrets.mask_error(error) from None
-        changes = self._changes[run, setup.key]
-        variables = {name: value for name, value in {**login.variables, **changes}.items() if value is not None}
-        return Login(variables, login.cpus, tuple(changes))
+        left = self._changes[run, setup.key]
+        variables = {name: value for name, value in {**login.variables, **left.variables}.items() if value is not None}
+        return Login(variables, login.cpus, tuple(left.variables), left.added_to_path, left.limits)
 
 
 def _commands(lines: list[str], shell: str) -> list[str]:
@@ -60,14 +75,14 @@ def _commands(lines: list[str], shell: str) -> list[str]:
     return [command for command in (*commands, pending.strip()) if command]
 
 
-async def _run(setup: Setup, login: Login, lock: int) -> dict[str, str | None]:
+async def _run(setup: Setup, login: Login, lock: int) -> _Left:
     shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
     commands = _commands(list(setup.lines), shell)
-    with tempfile.TemporaryFile() as notes:
+    with nameless_file() as notes:
         # Each command is noted before it runs, and the variables after the last. A variable carries the script,
         # since other users can read a command line.
         note = f"/dev/fd/{notes.fileno()}"
-        script = [f"unset {_SCRIPT}"]
+        script = [f'unset {_SCRIPT}; export {_PATH_BEFORE}="$PATH"']
         script += [f"echo {number} >{note}; eval {quote(command)} || exit" for number, command in enumerate(commands)]
         script += [f"{quote(sys.executable)} -I -S -c {quote(_DUMP)} >{note}"]
         variables = {**login.variables, _SCRIPT: "\n".join(script)}
@@ -82,10 +97,22 @@ async def _run(setup: Setup, login: Login, lock: int) -> dict[str, str | None]:
     if not noted.startswith("{"):
         what = f"the setup line `{commands[int(noted)]}`" if noted.isdigit() else "the login shell for `setup`"
         raise FleetError(f"{what} {outcome}", f"try it on this host in `{shell} -l`", last_lines(output))
-    return _changes(login.variables, json.loads(noted), "\n".join(commands))
+    return _left(login.variables, json.loads(noted), "\n".join(commands))
 
 
-def _changes(before: dict[str, str], after: dict[str, str], text: str) -> dict[str, str | None]:
+def _left(before: dict[str, str], dump: dict[str, Any], text: str) -> _Left:
+    after = dump["variables"]
+    path_before = after.pop(_PATH_BEFORE, "").split(":")
+    path = after.get("PATH", "").split(":")
     named = _SEARCH_PATHS | set(re.findall(r"(\w+)=", text))
     names = (name for name in {*before, *after} if name not in _SHELLS_OWN and not name.startswith("BASH_FUNC_"))
-    return {name: after.get(name) for name in sorted(names) if name in named or before.get(name) != after.get(name)}
+    return _Left(
+        variables={
+            name: after.get(name) for name in sorted(names) if name in named or before.get(name) != after.get(name)
+        },
+        # One that was only moved to the front counts too.
+        added_to_path=tuple(folder for n, folder in enumerate(path) if folder not in path_before[: n + 1])
+        if path != path_before
+        else (),
+        limits=tuple((n, soft, hard) for n, soft, hard in dump["limits"] if (soft, hard) != resource.getrlimit(n)),
+    )

@@ -17,10 +17,11 @@ import structlog
 from fleet_agent import environments, workspace
 from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.folders import Folders, plain_name, remove
+from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
 from fleet_agent.output import FLOOD_BYTES, TrialOutput
-from fleet_agent.processes import Command, Pipe, ProcessTree
+from fleet_agent.processes import Command, Pipe, ProcessTree, nameless_file
 from fleet_agent.report import Report
 from fleet_agent.variables import Places, Variables, portable, trial_variables
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
@@ -121,6 +122,9 @@ class TrialRunner:
     def _prepare(self) -> Places:
         if not environments.is_built(self._folders, self._recipe.environment):
             raise HostError("a cell's environment was removed during the run", "`fleet resume` builds it again")
+        python = self._recipe.environment.python
+        if python.package_folders and packages_identity(python.package_folders) != python.packages_identity:
+            raise FleetError("the inherited packages have changed since the run began", "start a new run")
         workspace.restore(self._folders, self._workspace, self._recipe.files)
         workspace.inside(self._workspace, self._recipe.folder).mkdir(parents=True, exist_ok=True)
         cache = self._folders.caches / plain_name(self._trial.cell)
@@ -157,15 +161,16 @@ class TrialRunner:
             stack.callback(self._output.finish)
             report = stack.enter_context(contextlib.closing(Pipe(self._report.add)))
             output = stack.enter_context(contextlib.closing(Pipe(on_output)))
-            # A file with no name, since params may hold a secret.
-            order_file = stack.enter_context(tempfile.TemporaryFile(dir=str(places.scratch)))
+            order_file = stack.enter_context(nameless_file())
             order_file.write(json.dumps(order).encode())
             order_file.seek(0)
             passed = [order_file.fileno(), report.writing]
             # Unbuffered, or the last lines before a crash or a hang would be lost.
             arguments = [str(places.venv / "bin" / "python"), "-u", str(_PROBE), *map(str, passed)]
             folder = str(workspace.inside(self._workspace, self._recipe.folder))
-            command = Command(arguments, variables.values, folder, cpus, self._memory_limit, str(places.scratch))
+            command = Command(
+                arguments, variables.values, folder, cpus, self._memory_limit, str(places.scratch), self._login.limits
+            )
             tree = ProcessTree(command, output, lock, passed)
             loop = asyncio.get_event_loop()
             stack.callback(loop.call_later(self._trial.timeout_seconds, cut_short, TrialFailure.KIND_TIMED_OUT).cancel)

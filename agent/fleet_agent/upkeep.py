@@ -17,6 +17,7 @@ from fleet_proto.agent_pb2 import Collected, Needs
 
 # A coordinator that died never releases its run, so a reservation ends when the run has been silent this long.
 _RESERVATION_SECONDS = 24 * 3600
+_SPOOL_SECONDS = 7 * 24 * 3600
 # A folder that is still being unpacked has been written to more recently than this.
 _ABANDONED_SECONDS = 600
 
@@ -72,21 +73,31 @@ def _is_idle(agent: Path) -> bool:
     return not start("check") or start("stop")
 
 
-def collect(folders: Folders, ended_runs: set[str]) -> Collected:
+def _is_live(run: Path, ended_runs: set[str], asked: float) -> bool:
+    """A run that had ended when the collection was asked for may have been resumed while that waited."""
+    reserved = run / "reserved"
+    if not reserved.exists() or _age(run) > _RESERVATION_SECONDS:
+        return False
+    return run.name.partition("-")[0] not in ended_runs or reserved.stat().st_mtime > asked
+
+
+def collect(folders: Folders, ended_runs: set[str], asked: float) -> Collected:
     """The caller holds the machine, so no build or trial is under way."""
     trash = folders.machine / "trash"
     unwanted = [agent for agent in _children(folders.agent.parent) if agent != folders.agent and _is_idle(agent)]
     with _alone(folders):
-        live = [
-            run for run in _children(folders.runs) if run.name not in ended_runs and _age(run) < _RESERVATION_SECONDS
-        ]
+        live = [run for run in _children(folders.runs) if _is_live(run, ended_runs, asked)]
         kept = {name for run in live for file in run.glob("reserved") for name in file.read_text().split()}
         # An interpreter is also needed by the agents that run on it, and by reserved environments made from it.
         users = [agent / "start" for agent in _children(folders.agent.parent) if agent not in unwanted]
         users += [venv / "pyvenv.cfg" for venv in _children(folders.environments) if venv.name in kept]
         mentions = "".join(file.read_text(errors="replace") for file in users if file.exists())
 
-        unwanted += [run for run in _children(folders.runs) if run not in live]
+        for run in (run for run in _children(folders.runs) if run not in live):
+            # Its events are small, and may hold a round that `fleet resume` has yet to take.
+            unwanted += (
+                [run] if _age(run) > _SPOOL_SECONDS else [part for part in _children(run) if part.name != "events"]
+            )
         unwanted += _children(folders.uv_cache)
         for folder in (folders.files, folders.wheels, folders.environments, folders.caches, folders.pythons):
             for path in _children(folder):
@@ -103,7 +114,7 @@ def collect(folders: Folders, ended_runs: set[str]) -> Collected:
                 remove(path / READY)
                 remove(path)
     remove(trash)
-    return Collected(freed_bytes=freed, kept_runs=sorted(run.name for run in live))
+    return Collected(freed_bytes=freed, kept_runs=sorted({run.name.partition("-")[0] for run in live}))
 
 
 def _size(paths: list[Path]) -> int:

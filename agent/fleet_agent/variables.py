@@ -7,10 +7,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fleet_agent.bridge import EMULATOR_VARIABLES
 from fleet_agent.logins import Login
 from fleet_proto.agent_pb2 import Recipe
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.secrets import Secrets, is_secret
+from fleet_proto.secrets import Secrets
 
 ALLOWED = ("HOME", "USER", "LOGNAME", "LANG", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
@@ -39,14 +40,23 @@ class Variables:
 
 
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
-    """Also tells `secrets` of every secret that the trial can see."""
+    """Also tells `secrets` of every secret that could have found its way into them."""
     host = login.variables
-    base = {name: host[name] for name in (*ALLOWED, *login.prepared, *recipe.pass_env) if name in host}
+    if recipe.environment.setup.lines:
+        secrets.mask_variables(host)
+        secrets.mask_shell("\n".join(recipe.environment.setup.lines))
+    base = {
+        name: host[name] for name in (*ALLOWED, *EMULATOR_VARIABLES, *login.prepared, *recipe.pass_env) if name in host
+    }
     base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
     base["VIRTUAL_ENV"] = str(places.venv)
     base.setdefault("TMPDIR", str(places.scratch))
     for name, folder in _COMPILE_CACHES.items():
         base.setdefault(name, str(places.cache / folder))
+    if base.get("PYTHONPATH") and "PYTHONPATH" in login.prepared:
+        # `module load` offers packages this way, and the cell's own wheels must still come first.
+        own = places.venv.glob("lib/python*/site-packages")
+        base["PYTHONPATH"] = ":".join([*map(str, own), base["PYTHONPATH"]])
     if recipe.environment.python.package_folders:
         base["PYTHONDONTWRITEBYTECODE"] = "1"  # Importing an inherited package must leave no file beside it.
     if recipe.threads:
@@ -60,8 +70,7 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
         if name not in base and name not in host:
             variables.missing.append(name)
         value = base.get(name, host.get(name, ""))
-        if is_secret(name):
-            secrets.hide(value)
+        secrets.mask_variables({name: value})
         return value
 
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})

@@ -125,7 +125,9 @@ def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
         time.sleep(0.005)
 
 
-def _become(command: list[str], variables: dict[str, str], folder: str, cpus: list[int]) -> None:
+def _become(
+    command: list[str], variables: dict[str, str], folder: str, cpus: list[int], limits: list[tuple[int, int, int]]
+) -> None:
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -136,6 +138,10 @@ def _become(command: list[str], variables: dict[str, str], folder: str, cpus: li
         os.chdir(folder)
         if cpus and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cpus)
+        for number, soft, hard in limits:
+            import resource
+
+            resource.setrlimit(number, (soft, hard))
         os.execvpe(command[0], command, variables)
     except (OSError, ValueError) as error:
         print(f"cannot start {command[0]}: {error}", file=sys.stderr, flush=True)
@@ -144,7 +150,7 @@ def _become(command: list[str], variables: dict[str, str], folder: str, cpus: li
 
 
 def main() -> None:
-    command, variables, folder, cpus, limit, scratch, held = marshal.load(sys.stdin.buffer)
+    command, variables, folder, cpus, limits, limit, scratch, held = marshal.load(sys.stdin.buffer)
     for descriptor in held:
         os.set_inheritable(descriptor, False)
     adopt_orphans()
@@ -157,7 +163,7 @@ def main() -> None:
 
     child = os.fork()
     if child == 0:
-        _become(command, variables, folder, cpus)
+        _become(command, variables, folder, cpus, limits)
     statuses: dict[int, int] = {}
     used = 0
     while _reap(statuses) and child not in statuses and not stops:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +14,9 @@ from fleet_coordinator.logs import drop_logs
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
-from fleet_deploy.deployer import Deployer, NotDeployed, is_local
+from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, is_local
 from fleet_proto.agent_pb2 import Collected, CollectRequest, Welcome
-from fleet_proto.errors import FleetError
+from fleet_proto.errors import FleetError, as_text
 from fleet_proto.evidence_pb2 import HostFacts
 from fleet_proto.records_pb2 import SavedHost
 
@@ -28,6 +29,8 @@ class HostState:
     welcome: Welcome | None = None
     error: FleetError | None = None
     collected: Collected | None = None
+    # Folders on other machines that undeploying could not reach.
+    unseen: Sequence[str] = ()
 
     @property
     def facts(self) -> HostFacts | None:
@@ -94,30 +97,33 @@ class Hosts:
             host.tags[:] = sorted({*host.tags, *changes.tags} - set(changes.untags))
             if is_local(host):
                 self._store.forget_host(host.name)
-        return await self._on_each(hosts, partial(self._visit, deploy=True))
+        return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
 
     async def survey(self, names: Sequence[str]) -> list[HostState]:
         return await self._on_each(self.known(names), partial(self._visit, queue=False))
 
     async def collect(self, names: Sequence[str]) -> list[HostState]:
         """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
-        request = CollectRequest(
-            ended_runs=[run for run in self._store.run_ids() if not self._store.running_since(run)]
-        )
-        return await self._on_each(self.known(names), partial(self._visit, queue=bool(names), collect=request))
+        visit = partial(self._visit, deploy="use any version", queue=bool(names), collect=True)
+        return await self._on_each(self.known(names), visit)
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
+        running = {run: self._store.load(run).hosts for run in self._store.run_ids() if self._store.running_since(run)}
+
         async def remove(host: SavedHost) -> HostState:
+            for run in (run for run, hosts in running.items() if host.name in hosts):
+                raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
+            unseen = []
             if not only_forget:
                 self._progress.show(host.name, "removing the agent")
-                await self._deployer.undeploy(host, partial(self._progress.show, host.name))
+                unseen = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
             self._store.forget_host(host.name)
-            return HostState(host, "removed")
+            return HostState(host, "removed", unseen=unseen)
 
         return await self._on_each(self.known(names), remove)
 
     async def _visit(
-        self, host: SavedHost, deploy: bool = False, queue: bool = True, collect: CollectRequest | None = None
+        self, host: SavedHost, deploy: Deploy = "never", queue: bool = True, collect: bool = False
     ) -> HostState:
         if host.via and not queue:
             return HostState(host, "on demand")
@@ -128,10 +134,15 @@ class Hosts:
         async with contextlib.aclosing(agent):
             remember(self._store, agent)
             collected = None
-            if collect is not None:
+            if collect:
                 self._progress.show(host.name, "collecting, when no round or build is under way")
-                collected = await agent.call(lambda link: link.stub.Collect(collect))
+                collected = await agent.call(lambda link: link.stub.Collect(self._collect_request()))
             return HostState(host, "ready", agent.welcome, collected=collected)
+
+    def _collect_request(self) -> CollectRequest:
+        """Made at the last moment, since a run may be resumed while a host is being reached."""
+        running = self._store.claimed_runs()
+        return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running])
 
     async def _on_each(
         self, hosts: list[SavedHost], act: Callable[[SavedHost], Awaitable[HostState]]
@@ -152,6 +163,16 @@ class Hosts:
 
 
 def _check(names: Sequence[str], changes: Changes) -> None:
+    for option in ("ssh", "via", "folder"):
+        text = getattr(changes, option) or ""
+        if as_text(text) != text or "\n" in text:
+            raise InputError(f"--{option} must be one line of UTF-8 text", "choose another")
+    if ":" in (changes.folder or ""):
+        raise InputError("--folder cannot have a colon, which would split PATH", "choose another folder")
+    try:
+        shlex.split(changes.via or "")
+    except ValueError as error:
+        raise InputError(f"--via is no whole command: {str(error).lower()}", "check its quotes") from None
     if changes.ssh is not None and len(names) > 1:
         raise InputError("--ssh gives the address of one host", "run `fleet deploy NAME --ssh USER@HOST` for each")
     if "local" in names and (changes.ssh or changes.via or changes.folder):

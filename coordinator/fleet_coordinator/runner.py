@@ -52,6 +52,7 @@ class Runner:
         self._spec = spec
         self._earlier: RunEvidence = store.load(self.id)
         self._plans = {plan.plan.host: plan for plan in self._earlier.plans}
+        self._numbers = {host: number for number, host in enumerate(self._earlier.run.hosts, 1)}
         send_logs_to(recorder.log, secrets)
 
     @classmethod
@@ -126,6 +127,8 @@ class Runner:
         return drafts, cells
 
     async def _use(self, agent: Agent, locker: Locker | None) -> None:
+        number = self._numbers[agent.name]
+        agent.run = f"{self.id}-{number}"
         agent.on_reconnect = lambda: remember(self._store, agent)
         remember(self._store, agent)
         earlier, before = self._plans.get(agent.name), self._earlier.hosts[agent.name].welcome
@@ -134,7 +137,6 @@ class Runner:
         self._recorder.host_reached(agent.name, agent.welcome)
         log.info("connected", host=agent.name, agent=agent.welcome.version, folder=agent.welcome.folder)
 
-        number = list(self._earlier.run.hosts).index(agent.name) + 1
         if locker and not (earlier and is_locked(earlier)):
             drafts, cells = self._draft(locker.spec, agent.name, agent.welcome.facts.arch)
             self.bench.progress.show(agent.name, "locking packages")
@@ -144,8 +146,7 @@ class Runner:
 
     async def _release(self, agent: Agent) -> None:
         """Unless a job is still open, whose spooled events `fleet resume` will want."""
-        number = list(self._earlier.run.hosts).index(agent.name) + 1
-        if not self._recorder.has_open_job(number):
+        if not self._recorder.has_open_job(self._numbers[agent.name]):
             with contextlib.suppress(FleetError):
-                release = RunName(run=self.id)
+                release = RunName(run=agent.run)
                 await agent.call(lambda link: link.stub.Release(release, timeout=_RELEASE_SECONDS), reconnect=False)

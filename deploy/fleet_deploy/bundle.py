@@ -77,8 +77,8 @@ class Bundles:
         from fleet_deploy.indexes import configured_indexes
         from fleet_deploy.uv import UvFailed, run_uv
 
-        async def install(target: str, python: str, *requirements: str) -> None:
-            options = [f"--python-platform={platform.tag}", f"--python-version={python}", "--only-binary=:all:"]
+        async def install(target: str, tag: str, python: str, *requirements: str) -> None:
+            options = [f"--python-platform={tag}", f"--python-version={python}", "--only-binary=:all:"]
             options.append("--link-mode=copy")
             await run_uv(
                 *["pip", "install", f"--target={target}", *options, *requirements],
@@ -88,9 +88,9 @@ class Bundles:
             )
 
         try:
-            await install("lib", platform.python, *_REQUIREMENTS)
-            # Only its binary is used, so it does not matter that its wheel disowns Python 3.7.
-            await install("uv", "3.11", f"uv=={version('uv')}")
+            await install("lib", platform.tag, platform.python, *_REQUIREMENTS)
+            # The build for musl is static, so it runs whatever libraries and Python a host has.
+            await install("uv", f"{platform.arch}-unknown-linux-musl", "3.11", f"uv>=0.9,<={version('uv')}")
         except UvFailed as error:
             raise FleetError(
                 f"cannot assemble the agent for {platform.arch} and Python {platform.python}: {error.message}",

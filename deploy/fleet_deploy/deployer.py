@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from fleet_deploy import install
 from fleet_deploy.bundle import Bundles, Platform, agent_version
@@ -30,6 +30,10 @@ class Report(Protocol):
 
 # Takes a step that has just succeeded ("login", "platform" or "folder"), and what it found.
 Passed = Callable[[str, str], None]
+
+
+# What to do where this version's agent is absent. The protocol only grows, so any version can be asked to collect.
+Deploy = Literal["as needed", "never", "use any version"]
 
 
 class NotDeployed(FleetError):
@@ -56,7 +60,7 @@ class Deployer:
         self._heavy = heavy
 
     async def connect(
-        self, host: SavedHost, report: Report, deploy: bool = True, passed: Passed = lambda *_: None
+        self, host: SavedHost, report: Report, deploy: Deploy = "as needed", passed: Passed = lambda *_: None
     ) -> Link:
         shell = await self._open_shell(host, report)
         try:
@@ -73,10 +77,12 @@ class Deployer:
             elif is_local(host):
                 await install.install_local(shell, folder)
                 passed("folder", root)
-            elif deploy:
+            elif deploy == "as needed":
                 await check_folder(shell, host, root)
                 passed("folder", root)
                 await self._deploy(shell, machine, f"{root}/{machine.key}", folder, report)
+            elif deploy != "never" and (other := await install.any_installed(shell, root, f"{root}/{machine.key}")):
+                folder = other
             else:
                 raise NotDeployed("this version's agent is not deployed", f"run `fleet deploy {host.name}`")
             return await Link.open(shell, folder, attached=bool(host.via))
@@ -84,12 +90,16 @@ class Deployer:
             await shell.close()
             raise
 
-    async def undeploy(self, host: SavedHost, report: Report) -> None:
+    async def undeploy(self, host: SavedHost, report: Report) -> list[str]:
+        """Returns the folders that the host once had on other machines, and that cannot be seen from this one."""
         shell = await self._open_shell(host, report)
         try:
-            machine = await survey_machine(shell)
+            machine, unseen = await survey_machine(shell), []
             for folder in dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders]):
-                await install.uninstall(shell, folder, is_this_machine=folder.endswith(f"/{machine.key}"))
+                here = folder.endswith(f"/{machine.key}")
+                if not await install.uninstall(shell, folder, is_this_machine=here) and not here:
+                    unseen.append(folder)
+            return unseen
         finally:
             await shell.close()
 

@@ -42,7 +42,7 @@ def agents_folder(host: SavedHost, machine: Machine) -> str:
     """A chosen folder may be one that all users share, so each gets a name of their own in it."""
     if not host.folder:
         return f"{machine.home}/.fleet-agent"
-    folder = host.folder if host.folder.startswith("/") else f"{machine.home}/{host.folder.removeprefix('~/')}"
+    folder = host.folder if host.folder.startswith("/") else f"{machine.home}/{re.sub(r'^~(/|$)', '', host.folder)}"
     return f"{folder.rstrip('/')}/.fleet-agent-{machine.user_id}"
 
 

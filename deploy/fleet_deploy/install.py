@@ -151,24 +151,33 @@ def _cannot_write(folder: str, said: list[str]) -> FleetError:
     )
 
 
-async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> None:
-    """Stop a machine's agents of every version, and remove all that they stored.
+async def any_installed(shell: Shell, root: str, machine_folder: str) -> str | None:
+    """The folder of an agent of any version."""
+    versions = f"cd {quote(machine_folder)}/agents && ls -t"
+    for version in (await shell.run(f"{{ {versions}; }} 2>/dev/null"))[1].split():
+        if await is_installed(shell, root, f"{machine_folder}/agents/{version}"):
+            return f"{machine_folder}/agents/{version}"
+    return None
 
-    Another machine's folder is one that a scheduler's node left in a shared home. Its agents ended with their jobs.
+
+async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> bool:
+    """Stop a machine's agents of every version, and remove all that they stored. False if the folder is not there.
+
+    Another machine's folder is one that a scheduler's node left in a shared home. Only its locks tell if it is in use.
     """
-    folder = quote(machine_folder)
+    folder, parent = quote(machine_folder), quote(machine_folder.rpartition("/")[0])
     if (await shell.run(f"[ -O {folder} ]"))[0]:
-        return
-    if is_this_machine:
-        status, output = await shell.run(
-            f"for start in {folder}/agents/*/start; do "
-            '! sh "$start" check 2>/dev/null || sh "$start" stop || exit; done'
+        return False
+    stop = '! sh "$agent/start" check 2>/dev/null || sh "$agent/start" stop'
+    look = '! command -v flock || [ ! -e "$agent/in-use.lock" ] || flock -n "$agent/in-use.lock" true'
+    if (await shell.run(f"for agent in {folder}/agents/*; do {stop if is_this_machine else look} || exit; done"))[0]:
+        raise FleetError(
+            f"an agent in {machine_folder} is working for a run", "wait for that run to end, or interrupt it"
         )
-        if status:
-            raise FleetError(f"cannot stop the agent: {output}", "wait for that run to end, or interrupt it")
-    parent = quote(machine_folder.rpartition("/")[0])
     status, output = await shell.run(
-        f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwX {folder}; rm -rf {folder} || exit; }}; rmdir {parent}; true"
+        f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwX {folder}; rm -rf {folder} || exit; }}; rmdir {parent}; true",
+        patient=True,
     )
     if status:
         raise FleetError(f"cannot remove {machine_folder}", "remove it by hand", last_lines(output))
+    return True

@@ -18,6 +18,7 @@ from fleet_proto.errors import FleetError, last_lines
 
 # How long a shell may take to end by itself, which includes ending an attached agent's trial.
 CLOSE_SECONDS = 3
+_SCRIPT_SECONDS = 600
 
 
 class Reader(Protocol):
@@ -49,6 +50,7 @@ class Shell:
     ) -> None:
         """`close` gets a process group to end on the host, or 0. `faults` are raised by a broken link."""
         self.on_error_line: Callable[[str], None] | None = None
+        self.first_answer_seconds = 60
         self._group = 0
         self._answered = False
         self._stdin = stdin
@@ -88,11 +90,11 @@ class Shell:
             return False
         return True
 
-    async def run(self, script: str) -> tuple[int, str]:
-        """The script's exit status and its output."""
+    async def run(self, script: str, patient: bool = False) -> tuple[int, str]:
+        """The script's exit status and its output. Only a `patient` call waits without end."""
         await self._send(f"echo; echo {self._mark}; (\n{script}\n) </dev/null 2>&1; printf '\\n{self._mark} %d\\n' $?")
-        await self._until(self._mark)
-        output, status = await self._until(self._mark)
+        await self._until(self._mark, patient)
+        output, status = await self._until(self._mark, patient)
         return int(status), output.strip()
 
     async def feed(self, script: str, file: Path, on_sent: Callable[[int], None]) -> str:
@@ -121,8 +123,20 @@ class Shell:
         # In braces, the shell reads all of it before it runs any, and leaves what follows to the script.
         await self.write(f"{{ {script}\n}}\n".encode(errors="surrogateescape"))
 
-    async def _until(self, mark: str) -> tuple[str, str]:
+    async def _until(self, mark: str, patient: bool = False) -> tuple[str, str]:
         """The text before a line that starts with the mark, and the rest of that line."""
+        seconds = _SCRIPT_SECONDS if self._answered else self.first_answer_seconds
+        try:
+            async with asyncio.timeout(None if patient else seconds):
+                return await self._read_until(mark)
+        except TimeoutError:
+            raise FleetError(
+                f"the login succeeded, but its shell did not answer in {seconds} s",
+                "look for a login script that waits for input, or a home on a dead file server",
+                last_lines(self._errors.decode(errors="replace"), 5),
+            ) from None
+
+    async def _read_until(self, mark: str) -> tuple[str, str]:
         text = ""
         while True:
             try:

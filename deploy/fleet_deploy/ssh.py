@@ -64,7 +64,9 @@ async def ssh_shell(target: str, credentials: Credentials) -> Shell:
     except BaseException:
         await disconnect()
         raise
-    return Shell(process.stdin, process.stdout, process.stderr, close, faults=(asyncssh.Error,))
+    shell = Shell(process.stdin, process.stdout, process.stderr, close, faults=(asyncssh.Error,))
+    shell.first_answer_seconds = 3 * route[-1].connect_seconds
+    return shell
 
 
 async def _end_group(

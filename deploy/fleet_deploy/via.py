@@ -18,7 +18,7 @@ async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -
     try:
         # Without this, srun holds back small messages for good.
         await shell.hand_over(f"SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; {command} sh")
-        await shell.run("true")
+        await shell.run("true", patient=True)
     except ShellEnded as error:
         raise FleetError(
             f"the job was refused: `{command}` ended without giving a shell",

@@ -266,7 +266,7 @@ class CollectRequest(_message.Message):
     ENDED_RUNS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ended_runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Runs that the caller knows to have ended, even if they never released their reservations."""
+        """The ids of runs that the caller knows to have ended, even if they never released their reservations."""
 
     def __init__(
         self,
@@ -709,6 +709,10 @@ Global___JobName: _TypeAlias = JobName  # noqa: Y015
 
 @_typing.final
 class RunName(_message.Message):
+    """Here and in every other message, a run is named by its id, a dash and a plan's number:
+    two hosts of one run may turn out to be one machine.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int

@@ -264,6 +264,7 @@ class Interpreter(_message.Message):
     ABI_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
     PACKAGE_FOLDERS_FIELD_NUMBER: _builtins.int
+    PACKAGES_IDENTITY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """For one that fleet ships, relative to the machine's folder."""
     version: _builtins.str
@@ -272,6 +273,8 @@ class Interpreter(_message.Message):
     """The ABI tag of its extension modules, as "cp311" or "cp37m"."""
     identity: _builtins.str
     """Changes whenever the interpreter's file does."""
+    packages_identity: _builtins.str
+    """Changes whenever a package is installed into those folders, or removed."""
     @_builtins.property
     def package_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For `inherit`: the folders of its own packages, in the order of its sys.path."""
@@ -284,10 +287,11 @@ class Interpreter(_message.Message):
         abi: _builtins.str = ...,
         identity: _builtins.str = ...,
         package_folders: _abc.Iterable[_builtins.str] | None = ...,
+        packages_identity: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "package_folders", b"package_folders", "path", b"path", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "package_folders", b"package_folders", "packages_identity", b"packages_identity", "path", b"path", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -638,7 +642,7 @@ class ProcessMap(_message.Message):
     def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def shadowing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Modules that came from the cell's own files although an installed package has them too."""
+        """Modules that came from the cell's own files or PYTHONPATH although an installed package has them too."""
 
     def __init__(
         self,

@@ -5,15 +5,20 @@ A secret is a URL's credentials, or the value of a variable with TOKEN, SECRET, 
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
+import shlex
 from typing import Mapping
 
 from fleet_proto.errors import FleetError
 
 _SECRET_WORDS = frozenset({"TOKEN", "SECRET", "PASSWORD", "KEY"})
 _CREDENTIALS = re.compile(r"(?<=://)(?<!ssh://)[^/?#\s\"']+(?=@)")
-_ASSIGNMENT = re.compile(r"""\b(\w+)=(?:'([^']+)'|"([^"$`]+)"|([^\s;&|'"$`]+))""")
+# A name, and one shell word with its quotes and escapes.
+_ASSIGNMENT = re.compile(r"""\b(\w+)=((?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\([^()]*\)|[^\s;&|()'"\\])+)""")
+# A word that only refers to a secret kept elsewhere.
+_REFERENCE = re.compile(r'"?(\$\{?\w+\}?|\$\([^()]*\)|`[^`]*`)"?')
 _PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
 # Hunting through free text for anything shorter would blank out ordinary numbers and words.
 _SHORTEST_IN_TEXT = 4
@@ -50,10 +55,14 @@ class Secrets:
         """Also hides what a shell line assigns to a secret variable."""
 
         def hide_value(match: re.Match[str]) -> str:
-            value = match.group(match.lastindex or 0)
-            if not is_secret(match.group(1)):
+            name, word = match.groups()
+            if not is_secret(name):
+                return f"{name}={self.mask_shell(word)}" if "=" in word else match.group()
+            if _REFERENCE.fullmatch(word):
                 return match.group()
-            return match.group(1) + match.group()[len(match.group(1)) :].replace(value, self.hide(value), 1)
+            with contextlib.suppress(ValueError):
+                self.hide("".join(shlex.split(word)).replace("\\$", "$"))
+            return f"{name}={self.hide(word)}"
 
         return self.mask_urls(_ASSIGNMENT.sub(hide_value, text))
 

@@ -94,7 +94,10 @@ class Host:
     def start(self):
         plan = {
             "name": self.name,
-            "boot_id": uuid.uuid4(),
+            # Until it has rebooted, a host owns up to sharing this machine's kernel.
+            "boot_id": uuid.uuid4()
+            if self.log.exists()
+            else Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
             "roots": list(self._roots),
             "binds": self._binds,
             "emulator": self._userland.emulator and "/qemu",

@@ -52,17 +52,16 @@ def _load(path: str) -> types.ModuleType:
     return module
 
 
-def shadowing(folder: str) -> List[str]:
-    """The top-level modules that came from this folder, in place of an installed package's."""
+def shadowing(workspace: str) -> List[str]:
+    """The top-level modules that came from the shipped files or PYTHONPATH, in place of an installed package's."""
     installed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    own = tuple(path for path in installed if path.startswith(sys.prefix))
+    in_front = tuple(filter(None, os.environ.get("PYTHONPATH", "").split(":")))
     names = []
     for name, module in list(sys.modules.items()):
-        if (
-            "." not in name
-            and type(module) is types.ModuleType
-            and str(vars(module).get("__file__")).startswith(folder)
-        ):
-            other = importlib.machinery.PathFinder.find_spec(name, installed)
+        file = str(vars(module).get("__file__")) if "." not in name and type(module) is types.ModuleType else ""
+        if file.startswith((workspace, *in_front)) and not file.startswith(own):
+            other = importlib.machinery.PathFinder.find_spec(name, installed if file.startswith(workspace) else own)
             names += [name] if other and other.origin not in (None, "namespace") else []
     return sorted(names)
 

@@ -7,7 +7,7 @@ from fleet_cli.render.text import table
 from fleet_coordinator.hosts import HostState
 from fleet_coordinator.upkeep import Freed
 
-_WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "no agent of this version"}
+_WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "it has no agent"}
 
 
 def gc_document(here: Freed | None, states: list[HostState]) -> Document:

@@ -39,6 +39,7 @@ def _host(state: HostState) -> Document:
         "cpu": cpus.cpu_name(state.facts) if state.facts else None,
         "facts": _facts(state.facts) if state.facts else None,
         "agent": agent,
+        "unseen_folders": list(state.unseen),
     }
 
 
@@ -83,7 +84,11 @@ def hosts_lines(states: list[HostState]) -> list[str]:
             ", then ".join(filter(None, route)),
         ]
         rows.append(row)
-    return table(rows, right=[4])
+    return table(rows, right=[4]) + [
+        f"warning: {state.host.name} once had {folder}, which is not visible here; remove it on its machine"
+        for state in states
+        for folder in state.unseen
+    ]
 
 
 def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:

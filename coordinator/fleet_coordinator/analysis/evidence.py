@@ -49,8 +49,10 @@ class PlanEvidence:
         self.cells = {cell.id: CellEvidence(cell) for cell in plan.cells}
         # Complete rounds of timing.
         self.rounds = 0
-        # How long timing has held the machine, interrupted rounds included.
+        # How long timing has held the machine, interrupted rounds included. A cell that joins late, because it was
+        # repaired before a resume, starts the count afresh.
         self.seconds = 0.0
+        self._timed: set[str] = set()
         self.jobs: dict[str, JobRecord] = {}
         # The results so far of each job that has not finished.
         self._open: dict[str, list[TrialResult]] = {}
@@ -58,6 +60,9 @@ class PlanEvidence:
     def add_job(self, job: JobRecord) -> None:
         self.jobs[job.id] = JobRecord.FromString(job.SerializeToString())
         self._open[job.id] = []
+        if job.purpose == PURPOSE_TIMING and not self._timed.issuperset(job.cells):
+            self._timed.update(job.cells)
+            self.seconds = 0.0
 
     def add(self, job: JobRecord, event: Event) -> None:
         if event.HasField("result"):

@@ -86,7 +86,8 @@ def unfinished_cells(evidence: PlanEvidence) -> list[str]:
 
 
 def is_budget_spent(evidence: PlanEvidence) -> bool:
-    return evidence.rounds > 0 and evidence.seconds >= evidence.plan.measure.budget_seconds
+    """Never before each cell has had its first round."""
+    return all(cell.trials for cell in evidence.alive()) and evidence.seconds >= evidence.plan.measure.budget_seconds
 
 
 def next_round(evidence: PlanEvidence) -> list[str]:

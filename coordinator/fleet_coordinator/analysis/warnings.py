@@ -49,11 +49,31 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
         if host.welcome and host.welcome.facts.system != "Linux":
             summary = f"{host.name} does not run Linux, so fleet sees its times but not its libraries, threads or CPUs"
             found.append(Warning("missing-evidence", summary))
+    found += _shared_machines(evidence)
     emulated = [host.name for host in evidence.hosts.values() if host.welcome and host.welcome.facts.emulated]
     if emulated:
         summary = f"the times of {listed(emulated)} are those of an emulator, and say nothing of the real CPU"
         found.append(Warning("emulated", summary))
     return list(dict.fromkeys(found))
+
+
+def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
+    """Containers with networks of their own have the same kernel, and clock, but cannot see each other's lock."""
+    spans: dict[str, list[tuple[float, float, str]]] = {}
+    for plan in evidence.plans:
+        for trial in (trial for cell in plan.cells.values() for trial in cell.trials.values() if trial.boot_id):
+            spans.setdefault(trial.boot_id, []).append((trial.started, trial.started + trial.seconds, plan.plan.host))
+    for trials in spans.values():
+        hosts, latest = set(), (0.0, "")
+        for start, end, host in sorted(trials):
+            if start < latest[0] and host != latest[1]:
+                hosts |= {host, latest[1]}
+            latest = max(latest, (end, host))
+        if hosts:
+            summary = (
+                f"{listed(sorted(hosts))} are one machine and measured at the same time, so may have slowed each other"
+            )
+            yield Warning("shared-machine", summary)
 
 
 def _sides(comparison: Comparison) -> tuple[str, str, str]:
@@ -110,6 +130,7 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
             unasked.append(f"{name} {ours.version} (another build)")
     if unasked:
         prefix, before, after = _sides(comparison)
+        prefix = "" if comparison.kind == "host" else prefix  # The variants of a host mostly differ alike.
         summary = (
             f"{prefix}packages differ between {before} and {after} that the spec did not ask to: {listed(unasked)}"
         )
@@ -165,10 +186,8 @@ def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
         yield Warning("missing-evidence", f"{name} has no op trace: under the profiler, {cell.profile_problem.message}")
     if cell.process and cell.process.shadowing:
         modules = listed(list(cell.process.shadowing))
-        summary = (
-            f"{name} imported {modules} from the shipped files, so the installed package of that name was not measured"
-        )
-        yield Warning("shadowed-package", f"{summary}; leave it out of `files`")
+        summary = f"{name} imported {modules} from its `files` or PYTHONPATH, so the installed package was not measured"
+        yield Warning("shadowed-package", summary)
     if cell.process and cell.process.missing_variables:
         missing = listed(list(cell.process.missing_variables))
         yield Warning("missing-variable", f"{cell.cell.host} does not set {missing}, which the spec takes from it")

@@ -17,7 +17,7 @@ from fleet_coordinator.analysis.cpus import describe_cpu
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.progress import Progress
 from fleet_deploy.credentials import LoginRefused
-from fleet_deploy.deployer import Deployer, Passed
+from fleet_deploy.deployer import Deploy, Deployer, Passed
 from fleet_deploy.link import Link
 from fleet_deploy.shell import LinkBroke
 from fleet_proto import protocol
@@ -57,6 +57,8 @@ class Agent:
     def __init__(self, host: SavedHost, deployer: Deployer, progress: Progress, link: Link, welcome: Welcome) -> None:
         self.host = host
         self.welcome = welcome
+        # What the run at hand is called on this host.
+        self.run = ""
         # Told of each new connection.
         self.on_reconnect: Callable[[], None] = lambda: None
         self._deployer = deployer
@@ -75,7 +77,7 @@ class Agent:
         host: SavedHost,
         deployer: Deployer,
         progress: Progress,
-        deploy: bool = True,
+        deploy: Deploy = "as needed",
         passed: Passed = lambda *_: None,
     ) -> "Agent":
         """A host that cannot be reached fails at once. Only a link that breaks after the login is tried again."""
@@ -134,7 +136,9 @@ class Agent:
         began, pause = time.monotonic(), 0.25
         while True:
             try:
-                return await _open(self.host, self._deployer, self._progress, deploy=True, passed=lambda *_: None)
+                return await _open(
+                    self.host, self._deployer, self._progress, deploy="as needed", passed=lambda *_: None
+                )
             except FleetError as error:
                 if isinstance(error, LoginRefused) or time.monotonic() - began > reconnect_seconds():
                     raise HostError(
@@ -158,7 +162,7 @@ def check_same_machine(before: HostFacts, now: HostFacts) -> None:
 
 
 async def _open(
-    host: SavedHost, deployer: Deployer, progress: Progress, deploy: bool, passed: Passed
+    host: SavedHost, deployer: Deployer, progress: Progress, deploy: Deploy, passed: Passed
 ) -> tuple[Link, Welcome]:
     link = await deployer.connect(host, partial(progress.show, host.name), deploy, passed)
     try:

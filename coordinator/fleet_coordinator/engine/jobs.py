@@ -20,7 +20,7 @@ async def follow_job(
 
     If this is cancelled, so is the job, and what it had measured is stored.
     """
-    name = JobName(run=bench.recorder.run, job=job_id)
+    name = JobName(run=agent.run, job=job_id)
     last = 0 if job else bench.recorder.last_event(job_id)
 
     async def watch(link: Link) -> Finished:

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
     by_hash = {file.sha256: file for cell in cells for file in files_of(cell.recipe)}
     needs = Needs(
-        run=bench.recorder.run,
+        run=agent.run,
         files=by_hash,
         environments=[cell.recipe.environment.key for cell in cells],
         cells=[cell.id for cell in cells],

@@ -1,9 +1,12 @@
 """Asks uv which files satisfy a cell's requirements on a host's platform."""
 
+import contextlib
 import dataclasses
+import html
 import re
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +22,9 @@ from fleet_coordinator.packages.refusals import explain, no_wheel
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel, best_wheel
 from fleet_coordinator.quiet import Quiet
-from fleet_deploy.indexes import local_path
+from fleet_deploy.indexes import Indexes, local_path
 from fleet_deploy.uv import UvFailed, run_uv
+from fleet_proto.errors import FleetError
 
 # Where every requirement is pinned, only their dependencies could move, and holding those still does no harm.
 _PINNED_LOCK_SECONDS = 24 * 3600
@@ -78,29 +82,47 @@ class Resolver:
     async def _resolve(self, question: Question) -> list[Pin]:
         """Asks for wheels alone, and then again with whatever uv's answer shows to be lacking."""
         sdists: list[str] = []
+        links: dict[str, list[Pin]] = {}
         # uv keeps an index's pages for some minutes, which would hide this morning's nightly.
         refresh = [f"--refresh-package={project_of(text)}" for text in question.requirements if not is_pinned(text)]
         while True:
             named = {*map(project_of, question.requirements), *(wheel.project for wheel, _ in question.wheels)}
+            options = [*refresh, *(f"--no-binary={project}" for project in sdists)]
             try:
-                pins = await self._compile(question, [*refresh, *(f"--no-binary={project}" for project in sdists)])
+                pins = await self._compile(question, options, [pin for found in links.values() for pin in found])
                 sourced = [pin.name for pin in pins if pin.name in question.sources and pin.name not in named]
                 if not sourced:
                     return pins
             except UvFailed as error:
-                words = set(re.findall(r"[\w.-]+", error.message))
-                sourced = sorted(words.intersection(question.sources) - named)
-                lacking = sorted(set(re.findall(r"Wheels are required for `([^`]+)`", error.message)) - set(sdists))
-                if not sourced and lacking:
-                    sdists += lacking
-                elif not sourced and "No solution found" in error.message and refresh != ["--refresh"]:
+                sourced = sorted(set(re.findall(r"[\w.-]+", error.message)).intersection(question.sources) - named)
+                unfit = set(re.findall(r"(\S+==\S+) has no (?:wheels with a matching|usable wheels)", error.message))
+                lacking = set(re.findall(r"Wheels are required for `([^`]+)`", error.message)) - set(sdists)
+                if sourced:
+                    pass
+                elif question.indexes.extra_index_urls and unfit - set(links):
+                    links |= {release: await self._from_any_index(question, release) for release in unfit - set(links)}
+                elif lacking:
+                    sdists += sorted(lacking)
+                elif "No solution found" in error.message and refresh != ["--refresh"]:
                     refresh = ["--refresh"]
-                elif not sourced:
+                else:
                     raise explain(error.message, question, sdists) from None
             # uv heeds a source only for a project that is asked for by name, and not for a mere dependency.
             question = dataclasses.replace(question, requirements=(*question.requirements, *sourced))
 
-    async def _compile(self, question: Question, options: list[str]) -> list[Pin]:
+    async def _from_any_index(self, question: Question, release: str) -> list[Pin]:
+        """uv sees a release only as the first index has it, even if that lacks this platform. pip looks in all."""
+        indexes = question.indexes
+        if indexes.strategy == Indexes.strategy and project_of(release) not in question.sources:
+            for url in (indexes.index_url, *indexes.extra_index_urls[1:]):
+                alone = dataclasses.replace(indexes, index_url=url, extra_index_urls=())
+                with contextlib.suppress(FleetError):
+                    return await self._compile(
+                        Question((release,), (), alone, {}, question.target, {}, {}), ["--no-deps"]
+                    )
+        return []
+
+    async def _compile(self, question: Question, options: list[str], links: Sequence[Pin] = ()) -> list[Pin]:
         with tempfile.TemporaryDirectory(prefix="fleet-lock-") as name:
             folder = Path(name)
             credentials = write_project(folder, question)
@@ -111,6 +133,13 @@ class Resolver:
             )
             header = 'lock-version = "1.0"\ncreated-by = "fleet"\n' + ("" if question.preferred else "packages = []\n")
             (folder / "pylock.toml").write_text(header + "".join(entries))
+            if links:
+                anchors = (f'<a href="{html.escape(pin.url)}#sha256={pin.sha256}">{pin.filename}</a>' for pin in links)
+                (folder / "links.html").write_text("".join(anchors).replace('#sha256="', '"'))
+                pages = (*question.indexes.find_links, (folder / "links.html").as_uri())
+                question = dataclasses.replace(
+                    question, indexes=dataclasses.replace(question.indexes, find_links=pages)
+                )
             target = question.target
             await run_uv(
                 *["pip", "compile", "pyproject.toml", "--output-file=pylock.toml", "--only-binary=:all:"],

@@ -174,9 +174,7 @@ class Locker:
     async def _bring_back(self, agent: Agent, path: str) -> File:
         """A run keeps every wheel, so one that lies on a host is copied here, once for each build of it."""
         bench = self._bench
-        file = await agent.call(
-            lambda link: link.stub.TakeFile(HostFile(login=link.login, run=bench.recorder.run, path=path))
-        )
+        file = await agent.call(lambda link: link.stub.TakeFile(HostFile(login=link.login, run=agent.run, path=path)))
 
         async def download(link: Link) -> None:
             await bench.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
