@@ -28,7 +28,7 @@ def ssh(lab, name, text, *options, input="", variables=None):
 def test_hosts_are_separate_machines_without_a_way_out(lab):
     hosts = lab.add_many(["one", "two"])
     text = "uname -n; cat /etc/machine-id"
-    assert len({word for host in hosts for word in ssh(lab, host.name, text).stdout.split()}) == 6
+    assert len({word for host in hosts for word in ssh(lab, host.name, text).stdout.split()}) == 4
     assert ssh(lab, "one", "python3 -c 'import os; print(os.getuid() > 0)'").stdout == "True\n"
     assert ssh(lab, "one", f"test -e {__file__}").returncode == 1
     assert "default" not in hosts[0].run("ip route").stdout

@@ -93,17 +93,17 @@ class TrialRunner:
             began = time.monotonic()
             status = await self._run_probe(places, variables, cpus, lock)
             result.seconds = time.monotonic() - began
-            self._report.fill(result)
-            result.value.preview = self._secrets.mask(result.value.preview)
-            # The warden looks only now and then, and a short spike can fall between two looks.
-            peak = self._report.facts.get("peak_rss", 0)
-            self._excess_memory = self._excess_memory or (peak if 0 < trial.memory_bytes < peak else 0)
-            if self._report.complete and not self._excess_memory:
-                await self._emit_evidence(places, variables)
-            else:
-                result.failure.CopyFrom(self._failure(status))
         finally:
             remove(places.scratch)
+        self._report.fill(result)
+        result.value.preview = self._secrets.mask(result.value.preview)
+        # The warden looks only now and then, and a short spike can fall between two looks.
+        peak = self._report.facts.get("peak_rss", 0)
+        self._excess_memory = self._excess_memory or (peak if 0 < trial.memory_bytes < peak else 0)
+        if self._report.complete and not self._excess_memory:
+            await self._emit_evidence(places, variables)
+        else:
+            result.failure.CopyFrom(self._failure(status))
         self._emit(Event(result=result))
         log.info("trial ended", trial=trial.id, cell=trial.cell, status=status, seconds=round(result.seconds, 3))
 

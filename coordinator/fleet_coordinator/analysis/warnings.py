@@ -128,6 +128,7 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
             unasked.append(f"{name} {versions[0]} → {versions[1]}")
         elif ours and theirs and ours.wheel.path == theirs.wheel.path and ours.wheel.sha256 != theirs.wheel.sha256:
             unasked.append(f"{name} {ours.version} (another build)")
+    unasked.sort(key=lambda change: "absent" in change.split())
     if unasked:
         prefix, before, after = _sides(comparison)
         prefix = "" if comparison.kind == "host" else prefix  # The variants of a host mostly differ alike.

@@ -47,6 +47,8 @@ def torch_step(model: Any, inputs: dict[str, Any], options: TorchOptions) -> Cal
     import torch
 
     if options.device != "cpu":
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
         torch.cuda.set_device(int(options.device.partition(":")[2] or 0))
     model = model.to(options.device, getattr(torch, str(options.dtype))).train(options.mode == "train")
     inputs = {name: tensor.to(options.device) for name, tensor in inputs.items()}
