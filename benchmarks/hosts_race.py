@@ -18,7 +18,7 @@ from benchmarks import Targets, fresh_fleet
 from fleet_deploy.indexes import configured_indexes
 from tests.lab import Lab
 
-TURNS = 3
+TURNS = 9
 
 
 def install_rivals(venv):

@@ -5,7 +5,7 @@ import pytest
 from fleet_agent import cgroups
 from fleet_agent.facts import parse_fields
 from fleet_coordinator.analysis.cpus import cpu_name, telling_features
-from fleet_deploy.survey import Machine, check_platform
+from fleet_deploy.survey import System, check_platform
 from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import HostFacts
 
@@ -93,4 +93,4 @@ def test_the_tightest_cgroup_limit_counts_in_either_version(tmp_path, membership
 )
 def test_an_unsupported_platform_is_named(system, arch, glibc):
     with pytest.raises(FleetError, match=f"unsupported platform: this host runs {system} on {arch}"):
-        check_platform(Machine("name", system, arch, "glibc", glibc, "/home", "1", "key"))
+        check_platform(System(system, arch, "glibc", glibc))

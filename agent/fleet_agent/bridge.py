@@ -6,21 +6,20 @@
 allocation, nor serve another one.
 
 Before any gRPC it prints one line, "fleet-bridge ok LOGIN" or "fleet-bridge failed REASON".
+
+It starts anew for every connection, so it keeps to the interpreter's built-in modules: `socket`, `json` and the like
+would triple its start.
 """
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
-import json
+import _socket
+import _thread
+import marshal
 import os
 import select
-import socket
-import subprocess
 import sys
-import threading
 import time
-from typing import Any
 
 # Relative to the working folder, because a socket's path may have only 107 characters.
 GRPC_SOCKET = "grpc.sock"
@@ -31,6 +30,7 @@ ALREADY_RUNNING = 75
 EMULATOR_VARIABLES = ("QEMU_CPU", "QEMU_LD_PREFIX")
 TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
 START_SECONDS = 120
+_DOOR_SECONDS = 30
 # Every running agent holds a shared lock on this file of its version's folder.
 IN_USE_FILE = "in-use.lock"
 # Coordinators ping every few seconds. Over a cut link, sshd would keep this process for hours.
@@ -47,8 +47,8 @@ class BridgeError(Exception):
     pass
 
 
-def _connect(name: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
+def _connect(name: str) -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(name)
     except OSError:
@@ -57,94 +57,101 @@ def _connect(name: str) -> socket.socket:
     return connection
 
 
-def _knock(request: dict[str, Any]) -> tuple[socket.socket, str] | None:
-    """The agent's answer at its door, or None if no agent is there."""
-    with contextlib.suppress(OSError):
+def _knock(request: dict[str, object]) -> tuple[_socket.socket, str] | None:
+    """The agent's answer at its door, or None if no agent is there. Both ends are the same interpreter.
+
+    After an upgrade in place, this file also knocks at older local agents, so the request's form must stay.
+    """
+    data = marshal.dumps(request)
+    try:
         door = _connect(DOOR_SOCKET)
-        door.sendall(json.dumps(request).encode() + b"\n")
-        answer = door.makefile().readline().strip()
-        if answer:
-            return door, answer
-        door.close()
-    return None
+        door.settimeout(_DOOR_SECONDS)
+        door.sendall(len(data).to_bytes(4, "big") + data)
+        answer = door.recv(100).decode().strip()
+        door.settimeout(None)
+    except OSError:
+        return None
+    return (door, answer) if answer else None
 
 
-def _launch(arguments: list[str]) -> subprocess.Popen[bytes]:
+def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_socket.socket, str]:
+    import subprocess
+
+    log_file = os.path.join(arguments[0], LOG_FILE)
     # A daemon outlives this login, so it keeps only what its interpreter may need to start.
     variables = {name: os.environ[name] for name in ("HOME", *TO_START_PROGRAMS) if name in os.environ}
-    with open(os.path.join(arguments[0], LOG_FILE), "ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env=variables,
-            start_new_session=True,
-        )
-
-
-def _log_in(arguments: list[str]) -> tuple[socket.socket, str]:
-    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    request = {"command": "login", "variables": dict(os.environ), "cpus": cpus}
-    deadline = time.monotonic() + START_SECONDS
-    daemon = None
+    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *arguments]
+    deadline, daemon = time.monotonic() + START_SECONDS, None
     while time.monotonic() < deadline:
+        # The agent that was in the way may have been on its way out.
+        if daemon is None or daemon.poll() == ALREADY_RUNNING:
+            with open(log_file, "ab") as log:
+                daemon = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, start_new_session=True
+                )
+        elif daemon.returncode is not None:
+            with open(log_file, errors="replace") as text:
+                raise BridgeError((text.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
+        time.sleep(0.01)
         entered = _knock(request)
         if entered:
             return entered
-        # The agent that was in the way may have been on its way out.
-        if daemon is None or daemon.poll() == ALREADY_RUNNING:
-            daemon = _launch(arguments)
-        elif daemon.returncode is not None:
-            with open(os.path.join(arguments[0], LOG_FILE), errors="replace") as log:
-                raise BridgeError((log.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
-        time.sleep(0.01)
     raise BridgeError(f"no answer in {START_SECONDS} s")
 
 
-def _send(agent: socket.socket) -> None:
-    with contextlib.suppress(OSError):
+def _send(agent: _socket.socket) -> None:
+    try:
         while select.select([0], [], [], SILENCE_SECONDS)[0]:
             data = os.read(0, 1 << 20)
             if not data:
                 break
             agent.sendall(data)
-    with contextlib.suppress(OSError):
-        agent.shutdown(socket.SHUT_RDWR)
+        agent.shutdown(_socket.SHUT_RDWR)
+    except OSError:
+        os._exit(0)
 
 
 def connect(arguments: list[str], attached: bool) -> None:
+    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    request: dict[str, object] = {"command": "login", "variables": dict(os.environ), "cpus": cpus}
     try:
         if attached:
             own = f"attached-{os.urandom(4).hex()}"
             os.mkdir(own, 0o700)
             os.chdir(own)
-        door, login = _log_in(arguments)
+        door, login = _knock(request) or _start_agent(arguments, request)
         agent = _connect(GRPC_SOCKET)
     except (BridgeError, OSError) as error:
         print("fleet-bridge failed", error, flush=True)
         return
     print("fleet-bridge ok", login, flush=True)
-    threading.Thread(target=_send, args=[agent], daemon=True).start()
-    with contextlib.suppress(OSError):
+    _thread.start_new_thread(_send, (agent,))
+    try:
         for data in iter(lambda: agent.recv(1 << 20), b""):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
-    with door, contextlib.suppress(OSError):
-        door.shutdown(socket.SHUT_WR)
+    except OSError:
+        pass
+    try:
+        door.shutdown(_socket.SHUT_WR)
         door.recv(1)  # An attached agent closes the door only by ending.
+    except OSError:
+        pass
 
 
 def stop() -> None:
+    import fcntl
+
     entered = _knock({"command": "stop"})
     if entered and entered[1] != "busy":
         entered[0].recv(1)  # The door closes when the agent has gone.
     with open(IN_USE_FILE, "ab") as in_use:
         for _ in range(20):
-            with contextlib.suppress(BlockingIOError):
+            try:
                 fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return
-            time.sleep(0.05)
+            except BlockingIOError:
+                time.sleep(0.05)
     sys.exit("the agent is working for a run")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import fcntl
-import json
+import marshal
 import os
 import signal
 import sys
@@ -50,7 +50,7 @@ class Daemon:
         add_AgentServicer_to_server(Service(self._folders, self._logins, self._jobs), server)
         server.add_insecure_port(f"unix:{GRPC_SOCKET}")
         await server.start()
-        await asyncio.start_unix_server(self._answer_door, DOOR_SOCKET, limit=16 * 1024 * 1024)
+        await asyncio.start_unix_server(self._answer_door, DOOR_SOCKET)
         asyncio.get_event_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
         log.info("agent started", pid=os.getpid(), python=sys.version.split()[0])
 
@@ -76,8 +76,8 @@ class Daemon:
 
     async def _answer_door(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """A bridge hands over its login's variables here, so that they never cross the network or touch a disk."""
-        with contextlib.suppress(OSError, ValueError):
-            request = json.loads(await reader.readline())
+        with contextlib.suppress(OSError, EOFError):
+            request = marshal.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(4), "big")))
             if request["command"] == "stop":
                 if await self._becomes_idle():
                     writer.write(b"stopping\n")

@@ -93,7 +93,7 @@ def _reap(statuses: dict[int, int]) -> bool:
 
 def _signal(pids: list[int], number: int) -> None:
     for pid in pids:
-        try:  # noqa: SIM105 (contextlib would add to every trial's start)
+        try:
             os.kill(pid, number)
         except OSError:
             pass

@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit statuses."""
 
+import gc
 import os
 import sys
 from io import TextIOWrapper
@@ -10,7 +11,7 @@ import click
 from fleet_cli import exits
 from fleet_cli.commands.deploy import deploy
 from fleet_cli.commands.doctor import doctor
-from fleet_cli.commands.gc import gc
+from fleet_cli.commands.gc import gc as gc_command
 from fleet_cli.commands.hosts import hosts
 from fleet_cli.commands.logs import logs
 from fleet_cli.commands.resume import resume
@@ -27,7 +28,7 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[run, resume, runs, show, logs, deploy, hosts, doctor, gc, undeploy],
+    commands=[run, resume, runs, show, logs, deploy, hosts, doctor, gc_command, undeploy],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --libs",
 )
@@ -40,6 +41,8 @@ def fleet() -> None:
 
 
 def main() -> None:
+    # At the default, collecting takes a fifth of the time that importing gRPC and asyncssh does.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -10,7 +10,6 @@ from functools import partial
 
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.errors import InputError, suggest
-from fleet_coordinator.logs import drop_logs
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
@@ -72,7 +71,6 @@ class Hosts:
         self._progress = progress
         self._saved = store.saved_hosts()
         self._deployer = Deployer(store.home.local_agent, store.home.cache, progress.ask)
-        drop_logs()
 
     def known(self, names: Sequence[str]) -> list[SavedHost]:
         """Saved hosts by name or tag, or with no names, this machine and all that are saved."""

@@ -1,24 +1,32 @@
-"""The coordinator's structlog set-up: each line goes into the run that is being recorded."""
+"""The coordinator's structlog logger. Each line goes into the run that is being recorded."""
 
 from collections.abc import Callable, MutableMapping
 from typing import Any
-
-import structlog
 
 from fleet_proto.errors import as_text
 from fleet_proto.evidence_pb2 import Log
 from fleet_proto.secrets import Secrets
 
 
-def send_logs_to(keep: Callable[[Log], None], secrets: Secrets) -> None:
-    def record(_logger: Any, level: str, event: MutableMapping[str, Any]) -> Any:
-        fields = {key: secrets.mask(as_text(str(value))) for key, value in event.items() if key != "event"}
-        keep(Log(level=level, event=event["event"], fields=fields))
-        raise structlog.DropEvent
+class _Logger:
+    """Outside a run, all that matters is told as progress or as an error, and structlog is not even imported."""
 
-    structlog.configure(processors=[structlog.processors.format_exc_info, record])
+    def __init__(self) -> None:
+        self._bound: Any = None
+
+    def send_to(self, keep: Callable[[Log], None], secrets: Secrets) -> None:
+        import structlog
+
+        def record(_logger: Any, level: str, event: MutableMapping[str, Any]) -> Any:
+            fields = {key: secrets.mask(as_text(str(value))) for key, value in event.items() if key != "event"}
+            keep(Log(level=level, event=event["event"], fields=fields))
+            raise structlog.DropEvent
+
+        self._bound = structlog.wrap_logger(None, processors=[structlog.processors.format_exc_info, record])
+
+    def __getattr__(self, level: str) -> Callable[..., None]:
+        method: Callable[..., None] = getattr(self._bound, level) if self._bound else lambda *_, **__: None
+        return method
 
 
-def drop_logs() -> None:
-    """Outside a run, all that matters is told as progress or as an error."""
-    send_logs_to(lambda _: None, Secrets(""))
+log = _Logger()

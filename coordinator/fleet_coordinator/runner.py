@@ -5,8 +5,6 @@ import contextlib
 import sqlite3
 from collections.abc import Awaitable, Callable
 
-import structlog
-
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.comparisons import twin_key
@@ -16,7 +14,7 @@ from fleet_coordinator.engine.agent import Agent, check_same_machine, reconnect_
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.hosts import address_of, remember
-from fleet_coordinator.logs import send_logs_to
+from fleet_coordinator.logs import log
 from fleet_coordinator.planning.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.progress import Progress
@@ -29,8 +27,6 @@ from fleet_proto.records_pb2 import Cell, Run, SavedHost
 from fleet_proto.secrets import Secrets
 
 _RELEASE_SECONDS = 5
-
-log = structlog.get_logger()
 
 
 def is_locked(plan: PlanEvidence) -> bool:
@@ -53,7 +49,7 @@ class Runner:
         self._earlier: RunEvidence = store.load(self.id)
         self._plans = {plan.plan.host: plan for plan in self._earlier.plans}
         self._numbers = {host: number for number, host in enumerate(self._earlier.run.hosts, 1)}
-        send_logs_to(recorder.log, secrets)
+        log.send_to(recorder.log, secrets)
 
     @classmethod
     def for_new_run(cls, spec: Spec, store: Store, secrets: Secrets, progress: Progress) -> "Runner":

@@ -15,7 +15,7 @@ from fleet_deploy.folders import agents_folder, check_folder
 from fleet_deploy.link import Link
 from fleet_deploy.pythons import Pythons
 from fleet_deploy.shell import Shell, local_shell
-from fleet_deploy.survey import Machine, check_platform, survey_machine, survey_python
+from fleet_deploy.survey import Machine, System, survey_machine, survey_python, survey_system
 from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost
@@ -66,21 +66,22 @@ class Deployer:
         try:
             machine = await survey_machine(shell)
             passed("login", machine.name)
-            if not is_local(host):
-                check_platform(machine)
-            passed("platform", f"{machine.system} on {machine.arch}")
             root = self._root(host, machine)
             version = install.local_version() if is_local(host) else agent_version()
             folder = f"{root}/{machine.key}/agents/{version}"
             if await install.is_installed(shell, root, folder):
+                passed("platform", "it has an agent")
                 passed("folder", root)
             elif is_local(host):
+                passed("platform", "it runs fleet")
                 await install.install_local(shell, folder)
                 passed("folder", root)
             elif deploy == "as needed":
+                system = await survey_system(shell)
+                passed("platform", f"{system.name} on {system.arch}")
                 await check_folder(shell, host, root)
                 passed("folder", root)
-                await self._deploy(shell, machine, f"{root}/{machine.key}", folder, report)
+                await self._deploy(shell, system, f"{root}/{machine.key}", folder, report)
             elif deploy != "never" and (other := await install.any_installed(shell, root, f"{root}/{machine.key}")):
                 folder = other
             else:
@@ -121,12 +122,12 @@ class Deployer:
             raise
         return shell
 
-    async def _deploy(self, shell: Shell, machine: Machine, machine_folder: str, folder: str, report: Report) -> None:
+    async def _deploy(self, shell: Shell, system: System, machine_folder: str, folder: str, report: Report) -> None:
         found = await survey_python(shell)
         async with self._heavy():
             if found is None:
                 report(f"getting Python {_AGENT_PYTHON} from conda-forge, since the host has none for the agent")
-                packed = await self.pythons.packed(_AGENT_PYTHON, machine.arch, machine.libc)
+                packed = await self.pythons.packed(_AGENT_PYTHON, system.arch, system.libc)
                 size = packed.archive.stat().st_size
                 found = (
                     _AGENT_PYTHON,
@@ -135,8 +136,8 @@ class Deployer:
                     ),
                 )
             version, python = found
-            report(f"assembling the agent for {machine.arch} and Python {version}")
-            archive = await self._bundles.archive(Platform(machine.arch, machine.libc, version))
+            report(f"assembling the agent for {system.arch} and Python {version}")
+            archive = await self._bundles.archive(Platform(system.arch, system.libc, version))
             await install.install(
                 shell, folder, python, archive, lambda sent: report("deploying the agent", sent, archive.stat().st_size)
             )

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes.util
 import socket
 import warnings
 import weakref
 from typing import Any
 
+# On import, asyncssh warns of ciphers that cryptography has deprecated. It also runs the compiler and the linker to
+# seek optional libraries for UMAC and sntrup761, which takes as long as several logins.
 with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # asyncssh imports ciphers that cryptography has deprecated.
-    import asyncssh
+    warnings.simplefilter("ignore")
+    _find_library, ctypes.util.find_library = ctypes.util.find_library, lambda name: None
+    try:
+        import asyncssh
+    finally:
+        ctypes.util.find_library = _find_library
 
 from fleet_deploy.credentials import Credentials, LoginRefused, ask_nobody
 from fleet_deploy.shell import CLOSE_SECONDS, Shell

@@ -10,10 +10,16 @@ from dataclasses import dataclass
 from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError, last_lines
 
+# Every connection begins with this, so on Linux it starts no program.
 _MACHINE = """
-printf 'system=%s\\narch=%s\\nname=%s\\nhome=%s\\n' "$(uname -s)" "$(uname -m)" "$(uname -n)" "$HOME"
-echo "user=$(id -u)"
-read -r id </etc/machine-id && echo "id=$id"
+read -r name </proc/sys/kernel/hostname || name=$(uname -n)
+read -r id </etc/machine-id
+while read -r key user _; do [ "$key" = Uid: ] && break; done </proc/self/status || user=$(id -u)
+printf 'name=%s\\nid=%s\\nuser=%s\\nhome=%s\\n' "$name" "$id" "$user" "$HOME"
+"""
+
+_SYSTEM = """
+printf 'system=%s\\narch=%s\\n' "$(uname -s)" "$(uname -m)"
 if glibc=$(getconf GNU_LIBC_VERSION); then echo "glibc=${glibc#* }"; else ls /lib/ld-musl-* && echo musl=yes; fi
 """
 
@@ -37,15 +43,19 @@ done
 @dataclass(frozen=True)
 class Machine:
     name: str
-    system: str
-    arch: str
-    libc: str
-    # Empty where the host has no getconf.
-    libc_version: str
     home: str
     user_id: str
     # Names this machine's folder, since the hosts of a cluster share one home.
     key: str
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    arch: str
+    libc: str
+    # Empty where the host has no getconf.
+    libc_version: str
 
 
 def _fields(output: str) -> dict[str, str]:
@@ -55,27 +65,31 @@ def _fields(output: str) -> dict[str, str]:
 async def survey_machine(shell: Shell) -> Machine:
     _, output = await shell.run(_MACHINE)
     found = _fields(output)
-    if not found.get("system"):
+    if not found.get("name"):
         raise FleetError("the host's shell cannot run `uname`", "check PATH in its login scripts", last_lines(output))
-    identity = hashlib.sha256(f"{found['name']} {found.get('id')}".encode(errors="replace")).hexdigest()[:8]
-    return Machine(
-        name=found["name"],
-        system=found["system"],
-        arch=found["arch"],
-        libc="musl" if "musl" in found else "glibc",
-        libc_version=found.get("glibc", ""),
-        home=found["home"],
-        user_id=found["user"],
-        key=re.sub(r"[^A-Za-z0-9-]", "_", found["name"].partition(".")[0])[:24] + f"-{identity}",
+    identity = hashlib.sha256(f"{found['name']} {found['id']}".encode(errors="replace")).hexdigest()[:8]
+    short_name = re.sub(r"[^A-Za-z0-9-]", "_", found["name"].partition(".")[0])[:24]
+    return Machine(found["name"], found["home"], found["user"], key=f"{short_name}-{identity}")
+
+
+async def survey_system(shell: Shell) -> System:
+    found = _fields((await shell.run(_SYSTEM))[1])
+    system = System(
+        found.get("system") or "an unknown system",
+        found.get("arch", ""),
+        "musl" if "musl" in found else "glibc",
+        found.get("glibc", ""),
     )
+    check_platform(system)
+    return system
 
 
-def check_platform(machine: Machine) -> None:
-    glibc = [int(part) for part in re.findall(r"\d+", machine.libc_version)]
-    if machine.system != "Linux" or machine.arch not in ("x86_64", "aarch64") or [] < glibc < [2, 17]:
-        libc = f" with glibc {machine.libc_version}" if glibc else ""
+def check_platform(system: System) -> None:
+    glibc = [int(part) for part in re.findall(r"\d+", system.libc_version)]
+    if system.name != "Linux" or system.arch not in ("x86_64", "aarch64") or [] < glibc < [2, 17]:
+        libc = f" with glibc {system.libc_version}" if glibc else ""
         raise FleetError(
-            f"unsupported platform: this host runs {machine.system} on {machine.arch}{libc}",
+            f"unsupported platform: this host runs {system.name} on {system.arch}{libc}",
             "choose a host that runs Linux on x86_64 or aarch64, with glibc 2.17 or later",
         )
 

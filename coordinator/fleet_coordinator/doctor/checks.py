@@ -37,6 +37,8 @@ def diagnose(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, st
     """`passed` are the steps of connecting that succeeded, with what each found."""
     found = dict(passed)
     if host.welcome:
+        facts = host.welcome.facts
+        found["platform"] = f"{facts.system} on {facts.arch}, with {facts.libc} {facts.libc_version}"
         found["agent"] = f"version {host.welcome.version}, on Python {host.welcome.python.version}"
     if cell and cell.cell.HasField("recipe"):
         environment = cell.cell.recipe.environment

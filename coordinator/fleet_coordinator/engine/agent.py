@@ -11,10 +11,10 @@ from functools import partial
 from typing import TypeVar
 
 import grpc
-import structlog
 
 from fleet_coordinator.analysis.cpus import describe_cpu
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
 from fleet_deploy.credentials import LoginRefused
 from fleet_deploy.deployer import Deploy, Deployer, Passed
@@ -33,8 +33,6 @@ _HANDSHAKE_SECONDS = 60
 _RECONNECT_SECONDS = 180
 _LOSSES_IN_ONE_CALL = 30
 _FIRST_ATTEMPTS = 3
-
-log = structlog.get_logger()
 
 
 class DamagedTransfer(FleetError):

@@ -5,8 +5,6 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-import structlog
-
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
@@ -14,6 +12,7 @@ from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.engine.shipping import ship
 from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.logs import log
 from fleet_deploy.deployer import is_local
 from fleet_proto.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
 from fleet_proto.errors import FleetError, HostError
@@ -23,8 +22,6 @@ from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4
-
-log = structlog.get_logger()
 
 
 class _Moved(Exception):

@@ -5,10 +5,10 @@ import time
 from collections.abc import AsyncIterator, Sequence
 
 import grpc
-import structlog
 
 from fleet_coordinator.engine.agent import Agent, DamagedTransfer
 from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.logs import log
 from fleet_coordinator.packages.question import cell_indexes
 from fleet_deploy.link import Link
 from fleet_proto.agent_pb2 import File, FileChunk, Needs
@@ -18,8 +18,6 @@ from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import files_of, from_table, map_texts
 
 _ATTEMPTS = 3
-
-log = structlog.get_logger()
 
 
 async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:

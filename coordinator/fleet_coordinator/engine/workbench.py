@@ -2,9 +2,8 @@
 
 import asyncio
 
-import structlog
-
 from fleet_coordinator.home import Home
+from fleet_coordinator.logs import log
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
@@ -33,7 +32,7 @@ class Workbench:
             where = failure.filename or self.home.folder
             failure = HostError(f"on the coordinator, {where}: {failure.strerror}", "check its space and permissions")
         if not isinstance(failure, FleetError):
-            structlog.get_logger().error("unexpected error", exc_info=failure)
+            log.error("unexpected error", exc_info=failure)
             hint = f"this is a bug in fleet; `fleet logs {self.recorder.run}` has the details for a report"
             failure = FleetError(f"unexpected {type(failure).__name__}: {failure}", hint)
         return self.secrets.mask_error(failure)

@@ -10,9 +10,8 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-import structlog
-
 from fleet_coordinator.home import Home
+from fleet_coordinator.logs import log
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 # Below this, hashing a file again is quicker than remembering its hash, and not worth a line of progress.
 _LARGE_BYTES = 1024 * 1024
 _ATTEMPTS = 3
-
-log = structlog.get_logger()
 
 
 def check_hash(url: str, found: str, promised: str) -> None:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import structlog
 import tomli
 
 from fleet_coordinator.home import Home
+from fleet_coordinator.logs import log
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.packages.question import Question, is_pinned, project_of, valid_versions, write_project
 from fleet_coordinator.packages.refusals import explain, no_wheel
@@ -30,8 +30,6 @@ from fleet_proto.errors import FleetError
 _PINNED_LOCK_SECONDS = 24 * 3600
 # An sdist that wants a compiler is refused anyway, so it should fail at once and not after an hour.
 NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "F77", "F90", "RUSTC", "CARGO"), "false")
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
