@@ -19,7 +19,8 @@ import statistics, sys, timeit, bench
 count, number = map(int, sys.argv[1:])
 print(statistics.median(timeit.repeat(bench.build(count), number=number, repeat=20)) / number)
 """
-PAIRS = 15
+# Processes of the same code can lie several percent apart, so a median within 3% takes many pairs.
+PAIRS = 31
 
 
 def count_for(seconds):
