@@ -91,6 +91,20 @@ def test_a_file_is_cached_only_if_it_has_its_hash(folder):
     assert [path.name for path in folder.glob("agent/*/files/*")] == [SHA256]
 
 
+def test_a_file_that_cannot_be_stored_is_read_to_its_end_so_that_the_reason_arrives(folder):
+    async def talk():
+        async with connected(folder) as (link, _):
+            next(folder.glob("agent/*/files")).rmdir()
+            call = link.stub.PutFile()
+            for _ in range(40):
+                await call.write(pb.FileChunk(sha256=SHA256, data=bytes(protocol.CHUNK_BYTES)))
+            await call.done_writing()
+            with pytest.raises(grpc.aio.AioRpcError, match="No such file"):
+                await call
+
+    asyncio.run(talk())
+
+
 def test_a_job_outlives_its_connection_runs_once_and_streams_from_any_number(folder):
     async def talk():
         async with connected(folder) as (link, welcome):

@@ -89,7 +89,13 @@ class Service(AgentServicer):
 
     async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
         async with self._refusing(context):
-            await files.receive(self._folders, request_iterator)
+            try:
+                await files.receive(self._folders, request_iterator)
+            except (OSError, FleetError):
+                # A refusal that meets the caller in the middle of a write reaches it without its reason.
+                async for _ in request_iterator:
+                    pass
+                raise
         return pb.Done()
 
     async def Start(self, request: pb.Job, context: Any) -> pb.Done:
