@@ -25,6 +25,11 @@ class Folders:
         return folders
 
     @property
+    def py_spy(self) -> Path:
+        """Both a bundle and an installation of fleet have it beside uv."""
+        return self.uv.with_name("py-spy")
+
+    @property
     def machine(self) -> Path:
         return self.agent.parent.parent
 

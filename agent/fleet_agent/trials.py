@@ -21,12 +21,13 @@ from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
 from fleet_agent.output import FLOOD_BYTES, TrialOutput
+from fleet_agent.process_maps import process_map
 from fleet_agent.processes import Command, Pipe, ProcessTree, nameless_file
 from fleet_agent.report import Report
-from fleet_agent.variables import Places, Variables, portable, trial_variables
+from fleet_agent.variables import Places, Variables, trial_variables
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
-from fleet_proto.errors import FleetError, HostError, as_text
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, Output, ProcessMap, TrialFailure, TrialResult
+from fleet_proto.errors import FleetError, HostError
+from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, Output, TrialFailure, TrialResult
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table
 
@@ -142,6 +143,7 @@ class TrialRunner:
             "function": workload.function,
             "params": from_table(workload.params),
             "profile": self._trial.purpose == PURPOSE_PROFILE,
+            "map": self._trial.map_process,
         }
 
         def cut_short(kind: TrialFailure.Kind.ValueType) -> None:
@@ -183,20 +185,8 @@ class TrialRunner:
         if trace is not None:
             self._emit(Event(ops=trace))
         if self._trial.map_process:
-            facts = self._report.facts
-            libraries = await asyncio.get_event_loop().run_in_executor(
-                None, self._libraries.describe, facts["libraries"], places.venv, self._recipe.environment.python
-            )
-            shown = portable(self._secrets.mask_variables(variables.values), places)
-            process = ProcessMap(
-                cell=self._trial.cell,
-                libraries=libraries,
-                variables={name: as_text(value) for name, value in shown.items()},
-                missing_variables=sorted(set(variables.missing)),
-                threads=facts["threads"],
-                cpus=facts["cpus"],
-                shadowing=facts["shadowing"],
-            )
+            seen = self._trial, self._report.facts, self._libraries, places, variables, self._secrets
+            process = await asyncio.get_event_loop().run_in_executor(None, process_map, *seen)
             self._emit(Event(process=process))
 
     def _failure(self, status: int) -> TrialFailure:

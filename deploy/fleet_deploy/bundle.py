@@ -1,8 +1,9 @@
-"""Assembles the agent for a host's platform: fleet's own files as installed here, their dependencies, and uv."""
+"""Assembles the agent for a host's platform: fleet's files as installed here, their dependencies, uv and py-spy."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -16,7 +17,8 @@ from fleet_deploy.archives import pack
 from fleet_proto.errors import FleetError
 
 _PACKAGES = ("fleet_agent", "fleet_proto")
-_REQUIREMENTS = ("grpcio>=1.62", "protobuf>=4.24", "structlog>=23.1")
+_REQUIREMENTS = ("grpcio>=1.62", "protobuf>=4.24", "pyelftools>=0.30", "structlog>=23.1")
+_PY_SPY = "py-spy>=0.4.1"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def _own_files() -> Iterator[tuple[str, Path]]:
 
 @functools.cache
 def agent_version() -> str:
-    digest = hashlib.sha256(repr(_REQUIREMENTS).encode())
+    digest = hashlib.sha256(repr((_REQUIREMENTS, _PY_SPY)).encode())
     for name, path in _own_files():
         digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:12]
@@ -96,9 +98,13 @@ class Bundles:
                 f"cannot assemble the agent for {platform.arch} and Python {platform.python}: {error.message}",
                 "this machine must reach a package index; fleet uses the one in your uv or pip configuration",
             ) from None
+        # A host without it lacks only Python's stacks, and says so.
+        with contextlib.suppress(UvFailed):
+            await install("py-spy", platform.tag, "3.11", _PY_SPY)
 
 
 def _pack(folder: Path) -> Path:
     members = [("lib", folder / "lib"), ("uv", folder / "uv" / "bin" / "uv")]
+    members += [("py-spy", path) for path in folder.glob("py-spy/bin/py-spy")]
     pack(folder / "agent.tar.gz", [*members, *((f"lib/{name}", path) for name, path in _own_files())], level=1)
     return folder / "agent.tar.gz"

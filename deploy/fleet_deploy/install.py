@@ -18,7 +18,7 @@ from fleet_deploy.pythons import PackedPython
 from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines
 
-_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "structlog", "typing_extensions")
+_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "elftools", "structlog", "typing_extensions")
 
 _ATTEMPTS = 3
 _DAMAGED = "damaged-in-transfer"
@@ -63,9 +63,8 @@ def local_version() -> str:
 
 async def is_installed(shell: Shell, root: str, folder: str) -> bool:
     """Nothing is run from a folder that another user made."""
-    return (await shell.run(f"[ -O {quote(root)} ] && [ ! -L {quote(root)} ] && sh {quote(folder)}/start check"))[
-        0
-    ] == 0
+    status, _ = await shell.run(f"[ -O {quote(root)} ] && [ ! -L {quote(root)} ] && sh {quote(folder)}/start check")
+    return status == 0
 
 
 async def install_local(shell: Shell, folder: str) -> None:

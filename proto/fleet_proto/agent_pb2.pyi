@@ -491,6 +491,7 @@ class Environment(_message.Message):
     WHEELS_FIELD_NUMBER: _builtins.int
     PYTHON_ARCHIVE_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
+    SWAPS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """The hash of the interpreter and the wheels."""
     @_builtins.property
@@ -505,6 +506,8 @@ class Environment(_message.Message):
     def setup(self) -> Global___Setup:
         """The interpreter may need its variables even to start."""
 
+    @_builtins.property
+    def swaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Swap]: ...
     def __init__(
         self,
         *,
@@ -513,14 +516,51 @@ class Environment(_message.Message):
         wheels: _abc.Iterable[Global___File] | None = ...,
         python_archive: Global___File | None = ...,
         setup: Global___Setup | None = ...,
+        swaps: _abc.Iterable[Global___Swap] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["python", b"python", "python_archive", b"python_archive", "setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "wheels", b"wheels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "swaps", b"swaps", "wheels", b"wheels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
+
+@_typing.final
+class Swap(_message.Message):
+    """A library that is preloaded, or that takes the place of others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATTERN_FIELD_NUMBER: _builtins.int
+    LIBRARY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    COMPANIONS_FIELD_NUMBER: _builtins.int
+    pattern: _builtins.str
+    """For the names of the files that it replaces; empty for a preload."""
+    source: _builtins.str
+    """As the spec has it, without credentials."""
+    @_builtins.property
+    def library(self) -> Global___File: ...
+    @_builtins.property
+    def companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
+        """Libraries of the same source that it needs."""
+
+    def __init__(
+        self,
+        *,
+        pattern: _builtins.str = ...,
+        library: Global___File | None = ...,
+        source: _builtins.str = ...,
+        companions: _abc.Iterable[Global___File] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["library", b"library"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "library", b"library", "pattern", b"pattern", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Swap: _TypeAlias = Swap  # noqa: Y015
 
 @_typing.final
 class Workload(_message.Message):
@@ -634,6 +674,8 @@ class Trial(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAP_PROCESS_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    PROFILER_FIELD_NUMBER: _builtins.int
+    PROFILE_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -642,6 +684,9 @@ class Trial(_message.Message):
     """Whether to report a ProcessMap."""
     memory_bytes: _builtins.int
     """For its whole process tree; 0 for 90% of what is available."""
+    profiler: _evidence_pb2.Profiler.ValueType
+    """For a profile: which one, and for about how long."""
+    profile_seconds: _builtins.float
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -654,10 +699,12 @@ class Trial(_message.Message):
         timeout_seconds: _builtins.float = ...,
         map_process: _builtins.bool = ...,
         memory_bytes: _builtins.int = ...,
+        profiler: _evidence_pb2.Profiler.ValueType = ...,
+        profile_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "purpose", b"purpose", "recipe", b"recipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -910,6 +957,7 @@ class Event(_message.Message):
     PROCESS_FIELD_NUMBER: _builtins.int
     OPS_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -932,6 +980,8 @@ class Event(_message.Message):
     def ops(self) -> _evidence_pb2.OpTrace: ...
     @_builtins.property
     def finished(self) -> Global___Finished: ...
+    @_builtins.property
+    def profile(self) -> _evidence_pb2.Profile: ...
     def __init__(
         self,
         *,
@@ -946,12 +996,13 @@ class Event(_message.Message):
         process: _evidence_pb2.ProcessMap | None = ...,
         ops: _evidence_pb2.OpTrace | None = ...,
         finished: Global___Finished | None = ...,
+        profile: _evidence_pb2.Profile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -38,6 +38,26 @@ PURPOSE_TIMING: Purpose.ValueType  # 1
 PURPOSE_PROFILE: Purpose.ValueType  # 2
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
+class _Profiler:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ProfilerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Profiler.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PROFILER_OPS: _Profiler.ValueType  # 0
+    """An OpTrace."""
+    PROFILER_STACKS: _Profiler.ValueType  # 1
+    """A Profile."""
+
+class Profiler(_Profiler, metaclass=_ProfilerEnumTypeWrapper):
+    """What a trial whose purpose is a profile takes."""
+
+PROFILER_OPS: Profiler.ValueType  # 0
+"""An OpTrace."""
+PROFILER_STACKS: Profiler.ValueType  # 1
+"""A Profile."""
+Global___Profiler: _TypeAlias = Profiler  # noqa: Y015
+
 @_typing.final
 class Problem(_message.Message):
     """What went wrong, in words for the user."""
@@ -415,6 +435,11 @@ class Usage(_message.Message):
     MAJOR_FAULTS_FIELD_NUMBER: _builtins.int
     VOLUNTARY_SWITCHES_FIELD_NUMBER: _builtins.int
     INVOLUNTARY_SWITCHES_FIELD_NUMBER: _builtins.int
+    THREADS_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    THROTTLED_SECONDS_FIELD_NUMBER: _builtins.int
+    BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    STOLEN_SECONDS_FIELD_NUMBER: _builtins.int
     wall_seconds: _builtins.float
     user_seconds: _builtins.float
     system_seconds: _builtins.float
@@ -422,6 +447,16 @@ class Usage(_message.Message):
     major_faults: _builtins.int
     voluntary_switches: _builtins.int
     involuntary_switches: _builtins.int
+    calls: _builtins.int
+    throttled_seconds: _builtins.float
+    """How long a cgroup's CPU quota held the trial back."""
+    busy_seconds: _builtins.float
+    """On the trial's CPUs: the time of all processes, the trial's included, and what a hypervisor took from them."""
+    stolen_seconds: _builtins.float
+    @_builtins.property
+    def threads(self) -> _containers.RepeatedCompositeFieldContainer[Global___ThreadUse]:
+        """The thread that calls the workload comes first."""
+
     def __init__(
         self,
         *,
@@ -432,14 +467,46 @@ class Usage(_message.Message):
         major_faults: _builtins.int = ...,
         voluntary_switches: _builtins.int = ...,
         involuntary_switches: _builtins.int = ...,
+        threads: _abc.Iterable[Global___ThreadUse] | None = ...,
+        calls: _builtins.int = ...,
+        throttled_seconds: _builtins.float = ...,
+        busy_seconds: _builtins.float = ...,
+        stolen_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["involuntary_switches", b"involuntary_switches", "major_faults", b"major_faults", "minor_faults", b"minor_faults", "system_seconds", b"system_seconds", "user_seconds", b"user_seconds", "voluntary_switches", b"voluntary_switches", "wall_seconds", b"wall_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "calls", b"calls", "involuntary_switches", b"involuntary_switches", "major_faults", b"major_faults", "minor_faults", b"minor_faults", "stolen_seconds", b"stolen_seconds", "system_seconds", b"system_seconds", "threads", b"threads", "throttled_seconds", b"throttled_seconds", "user_seconds", b"user_seconds", "voluntary_switches", b"voluntary_switches", "wall_seconds", b"wall_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class ThreadUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    QUEUED_SECONDS_FIELD_NUMBER: _builtins.int
+    CPUS_FIELD_NUMBER: _builtins.int
+    cpu_seconds: _builtins.float
+    queued_seconds: _builtins.float
+    """Ready to run, and waiting for a CPU."""
+    cpus: _builtins.str
+    """The CPUs that it may run on, as "0-3,8"."""
+    def __init__(
+        self,
+        *,
+        cpu_seconds: _builtins.float = ...,
+        queued_seconds: _builtins.float = ...,
+        cpus: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "cpus", b"cpus", "queued_seconds", b"queued_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ThreadUse: _TypeAlias = ThreadUse  # noqa: Y015
 
 @_typing.final
 class TrialFailure(_message.Message):
@@ -564,6 +631,42 @@ class TrialResult(_message.Message):
 Global___TrialResult: _TypeAlias = TrialResult  # noqa: Y015
 
 @_typing.final
+class Component(_message.Message):
+    """A well-known library, as told from a file's content."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    IMPLEMENTATION_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
+    THREADS_FIELD_NUMBER: _builtins.int
+    role: _builtins.str
+    """"openmp", "blas", "lapack", "dnn", "acl", "allocator", "libc", "libm", "libstdc++", "cuda" and the like."""
+    implementation: _builtins.str
+    """In lower case: "libgomp", "libomp", "libiomp", "openblas", "mkl", "onednn", "glibc" and the like."""
+    version: _builtins.str
+    kernel: _builtins.str
+    """What it chose or was set to at run time, where it can be asked: "Haswell", and its limit of threads."""
+    threads: _builtins.int
+    def __init__(
+        self,
+        *,
+        role: _builtins.str = ...,
+        implementation: _builtins.str = ...,
+        version: _builtins.str = ...,
+        kernel: _builtins.str = ...,
+        threads: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["implementation", b"implementation", "kernel", b"kernel", "role", b"role", "threads", b"threads", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Component: _TypeAlias = Component  # noqa: Y015
+
+@_typing.final
 class Library(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -571,12 +674,34 @@ class Library(_message.Message):
     SHA256_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
+    IDENTITY_FIELD_NUMBER: _builtins.int
+    EMBEDDED_FIELD_NUMBER: _builtins.int
+    COMPILERS_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    UNOPTIMISED_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     sha256: _builtins.str
     """Empty if the file was deleted or cannot be read."""
     size: _builtins.int
     package: _builtins.str
     """The wheel or system package that installed the file, if any."""
+    flags: _builtins.str
+    """As the compiler recorded them, if it did."""
+    unoptimised: _builtins.str
+    """Why it seems compiled without optimisation, in words with their numbers; empty if it does not."""
+    problem: _builtins.str
+    """Why it could not be read: "deleted", "truncated", "not an ELF file", or the system's own words."""
+    @_builtins.property
+    def identity(self) -> Global___Component:
+        """What the file is as a whole; absent if it is not recognised."""
+
+    @_builtins.property
+    def embedded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Component]:
+        """What is linked into it statically, or comes with it, as MKL in libtorch_cpu and LAPACK in OpenBLAS."""
+
+    @_builtins.property
+    def compilers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -584,14 +709,52 @@ class Library(_message.Message):
         sha256: _builtins.str = ...,
         size: _builtins.int = ...,
         package: _builtins.str = ...,
+        identity: Global___Component | None = ...,
+        embedded: _abc.Iterable[Global___Component] | None = ...,
+        compilers: _abc.Iterable[_builtins.str] | None = ...,
+        flags: _builtins.str = ...,
+        unoptimised: _builtins.str = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["package", b"package", "path", b"path", "sha256", b"sha256", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compilers", b"compilers", "embedded", b"embedded", "flags", b"flags", "identity", b"identity", "package", b"package", "path", b"path", "problem", b"problem", "sha256", b"sha256", "size", b"size", "unoptimised", b"unoptimised"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Library: _TypeAlias = Library  # noqa: Y015
+
+@_typing.final
+class Binding(_message.Message):
+    """Where a caller's calls into a runtime really go, read from its global offset table."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    caller: _builtins.str
+    """Paths of libraries."""
+    provider: _builtins.str
+    role: _builtins.str
+    """"openmp", "blas", "lapack" or "allocator"."""
+    symbol: _builtins.str
+    def __init__(
+        self,
+        *,
+        caller: _builtins.str = ...,
+        provider: _builtins.str = ...,
+        role: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "provider", b"provider", "role", b"role", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Binding: _TypeAlias = Binding  # noqa: Y015
 
 @_typing.final
 class ProcessMap(_message.Message):
@@ -619,6 +782,26 @@ class ProcessMap(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ConfigurationEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
@@ -626,6 +809,9 @@ class ProcessMap(_message.Message):
     THREADS_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
     SHADOWING_FIELD_NUMBER: _builtins.int
+    BINDINGS_FIELD_NUMBER: _builtins.int
+    CONFIGURATION_FIELD_NUMBER: _builtins.int
+    UNSEEN_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     @_builtins.property
@@ -644,6 +830,16 @@ class ProcessMap(_message.Message):
     def shadowing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Modules that came from the cell's own files or PYTHONPATH although an installed package has them too."""
 
+    @_builtins.property
+    def bindings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Binding]: ...
+    @_builtins.property
+    def configuration(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """How Python and the imported frameworks say that they were built and are set, under keys such as "torch.BLAS_INFO"."""
+
+    @_builtins.property
+    def unseen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not be found out, and why."""
+
     def __init__(
         self,
         *,
@@ -654,10 +850,13 @@ class ProcessMap(_message.Message):
         threads: _builtins.int = ...,
         cpus: _abc.Iterable[_builtins.int] | None = ...,
         shadowing: _abc.Iterable[_builtins.str] | None = ...,
+        bindings: _abc.Iterable[Global___Binding] | None = ...,
+        configuration: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        unseen: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "shadowing", b"shadowing", "threads", b"threads", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -674,11 +873,21 @@ class Op(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     SELF_SECONDS_FIELD_NUMBER: _builtins.int
     TOTAL_SECONDS_FIELD_NUMBER: _builtins.int
+    DTYPES_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     shapes: _builtins.str
     count: _builtins.int
     self_seconds: _builtins.float
     total_seconds: _builtins.float
+    @_builtins.property
+    def dtypes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of its tensors, each once."""
+
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """oneDNN's names for the implementations that it ran, as "jit:avx2"."""
+
     def __init__(
         self,
         *,
@@ -687,10 +896,12 @@ class Op(_message.Message):
         count: _builtins.int = ...,
         self_seconds: _builtins.float = ...,
         total_seconds: _builtins.float = ...,
+        dtypes: _abc.Iterable[_builtins.str] | None = ...,
+        kernels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "name", b"name", "self_seconds", b"self_seconds", "shapes", b"shapes", "total_seconds", b"total_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "dtypes", b"dtypes", "kernels", b"kernels", "name", b"name", "self_seconds", b"self_seconds", "shapes", b"shapes", "total_seconds", b"total_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -704,10 +915,13 @@ class OpTrace(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     OPS_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     calls: _builtins.int
     """Calls of the workload that the trace covers."""
     seconds: _builtins.float
+    cut_short: _builtins.str
+    """If the trace was ended inside its first call: why. Its ops are then those of only `seconds` of that call."""
     @_builtins.property
     def ops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Op]: ...
     def __init__(
@@ -717,14 +931,213 @@ class OpTrace(_message.Message):
         calls: _builtins.int = ...,
         seconds: _builtins.float = ...,
         ops: _abc.Iterable[Global___Op] | None = ...,
+        cut_short: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cell", b"cell", "ops", b"ops", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cell", b"cell", "cut_short", b"cut_short", "ops", b"ops", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OpTrace: _TypeAlias = OpTrace  # noqa: Y015
+
+@_typing.final
+class PythonFunction(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    file: _builtins.str
+    """From the folder that it was imported from, as "scipy/optimize/_nnls.py"."""
+    name: _builtins.str
+    package: _builtins.str
+    """The project that installed the file: "python" for the standard library, and empty for the cell's own files."""
+    calls: _builtins.float
+    """In one call of the workload, if the Profile is `counted`."""
+    def __init__(
+        self,
+        *,
+        file: _builtins.str = ...,
+        name: _builtins.str = ...,
+        package: _builtins.str = ...,
+        calls: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "file", b"file", "name", b"name", "package", b"package"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PythonFunction: _TypeAlias = PythonFunction  # noqa: Y015
+
+@_typing.final
+class PythonStack(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    samples: _builtins.int
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places among the Profile's functions, the outermost first."""
+
+    def __init__(
+        self,
+        *,
+        functions: _abc.Iterable[_builtins.int] | None = ...,
+        samples: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "samples", b"samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PythonStack: _TypeAlias = PythonStack  # noqa: Y015
+
+@_typing.final
+class NativeSamples(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIBRARY_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    KERNEL_ENTRY_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    library: _builtins.str
+    """The path of the library that was running, or that had entered the kernel. Empty for generated code."""
+    symbol: _builtins.str
+    """Empty where the library has none for that address."""
+    kernel_entry: _builtins.str
+    """For time in the kernel: a system call's name, "page fault", or "other"."""
+    samples: _builtins.int
+    def __init__(
+        self,
+        *,
+        library: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        kernel_entry: _builtins.str = ...,
+        samples: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NativeSamples: _TypeAlias = NativeSamples  # noqa: Y015
+
+@_typing.final
+class Profile(_message.Message):
+    """Samples of a process that called its workload over and over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class StatesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ProblemsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CELL_FIELD_NUMBER: _builtins.int
+    SECONDS_A_CALL_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    STACKS_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
+    NATIVE_FIELD_NUMBER: _builtins.int
+    NATIVE_TOOL_FIELD_NUMBER: _builtins.int
+    SEES_KERNEL_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    MET_SUBNORMALS_FIELD_NUMBER: _builtins.int
+    FLUSHES_SUBNORMALS_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    cell: _builtins.str
+    seconds_a_call: _builtins.float
+    """While it was sampled."""
+    partial: _builtins.bool
+    """The samples cover only part of one call."""
+    counted: _builtins.bool
+    native_tool: _builtins.str
+    """"perf", which sees all threads while they run, or "py-spy", which sees Python's threads, even asleep."""
+    sees_kernel: _builtins.bool
+    """Whether samples in the kernel were allowed."""
+    met_subnormals: _builtins.bool
+    """Whether the calling thread met subnormal operands, and whether it flushes them to zero. Only x86 records the first."""
+    flushes_subnormals: _builtins.bool
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonFunction]: ...
+    @_builtins.property
+    def stacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonStack]: ...
+    @_builtins.property
+    def native(self) -> _containers.RepeatedCompositeFieldContainer[Global___NativeSamples]: ...
+    @_builtins.property
+    def states(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How often the calling thread was found "running", or asleep for "io", a "lock", a "sleep", a "child" or "other"."""
+
+    @_builtins.property
+    def problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From "python" or "native" to the reason why that level is lacking, or was taken in a poorer way."""
+
+    def __init__(
+        self,
+        *,
+        cell: _builtins.str = ...,
+        seconds_a_call: _builtins.float = ...,
+        partial: _builtins.bool = ...,
+        functions: _abc.Iterable[Global___PythonFunction] | None = ...,
+        stacks: _abc.Iterable[Global___PythonStack] | None = ...,
+        counted: _builtins.bool = ...,
+        native: _abc.Iterable[Global___NativeSamples] | None = ...,
+        native_tool: _builtins.str = ...,
+        sees_kernel: _builtins.bool = ...,
+        states: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        met_subnormals: _builtins.bool = ...,
+        flushes_subnormals: _builtins.bool = ...,
+        problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "partial", b"partial", "problems", b"problems", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Profile: _TypeAlias = Profile  # noqa: Y015
 
 @_typing.final
 class Output(_message.Message):

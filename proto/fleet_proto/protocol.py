@@ -3,7 +3,18 @@
 VERSION = 1
 
 # Within a version the protocol only grows, and an agent lists the parts that it has.
-CAPABILITIES = ("files", "environments", "rounds", "process-map", "op-trace", "setup", "inherit", "collect")
+CAPABILITIES = (
+    "files",
+    "environments",
+    "rounds",
+    "process-map",
+    "op-trace",
+    "setup",
+    "inherit",
+    "collect",
+    "stacks",
+    "swaps",
+)
 
 PROBLEM_KEY = "fleet-problem-bin"
 CHUNK_BYTES = 512 * 1024

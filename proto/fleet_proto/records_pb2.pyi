@@ -253,12 +253,14 @@ class JobRecord(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CELLS_FIELD_NUMBER: _builtins.int
+    PROFILER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     plan: _builtins.int
     purpose: _evidence_pb2.Purpose.ValueType
     """Unspecified for a build."""
     round: _builtins.int
     attempt: _builtins.int
+    profiler: _evidence_pb2.Profiler.ValueType
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In the order of their trials."""
@@ -272,10 +274,11 @@ class JobRecord(_message.Message):
         round: _builtins.int = ...,
         attempt: _builtins.int = ...,
         cells: _abc.Iterable[_builtins.str] | None = ...,
+        profiler: _evidence_pb2.Profiler.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "id", b"id", "plan", b"plan", "purpose", b"purpose", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "id", b"id", "plan", b"plan", "profiler", b"profiler", "purpose", b"purpose", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
