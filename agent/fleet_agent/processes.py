@@ -82,7 +82,7 @@ class Pipe:
 
 
 class ProcessTree:
-    """A command and all that it starts. The agent has one at a time, since each needs the machine's lock."""
+    """A command and all that it starts. All that the agent has at one time belong to one job."""
 
     def __init__(self, command: Command, output: Pipe, lock: int, passed: Sequence[int] = ()) -> None:
         # The warden holds the machine's lock too, so that even after the agent's death it lasts as long as the tree.
@@ -106,6 +106,12 @@ class ProcessTree:
             order = (command.arguments, command.variables, command.folder, *limits, command.scratch, [lock])
             self._lifeline.write(marshal.dumps(order))
             self._lifeline.flush()
+
+    def signal(self, number: int) -> None:
+        """To the command alone."""
+        for pid in warden.descendants(self._warden.pid)[:1]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def stop(self) -> None:
         with contextlib.suppress(BrokenPipeError):

@@ -69,4 +69,5 @@ class Report:
         trace = self.facts.get("trace")
         if trace is None:
             return None
-        return OpTrace(cell=cell, calls=trace["calls"], seconds=trace["seconds"], ops=[Op(**op) for op in trace["ops"]])
+        ops = [Op(**{**op, "name": as_text(op["name"])}) for op in trace["ops"]]
+        return OpTrace(cell=cell, **{**trace, "ops": ops})

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
 import tempfile
 import time
 from pathlib import Path
@@ -21,25 +20,34 @@ from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
 from fleet_agent.output import FLOOD_BYTES, TrialOutput
+from fleet_agent.owners import package_folders
 from fleet_agent.process_maps import process_map
 from fleet_agent.processes import Command, Pipe, ProcessTree, nameless_file
+from fleet_agent.profiles import make_profile
 from fleet_agent.report import Report
+from fleet_agent.sampling import Sampler
+from fleet_agent.trial_failures import Ending, describe
 from fleet_agent.variables import Places, Variables, trial_variables
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
-from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, Output, TrialFailure, TrialResult
+from fleet_proto.errors import FleetError, HostError, as_text
+from fleet_proto.evidence_pb2 import (
+    PROFILER_OPS,
+    PROFILER_STACKS,
+    PURPOSE_PROFILE,
+    Output,
+    Profile,
+    TrialFailure,
+    TrialResult,
+)
+from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table
 
 _PROBE = Path(__file__).parent / "probe" / "__main__.py"
-_WHEN = {
-    "": "before set-up",
-    "setup": "during set-up",
-    "first_call": "in its first call",
-    "warm_up": "while warming up",
-    "sample": "while it was timed",
-    "report": "after timing",
-}
+_PROFILERS = {PROFILER_OPS: "ops", PROFILER_STACKS: "stacks"}
+_STOP_FILE = "fleet-stop"
+# The rest of a slower call is not waited for, nor are its Python calls counted.
+_LONGEST_COUNTED_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -69,7 +77,11 @@ class TrialRunner:
         # Set if fleet itself ended the trial.
         self._cut_short: TrialFailure | None = None
         self._memory_limit = trial.memory_bytes or int(0.9 * available_memory())
+        if trial.purpose == PURPOSE_PROFILE:
+            self._memory_limit = min(self._memory_limit, int(0.9 * available_memory()) or self._memory_limit)
         self._excess_memory = 0
+        self._profiler = _PROFILERS[trial.profiler] if trial.purpose == PURPOSE_PROFILE else ""
+        self._sampled_enough = False
 
     async def run(self, lock: int) -> None:
         trial = self._trial
@@ -101,10 +113,13 @@ class TrialRunner:
         # The warden looks only now and then, and a short spike can fall between two looks.
         peak = self._report.facts.get("peak_rss", 0)
         self._excess_memory = self._excess_memory or (peak if 0 < trial.memory_bytes < peak else 0)
-        if self._report.complete and not self._excess_memory:
-            await self._emit_evidence(places, variables)
-        else:
+        trace = self._report.op_trace(trial.cell)
+        if trace is not None:
+            self._emit(Event(ops=trace))
+        if self._excess_memory or not (self._report.complete or self._sampled_enough):
             result.failure.CopyFrom(self._failure(status))
+        elif trial.map_process:
+            await self._emit_process_map(places, variables)
         self._emit(Event(result=result))
         log.info("trial ended", trial=trial.id, cell=trial.cell, status=status, seconds=round(result.seconds, 3))
 
@@ -142,7 +157,9 @@ class TrialRunner:
             "workspace": f"{self._workspace}/",
             "function": workload.function,
             "params": from_table(workload.params),
-            "profile": self._trial.purpose == PURPOSE_PROFILE,
+            "profile": self._profiler,
+            "profile_seconds": self._trial.profile_seconds or LONGEST_SAMPLING_SECONDS,
+            "stop_file": str(places.scratch / _STOP_FILE),
             "map": self._trial.map_process,
         }
 
@@ -176,56 +193,48 @@ class TrialRunner:
             tree = ProcessTree(command, output, lock, passed)
             loop = asyncio.get_event_loop()
             stack.callback(loop.call_later(self._trial.timeout_seconds, cut_short, TrialFailure.KIND_TIMED_OUT).cancel)
-            status = await tree.wait()
+            status = await (self._sample(tree, report, places, lock) if self._profiler == "stacks" else tree.wait())
             self._excess_memory = tree.excess_memory
             return status
 
-    async def _emit_evidence(self, places: Places, variables: Variables) -> None:
-        trace = self._report.op_trace(self._trial.cell)
-        if trace is not None:
-            self._emit(Event(ops=trace))
-        if self._trial.map_process:
-            seen = self._trial, self._report.facts, self._libraries, places, variables, self._secrets
-            process = await asyncio.get_event_loop().run_in_executor(None, process_map, *seen)
-            self._emit(Event(process=process))
+    async def _sample(self, tree: ProcessTree, report: Pipe, places: Places, lock: int) -> int:
+        """Waits for the trial, and samples it once it is warm. What was sampled is kept, however the trial ends."""
+        facts, sampler = self._report.facts, Sampler(self._folders, self._login, places.scratch, lock)
+        ended = asyncio.ensure_future(tree.wait())
+        try:
+            while "pid" not in facts and not ended.done():
+                await asyncio.sleep(0.02)
+                report.read()
+            if not ended.done():
+                seconds = self._trial.profile_seconds or 1
+                await sampler.sample(facts["pid"], seconds, facts["warm_call"], lambda: not ended.done())
+                (places.scratch / _STOP_FILE).touch()
+                if facts["warm_call"] > _LONGEST_COUNTED_SECONDS and not (ended.done() or self._cut_short):
+                    self._sampled_enough = True
+                    tree.stop()
+                await asyncio.wait([ended])
+                report.read()
+                await sampler.name_addresses()
+                folders = package_folders(places.venv, self._recipe.environment.python)
+                seen = self._trial.cell, sampler.samples, facts, folders, self._workspace
+                self._emit(Event(profile=await asyncio.get_event_loop().run_in_executor(None, make_profile, *seen)))
+        except (OSError, ValueError) as error:
+            problem = as_text(f"the samples could not be read: {error}")
+            self._emit(Event(profile=Profile(cell=self._trial.cell, problems={"python": problem, "native": problem})))
+        finally:
+            tree.stop()
+            await sampler.aclose()
+            await asyncio.wait([ended])
+        return ended.result()
+
+    async def _emit_process_map(self, places: Places, variables: Variables) -> None:
+        seen = self._trial, self._report.facts, self._libraries, places, variables, self._secrets
+        self._emit(Event(process=await asyncio.get_event_loop().run_in_executor(None, process_map, *seen)))
 
     def _failure(self, status: int) -> TrialFailure:
         failure = self._cut_short or TrialFailure(stage=self._report.stage)
-        when = _WHEN.get(failure.stage, "")
-        raised = self._report.facts.get("error")
-        if self._excess_memory:
-            failure.kind = TrialFailure.KIND_OUT_OF_MEMORY
-            limit = f"{self._memory_limit / 1e6:,.0f} MB" + (
-                "" if self._trial.memory_bytes else ", 90% of what was available"
-            )
-            message = f"the workload took {self._excess_memory / 1e6:,.0f} MB of memory {when}".strip()
-            message, hint = f"{message}; its limit is {limit}", "make it smaller, or raise `memory` under [measure]"
-        elif failure.kind == TrialFailure.KIND_TIMED_OUT:
-            message = f"the workload timed out after {self._trial.timeout_seconds:g} s, {when}"
-            hint = "if it only needs longer, raise `timeout` under [measure]"
-        elif failure.kind == TrialFailure.KIND_FLOODED:
-            message = f"the workload flooded its output with more than {FLOOD_BYTES >> 20} MiB, {when}"
-            hint = "print less: the time would be that of printing"
-        elif raised:
-            failure.kind = TrialFailure.KIND_RAISED
-            message, hint = raised["message"].replace("{when}", when, 1), raised["hint"]
-        elif status < 0:
-            from_outside = -status in (signal.SIGKILL, signal.SIGTERM)
-            failure.kind = TrialFailure.KIND_KILLED if from_outside else TrialFailure.KIND_SIGNALLED
-            message = f"the workload was killed by {_signal_name(-status)} {when}"
-            hint = "the system may have run out of memory: see `dmesg` there" if -status == signal.SIGKILL else ""
-        else:
-            failure.kind = TrialFailure.KIND_EXITED
-            message = f"the workload exited with status {status} {when}, and gave no timings"
-            hint = "a workload must return from each call, and not end its process"
+        ending = Ending(status, self._report.facts.get("error"), self._excess_memory, self._memory_limit)
+        message, hint = describe(failure, ending, self._trial)
         lines = [line.replace(f"{self._workspace}/", "") for line in self._output.last_lines()]
         failure.problem.CopyFrom(FleetError(self._secrets.mask(message), hint, lines).problem)
         return failure
-
-
-def _signal_name(number: int) -> str:
-    try:
-        name = signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
-    return f"{name} (segmentation fault)" if number == signal.SIGSEGV else name

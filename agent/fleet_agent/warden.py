@@ -21,6 +21,7 @@ COULD_NOT_START = 127
 _FASTEST_BYTES_A_SECOND = 4e9
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 
 
 def _prctl(option: int, value: int) -> None:
@@ -161,8 +162,11 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
 
+    agent = os.getppid()
     child = os.fork()
     if child == 0:
+        # Where Yama lets only ancestors read a process, the agent's samplers count as such.
+        _prctl(_PR_SET_PTRACER, agent)
         _become(command, variables, folder, cpus, limits)
     statuses: dict[int, int] = {}
     used = 0

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 
 from fleet_coordinator import __version__
-from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis import pairs, profiling
 from fleet_coordinator.analysis.comparisons import twin_key
 from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.result import conclude
@@ -89,7 +89,7 @@ class Runner:
     async def _run_host(self, host: SavedHost, locker: Locker | None) -> None:
         progress, earlier = self.bench.progress, self._plans.get(host.name)
         try:
-            if earlier and is_locked(earlier) and not (pairs.next_round(earlier) or earlier.untraced()):
+            if earlier and is_locked(earlier) and not (pairs.next_round(earlier) or profiling.owed(earlier)):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:
                 return  # `only` leaves this host nothing, and to reach it might be to queue.

@@ -18,7 +18,7 @@ from fleet_deploy.pythons import PackedPython
 from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines
 
-_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "elftools", "structlog", "typing_extensions")
+_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "structlog", "typing_extensions")
 
 _ATTEMPTS = 3
 _DAMAGED = "damaged-in-transfer"

@@ -978,7 +978,10 @@ class PythonStack(_message.Message):
 
     FUNCTIONS_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
+    OTHER_THREAD_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
+    other_thread: _builtins.bool
+    """Not the thread that calls the workload. It may have been asleep."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Places among the Profile's functions, the outermost first."""
@@ -988,10 +991,11 @@ class PythonStack(_message.Message):
         *,
         functions: _abc.Iterable[_builtins.int] | None = ...,
         samples: _builtins.int = ...,
+        other_thread: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "other_thread", b"other_thread", "samples", b"samples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1006,7 +1010,9 @@ class NativeSamples(_message.Message):
     KERNEL_ENTRY_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     library: _builtins.str
-    """The path of the library that was running, or that had entered the kernel. Empty for generated code."""
+    """The path of the library that was running, or that had entered the kernel. Empty for generated code. py-spy gives
+    "python" for the interpreter, and a source file where it finds debugging information.
+    """
     symbol: _builtins.str
     """Empty where the library has none for that address."""
     kernel_entry: _builtins.str

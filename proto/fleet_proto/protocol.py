@@ -31,4 +31,10 @@ CHANNEL_OPTIONS = (
 # A coordinator speaks at least this often, so a bridge that hears nothing for much longer has lost it.
 PING_SECONDS = 20
 
+# However slow a call is, it is sampled or traced for no longer than this.
+LONGEST_SAMPLING_SECONDS = 60
+
+# Stands for a library's path in samples that say only that the interpreter was running.
+INTERPRETER = "python"
+
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

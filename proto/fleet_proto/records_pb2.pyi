@@ -215,9 +215,12 @@ class Plan(_message.Message):
     CELLS_FIELD_NUMBER: _builtins.int
     PAIRS_FIELD_NUMBER: _builtins.int
     MEASURE_FIELD_NUMBER: _builtins.int
+    AMONG_OTHERS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a run."""
     host: _builtins.str
+    among_others: _builtins.bool
+    """Its cells are also compared with those of other plans."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]: ...
     @_builtins.property
@@ -232,10 +235,11 @@ class Plan(_message.Message):
         cells: _abc.Iterable[Global___Cell] | None = ...,
         pairs: _abc.Iterable[Global___Pair] | None = ...,
         measure: Global___Measure | None = ...,
+        among_others: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "host", b"host", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "host", b"host", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,11 +37,13 @@ class Timer:
         self._call = call
         self._pipe = pipe
         self._batch = 1
+        self.calls = 0
         self._asynchronous = _uses_cuda() or "jax" in sys.modules
 
     def run(self, calls: int) -> float:
         """The seconds that so many calls take."""
         call, loop = self._call, repeat(None, calls)
+        self.calls += calls
         if self._asynchronous:
             began = perf_counter()
             for _ in loop:

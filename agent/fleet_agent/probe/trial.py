@@ -10,8 +10,8 @@ from typing import Any, Dict
 
 from . import process, timing, workload
 from .digest import digest
-from .ops import trace_ops
 from .pipe import Pipe
+from .usage import Meter
 
 
 def main(order_descriptor: int, report_descriptor: int) -> None:
@@ -36,6 +36,10 @@ def main(order_descriptor: int, report_descriptor: int) -> None:
 
 
 def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
+    if order["profile"] == "ops":
+        from .onednn import ask_for_timestamps
+
+        ask_for_timestamps()
     pipe.enter("setup")
     began = time.perf_counter()
     call = workload.set_up(order["path"], order["function"], order["params"])
@@ -53,13 +57,18 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
 
     timer = timing.Timer(call, pipe)
     seconds = timer.warm_up()
-    if order["profile"]:
-        pipe.enter("report")
-        pipe.send(trace=trace_ops(timer.run, seconds))
+    if order["profile"] == "ops":
+        from .ops import trace_ops
+
+        pipe.enter("trace")
+        trace_ops(timer.run, order["profile_seconds"], pipe)
+    elif order["profile"] == "stacks":
+        from .loop import keep_calling
+
+        keep_calling(timer.run, seconds, order["stop_file"], pipe)
     else:
-        before = process.usage()
+        meter, calls = Meter(), timer.calls
         timer.sample(seconds)
-        after = process.usage()
-        pipe.send(usage={name: after[name] - before[name] for name in after})
+        pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
     pipe.send(shadowing=workload.shadowing(order["workspace"]))
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())

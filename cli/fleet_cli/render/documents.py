@@ -5,10 +5,12 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
+from fleet_cli.render.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import print_text
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.cpus import cpu_name
+from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, samples
 from fleet_coordinator.analysis.result import Result, cell_status
 from fleet_proto.records_pb2 import Cell
@@ -53,7 +55,10 @@ def run_document(result: Result) -> Document:
         "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in result.warnings],
         "hosts": [_host(host) for host in result.evidence.hosts.values()],
         "cells": [_cell(cell) for cell in result.cells],
-        "comparisons": [_comparison(comparison, result.evidence.run.id) for comparison in result.comparisons],
+        "comparisons": [
+            _comparison(comparison, diagnosis, result.evidence.run.id)
+            for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True)
+        ],
     }
 
 
@@ -72,7 +77,7 @@ def cell_identity(cell: Cell) -> Document:
 
 
 def _cell(known: CellEvidence) -> Document:
-    cell, process, trace = known.cell, known.process, known.trace
+    cell = known.cell
     peak = known.typical("peak_rss")
     return {
         **cell_identity(cell),
@@ -88,34 +93,11 @@ def _cell(known: CellEvidence) -> Document:
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages},
         "inherited": [package.name for package in cell.lock.packages if package.inherited],
-        "variables": dict(sorted(process.variables.items())) if process else {},
-        "libraries": [
-            {
-                "path": library.path,
-                "sha256": library.sha256 or None,
-                "package": library.package or None,
-                "role": None,
-                "implementation": None,
-                "version": None,
-            }
-            for library in (process.libraries if process else [])
-        ],
-        "ops": [
-            {
-                "name": op.name,
-                "shapes": op.shapes,
-                "calls": op.count / trace.calls,
-                "self_seconds": op.self_seconds / trace.calls,
-                "total_seconds": op.total_seconds / trace.calls,
-            }
-            for op in sorted(trace.ops, key=lambda op: -op.self_seconds)
-        ]
-        if trace
-        else [],
+        **observed_fields(known),
     }
 
 
-def _comparison(comparison: Comparison, run: str) -> Document:
+def _comparison(comparison: Comparison, diagnosis: Diagnosis, run: str) -> Document:
     def side(cell: Cell) -> Document:
         return {"run": run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
@@ -135,7 +117,6 @@ def _comparison(comparison: Comparison, run: str) -> Document:
         "ratio": judgement.ratio,
         "interval": list(judgement.interval) if judgement.interval else None,
         "rounds": comparison.rounds,
-        "hotspots": [],
-        "findings": [],
+        **diagnosis_fields(comparison, diagnosis),
         "causes": [],
     }

@@ -1,72 +1,194 @@
-"""For each gap that a run shows, what differs between its two sides, in a few lines."""
+"""For each gap that a run shows: where the time went, the findings, and what differs."""
 
-from fleet_cli.render import units
-from fleet_cli.render.text import dim, heading, table
-from fleet_coordinator.analysis import differences
+from collections import Counter
+from collections.abc import Iterator
+
+from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.differences import Row
-from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_coordinator.analysis.names import cell_name, listed
+from fleet_coordinator.analysis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.findings.finding import Finding
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot
+from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.units import count, counted, seconds
 
 _MOST_GAPS = 3
-_MOST_OPS = 3
-_LONGEST_VALUE = 40
+_MOST_A_LEVEL = 2
+_WORTH_A_LINE = 0.1
+_MOST_DIFFERENCES = 6
+_LONGEST_VALUE = 48
+_LONGEST_NAME = 76
+# Those that a user chose, and so would look for by name.
+_CHOSEN = ("package", "setting", "variable")
+
+
+def _gaps(result: Result) -> list[tuple[Comparison, Diagnosis]]:
+    pairs = zip(result.comparisons, result.diagnoses, strict=True)
+    return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.metric == "time" and c.kind != "interaction"]
 
 
 def gap_lines(result: Result) -> list[list[str]]:
-    gaps = [comparison for comparison in result.primary if comparison.judgement.verdict in ("slower", "faster")]
-    return [_block(comparison) for comparison in gaps[:_MOST_GAPS]]
+    gaps = _gaps(result)
+    # Matrix points mostly differ by design, and so stand back where there are variants or hosts to tell apart.
+    shown = [gap for gap in gaps if gap[0].primary or gap[0].kind == "host"][:_MOST_GAPS]
+    blocks = [_block(*gap) for gap in shown]
+    if len(gaps) > len(shown):
+        run = result.evidence.run.id
+        blocks.append([dim(f"{counted(len(gaps) - len(shown), 'more gap')}: fleet show {run} --hotspots")])
+    return blocks
 
 
-def _block(comparison: Comparison) -> list[str]:
-    cells = [comparison.baseline, comparison.candidate]
-    observed = all(cell.process for cell in cells)
-    found = {
-        "packages": [_changes(differences.package_rows(cells), "absent")],
-        "settings": [_changes(differences.setting_rows(cells), "unset")],
-        "variables": [_changes(differences.variable_rows(cells), "unset")] if observed else [],
-        "libraries": [_libraries(cells)] if observed else [],
-        "ops": _ops(cells) if all(cell.trace for cell in cells) else [],
-    }
+def hotspot_lines(result: Result) -> Iterator[str]:
+    """Every gap, with all of its hotspots, findings and differences."""
+    gaps = _gaps(result)
+    for comparison, diagnosis in gaps:
+        yield from ("", heading(title(comparison)))
+        if diagnosis.gap:
+            yield from _hotspot_table(diagnosis.gap)
+        for finding in diagnosis.findings:
+            yield from ("", *_labelled(list(_finding(finding))))
+        names = contrasted(side.cell for side in (comparison.baseline, comparison.candidate))
+        rows = [
+            [
+                dim(each.kind),
+                each.name,
+                *(_value(value) for value in (each.baseline, each.candidate)),
+                "◂ hot" * each.touches_hotspot,
+            ]
+            for each in diagnosis.differences
+            if each.touches_hotspot or each.kind not in ("library", "build")
+        ]
+        yield from ("", *table([["differs", "", *names, ""], *rows], indent=2)) if rows else ()
+    if not gaps:
+        yield from ("", "No hotspots: they are shares of a gap, and this run shows none.")
+
+
+def title(comparison: Comparison) -> str:
+    cells = comparison.baseline.cell, comparison.candidate.cell
+    fast, slow = contrasted(cells if comparison.judgement.verdict == "slower" else cells[::-1])
+    if comparison.kind == "host":
+        shared = "" if cell_name(cells[0]) == "default" else f" for {cell_name(cells[0])}"
+    elif comparison.kind == "matrix":
+        shared = f" for {cells[0].variant}" * (cells[0].variant != "default") + f" on {cells[0].host}"
+    else:
+        shared = f" on {cells[0].host}" + f" at {point_name(cells[0])}" * bool(point_name(cells[0]))
+    return f"Why {slow} is slower than {fast}{shared}"
+
+
+def _labelled(rows: list[tuple[str, str]]) -> list[str]:
+    labels = [label if not place or label != rows[place - 1][0] else "" for place, (label, _) in enumerate(rows)]
+    return [joined("  ", dim(label.ljust(8)), " ", text) for label, (_, text) in zip(labels, rows, strict=True)]
+
+
+def _block(comparison: Comparison, diagnosis: Diagnosis) -> list[str]:
+    rows = [("where", line) for line in _where(diagnosis.gap)]
+    rows += _finding(diagnosis.findings[0]) if diagnosis.findings else []
+    rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
+    rows += [("differs", line) for line in _differences(diagnosis.differences)]
+    return [heading(title(comparison)), *_labelled(rows)]
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def _where(gap: Gap | None) -> list[str]:
+    if gap is None:
+        return ["not known: the slow side never finished a trial"]
+    shown = [found for level in LEVELS for found in gap.at(level)[:_MOST_A_LEVEL] if found.share >= _WORTH_A_LINE]
     rows = [
-        [dim("" if number else label), text]
-        for label, texts in found.items()
-        for number, text in enumerate(texts)
-        if text
+        [
+            f"{found.share:.0%}",
+            dim(found.level),
+            _short(found.name),
+            dim(f"{seconds(found.slow.seconds)} against {seconds(found.fast.seconds)}"),
+        ]
+        for found in shown or gap.hotspots[:1]
     ]
-    before, after = (cell_name(cell.cell) for cell in cells)
-    title = f"What differs from {before} to {after} on {cells[0].cell.host}"
-    return [heading(title), *table(rows or [["nothing that fleet recorded"]], indent=2, header=False)]
-
-
-def _changes(rows: list[Row[str]], absent: str) -> str:
-    def shown(value: str | None) -> str:
-        return (
-            absent
-            if value is None
-            else (value or '""')
-            if len(value) <= _LONGEST_VALUE
-            else value[:_LONGEST_VALUE] + "…"
-        )
-
-    # A change of version says more than a package that one side lacks.
-    changed = sorted((row for row in rows if row.differs), key=lambda row: None in row.values)
-    return listed([f"{row.name} {' → '.join(map(shown, row.values))}" for row in changed], 4)
-
-
-def _libraries(cells: list[CellEvidence]) -> str:
-    rows = differences.library_rows(cells)
-    parts = []
-    for side, cell in enumerate(cells):
-        own = [row.name for row in rows if row.values[1 - side] is None]
-        parts += [f"only in {cell_name(cell.cell)}: {listed(own, 3)}"] if own else []
-    changed = sum(row.differs and None not in row.values for row in rows)
-    return "; ".join(parts + ([f"{changed} of {len(rows)} changed"] if changed else []))
-
-
-def _ops(cells: list[CellEvidence]) -> list[str]:
-    return [
-        f"{row.name} {' → '.join(units.seconds(cost.self_seconds) if cost else 'absent' for cost in row.values)}"
-        for row in differences.op_rows(cells)[:_MOST_OPS]
+    profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
+    return table(rows, right=(0,), header=False) or [
+        "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
     ]
+
+
+def _label(finding: Finding) -> str:
+    return f"{finding.kind}, {finding.status}"
+
+
+def _finding(finding: Finding) -> Iterator[tuple[str, str]]:
+    yield "what", joined(styled(finding.summary, bold=True), dim(f"  [{_label(finding)}]"))
+    yield from (("what", dim(f"· {line}")) for line in finding.evidence)
+    yield from (("try", line) for line in str(finding.remedy).splitlines())
+
+
+def _value(value: str | None) -> str:
+    if value is None:
+        return "–"
+    return (value or '""') if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
+
+
+def _change(difference: Difference) -> str:
+    absent = "unset" if difference.kind in ("setting", "variable", "threads") else "absent"
+    before, after = (
+        absent if value is None else _value(value) for value in (difference.baseline, difference.candidate)
+    )
+    name = (
+        difference.name
+        if difference.kind in (*_CHOSEN, "library", "configuration", "binding")
+        else f"{difference.kind} {difference.name}"
+    )
+    return f"{name} {before} → {after}"
+
+
+def _differences(differences: list[Difference]) -> Iterator[str]:
+    """From the baseline to the candidate. Without a hotspot to go by, those that the spec chose stand in front."""
+    hot = [each for each in differences if each.touches_hotspot and each.kind not in ("build", "library")]
+    hot += [
+        each
+        for each in differences
+        if each.touches_hotspot
+        and each.kind == "library"
+        and not (hot and "," not in (each.candidate or each.baseline or ""))
+    ]
+    first = hot or sorted(
+        (each for each in differences if each.kind in (*_CHOSEN, "cpu", "threads")),
+        key=lambda each: None in (each.baseline, each.candidate),
+    )
+    first = first[:_MOST_DIFFERENCES]
+    yield from map(_change, first)
+    rest = [each for each in differences if each not in first and each.kind != "build"]
+    named = [each.name for each in rest if each.kind in _CHOSEN]
+    kinds = Counter("library" if each.kind == "library" else "other fact" for each in rest if each.kind not in _CHOSEN)
+    parts = [listed(named, 4)] * bool(named) + [
+        counted(n, kind).replace("librarys", "libraries") for kind, n in sorted(kinds.items())
+    ]
+    if parts:
+        yield dim(f"{'and ' * bool(first)}{', '.join(parts)}")
+    elif not first:
+        yield "nothing that fleet recorded"
+
+
+def _detail(cost: Cost) -> str:
+    calls = [] if cost.calls is None or not cost.seconds + cost.calls else [f"×{count(cost.calls)}"]
+    return " ".join([*calls, *cost.dtypes[:2], *cost.kernels[:1]])
+
+
+def _note(hotspot: Hotspot) -> str:
+    return "; ".join(
+        filter(None, [hotspot.replaces and f"in place of {_short(hotspot.replaces)}", hotspot.slow.shapes[:60]])
+    )
+
+
+def _hotspot_table(gap: Gap) -> list[str]:
+    rows = [["of the gap", "level", "", "package", gap.fast.name, "", gap.slow.name, "", ""]]
+    for found in gap.hotspots:
+        costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
+        rows.append([f"{found.share:.0%}", found.level, _short(found.name), found.package, *costs, dim(_note(found))])
+    libraries = [
+        f"{share:.0%} {library.path.rpartition('/')[2]}" for library, share in gap.hot_libraries if share >= 0.05
+    ]
+    if len(rows) == 1:
+        return [f"  {_where(gap)[0]}"]
+    return table(rows, right=(0, 4, 6), indent=2) + [dim(f"  by library: {', '.join(libraries)}")] * bool(libraries)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document
 from fleet_cli.render.errors import error_text
-from fleet_cli.render.text import counted, styled, table
+from fleet_cli.render.text import styled, table
 from fleet_coordinator.analysis import cpus
+from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.hosts import HostState
 from fleet_proto.evidence_pb2 import HostFacts
 

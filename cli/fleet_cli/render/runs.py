@@ -5,9 +5,11 @@ from datetime import datetime
 
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document, run_heading
-from fleet_cli.render.text import counted, dim, joined, table
+from fleet_cli.render.text import dim, joined, table
 from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.units import seconds as as_time
 
 
 def runs_document(results: Iterable[Result]) -> Document:
@@ -49,4 +51,4 @@ def _headline(result: Result) -> str:
         worst = min(judged, key=lambda judgement: (order.index(judgement.verdict), -(judgement.ratio or 1)))
         return joined(units.verdict(worst), dim(f" (of {len(judged)} comparisons)" if len(judged) > 1 else ""))
     seconds = result.cells[0].typical("time") if len(result.cells) == 1 else None
-    return units.seconds(seconds) if seconds else ""
+    return as_time(seconds) if seconds else ""

@@ -1,21 +1,28 @@
 """Cells side by side, with the differences first: `fleet show --env`, `--libs` and `--ops`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis import differences
 from fleet_coordinator.analysis.comparisons import twin_key
-from fleet_coordinator.analysis.differences import OpCost, Row
+from fleet_coordinator.analysis.differences import Row
 from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.hotspots.hotspot import Cost
+from fleet_coordinator.analysis.libraries import short_path, title
 from fleet_coordinator.analysis.names import contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.side import Side, side_of
+from fleet_coordinator.analysis.units import seconds
 from fleet_proto.evidence_pb2 import Library
 
 _MOST_COLUMNS = 4
+_WIDEST_COLUMN = 100
+
+Has = Callable[[CellEvidence], object]
+RowsOf = Callable[[Sequence[Side]], list[Row[str]]]
 
 
-def _groups(result: Result, has: Callable[[CellEvidence], object]) -> Iterator[tuple[str, list[CellEvidence]]]:
+def _groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
     """Each baseline with its candidates. Then each remaining cell with its twin on the first host that has one."""
     groups: dict[object, list[CellEvidence]] = {}
     for comparison in result.primary:
@@ -29,7 +36,8 @@ def _groups(result: Result, has: Callable[[CellEvidence], object]) -> Iterator[t
         cells = [cell for cell in group if has(cell)]
         for start in range(1, max(len(cells), 2), _MOST_COLUMNS - 1) if cells else ():
             shown = [cells[0], *cells[start : start + _MOST_COLUMNS - 1]]
-            yield _shared(shown), shown
+            names = contrasted(cell.cell for cell in shown)
+            yield _shared(shown), [side_of(result.evidence, *named) for named in zip(shown, names, strict=True)]
 
 
 def _shared(cells: list[CellEvidence]) -> str:
@@ -39,54 +47,78 @@ def _shared(cells: list[CellEvidence]) -> str:
     )
 
 
-def _names(cells: list[CellEvidence]) -> list[str]:
-    return contrasted(cell.cell for cell in cells)
-
-
-def _sections(
-    title: str, differing: list[list[str]], same: list[list[str]], cells: list[CellEvidence]
-) -> Iterator[str]:
+def _section(name: str, differing: list[list[str]], same: list[list[str]], sides: list[Side]) -> Iterator[str]:
     """`differing` begins with its header."""
-    yield from ("", heading(title))
+    if len(differing) > 1 or same:
+        yield from ("", heading(name))
     if len(differing) > 1:
         yield from table(differing, indent=2)
-    if same and len(cells) > 1:
-        yield dim(f"  the same in {'both' if len(cells) == 2 else 'all'}:")
+    if same and len(sides) > 1:
+        yield dim(f"  the same in {'both' if len(sides) == 2 else 'all'}:")
     yield from table(same, indent=2, header=False)
 
 
+def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has) -> Iterator[str]:
+    for shared, sides in _groups(result, has):
+        rows = rows_of(sides)
+        differing = [["", *(side.name for side in sides)]]
+        for row in (row for row in rows if row.differs):
+            values = ["–" if value is None else value or '""' for value in row.values]
+            if max(map(len, values)) <= _WIDEST_COLUMN:
+                differing.append([row.name, *values])
+            else:
+                differing += [[row.name, f"{side.name}: {value}"] for side, value in zip(sides, values, strict=True)]
+        same = [[row.name, row.values[0] or '""'] for row in rows if not row.differs]
+        yield from _section(name + shared, differing, same, sides)
+
+
+def _observed(cell: CellEvidence) -> object:
+    return cell.process
+
+
 def environment_lines(result: Result) -> Iterator[str]:
-    kinds: list[tuple[str, Callable[[list[CellEvidence]], list[Row[str]]], Callable[[CellEvidence], object]]] = [
-        ("Settings", differences.setting_rows, lambda cell: True),
-        ("Packages", differences.package_rows, lambda cell: cell.cell.HasField("recipe")),
-        ("Variables", differences.variable_rows, lambda cell: cell.process),
+    yield from _plain_sections(result, "Settings", differences.setting_rows, lambda cell: True)
+    yield from _plain_sections(result, "Packages", differences.package_rows, lambda cell: cell.cell.HasField("recipe"))
+    yield from _plain_sections(result, "Variables", differences.variable_rows, _observed)
+    yield from _plain_sections(result, "Threads", differences.thread_rows, _observed)
+    yield from _plain_sections(result, "Configuration", differences.configuration_rows, _observed)
+    if len(result.evidence.hosts) > 1:
+        yield from _plain_sections(result, "CPU", differences.cpu_rows, _observed)
+        yield from _plain_sections(result, "Host", differences.host_rows, _observed)
+
+
+def _identity(library: Library) -> str:
+    embedded = [
+        title(component)
+        for component in library.embedded
+        if component.implementation != library.identity.implementation
     ]
-    for title, rows_of, has in kinds:
-        for shared, cells in _groups(result, has):
-            rows = rows_of(cells)
-            differing = [
-                [row.name, *("–" if v is None else v or '""' for v in row.values)] for row in rows if row.differs
-            ]
-            same = [[row.name, row.values[0] or '""'] for row in rows if not row.differs]
-            yield from _sections(title + shared, [["", *_names(cells)], *differing], same, cells)
+    parts = [title(library.identity), f"with {', '.join(dict.fromkeys(embedded))}" * bool(embedded), library.problem]
+    return " ".join(filter(None, parts))
 
 
 def library_lines(result: Result) -> Iterator[str]:
-    def owner(row: Row[Library]) -> str:
-        return ", ".join(dict.fromkeys(library.package or "–" for library in row.values if library))
+    def each(row: Row[Library], fact: Callable[[Library], str]) -> str:
+        return " | ".join(filter(None, dict.fromkeys(fact(library) for library in row.values if library)))
 
-    def sha256(library: Library | None) -> str:
-        return (library.sha256[:8] or "unread") if library else "–"
+    def line(row: Row[Library]) -> list[str]:
+        hashes = [(library.sha256[:8] or "unread") if library else "–" for library in row.values]
+        return [
+            row.name,
+            each(row, lambda library: library.package or "–"),
+            *(hashes if row.differs else hashes[:1]),
+            each(row, _identity),
+            dim(each(row, lambda library: short_path(library.path))),
+        ]
 
-    def paths(row: Row[Library]) -> str:
-        return dim(" | ".join(dict.fromkeys(differences.short_path(library.path) for library in row.values if library)))
-
-    for shared, cells in _groups(result, lambda cell: cell.process):
-        rows = differences.library_rows(cells)
-        differing = [[row.name, owner(row), *map(sha256, row.values), paths(row)] for row in rows if row.differs]
-        same = [[row.name, owner(row), sha256(row.values[0]), paths(row)] for row in rows if not row.differs]
-        header = ["", "package", *_names(cells), "path"]
-        yield from _sections(f"Libraries{shared}, by SHA-256", [header, *differing], same, cells)
+    yield from _plain_sections(result, "Bindings", differences.binding_rows, _observed)
+    yield from _plain_sections(result, "Kernels chosen at run time", differences.kernel_rows, _observed)
+    for shared, sides in _groups(result, _observed):
+        rows = differences.library_rows(sides)
+        header = ["", "package", *(side.name for side in sides), "content", "path"]
+        differing, same = ([line(row) for row in rows if row.differs is differs] for differs in (True, False))
+        yield from _section(f"Libraries{shared}, by SHA-256", [header, *differing], same, sides)
+    yield from _plain_sections(result, "Compilers and flags", differences.build_rows, _observed)
     if not any(cell.process for cell in result.cells):
         yield from ("", "No libraries: no trial of this run finished.")
 
@@ -100,23 +132,20 @@ def _timed(cell: CellEvidence) -> float:
 
 
 def op_lines(result: Result) -> Iterator[str]:
-    def figures(cost: OpCost | None) -> list[str]:
-        return [units.seconds(cost.self_seconds), dim(f"×{cost.count:,.6g}")] if cost else ["–", ""]
+    def figures(cost: Cost | None) -> list[str]:
+        if cost is None:
+            return ["–", ""]
+        return [seconds(cost.seconds), dim(" ".join([f"×{cost.calls:,.6g}", *cost.dtypes[:2], *cost.kernels[:1]]))]
 
-    def change(row: Row[OpCost]) -> str:
-        before, after = (cost.self_seconds if cost else 0 for cost in row.values)
-        return f"{'+' if after >= before else '-'}{units.seconds(abs(after - before))}"
+    def change(row: Row[Cost]) -> str:
+        before, after = (cost.seconds if cost else 0 for cost in row.values)
+        return f"{'+' if after >= before else '-'}{seconds(abs(after - before))}"
 
-    for shared, cells in _groups(result, lambda cell: cell.trace):
-        rows = [["", *(text for name in _names(cells) for text in (name, "calls")), "change"]]
-        for row in differences.op_rows(cells):
-            rows.append(
-                [
-                    row.name,
-                    *(text for cost in row.values for text in figures(cost)),
-                    change(row) if len(cells) == 2 else "",
-                ]
-            )
+    for shared, sides in _groups(result, lambda cell: cell.trace):
+        rows = [["", *(text for side in sides for text in (side.name, "calls")), "change"]]
+        for row in differences.op_rows(sides):
+            costs = (text for cost in row.values for text in figures(cost))
+            rows.append([row.name, *costs, change(row) if len(sides) == 2 else ""])
         yield from (
             "",
             heading(f"Ops{shared}"),
@@ -124,7 +153,9 @@ def op_lines(result: Result) -> Iterator[str]:
         )
         # A trace is not a timing: the profiler adds time of its own, and it saw one process.
         for label, seconds_of in (("the whole call, traced", _traced), ("the whole call, timed", _timed)):
-            rows.append([dim(label), *(text for cell in cells for text in (units.seconds(seconds_of(cell)), "")), ""])
+            rows.append(
+                [dim(label), *(text for side in sides for text in (seconds(seconds_of(side.evidence)), "")), ""]
+            )
         yield from table(rows, right=range(1, len(rows[0]), 2), indent=2)
     untraced = [full_name(cell.cell) for cell in result.cells if not cell.trace]
     if len(untraced) == len(result.cells):

@@ -1,16 +1,18 @@
-"""A run at a glance: the answer first, then what differs, the other figures, warnings and errors."""
+"""A run at a glance: the answer first, then why, the other figures, warnings and errors."""
 
 from collections.abc import Iterator, Sequence
 
 from fleet_cli.render import units
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.gaps import gap_lines
-from fleet_cli.render.text import counted, dim, heading, joined, styled, table
+from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.cpus import describe_cpu
 from fleet_coordinator.analysis.evidence import CellEvidence, samples
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result, cell_status
+from fleet_coordinator.analysis.units import counted, factor
+from fleet_coordinator.analysis.units import seconds as as_time
 
 
 def summary_lines(result: Result, whole_errors: bool) -> list[str]:
@@ -49,7 +51,7 @@ def _time(cell: CellEvidence | None) -> str:
     if cell is None:
         return "–"
     seconds = cell.typical("time")
-    return styled("failed", fg="red") if cell.problem else units.seconds(seconds) if seconds else cell_status(cell)
+    return styled("failed", fg="red") if cell.problem else as_time(seconds) if seconds else cell_status(cell)
 
 
 def _verdict(comparison: Comparison | None) -> list[str]:
@@ -116,15 +118,11 @@ def _other_figures(result: Result) -> list[str]:
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials))]
         for metric in SECONDARY_METRICS:
             figure, ratio = cell.typical(metric) or 0, gaps.get((cell.cell.id, metric))
-            notes = [f"{units.factor(ratio)}×"] if ratio else []
+            notes = [f"{factor(ratio)}×"] if ratio else []
             # Only a cell's first trial finds its compile cache empty.
             cold = samples(next(iter(cell.trials.values())), metric)[0]
-            notes += (
-                [f"{units.seconds(cold)} in the first trial"]
-                if metric != "peak_rss" and cold > 1.5 * figure + 1
-                else []
-            )
-            row += [units.size(figure) if metric == "peak_rss" else units.seconds(figure), dim(", ".join(notes))]
+            notes += [f"{as_time(cold)} in the first trial"] if metric != "peak_rss" and cold > 1.5 * figure + 1 else []
+            row += [units.size(figure) if metric == "peak_rss" else as_time(figure), dim(", ".join(notes))]
         rows.append(row)
     return table(rows, right=(1, 2, 4, 6)) if cells else []
 
@@ -141,7 +139,11 @@ def _errors(result: Result, whole: bool) -> Iterator[str]:
 
 def _next_step(result: Result) -> list[str]:
     run = result.evidence.run.id
-    flags = " --env --libs" + " --ops" * any(cell.trace for cell in result.cells)
+    flags = (
+        " --hotspots" * any(diagnosis.gap for diagnosis in result.diagnoses)
+        + " --env --libs"
+        + " --ops" * any(cell.trace for cell in result.cells)
+    )
     commands = [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
     evidence = result.evidence

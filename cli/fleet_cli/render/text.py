@@ -83,7 +83,3 @@ def print_text(text: str) -> None:
     except BrokenPipeError:
         # `head` has seen enough. That changes nothing about the run, or its exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

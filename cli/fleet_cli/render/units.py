@@ -1,20 +1,10 @@
-"""Numbers as people read them."""
+"""Sizes, durations and verdicts as people read them."""
 
 from fleet_cli.render.text import Styled, dim, joined, styled
+from fleet_coordinator.analysis.units import factor, three_digits
 from fleet_coordinator.analysis.verdicts import Judgement
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
-
-
-def _three_digits(number: float) -> str:
-    return f"{number:,.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
-
-
-def seconds(value: float) -> str:
-    for unit, scale in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
-        if value < 999.5 * scale:
-            return f"{_three_digits(value / scale)} {unit}"
-    return f"{_three_digits(value)} s"
 
 
 def size(value: float) -> str:
@@ -22,8 +12,8 @@ def size(value: float) -> str:
         return f"{value:.0f} B"
     for unit, scale in (("kB", 1e3), ("MB", 1e6)):
         if value < 999.5 * scale:
-            return f"{_three_digits(value / scale)} {unit}"
-    return f"{_three_digits(value / 1e9)} GB"
+            return f"{three_digits(value / scale)} {unit}"
+    return f"{three_digits(value / 1e9)} GB"
 
 
 def duration(value: float) -> str:
@@ -31,10 +21,6 @@ def duration(value: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60}h {minutes % 60:02}m"
     return f"{minutes}m {rest:02}s" if minutes else f"{value:.1f}s"
-
-
-def factor(value: float) -> str:
-    return _three_digits(value) if value >= 0.1 else f"{value:.2g}"
 
 
 def verdict(judgement: Judgement) -> Styled:

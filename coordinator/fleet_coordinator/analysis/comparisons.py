@@ -28,6 +28,10 @@ class Comparison:
     def paired(self) -> bool:
         return self.kind in ("variant", "matrix")
 
+    @property
+    def shows_gap(self) -> bool:
+        return self.judgement.verdict in ("slower", "faster")
+
 
 def twin_key(cell: Cell) -> tuple[str, bytes]:
     """Equal for the cells that differ only in their host."""

@@ -1,15 +1,18 @@
-"""Cells side by side: their settings, packages, libraries and ops, with the differences first."""
+"""Cells side by side, one kind of fact at a time, with the differences first."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.cpu_lists import cpu_list
+from fleet_coordinator.analysis.cpus import cpu_name, telling_features
+from fleet_coordinator.analysis.hotspots.hotspot import Cost
+from fleet_coordinator.analysis.hotspots.ops import op_costs
+from fleet_coordinator.analysis.libraries import library_name, title
 from fleet_coordinator.analysis.names import value_text
-from fleet_proto.evidence_pb2 import Library
+from fleet_coordinator.analysis.side import Side
+from fleet_proto.evidence_pb2 import HostFacts, Library
 from fleet_proto.records_pb2 import Package
-from fleet_proto.values import from_table
 
 T = TypeVar("T")
 
@@ -22,20 +25,16 @@ class Row(Generic[T]):
     differs: bool
 
 
-@dataclass(frozen=True)
-class OpCost:
-    """For one call of the workload."""
-
-    self_seconds: float
-    count: float
-
-
 def _rows(sides: Sequence[dict[str, T]], identity: Callable[[T], object] = lambda value: value) -> list[Row[T]]:
     rows = []
     for name in sorted({name for side in sides for name in side}):
         values = [side.get(name) for side in sides]
         rows.append(Row(name, values, len({None if value is None else identity(value) for value in values}) > 1))
     return sorted(rows, key=lambda row: not row.differs)
+
+
+def _known(facts: dict[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
@@ -47,19 +46,18 @@ def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-def setting_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
-    """Those that the packages and the variables do not already show."""
-    shown_elsewhere = ("wheel", "requirements", "env", "unset", "pass_env")
-    tables = (from_table(cell.cell.settings) for cell in cells)
+def setting_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Those that the packages, the variables and the threads do not already show."""
+    elsewhere = ("wheel", "requirements", "env", "unset", "pass_env", "threads")
     return _rows(
-        [flat_settings({key: value for key, value in table.items() if key not in shown_elsewhere}) for table in tables]
+        [flat_settings({key: v for key, v in side.settings.items() if key not in elsewhere}) for side in sides]
     )
 
 
-def package_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
+def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
     """Two builds of one version are told apart by their hashes."""
     builds: dict[tuple[str, str], set[str]] = {}
-    for package in (package for cell in cells for package in cell.cell.lock.packages):
+    for package in (package for side in sides for package in side.packages.values()):
         builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
 
     def version(package: Package) -> str:
@@ -68,64 +66,132 @@ def package_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
         several = len(builds[package.name, package.version]) > 1
         return f"{package.version} ({package.wheel.sha256[:8]})" if several else package.version
 
-    return _rows(
-        [
-            {"python": cell.cell.recipe.environment.python.version}
-            | {p.name: version(p) for p in cell.cell.lock.packages}
-            for cell in cells
-        ]
-    )
+    return _rows([{"python": side.python} | {name: version(p) for name, p in side.packages.items()} for side in sides])
 
 
-def variable_rows(cells: Sequence[CellEvidence]) -> list[Row[str]]:
-    return _rows([dict(cell.process.variables) if cell.process else {} for cell in cells])
+def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([dict(side.process.variables) for side in sides])
 
 
-def library_name(path: str) -> str:
-    """A file's name without what changes from one build to the next: its hash, ABI tag and version."""
-    name = re.sub(r"(\.(cpython-[^.]+|abi3))?\.so(\.[\w.]+)?( \(deleted\))?$", "", path.rpartition("/")[2])
-    return re.sub(r"(-r\d+)?-[0-9a-f]{8}\b.*|-\d+(\.\d+)+$", "", name)
+def configuration_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([dict(side.process.configuration) for side in sides])
 
 
-def short_path(path: str) -> str:
-    return re.sub(r"^.*/envs/[0-9a-f]+/lib/python[\d.]+/site-packages/", "", path)
+def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def threads(side: Side) -> dict[str, str]:
+        masks = sorted({cpu_list(cpus) for cpus in side.load.threads}) or [cpu_list(side.process.cpus)]
+        affinity = " | ".join(masks) if len(masks) <= 4 else f"{len(masks)} sets within {cpu_list(side.load.cpus)}"
+        return _known({"asked": side.settings.get("threads"), "running": len(side.load.threads), "affinity": affinity})
+
+    return _rows([threads(side) for side in sides])
 
 
-def library_rows(cells: Sequence[CellEvidence]) -> list[Row[Library]]:
-    def named(cell: CellEvidence) -> dict[str, Library]:
-        libraries: dict[str, Library] = {}
-        for library in cell.process.libraries if cell.process else []:
-            name = library_name(library.path)
-            # A second copy, such as another wheel's OpenBLAS, gets a row of its own.
-            copies = (name if copy == 1 else f"{name} #{copy}" for copy in range(1, len(libraries) + 2))
-            libraries[next(copy for copy in copies if copy not in libraries)] = library
-        return libraries
-
-    rows = _rows([named(cell) for cell in cells], lambda library: library.sha256 or library.path)
-    # Shared libraries before a package's many extension modules, and those that one side lacks before all.
-    return sorted(rows, key=lambda row: (not row.differs, not row.name.startswith("lib"), None not in row.values))
+def cpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([_known({"name": cpu_name(s.facts), "features": " ".join(telling_features(s.facts))}) for s in sides])
 
 
-def op_costs(cell: CellEvidence) -> dict[str, OpCost]:
-    """By the op's name, summed over its shapes."""
-    totals: dict[str, OpCost] = {}
-    if cell.trace:
-        for op in cell.trace.ops:
-            # The profiler numbers compiled graphs and names them by hash, differently in each environment.
-            name = re.sub(r"(CompiledFxGraph) \w+", r"\1", op.name)
-            total = totals.get(name, OpCost(0, 0))
-            totals[name] = OpCost(total.self_seconds + op.self_seconds, total.count + op.count)
-        totals = {
-            name: OpCost(t.self_seconds / cell.trace.calls, t.count / cell.trace.calls) for name, t in totals.items()
+def host_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def host(facts: HostFacts) -> dict[str, object]:
+        return {
+            "CPUs": len(facts.usable_cpus),
+            "cores": facts.cores,
+            "NUMA nodes": len(facts.numa_nodes),
+            "cgroup CPUs": facts.cgroup_cpus and f"{facts.cgroup_cpus:g}",
+            "memory": facts.memory_bytes and f"{facts.memory_bytes / 1e9:.0f} GB",
+            "page size": facts.page_bytes and f"{facts.page_bytes >> 10} KiB",
+            "huge pages": facts.transparent_huge_pages,
+            "governor": ", ".join(facts.governors),
+            "kernel": facts.kernel,
+            "system": facts.distribution,
+            "libc": f"{facts.libc} {facts.libc_version}".strip(),
+            **facts.process_flags,
         }
-    return totals
+
+    return _rows([_known(host(side.facts)) for side in sides])
 
 
-def op_rows(cells: Sequence[CellEvidence]) -> list[Row[OpCost]]:
+def _named_libraries(side: Side) -> dict[str, Library]:
+    libraries: dict[str, Library] = {}
+    for library in sorted(side.process.libraries, key=lambda library: (library.package, library.path)):
+        name = library_name(library.path)
+        # A second copy, such as another wheel's OpenBLAS, gets a row of its own.
+        copies = (name if copy == 1 else f"{name} #{copy}" for copy in range(1, len(libraries) + 2))
+        libraries[next(copy for copy in copies if copy not in libraries)] = library
+    return libraries
+
+
+def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
+    """A package's library that has one role on all sides is one row, whatever each side calls it."""
+    named = [_named_libraries(side) for side in sides]
+    unmatched = {
+        (library.package, library.identity.role): name
+        for name, library in named[0].items()
+        if library.identity.role and library.package
+    }
+    for libraries in named[1:]:
+        for name, library in list(libraries.items()):
+            first = unmatched.get((library.package, library.identity.role))
+            if first and name not in named[0] and first not in libraries:
+                libraries[first] = libraries.pop(name)
+    rows = _rows(named, lambda library: library.sha256 or library.path)
+
+    def order(row: Row[Library]) -> tuple[bool, ...]:
+        """Runtimes, then other shared libraries, then a package's many extension modules."""
+        is_known = any(library and library.identity.role for library in row.values)
+        return not row.differs, not is_known, not row.name.startswith("lib"), None not in row.values
+
+    return sorted(rows, key=order)
+
+
+def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Of the libraries that all sides have, and that record any."""
+
+    def build(library: Library | None) -> str | None:
+        parts = [", ".join(library.compilers), library.flags, library.unoptimised] if library else []
+        return "; ".join(filter(None, parts)) or None
+
+    builds = {row.name: [*map(build, row.values)] for row in library_rows(sides) if None not in row.values}
+    rows = (Row(name, values, len(set(values)) > 1) for name, values in builds.items() if any(values))
+    return sorted(rows, key=lambda row: not row.differs)
+
+
+def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """By a role and the package of its callers, where their calls go. Callers that a side lacks are left out."""
+
+    def bindings(side: Side) -> dict[str, str]:
+        found: dict[str, set[str]] = {}
+        for binding in (binding for binding in side.process.bindings if binding.caller != binding.provider):
+            caller, provider = side.library(binding.caller), side.library(binding.provider)
+            # Everything calls malloc, and nearly always the same one.
+            callers = "all" if binding.role == "allocator" else caller.package or library_name(caller.path)
+            what = title(provider.identity, version=False) if provider.identity.role else library_name(provider.path)
+            found.setdefault(f"{binding.role} of {callers}", set()).add(
+                f"{what} from {provider.package or 'the spec or host'}"
+            )
+        return {name: " and ".join(sorted(providers)) for name, providers in found.items()}
+
+    return [row for row in _rows([bindings(side) for side in sides]) if None not in row.values]
+
+
+def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def kernels(side: Side) -> dict[str, str]:
+        found: dict[str, set[str]] = {}
+        for component in (each for library in side.process.libraries for each in (library.identity, *library.embedded)):
+            if component.kernel and component.role != "lapack":
+                found.setdefault(component.implementation, set()).add(component.kernel)
+        return {name: ", ".join(sorted(chosen)) for name, chosen in found.items()}
+
+    return _rows([kernels(side) for side in sides])
+
+
+def op_rows(sides: Sequence[Side]) -> list[Row[Cost]]:
     """The largest difference in self time first, or for one cell, the largest self time."""
+    traced = [op_costs(side.evidence.trace) if side.evidence.trace else {} for side in sides]
+    names = {key: name for costs in traced for key, (name, _) in costs.items()}
 
-    def weight(row: Row[OpCost]) -> float:
-        seconds = [cost.self_seconds if cost else 0 for cost in row.values]
+    def weight(row: Row[Cost]) -> float:
+        seconds = [cost.seconds if cost else 0 for cost in row.values]
         return max(seconds) - (min(seconds) if len(seconds) > 1 else 0)
 
-    return sorted(_rows([op_costs(cell) for cell in cells]), key=weight, reverse=True)
+    rows = _rows([{names[key]: cost for key, (_, cost) in costs.items()} for costs in traced])
+    return sorted(rows, key=weight, reverse=True)

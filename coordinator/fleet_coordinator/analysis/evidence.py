@@ -10,6 +10,8 @@ from fleet_proto.evidence_pb2 import (
     OpTrace,
     Problem,
     ProcessMap,
+    Profile,
+    Profiler,
     TrialFailure,
     TrialResult,
 )
@@ -30,7 +32,9 @@ class CellEvidence:
     failed_trial: TrialResult | None = None
     process: ProcessMap | None = None
     trace: OpTrace | None = None
-    profile_problem: Problem | None = None
+    profile: Profile | None = None
+    # By profiler: why its trial ended early. What it had gathered by then is kept.
+    profile_failures: dict[Profiler.ValueType, TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
 
     def forgives(self, trial: TrialResult) -> bool:
@@ -71,6 +75,8 @@ class PlanEvidence:
             self.cells[event.process.cell].process = event.process
         elif event.HasField("ops"):
             self.cells[event.ops.cell].trace = event.ops
+        elif event.HasField("profile"):
+            self.cells[event.profile.cell].profile = event.profile
         elif event.HasField("finished"):
             self._finish(job, event.finished)
 
@@ -84,7 +90,7 @@ class PlanEvidence:
         for result in failures:
             cell = self.cells[result.cell]
             if job.purpose == PURPOSE_PROFILE:
-                cell.profile_problem = result.failure.problem
+                cell.profile_failures[job.profiler] = result.failure
             elif cell.forgives(result):
                 cell.was_killed, whole = True, False
             else:
@@ -102,22 +108,13 @@ class PlanEvidence:
     def attempts(self, job: JobRecord) -> int:
         """How often this same build or round has been sent."""
         return sum(
-            (other.purpose, other.round) == (job.purpose, job.round) and (bool(job.purpose) or other.cells == job.cells)
+            (other.purpose, other.profiler, other.round) == (job.purpose, job.profiler, job.round)
+            and (bool(job.purpose) or other.cells == job.cells)
             for other in self.jobs.values()
         )
 
     def alive(self) -> list[CellEvidence]:
         return [cell for cell in self.cells.values() if cell.problem is None]
-
-    def untraced(self) -> list[str]:
-        """The cells that are still owed a profile."""
-        return [
-            cell.cell.id
-            for cell in self.alive()
-            if self.plan.measure.profile
-            and not (cell.trace or cell.profile_problem)
-            and any("torch" in trial.frameworks for trial in cell.trials.values())
-        ]
 
 
 @dataclass

@@ -1,10 +1,14 @@
 """All that is concluded of a run."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.comparisons import Comparison, compare
+from fleet_coordinator.analysis.diagnosis import Diagnosis, diagnose
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
+from fleet_coordinator.analysis.hazards import find_hazards
+from fleet_coordinator.analysis.side import side_of
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
 from fleet_proto.evidence_pb2 import Problem
 
@@ -14,7 +18,16 @@ class Result:
     evidence: RunEvidence
     cells: list[CellEvidence]
     comparisons: list[Comparison]
-    warnings: list[Warning]
+
+    @cached_property
+    def diagnoses(self) -> list[Diagnosis]:
+        """One for each comparison."""
+        return [diagnose(self.evidence, comparison) for comparison in self.comparisons]
+
+    @cached_property
+    def warnings(self) -> list[Warning]:
+        sides = [side_of(self.evidence, cell) for cell in self.cells]
+        return [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
 
     @property
     def primary(self) -> list[Comparison]:
@@ -37,4 +50,4 @@ def conclude(evidence: RunEvidence) -> Result:
             plan.cells[cell].problem = problem
     comparisons = compare(evidence)
     cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
-    return Result(evidence, cells, comparisons, find_warnings(evidence, comparisons))
+    return Result(evidence, cells, comparisons)

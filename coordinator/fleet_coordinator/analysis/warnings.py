@@ -183,8 +183,6 @@ def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_r
 
 def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
     name = full_name(cell.cell)
-    if cell.profile_problem:
-        yield Warning("missing-evidence", f"{name} has no op trace: under the profiler, {cell.profile_problem.message}")
     if cell.process and cell.process.shadowing:
         modules = listed(list(cell.process.shadowing))
         summary = f"{name} imported {modules} from its `files` or PYTHONPATH, so the installed package was not measured"

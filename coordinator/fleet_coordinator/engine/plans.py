@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_coordinator.analysis import pairs, verdicts
+from fleet_coordinator.analysis import pairs, profiling, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
 from fleet_coordinator.engine.agent import Agent
@@ -16,7 +16,7 @@ from fleet_coordinator.logs import log
 from fleet_deploy.deployer import is_local
 from fleet_proto.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, Purpose, TrialResult
+from fleet_proto.evidence_pb2 import PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
 from fleet_proto.records_pb2 import JobRecord
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, map_texts, to_table
@@ -51,9 +51,9 @@ class PlanRunner:
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := pairs.next_round(self._evidence):
-            await self._round(PURPOSE_TIMING, self._evidence.rounds + 1, cells)
-        if cells := self._evidence.untraced():
-            await self._round(PURPOSE_PROFILE, 0, cells)
+            await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
+        for profiler, cells in profiling.owed(self._evidence).items():
+            await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
         environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment
@@ -68,13 +68,13 @@ class PlanRunner:
                 self._bench.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
                 self._bench.progress.error(full_name(cell.cell), error)
 
-    async def _round(self, purpose: Purpose.ValueType, number: int, cells: list[str]) -> None:
-        record = JobRecord(purpose=purpose, round=number, cells=random.sample(cells, len(cells)))
+    async def _round(self, record: JobRecord, cells: list[str]) -> None:
+        record.cells.extend(random.sample(cells, len(cells)))
         await self._job(record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells])))
 
     def _trial(self, record: JobRecord, cell: str) -> Trial:
         known = self._evidence.cells[cell]
-        return Trial(
+        trial = Trial(
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
             purpose=record.purpose,
@@ -83,6 +83,11 @@ class PlanRunner:
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and record.purpose == PURPOSE_TIMING,
         )
+        if record.purpose == PURPOSE_PROFILE:
+            bounds = profiling.bounds(self._evidence, known, record.profiler)
+            trial.profiler, trial.profile_seconds = record.profiler, bounds.seconds
+            trial.timeout_seconds, trial.memory_bytes = bounds.timeout_seconds, bounds.memory_bytes
+        return trial
 
     async def _job(self, record: JobRecord, make: Callable[[], Job]) -> None:
         """Runs a job until it is complete, or raises its problem. One that the agent lost is kept, and run again."""
@@ -127,7 +132,8 @@ class PlanRunner:
         elif event.HasField("began") and not record.purpose:
             progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
-            progress.show(host, f"tracing the ops of {name(event.trial_began.cell)}")
+            doing = "tracing the ops of" if record.profiler == PROFILER_OPS else "sampling"
+            progress.show(host, f"{doing} {name(event.trial_began.cell)}")
         elif event.HasField("trial_began"):
             progress.show(host, name(event.trial_began.cell), record.round, self._goal(record.round), unit="round")
         elif event.result.HasField("failure") and record.purpose == PURPOSE_TIMING:

@@ -52,4 +52,11 @@ def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Ce
         for kind, primary, baselines in kinds
         for candidate, baseline in baselines.items()
     ]
-    return Plan(number=spec.hosts.index(host) + 1, host=host, cells=cells, pairs=pairs, measure=spec.measure)
+    return Plan(
+        number=spec.hosts.index(host) + 1,
+        host=host,
+        cells=cells,
+        pairs=pairs,
+        measure=spec.measure,
+        among_others=len(spec.hosts) > 1,
+    )

@@ -1,0 +1,98 @@
+"""The parts of a run's JSON document that say why: hotspots, findings, differences and library maps."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.cpu_lists import cpu_list
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.findings.finding import Finding
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
+from fleet_coordinator.analysis.load import load_of
+from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
+
+Document = dict[str, Any]
+
+
+def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
+    slower = comparison.judgement.verdict == "slower"
+    return {
+        "hotspots": [_hotspot(hotspot, slower) for hotspot in (diagnosis.gap.hotspots if diagnosis.gap else [])],
+        "findings": [_finding(finding) for finding in diagnosis.findings],
+        "differences": [asdict(difference) for difference in diagnosis.differences],
+    }
+
+
+def _cost(cost: Cost) -> Document:
+    return asdict(cost) | {"shapes": cost.shapes or None}
+
+
+def _hotspot(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
+    baseline, candidate = (hotspot.fast, hotspot.slow) if candidate_is_slower else (hotspot.slow, hotspot.fast)
+    return {
+        "level": hotspot.level,
+        "name": hotspot.name,
+        "share": hotspot.share,
+        "package": hotspot.package or None,
+        "replaces": hotspot.replaces or None,
+        "baseline": _cost(baseline),
+        "candidate": _cost(candidate),
+    }
+
+
+def _finding(finding: Finding) -> Document:
+    return {
+        "kind": finding.kind,
+        "summary": finding.summary,
+        "evidence": finding.evidence,
+        "remedy": str(finding.remedy),
+        "status": finding.status,
+    }
+
+
+def _component(component: Component) -> Document:
+    return {
+        name: getattr(component, name) or None for name in ("role", "implementation", "version", "kernel", "threads")
+    }
+
+
+def _library(library: Library) -> Document:
+    return {
+        "path": library.path,
+        "sha256": library.sha256 or None,
+        "package": library.package or None,
+        **_component(library.identity),
+        "embedded": [_component(component) for component in library.embedded],
+        "compilers": list(library.compilers),
+        "flags": library.flags or None,
+        "problem": library.problem or None,
+    }
+
+
+def observed_fields(cell: CellEvidence) -> Document:
+    process, trace, load = cell.process or ProcessMap(), cell.trace, load_of(cell)
+    return {
+        "variables": dict(sorted(process.variables.items())),
+        "configuration": dict(sorted(process.configuration.items())),
+        "threads": [cpu_list(cpus) for cpus in load.threads],
+        "libraries": [_library(library) for library in process.libraries],
+        "bindings": [
+            {name: getattr(binding, name) for name in ("role", "caller", "provider", "symbol")}
+            for binding in process.bindings
+        ],
+        "ops": [
+            {
+                "name": op.name,
+                "shapes": op.shapes,
+                "dtypes": list(op.dtypes),
+                "kernels": list(op.kernels),
+                "calls": op.count / trace.calls,
+                "self_seconds": op.self_seconds / trace.calls,
+                "total_seconds": op.total_seconds / trace.calls,
+            }
+            for op in sorted(trace.ops, key=lambda op: -op.self_seconds)
+        ]
+        if trace
+        else [],
+    }

@@ -1,0 +1,52 @@
+"""Something is called far more often, and the calls themselves are no slower."""
+
+from fleet_coordinator.analysis import units
+from fleet_coordinator.analysis.findings.changed_code import remedy_for, suspect_package, under
+from fleet_coordinator.analysis.findings.finding import SYMPTOM, Finding, contrast, hotspot_cost
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
+
+_MANY = 100
+_TIMES_MORE = 10
+
+
+def _totals(gap: Gap, level: str) -> list[float]:
+    if level == "python":
+        return [sum(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
+    traces = [side.evidence.trace for side in (gap.fast, gap.slow)]
+    return [sum(op.count for op in trace.ops) / trace.calls if trace else 0 for trace in traces]
+
+
+def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
+    """What the fast side never calls may only have a new name, unless the slow side makes more calls in all."""
+    fast, slow = _totals(gap, hotspots[0].level) if hotspots else (0, 0)
+    return [
+        hotspot
+        for hotspot in hotspots
+        if hotspot.fast.calls is not None
+        and (hotspot.slow.calls or 0) >= max(_MANY, _TIMES_MORE * hotspot.fast.calls)
+        and (hotspot.fast.calls or slow >= 3 * fast)
+    ]
+
+
+def find(gap: Gap) -> Finding | None:
+    levels = _exploded(gap, gap.ops), _exploded(gap, gap.at("python"))
+    hotspots = max(levels, key=lambda found: sum(hotspot.share for hotspot in found))
+    if not hotspots:
+        return None
+    first, package = hotspots[0], suspect_package(gap)
+    fast, slow = (units.count(cost.calls or 0) for cost in (first.fast, first.slow))
+    totals = contrast(
+        gap, f"all {'ops' if first.level == 'op' else 'Python calls'}", *map(units.count, _totals(gap, first.level))
+    )
+    instead = f"{fast} times" if first.fast.calls else "never"
+    instead = f"calls {first.replaces} {instead}" if first.replaces else instead
+    return Finding(
+        "call-explosion",
+        f"{gap.slow.name} calls {first.name} {slow} times in each call, and {gap.fast.name} "
+        f"{instead}{under(gap, package)}",
+        [*(hotspot_cost(gap, hotspot) for hotspot in hotspots[:3]), totals],
+        remedy_for(gap, package, f"batch the calls of {first.name}, or keep their result"),
+        sum(hotspot.share for hotspot in hotspots),
+        SYMPTOM,
+    )

@@ -1,0 +1,58 @@
+"""The time goes to waiting in an OpenMP runtime that is another one, or that is set to wait in another way."""
+
+from fleet_coordinator.analysis.findings import finding as words
+from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_swaps, same_variables
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.hotspots.native import NativeTime
+from fleet_coordinator.analysis.libraries import file_name, library_name, providers, title
+from fleet_coordinator.analysis.side import Side
+from fleet_proto.evidence_pb2 import Library
+
+_WAITING = r"^(OMP_WAIT_POLICY|GOMP_SPINCOUNT|KMP_(BLOCKTIME|LIBRARY|USE_YIELD|\w*BARRIER\w*))$"
+_BUILDS = {
+    "libgomp": "conda:libgomp#libgomp.so.1",
+    "libomp": "conda:llvm-openmp#libomp.so",
+    "libiomp": "pypi:intel-openmp#libiomp5.so",
+}
+
+
+def _runtime(side: Side, times: list[NativeTime]) -> Library | None:
+    """The one that ran, or else the one that is bound."""
+    ran = (time.library for time in times if time.library.identity.role == "openmp")
+    return next(ran, None) or next(map(side.library, providers(side.process, "openmp")), None)
+
+
+def find(gap: Gap) -> Finding | None:
+    fast, slow = _runtime(gap.fast, gap.native.fast), _runtime(gap.slow, gap.native.slow)
+    if fast is None or slow is None:
+        return None
+    variables = gap.changed_variables(_WAITING)
+    evidence = [*words.contention_costs(gap), *words.variable_contrasts(gap, variables)]
+    callers = providers(gap.slow.process, "openmp").get(slow.path, [])
+    caller = file_name(max(callers, key=lambda path: gap.slow.library(path).size, default="the workload"))
+    suspects = [("library", library_name(slow.path)), ("binding", "openmp")]
+    builds = (
+        f"{title(library.identity)} in {file_name(library.path)} ({library.sha256[:8]})" for library in (fast, slow)
+    )
+    runtimes = words.contrast(gap, "runtime", *builds)
+
+    runtime = title(slow.identity, version=False)
+    other_kind = fast.identity.implementation != slow.identity.implementation
+    if variables and not other_kind:
+        summary = f"{runtime} waits in another way in {gap.slow.name}, under {', '.join(variables)}"
+        return Finding("openmp-runtime", summary, evidence, same_variables(gap, variables), gap.contention)
+    if not other_kind and (fast.sha256 == slow.sha256 or gap.fast.facts.arch != gap.slow.facts.arch):
+        return None
+    # More threads or fewer CPUs put time into any runtime.
+    alike = gap.slow.load.crowding <= max(1, gap.fast.load.crowding)
+    remedy = same_swaps(gap)
+    if not remedy.settings and other_kind:
+        remedy = Remedy({"replace_libraries": {file_name(slow.path): _BUILDS[fast.identity.implementation]}})
+    summary = (
+        f"{caller} is bound to {runtime} in {gap.slow.name}, and to "
+        f"{title(fast.identity, version=False) if other_kind else 'another build of it'} in {gap.fast.name}"
+    )
+    strength = DIRECT if other_kind and alike else SYMPTOM if other_kind or alike else words.HINT
+    remedy = remedy or same_package(gap, slow.package) or Remedy(advice=f"use {gap.fast.name}'s {file_name(fast.path)}")
+    return Finding("openmp-runtime", summary, [*evidence, runtimes], remedy, gap.contention, strength, suspects)

@@ -1,0 +1,103 @@
+"""What to change on the slow side, as settings of a spec. Its text is always TOML."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.side import Side
+
+_TABLES = ("env", "params", "sources", "replace_libraries")
+
+
+@dataclass(frozen=True)
+class Remedy:
+    settings: dict[str, Any] = field(default_factory=dict)
+    # What no setting can do.
+    advice: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.advice)
+
+    def __add__(self, other: "Remedy") -> "Remedy":
+        settings = self.settings | other.settings
+        for key in self.settings.keys() & other.settings.keys():
+            if isinstance(settings[key], dict):
+                settings[key] = self.settings[key] | other.settings[key]
+            elif isinstance(settings[key], list):
+                settings[key] = [*self.settings[key], *other.settings[key]]
+        return Remedy(settings, "; ".join(filter(None, [self.advice, other.advice])))
+
+    def __str__(self) -> str:
+        return "\n".join([*_lines(self.settings), *([f"# {' '.join(self.advice.split())}"] if self.advice else [])])
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _lines(settings: dict[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        if key in _TABLES:
+            yield from (f"{key}.{_key(name)} = {_value(item)}" for name, item in value.items())
+        else:
+            yield f"{key} = {_value(value)}"
+
+
+def same_variables(gap: Gap, names: list[str]) -> Remedy:
+    """Gives the slow side the fast side's values, as the spec wrote them where it did."""
+    written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
+    env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
+    unset = [name for name in names if name not in values]
+    return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value})
+
+
+def package_of(side: Side, name: str) -> Remedy:
+    """Asks for a package as this side has it."""
+    if name == "python":
+        return Remedy({"python": side.settings.get("python", side.python)})
+    package = side.packages.get(name)
+    if package is None:
+        return Remedy(advice=f"remove {name}, which {side.name} does without")
+    if package.inherited:
+        return Remedy(advice=f"use the {name} {package.version} that {side.name} inherits from {package.origin}")
+    if package.kept and package.origin.partition("?")[0].endswith(".whl"):
+        return Remedy({"wheel": [package.origin]})
+    source = side.settings.get("sources", {}).get(name)
+    return Remedy({"requirements": [f"{name}=={package.version}"]} | ({"sources": {name: source}} if source else {}))
+
+
+def same_package(gap: Gap, name: str) -> Remedy:
+    """Empty if both sides have the same one already."""
+    return package_of(gap.fast, name) if name in gap.changed_packages else Remedy()
+
+
+def same_params(gap: Gap, naming: str = "") -> Remedy:
+    """For those that differ, and whose name or slow value fits the pattern."""
+    fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
+    differing = (key for key in fast if fast[key] != slow.get(key))
+    params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
+    return Remedy({"params": params} if params else {})
+
+
+def same_swaps(gap: Gap) -> Remedy:
+    """Undoes what the spec itself did to the libraries."""
+    remedy = Remedy()
+    if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
+        remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})
+    fast, slow = (side.settings.get("replace_libraries", {}) for side in (gap.fast, gap.slow))
+    if taken := {pattern: source for pattern, source in fast.items() if slow.get(pattern) != source}:
+        remedy += Remedy({"replace_libraries": taken})
+    if dropped := [pattern for pattern in slow if pattern not in fast]:
+        remedy += Remedy(advice=f"remove {', '.join(dropped)} from replace_libraries")
+    return remedy

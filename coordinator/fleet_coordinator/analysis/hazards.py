@@ -1,0 +1,95 @@
+"""Warnings from what was seen inside the trials: hazards that need no gap, and evidence that could not be had."""
+
+from collections.abc import Iterator, Sequence
+
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.findings.finding import owned
+from fleet_coordinator.analysis.libraries import file_name, providers
+from fleet_coordinator.analysis.names import full_name, listed
+from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.warnings import Warning
+from fleet_proto.evidence_pb2 import PROFILER_OPS
+from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
+
+# Parts of the timed seconds. The kernel counts in ticks, so shorter timings cannot tell.
+_HELD_BACK = 0.1
+_LEAST_SECONDS = 0.5
+
+
+def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[Warning]:
+    explained = {
+        (diagnosis.gap.slow.evidence.cell.id, finding.kind)
+        for diagnosis in diagnoses
+        for finding in diagnosis.findings
+        if diagnosis.gap
+    }
+    found = [*_busy_hosts(sides)]
+    for side in sides:
+        found += [warning for warning in _of_threads(side) if (side.evidence.cell.id, warning.kind) not in explained]
+    # Both sides of a host mostly lack the same, for the same reason.
+    lacking: dict[str, list[str]] = {}
+    for side in sides:
+        for text in _lacking(side):
+            lacking.setdefault(text, []).append(full_name(side.evidence.cell))
+    for gap in (diagnosis.gap for diagnosis in diagnoses if diagnosis.gap):
+        for kept, levels in ((gap.sampled, "Python or native"), (gap.traced, "op")):
+            if not kept:
+                text = f"no {levels} hotspots, since it was not slow while it was profiled"
+                lacking.setdefault(text, []).append(full_name(gap.slow.evidence.cell))
+    return found + [
+        Warning("missing-evidence", f"{listed(list(dict.fromkeys(cells)), 3)}: {text}")
+        for text, cells in lacking.items()
+    ]
+
+
+def _busy_hosts(sides: Sequence[Side]) -> Iterator[Warning]:
+    hosts: dict[str, list[Side]] = {}
+    for side in sides:
+        hosts.setdefault(side.evidence.cell.host, []).append(side)
+    for host, own in hosts.items():
+        loads = [side.load for side in own if side.load.timed_seconds >= _LEAST_SECONDS]
+        waited = [load for load in loads if min(load.queued, load.others) > _HELD_BACK and load.others > 2 * _HELD_BACK]
+        if waited:
+            load = max(waited, key=lambda load: load.others)
+            summary = f"trials waited for a CPU {load.queued:.0%} of the time, with {load.others:.1f} busy for others"
+            yield Warning("busy-host", f"{host}: {summary}")
+        stolen = max((load.stolen / max(1, len(load.cpus)) for load in loads), default=0)
+        if stolen > _HELD_BACK:
+            yield Warning("busy-host", f"{host}: its hypervisor took {stolen:.0%} of the CPUs' time during trials")
+
+
+def _of_threads(side: Side) -> Iterator[Warning]:
+    name, load = full_name(side.evidence.cell), side.load
+    runtimes = providers(side.process, "openmp")
+    if len(runtimes) > 1:
+        names = listed([owned(side.library(path)) for path in runtimes])
+        summary = (
+            f"{name} has callers bound to {len(runtimes)} OpenMP runtimes, which may compete for the CPUs: {names}"
+        )
+        yield Warning("openmp-multiple", summary)
+    if load.throttled > _HELD_BACK and side.facts.cgroup_cpus:
+        summary = f"{name} was held back by a quota of {side.facts.cgroup_cpus:g} CPUs"
+        summary += f", with {counted(len(load.threads), 'busy thread')}"
+        yield Warning("oversubscription", summary)
+
+
+def _lacking(side: Side) -> Iterator[str]:
+    cell, profile = side.evidence, side.profile
+    for profiler, failure in cell.profile_failures.items():
+        what, kept = ("op trace", cell.trace) if profiler == PROFILER_OPS else ("sampling", cell.profile)
+        outcome = f"its {what} ended early" if kept else f"no {what}"
+        yield f"{outcome}: under the profiler, {failure.problem.message}"
+    if cell.trace and cell.trace.cut_short:
+        yield f"its op trace covers only the start of one call: {cell.trace.cut_short}"
+    if profile.partial:
+        yield f"its samples cover only {LONGEST_SAMPLING_SECONDS} s of one call"
+    for level, problem in sorted(profile.problems.items()):
+        if level == "native" and profile.native_tool:
+            yield f"native hotspots are those of the calling thread alone, since {problem}"
+        else:
+            yield f"no {'Python' if level == 'python' else level} hotspots, since {problem}"
+    for library in side.process.libraries:
+        if library.problem:
+            yield f"{file_name(library.path)} could not be identified: {library.problem}"
+    yield from side.process.unseen

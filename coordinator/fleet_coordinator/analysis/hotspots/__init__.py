@@ -1,0 +1,1 @@
+"""Where a gap's time went, level by level. docs/diagnosis.md has the method."""

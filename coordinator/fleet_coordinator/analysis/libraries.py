@@ -1,0 +1,54 @@
+"""How libraries are named, and told from one another across cells."""
+
+import re
+from collections.abc import Iterator
+
+from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
+
+_TITLES = {
+    "libgomp": "GNU's OpenMP",
+    "libomp": "LLVM's OpenMP",
+    "libiomp": "Intel's OpenMP",
+    "openblas": "OpenBLAS",
+    "mkl": "MKL",
+    "blis": "BLIS",
+    "armpl": "Arm Performance Libraries",
+    "netlib": "the reference implementation",
+    "onednn": "oneDNN",
+    "acl": "Arm Compute Library",
+    "cpython": "CPython",
+}
+
+
+def file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def library_name(path: str) -> str:
+    """A file's name without what changes from one build to the next: its hash, ABI tag and version."""
+    name = re.sub(r"(\.(cpython-[^.]+|abi3))?\.so(\.[\w.]+)?( \(deleted\))?$", "", file_name(path))
+    return re.sub(r"(-r\d+)?-[0-9a-f]{8}\b.*|-\d+(\.\d+)+$", "", name)
+
+
+def short_path(path: str) -> str:
+    return re.sub(r"^.*/envs/[0-9a-f]+/(lib/python[\d.]+/site-packages/)?", "", path)
+
+
+def title(component: Component, version: bool = True) -> str:
+    name = _TITLES.get(component.implementation, component.implementation)
+    if not (version and component.version):
+        return name
+    return f"{name} {component.version}" if component.version[0].isdigit() else f"{name} ({component.version})"
+
+
+def components(library: Library, *roles: str) -> Iterator[Component]:
+    return (component for component in (library.identity, *library.embedded) if component.role in roles)
+
+
+def providers(process: ProcessMap, role: str) -> dict[str, list[str]]:
+    """By the path of each library that serves this role, the paths of those that are bound to it."""
+    callers: dict[str, list[str]] = {}
+    for binding in process.bindings:
+        if binding.role == role and binding.caller != binding.provider:
+            callers.setdefault(binding.provider, []).append(binding.caller)
+    return callers

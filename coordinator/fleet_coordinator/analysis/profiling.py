@@ -1,0 +1,59 @@
+"""Which cells are owed a profile once timing has ended, and the bounds of each."""
+
+from dataclasses import dataclass
+
+from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_proto.evidence_pb2 import PROFILER_OPS, PROFILER_STACKS, Profiler
+from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
+
+_SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
+# For starting the samplers, and for ending a trace.
+_SPARE_SECONDS = 60
+_SPARE_BYTES = 3 << 30
+
+
+@dataclass(frozen=True)
+class Bounds:
+    seconds: float
+    timeout_seconds: float
+    memory_bytes: int
+
+
+def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
+    """For each of its pairs, the gap's part of the slower side's time; 0 where none was shown."""
+    judgements = (pairs.judge(evidence, p, "time")[0] for p in evidence.plan.pairs if cell in (p.baseline, p.candidate))
+    return [1 - min(j.ratio, 1 / j.ratio) if j.ratio and j.verdict in ("slower", "faster") else 0 for j in judgements]
+
+
+def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
+    """Stacks are of no use where all of a cell's comparisons are known, and none shows a gap."""
+
+    def is_owed(cell: CellEvidence, profiler: Profiler.ValueType) -> bool:
+        if not (evidence.plan.measure.profile and cell.trials) or profiler in cell.profile_failures:
+            return False
+        if profiler == PROFILER_OPS:
+            return not cell.trace and any("torch" in trial.frameworks for trial in cell.trials.values())
+        gaps = _gaps(evidence, cell.cell.id)
+        return not cell.profile and (any(gaps) or not gaps or evidence.plan.among_others)
+
+    wanted = {
+        profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
+        for profiler in (PROFILER_STACKS, PROFILER_OPS)
+    }
+    return {profiler: cells for profiler, cells in wanted.items() if cells}
+
+
+def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
+    """Halving a gap takes four times the samples to find it."""
+    measure, call = evidence.plan.measure, cell.typical("time") or 0
+    if profiler == PROFILER_OPS:
+        seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
+    else:
+        wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
+        least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
+        seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
+    longest_trial = max(trial.seconds for trial in cell.trials.values())
+    timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
+    memory = int(1.5 * (cell.typical("peak_rss") or 0)) + _SPARE_BYTES
+    return Bounds(seconds, timeout, min(memory, measure.memory_bytes or memory))

@@ -1,0 +1,72 @@
+"""One end of a comparison, with all that is known of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
+from fleet_coordinator.analysis.libraries import file_name
+from fleet_coordinator.analysis.load import Load, load_of
+from fleet_proto.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
+from fleet_proto.protocol import INTERPRETER
+from fleet_proto.records_pb2 import Package
+from fleet_proto.values import from_table
+
+GENERATED = "[generated code]"
+
+
+@dataclass
+class Side:
+    evidence: CellEvidence
+    facts: HostFacts
+    name: str
+    # Of one timed call.
+    seconds: float = 0
+
+    @cached_property
+    def load(self) -> Load:
+        return load_of(self.evidence)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return from_table(self.evidence.cell.settings)
+
+    @cached_property
+    def process(self) -> ProcessMap:
+        return self.evidence.process or ProcessMap()
+
+    @cached_property
+    def profile(self) -> Profile:
+        return self.evidence.profile or Profile()
+
+    @cached_property
+    def packages(self) -> dict[str, Package]:
+        return {package.name: package for package in self.evidence.cell.lock.packages}
+
+    @property
+    def python(self) -> str:
+        return self.evidence.cell.recipe.environment.python.version
+
+    @cached_property
+    def _libraries(self) -> dict[str, Library]:
+        known = {library.path: library for library in self.process.libraries}
+        interpreter = next((library for library in known.values() if library.identity.role == "interpreter"), None)
+        stand_in = Library(path=INTERPRETER, package="python", identity=Component(role="interpreter"))
+        return known | {INTERPRETER: interpreter or stand_in, "": Library(path=GENERATED)}
+
+    def library(self, path: str) -> Library:
+        """A sampled trial may load a file that the mapped one did not, or load it from another scratch folder."""
+        if path not in self._libraries:
+            alike = (library for library in self.process.libraries if file_name(library.path) == file_name(path))
+            self._libraries[path] = next(alike, Library(path=path))
+        return self._libraries[path]
+
+    def version(self, package: str) -> str:
+        if package == "python":
+            return self.python
+        return self.packages[package].version if package in self.packages else ""
+
+
+def side_of(evidence: RunEvidence, cell: CellEvidence, name: str = "") -> Side:
+    welcome = evidence.hosts[cell.cell.host].welcome
+    return Side(cell, welcome.facts if welcome else HostFacts(), name)
