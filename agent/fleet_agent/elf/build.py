@@ -1,0 +1,66 @@
+"""The compilers and flags that a file records."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+from fleet_agent.elf.file import ElfFile
+
+# The strings of the debugging information hold each unit's DW_AT_producer, so its tree need not be read.
+_MOST_STRINGS = 16 << 20
+_PRODUCERS = (re.compile(rb"GNU (?:C|Fortran|GIMPLE)[\w+]* \d[^\0]*"), re.compile(rb"clang version \d[^\0]*"))
+_OPTION = re.compile(r"-(?:O\w*|[mfgD][^/]*|std=.+)")
+_MOST_SHOWN = 3
+
+
+def compilers(elf: ElfFile) -> list[str]:
+    comments = _strings(elf, ".comment")
+    return [comment for comment in dict.fromkeys(comments) if not comment.startswith("Linker:")][:16]
+
+
+def command_lines(elf: ElfFile) -> list[list[str]]:
+    """Each distinct set of options, without those that name files."""
+    lines = _strings(elf, ".GCC.command.line")
+    # Before release 11, GCC wrote each option as a string of its own.
+    loose = [line for line in lines if line.startswith("-")]
+    lines = [line for line in lines if not line.startswith("-")] + [" ".join(loose)]
+    if not any(" -" in line for line in lines) and not _barely_described(elf):
+        strings = elf.content(elf.sections.get(".debug_str"), _MOST_STRINGS)
+        lines = [line.decode(errors="replace") for producer in _PRODUCERS for line in producer.findall(strings)]
+    found = dict.fromkeys(_options(line) for line in lines)
+    # The compiler's own start-up and support code says nothing of the library.
+    return [list(options) for options in found if options and "-fbuilding-libgcc" not in options]
+
+
+def optimises(options: list[str]) -> bool:
+    return any(option.startswith("-O") and option != "-O0" for option in options)
+
+
+def flags(lines: list[list[str]]) -> str:
+    shown = sorted(" ".join(options) for options in lines)
+    more = [f"and {len(shown) - _MOST_SHOWN} more"] if len(shown) > _MOST_SHOWN else []
+    return "; ".join(shown[:_MOST_SHOWN] + more)
+
+
+def _options(line: str) -> tuple[str, ...]:
+    options = [word for word in line.split() if _OPTION.fullmatch(word)]
+    levels = [option for option in options if option.startswith("-O")]
+    return tuple(dict.fromkeys(option for option in options if option not in levels or option == levels[-1]))
+
+
+def _barely_described(elf: ElfFile) -> bool:
+    """Whether the debugging information is only that of some archive that was linked in, whose flags would mislead."""
+    ranges = elf.content(elf.sections.get(".debug_aranges"), _MOST_STRINGS)
+    if len(ranges) in (0, _MOST_STRINGS) or len(ranges) % 16 or ranges[10] != 8 or ".text" not in elf.sections:
+        return False
+    text = elf.sections[".text"]
+    # A unit's header has the size of one range, and never reads as one that lies in the code.
+    pairs = struct.iter_unpack(elf.order + "QQ", ranges)
+    described = sum(size for start, size in pairs if text.address <= start < start + size <= text.address + text.size)
+    return text.size > 4096 + 2 * described
+
+
+def _strings(elf: ElfFile, section: str) -> list[str]:
+    content = elf.content(elf.sections.get(section), 1 << 20).decode(errors="replace")
+    return [string.strip() for string in content.split("\0") if string.strip()]

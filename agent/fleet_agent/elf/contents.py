@@ -1,0 +1,47 @@
+"""The questions that tell one library from another, asked of its symbols and its constant text."""
+
+from __future__ import annotations
+
+import re
+
+from fleet_agent.elf.file import ElfFile
+
+# Some CUDA libraries keep hundreds of megabytes of kernels among their constants.
+_MOST_TEXT = 64 << 20
+
+
+class Contents:
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+        self._defined, imported = elf.symbols()
+        self._defined_lines = b"\n" + b"\n".join(name for name in self._defined if not name.startswith(b"_Z")) + b"\n"
+        self._imported_lines = b"\n" + b"\n".join(imported) + b"\n"
+        self._text = elf.content(elf.sections.get(".rodata"), _MOST_TEXT)
+        self.code_bytes = elf.sections[".text"].size if ".text" in elf.sections else 0
+
+    def defines(self, *names: str) -> bool:
+        return all(name.encode() in self._defined for name in names)
+
+    def defines_like(self, pattern: str) -> bool:
+        """Among the names that are not C++."""
+        return re.search(f"\n(?:{pattern})\n".encode(), self._defined_lines) is not None
+
+    def imports_like(self, pattern: str) -> bool:
+        return re.search(f"\n(?:{pattern})\n".encode(), self._imported_lines) is not None
+
+    def count(self, start: str = "") -> int:
+        """Of the symbols that it defines, those that start so."""
+        return sum(1 for _ in filter(re.compile(start.encode()).match, self._defined))
+
+    def says(self, text: str) -> bool:
+        return text.encode() in self._text
+
+    def quote(self, pattern: str) -> str:
+        """The pattern's group, if all the places that match agree on it."""
+        found = set(re.findall(pattern.encode(), self._text))
+        return found.pop().decode(errors="replace") if len(found) == 1 else ""
+
+    def newest_symbol_version(self, family: str) -> str:
+        pattern = re.compile(family.encode() + rb"_(\d+(?:\.\d+)*)")
+        numbers = [match.group(1).decode() for match in map(pattern.fullmatch, self._elf.symbol_versions()) if match]
+        return f"{family} {max(numbers, key=lambda number: [*map(int, number.split('.'))])}" if numbers else ""
