@@ -2,26 +2,86 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from typing import Any, Iterator
 
 from fleet_agent.libraries import Libraries
 from fleet_agent.variables import Places, Variables, portable
 from fleet_proto.agent_pb2 import Trial
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import ProcessMap
+from fleet_proto.evidence_pb2 import Binding, Component, Library, ProcessMap
 from fleet_proto.secrets import Secrets
 
 
 def process_map(
     trial: Trial, facts: dict[str, Any], libraries: Libraries, places: Places, variables: Variables, secrets: Secrets
 ) -> ProcessMap:
+    def presentable(values: dict[str, str]) -> dict[str, str]:
+        return {name: as_text(secrets.mask(value)) for name, value in portable(values, places).items()}
+
     shown = portable(secrets.mask_variables(variables.values), places)
+    paths = facts["libraries"]
+    described = dict(zip(paths, libraries.describe(paths, places.venv, trial.recipe.environment.python)))
+    configuration = presentable(facts.get("configuration", {}))
+    _add_answers(described, facts.get("answers", {}))
+    _share_mkl_answers(list(described.values()))
+    _add_torch_versions(list(described.values()), configuration)
     return ProcessMap(
         cell=trial.cell,
-        libraries=libraries.describe(facts["libraries"], places.venv, trial.recipe.environment.python),
+        libraries=described.values(),
         variables={name: as_text(value) for name, value in shown.items()},
         missing_variables=sorted(set(variables.missing)),
         threads=facts["threads"],
         cpus=facts["cpus"],
         shadowing=facts["shadowing"],
+        bindings=_bindings(described, facts.get("bindings", [])),
+        configuration=configuration,
+        unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
     )
+
+
+def _unseen(facts: dict[str, Any]) -> dict[str, str]:
+    unseen = facts.get("unseen", {"bindings, configuration and run-time facts": "the process ended too soon"})
+    return {as_text(what): why for what, why in unseen.items()}
+
+
+def _bindings(libraries: dict[str, Library], seen: list[list[str]]) -> Iterator[Binding]:
+    for caller, role, provider, symbol in seen:
+        # The others were loaded by the inspection itself.
+        if caller not in libraries or provider not in libraries:
+            continue
+        # A runtime that calls its own entry points is not one of its users.
+        if caller != provider or not libraries[caller].HasField("identity"):
+            yield Binding(caller=as_text(caller), provider=as_text(provider), role=role, symbol=symbol)
+
+
+def _components(library: Library) -> list[Component]:
+    return [*([library.identity] if library.HasField("identity") else []), *library.embedded]
+
+
+def _add_answers(libraries: dict[str, Library], answers: dict[str, dict[str, dict[str, Any]]]) -> None:
+    for path, library in libraries.items():
+        for component in _components(library):
+            given = answers.get(path, {})
+            component.MergeFrom(Component(**given.get(component.implementation, given.get(component.role, {}))))
+
+
+def _share_mkl_answers(libraries: list[Library]) -> None:
+    """MKL comes in layers. Callers are bound to one, another knows the version, and a third the threads."""
+    folders: dict[str, list[Component]] = {}
+    for library in libraries:
+        if library.identity.implementation == "mkl":
+            folders.setdefault(os.path.dirname(library.path), []).append(library.identity)
+    for layers in folders.values():
+        for field in ("version", "kernel", "threads"):
+            known = {getattr(layer, field) for layer in layers if getattr(layer, field)}
+            for layer in layers if len(known) == 1 else []:
+                setattr(layer, field, next(iter(known)))
+
+
+def _add_torch_versions(libraries: list[Library], configuration: dict[str, str]) -> None:
+    """torch hides the symbols of the oneDNN that it links, so only torch can say which that is."""
+    for library in libraries:
+        for component in library.embedded:
+            if library.package == "torch" and component.implementation == "onednn" and not component.version:
+                component.version = configuration.get("torch.oneDNN", "")
