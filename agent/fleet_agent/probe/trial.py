@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, Dict
 
-from . import process, timing, workload
+from . import inspection, process, timing, workload
 from .digest import digest
 from .pipe import Pipe
 from .usage import Meter
@@ -72,3 +72,5 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
     pipe.send(shadowing=workload.shadowing(order["workspace"]))
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())
+    if order["map"]:
+        inspection.report(pipe)
