@@ -7,6 +7,7 @@ import pytest
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
+from fleet_coordinator.planning.preview import check_ahead
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.spec import wheel_choices
 from fleet_proto.errors import FleetError
@@ -45,6 +46,11 @@ def test_the_matrix_outranks_variants_and_set_outranks_the_matrix(load):
     assert [(t["threads"], t["params"]["size"]) for t in tables(load(text))] == [(2, 10), (2, 20), (3, 10), (3, 20)]
     drafts = load(text, "threads=4").cells("local", "x86_64")
     assert [(draft.matrix, draft.settings.threads) for draft in drafts] == [({"params.size": n}, 4) for n in (10, 20)]
+
+
+def test_a_spec_that_leaves_nothing_to_run_is_refused(load):
+    with pytest.raises(InputError, match="`only` leaves nothing to run on a, b"):
+        check_ahead(load('hosts = ["a", "b"]\nonly = ["local"]'), {}, Secrets("salt"))
 
 
 def test_layers_of_other_hosts_and_architectures_do_not_apply(load):
@@ -261,7 +267,6 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("[host.locl]", "unknown host `locl`", "`local`"),
         ("[arch.arch64]", "unknown architecture", "`aarch64`"),
         ('only = ["arch64"]', "unknown host or architecture", "`aarch64`"),
-        ('hosts = ["a", "b"]\nonly = ["local"]', "leaves nothing to run", "`only`"),
         ("hosts = []", "the list is empty", "name a host"),
         ('preload = ["x.so"]', "does not support `preload`", "remove"),
         (f"[matrix]\nparams.a = {list(range(40))}\nparams.b = {list(range(40))}", "1,600 cells", "shrink"),

@@ -40,7 +40,7 @@ def check_ahead(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> No
                 errors.setdefault((draft.variant, draft.point), error)
     if not errors:
         raise InputError(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
-    for refusal in filter(None, errors.values()):
+    if refusal := next(filter(None, errors.values()), None):
         raise refusal
 
 

@@ -237,18 +237,14 @@ def _check_cells(spec: Spec, top: Field) -> None:
     count = len(spec.variants) * math.prod(len(axis.points) for axis in spec.axes)
     if count > MOST_CELLS_A_HOST:
         raise top.error(f"it gives {count:,} cells a host; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix")
-    any_cell = False
     for host in spec.hosts:
         errors = []
         for arch in ARCHITECTURES:
             try:
                 for draft in spec.cells(host, arch):
-                    any_cell = True
                     check_runnable(draft)
             except InputError as error:
                 where = f"variant {draft.variant}: " if len(spec.variants) > 1 else ""
                 errors.append(top.error(where + error.message, error.hint))
         if len(errors) == len(ARCHITECTURES):
             raise errors[0]
-    if not any_cell:
-        raise top.error(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
