@@ -1,6 +1,7 @@
-"""Packs an interpreter from conda-forge for any platform.
+"""Packs an interpreter, or unpacks a package, from conda-forge for any platform.
 
-    python -m fleet_deploy.conda VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
 
 It is a program of its own, because the solver takes hundreds of megabytes that a coordinator should not keep.
 """
@@ -8,15 +9,16 @@ It is a program of its own, because the solver takes hundreds of megabytes that 
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import rattler
-from rattler.exceptions import SolverError
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from fleet_deploy.archives import pack
-from fleet_deploy.pythons import NO_SUCH_VERSION
+from fleet_deploy.conda_packages import UNSOLVABLE, channel
 
 _UNUSED = (
     *("conda-meta", "share", "man", "sbin", "compiler_compat", "*-conda*-linux-gnu", "lib/*.a", "lib/pkgconfig"),
@@ -28,25 +30,47 @@ _UNUSED = (
 )
 
 
-async def main(version: str, subdir: str, glibc: str, cache: str, output: str) -> int:
-    linux = subdir.startswith("linux")
-    system = {"__linux": "3.10", "__glibc": glibc} if linux else {"__osx": "13.0"}
-    try:
-        records = await rattler.solve(
-            [os.environ.get("FLEET_CONDA_CHANNEL") or "conda-forge"],
-            # grpcio and most wheels take libstdc++ for granted, and a host with no Python may well lack it.
-            [f"python {version}.*", *(["libstdcxx-ng"] if linux else [])],
-            gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
-            platforms=[subdir, "noarch"],  # type: ignore[list-item]
-            virtual_packages=[
-                rattler.GenericVirtualPackage(
-                    rattler.PackageName(name), rattler.Version(number), rattler.BuildString("0")
-                )
-                for name, number in {"__unix": "0", **system}.items()
-            ],
-        )
-    except SolverError:
-        return NO_SUCH_VERSION
+async def _solve(specs: list[str], subdir: str, glibc: str, cache: str) -> list[rattler.RepoDataRecord]:
+    system = {"__linux": "3.10", "__glibc": glibc} if subdir.startswith("linux") else {"__osx": "13.0"}
+    return await rattler.solve(
+        [channel()],
+        specs,
+        gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
+        platforms=[subdir, "noarch"],  # type: ignore[list-item]
+        virtual_packages=[
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(number), rattler.BuildString("0"))
+            for name, number in {"__unix": "0", **system}.items()
+        ],
+    )
+
+
+async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+    name = re.split(r"[ =<>!~]", spec)[0].lower()
+    records = await _solve([spec], subdir, glibc, cache)
+    prefix = Path(output, "prefix")
+    await rattler.install(
+        records,
+        prefix,
+        cache_dir=Path(cache, "packages"),
+        execute_link_scripts=False,
+        show_progress=False,
+        # The prefix is written into some libraries, whose hashes must not vary with a temporary folder's name.
+        alternative_target_prefix="/nonexistent",
+    )
+    installed = [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
+    (own,) = (package for package in installed if package["name"] == name)
+    facts = {
+        "name": f"{name} {own['version']} {own['build']}",
+        "own_files": own["files"],
+        "other_files": [file for package in installed if package is not own for file in package["files"]],
+    }
+    Path(output, "package.json").write_text(json.dumps(facts))
+
+
+async def pack_python(version: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+    # grpcio and most wheels take libstdc++ for granted, and a host with no Python may well lack it.
+    specs = [f"python {version}.*", *(["libstdcxx-ng"] if subdir.startswith("linux") else [])]
+    records = await _solve(specs, subdir, glibc, cache)
     prefix = Path(output, "python")
     await rattler.install(
         records, prefix, cache_dir=Path(cache, "packages"), execute_link_scripts=False, show_progress=False
@@ -62,13 +86,13 @@ async def main(version: str, subdir: str, glibc: str, cache: str, output: str) -
     pack(Path(output, "python.tar.gz"), [(".", prefix)], level=3)
     (python,) = (record for record in records if record.name.normalized == "python")
     Path(output, "python.json").write_text(json.dumps({"version": str(python.version)}))
-    return 0
 
 
 if __name__ == "__main__":
     try:
-        status = asyncio.run(main(*sys.argv[1:]))
+        asyncio.run((pack_python if sys.argv[1] == "python" else unpack_package)(*sys.argv[2:]))
+        status = 0
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
-        status = 1
+        status = UNSOLVABLE if isinstance(error, SolverError | InvalidMatchSpecError) else 1
     os._exit(status)  # rattler's threads can crash an interpreter that is shutting down.

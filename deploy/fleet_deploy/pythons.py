@@ -2,25 +2,14 @@
 
 import asyncio
 import json
-import os
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_deploy.archives import sha256_of
-from fleet_deploy.programs import run_program
-from fleet_proto.errors import FleetError, last_lines
+from fleet_deploy.conda_packages import SUBDIRS, run_conda
+from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import Interpreter
-
-# An exit status of fleet_deploy.conda.
-NO_SUCH_VERSION = 4
-_SUBDIRS = {
-    ("glibc", "x86_64"): "linux-64",
-    ("glibc", "aarch64"): "linux-aarch64",
-    ("macos", "x86_64"): "osx-64",
-    ("macos", "aarch64"): "osx-arm64",
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,7 @@ class Pythons:
         self._packing = asyncio.Lock()
 
     async def packed(self, version: str, arch: str, libc: str, libc_version: str = "2.17") -> PackedPython:
-        subdir = _SUBDIRS.get((libc, arch))
+        subdir = SUBDIRS.get((libc, arch))
         if subdir is None:
             raise FleetError(f"conda-forge has no Python for {arch} with {libc}", f"install Python {version} there")
         # A build for the oldest glibc serves every host, and makes them alike.
@@ -66,17 +55,9 @@ class Pythons:
     async def _pack(self, folder: Path, version: str, subdir: str, glibc: str) -> bool:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-") as name:
-            work, cache = Path(name), str(self._cache / "conda")
-            command = [sys.executable, "-m", "fleet_deploy.conda", version, subdir, glibc, cache, name]
-            status, errors = await run_program(command, work, os.environ)
-            if status == NO_SUCH_VERSION:
+            work = Path(name)
+            if await run_conda(f"Python {version}", ["python", version, subdir, glibc], self._cache, work) is not None:
                 return False
-            if status:
-                raise FleetError(
-                    f"cannot get Python {version} from conda-forge",
-                    "this machine must reach conda-forge, or the mirror of it that FLEET_CONDA_CHANNEL names",
-                    last_lines(errors, 4),
-                )
             facts = json.loads((work / "python.json").read_text()) | {"sha256": sha256_of(work / "python.tar.gz")}
             (work / "done").mkdir()
             (work / "done" / "python.json").write_text(json.dumps(facts))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, Callable, Mapping
 
-from fleet_proto.agent_pb2 import File, Recipe, Table, Value
+from fleet_proto.agent_pb2 import Environment, File, Recipe, Table, Value
 
 
 def to_table(values: Mapping[str, Any]) -> Table:
@@ -53,5 +54,17 @@ def files_of(recipe: Recipe) -> list[File]:
     return [
         *([environment.python_archive] * environment.HasField("python_archive")),
         *environment.wheels,
+        *(file for swap in environment.swaps for file in (swap.library, *swap.companions)),
         *recipe.files,
     ]
+
+
+def environment_key(environment: Environment) -> str:
+    """Covers all that decides what the venv holds, and nothing else."""
+    contents = Environment()
+    contents.CopyFrom(environment)
+    contents.ClearField("key")
+    contents.ClearField("setup")
+    for swap in contents.swaps:
+        swap.ClearField("source")
+    return hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]

@@ -1,0 +1,59 @@
+"""Packages from conda-forge, as the coordinator asks fleet_deploy.conda for them."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_deploy.programs import run_program
+from fleet_proto.errors import FleetError, last_lines
+
+# An exit status of fleet_deploy.conda.
+UNSOLVABLE = 4
+SUBDIRS = {
+    ("glibc", "x86_64"): "linux-64",
+    ("glibc", "aarch64"): "linux-aarch64",
+    ("macos", "x86_64"): "osx-64",
+    ("macos", "aarch64"): "osx-arm64",
+}
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    prefix: Path
+    # With its version and build.
+    name: str
+    # From the prefix: the package's own files, and those of its dependencies.
+    own_files: list[str]
+    other_files: list[str]
+
+
+def channel() -> str:
+    return os.environ.get("FLEET_CONDA_CHANNEL") or "conda-forge"
+
+
+async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) -> list[str] | None:
+    """None when it is done, or else the solver's reasons why nothing fits."""
+    command = [sys.executable, "-m", "fleet_deploy.conda", *arguments, str(cache / "conda"), str(folder)]
+    status, errors = await run_program(command, folder, os.environ)
+    if status not in (0, UNSOLVABLE):
+        raise FleetError(
+            f"cannot get {what} from conda-forge",
+            "this machine must reach conda-forge, or the mirror of it that FLEET_CONDA_CHANNEL names",
+            last_lines(errors, 4),
+        )
+    return last_lines(errors, 6) if status else None
+
+
+async def unpack(spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> Unpacked:
+    """A package and its dependencies, in an empty folder."""
+    subdir = SUBDIRS.get((libc, arch))
+    if subdir is None:
+        raise FleetError(f"conda-forge has no packages for {arch} with {libc}", "give the library as a path")
+    reasons = await run_conda(spec, ["package", spec, subdir, libc_version], cache, folder)
+    if reasons is not None:
+        raise FleetError(
+            f"conda-forge has no {spec} for {arch} with {libc} {libc_version}", "check its name and version", reasons
+        )
+    return Unpacked(folder / "prefix", **json.loads((folder / "package.json").read_text()))
