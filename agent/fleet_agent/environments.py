@@ -14,7 +14,7 @@ from pathlib import Path
 
 import structlog
 
-from fleet_agent import files
+from fleet_agent import files, swap_layout
 from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.facts import free_bytes
 from fleet_agent.failures import no_space
@@ -76,6 +76,8 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
             await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", "--compile-bytecode", *wheels)
         if environment.python.package_folders:
             _inherit(venv, list(environment.python.package_folders))
+        if environment.swaps:
+            await loop.run_in_executor(None, swap_layout.install, folders, environment, venv)
         # A power cut must not leave the mark without the files. Nor should they be written out during the first trials.
         await loop.run_in_executor(None, _flush_file_system, venv)
         (venv / READY).touch()

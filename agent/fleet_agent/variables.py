@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fleet_agent.bridge import EMULATOR_VARIABLES
 from fleet_agent.logins import Login
+from fleet_agent.swap_layout import loader_paths
 from fleet_proto.agent_pb2 import Recipe
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets
@@ -76,6 +77,9 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})
     for name in recipe.unset:
         variables.values.pop(name, None)
+    for name, paths in loader_paths(recipe.environment, places.venv).items():
+        if paths:
+            variables.values[name] = ":".join(filter(None, [*paths, variables.values.get(name)]))
     secrets.mask_variables(variables.values)
     return variables
 

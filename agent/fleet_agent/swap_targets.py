@@ -1,0 +1,99 @@
+"""Which libraries a pattern of `replace_libraries` stands for, before any process has loaded one."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterable
+
+from fleet_proto.errors import FleetError
+from fleet_proto.library_names import is_library, matches, narrowed, stem
+from fleet_proto.linkage import linkage_if_any
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The names under which a process may ask for the library."""
+
+    # Of files in the venv.
+    bundled: list[str]
+    # Of files beside the interpreter or in inherited packages, which an RPATH finds before any variable is heeded.
+    inherited: list[str]
+    # Those that the loader would search the host for.
+    searched: list[str]
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.bundled, *self.inherited, *self.searched}
+
+
+class Surroundings:
+    """The libraries within reach of a new venv."""
+
+    def __init__(self, venv: Path, package_folders: Iterable[str]) -> None:
+        self.bundled = _libraries_below([str(venv)])
+        beside_python = (venv / "bin" / "python").resolve().parent.parent / "lib"
+        self._inherited = _libraries_below(package_folders)
+        self._inherited += [path for path in beside_python.glob("*.so*") if is_library(path.name)]
+        self._system = _loader_cache()
+        self._needed: set[str] | None = None
+
+    def targets(self, pattern: str) -> Targets:
+        """The nearest place that has a match settles which library is meant."""
+        bundled, inherited, searched = (
+            _matching(pattern, paths) for paths in (self.bundled, self._inherited, self._system)
+        )
+        needed = sorted(name for name in self._needed_names() if matches(pattern, name) and "/" not in name)
+        nearest = narrowed(pattern, bundled or inherited or needed or searched)
+        check_unambiguous(pattern, nearest)
+        stems = set(map(stem, nearest))
+        if bundled:
+            bundled = nearest
+        elif not nearest and is_library(pattern) and re.fullmatch(r"\w[\w.+-]*", pattern):
+            return Targets([], [], [pattern])  # It may lie on an LD_LIBRARY_PATH, which only a trial knows.
+        inherited = [name for name in narrowed(pattern, inherited) if stem(name) in stems and name not in bundled]
+        searched = sorted(name for name in {*needed, *searched} - {*bundled, *inherited} if stem(name) in stems)
+        return Targets(bundled, inherited, searched)
+
+    def _needed_names(self) -> set[str]:
+        if self._needed is None:
+            self._needed = {name for path in (*self.bundled, *self._inherited) for name in linkage_if_any(path).needed}
+        return self._needed
+
+
+def check_unambiguous(pattern: str, names: list[str]) -> None:
+    if len(set(map(stem, names))) > 1:
+        listed = ", ".join(sorted(set(names))[:8])
+        raise FleetError(
+            f"`{pattern}` in `replace_libraries` matches different libraries: {listed}",
+            "narrow the pattern, or give each library an entry of its own",
+        )
+
+
+def _matching(pattern: str, paths: list[Path]) -> list[str]:
+    """A process asks for a link's name, and a library map shows that of the file behind it."""
+    return sorted({path.name for path in paths if matches(pattern, path.name) or matches(pattern, _real_name(path))})
+
+
+def _real_name(path: Path) -> str:
+    return os.path.basename(os.path.realpath(path))
+
+
+def _libraries_below(folders: Iterable[str]) -> list[Path]:
+    walked = (entry for folder in folders for entry in os.walk(folder))
+    return [Path(parent, name) for parent, _, names in walked for name in names if is_library(name)]
+
+
+def _loader_cache() -> list[Path]:
+    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/bin:/usr/bin")
+    try:
+        listing = subprocess.run([ldconfig or "ldconfig", "-p"], capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.SubprocessError):
+        listing = b""
+    cached = [Path(path) for path in re.findall(r" => (/.*)", os.fsdecode(listing))]
+    # musl keeps no cache.
+    return cached or [path for folder in ("/lib", "/usr/lib", "/usr/local/lib") for path in Path(folder).glob("*.so*")]
