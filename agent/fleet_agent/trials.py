@@ -13,7 +13,7 @@ from typing import Callable
 
 import structlog
 
-from fleet_agent import environments, workspace
+from fleet_agent import environments, swaps, workspace
 from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.inherited import packages_identity
@@ -35,6 +35,7 @@ from fleet_proto.evidence_pb2 import (
     PROFILER_STACKS,
     PURPOSE_PROFILE,
     Output,
+    ProcessMap,
     Profile,
     TrialFailure,
     TrialResult,
@@ -119,7 +120,11 @@ class TrialRunner:
         if self._excess_memory or not (self._report.complete or self._sampled_enough):
             result.failure.CopyFrom(self._failure(status))
         elif trial.map_process:
-            await self._emit_process_map(places, variables)
+            try:
+                process = await asyncio.get_event_loop().run_in_executor(None, self._checked_map, places, variables)
+                self._emit(Event(process=process))
+            except FleetError as error:
+                result.failure.CopyFrom(TrialFailure(kind=TrialFailure.KIND_NOT_STARTED, problem=error.problem))
         self._emit(Event(result=result))
         log.info("trial ended", trial=trial.id, cell=trial.cell, status=status, seconds=round(result.seconds, 3))
 
@@ -227,9 +232,11 @@ class TrialRunner:
             await asyncio.wait([ended])
         return ended.result()
 
-    async def _emit_process_map(self, places: Places, variables: Variables) -> None:
-        seen = self._trial, self._report.facts, self._libraries, places, variables, self._secrets
-        self._emit(Event(process=await asyncio.get_event_loop().run_in_executor(None, process_map, *seen)))
+    def _checked_map(self, places: Places, variables: Variables) -> ProcessMap:
+        """One that fails its check is never sent, since a cell that has a map is not mapped, or checked, again."""
+        process = process_map(self._trial, self._report.facts, self._libraries, places, variables, self._secrets)
+        swaps.verify(self._recipe.environment, process, places.venv)
+        return process
 
     def _failure(self, status: int) -> TrialFailure:
         failure = self._cut_short or TrialFailure(stage=self._report.stage)
