@@ -48,6 +48,28 @@ def test_the_matrix_outranks_variants_and_set_outranks_the_matrix(load):
     assert [(draft.matrix, draft.settings.threads) for draft in drafts] == [({"params.size": n}, 4) for n in (10, 20)]
 
 
+def test_replacements_merge_by_pattern_however_its_dots_are_written(load):
+    text = """
+        preload = ["host:a.so", "host:b.so"]
+        replace_libraries = { "libgomp.so.1" = "host:1", "libm*" = "host:2", libz = "host:3" }
+        [variants.v]
+        preload = "host:c.so"
+        replace_libraries.libgomp.so.1 = "host:4"
+        replace_libraries.libz = false
+    """
+    (table,) = tables(load(text, "replace_libraries.libm*=host:5", "variants.v.replace_libraries.libc++.so=host:6"))
+    assert table["preload"] == ["host:c.so"]
+    assert table["replace_libraries"] == {"libgomp.so.1": "host:4", "libm*": "host:5", "libc++.so": "host:6"}
+
+
+def test_libraries_can_be_matrix_axes_which_set_removes(load):
+    text = '[matrix]\npreload = [[], "host:a.so"]\nreplace_libraries."libgomp.so.1" = [false, "conda:x=1#y.so"]'
+    found = [(t.get("preload"), t.get("replace_libraries")) for t in tables(load(text))]
+    assert found == [(p, r) for p in (None, ["host:a.so"]) for r in (None, {"libgomp.so.1": "conda:x=1#y.so"})]
+    assert len(tables(load(text, "replace_libraries.libgomp.so.1=host:b.so"))) == 2
+    assert len(tables(load(text, "replace_libraries.libgomp=host:b.so"))) == 4
+
+
 def test_a_spec_that_leaves_nothing_to_run_is_refused(load):
     with pytest.raises(InputError, match="`only` leaves nothing to run on a, b"):
         check_ahead(load('hosts = ["a", "b"]\nonly = ["local"]'), {}, Secrets("salt"))
@@ -268,7 +290,15 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("[arch.arch64]", "unknown architecture", "`aarch64`"),
         ('only = ["arch64"]', "unknown host or architecture", "`aarch64`"),
         ("hosts = []", "the list is empty", "name a host"),
-        ('preload = ["x.so"]', "does not support `preload`", "remove"),
+        ('wrap = ["numactl"]', "does not support `wrap`", "remove"),
+        ('preload = ["x.so"]', "the library x.so does not exist", "host:PATH"),
+        ('preload = "https://example.org/x.so"', "cannot take a library from", "conda:SPEC#FILE"),
+        ('preload = "conda:jemalloc"', "does not name both a package and a file", "conda:PACKAGE#FILE"),
+        ('preload = "conda:other::jemalloc#x.so"', "names a channel", "conda-forge alone"),
+        ('preload = "pypi:a b#x.so"', "not a plain requirement", "NAME==1.2"),
+        ('replace_libraries = ["host:x.so"]', "expected a table", "libgomp*"),
+        ('replace_libraries."/lib/x.so" = "host:x.so"', "not a pattern for a file's name", "no folder"),
+        ("replace_libraries.libx.so.1 = 3", "expected a string", '"libx.so.1" = '),
         (f"[matrix]\nparams.a = {list(range(40))}\nparams.b = {list(range(40))}", "1,600 cells", "shrink"),
     ],
 )

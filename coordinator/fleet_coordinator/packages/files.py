@@ -36,6 +36,12 @@ def check_hash(url: str, found: str, promised: str) -> None:
         )
 
 
+async def _blocks(stream: IO[bytes]) -> AsyncIterator[bytes]:
+    while block := stream.read(_LARGE_BYTES):
+        yield block
+        await asyncio.sleep(0)
+
+
 class Files:
     def __init__(self, home: Home, progress: Progress, quiet: Quiet) -> None:
         self._folder = home.files
@@ -91,6 +97,13 @@ class Files:
         finally:
             self._progress.clear(file.path)
 
+    async def add(self, name: str, stream: IO[bytes]) -> File:
+        try:
+            sha256 = await self._take(_blocks(stream), name, "unpacking", 0)
+        finally:
+            self._progress.clear(name)
+        return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
+
     async def _get(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
         path = local_path(url)
         try:
@@ -114,14 +127,8 @@ class Files:
         version, size = stamp(path), path.stat().st_size
         if known := self._remembered(str(path), version):
             return known
-
-        async def blocks() -> AsyncIterator[bytes]:
-            with path.open("rb") as file:
-                while block := file.read(_LARGE_BYTES):
-                    yield block
-                    await asyncio.sleep(0)
-
-        sha256 = await self._take(blocks(), name, "copying", size)
+        with path.open("rb") as file:
+            sha256 = await self._take(_blocks(file), name, "copying", size)
         if size >= _LARGE_BYTES:
             self._notes.put(str(path), {"version": version, "sha256": sha256})
         return sha256

@@ -32,6 +32,7 @@ class Question:
     preferred: dict[str, str]
     # Versions that the host already has, and that all else must fit.
     inherited: dict[str, str]
+    dependencies: bool = True
 
     @property
     def key(self) -> str:
@@ -45,6 +46,7 @@ class Question:
                 self.target,
                 sorted(self.preferred.items()),
                 self.inherited,
+                self.dependencies,
             )
         )
 
@@ -63,13 +65,15 @@ def spec_indexes(
     return dataclasses.replace(indexes, no_index=False) if index_url or extra_index_urls or sources else indexes
 
 
+def stored_indexes(settings: dict[str, Any]) -> Indexes:
+    """From a stored cell's settings."""
+    own = settings.get("index_url"), settings.get("extra_index_urls"), settings.get("find_links")
+    return spec_indexes(*own, settings.get("sources", {}))
+
+
 def cell_indexes(settings: dict[str, Any]) -> list[str]:
     """The addresses of all indexes of a stored cell."""
-    sources = settings.get("sources", {})
-    indexes = spec_indexes(
-        settings.get("index_url"), settings.get("extra_index_urls"), settings.get("find_links"), sources
-    )
-    return [*indexes.urls, *sources.values()]
+    return [*stored_indexes(settings).urls, *settings.get("sources", {}).values()]
 
 
 def project_of(requirement: str) -> str:

@@ -116,7 +116,7 @@ class Resolver:
                 alone = dataclasses.replace(indexes, index_url=url, extra_index_urls=())
                 with contextlib.suppress(FleetError):
                     return await self._compile(
-                        Question((release,), (), alone, {}, question.target, {}, {}), ["--no-deps"]
+                        Question((release,), (), alone, {}, question.target, {}, {}, dependencies=False), []
                     )
         return []
 
@@ -142,7 +142,7 @@ class Resolver:
             await run_uv(
                 *["pip", "compile", "pyproject.toml", "--output-file=pylock.toml", "--only-binary=:all:"],
                 *[f"--python-platform={target.uv_platform}", f"--python-version={target.python}"],
-                *["--constraints=constraints.txt", *options],
+                *["--constraints=constraints.txt", *options, *([] if question.dependencies else ["--no-deps"])],
                 folder=folder,
                 cache=self._cache / "uv",
                 indexes=question.indexes,

@@ -1,7 +1,6 @@
 """Locks a host's cells: their Python, their packages and their files."""
 
 import asyncio
-import hashlib
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,19 +16,20 @@ from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.planning.host_files import HostFiles
 from fleet_coordinator.planning.interpreters import Interpreters
 from fleet_coordinator.planning.plans import identify, references
 from fleet_coordinator.planning.requests import request_text, split_requests
+from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.planning.workspace import Workspace, lay_out
 from fleet_coordinator.spec.layer import cpu_numbers
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
-from fleet_deploy.link import Link
-from fleet_proto.agent_pb2 import File, HostFile, Recipe, Setup, Workload
+from fleet_proto.agent_pb2 import File, Recipe, Setup, Workload
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.evidence_pb2 import Problem
 from fleet_proto.records_pb2 import Cell, Package
-from fleet_proto.values import from_table, to_table
+from fleet_proto.values import environment_key, from_table, to_table
 
 # By project: its version, and what the cell asked of it.
 Versions = dict[str, tuple[str, str]]
@@ -49,7 +49,8 @@ class Locker:
         self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
         self._interpreters = Interpreters(bench)
         self._own_files: Once[tuple[Workspace, list[File]]] = Once()
-        self._host_wheels: Once[File] = Once()
+        self._host_files = HostFiles(bench)
+        self._swapper = Swapper(bench)
         self._earlier_files = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
         self._first_host_answered = asyncio.Event()
         self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
@@ -143,6 +144,10 @@ class Locker:
         resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in chosen}
         _settle(versions, leading | {name: (version, asked(name)) for name, version in resolved.items()})
 
+        libraries = [*(("", source) for source in settings.preload), *sorted(settings.replace_libraries.items())]
+        # The stored settings leave out an empty list, which here turns off the user's own indexes.
+        indexes = stored | {"extra_index_urls": settings.extra_index_urls, "find_links": settings.find_links}
+        swaps = [await self._swapper.swap(agent, *entry, python.environment.python, indexes) for entry in libraries]
         packages = await self._fetcher.packages(question, pins)
         packages += [Package(name=w.project, version=w.version, wheel=file, origin=w.url, kept=True) for w, file in own]
         packages += [
@@ -159,7 +164,8 @@ class Locker:
         environment = recipe.environment
         environment.CopyFrom(python.environment)
         environment.wheels.extend(package.wheel for package in cell.lock.packages if not package.inherited)
-        environment.key = hashlib.sha256(environment.SerializeToString(deterministic=True)).hexdigest()[:16]
+        environment.swaps.extend(swaps)
+        environment.key = environment_key(environment)
         environment.setup.CopyFrom(setup)
         cell.recipe.CopyFrom(recipe)
         identify(cell)
@@ -167,23 +173,9 @@ class Locker:
     async def _wheel(self, agent: Agent, wheel: Wheel) -> File:
         if not wheel.host_path:
             return await self._bench.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256)
-        file = await self._host_wheels.get((agent.name, wheel.url), lambda: self._bring_back(agent, wheel.host_path))
+        file = await self._host_files.bring(agent, wheel.host_path)
         check_hash(wheel.url, file.sha256, wheel.sha256)
         return file
-
-    async def _bring_back(self, agent: Agent, path: str) -> File:
-        """A run keeps every wheel, so one that lies on a host is copied here, once for each build of it."""
-        bench = self._bench
-        file = await agent.call(lambda link: link.stub.TakeFile(HostFile(login=link.login, run=agent.run, path=path)))
-
-        async def download(link: Link) -> None:
-            await bench.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
-
-        for _ in range(3):
-            if bench.files.has(file.sha256):
-                return file
-            await agent.call(download, bench.quiet.heavy)
-        raise FleetError(f"{path} arrived damaged from the host", "check the host's memory and disk, and the link")
 
     async def _recipe(self, settings: Settings, cell: Cell) -> Recipe:
         """All but the environment. Variables and params come from the cell, where secrets are already placeholders."""

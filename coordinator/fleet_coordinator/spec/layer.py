@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from fleet_coordinator import models
 from fleet_coordinator.errors import suggest
+from fleet_coordinator.spec.libraries import read_preload, read_replacements
 from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
 from fleet_deploy.indexes import as_url, local_path
@@ -21,7 +22,7 @@ TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
 _WHAT_TO_RUN = ("workload", "model", "script", "command")
 # Part of the spec's contract, but without effect yet, so they are refused and not ignored.
-_NOT_YET = ("preload", "replace_libraries", "wrap", "script", "command", "args", "cwd", "metrics", "window", "collect")
+_NOT_YET = ("wrap", "script", "command", "args", "cwd", "metrics", "window", "collect")
 _MOST_CPUS = 8192
 
 
@@ -195,6 +196,8 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "pass_env": _names,
     "threads": _threads,
     "cpus": _cpus,
+    "preload": read_preload,
+    "replace_libraries": read_replacements,
     "workload": _workload,
     "model": _model,
     "params": _params,

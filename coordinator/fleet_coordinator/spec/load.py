@@ -18,6 +18,7 @@ from fleet_coordinator.spec.layer import (
     canonical_arch,
     read_layer,
 )
+from fleet_coordinator.spec.libraries import with_whole_pattern
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.settings import masked, merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_runnable
@@ -171,10 +172,12 @@ class _Reader:
     def axes(self, table: Field | None, settings: list[Override]) -> list[Axis]:
         if table is None:
             return []
-        overridden = [key for override in settings for key in leaves(override.table) or [override.key]]
+        overridden = [
+            with_whole_pattern(key) for override in settings for key in leaves(override.table) or [override.key]
+        ]
         axes = []
         for written, values in leaves({key: axis.value for key, axis in table.items("{ threads = [1, 2] }")}).items():
-            key = (*written[0].split("."), *written[1:])
+            key = with_whole_pattern((*written[0].split("."), *written[1:]))
             axis = table.child(".".join(key), values)
             if not isinstance(values, list) or not values:
                 raise axis.wrong_type("a list of values", "[1, 2]")

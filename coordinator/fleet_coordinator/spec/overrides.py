@@ -1,11 +1,14 @@
 """`--set KEY=VALUE`."""
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.layer import TOP_LEVEL_KEYS
+from fleet_coordinator.spec.libraries import with_whole_pattern
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,10 @@ def leaves(table: dict[str, Any], prefix: tuple[str, ...] = ()) -> dict[tuple[st
 
 def parse_override(argument: str) -> Override:
     name, equals, text = argument.partition("=")
+    # A pattern's * is not allowed in a bare key, and a shell has taken off any quotes.
+    quoted = re.sub(r"""(?<=\breplace_libraries\.)[^"']+$""", lambda rest: json.dumps(rest[0].strip()), name)
     try:
-        (key,) = leaves(toml.loads(f"{name} = 0"))
+        (key,) = map(with_whole_pattern, leaves(toml.loads(f"{quoted} = 0")))
         argument.encode()
     except (ValueError, RecursionError):
         equals = ""

@@ -8,10 +8,13 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from fleet_coordinator import models
+from fleet_coordinator.packages.library_sources import LibrarySource
 from fleet_coordinator.spec.layer import Layer, WorkloadFile
 from fleet_coordinator.spec.requirements import Request
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets, is_secret
+
+_TABLES = ("env", "params", "sources", "replace_libraries")
 
 
 @dataclass
@@ -30,6 +33,8 @@ class Settings:
     pass_env: list[str] = field(default_factory=list)
     threads: int | str | None = None
     cpus: str | None = None
+    preload: list[LibrarySource] = field(default_factory=list)
+    replace_libraries: dict[str, LibrarySource] = field(default_factory=dict)
     workload: WorkloadFile | None = None
     model: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
@@ -42,6 +47,7 @@ class Settings:
         for layer in layers:
             settings._lay(layer)
         settings.env = {name: value for name, value in settings.env.items() if name not in settings.unset}
+        settings.replace_libraries = {key: source for key, source in settings.replace_libraries.items() if source}
         if settings.model:
             texts = models.CATALOGUE[settings.model].requirements
             defaults = {Requirement(text).name: Request(requirements=(text,), default=True) for text in texts}
@@ -58,7 +64,7 @@ class Settings:
         self.env = {name: value for name, value in self.env.items() if name not in now_set}
         self.unset = [name for name in self.unset if name not in now_set]
         for key, value in values.items():
-            setattr(self, key, merged(getattr(self, key), value) if key in ("env", "params", "sources") else value)
+            setattr(self, key, merged(getattr(self, key), value) if key in _TABLES else value)
 
     def as_table(self, secrets: Secrets) -> dict[str, Any]:
         """In the spec's own keys, without what is unset, and with placeholders for secrets."""
@@ -77,6 +83,8 @@ class Settings:
             "sources": self.sources,
             "threads": self.threads,
             "cpus": self.cpus,
+            "preload": [source.text for source in self.preload],
+            "replace_libraries": {pattern: source.text for pattern, source in self.replace_libraries.items()},
             "env": self.env,
             "unset": self.unset,
             "pass_env": self.pass_env,

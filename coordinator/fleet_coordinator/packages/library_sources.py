@@ -1,0 +1,85 @@
+"""Where a library to preload or swap in comes from."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from fleet_coordinator.errors import InputError
+
+FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE"
+
+
+@dataclass(frozen=True)
+class LibrarySource:
+    # As it was written.
+    text: str
+    kind: Literal["path", "host", "pypi", "conda"]
+    # A path, a requirement or a conda spec.
+    where: str
+    # A name or a pattern within the package.
+    file: str = ""
+
+    @classmethod
+    def parse(cls, text: str, folder: Path = Path()) -> "LibrarySource":
+        """A relative path starts at `folder`."""
+        prefixed = re.fullmatch(r"(host|pypi|conda) *:(.*)", text, re.IGNORECASE | re.DOTALL)
+        if not prefixed:
+            return cls(text, "path", _path(text, folder))
+        kind, rest = prefixed[1].lower(), prefixed[2].strip()
+        if kind == "host":
+            if not rest:
+                raise InputError("`host:` names no file", "write it as host:/usr/lib/libjemalloc.so.2")
+            return cls(text, "host", rest)
+        package, _, file = (part.strip() for part in rest.rpartition("#"))
+        if not (package and file) or file.startswith("sha256="):
+            raise InputError(
+                f"`{text}` does not name both a package and a file in it",
+                f"write it as {kind}:PACKAGE#FILE. With #* a package's one library is taken, or all are listed",
+            )
+        if kind == "pypi":
+            return cls(text, "pypi", _requirement(package), file)
+        return cls(text, "conda", _conda_spec(package), file)
+
+    @property
+    def shown(self) -> str:
+        """Without credentials."""
+        return re.sub(r"(?<=://)[^/?#\s]+@", "", self.text)
+
+
+def _path(text: str, folder: Path) -> str:
+    path = (folder / os.path.expanduser(text)).absolute()
+    if os.path.isfile(path):
+        return str(path)
+    if re.match(r"\w+:", text):
+        raise InputError(f"fleet cannot take a library from `{text}`", FORMS)
+    reason = "is not a file" if os.path.exists(path) else "does not exist"
+    raise InputError(
+        f"the library {text} {reason}", f"paths start at {folder}; for a file on the host, write host:PATH"
+    )
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or requirement.marker:
+        raise InputError(f"`{text}` is not a plain requirement", "write it as NAME, NAME==1.2 or NAME @ URL")
+    if requirement.url and not re.match(r"(https?|file)://.*\.whl([#?]|$)", requirement.url):
+        raise InputError(f"{requirement.url} is not the address of a wheel", "give an http, https or file URL of one")
+    requirement.name, requirement.extras = canonicalize_name(requirement.name), set()
+    return str(requirement)
+
+
+def _conda_spec(text: str) -> str:
+    spec = text.removeprefix("conda-forge::")
+    if re.search(r"[:/\[]", spec):
+        raise InputError(f"`{text}` names a channel or an option", "packages come from conda-forge alone; leave it out")
+    if not re.fullmatch(r"\w[\w.-]*([ =<>!~][\w .*=<>!~,|+]*)?", spec, re.ASCII):
+        raise InputError(f"`{text}` is not a conda spec", "write it as NAME, NAME=1.2 or NAME=1.2=BUILD")
+    return spec

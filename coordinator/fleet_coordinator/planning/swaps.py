@@ -1,0 +1,117 @@
+"""Finds the files of a library to preload or swap in, for a host's platform."""
+
+import tempfile
+import time
+import zipfile
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.logs import log
+from fleet_coordinator.packages.companions import with_companions
+from fleet_coordinator.packages.fetcher import Fetcher
+from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.packages.memo import Notes, Once
+from fleet_coordinator.packages.question import Question, stored_indexes
+from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.shelves import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
+from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.planning.host_files import HostFiles
+from fleet_deploy import conda_packages
+from fleet_proto.agent_pb2 import File, Swap
+from fleet_proto.errors import FleetError
+from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.values import map_texts
+
+_REMEMBERED_SECONDS = 24 * 3600
+
+
+class Swapper:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._resolver = Resolver(bench.home, bench.quiet)
+        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
+        self._host_files = HostFiles(bench)
+        self._notes = Notes(bench.home.cache / "libraries")
+        self._answers: Once[Swap] = Once()
+
+    async def swap(
+        self, agent: Agent, pattern: str, source: LibrarySource | str, python: Interpreter, settings: Mapping[str, Any]
+    ) -> Swap:
+        """An empty pattern gives a preload. A `pypi:` source takes its indexes from a cell's stored `settings`."""
+        source = LibrarySource.parse(source) if isinstance(source, str) else source
+        target = Target.of(agent.welcome.facts, python)
+        if target.libc == "macos":
+            raise FleetError(
+                "libraries can be preloaded and replaced only on Linux", "keep this variant off the host with `only`"
+            )
+        if source.kind == "pypi":
+            wheel = await self._wheel(source, target, map_texts(dict(settings), self._bench.secrets.reveal))
+            key = repr((wheel.sha256, source.file, target.arch))
+            found = await self._once(key, lambda: self._from_wheel(source, wheel, target))
+        elif source.kind == "conda":
+            key = repr((conda_packages.channel(), source.where, source.file, target.arch, target.libc_version))
+            found = await self._once(key, lambda: self._from_conda(source, target, agent.name))
+        elif source.kind == "host":
+            found = await self._take(HostShelf(partial(self._host_files.bring, agent)), source.where, source, target)
+        else:
+            found = await self._take(FolderShelf(self._bench.files), source.where, source, target)
+        return Swap(pattern=pattern, source=source.shown, library=found.library, companions=found.companions)
+
+    async def _once(self, key: str, work: Callable[[], Awaitable[Swap]]) -> Swap:
+        async def recall_or_work() -> Swap:
+            note = self._notes.get(key)
+            if note and 0 <= time.time() - note["time"] < _REMEMBERED_SECONDS:
+                swap = Swap.FromString(bytes.fromhex(note["swap"]))
+                if all(self._bench.files.has(file.sha256) for file in (swap.library, *swap.companions)):
+                    return swap
+            async with self._bench.quiet.heavy():
+                swap = await work()
+            self._notes.put(key, {"time": time.time(), "swap": swap.SerializeToString().hex()})
+            return swap
+
+        return await self._answers.get(key, recall_or_work)
+
+    async def _take(self, shelf: Shelf, place: str, source: LibrarySource, target: Target) -> Swap:
+        return await with_companions(self._bench.files, shelf, place, source.shown, target.arch)
+
+    async def _wheel(self, source: LibrarySource, target: Target, settings: dict[str, Any]) -> File:
+        if url := Requirement(source.where).url:
+            parts = urlsplit(url)
+            name, sha256 = unquote(parts.path).rpartition("/")[2], parse_qs(parts.fragment).get("sha256", [""])[0]
+            return await self._bench.files.fetch_wheel(url.partition("#")[0], name, sha256.lower())
+        indexes, sources = stored_indexes(settings), settings.get("sources", {})
+        question = Question((source.where,), (), indexes, sources, target, {}, {}, dependencies=False)
+        (package,) = await self._fetcher.packages(question, await self._resolver.resolve(question))
+        return package.wheel
+
+    async def _from_wheel(self, source: LibrarySource, wheel: File, target: Target) -> Swap:
+        try:
+            archive = zipfile.ZipFile(self._bench.files.path(wheel.sha256))
+        except zipfile.BadZipFile:
+            raise FleetError(
+                f"{wheel.path} is not a wheel", "check that it is whole, and not a web page such as a login form"
+            ) from None
+        with archive:
+            shelf = WheelShelf(self._bench.files, wheel.path, archive)
+            swap = await self._take(shelf, shelf.choose(source), source, target)
+        log.info("took library", file=swap.library.path, package=wheel.path)
+        return swap
+
+    async def _from_conda(self, source: LibrarySource, target: Target, host: str) -> Swap:
+        cache = self._bench.home.cache
+        cache.mkdir(exist_ok=True)
+        self._bench.progress.show(host, f"getting {source.where} from conda-forge")
+        with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
+            platform = target.arch, target.libc, target.libc_version
+            found = await conda_packages.unpack(source.where, *platform, cache, Path(folder))
+            place = choose_in_prefix(source, found.name, found.prefix, found.own_files, found.other_files)
+            swap = await self._take(FolderShelf(self._bench.files, [found.prefix / "lib"]), place, source, target)
+        log.info("took library", file=swap.library.path, package=found.name)
+        return swap

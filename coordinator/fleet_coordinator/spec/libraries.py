@@ -1,0 +1,50 @@
+"""The `preload` and `replace_libraries` settings."""
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.spec.values import Field
+
+_LIBRARY = '"conda:jemalloc#libjemalloc.so"'
+
+
+def read_preload(setting: Field) -> list[LibrarySource]:
+    texts = [] if _is_none(setting) else setting.texts(f"[{_LIBRARY}]")
+    return [_source(setting, text) for text in dict.fromkeys(texts)]
+
+
+def read_replacements(setting: Field) -> dict[str, LibrarySource | None]:
+    """None keeps the original, whatever an earlier layer said."""
+    replacements: dict[str, LibrarySource | None] = {}
+    entries = list(setting.items('{ "libgomp*" = "conda:llvm-openmp#libomp.so" }'))
+    while entries:
+        pattern, entry = entries.pop(0)
+        if isinstance(entry.value, dict) and entry.value:
+            # Without quotes, TOML takes the dots of libgomp.so.1 for tables within tables.
+            entries[:0] = [(f"{pattern}.{rest}", inner) for rest, inner in entry.items("{}")]
+        elif not pattern.strip() or "/" in pattern or "\0" in pattern:
+            raise setting.error(f"`{pattern}` is not a pattern for a file's name", 'give no folder, as in "libgomp*"')
+        elif _is_none(entry):
+            replacements[pattern.strip()] = None
+        else:
+            entry = setting.child(f'"{pattern}"', entry.value)
+            replacements[pattern.strip()] = _source(entry, entry.text(_LIBRARY))
+    return replacements
+
+
+def with_whole_pattern(key: tuple[str, ...]) -> tuple[str, ...]:
+    """In a dotted key, all that follows `replace_libraries` is one pattern."""
+    if "replace_libraries" not in key[:-1] or "params" in key[: key.index("replace_libraries")]:
+        return key
+    start = key.index("replace_libraries") + 1
+    return (*key[:start], ".".join(key[start:]))
+
+
+def _is_none(setting: Field) -> bool:
+    return setting.value is False or setting.value == ""
+
+
+def _source(setting: Field, text: str) -> LibrarySource:
+    try:
+        return LibrarySource.parse(text, setting.folder)
+    except InputError as error:
+        raise setting.error(error.message, error.hint) from None
