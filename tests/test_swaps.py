@@ -202,6 +202,7 @@ def test_an_inherited_library_is_replaced_and_left_as_it_was(fleet, shop, tmp_pa
     (site_packages,) = tmp_path.glob("own/lib/python*/site-packages")
     shutil.unpack_archive(shop.bundler, site_packages, "zip")
     (site_packages / "opener.py").write_text(f"import ctypes; ctypes.CDLL('{site_packages}/bundler.libs/{BUNDLED}')")
+    (site_packages / "bundler.libs" / "libanswer.so").symlink_to(BUNDLED)
     before = {path: sha256(path) for path in site_packages.rglob("*") if path.is_file()}
     variants = f"""
         python = "{tmp_path}/own/bin/python"

@@ -44,9 +44,9 @@ class Surroundings:
 
     def targets(self, pattern: str) -> Targets:
         """The nearest place that has a match settles which library is meant."""
-        bundled, inherited, searched = (
-            _matching(pattern, paths) for paths in (self.bundled, self._inherited, self._system)
-        )
+        bundled, searched = (_names(_matching(pattern, paths)) for paths in (self.bundled, self._system))
+        # A link that only a compiler uses must not be opened, since an RPATH would lead from it to the original.
+        inherited = _names(path for path in _matching(pattern, self._inherited) if self._is_asked_for(path))
         needed = sorted(name for name in self._needed_names() if matches(pattern, name) and "/" not in name)
         nearest = narrowed(pattern, bundled or inherited or needed or searched)
         check_unambiguous(pattern, nearest)
@@ -58,6 +58,9 @@ class Surroundings:
         inherited = [name for name in narrowed(pattern, inherited) if stem(name) in stems and name not in bundled]
         searched = sorted(name for name in {*needed, *searched} - {*bundled, *inherited} if stem(name) in stems)
         return Targets(bundled, inherited, searched)
+
+    def _is_asked_for(self, path: Path) -> bool:
+        return path.name in self._needed_names() or linkage_if_any(path).soname in ("", path.name)
 
     def _needed_names(self) -> set[str]:
         if self._needed is None:
@@ -74,9 +77,13 @@ def check_unambiguous(pattern: str, names: list[str]) -> None:
         )
 
 
-def _matching(pattern: str, paths: list[Path]) -> list[str]:
+def _matching(pattern: str, paths: list[Path]) -> list[Path]:
     """A process asks for a link's name, and a library map shows that of the file behind it."""
-    return sorted({path.name for path in paths if matches(pattern, path.name) or matches(pattern, _real_name(path))})
+    return [path for path in paths if matches(pattern, path.name) or matches(pattern, _real_name(path))]
+
+
+def _names(paths: Iterable[Path]) -> list[str]:
+    return sorted({path.name for path in paths})
 
 
 def _real_name(path: Path) -> str:
