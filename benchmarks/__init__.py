@@ -9,10 +9,10 @@ from tests.rig.fleet import Fleet, stop_agents
 
 
 @contextlib.contextmanager
-def fresh_fleet():
+def fresh_fleet(home=None):
     with tempfile.TemporaryDirectory(prefix="fleet-benchmark-") as folder:
         try:
-            yield Fleet(Path(folder))
+            yield Fleet(Path(folder), home)
         finally:
             stop_agents(Path(folder))
 

@@ -8,7 +8,7 @@ import re
 _LONGEST = 160
 _CLONE = re.compile(r"(\.(isra|constprop|part|cold|lto_priv|llvm|localalias|_omp_fn)(\.\d+)*)+$| \[clone .*|@.*")
 _OPERATOR = re.compile(r"operator ?(\(\)|<<=?|>>=?|<=>|[<>]=?|->)")
-_ARGUMENTS = re.compile(r"\([^()]*\)( const)?|\{lambda#\d+\}::operator_")
+_ARGUMENTS = re.compile(r"\([^()]*\)( const)?|(::)?\{lambda#\d+\}(::operator_)?")
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
 
 
@@ -33,5 +33,5 @@ def short_symbol(symbol: str) -> str:
             break
         name = "".join(character for character, level in zip(name, levels) if level < deepest)
     name = name.replace("operator_", operator[0]) if operator else name
-    name = re.sub(r"\s+(?=>)|::(?=[,>]|$)", "", name).strip()
+    name = re.sub(r"\s+(?=[>,])", "", name).strip()
     return name if len(name) <= _LONGEST else name[: _LONGEST - 1] + "…"

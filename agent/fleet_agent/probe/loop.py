@@ -32,6 +32,7 @@ def _count_calls(run: Callable[[int], float], calls: int) -> List[Any]:
     counts: Dict[Tuple[str, str], float] = {}
     for entry in counter.getstats():
         if not isinstance(entry.code, str):
-            key = entry.code.co_filename, entry.code.co_name
+            # As py-spy names it.
+            key = entry.code.co_filename, getattr(entry.code, "co_qualname", entry.code.co_name)
             counts[key] = counts.get(key, 0) + entry.callcount / calls
     return [[file, name, count] for (file, name), count in counts.items()]

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.cpu_lists import cpu_list
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.load import load_of
+from fleet_coordinator.cpu_lists import cpu_list
 from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
 
 Document = dict[str, Any]

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.contrasts import Difference
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.gap import Gap
-from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot
+from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
 from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.units import count, counted, seconds
@@ -94,17 +94,29 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
+def _times(hotspot: Hotspot) -> str:
+    return (
+        f"{seconds(hotspot.slow.seconds)} against {seconds(hotspot.fast.seconds) if hotspot.fast.seconds else 'none'}"
+    )
+
+
+def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
+    """Where the time is spread over many symbols, their library says more."""
+    found = [hotspot for hotspot in gap.at(level)[:_MOST_A_LEVEL] if hotspot.share >= _WORTH_A_LINE]
+    libraries = gap.native.library_hotspots()[:1] if level == "native" else []
+    return (
+        libraries if libraries and libraries[0].share > max(_WORTH_A_LINE, 2 * sum(h.share for h in found)) else found
+    )
+
+
 def _where(gap: Gap | None) -> list[str]:
     if gap is None:
         return ["not known: the slow side never finished a trial"]
-    shown = [found for level in LEVELS for found in gap.at(level)[:_MOST_A_LEVEL] if found.share >= _WORTH_A_LINE]
+    shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
+    # That all of it is in the workload's own function goes without saying.
+    shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
     rows = [
-        [
-            f"{found.share:.0%}",
-            dim(found.level),
-            _short(found.name),
-            dim(f"{seconds(found.slow.seconds)} against {seconds(found.fast.seconds)}"),
-        ]
+        [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found))]
         for found in shown or gap.hotspots[:1]
     ]
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
@@ -145,13 +157,9 @@ def _change(difference: Difference) -> str:
 def _differences(differences: list[Difference]) -> Iterator[str]:
     """From the baseline to the candidate. Without a hotspot to go by, those that the spec chose stand in front."""
     hot = [each for each in differences if each.touches_hotspot and each.kind not in ("build", "library")]
-    hot += [
-        each
-        for each in differences
-        if each.touches_hotspot
-        and each.kind == "library"
-        and not (hot and "," not in (each.candidate or each.baseline or ""))
-    ]
+    # Beside a package that differs, that its files differ too is no news, unless they are runtimes.
+    libraries = [each for each in differences if each.touches_hotspot and each.kind == "library"]
+    hot += [each for each in libraries if not hot or each.is_runtime]
     first = hot or sorted(
         (each for each in differences if each.kind in (*_CHOSEN, "cpu", "threads")),
         key=lambda each: None in (each.baseline, each.candidate),
@@ -186,9 +194,7 @@ def _hotspot_table(gap: Gap) -> list[str]:
     for found in gap.hotspots:
         costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
         rows.append([f"{found.share:.0%}", found.level, _short(found.name), found.package, *costs, dim(_note(found))])
-    libraries = [
-        f"{share:.0%} {library.path.rpartition('/')[2]}" for library, share in gap.hot_libraries if share >= 0.05
-    ]
+    libraries = [f"{found.share:.0%} {found.name}" for found in gap.native.library_hotspots() if found.share >= 0.05]
     if len(rows) == 1:
         return [f"  {_where(gap)[0]}"]
     return table(rows, right=(0, 4, 6), indent=2) + [dim(f"  by library: {', '.join(libraries)}")] * bool(libraries)

@@ -19,6 +19,11 @@ class Difference:
     candidate: str | None
     touches_hotspot: bool = False
 
+    @property
+    def is_runtime(self) -> bool:
+        """Whether it is a library that was recognised, and so has more to show than its hash."""
+        return self.kind == "library" and "," in f"{self.baseline}{self.candidate}"
+
 
 def _library_text(library: Library | None) -> str | None:
     if library is None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from fleet_coordinator.analysis.cpu_lists import cpu_list
 from fleet_coordinator.analysis.cpus import cpu_name, telling_features
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
 from fleet_coordinator.analysis.hotspots.ops import op_costs
 from fleet_coordinator.analysis.libraries import library_name, title
 from fleet_coordinator.analysis.names import value_text
 from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.cpu_lists import cpu_list
 from fleet_proto.evidence_pb2 import HostFacts, Library
 from fleet_proto.records_pb2 import Package
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 
-from fleet_coordinator.analysis.cpu_lists import cpu_numbers
 from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_proto.evidence_pb2 import Usage
 
 # A thread that wanted less of a CPU than this, beside the busiest one, is only keeping house.

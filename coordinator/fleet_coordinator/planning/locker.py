@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 
 from fleet_coordinator.analysis.names import full_name
+from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages import wheels
@@ -22,7 +23,6 @@ from fleet_coordinator.planning.plans import identify, references
 from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.planning.workspace import Workspace, lay_out
-from fleet_coordinator.spec.layer import cpu_numbers
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_proto.agent_pb2 import File, Recipe, Setup, Workload

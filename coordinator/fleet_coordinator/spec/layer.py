@@ -9,6 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator import models
+from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
 from fleet_coordinator.spec.libraries import read_preload, read_replacements
 from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
@@ -23,7 +24,6 @@ _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64
 _WHAT_TO_RUN = ("workload", "model", "script", "command")
 # Part of the spec's contract, but without effect yet, so they are refused and not ignored.
 _NOT_YET = ("wrap", "script", "command", "args", "cwd", "metrics", "window", "collect")
-_MOST_CPUS = 8192
 
 
 @dataclass(frozen=True)
@@ -132,18 +132,7 @@ def _names(setting: Field) -> list[str]:
 def _threads(setting: Field) -> int | str:
     if str(setting.value).lower() == "all":
         return "all"
-    return setting.count(_MOST_CPUS, '4 or "all"', '"all" or a whole number')
-
-
-def cpu_numbers(text: str) -> list[int]:
-    """From a list such as "0-3,8". Empty if it is not one."""
-    numbers: set[int] = set()
-    for part in text.split(","):
-        span = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part)
-        if not span or not int(span[1]) <= int(span[2] or span[1]) < _MOST_CPUS:
-            return []
-        numbers.update(range(int(span[1]), int(span[2] or span[1]) + 1))
-    return sorted(numbers)
+    return setting.count(MOST_CPUS, '4 or "all"', '"all" or a whole number')
 
 
 def _cpus(setting: Field) -> str:

@@ -25,6 +25,8 @@ _MECHANISMS = (
     *(blas, simd, denormals, allocator, pure_python, call_explosion),
 )
 _EXPLAINED = 0.5
+# Beside the likeliest.
+_WORTH_SAYING = 0.4
 
 
 def find(gap: Gap) -> list[Finding]:
@@ -32,4 +34,6 @@ def find(gap: Gap) -> list[Finding]:
     found = [finding for rule in _MECHANISMS if (finding := rule.find(gap)) and finding.share >= SUPPORT]
     if all(finding.likelihood < _EXPLAINED for finding in found):
         found += filter(None, [changed_code.find(gap)])
+    least = max((finding.likelihood for finding in found), default=0) * _WORTH_SAYING
+    found = [finding for finding in found if finding.likelihood >= least]
     return sorted(found, key=lambda finding: -round(finding.likelihood * 5))

@@ -1,10 +1,10 @@
 """Threads are confined to fewer CPUs than they could use."""
 
 from fleet_coordinator.analysis import units
-from fleet_coordinator.analysis.cpu_lists import cpu_list
 from fleet_coordinator.analysis.findings.finding import Finding, contention_costs, contrast, variable_contrasts
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_variables
 from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.cpu_lists import cpu_list
 
 _PINNING = r"^(GOMP_CPU_AFFINITY|KMP_(AFFINITY|HW_SUBSET|PLACE_THREADS)|OMP_(PLACES|PROC_BIND))$"
 

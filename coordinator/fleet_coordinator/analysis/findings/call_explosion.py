@@ -5,27 +5,28 @@ from fleet_coordinator.analysis.findings.changed_code import remedy_for, suspect
 from fleet_coordinator.analysis.findings.finding import SYMPTOM, Finding, contrast, hotspot_cost
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
+from fleet_coordinator.analysis.hotspots.ops import op_costs
 
 _MANY = 100
 _TIMES_MORE = 10
 
 
-def _totals(gap: Gap, level: str) -> list[float]:
+def _counts(gap: Gap, level: str) -> list[list[float]]:
+    """On each side, of everything that it calls."""
     if level == "python":
-        return [sum(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
+        return [list(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
     traces = [side.evidence.trace for side in (gap.fast, gap.slow)]
-    return [sum(op.count for op in trace.ops) / trace.calls if trace else 0 for trace in traces]
+    return [[cost.calls or 0 for _, cost in op_costs(trace).values()] if trace else [] for trace in traces]
 
 
 def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
-    """What the fast side never calls may only have a new name, unless the slow side makes more calls in all."""
-    fast, slow = _totals(gap, hotspots[0].level) if hotspots else (0, 0)
+    """What the fast side never calls may only have a new name, unless that side calls nothing nearly as often."""
+    most = max(_counts(gap, hotspots[0].level)[0], default=0) if hotspots else 0
     return [
         hotspot
         for hotspot in hotspots
         if hotspot.fast.calls is not None
-        and (hotspot.slow.calls or 0) >= max(_MANY, _TIMES_MORE * hotspot.fast.calls)
-        and (hotspot.fast.calls or slow >= 3 * fast)
+        and (hotspot.slow.calls or 0) >= max(_MANY, _TIMES_MORE * hotspot.fast.calls or 3 * most)
     ]
 
 
@@ -37,7 +38,9 @@ def find(gap: Gap) -> Finding | None:
     first, package = hotspots[0], suspect_package(gap)
     fast, slow = (units.count(cost.calls or 0) for cost in (first.fast, first.slow))
     totals = contrast(
-        gap, f"all {'ops' if first.level == 'op' else 'Python calls'}", *map(units.count, _totals(gap, first.level))
+        gap,
+        f"all {'ops' if first.level == 'op' else 'Python calls'}",
+        *(units.count(sum(counts)) for counts in _counts(gap, first.level)),
     )
     instead = f"{fast} times" if first.fast.calls else "never"
     instead = f"calls {first.replaces} {instead}" if first.replaces else instead

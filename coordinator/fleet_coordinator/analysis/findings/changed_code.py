@@ -64,17 +64,18 @@ def find(gap: Gap) -> Finding | None:
         return None
     summary = f"{place.share:.0%} of the gap is in {place.name}"
     if package:
-        summary += f", {'in' if place.package == package else 'under'} {package}, which {_change(gap, package)}"
+        summary += f"; {'its package' if place.package == package else 'it runs under'} {package}"
+        summary += f"{'' if place.package == package else ', which'} {_change(gap, package)}"
     elif place.package:
         version = gap.slow.version(place.package)
         same = version and place.package not in gap.changed_packages
-        summary += f", in {place.package}" + f", which is {version} on both sides" * bool(same)
+        summary += f"; its package {place.package} is {version} on both sides" if same else f", in {place.package}"
     elif place.level == "python":
         summary += ", in the workload's own files"
 
     tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > 0.1]
     evidence = [words.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]
-    if place.slow.calls and place.fast.calls is not None and place.slow.calls != place.fast.calls:
+    if place.slow.calls and place.fast.calls and place.slow.calls != place.fast.calls:
         evidence.append(words.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls)))
     for state, text in _WAITS.items():
         fast, slow = (asleep(side).get(state, 0) for side in (gap.fast, gap.slow))

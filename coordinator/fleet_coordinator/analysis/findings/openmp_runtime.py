@@ -27,6 +27,8 @@ def find(gap: Gap) -> Finding | None:
     fast, slow = _runtime(gap.fast, gap.native.fast), _runtime(gap.slow, gap.native.slow)
     if fast is None or slow is None:
         return None
+    if fast.sha256 != slow.sha256 and any(time.library.sha256 == fast.sha256 for time in gap.native.slow):
+        return None  # The other one runs beside it, and not in its place.
     variables = gap.changed_variables(_WAITING)
     evidence = [*words.contention_costs(gap), *words.variable_contrasts(gap, variables)]
     callers = providers(gap.slow.process, "openmp").get(slow.path, [])
@@ -47,7 +49,7 @@ def find(gap: Gap) -> Finding | None:
     # More threads or fewer CPUs put time into any runtime.
     alike = gap.slow.load.crowding <= max(1, gap.fast.load.crowding)
     remedy = same_swaps(gap)
-    if not remedy.settings and other_kind:
+    if not remedy and other_kind:
         remedy = Remedy({"replace_libraries": {file_name(slow.path): _BUILDS[fast.identity.implementation]}})
     summary = (
         f"{caller} is bound to {runtime} in {gap.slow.name}, and to "

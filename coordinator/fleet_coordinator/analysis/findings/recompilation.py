@@ -28,8 +28,12 @@ _CACHING = r"CACHE_(SIZE|LIMIT)|RECOMPILE|DISABLE_CACHES?|PRIMITIVE_CACHE|LRU_CA
 
 
 def _compiler(function: Function) -> str:
-    named = next((name for name, pattern in _PATTERNS.items() if pattern.match(str(function))), "")
-    return named or (function.package if function.package != "python" and _BY_NAME.fullmatch(function.name) else "")
+    named = next(
+        (name for name, pattern in _PATTERNS.items() if pattern.match(f"{function.file}:{function.bare_name}")), ""
+    )
+    return named or (
+        function.package if function.package != "python" and _BY_NAME.fullmatch(function.bare_name) else ""
+    )
 
 
 def find(gap: Gap) -> Finding | None:

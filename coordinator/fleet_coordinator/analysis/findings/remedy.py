@@ -96,8 +96,5 @@ def same_swaps(gap: Gap) -> Remedy:
     if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
         remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})
     fast, slow = (side.settings.get("replace_libraries", {}) for side in (gap.fast, gap.slow))
-    if taken := {pattern: source for pattern, source in fast.items() if slow.get(pattern) != source}:
-        remedy += Remedy({"replace_libraries": taken})
-    if dropped := [pattern for pattern in slow if pattern not in fast]:
-        remedy += Remedy(advice=f"remove {', '.join(dropped)} from replace_libraries")
-    return remedy
+    patterns = {pattern: fast.get(pattern, False) for pattern in fast | slow if fast.get(pattern) != slow.get(pattern)}
+    return remedy + Remedy({"replace_libraries": patterns} if patterns else {})

@@ -79,7 +79,8 @@ def net_extra(
             if gained <= 0 or lost <= 0:
                 continue
             first, other = max(gainers, key=extra.__getitem__), min(losers, key=extra.__getitem__)
-            if 2 * extra[first] > gained and -2 * extra[other] > lost:
+            is_plain = 2 * extra[first] > gained and -2 * extra[other] > lost
+            if kinship and is_plain and -extra[other] > 3 * fast.get(first, 0):
                 replaced.setdefault(first, other)
             for keys, total in ((gainers, gained), (losers, lost)):
                 extra.update({key: extra[key] * (1 - min(gained, lost) / total) for key in keys})

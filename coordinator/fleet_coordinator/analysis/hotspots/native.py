@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out
 from fleet_coordinator.analysis.instructions import without_instruction_set
@@ -81,26 +82,35 @@ class Native:
         before, after = self.seconds(wanted)
         return (after - before) / self._gap if stands_out(after - before, before, after, self._noise) else 0
 
-    def hot_libraries(self) -> list[tuple[Library, float]]:
-        """The slow side's, with their shares, the largest first."""
+    @cached_property
+    def _by_library(self) -> list[tuple[Library, Hotspot]]:
         sums: list[dict[str, float]] = [{}, {}]
         for total, times in zip(sums, (self.fast, self.slow), strict=True):
             for time in times:
                 total[time.key[0]] = total.get(time.key[0], 0) + time.seconds
-        extra, _ = net_extra(sums[0], sums[1], [_role])
-        libraries = {time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry}
-        found = [
-            (library, extra[key] / self._gap)
-            for key, library in libraries.items()
-            if stands_out(extra[key], sums[0].get(key, 0), sums[1][key], self._noise)
-        ]
-        return sorted(found, key=lambda pair: -pair[1])
+        extra, replaced = net_extra(sums[0], sums[1], [_role])
+        found = []
+        for key, library in {
+            time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry
+        }.items():
+            if stands_out(extra[key], sums[0].get(key, 0), sums[1][key], self._noise):
+                costs = Cost(sums[0].get(replaced.get(key, key), 0)), Cost(sums[1][key])
+                name, share = file_name(library.path), extra[key] / self._gap
+                found.append((library, Hotspot("native", name, share, *costs, library.package)))
+        return sorted(found, key=lambda pair: -pair[1].share)
+
+    def hot_libraries(self) -> list[tuple[Library, float]]:
+        """The slow side's, with their shares, the largest first."""
+        return [(library, hotspot.share) for library, hotspot in self._by_library]
+
+    def library_hotspots(self) -> list[Hotspot]:
+        return [hotspot for _, hotspot in self._by_library]
 
     def hotspots(self) -> list[Hotspot]:
         (before, old), (after, new) = _by_key(self.fast), _by_key(self.slow)
         kinships: list[Callable[[Key], object]] = [
             lambda key: without_instruction_set(key[1]) or key[0],
-            lambda key: _role(key[0]),
+            lambda key: key if key[0] == KERNEL else _role(key[0]),
         ]
         extra, replaced = net_extra(before, after, kinships)
         return [

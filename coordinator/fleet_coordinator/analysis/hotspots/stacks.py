@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fleet_coordinator.analysis.side import Side
@@ -19,6 +19,11 @@ class Function:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.name}"
+
+    @property
+    def bare_name(self) -> str:
+        """Without its class, which Pythons before 3.11 do not give."""
+        return self.name.rpartition(".")[2]
 
 
 # The outermost first.
@@ -53,26 +58,33 @@ def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
     if total and waiting > 1e-6 * side.seconds:
         for stack, samples in others.items():
             seconds[stack] = seconds.get(stack, 0) + waiting * samples / others.total()
-    calls = zip(functions, (function.calls for function in profile.functions), strict=True)
-    return Stacks(seconds, total, dict(calls) if profile.counted else {})
+    calls: dict[Function, float] = {}
+    for function, counted in zip(functions, profile.functions, strict=True) if profile.counted else ():
+        calls[function] = calls.get(function, 0) + counted.calls
+    return Stacks(seconds, total, calls)
 
 
 def functions_of(side: Side) -> list[Function]:
-    return [Function(function.file, function.name, function.package) for function in side.profile.functions]
+    return [Function(f.file, f.name.rpartition("<locals>.")[2], f.package) for f in side.profile.functions]
 
 
 def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[Function, Function]:
-    """From the fast side's name to the slow side's, where a package has one function of that name in another file."""
-    sides = set(fast), set(slow)
-    unmatched: dict[tuple[str, str], tuple[list[Function], list[Function]]] = {}
-    for place, functions in enumerate(sides):
-        for function in functions - sides[1 - place]:
-            unmatched.setdefault((function.package, function.name), ([], []))[place].append(function)
-    return {
-        before[0]: after[0]
-        for (_, name), (before, after) in unmatched.items()
-        if len(before) == len(after) == 1 and not name.startswith(("<", "__"))
-    }
+    """From the fast side's name to the slow side's, where only one function can be meant."""
+    sides, moved = (set(fast), set(slow)), {}
+    likenesses: list[Callable[[Function], tuple[str, str]]] = [
+        lambda function: (function.file, function.bare_name),
+        lambda function: (function.package, function.name),
+    ]
+    for likeness in likenesses:
+        unmatched: dict[tuple[str, str], tuple[list[Function], list[Function]]] = {}
+        for place, functions in enumerate(sides):
+            for function in functions - sides[1 - place]:
+                unmatched.setdefault(likeness(function), ([], []))[place].append(function)
+        for before, after in unmatched.values():
+            if len(before) == len(after) == 1 and not before[0].name.startswith(("<", "__")):
+                moved[before[0]] = after[0]
+        sides = sides[0] - moved.keys(), sides[1] - set(moved.values())
+    return moved
 
 
 def folded(stack: Stack) -> Stack:
@@ -80,7 +92,7 @@ def folded(stack: Stack) -> Stack:
     kept: list[Function] = []
     in_package = False
     for function in stack:
-        is_inline = function.name in _INLINE and bool(kept) and kept[-1].file == function.file
+        is_inline = function.bare_name in _INLINE and bool(kept) and kept[-1].file == function.file
         if not (is_inline or (in_package and function.package == "python") or function in kept):
             kept.append(function)
         in_package = in_package or function.package not in ("", "python")
