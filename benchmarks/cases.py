@@ -15,13 +15,13 @@ from benchmarks import Targets, fresh_fleet
 SLOWDOWNS = Path(__file__).parent / "slowdowns"
 
 
-def parse_arguments():
+def parse_arguments(default=()):
     parser = argparse.ArgumentParser()
     parser.add_argument("--home", type=Path, help="a FLEET_HOME that keeps the downloads from one time to the next")
     parser.add_argument("cases", nargs="*")
     arguments = parser.parse_args()
     folders = [(SLOWDOWNS / name if (SLOWDOWNS / name).is_dir() else Path(name)).resolve() for name in arguments.cases]
-    return arguments.home, folders or sorted(SLOWDOWNS.iterdir())
+    return arguments.home, folders or default or sorted(SLOWDOWNS.iterdir())
 
 
 def decoys(document, cause):

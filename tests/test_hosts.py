@@ -10,14 +10,10 @@ import sys
 
 import fleet_agent
 from tests.rig import openssh
-from tests.rig.fleet import COMMAND, cell, is_alive, wait_for
+from tests.rig.fleet import COMMAND, cell, host_states, is_alive, wait_for
 from tests.rig.sshd import free_port
 from tests.rig.wheels import make_wheel
 from tests.workloads import ONE_ROUND, SAY, SLEEP, said
-
-
-def states(outcome):
-    return {host["host"]: host for host in outcome.json["hosts"]}
 
 
 def test_tags_select_hosts_and_hosts_stand_side_by_side(fresh, start_sshd):
@@ -25,7 +21,7 @@ def test_tags_select_hosts_and_hosts_stand_side_by_side(fresh, start_sshd):
     fresh.ssh_config.write_text(sshd.entry("a b c"))
     fresh("deploy", "a", "b", "--tag", "cloud")
     fresh("deploy", "c", "b", "--tag", "fast", "--untag", "cloud")
-    assert {name: host["tags"] for name, host in states(fresh("hosts", "--json")).items()} == {
+    assert {name: host["tags"] for name, host in host_states(fresh("hosts", "--json")).items()} == {
         "local": [],
         "a": ["cloud"],
         "b": ["fast"],
@@ -39,8 +35,8 @@ def test_tags_select_hosts_and_hosts_stand_side_by_side(fresh, start_sshd):
     text = fresh("hosts").out
     assert "local, a, b, c" in text
     assert all(fact in text for fact in ("page size", "numa nodes", "cgroup limits", "seccomp", "governor", "kernel"))
-    assert list(states(fresh("undeploy", "--tag", "fast", "--json"))) == ["b", "c"]
-    assert states(fresh("hosts", "a", "--json"))["a"]["status"] == "not deployed"
+    assert list(host_states(fresh("undeploy", "--tag", "fast", "--json"))) == ["b", "c"]
+    assert host_states(fresh("hosts", "a", "--json"))["a"]["status"] == "not deployed"
 
 
 def test_undeploy_clears_every_folder_that_a_host_has_had_but_not_under_a_run(fresh, start_sshd):
@@ -48,7 +44,7 @@ def test_undeploy_clears_every_folder_that_a_host_has_had_but_not_under_a_run(fr
     other.mkdir()
     fresh.ssh_config.write_text(sshd.entry("box"))
     fresh("deploy", "box")
-    assert str(other) in states(fresh("deploy", "box", "--folder", other, "--json"))["box"]["agent"]["folder"]
+    assert str(other) in host_states(fresh("deploy", "box", "--folder", other, "--json"))["box"]["agent"]["folder"]
 
     fresh.write("bench.py", f"import time\ndef build():\n    open('{fresh.folder}/began', 'w')\n    time.sleep(600)")
     process = fresh.start("run", fresh.write("spec.toml", 'hosts = ["box"]\nworkload = "bench.py"'))
@@ -65,16 +61,19 @@ def test_another_version_is_deployed_beside_this_one_until_it_is_collected(fresh
     fresh.ssh_config.write_text(sshd.entry("box"))
     newer = shutil.copytree(os.path.dirname(fleet_agent.__file__), fresh.folder / "newer" / "fleet_agent")
     (newer / "news.py").touch()
-    ours = states(fresh("deploy", "box", "--json"))["box"]["agent"]
-    theirs = states(fresh("deploy", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["agent"]
+    ours = host_states(fresh("deploy", "box", "--json"))["box"]["agent"]
+    theirs = host_states(fresh("deploy", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["agent"]
     assert ours["version"] != theirs["version"]
     assert (ours["folder"], is_alive(ours["pid"]), is_alive(theirs["pid"])) == (theirs["folder"], True, True)
 
-    assert states(fresh("gc", "box", "--json"))["box"]["freed_bytes"] > 20e6
+    assert host_states(fresh("gc", "box", "--json"))["box"]["freed_bytes"] > 20e6
     assert os.listdir(f"{ours['folder']}/agents") == [ours["version"]]
     wait_for(lambda: not is_alive(theirs["pid"]), 5)
     # A version that has no agent there collects through the one that is.
-    assert states(fresh("gc", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["status"] == "ready"
+    assert (
+        host_states(fresh("gc", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["status"]
+        == "ready"
+    )
 
 
 # Stands between the coordinator and the shell, and flips one bit of the agent and one of a wheel.
@@ -100,10 +99,10 @@ def test_any_command_reaches_a_host_and_damaged_transfers_are_repeated(fresh):
     home.mkdir()
     flipped.mkdir()
     via = f"env HOME={home} {sys.executable} {fresh.write('damage.py', DAMAGE)} {flipped}"
-    deployed = states(fresh("deploy", "node", "--via", via, "--json"))["node"]
+    deployed = host_states(fresh("deploy", "node", "--via", via, "--json"))["node"]
     assert (deployed["status"], deployed["ssh"]) == ("ready", None)
     wait_for(lambda: not is_alive(deployed["agent"]["pid"]), 5)
-    assert states(fresh("hosts", "--json"))["node"]["status"] == "on demand"
+    assert host_states(fresh("hosts", "--json"))["node"]["status"] == "on demand"
 
     wheel = make_wheel(fresh.folder, "fragile", "1.0", "TEXT = 'PAYLOAD'")
     fresh.write("bench.py", SAY)
@@ -142,7 +141,7 @@ def test_a_proxy_command_and_a_jump_host_are_followed(fresh, start_sshd):
     entries = [jump.entry("jump"), inner.entry("inner"), inner.entry("jumped", ProxyJump="jump")]
     entries += [inner.entry("relayed", ProxyCommand=relay), jump.entry("barred", ProxyJump="inner")]
     fresh.ssh_config.write_text("".join(entries))
-    found = states(fresh("deploy", "jumped", "relayed", "barred", "--json", status=3))
+    found = host_states(fresh("deploy", "jumped", "relayed", "barred", "--json", status=3))
     assert [host["status"] for host in found.values()] == ["ready", "ready", "failed"]
     assert "the jump host cannot reach" in found["barred"]["error"]
 
@@ -200,7 +199,7 @@ def test_the_doctor_takes_each_step_and_names_the_one_that_fails(fresh, start_ss
     sshd = start_sshd()
     homeless = start_sshd("homeless", variables={"HOME": "/proc/absent"})
     fresh.ssh_config.write_text(sshd.entry("box") + sshd.entry("closed", Port=free_port()) + homeless.entry("homeless"))
-    found = states(fresh("doctor", "box", "closed", "homeless", "--json", status=3))
+    found = host_states(fresh("doctor", "box", "closed", "homeless", "--json", status=3))
     steps = {name: {check["step"]: check for check in host["checks"]} for name, host in found.items()}
     assert {check["status"] for check in list(steps["box"].values())[:7]} == {"ok"}
     assert found["box"]["noise"] > 0
@@ -208,4 +207,4 @@ def test_the_doctor_takes_each_step_and_names_the_one_that_fails(fresh, start_ss
     assert "sshd" in steps["closed"]["login"]["repair"]
     assert [check["status"] for check in steps["homeless"].values()][:4] == ["ok", "ok", "failed", "skipped"]
     assert "fleet deploy homeless --folder /" in steps["homeless"]["folder"]["repair"]
-    assert (fresh("runs", "--json").json["runs"], list(states(fresh("hosts", "--json")))) == ([], ["local", "box"])
+    assert (fresh("runs", "--json").json["runs"], list(host_states(fresh("hosts", "--json")))) == ([], ["local", "box"])

@@ -6,29 +6,25 @@ import subprocess
 import pytest
 
 from tests.rig import openssh
-from tests.rig.fleet import cell, is_alive, wait_for, warning_kinds
+from tests.rig.fleet import cell, host_states, is_alive, wait_for, warning_kinds
 from tests.rig.sshd import free_port, make_key, public_key
 from tests.rig.wheels import make_wheel
 from tests.workloads import ONE_ROUND, SAY, SLEEP, said
 
 
-def states(outcome):
-    return {host["host"]: host for host in outcome.json["hosts"]}
-
-
 def test_deploy_hosts_and_undeploy(fresh, start_sshd):
     sshd = start_sshd("it's a $host")
     fresh.ssh_config.write_text(sshd.entry("box"))
-    deployed = states(fresh("deploy", "mine", "--ssh", "box", "--json"))["mine"]
+    deployed = host_states(fresh("deploy", "mine", "--ssh", "box", "--json"))["mine"]
     assert (deployed["status"], deployed["arch"]) == ("ready", os.uname().machine)
-    assert states(fresh("hosts", "--json"))["mine"] == deployed
+    assert host_states(fresh("hosts", "--json"))["mine"] == deployed
     assert "mine" in fresh("hosts").out
     assert (sshd.home / ".fleet-agent").stat().st_mode & 0o077 == 0
 
     fresh("undeploy", "mine")
     wait_for(lambda: not is_alive(deployed["agent"]["pid"]), 5)
     assert list(sshd.home.iterdir()) == []
-    assert list(states(fresh("hosts", "--json"))) == ["local"]
+    assert list(host_states(fresh("hosts", "--json"))) == ["local"]
 
 
 def test_run_deploys_by_itself_and_compares_within_and_across_hosts(fresh, start_sshd, web):
@@ -56,7 +52,7 @@ def test_run_deploys_by_itself_and_compares_within_and_across_hosts(fresh, start
     assert cell(document, "new", "box")["packages"] == {"shipped": "1.0"}
     assert len(web.requests) == 1
     assert "new, relative to old" in fresh("show", "last").out
-    assert states(fresh("hosts", "--json"))["box"]["status"] == "ready"
+    assert host_states(fresh("hosts", "--json"))["box"]["status"] == "ready"
 
 
 def test_hosts_work_in_parallel(fresh, start_sshd):
@@ -86,7 +82,7 @@ def test_the_agent_runs_on_python_3_7(fresh, start_sshd, old_python):
     document = fresh.run(spec, "--host", "kylin", status=3)
     assert said(fresh, document["run"]) == [[7, "yes"]]
     assert "timed out" in cell(document, "stuck", "kylin")["error"]
-    assert states(fresh("hosts", "--json"))["kylin"]["agent"]["python"].startswith("3.7.")
+    assert host_states(fresh("hosts", "--json"))["kylin"]["agent"]["python"].startswith("3.7.")
 
 
 def test_a_key_in_the_ssh_agent_is_used_and_a_missing_identity_file_passed_over(fresh, start_sshd, tmp_path_factory):
@@ -98,7 +94,7 @@ def test_a_key_in_the_ssh_agent_is_used_and_a_missing_identity_file_passed_over(
             wait_for(socket.exists)
             variables = {"SSH_AUTH_SOCK": str(socket)}
             subprocess.run([openssh.find("ssh-add"), "-q", sshd.user_key], env=variables, check=True)
-            assert states(fresh("deploy", "box", "--json", variables=variables))["box"]["status"] == "ready"
+            assert host_states(fresh("deploy", "box", "--json", variables=variables))["box"]["status"] == "ready"
         finally:
             agent.terminate()
 
@@ -124,7 +120,7 @@ def test_each_failed_login_reads_differently_and_spares_the_other_hosts(fresh, s
     assert {name: error for name, error in errors.items() if cases[name][1] not in error} == {}
     assert all(f"error: {name}: " in outcome.err for name in cases)
     assert (outcome.json["status"], cell(outcome.json)["status"]) == ("partial", "ok")
-    assert list(states(fresh("hosts", "--json"))) == ["local"]
+    assert list(host_states(fresh("hosts", "--json"))) == ["local"]
     assert not (sshd.home / ".fleet-agent").exists()
 
 
@@ -145,7 +141,7 @@ def test_a_configuration_that_ssh_takes_is_taken(fresh, start_sshd):
             StrictHostKeyChecking accept-new
             Include {included}
     """)
-    assert states(fresh("deploy", "box", "--json"))["box"]["status"] == "ready"
+    assert host_states(fresh("deploy", "box", "--json"))["box"]["status"] == "ready"
 
 
 def test_accept_new_remembers_a_key(fresh, start_sshd):
@@ -154,7 +150,7 @@ def test_accept_new_remembers_a_key(fresh, start_sshd):
     fresh.ssh_config.write_text(sshd.entry("box", UserKnownHostsFile=known, StrictHostKeyChecking="accept-new"))
     fresh("deploy", "box")
     fresh.ssh_config.write_text(sshd.entry("box", UserKnownHostsFile=known))
-    assert states(fresh("hosts", "--json"))["box"]["status"] == "ready"
+    assert host_states(fresh("hosts", "--json"))["box"]["status"] == "ready"
 
 
 @pytest.mark.parametrize("target", ["-oProxyCommand=x", "a;b", "$(x)", "a b", "host:99999"])

@@ -4,7 +4,7 @@ import pytest
 
 from fleet_deploy.indexes import configured_indexes, local_path
 from tests.rig.fleet import cell, warning_kinds
-from tests.workloads import ONE_ROUND, OPS
+from tests.workloads import OPS, PROFILED
 
 FOLDERS = filter(None, map(local_path, configured_indexes().find_links))
 WHEEL = next((wheel for folder in FOLDERS for wheel in folder.glob("torch-*+cpu-*.whl")), None)
@@ -19,7 +19,7 @@ def calls(traced, name):
 
 
 def test_distilbert_runs_and_its_ops_are_traced_in_a_trial_of_their_own(fleet):
-    document = fleet.run(f'wheel = "{WHEEL}"\nmodel = "hf_DistilBert"\nthreads = 2\n{ONE_ROUND}')
+    document = fleet.run(f'wheel = "{WHEEL}"\nmodel = "hf_DistilBert"\nthreads = 2\n{PROFILED}')
     traced = cell(document)
     # Six in each of six layers, and two in the head.
     assert calls(traced, "aten::linear") == 38
@@ -36,7 +36,7 @@ def test_ops_stand_side_by_side_and_a_failed_trace_costs_no_verdict(fleet):
     variants.one.params = {{ sorts = 1 }}
     variants.four.params = {{ sorts = 4 }}
     variants.fragile.params = {{ sorts = 1, fragile = true }}
-    {ONE_ROUND}"""
+    {PROFILED}"""
     document = fleet.run(spec)
     assert [calls(cell, "aten::sort") for cell in document["cells"]] == [1, 4, 0]
     assert calls(cell(document, "one"), "aten::cumsum") == 0

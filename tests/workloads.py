@@ -12,6 +12,12 @@ def build(seconds=0.001, **_):
 ONE_ROUND = """
 [measure]
 rounds = 1
+profile = false
+"""
+
+PROFILED = """
+[measure]
+rounds = 1
 """
 
 # Its first call prints something for the test to read in the log.

@@ -69,5 +69,5 @@ class Report:
         trace = self.facts.get("trace")
         if trace is None:
             return None
-        ops = [Op(**{**op, "name": as_text(op["name"])}) for op in trace["ops"]]
+        ops = [Op(**{**op, "name": as_text(op["name"]), "within": as_text(op["within"])}) for op in trace["ops"]]
         return OpTrace(cell=cell, **{**trace, "ops": ops})

@@ -106,10 +106,11 @@ class Hosts:
         return await self._on_each(self.known(names), visit)
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
-        running = {run: self._store.load(run).hosts for run in self._store.run_ids() if self._store.running_since(run)}
+        stored = set(self._store.run_ids())
+        running = {run: self._store.load(run).hosts for run in self._store.claimed_runs() if run in stored}
 
         async def remove(host: SavedHost) -> HostState:
-            for run in (run for run, hosts in running.items() if host.name in hosts):
+            if run := next((run for run, hosts in running.items() if host.name in hosts), None):
                 raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
             unseen = []
             if not only_forget:

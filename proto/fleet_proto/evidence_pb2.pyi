@@ -875,11 +875,14 @@ class Op(_message.Message):
     TOTAL_SECONDS_FIELD_NUMBER: _builtins.int
     DTYPES_FIELD_NUMBER: _builtins.int
     KERNELS_FIELD_NUMBER: _builtins.int
+    WITHIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     shapes: _builtins.str
     count: _builtins.int
     self_seconds: _builtins.float
     total_seconds: _builtins.float
+    within: _builtins.str
+    """The outermost op that it ran under, which may be itself."""
     @_builtins.property
     def dtypes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of its tensors, each once."""
@@ -898,10 +901,11 @@ class Op(_message.Message):
         total_seconds: _builtins.float = ...,
         dtypes: _abc.Iterable[_builtins.str] | None = ...,
         kernels: _abc.Iterable[_builtins.str] | None = ...,
+        within: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "dtypes", b"dtypes", "kernels", b"kernels", "name", b"name", "self_seconds", b"self_seconds", "shapes", b"shapes", "total_seconds", b"total_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "dtypes", b"dtypes", "kernels", b"kernels", "name", b"name", "self_seconds", b"self_seconds", "shapes", b"shapes", "total_seconds", b"total_seconds", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

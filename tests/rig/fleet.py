@@ -91,3 +91,15 @@ def cell(document, variant="default", host="local"):
 
 def warning_kinds(document):
     return {warning["kind"] for warning in document["warnings"]}
+
+
+def warnings_of(document, kind):
+    return " ".join(warning["summary"] for warning in document["warnings"] if warning["kind"] == kind)
+
+
+def host_states(outcome):
+    return {host["host"]: host for host in outcome.json["hosts"]}
+
+
+def hotspots(comparison, level):
+    return [hotspot for hotspot in comparison["hotspots"] if hotspot["level"] == level]

@@ -1,7 +1,7 @@
 """From the events of any of torch's profilers to each op's calls and self time."""
 
 import bisect
-from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 # The profiler's own doings.
 _IGNORED = ("[memory]", "[OutOfMemory]", "profiler::", "aten::is_leaf", "aten::output_nr", "aten::_version")
@@ -20,6 +20,10 @@ _DTYPES = {
     "c10::complex<double>": "complex128",
 }
 _NO_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
+_MOST_ROWS = 2000
+
+# A name, shapes, dtypes, and the outermost op.
+Key = Tuple[str, str, Tuple[str, ...], str]
 
 
 class Event(NamedTuple):
@@ -63,47 +67,47 @@ def _from_old_profiler(events: Sequence[Any]) -> Iterator[Event]:
         yield Event(event.thread, span.start, span.end, event.name, _shapes(getattr(event, "input_shapes", None)), ())
 
 
-class Totals:
-    def __init__(self) -> None:
-        self._ops: Dict[Any, Dict[str, Any]] = {}
-        self._kernels: Dict[Any, List[str]] = {}
+def _nested(events: List[Event]) -> Iterator[Tuple[Event, Key, Optional[Key]]]:
+    """Each with its own key, and that of the op that called it."""
+    around: List[Tuple[Event, Key]] = []
+    for event in events:
+        while around and (around[-1][0].thread != event.thread or around[-1][0].end < event.end):
+            around.pop()
+        # An op that only hands over to another overload of itself was called once.
+        if not (around and around[-1][0].name == event.name):
+            key = event.name, event.shapes, event.dtypes, around[0][0].name if around else event.name
+            yield event, key, around[-1][1] if around else None
+            around.append((event, key))
 
-    def add(self, events: List[Event]) -> None:
-        around: List[Tuple[Event, Dict[str, Any]]] = []
-        for event in events:
-            while around and (around[-1][0].thread != event.thread or around[-1][0].end < event.end):
-                around.pop()
-            # An op that only hands over to another overload of itself was called once.
-            if around and around[-1][0].name == event.name:
-                continue
-            seconds = (event.end - event.start) / 1e6
-            op = self._ops.setdefault(event[3:], {"count": 0, "self_seconds": 0.0, "total_seconds": 0.0})
-            op["count"] += 1
-            op["self_seconds"] += seconds
-            op["total_seconds"] += seconds
-            if around:
-                around[-1][1]["self_seconds"] -= seconds
-            around.append((event, op))
 
-    def note_kernels(self, events: List[Event], kernels: List[Tuple[float, str]]) -> None:
-        """Gives each kernel to the innermost op that was running at its moment."""
-        by_start = sorted(events, key=lambda event: event.start)
-        starts = [event.start for event in by_start]
-        for moment, kernel in kernels:
-            latest = bisect.bisect(starts, moment)
-            event = next((e for e in reversed(by_start[max(0, latest - 200) : latest]) if e.end >= moment), None)
-            if event and kernel not in self._kernels.setdefault(event[3:], []):
-                self._kernels[event[3:]].append(kernel)
+def find_kernels(events: List[Event], ran: List[Tuple[float, str]]) -> Dict[Key, List[str]]:
+    """Gives each kernel to the innermost op that was running at its moment."""
+    ops = sorted(((event.start, event.end, key) for event, key, _ in _nested(events)), key=lambda op: op[0])
+    starts = [start for start, _, _ in ops]
+    kernels: Dict[Key, List[str]] = {}
+    for moment, kernel in ran:
+        latest = bisect.bisect(starts, moment)
+        key = next((key for _, end, key in reversed(ops[max(0, latest - 200) : latest]) if end >= moment), None)
+        if key and kernel not in kernels.setdefault(key, []):
+            kernels[key].append(kernel)
+    return kernels
 
-    def rows(self, most: int) -> List[Dict[str, Any]]:
-        """Beyond the `most` costliest, an op's shapes are given up, and its figures are kept."""
-        rows: Dict[Any, Dict[str, Any]] = {}
-        for place, (key, op) in enumerate(sorted(self._ops.items(), key=lambda item: -item[1]["self_seconds"])):
-            name, shapes, dtypes = key if place < most else (key[0], "", key[2])
-            row = rows.setdefault(
-                (name, shapes, dtypes),
-                dict(dict.fromkeys(op, 0), name=name, shapes=shapes, dtypes=dtypes, kernels=self._kernels.get(key, [])),
-            )
-            for figure, value in op.items():
-                row[figure] += max(0, value)
-        return list(rows.values())
+
+def op_rows(events: List[Event], kernels: Dict[Key, List[str]]) -> List[Dict[str, Any]]:
+    """Beyond the costliest, an op's shapes are given up, and its figures are kept."""
+    ops: Dict[Key, Dict[str, float]] = {}
+    for event, key, caller in _nested(events):
+        seconds = (event.end - event.start) / 1e6
+        op = ops.setdefault(key, {"count": 0, "self_seconds": 0.0, "total_seconds": 0.0})
+        op["count"] += 1
+        op["self_seconds"] += seconds
+        op["total_seconds"] += seconds
+        if caller:
+            ops[caller]["self_seconds"] -= seconds
+    rows: Dict[Key, Dict[str, Any]] = {}
+    for place, (key, op) in enumerate(sorted(ops.items(), key=lambda item: -item[1]["self_seconds"])):
+        key = key if place < _MOST_ROWS else (key[0], "", key[2], key[3])
+        row = rows.setdefault(key, dict(zip(("name", "shapes", "dtypes", "within"), key), kernels=kernels.get(key, [])))
+        for figure, value in op.items():
+            row[figure] = row.get(figure, 0) + max(0, value)
+    return list(rows.values())

@@ -8,38 +8,29 @@ from time import perf_counter
 from typing import Any, Callable, List, Tuple
 
 from . import onednn, process
-from .op_events import Event, Totals, events_of
+from .op_events import Event, events_of, find_kernels, op_rows
 from .pipe import Pipe
 
 TRACE_SECONDS = 2.0
 MOST_CALLS = 20
 MOST_EVENTS = 100000
-MOST_ROWS = 2000
 # Ending a trace takes some ten times the memory that recording it did.
-MOST_GROWTH_BYTES = 128 * 1024 * 1024
+MOST_GROWTH_BYTES = 64 * 1024 * 1024
 
 
 def trace_ops(run: Callable[[int], float], most_seconds: float, pipe: Pipe) -> None:
     """One call is sent first, so that it is kept whatever the longer trace meets."""
     tracer = _Tracer(run, most_seconds, pipe)
-    kernels: List[Tuple[float, str]] = []
-    with onednn.listening(kernels):
+    ran: List[Tuple[float, str]] = []
+    with onednn.listening(ran):
         events, seconds = tracer.trace(1, may_send=True)
-    first, totals = Totals(), Totals()
-    first.add(events)
-    for each in (first, totals):
-        each.note_kernels(events, kernels)
-    _send(pipe, first, 1, seconds)
+    kernels = find_kernels(events, ran)
+    pipe.send(trace={"calls": 1, "seconds": seconds, "ops": op_rows(events, kernels)})
 
     calls = min(MOST_CALLS, int(TRACE_SECONDS / seconds), MOST_EVENTS // max(1, len(events)))
     if calls:
         events, seconds = tracer.trace(calls, may_send=False)
-        totals.add(events)
-        _send(pipe, totals, calls, seconds)
-
-
-def _send(pipe: Pipe, totals: Totals, calls: int, seconds: float, cut_short: str = "") -> None:
-    pipe.send(trace={"calls": calls, "seconds": seconds, "ops": totals.rows(MOST_ROWS), "cut_short": cut_short})
+        pipe.send(trace={"calls": calls, "seconds": seconds, "ops": op_rows(events, kernels)})
 
 
 class _Tracer:
@@ -56,15 +47,14 @@ class _Tracer:
 
         def check(*_: Any) -> None:
             seconds, growth = perf_counter() - began, process.peak_memory() - peak
-            if seconds < self._most_seconds and growth < MOST_GROWTH_BYTES + peak // 4:
+            if seconds < self._most_seconds and growth < MOST_GROWTH_BYTES + peak // 5:
                 return
             signal.signal(signal.SIGPROF, signal.SIG_IGN)
             if may_send:
                 profile.__exit__(None, None, None)
-                totals = Totals()
-                totals.add(events_of(profile))
+                ops = op_rows(events_of(profile), {})
                 reason = "it had run for {:.1f} s and grown by {:,.0f} MB".format(seconds, growth / 1e6)
-                _send(self._pipe, totals, 1, seconds, reason)
+                self._pipe.send(trace={"calls": 1, "seconds": seconds, "ops": ops, "cut_short": reason})
             self._pipe.enter("done")
             os._exit(0)
 

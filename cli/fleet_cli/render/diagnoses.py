@@ -84,6 +84,7 @@ def observed_fields(cell: CellEvidence) -> Document:
         "ops": [
             {
                 "name": op.name,
+                "within": op.within or None,
                 "shapes": op.shapes,
                 "dtypes": list(op.dtypes),
                 "kernels": list(op.kernels),

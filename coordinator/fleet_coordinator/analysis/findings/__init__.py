@@ -26,7 +26,7 @@ _MECHANISMS = (
 )
 _EXPLAINED = 0.5
 # Beside the likeliest.
-_WORTH_SAYING = 0.4
+_WORTH_SAYING = 0.3
 
 
 def find(gap: Gap) -> list[Finding]:

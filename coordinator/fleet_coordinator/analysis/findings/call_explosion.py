@@ -42,6 +42,8 @@ def find(gap: Gap) -> Finding | None:
         f"all {'ops' if first.level == 'op' else 'Python calls'}",
         *(units.count(sum(counts)) for counts in _counts(gap, first.level)),
     )
+    is_cut = first.level == "op" and gap.slow.evidence.trace and gap.slow.evidence.trace.cut_short
+    slow = f"at least {slow}" if is_cut else slow
     instead = f"{fast} times" if first.fast.calls else "never"
     instead = f"calls {first.replaces} {instead}" if first.replaces else instead
     return Finding(

@@ -1,8 +1,10 @@
 """Torch ops, by self time."""
 
 import re
+from collections.abc import Callable
+from operator import itemgetter
 
-from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, net_extra
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, K, net_extra
 from fleet_coordinator.analysis.side import Side
 from fleet_proto.evidence_pb2 import Op, OpTrace
 
@@ -20,11 +22,10 @@ def op_key(name: str) -> str:
     return re.sub(r"^aten::|(?<=Backward)\d+$", "", op_name(name))
 
 
-def op_costs(trace: OpTrace, seconds: float | None = None) -> dict[str, tuple[str, Cost]]:
-    """By key: the op's name and cost. With `seconds`, the trace is scaled to a call of that length."""
-    groups: dict[str, list[Op]] = {}
+def _costs(trace: OpTrace, seconds: float | None, key_of: Callable[[Op], K]) -> dict[K, tuple[str, Cost]]:
+    groups: dict[K, list[Op]] = {}
     for op in sorted(trace.ops, key=lambda op: -op.self_seconds):
-        groups.setdefault(op_key(op.name), []).append(op)
+        groups.setdefault(key_of(op), []).append(op)
     traced = max(trace.seconds, sum(op.self_seconds for op in trace.ops))
     scale = seconds / traced if seconds and traced else 1 / trace.calls
     return {
@@ -42,24 +43,29 @@ def op_costs(trace: OpTrace, seconds: float | None = None) -> dict[str, tuple[st
     }
 
 
+def op_costs(trace: OpTrace, seconds: float | None = None) -> dict[str, tuple[str, Cost]]:
+    """By key: the op's name and cost. With `seconds`, the trace is scaled to a call of that length."""
+    return _costs(trace, seconds, lambda op: op_key(op.name))
+
+
 def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
-    """All of them, however small: a rule may need the sum of many."""
+    """All of them, however small: a rule may need the sum of many.
+
+    One op replaces another under the same outermost op, as a convolution's fallback does its oneDNN kernel.
+    """
     if not (fast.evidence.trace and slow.evidence.trace):
         return []
-    before, after = op_costs(fast.evidence.trace, fast.seconds), op_costs(slow.evidence.trace, slow.seconds)
-    seconds = [{key: cost.seconds for key, (_, cost) in side.items()} for side in (before, after)]
-    extra, replaced = net_extra(seconds[0], seconds[1], [_family])
+    traces = (fast.evidence.trace, fast.seconds), (slow.evidence.trace, slow.seconds)
+    before, after = (op_costs(*trace) for trace in traces)
+    parts = [_costs(*trace, lambda op: (op_key(op.name), op_key(op.within))) for trace in traces]
+    seconds = [{part: cost.seconds for part, (_, cost) in side.items()} for side in parts]
+    extra, replaced = net_extra(seconds[0], seconds[1], [itemgetter(0), itemgetter(1)])
     hotspots = []
     for key, (name, cost) in after.items():
-        if extra[key] > _NOISE * cost.seconds:
-            other, other_cost = before.get(replaced.get(key, key), ("", Cost(calls=0)))
-            share = extra[key] / (slow.seconds - fast.seconds)
-            hotspots.append(Hotspot("op", name, share, other_cost, cost, "torch", other if key in replaced else ""))
+        own = [part for part in extra if part[0] == key]
+        gained, other = sum(extra[part] for part in own), replaced.get(max(own, key=extra.__getitem__))
+        if gained > _NOISE * cost.seconds:
+            replaces, was = parts[0][other] if other and key not in before else ("", Cost(calls=0))
+            was = before[key][1] if key in before else was
+            hotspots.append(Hotspot("op", name, gained / (slow.seconds - fast.seconds), was, cost, "torch", replaces))
     return sorted(hotspots, key=lambda hotspot: -hotspot.share)
-
-
-def _family(key: str) -> object:
-    """Torch has many names for the implementations of these."""
-    found = re.search(r"conv|mm$|linear|matmul|attention|norm|pool|lstm|rnn", key)
-    kind = found[0] if found else key
-    return "mm" if kind in ("linear", "matmul") else kind, "transpose" in key, "backward" in key.lower()

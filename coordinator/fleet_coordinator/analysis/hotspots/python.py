@@ -60,18 +60,13 @@ class Python:
             for function, figures in self._within(part, shared):
                 sums = zip(found.get(function, (0, 0, 0)), figures, strict=True)
                 found[function] = tuple(a + b for a, b in sums)  # type: ignore[assignment]
-        return [
-            Hotspot(
-                "python",
-                str(function),
-                extra / self._gap,
-                Cost(before, self.fast.calls.get(function, 0) if self.fast.calls else None),
-                Cost(after, self.slow.calls.get(function, 0) if self.slow.calls else None),
-                function.package,
-            )
-            for function, (extra, before, after) in found.items()
-            if function != root
-        ]
+        return [self._hotspot(function, *figures) for function, figures in found.items() if function != root]
+
+    def _hotspot(self, function: Function, extra: float, before: float, after: float) -> Hotspot:
+        # Only the calling thread's calls are counted.
+        calls = self.slow.calls.get(function) or None
+        fast = Cost(before, self.fast.calls.get(function, 0) if calls and self.fast.calls else None)
+        return Hotspot("python", str(function), extra / self._gap, fast, Cost(after, calls), function.package)
 
     def _within(self, part: _Part, shared: set[Function]) -> Iterator[tuple[Function, tuple[float, float, float]]]:
         """A part's extra time goes to the new functions under it, as far as they can account for it.

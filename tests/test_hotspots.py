@@ -1,0 +1,139 @@
+"""How a gap is divided, and how the samplers' output is read."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from fleet_agent import perf, py_spy
+from fleet_agent.probe.op_events import events_of, op_rows
+from fleet_agent.symbols import short_symbol
+from tests.rig.evidence import gap_of, library, op, side
+
+
+def shares(gap, level):
+    return {hotspot.name: round(hotspot.share, 2) for hotspot in gap.at(level)}
+
+
+def test_two_causes_share_the_gap_and_what_is_unchanged_has_none():
+    def stacks(seconds, first, second):
+        parts = {"same": 8, "first": first, "second": second}
+        return side(seconds, python={f"bench.py:run;pkg/a.py:{name}": part / seconds for name, part in parts.items()})
+
+    assert shares(gap_of(stacks(10, 1, 1), stacks(20, 9, 3)), "python") == {
+        "pkg/a.py:first": 0.8,
+        "pkg/a.py:second": 0.2,
+    }
+
+
+def test_a_renamed_or_moved_function_is_not_blamed_for_time_that_it_always_took():
+    fast = side(
+        10,
+        python={
+            "bench.py:run;pkg/a.py:api;pkg/a.py:old": 0.5,
+            "bench.py:run;pkg/core/m.py:moved": 0.4,
+            "bench.py:run;pkg/a.py:cause": 0.1,
+        },
+    )
+    slow = side(
+        20,
+        python={
+            "bench.py:run;pkg/a.py:api;pkg/a.py:new": 0.25,
+            "bench.py:run;pkg/_core/m.py:moved": 0.2,
+            "bench.py:run;pkg/a.py:cause": 0.55,
+        },
+    )
+    assert shares(gap_of(fast, slow), "python") == {"pkg/a.py:cause": 1.0}
+
+
+def test_a_package_answers_for_the_standard_library_that_it_calls():
+    fast = side(1, python={"bench.py:run;pkg/a.py:scan": 1})
+    slow = side(10, python={"bench.py:run;pkg/a.py:scan;posixpath.py:realpath": 0.9, "bench.py:run;pkg/a.py:scan": 0.1})
+    assert shares(gap_of(fast, slow), "python") == {"pkg/a.py:scan": 1.0}
+
+
+def test_a_difference_within_the_sampling_error_is_no_hotspot():
+    fast = side(100, python={"bench.py:run;pkg/a.py:f": 0.5, "bench.py:run;pkg/a.py:g": 0.5})
+    slow = side(104, python={"bench.py:run;pkg/a.py:f": 0.51, "bench.py:run;pkg/a.py:g": 0.49})
+    assert "pkg/a.py:f" not in shares(gap_of(fast, slow), "python")
+
+
+def test_a_kernel_is_credited_with_the_one_that_it_replaces():
+    old, new = (
+        library(name, role="blas", implementation="openblas") for name in ("libopenblas64_.so", "libscipy_openblas.so")
+    )
+    fast = side(2, [(old, "dgemm_kernel_HASWELL", 0.5), (old, "dcopy", 0.5)])
+    slow = side(4, [(new, "dgemm_kernel_PRESCOTT", 0.75), (new, "dcopy", 0.25)])
+    (hotspot,) = gap_of(fast, slow).at("native")
+    assert (hotspot.share, hotspot.replaces) == (pytest.approx(1), "libopenblas64_.so:dgemm_kernel_HASWELL")
+
+
+def test_threads_that_run_at_once_share_the_time_of_the_call():
+    code = library("libk.so")
+    fast, slow = side(1, [(code, "k", 1)], busy=4), side(3, [(code, "k", 1 / 3), (code, "extra", 2 / 3)], busy=4)
+    assert shares(gap_of(fast, slow), "native") == {"libk.so:extra": 1.0}
+
+
+def test_ops_match_across_torchs_renamings_and_under_their_outermost_op():
+    fast = side(3, ops=[op("mm", 1), op("mkldnn_conv", 1, within="conv2d"), op("mkldnn_conv", 1, within="conv_t")])
+    slow = side(13, ops=[op("aten::mm", 1), op("slow_a", 3, within="conv2d"), op("slow_b", 9, within="conv_t")])
+    assert shares(gap_of(fast, slow), "op") == {"slow_b": 0.8, "slow_a": 0.2}
+
+
+def test_self_time_is_worked_out_for_the_profiler_of_torch_1_0():
+    def event(name, start, end, thread=0):
+        return SimpleNamespace(name=name, thread=thread, cpu_interval=SimpleNamespace(start=start, end=end))
+
+    events = [event("mm", 2, 5), event("linear", 0, 10), event("mm", 6, 8), event("add", 1, 3, thread=1)]
+    rows = op_rows(events_of(SimpleNamespace(function_events=events)), {})
+    found = {row["name"]: (row["count"], round(row["self_seconds"] * 1e6), row["within"]) for row in rows}
+    assert found == {"linear": (1, 5, "linear"), "mm": (2, 5, "linear"), "add": (1, 2, "add")}
+
+
+def test_kernel_time_goes_to_the_call_or_fault_that_entered_the_kernel():
+    text = """cpu-clock:
+\tffffffff816e1ca4 handle_mm_fault ([kernel.kallsyms])
+\tffffffff81000cb2 asm_exc_page_fault ([kernel.kallsyms])
+\t         7667ce2 fill(long) (/my (old) venv/libk.so)
+\t         1989028 outer (/my (old) venv/libk.so)
+
+cpu-clock:
+\tffff8000080f1234 futex_wake ([kernel.kallsyms])
+\tffff8000080f5678 __arm64_sys_futex ([kernel.kallsyms])
+\t           1e02a [unknown] (/lib/libgomp.so.1)
+
+cpu-clock:
+\t    7fff5bb33db0 [unknown] (/tmp/perf-12.map)
+"""
+    samples, sees_kernel = perf.read_samples(text.splitlines())
+    assert sees_kernel
+    assert [(found.library, found.symbol, found.kernel_entry) for found in samples] == [
+        ("/my (old) venv/libk.so", "fill", "page fault"),
+        ("/lib/libgomp.so.1", "", "futex"),
+        ("", "", ""),
+    ]
+    assert not perf.read_samples(text.replace("cpu-clock:", "cpu-clock:u:").splitlines())[1]
+
+
+def test_only_the_timed_loop_of_the_calling_thread_is_kept():
+    probe = "/x/fleet_agent/probe/"
+    lines = [
+        f"thread (1): MainThread;main ({probe}trial.py:1);run ({probe}timing.py:4);f (/a (b)/bench.py:2) 7",
+        f"thread (1): MainThread;main ({probe}trial.py:1);send ({probe}pipe.py:4);dumps (/lib/json.py:2) 3",
+        "thread (2): worker;g (<string>:1) 5",
+    ]
+    stacks = py_spy.read_stacks(lines, native=False, probe=probe).python
+    assert stacks == {(False, (("/a (b)/bench.py", "f"),)): 7, (True, (("<string>", "g"),)): 5}
+
+
+@pytest.mark.parametrize(
+    ("symbol", "short"),
+    [
+        ("at::native::(anonymous namespace)::gemm<c10::Half, float>(long, long)", "at::native::gemm<c10::Half, float>"),
+        ("quicksort.constprop.0.isra.12", "quicksort"),
+        ("f(int)::{lambda(long)#2}::operator()(long) const", "f"),
+        ("std::vector<int>::operator[](unsigned long)", "std::vector<int>::operator[]"),
+        ("malloc@plt", "malloc"),
+    ],
+)
+def test_symbols_lose_what_differs_between_builds(symbol, short):
+    assert short_symbol(symbol) == short

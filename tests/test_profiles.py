@@ -1,0 +1,252 @@
+"""Real runs with real samplers: hotspots at each level, and what is left when a sampler cannot do its work."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
+from tests.rig.libraries import compile_library
+from tests.rig.wheels import make_wheel
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the samplers need Linux")
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+
+ROUNDS = "measure.rounds = 8\n"
+# It sleeps, so that its shares hold on a busy machine.
+STEPS = """
+import threading, time
+
+def common():
+    time.sleep(0.006)
+
+def added():
+    time.sleep(0.004)
+
+def locked():
+    threading.Event().wait(0.004)
+
+def build(step=None):
+    extra = globals()[step] if step else int
+    return lambda: (common(), extra()) and None
+"""
+TWO_STEPS = f'workload = "bench.py"\n{ROUNDS}variants.a = {{}}\nvariants.b.params.step = "added"\n'
+
+KERNELS = """
+static inline double term(double x, long i) { return x * (double)(i & 7); }
+double crunch(double x, long n) {
+    long sum = 0;
+    for (long i = 0; i < n; i++) sum += (i ^ (i >> 3)) + (i | 5) + (i & 9) + (i << 1) + (i >> 2) + (i ^ 77);
+    return term(x, sum);
+}
+long twice(long x) { return 2 * x; }
+long thrice(long x) { return 3 * x; }
+"""
+CRUNCHER = """
+import ctypes, glob, os
+library = ctypes.CDLL(glob.glob(os.path.join(os.path.dirname(__file__), "cruncher.libs", "*"))[0])
+def crunch():
+    library.crunch(ctypes.c_double(1), ctypes.c_long(1_000_000))
+"""
+PARALLEL = """
+void work(void) {
+    for (int region = 0; region < 2; region++) {
+        #pragma omp parallel for
+        for (int part = 0; part < 2; part++) for (volatile int i = 0; i < 20000; i++);
+    }
+}
+"""
+
+
+def top(comparison, level):
+    return hotspots(comparison, level)[0]
+
+
+def with_perf(fleet, script):
+    """Variables under which the host's perf is this script."""
+    fleet.write("bin/perf", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    return {"PATH": f"{fleet.folder / 'bin'}:{os.environ['PATH']}"}
+
+
+def two_builds(fleet):
+    """Of one library, whose name has another hash in each."""
+    wheels = []
+    for version, level, name in (("1.0", "-O3", "libcrunch-0123abcd.so"), ("2.0", "-O0", "libcrunch-89ef4567.so")):
+        library = compile_library(fleet.folder / name, KERNELS, level)
+        wheels.append(make_wheel(fleet.folder, "cruncher", version, CRUNCHER, files={f"cruncher.libs/{name}": library}))
+    fleet.write("bench.py", "import cruncher\ndef build():\n    return cruncher.crunch")
+    variants = f'variants.a.wheel = "{wheels[0].name}"\nvariants.b.wheel = "{wheels[1].name}"\n'
+    return f'workload = "bench.py"\n{ROUNDS}{variants}'
+
+
+def test_a_share_is_of_the_gap_and_not_of_the_total_and_costs_one_trial_a_cell(fleet):
+    fleet.write("bench.py", STEPS)
+    document = fleet.run(TWO_STEPS)
+    comparison = document["comparisons"][0]
+    assert (top(comparison, "python")["name"], top(comparison, "python")["candidate"]["calls"]) == ("bench.py:added", 1)
+    assert 0.7 < top(comparison, "python")["share"] < 1.3
+    (finding,) = comparison["findings"]
+    assert (finding["kind"], finding["status"]) == ("changed-code", "suspected")
+    assert any(line.startswith("asleep") for line in finding["evidence"])
+    assert fleet("logs", document["run"]).out.count("trial ended") == 2 * (8 + 1)
+    assert "Why b is slower than a on local" in fleet("show", document["run"]).out
+    assert "bench.py:added" in fleet("show", document["run"], "--hotspots").out.partition("of the gap   level")[2]
+
+
+def test_a_faster_candidate_is_explained_from_the_slow_baseline(fleet):
+    fleet.write("bench.py", STEPS)
+    comparison = fleet.run(TWO_STEPS.replace("added", "locked"), "--set", "baseline=b")["comparisons"][0]
+    waiting = top(comparison, "system")
+    assert (comparison["verdict"], waiting["name"]) == ("faster", "lock wait")
+    assert waiting["baseline"]["seconds"] > waiting["candidate"]["seconds"]
+
+
+def test_without_a_gap_nothing_is_sampled_and_nothing_is_found(fleet):
+    fleet.write("bench.py", STEPS)
+    document = fleet.run('workload = "bench.py"\nmeasure.rounds = 2\nvariants.a = {}\nvariants.b.env.TZ = "UTC"')
+    comparison = document["comparisons"][0]
+    assert (comparison["hotspots"], comparison["findings"]) == ([], [])
+    assert ("variable", "TZ") in [(each["kind"], each["name"]) for each in comparison["differences"]]
+    assert fleet("logs", document["run"]).out.count("trial ended") == 4
+
+
+@needs_gcc
+@pytest.mark.parametrize("perf", [None, "echo 'Consider adjusting /proc/sys/kernel/perf_event_paranoid'; exit 255"])
+def test_a_symbol_is_matched_through_hashed_names_by_perf_or_else_by_py_spy(fleet, perf):
+    document = fleet.run(two_builds(fleet), variables=with_perf(fleet, perf) if perf else None)
+    comparison = document["comparisons"][0]
+    symbol = top(comparison, "native")
+    assert (symbol["name"], symbol["package"]) == ("libcrunch-89ef4567.so:crunch", "cruncher")
+    assert (symbol["replaces"], symbol["baseline"]["seconds"] > 0) == (None, True)
+    assert comparison["findings"][0]["kind"] == "unoptimised"
+    assert "cruncher-1.0-py3-none-any.whl" in comparison["findings"][0]["remedy"]
+    assert not perf or "perf is not allowed" in warnings_of(document, "missing-evidence")
+
+
+def test_a_perf_that_crashes_costs_the_native_level_alone(fleet):
+    fleet.write("bench.py", STEPS)
+    document = fleet.run(TWO_STEPS, variables=with_perf(fleet, "echo fleet-perf-ready; kill -SEGV $$"))
+    comparison = document["comparisons"][0]
+    assert (comparison["verdict"], top(comparison, "python")["name"]) == ("slower", "bench.py:added")
+    assert "no native hotspots, since perf crashed" in warnings_of(document, "missing-evidence")
+
+
+def test_a_forbidden_ptrace_costs_the_python_level_and_no_verdict(tmp_path):
+    fleet = Fleet(tmp_path)
+    if os.geteuid() == 0:
+        if not shutil.which("setpriv"):
+            pytest.skip("root may trace any process, and setpriv is absent")
+        script = f'#!/bin/sh\nexec setpriv --bounding-set -sys_ptrace {fleet.command} "$@"\n'
+        fleet.command = str(fleet.write("confined", script))
+        os.chmod(fleet.command, 0o755)
+    fleet.write("bench.py", "import ctypes\nctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # Not dumpable.\n" + STEPS)
+    try:
+        document = fleet.run(TWO_STEPS)
+    finally:
+        stop_agents(tmp_path)
+    assert (document["comparisons"][0]["verdict"], hotspots(document["comparisons"][0], "python")) == ("slower", [])
+    assert "no Python hotspots, since py-spy may not read" in warnings_of(document, "missing-evidence")
+
+
+@pytest.mark.parametrize(
+    ("misdeed", "said"),
+    [("hoard.append(b'x' * 500_000_000)", "MB of memory"), ("os.abort()", "SIGABRT")],
+)
+def test_a_profile_that_dies_keeps_its_samples_and_the_verdict(fleet, misdeed, said):
+    late = f"""
+import os, sys
+hoard, step = [], added
+def added():
+    if sys.getprofile() or "cProfile" in sys.modules:
+        {misdeed}
+        time.sleep(5)
+    step()
+"""
+    fleet.write("bench.py", STEPS + late)
+    document = fleet.run(TWO_STEPS + 'measure.memory = "300MB"')
+    comparison = document["comparisons"][0]
+    assert (document["status"], comparison["verdict"]) == ("complete", "slower")
+    assert top(comparison, "python")["name"] == "bench.py:added"
+    assert said in warnings_of(document, "missing-evidence")
+
+
+def test_a_profile_in_which_the_gap_is_gone_gives_no_hotspots(fleet):
+    workload = """
+    import itertools, time
+    def build(early):
+        calls = itertools.count()
+        return lambda: time.sleep(early if next(calls) < 28 else 0.001)
+    """
+    fleet.write("bench.py", workload)
+    document = fleet.run(
+        f'workload = "bench.py"\n{ROUNDS}variants.a.params.early = 0.001\nvariants.b.params.early = 0.008'
+    )
+    assert hotspots(document["comparisons"][0], "python") == []
+    assert "was not slow while it was profiled" in warnings_of(document, "missing-evidence")
+
+
+@pytest.mark.parametrize("version", ["3.6", "3.7"])
+def test_old_pythons_are_sampled(fleet, old_python, version):
+    fleet.write("bench.py", STEPS)
+    comparison = fleet.run(f'python = "{old_python(version)}"\n{TWO_STEPS}')["comparisons"][0]
+    assert top(comparison, "python")["name"] == "bench.py:added"
+
+
+def test_across_hosts_a_variable_that_causes_page_faults_is_found_and_a_harmless_one_is_not(fresh, start_sshd):
+    fresh.ssh_config.write_text(start_sshd().entry("box"))
+    fresh.write("bench.py", "def build():\n    return lambda: sum(len(bytearray(b'x') * 2_000_000) for _ in range(4))")
+    spec = f"""
+    hosts = ["local", "box"]
+    workload = "bench.py"
+    {ROUNDS}
+    host.box.env = {{ MALLOC_MMAP_THRESHOLD_ = 4096, TZ = "UTC" }}
+    """
+    (comparison,) = fresh.run(spec)["comparisons"]
+    assert (comparison["kind"], top(comparison, "system")["name"]) == ("host", "page faults")
+    assert top(comparison, "python")["name"].startswith("bench.py:")
+    finding = comparison["findings"][0]
+    assert (finding["kind"], finding["remedy"]) == ("allocator", 'unset = ["MALLOC_MMAP_THRESHOLD_"]')
+    touching = [each["name"] for each in comparison["differences"] if each["touches_hotspot"]]
+    assert ("MALLOC_MMAP_THRESHOLD_" in touching, "TZ" in touching) == (True, False)
+
+
+@needs_gcc
+@needs_two_cpus
+def test_threads_pinned_to_one_cpu_are_seen(fleet):
+    compile_library(fleet.folder / "libwork.so", PARALLEL, "-fopenmp")
+    fleet.write("bench.py", "import ctypes\ndef build():\n    return ctypes.CDLL('./libwork.so').work")
+    first = min(os.sched_getaffinity(0))
+    spec = f"""
+    workload = "bench.py"
+    files = ["libwork.so"]
+    {ROUNDS}
+    variants.a.threads = 1
+    variants.b = {{ threads = 2, env.GOMP_CPU_AFFINITY = "{first}" }}
+    """
+    document = fleet.run(spec)
+    assert document["cells"][1]["threads"] == [str(first)] * 2
+    assert "cpu wait" in [hotspot["name"] for hotspot in hotspots(document["comparisons"][0], "system")]
+    assert document["comparisons"][0]["findings"][0]["kind"] == "affinity"
+
+
+@needs_gcc
+def test_two_bound_runtimes_without_a_gap_are_a_warning(fleet):
+    fake = "void GOMP_parallel_start(void) {} void GOMP_parallel(void (*f)(void *), void *data) { f(data); }"
+    caller = "void GOMP_parallel(); static void f(void *d) {} void work(void) { GOMP_parallel(f, 0); }"
+    runtime = compile_library(fleet.folder / "libsecond.so", fake)
+    compile_library(fleet.folder / "libother.so", caller, needs=[runtime])
+    compile_library(fleet.folder / "libwork.so", PARALLEL, "-fopenmp")
+    workload = """
+    import ctypes
+    def build():
+        for name in ("./libwork.so", "./libother.so"):
+            ctypes.CDLL(name).work()
+        return int
+    """
+    fleet.write("bench.py", workload)
+    document = fleet.run(
+        'workload = "bench.py"\nfiles = ["libwork.so", "libother.so", "libsecond.so"]\nmeasure.rounds = 1'
+    )
+    assert "openmp-multiple" in warning_kinds(document)
