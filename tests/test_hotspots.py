@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet_agent import perf, py_spy
+from fleet_agent import perf, py_spy, vectors
 from fleet_agent.probe.op_events import events_of, op_rows
 from fleet_agent.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
@@ -45,10 +45,13 @@ def test_a_renamed_or_moved_function_is_not_blamed_for_time_that_it_always_took(
     assert shares(gap_of(fast, slow), "python") == {"pkg/a.py:cause": 1.0}
 
 
-def test_a_package_answers_for_the_standard_library_that_it_calls():
-    fast = side(1, python={"bench.py:run;pkg/a.py:scan": 1})
+def test_a_package_answers_for_the_standard_library_that_it_calls_only_if_it_differs():
+    fast = side(1, python={"bench.py:run;pkg/a.py:scan": 1}, packages={"pkg": "0.9"})
     slow = side(10, python={"bench.py:run;pkg/a.py:scan;posixpath.py:realpath": 0.9, "bench.py:run;pkg/a.py:scan": 0.1})
-    assert shares(gap_of(fast, slow), "python") == {"pkg/a.py:scan": 1.0}
+    (hotspot,) = gap_of(fast, slow).at("python")
+    assert (hotspot.name, hotspot.through) == ("pkg/a.py:scan", "posixpath.py:realpath")
+    unchanged = side(1, python={"bench.py:run;pkg/a.py:scan": 1})
+    assert shares(gap_of(unchanged, slow), "python") == {"posixpath.py:realpath": 1.0}
 
 
 def test_a_difference_within_the_sampling_error_is_no_hotspot():
@@ -137,3 +140,24 @@ def test_only_the_timed_loop_of_the_calling_thread_is_kept():
 )
 def test_symbols_lose_what_differs_between_builds(symbol, short):
     assert short_symbol(symbol) == short
+
+
+@pytest.mark.parametrize(
+    ("decode", "code", "bits"),
+    [
+        (vectors.x86_bits, "4801d8", 0),  # add rax, rbx
+        (vectors.x86_bits, "f20f58c1", 0),  # addsd
+        (vectors.x86_bits, "c5fb58c1", 0),  # vaddsd
+        (vectors.x86_bits, "66410ffec1", 128),  # paddd xmm0, xmm9
+        (vectors.x86_bits, "c5fc58c1", 256),  # vaddps ymm
+        (vectors.x86_bits, "c4e27db8c1", 256),  # vfmadd231ps ymm
+        (vectors.x86_bits, "62f17c4858c1", 512),  # vaddps zmm
+        (vectors.arm_bits, "0000018b", 0),  # add x0, x0, x1
+        (vectors.arm_bits, "0028611e", 0),  # fadd d0, d0, d1
+        (vectors.arm_bits, "00d4214e", 128),  # fadd v0.4s, v0.4s, v1.4s
+        (vectors.arm_bits, "0000c03d", 128),  # ldr q0, [x0]
+        (vectors.arm_bits, "00008165", 2048),  # fadd z0.s, z0.s, z1.s
+    ],
+)
+def test_an_instructions_vector_width(decode, code, bits):
+    assert decode(bytes.fromhex(code)) == bits

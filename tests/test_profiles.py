@@ -35,11 +35,10 @@ def build(step=None):
 TWO_STEPS = f'workload = "bench.py"\n{ROUNDS}variants.a = {{}}\nvariants.b.params.step = "added"\n'
 
 KERNELS = """
-static inline double term(double x, long i) { return x * (double)(i & 7); }
 double crunch(double x, long n) {
     long sum = 0;
-    for (long i = 0; i < n; i++) sum += (i ^ (i >> 3)) + (i | 5) + (i & 9) + (i << 1) + (i >> 2) + (i ^ 77);
-    return term(x, sum);
+    for (long i = 0; i < n; i++) for (long j = 0; j < 4; j++) for (long k = 0; k < 4; k++) sum += (i ^ 77) + j * k;
+    return x * sum;
 }
 long twice(long x) { return 2 * x; }
 long thrice(long x) { return 3 * x; }
@@ -48,7 +47,7 @@ CRUNCHER = """
 import ctypes, glob, os
 library = ctypes.CDLL(glob.glob(os.path.join(os.path.dirname(__file__), "cruncher.libs", "*"))[0])
 def crunch():
-    library.crunch(ctypes.c_double(1), ctypes.c_long(1_000_000))
+    library.crunch(ctypes.c_double(1), ctypes.c_long(200_000))
 """
 PARALLEL = """
 void work(void) {

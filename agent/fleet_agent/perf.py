@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 from typing import Iterable, Iterator
 
 from fleet_agent.symbols import short_symbol
+from fleet_agent.vectors import vector_bits
 from fleet_proto.evidence_pb2 import NativeSamples
 
 READY = "fleet-perf-ready"
@@ -59,17 +61,21 @@ def _kernel_entry(symbols: list[str]) -> str:
 
 def read_samples(lines: Iterable[str]) -> tuple[list[NativeSamples], bool]:
     """And whether it could see into the kernel."""
-    counts: collections.Counter[tuple[str, str, str]] = collections.Counter()
+    counts: collections.Counter[tuple[str, str, str, int]] = collections.Counter()
+    width_at = functools.lru_cache(maxsize=None)(vector_bits)
     sees_kernel = True
     for event, frames in _samples(lines):
         inside = [symbol for address, symbol, _ in frames if address >= _KERNEL_ADDRESSES]
         if ":u" in event or (len(inside) > 1 and not any(inside)):
             sees_kernel = False
-        _, symbol, library = frames[-1] if len(frames) > len(inside) else (0, "", "")
-        generated = not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library)
-        counts["" if generated else library, short_symbol(symbol), _kernel_entry(inside) if inside else ""] += 1
+        # In a call chain, an address is an offset into its file.
+        offset, symbol, library = frames[-1] if len(frames) > len(inside) else (0, "", "")
+        if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
+            library = ""
+        entry, bits = (_kernel_entry(inside), 0) if inside else ("", width_at(library, offset))
+        counts[library, short_symbol(symbol), entry, bits] += 1
     samples = [
-        NativeSamples(library=library, symbol=symbol, kernel_entry=entry, samples=count)
-        for (library, symbol, entry), count in counts.most_common()
+        NativeSamples(library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, samples=count)
+        for (library, symbol, entry, bits), count in counts.most_common()
     ]
     return samples, sees_kernel

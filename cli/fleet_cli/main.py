@@ -9,8 +9,10 @@ from typing import NoReturn
 import click
 
 from fleet_cli import exits
+from fleet_cli.commands.bisect import bisect
 from fleet_cli.commands.deploy import deploy
 from fleet_cli.commands.doctor import doctor
+from fleet_cli.commands.explain import explain
 from fleet_cli.commands.gc import gc as gc_command
 from fleet_cli.commands.hosts import hosts
 from fleet_cli.commands.logs import logs
@@ -28,9 +30,9 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[run, resume, runs, show, logs, deploy, hosts, doctor, gc_command, undeploy],
+    commands=[run, explain, bisect, resume, runs, show, logs, deploy, hosts, doctor, gc_command, undeploy],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --libs",
+    epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --hotspots\n  fleet explain last",
 )
 @click.version_option(package_name="fleet-bench", prog_name="fleet")
 def fleet() -> None:

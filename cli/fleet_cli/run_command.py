@@ -1,33 +1,55 @@
 """What the commands that measure have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import click
 
 from fleet_cli import exits
 from fleet_cli.interrupts import run_interruptibly
 from fleet_cli.progress import open_progress
 from fleet_cli.render import documents
-from fleet_cli.render.summary import summary_lines
+from fleet_cli.render.readings import reading_lines
 from fleet_cli.render.text import print_lines
-from fleet_coordinator.analysis.result import Result, conclude
+from fleet_coordinator.driver import Driver
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.runner import Runner
+from fleet_coordinator.readings import Reading, read
 from fleet_coordinator.store.store import Store
+from fleet_proto.secrets import Secrets
 
 
-def measure(store: Store, make_runner: Callable[[Progress], Runner]) -> Result:
+def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Reading, bool]:
+    """The run, and whether it was interrupted."""
     with open_progress() as progress:
-        runner = make_runner(progress)
-        run_interruptibly(runner.run(store.saved_hosts()), progress)
-    return conclude(store.load(runner.id))
+        driver = make_driver(progress)
+        run_interruptibly(driver.run(store.saved_hosts()), progress)
+    return read(store, driver.id), driver.was_interrupted
 
 
-def report(result: Result, as_json: bool, fail_on: str | None) -> int:
+def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], budget: float) -> tuple[Reading, bool]:
+    """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
+    from fleet_coordinator.resume import secrets_of
+    from fleet_coordinator.searches.explainer import Explainer, explaining_run
+
+    run = explaining_run(explained.result, budget)
+    if run is None:
+        unsized = any(found.shows_gap and not found.judgement.ratio for found in explained.result.primary)
+        reason = "a side that timed out cannot be experimented on" if unsized else "it shows no gap"
+        click.echo(f"Run {explained.evidence.run.id} has nothing to explain: {reason}.", err=True)
+        return explained, False
+    known = (
+        secrets if isinstance(secrets, Secrets) else secrets_of(explained.evidence, secrets, f"explain {run.explains}")
+    )
+    return measure(store, lambda progress: Explainer.for_new_run(run, store, known, progress))
+
+
+def report(reading: Reading, interrupted: bool, as_json: bool, fail_on: str | None = None) -> int:
     if as_json:
-        documents.print_document(documents.run_document(result))
+        documents.print_document(documents.run_document(reading))
     else:
-        print_lines(summary_lines(result, whole_errors=False))
-    if result.evidence.status == "interrupted":
+        print_lines(reading_lines(reading, whole_errors=False))
+    if interrupted:
         return exits.INTERRUPTED
-    if result.failed:
+    if reading.failed:
         return exits.FAILED
-    return exits.TRIPPED if any(found.judgement.verdict == fail_on for found in result.primary) else exits.DONE
+    tripped = any(found.judgement.verdict == fail_on for found in reading.result.primary)
+    return exits.TRIPPED if tripped else exits.DONE

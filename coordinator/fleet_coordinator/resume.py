@@ -1,36 +1,46 @@
-"""Takes up a run that was interrupted, or of which a host failed."""
+"""Takes up a run that was interrupted, that ran out of budget, or of which a host failed."""
 
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from fleet_coordinator.analysis.evidence import RunEvidence
+from fleet_coordinator.driver import Driver
 from fleet_coordinator.engine.agent import reconnect_seconds
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runner import Runner, is_locked
-from fleet_coordinator.spec.load import learn_secrets, reload_spec
+from fleet_coordinator.searches.bisector import Bisector
+from fleet_coordinator.searches.explainer import Explainer
+from fleet_coordinator.spec.load import lacking_secret, learn_secrets, reload_spec
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.secrets import Secrets
 
 
-def resume(evidence: RunEvidence, store: Store, sets: Sequence[str], progress: Progress) -> Runner:
-    """`sets` only give back secrets, which are never stored. Nothing is changed unless the run can go on."""
-    reconnect_seconds()
+def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secrets:
+    """Secrets are never stored. The spec's file, or `sets`, must give back all that the run's cells need."""
     run = evidence.run
     secrets = Secrets(run.salt)
     learn_secrets(Path(run.spec_path), sets, secrets)
+    for cell in (cell for plan in evidence.plans for cell in plan.plan.cells):
+        lacking = [name for name, value in cell.recipe.env.items() if secrets.unknown_in(value)]
+        if lacking or secrets.unknown_in(str(cell.recipe)):
+            raise lacking_secret(run, command, *lacking[:1])
+    return secrets
+
+
+def resume(evidence: RunEvidence, store: Store, sets: Sequence[str], progress: Progress) -> Driver:
+    """Nothing is changed unless the run can go on."""
+    reconnect_seconds()
+    run = evidence.run
+    secrets = secrets_of(store.load(run.explains) if run.explains else evidence, sets, f"resume {run.id}")
+    if run.explains:
+        return Explainer(store, store.reopen_run(run.id), secrets, progress)
+    if run.HasField("bisection"):
+        whole = reload_spec(run, secrets, store.saved_hosts())
+        return Bisector(store, store.reopen_run(run.id), whole, secrets, progress)
     spec = _spec_if_needed(evidence, secrets, store)
-    for plan in evidence.plans:
-        for cell in plan.plan.cells:
-            lacking = [name for name, value in cell.recipe.env.items() if secrets.unknown_in(value)]
-            if lacking or secrets.unknown_in(str(cell.recipe)):
-                raise InputError(
-                    f"run {run.id} needs the secret {f'in {lacking[0]} ' if lacking else ''}that it began with, "
-                    f"and neither {run.spec_path} nor --set has it",
-                    f"give it again, as in `fleet resume {run.id} --set env.{(lacking or ['NAME'])[0]}=VALUE`",
-                )
     return Runner(store, store.reopen_run(run.id), spec, secrets, progress)
 
 

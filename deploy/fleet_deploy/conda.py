@@ -1,7 +1,8 @@
-"""Packs an interpreter, or unpacks a package, from conda-forge for any platform.
+"""Packs an interpreter, unpacks a package or lists its versions, from conda-forge for any platform.
 
     python -m fleet_deploy.conda python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
     python -m fleet_deploy.conda package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda versions NAME SUBDIR CACHE OUTPUT_FOLDER
 
 It is a program of its own, because the solver takes hundreds of megabytes that a coordinator should not keep.
 """
@@ -13,6 +14,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
@@ -67,6 +69,13 @@ async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output:
     Path(output, "package.json").write_text(json.dumps(facts))
 
 
+async def list_versions(name: str, subdir: str, cache: str, output: str) -> None:
+    gateway = rattler.Gateway(cache_dir=Path(cache, "index"))
+    found = await gateway.query([channel()], [subdir, "noarch"], [name], recursive=False)  # type: ignore[list-item]
+    versions = {str(record.version): record.version for records in found for record in records}
+    Path(output, "versions.json").write_text(json.dumps(sorted(versions, key=versions.__getitem__)))
+
+
 async def pack_python(version: str, subdir: str, glibc: str, cache: str, output: str) -> None:
     # grpcio and most wheels take libstdc++ for granted, and a host with no Python may well lack it.
     specs = [f"python {version}.*", *(["libstdcxx-ng"] if subdir.startswith("linux") else [])]
@@ -90,7 +99,8 @@ async def pack_python(version: str, subdir: str, glibc: str, cache: str, output:
 
 if __name__ == "__main__":
     try:
-        asyncio.run((pack_python if sys.argv[1] == "python" else unpack_package)(*sys.argv[2:]))
+        jobs: dict[str, Any] = {"python": pack_python, "package": unpack_package, "versions": list_versions}
+        asyncio.run(jobs[sys.argv[1]](*sys.argv[2:]))
         status = 0
     except Exception as error:
         print(error, file=sys.stderr, flush=True)

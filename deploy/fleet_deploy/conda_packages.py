@@ -46,12 +46,22 @@ async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) 
     return last_lines(errors, 6) if status else None
 
 
+def _subdir(arch: str, libc: str) -> str:
+    if (libc, arch) not in SUBDIRS:
+        raise FleetError(f"conda-forge has no packages for {arch} with {libc}", "give the library as a path")
+    return SUBDIRS[libc, arch]
+
+
+async def versions(name: str, arch: str, libc: str, cache: Path, folder: Path) -> list[str]:
+    """The oldest first."""
+    if await run_conda(name, ["versions", name, _subdir(arch, libc)], cache, folder) is not None:
+        return []
+    return list(json.loads((folder / "versions.json").read_text()))
+
+
 async def unpack(spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> Unpacked:
     """A package and its dependencies, in an empty folder."""
-    subdir = SUBDIRS.get((libc, arch))
-    if subdir is None:
-        raise FleetError(f"conda-forge has no packages for {arch} with {libc}", "give the library as a path")
-    reasons = await run_conda(spec, ["package", spec, subdir, libc_version], cache, folder)
+    reasons = await run_conda(spec, ["package", spec, _subdir(arch, libc), libc_version], cache, folder)
     if reasons is not None:
         raise FleetError(
             f"conda-forge has no {spec} for {arch} with {libc} {libc_version}", "check its name and version", reasons

@@ -1013,6 +1013,7 @@ class NativeSamples(_message.Message):
     SYMBOL_FIELD_NUMBER: _builtins.int
     KERNEL_ENTRY_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
+    VECTOR_BITS_FIELD_NUMBER: _builtins.int
     library: _builtins.str
     """The path of the library that was running, or that had entered the kernel. Empty for generated code. py-spy gives
     "python" for the interpreter, and a source file where it finds debugging information.
@@ -1022,6 +1023,8 @@ class NativeSamples(_message.Message):
     kernel_entry: _builtins.str
     """For time in the kernel: a system call's name, "page fault", or "other"."""
     samples: _builtins.int
+    vector_bits: _builtins.int
+    """The width of the sampled instruction: 0 for a scalar one, 2048 for Arm's scalable vectors. Only perf gives it."""
     def __init__(
         self,
         *,
@@ -1029,10 +1032,11 @@ class NativeSamples(_message.Message):
         symbol: _builtins.str = ...,
         kernel_entry: _builtins.str = ...,
         samples: _builtins.int = ...,
+        vector_bits: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol", "vector_bits", b"vector_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

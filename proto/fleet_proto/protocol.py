@@ -37,4 +37,7 @@ LONGEST_SAMPLING_SECONDS = 60
 # Stands for a library's path in samples that say only that the interpreter was running.
 INTERPRETER = "python"
 
+# Stands for the width of Arm's SVE, which its instructions do not tell.
+SCALABLE_VECTOR_BITS = 2048
+
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

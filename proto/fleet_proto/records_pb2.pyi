@@ -216,6 +216,7 @@ class Plan(_message.Message):
     PAIRS_FIELD_NUMBER: _builtins.int
     MEASURE_FIELD_NUMBER: _builtins.int
     AMONG_OTHERS_FIELD_NUMBER: _builtins.int
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a run."""
     host: _builtins.str
@@ -227,6 +228,10 @@ class Plan(_message.Message):
     def pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pair]: ...
     @_builtins.property
     def measure(self) -> Global___Measure: ...
+    @_builtins.property
+    def experiment(self) -> Global___Experiment:
+        """If present, it decides when to stop, and not the pairs."""
+
     def __init__(
         self,
         *,
@@ -236,14 +241,316 @@ class Plan(_message.Message):
         pairs: _abc.Iterable[Global___Pair] | None = ...,
         measure: Global___Measure | None = ...,
         among_others: _builtins.bool = ...,
+        experiment: Global___Experiment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["measure", b"measure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "host", b"host", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "host", b"host", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class Experiment(_message.Message):
+    """Which end of a gap is a hybrid like?"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAST_FIELD_NUMBER: _builtins.int
+    SLOW_FIELD_NUMBER: _builtins.int
+    HYBRID_FIELD_NUMBER: _builtins.int
+    BY_MEANS_FIELD_NUMBER: _builtins.int
+    EXPECTED_GAP_FIELD_NUMBER: _builtins.int
+    INQUIRY_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    END_CHANGES_FIELD_NUMBER: _builtins.int
+    FAST_IS_HYBRID_FIELD_NUMBER: _builtins.int
+    fast: _builtins.str
+    """Ids of the plan's cells. The hybrid may be the fast end itself."""
+    slow: _builtins.str
+    hybrid: _builtins.str
+    by_means: _builtins.bool
+    """The gap lies in the trials' means, and not in their medians."""
+    expected_gap: _builtins.float
+    """The ratio that was measured before."""
+    inquiry: _builtins.int
+    """In an explanation: a place among the run's inquiries, and the keys of the changes that make the hybrid and the
+    fast end from the slow one.
+    """
+    fast_is_hybrid: _builtins.bool
+    """The fast end is no cell of the explained run."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def end_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        fast: _builtins.str = ...,
+        slow: _builtins.str = ...,
+        hybrid: _builtins.str = ...,
+        by_means: _builtins.bool = ...,
+        expected_gap: _builtins.float = ...,
+        inquiry: _builtins.int = ...,
+        changes: _abc.Iterable[_builtins.str] | None = ...,
+        end_changes: _abc.Iterable[_builtins.str] | None = ...,
+        fast_is_hybrid: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_means", b"by_means", "changes", b"changes", "end_changes", b"end_changes", "expected_gap", b"expected_gap", "fast", b"fast", "fast_is_hybrid", b"fast_is_hybrid", "hybrid", b"hybrid", "inquiry", b"inquiry", "slow", b"slow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Experiment: _TypeAlias = Experiment  # noqa: Y015
+
+@_typing.final
+class Change(_message.Message):
+    """One thing that can be moved from a gap's fast side to its slow one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    FAST_FIELD_NUMBER: _builtins.int
+    SLOW_FIELD_NUMBER: _builtins.int
+    FIX_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    INSIDE_FIELD_NUMBER: _builtins.int
+    SUSPECTED_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Unique in its inquiry."""
+    kind: _builtins.str
+    """"package", "env", "param", "library", another setting's key, or "remedy" for what neither side has."""
+    name: _builtins.str
+    fast: _builtins.str
+    """In words; absent where that side lacks the thing."""
+    slow: _builtins.str
+    advice: _builtins.str
+    inside: _builtins.str
+    """For a bundled library: its package."""
+    suspected: _builtins.bool
+    """A finding or a hotspot points to it."""
+    @_builtins.property
+    def fix(self) -> _agent_pb2.Table:
+        """The settings that make the change, and what they cannot say."""
+
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of changes without which it cannot be installed."""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        fast: _builtins.str | None = ...,
+        slow: _builtins.str | None = ...,
+        fix: _agent_pb2.Table | None = ...,
+        advice: _builtins.str = ...,
+        needs: _abc.Iterable[_builtins.str] | None = ...,
+        inside: _builtins.str = ...,
+        suspected: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "fast", b"fast", "fix", b"fix", "slow", b"slow"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "advice", b"advice", "fast", b"fast", "fix", b"fix", "inside", b"inside", "key", b"key", "kind", b"kind", "name", b"name", "needs", b"needs", "slow", b"slow", "suspected", b"suspected"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__fast: _TypeAlias = _typing.Literal["fast"]  # noqa: Y015
+    _WhichOneofArgType__fast: _TypeAlias = _typing.Literal["_fast", b"_fast"]  # noqa: Y015
+    _WhichOneofReturnType__slow: _TypeAlias = _typing.Literal["slow"]  # noqa: Y015
+    _WhichOneofArgType__slow: _TypeAlias = _typing.Literal["_slow", b"_slow"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fast) -> _WhichOneofReturnType__fast | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__slow) -> _WhichOneofReturnType__slow | None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class Inquiry(_message.Message):
+    """One gap to explain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Remedy(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        FINDING_FIELD_NUMBER: _builtins.int
+        SHARE_FIELD_NUMBER: _builtins.int
+        CHANGES_FIELD_NUMBER: _builtins.int
+        finding: _builtins.str
+        """A finding's kind, and the share of the gap that it claims."""
+        share: _builtins.float
+        @_builtins.property
+        def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            finding: _builtins.str = ...,
+            share: _builtins.float = ...,
+            changes: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "finding", b"finding", "share", b"share"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FAST_FIELD_NUMBER: _builtins.int
+    SLOW_FIELD_NUMBER: _builtins.int
+    GAP_FIELD_NUMBER: _builtins.int
+    ACROSS_HOSTS_FIELD_NUMBER: _builtins.int
+    BY_MEANS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    REMEDIES_FIELD_NUMBER: _builtins.int
+    IS_TIED_FIELD_NUMBER: _builtins.int
+    IMMOVABLE_FIELD_NUMBER: _builtins.int
+    fast: _builtins.str
+    """Ids of the explained run's cells, and the ratio of their times."""
+    slow: _builtins.str
+    gap: _builtins.float
+    across_hosts: _builtins.bool
+    by_means: _builtins.bool
+    is_tied: _builtins.bool
+    """The changes have their `needs`."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
+        """The likeliest cause first."""
+
+    @_builtins.property
+    def remedies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Inquiry.Remedy]: ...
+    @_builtins.property
+    def immovable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why some differences could not become changes."""
+
+    def __init__(
+        self,
+        *,
+        fast: _builtins.str = ...,
+        slow: _builtins.str = ...,
+        gap: _builtins.float = ...,
+        across_hosts: _builtins.bool = ...,
+        by_means: _builtins.bool = ...,
+        changes: _abc.Iterable[Global___Change] | None = ...,
+        remedies: _abc.Iterable[Global___Inquiry.Remedy] | None = ...,
+        is_tied: _builtins.bool = ...,
+        immovable: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_tied", b"is_tied", "remedies", b"remedies", "slow", b"slow"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
+
+@_typing.final
+class Bisection(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Library(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHANNEL_FIELD_NUMBER: _builtins.int
+        PACKAGE_FIELD_NUMBER: _builtins.int
+        FILE_FIELD_NUMBER: _builtins.int
+        PATTERN_FIELD_NUMBER: _builtins.int
+        channel: _builtins.str
+        """"pypi" or "conda"."""
+        package: _builtins.str
+        file: _builtins.str
+        pattern: _builtins.str
+        """For the file that it replaces, if the user gave one."""
+        def __init__(
+            self,
+            *,
+            channel: _builtins.str = ...,
+            package: _builtins.str = ...,
+            file: _builtins.str = ...,
+            pattern: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "file", b"file", "package", b"package", "pattern", b"pattern"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class PassedOverEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    LIBRARY_FIELD_NUMBER: _builtins.int
+    EXTRAS_FIELD_NUMBER: _builtins.int
+    GOOD_FIELD_NUMBER: _builtins.int
+    BAD_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    PASSED_OVER_FIELD_NUMBER: _builtins.int
+    IS_NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    package: _builtins.str
+    """One of these two is varied."""
+    good: _builtins.str
+    """As the user wrote them."""
+    bad: _builtins.str
+    variant: _builtins.str
+    """Whose settings are taken."""
+    is_newest_first: _builtins.bool
+    @_builtins.property
+    def library(self) -> Global___Bisection.Library: ...
+    @_builtins.property
+    def extras(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From the good end to the bad one. They are the names of the cells."""
+
+    @_builtins.property
+    def passed_over(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From a version in the range to the reason why it is not among those."""
+
+    def __init__(
+        self,
+        *,
+        package: _builtins.str = ...,
+        library: Global___Bisection.Library | None = ...,
+        extras: _abc.Iterable[_builtins.str] | None = ...,
+        good: _builtins.str = ...,
+        bad: _builtins.str = ...,
+        variant: _builtins.str = ...,
+        versions: _abc.Iterable[_builtins.str] | None = ...,
+        passed_over: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        is_newest_first: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["library", b"library"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad", b"bad", "extras", b"extras", "good", b"good", "is_newest_first", b"is_newest_first", "library", b"library", "package", b"package", "passed_over", b"passed_over", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bisection: _TypeAlias = Bisection  # noqa: Y015
 
 @_typing.final
 class JobRecord(_message.Message):
@@ -301,6 +608,10 @@ class Run(_message.Message):
     OVERRIDES_FIELD_NUMBER: _builtins.int
     FLEET_VERSION_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
+    EXPLAINS_FIELD_NUMBER: _builtins.int
+    INQUIRIES_FIELD_NUMBER: _builtins.int
+    BISECTION_FIELD_NUMBER: _builtins.int
+    BUDGET_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -308,12 +619,20 @@ class Run(_message.Message):
     spec_text: _builtins.str
     fleet_version: _builtins.str
     salt: _builtins.str
+    explains: _builtins.str
+    """For `fleet explain`: the id of the explained run."""
+    budget_seconds: _builtins.float
+    """For those two: the measuring time that each start has on each host."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def overrides(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The --set arguments."""
 
+    @_builtins.property
+    def inquiries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Inquiry]: ...
+    @_builtins.property
+    def bisection(self) -> Global___Bisection: ...
     def __init__(
         self,
         *,
@@ -326,10 +645,14 @@ class Run(_message.Message):
         overrides: _abc.Iterable[_builtins.str] | None = ...,
         fleet_version: _builtins.str = ...,
         salt: _builtins.str = ...,
+        explains: _builtins.str = ...,
+        inquiries: _abc.Iterable[Global___Inquiry] | None = ...,
+        bisection: Global___Bisection | None = ...,
+        budget_seconds: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "name", b"name", "overrides", b"overrides", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "name", b"name", "overrides", b"overrides", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,6 +16,25 @@ tag_option = click.option(
 fail_on_option = click.option(
     "--fail-on", type=click.Choice(["slower"]), help="Exit with 1 if a primary comparison has this verdict."
 )
+secret_option = click.option(
+    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Give again a secret that --set gave. Repeatable."
+)
+DEFAULT_BUDGET = "30m"
+budget_option = click.option(
+    "--budget", default=DEFAULT_BUDGET, show_default=True, metavar="TIME", help="Measuring time for each host."
+)
+
+
+def read_budget(text: str) -> float:
+    from pathlib import Path
+
+    from fleet_coordinator.errors import InputError
+    from fleet_coordinator.spec.values import Field
+
+    try:
+        return Field(text, "--budget", ("budget",), Path()).seconds()
+    except InputError:
+        raise InputError(f"--budget: `{text}` is not a duration", "write it as 90s, 30m or 2h") from None
 
 
 def with_tags(names: tuple[str, ...], tags: tuple[str, ...]) -> list[str]:

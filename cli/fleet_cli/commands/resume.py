@@ -1,29 +1,27 @@
 import click
 
-from fleet_cli.commands import examples, fail_on_option, json_option, open_store
+from fleet_cli.commands import examples, fail_on_option, json_option, open_store, secret_option
 
 
 @click.command(epilog=examples("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=..."))
 @click.argument("run")
-@click.option(
-    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Give again a secret that --set gave. Repeatable."
-)
+@secret_option
 @fail_on_option
 @json_option
 def resume(run: str, sets: tuple[str, ...], fail_on: str | None, as_json: bool) -> int:
-    """Finish a run that was interrupted, or lost a host.
+    """Finish a run that was interrupted, lost a host, or ran out of budget.
 
-    All that was measured is kept, and so is a round that a host finished by itself. RUN is an id, a unique prefix of
-    one, or `last`.
+    All that was measured is kept, and so is a round that a host finished by itself. An `explain` or `bisect`
+    gets its whole budget again. RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.run_command import measure, report
-    from fleet_coordinator.analysis.result import conclude
+    from fleet_coordinator.readings import read
     from fleet_coordinator.resume import resume as resume_run
 
     with open_store() as store:
         evidence = store.load(store.find_run(run))
         if evidence.status == "complete":
-            result = conclude(evidence)
+            outcome = read(store, evidence.run.id), False
         else:
-            result = measure(store, lambda progress: resume_run(evidence, store, sets, progress))
-    return report(result, as_json, fail_on)
+            outcome = measure(store, lambda progress: resume_run(evidence, store, sets, progress))
+    return report(*outcome, as_json, fail_on)

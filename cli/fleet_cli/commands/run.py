@@ -3,7 +3,16 @@ from pathlib import Path
 import click
 
 from fleet_cli import exits
-from fleet_cli.commands import examples, fail_on_option, json_option, open_store, tag_option, with_tags
+from fleet_cli.commands import (
+    DEFAULT_BUDGET,
+    examples,
+    fail_on_option,
+    json_option,
+    open_store,
+    read_budget,
+    tag_option,
+    with_tags,
+)
 
 
 @click.command(
@@ -18,6 +27,7 @@ from fleet_cli.commands import examples, fail_on_option, json_option, open_store
 )
 @tag_option
 @click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")
+@click.option("--explain", "explains", is_flag=True, help="Then prove the cause of any gap, as `fleet explain` does.")
 @fail_on_option
 @click.option("--dry-run", is_flag=True, help="Print the resolved cells, and touch no host.")
 @json_option
@@ -26,6 +36,7 @@ def run(
     hosts: tuple[str, ...],
     tags: tuple[str, ...],
     sets: tuple[str, ...],
+    explains: bool,
     fail_on: str | None,
     dry_run: bool,
     as_json: bool,
@@ -48,8 +59,18 @@ def run(
             print_preview(spec, preview(spec, saved, secrets), as_json)
             return exits.DONE
 
-        from fleet_cli.run_command import measure, report
+        from dataclasses import replace
+
+        from fleet_cli.render.readings import reading_lines
+        from fleet_cli.render.text import print_lines
+        from fleet_cli.run_command import explain, measure, report
         from fleet_coordinator.runner import Runner
 
-        result = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
-    return report(result, as_json, fail_on)
+        measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
+        if interrupted or not explains:
+            return report(measured, interrupted, as_json, fail_on)
+        reading, interrupted = explain(store, measured, secrets, read_budget(DEFAULT_BUDGET))
+    if reading is not measured and not as_json:
+        print_lines([*reading_lines(replace(measured, explanation=reading.explanation), whole_errors=False), ""])
+    status = report(reading, interrupted, as_json, fail_on)
+    return exits.FAILED if measured.failed and not interrupted else status

@@ -13,11 +13,11 @@ def runs(limit: int | None, as_json: bool) -> None:
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.runs import runs_document, runs_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.analysis.result import conclude
+    from fleet_coordinator.readings import read
 
     with open_store() as store:
         every = store.run_ids()
-        results = (conclude(store.load(run)) for run in every[: limit or (None if as_json else 20)])
+        results = (read(store, run, with_explanation=False) for run in every[: limit or (None if as_json else 20)])
         if as_json:
             print_document(runs_document(results))
         else:

@@ -16,17 +16,18 @@ def show(run: str, hotspots: bool, libs: bool, env: bool, ops: bool, as_json: bo
     RUN is an id, a unique prefix of one, or `last`. The JSON document always holds all of the additions.
     """
     from fleet_cli.render import documents, gaps, sides
-    from fleet_cli.render.summary import summary_lines
+    from fleet_cli.render.readings import reading_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.analysis.result import conclude
+    from fleet_coordinator.readings import read
 
     with open_store() as store:
-        result = conclude(store.load(store.find_run(run)))
+        reading = read(store, store.find_run(run))
     if as_json:
-        documents.print_document(documents.run_document(result))
+        documents.print_document(documents.run_document(reading))
         return
-    print_lines(summary_lines(result, whole_errors=True))
-    additions = gaps.hotspot_lines, sides.environment_lines, sides.library_lines, sides.op_lines
-    for wanted, lines in zip((hotspots, env, libs, ops), additions, strict=True):
+    print_lines(reading_lines(reading, whole_errors=True))
+    if hotspots:
+        print_lines(gaps.hotspot_lines(reading.result, reading.explanation))
+    for wanted, lines in ((env, sides.environment_lines), (libs, sides.library_lines), (ops, sides.op_lines)):
         if wanted:
-            print_lines(lines(result))
+            print_lines(lines(reading.result))

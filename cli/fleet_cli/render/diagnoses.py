@@ -36,6 +36,7 @@ def _hotspot(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
         "share": hotspot.share,
         "package": hotspot.package or None,
         "replaces": hotspot.replaces or None,
+        "through": hotspot.through or None,
         "baseline": _cost(baseline),
         "candidate": _cost(candidate),
     }

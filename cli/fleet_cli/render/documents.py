@@ -5,14 +5,18 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
+from fleet_cli.render.bisections import bisection_fields, bisection_warnings
 from fleet_cli.render.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.errors import error_text
+from fleet_cli.render.proofs import proof_fields
 from fleet_cli.render.text import print_text
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.cpus import cpu_name
 from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, samples
-from fleet_coordinator.analysis.result import Result, cell_status
+from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, RunEvidence, samples
+from fleet_coordinator.analysis.experiments.explanation import diagnosed
+from fleet_coordinator.analysis.result import cell_status
+from fleet_coordinator.readings import Reading
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -38,8 +42,7 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def run_heading(result: Result) -> Document:
-    evidence = result.evidence
+def run_heading(evidence: RunEvidence) -> Document:
     return {
         "run": evidence.run.id,
         "name": evidence.run.name,
@@ -49,15 +52,20 @@ def run_heading(result: Result) -> Document:
     }
 
 
-def run_document(result: Result) -> Document:
+def run_document(reading: Reading) -> Document:
+    result, bisection = reading.result, reading.bisection
+    warnings = [*(bisection_warnings(bisection) if bisection else []), *result.warnings]
+    hosts = result.evidence.hosts | {name: host for name, host in reading.evidence.hosts.items() if host.problem}
     return {
-        **run_heading(result),
-        "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in result.warnings],
-        "hosts": [_host(host) for host in result.evidence.hosts.values()],
+        **run_heading(reading.evidence),
+        "explains": reading.evidence.run.explains or None,
+        **(bisection_fields(bisection) if bisection else {}),
+        "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in warnings],
+        "hosts": [_host(host) for host in hosts.values()],
         "cells": [_cell(cell) for cell in result.cells],
         "comparisons": [
-            _comparison(comparison, diagnosis, result.evidence.run.id)
-            for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True)
+            _comparison(comparison, diagnosis, reading)
+            for comparison, diagnosis in diagnosed(result, reading.explanation)
         ],
     }
 
@@ -97,7 +105,9 @@ def _cell(known: CellEvidence) -> Document:
     }
 
 
-def _comparison(comparison: Comparison, diagnosis: Diagnosis, run: str) -> Document:
+def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) -> Document:
+    run = reading.result.evidence.run.id
+
     def side(cell: Cell) -> Document:
         return {"run": run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
@@ -118,5 +128,5 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, run: str) -> Docum
         "interval": list(judgement.interval) if judgement.interval else None,
         "rounds": comparison.rounds,
         **diagnosis_fields(comparison, diagnosis),
-        "causes": [],
+        **proof_fields(comparison, reading.explanation),
     }

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from fleet_cli.render.explanations import ends_of, sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.contrasts import Difference
 from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
@@ -24,25 +26,25 @@ _LONGEST_NAME = 76
 _CHOSEN = ("package", "setting", "variable")
 
 
-def _gaps(result: Result) -> list[tuple[Comparison, Diagnosis]]:
-    pairs = zip(result.comparisons, result.diagnoses, strict=True)
+def _gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
+    pairs = diagnosed(result, explanation)
     return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.metric == "time" and c.kind != "interaction"]
 
 
-def gap_lines(result: Result) -> list[list[str]]:
-    gaps = _gaps(result)
+def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
+    gaps = _gaps(result, explanation)
     # Matrix points mostly differ by design, and so stand back where there are variants or hosts to tell apart.
     shown = [gap for gap in gaps if gap[0].primary or gap[0].kind == "host"][:_MOST_GAPS]
-    blocks = [_block(*gap) for gap in shown]
+    blocks = [_block(*gap, explanation) for gap in shown]
     if len(gaps) > len(shown):
         run = result.evidence.run.id
         blocks.append([dim(f"{counted(len(gaps) - len(shown), 'more gap')}: fleet show {run} --hotspots")])
     return blocks
 
 
-def hotspot_lines(result: Result) -> Iterator[str]:
+def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[str]:
     """Every gap, with all of its hotspots, findings and differences."""
-    gaps = _gaps(result)
+    gaps = _gaps(result, explanation)
     for comparison, diagnosis in gaps:
         yield from ("", heading(title(comparison)))
         if diagnosis.gap:
@@ -67,7 +69,7 @@ def hotspot_lines(result: Result) -> Iterator[str]:
 
 def title(comparison: Comparison) -> str:
     cells = comparison.baseline.cell, comparison.candidate.cell
-    fast, slow = contrasted(cells if comparison.judgement.verdict == "slower" else cells[::-1])
+    fast, slow = contrasted(ends_of(comparison))
     if comparison.kind == "host":
         shared = "" if cell_name(cells[0]) == "default" else f" for {cell_name(cells[0])}"
     elif comparison.kind == "matrix":
@@ -82,11 +84,13 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
     return [joined("  ", dim(label.ljust(8)), " ", text) for label, (_, text) in zip(labels, rows, strict=True)]
 
 
-def _block(comparison: Comparison, diagnosis: Diagnosis) -> list[str]:
+def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanation | None) -> list[str]:
     rows = [("where", line) for line in _where(diagnosis.gap)]
     rows += _finding(diagnosis.findings[0]) if diagnosis.findings else []
     rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
     rows += [("differs", line) for line in _differences(diagnosis.differences)]
+    if explanation and (answer := explanation.answer_to(comparison)):
+        rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
     return [heading(title(comparison)), *_labelled(rows)]
 
 
@@ -119,6 +123,8 @@ def _where(gap: Gap | None) -> list[str]:
         [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found))]
         for found in shown or gap.hotspots[:1]
     ]
+    if any(sum(found.share for found in shown if found.level == level) > 1.05 for level in ("op", "python", "native")):
+        rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
@@ -185,7 +191,14 @@ def _detail(cost: Cost) -> str:
 
 def _note(hotspot: Hotspot) -> str:
     return "; ".join(
-        filter(None, [hotspot.replaces and f"in place of {_short(hotspot.replaces)}", hotspot.slow.shapes[:60]])
+        filter(
+            None,
+            [
+                hotspot.replaces and f"in place of {_short(hotspot.replaces)}",
+                hotspot.through and f"mostly in {hotspot.through}",
+                hotspot.slow.shapes[:60],
+            ],
+        )
     )
 
 

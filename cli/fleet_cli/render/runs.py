@@ -6,36 +6,38 @@ from datetime import datetime
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document, run_heading
 from fleet_cli.render.text import dim, joined, table
+from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.names import listed
-from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.analysis.units import seconds as as_time
+from fleet_coordinator.readings import Reading
 
 
-def runs_document(results: Iterable[Result]) -> Document:
+def runs_document(readings: Iterable[Reading]) -> Document:
     return {
         "runs": [
             {
-                **run_heading(result),
-                "hosts": list(result.evidence.hosts),
-                "verdicts": [comparison.judgement.verdict for comparison in result.primary],
+                **run_heading(reading.evidence),
+                "hosts": list(reading.evidence.hosts),
+                "verdicts": [comparison.judgement.verdict for comparison in reading.result.primary],
+                "explains": reading.evidence.run.explains or None,
             }
-            for result in results
+            for reading in readings
         ]
     }
 
 
-def runs_lines(results: Iterable[Result], stored: int) -> list[str]:
+def runs_lines(readings: Iterable[Reading], stored: int) -> list[str]:
     rows = [
         [
-            result.evidence.run.id,
-            f"{datetime.fromtimestamp(result.evidence.started):%Y-%m-%d %H:%M}",
-            result.evidence.run.name,
-            listed(list(result.evidence.hosts), 3),
-            result.evidence.status,
-            _headline(result),
+            reading.evidence.run.id,
+            f"{datetime.fromtimestamp(reading.evidence.started):%Y-%m-%d %H:%M}",
+            reading.evidence.run.name,
+            listed(list(reading.evidence.hosts), 3),
+            reading.evidence.status,
+            _headline(reading),
         ]
-        for result in results
+        for reading in readings
     ]
     if not rows:
         return ["No runs yet. Start one with `fleet run SPEC`."]
@@ -43,8 +45,19 @@ def runs_lines(results: Iterable[Result], stored: int) -> list[str]:
     return [*table([["run", "started", "name", "hosts", "status", "result"], *rows]), *older]
 
 
-def _headline(result: Result) -> str:
+def _headline(reading: Reading) -> str:
     """The worst verdict, or the time of a run that compares nothing."""
+    result = reading.result
+    if reading.explanation:
+        causes = [cause.change.name for answer in reading.explanation.answers for cause in answer.causes]
+        return f"explains {reading.evidence.run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
+    if reading.bisection:
+        found = (
+            " to ".join(reading.bisection.neighbours)
+            if reading.bisection.status == "found"
+            else reading.bisection.status
+        )
+        return f"bisects {subject_name(reading.bisection.record)}: {found}"
     judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
     if judged:
         order = ("slower", "faster", "inconclusive", "same")

@@ -8,26 +8,35 @@ from fleet_cli.render.gaps import gap_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.cpus import describe_cpu
-from fleet_coordinator.analysis.evidence import CellEvidence, samples
+from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence, samples
+from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result, cell_status
 from fleet_coordinator.analysis.units import counted, factor
 from fleet_coordinator.analysis.units import seconds as as_time
+from fleet_coordinator.analysis.warnings import Warning
 
 
-def summary_lines(result: Result, whole_errors: bool) -> list[str]:
-    blocks: list[Sequence[str]] = [
+def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
+    return [
         [_title(result)],
         _answer(result),
         _matrix_points(result),
         _across_hosts(result),
-        *gap_lines(result),
+        *gap_lines(result, explanation),
         _other_figures(result),
-        [joined(styled("warning:", fg="yellow", bold=True), " ", warning.summary) for warning in result.warnings],
-        list(_errors(result, whole_errors)),
-        _next_step(result),
+        warning_lines(result.warnings),
+        list(error_lines_of(result.evidence, result.cells, whole_errors)),
+        _next_step(result, explanation),
     ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def warning_lines(warnings: Sequence[Warning]) -> list[str]:
+    return [joined(styled("warning:", fg="yellow", bold=True), " ", warning.summary) for warning in warnings]
+
+
+def status_mark(evidence: RunEvidence) -> str:
+    return "" if evidence.status == "complete" else joined(" · ", styled(evidence.status, fg="yellow", bold=True))
 
 
 def _variants(result: Result) -> list[str]:
@@ -43,8 +52,7 @@ def _title(result: Result) -> str:
     shape += [counted(count, noun) for count, noun in ((variants, "variant"), (points, "matrix point")) if count > 1]
     parts = [f"run {evidence.run.id}", " × ".join(shape)]
     parts += [units.duration(evidence.ended - evidence.started)] if evidence.ended else []
-    status = "" if evidence.status == "complete" else joined(" · ", styled(evidence.status, fg="yellow", bold=True))
-    return joined(heading(evidence.run.name), " · ", " · ".join(parts), status)
+    return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
 
 def _time(cell: CellEvidence | None) -> str:
@@ -127,24 +135,25 @@ def _other_figures(result: Result) -> list[str]:
     return table(rows, right=(1, 2, 4, 6)) if cells else []
 
 
-def _errors(result: Result, whole: bool) -> Iterator[str]:
-    hosts = result.evidence.hosts
+def error_lines_of(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: bool) -> Iterator[str]:
+    hosts = evidence.hosts
     for host in hosts.values():
         if host.problem:
             yield from error_lines(host.problem, host.name, whole)
-    for cell in result.cells:
+    for cell in cells:
         if cell.problem and cell.problem != hosts[cell.cell.host].problem:
             yield from error_lines(cell.problem, full_name(cell.cell), whole)
 
 
-def _next_step(result: Result) -> list[str]:
+def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
     run = result.evidence.run.id
     flags = (
         " --hotspots" * any(diagnosis.gap for diagnosis in result.diagnoses)
         + " --env --libs"
         + " --ops" * any(cell.trace for cell in result.cells)
     )
-    commands = [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)
+    commands = [f"fleet explain {run}"] * (not explanation and any(map(is_explainable, result.comparisons)))
+    commands += [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
     evidence = result.evidence
     unfinished = evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values())

@@ -24,7 +24,7 @@ class Gap:
         self.sampled = self._is_slow(slow.profile.seconds_a_call)
         self.traced = not trace or bool(trace.cut_short) or self._is_slow(trace.seconds / trace.calls)
         self.ops = op_hotspots(fast, slow) if self.traced else []
-        self.python = Python(fast, slow, self.sampled)
+        self.python = Python(fast, slow, self.sampled, set(self.changed_packages) - {"python"})
         self.native = Native(fast, slow, self.sampled)
 
     def _is_slow(self, profiled: float) -> bool:

@@ -1,6 +1,7 @@
 """How cells are named in messages."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,6 +34,19 @@ def contrasted(cells: Iterable[Cell]) -> list[str]:
     parts = [(cell.host, cell.variant, point_name(cell)) for cell in cells]
     telling = [index for index in range(3) if len({part[index] for part in parts}) > 1] or [1]
     return [" ".join(part[index] for index in telling) for part in parts]
+
+
+def table_name(fast: Cell, slow: Cell) -> str:
+    """Where in a spec a setting reaches the slow cell and not the fast one."""
+
+    def key(name: str) -> str:
+        return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+    if fast.host != slow.host:
+        return f"under [host.{key(slow.host)}]"
+    return (
+        f"under [variants.{key(slow.variant)}]" if fast.variant != slow.variant else f"in place of {point_name(slow)}"
+    )
 
 
 def listed(items: list[str], most: int = 6) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_proto.evidence_pb2 import ValueDigest
 
 # Relative to the largest number of a group. Two correct builds round differently, and narrow types round more.
@@ -28,3 +29,10 @@ def deviation(first: ValueDigest, second: ValueDigest) -> float:
             elif abs(a - b) > max(tolerance * scale, _NEGLIGIBLE):
                 worst = max(worst, abs(a - b) / scale)
     return worst
+
+
+def steady_value(cell: CellEvidence) -> ValueDigest | None:
+    """None where its own trials disagree, as with unseeded random numbers, for then a difference means nothing."""
+    values = [trial.value for trial in cell.trials.values()]
+    steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
+    return values[0] if steady else None

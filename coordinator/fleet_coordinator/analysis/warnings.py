@@ -8,8 +8,7 @@ from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed
-from fleet_coordinator.analysis.returned import deviation
-from fleet_proto.evidence_pb2 import ValueDigest
+from fleet_coordinator.analysis.returned import deviation, steady_value
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -86,19 +85,12 @@ def _sides(comparison: Comparison) -> tuple[str, str, str]:
     return "" if shared == "default" else f"{shared}: ", before, after
 
 
-def _steady_value(cell: CellEvidence) -> ValueDigest | None:
-    """None where its own trials disagree, as with unseeded random numbers, for then a difference means nothing."""
-    values = [trial.value for trial in cell.trials.values()]
-    steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
-    return values[0] if steady else None
-
-
 def _different_values(comparison: Comparison) -> Iterator[Warning]:
     sides = comparison.baseline, comparison.candidate
     # The points of a matrix over a workload's own params are meant to compute different things.
     if comparison.kind == "matrix" and sides[0].cell.recipe.workload != sides[1].cell.recipe.workload:
         return
-    first, second = map(_steady_value, sides)
+    first, second = map(steady_value, sides)
     if first is None or second is None or not (amount := deviation(first, second)):
         return
     prefix, before, after = _sides(comparison)

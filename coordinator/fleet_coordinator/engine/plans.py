@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleet_coordinator.analysis import pairs, profiling, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.jobs import follow_job
@@ -29,10 +30,17 @@ class _Moved(Exception):
 
 
 class PlanRunner:
-    def __init__(self, bench: Workbench, agent: Agent, evidence: PlanEvidence) -> None:
+    def __init__(
+        self,
+        bench: Workbench,
+        agent: Agent,
+        evidence: PlanEvidence,
+        next_round: Callable[[PlanEvidence], list[str]] = pairs.next_round,
+    ) -> None:
         self._bench = bench
         self._agent = agent
         self._evidence = evidence
+        self._next_round = next_round
         self._plan = evidence.plan
         self._folder = agent.welcome.folder
         self._shares_this_machine = is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
@@ -50,9 +58,10 @@ class PlanRunner:
         await ship(self._bench, self._agent, [cell.cell for cell in self._evidence.alive()])
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
-        while cells := pairs.next_round(self._evidence):
+        while cells := self._next_round(self._evidence):
             await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
-        for profiler, cells in profiling.owed(self._evidence).items():
+        # A search's budget may end a plan early, and profiles must know the gap.
+        for profiler, cells in ({} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)).items():
             await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
@@ -66,7 +75,7 @@ class PlanRunner:
             for cell in cells:
                 cell.problem = error.problem
                 self._bench.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
-                self._bench.progress.error(full_name(cell.cell), error)
+                self._report(cell, error)
 
     async def _round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
@@ -146,10 +155,20 @@ class PlanRunner:
                 self._agent.name, f"a trial of {cell_name(cell.cell)} was killed; its round runs again"
             )
         else:
-            self._bench.progress.error(full_name(cell.cell), FleetError.from_problem(result.failure.problem))
+            self._report(cell, FleetError.from_problem(result.failure.problem))
+
+    def _report(self, cell: CellEvidence, error: FleetError) -> None:
+        if cell.cell.id == self._plan.experiment.hybrid:
+            self._bench.progress.show(
+                self._agent.name, f"skipping {cell_name(cell.cell)}: {error.message}", unit="aside"
+            )
+        else:
+            self._bench.progress.error(full_name(cell.cell), error)
 
     def _goal(self, number: int) -> int:
         """The round after which the run may next end."""
+        if self._plan.HasField("experiment"):
+            return next((look for look in outcomes.LOOKS if look >= number), number)
         alive = {cell.cell.id for cell in self._evidence.alive()}
         if not any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs):
             return max(number, self._plan.measure.rounds or pairs.LONE_TRIALS)

@@ -47,7 +47,7 @@ async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
                 await _put(link, chunks(file))
 
         for _ in range(_ATTEMPTS):
-            await _have(bench, file, cells)
+            await have(bench, file, cells)
             try:
                 await agent.call(put, bench.quiet.heavy)
                 return
@@ -78,7 +78,7 @@ async def _put(link: Link, chunks: AsyncIterator[FileChunk]) -> None:
     await call
 
 
-async def _have(bench: Workbench, file: File, cells: Sequence[Cell]) -> None:
+async def have(bench: Workbench, file: File, cells: Sequence[Cell]) -> None:
     """Fetch a package again if it has been collected or damaged here since it was locked."""
     if bench.files.has(file.sha256):
         return

@@ -22,6 +22,10 @@ class Interrupted(FleetError):
     """Another attempt may succeed."""
 
 
+class Refused(FleetError):
+    status = 0
+
+
 @dataclass(frozen=True)
 class Answer:
     blocks: AsyncIterator[bytes]
@@ -41,7 +45,7 @@ class Downloader:
         self._proxy = None if proxied else connection.get("HTTPS_PROXY")
         self._clients: dict[bool, httpx.AsyncClient] = {}
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for client in self._clients.values():
             await client.aclose()
 
@@ -105,8 +109,14 @@ def _credentials(url: str, others: Sequence[str]) -> tuple[str, str] | None:
 
 def _refusal(url: str, response: httpx.Response) -> FleetError:
     message = f"cannot download {url}: the server answered {response.status_code} {response.reason_phrase}"
-    if response.status_code in (404, 410):
-        return FleetError(message, "check the address; nightly wheels are removed after some weeks")
-    if response.status_code in (401, 403):
-        return FleetError(message, "check the address, and give any credentials in it or in ~/.netrc")
+    if response.status_code in (401, 403, 404, 410):
+        lacking = response.status_code in (404, 410)
+        advice = (
+            "; nightly wheels are removed after some weeks"
+            if lacking
+            else ", and give any credentials in it or in ~/.netrc"
+        )
+        refusal = Refused(message, f"check the address{advice}")
+        refusal.status = response.status_code
+        return refusal
     return (Interrupted if response.status_code >= 500 else FleetError)(message, "try again later")

@@ -68,7 +68,7 @@ class Files:
 
     async def close(self) -> None:
         if self._downloader:
-            await self._downloader.close()
+            await self._downloader.aclose()
 
     async def fetch(self, url: str, name: str, sha256: str = "", with_credentials: Sequence[str] = ()) -> File:
         """The file at a URL, which must have the hash if one is given.

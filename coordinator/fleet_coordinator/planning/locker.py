@@ -18,8 +18,8 @@ from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.planning.host_files import HostFiles
-from fleet_coordinator.planning.interpreters import Interpreters
-from fleet_coordinator.planning.plans import identify, references
+from fleet_coordinator.planning.interpreters import Chosen, Interpreters
+from fleet_coordinator.planning.plans import identify, references, unlocked_cell
 from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.planning.workspace import Workspace, lay_out
@@ -116,10 +116,7 @@ class Locker:
         check_runnable(draft)
         choices, wanted = wheel_choices(self.spec, draft, cell.arch)
         recipe = await self._recipe(settings, cell)
-        setup = Setup()
-        if settings.setup:
-            setup = Setup(key=cell.id, lines=stored["setup"], timeout_seconds=self.spec.measure.timeout_seconds)
-        python = await self._interpreters.choose(agent, wanted, settings.inherit, setup)
+        python, setup = await self._python(agent, settings, cell, wanted)
         target = Target.of(agent.welcome.facts, python.environment.python)
         chosen = [wheels.choose(wheels.for_python(choice, target.python), target) for choice in choices]
 
@@ -169,6 +166,19 @@ class Locker:
         environment.setup.CopyFrom(setup)
         cell.recipe.CopyFrom(recipe)
         identify(cell)
+
+    async def _python(self, agent: Agent, settings: Settings, cell: Cell, wanted: str) -> tuple[Chosen, Setup]:
+        setup = Setup()
+        if settings.setup:
+            lines = from_table(cell.settings)["setup"]
+            setup = Setup(key=cell.id, lines=lines, timeout_seconds=self.spec.measure.timeout_seconds)
+        return await self._interpreters.choose(agent, wanted, settings.inherit, setup), setup
+
+    async def target(self, agent: Agent, draft: Draft) -> Target:
+        """What a cell's wheels would have to fit."""
+        cell = unlocked_cell(draft, agent.welcome.facts.arch, self._bench.secrets)
+        python, _ = await self._python(agent, draft.settings, cell, wheel_choices(self.spec, draft, cell.arch)[1])
+        return Target.of(agent.welcome.facts, python.environment.python)
 
     async def _wheel(self, agent: Agent, wheel: Wheel) -> File:
         if not wheel.host_path:

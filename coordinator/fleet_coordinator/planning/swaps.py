@@ -53,8 +53,7 @@ class Swapper:
             )
         if source.kind == "pypi":
             wheel = await self._wheel(source, target, map_texts(dict(settings), self._bench.secrets.reveal))
-            key = repr((wheel.sha256, source.file, target.arch))
-            found = await self._once(key, lambda: self._from_wheel(source, wheel, target))
+            found = await self._in_wheel(source, wheel, target)
         elif source.kind == "conda":
             key = repr((conda_packages.channel(), source.where, source.file, target.arch, target.libc_version))
             found = await self._once(key, lambda: self._from_conda(source, target, agent.name))
@@ -63,6 +62,16 @@ class Swapper:
         else:
             found = await self._take(FolderShelf(self._bench.files), source.where, source, target)
         return Swap(pattern=pattern, source=source.shown, library=found.library, companions=found.companions)
+
+    async def from_wheel(self, agent: Agent, pattern: str, source: str, wheel: File, python: Interpreter) -> Swap:
+        """For a `pypi:` source whose wheel is at hand."""
+        parsed, target = LibrarySource.parse(source), Target.of(agent.welcome.facts, python)
+        found = await self._in_wheel(parsed, wheel, target)
+        return Swap(pattern=pattern, source=parsed.shown, library=found.library, companions=found.companions)
+
+    async def _in_wheel(self, source: LibrarySource, wheel: File, target: Target) -> Swap:
+        key = repr((wheel.sha256, source.file, target.arch))
+        return await self._once(key, lambda: self._from_wheel(source, wheel, target))
 
     async def _once(self, key: str, work: Callable[[], Awaitable[Swap]]) -> Swap:
         async def recall_or_work() -> Swap:

@@ -47,11 +47,16 @@ def load_spec(
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
     """The spec as the run stored it, whatever has become of its file. Its paths still start at that file's folder."""
     if any(map(secrets.unknown_in, (run.spec_text, *run.overrides))):
-        raise InputError(
-            f"run {run.id} needs a secret that it began with, and neither {run.spec_path} nor --set has it",
-            f"give it again, as in `fleet resume {run.id} --set env.NAME=VALUE`",
-        )
+        raise lacking_secret(run, f"resume {run.id}")
     return _masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
+
+
+def lacking_secret(run: Run, command: str, variable: str = "") -> InputError:
+    return InputError(
+        f"run {run.id} needs {f'the secret in {variable}' if variable else 'a secret'} that it began with, "
+        f"and neither {run.spec_path} nor --set has it",
+        f"give it again, as in `fleet {command} --set env.{variable or 'NAME'}=VALUE`",
+    )
 
 
 def learn_secrets(path: Path, sets: Sequence[str], secrets: Secrets) -> None:

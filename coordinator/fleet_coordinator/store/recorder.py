@@ -8,7 +8,7 @@ from fleet_coordinator.store.claims import Claim
 from fleet_coordinator.store.database import OF_PLAN, of_plan, transaction
 from fleet_proto.agent_pb2 import Event, Welcome
 from fleet_proto.evidence_pb2 import Log, Problem
-from fleet_proto.records_pb2 import JobRecord, Plan
+from fleet_proto.records_pb2 import JobRecord, Plan, Run
 
 
 class Recorder:
@@ -19,6 +19,15 @@ class Recorder:
 
     def _write(self, statement: str, *values: object) -> int:
         return self._database.execute(statement, [self.run, *values]).rowcount
+
+    def amend(self, run: Run) -> None:
+        self._database.execute("UPDATE runs SET record = ? WHERE id = ?", [run.SerializeToString(), self.run])
+
+    def discard(self) -> None:
+        """For a run that was refused before it had a plan."""
+        with transaction(self._database):
+            for table, column in (("logs", "run"), ("run_hosts", "run"), ("runs", "id")):
+                self._write(f"DELETE FROM {table} WHERE {column} = ?")
 
     def host_reached(self, host: str, welcome: Welcome) -> None:
         self._write("REPLACE INTO run_hosts VALUES (?, ?, ?, NULL)", host, welcome.SerializeToString())

@@ -80,6 +80,11 @@ class Store:
         """The newest first."""
         return [run for (run,) in self._database.execute("SELECT id FROM runs ORDER BY started DESC LIMIT ?", [most])]
 
+    def latest_explanation(self, run: str) -> str | None:
+        query = "SELECT record FROM runs WHERE id != ? AND instr(record, ?) ORDER BY started DESC"
+        mentions = (Run.FromString(data) for (data,) in self._database.execute(query, [run, run.encode()]).fetchall())
+        return next((other.id for other in mentions if other.explains == run), None)
+
     def find_run(self, name: str) -> str:
         """From an id, a unique prefix of one, or "last"."""
         if name == "last":

@@ -93,11 +93,11 @@ def _without(gap: Gap, blas: Component) -> Finding | None:
     loop = max(filter(is_own_loop, gap.native.slow), key=lambda time: time.seconds, default=None)
     if loop is None or before < SUPPORT * gap.fast.seconds or after > before / 2:
         return None
-    share = gap.native.share(is_own_loop)
+    share = sum(hotspot.share for hotspot in gap.at("native") if _OWN_LOOPS.search(hotspot.name))
     return Finding(
         "blas",
         f"{gap.slow.name} multiplies in {loop.symbol}, where {gap.fast.name} calls {title(blas)}",
-        [words.cost(gap, loop.name, *gap.native.seconds(is_own_loop), share)],
+        [words.hotspot_cost(gap, hotspot) for hotspot in gap.at("native") if _OWN_LOOPS.search(hotspot.name)][:2],
         same_package(gap, loop.library.package)
         or same_params(gap)
         or Remedy(advice="BLAS takes only contiguous operands of float32, float64 and their complex types"),

@@ -38,6 +38,8 @@ def find(gap: Gap) -> Finding | None:
     first = hotspots[0]
     other = "flushes them to zero" if fast.flushes_subnormals else "meets none" if only_here else f"runs on {cpus[0]}"
     flush = "call torch.set_flush_denormal(True)" if first.package == "torch" else "set values that small to zero"
+    if fast.flushes_subnormals:
+        flush += f"; in {gap.fast.name}, importing a library built with -ffast-math may have set that mode"
     return Finding(
         "denormals",
         f"{gap.slow.name} computes with subnormal numbers, and {gap.fast.name} {other}",

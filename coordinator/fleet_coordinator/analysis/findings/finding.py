@@ -45,6 +45,7 @@ def cost(gap: Gap, what: str, fast: float, slow: float, share: float) -> str:
 
 def hotspot_cost(gap: Gap, hotspot: Hotspot) -> str:
     what = f"{hotspot.name}, in place of {hotspot.replaces}" if hotspot.replaces else hotspot.name
+    what += f", mostly in {hotspot.through}" * bool(hotspot.through)
     return cost(gap, what, hotspot.fast.seconds, hotspot.slow.seconds, hotspot.share)
 
 

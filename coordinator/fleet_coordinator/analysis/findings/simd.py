@@ -9,11 +9,15 @@ from fleet_coordinator.analysis.findings.blas import is_blas
 from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_variables
 from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.hotspots.system import is_spinning
 from fleet_coordinator.analysis.instructions import instruction_set, without_instruction_set
 from fleet_coordinator.analysis.names import listed
+from fleet_proto.protocol import SCALABLE_VECTOR_BITS
 
 _LIMITING = r"CPU_(FEATURES|CAPABILITY|DISABLE|NAME)|MAX_CPU_ISA|SIMD|ENABLE_AVX|_(ia32|arm)cap$|^GLIBC_TUNABLES$"
 _DISPATCH = {"numpy": "numpy.simd", "torch": "torch.cpu_capability"}
+# Of a function's time.
+_VECTORISED = 0.2
 
 # A share, the package, the sets of the fast side and the slow one, and the evidence.
 Sign = tuple[float, str, str, str, list[str]]
@@ -73,17 +77,53 @@ def _in_flags(gap: Gap) -> Iterator[Sign]:
                 )
 
 
+def _in_instructions(gap: Gap) -> Iterator[Sign]:
+    """The same function, or a stripped library, whose sampled instructions are narrower."""
+    if not gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf":
+        return
+    keys = {
+        time.name: time.key for time in gap.native.slow if not (time.kernel_entry or is_blas(time) or is_spinning(time))
+    }
+    narrower = []
+    for hotspot in (found for found in gap.at("native") if found.name in keys and not found.replaces):
+        fast, slow = (
+            [time for time in times if time.key == keys[hotspot.name]] for times in (gap.native.fast, gap.native.slow)
+        )
+        for bits in sorted({time.vector_bits for time in fast} - {0}, reverse=True):
+            before, after = (
+                sum(t.seconds for t in side if t.vector_bits >= bits) / sum(t.seconds for t in side)
+                for side in (fast, slow)
+            )
+            if before >= _VECTORISED and after < before / 4 and hotspot.fast.seconds > _VECTORISED * gap.fast.seconds:
+                narrower.append((hotspot, bits, before, after))
+                break
+    if narrower:
+        first, bits, before, after = narrower[0]
+        width = "SVE" if bits == SCALABLE_VECTOR_BITS else f"{bits}-bit"
+        parts = words.contrast(gap, f"its time in {width} vector instructions", f"{before:.0%}", f"{after:.0%}")
+        share = sum(hotspot.share for hotspot, *_ in narrower)
+        yield share, first.package, f"{width} vector", "scalar or narrower", [words.hotspot_cost(gap, first), parts]
+
+
 def find(gap: Gap) -> Finding | None:
     if gap.fast.facts.arch != gap.slow.facts.arch:
         return None
-    sign = max((*_in_names(gap), *_in_dispatch(gap), *_in_flags(gap)), key=lambda sign: sign[0], default=None)
+    sign = max(
+        (*_in_names(gap), *_in_dispatch(gap), *_in_flags(gap), *_in_instructions(gap)),
+        key=lambda sign: round(sign[0] * 3),
+        default=None,
+    )
     if sign is None:
         return None
     share, package, fast, slow, evidence = sign
     variables = gap.changed_variables(_LIMITING)
     lacking = [name for name in telling_features(gap.fast.facts) if name not in telling_features(gap.slow.facts)]
     evidence += [f"the CPU of {gap.slow.name} lacks {listed(lacking, 4)}"] * bool(lacking)
-    advice = f"run it on a CPU with {fast}" if lacking else f"use a build of {package or 'it'} for {fast}"
+    advice = (
+        f"run it on a CPU with {fast}{' instructions' * (' ' in fast)}"
+        if lacking
+        else f"use a build of {package or 'it'} with {fast} code"
+    )
     return Finding(
         "simd",
         f"{package or 'the workload'} runs {slow} code in {gap.slow.name}, and {fast} code in {gap.fast.name}",

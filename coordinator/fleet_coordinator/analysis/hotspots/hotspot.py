@@ -39,6 +39,8 @@ class Hotspot:
     package: str = ""
     # What the fast side runs in its place. `fast` is then that one's cost.
     replaces: str = ""
+    # The standard library's function that takes most of its time.
+    through: str = ""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class NativeTime:
     symbol: str
     kernel_entry: str
     seconds: float
+    vector_bits: int = 0
 
     @property
     def key(self) -> Key:
@@ -55,7 +56,11 @@ def native_times(side: Side) -> list[NativeTime]:
             unseen = seconds * load.system / load.cpu
     times = [
         NativeTime(
-            side.library(found.library), found.symbol, found.kernel_entry, (seconds - unseen) * found.samples / total
+            side.library(found.library),
+            found.symbol,
+            found.kernel_entry,
+            (seconds - unseen) * found.samples / total,
+            found.vector_bits,
         )
         for found in profile.native
     ]

@@ -25,7 +25,8 @@ class _Part:
 
 
 class Python:
-    def __init__(self, fast: Side, slow: Side, usable: bool) -> None:
+    def __init__(self, fast: Side, slow: Side, usable: bool, changed: Collection[str]) -> None:
+        self._changed = changed
         self.fast = stacks_of(fast, moved_functions(functions_of(fast), functions_of(slow)))
         self.slow = stacks_of(slow, {})
         self.taken = usable and bool(self.fast.samples and self.slow.samples)
@@ -50,7 +51,7 @@ class Python:
         """Only functions that both sides run can be compared, so the gap is first divided among those."""
         if not self.taken:
             return []
-        fast, slow = _fold(self.fast.seconds), _fold(self.slow.seconds)
+        fast, slow = (_fold(side.seconds, self._changed) for side in (self.fast, self.slow))
         # Beneath everything, for two sides whose outermost functions differ.
         root = Function("", "")
         fast, slow = ({(root, *stack): seconds for stack, seconds in side.items()} for side in (fast, slow))
@@ -66,7 +67,16 @@ class Python:
         # Only the calling thread's calls are counted.
         calls = self.slow.calls.get(function) or None
         fast = Cost(before, self.fast.calls.get(function, 0) if calls and self.fast.calls else None)
-        return Hotspot("python", str(function), extra / self._gap, fast, Cost(after, calls), function.package)
+        slow, through = Cost(after, calls), self._through(function, after)
+        return Hotspot("python", str(function), extra / self._gap, fast, slow, function.package, through=through)
+
+    def _through(self, function: Function, seconds: float) -> str:
+        """The function of the standard library in which it spends most of its time, if that has no row of its own."""
+        callees: dict[Function, float] = {}
+        for stack, spent in self.slow.seconds.items() if function.package in self._changed else ():
+            if function in stack[:-1] and (callee := stack[stack.index(function) + 1]).package == "python":
+                callees[callee] = callees.get(callee, 0) + spent
+        return next((str(callee) for callee, spent in callees.items() if spent > seconds / 2), "")
 
     def _within(self, part: _Part, shared: set[Function]) -> Iterator[tuple[Function, tuple[float, float, float]]]:
         """A part's extra time goes to the new functions under it, as far as they can account for it.
@@ -83,10 +93,11 @@ class Python:
         yield part.function, (part.extra - explained, sum(part.fast.values()), sum(part.slow.values()) - in_new)
 
 
-def _fold(times: Times) -> Times:
+def _fold(times: Times, changed: Collection[str]) -> Times:
     merged: Times = {}
     for stack, seconds in times.items():
-        merged[folded(stack)] = merged.get(folded(stack), 0) + seconds
+        short = folded(stack, changed)
+        merged[short] = merged.get(short, 0) + seconds
     return merged
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from fleet_coordinator.analysis.side import Side
@@ -87,13 +87,13 @@ def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[
     return moved
 
 
-def folded(stack: Stack) -> Stack:
-    """A package answers for the standard library that it calls, and a function for its comprehensions."""
+def folded(stack: Stack, changed: Collection[str]) -> Stack:
+    """A package that differs answers for the standard library that it calls, and a function for its comprehensions."""
     kept: list[Function] = []
-    in_package = False
+    caller = ""
     for function in stack:
         is_inline = function.bare_name in _INLINE and bool(kept) and kept[-1].file == function.file
-        if not (is_inline or (in_package and function.package == "python") or function in kept):
+        if not (is_inline or (function.package == "python" and caller in changed) or function in kept):
             kept.append(function)
-        in_package = in_package or function.package not in ("", "python")
+        caller = caller if function.package == "python" else function.package
     return tuple(kept)

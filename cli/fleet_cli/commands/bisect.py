@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import click
+
+from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget
+
+
+@click.command(
+    epilog=examples(
+        "fleet bisect spec.toml --package scipy --good 1.14.1 --bad 1.15.2",
+        "fleet bisect spec.toml --library 'conda:libopenblas#libopenblas.so.0' --good 0.3.28 --bad 0.3.21",
+    )
+)
+@click.argument("path", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
+@click.option("--package", metavar="NAME", help="Search this package's published wheels.")
+@click.option(
+    "--library", metavar="[PATTERN=]SOURCE", help="Search the versions of pypi:PROJECT#FILE or conda:PACKAGE#FILE."
+)
+@click.option("--good", required=True, metavar="VERSION", help="A fast version. It may be the newer one.")
+@click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
+@click.option("--variant", metavar="NAME", help="Take this variant's settings, and not the baseline's.")
+@click.option("--host", metavar="HOST", help="Measure here, and not on the spec's first host.")
+@click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")
+@budget_option
+@json_option
+def bisect(
+    path: Path,
+    package: str | None,
+    library: str | None,
+    good: str,
+    bad: str,
+    variant: str | None,
+    host: str | None,
+    sets: tuple[str, ...],
+    budget: str,
+    as_json: bool,
+) -> int:
+    """Find the release that changed the speed.
+
+    It checks both ends, halves the versions between them with no source build, and ends with the hotspots between
+    the two neighbours.
+    """
+    if (package is None) == (library is None):
+        raise click.UsageError("give one of --package and --library")
+    from fleet_cli.run_command import measure, report
+    from fleet_coordinator.searches.bisector import Bisector
+    from fleet_coordinator.searches.subjects import read_library, read_package
+    from fleet_coordinator.spec.load import load_spec
+    from fleet_proto.errors import as_text
+    from fleet_proto.secrets import Secrets
+
+    seconds = read_budget(budget)
+    record = read_library(as_text(library)) if library is not None else read_package(as_text(package or ""))
+    record.good, record.bad, record.variant = (as_text(text.strip()) for text in (good, bad, variant or ""))
+    with open_store() as store:
+        secrets = Secrets(store.salt)
+        spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())
+        outcome = measure(store, lambda progress: Bisector.for_new_run(spec, record, seconds, store, secrets, progress))
+    return report(*outcome, as_json)

@@ -1,0 +1,31 @@
+import click
+
+from fleet_cli import exits
+from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget, secret_option
+
+
+@click.command(epilog=examples("fleet explain last", "fleet explain 7f3a --budget 2h --json"))
+@click.argument("run")
+@budget_option
+@secret_option
+@json_option
+def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
+    """Prove the cause of a run's gaps by experiment.
+
+    It moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
+    slow one until the gap closes, and tries the findings' remedies. RUN is an id, a unique prefix of one, or `last`.
+    """
+    from fleet_cli import run_command
+    from fleet_coordinator.errors import InputError
+    from fleet_coordinator.readings import read
+
+    seconds = read_budget(budget)
+    with open_store() as store:
+        found = store.find_run(run)
+        found = store.load(found).run.explains or found
+        explained = read(store, found, with_explanation=False)
+        if explained.evidence.status == "running":
+            raise InputError(f"run {found} is still going on", "explain it when it has ended")
+        reading, interrupted = run_command.explain(store, explained, sets, seconds)
+    status = run_command.report(reading, interrupted, as_json)
+    return exits.DONE if reading is explained else status

@@ -1,0 +1,175 @@
+"""What `fleet explain` proved: one sentence for each gap, its experiments, and the fix."""
+
+from collections.abc import Iterator
+
+from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.experiments.answers import Answer, Proof
+from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_coordinator.analysis.findings.remedy import Remedy
+from fleet_coordinator.analysis.names import contrasted, listed, table_name
+from fleet_coordinator.analysis.units import counted, factor
+from fleet_proto.records_pb2 import Cell, Change
+from fleet_proto.values import from_table
+
+_COLOURS = {"confirmed": "green", "refuted": "red"}
+
+
+def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
+    """The fast one first."""
+    cells = comparison.baseline.cell, comparison.candidate.cell
+    return cells if comparison.judgement.verdict == "slower" else cells[::-1]
+
+
+def _is(change: Change) -> str:
+    lacking = "absent" if change.kind in ("package", "library") else "unset"
+    fast = change.fast or '""' if change.HasField("fast") else lacking
+    slow = change.slow or '""' if change.HasField("slow") else lacking
+    if change.inside:
+        return f"its {change.inside} wheel bundles {slow} in place of {fast}"
+    return f"{'params.' * (change.kind == 'param')}{change.name} is {slow} and not {fast}"
+
+
+def _because(proof: Proof) -> str:
+    several = len(proof.causes) > 1 and len({cause.recovered for cause in proof.causes}) > 1
+    text = " and ".join(_is(cause.change) + f" ({cause.recovered:.0%})" * several for cause in proof.causes)
+    companions = [change.name for change in proof.causes[0].companions]
+    return text + f" (which moves only with {listed(companions, 3)})" * bool(companions)
+
+
+def _speedup(outcome: Outcome) -> str:
+    low, high = outcome.speedup_interval or (0, 0)
+    return f"{factor(outcome.speedup or 0)}× faster [{factor(low)}, {factor(high)}]"
+
+
+def sentence(comparison: Comparison, answer: Answer) -> str:
+    fast, slow = contrasted(ends_of(comparison))
+    inquiry, proofs = answer.inquiry, answer.proofs
+    now = None if inquiry.across_hosts or not proofs else proofs[0].outcome.gap
+    gap = f"{slow} is {factor(now or inquiry.gap)}× slower than {fast}"
+    rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" * inquiry.across_hosts
+    if proofs:
+        those = (
+            "either" if len(proofs) == 2 else "any one" if proofs[1:] else "them" if proofs[0].causes[1:] else "that"
+        )
+        together = ", which slow it only together" * (len(proofs) > 1)
+        return (
+            f"{gap}{' in part' * (inquiry.across_hosts and answer.unexplained > 0.2)} because "
+            f"{' and '.join(map(_because, proofs))}{together}: moving {those} makes it "
+            f"{_speedup(proofs[0].outcome)} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
+        )
+    remaining = listed([change.name for change in answer.remaining])
+    if answer.status == "no gap":
+        again = next(outcome.gap for outcome in answer.outcomes.values() if outcome.state == "no gap")
+        return f"The gap is gone: {slow} took {factor(inquiry.gap)}× the time of {fast}, and now takes {factor(again or 0)}×."
+    if answer.status == "failed":
+        reason = next(outcome.reason for outcome in answer.outcomes.values() if outcome.state == "failed")
+        return f"{gap}, but an end no longer runs: {reason}"
+    if answer.status == "unfinished":
+        among = "" if inquiry.across_hosts else f": the cause is among {remaining}"
+        return f"{gap}, and the search is not finished{among}."
+    if answer.status == "undecided":
+        return f"{gap}, and the cause is undecided among {remaining}{rest}."
+    moved = f"moving {remaining} does not help" if answer.remaining else "nothing that can be moved differs"
+    return f"{gap}, and {moved}{rest}."
+
+
+def _names(search: Search, keys: Keys) -> str:
+    changes = [change for key, change in search.changes.items() if key in keys]
+    others = [search.changes[key].name for key in search.movable if key not in keys]
+    if len(changes) > 2 and len(others) < min(len(changes), 3) and keys <= set(search.movable):
+        return f"all {len(changes)}" if not others else f"all but {listed(others)}"
+    return listed([f"remedy: {change.fast}" if change.kind == "remedy" else change.name for change in changes], 4)
+
+
+def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
+    if across_hosts and step.changes == step.end and outcome.state in ("fast", "no gap"):
+        return "helps" if outcome.state == "fast" else "does not help"
+    if outcome.state == "fast" and outcome.slower_than_fast and outcome.gap and outcome.speedup:
+        return f"like the fast end, but {factor(outcome.gap / outcome.speedup)}× is left"
+    words = {
+        "fast": "like the fast end",
+        "slow": "like the slow end",
+        "between": "between the ends",
+        "no gap": "the ends do not differ",
+        "pending": "not finished",
+    }
+    return words.get(outcome.state, outcome.state) + f": {outcome.reason}" * bool(outcome.reason)
+
+
+def _experiments(answer: Answer, slow: str) -> list[str]:
+    search = Search(answer.inquiry, answer.outcomes)
+    end = search.end()
+    rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
+    for step, outcome in answer.outcomes.items():
+        is_own_end = step.end not in (end, step.changes)
+        recovered, interval = answer.recovered(outcome), outcome.speedup_interval
+        is_measured = interval and outcome.speedup and outcome.state not in ("pending", "skipped")
+        rows.append(
+            [
+                _names(search, step.changes),
+                str(outcome.rounds or ""),
+                f"{factor(outcome.speedup or 0)}×" if is_measured else "",
+                dim("[{}, {}]".format(*map(factor, interval))) if is_measured and interval else "",
+                f"{round(recovered * 100)}%"
+                if is_measured and recovered is not None and (outcome.has_gap or answer.inquiry.across_hosts)
+                else "",
+                joined(
+                    likeness(step, outcome, answer.inquiry.across_hosts),
+                    dim(f"  (the fast end has only {_names(search, step.end)})" * is_own_end),
+                ),
+            ]
+        )
+    return table(rows, right=(1, 2, 4), indent=2) if answer.outcomes else []
+
+
+def fix_of(answer: Answer) -> Remedy:
+    """The first proof's changes, or else the best remedy that was confirmed."""
+    search, keys = Search(answer.inquiry, {}), answer.proofs[0].keys if answer.proofs else frozenset()
+    cures = [
+        (answer.remedies[r.finding][1] or 0, r.changes)
+        for r in answer.inquiry.remedies
+        if answer.remedies[r.finding][0] == "confirmed"
+    ]
+    recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
+    if cure and (not answer.proofs or recovered > answer.proofs[0].recovered + 0.2):
+        keys = search.closure(cure)
+    changes = (change for key, change in search.changes.items() if key in keys)
+    return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
+
+
+def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation) -> Iterator[str]:
+    fast, slow = ends_of(comparison)
+    where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
+    yield heading(where + sentence(comparison, answer))
+    if lines := _experiments(answer, contrasted([fast, slow])[1]):
+        yield from ("", *lines)
+    notes = [
+        [
+            "finding",
+            joined(
+                kind,
+                " ",
+                styled(status, fg=_COLOURS.get(status)),
+                "" if recovered is None else dim(f": its remedy recovers {round(recovered * 100)}%"),
+            ),
+        ]
+        for kind, (status, recovered) in answer.remedies.items()
+    ]
+    notes += [["not moved", reason] for reason in answer.inquiry.immovable]
+    if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
+        notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])
+    if not answer.is_finished:
+        notes.append(["to go on", f"fleet resume {explanation.evidence.run.id}"])
+    if notes:
+        yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))
+    if fix := fix_of(answer):
+        yield from ("", dim(f"  # The fix, {table_name(fast, slow)}:"))
+        yield from (f"  {line}" for line in str(fix).splitlines())
+
+
+def explanation_title(explanation: Explanation) -> str:
+    run = explanation.evidence.run
+    return f"run {run.id} explains {run.explains} · {counted(len(explanation.evidence.plans), 'experiment')}"

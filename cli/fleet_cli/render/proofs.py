@@ -1,0 +1,65 @@
+"""The parts of a run's JSON document that come from experiments."""
+
+from typing import Any
+
+from fleet_cli.render.explanations import fix_of, sentence
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.experiments.answers import Answer, Cause
+from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_proto.records_pb2 import Change
+
+Document = dict[str, Any]
+
+
+def _change(change: Change) -> Document:
+    return {"kind": change.kind, "name": change.name}
+
+
+def _cause(cause: Cause, candidate_is_slower: bool, together: bool) -> Document:
+    change = cause.change
+    fast, slow = change.fast if change.HasField("fast") else None, change.slow if change.HasField("slow") else None
+    return {
+        **_change(change),
+        "from": fast if candidate_is_slower else slow,
+        "to": slow if candidate_is_slower else fast,
+        "recovered": cause.recovered,
+        "package": change.inside or None,
+        "with": [_change(companion) for companion in cause.companions],
+        "only_together": together,
+    }
+
+
+def proof_fields(comparison: Comparison, explanation: Explanation | None) -> Document:
+    answer = explanation.answer_to(comparison) if explanation else None
+    if explanation is None or answer is None:
+        return {"causes": [], "explanation": None}
+    slower = comparison.judgement.verdict == "slower"
+    return {
+        "causes": [_cause(cause, slower, len(answer.proofs) > 1) for cause in answer.causes],
+        "explanation": {
+            "run": explanation.evidence.run.id,
+            "outcome": answer.status,
+            "answer": sentence(comparison, answer),
+            "fix": str(fix_of(answer)) or None,
+            "unexplained": answer.unexplained,
+            "remaining": [] if answer.proofs else [_change(change) for change in answer.remaining],
+            "ruled_out": [_change(change) for change in answer.ruled_out],
+            "experiments": _experiments(answer),
+        },
+    }
+
+
+def _experiments(answer: Answer) -> list[Document]:
+    return [
+        {
+            "changes": [_change(change) for change in answer.inquiry.changes if change.key in step.changes],
+            "outcome": outcome.state,
+            "reason": outcome.reason or None,
+            "rounds": outcome.rounds,
+            "gap": outcome.gap,
+            "speedup": outcome.speedup,
+            "interval": list(outcome.speedup_interval) if outcome.speedup_interval else None,
+            "recovered": answer.recovered(outcome),
+        }
+        for step, outcome in answer.outcomes.items()
+    ]

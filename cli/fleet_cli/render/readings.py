@@ -1,0 +1,47 @@
+"""A run of any kind, for the terminal."""
+
+from collections.abc import Sequence
+
+from fleet_cli.render import summary, units
+from fleet_cli.render.bisections import bisection_lines, bisection_warnings
+from fleet_cli.render.explanations import answer_lines, explanation_title
+from fleet_cli.render.gaps import gap_lines
+from fleet_cli.render.text import dim, heading, joined
+from fleet_coordinator.readings import Reading
+
+Blocks = list[Sequence[str]]
+
+
+def reading_lines(reading: Reading, whole_errors: bool) -> list[str]:
+    run, result = reading.evidence.run, reading.result
+    if reading.bisection:
+        blocks: Blocks = [
+            [_title(reading, f"run {run.id} · {run.hosts[0]}")],
+            list(bisection_lines(reading.bisection)),
+            *(gap_lines(result, None) if any(cell.profile for cell in result.cells) else []),
+            summary.warning_lines([*bisection_warnings(reading.bisection), *result.warnings]),
+            list(summary.error_lines_of(result.evidence, result.cells, whole_errors)),
+            [dim(f"to go on: fleet resume {run.id}")] * (reading.evidence.status == "interrupted"),
+        ]
+    elif run.explains and reading.explanation:
+        blocks = [
+            [_title(reading, explanation_title(reading.explanation))],
+            *_answers(reading),
+            list(summary.error_lines_of(reading.evidence, [], whole_errors)),
+        ]
+    else:
+        blocks = summary.summary_blocks(result, reading.explanation, whole_errors)
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def _title(reading: Reading, text: str) -> str:
+    evidence = reading.evidence
+    duration = f" · {units.duration(evidence.ended - evidence.started)}" if evidence.ended else ""
+    return joined(heading(evidence.run.name), f" · {text}{duration}", summary.status_mark(evidence))
+
+
+def _answers(reading: Reading) -> Blocks:
+    explanation = reading.explanation
+    assert explanation
+    answered = ((comparison, explanation.answer_to(comparison)) for comparison in reading.result.comparisons)
+    return [list(answer_lines(comparison, answer, explanation)) for comparison, answer in answered if answer]

@@ -1,0 +1,157 @@
+"""What an inquiry's experiments prove. It goes by their outcomes alone, whatever the order of their choice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_proto.records_pb2 import Change, Inquiry
+
+Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
+
+# Changes that only run together are named together, up to this many.
+_MOST_INSEPARABLE = 3
+
+
+@dataclass(frozen=True)
+class Cause:
+    change: Change
+    recovered: float
+    # Changes that it only installs or runs with.
+    companions: list[Change] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A set of changes that closes the gap, none of which can be left out."""
+
+    keys: Keys
+    causes: list[Cause]
+    outcome: Outcome
+    recovered: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    inquiry: Inquiry
+    outcomes: Mapping[Step, Outcome]
+    status: Status
+    # Several, if the gap needs them all and so each closes it.
+    proofs: list[Proof]
+    # Without a proof: the changes among which the cause is still to be found, and the others.
+    remaining: list[Change]
+    ruled_out: list[Change]
+    # By a finding's kind: its status, and what its remedy recovered.
+    remedies: dict[str, tuple[Literal["suspected", "confirmed", "refuted"], float | None]]
+    is_finished: bool
+
+    @property
+    def causes(self) -> list[Cause]:
+        return [cause for proof in self.proofs for cause in proof.causes]
+
+    @property
+    def unexplained(self) -> float:
+        """The part of the gap that neither a cause nor a confirmed remedy wins back."""
+        cures = [recovered or 0 for status, recovered in self.remedies.values() if status == "confirmed"]
+        return max(0, 1 - max([0, *cures, *(proof.recovered for proof in self.proofs)]))
+
+    def recovered(self, outcome: Outcome) -> float | None:
+        return _recovered(self.inquiry, outcome)
+
+
+def _recovered(inquiry: Inquiry, outcome: Outcome) -> float | None:
+    """Across hosts, the fast side is not there to be measured again."""
+    return outcome.recovered(inquiry.gap if inquiry.across_hosts else None)
+
+
+def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> Answer:
+    search = Search(inquiry, outcomes)
+    closing = _closing(search)
+    smallest = [keys for keys in closing if not any(other < keys for other in closing)]
+    proofs = [proof for keys in sorted(smallest, key=len) if (proof := _proof(search, keys, closing[keys]))]
+    opened = {f"package {search.changes[key].inside}" for proof in proofs for key in proof.keys}
+    proofs = [proof for proof in proofs if opened.isdisjoint(proof.keys)]
+
+    states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None
+    status: Status
+    if proofs:
+        status = "explained"
+    elif "failed" in states:
+        status = "failed"
+    elif not is_finished:
+        status = "unfinished"
+    elif "no gap" in states and not inquiry.across_hosts:
+        status = "no gap"
+    else:
+        status = "undecided" if search.end() or "undecided" in states else "unexplained"
+
+    within = min(smallest, key=len, default=frozenset(search.movable))
+    harmless = {
+        key for step, o in outcomes.items() if o.state == "slow" and not o.faster_than_slow for key in step.changes
+    }
+    # Causes that add up may each be too small to show.
+    remaining = [key for key in search.movable if key in (within - harmless or within)]
+    return Answer(
+        inquiry,
+        outcomes,
+        status,
+        proofs,
+        [search.changes[key] for key in remaining],
+        [search.changes[key] for key in search.movable if key not in remaining],
+        {remedy.finding: _judge_remedy(search, remedy) for remedy in inquiry.remedies},
+        is_finished,
+    )
+
+
+def _closing(search: Search) -> dict[Keys, Outcome]:
+    """Each set of real differences that is as fast as the fast end, or as another set that is."""
+    end = search.end()
+    closing: dict[Keys, Outcome] = {}
+    for step, outcome in sorted(search.outcomes.items(), key=lambda item: (item[0].end != end, -len(item[0].end))):
+        is_real = all(search.changes[key].kind != "remedy" for key in step.changes)
+        if outcome.closes and is_real and (step.end == end or step.end in closing):
+            closing.setdefault(step.changes, outcome)
+    return closing
+
+
+def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
+    """Each change must be shown to be needed, unless the rest cannot be had without it."""
+    lost: dict[str, float] = {}
+    for key in keys:
+        rest = search.without(keys, [key])
+        without = search.outcomes.get(Step(rest, keys)) if rest else None
+        if without and without.closes is False:
+            lost[key] = max(0.01, 1 - (without.recovered() or 0))
+        elif rest and not (without and without.state == "skipped"):
+            return None
+    only_needed = {
+        key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])
+    }
+    lost = {key: part for key, part in lost.items() if key not in only_needed}
+    named = lost or dict.fromkeys(keys - only_needed, 1.0)
+    if not lost and len(named) > _MOST_INSEPARABLE and any(search.closure([key]) != keys for key in named):
+        return None
+    recovered = _recovered(search.inquiry, outcome) or 0
+    companions = [change for key, change in search.changes.items() if key in keys and key not in named]
+    causes = [
+        Cause(change, recovered * named[key] / sum(named.values()), companions)
+        for key, change in search.changes.items()
+        if key in named
+    ]
+    return Proof(keys, sorted(causes, key=lambda cause: -cause.recovered), outcome, recovered)
+
+
+def _judge_remedy(
+    search: Search, remedy: Inquiry.Remedy
+) -> tuple[Literal["suspected", "confirmed", "refuted"], float | None]:
+    """A finding that claims part of the gap is held to that part."""
+    outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
+    across_hosts = search.inquiry.across_hosts
+    recovered = _recovered(search.inquiry, outcome)
+    if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
+        return "suspected", None
+    helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
+    if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
+        return "confirmed", recovered
+    return "refuted" if recovered < remedy.share / 4 else "suspected", recovered

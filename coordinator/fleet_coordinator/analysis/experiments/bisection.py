@@ -1,0 +1,157 @@
+"""Where a bisection stands, and what it needs next, from its stored plans alone."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
+from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
+from fleet_coordinator.analysis.result import Result, conclude
+from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_proto import records_pb2
+
+Status = Literal["found", "unfinished", "no gap", "failed"]
+
+
+def subject_name(record: records_pb2.Bisection) -> str:
+    return record.package or record.library.package
+
+
+@dataclass(frozen=True)
+class Rise:
+    """A change of speed between two measured versions, the one nearer the good end first."""
+
+    before: str
+    after: str
+    # The time of the second over that of the first.
+    ratio: float
+    # Versions between them that were not, or could not be, measured.
+    between: list[str]
+
+
+class Bisection:
+    def __init__(self, evidence: RunEvidence) -> None:
+        self.evidence = evidence
+        self.record = evidence.run.bisection
+        # From the good end to the bad one.
+        self.versions = list(self.record.versions)
+        self.experiments = {
+            plan.cells[plan.plan.experiment.hybrid].cell.variant: plan
+            for plan in evidence.plans
+            if plan.plan.HasField("experiment")
+        }
+        self.outcomes = {version: outcome_of(plan) for version, plan in self.experiments.items()}
+
+    def pair_plan(self, before: str, after: str) -> PlanEvidence | None:
+        """The latest that compares just these two."""
+        plans = (plan for plan in reversed(self.evidence.plans) if not plan.plan.HasField("experiment"))
+        return next((plan for plan in plans if [cell.variant for cell in plan.plan.cells] == [before, after]), None)
+
+    @cached_property
+    def ends(self) -> PlanEvidence | None:
+        return self.evidence.plans[0] if self.evidence.plans else None
+
+    @cached_property
+    def gap(self) -> Judgement:
+        """Of the bad end against the good one."""
+        return pairs.judge(self.ends, self.ends.plan.pairs[0], "time")[0] if self.ends else Judgement()
+
+    @property
+    def good_is_fast(self) -> bool:
+        return self.gap.verdict == "slower"
+
+    def is_good(self, outcome: Outcome) -> bool | None:
+        """A version at the midpoint goes with the nearer end, so that the search follows the larger part of the gap."""
+        if not (outcome.has_gap and outcome.speedup and outcome.gap):
+            return None
+        is_fast = outcome.speedup**2 > outcome.gap if outcome.state == "between" else outcome.state == "fast"
+        return is_fast == self.good_is_fast
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The places of the last version known to be good, and of the first known to be bad."""
+        sides = [self.is_good(self.outcomes.get(version, Outcome())) for version in self.versions]
+        high = next((place for place, good in enumerate(sides) if good is False), len(sides) - 1)
+        return max((place for place, good in enumerate(sides[:high]) if good), default=0), high
+
+    @property
+    def neighbours(self) -> tuple[str, str]:
+        return self.versions[self.bounds[0]], self.versions[self.bounds[1]]
+
+    @property
+    def next_version(self) -> str | None:
+        low, high = self.bounds
+        untried = [v for v in self.versions[low + 1 : high] if self.outcomes.get(v, Outcome()).state == "pending"]
+        return untried[(len(untried) - 1) // 2] if untried else None
+
+    @cached_property
+    def status(self) -> Status:
+        if self.ends is None:
+            return "failed" if any(host.problem for host in self.evidence.hosts.values()) else "unfinished"
+        states = {outcome.state for outcome in self.outcomes.values()}
+        if "failed" in states or len(self.ends.alive()) < 2:
+            return "failed"
+        if pairs.next_round(self.ends):
+            return "unfinished"
+        if self.gap.verdict not in ("slower", "faster") or "no gap" in states:
+            return "no gap"
+        return "unfinished" if self.next_version else "found"
+
+    @cached_property
+    def result(self) -> Result:
+        """The two neighbours as a run of their own, or the ends until those are measured."""
+        last = self.pair_plan(*self.neighbours) if self.status == "found" else None
+        shown = last if last and last.rounds else self.ends
+        run = records_pb2.Run()
+        run.CopyFrom(self.evidence.run)
+        run.baseline = shown.plan.cells[0].variant if shown else ""
+        return conclude(replace(self.evidence, run=run, plans=[shown] if shown else []))
+
+    def ratio_to_good(self, version: str) -> float | None:
+        if version in (self.versions[0], self.versions[-1]):
+            return 1 if version == self.versions[0] else self.gap.ratio
+        outcome = self.outcomes.get(version, Outcome())
+        if not (outcome.speedup and outcome.gap):
+            return None
+        return outcome.gap / outcome.speedup if self.good_is_fast else 1 / outcome.speedup
+
+    @property
+    def rises(self) -> list[Rise]:
+        """The one between the neighbours, and any that lies before or after it."""
+        if self.status != "found":
+            return []
+        low, high = self.bounds
+        measured = [place for place, v in enumerate(self.versions) if self.outcomes.get(v, Outcome()).has_gap]
+
+        def stands_apart(place: int, from_good: bool) -> bool:
+            outcome = self.outcomes[self.versions[place]]
+            return outcome.slower_than_fast if from_good == self.good_is_fast else outcome.faster_than_slow
+
+        early = [place for place in measured if place <= low]
+        late = [place for place in measured if place >= high]
+        like_good = max([0, *itertools.takewhile(lambda place: not stands_apart(place, True), early)])
+        like_bad = min([len(self.versions) - 1, *itertools.takewhile(lambda p: not stands_apart(p, False), late[::-1])])
+        spans = [(low, high)]
+        spans += [(like_good, low)] if low in measured and stands_apart(low, True) else []
+        spans += [(high, like_bad)] if high in measured and stands_apart(high, False) else []
+        return [self._rise(*span) for span in sorted(spans)]
+
+    def _rise(self, first: int, last: int) -> Rise:
+        before, after = self.versions[first], self.versions[last]
+        direct = self.pair_plan(before, after)
+        ratio = pairs.judge(direct, direct.plan.pairs[0], "time")[0].ratio if direct else None
+        ratio = ratio or (self.ratio_to_good(after) or 1) / (self.ratio_to_good(before) or 1)
+        return Rise(before, after, ratio, self.versions[first + 1 : last])
+
+    def moved_packages(self, version: str) -> list[str]:
+        """The others that could not be held at the good end's versions."""
+        cells = {
+            cell.variant: cell for plan in self.evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")
+        }
+        if version not in cells or self.versions[0] not in cells:
+            return []
+        held, own = ({p.name: p.version for p in cells[v].lock.packages} for v in (self.versions[0], version))
+        moved = (name for name in sorted(held.keys() & own.keys()) if held[name] != own[name])
+        return [f"{name} {held[name]} → {own[name]}" for name in moved if name != self.record.package]

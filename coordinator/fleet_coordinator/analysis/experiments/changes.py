@@ -1,0 +1,277 @@
+"""What can be moved from a gap's fast side to its slow one, the likeliest cause first."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.findings.finding import Finding
+from fleet_coordinator.analysis.findings.remedy import Remedy, package_of, same_variables
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.libraries import file_name, title
+from fleet_coordinator.analysis.names import value_text
+from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.cpu_lists import cpu_list
+from fleet_proto.agent_pb2 import Recipe
+from fleet_proto.evidence_pb2 import Library
+from fleet_proto.library_names import stem
+from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.values import from_table, to_table
+
+_SUSPECTED_SHARE = 0.3
+# Those that decide what the venv holds. They stand together, since a hybrid that parts them may well not run.
+INSTALLED = ("package", "python", "library")
+
+
+def _change(kind: str, name: str, fast: object, slow: object, fix: Remedy, key: str = "", **fields: Any) -> Change:
+    fast_text, slow_text = (None if value is None else value_text(value) for value in (fast, slow))
+    key = key or (kind if kind == name else f"{kind} {name}")
+    settings = to_table(fix.settings)
+    return Change(
+        key=key, kind=kind, name=name, fast=fast_text, slow=slow_text, fix=settings, advice=fix.advice, **fields
+    )
+
+
+def _recipe(side: Side) -> Recipe:
+    return side.evidence.cell.recipe
+
+
+def _is_one_host(gap: Gap) -> bool:
+    return gap.fast.evidence.cell.host == gap.slow.evidence.cell.host
+
+
+def _packages(gap: Gap) -> Iterator[Change]:
+    fast, slow = gap.fast, gap.slow
+    for name in sorted({*gap.changed_packages, *(fast.packages.keys() - slow.packages.keys())} - {"python"}):
+        wanted, had = fast.packages.get(name), slow.packages.get(name)
+        if (wanted is None or wanted.inherited) and (had is None or had.inherited):
+            continue  # It comes and goes with its interpreter.
+        versions = [package.version if package else None for package in (wanted, had)]
+        if not _is_one_host(gap):
+            # Each platform has dependencies and builds of its own, which nobody asked for.
+            is_platforms_own = (
+                fast.facts.arch != slow.facts.arch
+                and wanted
+                and had
+                and wanted.version.split("+")[0] == had.version.split("+")[0]
+            )
+            is_unasked = (had and not (wanted or had.request)) or (
+                wanted and had and versions[0] == versions[1] and wanted.request == had.request
+            )
+            if is_platforms_own or is_unasked or (wanted and wanted.inherited):
+                continue
+        if wanted and had and versions[0] == versions[1]:
+            versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
+        yield _change("package", name, versions[0], versions[1], package_of(fast, name))
+
+
+def _python(gap: Gap) -> Iterator[Change]:
+    fast, slow = (_recipe(side).environment.python for side in (gap.fast, gap.slow))
+    if _is_one_host(gap) and fast != slow:
+        names = [
+            p.version if fast.version != slow.version else f"{p.path}{' (inherit)' * bool(p.package_folders)}"
+            for p in (fast, slow)
+        ]
+        inherits = [bool(python.package_folders) for python in (fast, slow)]
+        fix = package_of(gap.fast, "python") + Remedy({"inherit": inherits[0]} if inherits[0] != inherits[1] else {})
+        yield _change("python", "python", names[0], names[1], fix)
+    minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
+    if not _is_one_host(gap) and minors[0] != minors[1] and not slow.package_folders:
+        yield _change("python", "python", minors[0], slow.version, Remedy({"python": minors[0]}))
+
+
+def _variables(gap: Gap) -> Iterator[Change]:
+    def asked(recipe: Recipe, name: str) -> object:
+        return recipe.env.get(name), name in recipe.unset, name in recipe.pass_env
+
+    recipes, seen = (_recipe(gap.fast), _recipe(gap.slow)), (gap.fast.process.variables, gap.slow.process.variables)
+    named = {name for recipe in recipes for name in (*recipe.env, *recipe.unset, *recipe.pass_env)}
+    for name in sorted(named):
+        values = [variables.get(name) for variables in seen]
+        is_hosts_own = not _is_one_host(gap) and values[0] != values[1] and "/" not in f"{values}"
+        if asked(recipes[0], name) != asked(recipes[1], name) or is_hosts_own:
+            is_fleets_own = "<" in (values[0] or "") and name not in recipes[0].env
+            fix = Remedy(advice=f"remove env.{name}") if is_fleets_own else same_variables(gap, [name])
+            yield _change("env", name, values[0], values[1], fix)
+
+
+def _settings(gap: Gap) -> Iterator[Change]:
+    def of(key: str, otherwise: Remedy) -> Change:
+        fast, slow = (side.settings.get(key) for side in (gap.fast, gap.slow))
+        return _change(key, key, fast, slow, otherwise if fast is None else Remedy({key: fast}))
+
+    fast, slow = _recipe(gap.fast), _recipe(gap.slow)
+    wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
+    for name in sorted({*wanted, *had}):
+        if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
+            fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
+            yield _change("param", name, wanted.get(name), had.get(name), fix)
+    running = [len(side.load.threads) for side in (gap.fast, gap.slow)]
+    if all(name in slow.env and name in fast.env for name in THREAD_VARIABLES):
+        pass
+    elif fast.threads != slow.threads:
+        yield of("threads", Remedy(advice="remove `threads`"))
+    elif not _is_one_host(gap) and not fast.threads.isdigit() and 0 < running[0] != running[1]:
+        yield _change("threads", "threads", running[0], fast.threads or running[1], Remedy({"threads": running[0]}))
+    if fast.cpus != slow.cpus and set(fast.cpus) <= set(gap.slow.facts.usable_cpus):
+        yield of("cpus", Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
+    if _is_one_host(gap) and fast.environment.setup.lines != slow.environment.setup.lines:
+        yield of("setup", Remedy({"setup": []}))
+    if (fast.workload.path, fast.workload.function, fast.files) != (
+        slow.workload.path,
+        slow.workload.function,
+        slow.files,
+    ):
+        differing = (
+            k
+            for k in ("model", "workload", "files")
+            if gap.fast.settings.get(k) != gap.slow.settings.get(k) and k in gap.fast.settings
+        )
+        yield of(next(differing, "files"), Remedy({"files": []}))
+
+
+def _swaps(gap: Gap) -> Iterator[Change]:
+    """The spec's own `preload` and `replace_libraries`."""
+    sides = [
+        {swap_key(swap.pattern, swap.library.path): swap for swap in _recipe(side).environment.swaps}
+        for side in (gap.fast, gap.slow)
+    ]
+    for key in sorted(sides[0] | sides[1]):
+        wanted, had = (side.get(key) for side in sides)
+        if (
+            wanted
+            and had
+            and (wanted.library == had.library or (not _is_one_host(gap) and wanted.source == had.source))
+        ):
+            continue
+        swap = wanted or had
+        assert swap
+        if swap.pattern:
+            fix = Remedy({"replace_libraries": {swap.pattern: wanted.source if wanted else False}})
+        else:
+            fix = Remedy({"preload": gap.fast.settings.get("preload", [])})
+        original = "the original" if swap.pattern else None
+        sources = [each.source if each else original for each in (wanted, had)]
+        yield _change("library", stem(swap.pattern or swap.library.path).strip("*-"), sources[0], sources[1], fix, key)
+
+
+def swap_key(pattern: str, library: str) -> str:
+    return f"replace {pattern}" if pattern else f"preload {stem(library)}"
+
+
+def _bundled(side: Side, package: str) -> list[Library]:
+    """Shared libraries, as opposed to the extension modules that Python imports."""
+    own = (library for library in side.process.libraries if library.package == package and library.sha256)
+    return [library for library in own if file_name(library.path).startswith("lib") and ".cpython-" not in library.path]
+
+
+def _inside(gap: Gap, package: str) -> Iterator[Change]:
+    """Each of the slow wheel's libraries of which the fast wheel has another, by its name or its role."""
+    if gap.fast.facts.arch != gap.slow.facts.arch or not all(
+        package in s.packages and not s.packages[package].inherited for s in (gap.fast, gap.slow)
+    ):
+        return
+    hot = {library.path: share for library, share in gap.hot_libraries}
+    wheel = gap.fast.packages[package]
+    requirement = (
+        f"{package} @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"{package}=={wheel.version}"
+    )
+    for library in _bundled(gap.slow, package):
+        name, role = file_name(library.path), library.identity.role
+        others = _bundled(gap.fast, package)
+        twins = [other for other in others if stem(file_name(other.path)) == stem(name)]
+        twins = twins or [other for other in others if role and other.identity.role == role]
+        if len(twins) == 1 and twins[0].sha256 != library.sha256:
+            source = f"pypi:{requirement}#{file_name(twins[0].path)}"
+            texts = [
+                f"{title(each.identity)} ({file_name(each.path)})"
+                if each.identity.role
+                else f"{file_name(each.path)} ({each.sha256[:8]})"
+                for each in (twins[0], library)
+            ]
+            is_suspected = bool(role) and (
+                hot.get(library.path, 0) >= _SUSPECTED_SHARE
+                or (role == "openmp" and gap.contention >= _SUSPECTED_SHARE)
+            )
+            fix = Remedy({"replace_libraries": {name: source}})
+            yield _change(
+                "library",
+                stem(name),
+                texts[0],
+                texts[1],
+                fix,
+                f"bundled {package}/{name}",
+                inside=package,
+                suspected=is_suspected,
+            )
+
+
+def _atoms(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
+    """A table of settings as the single things that it sets."""
+    atoms: dict[tuple[str, str], Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            atoms |= {(key, name): item for name, item in value.items()}
+        elif key in ("unset", "requirements", "wheel"):
+            atoms |= {(key, item): item for item in value}
+        else:
+            atoms[key, ""] = value
+    return atoms
+
+
+def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
+    """The changes that a remedy is made of, and one more for whatever else it sets."""
+    rest, keys = _atoms(finding.remedy.settings), []
+    for change in changes:
+        atoms = _atoms(from_table(change.fix))
+        if atoms and not change.inside and all(atom in rest and rest[atom] == value for atom, value in atoms.items()):
+            keys.append(change.key)
+            rest = {atom: value for atom, value in rest.items() if atom not in atoms}
+    if not rest:
+        return keys, None
+    fix = sum(
+        (
+            Remedy({key: [value] if key in ("unset", "requirements", "wheel") else {name: value} if name else value})
+            for (key, name), value in rest.items()
+        ),
+        Remedy(),
+    )
+    return keys, _change("remedy", finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
+
+
+def inquire(diagnosis: Diagnosis) -> Inquiry:
+    """All but the ties among its packages, which only their wheels can tell."""
+    gap = diagnosis.gap
+    assert gap
+    changes = [*_packages(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
+    inquiry = Inquiry(
+        fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id, gap=gap.slow.seconds / gap.fast.seconds
+    )
+    named: list[str] = []
+    remedies: dict[str, Change] = {}
+    for finding in diagnosis.findings:
+        keys, other = _remedy(finding, changes)
+        named += keys
+        remedies |= {other.key: other} if other else {}
+        if keys or other:
+            inquiry.remedies.add(
+                finding=finding.kind, share=min(1, finding.share), changes=keys + ([other.key] if other else [])
+            )
+    touched = {
+        difference.name.removeprefix("params.") for difference in diagnosis.differences if difference.touches_hotspot
+    }
+
+    def rank(change: Change) -> int:
+        if change.key in named:
+            return named.index(change.key)
+        return len(named) + (0 if change.name in touched else 1 if change.kind not in ("env", "package") else 2)
+
+    for change in sorted(changes, key=rank):
+        change.suspected = rank(change) <= len(named)
+        inquiry.changes.append(change)
+    inquiry.changes.extend(
+        inner for change in changes if change.kind == "package" for inner in _inside(gap, change.name)
+    )
+    inquiry.changes.extend(remedies.values())
+    return inquiry

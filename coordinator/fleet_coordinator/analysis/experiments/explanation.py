@@ -1,0 +1,58 @@
+"""A stored `fleet explain`, read back."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
+from fleet_coordinator.analysis.experiments.answers import Answer, answer
+from fleet_coordinator.analysis.experiments.outcomes import outcome_of
+from fleet_coordinator.analysis.experiments.search import Step
+from fleet_coordinator.analysis.result import Result
+
+
+def step_of(plan: PlanEvidence) -> Step:
+    return Step(frozenset(plan.plan.experiment.changes), frozenset(plan.plan.experiment.end_changes))
+
+
+def is_explainable(comparison: Comparison) -> bool:
+    is_wanted = comparison.primary or comparison.kind == "host"
+    return is_wanted and comparison.shows_gap and comparison.judgement.ratio is not None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    evidence: RunEvidence
+
+    def plans_of(self, inquiry: int) -> dict[Step, PlanEvidence]:
+        return {step_of(plan): plan for plan in self.evidence.plans if plan.plan.experiment.inquiry == inquiry}
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        return [
+            answer(inquiry, {step: outcome_of(plan) for step, plan in self.plans_of(number).items()})
+            for number, inquiry in enumerate(self.evidence.run.inquiries)
+        ]
+
+    def answer_to(self, comparison: Comparison) -> Answer | None:
+        ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}
+        found = (each for each in self.answers if {each.inquiry.fast, each.inquiry.slow} == ends)
+        return next(found, None) if is_explainable(comparison) else None
+
+    @property
+    def failed(self) -> bool:
+        """A hybrid that fails is only skipped."""
+        hosts = self.evidence.hosts.values()
+        return any(host.problem for host in hosts) or any(each.status == "failed" for each in self.answers)
+
+
+def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
+    """Each finding has the status that the experiments gave it, and those that they refuted come last."""
+    found = []
+    for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
+        given = explanation.answer_to(comparison) if explanation else None
+        statuses = {kind: status for kind, (status, _) in given.remedies.items()} if given else {}
+        findings = [replace(each, status=statuses.get(each.kind, each.status)) for each in diagnosis.findings]
+        found.append((comparison, replace(diagnosis, findings=sorted(findings, key=lambda f: f.status == "refuted"))))
+    return found

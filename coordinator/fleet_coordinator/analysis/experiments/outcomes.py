@@ -1,0 +1,115 @@
+"""Which end a hybrid is like. Its plan has a fast end, a slow end and the hybrid, which may be the fast end."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Literal
+
+from fleet_coordinator.analysis import verdicts
+from fleet_coordinator.analysis.evidence import PlanEvidence, samples
+from fleet_coordinator.analysis.experiments.effects import why_void
+from fleet_coordinator.analysis.intervals import Interval, median_interval
+
+State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
+
+LOOKS = verdicts.looks(verdicts.ERROR)
+# A hybrid differs from an end if it lies this far from it: a tenth of the gap, in logarithms, and at least 10%.
+_PART_OF_GAP, _LEAST = 0.1, math.log(1.1)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State = "pending"
+    rounds: int = 0
+    # Ratios of times: the slow end over the fast one, and over the hybrid.
+    gap: float | None = None
+    speedup: float | None = None
+    speedup_interval: Interval | None = None
+    slower_than_fast: bool = False
+    faster_than_slow: bool = False
+    # Why it was skipped, or an end failed.
+    reason: str = ""
+
+    @property
+    def closes(self) -> bool | None:
+        """Whether the hybrid leaves no gap to speak of; None if it is evidence for neither."""
+        if self.state in ("fast", "slow", "between"):
+            return self.state == "fast" and not self.slower_than_fast
+        return None
+
+    @property
+    def has_gap(self) -> bool:
+        return self.closes is not None
+
+    def recovered(self, gap: float | None = None) -> float | None:
+        """The part of the gap's seconds that the hybrid has won back."""
+        gap = gap or self.gap
+        return (1 - 1 / self.speedup) / (1 - 1 / gap) if self.speedup and gap and gap > 1 else None
+
+
+def outcome_of(plan: PlanEvidence) -> Outcome:
+    experiment = plan.plan.experiment
+    fast, slow, hybrid = (plan.cells[cell] for cell in (experiment.fast, experiment.slow, experiment.hybrid))
+    if slow.problem or (fast.problem and not (fast is hybrid and experiment.fast_is_hybrid)):
+        end = slow if slow.problem else fast
+        assert end.problem
+        return Outcome("failed", reason=f"{end.cell.variant}: {end.problem.message}")
+    if hybrid.problem:
+        return Outcome("skipped", reason=hybrid.problem.message)
+    rounds = sorted(fast.trials.keys() & slow.trials.keys() & hybrid.trials.keys())
+    if rounds and (reason := why_void(experiment.changes, fast, slow, hybrid)):
+        return Outcome("skipped", len(rounds), reason=reason)
+    look = max((look for look in LOOKS if look <= len(rounds)), default=0)
+    if not look:
+        return Outcome(rounds=len(rounds))
+    figure: Callable[[list[float]], float] = fmean if experiment.by_means else median
+    logs = [[math.log(figure(samples(cell.trials[n], "time"))) for n in rounds[:look]] for cell in (fast, slow, hybrid)]
+    return judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
+
+
+def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
+    """The median of first minus second, and its interval."""
+    values = [a - b for a, b in zip(first, second, strict=True)]
+    interval = median_interval(values, verdicts.ERROR)
+    assert interval
+    return median(values), *interval
+
+
+def judge(
+    fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float], margin: float, expected: float, rounds: int
+) -> Outcome:
+    """From the logarithms of each round's times, at a look. `expected` is the ratio that is being explained."""
+    gap, gap_low, gap_high = _differences(slow, fast)
+    left, left_low, _ = _differences(hybrid, fast)
+    won, won_low, won_high = _differences(slow, hybrid)
+    _, low, high = _differences(hybrid, [(a + b) / 2 for a, b in zip(fast, slow, strict=True)])
+    limit, apart = math.log1p(margin), max(_LEAST, _PART_OF_GAP * gap)
+    slower_than_fast, faster_than_slow = (
+        m > apart and least > apart / 2 for m, least in ((left, left_low), (won, won_low))
+    )
+    is_last = len(fast) >= LOOKS[-1]
+
+    state: State
+    if not (gap > limit and gap_low > limit / 2):
+        is_gone = gap_high < max(limit, _PART_OF_GAP * math.log(expected))
+        state = (
+            "no gap"
+            if is_gone or (is_last and gap_high < math.log(expected) / 2)
+            else "undecided"
+            if is_last
+            else "pending"
+        )
+    elif high < 0 or low > 0:
+        state = "fast" if high < 0 else "slow"
+    elif left_low > 0 and won_low > 0 and (is_last or max(-low, high) < gap / 4):
+        # At the midpoint itself, where one of two equal causes puts it, no number of rounds would move it to a side.
+        state = "between"
+    else:
+        state = "undecided" if is_last else "pending"
+    interval = math.exp(won_low), math.exp(won_high)
+    return Outcome(state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow)
+
+
+def next_round(plan: PlanEvidence) -> list[str]:
+    return list(plan.cells) if outcome_of(plan).state == "pending" else []

@@ -1,0 +1,158 @@
+"""Chooses the next experiment of an inquiry. It keeps no state: it goes over the outcomes so far until it lacks one."""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_coordinator.analysis.experiments.changes import INSTALLED
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_proto.records_pb2 import Inquiry
+
+Keys = frozenset[str]
+
+_SUSPECTS_ALONE = 2
+_OTHER_SPLITS = 3
+# Sets of which each would close the gap.
+_MOST_ALTERNATIVES = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    """The changes that make the hybrid from the slow side, and those that make the fast end."""
+
+    changes: Keys
+    end: Keys
+
+
+class _Unmeasured(Exception):
+    def __init__(self, step: Step) -> None:
+        self.step = step
+
+
+class _GapGone(Exception):
+    pass
+
+
+class Search:
+    def __init__(self, inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> None:
+        self.inquiry = inquiry
+        self.outcomes = outcomes
+        self.changes = {change.key: change for change in inquiry.changes}
+        self.movable = [change.key for change in inquiry.changes if not change.inside and change.kind != "remedy"]
+
+    def closure(self, keys: Iterable[str]) -> Keys:
+        """With all that they only install together with."""
+        found = list(keys)
+        for key in found:
+            found += [needed for needed in self.changes[key].needs if needed not in found]
+        return frozenset(found)
+
+    def without(self, keys: Keys, dropped: Iterable[str]) -> Keys:
+        gone = set(dropped)
+        return frozenset(key for key in keys if gone.isdisjoint(self.closure([key])))
+
+    def next_step(self) -> Step | None:
+        try:
+            with contextlib.suppress(_GapGone):
+                if end := self._reach():
+                    self._isolate(end)
+                for remedy in self.inquiry.remedies:
+                    self._outcome(self.step_of_remedy(remedy.changes))
+        except _Unmeasured as lacking:
+            return lacking.step
+        return None
+
+    def step_of_remedy(self, keys: Iterable[str]) -> Step:
+        changes = self.closure(keys)
+        return Step(changes, changes if self.inquiry.across_hosts else frozenset(self.movable))
+
+    def end(self) -> Keys:
+        """The changes of the fast end, as far as that is known."""
+        try:
+            return self._reach()
+        except (_Unmeasured, _GapGone):
+            return frozenset()
+
+    def _outcome(self, step: Step) -> Outcome:
+        outcome = self.outcomes.get(step)
+        if outcome is None or outcome.state == "pending":
+            raise _Unmeasured(step)
+        if outcome.state == "failed" or (outcome.state == "no gap" and not self.inquiry.across_hosts):
+            raise _GapGone
+        return outcome
+
+    def _closes(self, keys: Iterable[str], end: Keys) -> bool | None:
+        return self._outcome(Step(self.closure(keys), end)).closes
+
+    def _reach(self) -> Keys:
+        """On one host, all changes make the fast side. On another they may help or not, and may not even run."""
+        if not self.inquiry.across_hosts:
+            return frozenset(self.movable)
+        plain = [key for key in self.movable if self.changes[key].kind not in INSTALLED]
+        for keys in filter(None, map(self.closure, (self.movable, plain))):
+            outcome = self._outcome(Step(keys, keys))
+            if outcome.state != "skipped":
+                return keys if outcome.has_gap else frozenset()
+        return frozenset()
+
+    def _isolate(self, end: Keys) -> None:
+        """If all the other changes close the gap as well, then its causes act only together."""
+        pool = [key for key in self.movable if key in end]
+        for _ in range(_MOST_ALTERNATIVES):
+            found = self._smallest(frozenset(), pool, end)
+            self._go_inside(found, end)
+            pool = [key for key in pool if key in self.without(frozenset(pool), found)]
+            if not pool or not self._closes(pool, end):
+                return
+
+    def _suspect(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys | None:
+        suspects = [key for key in pool if self.changes[key].suspected][:_SUSPECTS_ALONE]
+        return next((self.closure([*base, key]) for key in suspects if self._closes([*base, key], end)), None)
+
+    def _smallest(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys:
+        """`base` with the pool closes the gap. Of the pool's shortest start that does, the last change is needed."""
+        found = self._suspect(base, pool, end)
+        first_is_installed = self.changes[pool[0]].kind in INSTALLED
+        pool = sorted(pool, key=lambda key: (self.changes[key].kind in INSTALLED) != first_is_installed)
+        while found is None:
+            low, high = self._narrow(base, pool, end)
+            base, pool = self.closure([*base, *pool[low:high]]), pool[:low]
+            found = base if self._closes(base, end) or not pool else None
+        return self._shrink(found, end)
+
+    def _narrow(self, base: Keys, pool: Sequence[str], end: Keys) -> tuple[int, int]:
+        """Two lengths of the pool's start, of which the longer closes the gap. A skipped hybrid is stepped around."""
+        low, high = 0, len(pool)
+        kinds = [self.changes[key].kind in INSTALLED for key in pool]
+        while high - low > 1:
+            seams = [k for k in range(low + 1, high) if kinds[k - 1] != kinds[k]]
+            splits = dict.fromkeys([(low + high) // 2, *seams, (low + 3 * high) // 4, (3 * low + high + 3) // 4])
+            for split in [split for split in splits if low < split < high][: 1 + _OTHER_SPLITS]:
+                closes = self._closes([*base, *pool[:split]], end)
+                if closes is not None:
+                    low, high = (low, split) if closes else (split, high)
+                    break
+            else:
+                break
+        return low, high
+
+    def _shrink(self, keys: Keys, end: Keys) -> Keys:
+        """Single changes are dropped against the set itself, which shows best whether they add anything to it."""
+        ordered = [key for key in self.changes if key in keys]
+        size = len(ordered) // 2
+        while size:
+            for start in range(0, len(ordered), size):
+                rest = self.without(keys, ordered[start : start + size])
+                if rest and self._closes(rest, keys if size == 1 else end):
+                    return self._shrink(rest, end)
+            size //= 2
+        return keys
+
+    def _go_inside(self, found: Keys, end: Keys) -> None:
+        for package in (
+            self.changes[key] for key in self.changes if key in found and self.changes[key].kind == "package"
+        ):
+            libraries = [key for key, change in self.changes.items() if change.inside == package.name]
+            base = self.without(found, self.closure([package.key]))
+            if libraries and (self._suspect(base, libraries, end) or self._closes([*base, *libraries], end)):
+                self._smallest(base, libraries, end)

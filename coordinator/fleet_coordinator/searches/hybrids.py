@@ -1,0 +1,143 @@
+"""Makes a hybrid: a gap's slow cell, with some things as the fast one has them. Nothing else is resolved again."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fleet_coordinator.analysis.experiments.changes import swap_key
+from fleet_coordinator.analysis.names import cell_name, listed
+from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.engine.shipping import have
+from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.packages.fetcher import Fetcher
+from fleet_coordinator.packages.question import Question, stored_indexes
+from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.planning.interpreters import Interpreters
+from fleet_coordinator.planning.plans import identify
+from fleet_coordinator.planning.swaps import Swapper
+from fleet_coordinator.searches.moves import apply_settings, move_setting
+from fleet_proto.agent_pb2 import Environment, Setup, Swap
+from fleet_proto.records_pb2 import Cell, Change, Package
+from fleet_proto.values import environment_key, from_table, map_texts, to_table
+
+
+def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
+    """Without a recipe, as one that could not be made is stored."""
+    names = [f"the remedy for {change.name}" if change.kind == "remedy" else change.name for change in changes]
+    cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
+    cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
+    identify(cell)
+    return cell
+
+
+class Hybrids:
+    def __init__(self, bench: Workbench, agent: Agent, fast: Cell, slow: Cell) -> None:
+        self._bench = bench
+        self._agent = agent
+        self._fast, self._slow = fast, slow
+        self._resolver = Resolver(bench.home, bench.quiet)
+        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
+        self._swapper = Swapper(bench)
+
+    async def make(self, changes: list[Change]) -> Cell:
+        cell = named_hybrid(self._slow, changes)
+        cell.recipe.CopyFrom(self._slow.recipe)
+        settings, environment = from_table(self._slow.settings), cell.recipe.environment
+        packages = {package.name: package for package in self._slow.lock.packages}
+        # Python comes first, since it decides which wheels and libraries fit.
+        for change in sorted(changes, key=lambda change: change.kind != "python"):
+            if change.kind == "python":
+                await self._move_python(change, environment, packages)
+            elif change.kind == "package":
+                packages.pop(change.name, None)
+                packages |= {
+                    package.name: package for package in self._fast.lock.packages if package.name == change.name
+                }
+            elif change.kind in ("library", "remedy"):
+                await self._swap(change, environment, settings)
+                apply_settings(cell.recipe, from_table(change.fix))
+            else:
+                move_setting(cell.recipe, self._fast.recipe, self._slow.recipe, change)
+            settings = _with_fix(settings, change)
+
+        cell.lock.packages.extend([await self.fitting(packages[name], environment) for name in sorted(packages)])
+        del environment.wheels[:]
+        environment.wheels.extend(package.wheel for package in cell.lock.packages if not package.inherited)
+        environment.key = environment_key(environment)
+        settings["requirements"] = [f"{package.name}=={package.version}" for package in cell.lock.packages]
+        cell.settings.CopyFrom(to_table({key: value for key, value in settings.items() if value and key != "wheel"}))
+        identify(cell)
+        return cell
+
+    async def _move_python(self, change: Change, environment: Environment, packages: dict[str, Package]) -> None:
+        wanted = self._fast.recipe.environment
+        if self._fast.host != self._slow.host:
+            wanted = (await Interpreters(self._bench).choose(self._agent, change.fast, False, Setup())).environment
+        environment.python.CopyFrom(wanted.python)
+        environment.ClearField("python_archive")
+        if wanted.HasField("python_archive"):
+            environment.python_archive.CopyFrom(wanted.python_archive)
+        for name in [name for name, package in packages.items() if package.inherited]:
+            del packages[name]
+        if wanted.python.package_folders:
+            packages |= {p.name: p for p in self._fast.lock.packages if p.inherited and p.name not in packages}
+
+    async def fitting(self, package: Package, environment: Environment) -> Package:
+        """The same release, in a wheel for this host and Python."""
+        target = Target.of(self._agent.welcome.facts, environment.python)
+        if package.inherited:
+            return package
+        known = (other for cell in (self._fast, self._slow) for other in cell.lock.packages if not other.inherited)
+        for other in (package, *(o for o in known if (o.name, o.version) == (package.name, package.version))):
+            if target.rank(Wheel.named(other.wheel.path, "", "").tags) is not None:
+                return other
+        owner = self._fast if package in self._fast.lock.packages else self._slow
+        settings = map_texts(from_table(owner.settings), self._bench.secrets.reveal)
+        wanted = (f"{package.name}=={package.version}",)
+        question = Question(wanted, (), stored_indexes(settings), settings.get("sources", {}), target, {}, {}, False)
+        (found,) = await self._fetcher.packages(question, await self._resolver.resolve(question))
+        found.origin, found.request = self._bench.secrets.mask_urls(found.origin), package.request
+        return found
+
+    async def _swap(self, change: Change, environment: Environment, settings: dict[str, Any]) -> None:
+        fix, agent, python = from_table(change.fix), self._agent, environment.python
+        if change.inside:
+            ((pattern, source),) = fix["replace_libraries"].items()
+            package = next(package for package in self._fast.lock.packages if package.name == change.inside)
+            await have(self._bench, package.wheel, [self._fast])
+            swaps = [await self._swapper.from_wheel(agent, pattern, source, package.wheel, python)]
+        elif change.kind == "remedy":
+            entries = [*(("", source) for source in fix.get("preload", [])), *fix.get("replace_libraries", {}).items()]
+            swaps = [
+                await self._swapper.swap(agent, name, source, python, settings) for name, source in entries if source
+            ]
+        else:
+            swaps = [swap for swap in self._fast.recipe.environment.swaps if _key(swap) == change.key]
+            if self._fast.arch != self._slow.arch:
+                swaps = [await self._swapper.swap(agent, s.pattern, s.source, python, settings) for s in swaps]
+        _replace_swaps(environment, {change.key, *map(_key, swaps)}, swaps)
+
+
+def _key(swap: Swap) -> str:
+    return swap_key(swap.pattern, swap.library.path)
+
+
+def _replace_swaps(environment: Environment, dropped: set[str], added: Iterable[Swap]) -> None:
+    kept = [Swap.FromString(swap.SerializeToString()) for swap in environment.swaps if _key(swap) not in dropped]
+    del environment.swaps[:]
+    # In the order in which a spec's are locked, so that equal environments are built once.
+    environment.swaps.extend(sorted([*kept, *added], key=lambda swap: swap.pattern))
+
+
+def _with_fix(settings: dict[str, Any], change: Change) -> dict[str, Any]:
+    """The settings say what the hybrid is, and where its packages can be had again. Only its recipe is run."""
+    settings = dict(settings)
+    table = {"env": "env", "param": "params"}.get(change.kind)
+    if table:
+        settings[table] = {name: value for name, value in settings.get(table, {}).items() if name != change.name}
+    else:
+        settings.pop(change.kind, None)
+    for key, value in from_table(change.fix).items():
+        settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
+    return settings
