@@ -1,27 +1,50 @@
 """Runs real slowdowns with known causes, and prints how each was diagnosed, as a table for the docs.
 
-    python -m benchmarks.cases [--home FOLDER] [CASE...]
+    python -m benchmarks.cases [--home FOLDER] [--explain] [--harmless] [CASE...]
 
 A case is a folder with a spec.toml and an expected.json, or the name of one in benchmarks/slowdowns.
+--explain also proves each cause. --harmless gives each slow side four more packages, imported, and four more variables.
 """
 
 import argparse
 import json
 import re
+import shutil
+import tomllib
 from pathlib import Path
+
+import tomli_w
 
 from benchmarks import Targets, fresh_fleet
 
 SLOWDOWNS = Path(__file__).parent / "slowdowns"
+HARMLESS_PACKAGES = ("colorama==0.4.6", "mdurl==0.1.2", "toml==0.10.2", "wcwidth==0.2.13")
+HARMLESS_VARIABLES = {"CI": "true", "EDITOR": "vi", "NO_COLOR": "1", "PAGER": "cat"}
 
 
-def parse_arguments(default=()):
+def parse_arguments(default=(), flags=()):
     parser = argparse.ArgumentParser()
     parser.add_argument("--home", type=Path, help="a FLEET_HOME that keeps the downloads from one time to the next")
     parser.add_argument("cases", nargs="*")
+    for flag in flags:
+        parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
     folders = [(SLOWDOWNS / name if (SLOWDOWNS / name).is_dir() else Path(name)).resolve() for name in arguments.cases]
-    return arguments.home, folders or default or sorted(SLOWDOWNS.iterdir())
+    arguments.cases = folders or default or sorted(SLOWDOWNS.iterdir())
+    return arguments
+
+
+def with_harmless_differences(case, folder):
+    shutil.copytree(case, folder)
+    spec = tomllib.loads((folder / "spec.toml").read_text())
+    slow = spec["variants"]["b"]
+    slow["requirements"] = [*slow.get("requirements", []), *HARMLESS_PACKAGES]
+    slow["env"] = HARMLESS_VARIABLES | slow.get("env", {})
+    (folder / "spec.toml").write_text(tomli_w.dumps(spec))
+    names = [requirement.partition("=")[0] for requirement in HARMLESS_PACKAGES]
+    with (folder / "workload.py").open("a") as workload:
+        workload.write(f"\ntry:\n    import {', '.join(names)}\nexcept ImportError:\n    pass\n")
+    return folder
 
 
 def decoys(document, cause):
@@ -62,16 +85,38 @@ def judge(document, expected):
     return [verdict, hotspot, finding + "".join(f", **blames {name}**" for name in blamed)], held
 
 
+def judge_proof(document, expected):
+    """As `judge`. A library inside the expected package is that same answer, made more exact."""
+    comparison = document["comparisons"][0]
+    causes, experiments = comparison["causes"], (comparison["explanation"] or {}).get("experiments", [])
+    found = [("package", cause["package"]) if cause["package"] else (cause["kind"], cause["name"]) for cause in causes]
+    is_right = found == ([(expected["cause"]["kind"], expected["cause"]["name"])] if "cause" in expected else [])
+    named = " and ".join(f"{each['recovered']:.0%} {each['kind']} `{each['name']}`" for each in causes) or "none"
+    statuses = ", ".join(f"{finding['kind']} {finding['status']}" for finding in comparison["findings"])
+    row = [named if is_right else f"**{named}**", str(len(experiments)), statuses]
+    return row, {"the expected cause and no other": is_right}
+
+
+def print_row(cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main():
-    home, cases = parse_arguments()
-    results = {}
-    print("| case | ratio | top hotspot that matches | first finding |\n| --- | --- | --- | --- |")
-    with Targets() as targets, fresh_fleet(home) as fleet:
-        for case in cases:
-            document = fleet("run", case / "spec.toml", "--json", timeout=3600).json
-            row, held = judge(document, json.loads((case / "expected.json").read_text()))
-            print(f"| {' | '.join([case.name, *row])} |", flush=True)
-            for name, holds in held.items():
+    arguments, results = parse_arguments(flags=["--explain", "--harmless"]), {}
+    header = ["case", "ratio", "top hotspot that matches", "first finding"]
+    header += ["cause", "experiments", "remedies tried"] * arguments.explain
+    print_row(header)
+    print_row(["---"] * len(header))
+    with Targets() as targets, fresh_fleet(arguments.home) as fleet:
+        for case in arguments.cases:
+            expected = json.loads((case / "expected.json").read_text())
+            folder = with_harmless_differences(case, fleet.folder / case.name) if arguments.harmless else case
+            document = fleet("run", folder / "spec.toml", "--json", timeout=3600).json
+            judged = [judge(document, expected)]
+            if arguments.explain:
+                judged.append(judge_proof(fleet("explain", document["run"], "--json", timeout=3600).json, expected))
+            print_row([case.name, *(cell for row, _ in judged for cell in row)])
+            for name, holds in (item for _, held in judged for item in held.items()):
                 results.setdefault(name, []).append(holds)
         print()
         for name, held in results.items():

@@ -23,9 +23,9 @@ def seconds_to_show(fleet, run):
     return time.perf_counter() - began
 
 
-home, cases = parse_arguments([SLOWDOWNS / name for name in CASES])
-with Targets() as targets, fresh_fleet(home) as fleet:
-    for case in cases:
+arguments = parse_arguments([SLOWDOWNS / name for name in CASES])
+with Targets() as targets, fresh_fleet(arguments.home) as fleet:
+    for case in arguments.cases:
         plain, profiled = run(fleet, case, False), run(fleet, case, True)
         (low, high), ratio = plain["comparisons"][0]["interval"], profiled["comparisons"][0]["ratio"]
         targets.check(low <= ratio <= high, f"{case.name}: {ratio:.3g}× with profiles, [{low:.3g}, {high:.3g}] without")

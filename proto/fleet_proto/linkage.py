@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 
-_ARCHITECTURES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "32-bit x86", "EM_ARM": "32-bit ARM"}
+from fleet_proto.elf_file import BadFile, ElfFile
+
+_ARCHITECTURES = {
+    3: "32-bit x86",
+    21: "ppc64le",
+    22: "s390x",
+    40: "32-bit ARM",
+    62: "x86_64",
+    183: "aarch64",
+    243: "riscv64",
+    258: "loongarch64",
+}
+_SHARED_OBJECT = 3
+_NEEDED, _SONAME, _RPATH, _RUNPATH, _FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
 _DF_1_PIE = 0x08000000
 
 
@@ -30,35 +42,25 @@ def read_linkage(path: Path | str) -> Linkage:
         if file.read(4) != b"\x7fELF":
             raise Unloadable("it is not an ELF file")
         try:
-            return _read(file)
-        except Unloadable:
-            raise
-        except Exception:  # pyelftools meets a damaged file with errors of many kinds.
+            return _read(ElfFile(file.fileno()))
+        except (BadFile, LookupError, ValueError, OSError, struct.error):
             raise Unloadable("it is truncated or damaged") from None
 
 
-def _read(file: IO[bytes]) -> Linkage:
-    from elftools.elf.elffile import ELFFile
-
-    elf: Any = ELFFile(file)
-    segments, size = list(elf.iter_segments()), os.fstat(file.fileno()).st_size
-    if any(part["p_type"] == "PT_LOAD" and part["p_offset"] + part["p_filesz"] > size for part in segments):
-        raise Unloadable("it is truncated or damaged")
-    tags = [tag for part in segments if part["p_type"] == "PT_DYNAMIC" for tag in part.iter_tags()]
+def _read(elf: ElfFile) -> Linkage:
+    tags = elf.dynamic_tags()
     if not tags:
         raise Unloadable("it is not dynamically linked")
 
-    def texts(kind: str) -> list[str]:
-        return [getattr(tag, kind) for tag in tags if tag["d_tag"] == f"DT_{kind.upper()}"]
+    def texts(wanted: int) -> list[str]:
+        return [elf.dynamic_text(value) for kind, value in tags if kind == wanted]
 
-    machine = str(elf["e_machine"])
     return Linkage(
-        arch=_ARCHITECTURES.get(machine, machine.replace("EM_", "").lower()),
-        soname="".join(texts("soname")[:1]),
-        needed=tuple(texts("needed")),
-        search_path=tuple(folder for text in texts("runpath") or texts("rpath") for folder in text.split(":")),
-        is_program=elf["e_type"] != "ET_DYN"
-        or any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags),
+        arch=_ARCHITECTURES.get(elf.machine, f"ELF machine {elf.machine}"),
+        soname="".join(texts(_SONAME)[:1]),
+        needed=tuple(texts(_NEEDED)),
+        search_path=tuple(folder for text in texts(_RUNPATH) or texts(_RPATH) for folder in text.split(":")),
+        is_program=elf.kind != _SHARED_OBJECT or bool(dict(tags).get(_FLAGS_1, 0) & _DF_1_PIE),
     )
 
 

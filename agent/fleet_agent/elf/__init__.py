@@ -6,7 +6,7 @@ import struct
 
 from fleet_agent.elf import build, machine_code
 from fleet_agent.elf.components import components
-from fleet_agent.elf.file import BadFile, ElfFile
+from fleet_proto.elf_file import BadFile, ElfFile
 from fleet_proto.evidence_pb2 import Library
 
 

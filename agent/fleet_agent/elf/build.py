@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 
-from fleet_agent.elf.file import ElfFile
+from fleet_proto.elf_file import ElfFile
 
 # The strings of the debugging information hold each unit's DW_AT_producer, so its tree need not be read.
 _MOST_STRINGS = 16 << 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fleet_agent.elf.file import ElfFile
+from fleet_proto.elf_file import ElfFile
 
 # Some CUDA libraries keep hundreds of megabytes of kernels among their constants.
 _MOST_TEXT = 64 << 20

@@ -9,7 +9,7 @@ import re
 import struct
 from typing import Iterator
 
-from fleet_agent.elf.file import ElfFile
+from fleet_proto.elf_file import ElfFile
 
 _SAMPLE = 200
 _MOST_BYTES = 2048

@@ -63,7 +63,8 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
     remaining = listed([change.name for change in answer.remaining])
     if answer.status == "no gap":
         again = next(outcome.gap for outcome in answer.outcomes.values() if outcome.state == "no gap")
-        return f"The gap is gone: {slow} took {factor(inquiry.gap)}× the time of {fast}, and now takes {factor(again or 0)}×."
+        before = f"{slow} took {factor(inquiry.gap)}× the time of {fast}"
+        return f"The gap is gone: {before}, and now takes {factor(again or 0)}×."
     if answer.status == "failed":
         reason = next(outcome.reason for outcome in answer.outcomes.values() if outcome.state == "failed")
         return f"{gap}, but an end no longer runs: {reason}"

@@ -1,16 +1,18 @@
-"""The sections and dynamic symbols of an ELF file of any architecture.
+"""The sections, dynamic symbols and loader's tags of an ELF file of any architecture.
 
 It reads and never maps: a mapped file that someone truncates would kill the agent with SIGBUS.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import struct
 import zlib
 from typing import Iterator, NamedTuple
 
-_LOADED = 1
+_LOADED, _DYNAMIC = 1, 2
+_STRING_TABLE, _STRING_TABLE_SIZE = 5, 10
 _NO_BITS, _DYNAMIC_SYMBOLS, _VERSION_DEFINITIONS = 8, 11, 0x6FFFFFFD
 _COMPRESSED, _ZLIB = 0x800, 1
 _ABSOLUTE = 0xFFF1
@@ -30,6 +32,13 @@ class Section(NamedTuple):
     link: int
 
 
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
+
+
 class ElfFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -39,14 +48,13 @@ class ElfFile:
             raise BadFile("not an ELF file" if start else "truncated")
         self._wide = start[4:5] == b"\2"
         self.order = ">" if start[5:6] == b"\2" else "<"
-        header = self._unpack("18xH12xQQ6xHHHHH" if self._wide else "18xH8xII6xHHHHH", 0)
-        self.machine: int = header[0]
-        segments, sections, segment_size, segment_count, section_size, section_count, names = header[1:]
-        for index in range(segment_count):
-            layout = "I4xQ16xQ" if self._wide else "II8xI"
-            kind, offset, size = self._unpack(layout, segments + index * segment_size)
-            if kind == _LOADED and offset + size > self._size:
-                raise BadFile("truncated")
+        header = self._unpack("16xHH12xQQ6xHHHHH" if self._wide else "16xHH8xII6xHHHHH", 0)
+        self.kind, self.machine = header[:2]
+        segments, sections, segment_size, segment_count, section_size, section_count, names = header[2:]
+        layout = "I4xQQ8xQ" if self._wide else "III4xI"
+        self._segments = [_Segment(*self._unpack(layout, segments + n * segment_size)) for n in range(segment_count)]
+        if any(part.kind == _LOADED and part.offset + part.size > self._size for part in self._segments):
+            raise BadFile("truncated")
         layout = "IIQQQQI" if self._wide else "IIIIIII"
         self._all = [Section(*self._unpack(layout, sections + index * section_size)) for index in range(section_count)]
         table = self.content(self._all[names]) if self._all else b""
@@ -69,6 +77,22 @@ class ElfFile:
             return zlib.decompressobj().decompress(data[24 if self._wide else 12 :], most)
         except zlib.error:
             return b""
+
+    def dynamic_tags(self) -> list[tuple[int, int]]:
+        """From the segments, as the loader takes them: a stripped file may have no sections."""
+        layout = self.order + ("QQ" if self._wide else "II")
+        table = b"".join(self.read(part.offset, part.size) for part in self._segments if part.kind == _DYNAMIC)
+        return list(itertools.takewhile(lambda tag: tag[0], struct.iter_unpack(layout, table)))
+
+    def dynamic_text(self, place: int) -> str:
+        """The name that a tag's value stands for."""
+        tags = dict(self.dynamic_tags())
+        for part in self._segments:
+            within = tags[_STRING_TABLE] - part.address
+            if part.kind == _LOADED and 0 <= within < part.size:
+                size = min(tags[_STRING_TABLE_SIZE] - place, 1 << 16)
+                return os.fsdecode(_string(self.read(part.offset + within + place, size), 0))
+        raise BadFile("truncated")
 
     def symbols(self) -> tuple[set[bytes], set[bytes]]:
         """The names that it defines for others, and those that it takes from them."""
