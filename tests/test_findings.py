@@ -58,6 +58,16 @@ MECHANISMS = {
         ),
         'env.OMP_WAIT_POLICY = "PASSIVE"',
     ),
+    "openmp-multiple, where the fast side only asks the second runtime something": (
+        side(1, [(CODE, "k", 0.9), (GNU, "", 0.099), (SECOND_GNU, "omp_get_max_threads", 0.001)], **FOUR),
+        side(
+            10,
+            [(CODE, "k", 0.1), (GNU, "", 0.5), (SECOND_GNU, "", 0.4)],
+            bindings=[(CODE, GNU), (OTHER_CODE, SECOND_GNU)],
+            **FOUR,
+        ),
+        'env.OMP_WAIT_POLICY = "PASSIVE"',
+    ),
     "oversubscription": (
         on_gnu(),
         spinning(GNU, threads=("0-3",) * 32, busy=4, settings={"threads": 32}),

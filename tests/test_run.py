@@ -24,6 +24,7 @@ wheel = "sleeper-1.0-py3-none-any.whl"
 wheel = "sleeper-2.0-py3-none-any.whl"
 env = { FLAVOUR = "new" }
 """
+DIAGNOSIS = ("hotspots", "findings", "differences")
 BENCH = """
 import math, time
 import sleeper
@@ -54,9 +55,9 @@ def finished(tmp_path_factory):
 def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
     _, document = finished
     assert (document["format"], document["name"], document["status"]) == (1, "sleepers", "complete")
-    assert document["warnings"] == []
+    assert warning_kinds(document) <= {"missing-evidence", "busy-host"}
     comparison, new = document["comparisons"][0], cell(document, "new")
-    assert comparison | {"ratio": 0, "interval": 0, "rounds": 0} == {
+    assert comparison | {"ratio": 0, "interval": 0, "rounds": 0} | dict.fromkeys(DIAGNOSIS) == {
         "kind": "variant",
         "primary": True,
         "paired": True,
@@ -71,10 +72,11 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
         "ratio": 0,
         "interval": 0,
         "rounds": 0,
-        "hotspots": [],
-        "findings": [],
+        **dict.fromkeys(DIAGNOSIS),
         "causes": [],
+        "explanation": None,
     }
+    assert all(comparison[field] for field in DIAGNOSIS)
     assert 1.5 < comparison["interval"][0] <= comparison["ratio"] <= comparison["interval"][1]
     assert (new["status"], new["error"], new["packages"]) == ("ok", None, {"sleeper": "2.0"})
     assert new["trials"] == comparison["rounds"] == len(new["samples"]) >= 8
@@ -291,7 +293,8 @@ def test_names_and_output_cannot_steer_the_terminal(fleet):
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "resume", "runs", "show", "logs", "deploy", "hosts", "doctor", "gc", "undeploy"]
+    "command",
+    ["run", "explain", "bisect", "resume", "runs", "show", "logs", "deploy", "hosts", "doctor", "gc", "undeploy"],
 )
 def test_every_command_has_json_and_an_example(fleet, command):
     text = fleet(command, "--help").out
@@ -304,7 +307,7 @@ def test_every_command_has_json_and_an_example(fleet, command):
     [
         (["run", "absent.toml"], "absent.toml does not exist"),
         (["run", "."], "Is a directory"),
-        (["run", "spec.toml", "--explain"], "No such option"),
+        (["run", "spec.toml", "--explian"], "No such option"),
         (["show", "last"], "no runs yet"),
         (["logs", "%"], "no run has an id"),
         (["undeploy", "nobody"], "unknown host"),

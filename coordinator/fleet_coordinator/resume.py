@@ -14,6 +14,7 @@ from fleet_coordinator.searches.bisector import Bisector
 from fleet_coordinator.searches.explainer import Explainer
 from fleet_coordinator.spec.load import lacking_secret, learn_secrets, reload_spec
 from fleet_coordinator.spec.spec import Spec
+from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_proto.secrets import Secrets
 
@@ -30,18 +31,30 @@ def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secr
     return secrets
 
 
-def resume(evidence: RunEvidence, store: Store, sets: Sequence[str], progress: Progress) -> Driver:
+def resume(
+    evidence: RunEvidence, store: Store, sets: Sequence[str], budget: float | None, progress: Progress
+) -> Driver:
     """Nothing is changed unless the run can go on."""
     reconnect_seconds()
     run = evidence.run
+    if budget and not run.budget_seconds:
+        raise InputError(f"run {run.id} keeps its spec's budget", "--budget is for an explain or a bisect")
     secrets = secrets_of(store.load(run.explains) if run.explains else evidence, sets, f"resume {run.id}")
+
+    def reopen() -> Recorder:
+        recorder = store.reopen_run(run.id)
+        if budget:
+            run.budget_seconds = budget
+            recorder.amend(run)
+        return recorder
+
     if run.explains:
-        return Explainer(store, store.reopen_run(run.id), secrets, progress)
+        return Explainer(store, reopen(), secrets, progress)
     if run.HasField("bisection"):
         whole = reload_spec(run, secrets, store.saved_hosts())
-        return Bisector(store, store.reopen_run(run.id), whole, secrets, progress)
+        return Bisector(store, reopen(), whole, secrets, progress)
     spec = _spec_if_needed(evidence, secrets, store)
-    return Runner(store, store.reopen_run(run.id), spec, secrets, progress)
+    return Runner(store, reopen(), spec, secrets, progress)
 
 
 def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Spec | None:

@@ -1,27 +1,29 @@
 import click
 
-from fleet_cli.commands import examples, fail_on_option, json_option, open_store, secret_option
+from fleet_cli.commands import examples, fail_on_option, json_option, open_store, read_budget, secret_option
 
 
 @click.command(epilog=examples("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=..."))
 @click.argument("run")
+@click.option("--budget", metavar="TIME", help="For an explain or a bisect. [default: its whole budget again]")
 @secret_option
 @fail_on_option
 @json_option
-def resume(run: str, sets: tuple[str, ...], fail_on: str | None, as_json: bool) -> int:
+def resume(run: str, budget: str | None, sets: tuple[str, ...], fail_on: str | None, as_json: bool) -> int:
     """Finish a run that was interrupted, lost a host, or ran out of budget.
 
-    All that was measured is kept, and so is a round that a host finished by itself. An `explain` or `bisect`
-    gets its whole budget again. RUN is an id, a unique prefix of one, or `last`.
+    All that was measured is kept, and so is a round that a host finished by itself.
+    RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.run_command import measure, report
     from fleet_coordinator.readings import read
     from fleet_coordinator.resume import resume as resume_run
 
+    seconds = None if budget is None else read_budget(budget)
     with open_store() as store:
         evidence = store.load(store.find_run(run))
         if evidence.status == "complete":
             outcome = read(store, evidence.run.id), False
         else:
-            outcome = measure(store, lambda progress: resume_run(evidence, store, sets, progress))
+            outcome = measure(store, lambda progress: resume_run(evidence, store, sets, seconds, progress))
     return report(*outcome, as_json, fail_on)

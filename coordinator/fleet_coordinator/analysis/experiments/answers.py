@@ -70,7 +70,8 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> Answer:
     closing = _closing(search)
     smallest = [keys for keys in closing if not any(other < keys for other in closing)]
     proofs = [proof for keys in sorted(smallest, key=len) if (proof := _proof(search, keys, closing[keys]))]
-    opened = {f"package {search.changes[key].inside}" for proof in proofs for key in proof.keys}
+    insides = {search.changes[key].inside for proof in proofs for key in proof.keys}
+    opened = {key for key, change in search.changes.items() if change.kind == "package" and change.name in insides}
     proofs = [proof for proof in proofs if opened.isdisjoint(proof.keys)]
 
     states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None

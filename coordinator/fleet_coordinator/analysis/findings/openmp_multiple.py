@@ -3,16 +3,24 @@
 from fleet_coordinator.analysis.findings.finding import Finding, contention_costs, contrast, owned
 from fleet_coordinator.analysis.findings.remedy import Remedy
 from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.libraries import file_name, providers
 from fleet_coordinator.analysis.names import listed
+
+# A runtime with less of a side's time is only being asked something, such as its number of threads.
+_POOL_AT_WORK = 0.01
+
+
+def _running(times: list[NativeTime]) -> list[str]:
+    seconds: dict[str, float] = {}
+    for time in (time for time in times if time.library.identity.role == "openmp"):
+        seconds[time.library.path] = seconds.get(time.library.path, 0) + time.seconds
+    return [path for path in seconds if seconds[path] >= _POOL_AT_WORK * sum(time.seconds for time in times)]
 
 
 def find(gap: Gap) -> Finding | None:
     before, after = (providers(side.process, "openmp") for side in (gap.fast, gap.slow))
-    running = [
-        {time.library.path for time in times if time.library.identity.role == "openmp"}
-        for times in (gap.native.fast, gap.native.slow)
-    ]
+    running = _running(gap.native.fast), _running(gap.native.slow)
     # Only perf sees a pool's own threads. A runtime that is bound but never runs costs nothing.
     by_perf = gap.native.taken and gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf"
     pools = (len(running[0]), len(running[1])) if by_perf else (len(before), len(after))

@@ -1,0 +1,71 @@
+"""Runs the product's own search and judgement against a made-up truth, with no host."""
+
+import collections
+import itertools
+import random
+
+from fleet_coordinator.analysis.experiments import outcomes
+from fleet_coordinator.analysis.experiments.answers import answer
+from fleet_coordinator.analysis.experiments.search import Search
+from fleet_proto.records_pb2 import Change, Experiment, Inquiry
+from tests.rig.noise import add_round, new_plan, recorded_trials
+
+
+def inquiry_of(count, suspects=(), needs=None, kind="env"):
+    """Its changes are called "0", "1" and so on, with the suspects first."""
+    names = [*suspects, *(str(number) for number in range(count) if str(number) not in suspects)]
+    changes = [
+        Change(key=name, kind=kind, name=name, suspected=name in suspects, needs=(needs or {}).get(name, ()))
+        for name in names
+    ]
+    return Inquiry(changes=changes, gap=1.5)
+
+
+def calm(seed=0):
+    dice = random.Random(seed)
+    while True:
+        yield [dice.uniform(1, 1.01)]
+
+
+def recorded(dice):
+    """From a random place on, in the order of the recording, so that its drift is kept."""
+    trials = recorded_trials()
+    return itertools.islice(itertools.cycle(trials), dice.randrange(len(trials)), None)
+
+
+def experiment(seconds, noise, dice=random):
+    """`seconds` are the true times of the fast end, the slow end and the hybrid."""
+    plan = new_plan("fsh")
+    plan.plan.experiment.CopyFrom(
+        Experiment(fast="local-f", slow="local-s", hybrid="local-h", expected_gap=max(1.5, seconds[1] / seconds[0]))
+    )
+    while outcomes.next_round(plan):
+        order = dice.sample(list(zip("fsh", seconds, strict=True)), 3)
+        add_round(plan, {name: [sample * time for sample in next(noise)] for name, time in order})
+    return outcomes.outcome_of(plan)
+
+
+def explained(inquiry, truth, noise=None, dice=random):
+    """`truth` gives the slow side's time once a set of changes is made, or None if it then crashes."""
+    known, noise = {}, noise or calm()
+    search = Search(inquiry, known)
+    while step := search.next_step():
+        seconds = [truth(keys) for keys in (step.end, frozenset(), step.changes)]
+        known[step] = outcomes.Outcome("skipped") if None in seconds else experiment(seconds, noise, dice)
+    return answer(inquiry, known)
+
+
+def caused_by(name, gap=1.5):
+    return lambda moved: 1 if name in moved else gap
+
+
+def replay_searches(count, seed=0):
+    """One cause among 30 differences, of which two innocent ones are suspected. Counts endings, and experiments."""
+    dice, endings, experiments = random.Random(seed), collections.Counter(), []
+    for _ in range(count):
+        cause, *suspects = map(str, dice.sample(range(30), 3))
+        found = explained(inquiry_of(30, suspects), caused_by(cause), recorded(dice), dice)
+        names = [each.change.name for each in found.causes]
+        endings["right" if names == [cause] else "wrong" if names else "undecided"] += 1
+        experiments.append(len(found.outcomes))
+    return endings, experiments

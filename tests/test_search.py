@@ -1,0 +1,111 @@
+"""How an explanation chooses its experiments, and what it concludes from them."""
+
+import itertools
+import random
+
+import pytest
+
+from fleet_proto.records_pb2 import Change
+from tests.rig.searches import calm, caused_by, experiment, explained, inquiry_of, replay_searches
+
+
+def names(answer):
+    return sorted(cause.change.name for cause in answer.causes)
+
+
+@pytest.mark.parametrize("suspects", [(), ("3", "17")])
+def test_one_cause_among_thirty_takes_at_most_twelve_experiments(suspects):
+    for cause in map(str, range(30)):
+        answer = explained(inquiry_of(30, suspects), caused_by(cause))
+        assert (answer.status, names(answer)) == ("explained", [cause])
+        assert len(answer.outcomes) <= 12
+
+
+def test_a_right_suspect_takes_one_experiment_and_one_to_clear_the_rest():
+    answer = explained(inquiry_of(30, ["7"]), caused_by("7"))
+    assert [len(step.changes) for step in answer.outcomes] == [1, 29]
+    assert answer.causes[0].recovered == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("costs", [(1, 1), (3, 1), (1, 6), (0.3, 0.3)])
+def test_two_causes_that_add_up_are_both_named_with_their_parts(costs):
+    for pair in itertools.permutations("0259", 2):
+        cost = dict(zip(pair, costs, strict=True))
+        answer = explained(inquiry_of(10), lambda moved, cost=cost: 1 + sum(cost[n] for n in cost if n not in moved))
+        assert len(answer.proofs) == 1
+        parts = {cause.change.name: cause.recovered for cause in answer.causes}
+        assert parts == pytest.approx({name: cost[name] / sum(costs) for name in pair}, abs=0.06)
+
+
+def test_two_causes_that_act_only_together_each_close_the_gap():
+    for pair in itertools.combinations("0259", 2):
+        answer = explained(inquiry_of(10), lambda moved, pair=pair: 1 if moved & set(pair) else 3)
+        assert names(answer) == sorted(pair)
+        assert [len(proof.causes) for proof in answer.proofs] == [1, 1]
+
+
+def test_packages_that_only_install_together_move_together():
+    def truth(moved):
+        assert "4" not in moved or "6" in moved
+        return 1 if "4" in moved else 2
+
+    answer = explained(inquiry_of(8, needs={"4": ["6"]}, kind="package"), truth)
+    assert names(answer) == ["4"]
+    assert [change.name for change in answer.causes[0].companions] == ["6"]
+
+
+def test_a_hybrid_that_crashes_is_evidence_for_nothing():
+    for cause, first, second in itertools.permutations("0347", 3):
+
+        def truth(moved, cause=cause, pair=frozenset((first, second))):
+            return None if len(moved & pair) == 1 else caused_by(cause)(moved)
+
+        answer = explained(inquiry_of(8), truth)
+        assert names(answer) == [cause]
+
+
+def test_when_every_hybrid_crashes_no_cause_is_named():
+    answer = explained(inquiry_of(8), lambda moved: {0: 2, 8: 1}.get(len(moved)))
+    assert (answer.status, answer.causes, len(answer.remaining)) == ("undecided", [], 8)
+
+
+def test_a_gap_that_is_gone_ends_the_search():
+    answer = explained(inquiry_of(8), lambda moved: 1)
+    assert (answer.status, answer.causes, len(answer.outcomes)) == ("no gap", [], 1)
+
+
+@pytest.mark.parametrize(("inner", "expected"), [("libb", ["libb"]), (None, ["2"])])
+def test_the_search_goes_inside_the_package_that_is_the_cause(inner, expected):
+    inquiry = inquiry_of(4, kind="package")
+    inquiry.changes.extend(Change(key=f"lib{x}", kind="library", name=f"lib{x}", inside="2") for x in "abc")
+    assert names(explained(inquiry, lambda moved: 1 if moved & {"2", inner} else 2)) == expected
+
+
+def test_remedies_are_confirmed_or_refuted_and_are_never_causes():
+    inquiry = inquiry_of(3)
+    for name in ("works", "useless", "crashes"):
+        inquiry.changes.add(key=name, kind="remedy", name=name)
+        inquiry.remedies.add(finding=name, share=0.9, changes=[name])
+    answer = explained(inquiry, lambda moved: None if "crashes" in moved else 1 if moved & {"1", "works"} else 2)
+    assert names(answer) == ["1"]
+    assert [status for status, _ in answer.remedies.values()] == ["confirmed", "refuted", "suspected"]
+
+
+@pytest.mark.parametrize(("hybrid", "state"), [(1, "fast"), (1.9, "fast"), (2, "between"), (2.1, "slow"), (4, "slow")])
+def test_a_hybrid_is_like_the_end_on_its_side_of_the_geometric_midpoint(hybrid, state):
+    assert experiment([1, 4, hybrid], calm(), random.Random(0)).state == state
+
+
+def test_noise_gets_more_rounds_and_at_last_no_judgement():
+    def wild(dice):
+        while True:
+            yield [dice.lognormvariate(0, 0.8)]
+
+    outcome = experiment([1, 1.3, 1.14], wild(random.Random(1)), random.Random(1))
+    assert (outcome.state, outcome.rounds, outcome.closes) == ("undecided", 128, None)
+
+
+def test_recorded_noise_does_not_mislead_the_search():
+    endings, _ = replay_searches(20)
+    assert endings["wrong"] == 0
+    assert endings["right"] >= 18
