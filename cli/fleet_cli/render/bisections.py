@@ -59,22 +59,21 @@ def _judged(bisection: Bisection, version: str) -> str:
 def _versions(bisection: Bisection) -> list[dict[str, Any]]:
     plans = dict.fromkeys(bisection.versions[:1] + bisection.versions[-1:], bisection.ends)
     plans |= bisection.experiments
-    rows = []
-    for version in bisection.versions:
+    rows, passed_over = [], bisection.record.passed_over
+    for version in bisection.whole_range:
         plan = plans.get(version)
         cell = next((known for known in plan.cells.values() if known.cell.variant == version), None) if plan else None
         rows.append(
             {
                 "version": version,
-                "verdict": _judged(bisection, version),
+                "verdict": "skipped" if version in passed_over else _judged(bisection, version),
                 "seconds": cell.typical("time") if cell else None,
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
-                "reason": bisection.outcomes.get(version, Outcome()).reason or None,
+                "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),
             }
         )
-    unknown = {"verdict": "skipped", "seconds": None, "ratio": None, "rounds": 0}
-    return rows + [{"version": v, **unknown, "reason": why} for v, why in sorted(bisection.record.passed_over.items())]
+    return rows
 
 
 def bisection_warnings(bisection: Bisection) -> list[Warning]:
@@ -108,7 +107,7 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
     if untried := [row["version"] for row in versions if row["verdict"] == "untried"]:
         yield dim(f"  not measured: {listed(untried, 12)}")
     for rise in bisection.rises:
-        if rise.between and rise.before != bisection.neighbours[0]:
+        if set(rise.between) & set(untried) and rise.before != bisection.neighbours[0]:
             yield dim(f"  to narrow the other step, bisect again with --good {rise.before} --bad {rise.after}")
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from packaging.version import Version
+
 from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
@@ -143,7 +145,15 @@ class Bisection:
         direct = self.pair_plan(before, after)
         ratio = pairs.judge(direct, direct.plan.pairs[0], "time")[0].ratio if direct else None
         ratio = ratio or (self.ratio_to_good(after) or 1) / (self.ratio_to_good(before) or 1)
-        return Rise(before, after, ratio, self.versions[first + 1 : last])
+        every = self.whole_range
+        return Rise(before, after, ratio, every[every.index(before) + 1 : every.index(after)])
+
+    @property
+    def whole_range(self) -> list[str]:
+        """With the versions that were passed over. Only Python's indexes have such, so Python's order applies."""
+        if not self.record.passed_over:
+            return self.versions
+        return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 
     def moved_packages(self, version: str) -> list[str]:
         """The others that could not be held at the good end's versions."""
