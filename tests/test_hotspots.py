@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from fleet_agent import perf, py_spy, vectors
+from fleet_agent.probe import op_events
 from fleet_agent.probe.op_events import events_of, op_rows
 from fleet_agent.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
@@ -161,3 +162,9 @@ def test_symbols_lose_what_differs_between_builds(symbol, short):
 )
 def test_an_instructions_vector_width(decode, code, bits):
     assert decode(bytes.fromhex(code)) == bits
+
+
+def test_autograds_own_additions_are_named_after_the_function_whose_gradient_they_add():
+    spans = [(0, 1, "add"), (2, 6, "SelectBackward"), (3, 4, "add"), (7, 8, "add"), (9, 10, "mul"), (11, 12, "add")]
+    events = op_events.name_accumulations([op_events.Event(1, *span, "[]", ()) for span in spans])
+    assert [event.start for event in events if event.name == "add of gradients from SelectBackward"] == [7]

@@ -1,6 +1,7 @@
 """From the events of any of torch's profilers to each op's calls and self time."""
 
 import bisect
+import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 # The profiler's own doings.
@@ -20,6 +21,8 @@ _DTYPES = {
     "c10::complex<double>": "complex128",
 }
 _NO_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
+_BACKWARD = re.compile(r"\w+Backward\d*")
+_ADDS = ("add", "aten::add", "aten::add_")
 _MOST_ROWS = 2000
 
 # A name, shapes, dtypes, and the outermost op.
@@ -41,7 +44,23 @@ def events_of(profile: Any) -> List[Event]:
     results = getattr(profile, "kineto_results", None)
     events = _from_kineto(results.events()) if results else _from_old_profiler(profile.function_events)
     wanted = (event for event in events if event.end >= event.start and not event.name.startswith(_IGNORED))
-    return sorted(wanted, key=lambda event: (event.thread, event.start, -event.end))
+    return list(name_accumulations(sorted(wanted, key=lambda event: (event.thread, event.start, -event.end))))
+
+
+def name_accumulations(events: List[Event]) -> Iterator[Event]:
+    """Autograd adds each backward function's result to the gradient so far. A bare `add` would not say whose."""
+    node: Optional[Event] = None
+    # When the node, and all that followed it on its own level, had ended.
+    busy_until = 0.0
+    for event in events:
+        if _BACKWARD.fullmatch(event.name):
+            node, busy_until = event, event.end
+        elif node and (event.thread != node.thread or event.start >= busy_until):
+            if event.thread == node.thread and event.name in _ADDS:
+                event, busy_until = event._replace(name=event.name + " of gradients from " + node.name), event.end
+            else:
+                node = None
+        yield event
 
 
 def _shapes(shapes: Any) -> str:
