@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import Targets, fresh_fleet
+from benchmarks.cases import parse_arguments
 from fleet_deploy import conda_packages
 from tests.rig.libraries import bundling_wheel
 
@@ -19,6 +20,8 @@ void work(void) {
     }
 }
 """
+# A plain -fopenmp would also link to GNU's runtime.
+OPTIONS = "-O2", "-Wp,-fopenmp"
 # With more threads than CPUs, GNU's runtime stops spinning of itself, and LLVM's does as it is told.
 SPEC = """
 workload = "bench.py"
@@ -39,9 +42,9 @@ def runtimes(folder):
     return {"gnu": Path(gnu.stdout.strip()), "llvm": llvm.prefix / "lib" / "libomp.so"}
 
 
-with Targets() as targets, fresh_fleet() as fleet:
+with Targets() as targets, fresh_fleet(parse_arguments().home) as fleet:
     wheels = {
-        name: bundling_wheel(fleet.folder / name, "stencil", "1.0", SOURCE, [path], "-O2", "-fopenmp", "-nodefaultlibs")
+        name: bundling_wheel(fleet.folder / name, "stencil", "1.0", SOURCE, [path], *OPTIONS)
         for name, path in runtimes(fleet.folder).items()
     }
     fleet.write("bench.py", "import stencil\ndef build():\n    return stencil.work")

@@ -191,13 +191,15 @@ def test_across_hosts_what_can_move_is_tried_and_the_rest_stays_unexplained(fres
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
-def test_the_answer_is_the_library_inside_a_wheel(fleet):
+@pytest.mark.parametrize("slow_wheel_needs_its_own", [False, True])
+def test_the_answer_is_the_library_inside_a_wheel(fleet, slow_wheel_needs_its_own):
     def wheel(version, microseconds):
         folder = fleet.folder / version
-        source = f"int usleep(int); void wait_a_bit(void) {{ usleep({microseconds}); }}"
+        source = f"int usleep(int), only_{version}; void wait_a_bit(void) {{ usleep({microseconds}); }}"
         waiter = compile_library(folder / f"libwait-{microseconds:08x}.so.1", source)
         idle = compile_library(folder / "libidle.so.1", f"int idle = {microseconds};")
         caller = "void wait_a_bit(void); void work(void) { wait_a_bit(); }"
+        caller += "extern int only_2; int *used = &only_2;" * (slow_wheel_needs_its_own and version == "2")
         return bundling_wheel(folder, "bundler", version, caller, [waiter, idle])
 
     fleet.write("bench.py", "import bundler\ndef build():\n    return bundler.work")
@@ -205,6 +207,7 @@ def test_the_answer_is_the_library_inside_a_wheel(fleet):
     comparison = fleet.run(spec, "--explain", "--set", "measure.profile=false")["comparisons"][0]
     assert [(c["kind"], c["name"], c["package"]) for c in comparison["causes"]] == [("library", "libwait", "bundler")]
     assert "its bundler wheel bundles libwait" in comparison["explanation"]["answer"]
+    assert comparison["explanation"]["fix"].startswith("wheel" if slow_wheel_needs_its_own else "replace_libraries")
 
 
 @pytest.mark.parametrize(("arguments", "message"), [(["absent"], "no run"), (["last", "--budget", "soon"], "soon")])

@@ -324,7 +324,9 @@ class Change(_message.Message):
     key: _builtins.str
     """Unique in its inquiry."""
     kind: _builtins.str
-    """"package", "env", "param", "library", another setting's key, or "remedy" for what neither side has."""
+    """"package", "env", "param", "library", another setting's key, "remedy" for what neither side has, or "reversal" for
+    the slow wheel's library in the fast wheel.
+    """
     name: _builtins.str
     fast: _builtins.str
     """In words; absent where that side lacks the thing."""

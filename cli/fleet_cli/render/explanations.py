@@ -1,5 +1,7 @@
 """What `fleet explain` proved: one sentence for each gap, its experiments, and the fix."""
 
+import re
+import textwrap
 from collections.abc import Iterator
 
 from fleet_cli.render.text import dim, heading, joined, styled, table
@@ -36,6 +38,8 @@ def _because(proof: Proof) -> str:
     several = len(proof.causes) > 1 and len({cause.recovered for cause in proof.causes}) > 1
     text = " and ".join(_is(cause.change) + f" ({cause.recovered:.0%})" * several for cause in proof.causes)
     companions = [change.name for change in proof.causes[0].companions]
+    for cause in (cause for cause in proof.causes if cause.brought_back is not None):
+        text += f" (put into the other wheel, it brings back {cause.brought_back:.0%} of the gap)"
     return text + f" (which moves only with {listed(companions, 3)})" * bool(companions)
 
 
@@ -54,6 +58,7 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
         those = (
             "either" if len(proofs) == 2 else "any one" if proofs[1:] else "them" if proofs[0].causes[1:] else "that"
         )
+        those = "the wheel" if those == "that" and proofs[0].causes[0].brought_back is not None else those
         together = ", which slow it only together" * (len(proofs) > 1)
         return (
             f"{gap}{' in part' * (inquiry.across_hosts and answer.unexplained > 0.2)} because "
@@ -82,7 +87,8 @@ def _names(search: Search, keys: Keys) -> str:
     others = [search.changes[key].name for key in search.movable if key not in keys]
     if len(changes) > 2 and len(others) < min(len(changes), 3) and keys <= set(search.movable):
         return f"all {len(changes)}" if not others else f"all but {listed(others)}"
-    return listed([f"remedy: {change.fast}" if change.kind == "remedy" else change.name for change in changes], 4)
+    words = {"remedy": "remedy: {0.fast}", "reversal": "keeping its own {0.name}"}
+    return listed([words.get(change.kind, "{0.name}").format(change) for change in changes], 4)
 
 
 def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
@@ -97,7 +103,10 @@ def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
         "no gap": "the ends do not differ",
         "pending": "not finished",
     }
-    return words.get(outcome.state, outcome.state) + f": {outcome.reason}" * bool(outcome.reason)
+    reason = re.sub(r"\S*/site-packages/", "", outcome.reason)
+    return words.get(outcome.state, outcome.state) + f": {textwrap.shorten(reason, 140, placeholder='…')}" * bool(
+        reason
+    )
 
 
 def _experiments(answer: Answer, slow: str) -> list[str]:

@@ -24,7 +24,8 @@ from fleet_proto.values import environment_key, from_table, map_texts, to_table
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
     """Without a recipe, as one that could not be made is stored."""
-    names = [f"the remedy for {change.name}" if change.kind == "remedy" else change.name for change in changes]
+    words = {"remedy": "the remedy for ", "reversal": "its own "}
+    names = [words.get(change.kind, "") + change.name for change in changes]
     cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
     cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
     identify(cell)
@@ -54,7 +55,7 @@ class Hybrids:
                 packages |= {
                     package.name: package for package in self._fast.lock.packages if package.name == change.name
                 }
-            elif change.kind in ("library", "remedy"):
+            elif change.kind in ("library", "reversal", "remedy"):
                 await self._swap(change, environment, settings)
                 apply_settings(cell.recipe, from_table(change.fix))
             else:
@@ -104,8 +105,9 @@ class Hybrids:
         fix, agent, python = from_table(change.fix), self._agent, environment.python
         if change.inside:
             ((pattern, source),) = fix["replace_libraries"].items()
-            package = next(package for package in self._fast.lock.packages if package.name == change.inside)
-            await have(self._bench, package.wheel, [self._fast])
+            donor = self._slow if change.kind == "reversal" else self._fast
+            package = next(package for package in donor.lock.packages if package.name == change.inside)
+            await have(self._bench, package.wheel, [donor])
             swaps = [await self._swapper.from_wheel(agent, pattern, source, package.wheel, python)]
         elif change.kind == "remedy":
             entries = [*(("", source) for source in fix.get("preload", [])), *fix.get("replace_libraries", {}).items()]

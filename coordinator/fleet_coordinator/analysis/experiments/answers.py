@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fleet_coordinator.analysis.experiments.changes import reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.records_pb2 import Change, Inquiry
@@ -20,6 +21,8 @@ class Cause:
     recovered: float
     # Changes that it only installs or runs with.
     companions: list[Change] = field(default_factory=list)
+    # For a library that could not be moved itself: the part of the gap that came back with it, in the fast wheel.
+    brought_back: float | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ def _closing(search: Search) -> dict[Keys, Outcome]:
     end = search.end()
     closing: dict[Keys, Outcome] = {}
     for step, outcome in sorted(search.outcomes.items(), key=lambda item: (item[0].end != end, -len(item[0].end))):
-        is_real = all(search.changes[key].kind != "remedy" for key in step.changes)
+        is_real = all(search.changes[key].kind not in ("remedy", "reversal") for key in step.changes)
         if outcome.closes and is_real and (step.end == end or step.end in closing):
             closing.setdefault(step.changes, outcome)
     return closing
@@ -140,7 +143,19 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
         for key, change in search.changes.items()
         if key in named
     ]
+    causes = [_narrowed(search, keys, cause) for cause in causes]
     return Proof(keys, sorted(causes, key=lambda cause: -cause.recovered), outcome, recovered)
+
+
+def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
+    """From a package to its library, if that alone makes the fast wheel like the slow one."""
+    inside = (change for change in search.changes.values() if change.inside == cause.change.name)
+    for library in inside if cause.change.kind == "package" else ():
+        outcome = search.outcomes.get(Step(keys | {reversal_of(library.key)}, search.end()))
+        if outcome and outcome.state == "slow":
+            back = 1 - (outcome.recovered() or 0)
+            return Cause(library, cause.recovered * min(1, back), cause.companions, back)
+    return cause
 
 
 def _judge_remedy(

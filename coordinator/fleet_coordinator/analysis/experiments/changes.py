@@ -167,44 +167,46 @@ def _bundled(side: Side, package: str) -> list[Library]:
 
 
 def _inside(gap: Gap, package: str) -> Iterator[Change]:
-    """Each of the slow wheel's libraries of which the fast wheel has another, by its name or its role."""
+    """Each of the slow wheel's libraries of which the fast wheel has another, by its name or its role.
+
+    Each comes with its reversal, which puts it into the fast wheel.
+    """
     if gap.fast.facts.arch != gap.slow.facts.arch or not all(
         package in s.packages and not s.packages[package].inherited for s in (gap.fast, gap.slow)
     ):
         return
     hot = {library.path: share for library, share in gap.hot_libraries}
-    wheel = gap.fast.packages[package]
-    requirement = (
-        f"{package} @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"{package}=={wheel.version}"
-    )
     for library in _bundled(gap.slow, package):
         name, role = file_name(library.path), library.identity.role
         others = _bundled(gap.fast, package)
         twins = [other for other in others if stem(file_name(other.path)) == stem(name)]
         twins = twins or [other for other in others if role and other.identity.role == role]
-        if len(twins) == 1 and twins[0].sha256 != library.sha256:
-            source = f"pypi:{requirement}#{file_name(twins[0].path)}"
-            texts = [
-                f"{title(each.identity)} ({file_name(each.path)})"
-                if each.identity.role
-                else f"{file_name(each.path)} ({each.sha256[:8]})"
-                for each in (twins[0], library)
-            ]
-            is_suspected = bool(role) and (
-                hot.get(library.path, 0) >= _SUSPECTED_SHARE
-                or (role == "openmp" and gap.contention >= _SUSPECTED_SHARE)
-            )
-            fix = Remedy({"replace_libraries": {name: source}})
-            yield _change(
-                "library",
-                stem(name),
-                texts[0],
-                texts[1],
-                fix,
-                f"bundled {package}/{name}",
-                inside=package,
-                suspected=is_suspected,
-            )
+        if len(twins) != 1 or twins[0].sha256 == library.sha256:
+            continue
+        texts, key = (_described(twins[0]), _described(library)), f"bundled {package}/{name}"
+        is_hot = hot.get(library.path, 0) >= _SUSPECTED_SHARE or (
+            role == "openmp" and gap.contention >= _SUSPECTED_SHARE
+        )
+        fix = _taking(gap.fast, twins[0], library)
+        yield _change("library", stem(name), *texts, fix, key, inside=package, suspected=bool(role) and is_hot)
+        back = _taking(gap.slow, library, twins[0])
+        yield _change("reversal", stem(name), *texts, back, reversal_of(key), inside=package)
+
+
+def reversal_of(key: str) -> str:
+    return f"reversed {key}"
+
+
+def _described(library: Library) -> str:
+    name = file_name(library.path)
+    return f"{title(library.identity)} ({name})" if library.identity.role else f"{name} ({library.sha256[:8]})"
+
+
+def _taking(side: Side, library: Library, in_place_of: Library) -> Remedy:
+    wheel = side.packages[library.package]
+    wanted = f" @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"=={wheel.version}"
+    source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
+    return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
 
 
 def _atoms(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:

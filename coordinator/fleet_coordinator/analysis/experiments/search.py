@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.experiments.changes import INSTALLED
+from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_proto.records_pb2 import Inquiry
 
@@ -12,6 +12,7 @@ Keys = frozenset[str]
 
 _SUSPECTS_ALONE = 2
 _OTHER_SPLITS = 3
+_FEW_LIBRARIES = 3
 # Sets of which each would close the gap.
 _MOST_ALTERNATIVES = 3
 
@@ -149,10 +150,19 @@ class Search:
         return keys
 
     def _go_inside(self, found: Keys, end: Keys) -> None:
-        for package in (
-            self.changes[key] for key in self.changes if key in found and self.changes[key].kind == "package"
-        ):
-            libraries = [key for key, change in self.changes.items() if change.inside == package.name]
+        for package in (change for key, change in self.changes.items() if key in found and change.kind == "package"):
+            inside = (change for change in self.changes.values() if change.inside == package.name)
+            libraries = [change.key for change in inside if change.kind == "library"]
             base = self.without(found, self.closure([package.key]))
             if libraries and (self._suspect(base, libraries, end) or self._closes([*base, *libraries], end)):
                 self._smallest(base, libraries, end)
+            elif libraries and self._closes([*base, *libraries], end) is None:
+                suspects = [key for key in libraries if self.changes[key].suspected or len(libraries) <= _FEW_LIBRARIES]
+                any(self._is_to_blame(key, base, found, end) for key in suspects[:_FEW_LIBRARIES])
+
+    def _is_to_blame(self, library: str, base: Keys, found: Keys, end: Keys) -> bool:
+        """A wheel that is linked to LLVM's OpenMP does not run on GNU's, but the other wheel runs on LLVM's."""
+        closes = self._closes([*base, library], end)
+        if closes is None and reversal_of(library) in self.changes:
+            return self._outcome(Step(found | {reversal_of(library)}, end)).state == "slow"
+        return bool(closes)
