@@ -6,7 +6,21 @@ run on Python 3.7, import their frameworks only inside functions, and import not
 
 from __future__ import annotations
 
-from . import hf_distilbert
+from . import autoencoder, gemm, gpt_block, hf_any, hf_bert, hf_distilbert, hf_gpt2, resnet50
 from .model import Model
 
-CATALOGUE: dict[str, Model] = {"hf_DistilBert": hf_distilbert.MODEL}
+CATALOGUE: dict[str, Model] = {
+    "hf_Bert": hf_bert.MODEL,
+    "hf_DistilBert": hf_distilbert.MODEL,
+    "hf_GPT2": hf_gpt2.MODEL,
+    "resnet50": resnet50.MODEL,
+    "autoencoder": autoencoder.MODEL,
+    "gpt_block": gpt_block.MODEL,
+    "gemm": gemm.MODEL,
+}
+HUB_PREFIX = "hf:"
+HUB_CONFIG = hf_any.CONFIG
+
+
+def named(name: str) -> Model:
+    return hf_any.MODEL if name.startswith(HUB_PREFIX) else CATALOGUE[name]

@@ -10,6 +10,7 @@ from typing import Any, Callable
 class Model:
     # The module's file, whose `build` is the workload.
     file: str
+    summary: str
     requirements: tuple[str, ...]
     # A dataclass of the params, which raises ValueError for a wrong one.
     options: Callable[..., Any]

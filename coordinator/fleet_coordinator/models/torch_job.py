@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, Dict, Union
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+# What a workload returns: a callable, or phases.
+Step = Union[Callable[[], Any], Dict[str, Callable[[], Any]]]
 
 
 @dataclass
@@ -16,6 +20,8 @@ class TorchOptions:
     batch_size: int | None = None
     # None is float32 on a CPU and float16 on a GPU.
     dtype: str | None = None
+    # The weights then stay in float32, and ops choose `dtype`.
+    autocast: bool = False
     device: str = "cpu"
     # true and "inductor" mean the same.
     compile: bool | str = False
@@ -25,8 +31,7 @@ class TorchOptions:
         self.dtype = _DTYPES.get(str(self.dtype), self.dtype) or ("float32" if self.device == "cpu" else "float16")
         rules = {
             'mode must be "eval" or "train"': self.mode in ("eval", "train"),
-            "batch_size must be a whole number from 1 on": self.batch_size is None
-            or (type(self.batch_size) is int and self.batch_size > 0),
+            "autocast must be true or false": isinstance(self.autocast, bool),
             'dtype must be "float32", "float16" or "bfloat16"': self.dtype in _DTYPES.values(),
             'device must be "cpu", "cuda" or "cuda:N"': re.fullmatch(r"cpu|cuda(:\d+)?", str(self.device)),
             'compile must be true, false or "inductor"': isinstance(self.compile, bool) or self.compile == "inductor",
@@ -37,10 +42,23 @@ class TorchOptions:
         for rule, holds in rules.items():
             if not holds:
                 raise ValueError(rule)
+        self.check_sizes("batch_size")
+
+    def check_sizes(self, *names: str) -> None:
+        for name in names:
+            size = getattr(self, name)
+            if size is not None and not (type(size) is int and size > 0):
+                raise ValueError(f"{name} must be a whole number from 1 on")
 
 
-def torch_step(model: Any, inputs: dict[str, Any], options: TorchOptions) -> Callable[[], Any]:
-    """One inference, which returns the logits, or one step of Adam, which returns the loss.
+def torch_step(
+    model: Any,
+    inputs: dict[str, Any],
+    options: TorchOptions,
+    result_of: Callable[[Any], Any] = lambda output: output,
+    loss_of: Callable[[Any], Any] | None = None,
+) -> Step:
+    """One inference, or the three phases of a step of Adam. Without a loss of the model's own, it is a mean square.
 
     torch.compile is lazy, so compiling falls into the first call.
     """
@@ -50,30 +68,40 @@ def torch_step(model: Any, inputs: dict[str, Any], options: TorchOptions) -> Cal
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
         torch.cuda.set_device(int(options.device.partition(":")[2] or 0))
-    model = model.to(options.device, getattr(torch, str(options.dtype))).train(options.mode == "train")
-    inputs = {name: tensor.to(options.device) for name, tensor in inputs.items()}
-    forward = model
+    dtype = getattr(torch, str(options.dtype))
+    stored = torch.float32 if options.autocast else dtype
+    model = model.to(options.device, stored).train(options.mode == "train")
+    inputs = {name: x.to(options.device, stored if x.is_floating_point() else x.dtype) for name, x in inputs.items()}
+    compiled = model
     if options.compile:
         from torch._inductor import config
 
         if options.freezing:
             config.freezing = True
             config.cpp.weight_prepack = True
-        forward = torch.compile(model, backend="inductor")
+        compiled = torch.compile(model, backend="inductor")
+
+    def casting() -> Any:
+        return torch.autocast(options.device.partition(":")[0], dtype) if dtype != stored else contextlib.nullcontext()
 
     def infer() -> Any:
-        with torch.no_grad():
-            return forward(**inputs).logits
+        with torch.no_grad(), casting():
+            return result_of(compiled(**inputs))
 
     if options.mode == "eval":
         return infer
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.001)
+    # In float16, the default epsilon is zero, and the weights would become NaN.
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, eps=1e-4 if stored == torch.float16 else 1e-8)
+    losses = []
 
-    def train() -> Any:
-        optimizer.zero_grad()
-        loss = forward(**inputs).loss
-        loss.backward()
+    def forward() -> Any:
+        with casting():
+            output = compiled(**inputs)
+            losses.append(loss_of(output) if loss_of else result_of(output).float().pow(2).mean())
+        return losses[0].detach()
+
+    def step() -> None:
         optimizer.step()
-        return loss.detach()
+        optimizer.zero_grad()
 
-    return train
+    return {"forward": forward, "backward": lambda: losses.pop().backward(), "optimizer": step}

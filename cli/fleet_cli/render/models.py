@@ -1,0 +1,46 @@
+"""The catalogue of models."""
+
+import json
+from dataclasses import MISSING, fields
+from typing import Any
+
+from fleet_cli.render.text import dim, table
+from fleet_coordinator import models
+from fleet_coordinator.models.torch_job import TorchOptions
+
+_NAMES = (*models.CATALOGUE, f"{models.HUB_PREFIX}NAME")
+
+
+def _defaults(options: Any) -> dict[str, Any]:
+    return {field.name: None if field.default is MISSING else field.default for field in fields(options)}
+
+
+def models_document() -> dict[str, Any]:
+    return {
+        "models": [
+            {
+                "name": name,
+                "summary": models.named(name).summary,
+                "requirements": list(models.named(name).requirements),
+                "params": _defaults(models.named(name).options),
+            }
+            for name in _NAMES
+        ]
+    }
+
+
+def _params(defaults: dict[str, Any]) -> str:
+    return ", ".join(name if value is None else f"{name} = {json.dumps(value)}" for name, value in defaults.items())
+
+
+def models_lines() -> list[str]:
+    shared, rows = _defaults(TorchOptions), [["model", "", "params of its own"]]
+    for model in models_document()["models"]:
+        own = {name: value for name, value in model["params"].items() if (name, value) not in shared.items()}
+        rows.append([model["name"], model["summary"], dim(_params(own))])
+    return [
+        *table(rows),
+        "",
+        f"All take: {_params(shared)}",
+        dim('mode = "train" times forward, backward and optimizer.'),
+    ]
