@@ -294,7 +294,22 @@ def test_names_and_output_cannot_steer_the_terminal(fleet):
 
 @pytest.mark.parametrize(
     "command",
-    ["run", "explain", "bisect", "resume", "runs", "show", "logs", "deploy", "hosts", "doctor", "gc", "undeploy"],
+    [
+        "init",
+        "models",
+        "run",
+        "explain",
+        "bisect",
+        "resume",
+        "runs",
+        "show",
+        "logs",
+        "deploy",
+        "hosts",
+        "doctor",
+        "gc",
+        "undeploy",
+    ],
 )
 def test_every_command_has_json_and_an_example(fleet, command):
     text = fleet(command, "--help").out

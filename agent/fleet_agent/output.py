@@ -41,7 +41,10 @@ class TrialOutput:
             self._send(self._text(self._tail[-unsent:]))
 
     def last_lines(self) -> list[str]:
-        return last_lines(self._text(self._end()))
+        text = self._text(self._end())
+        if text.count("\ufffd") > len(text) / 10:
+            return ["(binary output)"]
+        return last_lines(text.replace("Traceback (most recent call last):\n", ""))
 
     def _end(self) -> bytes:
         """The tail, without a first line that it holds only in part."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from typing import Iterable, Iterator
+from typing import Callable, Iterable, Iterator
 
 from fleet_agent.symbols import short_symbol
 from fleet_agent.vectors import vector_bits
@@ -14,6 +14,7 @@ from fleet_proto.evidence_pb2 import NativeSamples
 READY = "fleet-perf-ready"
 # Saves a second at every exit, but old releases lack it.
 QUICK = "--no-bpf-event"
+OWN_CLOCK = "--clockid=CLOCK_MONOTONIC"
 
 _FRAME = re.compile(r"\s+([0-9a-f]+) (.*?) ?\((/.*|\[[^\]]*\]|inlined)\)")
 _SYSTEM_CALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|sys|SyS)_(\w+)")
@@ -31,7 +32,13 @@ def record_arguments(perf: str, pids: list[int], hertz: int, data: str, options:
 
 
 def script_arguments(perf: str, data: str, text: str, options: list[str]) -> list[str]:
-    script = [perf, "script", f"--input={data}", "--fields=event,ip,sym,dso", *["--no-inline"] * bool(options)]
+    script = [
+        perf,
+        "script",
+        f"--input={data}",
+        "--fields=time,event,ip,sym,dso",
+        *["--no-inline"] * (QUICK in options),
+    ]
     return ["/bin/sh", "-c", 'out=$1; shift; exec "$@" >"$out"', "sh", text, *script]
 
 
@@ -59,9 +66,11 @@ def _kernel_entry(symbols: list[str]) -> str:
     return "other"
 
 
-def read_samples(lines: Iterable[str]) -> tuple[list[NativeSamples], bool]:
+def read_samples(
+    lines: Iterable[str], in_startup: Callable[[float], bool] | None = None
+) -> tuple[list[NativeSamples], bool]:
     """And whether it could see into the kernel."""
-    counts: collections.Counter[tuple[str, str, str, int]] = collections.Counter()
+    counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
     width_at = functools.lru_cache(maxsize=None)(vector_bits)
     sees_kernel = True
     for event, frames in _samples(lines):
@@ -73,9 +82,12 @@ def read_samples(lines: Iterable[str]) -> tuple[list[NativeSamples], bool]:
         if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
             library = ""
         entry, bits = (_kernel_entry(inside), 0) if inside else ("", width_at(library, offset))
-        counts[library, short_symbol(symbol), entry, bits] += 1
+        is_early = bool(in_startup and in_startup(float(event.partition(":")[0])))
+        counts[library, short_symbol(symbol), entry, bits, is_early] += 1
     samples = [
-        NativeSamples(library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, samples=count)
-        for (library, symbol, entry, bits), count in counts.most_common()
+        NativeSamples(
+            library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=early, samples=count
+        )
+        for (library, symbol, entry, bits, early), count in counts.most_common()
     ]
     return samples, sees_kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from typing import Any, Iterator
 
@@ -9,7 +10,7 @@ from fleet_agent.libraries import Libraries
 from fleet_agent.variables import Places, Variables, portable
 from fleet_proto.agent_pb2 import Trial
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Binding, Component, Library, ProcessMap
+from fleet_proto.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
 from fleet_proto.secrets import Secrets
 
 
@@ -36,8 +37,15 @@ def process_map(
         shadowing=facts["shadowing"],
         bindings=_bindings(described, facts.get("bindings", [])),
         configuration=configuration,
+        processes=_processes(list(described), facts.get("processes", []), secrets),
         unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
     )
+
+
+def _processes(paths: list[str], seen: list[tuple[str, str, frozenset[str]]], secrets: Secrets) -> Iterator[Process]:
+    for (name, rank, own), count in collections.Counter(seen).items():
+        places = [place for place, path in enumerate(paths) if path in own]
+        yield Process(name=as_text(secrets.mask(name)), rank=rank, libraries=places, count=count)
 
 
 def _unseen(facts: dict[str, Any]) -> dict[str, str]:

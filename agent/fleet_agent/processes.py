@@ -12,9 +12,10 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Callable, Sequence
 
-from fleet_agent import warden
+from fleet_agent import procfs, warden
 
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 1024 * 1024
@@ -35,6 +36,22 @@ class Command:
     limits: Sequence[tuple[int, int, int]] = ()
 
 
+@dataclass(frozen=True)
+class Account:
+    """Of a tree that has ended."""
+
+    # The command's own; negative for a signal.
+    status: int = -signal.SIGKILL
+    # What the tree held when it was ended for passing its limit.
+    excess_memory: int = 0
+    pid: int = 0
+    # By the monotonic clock: just before its exec, and when it had exited.
+    began: float = 0
+    ended: float = 0
+    # Of the whole tree, in the order of getrusage.
+    resources: tuple[float, ...] = (0,) * 16
+
+
 def nameless_file() -> IO[bytes]:
     """For what may hold a secret, so in memory wherever the host has a folder there."""
     return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
@@ -43,10 +60,16 @@ def nameless_file() -> IO[bytes]:
 class Pipe:
     """A pipe that the agent reads a few times a second. Waking for every write would disturb what is being timed."""
 
-    def __init__(self, consume: Callable[[bytes], None]) -> None:
+    def __init__(self, consume: Callable[[bytes], None], eager: bool = False, path: Path | None = None) -> None:
+        """An eager one is read at once, for when it matters when something was written. With a path, it is a FIFO."""
         self._consume = consume
-        self._torrent = False
-        self._reading, self.writing = os.pipe()
+        self._torrent = eager
+        if path:
+            os.mkfifo(path, 0o600)
+            self._reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self.writing = os.open(path, os.O_WRONLY)
+        else:
+            self._reading, self.writing = os.pipe()
         os.set_blocking(self._reading, False)
         with contextlib.suppress(OSError):
             fcntl.fcntl(self._reading, _F_SETPIPE_SZ, _PIPE_BYTES)
@@ -98,14 +121,18 @@ class ProcessTree:
         assert self._warden.stdout
         self._lifeline, self._status = self._warden.stdin, self._warden.stdout
         self._ended = asyncio.Event()
-        # What the tree held when it was ended for passing its limit.
-        self.excess_memory = 0
+        self.account = Account()
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
             limits = (list(command.cpus), list(command.limits), command.memory_bytes)
             order = (command.arguments, command.variables, command.folder, *limits, command.scratch, [lock])
             self._lifeline.write(marshal.dumps(order))
             self._lifeline.flush()
+
+    def pids(self) -> list[int]:
+        """Parents before their children. Until its exec, the command is a copy of the warden, and is left out."""
+        pids = [] if self._ended.is_set() else warden.descendants(self._warden.pid)
+        return [] if pids and procfs.words(pids[0]) == procfs.words(self._warden.pid) else pids
 
     def signal(self, number: int) -> None:
         """To the command alone."""
@@ -131,8 +158,8 @@ class ProcessTree:
             # If the warden itself was killed, its tree has fallen to the agent.
             if not status:
                 warden.end_descendants({})
-        code, self.excess_memory = map(int, status.split()) if status else (-signal.SIGKILL, 0)
-        return code
+        self.account = Account(**marshal.loads(status)) if status else Account()
+        return self.account.status
 
 
 async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) -> tuple[int, str]:

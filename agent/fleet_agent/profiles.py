@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Callable, Iterable, Sequence
 
 from fleet_agent import perf, py_spy
 from fleet_agent.owners import wheel_owners
 from fleet_agent.py_spy import Function
 from fleet_agent.sampling import Samples
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Profile, PythonFunction, PythonStack
+from fleet_proto.evidence_pb2 import Profile, PythonFunction
 
 _PROBE = f"{Path(__file__).parent}/probe/"
 _MOST_STACKS = 4000
@@ -20,52 +22,71 @@ _MOST_NATIVE = 4000
 _MOST_UNSAMPLED_FUNCTIONS = 2000
 
 
-def make_profile(cell: str, samples: Samples, facts: dict[str, Any], packages: list[Path], workspace: Path) -> Profile:
-    calls, seconds = facts.get("looped", (1, facts["warm_call"]))
-    met, flushes = facts.get("subnormals") or (False, False)
+@dataclass(frozen=True)
+class Subject:
+    """What is known of the sampled processes."""
+
+    # Their sys.path. Without it, it is guessed from the files.
+    path: Sequence[str] = ()
+    # A file, a function, and its calls.
+    counts: list[tuple[str, str, float]] | None = None
+    timed_loop_only: bool = False
+    # For a program that was sampled whole: whether a moment fell into its start-up.
+    in_startup: Callable[[float], bool] | None = None
+
+
+def make_profile(samples: Samples, subject: Subject, packages: list[Path], workspace: Path) -> Profile:
     profile = Profile(
-        cell=cell,
-        seconds_a_call=seconds / calls,
-        partial=samples.partial,
         states=samples.states,
-        met_subnormals=met,
-        flushes_subnormals=flushes,
+        outside_python=samples.outside_python / max(1, sum(samples.states.values())),
         problems={level: as_text(problem) for level, problem in samples.problems.items()},
     )
     if samples.native_text:
         with samples.native_text.open(encoding="utf-8", errors="replace") as lines:
-            native, profile.sees_kernel = perf.read_samples(lines)
+            native, profile.sees_kernel = perf.read_samples(lines, subject.in_startup)
         profile.native.extend(native[:_MOST_NATIVE])
         profile.native_tool = "perf"
-    if samples.stacks_text and samples.stacks_text.exists():
-        with samples.stacks_text.open(encoding="utf-8", errors="replace") as lines:
-            stacks = py_spy.read_stacks(lines, samples.stacks_are_native, _PROBE)
-        if stacks.native:
-            profile.native.extend(stacks.native[:_MOST_NATIVE])
+    stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
+    for spied in (spied for spied in samples.spied if spied.text.exists()):
+        with spied.text.open(encoding="utf-8", errors="replace") as lines:
+            found = py_spy.read_stacks(lines, spied.is_native, _PROBE, subject.timed_loop_only and not spied.is_worker)
+        if found.native and spied.waited < 0.5:
+            profile.native.extend(found.native[:_MOST_NATIVE])
             profile.native_tool = "py-spy"
-        _add_python(profile, stacks, facts, packages, workspace)
-    if not profile.stacks and "python" not in profile.problems:
+        stacks.update({(len(profile.processes), *stack): count for stack, count in found.python.items()})
+        profile.processes.add(is_worker=spied.is_worker, waited=spied.waited)
+    _add_python(profile, stacks.most_common(_MOST_STACKS), subject, packages, workspace)
+    if samples.spied and not profile.stacks and "python" not in profile.problems:
         profile.problems["python"] = "py-spy took no samples"
     return profile
 
 
 def _add_python(
-    profile: Profile, stacks: py_spy.Stacks, facts: dict[str, Any], packages: list[Path], workspace: Path
+    profile: Profile,
+    stacks: list[tuple[tuple[int, bool, tuple[Function, ...]], int]],
+    subject: Subject,
+    packages: list[Path],
+    workspace: Path,
 ) -> None:
     places: dict[Function, int] = {}
-    for (other_thread, functions), count in stacks.python.most_common(_MOST_STACKS):
-        numbers = [places.setdefault(function, len(places)) for function in functions]
-        profile.stacks.append(PythonStack(functions=numbers, samples=count, other_thread=other_thread))
+    for (process, other_thread, functions), count in stacks:
+        profile.stacks.add(
+            functions=[places.setdefault(each, len(places)) for each in functions if not each[0].startswith(_PROBE)],
+            samples=count,
+            other_thread=other_thread,
+            process=process,
+            in_startup=bool(subject.in_startup) and py_spy.is_importing(functions),
+        )
 
     # A function that is too quick to be sampled on one side may be the hotspot of the other.
-    counts = {(file, name): calls for file, name, calls in facts.get("counts", []) if not file.startswith(_PROBE)}
+    counts = {(file, name): calls for file, name, calls in subject.counts or [] if not file.startswith(_PROBE)}
     for function in sorted(counts, key=lambda function: -counts[function])[:_MOST_UNSAMPLED_FUNCTIONS]:
         places.setdefault(function, len(places))
-    profile.counted = "counts" in facts
+    profile.counted = subject.counts is not None
 
     real = {file: os.path.realpath(file) for file, _ in places}
     owners = wheel_owners(packages, list(real.values()))
-    roots = sorted({*facts["path"], str(workspace)}, key=len, reverse=True)
+    roots = sorted({*(subject.path or _roots(real)), str(workspace)}, key=len, reverse=True)
     for file, name in places:
         short, package = _place(file, roots, workspace)
         profile.functions.append(
@@ -76,6 +97,11 @@ def _add_python(
                 calls=counts.get((file, name), 0),
             )
         )
+
+
+def _roots(files: Iterable[str]) -> set[str]:
+    found = (re.match(r".*/(site|dist)-packages(?=/)|.*/lib(64)?/python[\d.]+t?(?=/)", file) for file in files)
+    return {root.group() for root in found if root}
 
 
 def _place(file: str, roots: list[str], workspace: Path) -> tuple[str, str]:

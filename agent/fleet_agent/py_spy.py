@@ -15,6 +15,7 @@ READY = "Sampling process"
 
 _FRAME = re.compile(r"(.*?) \((?!anonymous namespace\))([/<].*?|[^()]*?)(?::\d+)?\)")
 _TIMED_LOOP = "/fleet_agent/probe/timing.py"
+_HOOK, _HOOKED = "/fleet_agent/probe/hook/sitecustomize.py", "/fleet_agent/probe/hooked.py"
 
 # A file and a name.
 Function = Tuple[str, str]
@@ -39,25 +40,34 @@ def _is_python(file: str) -> bool:
     return file.endswith(".py") or file.startswith("<")
 
 
-def read_stacks(lines: Iterable[str], native: bool, probe: str) -> Stacks:
-    """From lines of "THREAD;NAME (FILE:LINE);… COUNT". The probe's own frames, and its time between calls, are cut."""
+def is_importing(functions: Iterable[Function]) -> bool:
+    return any(file.startswith("<frozen importlib._bootstrap") or file.endswith(_HOOK) for file, _ in functions)
+
+
+def read_stacks(lines: Iterable[str], native: bool, probe: str, timed_loop_only: bool = True) -> Stacks:
+    """From lines of "THREAD;NAME (FILE:LINE);… COUNT". The probe's own frames, and its own time, are cut."""
     stacks = Stacks()
-    leaves: collections.Counter[Function] = collections.Counter()
+    leaves: collections.Counter[tuple[str, str, bool]] = collections.Counter()
     for line in lines:
         text, _, count = line.rstrip("\n").rpartition(" ")
         frames = [(frame[2], frame[1]) for frame in map(_FRAME.fullmatch, text.split(";")[1:]) if frame]
-        own = [place for place, (file, _) in enumerate(frames) if file.startswith(probe)]
-        if not count.isdigit() or not frames or (own and not frames[own[-1]][0].endswith(_TIMED_LOOP)):
+        own = [place for place, (file, _) in enumerate(frames) if file.startswith(probe) and not file.endswith(_HOOK)]
+        is_probes = own and (
+            not frames[own[-1]][0].endswith(_TIMED_LOOP) if timed_loop_only else frames[own[0]][0].endswith(_HOOKED)
+        )
+        if not count.isdigit() or not frames or is_probes:
             continue
         inner = frames[own[-1] + 1 :] if own else frames
         functions = tuple(frame for frame in inner if not native or _is_python(frame[0]))
-        stacks.python[not own, functions] += int(count)
-        if native and own:
+        is_other = not own and (timed_loop_only or not functions or functions[0][0].endswith("/threading.py"))
+        stacks.python[is_other, functions] += int(count)
+        if native and not is_other:
             # py-spy leaves out the interpreter's own frames.
             file, name = frames[-1]
-            leaves[(INTERPRETER, "") if _is_python(file) else (file, "" if name[:2] == "0x" else name)] += int(count)
+            leaf = (INTERPRETER, "") if _is_python(file) else (file, "" if name[:2] == "0x" else name)
+            leaves[(*leaf, not timed_loop_only and is_importing(functions))] += int(count)
     stacks.native = [
-        NativeSamples(library=file, symbol=short_symbol(name), samples=count)
-        for (file, name), count in leaves.most_common()
+        NativeSamples(library=file, symbol=short_symbol(name), in_startup=early, samples=count)
+        for (file, name, early), count in leaves.most_common()
     ]
     return stacks

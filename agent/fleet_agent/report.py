@@ -18,7 +18,7 @@ class Report:
     def __init__(self) -> None:
         self._unread = b""
         self._total = 0
-        self._samples: list[float] = []
+        self._series: dict[str, list[float]] = {}
         self.facts: dict[str, Any] = {}
 
     def add(self, data: bytes) -> None:
@@ -30,7 +30,9 @@ class Report:
             with contextlib.suppress(ValueError, TypeError):
                 news = dict(json.loads(line))
                 if "sample" in news:
-                    self._samples.append(float(news.pop("sample")))
+                    phases = {f"phase:{name}": seconds for name, seconds in dict(news.pop("phases")).items()}
+                    for name, seconds in {"time": news.pop("sample"), **phases}.items():
+                        self._series.setdefault(as_text(name), []).append(float(seconds))
                 self.facts.update(news)
 
     @property
@@ -49,8 +51,7 @@ class Report:
 
     def fill(self, result: TrialResult) -> None:
         facts = self.facts
-        if self._samples:
-            result.series.append(Series(name="time", samples=self._samples))
+        result.series.extend(Series(name=name, samples=samples) for name, samples in self._series.items())
         for name in ("setup", "first_call", "peak_rss"):
             if name in facts:
                 result.series.append(Series(name=name, samples=[facts[name]]))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet_agent.output import FLOOD_BYTES
+from fleet_agent.warden import COULD_NOT_START
 from fleet_proto.agent_pb2 import Trial
+from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import TrialFailure
 
 _WHEN = {
@@ -31,21 +33,29 @@ class Ending:
     raised: Any
     excess_memory: int
     memory_limit: int
+    last_lines: list[str]
 
 
-def describe(failure: TrialFailure, ending: Ending, trial: Trial) -> tuple[str, str]:
-    """A message and a hint. Sets the failure's kind, unless fleet itself ended the trial and so knows it."""
-    when, status = _WHEN.get(failure.stage, ""), ending.status
+def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: FleetError | None) -> FleetError:
+    """Sets the failure's kind, unless fleet itself ended the trial and so knows it."""
+    recipe, status, lines = trial.recipe, ending.status, ending.last_lines
+    is_program = recipe.HasField("program")
+    subject = "the workload" if not is_program else "the script" if recipe.program.script else "the command"
+    when = "" if is_program else _WHEN.get(failure.stage, "")
     if ending.excess_memory:
         failure.kind = TrialFailure.KIND_OUT_OF_MEMORY
         limit = f"{ending.memory_limit / 1e6:,.0f} MB" + ("" if trial.memory_bytes else ", 90% of what was available")
-        message = f"the workload took {ending.excess_memory / 1e6:,.0f} MB of memory {when}".strip()
+        message = f"{subject} took {ending.excess_memory / 1e6:,.0f} MB of memory {when}".strip()
         message, hint = f"{message}; its limit is {limit}", "make it smaller, or raise `memory` under [measure]"
     elif failure.kind == TrialFailure.KIND_TIMED_OUT:
-        message = f"the workload timed out after {trial.timeout_seconds:g} s, {when}"
+        message = f"{subject} timed out after {trial.timeout_seconds:g} s, {when}"
         hint = "if it only needs longer, raise `timeout` under [measure]"
+        if recipe.HasField("window") and shortfall:
+            message, lines = f"{message}and {shortfall.message}", list(shortfall.last_lines)
+        elif is_program:
+            hint += "; a job that is meant to run on needs a `window`"
     elif failure.kind == TrialFailure.KIND_FLOODED:
-        message = f"the workload flooded its output with more than {FLOOD_BYTES >> 20} MiB, {when}"
+        message = f"{subject} flooded its output with more than {FLOOD_BYTES >> 20} MiB, {when}"
         hint = "print less: the time would be that of printing"
     elif ending.raised:
         failure.kind = TrialFailure.KIND_RAISED
@@ -53,13 +63,29 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial) -> tuple[str, 
     elif status < 0:
         from_outside = -status in (signal.SIGKILL, signal.SIGTERM)
         failure.kind = TrialFailure.KIND_KILLED if from_outside else TrialFailure.KIND_SIGNALLED
-        message = f"the workload was killed by {_signal_name(-status)} {when}"
+        message = f"{subject} was killed by {_signal_name(-status)} {when}"
         hint = "the system may have run out of memory: see `dmesg` there" if -status == signal.SIGKILL else ""
+    elif status == COULD_NOT_START and lines and (is_program or (recipe.wrap and not failure.stage)):
+        failure.kind = TrialFailure.KIND_NOT_STARTED
+        message, lines = f"a command could not be started: {lines[-1].replace('cannot start ', '', 1)}", lines[:-1]
+        hint = "it must be on the host's PATH, come from a package in `requirements`, or be among `files`"
+    elif is_program:
+        failure.kind = TrialFailure.KIND_EXITED
+        message, hint = f"{subject} exited with status {status}", _hint_from(lines)
     else:
         failure.kind = TrialFailure.KIND_EXITED
         message = f"the workload exited with status {status} {when}, and gave no timings"
         hint = "a workload must return from each call, and not end its process"
-    return message, hint
+    return FleetError(message.rstrip(", "), hint, lines)
+
+
+def _hint_from(lines: list[str]) -> str:
+    last = " ".join(lines[-2:])
+    if "No module named" in last:
+        return "add its package to `requirements`, or, if it is your own module, add it to `files`"
+    if "No such file" in last:
+        return "only the files that the spec names are shipped: add any others to `files`, or set `cwd`"
+    return "a trial's stdin is empty" if "EOFError" in last else "`fleet logs` has its output"
 
 
 def _signal_name(number: int) -> str:

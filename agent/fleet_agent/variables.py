@@ -46,6 +46,8 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     if recipe.environment.setup.lines:
         secrets.mask_variables(host)
         secrets.mask_shell("\n".join(recipe.environment.setup.lines))
+    for word in (*recipe.wrap, recipe.program.line, *recipe.program.command, *recipe.program.args):
+        secrets.mask_shell(word)
     base = {
         name: host[name] for name in (*ALLOWED, *EMULATOR_VARIABLES, *login.prepared, *recipe.pass_env) if name in host
     }

@@ -1,8 +1,7 @@
 """Runs one command, and ends all that it started when it exits, when told to, or when the agent dies.
 
 The agent starts this file as a script. It sends a marshalled order on stdin, and closing stdin means "stop". The
-command's output goes to stderr. Once no process is left, stdout gets its exit status, negative for a signal, and the
-bytes that the tree held if that passed its limit, or else 0.
+command's output goes to stderr. Once no process is left, stdout gets the fields of a processes.Account, marshalled.
 """
 
 from __future__ import annotations
@@ -10,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import marshal
 import os
+import resource
 import select
 import signal
 import sys
@@ -126,8 +126,23 @@ def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
         time.sleep(0.005)
 
 
+def _find(program: str, variables: dict[str, str]) -> str:
+    if "/" in program:
+        return program
+    for folder in variables.get("PATH", os.defpath).split(":"):
+        path = os.path.join(folder, program)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    raise OSError("command not found")
+
+
 def _become(
-    command: list[str], variables: dict[str, str], folder: str, cpus: list[int], limits: list[tuple[int, int, int]]
+    command: list[str],
+    variables: dict[str, str],
+    folder: str,
+    cpus: list[int],
+    limits: list[tuple[int, int, int]],
+    clock: int,
 ) -> None:
     try:
         os.setsid()
@@ -140,12 +155,12 @@ def _become(
         if cpus and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cpus)
         for number, soft, hard in limits:
-            import resource
-
             resource.setrlimit(number, (soft, hard))
-        os.execvpe(command[0], command, variables)
+        path = _find(command[0], variables)
+        os.write(clock, marshal.dumps(time.monotonic()))
+        os.execve(path, command, variables)
     except (OSError, ValueError) as error:
-        print(f"cannot start {command[0]}: {error}", file=sys.stderr, flush=True)
+        print(f"cannot start {command[0]}: {getattr(error, 'strerror', None) or error}", file=sys.stderr, flush=True)
     finally:
         os._exit(COULD_NOT_START)
 
@@ -163,28 +178,38 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
 
     agent = os.getppid()
+    began, clock = os.pipe()
     child = os.fork()
     if child == 0:
         # Where Yama lets only ancestors read a process, the agent's samplers count as such.
         _prctl(_PR_SET_PTRACER, agent)
-        _become(command, variables, folder, cpus, limits)
+        _become(command, variables, folder, cpus, limits, clock)
+    os.close(clock)
     statuses: dict[int, int] = {}
     used = 0
-    while _reap(statuses) and child not in statuses and not stops:
+    while True:
         pause = min(1.0, max(0.02, (limit - used) / _FASTEST_BYTES_A_SECOND)) if limit else None
         ready = select.select([0, woken], [], [], pause)[0]
-        if 0 in ready:
-            break
-        if ready:
+        ended = time.monotonic()
+        if woken in ready:
             os.read(woken, 4096)
-        if limit:
-            used = _memory(limit)
-            if used > limit:
-                _signal(descendants(os.getpid()), signal.SIGKILL)
-                break
+        if not _reap(statuses) or child in statuses or stops or 0 in ready:
+            break
+        used = _memory(limit) if limit else 0
+        if used > limit:
+            _signal(descendants(os.getpid()), signal.SIGKILL)
+            break
     end_descendants(statuses, group=child)
+    account = {
+        "status": statuses.get(child, -int(signal.SIGKILL)),
+        "excess_memory": used if used > limit else 0,
+        "pid": child,
+        "began": marshal.loads(os.read(began, 64) or marshal.dumps(ended)),
+        "ended": ended,
+        "resources": tuple(resource.getrusage(resource.RUSAGE_CHILDREN)),
+    }
     try:
-        os.write(1, f"{statuses.get(child, -signal.SIGKILL):d} {used if used > limit else 0}".encode())
+        os.write(1, marshal.dumps(account))
     except BrokenPipeError:  # The agent has died, and cannot tidy up.
         if scratch:
             import shutil

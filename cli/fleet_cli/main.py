@@ -15,7 +15,9 @@ from fleet_cli.commands.doctor import doctor
 from fleet_cli.commands.explain import explain
 from fleet_cli.commands.gc import gc as gc_command
 from fleet_cli.commands.hosts import hosts
+from fleet_cli.commands.init import init
 from fleet_cli.commands.logs import logs
+from fleet_cli.commands.models import models
 from fleet_cli.commands.resume import resume
 from fleet_cli.commands.run import run
 from fleet_cli.commands.runs import runs
@@ -30,7 +32,22 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[run, explain, bisect, resume, runs, show, logs, deploy, hosts, doctor, gc_command, undeploy],
+    commands=[
+        init,
+        models,
+        run,
+        explain,
+        bisect,
+        resume,
+        runs,
+        show,
+        logs,
+        deploy,
+        hosts,
+        doctor,
+        gc_command,
+        undeploy,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --hotspots\n  fleet explain last",
 )

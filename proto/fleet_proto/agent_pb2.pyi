@@ -590,6 +590,97 @@ class Workload(_message.Message):
 Global___Workload: _TypeAlias = Workload  # noqa: Y015
 
 @_typing.final
+class Program(_message.Message):
+    """What is timed whole, in place of a workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCRIPT_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    script: _builtins.str
+    """One of the recipe's files, which the venv's Python runs; or else a command's words."""
+    line: _builtins.str
+    """Or else a line for `sh -c`."""
+    @_builtins.property
+    def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        script: _builtins.str = ...,
+        command: _abc.Iterable[_builtins.str] | None = ...,
+        line: _builtins.str = ...,
+        args: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "line", b"line", "script", b"script"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Program: _TypeAlias = Program  # noqa: Y015
+
+@_typing.final
+class Metric(_message.Message):
+    """A figure that a trial prints."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PATTERN_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    HIGHER_IS_BETTER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    pattern: _builtins.str
+    unit: _builtins.str
+    higher_is_better: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        pattern: _builtins.str = ...,
+        unit: _builtins.str = ...,
+        higher_is_better: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["higher_is_better", b"higher_is_better", "name", b"name", "pattern", b"pattern", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Metric: _TypeAlias = Metric  # noqa: Y015
+
+@_typing.final
+class Window(_message.Message):
+    """The steady part of a long job, by the matches of one metric."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    SKIP_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
+    skip: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        metric: _builtins.str = ...,
+        skip: _builtins.int = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "metric", b"metric", "skip", b"skip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Window: _TypeAlias = Window  # noqa: Y015
+
+@_typing.final
 class Recipe(_message.Message):
     """Everything that an agent needs to run a trial of one cell."""
 
@@ -624,10 +715,17 @@ class Recipe(_message.Message):
     PASS_ENV_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     CPUS_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    CWD_FIELD_NUMBER: _builtins.int
+    WRAP_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """Where among the files the trial starts."""
     threads: _builtins.str
     """A number, "all", or empty to leave the libraries' defaults."""
+    cwd: _builtins.str
+    """If given, the trial starts there: a folder among the files, or else one of the host's."""
     @_builtins.property
     def environment(self) -> Global___Environment: ...
     @_builtins.property
@@ -642,6 +740,14 @@ class Recipe(_message.Message):
     def pass_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def program(self) -> Global___Program: ...
+    @_builtins.property
+    def wrap(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Metric]: ...
+    @_builtins.property
+    def window(self) -> Global___Window: ...
     def __init__(
         self,
         *,
@@ -654,10 +760,15 @@ class Recipe(_message.Message):
         pass_env: _abc.Iterable[_builtins.str] | None = ...,
         threads: _builtins.str = ...,
         cpus: _abc.Iterable[_builtins.int] | None = ...,
+        program: Global___Program | None = ...,
+        cwd: _builtins.str = ...,
+        wrap: _abc.Iterable[_builtins.str] | None = ...,
+        metrics: _abc.Iterable[Global___Metric] | None = ...,
+        window: Global___Window | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "program", b"program", "window", b"window", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "pass_env", b"pass_env", "threads", b"threads", "unset", b"unset", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "cwd", b"cwd", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "metrics", b"metrics", "pass_env", b"pass_env", "program", b"program", "threads", b"threads", "unset", b"unset", "window", b"window", "workload", b"workload", "wrap", b"wrap"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -676,6 +787,7 @@ class Trial(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     PROFILER_FIELD_NUMBER: _builtins.int
     PROFILE_SECONDS_FIELD_NUMBER: _builtins.int
+    TIMED_PEAK_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -687,6 +799,8 @@ class Trial(_message.Message):
     profiler: _evidence_pb2.Profiler.ValueType
     """For a profile: which one, and for about how long."""
     profile_seconds: _builtins.float
+    timed_peak_bytes: _builtins.int
+    """What the cell's timed trials took, so that a program's own growth is not taken for a profiler's."""
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -701,10 +815,11 @@ class Trial(_message.Message):
         memory_bytes: _builtins.int = ...,
         profiler: _evidence_pb2.Profiler.ValueType = ...,
         profile_seconds: _builtins.float = ...,
+        timed_peak_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -344,15 +344,20 @@ Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 
 @_typing.final
 class Series(_message.Message):
-    """"time" has seconds a call. "setup" and "first_call" have one figure in
-    seconds, and "peak_rss" one in bytes.
+    """"time" and "phase:NAME" have seconds a call, and "metric:NAME" the figures that were printed. "setup" and
+    "first_call" have one figure in seconds, and "peak_rss" one in bytes.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
+    HIGHER_IS_BETTER_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    higher_is_better: _builtins.bool
+    unit: _builtins.str
+    """Of a metric: the spec's, or else the one that its figures were converted to."""
     @_builtins.property
     def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
@@ -360,10 +365,12 @@ class Series(_message.Message):
         *,
         name: _builtins.str = ...,
         samples: _abc.Iterable[_builtins.float] | None = ...,
+        higher_is_better: _builtins.bool = ...,
+        unit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["higher_is_better", b"higher_is_better", "name", b"name", "samples", b"samples", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -528,6 +535,8 @@ class TrialFailure(_message.Message):
         KIND_OUT_OF_MEMORY: TrialFailure._Kind.ValueType  # 7
         KIND_KILLED: TrialFailure._Kind.ValueType  # 8
         """By SIGKILL or SIGTERM that fleet did not send."""
+        KIND_NO_FIGURES: TrialFailure._Kind.ValueType  # 9
+        """It ended well, but without the figures that its metrics or its window need."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: TrialFailure.Kind.ValueType  # 0
@@ -540,6 +549,8 @@ class TrialFailure(_message.Message):
     KIND_OUT_OF_MEMORY: TrialFailure.Kind.ValueType  # 7
     KIND_KILLED: TrialFailure.Kind.ValueType  # 8
     """By SIGKILL or SIGTERM that fleet did not send."""
+    KIND_NO_FIGURES: TrialFailure.Kind.ValueType  # 9
+    """It ended well, but without the figures that its metrics or its window need."""
 
     KIND_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
@@ -757,8 +768,43 @@ class Binding(_message.Message):
 Global___Binding: _TypeAlias = Binding  # noqa: Y015
 
 @_typing.final
+class Process(_message.Message):
+    """Processes of a program's tree that ran the same thing with the same libraries."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    LIBRARIES_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its program, and for Python its script."""
+    rank: _builtins.str
+    """The value of its RANK variable, or of a launcher's like it."""
+    count: _builtins.int
+    @_builtins.property
+    def libraries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Places among the map's libraries."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        rank: _builtins.str = ...,
+        libraries: _abc.Iterable[_builtins.int] | None = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "libraries", b"libraries", "name", b"name", "rank", b"rank"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Process: _TypeAlias = Process  # noqa: Y015
+
+@_typing.final
 class ProcessMap(_message.Message):
-    """The measured process as it stood after timing."""
+    """The measured process as it stood after timing, or all those of a program together."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -812,6 +858,7 @@ class ProcessMap(_message.Message):
     BINDINGS_FIELD_NUMBER: _builtins.int
     CONFIGURATION_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
+    PROCESSES_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     @_builtins.property
@@ -840,6 +887,8 @@ class ProcessMap(_message.Message):
     def unseen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What could not be found out, and why."""
 
+    @_builtins.property
+    def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Process]: ...
     def __init__(
         self,
         *,
@@ -853,10 +902,11 @@ class ProcessMap(_message.Message):
         bindings: _abc.Iterable[Global___Binding] | None = ...,
         configuration: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unseen: _abc.Iterable[_builtins.str] | None = ...,
+        processes: _abc.Iterable[Global___Process] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -983,9 +1033,15 @@ class PythonStack(_message.Message):
     FUNCTIONS_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     OTHER_THREAD_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
+    IN_STARTUP_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     other_thread: _builtins.bool
     """Not the thread that calls the workload. It may have been asleep."""
+    process: _builtins.int
+    """A place among the Profile's processes."""
+    in_startup: _builtins.bool
+    """Of a program: it was importing."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Places among the Profile's functions, the outermost first."""
@@ -996,14 +1052,42 @@ class PythonStack(_message.Message):
         functions: _abc.Iterable[_builtins.int] | None = ...,
         samples: _builtins.int = ...,
         other_thread: _builtins.bool = ...,
+        process: _builtins.int = ...,
+        in_startup: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "other_thread", b"other_thread", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "in_startup", b"in_startup", "other_thread", b"other_thread", "process", b"process", "samples", b"samples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PythonStack: _TypeAlias = PythonStack  # noqa: Y015
+
+@_typing.final
+class SampledProcess(_message.Message):
+    """A Python process whose stacks were sampled."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_WORKER_FIELD_NUMBER: _builtins.int
+    WAITED_FIELD_NUMBER: _builtins.int
+    is_worker: _builtins.bool
+    """Another of them started it."""
+    waited: _builtins.float
+    """The part of its life in which it slept while it had workers."""
+    def __init__(
+        self,
+        *,
+        is_worker: _builtins.bool = ...,
+        waited: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_worker", b"is_worker", "waited", b"waited"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampledProcess: _TypeAlias = SampledProcess  # noqa: Y015
 
 @_typing.final
 class NativeSamples(_message.Message):
@@ -1014,6 +1098,7 @@ class NativeSamples(_message.Message):
     KERNEL_ENTRY_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     VECTOR_BITS_FIELD_NUMBER: _builtins.int
+    IN_STARTUP_FIELD_NUMBER: _builtins.int
     library: _builtins.str
     """The path of the library that was running, or that had entered the kernel. Empty for generated code. py-spy gives
     "python" for the interpreter, and a source file where it finds debugging information.
@@ -1025,6 +1110,8 @@ class NativeSamples(_message.Message):
     samples: _builtins.int
     vector_bits: _builtins.int
     """The width of the sampled instruction: 0 for a scalar one, 2048 for Arm's scalable vectors. Only perf gives it."""
+    in_startup: _builtins.bool
+    """Of a program: taken while Python was starting, importing or ending."""
     def __init__(
         self,
         *,
@@ -1033,10 +1120,11 @@ class NativeSamples(_message.Message):
         kernel_entry: _builtins.str = ...,
         samples: _builtins.int = ...,
         vector_bits: _builtins.int = ...,
+        in_startup: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol", "vector_bits", b"vector_bits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_startup", b"in_startup", "kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol", "vector_bits", b"vector_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1044,7 +1132,7 @@ Global___NativeSamples: _TypeAlias = NativeSamples  # noqa: Y015
 
 @_typing.final
 class Profile(_message.Message):
-    """Samples of a process that called its workload over and over."""
+    """Samples of a process that called its workload over and over, or of a program."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1101,6 +1189,10 @@ class Profile(_message.Message):
     MET_SUBNORMALS_FIELD_NUMBER: _builtins.int
     FLUSHES_SUBNORMALS_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    PROCESSES_FIELD_NUMBER: _builtins.int
+    OUTSIDE_PYTHON_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
+    LAST_PROCESSES_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     seconds_a_call: _builtins.float
     """While it was sampled."""
@@ -1114,6 +1206,10 @@ class Profile(_message.Message):
     met_subnormals: _builtins.bool
     """Whether the calling thread met subnormal operands, and whether it flushes them to zero. Only x86 records the first."""
     flushes_subnormals: _builtins.bool
+    outside_python: _builtins.float
+    """The part of the time in which no Python process was being sampled."""
+    stuck: _builtins.bool
+    """Taken in the last second of a timed trial that passed its timeout."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonFunction]: ...
     @_builtins.property
@@ -1127,6 +1223,12 @@ class Profile(_message.Message):
     @_builtins.property
     def problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """From "python" or "native" to the reason why that level is lacking, or was taken in a poorer way."""
+
+    @_builtins.property
+    def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SampledProcess]: ...
+    @_builtins.property
+    def last_processes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For such a one: what each of its processes that had no children was running, and its state."""
 
     def __init__(
         self,
@@ -1144,10 +1246,14 @@ class Profile(_message.Message):
         met_subnormals: _builtins.bool = ...,
         flushes_subnormals: _builtins.bool = ...,
         problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        processes: _abc.Iterable[Global___SampledProcess] | None = ...,
+        outside_python: _builtins.float = ...,
+        stuck: _builtins.bool = ...,
+        last_processes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "partial", b"partial", "problems", b"problems", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "last_processes", b"last_processes", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "outside_python", b"outside_python", "partial", b"partial", "problems", b"problems", "processes", b"processes", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

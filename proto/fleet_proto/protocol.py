@@ -14,6 +14,7 @@ CAPABILITIES = (
     "collect",
     "stacks",
     "swaps",
+    "programs",
 )
 
 PROBLEM_KEY = "fleet-problem-bin"
@@ -39,5 +40,8 @@ INTERPRETER = "python"
 
 # Stands for the width of Arm's SVE, which its instructions do not tell.
 SCALABLE_VECTOR_BITS = 2048
+
+# The series of a program's time without Python's start, imports and exit.
+MAIN_PHASE = "phase:main"
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

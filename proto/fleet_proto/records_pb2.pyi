@@ -144,11 +144,14 @@ class Pair(_message.Message):
     PRIMARY_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     CANDIDATE_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"variant" or "matrix"."""
     primary: _builtins.bool
     baseline: _builtins.str
     candidate: _builtins.str
+    series: _builtins.str
+    """The series that it is judged by; empty for "time". Two cells have a pair for each of their metrics."""
     def __init__(
         self,
         *,
@@ -156,10 +159,11 @@ class Pair(_message.Message):
         primary: _builtins.bool = ...,
         baseline: _builtins.str = ...,
         candidate: _builtins.str = ...,
+        series: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "kind", b"kind", "primary", b"primary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate", "kind", b"kind", "primary", b"primary", "series", b"series"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -266,6 +270,7 @@ class Experiment(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     END_CHANGES_FIELD_NUMBER: _builtins.int
     FAST_IS_HYBRID_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the plan's cells. The hybrid may be the fast end itself."""
     slow: _builtins.str
@@ -280,6 +285,8 @@ class Experiment(_message.Message):
     """
     fast_is_hybrid: _builtins.bool
     """The fast end is no cell of the explained run."""
+    series: _builtins.str
+    """As a Pair's."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -296,10 +303,11 @@ class Experiment(_message.Message):
         changes: _abc.Iterable[_builtins.str] | None = ...,
         end_changes: _abc.Iterable[_builtins.str] | None = ...,
         fast_is_hybrid: _builtins.bool = ...,
+        series: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_means", b"by_means", "changes", b"changes", "end_changes", b"end_changes", "expected_gap", b"expected_gap", "fast", b"fast", "fast_is_hybrid", b"fast_is_hybrid", "hybrid", b"hybrid", "inquiry", b"inquiry", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_means", b"by_means", "changes", b"changes", "end_changes", b"end_changes", "expected_gap", b"expected_gap", "fast", b"fast", "fast_is_hybrid", b"fast_is_hybrid", "hybrid", b"hybrid", "inquiry", b"inquiry", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -413,6 +421,7 @@ class Inquiry(_message.Message):
     REMEDIES_FIELD_NUMBER: _builtins.int
     IS_TIED_FIELD_NUMBER: _builtins.int
     IMMOVABLE_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells, and the ratio of their times."""
     slow: _builtins.str
@@ -421,6 +430,8 @@ class Inquiry(_message.Message):
     by_means: _builtins.bool
     is_tied: _builtins.bool
     """The changes have their `needs`."""
+    series: _builtins.str
+    """As a Pair's."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The likeliest cause first."""
@@ -443,10 +454,11 @@ class Inquiry(_message.Message):
         remedies: _abc.Iterable[Global___Inquiry.Remedy] | None = ...,
         is_tied: _builtins.bool = ...,
         immovable: _abc.Iterable[_builtins.str] | None = ...,
+        series: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_tied", b"is_tied", "remedies", b"remedies", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

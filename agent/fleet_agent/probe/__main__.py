@@ -1,4 +1,4 @@
-"""python __main__.py ORDER_DESCRIPTOR REPORT_DESCRIPTOR
+"""python __main__.py ORDER REPORT, each a descriptor or a path
 
 Loads this folder as a package of a private name, so that none of fleet is importable by the workload or in its way.
 """
@@ -13,7 +13,11 @@ def main() -> None:
     package = type(sys)("_fleet_probe")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    __import__("_fleet_probe.trial").trial.main(int(sys.argv[1]), int(sys.argv[2]))
+    order, report = (
+        int(word) if word.isdigit() else os.open(word, mode)
+        for word, mode in zip(sys.argv[1:], (os.O_RDONLY, os.O_WRONLY))
+    )
+    __import__("_fleet_probe.trial").trial.main(order, report)
 
 
 if __name__ == "__main__":

@@ -26,12 +26,12 @@ _ROLES = {
 _WANTED = re.compile(r"(?!_Z)(?:{})(?=\x00)".format("|".join(_ROLES.values())).encode())
 
 
-def bindings() -> Tuple[List[List[str]], Dict[str, str]]:
+def bindings(process: str = "self") -> Tuple[List[List[str]], Dict[str, str]]:
     """A caller, a role, a provider and one of the symbols for each binding; and why some callers could not be read."""
-    mappings = Mappings()
+    mappings = Mappings(process)
     slots: Dict[str, List[Slot]] = {}
     unread = {}
-    with open("/proc/self/mem", "rb", buffering=0) as memory:
+    with open("/proc/{}/mem".format(process), "rb", buffering=0) as memory:
         for path, header in mappings.headers.items():
             try:
                 slots[path] = list(Image(memory.fileno(), header).slots(_WANTED))

@@ -17,12 +17,12 @@ _ENTRY_BYTES = 24
 
 
 class Mappings:
-    def __init__(self) -> None:
+    def __init__(self, process: str = "self") -> None:
         self._ranges: List[Tuple[int, int, str]] = []
         # For each file with code: where its first byte is.
         self.headers: Dict[str, int] = {}
         starts: Dict[str, int] = {}
-        with open("/proc/self/maps", "rb") as file:
+        with open("/proc/{}/maps".format(process), "rb") as file:
             for fields in (line.rstrip(b"\n").split(None, 5) for line in file):
                 if len(fields) < 6 or not fields[5].startswith(b"/"):
                     continue

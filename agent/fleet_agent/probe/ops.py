@@ -33,6 +33,34 @@ def trace_ops(run: Callable[[int], float], most_seconds: float, pipe: Pipe) -> N
         pipe.send(trace={"calls": calls, "seconds": seconds, "ops": op_rows(events, kernels)})
 
 
+def new_profile() -> Any:
+    profiler = sys.modules["torch"].autograd.profiler.profile
+    return profiler(record_shapes=True) if "record_shapes" in inspect.signature(profiler).parameters else profiler()
+
+
+def bound(most_seconds: float, most_bytes: float, on_excess: Callable[[str], None]) -> None:
+    """The profiler can only be stopped from its own thread, so a signal's handler keeps it within its bounds."""
+    began, peak = perf_counter(), process.peak_memory()
+
+    def check(*_: Any) -> None:
+        seconds, memory = perf_counter() - began, process.peak_memory()
+        if seconds >= most_seconds or memory >= most_bytes:
+            unbound()
+            on_excess("it had run for {:.1f} s and grown by {:,.0f} MB".format(seconds, (memory - peak) / 1e6))
+
+    signal.signal(signal.SIGPROF, check)
+    signal.siginterrupt(signal.SIGPROF, False)
+    signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+
+
+def unbound() -> None:
+    signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def most_bytes(peak: float) -> float:
+    return 1.2 * peak + MOST_GROWTH_BYTES
+
+
 class _Tracer:
     def __init__(self, run: Callable[[int], float], most_seconds: float, pipe: Pipe) -> None:
         self._run = run
@@ -40,31 +68,21 @@ class _Tracer:
         self._pipe = pipe
 
     def trace(self, calls: int, may_send: bool) -> Tuple[List[Event], float]:
-        """The profiler can only be stopped from its own thread, so a signal's handler keeps it within its bounds."""
-        profiler = sys.modules["torch"].autograd.profiler.profile
-        has_shapes = "record_shapes" in inspect.signature(profiler).parameters
-        profile = profiler(record_shapes=True) if has_shapes else profiler()
-
-        def check(*_: Any) -> None:
-            seconds, growth = perf_counter() - began, process.peak_memory() - peak
-            if seconds < self._most_seconds and growth < MOST_GROWTH_BYTES + peak // 5:
-                return
-            signal.signal(signal.SIGPROF, signal.SIG_IGN)
+        def give_up(reason: str) -> None:
             if may_send:
+                seconds = perf_counter() - began
                 profile.__exit__(None, None, None)
                 ops = op_rows(events_of(profile), {})
-                reason = "it had run for {:.1f} s and grown by {:,.0f} MB".format(seconds, growth / 1e6)
                 self._pipe.send(trace={"calls": 1, "seconds": seconds, "ops": ops, "cut_short": reason})
             self._pipe.enter("done")
             os._exit(0)
 
+        profile = new_profile()
         with profile:
-            began, peak = perf_counter(), process.peak_memory()
-            signal.signal(signal.SIGPROF, check)
-            signal.siginterrupt(signal.SIGPROF, False)
-            signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+            began = perf_counter()
+            bound(self._most_seconds, most_bytes(process.peak_memory()), give_up)
             try:
                 seconds = self._run(calls)
             finally:
-                signal.setitimer(signal.ITIMER_PROF, 0)
+                unbound()
         return events_of(profile), seconds

@@ -3,7 +3,7 @@
 import sys
 from itertools import repeat
 from time import perf_counter
-from typing import Any, Callable
+from typing import Any, Callable, Dict
 
 from .pipe import Pipe
 
@@ -30,6 +30,29 @@ def wait_for_devices(value: Any) -> None:
     block = getattr(sys.modules.get("jax"), "block_until_ready", None)
     if block:
         block(value)
+
+
+class Phases:
+    """Calls each in turn, and adds up its seconds."""
+
+    def __init__(self, calls: Dict[str, Callable[[], Any]]) -> None:
+        self._calls = list(calls.items())
+        self._seconds = dict.fromkeys(calls, 0.0)
+
+    def __call__(self) -> Dict[str, Any]:
+        values, began = {}, perf_counter()
+        for name, call in self._calls:
+            values[name] = call()
+            wait_for_devices(values[name])
+            ended = perf_counter()
+            self._seconds[name] += ended - began
+            began = ended
+        return values
+
+    def take(self, calls: int) -> Dict[str, float]:
+        """Each one's seconds a call, since this was last asked."""
+        seconds, self._seconds = self._seconds, dict.fromkeys(self._seconds, 0.0)
+        return {name: spent / calls for name, spent in seconds.items()}
 
 
 class Timer:
@@ -71,6 +94,7 @@ class Timer:
         fewest = 5 if seconds_a_call < 1 else 3 if seconds_a_call < 10 else 1
         spent = 0.0
         self._pipe.enter("sample", batch=self._batch)
+        self._phases()
         for taken in range(1, SAMPLES + 1):
             seconds = self.run(self._batch)
             if taken == 1 and seconds < BATCH_SECONDS / 4 and not settled:
@@ -79,6 +103,9 @@ class Timer:
                 return
             spent += seconds
             last = taken == SAMPLES or (taken >= fewest and spent >= SAMPLING_SECONDS)
-            self._pipe.enter("report" if last else "sample", sample=seconds / self._batch)
+            self._pipe.enter("report" if last else "sample", sample=seconds / self._batch, phases=self._phases())
             if last:
                 return
+
+    def _phases(self) -> Dict[str, float]:
+        return self._call.take(self._batch) if isinstance(self._call, Phases) else {}

@@ -42,7 +42,8 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         ask_for_timestamps()
     pipe.enter("setup")
     began = time.perf_counter()
-    call = workload.set_up(order["path"], order["function"], order["params"])
+    built = workload.set_up(order["path"], order["function"], order["params"])
+    call = timing.Phases(built) if isinstance(built, dict) else built
     timing.wait_for_devices(None)
     pipe.enter("first_call", setup=time.perf_counter() - began)
 
@@ -50,10 +51,11 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     value = call()
     timing.wait_for_devices(value)
     pipe.enter("report", first_call=time.perf_counter() - began)
-    workload.check_returned(value)
+    for returned in value.values() if isinstance(call, timing.Phases) else [value]:
+        workload.check_returned(returned)
     # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
     pipe.send(value=digest(value))
-    del value
+    value = returned = None
 
     timer = timing.Timer(call, pipe)
     seconds = timer.warm_up()

@@ -4,7 +4,7 @@ import contextlib
 import os
 import resource
 import time
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, Iterable, List, Tuple
 
 from .process import lines
 
@@ -23,16 +23,21 @@ def cpu_list(cpus: List[int]) -> str:
     return ",".join(str(first) if first == last else "{}-{}".format(first, last) for first, last in spans)
 
 
-def _threads() -> Dict[int, Tuple[float, float]]:
+def thread_times(process: str) -> Dict[int, Tuple[float, float]]:
     """By id: the seconds that each has run, and has waited for a CPU."""
-    found = {}
-    for name in os.listdir("/proc/self/task") if os.path.isdir("/proc/self/task") else []:
-        scheduled = "".join(lines("/proc/self/task/{}/schedstat".format(name))).split()
+    found, folder = {}, "/proc/{}/task".format(process)
+    for name in os.listdir(folder) if os.path.isdir(folder) else []:
+        scheduled = "".join(lines("{}/{}/schedstat".format(folder, name))).split()
         if scheduled and scheduled[0] != "0":
             found[int(name)] = int(scheduled[0]) / 1e9, int(scheduled[1]) / 1e9
             continue
-        ticks = "".join(lines("/proc/self/task/{}/stat".format(name))).rpartition(")")[2].split()[11:13]
+        ticks = "".join(lines("{}/{}/stat".format(folder, name))).rpartition(")")[2].split()[11:13]
         found[int(name)] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), 0.0
+    return found
+
+
+def _threads() -> Dict[int, Tuple[float, float]]:
+    found = thread_times("self")
     if os.getpid() in found:
         # The files lag a running thread by up to a tick.
         found[os.getpid()] = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID), found[os.getpid()][1]
@@ -52,8 +57,8 @@ def _throttled() -> float:
     return seconds
 
 
-def _machine() -> Dict[str, float]:
-    names = {"cpu{}".format(cpu) for cpu in _CPUS}
+def machine_times(cpus: Iterable[int] = _CPUS) -> Dict[str, float]:
+    names = {"cpu{}".format(cpu) for cpu in cpus}
     rows = [[int(word) for word in line.split()[1:9]] for line in lines("/proc/stat") if line.split(" ")[0] in names]
     tick = 1 / os.sysconf("SC_CLK_TCK")
     return {
@@ -82,14 +87,14 @@ class Meter:
         self._threads: Dict[int, Tuple[float, float]] = {}
         # A sandbox may offer these files in a shape of its own.
         with contextlib.suppress(OSError, ValueError, IndexError):
-            self._machine, self._threads = _machine(), _threads()
+            self._machine, self._threads = machine_times(), _threads()
         self._own = _own()
 
     def read(self) -> Dict[str, Any]:
         used: Dict[str, Any] = {name: value - self._own[name] for name, value in _own().items()}
         with contextlib.suppress(OSError, ValueError, IndexError, KeyError):
             used["threads"] = self._thread_use()
-            used.update({name: max(0, value - self._machine[name]) for name, value in _machine().items()})
+            used.update({name: max(0, value - self._machine[name]) for name, value in machine_times().items()})
         return used
 
     def _thread_use(self) -> List[Dict[str, Any]]:

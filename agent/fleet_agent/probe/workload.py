@@ -5,16 +5,18 @@ import importlib.machinery
 import os
 import sys
 import types
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Union
 
-_CONTRACT = "a workload's function sets up, and returns the callable to time"
+_CONTRACT = "a workload's function sets up, and returns the callable to time, or a dict of them by phase"
+
+Call = Callable[[], Any]
 
 
 class Misuse(Exception):
     """Its arguments are a message and a hint."""
 
 
-def set_up(path: str, function: str, params: Dict[str, Any]) -> Callable[[], Any]:
+def set_up(path: str, function: str, params: Dict[str, Any]) -> Union[Call, Dict[str, Call]]:
     sys.argv[:] = [path]
     module = _load(path)
     build = getattr(module, function, None)
@@ -27,8 +29,14 @@ def set_up(path: str, function: str, params: Dict[str, Any]) -> Callable[[], Any
             'name the function, as workload = "{}:NAME"'.format(os.path.basename(path)),
         )
     call = build(**params)
-    if isinstance(call, dict):
-        raise Misuse("`{}` returned a dict, and this version cannot time phases".format(function), _CONTRACT)
+    if isinstance(call, dict) and call:
+        for name, phase in call.items():
+            if not (isinstance(name, str) and name):
+                raise Misuse("`{}` returned a phase whose name is {!r}, and no text".format(function, name), _CONTRACT)
+            if not callable(phase):
+                kind = type(phase).__name__
+                raise Misuse("the phase `{}` is {}, which cannot be called".format(name, kind), _CONTRACT)
+        return call
     if not callable(call):
         raise Misuse("`{}` returned {}, which cannot be called".format(function, type(call).__name__), _CONTRACT)
     return call  # type: ignore[no-any-return]

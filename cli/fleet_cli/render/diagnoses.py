@@ -9,6 +9,7 @@ from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.load import load_of
+from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
 
@@ -18,7 +19,7 @@ Document = dict[str, Any]
 def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
     slower = comparison.judgement.verdict == "slower"
     return {
-        "hotspots": [_hotspot(hotspot, slower) for hotspot in (diagnosis.gap.hotspots if diagnosis.gap else [])],
+        "hotspots": [_hotspot(hotspot, slower) for hotspot in diagnosis.hotspots],
         "findings": [_finding(finding) for finding in diagnosis.findings],
         "differences": [asdict(difference) for difference in diagnosis.differences],
     }
@@ -72,12 +73,22 @@ def _library(library: Library) -> Document:
 
 
 def observed_fields(cell: CellEvidence) -> Document:
-    process, trace, load = cell.process or ProcessMap(), cell.trace, load_of(cell)
+    process, trace, load, stuck = cell.process or ProcessMap(), cell.trace, load_of(cell), stuck_of(cell)
     return {
         "variables": dict(sorted(process.variables.items())),
         "configuration": dict(sorted(process.configuration.items())),
         "threads": [cpu_list(cpus) for cpus in load.threads],
         "libraries": [_library(library) for library in process.libraries],
+        "processes": [
+            {
+                "name": each.name,
+                "rank": int(each.rank) if each.rank else None,
+                "count": each.count,
+                "libraries": [process.libraries[place].path for place in each.libraries],
+            }
+            for each in process.processes
+        ],
+        "stuck": [{"share": share, "stack": [*map(str, stack)]} for stack, share in (stuck.stacks if stuck else [])],
         "bindings": [
             {name: getattr(binding, name) for name in ("role", "caller", "provider", "symbol")}
             for binding in process.bindings

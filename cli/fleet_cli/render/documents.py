@@ -13,9 +13,10 @@ from fleet_cli.render.text import print_text
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.cpus import cpu_name
 from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, RunEvidence, samples
+from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.result import cell_status
+from fleet_coordinator.analysis.series import samples
 from fleet_coordinator.readings import Reading
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
@@ -96,6 +97,8 @@ def _cell(known: CellEvidence) -> Document:
         "setup_seconds": known.typical("setup"),
         "first_call_seconds": known.typical("first_call"),
         "peak_rss_bytes": None if peak is None else round(peak),
+        "phases": {name.removeprefix("phase:"): known.typical(name) for name in known.series("phase:")},
+        "metrics": {name.removeprefix("metric:"): _metric(known, name) for name in known.series("metric:")},
         "samples": [samples(trial, "time") for trial in known.trials.values()],
         "settings": from_table(cell.settings),
         "python": cell.recipe.environment.python.version or None,
@@ -105,13 +108,23 @@ def _cell(known: CellEvidence) -> Document:
     }
 
 
+def _metric(known: CellEvidence, series: str) -> Document:
+    return {
+        "value": known.typical(series),
+        "unit": known.unit(series) or None,
+        "better": "higher" if known.is_rate(series) else "lower",
+        "samples": [samples(trial, series) for trial in known.trials.values()],
+    }
+
+
 def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) -> Document:
     run = reading.result.evidence.run.id
 
     def side(cell: Cell) -> Document:
         return {"run": run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
-    judgement = comparison.judgement
+    is_rate = comparison.baseline.is_rate(comparison.metric)
+    judgement = comparison.judgement.turned_over() if is_rate else comparison.judgement
     return {
         "kind": comparison.kind,
         "primary": comparison.primary,
@@ -120,7 +133,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) 
         "candidate": side(comparison.candidate.cell),
         "relative_to": comparison.relative_to,
         "metric": comparison.metric,
-        "better": "lower",
+        "better": "higher" if is_rate else "lower",
         "statistic": judgement.statistic,
         "verdict": judgement.verdict,
         "provisional": judgement.provisional,

@@ -153,6 +153,7 @@ def fix_of(answer: Answer) -> Remedy:
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation) -> Iterator[str]:
     fast, slow = ends_of(comparison)
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
+    where += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
     yield heading(where + sentence(comparison, answer))
     if lines := _experiments(answer, contrasted([fast, slow])[1]):
         yield from ("", *lines)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fleet_cli.render.explanations import ends_of, sentence
+from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.contrasts import Difference
@@ -28,13 +29,16 @@ _CHOSEN = ("package", "setting", "variable")
 
 def _gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
     pairs = diagnosed(result, explanation)
-    return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.metric == "time" and c.kind != "interaction"]
+    return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.is_diagnosed]
 
 
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
     gaps = _gaps(result, explanation)
     # Matrix points mostly differ by design, and so stand back where there are variants or hosts to tell apart.
-    shown = [gap for gap in gaps if gap[0].primary or gap[0].kind == "host"][:_MOST_GAPS]
+    wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
+    # The metrics of two cells share their profiles, so the first speaks for all.
+    firsts = {(comparison.baseline.cell.id, comparison.candidate.cell.id): comparison for comparison, _ in wanted}
+    shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
     blocks = [_block(*gap, explanation) for gap in shown]
     if len(gaps) > len(shown):
         run = result.evidence.run.id
@@ -49,6 +53,8 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
         yield from ("", heading(title(comparison)))
         if diagnosis.gap:
             yield from _hotspot_table(diagnosis.gap)
+        elif diagnosis.stuck:
+            yield from (f"  {line}" for line in stuck_lines(diagnosis.stuck, whole=True))
         for finding in diagnosis.findings:
             yield from ("", *_labelled(list(_finding(finding))))
         names = contrasted(side.cell for side in (comparison.baseline, comparison.candidate))
@@ -76,7 +82,11 @@ def title(comparison: Comparison) -> str:
         shared = f" for {cells[0].variant}" * (cells[0].variant != "default") + f" on {cells[0].host}"
     else:
         shared = f" on {cells[0].host}" + f" at {point_name(cells[0])}" * bool(point_name(cells[0]))
-    return f"Why {slow} is slower than {fast}{shared}"
+    kind, _, name = comparison.metric.partition(":")
+    return f"Why {slow} is slower than {fast}{shared}" + {
+        "phase": f", in the phase `{name}`",
+        "metric": f", by {name}",
+    }.get(kind, "")
 
 
 def _labelled(rows: list[tuple[str, str]]) -> list[str]:
@@ -85,7 +95,8 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanation | None) -> list[str]:
-    rows = [("where", line) for line in _where(diagnosis.gap)]
+    lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else _where(diagnosis.gap)
+    rows = [("where", line) for line in lines]
     rows += _finding(diagnosis.findings[0]) if diagnosis.findings else []
     rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
     rows += [("differs", line) for line in _differences(diagnosis.differences)]
@@ -118,7 +129,8 @@ def _where(gap: Gap | None) -> list[str]:
         return ["not known: the slow side never finished a trial"]
     shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
     # That all of it is in the workload's own function goes without saying.
-    shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
+    if gap.slow.evidence.cell.recipe.HasField("workload"):
+        shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
     rows = [
         [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found))]
         for found in shown or gap.hotspots[:1]

@@ -26,7 +26,8 @@ def _groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
     """Each baseline with its candidates. Then each remaining cell with its twin on the first host that has one."""
     groups: dict[object, list[CellEvidence]] = {}
     for comparison in result.primary:
-        groups.setdefault(comparison.baseline.cell.id, [comparison.baseline]).append(comparison.candidate)
+        group = groups.setdefault(comparison.baseline.cell.id, [comparison.baseline])
+        group += [] if any(cell is comparison.candidate for cell in group) else [comparison.candidate]
     grouped = {cell.cell.id for group in groups.values() for cell in group}
     first_twins = {twin_key(cell.cell): cell for cell in reversed(result.cells)}
     for cell in (cell for cell in result.cells if cell.cell.id not in grouped):
@@ -111,6 +112,7 @@ def library_lines(result: Result) -> Iterator[str]:
             dim(each(row, lambda library: short_path(library.path))),
         ]
 
+    yield from _plain_sections(result, "Processes", differences.process_rows, _observed)
     yield from _plain_sections(result, "Bindings", differences.binding_rows, _observed)
     yield from _plain_sections(result, "Kernels chosen at run time", differences.kernel_rows, _observed)
     for shared, sides in _groups(result, _observed):

@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from fleet_cli.render import units
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.gaps import gap_lines
+from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.cpus import describe_cpu
-from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence, samples
+from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result, cell_status
-from fleet_coordinator.analysis.units import counted, factor
+from fleet_coordinator.analysis.series import samples
+from fleet_coordinator.analysis.stuck import stuck_of
+from fleet_coordinator.analysis.units import counted, factor, three_digits
 from fleet_coordinator.analysis.units import seconds as as_time
 from fleet_coordinator.analysis.warnings import Warning
 
@@ -24,6 +27,7 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole_errors
         _matrix_points(result),
         _across_hosts(result),
         *gap_lines(result, explanation),
+        *_stuck_alone(result),
         _other_figures(result),
         warning_lines(result.warnings),
         list(error_lines_of(result.evidence, result.cells, whole_errors)),
@@ -55,11 +59,29 @@ def _title(result: Result) -> str:
     return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
 
-def _time(cell: CellEvidence | None) -> str:
+def _figure(cell: CellEvidence | None, series: str) -> str:
     if cell is None:
         return "–"
-    seconds = cell.typical("time")
-    return styled("failed", fg="red") if cell.problem else as_time(seconds) if seconds else cell_status(cell)
+    if cell.problem:
+        return styled("timed out" if cell.stuck else "failed", fg="red")
+    figure, unit = cell.typical(series), cell.unit(series)
+    if figure is None:
+        return "–" if cell.trials else cell_status(cell)
+    if series.startswith("metric:") and unit != "s":
+        return f"{three_digits(figure) if 0.1 <= figure < 1e9 else format(figure, '.3g')} {unit}".strip()
+    return as_time(figure)
+
+
+def _series(cells: Sequence[CellEvidence]) -> dict[str, str]:
+    """With their labels. Metrics come first, and phases stand under the whole."""
+    metrics = {f"metric:{metric.name}": metric.name for cell in cells for metric in cell.cell.recipe.metrics}
+    whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
+    phases = {
+        name: "  after start-up" if cell.cell.recipe.HasField("program") else f"  {name.removeprefix('phase:')}"
+        for cell in cells
+        for name in cell.series("phase:")
+    }
+    return metrics | {"time": whole if metrics or phases else ""} | phases
 
 
 def _verdict(comparison: Comparison | None) -> list[str]:
@@ -69,10 +91,11 @@ def _verdict(comparison: Comparison | None) -> list[str]:
 
 
 def _answer(result: Result) -> list[str]:
-    """Two variants stand side by side. Otherwise each cell has a line."""
-    by_candidate = {comparison.candidate.cell.id: comparison for comparison in result.primary}
-    baselines = {comparison.baseline.cell.id for comparison in result.primary}
-    variants = _variants(result)
+    """Two variants stand side by side. Otherwise each cell has a line. Each metric and phase has one more."""
+    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
+    paired = (found for found in result.comparisons if (found.baseline.cell.id, found.candidate.cell.id) in primary)
+    verdicts = {(found.candidate.cell.id, found.metric): _verdict(found) for found in paired}
+    baselines, variants = {baseline for baseline, _ in primary}, _variants(result)
     groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
     for cell in result.cells:
         groups.setdefault((cell.cell.host, point_name(cell.cell)), {})[cell.cell.variant] = cell
@@ -82,24 +105,35 @@ def _answer(result: Result) -> list[str]:
     for (host, point), cells in groups.items():
         welcome = result.evidence.hosts[host].welcome
         start = [host, dim(describe_cpu(welcome.facts)) if welcome else ""] if host != last_host else ["", ""]
-        last_host = host
-        if len(variants) == 2:
-            compared = next(
-                (by_candidate[cell.cell.id] for cell in cells.values() if cell.cell.id in by_candidate), None
-            )
-            rows.append([*start, point, *(_time(cells.get(variant)) for variant in variants), *_verdict(compared)])
-            continue
-        for cell in (cells[variant] for variant in variants if variant in cells):
-            ratio = [dim("baseline"), ""] if cell.cell.id in baselines else _verdict(by_candidate.get(cell.cell.id))
-            rows.append([*start, point, cell.cell.variant if len(variants) > 1 else "", _time(cell), *ratio])
-            start, point = ["", ""], ""
-    header = ["host", "", "matrix", *(variants if len(variants) == 2 else ["variant", "time"]), "ratio", ""]
-    return table([header, *rows], right=(3, 4) if len(variants) == 2 else (4,)) if rows else []
+        start, last_host = [*start, point], host
+        for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
+            own = [cells[name] for name in columns if name in cells]
+            start.append(columns[0] if len(variants) > 2 else "")
+            for series, label in _series(own).items():
+                verdict = next((verdicts[key] for cell in own if (key := (cell.cell.id, series)) in verdicts), ["", ""])
+                if len(variants) != 2 and own[0].cell.id in baselines and series == "time":
+                    verdict = [dim("baseline"), ""]
+                rows.append([*start, dim(label), *(_figure(cells.get(name), series) for name in columns), *verdict])
+                start = [""] * 4
+            start = [""] * 3
+    figures = variants if len(variants) == 2 else ["time" if not any(row[4] for row in rows) else "median"]
+    header = ["host", "", "matrix", "variant", "", *figures, "ratio", ""]
+    return table([header, *rows], right=range(5, 5 + len(figures))) if rows else []
+
+
+def _metric_name(comparison: Comparison) -> str:
+    return dim(comparison.metric.partition(":")[2])
 
 
 def _matrix_points(result: Result) -> list[str]:
-    found = [c for c in result.comparisons if c.kind == "matrix" and c.metric == "time" and not c.primary]
-    rows = [[full_name(c.candidate.cell), dim(f"against {point_name(c.baseline.cell)}"), *_verdict(c)] for c in found]
+    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
+    found = [
+        c for c in result.comparisons if c.kind == "matrix" and (c.baseline.cell.id, c.candidate.cell.id) not in primary
+    ]
+    rows = [
+        [full_name(c.candidate.cell), dim(f"against {point_name(c.baseline.cell)}"), _metric_name(c), *_verdict(c)]
+        for c in found
+    ]
     return [heading("Across the matrix"), *table(rows, indent=2, header=False)] if rows else []
 
 
@@ -110,8 +144,17 @@ def _across_hosts(result: Result) -> list[str]:
         name = "" if cell_name(cell) == "default" else cell_name(cell)
         if comparison.relative_to:
             name = f"{name}, relative to {comparison.relative_to}"
-        rows.append([cell.host, name, *_verdict(comparison)])
+        rows.append([cell.host, name, _metric_name(comparison), *_verdict(comparison)])
     return [heading(f"Against {result.evidence.run.hosts[0]}"), *table(rows, indent=2, header=False)] if rows else []
+
+
+def _stuck_alone(result: Result) -> Iterator[list[str]]:
+    """The cells that timed out with no gap to show for it."""
+    compared = zip(result.comparisons, result.diagnoses, strict=True)
+    shown = {side.cell.id for c, diagnosis in compared if diagnosis.stuck for side in (c.baseline, c.candidate)}
+    for cell in (cell for cell in result.cells if cell.cell.id not in shown):
+        if stuck := stuck_of(cell):
+            yield [heading(f"Where {full_name(cell.cell)} was"), *(f"  {line}" for line in stuck_lines(stuck))]
 
 
 def _other_figures(result: Result) -> list[str]:
@@ -121,14 +164,18 @@ def _other_figures(result: Result) -> list[str]:
         for comparison in result.comparisons
         if comparison.judgement.verdict in ("slower", "faster") and not comparison.judgement.provisional
     }
-    rows = [["", "trials", "set-up", "", "first call", "", "peak memory", ""]]
+    are_programs = all(cell.cell.recipe.HasField("program") for cell in cells)
+    rows = [["", "trials", "start-up" if are_programs else "set-up", "", "first call", "", "peak memory", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials))]
         for metric in SECONDARY_METRICS:
             figure, ratio = cell.typical(metric) or 0, gaps.get((cell.cell.id, metric))
+            if not figure:
+                row += ["", ""]
+                continue
             notes = [f"{factor(ratio)}×"] if ratio else []
             # Only a cell's first trial finds its compile cache empty.
-            cold = samples(next(iter(cell.trials.values())), metric)[0]
+            cold = max(samples(next(iter(cell.trials.values())), metric), default=0)
             notes += [f"{as_time(cold)} in the first trial"] if metric != "peak_rss" and cold > 1.5 * figure + 1 else []
             row += [units.size(figure) if metric == "peak_rss" else as_time(figure), dim(", ".join(notes))]
         rows.append(row)
@@ -148,7 +195,7 @@ def error_lines_of(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: 
 def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
     run = result.evidence.run.id
     flags = (
-        " --hotspots" * any(diagnosis.gap for diagnosis in result.diagnoses)
+        " --hotspots" * any(diagnosis.hotspots for diagnosis in result.diagnoses)
         + " --env --libs"
         + " --ops" * any(cell.trace for cell in result.cells)
     )

@@ -86,6 +86,21 @@ def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
     return _rows([threads(side) for side in sides])
 
 
+def process_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Of a program: each process's number of libraries, and its runtimes."""
+
+    def processes(side: Side) -> dict[str, str]:
+        found = {}
+        for process in sorted(side.process.processes, key=lambda process: len(process.libraries)):
+            libraries = [side.process.libraries[place] for place in process.libraries]
+            runtimes = [library_name(each.path) for each in libraries if each.identity.role in ("openmp", "blas")]
+            text = f"{len(libraries)} libraries{': ' * bool(runtimes)}{', '.join(runtimes)}"
+            found[process.name + f", rank {process.rank}" * bool(process.rank)] = text
+        return found
+
+    return _rows([processes(side) for side in sides])
+
+
 def cpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
     return _rows([_known({"name": cpu_name(s.facts), "features": " ".join(telling_features(s.facts))}) for s in sides])
 

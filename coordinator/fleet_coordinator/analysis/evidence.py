@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from fleet_coordinator.analysis.series import find, samples
 from fleet_proto.agent_pb2 import Event, Finished, Welcome
 from fleet_proto.evidence_pb2 import (
     PURPOSE_PROFILE,
@@ -18,10 +19,6 @@ from fleet_proto.evidence_pb2 import (
 from fleet_proto.records_pb2 import Cell, JobRecord, Plan, Run
 
 
-def samples(trial: TrialResult, series: str) -> list[float]:
-    return next((list(found.samples) for found in trial.series if found.name == series), [])
-
-
 @dataclass
 class CellEvidence:
     cell: Cell
@@ -33,6 +30,8 @@ class CellEvidence:
     process: ProcessMap | None = None
     trace: OpTrace | None = None
     profile: Profile | None = None
+    # Of the trial that timed out.
+    stuck: Profile | None = None
     # By profiler: why its trial ended early. What it had gathered by then is kept.
     profile_failures: dict[Profiler.ValueType, TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
@@ -45,6 +44,18 @@ class CellEvidence:
         """The median of the trials' medians."""
         figures = [median(found) for trial in self.trials.values() if (found := samples(trial, series))]
         return median(figures) if figures else None
+
+    def series(self, kind: str) -> list[str]:
+        """The names of those that start with "phase:" or "metric:", in their own order."""
+        found = (each.name for trial in self.trials.values() for each in trial.series)
+        return [name for name in dict.fromkeys(found) if name.startswith(kind)]
+
+    def is_rate(self, series: str) -> bool:
+        """Whether higher is better."""
+        return any(metric.higher_is_better for metric in self.cell.recipe.metrics if f"metric:{metric.name}" == series)
+
+    def unit(self, series: str) -> str:
+        return next((find(trial, series).unit for trial in self.trials.values()), "")
 
 
 class PlanEvidence:
@@ -75,6 +86,8 @@ class PlanEvidence:
             self.cells[event.process.cell].process = event.process
         elif event.HasField("ops"):
             self.cells[event.ops.cell].trace = event.ops
+        elif event.profile.stuck:
+            self.cells[event.profile.cell].stuck = event.profile
         elif event.HasField("profile"):
             self.cells[event.profile.cell].profile = event.profile
         elif event.HasField("finished"):

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.hotspots.native import Native, library_key
 from fleet_coordinator.analysis.hotspots.ops import op_hotspots
 from fleet_coordinator.analysis.hotspots.python import Python
 from fleet_coordinator.analysis.hotspots.system import system_hotspots
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.evidence_pb2 import Library
 
 # Below this ratio, one process's luck could hide the gap, and so its absence says nothing.
@@ -19,7 +19,7 @@ _CHECKED_RATIO = 1.5
 class Gap:
     def __init__(self, fast: Side, slow: Side) -> None:
         self.fast, self.slow = fast, slow
-        self.seconds = slow.seconds - fast.seconds
+        self.seconds = gap_seconds(fast, slow)
         trace = slow.evidence.trace
         self.sampled = self._is_slow(slow.profile.seconds_a_call)
         self.traced = not trace or bool(trace.cut_short) or self._is_slow(trace.seconds / trace.calls)

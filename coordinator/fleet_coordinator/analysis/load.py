@@ -70,18 +70,21 @@ def load_of(cell: CellEvidence) -> Load:
         """For what the kernel counts in ticks or periods, of which one short trial may hold none."""
         return sum(map(figure, used)) / wall
 
+    # A program's threads are seen in only one of its trials.
+    threaded = [usage for usage in used if usage.threads] or used
+    waits = (usage.threads[0].queued_seconds / usage.wall_seconds if usage.threads else 0 for usage in threaded)
     cpu = typical(lambda usage: usage.user_seconds + usage.system_seconds)
     all_cpu = overall(lambda usage: usage.user_seconds + usage.system_seconds)
     in_kernel = overall(lambda usage: usage.system_seconds) / all_cpu if all_cpu else 0
     return Load(
         user=cpu * (1 - in_kernel),
         system=cpu * in_kernel,
-        queued=min(1.0, typical(lambda usage: usage.threads[0].queued_seconds if usage.threads else 0)),
+        queued=min(1.0, median(waits)),
         throttled=overall(lambda usage: usage.throttled_seconds),
         others=max(0.0, overall(lambda usage: usage.busy_seconds) - all_cpu),
         stolen=overall(lambda usage: usage.stolen_seconds),
         faults_a_second=typical(lambda usage: usage.minor_faults + usage.major_faults),
         switches_a_second=typical(lambda usage: usage.voluntary_switches + usage.involuntary_switches),
-        threads=sorted(map(_busy_threads, used), key=len)[len(used) // 2],
+        threads=sorted(map(_busy_threads, threaded), key=len)[len(threaded) // 2],
         timed_seconds=wall,
     )

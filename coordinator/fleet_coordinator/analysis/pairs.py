@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from fleet_coordinator.analysis import verdicts
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, samples
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement, Trials
 from fleet_proto.evidence_pb2 import TrialFailure
 from fleet_proto.records_pb2 import Pair
@@ -18,20 +19,21 @@ def error_of(evidence: PlanEvidence) -> float:
 
 def paired_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Trials, Trials]:
     before, after = evidence.cells[pair.baseline].trials, evidence.cells[pair.candidate].trials
-    rounds = [(samples(before[n], series), samples(after[n], series)) for n in sorted(before.keys() & after.keys())]
+    rounds = [(costs(before[n], series), costs(after[n], series)) for n in sorted(before.keys() & after.keys())]
     both = [(ours, theirs) for ours, theirs in rounds if ours and theirs]
     return [ours for ours, _ in both], [theirs for _, theirs in both]
 
 
-def judge(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Judgement, int]:
-    """The judgement, and the number of rounds behind it."""
+def judge(evidence: PlanEvidence, pair: Pair, series: str = "") -> tuple[Judgement, int]:
+    """The judgement of the pair's own series or another, and the number of rounds behind it."""
+    series = series or series_of(pair)
+    timeout = _judge_timeout(evidence, pair) if series in ("time", series_of(pair)) else Judgement()
     before, after = paired_trials(evidence, pair, series)
     if not before:
-        return _judge_timeout(evidence, pair) if series == "time" else Judgement(), 0
+        return timeout, 0
     judgement = verdicts.judge_paired(before, after, evidence.plan.measure.margin, error_of(evidence))
     if any(evidence.cells[cell].problem for cell in (pair.baseline, pair.candidate)) and not is_settled(evidence, pair):
         # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
-        timeout = _judge_timeout(evidence, pair) if series == "time" else Judgement()
         return timeout if timeout.provisional else replace(judgement, provisional=True), len(before)
     return judgement, len(before)
 
@@ -51,7 +53,7 @@ def _at_least(stuck: CellEvidence, other: CellEvidence) -> float:
     trial = stuck.failed_trial
     if trial is None or trial.failure.kind != TrialFailure.KIND_TIMED_OUT or not trial.failure.seconds_in_call:
         return 0
-    series = "first_call" if trial.failure.stage == "first_call" else "time"
+    series = trial.failure.stage if trial.failure.stage in ("first_call", "setup") else "time"
     finished = [sample for good in other.trials.values() for sample in samples(good, series)]
     # The timeout may fall early in a call, and then the calls before it say more.
     seconds = max(trial.failure.seconds_in_call, min(samples(trial, series), default=0))
@@ -65,8 +67,19 @@ def is_settled(evidence: PlanEvidence, pair: Pair) -> bool:
     looks = [measure.rounds] if measure.rounds else verdicts.looks(error)
     if rounds >= looks[-1] or rounds not in looks:
         return rounds >= looks[-1]
-    before, after = paired_trials(evidence, pair, "time")
+    before, after = paired_trials(evidence, pair, series_of(pair))
     return verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
+
+
+def hidden_phase(evidence: PlanEvidence, pair: Pair) -> str:
+    """The longest phase that shows a gap although the pair's whole time does not; else empty."""
+
+    def shows_gap(series: str) -> bool:
+        return judge(evidence, pair, series)[0].verdict in ("slower", "faster")
+
+    cell = evidence.cells[pair.candidate]
+    phases = [] if pair.series or not cell.series("phase:") or shows_gap("time") else cell.series("phase:")
+    return max(filter(shows_gap, phases), key=lambda phase: cell.typical(phase) or 0, default="")
 
 
 def unfinished_cells(evidence: PlanEvidence) -> list[str]:

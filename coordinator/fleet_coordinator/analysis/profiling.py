@@ -22,8 +22,13 @@ class Bounds:
 
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
     """For each of its pairs, the gap's part of the slower side's time; 0 where none was shown."""
-    judgements = (pairs.judge(evidence, p, "time")[0] for p in evidence.plan.pairs if cell in (p.baseline, p.candidate))
-    return [1 - min(j.ratio, 1 / j.ratio) if j.ratio and j.verdict in ("slower", "faster") else 0 for j in judgements]
+    gaps, whole = [], evidence.cells[cell].typical("time") or 1
+    for pair in (pair for pair in evidence.plan.pairs if cell in (pair.baseline, pair.candidate)):
+        phase = pairs.hidden_phase(evidence, pair)
+        found, part = pairs.judge(evidence, pair, phase)[0], (evidence.cells[cell].typical(phase) or whole) / whole
+        shown = found.ratio if found.verdict in ("slower", "faster") else None
+        gaps.append(part * (1 - min(shown, 1 / shown)) if shown else 0)
+    return gaps
 
 
 def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
@@ -47,7 +52,12 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
     """Halving a gap takes four times the samples to find it."""
     measure, call = evidence.plan.measure, cell.typical("time") or 0
-    if profiler == PROFILER_OPS:
+    if cell.cell.recipe.HasField("program"):
+        # For sampling, it only sets the rate: all of the program or its window is taken.
+        whole = call * (cell.cell.recipe.window.count or 1)
+        seconds = 4 * whole + _LONGEST_SECONDS if profiler == PROFILER_OPS else max(whole, _SHORTEST_SECONDS)
+        seconds = min(seconds, LONGEST_SAMPLING_SECONDS)
+    elif profiler == PROFILER_OPS:
         seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
     else:
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
@@ -55,5 +65,6 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueT
         seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
     longest_trial = max(trial.seconds for trial in cell.trials.values())
     timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
-    memory = int(1.5 * (cell.typical("peak_rss") or 0)) + _SPARE_BYTES
+    processes = sum(process.count for process in cell.process.processes) if cell.process else 0
+    memory = int(1.5 * (cell.typical("peak_rss") or 0)) * max(1, processes) + _SPARE_BYTES
     return Bounds(seconds, timeout, min(memory, measure.memory_bytes or memory))

@@ -20,8 +20,10 @@ class Side:
     evidence: CellEvidence
     facts: HostFacts
     name: str
-    # Of one timed call.
+    # Of one timed call. A program's start-up and the rest of it are diagnosed apart, and these are of one of the two.
     seconds: float = 0
+    other_seconds: float = 0
+    is_startup: bool = False
 
     @cached_property
     def load(self) -> Load:
@@ -37,7 +39,20 @@ class Side:
 
     @cached_property
     def profile(self) -> Profile:
-        return self.evidence.profile or Profile()
+        whole, part = self.evidence.profile or Profile(), Profile()
+        if not self.other_seconds:
+            return whole
+        part.CopyFrom(whole)
+        del part.stacks[:], part.native[:]
+        part.stacks.extend(stack for stack in whole.stacks if stack.in_startup == self.is_startup)
+        part.native.extend(found for found in whole.native if found.in_startup == self.is_startup)
+        # It is of the whole, in which a gap in one part may not show.
+        part.seconds_a_call = 0
+        return part
+
+    @property
+    def startup_seconds(self) -> float:
+        return self.seconds if self.is_startup else self.other_seconds
 
     @cached_property
     def packages(self) -> dict[str, Package]:
@@ -65,6 +80,10 @@ class Side:
         if package == "python":
             return self.python
         return self.packages[package].version if package in self.packages else ""
+
+
+def gap_seconds(fast: Side, slow: Side) -> float:
+    return slow.seconds + slow.other_seconds - fast.seconds - fast.other_seconds
 
 
 def side_of(evidence: RunEvidence, cell: CellEvidence, name: str = "") -> Side:

@@ -5,7 +5,7 @@ A trial here is just its samples, and lower is better.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
@@ -30,6 +30,12 @@ class Judgement:
     interval: tuple[float, float | None] | None = None
     statistic: Literal["median", "mean"] = "median"
     provisional: bool = False
+
+    def turned_over(self) -> "Judgement":
+        """With the figures of a rate, where these are of its cost."""
+        low, high = self.interval or (0, 0)
+        interval = (1 / high if high else 0.0, 1 / low if low else None) if self.interval else None
+        return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
 
 
 def looks(error: float) -> list[int]:

@@ -26,8 +26,8 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
             found += [*_different_values(comparison), *_different_packages(comparison)]
         if comparison.primary:
             found += _identical(comparison)
-        if comparison.paired and comparison.metric == "time":
-            found += _stalls(comparison)
+        if comparison.paired and comparison.is_diagnosed:
+            found += [*_stalls(comparison), *_hidden_gap(comparison)]
     for plan in evidence.plans:
         for comparison in comparisons:
             if comparison.primary and comparison.candidate.cell.id in plan.cells:
@@ -153,11 +153,22 @@ def _stalls(comparison: Comparison) -> Iterator[Warning]:
         yield Warning("stalls", summary)
 
 
+def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
+    if comparison.metric.startswith("phase:"):
+        prefix, before, after = _sides(comparison)
+        phase, verdict = comparison.metric.removeprefix("phase:"), comparison.judgement.verdict
+        summary = f"{prefix}the whole time shows no gap, but in its phase `{phase}`, {after} is {verdict} than {before}"
+        if comparison.candidate.cell.recipe.HasField("program"):
+            summary += ". Start-up hides that: make the program work longer, or judge it by `metrics`"
+        yield Warning("hidden-gap", summary)
+
+
 def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_rounds: int) -> Iterator[Warning]:
     judgement, rounds = comparison.judgement, comparison.rounds
     if comparison.baseline.problem or comparison.candidate.problem or not rounds:
         return
     prefix, before, after = _sides(comparison)
+    prefix += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
     advice = "; raise measure.budget" if budget_spent else "; raise measure.rounds" if rounds == fixed_rounds else ""
     if judgement.interval is None:
         needed = verdicts.looks(error)[0]

@@ -96,6 +96,7 @@ class PlanRunner:
             bounds = profiling.bounds(self._evidence, known, record.profiler)
             trial.profiler, trial.profile_seconds = record.profiler, bounds.seconds
             trial.timeout_seconds, trial.memory_bytes = bounds.timeout_seconds, bounds.memory_bytes
+            trial.timed_peak_bytes = round(known.typical("peak_rss") or 0)
         return trial
 
     async def _job(self, record: JobRecord, make: Callable[[], Job]) -> None:
@@ -185,6 +186,11 @@ def revealed(stored: Recipe, secrets: Secrets) -> Recipe:
     recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
     recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
     recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
+    recipe.wrap[:] = map(secrets.reveal, stored.wrap)
+    if stored.HasField("program"):
+        recipe.program.line = secrets.reveal(stored.program.line)
+        recipe.program.command[:] = map(secrets.reveal, stored.program.command)
+        recipe.program.args[:] = map(secrets.reveal, stored.program.args)
     return recipe
 
 

@@ -1,18 +1,15 @@
 """Locks a host's cells: their Python, their packages and their files."""
 
 import asyncio
-import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 
 from fleet_coordinator.analysis.names import full_name
-from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.files import check_hash
-from fleet_coordinator.packages.memo import Once
 from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
@@ -20,16 +17,16 @@ from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.planning.host_files import HostFiles
 from fleet_coordinator.planning.interpreters import Chosen, Interpreters
 from fleet_coordinator.planning.plans import identify, references, unlocked_cell
+from fleet_coordinator.planning.recipes import Recipes
 from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
-from fleet_coordinator.planning.workspace import Workspace, lay_out
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
-from fleet_proto.agent_pb2 import File, Recipe, Setup, Workload
+from fleet_proto.agent_pb2 import File, Setup
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.evidence_pb2 import Problem
 from fleet_proto.records_pb2 import Cell, Package
-from fleet_proto.values import environment_key, from_table, to_table
+from fleet_proto.values import environment_key, from_table
 
 # By project: its version, and what the cell asked of it.
 Versions = dict[str, tuple[str, str]]
@@ -48,10 +45,9 @@ class Locker:
         self._resolver = Resolver(bench.home, bench.quiet)
         self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
         self._interpreters = Interpreters(bench)
-        self._own_files: Once[tuple[Workspace, list[File]]] = Once()
+        self._recipes = Recipes(spec, bench, locked)
         self._host_files = HostFiles(bench)
         self._swapper = Swapper(bench)
-        self._earlier_files = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
         self._first_host_answered = asyncio.Event()
         self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
         if locked:
@@ -115,7 +111,7 @@ class Locker:
         settings, stored = draft.settings, from_table(cell.settings)
         check_runnable(draft)
         choices, wanted = wheel_choices(self.spec, draft, cell.arch)
-        recipe = await self._recipe(settings, cell)
+        recipe = await self._recipes.recipe(settings, cell)
         python, setup = await self._python(agent, settings, cell, wanted)
         target = Target.of(agent.welcome.facts, python.environment.python)
         chosen = [wheels.choose(wheels.for_python(choice, target.python), target) for choice in choices]
@@ -186,34 +182,6 @@ class Locker:
         file = await self._host_files.bring(agent, wheel.host_path)
         check_hash(wheel.url, file.sha256, wheel.sha256)
         return file
-
-    async def _recipe(self, settings: Settings, cell: Cell) -> Recipe:
-        """All but the environment. Variables and params come from the cell, where secrets are already placeholders."""
-
-        async def take_files() -> tuple[Workspace, list[File]]:
-            workspace = lay_out(settings, self.spec.path.parent, self._bench.home.folder)
-            files = [await self._bench.files.fetch(path.as_uri(), place) for place, path in workspace.files.items()]
-            earlier_paths = {path for path, _ in self._earlier_files}
-            for file in files:
-                file.executable = os.access(workspace.files[file.path], os.X_OK)
-                if file.path in earlier_paths and (file.path, file.sha256) not in self._earlier_files:
-                    raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
-            return workspace, files
-
-        workspace, files = await self._own_files.get((settings.workload, settings.model, *settings.files), take_files)
-        stored = from_table(cell.settings)
-        return Recipe(
-            workload=Workload(
-                path=workspace.workload, function=workspace.function, params=to_table(stored.get("params", {}))
-            ),
-            files=files,
-            folder=workspace.folder,
-            env=stored.get("env", {}),
-            unset=settings.unset,
-            pass_env=settings.pass_env,
-            threads=str(settings.threads or ""),
-            cpus=cpu_numbers(settings.cpus or ""),
-        )
 
 
 def _versions(cell: Cell) -> Versions:

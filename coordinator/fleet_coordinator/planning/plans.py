@@ -44,13 +44,19 @@ def references(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dic
     )
 
 
+def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
+    """The metrics that both have, or else their time."""
+    return [f"metric:{name}" for name in baseline.settings.metrics if name in candidate.settings.metrics] or [""]
+
+
 def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Cell]) -> Plan:
     of_variants, of_points = references(spec, drafts)
     kinds = (("variant", True, of_variants), ("matrix", not of_variants, of_points))
     pairs = [
-        Pair(kind=kind, primary=primary, baseline=cells[baseline].id, candidate=cells[candidate].id)
+        Pair(kind=kind, primary=primary, baseline=cells[baseline].id, candidate=cells[candidate].id, series=series)
         for kind, primary, baselines in kinds
         for candidate, baseline in baselines.items()
+        for series in judged_series(drafts[baseline], drafts[candidate])
     ]
     return Plan(
         number=spec.hosts.index(host) + 1,

@@ -1,6 +1,8 @@
 """Lays out a cell's own files as its trials will find them."""
 
+import contextlib
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,15 +22,29 @@ class Workspace:
     files: dict[str, Path]
     # The place of the spec's folder, where trials start.
     folder: str
-    workload: str
-    function: str
+    # The place of the workload's file or the script; empty for a command.
+    entry: str = ""
+    function: str = ""
+
+    def add_model_file(self, name: str, path: Path) -> None:
+        self.files[f"{_MODELS_PACKAGE}/{name}"] = path
+
+
+def named_in_words(settings: Settings, spec_folder: Path) -> dict[str, Path]:
+    """The files in the spec's folder that a command or its arguments name, unless it starts somewhere else."""
+    words = [*settings.wrap, *settings.args, *(settings.command if isinstance(settings.command, list) else ())]
+    if isinstance(settings.command, str):
+        with contextlib.suppress(ValueError):
+            words += [word.strip(";&|<()") for word in shlex.split(settings.command)]
+    texts = (word.rpartition("=")[2] for word in words if not settings.cwd)
+    inside = (text for text in texts if not text.startswith(("/", "~")) and ".." not in PurePosixPath(text).parts)
+    return {text: spec_folder / text for text in inside if os.path.isfile(spec_folder / text)}
 
 
 def lay_out(settings: Settings, spec_folder: Path, fleet_home: Path) -> Workspace:
     """Relative paths keep their places, even above the spec's folder. An absolute one outside it keeps its name."""
-    named = dict(settings.files)
-    if settings.workload:
-        named[settings.workload.text] = settings.workload.path
+    entry = settings.workload or settings.script
+    named = named_in_words(settings, spec_folder) | settings.files | ({entry.text: entry.path} if entry else {})
     relative = {text: _relative(text, path, spec_folder) for text, path in named.items()}
     depth = max((path.parts.count("..") for path in relative.values()), default=0)
     folder = PurePosixPath(*(["up"] * depth + list(spec_folder.parts[1:]))[-depth:] if depth else ())
@@ -43,12 +59,15 @@ def lay_out(settings: Settings, spec_folder: Path, fleet_home: Path) -> Workspac
                 raise FleetError(f"the name of {as_text(str(file))} is not UTF-8", "rename it")
             if len(files) > MOST_FILES:
                 raise FleetError(f"`files` holds more than {MOST_FILES:,} files", "name fewer, or pack them into one")
-    if settings.workload:
-        return Workspace(files, str(folder), str(places[settings.workload.text]), settings.workload.function)
+    if not settings.model:
+        function = settings.workload.function if settings.workload else ""
+        return Workspace(files, str(folder), str(places[entry.text]) if entry else "", function)
 
-    module = Path(models.CATALOGUE[settings.model or ""].file)
-    files |= {f"{_MODELS_PACKAGE}/{file.name}": file for file in sorted(module.parent.glob("*.py"))}
-    return Workspace(files, str(folder), f"{_MODELS_PACKAGE}/{module.name}", "build")
+    module = Path(models.named(settings.model).file)
+    workspace = Workspace(files, str(folder), f"{_MODELS_PACKAGE}/{module.name}", "build")
+    for file in sorted(module.parent.glob("*.py")):
+        workspace.add_model_file(file.name, file)
+    return workspace
 
 
 def _relative(text: str, path: Path, spec_folder: Path) -> PurePosixPath:

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_
 from fleet_coordinator.engine.agent import Agent, reconnect_seconds
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.planning.locker import Locker
-from fleet_coordinator.planning.plans import unlocked_cell
+from fleet_coordinator.planning.plans import judged_series, unlocked_cell
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runner import run_record
 from fleet_coordinator.searches import subjects
@@ -137,6 +137,7 @@ class Bisector(Searcher):
             if not (stored and all(cell.HasField("recipe") for cell in stored.plan.cells)):
                 cells, problems = await self._lock(agent, locker, draft, before, after)
                 pair = Pair(kind="variant", primary=True, baseline=cells[0].id, candidate=cells[1].id)
+                pair.series = judged_series(draft, draft)[0]
                 plan = Plan(number=number, host=agent.name, cells=cells, pairs=[pair], measure=self._spec.measure)
                 plan.measure.rounds = 0
                 plan.measure.profile &= number > 1 or len(self._record.bisection.versions) == 2
@@ -153,6 +154,7 @@ class Bisector(Searcher):
                 cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
                 ratio = state.gap.ratio or 1
                 experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=max(ratio, 1 / ratio))
+                experiment.series = judged_series(draft, draft)[0]
                 cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
                 self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)
             low, high = state.bounds

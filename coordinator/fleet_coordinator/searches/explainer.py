@@ -28,9 +28,10 @@ def explaining_run(result: Result, budget_seconds: float) -> Run | None:
     run.salt, run.spec_path = explained.salt, explained.spec_path
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         if is_explainable(comparison) and diagnosis.gap:
-            run.inquiries.append(inquire(diagnosis))
-            run.inquiries[-1].across_hosts = comparison.kind == "host"
-            run.inquiries[-1].by_means = comparison.judgement.statistic == "mean"
+            inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
+            inquiry.gap, inquiry.series = max(ratio, 1 / ratio), comparison.metric
+            inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
+            run.inquiries.append(inquiry)
             host = diagnosis.gap.slow.evidence.cell.host
             run.hosts.extend([host] * (host not in run.hosts))
     return run if run.inquiries else None
@@ -148,6 +149,7 @@ class Explainer(Searcher):
             fast_is_hybrid=end is not fast,
             by_means=inquiry.by_means,
             expected_gap=inquiry.gap,
+            series=inquiry.series,
         )
         measure = next(plan.plan.measure for plan in self._explained.plans if slow.id in plan.cells)
         self._recorder.plan(experiment_plan(plan_number, [end, slow, hybrid], experiment, measure), problems)

@@ -37,11 +37,40 @@ def move_setting(recipe: Recipe, fast: Recipe, slow: Recipe, change: Change) -> 
         recipe.cpus[:] = fast.cpus
     elif change.kind == "setup":
         recipe.environment.setup.CopyFrom(fast.environment.setup)
+    elif change.kind == "wrap":
+        recipe.wrap[:] = fast.wrap
+    elif change.kind == "cwd":
+        recipe.cwd = fast.cwd
+    elif change.kind == "args":
+        recipe.program.args[:] = fast.program.args
+        _add_files(recipe, fast)
     else:
-        recipe.workload.path, recipe.workload.function = fast.workload.path, fast.workload.function
-        recipe.folder = fast.folder
-        del recipe.files[:]
-        recipe.files.extend(fast.files)
+        _move_what_runs(recipe, fast, slow)
+
+
+def _add_files(recipe: Recipe, other: Recipe) -> None:
+    present = {file.path for file in recipe.files}
+    recipe.files.extend(file for file in other.files if file.path not in present)
+
+
+def _move_what_runs(recipe: Recipe, fast: Recipe, slow: Recipe) -> None:
+    """Its params or arguments stay, unless a workload takes a program's place, or a program a workload's."""
+    own = Recipe.FromString(recipe.SerializeToString())
+    is_alike = fast.HasField("program") == slow.HasField("program")
+    for field in ("program", "workload", "files", "metrics", "window"):
+        recipe.ClearField(field)
+    recipe.folder = fast.folder
+    recipe.files.extend(fast.files)
+    recipe.metrics.extend(fast.metrics)
+    if fast.HasField("window"):
+        recipe.window.CopyFrom(fast.window)
+    if fast.HasField("program"):
+        recipe.program.CopyFrom(fast.program)
+        recipe.program.args[:] = own.program.args if is_alike else fast.program.args
+        _add_files(recipe, own)
+    else:
+        recipe.workload.CopyFrom(fast.workload)
+        recipe.workload.params.CopyFrom(own.workload.params if is_alike else fast.workload.params)
 
 
 def apply_settings(recipe: Recipe, settings: dict[str, Any]) -> None:
@@ -56,5 +85,7 @@ def apply_settings(recipe: Recipe, settings: dict[str, Any]) -> None:
     recipe.unset.extend(settings.get("unset", []))
     if "cpus" in settings:
         recipe.cpus[:] = cpu_numbers(settings["cpus"])
+    if "args" in settings:
+        recipe.program.args[:] = settings["args"]
     if "params" in settings:
         recipe.workload.params.CopyFrom(to_table(from_table(recipe.workload.params) | settings["params"]))

@@ -21,7 +21,7 @@ def experiment_plan(number: int, cells: Sequence[Cell], experiment: Experiment, 
     plan.measure.profile, plan.measure.rounds = False, 0
     plan.experiment.CopyFrom(experiment)
     plan.experiment.fast, plan.experiment.slow, plan.experiment.hybrid = fast.id, slow.id, hybrid.id
-    plan.pairs.append(Pair(kind="variant", baseline=slow.id, candidate=hybrid.id))
+    plan.pairs.append(Pair(kind="variant", baseline=slow.id, candidate=hybrid.id, series=experiment.series))
     return plan
 
 

@@ -12,6 +12,7 @@ from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
 from fleet_coordinator.spec.libraries import read_preload, read_replacements
+from fleet_coordinator.spec.programs import read_command, read_metrics, read_script, read_window, read_words
 from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
 from fleet_deploy.indexes import as_url, local_path
@@ -21,9 +22,9 @@ MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "pro
 TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
-_WHAT_TO_RUN = ("workload", "model", "script", "command")
+WHAT_TO_RUN = ("workload", "model", "script", "command")
 # Part of the spec's contract, but without effect yet, so they are refused and not ignored.
-_NOT_YET = ("wrap", "script", "command", "args", "cwd", "metrics", "window", "collect")
+_NOT_YET = ("collect",)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
     """`also` names the keys that this table may hold besides settings, which the caller reads."""
     layer = Layer()
     settings = {key: setting for key, setting in table.items("{ threads = 1 }") if key not in also}
-    chosen = [key for key in _WHAT_TO_RUN if key in settings]
+    chosen = [key for key in WHAT_TO_RUN if key in settings]
     if len(chosen) > 1:
         raise table.error(f"`{chosen[0]}` and `{chosen[1]}` both say what to run", "keep one of them in each layer")
     for key, setting in settings.items():
@@ -159,8 +160,11 @@ def _workload(setting: Field) -> WorkloadFile:
 
 def _model(setting: Field) -> str:
     name = setting.text('"hf_DistilBert"')
-    if name not in models.CATALOGUE:
-        raise setting.error(f"unknown model `{name}`", suggest(name, models.CATALOGUE, "models"))
+    if name not in models.CATALOGUE and not re.fullmatch(f"{models.HUB_PREFIX}.+", name):
+        hint = (
+            f'for one of Hugging Face, write "hf:{name}"' if "/" in name else suggest(name, models.CATALOGUE, "models")
+        )
+        raise setting.error(f"unknown model `{name}`", hint)
     return name
 
 
@@ -189,7 +193,14 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "replace_libraries": read_replacements,
     "workload": _workload,
     "model": _model,
+    "script": read_script,
+    "command": read_command,
     "params": _params,
+    "args": read_words,
+    "cwd": lambda setting: setting.text('"~/benchmark"'),
+    "wrap": read_words,
+    "metrics": read_metrics,
+    "window": read_window,
     "files": _files,
     "only": lambda setting: setting.texts('["aarch64"]'),
 }

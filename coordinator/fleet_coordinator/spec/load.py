@@ -21,7 +21,7 @@ from fleet_coordinator.spec.layer import (
 from fleet_coordinator.spec.libraries import with_whole_pattern
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.settings import masked, merged
-from fleet_coordinator.spec.spec import Axis, Section, Spec, check_runnable
+from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.values import Field
 from fleet_coordinator.tags import expand_tags
@@ -256,3 +256,4 @@ def _check_cells(spec: Spec, top: Field) -> None:
                 errors.append(top.error(where + error.message, error.hint))
         if len(errors) == len(ARCHITECTURES):
             raise errors[0]
+    check_comparable([draft for host in spec.hosts for arch in ARCHITECTURES for draft in spec.cells(host, arch)])

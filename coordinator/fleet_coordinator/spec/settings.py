@@ -9,12 +9,15 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.packages.library_sources import LibrarySource
-from fleet_coordinator.spec.layer import Layer, WorkloadFile
+from fleet_coordinator.spec.layer import WHAT_TO_RUN, Layer, WorkloadFile
+from fleet_coordinator.spec.programs import ScriptFile
 from fleet_coordinator.spec.requirements import Request
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets, is_secret
 
-_TABLES = ("env", "params", "sources", "replace_libraries")
+_TABLES = ("env", "params", "sources", "replace_libraries", "metrics", "window")
+# Where a shell's NAME=VALUE may hold a secret.
+_WORDS = ("setup", "command", "args", "wrap")
 
 
 @dataclass
@@ -37,7 +40,15 @@ class Settings:
     replace_libraries: dict[str, LibrarySource] = field(default_factory=dict)
     workload: WorkloadFile | None = None
     model: str | None = None
+    script: ScriptFile | None = None
+    # Words, or a line for the shell.
+    command: list[str] | str | None = None
     params: dict[str, Any] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    wrap: list[str] = field(default_factory=list)
+    metrics: dict[str, dict[str, str]] = field(default_factory=dict)
+    window: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
     only: list[str] | None = None
 
@@ -48,8 +59,10 @@ class Settings:
             settings._lay(layer)
         settings.env = {name: value for name, value in settings.env.items() if name not in settings.unset}
         settings.replace_libraries = {key: source for key, source in settings.replace_libraries.items() if source}
+        if settings.window and len(settings.metrics) == 1:
+            settings.window = {"metric": next(iter(settings.metrics))} | settings.window
         if settings.model:
-            texts = models.CATALOGUE[settings.model].requirements
+            texts = models.named(settings.model).requirements
             defaults = {Requirement(text).name: Request(requirements=(text,), default=True) for text in texts}
             settings.requests = defaults | settings.requests
         return settings
@@ -57,8 +70,8 @@ class Settings:
     def _lay(self, layer: Layer) -> None:
         values = layer.values
         self.requests = self.requests | layer.requests.by_project
-        if "workload" in values or "model" in values:
-            self.workload = self.model = None
+        if not values.keys().isdisjoint(WHAT_TO_RUN):
+            self.workload = self.model = self.script = self.command = None
         # A variable that this layer sets outranks whatever an earlier one said of it.
         now_set = {*values.get("env", ()), *(THREAD_VARIABLES if "threads" in values else ())}
         self.env = {name: value for name, value in self.env.items() if name not in now_set}
@@ -71,7 +84,14 @@ class Settings:
         table = {
             "workload": self.workload and f"{self.workload.text}:{self.workload.function}",
             "model": self.model,
+            "script": self.script and self.script.text,
+            "command": self.command,
             "params": self.params,
+            "args": self.args,
+            "cwd": self.cwd,
+            "wrap": self.wrap,
+            "metrics": self.metrics,
+            "window": self.window,
             "python": self.python,
             "inherit": self.inherit,
             "setup": self.setup,
@@ -112,5 +132,5 @@ def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
     if tables[-1:] == ["env"] and is_secret(name):
         return secrets.hide(getattr(value, "text", str(value)))
     if isinstance(value, str):
-        return secrets.mask_shell(value) if name == "setup" else secrets.mask_urls(value)
+        return secrets.mask_shell(value) if name in _WORDS else secrets.mask_urls(value)
     return value

@@ -11,6 +11,7 @@ from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch, is_version
+from fleet_coordinator.spec.programs import check_figures
 from fleet_coordinator.spec.settings import Settings
 from fleet_proto.records_pb2 import Measure
 
@@ -84,10 +85,28 @@ def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
 def check_runnable(draft: Draft) -> None:
     """What can be wrong only with the layers taken together."""
     settings = draft.settings
+    is_program = bool(settings.script or settings.command)
+    if not (is_program or settings.workload or settings.model):
+        raise InputError("nothing says what to run", 'add script = "train.py", or a `workload`, `model` or `command`')
+    if is_program and settings.params:
+        raise InputError(
+            "a script or command gets no `params`", 'give it args = ["--size", "3"], or variables in `env`'
+        )
+    if not is_program and (settings.args or settings.window):
+        key = "args" if settings.args else "window"
+        raise InputError(
+            f"`{key}` is for a script or command", "a workload or model takes `params`, and ends by itself"
+        )
+    check_figures(settings.metrics, settings.window)
     if settings.model:
         _check_params(settings.model, settings.params)
-    elif not settings.workload:
-        raise InputError("nothing says what to run", 'add workload = "bench.py:build" or model = "hf_DistilBert"')
+
+
+def check_comparable(drafts: list[Draft]) -> None:
+    directions: dict[str, str] = {}
+    for name, metric in (item for draft in drafts for item in draft.settings.metrics.items()):
+        if directions.setdefault(name, metric.get("better", "lower")) != metric.get("better", "lower"):
+            raise InputError(f"the metric `{name}` is better higher in one cell and lower in another", "set it once")
 
 
 def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]], str]:
@@ -100,7 +119,7 @@ def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]
 
 
 def _check_params(model: str, params: dict[str, Any]) -> None:
-    options = models.CATALOGUE[model].options
+    options = models.named(model).options
     known = inspect.signature(options).parameters
     for name in params:
         if name not in known:

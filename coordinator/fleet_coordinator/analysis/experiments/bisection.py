@@ -58,7 +58,7 @@ class Bisection:
     @cached_property
     def gap(self) -> Judgement:
         """Of the bad end against the good one."""
-        return pairs.judge(self.ends, self.ends.plan.pairs[0], "time")[0] if self.ends else Judgement()
+        return pairs.judge(self.ends, self.ends.plan.pairs[0])[0] if self.ends else Judgement()
 
     @property
     def good_is_fast(self) -> bool:
@@ -143,7 +143,7 @@ class Bisection:
     def _rise(self, first: int, last: int) -> Rise:
         before, after = self.versions[first], self.versions[last]
         direct = self.pair_plan(before, after)
-        ratio = pairs.judge(direct, direct.plan.pairs[0], "time")[0].ratio if direct else None
+        ratio = pairs.judge(direct, direct.plan.pairs[0])[0].ratio if direct else None
         ratio = ratio or (self.ratio_to_good(after) or 1) / (self.ratio_to_good(before) or 1)
         every = self.whole_range
         return Rise(before, after, ratio, every[every.index(before) + 1 : every.index(after)])

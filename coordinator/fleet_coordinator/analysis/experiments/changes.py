@@ -103,7 +103,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
 
     fast, slow = _recipe(gap.fast), _recipe(gap.slow)
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
-    for name in sorted({*wanted, *had}):
+    for name in sorted({*wanted, *had}) if fast.HasField("program") == slow.HasField("program") else ():
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
             yield _change("param", name, wanted.get(name), had.get(name), fix)
@@ -118,17 +118,16 @@ def _settings(gap: Gap) -> Iterator[Change]:
         yield of("cpus", Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
     if _is_one_host(gap) and fast.environment.setup.lines != slow.environment.setup.lines:
         yield of("setup", Remedy({"setup": []}))
-    if (fast.workload.path, fast.workload.function, fast.files) != (
-        slow.workload.path,
-        slow.workload.function,
-        slow.files,
-    ):
-        differing = (
-            k
-            for k in ("model", "workload", "files")
-            if gap.fast.settings.get(k) != gap.slow.settings.get(k) and k in gap.fast.settings
-        )
-        yield of(next(differing, "files"), Remedy({"files": []}))
+    for key in ("wrap", "cwd"):
+        if _is_one_host(gap) and getattr(fast, key) != getattr(slow, key):
+            yield of(key, Remedy({"wrap": []}) if key == "wrap" else Remedy(advice="remove `cwd`"))
+    # The files that arguments name move with them, and a workload's params or a program's arguments with its kind.
+    if fast.program.args != slow.program.args and fast.HasField("program") and slow.HasField("program"):
+        yield of("args", Remedy({"args": []}))
+    keys = "model", "workload", "script", "command", "files"
+    differing = [key for key in keys if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
+    if differing:
+        yield of(next((key for key in differing if key in gap.fast.settings), "files"), Remedy({"files": []}))
 
 
 def _swaps(gap: Gap) -> Iterator[Change]:
@@ -243,13 +242,11 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
 
 
 def inquire(diagnosis: Diagnosis) -> Inquiry:
-    """All but the ties among its packages, which only their wheels can tell."""
+    """Its changes and remedies, but not the ties among its packages, which only their wheels can tell."""
     gap = diagnosis.gap
     assert gap
     changes = [*_packages(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
-    inquiry = Inquiry(
-        fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id, gap=gap.slow.seconds / gap.fast.seconds
-    )
+    inquiry = Inquiry(fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id)
     named: list[str] = []
     remedies: dict[str, Change] = {}
     for finding in diagnosis.findings:

@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.experiments.answers import Answer, answer
 from fleet_coordinator.analysis.experiments.outcomes import outcome_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.series import series_of
 
 
 def step_of(plan: PlanEvidence) -> Step:
@@ -37,7 +38,8 @@ class Explanation:
 
     def answer_to(self, comparison: Comparison) -> Answer | None:
         ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}
-        found = (each for each in self.answers if {each.inquiry.fast, each.inquiry.slow} == ends)
+        same_series = (each for each in self.answers if series_of(each.inquiry) == comparison.metric)
+        found = (each for each in same_series if {each.inquiry.fast, each.inquiry.slow} == ends)
         return next(found, None) if is_explainable(comparison) else None
 
     @property

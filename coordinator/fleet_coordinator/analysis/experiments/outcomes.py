@@ -7,9 +7,10 @@ from statistics import fmean, median
 from typing import Literal
 
 from fleet_coordinator.analysis import verdicts
-from fleet_coordinator.analysis.evidence import PlanEvidence, samples
+from fleet_coordinator.analysis.evidence import PlanEvidence
 from fleet_coordinator.analysis.experiments.effects import why_void
 from fleet_coordinator.analysis.intervals import Interval, median_interval
+from fleet_coordinator.analysis.series import costs, series_of
 
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
 
@@ -64,7 +65,8 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     if not look:
         return Outcome(rounds=len(rounds))
     figure: Callable[[list[float]], float] = fmean if experiment.by_means else median
-    logs = [[math.log(figure(samples(cell.trials[n], "time"))) for n in rounds[:look]] for cell in (fast, slow, hybrid)]
+    series = series_of(experiment)
+    logs = [[math.log(figure(costs(cell.trials[n], series))) for n in rounds[:look]] for cell in (fast, slow, hybrid)]
     return judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
 
 

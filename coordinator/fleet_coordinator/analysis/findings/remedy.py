@@ -83,10 +83,13 @@ def same_package(gap: Gap, name: str) -> Remedy:
 
 
 def same_params(gap: Gap, naming: str = "") -> Remedy:
-    """For those that differ, and whose name or slow value fits the pattern."""
+    """For the params or a script's arguments that differ, and whose name or slow value fits the pattern."""
     fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
     differing = (key for key in fast if fast[key] != slow.get(key))
     params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
+    words = [side.settings.get("args", []) for side in (gap.fast, gap.slow)]
+    if words[0] != words[1] and re.search(naming, " ".join(words[1]), re.I):
+        return Remedy({"args": words[0]})
     return Remedy({"params": params} if params else {})
 
 

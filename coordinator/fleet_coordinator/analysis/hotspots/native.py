@@ -8,7 +8,7 @@ from functools import cached_property
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out
 from fleet_coordinator.analysis.instructions import without_instruction_set
 from fleet_coordinator.analysis.libraries import file_name, library_name
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.evidence_pb2 import Library
 
 KERNEL = "[kernel]"
@@ -71,7 +71,7 @@ class Native:
     def __init__(self, fast: Side, slow: Side, usable: bool) -> None:
         self.taken = usable and bool(fast.profile.native_tool and slow.profile.native_tool)
         self.fast, self.slow = (native_times(side) if self.taken else [] for side in (fast, slow))
-        self._gap = slow.seconds - fast.seconds
+        self._gap = gap_seconds(fast, slow)
         self._noise = self._noise_of(fast, self.fast), self._noise_of(slow, self.slow)
 
     @staticmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, K, net_extra
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.evidence_pb2 import Op, OpTrace
 
 # One process was traced on each side, and its ops vary by this much from another's.
@@ -53,7 +53,7 @@ def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
 
     One op replaces another under the same outermost op, as a convolution's fallback does its oneDNN kernel.
     """
-    if not (fast.evidence.trace and slow.evidence.trace):
+    if not (fast.evidence.trace and slow.evidence.trace) or slow.is_startup:
         return []
     traces = (fast.evidence.trace, fast.seconds), (slow.evidence.trace, slow.seconds)
     before, after = (op_costs(*trace) for trace in traces)
@@ -67,5 +67,5 @@ def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
         if gained > _NOISE * cost.seconds:
             replaces, was = parts[0][other] if other and key not in before else ("", Cost(calls=0))
             was = before[key][1] if key in before else was
-            hotspots.append(Hotspot("op", name, gained / (slow.seconds - fast.seconds), was, cost, "torch", replaces))
+            hotspots.append(Hotspot("op", name, gained / gap_seconds(fast, slow), was, cost, "torch", replaces))
     return sorted(hotspots, key=lambda hotspot: -hotspot.share)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis.hotspots.hotspot import LEAST_SHARE, MOST_A_LEVEL, Cost, Hotspot, Noise, stands_out
 from fleet_coordinator.analysis.hotspots.stacks import Function, Stack, folded, functions_of, moved_functions, stacks_of
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.side import Side, gap_seconds
 
 # A callee stands alone if it has this much of what is still unaccounted for.
 _OWN_ROW = 0.25
@@ -30,7 +30,7 @@ class Python:
         self.fast = stacks_of(fast, moved_functions(functions_of(fast), functions_of(slow)))
         self.slow = stacks_of(slow, {})
         self.taken = usable and bool(self.fast.samples and self.slow.samples)
-        self._gap = slow.seconds - fast.seconds
+        self._gap = gap_seconds(fast, slow)
         self._noise = Noise(fast.seconds, self.fast.samples), Noise(slow.seconds, self.slow.samples)
 
     def seconds(self, wanted: Callable[[Function], object]) -> tuple[float, float]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from fleet_coordinator.analysis.side import Side
 
-_WAITS_FOR_THREADS = re.compile(r"(threading|queue|selectors|concurrent/futures/\w+|multiprocessing/pool)\.py")
+_WAITS = re.compile(r"(threading|queue|selectors|subprocess|(concurrent/futures|multiprocessing)/\w+)\.py")
+# The part of its life that a process must sleep beside its workers.
+_LAUNCHER = 0.25
 _INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
@@ -39,22 +41,29 @@ class Stacks:
 
 
 def _is_waiting(stack: Stack) -> bool:
-    return bool(stack and stack[-1].package == "python" and _WAITS_FOR_THREADS.fullmatch(stack[-1].file))
+    return bool(stack and stack[-1].package == "python" and _WAITS.fullmatch(stack[-1].file))
 
 
 def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
-    """They are the calling thread's. While it waits for other Python threads, theirs stand in for it."""
+    """They are the calling thread's. While it waits for workers or other Python threads, theirs stand in for it."""
     profile = side.profile
     functions = [renamed.get(function, function) for function in functions_of(side)]
     own: Counter[Stack] = Counter()
-    others: Counter[Stack] = Counter()
+    workers: Counter[Stack] = Counter()
+    threads: Counter[Stack] = Counter()
     for found in profile.stacks:
         stack = tuple(functions[place] for place in found.functions)
-        if not (found.other_thread and _is_waiting(stack)):
-            (others if found.other_thread else own)[stack] += found.samples
-    total = own.total()
-    seconds = {stack: side.seconds * n / total for stack, n in own.items() if not (others and _is_waiting(stack))}
-    waiting = side.seconds - sum(seconds.values())
+        is_worker = bool(profile.processes) and profile.processes[found.process].is_worker
+        if not ((found.other_thread or is_worker) and _is_waiting(stack)):
+            (threads if found.other_thread else workers if is_worker else own)[stack] += found.samples
+    total, others = own.total(), workers or threads
+    # A launcher polls in a loop of its own, which no name gives away. It is where such a process mostly is.
+    polls = any(not process.is_worker and process.waited > _LAUNCHER for process in profile.processes)
+    polling = [stack for stack, _ in own.most_common(1) if polls and workers.total() > total / 2]
+    in_python = side.seconds * (1 - profile.outside_python)
+    working = (stack for stack in own if not (others and (_is_waiting(stack) or stack in polling)))
+    seconds = {stack: in_python * own[stack] / total for stack in working}
+    waiting = in_python - sum(seconds.values())
     if total and waiting > 1e-6 * side.seconds:
         for stack, samples in others.items():
             seconds[stack] = seconds.get(stack, 0) + waiting * samples / others.total()

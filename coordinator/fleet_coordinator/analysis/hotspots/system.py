@@ -4,7 +4,7 @@ import re
 
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.hotspots.native import Native, NativeTime
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.side import Side, gap_seconds
 
 _SPINNING = re.compile(r"blas_thread_server|exec_blas(_async_wait)?$|sched_yield|pthread_spin|spin_?wait", re.I)
 _INPUT_OUTPUT = re.compile(r"p?(read|write)v?(64|2)?|f(data)?sync|(open|newfstat)at|statx|close|send\w*|recv\w*")
@@ -46,15 +46,14 @@ def _costs(side: Side, times: list[NativeTime]) -> dict[str, float]:
         "spinning": sum(time.seconds for time in times if is_spinning(time)),
         "lock wait": waits.get("lock", 0) + in_kernel.get("futex", 0),
         "io": waits.get("io", 0) + in_kernel.get("io", 0),
+        "start-up": side.startup_seconds,
     }
 
 
 def system_hotspots(fast: Side, slow: Side, native: Native) -> list[Hotspot]:
     before, after = _costs(fast, native.fast), _costs(slow, native.slow)
     return [
-        Hotspot(
-            "system", name, (seconds - before[name]) / (slow.seconds - fast.seconds), Cost(before[name]), Cost(seconds)
-        )
+        Hotspot("system", name, (seconds - before[name]) / gap_seconds(fast, slow), Cost(before[name]), Cost(seconds))
         for name, seconds in after.items()
         if seconds - before[name] > _NOISE * slow.seconds + 0.1 * before[name]
     ]

@@ -1,0 +1,77 @@
+"""Runs first in each Python process of a script or command, whose PYTHONPATH starts with this folder.
+
+It is inside the time that is measured, so it imports only what is built in, and notes only outermost imports.
+FLEET_PROBE has a mode and the folder that it reports to. Any mode but "time" also loads the probe.
+"""
+
+import _thread
+import atexit
+import os
+import sys
+import time
+
+_MODE, _, _FOLDER = os.environ.get("FLEET_PROBE", "").partition(":")
+_HERE = os.path.dirname(__file__)
+_MAIN_THREAD = _thread.get_ident()
+_IMPORTLIB = vars(sys.modules["_frozen_importlib"])
+_FIND_AND_LOAD = _IMPORTLIB["_find_and_load"]
+
+# Called with its seconds, after each outermost import.
+listeners: "list[object]" = []
+
+
+def note(began: float, ended: float) -> None:
+    try:
+        descriptor = os.open(_FOLDER + "/startup", os.O_WRONLY | os.O_APPEND)
+    except OSError:
+        return
+    os.write(descriptor, b"%d %f %f\n" % (os.getpid(), began, ended))
+    os.close(descriptor)
+
+
+def _timed_import(*arguments: object) -> object:
+    """The interpreter calls this only for a module that is not loaded yet. Nested imports go past it."""
+    if _thread.get_ident() != _MAIN_THREAD:
+        return _FIND_AND_LOAD(*arguments)
+    began = time.monotonic()
+    _IMPORTLIB["_find_and_load"] = _FIND_AND_LOAD
+    try:
+        return _FIND_AND_LOAD(*arguments)
+    finally:
+        for listener in listeners:
+            listener(time.monotonic() - began)  # type: ignore[operator]
+        _IMPORTLIB["_find_and_load"] = _timed_import
+        note(began, time.monotonic())
+
+
+def _give_way() -> None:
+    """To the sitecustomize that this one stands in front of, if there is one."""
+    sys.path[:] = [path for path in sys.path if path != _HERE]
+    own = sys.modules.pop("sitecustomize")
+    # Its functions outlive its place among the modules.
+    sys.modules["_fleet_hook"] = own
+    try:
+        __import__("sitecustomize")
+    except ImportError:
+        pass
+    finally:
+        sys.modules.setdefault("sitecustomize", own)
+
+
+def _install() -> None:
+    began = time.monotonic() - time.process_time()
+    if _MODE != "time":
+        package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
+        package.__path__ = [os.path.dirname(_HERE)]
+        __import__("_fleet_probe.hooked").hooked.install(_MODE, _FOLDER, listeners)
+    # Tracebacks and warnings step over the frames of that file, and must over this one too.
+    if hasattr(_timed_import.__code__, "replace"):
+        _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
+    _IMPORTLIB["_find_and_load"] = _timed_import
+    atexit.register(lambda: note(time.monotonic(), -1))
+    note(began, time.monotonic())
+
+
+if _FOLDER:
+    _install()
+_give_way()

@@ -1,0 +1,105 @@
+"""The probe inside a Python process of a script or command, when the program is mapped or profiled, and not timed.
+
+It reports to a file named after its pid. The agent asks with a signal, since a job that has a window never exits.
+"""
+
+import atexit
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any, Callable, Dict, List
+
+from . import process
+from .pipe import Pipe
+
+ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
+_LONGEST_WAIT_SECONDS = 5
+
+
+def install(mode: str, folder: str, listeners: List[Any]) -> None:
+    with open(folder + "/order") as file:
+        order = json.load(file)
+    if mode == "map":
+        _answer_with(lambda: _inspect(_open(folder), order))
+        atexit.register(lambda: _inspect(_open(folder), order))
+    elif mode == "stacks":
+        _wait_for_sampler(folder)
+    else:
+        tracer = _Tracer(folder, order)
+        atexit.register(tracer.stop)
+        if order["window"]:
+            _answer_with(tracer.toggle)
+        else:
+            listeners.append(tracer.imported)
+
+
+def _open(folder: str) -> Pipe:
+    return Pipe(os.open("{}/{}.facts".format(folder, os.getpid()), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
+
+
+def _answer_with(answer: Callable[[], None]) -> None:
+    signal.signal(ASK, lambda *_: answer())
+    signal.siginterrupt(ASK, False)
+
+
+def _wait_for_sampler(folder: str) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    signs = folder + "/go", "{}/{}.go".format(folder, os.getpid())
+    while not any(map(os.path.exists, signs)) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _inspect(pipe: Pipe, order: Dict[str, Any]) -> None:
+    state = process.state()
+    from . import inspection, workload
+
+    pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
+    pipe.send(shadowing=workload.shadowing(order["workspace"]))
+    inspection.report(pipe)
+    pipe.enter("done")
+
+
+class _Tracer:
+    """Traces torch's ops from its import to the process's exit, or from one signal to the next."""
+
+    def __init__(self, folder: str, order: Dict[str, Any]) -> None:
+        self._folder = folder
+        self._order = order
+        self._profile: Any = None
+        self._pid = 0
+        self._began = 0.0
+        self._has_run = False
+
+    def imported(self, seconds: float) -> None:
+        self._began += seconds
+        self._start()
+
+    def toggle(self) -> None:
+        if self._has_run:
+            self.stop()
+        else:
+            self._start()
+        if self._profile is None:
+            _open(self._folder).enter("done")
+
+    def _start(self) -> None:
+        if not self._has_run and hasattr(sys.modules.get("torch"), "autograd"):
+            from . import ops
+
+            self._has_run, self._pid, self._profile = True, os.getpid(), ops.new_profile()
+            self._profile.__enter__()
+            self._began = time.monotonic()
+            ops.bound(self._order["profile_seconds"], ops.most_bytes(self._order["peak_rss"]), self.stop)
+
+    def stop(self, cut_short: str = "") -> None:
+        if self._profile is not None and self._pid == os.getpid():
+            from . import op_events, ops
+
+            ops.unbound()
+            profile, self._profile, seconds = self._profile, None, time.monotonic() - self._began
+            profile.__exit__(None, None, None)
+            rows = op_events.op_rows(op_events.events_of(profile), {})
+            trace = {"calls": 1, "seconds": seconds, "ops": rows, "cut_short": cut_short}
+            _open(self._folder).enter("done", trace=trace)

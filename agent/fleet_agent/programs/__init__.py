@@ -1,0 +1,1 @@
+"""Scripts and commands, which run unchanged and are measured from the outside."""

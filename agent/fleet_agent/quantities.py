@@ -1,0 +1,88 @@
+"""Numbers as programs print them: with separators, exponents and units."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+# Spaces and apostrophes only ever stand between thousands.
+_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:[ '’\xa0\u202f]\d{3})+(?!\d)|\d|(?=[.]\d))(?:[.,_]?\d)*\.?(?:[eE][-+]?\d+)?")
+# As 1:02:03.5, or as the shell's 2m3.5s.
+_CLOCK = re.compile(r"^\s*(?:(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)|(?:(\d+)h ?)?(\d+)m(?:in)? ?(\d+(?:\.\d+)?)s)")
+_SECONDS = {
+    **dict.fromkeys(("ns", "nsec"), 1e-9),
+    **dict.fromkeys(("us", "µs", "\u03bcs", "usec"), 1e-6),
+    **dict.fromkeys(("ms", "msec"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+}
+_PREFIX = re.compile(r"([kKMGT])(i(?=B))?(?![a-z])(?![A-Z]{2})\s*|([kKMGT])(?=(?i:flop|ops?\b|it\b|tok|hz))")
+_POWERS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4}
+
+
+class Unit(NamedTuple):
+    scale: float
+    # 1 for a time, -1 for a rate, and 0 for anything else.
+    seconds: int
+    # What is counted.
+    noun: str = ""
+
+
+def read_unit(text: str) -> Unit:
+    scale, seconds, noun = 1.0, 0, ""
+    for part, sign in zip(re.split(r"/| per ", text, maxsplit=1), (1, -1)):
+        part = part.strip(" ,.;:()[]")
+        prefix = _PREFIX.match(part)
+        if part.partition(" ")[0] in _SECONDS:
+            scale, seconds = scale * _SECONDS[part.partition(" ")[0]] ** sign, seconds + sign
+        elif prefix:
+            scale *= (1024.0 if prefix[2] else 1000.0) ** (sign * _POWERS[prefix[1] or prefix[3]])
+            noun = part[prefix.end() :]
+        else:
+            noun = part
+    return Unit(scale, seconds, noun)
+
+
+def _as_seconds(clock: re.Match[str]) -> str:
+    parts = clock.groups()[:3] if clock[3] else clock.groups()[3:]
+    return f"{sum(float(part or 0) * unit for part, unit in zip(parts, (3600, 60, 1)))} s"
+
+
+def base_unit(text: str) -> str:
+    """The name of what `read_quantity` converts such a quantity to, when no unit is wanted."""
+    text = _CLOCK.sub(_as_seconds, text, 1)
+    number = _NUMBER.search(text)
+    unit = read_unit(text[number.end() :] if number else "")
+    return {1: "s", -1: f"{unit.noun}/s"}.get(unit.seconds, unit.noun)[:20]
+
+
+def _plain(text: str) -> str:
+    """A comma is a decimal point only where it cannot stand between thousands."""
+    text = re.sub(r"[ '’\xa0\u202f_]", "", text).rstrip(".")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?([eE].*)?", text):
+        return text.replace(",", "")
+    if re.fullmatch(r"[-+]?\d{1,3}(\.\d{3})+,\d+|[-+]?\d{1,3}(\.\d{3}){2,}", text):
+        text = text.replace(".", "")
+    return text.replace(",", ".")
+
+
+def read_quantity(text: str, wanted: str) -> float | None:
+    """Its first number. With a unit behind it, that is converted; a progress bar's s/it is turned over into it/s."""
+    text = _CLOCK.sub(_as_seconds, text, 1)
+    number = _NUMBER.search(text)
+    if number is None:
+        return None
+    try:
+        value = float(_plain(number.group()))
+    except ValueError:
+        return None
+    given, asked = read_unit(text[number.end() :]), read_unit(wanted)
+    value *= given.scale
+    if given.seconds * asked.seconds < 0 and value:
+        value = 1 / value
+    # A bare 1.2k has no more than its prefix to say, and a bare 12 is in the wanted unit already.
+    if given.seconds or given.noun or (given.scale != 1 and _PREFIX.match(wanted)):
+        value /= asked.scale if given.seconds or not asked.seconds else read_unit(wanted.partition("/")[0]).scale
+    return value if math.isfinite(value) and value > 0 else None

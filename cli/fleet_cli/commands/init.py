@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from fleet_cli.commands import examples, json_option
+
+
+@click.command(
+    epilog=examples(
+        "fleet init train.py",
+        "fleet init bench.py numpy==2.2.6 numpy==2.3.0",
+        "fleet init resnet50 dist/torch-old.whl dist/torch-new.whl",
+    )
+)
+@click.argument("words", metavar="[WHAT] [SIDE]...", nargs=-1)
+@click.option("--output", "-o", type=click.Path(path_type=Path), default="spec.toml", show_default=True)
+@json_option
+def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
+    """Write a short spec to start from.
+
+    WHAT is a script, a workload's file, or a model; without it, a small workload is written too. Each SIDE is a
+    wheel or a version, as NAME==VERSION, and becomes a variant. No file is ever overwritten.
+    """
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.text import dim, print_lines
+    from fleet_coordinator.starters import write_starter
+
+    written = write_starter(words, output)
+    if as_json:
+        print_document({"files": [str(path) for path in written]})
+    else:
+        import shlex
+
+        spec = output.read_text(encoding="utf-8").splitlines()
+        wrote = f"Wrote {' and '.join(map(str, written))}:"
+        print_lines(
+            [
+                wrote,
+                "",
+                *(f"  {line}".rstrip() for line in spec),
+                "",
+                dim(f"next: fleet run {shlex.quote(str(output))}"),
+            ]
+        )

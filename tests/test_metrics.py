@@ -1,0 +1,89 @@
+"""Figures as programs print them."""
+
+import asyncio
+
+import pytest
+
+from fleet_agent.metrics import Metrics
+from fleet_agent.quantities import read_quantity
+from fleet_proto.agent_pb2 import Metric, Recipe, Window
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "value"),
+    [
+        ("12", "", 12),
+        (".5", "", 0.5),
+        ("12.5.", "", 12.5),
+        ("1,234", "", 1234),
+        ("1,234,567.8,", "", 1234567.8),
+        ("12,34,567", "", 1234567),
+        ("1 234 567", "", 1234567),
+        ("1'234.5", "", 1234.5),
+        ("1_000", "", 1000),
+        ("1.234,5", "", 1234.5),
+        ("12,5", "", 12.5),
+        ("0,125", "", 0.125),
+        ("1.5E+03", "", 1500),
+        ("2e-3", "ms", 0.002),
+        ("250ms", "", 0.25),
+        ("250 µs", "ms", 0.25),
+        ("1.5 s", "ms", 1500),
+        ("2 min", "s", 120),
+        ("1m30s", "s", 90),
+        ("0m1.5s", "", 1.5),
+        ("01:30", "s", 90),
+        ("1:00:02.5", "ms", 3602500),
+        ("1.2k", "samples/s", 1200),
+        ("1.2k samples/s", "samples/s", 1200),
+        ("3 MB/s", "GB/s", 0.003),
+        ("2 GiB", "MiB", 2048),
+        ("1.5 TFLOPS", "GFLOPS", 1500),
+        ("40 tokens/s", "tokens/s", 40),
+        ("120 samples/min", "samples/s", 2),
+        ("2.5s/it", "it/s", 0.4),
+        ("4it/s", "s/it", 0.25),
+        ("4 ms/step", "ms", 4),
+        *((text, "", None) for text in ("nan", "inf", "?it/s", "0.00", "-3", "1e999", "1.2.3", "")),
+    ],
+)
+def test_a_quantity_is_read_in_the_wanted_unit(text, unit, value):
+    assert read_quantity(text, unit) == pytest.approx(value)
+
+
+def read(chunks, window=None, **patterns):
+    async def go():
+        metrics = Metrics(Recipe(metrics=[Metric(name=n, pattern=p) for n, p in patterns.items()], window=window))
+        for chunk in chunks:
+            metrics.add(chunk)
+        metrics.finish()
+        return metrics
+
+    metrics = asyncio.run(go())
+    return {series.name.removeprefix("metric:"): list(series.samples) for series in metrics.series()}, metrics
+
+
+def test_colours_carriage_returns_and_split_writes_hide_no_figure():
+    output = b"\x1b[1;32mspeed\x1b[0m: \x1b[1m1\x1b[0m\r\x1b[Kspeed: 22\r\n\xff\x00speed: 3 speed: 4\nspeed: 5"
+    assert read([bytes([byte]) for byte in output], speed=r"speed: (\d+)")[0] == {"speed": [1, 22, 3, 4, 5]}
+
+
+def test_a_progress_bar_that_turns_its_rate_over_stays_one_series():
+    bar = b"0/9 [?it/s]\r1/9 [2.00it/s]\r2/9 [4.00s/it]\r"
+    assert read([bar], rate=r"\[(\S+)\]")[0] == {"rate": [2, 0.25]}
+
+
+def test_a_window_bounds_every_metric():
+    lines = [f"loss {step * 10} speed {step}\n".encode() for step in range(1, 9)]
+    found, metrics = read(lines, Window(metric="speed", skip=2, count=3), loss=r"loss (\d+)", speed=r"speed (\d+)")
+    assert (found, metrics.shortfall()) == ({"loss": [30, 40, 50], "speed": [3, 4, 5]}, None)
+
+
+def test_an_endless_line_is_bounded_and_what_follows_is_read():
+    assert read([b"x" * 1_000_000] * 20 + [b"\nspeed 3\n"], speed=r"speed (\d+)")[0] == {"speed": [3]}
+
+
+def test_a_pattern_that_never_matches_comes_with_the_nearest_lines():
+    lines = [b"loading\n", b"Throughput = 12 images/s\n", *(b"epoch %d done\n" % epoch for epoch in range(1000))]
+    error = read(lines, speed=r"throughput: ([\d.]+) images")[1].shortfall()
+    assert ("`speed`" in error.message, error.last_lines[0]) == (True, "Throughput = 12 images/s")
