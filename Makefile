@@ -26,7 +26,7 @@ lab: .venv/installed-dev
 lab-down: .venv/installed-dev
 	$(BIN)/python -m tests.lab down
 
-BENCHMARKS ?= start_up warm_run probe_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections
+BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections
 
 benchmarks: .venv/installed-dev
 	@$(BIN)/python -m tests.lab prepare

@@ -1,13 +1,15 @@
 """Runs real slowdowns with known causes, and prints how each was diagnosed, as a table for the docs.
 
-    python -m benchmarks.cases [--home FOLDER] [--explain] [--harmless] [CASE...]
+    python -m benchmarks.cases [--home FOLDER] [--explain] [--harmless] [--scripts] [CASE...]
 
 A case is a folder with a spec.toml and an expected.json, or the name of one in benchmarks/slowdowns.
 --explain also proves each cause. --harmless gives each slow side four more packages, imported, and four more variables.
+--scripts rewrites each as a plain script, which sets up and makes a fixed number of calls. Its params become arguments.
 """
 
 import argparse
 import json
+import math
 import re
 import shutil
 import tomllib
@@ -44,6 +46,23 @@ def with_harmless_differences(case, folder):
     names = [requirement.partition("=")[0] for requirement in HARMLESS_PACKAGES]
     with (folder / "workload.py").open("a") as workload:
         workload.write(f"\ntry:\n    import {', '.join(names)}\nexcept ImportError:\n    pass\n")
+    return folder
+
+
+def as_script(case, folder, fleet):
+    """It makes so many calls that the slow side works for about two seconds."""
+    options = "--set", "measure.rounds=1", "--set", "measure.profile=false", "--json"
+    slowest = max(cell["seconds"] for cell in fleet("run", case / "spec.toml", *options, timeout=3600).json["cells"])
+    folder.mkdir()
+    main = (
+        "\n\nimport sys\n\ncall = build(*sys.argv[1:])\n" + f"for _ in range({math.ceil(2 / slowest)}):\n    call()\n"
+    )
+    (folder / "workload.py").write_text((case / "workload.py").read_text() + main)
+    spec = tomllib.loads((case / "spec.toml").read_text())
+    spec["script"] = spec.pop("workload").partition(":")[0]
+    for layer in (layer for layer in (spec, *spec["variants"].values()) if "params" in layer):
+        layer["args"] = list(layer.pop("params").values())
+    (folder / "spec.toml").write_text(tomli_w.dumps(spec))
     return folder
 
 
@@ -102,7 +121,7 @@ def print_row(cells):
 
 
 def main():
-    arguments, results = parse_arguments(flags=["--explain", "--harmless"]), {}
+    arguments, results = parse_arguments(flags=["--explain", "--harmless", "--scripts"]), {}
     header = ["case", "ratio", "top hotspot that matches", "first finding"]
     header += ["cause", "experiments", "remedies tried"] * arguments.explain
     print_row(header)
@@ -111,6 +130,10 @@ def main():
         for case in arguments.cases:
             expected = json.loads((case / "expected.json").read_text())
             folder = with_harmless_differences(case, fleet.folder / case.name) if arguments.harmless else case
+            if arguments.scripts:
+                folder = as_script(folder, fleet.folder / f"{case.name}_script", fleet)
+                if expected.get("cause", {}).get("kind") == "param":
+                    expected["cause"] = {"kind": "args", "name": "args"}
             document = fleet("run", folder / "spec.toml", "--json", timeout=3600).json
             judged = [judge(document, expected)]
             if arguments.explain:
