@@ -7,13 +7,18 @@ import sys
 
 import pytest
 
+from fleet_coordinator.searches.subjects import Release, fill_range
+from fleet_proto.records_pb2 import Bisection
 from tests.rig.fleet import Fleet, stop_agents, warnings_of
 from tests.rig.libraries import add_conda_package, bundling_wheel, compile_library
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, write_index
 
-NAP = "import time\ndef nap():\n    time.sleep({} / 1000)"
-BENCH = "import napper\ndef build():\n    return napper.nap"
+NAP = "import time\nCOST = {}\ndef nap():\n    time.sleep(COST / 1000)"
+BENCH = "import napper\nprint('cost', napper.COST)\ndef build():\n    return napper.nap"
+WORKLOAD = 'workload = "bench.py"\n'
+# Quicker than sleeping.
+SCRIPT = "script = 'bench.py'\nmetrics.cost = 'cost (.+)'\n"
 
 
 def publish(web, milliseconds, **options):
@@ -22,9 +27,9 @@ def publish(web, milliseconds, **options):
     write_index(web.folder)
 
 
-def bisect(fleet, web, good, bad, *arguments, subject=("--package", "napper"), settings="", status=0, bench=BENCH):
+def bisect(fleet, web, good, bad, *arguments, subject=("--package", "napper"), settings=SCRIPT, status=0, bench=BENCH):
     fleet.write("bench.py", bench)
-    spec = f'workload = "bench.py"\nindex_url = "{web.url}"\nextra_index_urls = []\nfind_links = []\n{settings}'
+    spec = f'index_url = "{web.url}"\nextra_index_urls = []\nfind_links = []\n{settings}'
     path = fleet.write("spec.toml", spec)
     return fleet("bisect", path, *subject, "--good", good, "--bad", bad, "--json", *arguments, status=status).json
 
@@ -46,7 +51,7 @@ def found(tmp_path_factory):
     fleet = Fleet(tmp_path_factory.mktemp("bisected"))
     web = Web(fleet.folder / "index")
     publish(web, {f"1.{minor}": 1 if minor < 11 else 4 for minor in range(16)} | {"1.11rc1": 4})
-    yield fleet, web, bisect(fleet, web, "1.0", "1.15")
+    yield fleet, web, bisect(fleet, web, "1.0", "1.15", settings=WORKLOAD)
     web.stop()
     stop_agents(fleet.folder)
 
@@ -80,7 +85,7 @@ def test_a_spent_budget_is_resumed(found):
 
 def test_ends_that_do_not_differ_are_no_error(found):
     fleet, web, _ = found
-    document = quickly(fleet, web, "1.12", "1.15", "--set", "measure.margin=0.5")
+    document = quickly(fleet, web, "1.12", "1.15")
     assert (document["outcome"], answer(document)) == ("no gap", (None, None))
 
 
@@ -101,6 +106,16 @@ def test_bad_input_is_refused_by_name_and_leaves_no_run(found, subject, good, me
     before = fleet("runs", "--json").json
     assert message in bisect(fleet, web, good, "1.15", subject=subject, status=2)["error"]
     assert fleet("runs", "--json").json == before
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "between"),
+    [("1+a", "3+a", ["2+a"]), ("1+a", "3+b", ["1+b", "2+b"]), ("3+a", "1+b", ["3+b", "2+b"])],
+)
+def test_the_versions_between_have_the_bad_ends_label(good, bad, between):
+    record = Bisection(package="napper", good=good, bad=bad)
+    fill_range(record, [Release(f"{version}+{label}", False) for version in "123" for label in "ab"])
+    assert list(record.versions) == [good, *between, bad]
 
 
 def test_an_end_without_a_usable_wheel_is_refused(fleet, web):
@@ -127,7 +142,7 @@ def test_nightlies_count_when_an_end_is_one_and_other_packages_are_held(fleet, w
     for version in ("1", "2"):
         make_wheel(web.folder, "base", version)
     publish(web, {"1": 1})
-    settings = f'sources.napper = "{write_index(nightly).as_uri()}"'
+    settings = SCRIPT + f'sources.napper = "{write_index(nightly).as_uri()}"'
     document = quickly(fleet, web, "2.0.dev20260101", "2.0.dev20260104", settings=settings)
     assert answer(document) == ("2.0.dev20260102", "2.0.dev20260103")
     assert [cell["packages"]["base"] for cell in document["cells"]] == ["1", "1"]
@@ -156,6 +171,9 @@ def test_a_librarys_versions_are_searched_too(fleet, web, channel):
     wheel = bundling_wheel(fleet.folder, "bundler", "1", caller, [library])
     write_index(web.folder)
     fleet.variables["FLEET_CONDA_CHANNEL"] = subdir.parent.as_uri()
-    options = {"settings": f'wheel = "{wheel}"', "bench": "import bundler\ndef build():\n    return bundler.work"}
+    options = {
+        "settings": WORKLOAD + f'wheel = "{wheel}"',
+        "bench": "import bundler\ndef build():\n    return bundler.work",
+    }
     document = quickly(fleet, web, "1", "3", subject=["--library", f"{channel}:waiting#libwait.so.1"], **options)
     assert answer(document) == ("2", "3")

@@ -1,4 +1,7 @@
-"""`fleet explain`, with real venvs and trials. The workloads sleep, so that their times hold on a busy machine."""
+"""`fleet explain`, with real venvs and trials.
+
+A workload sleeps for its cost, so that its time holds on a busy machine. A script only prints it, which is quicker.
+"""
 
 import json
 import shutil
@@ -13,21 +16,29 @@ from tests.rig.wheels import make_wheel
 
 # `cost` is an expression for the milliseconds that a call takes.
 BENCH = """
-import importlib.metadata, os, time
+import os, sys, time
 
 def version(name):
-    return next((d.version for d in importlib.metadata.distributions(name=name)), None)
+    names = (entry[: -len(".dist-info")] for folder in sys.path[-1:] for entry in os.listdir(folder))
+    return next((found.partition("-")[2] for found in names if found.startswith(name + "-")), None)
+
+def evaluate(cost, **params):
+    return eval(cost, {"env": os.environ.get, "version": version, "os": os, **params})
 
 def build(cost, **params):
-    seconds = eval(cost, {"env": os.environ.get, "version": version, "os": os, **params}) / 1000
+    seconds = evaluate(cost, **params) / 1000
     return lambda: time.sleep(seconds)
+
+if __name__ == "__main__":
+    print("cost", evaluate(sys.argv[1]))
 """
 
 
-def spec_of(fleet, cost, rest, profile=False):
+def spec_of(fleet, cost, rest, sleeps=False):
     fleet.write("bench.py", BENCH)
-    top = f'workload = "bench.py"\nparams.cost = {json.dumps(cost)}\nmeasure.profile = {json.dumps(profile)}\n'
-    return top + rest
+    workload = f'workload = "bench.py"\nparams.cost = {json.dumps(cost)}'
+    script = f"script = 'bench.py'\nargs = [{json.dumps(cost)}]\nmetrics.cost = '^cost (.+)'"
+    return f"{workload if sleeps else script}\nmeasure.profile = false\n{rest}"
 
 
 def explain(fleet, cost, rest, **options):
@@ -46,7 +57,7 @@ def wheels(fleet, *specs, **options):
 
 @pytest.fixture(scope="module")
 def proven(tmp_path_factory):
-    """A package is the cause, among variables, params, threads and other packages."""
+    """A package is the cause, among variables, threads, a folder and other packages."""
     fleet = Fleet(tmp_path_factory.mktemp("proven"))
     variants = f"""
         [variants.old]
@@ -54,7 +65,7 @@ def proven(tmp_path_factory):
         [variants.new]
         {wheels(fleet, "engine==2.0", "paint==2.0", "extra==1.0")}
         env = {{ COLOUR = "red", API_TOKEN = "hush-hush" }}
-        params.unused = 1
+        cwd = "~"
         threads = 1
     """
     run = fleet.run(spec_of(fleet, "4 if version('engine') == '2.0' else 1", variants))
@@ -70,7 +81,7 @@ def test_the_cause_is_proved_and_the_explained_runs_comparisons_carry_it(proven)
     assert comparison["causes"][0]["recovered"] == pytest.approx(1, abs=0.15)
     assert [each["ratio"] for each in document["comparisons"]] == [each["ratio"] for each in run["comparisons"]]
     ruled_out = {change["name"] for change in comparison["explanation"]["ruled_out"]}
-    assert ruled_out == {"paint", "extra", "COLOUR", "API_TOKEN", "unused", "threads"}
+    assert ruled_out == {"paint", "extra", "COLOUR", "API_TOKEN", "cwd", "threads"}
 
 
 def test_an_explanation_is_a_stored_run(proven):
@@ -88,7 +99,8 @@ def test_the_answer_is_a_sentence_a_table_and_a_fix_that_works(proven):
     assert "slower than old because engine is 2.0 and not 1.0" in text.splitlines()[2]
     assert "like the fast end" in text
     fix = document["comparisons"][0]["explanation"]["fix"]
-    assert f"under [variants.new]:\n  {fix}" in text
+    assert "under [variants.new]" in text
+    assert text.endswith(f"\n  {fix}\n")
     spec = (fleet.folder / "spec.toml").read_text() + f"\n[variants.new.host.local]\n{fix}"
     cells = fleet("run", fleet.write("fixed.toml", spec), "--set", "measure.rounds=1", "--json").json["cells"]
     assert [cell["packages"]["engine"] for cell in cells] == ["1.0", "1.0"]
@@ -117,10 +129,17 @@ def test_an_interrupted_explanation_resumes(fleet):
 
 def test_two_causes_add_up_and_a_faster_candidate_is_explained_too(fleet):
     variants = "[variants.a]\nthreads = 2\nparams.size = 3\n[variants.b]\nthreads = 1\nparams.size = 0"
-    comparison = explain(fleet, "1 + size + 3 * (env('OMP_NUM_THREADS') == '2')", variants)
+    comparison = explain(fleet, "1 + size + 3 * (env('OMP_NUM_THREADS') == '2')", variants, sleeps=True)
     assert comparison["verdict"] == "faster"
     assert causes(comparison) == [("param", "size", "3", "0"), ("threads", "threads", "2", "1")]
     assert [cause["recovered"] for cause in comparison["causes"]] == pytest.approx([0.5, 0.5], abs=0.15)
+
+
+def test_threads_and_their_variable_are_one_cause(fleet):
+    variants = "variants.a.env.OMP_NUM_THREADS = 1\nvariants.b.threads = 2"
+    comparison = explain(fleet, "4 if env('OMP_NUM_THREADS') == '2' else 1", variants)
+    assert causes(comparison) == [("env", "OMP_NUM_THREADS", "1", "2")]
+    assert comparison["explanation"]["fix"] == 'env.OMP_NUM_THREADS = "1"'
 
 
 def test_two_causes_act_only_together(fleet):

@@ -200,6 +200,7 @@ def test_a_side_that_never_finishes_gives_a_bound_and_its_stack(fleet, kind):
     comparison = document["comparisons"][0]
     assert (comparison["verdict"], comparison["provisional"], comparison["interval"][1]) == ("slower", True, None)
     assert cell(document, "b")["stuck"][0]["stack"][-1] == comparison["hotspots"][0]["name"] == "job.py:hang"
+    assert "NAP" in [difference["name"] for difference in comparison["differences"]]
     assert "job.py:hang" in fleet("show", "last").out
 
 

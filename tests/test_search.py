@@ -64,9 +64,25 @@ def test_a_hybrid_that_crashes_is_evidence_for_nothing():
         assert names(answer) == [cause]
 
 
-def test_when_every_hybrid_crashes_no_cause_is_named():
-    answer = explained(inquiry_of(8), lambda moved: {0: 2, 8: 1}.get(len(moved)))
-    assert (answer.status, answer.causes, len(answer.remaining)) == ("undecided", [], 8)
+@pytest.mark.parametrize("count", [3, 8])
+def test_when_every_hybrid_crashes_no_cause_is_named(count):
+    answer = explained(inquiry_of(count), lambda moved: {0: 2, count: 1}.get(len(moved)))
+    assert (answer.status, answer.causes, len(answer.remaining)) == ("undecided", [], count)
+
+
+def test_two_packages_that_crash_apart_are_named_together():
+    answer = explained(inquiry_of(2, kind="package"), lambda moved: {0: 2, 2: 1}.get(len(moved)))
+    assert [[other.name for other in cause.companions] for cause in answer.causes] == [["1"], ["0"]]
+
+
+def test_causes_that_each_slow_it_fully_do_not_share_the_gap():
+    (proof,) = explained(inquiry_of(4), lambda moved: 1 if moved >= {"0", "2"} else 4).proofs
+    assert (proof.causes_overlap, [round(cause.recovered, 1) for cause in proof.causes]) == (True, [1, 1])
+
+
+def test_changes_that_were_seen_to_help_are_not_ruled_out():
+    answer = explained(inquiry_of(3), lambda moved: 1 + 3 * ("0" not in moved) + 3 * moved.isdisjoint("12"))
+    assert answer.ruled_out == []
 
 
 def test_a_gap_that_is_gone_ends_the_search():

@@ -10,6 +10,8 @@ from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.units import factor, seconds
 from fleet_coordinator.analysis.warnings import Warning
 
+_BEYOND = 1.3
+
 
 def _times(ratio: float) -> str:
     return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
@@ -48,6 +50,9 @@ def headline(bisection: Bisection) -> str:
 
 def _judged(bisection: Bisection, version: str) -> str:
     if version in (bisection.versions[0], bisection.versions[-1]):
+        cells = bisection.ends.cells.values() if bisection.ends else ()
+        if any(known.problem and known.cell.variant == version for known in cells):
+            return "failed"
         return "good" if version == bisection.versions[0] else "bad"
     outcome = bisection.outcomes.get(version)
     if outcome is None:
@@ -82,6 +87,12 @@ def bisection_warnings(bisection: Bisection) -> list[Warning]:
         for version in bisection.versions
         if (moved := bisection.moved_packages(version))
     ]
+    low, high = sorted((1, bisection.gap.ratio or 1))
+    for version in bisection.versions:
+        ratio = bisection.ratio_to_good(version) if bisection.outcomes.get(version, Outcome()).has_gap else None
+        if ratio and not low / _BEYOND < ratio < high * _BEYOND:
+            summary = f"{version} is {'slower' if ratio > high else 'faster'} than both ends, so the speed changed"
+            found.append(Warning("not-monotonic", f"{summary} in both directions, and there are other steps than this"))
     if bisection.gap.verdict == "faster":
         summary = f"the bad end, {bisection.versions[-1]}, is the faster; `good` and `bad` only name the two sides"
         found.append(Warning("swapped-ends", summary))

@@ -11,12 +11,13 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.findings.remedy import Remedy
-from fleet_coordinator.analysis.names import contrasted, listed, table_name
+from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name, table_name
 from fleet_coordinator.analysis.units import counted, factor
 from fleet_proto.records_pb2 import Cell, Change
 from fleet_proto.values import from_table
 
 _COLOURS = {"confirmed": "green", "refuted": "red"}
+_WORSE = 0.9
 
 
 def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
@@ -26,21 +27,29 @@ def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
 
 
 def _is(change: Change) -> str:
-    lacking = "absent" if change.kind in ("package", "library") else "unset"
-    fast = change.fast or '""' if change.HasField("fast") else lacking
-    slow = change.slow or '""' if change.HasField("slow") else lacking
+    name = "params." * (change.kind == "param") + change.name
+    fast, slow = change.fast or '""', change.slow or '""'
     if change.inside:
         return f"its {change.inside} wheel bundles {slow} in place of {fast}"
-    return f"{'params.' * (change.kind == 'param')}{change.name} is {slow} and not {fast}"
+    is_file = change.kind in ("package", "library")
+    if not change.HasField("fast"):
+        return f"it has {name} {slow}" if is_file else f"it sets {name} to {slow}"
+    if not change.HasField("slow"):
+        return f"it lacks {name} {fast}" if is_file else f"it does not set {name} to {fast}"
+    return f"{name} is {slow} and not {fast}"
 
 
 def _because(proof: Proof) -> str:
-    several = len(proof.causes) > 1 and len({cause.recovered for cause in proof.causes}) > 1
-    text = " and ".join(_is(cause.change) + f" ({cause.recovered:.0%})" * several for cause in proof.causes)
-    companions = [change.name for change in proof.causes[0].companions]
-    for cause in (cause for cause in proof.causes if cause.brought_back is not None):
-        text += f" (put into the other wheel, it brings back {cause.brought_back:.0%} of the gap)"
-    return text + f" (which moves only with {listed(companions, 3)})" * bool(companions)
+    causes, named = proof.causes, [cause.change for cause in proof.causes]
+    add_up = len(causes) > 1 and not proof.causes_overlap
+    text = " and ".join(_is(cause.change) + f" ({cause.recovered:.0%})" * add_up for cause in causes)
+    if any(change in named for change in causes[0].companions):
+        return f"{text}, which could not be tried apart"
+    for cause in (cause for cause in causes if cause.brought_back is not None):
+        text += f", which in the other wheel brings back {cause.brought_back:.0%} of the gap"
+    companions = [change.name for change in causes[0].companions]
+    text += f" (which moves only with {listed(companions, 3)})" * bool(companions)
+    return text + ", each of which slows it by itself" * proof.causes_overlap
 
 
 def _speedup(outcome: Outcome) -> str:
@@ -58,11 +67,12 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
         those = (
             "either" if len(proofs) == 2 else "any one" if proofs[1:] else "them" if proofs[0].causes[1:] else "that"
         )
-        those = "the wheel" if those == "that" and proofs[0].causes[0].brought_back is not None else those
+        is_wheel = those == "that" and proofs[0].causes[0].brought_back is not None
+        cure = "the other wheel" if is_wheel else f"undoing {those}"
         together = ", which slow it only together" * (len(proofs) > 1)
         return (
             f"{gap}{' in part' * (inquiry.across_hosts and answer.unexplained > 0.2)} because "
-            f"{' and '.join(map(_because, proofs))}{together}: moving {those} makes it "
+            f"{' and '.join(map(_because, proofs))}{together}: {cure} makes it "
             f"{_speedup(proofs[0].outcome)} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
         )
     remaining = listed([change.name for change in answer.remaining])
@@ -96,6 +106,10 @@ def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
         return "helps" if outcome.state == "fast" else "does not help"
     if outcome.state == "fast" and outcome.slower_than_fast and outcome.gap and outcome.speedup:
         return f"like the fast end, but {factor(outcome.gap / outcome.speedup)}× is left"
+    if outcome.state == "slow" and outcome.faster_than_slow:
+        return "nearer the slow end, but faster"
+    if outcome.state == "slow" and outcome.speedup_interval and outcome.speedup_interval[1] < _WORSE:
+        return "slower still than the slow end"
     words = {
         "fast": "like the fast end",
         "slow": "like the slow end",
@@ -136,23 +150,28 @@ def _experiments(answer: Answer, slow: str) -> list[str]:
 
 
 def fix_of(answer: Answer) -> Remedy:
-    """The first proof's changes, or else the best remedy that was confirmed."""
-    search, keys = Search(answer.inquiry, {}), answer.proofs[0].keys if answer.proofs else frozenset()
-    cures = [
-        (answer.remedies[r.finding][1] or 0, r.changes)
-        for r in answer.inquiry.remedies
-        if answer.remedies[r.finding][0] == "confirmed"
-    ]
+    """A proof's changes, or else the best remedy that was confirmed. One that can be pasted goes before advice."""
+    search = Search(answer.inquiry, {})
+
+    def fix(keys: Keys) -> Remedy:
+        changes = (change for key, change in search.changes.items() if key in keys)
+        return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
+
+    proof = min(answer.proofs, key=lambda proof: bool(fix(proof.keys).advice), default=None)
+    confirmed = (each for each in answer.inquiry.remedies if answer.remedies[each.finding][0] == "confirmed")
+    cures = [(answer.remedies[each.finding][1] or 0, each.changes) for each in confirmed]
     recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
-    if cure and (not answer.proofs or recovered > answer.proofs[0].recovered + 0.2):
-        keys = search.closure(cure)
-    changes = (change for key, change in search.changes.items() if key in keys)
-    return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
+    if cure and (proof is None or recovered > proof.recovered + 0.2):
+        return fix(search.closure(cure))
+    return fix(proof.keys) if proof else Remedy()
 
 
-def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation) -> Iterator[str]:
+def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
+    """The variants of a bisection are versions, and not `of_spec`."""
     fast, slow = ends_of(comparison)
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
+    shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
+    where += f"{shared}: " * (shared not in ("", "default"))
     where += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
     yield heading(where + sentence(comparison, answer))
     if lines := _experiments(answer, contrasted([fast, slow])[1]):
@@ -177,7 +196,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     if notes:
         yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))
     if fix := fix_of(answer):
-        yield from ("", dim(f"  # The fix, {table_name(fast, slow)}:"))
+        place = f", {table_name(fast, slow)}" * of_spec
+        yield from ("", dim(f"  # The fix{place}. Merge it into any key of the same name:"))
         yield from (f"  {line}" for line in str(fix).splitlines())
 
 

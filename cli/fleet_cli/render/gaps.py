@@ -13,6 +13,7 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation, diag
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
+from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.units import count, counted, seconds
@@ -137,6 +138,10 @@ def _where(gap: Gap | None) -> list[str]:
     ]
     if any(sum(found.share for found in shown if found.level == level) > 1.05 for level in ("op", "python", "native")):
         rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
+    before, after = (sum(asleep(side).values()) for side in (gap.fast, gap.slow))
+    if not rows and after - before > _WORTH_A_LINE * gap.seconds:
+        times = dim(f"{seconds(after)} against {seconds(before)}")
+        rows.append([f"{(after - before) / gap.seconds:.0%}", "asleep, with no function to show for it", times])
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"

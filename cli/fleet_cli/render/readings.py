@@ -44,4 +44,5 @@ def _answers(reading: Reading) -> Blocks:
     explanation = reading.explanation
     assert explanation
     answered = ((comparison, explanation.answer_to(comparison)) for comparison in reading.result.comparisons)
-    return [list(answer_lines(comparison, answer, explanation)) for comparison, answer in answered if answer]
+    of_spec = not reading.result.evidence.run.HasField("bisection")
+    return [list(answer_lines(comparison, answer, explanation, of_spec)) for comparison, answer in answered if answer]

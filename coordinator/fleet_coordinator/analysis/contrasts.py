@@ -38,7 +38,9 @@ def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
     if all(side.evidence.cell.HasField("recipe") for side in sides):
         kinds |= {"package": differences.package_rows, "cpu": differences.cpu_rows, "host": differences.host_rows}
     observed = all(side.evidence.process for side in sides)
-    if observed:
+    if not observed:
+        kinds |= {"variable": differences.asked_variable_rows, "threads": differences.asked_thread_rows}
+    else:
         kinds |= {
             "variable": differences.variable_rows,
             "threads": differences.thread_rows,

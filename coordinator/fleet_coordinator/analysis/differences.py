@@ -73,6 +73,15 @@ def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
     return _rows([dict(side.process.variables) for side in sides])
 
 
+def asked_variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """For when a side has no process to show what it got."""
+    return _rows([dict(side.settings.get("env", {})) for side in sides])
+
+
+def asked_thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([_known({"asked": side.settings.get("threads")}) for side in sides])
+
+
 def configuration_rows(sides: Sequence[Side]) -> list[Row[str]]:
     return _rows([dict(side.process.configuration) for side in sides])
 

@@ -24,7 +24,7 @@ def move_setting(recipe: Recipe, fast: Recipe, slow: Recipe, change: Change) -> 
         recipe.env.update({name: fast.env[name]} if name in fast.env else {})
         recipe.unset.extend([name] * (name in fast.unset))
         recipe.pass_env.extend([name] * (name in fast.pass_env))
-        if asked[0] == asked[1]:
+        if asked[0] == asked[1] or (name in THREAD_VARIABLES and fast.threads != slow.threads):
             seen = {"env": {name: change.fast.replace("$", "$$")}} if change.HasField("fast") else {"unset": [name]}
             apply_settings(recipe, seen)
     elif change.kind == "param":

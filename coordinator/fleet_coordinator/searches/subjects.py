@@ -137,9 +137,17 @@ def fill_range(record: Bisection, releases: Sequence[Release]) -> None:
     def label(release: Release) -> str:
         return re.sub(r"\.?g?(it)?[0-9a-f]{7,}.*", "", release.version.partition("+")[2])
 
+    ordered = list(releases[::-1] if good > bad else releases)
+    # Between two labels, the good version's own build for the bad label comes first, and so shows the label's part.
+    twins = [each for each in releases if each.version.partition("+")[0] == ends[0].version.partition("+")[0]]
+    between = ordered[ordered.index(ends[0]) + 1 : ordered.index(ends[1])]
     record.versions.append(ends[0].version)
-    for release in releases[good + 1 : bad] if good < bad else releases[bad + 1 : good][::-1]:
-        if (release.is_early and not any(end.is_early for end in ends)) or label(release) not in map(label, ends):
+    for release in dict.fromkeys([*(twins if label(ends[0]) != label(ends[1]) else []), *between]):
+        if (
+            release in ends
+            or (release.is_early and not any(end.is_early for end in ends))
+            or label(release) != label(ends[1])
+        ):
             continue
         if release.obstacle:
             record.passed_over[release.version] = release.obstacle

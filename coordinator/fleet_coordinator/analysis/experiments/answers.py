@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.changes import reversal_of
+from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.records_pb2 import Change, Inquiry
@@ -13,6 +13,8 @@ Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap"
 
 # Changes that only run together are named together, up to this many.
 _MOST_INSEPARABLE = 3
+# Causes whose parts of the gap come to more than this do not add up: each slows it by itself.
+_OVERLAPPING = 1.3
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Proof:
     causes: list[Cause]
     outcome: Outcome
     recovered: float
+
+    @property
+    def causes_overlap(self) -> bool:
+        return len(self.causes) > 1 and sum(cause.recovered for cause in self.causes) > _OVERLAPPING * self.recovered
 
 
 @dataclass(frozen=True)
@@ -96,13 +102,15 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> Answer:
     }
     # Causes that add up may each be too small to show.
     remaining = [key for key in search.movable if key in (within - harmless or within)]
+    helping = (step.changes for step, o in outcomes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
+    in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
     return Answer(
         inquiry,
         outcomes,
         status,
         proofs,
         [search.changes[key] for key in remaining],
-        [search.changes[key] for key in search.movable if key not in remaining],
+        [search.changes[key] for key in search.movable if key not in in_doubt],
         {remedy.finding: _judge_remedy(search, remedy) for remedy in inquiry.remedies},
         is_finished,
     )
@@ -133,15 +141,20 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
         key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])
     }
     lost = {key: part for key, part in lost.items() if key not in only_needed}
-    named = lost or dict.fromkeys(keys - only_needed, 1.0)
-    if not lost and len(named) > _MOST_INSEPARABLE and any(search.closure([key]) != keys for key in named):
+    named = [key for key in search.changes if key in (lost or keys - only_needed)]
+    crash_apart = not lost and len(named) > 1 and any(search.closure([key]) != keys for key in named)
+    # Packages may do that although their wheels do not say so. Any other such set may hold an innocent.
+    if crash_apart and (len(named) > _MOST_INSEPARABLE or any(search.changes[k].kind not in INSTALLED for k in named)):
         return None
     recovered = _recovered(search.inquiry, outcome) or 0
-    companions = [change for key, change in search.changes.items() if key in keys and key not in named]
+    add_up = 0 < sum(lost.values()) < _OVERLAPPING
     causes = [
-        Cause(change, recovered * named[key] / sum(named.values()), companions)
-        for key, change in search.changes.items()
-        if key in named
+        Cause(
+            search.changes[key],
+            recovered * (lost[key] / sum(lost.values()) if add_up else min(1, lost.get(key, 1))),
+            [change for other, change in search.changes.items() if other in keys - {key} and other not in lost],
+        )
+        for key in named
     ]
     causes = [_narrowed(search, keys, cause) for cause in causes]
     return Proof(keys, sorted(causes, key=lambda cause: -cause.recovered), outcome, recovered)

@@ -1,6 +1,7 @@
 """What can be moved from a gap's fast side to its slow one, the likeliest cause first."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -81,17 +82,25 @@ def _python(gap: Gap) -> Iterator[Change]:
         yield _change("python", "python", minors[0], slow.version, Remedy({"python": minors[0]}))
 
 
+def _threads_are_mixed(fast: Recipe, slow: Recipe) -> bool:
+    """`threads` and a variable that it sets would be two changes of one thing, so its variables are moved instead."""
+    named = {name for recipe in (fast, slow) for name in (*recipe.env, *recipe.unset)}
+    return fast.threads != slow.threads and not named.isdisjoint(THREAD_VARIABLES)
+
+
 def _variables(gap: Gap) -> Iterator[Change]:
     def asked(recipe: Recipe, name: str) -> object:
         return recipe.env.get(name), name in recipe.unset, name in recipe.pass_env
 
     recipes, seen = (_recipe(gap.fast), _recipe(gap.slow)), (gap.fast.process.variables, gap.slow.process.variables)
     named = {name for recipe in recipes for name in (*recipe.env, *recipe.unset, *recipe.pass_env)}
-    for name in sorted(named):
+    of_threads = THREAD_VARIABLES if _threads_are_mixed(*recipes) else ()
+    for name in sorted({*named, *of_threads}):
         values = [variables.get(name) for variables in seen]
         is_hosts_own = not _is_one_host(gap) and values[0] != values[1] and "/" not in f"{values}"
-        if asked(recipes[0], name) != asked(recipes[1], name) or is_hosts_own:
-            is_fleets_own = "<" in (values[0] or "") and name not in recipes[0].env
+        is_asked = asked(recipes[0], name) != asked(recipes[1], name)
+        if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):
+            is_fleets_own = re.search("<(venv|scratch|cache)>", values[0] or "") and name not in recipes[0].env
             fix = Remedy(advice=f"remove env.{name}") if is_fleets_own else same_variables(gap, [name])
             yield _change("env", name, values[0], values[1], fix)
 
@@ -108,7 +117,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
             yield _change("param", name, wanted.get(name), had.get(name), fix)
     running = [len(side.load.threads) for side in (gap.fast, gap.slow)]
-    if all(name in slow.env and name in fast.env for name in THREAD_VARIABLES):
+    if _threads_are_mixed(fast, slow) or all(name in slow.env for name in THREAD_VARIABLES):
         pass
     elif fast.threads != slow.threads:
         yield of("threads", Remedy(advice="remove `threads`"))

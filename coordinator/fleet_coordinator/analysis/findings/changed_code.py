@@ -26,6 +26,8 @@ def _change(gap: Gap, package: str) -> str:
     fast, slow = gap.fast.version(package), gap.slow.version(package)
     if fast == slow:
         return f"is another build of {slow}"
+    if (fast, slow) == (gap.fast.name, gap.slow.name):
+        return f"is {slow} and not {fast}"
     return f"is {slow} in {gap.slow.name} and {fast or 'absent'} in {gap.fast.name}"
 
 
@@ -71,7 +73,7 @@ def find(gap: Gap) -> Finding | None:
         same = version and place.package not in gap.changed_packages
         summary += f"; its package {place.package} is {version} on both sides" if same else f", in {place.package}"
     elif place.level == "python":
-        summary += ", in the workload's own files"
+        summary += ", in your own files"
 
     tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > 0.1]
     evidence = [words.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]

@@ -59,7 +59,10 @@ def same_variables(gap: Gap, names: list[str]) -> Remedy:
     written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
     env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
     unset = [name for name in names if name not in values]
-    return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value})
+    secret = [name for name, value in env.items() if "<secret:" in value]
+    env = {name: value for name, value in env.items() if name not in secret}
+    advice = f"give it the secret {' and '.join(secret)} that {gap.fast.name} has" * bool(secret)
+    return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value}, advice)
 
 
 def package_of(side: Side, name: str) -> Remedy:
