@@ -19,7 +19,10 @@ with Targets() as targets, fresh_fleet() as fleet, Lab(fleet.folder) as lab:
     host, dice, delays, complete = lab.add("far"), random.Random(0), [], 0
     fleet.variables["FLEET_SSH_CONFIG"] = str(lab.ssh_config)
     fleet.write("bench.py", SLEEP)
-    fleet.write("spec.toml", 'hosts = ["far"]\nworkload = "bench.py"\nparams.seconds = 0.04\nmeasure.rounds = 4')
+    fleet.write(
+        "spec.toml",
+        'hosts = ["far"]\nworkload = "bench.py"\nparams.seconds = 0.04\nmeasure.profile = false\nmeasure.rounds = 4',
+    )
     for _ in range(CUTS):
         process = fleet.start("run", "spec.toml", "--json")
         read_until(process, "round 1")

@@ -33,7 +33,10 @@ def deploy_and_run(count):
         lab.add_many(names)
         fleet.variables["FLEET_SSH_CONFIG"] = str(lab.ssh_config)
         fleet.write("bench.py", "def build(): return lambda: sum(range(1000))")
-        fleet.write("spec.toml", f'workload = "bench.py"\nhosts = {json.dumps(names)}\nmeasure.rounds = 2')
+        fleet.write(
+            "spec.toml",
+            f'workload = "bench.py"\nhosts = {json.dumps(names)}\nmeasure.profile = false\nmeasure.rounds = 2',
+        )
         measure(fleet, "deploy", *names)
         document, megabytes, cpu = measure(fleet, "run", "spec.toml")
         assert sorted(cell["host"] for cell in document["cells"]) == sorted(names)

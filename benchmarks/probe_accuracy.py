@@ -39,7 +39,9 @@ with Targets() as targets, fresh_fleet() as fleet:
         count, pairs = count_for(seconds), []
         command = [sys.executable, "-c", TIMEIT, str(count), str(max(1, round(0.01 / seconds)))]
         for _ in range(PAIRS):
-            ours = cell(fleet.run(f'workload = "bench.py"\nparams.count = {count}\nmeasure.rounds = 1'))["seconds"]
+            ours = cell(
+                fleet.run(f'workload = "bench.py"\nparams.count = {count}\nmeasure.profile = false\nmeasure.rounds = 1')
+            )["seconds"]
             pairs.append((ours, float(subprocess.check_output(command, cwd=fleet.folder))))
         ratio = statistics.median(ours / theirs for ours, theirs in pairs)
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))

@@ -34,7 +34,10 @@ for host in ("local", "ssh"):
             os.utime(wheel, (time.time() - 60,) * 2)
             fleet.ssh_config.write_text(sshd.entry("ssh"))
             fleet.write("bench.py", "import large\ndef build(): return int")
-            fleet.write("spec.toml", f'workload = "bench.py"\nwheel = "{web.url}/{wheel.name}"\nmeasure.rounds = 1')
+            fleet.write(
+                "spec.toml",
+                f'workload = "bench.py"\nwheel = "{web.url}/{wheel.name}"\nmeasure.profile = false\nmeasure.rounds = 1',
+            )
 
             coordinator = run(fleet, host)
             (shipped,) = (r["fields"] for r in fleet("logs", "last", "--json").json["logs"] if r["text"] == "shipped")

@@ -12,7 +12,7 @@ import pytest
 from tests.lab import Lab, unavailable
 from tests.rig.faults import Faults, fault_of
 from tests.rig.fleet import Fleet, cell, stop_agents, wait_for, warning_kinds
-from tests.workloads import ONE_ROUND, OPS, SAY, SLEEP, said
+from tests.workloads import ONE_ROUND, OPS, SAY, SLEEP, said, unprofiled
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailable()))
 full_lab = pytest.mark.skipif(not os.environ.get("FLEET_FULL_LAB"), reason="slow: set FLEET_FULL_LAB=1")
@@ -95,7 +95,7 @@ def test_a_password_is_asked_once_for_all_hosts_and_reconnections(fleet, lab):
     asked = fleet.folder / "asked"
     program = fleet.write("askpass", f"#!/bin/sh\necho \"$1\" >>{asked}\necho 'open sesame'")
     program.chmod(0o755)
-    spec = fleet.write("spec.toml", spec_for(lab.hosts, "params.seconds = 0.02\nmeasure.rounds = 3"))
+    spec = fleet.write("spec.toml", spec_for(lab.hosts, f"params.seconds = 0.02\n{unprofiled(3)}"))
     run = Watched(fleet, "run", spec, "--json", variables={"SSH_ASKPASS": str(program), "SSH_ASKPASS_REQUIRE": "force"})
     run.until("guarded1: round 1")
     hosts[0].reboot()
@@ -154,7 +154,7 @@ def test_of_twenty_hosts_with_three_bad_ones_seventeen_finish(fleet, lab):
 def test_a_cut_link_is_reported_and_healed_while_a_dead_host_fails_only_its_own_cells(fleet, lab):
     cut, dead = lab.add("cut"), lab.add("dead")
     fleet("deploy", "cut", "dead")
-    spec = fleet.write("spec.toml", spec_for(lab.hosts, "params.seconds = 0.02\nmeasure.rounds = 6"))
+    spec = fleet.write("spec.toml", spec_for(lab.hosts, f"params.seconds = 0.02\n{unprofiled(6)}"))
     run = Watched(fleet, "run", spec, "--json", variables={"FLEET_RECONNECT_SECONDS": "8"})
     run.until("cut: round 1")
     run.until("dead: round 1")
@@ -193,7 +193,7 @@ def test_slurm_gives_a_run_one_allocation_shows_it_queued_and_gets_it_back(fleet
     blocker = cluster.run("sbatch --parsable --output=/dev/null --wrap 'sleep 600'").stdout.strip()
     wait_for(lambda: queue(cluster) == ["RUNNING"])
     fleet.write("bench.py", SAY)
-    settings = """params.expression = "os.environ['SLURM_JOB_ID']"\npass_env = ["SLURM_JOB_ID"]\nmeasure.rounds = 2"""
+    settings = f"""params.expression = "os.environ['SLURM_JOB_ID']"\npass_env = ["SLURM_JOB_ID"]\n{unprofiled(2)}"""
     spec = fleet.write("spec.toml", spec_for([name], settings))
     impatient = Watched(fleet, "run", spec, "--json")
     impatient.until(f"{name}: queued")
@@ -211,7 +211,7 @@ def test_slurm_gives_a_run_one_allocation_shows_it_queued_and_gets_it_back(fleet
 def test_a_run_whose_allocation_is_cancelled_takes_another(fleet, lab):
     cluster = lab.add_slurm("login")
     fleet("deploy", "preempted", "--ssh", "login", "--via", "srun --unbuffered")
-    spec = fleet.write("spec.toml", spec_for(["preempted"], "params.seconds = 0.02\nmeasure.rounds = 4"))
+    spec = fleet.write("spec.toml", spec_for(["preempted"], f"params.seconds = 0.02\n{unprofiled(4)}"))
     run = Watched(fleet, "run", spec, "--json")
     run.until("round 1")
     cluster.run(f"scancel --user {cluster.user}")

@@ -9,12 +9,12 @@ import pytest
 from fleet_deploy.uv import uv_binary
 from tests.rig.fleet import cell
 from tests.rig.wheels import make_wheel, sha256, write_index
-from tests.workloads import SAY, said
+from tests.workloads import SAY, said, unprofiled
 
 
 def run(fleet, settings, expression="1", rounds=1, status=0, variables=None):
     fleet.write("bench.py", SAY)
-    spec = f'workload = "bench.py"\nparams.expression = "{expression}"\nmeasure.rounds = {rounds}\n{settings}'
+    spec = f'workload = "bench.py"\nparams.expression = "{expression}"\n{unprofiled(rounds)}\n{settings}'
     return fleet.run(spec, status=status, variables=variables)
 
 

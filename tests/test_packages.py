@@ -11,7 +11,7 @@ import pytest
 from tests.rig.fleet import cell, warning_kinds
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
-from tests.workloads import ONE_ROUND, SAY, SLEEP, said
+from tests.workloads import ONE_ROUND, SAY, SLEEP, said, unprofiled
 
 ARCH = platform.machine()
 OTHER_ARCH = "x86_64" if ARCH == "aarch64" else "aarch64"
@@ -21,7 +21,7 @@ ALONE = "extra_index_urls = []\nfind_links = []\n"
 
 def run(fleet, settings, status=0, expression="1", **options):
     fleet.write("bench.py", SAY)
-    spec = f'workload = "bench.py"\nparams.expression = "{expression}"\nmeasure.rounds = 1\n{settings}'
+    spec = f'workload = "bench.py"\nparams.expression = "{expression}"\n{unprofiled(1)}\n{settings}'
     return fleet.run(spec, status=status, **options)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for
 from tests.rig.wheels import make_wheel, write_index
+from tests.workloads import unprofiled
 
 # Each trial notes its process. The one whose number is `stop_at` waits for the test.
 STEPS = """
@@ -34,7 +35,7 @@ class Steps:
         params = f'params = {{ folder = "{self.folder}", stop_at = 4 }}'
         fleet.write(
             "spec.toml",
-            f'workload = "bench.py"\n{params}\n{settings}\nmeasure.rounds = 3\nvariants = {{ a = {{}}, b = {{}} }}',
+            f'workload = "bench.py"\n{params}\n{settings}\n{unprofiled(3)}\nvariants = {{ a = {{}}, b = {{}} }}',
         )
         self.process = fleet.start("run", "spec.toml", "--json", *arguments)
         (self.waiting,) = wait_for(lambda: self.pids("waiting"))
@@ -105,7 +106,7 @@ def test_a_host_that_failed_before_its_cells_were_locked_is_resumed_from_the_sto
     sshd.stop()
     fresh.ssh_config.write_text(sshd.entry("box"))
     fresh.write("bench.py", "def build(): return int")
-    spec = 'hosts = ["local", "box"]\nworkload = "bench.py"\nmeasure.rounds = 2\nenv.MY_KEY = "hunter22"'
+    spec = f'hosts = ["local", "box"]\nworkload = "bench.py"\n{unprofiled(2)}\nenv.MY_KEY = "hunter22"'
     before = fresh.run(spec, "--set", "threads=3", status=3)
     sshd.start()
     fresh.write("spec.toml", f"{spec}\nparams.added = 1")
@@ -133,7 +134,7 @@ def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_a
     make_wheel(fresh.folder / "links", "cached", "1.0")
     write_index(fresh.folder / "links")
     fresh.write("other.py", "def build(): return int")
-    fresh.run('workload = "other.py"\nrequirements = ["unused"]\nindex_url = "links"\nmeasure.rounds = 1')
+    fresh.run(f'workload = "other.py"\nrequirements = ["unused"]\nindex_url = "links"\n{unprofiled(1)}')
     for file in (fresh.home / "files").iterdir():
         os.utime(file, (0, 0))
 
@@ -164,7 +165,7 @@ def test_two_coordinators_share_a_store_and_a_host_and_never_measure_at_once(fre
     fresh.write(
         "bench.py", f"import time\ndef build():\n    {note}('(')\n    time.sleep(0.05)\n    {note}(')')\n    return int"
     )
-    fresh.write("spec.toml", 'workload = "bench.py"\nmeasure.rounds = 8')
+    fresh.write("spec.toml", f'workload = "bench.py"\n{unprofiled(8)}')
     processes = [fresh.start("run", "spec.toml", "--json") for _ in range(3)]
     assert [trials(fresh.finish(process, status=0).json) for process in processes] == [("complete", [8])] * 3
     assert log.read_text() == "()" * 24

@@ -119,7 +119,7 @@ def test_the_answer_comes_first_and_differences_before_the_rest(finished):
 def test_logs_hold_each_trials_output_and_the_agents_own_lines(finished):
     fleet, document = finished
     text = fleet("logs", "last").out
-    assert text.count("│ called") == sum(cell["trials"] for cell in document["cells"])
+    assert text.count("│ called") == sum(cell["trials"] + 1 for cell in document["cells"])
     assert "local new round 1 │ called" in text
     assert "built environment" in text
     assert " old " not in fleet("logs", "last", "--variant", "new").out
@@ -152,7 +152,9 @@ def test_each_trial_is_a_fresh_isolated_process_with_only_its_own_files(fleet):
             return lambda: None
         """,
     )
-    document = fleet.run('workload = "lib/bench.py"\nfiles = ["lib/helper.py", "lib/data"]\n[measure]\nrounds = 2')
+    document = fleet.run(
+        'workload = "lib/bench.py"\nfiles = ["lib/helper.py", "lib/data"]\nmeasure = { rounds = 2, profile = false }'
+    )
     first, second = said(fleet, document["run"])
     assert first[0] != second[0]
     assert first[1:] == second[1:] == [7, "rows", ["__pycache__", "bench.py", "data", "helper.py"], [], ["lib"], True]

@@ -30,6 +30,10 @@ def build(expression):
 """
 
 
+def unprofiled(rounds):
+    return f"measure.rounds = {rounds}\nmeasure.profile = false"
+
+
 def said(fleet, run, variant="default"):
     """What each trial of a SAY workload said."""
     records = fleet("logs", run, "--variant", variant, "--json").json["logs"]

@@ -30,7 +30,9 @@ def program(pid: int) -> str:
 
 
 def is_python(pid: int) -> bool:
-    return bool(re.fullmatch(r"(platform-)?python[\d.]*[dmt]*", os.path.basename(program(pid))))
+    """Its file is hidden where ptrace is forbidden, and is the emulator's under one."""
+    names = map(os.path.basename, (program(pid), *words(pid)[:1]))
+    return any(re.fullmatch(r"(platform-)?python[\d.]*[dmt]*", name) for name in names)
 
 
 def name(pid: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,7 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
     elif is_program:
         failure.kind = TrialFailure.KIND_EXITED
         message, hint = f"{subject} exited with status {status}", _hint_from(lines)
+        message += "".join(f": {line[:300]}" for line in lines[-1:] if re.match(r"[\w.]+(Error|Exception)\b", line))
     else:
         failure.kind = TrialFailure.KIND_EXITED
         message = f"the workload exited with status {status} {when}, and gave no timings"

@@ -102,7 +102,7 @@ class WorkloadTrial:
             self._locate()
         if not execution.is_going():
             return
-        pids = [pid for pid in execution.pids() if procfs.own_pid(pid) == facts["pid"] and procfs.is_python(pid)]
+        pids = [pid for pid in execution.pids() if procfs.own_pid(pid) == facts["pid"]]
         if not pids:
             self._stop_file.touch()
             problems = dict.fromkeys(

@@ -11,6 +11,7 @@ import time
 from fleet_proto.agent_pb2 import Event
 from tests.rig.fleet import wait_for
 from tests.rig.wheels import make_wheel
+from tests.workloads import unprofiled
 
 KINDS = ("coordinator", "agent", "worker", "link", "disk")
 PHASES = ("shipping", "building", "measuring")
@@ -47,7 +48,7 @@ class Faults:
         files = {f"part{n}.py": source for n in range(MODULES)} | {"payload": random.Random(0).randbytes(PAYLOAD_BYTES)}
         wheel = make_wheel(fleet.folder, "bulky", "1.0", files=files)
         fleet.write("bench.py", _WORKLOAD)
-        spec = f'hosts = ["victim"]\nworkload = "bench.py"\nwheel = "{wheel.name}"\nmeasure.rounds = {ROUNDS}\n'
+        spec = f'hosts = ["victim"]\nworkload = "bench.py"\nwheel = "{wheel.name}"\n{unprofiled(ROUNDS)}\n'
         spec += "measure.profile = false\n"
         fleet.write("spec.toml", spec + "[variants.a]\n[variants.b]")
         fleet("deploy", "victim")
