@@ -32,6 +32,10 @@ from fleet_proto.agent_pb2 import Metric, Recipe, Window
         ("2 min", "s", 120),
         ("1m30s", "s", 90),
         ("0m1.5s", "", 1.5),
+        ("1h 30min", "", 5400),
+        ("1 min 30 s", "", 90),
+        ("900 milliseconds", "", 0.9),
+        ("2 mins", "", 120),
         ("01:30", "s", 90),
         ("1:00:02.5", "ms", 3602500),
         ("1.2k", "samples/s", 1200),
@@ -77,6 +81,11 @@ def test_a_window_bounds_every_metric():
     lines = [f"loss {step * 10} speed {step}\n".encode() for step in range(1, 9)]
     found, metrics = read(lines, Window(metric="speed", skip=2, count=3), loss=r"loss (\d+)", speed=r"speed (\d+)")
     assert (found, metrics.shortfall()) == ({"loss": [30, 40, 50], "speed": [3, 4, 5]}, None)
+
+
+def test_a_pattern_that_backtracks_is_given_up():
+    error = read([b"Loadingthepretrainedweightsofthewholemodel!\n"], speed=r"(?:\w+\s?)+: (\d+)")[1].shortfall()
+    assert "`speed` takes seconds" in error.message
 
 
 def test_an_endless_line_is_bounded_and_what_follows_is_read():

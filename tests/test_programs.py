@@ -170,6 +170,43 @@ def test_each_metric_is_a_primary_comparison_in_its_own_direction(fleet):
     assert [cell(document, "a")["metrics"]["latency"][key] for key in ("value", "unit")] == [0.01, "s"]
 
 
+def test_units_are_converted_or_else_not_compared_and_only_speeds_have_hotspots(fleet):
+    spec = r"""
+    metrics.speed = { pattern = 'speed (\S+)', better = "higher" }
+    metrics.size = 'size (\S+)'
+    metrics.memory = { pattern = 'memory (\d+)', unit = "MB" }
+    variants.a.command = "sleep 0.2; echo speed 2it/s size 3ms memory 100"
+    variants.b.command = "echo speed 4s/it size 3GB memory 300"
+    """
+    document = fleet.run(spec + PROFILED)
+    speed, size, memory = (by_metric(document)[f"metric:{name}"] for name in ("speed", "size", "memory"))
+    assert (speed["verdict"], speed["ratio"]) == ("slower", pytest.approx(1 / 8))
+    assert (size["verdict"], size["ratio"], "different-units" in warning_kinds(document)) == (
+        "inconclusive",
+        None,
+        True,
+    )
+    assert (memory["verdict"], memory["hotspots"], memory["findings"]) == ("slower", [], [])
+
+
+def test_a_job_that_is_slow_to_start_is_not_called_slow_in_its_window(fleet):
+    spec = f'command = "sleep $NAP; while echo 5 samples/s; do sleep 0.01; done"\n{SPEED}'
+    document = fleet.run(f'{spec}variants.a.env.NAP = 0\nvariants.b.env.NAP = 99\n{ONE_ROUND}timeout = "2s"', status=3)
+    assert {metric: found["verdict"] for metric, found in by_metric(document).items()} == {
+        "metric:speed": "inconclusive",
+        "setup": "slower",
+    }
+
+
+def test_a_scripts_own_module_may_be_named_like_one_that_the_probe_imports(fleet):
+    fleet.write("resource.py", "SPEED = 3")
+    fleet.write(
+        "job.py", "import resource, time\nwhile True:\n    time.sleep(0.01); print(resource.SPEED, 'samples/s')"
+    )
+    measured = cell(fleet.run(f'script = "job.py"\nfiles = ["resource.py"]\n{SPEED}{ONE_ROUND}'))
+    assert (measured["metrics"]["speed"]["value"], measured["configuration"]["python.debug"]) == (3, "false")
+
+
 def test_each_phase_gets_a_verdict(fleet):
     bench = """
     import time

@@ -138,10 +138,12 @@ class Execution:
 
     def _on_output(self, data: bytes) -> None:
         self.output.add(data)
-        if self.output.total <= FLOOD_BYTES:
-            self.metrics.add(data)
-        elif not self.cut_short:
-            self.cut_short = TrialFailure(kind=TrialFailure.KIND_FLOODED, stage=self._locate()[0])
+        if self.cut_short:
+            return
+        self.metrics.add(data)
+        if self.output.total > FLOOD_BYTES or self.metrics.is_stuck:
+            kind = TrialFailure.KIND_NO_FIGURES if self.metrics.is_stuck else TrialFailure.KIND_FLOODED
+            self.cut_short = TrialFailure(kind=kind, stage=self._locate()[0])
             self.stop()
 
     async def _time_out(self) -> None:

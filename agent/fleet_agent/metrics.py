@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import difflib
 import re
+import signal
 import time
 from dataclasses import dataclass, field
+from typing import Iterator
 
 from fleet_agent.quantities import base_unit, read_quantity
 from fleet_proto.agent_pb2 import Metric, Recipe
@@ -19,6 +22,7 @@ _LINE_END = re.compile(rb"[\r\n]+")
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[(-+].|.)|\x08+")
 _LONGEST_LINE = 16 * 1024
 _MOST_SAMPLES = 10_000
+_SECONDS_A_LINE = 2
 _KEPT_LINES = 200
 _NEAREST_LINES = 5
 
@@ -46,6 +50,10 @@ class Metrics:
                 raise FleetError(message, "write it without the syntax of newer Pythons") from None
         self._window = recipe.window if recipe.HasField("window") else None
         self._unread = b""
+        self._lines = 0
+        # The metric that is being matched, and the line.
+        self._matching = "", ""
+        self.is_stuck = False
         self._first_lines: list[str] = []
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
         # When each match of the window's metric came, from the last one that is skipped.
@@ -54,13 +62,34 @@ class Metrics:
         self.opened, self.closed = asyncio.Event(), asyncio.Event()
 
     def add(self, data: bytes) -> None:
-        if self._figures and not self.closed.is_set():
+        if self._figures and not (self.closed.is_set() or self.is_stuck):
             *lines, rest = _LINE_END.split(self._unread + data)
             self._unread = rest[-_LONGEST_LINE:]
-            for line in lines:
-                self._read(line)
+            with self._watched():
+                for line in lines:
+                    self._read(line)
         if not self.matches:
             self.last_news = time.monotonic()
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        """A pattern that backtracks would hold up the whole agent, and only a signal can stop it."""
+        seen = -1
+
+        def check(*_: object) -> None:
+            nonlocal seen
+            if seen == self._lines:
+                raise TimeoutError
+            seen = self._lines
+
+        signal.signal(signal.SIGVTALRM, check)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS_A_LINE, _SECONDS_A_LINE)
+        try:
+            yield
+        except TimeoutError:
+            self.is_stuck = True
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def finish(self) -> None:
         self.add(b"\n")
@@ -76,9 +105,10 @@ class Metrics:
         line = _ESCAPE.sub("", data[-_LONGEST_LINE:].decode(errors="replace"))
         (self._first_lines if len(self._first_lines) < _KEPT_LINES else self._last_lines).append(line[:300])
         window = self._window
+        self._lines += 1
         # The window's own comes first, so that the other figures of a line go where its figure does.
         for name in sorted(self._figures, key=lambda name: not (window and name == window.metric)):
-            figures = self._figures[name]
+            figures, self._matching = self._figures[name], (name, line)
             for match in figures.pattern.finditer(line):
                 value = self._value(figures, match, line)
                 if value is None:
@@ -95,11 +125,11 @@ class Metrics:
         named = match.groupdict()
         text = named.get("value") or next((group for group in match.groups() if group is not None), match.group())
         text += named.get("unit") or ""
+        if not (figures.matches or figures.metric.unit):
+            figures.unit = base_unit(text, figures.metric.higher_is_better)
         value = read_quantity(text, figures.unit)
         if value is None:
             figures.unread += [(text[:60], line[:300])] * (len(figures.unread) < _NEAREST_LINES)
-        elif not figures.unit and not figures.matches:
-            figures.unit = base_unit(text)
         return value
 
     def _step(self) -> None:
@@ -126,6 +156,9 @@ class Metrics:
     def shortfall(self) -> FleetError | None:
         """Why the figures so far are not enough."""
         window = self._window
+        if self.is_stuck:
+            message = f"the pattern of `{self._matching[0]}` takes seconds over one line"
+            return FleetError(message, "rewrite it without one repetition inside another", [self._matching[1][:300]])
         for name, figures in sorted(self._figures.items(), key=lambda item: not (window and item[0] == window.metric)):
             if not figures.matches and figures.unread:
                 return FleetError(

@@ -33,12 +33,13 @@ class Subject:
     timed_loop_only: bool = False
     # For a program that was sampled whole: whether a moment fell into its start-up.
     in_startup: Callable[[float], bool] | None = None
+    main_seconds: float = 0
 
 
 def make_profile(samples: Samples, subject: Subject, packages: list[Path], workspace: Path) -> Profile:
     profile = Profile(
         states=samples.states,
-        outside_python=samples.outside_python / max(1, sum(samples.states.values())),
+        outside_python=min(1, samples.outside_python / (subject.main_seconds or samples.seconds or 1)),
         problems={level: as_text(problem) for level, problem in samples.problems.items()},
     )
     if samples.native_text:

@@ -8,16 +8,24 @@ from typing import NamedTuple
 
 # Spaces and apostrophes only ever stand between thousands.
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:[ '’\xa0\u202f]\d{3})+(?!\d)|\d|(?=[.]\d))(?:[.,_]?\d)*\.?(?:[eE][-+]?\d+)?")
-# As 1:02:03.5, or as the shell's 2m3.5s.
-_CLOCK = re.compile(r"^\s*(?:(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)|(?:(\d+)h ?)?(\d+)m(?:in)? ?(\d+(?:\.\d+)?)s)")
 _SECONDS = {
-    **dict.fromkeys(("ns", "nsec"), 1e-9),
-    **dict.fromkeys(("us", "µs", "\u03bcs", "usec"), 1e-6),
-    **dict.fromkeys(("ms", "msec"), 1e-3),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("min", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+    name: seconds
+    for seconds, names in (
+        (1e-9, "ns nsec nanosecond"),
+        (1e-6, "us µs \u03bcs usec microsecond"),
+        (1e-3, "ms msec milli millisecond"),
+        (1.0, "s sec second"),
+        (60.0, "min minute"),
+        (3600.0, "h hr hour"),
+        (86400.0, "day"),
+    )
+    for word in names.split()
+    for name in {word, word if word.endswith("s") else f"{word}s"}
 }
+_CLOCK = re.compile(r"^\s*(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
+# As 1h 30min, or as the shell's 2m3.5s. Alone, an m could be metres or millions.
+_PART = rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted([*_SECONDS, 'm'], key=len, reverse=True))})(?![a-z]) ?"
+_PARTS = re.compile(rf"^\s*(?:{_PART}){{2,}}")
 _PREFIX = re.compile(r"([kKMGT])(i(?=B))?(?![a-z])(?![A-Z]{2})\s*|([kKMGT])(?=(?i:flop|ops?\b|it\b|tok|hz))")
 _POWERS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4}
 
@@ -45,17 +53,25 @@ def read_unit(text: str) -> Unit:
     return Unit(scale, seconds, noun)
 
 
-def _as_seconds(clock: re.Match[str]) -> str:
-    parts = clock.groups()[:3] if clock[3] else clock.groups()[3:]
-    return f"{sum(float(part or 0) * unit for part, unit in zip(parts, (3600, 60, 1)))} s"
+def _joined(text: str) -> str:
+    """With a time that has several parts as one figure."""
+
+    def of_clock(clock: re.Match[str]) -> str:
+        return f"{sum(float(part or 0) * unit for part, unit in zip(clock.groups(), (3600, 60, 1)))} s"
+
+    def of_parts(parts: re.Match[str]) -> str:
+        return f"{sum(float(n) * _SECONDS.get(unit, 60) for n, unit in re.findall(_PART, parts.group()))} s"
+
+    return _PARTS.sub(of_parts, _CLOCK.sub(of_clock, text))
 
 
-def base_unit(text: str) -> str:
-    """The name of what `read_quantity` converts such a quantity to, when no unit is wanted."""
-    text = _CLOCK.sub(_as_seconds, text, 1)
+def base_unit(text: str, higher_is_better: bool) -> str:
+    """What to convert such a quantity to, when the spec gives no unit. Where more is better, s/it stands for it/s."""
+    text = _joined(text)
     number = _NUMBER.search(text)
     unit = read_unit(text[number.end() :] if number else "")
-    return {1: "s", -1: f"{unit.noun}/s"}.get(unit.seconds, unit.noun)[:20]
+    is_rate = unit.seconds < 0 or (unit.seconds > 0 and higher_is_better and unit.noun)
+    return (f"{unit.noun}/s" if is_rate else "s" if unit.seconds else unit.noun)[:20]
 
 
 def _plain(text: str) -> str:
@@ -70,7 +86,7 @@ def _plain(text: str) -> str:
 
 def read_quantity(text: str, wanted: str) -> float | None:
     """Its first number. With a unit behind it, that is converted; a progress bar's s/it is turned over into it/s."""
-    text = _CLOCK.sub(_as_seconds, text, 1)
+    text = _joined(text)
     number = _NUMBER.search(text)
     if number is None:
         return None

@@ -50,8 +50,9 @@ class Samples:
     native_text: Path | None = None
     spied: list[Spied] = field(default_factory=list)
     states: collections.Counter[str] = field(default_factory=collections.Counter)
-    # Looks at which no Python process was there.
-    outside_python: int = 0
+    seconds: float = 0
+    # Those in which no Python process was there.
+    outside_python: float = 0
     problems: dict[str, str] = field(default_factory=dict)
 
 
@@ -159,6 +160,9 @@ class Sampler:
             known = set(filter(procfs.is_python, present))
             self._look(present, caller)
             await asyncio.sleep(_STATE_SECONDS)
+            passed = time.monotonic() - began - self.samples.seconds
+            self.samples.seconds += passed
+            self.samples.outside_python += passed * bool(present and not known)
         await self._finish()
 
     def _follow(self, pids: list[int], ripe: Collection[int], seconds: float) -> None:
@@ -181,7 +185,6 @@ class Sampler:
             self._spied[pid].waiting_looks += pid in employers and states[pid] != "running"
         at_work = "running" if "running" in states.values() else list(states.values())[-1]
         self.samples.states[states.get(caller, at_work)] += 1
-        self.samples.outside_python += not spied
 
     async def _finish(self) -> None:
         spies = dict(zip(self._spies, await asyncio.gather(*self._spies.values())))

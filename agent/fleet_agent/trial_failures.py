@@ -43,6 +43,8 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
     is_program = recipe.HasField("program")
     subject = "the workload" if not is_program else "the script" if recipe.program.script else "the command"
     when = "" if is_program else _WHEN.get(failure.stage, "")
+    if failure.kind == TrialFailure.KIND_NO_FIGURES and shortfall:
+        return shortfall
     if ending.excess_memory:
         failure.kind = TrialFailure.KIND_OUT_OF_MEMORY
         limit = f"{ending.memory_limit / 1e6:,.0f} MB" + ("" if trial.memory_bytes else ", 90% of what was available")
@@ -53,7 +55,7 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
         hint = "if it only needs longer, raise `timeout` under [measure]"
         if recipe.HasField("window") and shortfall:
             message, lines = f"{message}and {shortfall.message}", list(shortfall.last_lines)
-        elif is_program:
+        elif is_program and not recipe.HasField("window"):
             hint += "; a job that is meant to run on needs a `window`"
     elif failure.kind == TrialFailure.KIND_FLOODED:
         message = f"{subject} flooded its output with more than {FLOOD_BYTES >> 20} MiB, {when}"

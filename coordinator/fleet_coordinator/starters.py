@@ -106,17 +106,16 @@ def _needs(script: Path) -> tuple[list[str], list[Path]]:
 
 
 def _is_workload(path: Path) -> bool:
-    """It defines `build`, and calls nothing as it is imported."""
+    """It defines `build`, and calls none of its own functions by itself."""
     body = _parsed(path).body
-    runs = any(
-        isinstance(node, ast.If | ast.For | ast.While | ast.With) or ast.dump(node).startswith("Expr(value=Call")
-        for node in body
-    )
-    return not runs and any(isinstance(node, ast.FunctionDef) and node.name == "build" for node in body)
+    statements = [node for node in body if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)]
+    own = {node.name for node in body if isinstance(node, ast.FunctionDef)}
+    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return "build" in own and not any(isinstance(call.func, ast.Name) and call.func.id in own for call in calls)
 
 
 def _what_runs(what: str, folder: Path, compared: set[str]) -> Iterator[str]:
-    if what in models.CATALOGUE or what.startswith(models.HUB_PREFIX):
+    if what in models.CATALOGUE or re.fullmatch(f"{models.HUB_PREFIX}.+", what):
         yield str(Remedy({"model": what}))
         yield '# params = { mode = "train", dtype = "bfloat16" }   # `fleet models` lists them'
         if "torch" not in compared:
@@ -128,6 +127,10 @@ def _what_runs(what: str, folder: Path, compared: set[str]) -> Iterator[str]:
         hint = suggest(what, models.CATALOGUE, "models")
         raise InputError(f"`{as_text(what)}` is no file, model, wheel or NAME==VERSION", hint)
     place = _from(folder, file)
+    if not file.endswith(".py") and b"python" not in Path(file).read_bytes().partition(b"\n")[0]:
+        runner = [] if os.access(file, os.X_OK) else ["sh"]
+        yield str(Remedy({"command": [*runner, os.path.join(".", place)], "files": [place]}))
+        return
     if function or _is_workload(Path(file)):
         yield str(Remedy({"workload": f"{place}:{function or 'build'}"}))
     else:
@@ -174,7 +177,10 @@ def write_starter(words: Sequence[str], output: Path) -> list[Path]:
         raise InputError(
             f"{path} exists already", "name another file with -o" if path == output else f"run `fleet init {path}`"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, text in files.items():
-        path.write_text(text, encoding="utf-8")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}", "name another file with -o") from None
     return list(files)

@@ -1207,7 +1207,7 @@ class Profile(_message.Message):
     """Whether the calling thread met subnormal operands, and whether it flushes them to zero. Only x86 records the first."""
     flushes_subnormals: _builtins.bool
     outside_python: _builtins.float
-    """The part of the time in which no Python process was being sampled."""
+    """The part of the time, after any start-up, in which no Python process was there."""
     stuck: _builtins.bool
     """Taken in the last second of a timed trial that passed its timeout."""
     @_builtins.property

@@ -49,7 +49,6 @@ class Faults:
         wheel = make_wheel(fleet.folder, "bulky", "1.0", files=files)
         fleet.write("bench.py", _WORKLOAD)
         spec = f'hosts = ["victim"]\nworkload = "bench.py"\nwheel = "{wheel.name}"\n{unprofiled(ROUNDS)}\n'
-        spec += "measure.profile = false\n"
         fleet.write("spec.toml", spec + "[variants.a]\n[variants.b]")
         fleet("deploy", "victim")
         (self.folder,) = self.host.home.glob(".fleet-agent/*")

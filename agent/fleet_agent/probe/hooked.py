@@ -9,13 +9,15 @@ import os
 import signal
 import sys
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, Iterable, List
 
 from . import process
 from .pipe import Pipe
 
 ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
+
+_hidden: Dict[str, Any] = {}
 
 
 def install(mode: str, folder: str, listeners: List[Any]) -> None:
@@ -33,6 +35,23 @@ def install(mode: str, folder: str, listeners: List[Any]) -> None:
             _answer_with(tracer.toggle)
         else:
             listeners.append(tracer.imported)
+
+
+def hide(modules: Iterable[str]) -> None:
+    """A script may have a module of its own by the name of one that the probe has imported."""
+    _hidden.update((name, sys.modules.pop(name)) for name in modules if not name.startswith("_"))
+
+
+def _load(name: str) -> Any:
+    """One of the probe's modules, with the hidden ones in their places meanwhile."""
+    theirs = {other: sys.modules.get(other) for other in _hidden}
+    sys.modules.update(_hidden)
+    try:
+        return getattr(__import__("_fleet_probe." + name), name)
+    finally:
+        for other, module in theirs.items():
+            del sys.modules[other]
+            sys.modules.update({other: module} if module else {})
 
 
 def _open(folder: str) -> Pipe:
@@ -53,8 +72,7 @@ def _wait_for_sampler(folder: str) -> None:
 
 def _inspect(pipe: Pipe, order: Dict[str, Any]) -> None:
     state = process.state()
-    from . import inspection, workload
-
+    inspection, workload = _load("inspection"), _load("workload")
     pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
     pipe.send(shadowing=workload.shadowing(order["workspace"]))
     inspection.report(pipe)
@@ -86,8 +104,7 @@ class _Tracer:
 
     def _start(self) -> None:
         if not self._has_run and hasattr(sys.modules.get("torch"), "autograd"):
-            from . import ops
-
+            ops = _load("ops")
             self._has_run, self._pid, self._profile = True, os.getpid(), ops.new_profile()
             self._profile.__enter__()
             self._began = time.monotonic()
@@ -95,8 +112,7 @@ class _Tracer:
 
     def stop(self, cut_short: str = "") -> None:
         if self._profile is not None and self._pid == os.getpid():
-            from . import op_events, ops
-
+            op_events, ops = _load("op_events"), _load("ops")
             ops.unbound()
             profile, self._profile, seconds = self._profile, None, time.monotonic() - self._began
             profile.__exit__(None, None, None)

@@ -49,7 +49,9 @@ async def sample(site: Site) -> tuple[Program, bool]:
         if sampler.samples.states:
             times, startup = program.times(), program.hook.startup(execution.account)
             partial = was_enough and not metrics.closed.is_set() and len(metrics.moments) < 2
-            subject = Subject(in_startup=startup.holds if MAIN_PHASE in times else None)
+            subject = Subject(
+                in_startup=startup.holds if MAIN_PHASE in times else None, main_seconds=times.get(MAIN_PHASE, 0)
+            )
             await site.send_profile(
                 sampler, subject, seconds_a_call=0 if partial else times.get("time"), partial=partial
             )

@@ -128,6 +128,8 @@ def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
 def _where(gap: Gap | None) -> list[str]:
     if gap is None:
         return ["not known: the slow side never finished a trial"]
+    if not gap.is_of_time:
+        return ["not known: profiles show time, and the two take about as long"]
     shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
     # That all of it is in the workload's own function goes without saying.
     if gap.slow.evidence.cell.recipe.HasField("workload"):
@@ -139,9 +141,10 @@ def _where(gap: Gap | None) -> list[str]:
     if any(sum(found.share for found in shown if found.level == level) > 1.05 for level in ("op", "python", "native")):
         rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
     before, after = (sum(asleep(side).values()) for side in (gap.fast, gap.slow))
-    if not rows and after - before > _WORTH_A_LINE * gap.seconds:
+    placed = sum(found.share for found in gap.hotspots if found.level == "python" or found.name in ("io", "lock wait"))
+    if (after - before) / gap.seconds - placed > 3 * _WORTH_A_LINE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
-        rows.append([f"{(after - before) / gap.seconds:.0%}", "asleep, with no function to show for it", times])
+        rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document, run_heading
+from fleet_cli.render.summary import figure_text
 from fleet_cli.render.text import dim, joined, table
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.units import counted
-from fleet_coordinator.analysis.units import seconds as as_time
 from fleet_coordinator.readings import Reading
 
 
@@ -63,5 +63,6 @@ def _headline(reading: Reading) -> str:
         order = ("slower", "faster", "inconclusive", "same")
         worst = min(judged, key=lambda judgement: (order.index(judgement.verdict), -(judgement.ratio or 1)))
         return joined(units.verdict(worst), dim(f" (of {len(judged)} comparisons)" if len(judged) > 1 else ""))
-    seconds = result.cells[0].typical("time") if len(result.cells) == 1 else None
-    return as_time(seconds) if seconds else ""
+    if len(result.cells) != 1 or not result.cells[0].trials:
+        return ""
+    return figure_text(result.cells[0], [*result.cells[0].series("metric:"), "time"][0])

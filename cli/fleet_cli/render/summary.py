@@ -59,7 +59,7 @@ def _title(result: Result) -> str:
     return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
 
-def _figure(cell: CellEvidence | None, series: str) -> str:
+def figure_text(cell: CellEvidence | None, series: str) -> str:
     if cell is None:
         return "–"
     if cell.problem:
@@ -111,9 +111,9 @@ def _answer(result: Result) -> list[str]:
             start.append(columns[0] if len(variants) > 2 else "")
             for series, label in _series(own).items():
                 verdict = next((verdicts[key] for cell in own if (key := (cell.cell.id, series)) in verdicts), ["", ""])
-                if len(variants) != 2 and own[0].cell.id in baselines and series == "time":
+                if len(variants) != 2 and own[0].cell.id in baselines and any(start):
                     verdict = [dim("baseline"), ""]
-                rows.append([*start, dim(label), *(_figure(cells.get(name), series) for name in columns), *verdict])
+                rows.append([*start, dim(label), *(figure_text(cells.get(name), series) for name in columns), *verdict])
                 start = [""] * 4
             start = [""] * 3
     figures = variants if len(variants) == 2 else ["time" if not any(row[4] for row in rows) else "median"]

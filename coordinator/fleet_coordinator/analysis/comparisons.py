@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
-from fleet_coordinator.analysis.series import costs, series_of
+from fleet_coordinator.analysis.series import are_comparable, costs, series_of
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.records_pb2 import Cell, Pair
 
@@ -42,7 +42,7 @@ def twin_key(cell: Cell) -> tuple[str, bytes]:
 
 
 def compare(evidence: RunEvidence) -> list[Comparison]:
-    """Primary comparisons first. Of the others, those without a trial on each side are left out."""
+    """Primary comparisons first. Of the others, those without a trial on each side or a bound are left out."""
     primary: list[Comparison] = []
     others: list[Comparison] = []
     secondary: list[Comparison] = []
@@ -57,7 +57,7 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
     for plan in evidence.plans:
         if first and plan is not first:
             others += [*_across_hosts(first, plan), *_interactions(first, plan)]
-    return primary + [comparison for comparison in others + secondary if comparison.rounds]
+    return primary + [comparison for comparison in others + secondary if comparison.rounds or comparison.shows_gap]
 
 
 def _paired(plan: PlanEvidence, pair: Pair, series: str) -> Comparison:
@@ -76,6 +76,8 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
         for series in [name for name in baseline.series("metric:") if name in candidate.series(name)] or ["time"]:
             before, after = ([costs(trial, series) for trial in side.trials.values()] for side in (baseline, candidate))
             judgement = verdicts.judge_unpaired(before, after, other.plan.measure.unpaired_margin)
+            if not are_comparable([*baseline.trials.values(), *candidate.trials.values()], series):
+                judgement = Judgement()
             yield Comparison("host", baseline, candidate, judgement, min(len(before), len(after)), series)
 
 

@@ -49,7 +49,7 @@ def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
     if gap is None:
         slow = cells[comparison.judgement.verdict == "slower"]
         return Diagnosis(differences=differences, stuck=stuck_of(slow) if comparison.shows_gap else None)
-    found = findings.find(gap)
+    found = findings.find(gap) if gap.is_of_time else []
     touched = _touched(gap, found)
     marked = [replace(each, touches_hotspot=_touches(each, touched)) for each in differences]
     return Diagnosis(gap, found, sorted(marked, key=lambda each: not each.touches_hotspot))
@@ -70,16 +70,18 @@ def _gap(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | None:
 
     whole, main = ([seconds(side, series) for side in (fast, slow)] for series in ("time", MAIN_PHASE))
     has_startup = all(main) and all(side.evidence.cell.recipe.HasField("program") for side in (fast, slow))
+    is_of_time = True
     if comparison.metric.startswith("metric:"):
         # A figure may be of only a part of the program. If the times agree, it runs for a set time and does less in it.
         before, after = main if has_startup else whole
         gap = after - before if after > _LONGER * before else after * (1 - 1 / ratio)
+        is_of_time = after > _LONGER * before or slow.evidence.is_speed(comparison.metric)
     else:
         gap = seconds(slow, comparison.metric) * (1 - 1 / ratio)
     slow.seconds, fast.seconds = whole[1], whole[1] - gap
     if has_startup:
         _set_startup_apart(fast, slow, whole[1] - main[1], gap if comparison.metric != "time" else main[1] - main[0])
-    return Gap(fast, slow)
+    return Gap(fast, slow, is_of_time)
 
 
 def _set_startup_apart(fast: Side, slow: Side, startup: float, main_gap: float) -> None:

@@ -1,5 +1,6 @@
 """A run's events, folded into what is known of each cell. The engine folds them live, and the store afterwards."""
 
+import re
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -17,6 +18,8 @@ from fleet_proto.evidence_pb2 import (
     TrialResult,
 )
 from fleet_proto.records_pb2 import Cell, JobRecord, Plan, Run
+
+_TIMED = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")
 
 
 @dataclass
@@ -53,6 +56,11 @@ class CellEvidence:
     def is_rate(self, series: str) -> bool:
         """Whether higher is better."""
         return any(metric.higher_is_better for metric in self.cell.recipe.metrics if f"metric:{metric.name}" == series)
+
+    def is_speed(self, series: str) -> bool:
+        """Whether a metric is a time or a rate, as far as its unit and direction tell."""
+        unit = self.unit(series)
+        return bool(_TIMED.search(unit)) if unit else self.is_rate(series)
 
     def unit(self, series: str) -> str:
         return next((find(trial, series).unit for trial in self.trials.values()), "")

@@ -17,8 +17,9 @@ _CHECKED_RATIO = 1.5
 
 
 class Gap:
-    def __init__(self, fast: Side, slow: Side) -> None:
-        self.fast, self.slow = fast, slow
+    def __init__(self, fast: Side, slow: Side, is_of_time: bool = True) -> None:
+        """One in another figure, such as memory, has no hotspots, but can be experimented on."""
+        self.fast, self.slow, self.is_of_time = fast, slow, is_of_time
         self.seconds = gap_seconds(fast, slow)
         trace = slow.evidence.trace
         self.sampled = self._is_slow(slow.profile.seconds_a_call)
@@ -36,7 +37,7 @@ class Gap:
     def hotspots(self) -> list[Hotspot]:
         system = system_hotspots(self.fast, self.slow, self.native)
         levels = self.ops, self.python.hotspots(), self.native.hotspots(), system
-        return [hotspot for level in levels for hotspot in largest(level)]
+        return [hotspot for level in levels if self.is_of_time for hotspot in largest(level)]
 
     def at(self, level: Level) -> list[Hotspot]:
         return [hotspot for hotspot in self.hotspots if hotspot.level == level]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleet_coordinator.analysis import verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_coordinator.analysis.series import costs, samples, series_of
+from fleet_coordinator.analysis.series import are_comparable, costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement, Trials
 from fleet_proto.evidence_pb2 import TrialFailure
 from fleet_proto.records_pb2 import Pair
@@ -27,33 +27,40 @@ def paired_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Tria
 def judge(evidence: PlanEvidence, pair: Pair, series: str = "") -> tuple[Judgement, int]:
     """The judgement of the pair's own series or another, and the number of rounds behind it."""
     series = series or series_of(pair)
-    timeout = _judge_timeout(evidence, pair) if series in ("time", series_of(pair)) else Judgement()
+    timeout = _judge_timeout(evidence, pair, series)
     before, after = paired_trials(evidence, pair, series)
     if not before:
         return timeout, 0
+    sides = evidence.cells[pair.baseline], evidence.cells[pair.candidate]
+    if not are_comparable((trial for side in sides for trial in side.trials.values()), series):
+        return Judgement(), len(before)
     judgement = verdicts.judge_paired(before, after, evidence.plan.measure.margin, error_of(evidence))
-    if any(evidence.cells[cell].problem for cell in (pair.baseline, pair.candidate)) and not is_settled(evidence, pair):
+    if any(side.problem for side in sides) and not is_settled(evidence, pair):
         # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
         return timeout if timeout.provisional else replace(judgement, provisional=True), len(before)
     return judgement, len(before)
 
 
-def _judge_timeout(evidence: PlanEvidence, pair: Pair) -> Judgement:
+def _judge_timeout(evidence: PlanEvidence, pair: Pair, series: str) -> Judgement:
     baseline, candidate = evidence.cells[pair.baseline], evidence.cells[pair.candidate]
     limit = 1 + evidence.plan.measure.margin
-    if (bound := _at_least(candidate, baseline)) > limit:
+    if (bound := _at_least(candidate, baseline, series)) > limit:
         return Judgement("slower", interval=(bound, None), provisional=True)
-    if (bound := _at_least(baseline, candidate)) > limit:
+    if (bound := _at_least(baseline, candidate, series)) > limit:
         return Judgement("faster", interval=(0.0, 1 / bound), provisional=True)
     return Judgement()
 
 
-def _at_least(stuck: CellEvidence, other: CellEvidence) -> float:
+def _at_least(stuck: CellEvidence, other: CellEvidence, judged: str) -> float:
     """How many times longer a call that timed out had run than the slowest such call of the other side."""
     trial = stuck.failed_trial
     if trial is None or trial.failure.kind != TrialFailure.KIND_TIMED_OUT or not trial.failure.seconds_in_call:
         return 0
     series = trial.failure.stage if trial.failure.stage in ("first_call", "setup") else "time"
+    # A window's steps stand for its metric, if that is a speed.
+    is_step = series == "time" and judged == f"metric:{stuck.cell.recipe.window.metric}" and other.is_speed(judged)
+    if not (is_step or judged == ("setup" if series == "setup" else "time")):
+        return 0
     finished = [sample for good in other.trials.values() for sample in samples(good, series)]
     # The timeout may fall early in a call, and then the calls before it say more.
     seconds = max(trial.failure.seconds_in_call, min(samples(trial, series), default=0))

@@ -48,6 +48,7 @@ class Side:
         part.native.extend(found for found in whole.native if found.in_startup == self.is_startup)
         # It is of the whole, in which a gap in one part may not show.
         part.seconds_a_call = 0
+        part.outside_python *= not self.is_startup
         return part
 
     @property

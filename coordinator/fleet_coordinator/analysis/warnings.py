@@ -9,8 +9,11 @@ from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed
 from fleet_coordinator.analysis.returned import deviation, steady_value
+from fleet_coordinator.analysis.series import are_comparable
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
+
+_BURST_SECONDS = 1e-4
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
     found: list[Warning] = []
     for comparison in comparisons:
         if comparison.primary or comparison.kind == "host":
-            found += [*_different_values(comparison), *_different_packages(comparison)]
+            found += [*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison)]
         if comparison.primary:
             found += _identical(comparison)
         if comparison.paired and comparison.is_diagnosed:
@@ -35,7 +38,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
                     comparison, pairs.error_of(plan), pairs.is_budget_spent(plan), plan.plan.measure.rounds
                 )
         for cell in plan.cells.values():
-            found += _missing_evidence(cell)
+            found += [*_missing_evidence(cell), *_bursts(cell)]
         if plan.plan.measure.rounds and pairs.is_budget_spent(plan) and pairs.unfinished_cells(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
             found.append(Warning("budget", f"{summary}; raise measure.budget"))
@@ -153,19 +156,37 @@ def _stalls(comparison: Comparison) -> Iterator[Warning]:
         yield Warning("stalls", summary)
 
 
+def _has_one_unit(comparison: Comparison) -> bool:
+    trials = [*comparison.baseline.trials.values(), *comparison.candidate.trials.values()]
+    return are_comparable(trials, comparison.metric)
+
+
+def _different_units(comparison: Comparison) -> Iterator[Warning]:
+    if not _has_one_unit(comparison):
+        name = comparison.metric.removeprefix("metric:")
+        summary = f"{_sides(comparison)[0]}`{name}` was printed in units that do not convert; give it a `unit`"
+        yield Warning("different-units", summary)
+
+
+def _bursts(cell: CellEvidence) -> Iterator[Warning]:
+    if cell.cell.recipe.HasField("window") and (cell.typical("time") or 1) < _BURST_SECONDS:
+        summary = f"{full_name(cell.cell)} printed its whole window at once, so its time a step and its profiles say"
+        yield Warning("buffered-output", f"{summary} nothing; make it flush each line, as `stdbuf -oL` does")
+
+
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
     if comparison.metric.startswith("phase:"):
         prefix, before, after = _sides(comparison)
         phase, verdict = comparison.metric.removeprefix("phase:"), comparison.judgement.verdict
-        summary = f"{prefix}the whole time shows no gap, but in its phase `{phase}`, {after} is {verdict} than {before}"
+        summary = f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, though not clearly as a whole"
         if comparison.candidate.cell.recipe.HasField("program"):
-            summary += ". Start-up hides that: make the program work longer, or judge it by `metrics`"
+            summary += ". Start-up can hide that: make the program work longer, or judge it by `metrics`"
         yield Warning("hidden-gap", summary)
 
 
 def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_rounds: int) -> Iterator[Warning]:
     judgement, rounds = comparison.judgement, comparison.rounds
-    if comparison.baseline.problem or comparison.candidate.problem or not rounds:
+    if comparison.baseline.problem or comparison.candidate.problem or not rounds or not _has_one_unit(comparison):
         return
     prefix, before, after = _sides(comparison)
     prefix += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")

@@ -103,10 +103,12 @@ def check_runnable(draft: Draft) -> None:
 
 
 def check_comparable(drafts: list[Draft]) -> None:
-    directions: dict[str, str] = {}
+    firsts: dict[str, dict[str, str]] = {}
     for name, metric in (item for draft in drafts for item in draft.settings.metrics.items()):
-        if directions.setdefault(name, metric.get("better", "lower")) != metric.get("better", "lower"):
-            raise InputError(f"the metric `{name}` is better higher in one cell and lower in another", "set it once")
+        for key, default in (("better", "lower"), ("unit", "")):
+            if firsts.setdefault(name, metric).get(key, default) != metric.get(key, default):
+                hint = "set it once; a unit that the pattern captures is converted to it"
+                raise InputError(f"the metric `{name}` has another `{key}` in one cell than in another", hint)
 
 
 def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]], str]:

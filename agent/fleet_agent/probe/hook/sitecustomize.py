@@ -61,9 +61,12 @@ def _give_way() -> None:
 def _install() -> None:
     began = time.monotonic() - time.process_time()
     if _MODE != "time":
+        before = set(sys.modules)
         package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
         package.__path__ = [os.path.dirname(_HERE)]
-        __import__("_fleet_probe.hooked").hooked.install(_MODE, _FOLDER, listeners)
+        hooked = __import__("_fleet_probe.hooked").hooked
+        hooked.install(_MODE, _FOLDER, listeners)
+        hooked.hide(set(sys.modules) - before)
     # Tracebacks and warnings step over the frames of that file, and must over this one too.
     if hasattr(_timed_import.__code__, "replace"):
         _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)

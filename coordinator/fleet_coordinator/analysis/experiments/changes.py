@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.findings.remedy import Remedy, package_of, same_variables
+from fleet_coordinator.analysis.findings.remedy import Remedy, library_of, package_of, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import file_name, title
 from fleet_coordinator.analysis.names import value_text
@@ -195,9 +195,9 @@ def _inside(gap: Gap, package: str) -> Iterator[Change]:
         is_hot = hot.get(library.path, 0) >= _SUSPECTED_SHARE or (
             role == "openmp" and gap.contention >= _SUSPECTED_SHARE
         )
-        fix = _taking(gap.fast, twins[0], library)
+        fix = library_of(gap.fast, twins[0], library)
         yield _change("library", stem(name), *texts, fix, key, inside=package, suspected=bool(role) and is_hot)
-        back = _taking(gap.slow, library, twins[0])
+        back = library_of(gap.slow, library, twins[0])
         yield _change("reversal", stem(name), *texts, back, reversal_of(key), inside=package)
 
 
@@ -208,13 +208,6 @@ def reversal_of(key: str) -> str:
 def _described(library: Library) -> str:
     name = file_name(library.path)
     return f"{title(library.identity)} ({name})" if library.identity.role else f"{name} ({library.sha256[:8]})"
-
-
-def _taking(side: Side, library: Library, in_place_of: Library) -> Remedy:
-    wheel = side.packages[library.package]
-    wanted = f" @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"=={wheel.version}"
-    source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
-    return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
 
 
 def _atoms(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:

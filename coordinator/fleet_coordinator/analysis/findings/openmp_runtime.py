@@ -2,7 +2,7 @@
 
 from fleet_coordinator.analysis.findings import finding as words
 from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
-from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_swaps, same_variables
+from fleet_coordinator.analysis.findings.remedy import Remedy, library_of, same_swaps, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.libraries import file_name, library_name, providers, title
@@ -56,5 +56,8 @@ def find(gap: Gap) -> Finding | None:
         f"{title(fast.identity, version=False) if other_kind else 'another build of it'} in {gap.fast.name}"
     )
     strength = DIRECT if other_kind and alike else SYMPTOM if other_kind or alike else words.HINT
-    remedy = remedy or same_package(gap, slow.package) or Remedy(advice=f"use {gap.fast.name}'s {file_name(fast.path)}")
+    # With the whole package as its remedy, an experiment would confirm it whatever else had changed there.
+    remedy = (
+        remedy or library_of(gap.fast, fast, slow) or Remedy(advice=f"use {gap.fast.name}'s {file_name(fast.path)}")
+    )
     return Finding("openmp-runtime", summary, [*evidence, runtimes], remedy, gap.contention, strength, suspects)

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.libraries import file_name
 from fleet_coordinator.analysis.side import Side
+from fleet_proto.evidence_pb2 import Library
 
 _TABLES = ("env", "params", "sources", "replace_libraries")
 
@@ -78,6 +80,16 @@ def package_of(side: Side, name: str) -> Remedy:
         return Remedy({"wheel": [package.origin]})
     source = side.settings.get("sources", {}).get(name)
     return Remedy({"requirements": [f"{name}=={package.version}"]} | ({"sources": {name: source}} if source else {}))
+
+
+def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
+    """Takes one library out of this side's wheel. Empty if it lies in none."""
+    wheel = side.packages.get(library.package)
+    if wheel is None or wheel.inherited:
+        return Remedy()
+    wanted = f" @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"=={wheel.version}"
+    source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
+    return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
 
 
 def same_package(gap: Gap, name: str) -> Remedy:
