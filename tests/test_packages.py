@@ -240,3 +240,14 @@ def test_the_library_map_has_each_files_path_hash_and_owner(fleet):
     assert any("/libc.so" in library["path"] or "/libc-" in library["path"] for library in libraries)
     assert all(library["sha256"] == sha256(Path(library["path"])) for library in libraries)
     assert not any(name in library["path"] for library in libraries for name in ("libcrypto", "libffi", "grpc"))
+
+
+def test_cells_keep_the_baselines_version_although_an_extra_index_has_it_only_for_another_platform(fleet, web):
+    for version in ("1.0", "1.1"):
+        make_wheel(web.folder / "main", "pkg", version)
+    make_wheel(web.folder / "extra", "pkg", "1.1", tag="cp27-cp27m-win32")
+    main, extra = (f"{web.url}/{write_index(web.folder / name).name}" for name in ("main", "extra"))
+    settings = f'index_url = "{main}"\nextra_index_urls = ["{extra}"]\nrequirements = ["pkg"]\nvariants.a = {{}}'
+    fleet.write("bench.py", "def build():\n    return int")
+    document = fleet.run(f'workload = "bench.py"\n{unprofiled(1)}\n{settings}\nvariants.b.threads = 1')
+    assert [cell["packages"] for cell in document["cells"]] == [{"pkg": "1.1"}] * 2

@@ -89,7 +89,15 @@ class Resolver:
             try:
                 pins = await self._compile(question, options, [pin for found in links.values() for pin in found])
                 sourced = [pin.name for pin in pins if pin.name in question.sources and pin.name not in named]
-                if not sourced:
+                # A preferred release that the first index has only for other platforms is passed over in silence.
+                strayed = {
+                    f"{p.name}=={v}" for p in pins if (v := question.preferred.get(p.name, p.version)) != p.version
+                }
+                if question.indexes.extra_index_urls and strayed - set(links):
+                    links |= {
+                        release: await self._from_any_index(question, release) for release in strayed - set(links)
+                    }
+                elif not sourced:
                     return pins
             except UvFailed as error:
                 sourced = sorted(set(re.findall(r"[\w.-]+", error.message)).intersection(question.sources) - named)
