@@ -168,3 +168,11 @@ def test_autograds_own_additions_are_named_after_the_function_whose_gradient_the
     spans = [(0, 1, "add"), (2, 6, "SelectBackward"), (3, 4, "add"), (7, 8, "add"), (9, 10, "mul"), (11, 12, "add")]
     events = op_events.name_accumulations([op_events.Event(1, *span, "[]", ()) for span in spans])
     assert [event.start for event in events if event.name == "add of gradients from SelectBackward"] == [7]
+
+
+def test_a_function_keeps_its_time_whether_it_is_called_from_near_or_from_deep():
+    near, deep = "bench.py:run;pkg/a.py:finish", "bench.py:run;pkg/a.py:one;pkg/a.py:two;pkg/a.py:three;pkg/a.py:four"
+    fast = side(1, python={near: 0.1, deep: 0.8, f"{deep};pkg/a.py:finish": 0.1})
+    slow = side(10, python={near: 0.5, deep: 0.08, f"{deep};pkg/a.py:finish": 0.42})
+    top = gap_of(fast, slow).at("python")[0]
+    assert (top.name, round(top.share, 1)) == ("pkg/a.py:finish", 1)

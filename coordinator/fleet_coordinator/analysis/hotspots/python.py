@@ -101,29 +101,35 @@ def _fold(times: Times, changed: Collection[str]) -> Times:
     return merged
 
 
-def _inclusive(times: Times, among: Collection[Function]) -> tuple[dict[Function, float], dict[Function, float]]:
-    """Each function's seconds with its callees, and its mean depth."""
+def _inclusive(times: Times, among: Collection[Function]) -> dict[Function, float]:
+    """Each function's seconds with its callees."""
     seconds: dict[Function, float] = {}
-    depths: dict[Function, float] = {}
     for stack, spent in times.items():
-        for depth, function in enumerate(stack):
-            if function in among:
-                seconds[function] = seconds.get(function, 0) + spent
-                depths[function] = depths.get(function, 0) + spent * depth
-    return seconds, {function: depth / seconds[function] for function, depth in depths.items()}
+        for function in (function for function in stack if function in among):
+            seconds[function] = seconds.get(function, 0) + spent
+    return seconds
+
+
+def _innermost(times: Times, seconds: dict[Function, float]) -> Function:
+    """Of those with so many seconds, the one that spends the least part of them in the others."""
+    own = dict.fromkeys(seconds, 0.0)
+    for stack, spent in times.items():
+        if last := next((function for function in reversed(stack) if function in own), None):
+            own[last] += spent
+    return max(own, key=lambda function: (round(own[function] / seconds[function], 6), own[function], str(function)))
 
 
 def _divide(
     fast: Times, slow: Times, among: Collection[Function], least: float, noise: tuple[Noise, Noise]
 ) -> Iterator[_Part]:
-    """Again and again takes the deepest function that holds a good part of the extra time left, with its stacks."""
+    """Again and again takes the innermost function that holds a good part of the extra time left, with its stacks."""
     for _ in range(MOST_A_LEVEL):
-        (before, _), (after, depths) = _inclusive(fast, among), _inclusive(slow, among)
+        before, after = _inclusive(fast, among), _inclusive(slow, among)
         extra = {function: seconds - before.get(function, 0) for function, seconds in after.items()}
         enough = max(least, _OWN_ROW * max(extra.values(), default=0))
         large = [f for f in extra if extra[f] >= enough and stands_out(extra[f], before.get(f, 0), after[f], noise)]
         if not large:
             return
-        function = max(large, key=lambda function: (depths[function], str(function)))
+        function = _innermost(slow, {function: after[function] for function in large})
         yield _Part(function, *({s: t for s, t in side.items() if function in s} for side in (fast, slow)))
         fast, slow = ({s: t for s, t in side.items() if function not in s} for side in (fast, slow))
