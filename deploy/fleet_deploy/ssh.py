@@ -63,7 +63,8 @@ async def ssh_shell(target: str, credentials: Credentials) -> Shell:
                 error.message = error.message if settings is route[-1] else f"at the jump host: {error.message}"
                 raise
         try:
-            process = await connections[-1].create_process("exec sh", encoding=None, request_pty=False)
+            # Without an encoding it carries bytes, which asyncssh's own types do not always say.
+            process: Any = await connections[-1].create_process("exec sh", encoding=None, request_pty=False)
         except asyncssh.Error as error:
             raise FleetError(
                 f"the host refused to run a command: {error.reason}", "fleet needs a shell there"
