@@ -24,10 +24,10 @@ _DEFAULT_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_
 
 
 class _Config(SSHClientConfig):
-    # ssh takes units in the two times, and asyncssh does not.
+    # ssh takes units in the two times, and gives a ProxyCommand to a shell whole. asyncssh does neither.
     _handlers = SSHClientConfig._handlers | {
         option.lower(): (option, SSHClientConfig._set_string)
-        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval")
+        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval", "ProxyCommand")
     }
     _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
 
