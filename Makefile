@@ -7,9 +7,19 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
+# These measure on the lab's hosts or nowhere, so they need not wait for this machine's lock, and run beside the others.
+ASIDE := $(foreach name,lab lab_rig findings hotspots hub metrics search spec statistics,tests/test_$(name).py)
+
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	@$(BIN)/python -m pytest -p no:cacheprovider $(ASIDE) >.venv/aside.log 2>&1 & aside=$$!; \
+	trap 'kill $$aside' INT TERM; \
+	$(BIN)/python -m pytest $(addprefix --ignore=,$(ASIDE)); status=$$?; \
+	wait $$aside || status=1; cat .venv/aside.log; exit $$status
+endif
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
