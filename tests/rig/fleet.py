@@ -30,7 +30,9 @@ class Fleet:
         self.ssh_config = folder / "ssh_config"
         folder.mkdir(parents=True, exist_ok=True)
         self.ssh_config.touch()
-        self.variables = {name: value for name, value in os.environ.items() if name != "SSH_AUTH_SOCK"}
+        # Without bytecode, each of several hundred commands would compile all of fleet again.
+        dropped = "SSH_AUTH_SOCK", "PYTHONDONTWRITEBYTECODE"
+        self.variables = {name: value for name, value in os.environ.items() if name not in dropped}
         self.variables |= {"FLEET_HOME": str(self.home), "FLEET_SSH_CONFIG": str(self.ssh_config)}
 
     def write(self, name, text):
