@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_deploy.indexes import configured_indexes, local_path
-from tests.rig.fleet import cell, is_alive, warning_kinds
+from tests.rig.fleet import cell, is_alive, warning_kinds, warnings_of
 from tests.rig.sshd import free_port
 from tests.workloads import ONE_ROUND, OPS, PROFILED
 
@@ -105,6 +105,9 @@ def test_a_scripts_ops_are_hotspots(fleet):
     fleet.write("job.py", OPS + "import sys\ncall = build(int(sys.argv[1]))\nfor _ in range(10):\n    call()")
     spec = f'wheel = "{WHEEL}"\nscript = "job.py"\nthreads = 1\nvariants.a.args = [1]\nvariants.b.args = [20]'
     document = fleet.run(spec + PROFILED)
-    assert [calls(cell, "aten::sort") for cell in document["cells"]] == [10, 200]
+    for traced, made in zip(document["cells"], (10, 200), strict=True):
+        # A trace may pass its bound on memory, and then says so.
+        is_cut = f": {traced['variant']}: its op trace covers only" in warnings_of(document, "missing-evidence")
+        assert 0 < calls(traced, "aten::sort") <= made if is_cut else calls(traced, "aten::sort") == made
     diagnosed = next(comparison for comparison in document["comparisons"] if comparison["hotspots"])
     assert "aten::sort" in [hotspot["name"] for hotspot in diagnosed["hotspots"][:3]]
