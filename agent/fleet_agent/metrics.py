@@ -49,6 +49,8 @@ class Metrics:
                 message = f"the agent's Python does not take the pattern of `{metric.name}`: {error}"
                 raise FleetError(message, "write it without the syntax of newer Pythons") from None
         self._window = recipe.window if recipe.HasField("window") else None
+        # The window's own comes first, so that the other figures of a line go where its figure does.
+        self._in_order = sorted(self._figures.items(), key=lambda item: item[0] != recipe.window.metric)
         self._unread = b""
         self._lines = 0
         # The metric that is being matched, and the line.
@@ -106,9 +108,8 @@ class Metrics:
         (self._first_lines if len(self._first_lines) < _KEPT_LINES else self._last_lines).append(line[:300])
         window = self._window
         self._lines += 1
-        # The window's own comes first, so that the other figures of a line go where its figure does.
-        for name in sorted(self._figures, key=lambda name: not (window and name == window.metric)):
-            figures, self._matching = self._figures[name], (name, line)
+        for name, figures in self._in_order:
+            self._matching = name, line
             for match in figures.pattern.finditer(line):
                 value = self._value(figures, match, line)
                 if value is None:
@@ -159,7 +160,7 @@ class Metrics:
         if self.is_stuck:
             message = f"the pattern of `{self._matching[0]}` takes seconds over one line"
             return FleetError(message, "rewrite it without one repetition inside another", [self._matching[1][:300]])
-        for name, figures in sorted(self._figures.items(), key=lambda item: not (window and item[0] == window.metric)):
+        for name, figures in self._in_order:
             if not figures.matches and figures.unread:
                 return FleetError(
                     f"the pattern of `{name}` captured `{figures.unread[0][0]}`, which is no positive number",

@@ -65,8 +65,8 @@ def _answer_with(answer: Callable[[], None]) -> None:
 
 def _wait_for_sampler(folder: str) -> None:
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    signs = folder + "/go", "{}/{}.go".format(folder, os.getpid())
-    while not any(map(os.path.exists, signs)) and time.monotonic() < deadline:
+    sign = "{}/{}.go".format(folder, os.getpid())
+    while not os.path.exists(sign) and time.monotonic() < deadline:
         time.sleep(0.005)
 
 

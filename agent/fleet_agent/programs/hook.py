@@ -65,9 +65,9 @@ class Hook:
             "PYTHONPATH": ":".join(filter(None, [str(_FOLDER), values.get("PYTHONPATH")])),
         }
 
-    def let_go(self, pid: int = 0) -> None:
-        """A process that waits to be sampled, or all of them."""
-        (self.folder / (f"{procfs.own_pid(pid)}.go" if pid else "go")).touch()
+    def let_go(self, pid: int) -> None:
+        """A process that waits to be sampled."""
+        (self.folder / f"{procfs.own_pid(pid)}.go").touch()
 
     def startup(self, account: Account) -> Startup:
         with (self.folder / "startup").open(errors="replace") as file:

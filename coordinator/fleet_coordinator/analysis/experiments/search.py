@@ -158,7 +158,9 @@ class Search:
                 self._smallest(base, libraries, end)
             elif libraries and self._closes([*base, *libraries], end) is None:
                 suspects = [key for key in libraries if self.changes[key].suspected or len(libraries) <= _FEW_LIBRARIES]
-                any(self._is_to_blame(key, base, found, end) for key in suspects[:_FEW_LIBRARIES])
+                for key in suspects[:_FEW_LIBRARIES]:
+                    if self._is_to_blame(key, base, found, end):
+                        break
 
     def _is_to_blame(self, library: str, base: Keys, found: Keys, end: Keys) -> bool:
         """A wheel that is linked to LLVM's OpenMP does not run on GNU's, but the other wheel runs on LLVM's."""

@@ -15,7 +15,8 @@ def _running(times: list[NativeTime]) -> list[str]:
     seconds: dict[str, float] = {}
     for time in (time for time in times if time.library.identity.role == "openmp"):
         seconds[time.library.path] = seconds.get(time.library.path, 0) + time.seconds
-    return [path for path in seconds if seconds[path] >= _POOL_AT_WORK * sum(time.seconds for time in times)]
+    least = _POOL_AT_WORK * sum(time.seconds for time in times)
+    return [path for path in seconds if seconds[path] >= least]
 
 
 def find(gap: Gap) -> Finding | None:
