@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto lab lab-down benchmarks clean
+.PHONY: demo test lint proto lab lab-down benchmarks gpu-check clean
 
 # These two releases of NumPy have no wheels for Pythons after 3.13.
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
 # These measure on the lab's hosts or nowhere, so they need not wait for this machine's lock, and run beside the others.
-ASIDE := $(foreach name,lab lab_rig findings hotspots hub metrics search spec statistics,tests/test_$(name).py)
+ASIDE := $(foreach name,lab lab_rig diff findings hotspots hub metrics search spec statistics,tests/test_$(name).py)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
@@ -36,12 +36,18 @@ lab: .venv/installed-dev
 lab-down: .venv/installed-dev
 	$(BIN)/python -m tests.lab down
 
-BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections
+BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections traces
 
 benchmarks: .venv/installed-dev
 	@$(BIN)/python -m tests.lab prepare
 	@$(BIN)/python -m tests.rig.openssh
 	@for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $${missed:-0}
+
+# On a host with an NVIDIA GPU. TORCH_PYTHON is an interpreter that has a CUDA build of torch.
+TORCH_PYTHON ?= python3
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check $(TORCH_PYTHON)
 
 clean:
 	test ! -d .tools/lab/standing || $(BIN)/python -m tests.lab down

@@ -290,7 +290,7 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("[arch.arch64]", "unknown architecture", "`aarch64`"),
         ('only = ["arch64"]', "unknown host or architecture", "`aarch64`"),
         ("hosts = []", "the list is empty", "name a host"),
-        ('collect = ["*.log"]', "does not support `collect`", "remove"),
+        ('collect = ["/**/*.log"]', "would search all of a host's files", "name a folder"),
         ('preload = ["x.so"]', "the library x.so does not exist", "host:PATH"),
         ('preload = "https://example.org/x.so"', "cannot take a library from", "conda:SPEC#FILE"),
         ('preload = "conda:jemalloc"', "does not name both a package and a file", "conda:PACKAGE#FILE"),

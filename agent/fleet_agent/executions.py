@@ -6,12 +6,13 @@ import asyncio
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Awaitable, Callable, Sequence
 
 from fleet_agent import procfs
 from fleet_agent.folders import Folders
+from fleet_agent.gpus.smi import gpus_now
 from fleet_agent.logins import Login
 from fleet_agent.metrics import Metrics
 from fleet_agent.output import FLOOD_BYTES, TrialOutput
@@ -23,16 +24,19 @@ from fleet_agent.trial_failures import Ending, describe
 from fleet_agent.variables import Places, Variables
 from fleet_proto.agent_pb2 import Event, Trial
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Output, Profile, TrialFailure, TrialResult
+from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Gpu, Output, Profile, TrialFailure, TrialResult
 from fleet_proto.secrets import Secrets
 
 _STUCK_SECONDS = 1.0
+# A GPU takes a moment under load to reach its power limit.
+_AT_WORK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Site:
     """Where a trial runs, and with what."""
 
+    run: str
     trial: Trial
     folders: Folders
     login: Login
@@ -46,9 +50,20 @@ class Site:
     folder: Path
     secrets: Secrets
     emit: Callable[[Event], None]
+    gpus_at_work: list[Gpu] = field(default_factory=list)
 
     def sampler(self, with_times: bool = False) -> Sampler:
         return Sampler(self.folders, self.login, self.places.scratch, self.lock, with_times)
+
+    async def gpus(self) -> list[Gpu]:
+        """As they stand now; none where they are not watched."""
+        return await gpus_now(self.login.variables) if self.trial.watch_gpus else []
+
+    async def look_at_work(self, is_going: Callable[[], bool]) -> None:
+        """For a sampled trial. A timed one is never disturbed so."""
+        await asyncio.sleep(_AT_WORK_SECONDS if self.trial.watch_gpus else 0)
+        seen = await self.gpus() if is_going() else []
+        self.gpus_at_work.extend(seen if is_going() else [])
 
     async def send_profile(self, sampler: Sampler, subject: Subject, **fields: Any) -> None:
         try:

@@ -85,6 +85,17 @@ def take(folders: Folders, path: str, reserve: Callable[[str], None]) -> File:
     return File(path=os.path.basename(path), sha256=sha256, size=cached(folders, sha256).stat().st_size)
 
 
+def store(folders: Folders, blocks: Iterable[bytes], reserve: Callable[[str], None]) -> File:
+    digest = hashlib.sha256()
+    with _partial(folders) as (file, partial):
+        for block in blocks:
+            digest.update(block)
+            file.write(block)
+        reserve(digest.hexdigest())
+        _keep(folders, file, partial, digest.hexdigest())
+        return File(sha256=digest.hexdigest(), size=file.tell())
+
+
 def chunks_of(folders: Folders, sha256: str) -> Iterator[FileChunk]:
     with cached(folders, sha256).open("rb") as file:
         for data in iter(lambda: file.read(CHUNK_BYTES), b""):

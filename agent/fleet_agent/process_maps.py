@@ -37,6 +37,8 @@ def process_map(
         shadowing=facts["shadowing"],
         bindings=_bindings(described, facts.get("bindings", [])),
         configuration=configuration,
+        uses_gpu=facts.get("uses_gpu", False),
+        gpus=facts.get("gpus", []),
         processes=_processes(list(described), facts.get("processes", []), secrets),
         unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
     )

@@ -14,6 +14,7 @@ from fleet_agent import files, pythons, upkeep
 from fleet_agent.facts import host_facts
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.folders import Folders
+from fleet_agent.gpus.facts import gpu_facts
 from fleet_agent.jobs import Jobs
 from fleet_agent.logins import Logins
 from fleet_agent.machine_lock import hold_machine
@@ -48,11 +49,14 @@ class Service(AgentServicer):
                     f"the agent speaks protocol {protocol.VERSION}, and the coordinator {request.protocol}",
                     "deploy this version's agent with `fleet deploy`",
                 )
+            login = self._logins.get(request.login)
+            facts = host_facts(login, self._folders.machine)
+            facts.MergeFrom(await asyncio.get_event_loop().run_in_executor(None, gpu_facts, login.variables))
             return pb.Welcome(
                 protocol=protocol.VERSION,
                 version=self._folders.agent.name,
                 capabilities=protocol.CAPABILITIES,
-                facts=host_facts(self._logins.get(request.login), self._folders.machine),
+                facts=facts,
                 python=pythons.own_python(),
                 folder=str(self._folders.machine),
                 pid=os.getpid(),

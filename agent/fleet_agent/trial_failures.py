@@ -20,6 +20,7 @@ _WHEN = {
     "warm_up": "while warming up",
     "sample": "while it was timed",
     "trace": "while its ops were traced",
+    "kernels": "while its kernels were traced",
     "loop": "while it was sampled",
     "count": "while its calls were counted",
     "report": "after timing",

@@ -11,10 +11,11 @@ from typing import Any, Callable
 
 import structlog
 
-from fleet_agent import environments, swaps, workspace
+from fleet_agent import environments, outbox, swaps, workspace
 from fleet_agent.executions import Site
 from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.folders import Folders, plain_name, remove
+from fleet_agent.gpus.facts import add_reason
 from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
@@ -25,6 +26,7 @@ from fleet_agent.workload_trial import WorkloadTrial
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, TrialFailure, TrialResult
+from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.secrets import Secrets
 
 log = structlog.get_logger()
@@ -42,6 +44,7 @@ class TrialRunner:
     ) -> None:
         self._folders = folders
         self._libraries = libraries
+        self._run_name = job.name.run
         self._trial = trial
         self._recipe = trial.recipe
         self._login = login
@@ -66,12 +69,24 @@ class TrialRunner:
         log.info("trial ended", trial=trial.id, cell=trial.cell, failed=failed, seconds=round(result.seconds, 3))
 
     async def _run(self, site: Site, result: TrialResult) -> None:
-        began = time.monotonic()
+        trial, is_timed = self._trial, self._trial.purpose != PURPOSE_PROFILE
+        result.gpus_before.extend(await site.gpus() if is_timed else [])
+        began, since = time.monotonic(), time.time()
         try:
             facts = await (ProgramTrial(site) if self._recipe.HasField("program") else WorkloadTrial(site)).run(result)
-        finally:
             result.seconds = time.monotonic() - began
+            if is_timed and self._recipe.collect and (trial.map_process or result.HasField("failure")):
+                await outbox.collect(site, since, result.HasField("failure"))
+        finally:
             remove(site.places.scratch)
+        result.gpus_after.extend(await site.gpus() if is_timed else [])
+        result.gpus_at_work.extend(site.gpus_at_work)
+        if result.HasField("failure"):
+            await asyncio.get_event_loop().run_in_executor(
+                None, add_reason, result.failure.problem, site.variables.values
+            )
+        elif is_timed:
+            _add_gpu_memory(facts, result)
         if self._trial.map_process and not result.HasField("failure"):
             self._emit(Event(process=await asyncio.get_event_loop().run_in_executor(None, self._map, site, facts)))
 
@@ -88,6 +103,7 @@ class TrialRunner:
         available = int(0.9 * available_memory())
         memory = trial.memory_bytes or available
         return Site(
+            run=self._run_name,
             trial=trial,
             folders=self._folders,
             login=self._login,
@@ -142,3 +158,11 @@ class TrialRunner:
         process = process_map(self._trial, facts, self._libraries, site.places, site.variables, self._secrets)
         swaps.verify(self._recipe.environment, process, site.places.venv)
         return process
+
+
+def _add_gpu_memory(facts: dict[str, Any], result: TrialResult) -> None:
+    """torch knows its own peak. For others, it is the most that the GPUs were seen to gain."""
+    before = [gpu for gpu in result.gpus_before if gpu.uuid in facts.get("gpus", ())] or result.gpus_before
+    peak = facts.get("peak_gpu_memory") or facts.get("gpu_memory_in_use", 0) - sum(gpu.used_bytes for gpu in before)
+    if peak > 0 and facts.get("uses_gpu"):
+        result.series.add(name=GPU_MEMORY, samples=[peak])

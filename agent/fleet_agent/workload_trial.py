@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import math
@@ -11,11 +12,12 @@ from typing import IO, Any
 
 from fleet_agent import procfs, workspace
 from fleet_agent.executions import Execution, Site
+from fleet_agent.gpus import traces
 from fleet_agent.processes import Pipe, nameless_file
 from fleet_agent.profiles import Subject
 from fleet_agent.report import Report
 from fleet_proto.agent_pb2 import Event
-from fleet_proto.evidence_pb2 import PROFILER_OPS, PURPOSE_PROFILE, Profile, TrialResult
+from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Profile, TrialResult
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.values import from_table
 
@@ -28,9 +30,8 @@ class WorkloadTrial:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._trial = trial = site.trial
-        self._profiler = (
-            "" if trial.purpose != PURPOSE_PROFILE else "ops" if trial.profiler == PROFILER_OPS else "stacks"
-        )
+        profilers = {PROFILER_OPS: "ops", PROFILER_KERNELS: "nsys" if trial.needs_nsys else "kernels"}
+        self._profiler = profilers.get(trial.profiler, "stacks") if trial.purpose == PURPOSE_PROFILE else ""
         self._stop_file = site.places.scratch / "fleet-stop"
         self._report = Report()
         self._pipe: Pipe | None = None
@@ -40,7 +41,11 @@ class WorkloadTrial:
     async def run(self, result: TrialResult) -> dict[str, Any]:
         """Fills in the result, and returns what a ProcessMap is made from."""
         site, report, execution = self._site, self._report, self._execution
-        await self._run_probe()
+        under = traces.nsys_words(site, "--capture-range=cudaProfilerApi") if self._profiler == "nsys" else []
+        if under is None:
+            return {}
+        await self._run_probe(under)
+        await self._send_kernels()
         report.fill(result)
         result.series.extend(execution.metrics.series())
         result.value.preview = site.secrets.mask(result.value.preview)
@@ -57,6 +62,18 @@ class WorkloadTrial:
             execution.check_figures(result)
         return report.facts
 
+    async def _send_kernels(self) -> None:
+        found = self._report.facts.get("kernels")
+        if found and self._profiler == "kernels":
+            paths = {"trace.json": Path(found["path"])} if "path" in found else {}
+            await traces.send(self._site, paths, found.get("calls", 0), found.get("problem", ""))
+        elif (
+            self._profiler == "nsys"
+            and self._report.complete
+            and not await traces.send_nsys(self._site, found["calls"] if found else 0)
+        ):
+            await traces.send(self._site, {}, 0, "nsys recorded nothing")
+
     def _locate(self) -> tuple[str, float]:
         if self._pipe:
             self._pipe.read()
@@ -72,13 +89,16 @@ class WorkloadTrial:
             "profile": self._profiler,
             "profile_seconds": self._trial.profile_seconds or LONGEST_SAMPLING_SECONDS,
             "stop_file": str(self._stop_file),
+            "scratch": str(self._site.places.scratch),
             "map": self._trial.map_process,
         }
 
-    async def _run_probe(self) -> None:
+    async def _run_probe(self, under: list[str]) -> None:
         site = self._site
         # A wrapper such as srun or sudo closes the descriptors that it does not know.
-        paths = [site.places.scratch / name for name in ("fleet-order", "fleet-report") if self._trial.recipe.wrap]
+        paths = [
+            site.places.scratch / name for name in ("fleet-order", "fleet-report") if self._trial.recipe.wrap or under
+        ]
         with contextlib.ExitStack() as stack:
             pipe = stack.enter_context(contextlib.closing(Pipe(self._report.add, path=paths[1] if paths else None)))
             order: IO[bytes] = stack.enter_context(paths[0].open("w+b") if paths else nameless_file())
@@ -90,7 +110,7 @@ class WorkloadTrial:
             self._pipe = pipe
             try:
                 beside = self._sample if self._profiler == "stacks" else None
-                await self._execution.run(arguments, site.variables.values, passed, beside)
+                await self._execution.run([*under, *arguments], site.variables.values, passed, beside)
             finally:
                 self._pipe = None
 
@@ -120,7 +140,8 @@ class WorkloadTrial:
         call, sampler = facts["warm_call"], self._site.sampler()
         seconds = min(math.ceil((self._trial.profile_seconds or 1) / call) * call, LONGEST_SAMPLING_SECONDS)
         try:
-            await sampler.sample(tree, seconds, execution.is_going, caller=pids[0])
+            sampling = sampler.sample(tree, seconds, execution.is_going, caller=pids[0])
+            await asyncio.gather(sampling, self._site.look_at_work(execution.is_going))
             self._stop_file.touch()
             if call > _LONGEST_COUNTED_SECONDS and execution.is_going():
                 self._sampled_enough = True

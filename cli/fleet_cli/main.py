@@ -11,6 +11,7 @@ import click
 from fleet_cli import exits
 from fleet_cli.commands.bisect import bisect
 from fleet_cli.commands.deploy import deploy
+from fleet_cli.commands.diff import diff
 from fleet_cli.commands.doctor import doctor
 from fleet_cli.commands.explain import explain
 from fleet_cli.commands.gc import gc as gc_command
@@ -38,6 +39,7 @@ class _InOrder(click.Group):
         run,
         explain,
         bisect,
+        diff,
         resume,
         runs,
         show,

@@ -69,7 +69,11 @@ class Runner(Driver):
     async def _work_on(self, host: SavedHost) -> None:
         locker, earlier, number = self._locker, self._plans.get(host.name), self._numbers[host.name]
         try:
-            if earlier and is_locked(earlier) and not (pairs.next_round(earlier) or profiling.owed(earlier)):
+            if (
+                earlier
+                and is_locked(earlier)
+                and not (pairs.next_round(earlier) or profiling.owed(earlier) or earlier.unfetched())
+            ):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:
                 return  # `only` leaves this host nothing, and to reach it might be to queue.

@@ -20,7 +20,7 @@ class Freed:
 
 
 def collect(store: Store) -> Freed:
-    """Runs keep their wheels and files. Packages from an index go, unless a running run has or has used them."""
+    """Runs keep their wheels, files and traces. Packages from an index go, unless a running run has used them."""
     home, freed = store.home, 0
     with store.no_run_begins():
         running = store.claimed_runs()
@@ -29,6 +29,7 @@ def collect(store: Store) -> Freed:
             for cell in plan.cells:
                 cache = {package.wheel.sha256 for package in cell.lock.packages if not package.kept}
                 kept |= {file.sha256 for file in files_of(cell.recipe)} - (set() if run in running else cache)
+        kept |= {file.sha256 for file in store.all_trial_files()}
         since = min(running.values()) - _SLACK_SECONDS if running else time.time() + _SLACK_SECONDS
         for file in home.files.iterdir() if home.files.exists() else ():
             if file.name not in kept and _changed(file) < since:

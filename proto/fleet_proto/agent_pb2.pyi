@@ -720,6 +720,7 @@ class Recipe(_message.Message):
     WRAP_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
+    COLLECT_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """Where among the files the trial starts."""
     threads: _builtins.str
@@ -748,6 +749,10 @@ class Recipe(_message.Message):
     def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Metric]: ...
     @_builtins.property
     def window(self) -> Global___Window: ...
+    @_builtins.property
+    def collect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Patterns of files that a trial writes."""
+
     def __init__(
         self,
         *,
@@ -765,10 +770,11 @@ class Recipe(_message.Message):
         wrap: _abc.Iterable[_builtins.str] | None = ...,
         metrics: _abc.Iterable[Global___Metric] | None = ...,
         window: Global___Window | None = ...,
+        collect: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "program", b"program", "window", b"window", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "cwd", b"cwd", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "metrics", b"metrics", "pass_env", b"pass_env", "program", b"program", "threads", b"threads", "unset", b"unset", "window", b"window", "workload", b"workload", "wrap", b"wrap"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collect", b"collect", "cpus", b"cpus", "cwd", b"cwd", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "metrics", b"metrics", "pass_env", b"pass_env", "program", b"program", "threads", b"threads", "unset", b"unset", "window", b"window", "workload", b"workload", "wrap", b"wrap"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -788,6 +794,9 @@ class Trial(_message.Message):
     PROFILER_FIELD_NUMBER: _builtins.int
     PROFILE_SECONDS_FIELD_NUMBER: _builtins.int
     TIMED_PEAK_BYTES_FIELD_NUMBER: _builtins.int
+    WATCH_GPUS_FIELD_NUMBER: _builtins.int
+    NEEDS_NSYS_FIELD_NUMBER: _builtins.int
+    TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -801,6 +810,11 @@ class Trial(_message.Message):
     profile_seconds: _builtins.float
     timed_peak_bytes: _builtins.int
     """What the cell's timed trials took, so that a program's own growth is not taken for a profiler's."""
+    watch_gpus: _builtins.bool
+    """Whether to look at the GPUs around it."""
+    needs_nsys: _builtins.bool
+    """For a kernel trace: the cell runs no torch, so only nsys can take it; and how long its window takes to open."""
+    timed_setup_seconds: _builtins.float
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -816,10 +830,13 @@ class Trial(_message.Message):
         profiler: _evidence_pb2.Profiler.ValueType = ...,
         profile_seconds: _builtins.float = ...,
         timed_peak_bytes: _builtins.int = ...,
+        watch_gpus: _builtins.bool = ...,
+        needs_nsys: _builtins.bool = ...,
+        timed_setup_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -954,6 +971,70 @@ class WatchRequest(_message.Message):
 Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
 
 @_typing.final
+class KernelTrace(_message.Message):
+    """Its files lie in the agent's cache, reserved for the run, as do those of CollectedFiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CELL_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    cell: _builtins.str
+    calls: _builtins.float
+    """The timed calls that it covers; 0 if that is not known."""
+    problem: _builtins.str
+    """Why there are no files, or not all."""
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
+        """Gzipped: Kineto's JSON for each process, or one export of Nsight Systems."""
+
+    def __init__(
+        self,
+        *,
+        cell: _builtins.str = ...,
+        files: _abc.Iterable[Global___File] | None = ...,
+        calls: _builtins.float = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cell", b"cell", "files", b"files", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KernelTrace: _TypeAlias = KernelTrace  # noqa: Y015
+
+@_typing.final
+class CollectedFiles(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CELL_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    cell: _builtins.str
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each follows the word `collect` in a sentence."""
+
+    def __init__(
+        self,
+        *,
+        cell: _builtins.str = ...,
+        files: _abc.Iterable[Global___File] | None = ...,
+        problems: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "files", b"files", "problems", b"problems"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CollectedFiles: _TypeAlias = CollectedFiles  # noqa: Y015
+
+@_typing.final
 class Waiting(_message.Message):
     """Another job holds the machine."""
 
@@ -1073,6 +1154,8 @@ class Event(_message.Message):
     OPS_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    COLLECTED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -1097,6 +1180,10 @@ class Event(_message.Message):
     def finished(self) -> Global___Finished: ...
     @_builtins.property
     def profile(self) -> _evidence_pb2.Profile: ...
+    @_builtins.property
+    def kernels(self) -> Global___KernelTrace: ...
+    @_builtins.property
+    def collected(self) -> Global___CollectedFiles: ...
     def __init__(
         self,
         *,
@@ -1112,12 +1199,14 @@ class Event(_message.Message):
         ops: _evidence_pb2.OpTrace | None = ...,
         finished: Global___Finished | None = ...,
         profile: _evidence_pb2.Profile | None = ...,
+        kernels: Global___KernelTrace | None = ...,
+        collected: Global___CollectedFiles | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "finished", b"finished", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

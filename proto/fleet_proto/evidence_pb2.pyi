@@ -48,6 +48,8 @@ class _ProfilerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Profiler.Val
     """An OpTrace."""
     PROFILER_STACKS: _Profiler.ValueType  # 1
     """A Profile."""
+    PROFILER_KERNELS: _Profiler.ValueType  # 2
+    """A KernelTrace."""
 
 class Profiler(_Profiler, metaclass=_ProfilerEnumTypeWrapper):
     """What a trial whose purpose is a profile takes."""
@@ -56,6 +58,8 @@ PROFILER_OPS: Profiler.ValueType  # 0
 """An OpTrace."""
 PROFILER_STACKS: Profiler.ValueType  # 1
 """A Profile."""
+PROFILER_KERNELS: Profiler.ValueType  # 2
+"""A KernelTrace."""
 Global___Profiler: _TypeAlias = Profiler  # noqa: Y015
 
 @_typing.final
@@ -184,6 +188,11 @@ class HostFacts(_message.Message):
     EMULATED_FIELD_NUMBER: _builtins.int
     LOAD_FIELD_NUMBER: _builtins.int
     FREE_BYTES_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    GPU_DRIVER_FIELD_NUMBER: _builtins.int
+    CUDA_VERSION_FIELD_NUMBER: _builtins.int
+    GPU_PROBLEM_FIELD_NUMBER: _builtins.int
+    LACKS_GPU_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     boot_id: _builtins.str
     system: _builtins.str
@@ -214,6 +223,13 @@ class HostFacts(_message.Message):
     load: _builtins.float
     free_bytes: _builtins.int
     """On the file system of the agent's folder."""
+    gpu_driver: _builtins.str
+    cuda_version: _builtins.str
+    """The newest that the driver runs."""
+    gpu_problem: _builtins.str
+    """Why nvidia-smi could not tell, if the host has it."""
+    lacks_gpu: _builtins.bool
+    """It has no GPU's device file, of any maker, and no nvidia-smi that finds a GPU."""
     @_builtins.property
     def cpuinfo(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The first processor's entry in /proc/cpuinfo."""
@@ -236,6 +252,8 @@ class HostFacts(_message.Message):
     def mitigations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """From /sys/devices/system/cpu/vulnerabilities."""
 
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     def __init__(
         self,
         *,
@@ -266,14 +284,171 @@ class HostFacts(_message.Message):
         emulated: _builtins.bool = ...,
         load: _builtins.float = ...,
         free_bytes: _builtins.int = ...,
+        gpus: _abc.Iterable[Global___Gpu] | None = ...,
+        gpu_driver: _builtins.str = ...,
+        cuda_version: _builtins.str = ...,
+        gpu_problem: _builtins.str = ...,
+        lacks_gpu: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "boot_id", b"boot_id", "cgroup_cpus", b"cgroup_cpus", "cgroup_memory_bytes", b"cgroup_memory_bytes", "cores", b"cores", "cpu_count", b"cpu_count", "cpuinfo", b"cpuinfo", "distribution", b"distribution", "emulated", b"emulated", "free_bytes", b"free_bytes", "governors", b"governors", "hostname", b"hostname", "kernel", b"kernel", "libc", b"libc", "libc_version", b"libc_version", "load", b"load", "memory_bytes", b"memory_bytes", "mitigations", b"mitigations", "numa_nodes", b"numa_nodes", "page_bytes", b"page_bytes", "process_flags", b"process_flags", "reserved_huge_page_bytes", b"reserved_huge_page_bytes", "sockets", b"sockets", "system", b"system", "transparent_huge_pages", b"transparent_huge_pages", "usable_cpus", b"usable_cpus", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "boot_id", b"boot_id", "cgroup_cpus", b"cgroup_cpus", "cgroup_memory_bytes", b"cgroup_memory_bytes", "cores", b"cores", "cpu_count", b"cpu_count", "cpuinfo", b"cpuinfo", "cuda_version", b"cuda_version", "distribution", b"distribution", "emulated", b"emulated", "free_bytes", b"free_bytes", "governors", b"governors", "gpu_driver", b"gpu_driver", "gpu_problem", b"gpu_problem", "gpus", b"gpus", "hostname", b"hostname", "kernel", b"kernel", "lacks_gpu", b"lacks_gpu", "libc", b"libc", "libc_version", b"libc_version", "load", b"load", "memory_bytes", b"memory_bytes", "mitigations", b"mitigations", "numa_nodes", b"numa_nodes", "page_bytes", b"page_bytes", "process_flags", b"process_flags", "reserved_huge_page_bytes", b"reserved_huge_page_bytes", "sockets", b"sockets", "system", b"system", "transparent_huge_pages", b"transparent_huge_pages", "usable_cpus", b"usable_cpus", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HostFacts: _TypeAlias = HostFacts  # noqa: Y015
+
+@_typing.final
+class Gpu(_message.Message):
+    """An NVIDIA GPU at one moment. A number that it does not report is 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ThrottledSecondsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ModesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class PeersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
+    PCI_ADDRESS_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    USED_BYTES_FIELD_NUMBER: _builtins.int
+    PROCESSES_FIELD_NUMBER: _builtins.int
+    CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    MAX_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    APPLICATION_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    MAX_MEMORY_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    POWER_LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    DEFAULT_POWER_WATTS_FIELD_NUMBER: _builtins.int
+    THROTTLING_FIELD_NUMBER: _builtins.int
+    THROTTLED_SECONDS_FIELD_NUMBER: _builtins.int
+    MODES_FIELD_NUMBER: _builtins.int
+    PCIE_GENERATION_FIELD_NUMBER: _builtins.int
+    PCIE_WIDTH_FIELD_NUMBER: _builtins.int
+    NUMA_NODE_FIELD_NUMBER: _builtins.int
+    NVLINKS_FIELD_NUMBER: _builtins.int
+    PEERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    uuid: _builtins.str
+    pci_address: _builtins.str
+    memory_bytes: _builtins.int
+    used_bytes: _builtins.int
+    processes: _builtins.int
+    clock_mhz: _builtins.int
+    """Of its multiprocessors."""
+    max_clock_mhz: _builtins.int
+    application_clock_mhz: _builtins.int
+    max_memory_clock_mhz: _builtins.int
+    power_limit_watts: _builtins.float
+    default_power_watts: _builtins.float
+    pcie_generation: _builtins.int
+    """The most that this host gives it, and the lanes in use."""
+    pcie_width: _builtins.int
+    numa_node: _builtins.int
+    nvlinks: _builtins.int
+    @_builtins.property
+    def throttling(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What holds its clocks down now, as "sw_power_cap", and for how long each reason ever has."""
+
+    @_builtins.property
+    def throttled_seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def modes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """"persistence", "compute", "ecc" and "mig"."""
+
+    @_builtins.property
+    def peers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From another GPU's PCI address to the way there, as "NVLink ×12" or "a PCIe switch"."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        uuid: _builtins.str = ...,
+        pci_address: _builtins.str = ...,
+        memory_bytes: _builtins.int = ...,
+        used_bytes: _builtins.int = ...,
+        processes: _builtins.int = ...,
+        clock_mhz: _builtins.int = ...,
+        max_clock_mhz: _builtins.int = ...,
+        application_clock_mhz: _builtins.int = ...,
+        max_memory_clock_mhz: _builtins.int = ...,
+        power_limit_watts: _builtins.float = ...,
+        default_power_watts: _builtins.float = ...,
+        throttling: _abc.Iterable[_builtins.str] | None = ...,
+        throttled_seconds: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        modes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        pcie_generation: _builtins.int = ...,
+        pcie_width: _builtins.int = ...,
+        numa_node: _builtins.int | None = ...,
+        nvlinks: _builtins.int = ...,
+        peers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_numa_node", b"_numa_node", "numa_node", b"numa_node"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa_node", b"_numa_node", "application_clock_mhz", b"application_clock_mhz", "clock_mhz", b"clock_mhz", "default_power_watts", b"default_power_watts", "max_clock_mhz", b"max_clock_mhz", "max_memory_clock_mhz", b"max_memory_clock_mhz", "memory_bytes", b"memory_bytes", "modes", b"modes", "name", b"name", "numa_node", b"numa_node", "nvlinks", b"nvlinks", "pci_address", b"pci_address", "pcie_generation", b"pcie_generation", "pcie_width", b"pcie_width", "peers", b"peers", "power_limit_watts", b"power_limit_watts", "processes", b"processes", "throttled_seconds", b"throttled_seconds", "throttling", b"throttling", "used_bytes", b"used_bytes", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__numa_node: _TypeAlias = _typing.Literal["numa_node"]  # noqa: Y015
+    _WhichOneofArgType__numa_node: _TypeAlias = _typing.Literal["_numa_node", b"_numa_node"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numa_node) -> _WhichOneofReturnType__numa_node | None: ...
+
+Global___Gpu: _TypeAlias = Gpu  # noqa: Y015
 
 @_typing.final
 class Interpreter(_message.Message):
@@ -345,7 +520,7 @@ Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 @_typing.final
 class Series(_message.Message):
     """"time" and "phase:NAME" have seconds a call, and "metric:NAME" the figures that were printed. "setup" and
-    "first_call" have one figure in seconds, and "peak_rss" one in bytes.
+    "first_call" have one figure in seconds, and "peak_rss" and "peak_gpu_memory" one in bytes.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -595,6 +770,9 @@ class TrialResult(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     FRAMEWORKS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    GPUS_BEFORE_FIELD_NUMBER: _builtins.int
+    GPUS_AFTER_FIELD_NUMBER: _builtins.int
+    GPUS_AT_WORK_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -617,6 +795,14 @@ class TrialResult(_message.Message):
 
     @_builtins.property
     def failure(self) -> Global___TrialFailure: ...
+    @_builtins.property
+    def gpus_before(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]:
+        """Just outside a timed trial, and in the middle of a sampled one."""
+
+    @_builtins.property
+    def gpus_after(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
+    @_builtins.property
+    def gpus_at_work(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     def __init__(
         self,
         *,
@@ -632,10 +818,13 @@ class TrialResult(_message.Message):
         usage: Global___Usage | None = ...,
         frameworks: _abc.Iterable[_builtins.str] | None = ...,
         failure: Global___TrialFailure | None = ...,
+        gpus_before: _abc.Iterable[Global___Gpu] | None = ...,
+        gpus_after: _abc.Iterable[Global___Gpu] | None = ...,
+        gpus_at_work: _abc.Iterable[Global___Gpu] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "purpose", b"purpose", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -859,8 +1048,11 @@ class ProcessMap(_message.Message):
     CONFIGURATION_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
     PROCESSES_FIELD_NUMBER: _builtins.int
+    USES_GPU_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
+    uses_gpu: _builtins.bool
     @_builtins.property
     def libraries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Library]: ...
     @_builtins.property
@@ -889,6 +1081,10 @@ class ProcessMap(_message.Message):
 
     @_builtins.property
     def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Process]: ...
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The UUIDs of those that it is known to use."""
+
     def __init__(
         self,
         *,
@@ -903,10 +1099,12 @@ class ProcessMap(_message.Message):
         configuration: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unseen: _abc.Iterable[_builtins.str] | None = ...,
         processes: _abc.Iterable[Global___Process] | None = ...,
+        uses_gpu: _builtins.bool = ...,
+        gpus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

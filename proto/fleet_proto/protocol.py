@@ -15,6 +15,7 @@ CAPABILITIES = (
     "stacks",
     "swaps",
     "programs",
+    "gpus",
 )
 
 PROBLEM_KEY = "fleet-problem-bin"
@@ -45,3 +46,7 @@ SCALABLE_VECTOR_BITS = 2048
 MAIN_PHASE = "phase:main"
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# The range around each call of a workload in a kernel trace.
+CALL_MARK = "fleet call"
+# The series of the most GPU memory that a trial held.
+GPU_MEMORY = "peak_gpu_memory"

@@ -73,6 +73,9 @@ class Secrets:
         """Whether a placeholder stands there that `reveal` could not fill."""
         return bool(_PLACEHOLDER.search(self.reveal(text)))
 
+    def are_in(self, text: str) -> bool:
+        return any(value in text for value in self._placeholders if len(value) >= _SHORTEST_IN_TEXT)
+
     def mask(self, text: str) -> str:
         text = self.mask_urls(text)
         known = sorted((value for value in self._placeholders if len(value) >= _SHORTEST_IN_TEXT), key=len)

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from typing import Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 Settings = Dict[str, str]
 
@@ -72,12 +72,30 @@ def _numpy() -> Settings:
     return settings
 
 
+def _torch_on_gpu(torch: Any) -> Settings:
+    switches = {
+        "torch.matmul_tf32": lambda: torch.backends.cuda.matmul.allow_tf32,
+        "torch.cudnn_tf32": lambda: torch.backends.cudnn.allow_tf32,
+        "torch.cudnn_benchmark": lambda: torch.backends.cudnn.benchmark,
+        "torch.deterministic": lambda: torch.are_deterministic_algorithms_enabled(),
+    }
+    settings = {}
+    for key, read in switches.items():
+        try:
+            settings[key] = _truth(read())  # type: ignore[no-untyped-call]
+        except (AttributeError, RuntimeError):  # Too old to have it, or set through the newer `fp32_precision`.
+            continue
+    return settings
+
+
 def _torch() -> Settings:
     torch = sys.modules["torch"]
     settings = {"torch.threads": str(torch.get_num_threads())}
     enabled = getattr(sys.modules.get("torch.backends.mkldnn"), "enabled", None)
     if enabled is not None:
         settings["torch.mkldnn_enabled"] = _truth(enabled and torch.backends.mkldnn.is_available())
+    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+        settings.update(_torch_on_gpu(torch))
     if "torch.__config__" not in sys.modules:
         return settings
     # show() counts the GPUs, which would wake them if the workload has not.

@@ -16,6 +16,7 @@ from .pipe import Pipe
 
 ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
+_POLL_SECONDS = 0.005
 
 _hidden: Dict[str, Any] = {}
 
@@ -29,7 +30,7 @@ def install(mode: str, folder: str, listeners: List[Any]) -> None:
     elif mode == "stacks":
         _wait_for_sampler(folder)
     else:
-        tracer = _Tracer(folder, order)
+        tracer = (_KernelTracer if mode == "kernels" else _Tracer)(folder, order)
         atexit.register(tracer.stop)
         if order["window"]:
             _answer_with(tracer.toggle)
@@ -74,7 +75,7 @@ def _inspect(pipe: Pipe, order: Dict[str, Any]) -> None:
     state = process.state()
     inspection, workload = _load("inspection"), _load("workload")
     pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
-    pipe.send(shadowing=workload.shadowing(order["workspace"]))
+    pipe.send(shadowing=workload.shadowing(order["workspace"]), **_load("gpus").state())
     inspection.report(pipe)
     pipe.enter("done")
 
@@ -119,3 +120,37 @@ class _Tracer:
             rows = op_events.op_rows(op_events.events_of(profile), {})
             trace = {"calls": 1, "seconds": seconds, "ops": rows, "cut_short": cut_short}
             _open(self._folder).enter("done", trace=trace)
+
+
+class _KernelTracer(_Tracer):
+    """Starts once torch is at work on a GPU. Any sooner, it would start CUDA before the script has set it up."""
+
+    def imported(self, seconds: float) -> None:
+        if not self._has_run and self._pid != os.getpid() and "torch" in sys.modules:
+            self._pid, self._gpus = os.getpid(), _load("gpus")
+            signal.signal(signal.SIGPROF, lambda *_: self._poll())
+            signal.siginterrupt(signal.SIGPROF, False)
+            signal.setitimer(signal.ITIMER_PROF, _POLL_SECONDS, _POLL_SECONDS)
+
+    def _poll(self) -> None:
+        if self._gpus.torch_is_at_work():
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            self._start()
+
+    def _start(self) -> None:
+        if self._has_run or not _load("gpus").torch_is_at_work():
+            return
+        kernels, self._has_run, self._pid = _load("kernels"), True, os.getpid()
+        if not kernels.Tracer.is_possible():
+            _open(self._folder).enter("done", kernels={"problem": kernels.TOO_OLD})
+            return
+        self._profile, self._began = kernels.Tracer(), time.monotonic()
+        self._profile.bound(self._order["profile_seconds"], self.stop)
+
+    def stop(self, cut_short: str = "") -> None:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        if self._profile is not None and self._pid == os.getpid():
+            tracer, self._profile, seconds = self._profile, None, time.monotonic() - self._began
+            rank = next(filter(str.isdigit, (os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK"))), "")
+            trace = {"path": tracer.save(self._folder), "seconds": seconds, "cut_short": cut_short, "rank": rank}
+            _open(self._folder).enter("done", kernels=trace)

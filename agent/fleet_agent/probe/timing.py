@@ -3,8 +3,9 @@
 import sys
 from itertools import repeat
 from time import perf_counter
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
+from . import gpus
 from .pipe import Pipe
 
 SAMPLES = 20
@@ -18,15 +19,29 @@ WARM_UP_CALLS = 3
 LONGEST_WARM_UP_SECONDS = 0.5
 
 
-def _uses_cuda() -> bool:
-    cuda = sys.modules.get("torch.cuda")
-    return bool(getattr(cuda, "_initialized", False))
+_gpu_waits: List[Callable[[], Any]] = []
+
+
+def find_gpus() -> bool:
+    """Whether there are more to wait for than before."""
+    before, _gpu_waits[:] = len(_gpu_waits), gpus.waits()
+    return len(_gpu_waits) > before
+
+
+def ended_at(value: Any) -> float:
+    """The moment at which the work of a call had been done, even on a GPU that it was the first to use."""
+    wait_for_devices(value)
+    ended = perf_counter()
+    if not find_gpus():
+        return ended
+    wait_for_devices(value)
+    return perf_counter()
 
 
 def wait_for_devices(value: Any) -> None:
     """Return when the work that a call queued has been done."""
-    if _uses_cuda():
-        sys.modules["torch.cuda"].synchronize()
+    for wait in _gpu_waits:
+        wait()
     block = getattr(sys.modules.get("jax"), "block_until_ready", None)
     if block:
         block(value)
@@ -61,13 +76,12 @@ class Timer:
         self._pipe = pipe
         self._batch = 1
         self.calls = 0
-        self._asynchronous = _uses_cuda() or "jax" in sys.modules
 
     def run(self, calls: int) -> float:
         """The seconds that so many calls take."""
         call, loop = self._call, repeat(None, calls)
         self.calls += calls
-        if self._asynchronous:
+        if _gpu_waits or "jax" in sys.modules:
             began = perf_counter()
             for _ in loop:
                 wait_for_devices(call())
@@ -88,6 +102,9 @@ class Timer:
             if seconds < BATCH_SECONDS:
                 self._batch *= 2
             elif spent >= (WARM_UP_SECONDS if batches >= WARM_UP_CALLS else LONGEST_WARM_UP_SECONDS):
+                # A pipeline's first call may not reach its last GPU.
+                if _gpu_waits:
+                    ended_at(None)
                 return seconds / self._batch
 
     def sample(self, seconds_a_call: float, settled: bool = False) -> None:

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, Dict
 
-from . import inspection, process, timing, workload
+from . import gpus, inspection, process, timing, workload
 from .digest import digest
 from .pipe import Pipe
 from .usage import Meter
@@ -44,13 +44,11 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     began = time.perf_counter()
     built = workload.set_up(order["path"], order["function"], order["params"])
     call = timing.Phases(built) if isinstance(built, dict) else built
-    timing.wait_for_devices(None)
-    pipe.enter("first_call", setup=time.perf_counter() - began)
+    pipe.enter("first_call", setup=timing.ended_at(None) - began)
 
     began = time.perf_counter()
     value = call()
-    timing.wait_for_devices(value)
-    pipe.enter("report", first_call=time.perf_counter() - began)
+    pipe.enter("report", first_call=timing.ended_at(value) - began)
     for returned in value.values() if isinstance(call, timing.Phases) else [value]:
         workload.check_returned(returned)
     # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
@@ -64,6 +62,14 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
 
         pipe.enter("trace")
         trace_ops(timer.run, order["profile_seconds"], pipe)
+    elif order["profile"] in ("kernels", "nsys"):
+        from .kernels import run_for_nsys, trace_kernels
+
+        pipe.enter("kernels")
+        if order["profile"] == "nsys":
+            run_for_nsys(timer.run, seconds, pipe)
+        else:
+            trace_kernels(timer.run, seconds, order, pipe)
     elif order["profile"] == "stacks":
         from .loop import keep_calling
 
@@ -72,7 +78,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         meter, calls = Meter(), timer.calls
         timer.sample(seconds)
         pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
-    pipe.send(shadowing=workload.shadowing(order["workspace"]))
+    pipe.send(shadowing=workload.shadowing(order["workspace"]), **gpus.state())
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())
     if order["map"]:
         inspection.report(pipe)

@@ -19,6 +19,7 @@ from fleet_agent import procfs
 from fleet_agent.probe.bindings import bindings
 from fleet_agent.probe.process import lines, mapped_code
 from fleet_agent.programs.hook import Hook
+from fleet_proto.evidence_pb2 import Gpu
 
 _MOST_PROCESSES = 500
 _LOGGED = re.compile(r"\s*(\d+):\s+(calling init|initialize program): (.+)")
@@ -42,6 +43,7 @@ class Maps:
         self._hook = hook
         # By each process's own idea of its pid. After an exec, the later program stands for it.
         self._seen: dict[int, _Seen] = {}
+        self._gpu_bytes = 0
         if "LD_DEBUG" not in hook.variables:
             hook.variables.update(LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(hook.folder / "loader"))
 
@@ -61,6 +63,24 @@ class Maps:
             if (is_last or age >= 2 * seen.bound_at) and not procfs.is_python(pid):
                 with contextlib.suppress(OSError, NotImplementedError):
                     seen.bindings, seen.bound_at = bindings(str(pid))[0] or seen.bindings, age
+
+    def look_at_gpus(self, gpus: list[Gpu]) -> bool:
+        """False if there are none."""
+        self._gpu_bytes = max(self._gpu_bytes, sum(gpu.used_bytes for gpu in gpus))
+        return bool(gpus)
+
+    def _gpu_facts(self, reports: dict[int, dict[str, Any]]) -> dict[str, Any]:
+        """A process that could not be asked is taken to use a GPU if it has loaded the driver."""
+        unasked = (
+            process for pid, process in self._seen.items() if pid not in reports and "python" not in process.name
+        )
+        has_driver = any("/libcuda.so" in path for process in unasked for path in process.libraries)
+        facts = {"uses_gpu": has_driver or any(own.get("uses_gpu") for own in reports.values())}
+        peak = max((own.get("peak_gpu_memory", 0) for own in reports.values()), default=0)
+        if not peak:
+            return {**facts, "gpu_memory_in_use": self._gpu_bytes}
+        gpus = sorted({gpu for own in reports.values() for gpu in own.get("gpus", ())})
+        return {**facts, "peak_gpu_memory": peak, "gpus": gpus}
 
     def _logged(self) -> Iterator[tuple[int, str, set[str]]]:
         """Each program that the loader started, with its pid and libraries."""
@@ -97,6 +117,7 @@ class Maps:
         processes = [seen[pid] for pid in sorted(seen)]
         return {
             **facts,
+            **self._gpu_facts(reports),
             "libraries": sorted({path for process in processes for path in process.libraries}),
             "threads": sum(process.threads for process in processes),
             "cpus": sorted({cpu for process in processes for cpu in process.cpus}),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -34,13 +35,14 @@ async def sample(site: Site) -> tuple[Program, bool]:
             while execution.is_going() and not any(procfs.stat(pid)[:1] == ["T"] for pid in execution.pids()[:1]):
                 await execution.until(seconds=0.005)
         if execution.is_going():
-            await sampler.sample(
+            sampling = sampler.sample(
                 execution.pids,
                 site.trial.profile_seconds,
                 execution.is_going,
                 most_seconds=LONGEST_SAMPLING_SECONDS,
                 wanted=lambda: not metrics.closed.is_set(),
             )
+            await asyncio.gather(sampling, site.look_at_work(execution.is_going))
             was_enough = execution.is_going()
         execution.stop()
 
@@ -60,29 +62,38 @@ async def sample(site: Site) -> tuple[Program, bool]:
     return program, was_enough
 
 
-async def trace_ops(site: Site) -> tuple[Program, bool]:
-    """Of the process whose ops take the longest."""
-    program = Program(site, "ops")
+async def follow_tracers(program: Program, key: str) -> bool:
+    """Runs a program whose processes report their traces under `key`. True if fleet ended it, having enough."""
     execution, hook, was_enough = program.execution, program.hook, False
 
     def is_cut_short() -> bool:
-        traces = (report.facts.get("trace", {}) for report in hook.reports().values())
-        return any(trace.get("cut_short") and trace["ops"] for trace in traces)
+        traces = (report.facts.get(key, {}) for report in hook.reports().values())
+        return any(trace.get("cut_short") and (trace.get("ops") or trace.get("path")) for trace in traces)
 
     async def beside() -> None:
         nonlocal was_enough
+        asked = []
         if program.window:
             await execution.until(execution.metrics.opened)
             hook.ask(execution)
         while execution.is_going() and not is_cut_short():
-            await execution.until(seconds=0.5)
+            await execution.until(execution.metrics.closed, seconds=0.5)
             if execution.metrics.closed.is_set():
-                await hook.hear(execution, hook.ask(execution))
+                asked = hook.ask(execution)
                 break
+        # The other ranks reach their bound at about the same moment.
+        await hook.hear(execution, asked or (execution.pids() if key == "kernels" else []))
         was_enough = execution.is_going()
         execution.stop()
 
     await program.run(beside)
+    return was_enough
+
+
+async def trace_ops(site: Site) -> tuple[Program, bool]:
+    """Of the process whose ops take the longest."""
+    program = Program(site, "ops")
+    execution, hook, was_enough = program.execution, program.hook, await follow_tracers(program, "trace")
     traces = filter(None, (report.op_trace(site.trial.cell) for report in hook.reports().values()))
     trace = max(traces, key=lambda trace: sum(op.self_seconds for op in trace.ops), default=None)
     if trace:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from typing import Awaitable, Callable
+from typing import Awaitable, Callable, Sequence
 
 from fleet_agent import workspace
 from fleet_agent.executions import Execution, Site
@@ -22,8 +22,10 @@ class Program:
             # Or the figures would come only when a buffer is full.
             self.hook.variables.setdefault("PYTHONUNBUFFERED", "1")
 
-    async def run(self, beside: Callable[[], Awaitable[None]] | None = None, held: bool = False) -> None:
-        """If it is `held`, it begins only when it is sent SIGCONT."""
+    async def run(
+        self, beside: Callable[[], Awaitable[None]] | None = None, held: bool = False, under: Sequence[str] = ()
+    ) -> None:
+        """If it is `held`, it begins only when it is sent SIGCONT. `under` is a profiler's command."""
         program = self._site.trial.recipe.program
         if program.script:
             script = workspace.inside(self._site.workspace, program.script)
@@ -33,7 +35,7 @@ class Program:
         else:
             words = [*program.command, *program.args]
         hold = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "sh"] * held
-        await self.execution.run(words, self.hook.variables, beside=beside, in_front=hold)
+        await self.execution.run([*under, *words], self.hook.variables, beside=beside, in_front=hold)
 
     def _locate(self) -> tuple[str, float]:
         """A job that prints, though nothing that matches, may only have changed its format, and gets no bound."""

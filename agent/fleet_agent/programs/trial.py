@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from dataclasses import replace
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 from fleet_agent import workspace
 from fleet_agent.executions import Site
 from fleet_agent.folders import remove
-from fleet_agent.programs import profiles
+from fleet_agent.programs import kernels, profiles
 from fleet_agent.programs.maps import Maps
 from fleet_agent.programs.program import Program
 from fleet_agent.programs.usage import Counters, peak_memory, usage_between, whole_usage
 from fleet_proto.agent_pb2 import Event
-from fleet_proto.evidence_pb2 import PROFILER_OPS, PURPOSE_PROFILE, Series, TrialResult
+from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Series, TrialResult
 
 # Beside an execution of this length, being mapped costs too little to run it again for.
 _LONG_SECONDS = 60
@@ -28,7 +29,11 @@ class ProgramTrial:
     async def run(self, result: TrialResult) -> dict[str, Any]:
         """Fills in the result, and returns what a ProcessMap is made from."""
         if self._trial.purpose == PURPOSE_PROFILE:
-            profile = profiles.trace_ops if self._trial.profiler == PROFILER_OPS else profiles.sample
+            tracers = {
+                PROFILER_OPS: profiles.trace_ops,
+                PROFILER_KERNELS: kernels.by_nsys if self._trial.needs_nsys else kernels.by_torch,
+            }
+            profile = tracers.get(self._trial.profiler, profiles.sample)
             program, was_enough = await profile(self._site)
             if not (was_enough or program.has_ended_well):
                 result.failure.CopyFrom(program.execution.failure())
@@ -94,7 +99,14 @@ class ProgramTrial:
                 busiest = max(busiest, Counters(pids, site.cpus), key=lambda counters: counters.demand)
                 await execution.until(seconds=min(2, max(0.005, (time.monotonic() - execution.began) / 20)))
 
-        await program.run(watch)
+        async def watch_gpus() -> None:
+            while execution.is_going() and maps.look_at_gpus(await site.gpus()):
+                await execution.until(seconds=0.5)
+
+        async def watch_both() -> None:
+            await asyncio.gather(watch(), watch_gpus())
+
+        await program.run(watch_both)
         return program, maps, busiest
 
     async def _window(self, result: TrialResult) -> tuple[Program, dict[str, Any]]:
@@ -113,6 +125,7 @@ class ProgramTrial:
                 result.usage.CopyFrom(usage_between(before, after, len(metrics.moments) - 1))
                 if maps:
                     maps.look(execution.pids(), is_last=True)
+                    maps.look_at_gpus(await site.gpus())
                     await program.hook.hear(execution, program.hook.ask(execution))
                 execution.stop()
 

@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from fleet_cli.render.kernels import cell_trace_fields, kernel_fields
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.findings.finding import Finding
+from fleet_coordinator.analysis.gpus import loaded_cuda
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
+from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.load import load_of
 from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.cpu_lists import cpu_list
@@ -19,8 +22,8 @@ Document = dict[str, Any]
 def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
     slower = comparison.judgement.verdict == "slower"
     return {
-        "hotspots": [_hotspot(hotspot, slower) for hotspot in diagnosis.hotspots],
-        "findings": [_finding(finding) for finding in diagnosis.findings],
+        "hotspots": [hotspot_fields(hotspot, slower) for hotspot in diagnosis.hotspots],
+        "findings": [finding_fields(finding) for finding in diagnosis.findings],
         "differences": [asdict(difference) for difference in diagnosis.differences],
     }
 
@@ -29,8 +32,9 @@ def _cost(cost: Cost) -> Document:
     return asdict(cost) | {"shapes": cost.shapes or None}
 
 
-def _hotspot(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
+def hotspot_fields(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
     baseline, candidate = (hotspot.fast, hotspot.slow) if candidate_is_slower else (hotspot.slow, hotspot.fast)
+    decoded = hotspot.decoded if candidate_is_slower else hotspot.decoded[::-1]
     return {
         "level": hotspot.level,
         "name": hotspot.name,
@@ -38,12 +42,13 @@ def _hotspot(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
         "package": hotspot.package or None,
         "replaces": hotspot.replaces or None,
         "through": hotspot.through or None,
-        "baseline": _cost(baseline),
-        "candidate": _cost(candidate),
+        "from_calls": hotspot.from_calls,
+        "baseline": _cost(baseline) | {"decoded": kernel_fields(decoded[0])},
+        "candidate": _cost(candidate) | {"decoded": kernel_fields(decoded[1])},
     }
 
 
-def _finding(finding: Finding) -> Document:
+def finding_fields(finding: Finding) -> Document:
     return {
         "kind": finding.kind,
         "summary": finding.summary,
@@ -75,6 +80,12 @@ def _library(library: Library) -> Document:
 def observed_fields(cell: CellEvidence) -> Document:
     process, trace, load, stuck = cell.process or ProcessMap(), cell.trace, load_of(cell), stuck_of(cell)
     return {
+        "cuda": loaded_cuda(process),
+        "gpu_trace": cell_trace_fields(timeline_of(cell, "")),
+        "collected": [
+            {"path": f.path, "sha256": f.sha256, "size": f.size}
+            for f in (cell.collected.files if cell.collected else ())
+        ],
         "variables": dict(sorted(process.variables.items())),
         "configuration": dict(sorted(process.configuration.items())),
         "threads": [cpu_list(cpus) for cpus in load.threads],

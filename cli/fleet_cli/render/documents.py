@@ -18,6 +18,7 @@ from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.series import samples
 from fleet_coordinator.readings import Reading
+from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -76,6 +77,7 @@ def _host(host: HostEvidence) -> Document:
         "host": host.name,
         "arch": host.welcome.facts.arch if host.welcome else None,
         "cpu": cpu_name(host.welcome.facts) if host.welcome else None,
+        "gpus": [gpu.name for gpu in host.welcome.facts.gpus] if host.welcome else [],
         "emulated": host.welcome.facts.emulated if host.welcome else None,
         "error": error_text(host.problem) if host.problem else None,
     }
@@ -97,6 +99,7 @@ def _cell(known: CellEvidence) -> Document:
         "setup_seconds": known.typical("setup"),
         "first_call_seconds": known.typical("first_call"),
         "peak_rss_bytes": None if peak is None else round(peak),
+        "peak_gpu_memory_bytes": round(known.typical(GPU_MEMORY) or 0) or None,
         "phases": {name.removeprefix("phase:"): known.typical(name) for name in known.series("phase:")},
         "metrics": {name.removeprefix("metric:"): _metric(known, name) for name in known.series("metric:")},
         "samples": [samples(trial, "time") for trial in known.trials.values()],

@@ -57,7 +57,7 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
         elif diagnosis.stuck:
             yield from (f"  {line}" for line in stuck_lines(diagnosis.stuck, whole=True))
         for finding in diagnosis.findings:
-            yield from ("", *_labelled(list(_finding(finding))))
+            yield from ("", *labelled(list(finding_rows(finding))))
         names = contrasted(side.cell for side in (comparison.baseline, comparison.candidate))
         rows = [
             [
@@ -90,7 +90,7 @@ def title(comparison: Comparison) -> str:
     }.get(kind, "")
 
 
-def _labelled(rows: list[tuple[str, str]]) -> list[str]:
+def labelled(rows: list[tuple[str, str]]) -> list[str]:
     labels = [label if not place or label != rows[place - 1][0] else "" for place, (label, _) in enumerate(rows)]
     return [joined("  ", dim(label.ljust(8)), " ", text) for label, (_, text) in zip(labels, rows, strict=True)]
 
@@ -98,12 +98,12 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanation | None) -> list[str]:
     lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else _where(diagnosis.gap)
     rows = [("where", line) for line in lines]
-    rows += _finding(diagnosis.findings[0]) if diagnosis.findings else []
+    rows += finding_rows(diagnosis.findings[0]) if diagnosis.findings else []
     rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
     rows += [("differs", line) for line in _differences(diagnosis.differences)]
     if explanation and (answer := explanation.answer_to(comparison)):
         rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
-    return [heading(title(comparison)), *_labelled(rows)]
+    return [heading(title(comparison)), *labelled(rows)]
 
 
 def _short(name: str) -> str:
@@ -116,10 +116,29 @@ def _times(hotspot: Hotspot) -> str:
     )
 
 
+def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
+    def calls(found: Hotspot) -> str:
+        if found.from_calls is None:
+            return ""
+        ours, theirs = count(found.slow.calls or 0), count(found.fast.calls or 0)
+        return (
+            "slower calls"
+            if found.from_calls < 0.2
+            else f"{'more' if found.from_calls > 0.8 else 'more and slower'} calls: {ours} against {theirs}"
+        )
+
+    return [
+        [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found)), dim(calls(found))]
+        for found in hotspots
+    ]
+
+
 def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
     """Where the time is spread over many symbols, their library says more."""
-    found = [hotspot for hotspot in gap.at(level)[:_MOST_A_LEVEL] if hotspot.share >= _WORTH_A_LINE]
-    libraries = gap.native.library_hotspots()[:1] if level == "native" else []
+    found = [
+        hotspot for hotspot in gap.at(level)[: _MOST_A_LEVEL + (level == "kernel")] if hotspot.share >= _WORTH_A_LINE
+    ]
+    libraries = gap.native.library_hotspots()[:1] if level == "native" and not gap.is_on_gpu else []
     return (
         libraries if libraries and libraries[0].share > max(_WORTH_A_LINE, 2 * sum(h.share for h in found)) else found
     )
@@ -134,15 +153,15 @@ def _where(gap: Gap | None) -> list[str]:
     # That all of it is in the workload's own function goes without saying.
     if gap.slow.evidence.cell.recipe.HasField("workload"):
         shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
-    rows = [
-        [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found))]
-        for found in shown or gap.hotspots[:1]
-    ]
-    if any(sum(found.share for found in shown if found.level == level) > 1.05 for level in ("op", "python", "native")):
+    rows = hotspot_rows(shown or gap.hotspots[:1])
+    if any(
+        sum(found.share for found in shown if found.level == level) > 1.05
+        for level in ("op", "kernel", "python", "native")
+    ):
         rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
     before, after = (sum(asleep(side).values()) for side in (gap.fast, gap.slow))
     placed = sum(found.share for found in gap.hotspots if found.level == "python" or found.name in ("io", "lock wait"))
-    if (after - before) / gap.seconds - placed > 3 * _WORTH_A_LINE:
+    if not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _WORTH_A_LINE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
         rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
@@ -155,7 +174,7 @@ def _label(finding: Finding) -> str:
     return f"{finding.kind}, {finding.status}"
 
 
-def _finding(finding: Finding) -> Iterator[tuple[str, str]]:
+def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:
     yield "what", joined(styled(finding.summary, bold=True), dim(f"  [{_label(finding)}]"))
     yield from (("what", dim(f"· {line}")) for line in finding.evidence)
     yield from (("try", line) for line in str(finding.remedy).splitlines())
@@ -174,7 +193,7 @@ def _change(difference: Difference) -> str:
     )
     name = (
         difference.name
-        if difference.kind in (*_CHOSEN, "library", "configuration", "binding")
+        if difference.kind in (*_CHOSEN, "library", "configuration", "binding", "gpu")
         else f"{difference.kind} {difference.name}"
     )
     return f"{name} {before} → {after}"
@@ -187,7 +206,7 @@ def _differences(differences: list[Difference]) -> Iterator[str]:
     libraries = [each for each in differences if each.touches_hotspot and each.kind == "library"]
     hot += [each for each in libraries if not hot or each.is_runtime]
     first = hot or sorted(
-        (each for each in differences if each.kind in (*_CHOSEN, "cpu", "threads")),
+        (each for each in differences if each.kind in (*_CHOSEN, "cpu", "gpu", "threads")),
         key=lambda each: None in (each.baseline, each.candidate),
     )
     first = first[:_MOST_DIFFERENCES]
@@ -206,7 +225,7 @@ def _differences(differences: list[Difference]) -> Iterator[str]:
 
 def _detail(cost: Cost) -> str:
     calls = [] if cost.calls is None or not cost.seconds + cost.calls else [f"×{count(cost.calls)}"]
-    return " ".join([*calls, *cost.dtypes[:2], *cost.kernels[:1]])
+    return " ".join([*calls, *cost.dtypes[:2], *(kernel[:60] for kernel in cost.kernels[:1])])
 
 
 def _note(hotspot: Hotspot) -> str:
@@ -227,7 +246,11 @@ def _hotspot_table(gap: Gap) -> list[str]:
     for found in gap.hotspots:
         costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
         rows.append([f"{found.share:.0%}", found.level, _short(found.name), found.package, *costs, dim(_note(found))])
-    libraries = [f"{found.share:.0%} {found.name}" for found in gap.native.library_hotspots() if found.share >= 0.05]
+    libraries = [
+        f"{found.share:.0%} {found.name}"
+        for found in gap.native.library_hotspots()
+        if found.share >= 0.05 and not gap.is_on_gpu
+    ]
     if len(rows) == 1:
         return [f"  {_where(gap)[0]}"]
     return table(rows, right=(0, 4, 6), indent=2) + [dim(f"  by library: {', '.join(libraries)}")] * bool(libraries)

@@ -7,9 +7,10 @@ from fleet_cli.render.documents import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import styled, table
 from fleet_coordinator.analysis import cpus
+from fleet_coordinator.analysis.gpus import gpu_names, host_gpus
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.hosts import HostState
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.evidence_pb2 import Gpu, HostFacts
 
 _COLOURS = {"ready": "green", "failed": "red"}
 _SECCOMP = {"0": "off", "1": "strict", "2": "filter"}
@@ -69,15 +70,33 @@ def _facts(facts: HostFacts) -> Document:
         "seccomp": _SECCOMP.get(facts.process_flags.get("Seccomp", "")),
         "speculation": {key: value for key, value in sorted(facts.process_flags.items()) if key.startswith("Spec")},
         "mitigations": dict(sorted(facts.mitigations.items())),
+        "gpu_driver": facts.gpu_driver or None,
+        "cuda_version": facts.cuda_version or None,
+        "gpu_problem": facts.gpu_problem or None,
+        "gpus": [_gpu(gpu) for gpu in facts.gpus],
+    }
+
+
+def _gpu(gpu: Gpu) -> Document:
+    numbers = [field.name for field in gpu.DESCRIPTOR.fields if isinstance(getattr(gpu, field.name), str | int | float)]
+    return {
+        **{name: getattr(gpu, name) for name in numbers},
+        "numa_node": gpu.numa_node if gpu.HasField("numa_node") else None,
+        "throttling": list(gpu.throttling),
+        **{name: dict(sorted(getattr(gpu, name).items())) for name in ("throttled_seconds", "modes", "peers")},
     }
 
 
 def hosts_lines(states: list[HostState]) -> list[str]:
-    rows = [["host", "status", "arch", "cpu", "memory", "agent's python", "tags", "reached by"]]
+    rows = [["host", "status", "arch", "cpu", "memory", "gpu", "agent's python", "tags", "reached by"]]
     for state in states:
         host, facts = state.host, state.facts
         row = [host.name, styled(state.status, fg=_COLOURS.get(state.status))]
-        row += [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes)] if facts else [""] * 3
+        row += (
+            [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes), gpu_names(facts.gpus)]
+            if facts
+            else [""] * 4
+        )
         route = [f"ssh {host.ssh}"] * (host.ssh not in ("", host.name) or bool(host.ssh and host.via)) + [host.via]
         row += [
             state.welcome.python.version if state.welcome else "",
@@ -121,6 +140,7 @@ def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
         "indirect branch": facts.process_flags.get("SpeculationIndirectBranch", ""),
         "mitigations": f"{states.count('Mitigation')} on, {states.count('Vulnerable')} off" if states else "",
     }
+    described |= {name: text.replace(", ", "\n") for name, text in host_gpus(facts).items()}
     return {name: tuple(text.splitlines()) or ("–",) for name, text in described.items()}
 
 
@@ -130,7 +150,8 @@ def facts_lines(states: list[HostState]) -> Iterator[str]:
     for state in states:
         if state.facts:
             alike.setdefault(tuple(_described(state.facts).items()), []).append(state.host.name)
-    columns = [(_title(names), dict(facts)) for facts, names in alike.items()]
+    every = dict.fromkeys((name for facts in alike for name, _ in facts), ("–",))
+    columns = [(_title(names), every | dict(facts)) for facts, names in alike.items()]
     for start in range(0, len(columns), _MOST_COLUMNS):
         shown = columns[start : start + _MOST_COLUMNS]
         rows = [["", *(title for title, _ in shown)]]

@@ -83,6 +83,7 @@ def environment_lines(result: Result) -> Iterator[str]:
     yield from _plain_sections(result, "Variables", differences.variable_rows, _observed)
     yield from _plain_sections(result, "Threads", differences.thread_rows, _observed)
     yield from _plain_sections(result, "Configuration", differences.configuration_rows, _observed)
+    yield from _plain_sections(result, "GPU", differences.gpu_rows, _observed)
     if len(result.evidence.hosts) > 1:
         yield from _plain_sections(result, "CPU", differences.cpu_rows, _observed)
         yield from _plain_sections(result, "Host", differences.host_rows, _observed)

@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.cpus import describe_cpu
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
+from fleet_coordinator.analysis.gpus import gpu_names
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result, cell_status
 from fleet_coordinator.analysis.series import samples
@@ -18,6 +19,7 @@ from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.analysis.units import counted, factor, three_digits
 from fleet_coordinator.analysis.units import seconds as as_time
 from fleet_coordinator.analysis.warnings import Warning
+from fleet_proto.evidence_pb2 import HostFacts
 
 
 def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
@@ -90,6 +92,11 @@ def _verdict(comparison: Comparison | None) -> list[str]:
     return [units.verdict(comparison.judgement), units.interval(comparison.judgement)]
 
 
+def _machine(facts: HostFacts, result: Result) -> str:
+    has_gpus = facts.gpus and any(cell.uses_gpu for cell in result.cells)
+    return describe_cpu(facts) + (f", {gpu_names(facts.gpus)}" if has_gpus else "")
+
+
 def _answer(result: Result) -> list[str]:
     """Two variants stand side by side. Otherwise each cell has a line. Each metric and phase has one more."""
     primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
@@ -104,7 +111,7 @@ def _answer(result: Result) -> list[str]:
     last_host = None
     for (host, point), cells in groups.items():
         welcome = result.evidence.hosts[host].welcome
-        start = [host, dim(describe_cpu(welcome.facts)) if welcome else ""] if host != last_host else ["", ""]
+        start = [host, dim(_machine(welcome.facts, result)) if welcome else ""] if host != last_host else ["", ""]
         start, last_host = [*start, point], host
         for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
             own = [cells[name] for name in columns if name in cells]
@@ -165,7 +172,20 @@ def _other_figures(result: Result) -> list[str]:
         if comparison.judgement.verdict in ("slower", "faster") and not comparison.judgement.provisional
     }
     are_programs = all(cell.cell.recipe.HasField("program") for cell in cells)
-    rows = [["", "trials", "start-up" if are_programs else "set-up", "", "first call", "", "peak memory", ""]]
+    rows = [
+        [
+            "",
+            "trials",
+            "start-up" if are_programs else "set-up",
+            "",
+            "first call",
+            "",
+            "peak memory",
+            "",
+            "on the GPU",
+            "",
+        ]
+    ]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials))]
         for metric in SECONDARY_METRICS:
@@ -173,13 +193,14 @@ def _other_figures(result: Result) -> list[str]:
             if not figure:
                 row += ["", ""]
                 continue
+            is_size = metric.startswith("peak_")
             notes = [f"{factor(ratio)}×"] if ratio else []
             # Only a cell's first trial finds its compile cache empty.
             cold = max(samples(next(iter(cell.trials.values())), metric), default=0)
-            notes += [f"{as_time(cold)} in the first trial"] if metric != "peak_rss" and cold > 1.5 * figure + 1 else []
-            row += [units.size(figure) if metric == "peak_rss" else as_time(figure), dim(", ".join(notes))]
+            notes += [f"{as_time(cold)} in the first trial"] if not is_size and cold > 1.5 * figure + 1 else []
+            row += [units.size(figure) if is_size else as_time(figure), dim(", ".join(notes))]
         rows.append(row)
-    return table(rows, right=(1, 2, 4, 6)) if cells else []
+    return table(rows, right=(1, 2, 4, 6, 8)) if cells else []
 
 
 def error_lines_of(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: bool) -> Iterator[str]:
@@ -198,6 +219,8 @@ def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
         " --hotspots" * any(diagnosis.hotspots for diagnosis in result.diagnoses)
         + " --env --libs"
         + " --ops" * any(cell.trace for cell in result.cells)
+        + " --kernels" * any(cell.kernels and cell.kernels.files for cell in result.cells)
+        + " --save DIR" * any(cell.files for cell in result.cells)
     )
     commands = [f"fleet explain {run}"] * (not explanation and any(map(is_explainable, result.comparisons)))
     commands += [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)

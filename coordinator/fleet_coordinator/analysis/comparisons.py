@@ -7,9 +7,10 @@ from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.series import are_comparable, costs, series_of
 from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell, Pair
 
-SECONDARY_METRICS = ("setup", "first_call", "peak_rss")
+SECONDARY_METRICS = ("setup", "first_call", "peak_rss", GPU_MEMORY)
 
 
 @dataclass(frozen=True)

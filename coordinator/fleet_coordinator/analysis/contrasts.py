@@ -44,6 +44,7 @@ def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
         kinds |= {
             "variable": differences.variable_rows,
             "threads": differences.thread_rows,
+            "gpu": differences.gpu_rows,
             "binding": differences.binding_rows,
             "kernel": differences.kernel_rows,
             "configuration": differences.configuration_rows,

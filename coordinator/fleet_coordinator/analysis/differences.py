@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from fleet_coordinator.analysis.cpus import cpu_name, telling_features
+from fleet_coordinator.analysis.gpus import host_gpus, loaded_cuda
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
 from fleet_coordinator.analysis.hotspots.ops import op_costs
 from fleet_coordinator.analysis.libraries import library_name, title
@@ -132,6 +133,13 @@ def host_rows(sides: Sequence[Side]) -> list[Row[str]]:
         }
 
     return _rows([_known(host(side.facts)) for side in sides])
+
+
+def gpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Empty unless some side works on a GPU."""
+    if not any(side.evidence.uses_gpu for side in sides):
+        return []
+    return _rows([host_gpus(side.facts) | loaded_cuda(side.process) for side in sides])
 
 
 def _named_libraries(side: Side) -> dict[str, Library]:

@@ -1,14 +1,21 @@
 """A run's events, folded into what is known of each cell. The engine folds them live, and the store afterwards."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from statistics import median
 
 from fleet_coordinator.analysis.series import find, samples
-from fleet_proto.agent_pb2 import Event, Finished, Welcome
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.traces.files import read_files
+from fleet_coordinator.traces.trace import Trace
+from fleet_proto.agent_pb2 import CollectedFiles, Event, File, Finished, KernelTrace, Welcome
 from fleet_proto.evidence_pb2 import (
     PURPOSE_PROFILE,
     PURPOSE_TIMING,
+    Gpu,
     OpTrace,
     Problem,
     ProcessMap,
@@ -38,6 +45,37 @@ class CellEvidence:
     # By profiler: why its trial ended early. What it had gathered by then is kept.
     profile_failures: dict[Profiler.ValueType, TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
+    kernels: KernelTrace | None = None
+    collected: CollectedFiles | None = None
+    # As they stood while the cell was sampled.
+    gpus_at_work: Sequence[Gpu] = ()
+    # Holds the files of those two, by their hashes.
+    folder: Path = Path()
+
+    @property
+    def files(self) -> list[File]:
+        """All that its trials brought back."""
+        return [*(self.kernels.files if self.kernels else ()), *(self.collected.files if self.collected else ())]
+
+    @property
+    def runs_torch(self) -> bool:
+        return any("torch" in trial.frameworks for trial in self.trials.values())
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool(self.process and self.process.uses_gpu)
+
+    @cached_property
+    def gpu_trace(self) -> Trace | str:
+        """Or why it cannot be read, if there should be one."""
+        if not (self.kernels and self.kernels.files):
+            return self.kernels.problem if self.kernels else ""
+        try:
+            return read_files([(self.folder / file.sha256, file.path) for file in self.kernels.files])
+        except InputError as error:
+            return error.message
+        except OSError:
+            return "its file is not in the store"
 
     def forgives(self, trial: TrialResult) -> bool:
         """One kill from outside may be an accident, and only costs its round. A second is the cell's own doing."""
@@ -67,9 +105,9 @@ class CellEvidence:
 
 
 class PlanEvidence:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, files: Path = Path()) -> None:
         self.plan = plan
-        self.cells = {cell.id: CellEvidence(cell) for cell in plan.cells}
+        self.cells = {cell.id: CellEvidence(cell, folder=files) for cell in plan.cells}
         # Complete rounds of timing.
         self.rounds = 0
         # How long timing has held the machine, interrupted rounds included. A cell that joins late, because it was
@@ -90,6 +128,12 @@ class PlanEvidence:
     def add(self, job: JobRecord, event: Event) -> None:
         if event.HasField("result"):
             self._open.setdefault(job.id, []).append(event.result)
+            if event.result.gpus_at_work:
+                self.cells[event.result.cell].gpus_at_work = event.result.gpus_at_work
+        elif event.HasField("kernels"):
+            self.cells[event.kernels.cell].kernels = event.kernels
+        elif event.HasField("collected"):
+            self.cells[event.collected.cell].collected = event.collected
         elif event.HasField("process"):
             self.cells[event.process.cell].process = event.process
         elif event.HasField("ops"):
@@ -133,6 +177,9 @@ class PlanEvidence:
             and (bool(job.purpose) or other.cells == job.cells)
             for other in self.jobs.values()
         )
+
+    def unfetched(self) -> list[File]:
+        return [file for cell in self.cells.values() for file in cell.files if not (cell.folder / file.sha256).exists()]
 
     def alive(self) -> list[CellEvidence]:
         return [cell for cell in self.cells.values() if cell.problem is None]

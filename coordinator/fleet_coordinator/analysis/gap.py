@@ -9,11 +9,14 @@ from fleet_coordinator.analysis.hotspots.native import Native, library_key
 from fleet_coordinator.analysis.hotspots.ops import op_hotspots
 from fleet_coordinator.analysis.hotspots.python import Python
 from fleet_coordinator.analysis.hotspots.system import system_hotspots
+from fleet_coordinator.analysis.kernels.of_run import kernel_gap
 from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.evidence_pb2 import Library
 
 # Below this ratio, one process's luck could hide the gap, and so its absence says nothing.
 _CHECKED_RATIO = 1.5
+# With this share in kernels, the profiles of the host show only where it waits for them.
+_ON_GPU = 0.5
 
 
 class Gap:
@@ -27,6 +30,8 @@ class Gap:
         self.ops = op_hotspots(fast, slow) if self.traced else []
         self.python = Python(fast, slow, self.sampled, set(self.changed_packages) - {"python"})
         self.native = Native(fast, slow, self.sampled)
+        self.kernels = kernel_gap(fast, slow) if is_of_time else None
+        self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
 
     def _is_slow(self, profiled: float) -> bool:
         """A profile in which the slow side was not slow cannot say why it is."""
@@ -35,8 +40,12 @@ class Gap:
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
-        system = system_hotspots(self.fast, self.slow, self.native)
-        levels = self.ops, self.python.hotspots(), self.native.hotspots(), system
+        on_gpu = self.kernels.hotspots if self.kernels else []
+        if self.is_on_gpu:
+            return on_gpu
+        kernels, idle = ([found for found in on_gpu if found.level == level] for level in ("kernel", "system"))
+        system = [*system_hotspots(self.fast, self.slow, self.native), *idle]
+        levels = self.ops, kernels, self.python.hotspots(), self.native.hotspots(), system
         return [hotspot for level in levels if self.is_of_time for hotspot in largest(level)]
 
     def at(self, level: Level) -> list[Hotspot]:
@@ -64,7 +73,7 @@ class Gap:
 
     @cached_property
     def hot_libraries(self) -> list[tuple[Library, float]]:
-        return self.native.hot_libraries()
+        return [] if self.is_on_gpu else self.native.hot_libraries()
 
     @cached_property
     def changed_packages(self) -> list[str]:

@@ -4,12 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.findings.finding import owned
+from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.gpus import gpu_hazards
+from fleet_coordinator.analysis.kernels.of_run import timeline_of
+from fleet_coordinator.analysis.kernels.rules import unexplained_slowness
+from fleet_coordinator.analysis.kernels.stragglers import straggler_of
 from fleet_coordinator.analysis.libraries import file_name, providers
 from fleet_coordinator.analysis.names import full_name, listed
 from fleet_coordinator.analysis.side import Side
-from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.units import counted, seconds
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_proto.evidence_pb2 import PROFILER_OPS
+from fleet_coordinator.traces.trace import Trace
+from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 
 # Parts of the timed seconds. The kernel counts in ticks, so shorter timings cannot tell.
@@ -24,9 +30,10 @@ def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[
         for finding in diagnosis.findings
         if diagnosis.gap
     }
-    found = [*_busy_hosts(sides)]
+    found = [*_busy_hosts(sides), *(warning for each in diagnoses if each.gap for warning in _of_gpu_gap(each.gap))]
     for side in sides:
-        found += [warning for warning in _of_threads(side) if (side.evidence.cell.id, warning.kind) not in explained]
+        own = [*_of_threads(side), *_of_gpu(side)]
+        found += [warning for warning in own if (side.evidence.cell.id, warning.kind) not in explained]
     # Both sides of a host mostly lack the same, for the same reason.
     lacking: dict[str, list[str]] = {}
     for side in sides:
@@ -34,10 +41,10 @@ def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[
             lacking.setdefault(text, []).append(full_name(side.evidence.cell))
     for gap in (diagnosis.gap for diagnosis in diagnoses if diagnosis.gap):
         for kept, levels in ((gap.sampled, "Python or native"), (gap.traced, "op")):
-            if not kept:
+            if not (kept or gap.is_on_gpu):
                 text = f"no {levels} hotspots, since it was not slow while it was profiled"
                 lacking.setdefault(text, []).append(full_name(gap.slow.evidence.cell))
-    return found + [
+    return list(dict.fromkeys(found)) + [
         Warning("missing-evidence", f"{listed(list(dict.fromkeys(cells)), 3)}: {text}")
         for text, cells in lacking.items()
     ]
@@ -74,14 +81,38 @@ def _of_threads(side: Side) -> Iterator[Warning]:
         yield Warning("oversubscription", summary)
 
 
+def _of_gpu(side: Side) -> Iterator[Warning]:
+    yield from (Warning(*hazard) for hazard in gpu_hazards(side.evidence))
+    timeline = timeline_of(side.evidence, full_name(side.evidence.cell))
+    if timeline and (late := straggler_of(timeline)):
+        yield Warning(
+            "straggler", f"the other ranks of {timeline.name} wait {seconds(late.lag)} a call for {late.rank}"
+        )
+
+
+def _of_gpu_gap(gap: Gap) -> Iterator[Warning]:
+    if gap.kernels and (slowness := unexplained_slowness(gap.kernels)):
+        yield Warning("gpu-slower", slowness)
+    if gap.fast.evidence.uses_gpu and gap.slow.evidence.process and not gap.slow.evidence.uses_gpu:
+        yield Warning("gpu-unused", f"{gap.fast.name} works on a GPU, and {gap.slow.name} never touches one")
+
+
 def _lacking(side: Side) -> Iterator[str]:
     cell, profile = side.evidence, side.profile
+    profiles = {PROFILER_OPS: ("op trace", cell.trace), PROFILER_KERNELS: ("kernel trace", cell.kernels)}
     for profiler, failure in cell.profile_failures.items():
-        what, kept = ("op trace", cell.trace) if profiler == PROFILER_OPS else ("sampling", cell.profile)
+        what, kept = profiles.get(profiler, ("sampling", cell.profile))
         outcome = f"its {what} ended early" if kept else f"no {what}"
         yield f"{outcome}: under the profiler, {failure.problem.message}"
     if cell.trace and cell.trace.cut_short:
         yield f"its op trace covers only the start of one call: {cell.trace.cut_short}"
+    if isinstance(trace := cell.gpu_trace, Trace):
+        yield from (f"its kernel trace {flaw}" for flaw in trace.flaws)
+    elif trace:
+        yield f"no kernel trace: {trace}"
+    if cell.kernels and cell.kernels.files and cell.kernels.problem:
+        yield f"its kernel trace is incomplete: {cell.kernels.problem}"
+    yield from (f"`collect` {problem}" for problem in (cell.collected.problems if cell.collected else ()))
     if profile.partial:
         yield f"its samples cover only {LONGEST_SAMPLING_SECONDS} s of one call"
     for level, problem in sorted(profile.problems.items()):

@@ -17,6 +17,11 @@ _TITLES = {
     "onednn": "oneDNN",
     "acl": "Arm Compute Library",
     "cpython": "CPython",
+    "cudart": "CUDA runtime",
+    "cublas": "cuBLAS",
+    "cublaslt": "cuBLASLt",
+    "cudnn": "cuDNN",
+    "nccl": "NCCL",
 }
 
 

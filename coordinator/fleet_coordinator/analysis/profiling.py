@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_proto.evidence_pb2 import PROFILER_OPS, PROFILER_STACKS, Profiler
+from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PROFILER_STACKS, Profiler
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
@@ -37,14 +37,16 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
     def is_owed(cell: CellEvidence, profiler: Profiler.ValueType) -> bool:
         if not (evidence.plan.measure.profile and cell.trials) or profiler in cell.profile_failures:
             return False
+        if profiler == PROFILER_KERNELS:
+            return cell.uses_gpu and not cell.kernels
         if profiler == PROFILER_OPS:
-            return not cell.trace and any("torch" in trial.frameworks for trial in cell.trials.values())
+            return not cell.trace and cell.runs_torch
         gaps = _gaps(evidence, cell.cell.id)
         return not cell.profile and (any(gaps) or not gaps or evidence.plan.among_others)
 
     wanted = {
         profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
-        for profiler in (PROFILER_STACKS, PROFILER_OPS)
+        for profiler in (PROFILER_STACKS, PROFILER_OPS, PROFILER_KERNELS)
     }
     return {profiler: cells for profiler, cells in wanted.items() if cells}
 
@@ -55,9 +57,9 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueT
     if cell.cell.recipe.HasField("program"):
         # For sampling, it only sets the rate: all of the program or its window is taken.
         whole = call * (cell.cell.recipe.window.count or 1)
-        seconds = 4 * whole + _LONGEST_SECONDS if profiler == PROFILER_OPS else max(whole, _SHORTEST_SECONDS)
+        seconds = 4 * whole + _LONGEST_SECONDS if profiler != PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)
         seconds = min(seconds, LONGEST_SAMPLING_SECONDS)
-    elif profiler == PROFILER_OPS:
+    elif profiler != PROFILER_STACKS:
         seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
     else:
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]

@@ -11,18 +11,19 @@ from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.jobs import follow_job
-from fleet_coordinator.engine.shipping import ship
+from fleet_coordinator.engine.shipping import fetch, ship
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.logs import log
 from fleet_deploy.deployer import is_local
 from fleet_proto.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
+from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
 from fleet_proto.records_pb2 import JobRecord
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4
+_TRACING = {PROFILER_OPS: "tracing the ops of", PROFILER_KERNELS: "tracing the kernels of"}
 
 
 class _Moved(Exception):
@@ -48,6 +49,7 @@ class PlanRunner:
     async def run(self) -> None:
         for record in self._evidence.unfinished_jobs():
             await self._follow(record, None)
+        await self._fetch()
         while True:
             with contextlib.suppress(_Moved):
                 self._folder = self._agent.welcome.folder
@@ -80,6 +82,17 @@ class PlanRunner:
     async def _round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
         await self._job(record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells])))
+        await self._fetch()
+
+    async def _fetch(self) -> None:
+        """What the trials have written. A file that is gone from the host costs only its evidence."""
+        for file in self._evidence.unfetched():
+            try:
+                await fetch(self._bench, self._agent, file)
+            except HostError:
+                raise
+            except FleetError as error:
+                log.warning("file not fetched", host=self._agent.name, file=file.path, reason=error.message)
 
     def _trial(self, record: JobRecord, cell: str) -> Trial:
         known = self._evidence.cells[cell]
@@ -91,12 +104,15 @@ class PlanRunner:
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and record.purpose == PURPOSE_TIMING,
+            watch_gpus=known.process is None or known.uses_gpu,
         )
         if record.purpose == PURPOSE_PROFILE:
             bounds = profiling.bounds(self._evidence, known, record.profiler)
             trial.profiler, trial.profile_seconds = record.profiler, bounds.seconds
             trial.timeout_seconds, trial.memory_bytes = bounds.timeout_seconds, bounds.memory_bytes
             trial.timed_peak_bytes = round(known.typical("peak_rss") or 0)
+            trial.timed_setup_seconds = known.typical("setup") or 0
+            trial.needs_nsys = not known.runs_torch
         return trial
 
     async def _job(self, record: JobRecord, make: Callable[[], Job]) -> None:
@@ -142,7 +158,7 @@ class PlanRunner:
         elif event.HasField("began") and not record.purpose:
             progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
-            doing = "tracing the ops of" if record.profiler == PROFILER_OPS else "sampling"
+            doing = _TRACING.get(record.profiler, "sampling")
             progress.show(host, f"{doing} {name(event.trial_began.cell)}")
         elif event.HasField("trial_began"):
             progress.show(host, name(event.trial_began.cell), record.round, self._goal(record.round), unit="round")

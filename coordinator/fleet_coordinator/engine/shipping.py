@@ -1,4 +1,4 @@
-"""Sends a host the files that its cache lacks."""
+"""Sends a host the files that its cache lacks, and fetches files from there."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from fleet_coordinator.logs import log
 from fleet_coordinator.packages.question import cell_indexes
 from fleet_deploy.link import Link
 from fleet_proto.agent_pb2 import File, FileChunk, Needs
-from fleet_proto.errors import HostError
+from fleet_proto.errors import FleetError, HostError
 from fleet_proto.protocol import CHUNK_BYTES
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import files_of, from_table, map_texts
@@ -88,3 +88,14 @@ async def have(bench: Workbench, file: File, cells: Sequence[Cell]) -> None:
             await bench.files.fetch_again(bench.secrets.reveal(package.origin), file, servers)
             return
     raise HostError(f"{file.path} is no longer in {bench.home.files}", "run the spec again")
+
+
+async def fetch(bench: Workbench, agent: Agent, file: File) -> None:
+    async def download(link: Link) -> None:
+        await bench.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
+
+    for _ in range(_ATTEMPTS):
+        if not bench.files.has(file.sha256):
+            await agent.call(download, bench.quiet.heavy)
+    if not bench.files.has(file.sha256):
+        raise FleetError(f"{file.path} arrived damaged from the host", "check the host's memory and disk, and the link")

@@ -65,8 +65,10 @@ def torch_step(
     import torch
 
     if options.device != "cpu":
-        if not torch.cuda.is_available():
-            raise RuntimeError(f"torch {torch.__version__} finds no CUDA device on this host")
+        if not (torch.version.cuda or getattr(torch.version, "hip", None)):
+            raise RuntimeError(f"torch {torch.__version__} was built without CUDA")
+        # Unlike is_available(), this says why not.
+        torch.cuda.init()
         torch.cuda.set_device(int(options.device.partition(":")[2] or 0))
     dtype = getattr(torch, str(options.dtype))
     stored = torch.float32 if options.autocast else dtype

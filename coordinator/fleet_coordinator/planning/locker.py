@@ -24,7 +24,7 @@ from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_proto.agent_pb2 import File, Setup
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.evidence_pb2 import HostFacts, Problem
 from fleet_proto.records_pb2 import Cell, Package
 from fleet_proto.values import environment_key, from_table
 
@@ -110,6 +110,7 @@ class Locker:
         """Cheap checks come first, so that an error is known before any large download."""
         settings, stored = draft.settings, from_table(cell.settings)
         check_runnable(draft)
+        _check_gpu(settings, agent.welcome.facts)
         choices, wanted = wheel_choices(self.spec, draft, cell.arch)
         recipe = await self._recipes.recipe(settings, cell)
         python, setup = await self._python(agent, settings, cell, wanted)
@@ -182,6 +183,21 @@ class Locker:
         file = await self._host_files.bring(agent, wheel.host_path)
         check_hash(wheel.url, file.sha256, wheel.sha256)
         return file
+
+
+def _check_gpu(settings: Settings, facts: HostFacts) -> None:
+    """Before gigabytes of CUDA are fetched. A wrapper may lead to another machine."""
+    if (
+        settings.model
+        and str(settings.params.get("device")).startswith("cuda")
+        and facts.lacks_gpu
+        and not settings.wrap
+    ):
+        raise FleetError(
+            f"params.device is {settings.params['device']}, and this host has no GPU"
+            + f": {facts.gpu_problem}" * bool(facts.gpu_problem),
+            'keep this variant to the hosts that have one with `only`, or set params.device = "cpu"',
+        )
 
 
 def _versions(cell: Cell) -> Versions:

@@ -34,6 +34,7 @@ class Recipes:
         recipe = Recipe(
             files=files,
             folder=workspace.folder,
+            collect=settings.collect,
             cwd=settings.cwd or "",
             wrap=stored.get("wrap", []),
             env=stored.get("env", {}),

@@ -23,8 +23,6 @@ TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
 WHAT_TO_RUN = ("workload", "model", "script", "command")
-# Part of the spec's contract, but without effect yet, so they are refused and not ignored.
-_NOT_YET = ("collect",)
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,6 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
 
 
 def _unknown(table: Field, key: str, also: tuple[str, ...]) -> Exception:
-    if key in _NOT_YET:
-        return table.error(f"this version of fleet does not support `{key}`", "remove it")
     if key in MEASURE_KEYS:
         return table.error(f"`{key}` belongs under [measure]", f"move it there, or pass --set measure.{key}=…")
     if key in TOP_LEVEL_KEYS:
@@ -176,6 +172,14 @@ def _files(setting: Field) -> dict[str, Path]:
     return {text: setting.existing(text, "the file or folder") for text in setting.texts('["data/"]')}
 
 
+def _collect(setting: Field) -> list[str]:
+    patterns = setting.texts('["traces/*.json"]')
+    for pattern in patterns:
+        if (not pattern.strip("/~*") and pattern[:1] != "*") or re.match(r"~?/\*\*", pattern) or "\0" in pattern:
+            raise setting.error(f"`{pattern}` would search all of a host's files", 'name a folder, as "out/*.json"')
+    return patterns
+
+
 _READERS: dict[str, Callable[[Field], Any]] = {
     "index_url": lambda setting: _location(setting, setting.text('"https://example.org/simple"')),
     "extra_index_urls": _locations,
@@ -202,6 +206,7 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "metrics": read_metrics,
     "window": read_window,
     "files": _files,
+    "collect": _collect,
     "only": lambda setting: setting.texts('["aarch64"]'),
 }
 SETTING_KEYS = ("wheel", "requirements", *_READERS)

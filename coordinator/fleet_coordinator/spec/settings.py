@@ -50,6 +50,7 @@ class Settings:
     metrics: dict[str, dict[str, str]] = field(default_factory=dict)
     window: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
+    collect: list[str] = field(default_factory=list)
     only: list[str] | None = None
 
     @classmethod
@@ -109,6 +110,7 @@ class Settings:
             "unset": self.unset,
             "pass_env": self.pass_env,
             "files": list(self.files),
+            "collect": self.collect,
         }
         return {key: masked(value, secrets, key) for key, value in table.items() if value}
 

@@ -14,7 +14,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.store.claims import Claim, claimed_since, no_new_claims
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
-from fleet_proto.agent_pb2 import Event, Welcome
+from fleet_proto.agent_pb2 import Event, File, Welcome
 from fleet_proto.errors import as_text
 from fleet_proto.evidence_pb2 import Log, Problem
 from fleet_proto.records_pb2 import JobRecord, Plan, Run, SavedHost
@@ -76,6 +76,11 @@ class Store:
     def all_plans(self) -> Iterator[tuple[str, Plan]]:
         return ((run, Plan.FromString(data)) for run, data in self._database.execute("SELECT run, record FROM plans"))
 
+    def all_trial_files(self) -> Iterator[File]:
+        for (data,) in self._database.execute("SELECT record FROM events WHERE kind IN ('kernels', 'collected')"):
+            event = Event.FromString(data)
+            yield from (*event.kernels.files, *event.collected.files)
+
     def run_ids(self, most: int = -1) -> list[str]:
         """The newest first."""
         return [run for (run,) in self._database.execute("SELECT id FROM runs ORDER BY started DESC LIMIT ?", [most])]
@@ -126,7 +131,7 @@ class Store:
 
     def _plan(self, run: str, number: int) -> PlanEvidence:
         ((data,),) = self._select("record FROM plans", run, "AND number = ?", number)
-        plan = PlanEvidence(Plan.FromString(data))
+        plan = PlanEvidence(Plan.FromString(data), self.home.files)
         for (data,) in self._select("record FROM jobs", run, f"AND id {OF_PLAN} ORDER BY rowid", *of_plan(number)):
             plan.add_job(JobRecord.FromString(data))
         rest = f"AND job {OF_PLAN} AND kind NOT IN ('log', 'output') ORDER BY rowid"

@@ -4,12 +4,13 @@ import re
 
 from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.findings import finding as words
-from fleet_coordinator.analysis.findings.finding import DIRECT, HINT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_swaps, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.libraries import components, providers
 from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
 
 _TUNING = r"MALLOC|^(GLIBC_TUNABLES|THP_MEM_ALLOC_ENABLE|NUMPY_MADVISE_HUGEPAGE|ARROW_DEFAULT_MEMORY_POOL)$"
 _SYSTEM_CALLS = ("mmap", "mmap_pgoff", "munmap", "mremap", "brk", "madvise", "mprotect")

@@ -3,13 +3,14 @@
 import re
 
 from fleet_coordinator.analysis.findings import finding as words
-from fleet_coordinator.analysis.findings.finding import DIRECT, HINT, SUPPORT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_params, same_swaps, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.hotspots.system import is_spinning
 from fleet_coordinator.analysis.instructions import instruction_set
 from fleet_coordinator.analysis.libraries import components, library_name, title
+from fleet_coordinator.analysis.strengths import DIRECT, HINT, SUPPORT, SYMPTOM
 from fleet_proto.evidence_pb2 import Component
 
 _CHOOSING = r"^(OPENBLAS_(CORETYPE|L2_SIZE)|MKL_(CBWR|ENABLE_INSTRUCTIONS|DEBUG_CPU_TYPE)|BLIS_ARCH_TYPE|FLEXIBLAS)$"

@@ -2,10 +2,11 @@
 
 from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.findings.changed_code import remedy_for, suspect_package, under
-from fleet_coordinator.analysis.findings.finding import SYMPTOM, Finding, contrast, hotspot_cost
+from fleet_coordinator.analysis.findings.finding import Finding, contrast, hotspot_cost
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.hotspots.ops import op_costs
+from fleet_coordinator.analysis.strengths import SYMPTOM
 
 _MANY = 100
 _TIMES_MORE = 10

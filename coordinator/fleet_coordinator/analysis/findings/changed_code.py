@@ -2,11 +2,12 @@
 
 from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.findings import finding as words
-from fleet_coordinator.analysis.findings.finding import SUPPORT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_params
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Hotspot
 from fleet_coordinator.analysis.hotspots.system import asleep
+from fleet_coordinator.analysis.strengths import SUPPORT, SYMPTOM
 
 _WAITS = {"sleep": "asleep", "child": "waiting for child processes"}
 
@@ -42,7 +43,7 @@ def remedy_for(gap: Gap, package: str, advice: str) -> Remedy:
 def _place(gap: Gap, package: str) -> Hotspot | None:
     """A function or op says more to a reader than a symbol, unless it is only the workload's own."""
     code = [hotspot for hotspot in gap.hotspots if hotspot.level != "system"]
-    weights = {"op": 1.5, "python": 1.5, "native": 1}
+    weights = {"op": 1.5, "kernel": 1, "python": 1.5, "native": 1}
     return max(
         code,
         key=lambda h: (

@@ -2,11 +2,12 @@
 
 from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.cpus import cpu_name
-from fleet_coordinator.analysis.findings.finding import DIRECT, HINT, Finding, hotspot_cost
+from fleet_coordinator.analysis.findings.finding import Finding, hotspot_cost
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_params
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.hotspots.system import is_spinning
+from fleet_coordinator.analysis.strengths import DIRECT, HINT
 
 _TIMES_SLOWER = 1.3
 

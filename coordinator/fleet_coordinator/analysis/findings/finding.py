@@ -9,14 +9,8 @@ from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.hotspots.native import library_key
 from fleet_coordinator.analysis.libraries import file_name
+from fleet_coordinator.analysis.strengths import DIRECT
 from fleet_proto.evidence_pb2 import Library
-
-# The share of the gap that a finding's hotspots must hold.
-SUPPORT = 0.3
-
-# How far the evidence singles out the mechanism: it differs between the sides and explains the hotspots; it is a
-# symptom that other mechanisms have too; or it is seen, with nothing about it that differs.
-DIRECT, SYMPTOM, HINT = 1.0, 0.7, 0.35
 
 
 @dataclass(frozen=True)

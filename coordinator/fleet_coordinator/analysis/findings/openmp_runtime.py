@@ -1,12 +1,13 @@
 """The time goes to waiting in an OpenMP runtime that is another one, or that is set to wait in another way."""
 
 from fleet_coordinator.analysis.findings import finding as words
-from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, library_of, same_swaps, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.libraries import file_name, library_name, providers, title
 from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
 from fleet_proto.evidence_pb2 import Library
 
 _WAITING = r"^(OMP_WAIT_POLICY|GOMP_SPINCOUNT|KMP_(BLOCKTIME|LIBRARY|USE_YIELD|\w*BARRIER\w*))$"
@@ -55,7 +56,7 @@ def find(gap: Gap) -> Finding | None:
         f"{caller} is bound to {runtime} in {gap.slow.name}, and to "
         f"{title(fast.identity, version=False) if other_kind else 'another build of it'} in {gap.fast.name}"
     )
-    strength = DIRECT if other_kind and alike else SYMPTOM if other_kind or alike else words.HINT
+    strength = DIRECT if other_kind and alike else SYMPTOM if other_kind or alike else HINT
     # With the whole package as its remedy, an experiment would confirm it whatever else had changed there.
     remedy = (
         remedy or library_of(gap.fast, fast, slow) or Remedy(advice=f"use {gap.fast.name}'s {file_name(fast.path)}")

@@ -3,10 +3,11 @@
 import math
 
 from fleet_coordinator.analysis import units
-from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding, contention_costs, contrast
+from fleet_coordinator.analysis.findings.finding import Finding, contention_costs, contrast
 from fleet_coordinator.analysis.findings.remedy import Remedy
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 
 _MORE_CROWDED = 1.2
 

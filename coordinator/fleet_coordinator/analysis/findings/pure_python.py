@@ -2,11 +2,12 @@
 
 from fleet_coordinator.analysis.findings import finding as words
 from fleet_coordinator.analysis.findings.changed_code import remedy_for, suspect_package, under
-from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, package_of, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime, library_key
 from fleet_coordinator.analysis.side import GENERATED
+from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.evidence_pb2 import Library
 
 _SWITCHING = r"PURE|PYTHON_IMPLEMENTATION|(DISABLE|NO|SKIP|USE|WITHOUT)_(JIT|C_?EXT\w*|EXTENSIONS?|SPEEDUPS|CYTHON)"

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from fleet_coordinator.analysis.cpus import telling_features
 from fleet_coordinator.analysis.findings import finding as words
 from fleet_coordinator.analysis.findings.blas import is_blas
-from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.system import is_spinning
 from fleet_coordinator.analysis.instructions import instruction_set, without_instruction_set
 from fleet_coordinator.analysis.names import listed
+from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.protocol import SCALABLE_VECTOR_BITS
 
 _LIMITING = r"CPU_(FEATURES|CAPABILITY|DISABLE|NAME)|MAX_CPU_ISA|SIMD|ENABLE_AVX|_(ia32|arm)cap$|^GLIBC_TUNABLES$"

@@ -3,10 +3,11 @@
 import re
 
 from fleet_coordinator.analysis.findings import finding as words
-from fleet_coordinator.analysis.findings.finding import DIRECT, SYMPTOM, Finding
+from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, same_swaps
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import library_name
+from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.evidence_pb2 import Library
 
 _LEVELS = {"0": 0, "g": 1, "": 2, "1": 2, "s": 3, "z": 3, "2": 4, "3": 5, "fast": 5}

@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from fleet_coordinator.traces.kernel_names import Kernel
+
 K = TypeVar("K", bound=Hashable)
-Level = Literal["op", "python", "native", "system"]
-LEVELS: tuple[Level, ...] = ("op", "python", "native", "system")
+Level = Literal["op", "kernel", "python", "native", "system"]
+LEVELS: tuple[Level, ...] = ("op", "kernel", "python", "native", "system")
 
 LEAST_SHARE = 0.02
 MOST_A_LEVEL = 10
@@ -22,7 +24,7 @@ class Cost:
 
     seconds: float = 0
     calls: float | None = None
-    # Of an op: its costliest shapes, and its dtypes and oneDNN kernels, the costliest first.
+    # Of an op: its costliest shapes, and its dtypes and kernels, the costliest first.
     shapes: str = ""
     dtypes: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
@@ -41,6 +43,9 @@ class Hotspot:
     replaces: str = ""
     # The standard library's function that takes most of its time.
     through: str = ""
+    # Of a kernel: the part of its extra time that is due to more calls, and what its name tells on each side.
+    from_calls: float | None = None
+    decoded: tuple[Kernel | None, Kernel | None] = (None, None)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""NVIDIA's GPUs: their facts, and traces of their kernels."""

@@ -1,0 +1,111 @@
+"""The GPUs as they stand, from the XML of `nvidia-smi -q -x`. Its names have changed with the drivers."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+from typing import TYPE_CHECKING, Iterator, Mapping
+
+from fleet_proto.errors import as_text, last_lines
+from fleet_proto.evidence_pb2 import Gpu, HostFacts
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
+# Without persistence mode, it takes seconds for each GPU.
+_LONGEST_SECONDS = 30
+_MODES = {"persistence": "persistence_mode", "compute": "compute_mode", "ecc": "*/current_ecc", "mig": "*/current_mig"}
+
+
+def find_program(name: str, variables: Mapping[str, str]) -> str | None:
+    usual = "/usr/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:/usr/lib/wsl/lib"
+    return shutil.which(name, path=f"{variables.get('PATH', os.defpath)}:{usual}")
+
+
+def look(variables: Mapping[str, str]) -> HostFacts:
+    """Only the fields of GPUs are set."""
+    program = find_program("nvidia-smi", variables)
+    if program is None:
+        return HostFacts()
+    try:
+        done = subprocess.run(
+            [program, "-q", "-x"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_LONGEST_SECONDS,
+            env=variables,
+        )
+    except subprocess.TimeoutExpired:
+        return HostFacts(gpu_problem=f"nvidia-smi gave no answer in {_LONGEST_SECONDS} s")
+    except OSError as error:
+        return HostFacts(gpu_problem=f"nvidia-smi could not be started: {error.strerror}")
+    facts = parse(done.stdout)
+    if not facts.gpus:
+        said = last_lines((done.stdout + done.stderr).decode(errors="replace"), 2)
+        facts.gpu_problem = as_text(" ".join(said)) if done.returncode and said else "nvidia-smi lists no GPU"
+    return facts
+
+
+async def gpus_now(variables: Mapping[str, str]) -> list[Gpu]:
+    if find_program("nvidia-smi", variables) is None:
+        return []
+    return list((await asyncio.get_event_loop().run_in_executor(None, look, variables)).gpus)
+
+
+def parse(xml: bytes) -> HostFacts:
+    from xml.etree import ElementTree
+
+    with contextlib.suppress(ElementTree.ParseError, ValueError):
+        root = ElementTree.fromstring(xml[xml.find(b"<nvidia_smi_log") :])
+        versions = {"gpu_driver": _text(root, "driver_version"), "cuda_version": _text(root, "cuda_version")}
+        return HostFacts(gpus=map(_gpu, root.findall("gpu")), **versions)  # type: ignore[arg-type]
+    return HostFacts()
+
+
+def _text(element: Element, *paths: str) -> str:
+    texts = ((element.findtext(path) or "").strip() for path in paths)
+    return next((text for text in texts if text and not re.match(r"N/A|\[|Unknown|Requested func|Insuff", text)), "")
+
+
+def _number(element: Element, *paths: str) -> float:
+    found = re.match(r"\d{1,15}(\.\d+)?", _text(element, *paths))
+    return float(found.group()) if found else 0
+
+
+def _reasons(gpu: Element, suffix: str) -> Iterator[tuple[str, Element]]:
+    for group in (f"clocks_event_reasons{suffix}", f"clocks_throttle_reasons{suffix}"):
+        for reason in gpu.findall(f"{group}/*"):
+            yield re.sub(r"^clocks_(event|throttle)_reasons?_(counters_)?", "", reason.tag), reason
+
+
+def _gpu(gpu: Element) -> Gpu:
+    def power(*names: str) -> float:
+        return _number(gpu, *(f"{group}power_readings/{name}" for group in ("gpu_", "") for name in names))
+
+    return Gpu(
+        name=_text(gpu, "product_name"),
+        uuid=_text(gpu, "uuid"),
+        pci_address=_text(gpu, "pci/pci_bus_id").lower()[-12:],
+        memory_bytes=int(_number(gpu, "fb_memory_usage/total")) << 20,
+        used_bytes=int(_number(gpu, "fb_memory_usage/used")) << 20,
+        # A display server and CUDA's MPS server are always there, and do no work of their own.
+        processes=sum(
+            "C" in _text(process, "type") and "mps-server" not in _text(process, "process_name")
+            for process in gpu.findall("processes/process_info")
+        ),
+        clock_mhz=int(_number(gpu, "clocks/sm_clock")),
+        max_clock_mhz=int(_number(gpu, "max_clocks/sm_clock")),
+        application_clock_mhz=int(_number(gpu, "applications_clocks/graphics_clock")),
+        max_memory_clock_mhz=int(_number(gpu, "max_clocks/mem_clock")),
+        power_limit_watts=power("current_power_limit", "enforced_power_limit", "power_limit"),
+        default_power_watts=power("default_power_limit"),
+        throttling=[name for name, reason in _reasons(gpu, "") if _text(reason, ".") == "Active"],
+        throttled_seconds={name: _number(reason, ".") / 1e6 for name, reason in _reasons(gpu, "_counters")},
+        modes={name: _text(gpu, path) for name, path in _MODES.items() if _text(gpu, path)},
+        pcie_generation=int(_number(gpu, ".//max_link_gen")),
+        pcie_width=int(_number(gpu, ".//current_link_width")),
+    )

@@ -1,0 +1,99 @@
+"""The GPUs on which this process has a context. Asking never starts CUDA, nor wakes a GPU that is not in use."""
+
+import os
+import sys
+from functools import partial
+from typing import Any, Callable, Dict, List, Optional
+
+from . import process
+
+
+def _torch_devices() -> List[int]:
+    cuda = sys.modules.get("torch.cuda")
+    if not (cuda and getattr(cuda, "_initialized", False)):
+        return []
+    has_context = getattr(getattr(sys.modules["torch"], "_C", None), "_cuda_hasPrimaryContext", None)
+    return list(filter(has_context, range(cuda.device_count()))) if has_context else [cuda.current_device()]
+
+
+def torch_is_at_work() -> bool:
+    return bool(_torch_devices())
+
+
+class Driver:
+    """CUDA's own interface, which all frameworks share. Until one of them has started it, each call fails."""
+
+    def __init__(self, path: str) -> None:
+        import ctypes
+
+        self._ctypes = ctypes
+        self.library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+
+    @classmethod
+    def loaded(cls) -> "Optional[Driver]":
+        maps = (line for line in process.lines("/proc/self/maps") if "/libcuda.so" in line)
+        try:
+            return next(map(cls, process.mapped_code(list(maps))), None)
+        except (ImportError, OSError):
+            return None
+
+    def _ask(self, name: str, kind: Any, *arguments: Any) -> Any:
+        """What it writes through its first argument; None if it fails."""
+        answer, function = kind(), getattr(self.library, name, None)
+        return None if function is None or function(self._ctypes.byref(answer), *arguments) else answer
+
+    def devices(self) -> List[int]:
+        c_int, byref = self._ctypes.c_int, self._ctypes.byref
+        count, active, flags = self._ask("cuDeviceGetCount", c_int), c_int(), c_int()
+        handles = [self._ask("cuDeviceGet", c_int, number) for number in range(count.value if count else 0)]
+        return [
+            handle.value
+            for handle in handles
+            if not self.library.cuDevicePrimaryCtxGetState(handle, byref(flags), byref(active)) and active.value
+        ]
+
+    def contexts(self) -> List[Any]:
+        pointer = self._ctypes.c_void_p
+        found = [self._ask("cuDevicePrimaryCtxRetain", pointer, device) for device in self.devices()]
+        return list({each.value: each for each in [*found, self._ask("cuCtxGetCurrent", pointer)] if each}.values())
+
+    def _within(self, context: Any, name: str, *arguments: Any) -> None:
+        self.library.cuCtxPushCurrent_v2(context)
+        self.library[name](*arguments)
+        self.library.cuCtxPopCurrent_v2(self._ctypes.byref(self._ctypes.c_void_p()))
+
+    def wait(self, context: Any) -> None:
+        self._within(context, "cuCtxSynchronize")
+
+    def used_bytes(self, context: Any) -> int:
+        free, total = self._ctypes.c_size_t(), self._ctypes.c_size_t()
+        self._within(context, "cuMemGetInfo_v2", self._ctypes.byref(free), self._ctypes.byref(total))
+        return total.value - free.value
+
+    def uuid(self, device: int) -> str:
+        digits = bytes(self._ask("cuDeviceGetUuid", self._ctypes.c_ubyte * 16, device) or b"").hex()
+        return "-".join(["GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
+
+
+def waits() -> List[Callable[[], Any]]:
+    """One for each GPU in use. It returns when that GPU has done all its work."""
+    devices = _torch_devices()
+    if len(devices) == 1 and devices[0] == sys.modules["torch.cuda"].current_device():
+        # torch 1.0 takes no argument here.
+        return [sys.modules["torch.cuda"].synchronize]
+    if devices:
+        return [partial(sys.modules["torch.cuda"].synchronize, device) for device in devices]
+    driver = Driver.loaded()
+    return [partial(driver.wait, context) for context in driver.contexts()] if driver else []
+
+
+def state() -> Dict[str, Any]:
+    devices, driver = _torch_devices(), Driver.loaded()
+    facts: Dict[str, Any] = {"gpus": [driver.uuid(device) for device in driver.devices()] if driver else []}
+    if devices:
+        peak = sum(map(sys.modules["torch.cuda"].max_memory_allocated, devices))
+        return dict(facts, uses_gpu=True, peak_gpu_memory=peak)
+    contexts = driver.contexts() if driver else []
+    if driver and contexts:
+        return dict(facts, uses_gpu=True, gpu_memory_in_use=sum(map(driver.used_bytes, contexts)))
+    return {"uses_gpu": False} if driver else {}

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from fleet_cli.commands import examples, json_option
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+@click.command(
+    epilog=examples(
+        "fleet diff x86.sqlite kylin.sqlite", "fleet diff before/ after/ --kernels", "fleet diff a.txt b.txt"
+    )
+)
+@click.argument("baseline", metavar="A", type=_FILE)
+@click.argument("candidate", metavar="B", type=_FILE)
+@click.option("--kernels", is_flag=True, help="Add every kernel, side by side.")
+@json_option
+def diff(baseline: Path, candidate: Path, kernels: bool, as_json: bool) -> None:
+    """Compare GPU traces or collect_env dumps that you have.
+
+    A and B are two traces (torch.profiler's JSON, gzipped or not, or the SQLite export of Nsight Systems), two
+    folders with a trace for each rank, or two outputs of `python -m torch.utils.collect_env`. A is the baseline.
+    """
+    from fleet_cli.render import diffs
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.text import print_lines
+    from fleet_coordinator.diffs import diff_files
+
+    found = diff_files(baseline, candidate)
+    if as_json:
+        print_document(diffs.diff_document(found))
+    else:
+        print_lines(diffs.diff_lines(found, kernels))

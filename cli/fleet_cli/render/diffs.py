@@ -1,0 +1,149 @@
+"""What `fleet diff` prints."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from fleet_cli.render.diagnoses import finding_fields, hotspot_fields
+from fleet_cli.render.gaps import finding_rows, hotspot_rows, labelled
+from fleet_cli.render.kernels import Document, match_fields, match_lines, trace_fields
+from fleet_cli.render.summary import warning_lines
+from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_coordinator.analysis.dumps import DumpDiff, bears_on_speed
+from fleet_coordinator.analysis.kernels.diff import TraceDiff
+from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline
+from fleet_coordinator.analysis.units import count, counted, factor, seconds
+
+_STEPS = {"marks": "by its marks", "repeats": "by what repeats", "whole": "the whole trace"}
+_MOST_HOTSPOTS = 5
+
+
+def diff_document(found: TraceDiff | DumpDiff) -> Document:
+    shared = {
+        "summary": answer(found).replace("\n", " "),
+        "warnings": [asdict(warning) for warning in found.warnings],
+        "differences": [asdict(difference) for difference in found.differences],
+    }
+    if isinstance(found, DumpDiff):
+        sides = {key: {"name": name} for key, name in zip(("baseline", "candidate"), found.names, strict=True)}
+        return {
+            "kind": "collect_env",
+            **sides,
+            **shared,
+            "verdict": None,
+            "ratio": None,
+            "hotspots": [],
+            "findings": [],
+        }
+    totals = found.totals
+    return {
+        "kind": "trace",
+        "baseline": {"name": found.baseline.name, **trace_fields(found.baseline)},
+        "candidate": {"name": found.candidate.name, **trace_fields(found.candidate)},
+        **shared,
+        "verdict": found.verdict,
+        "ratio": found.ratio,
+        "totals": {
+            "extra_seconds": totals.extra,
+            "from_calls_seconds": totals.from_calls,
+            "explained_by_calls": totals.is_explained_by_calls,
+        },
+        "hotspots_of": "step" if found.gap or not found.hotspots else "whole trace",
+        "hotspots": [hotspot_fields(hotspot, found.candidate_is_larger) for hotspot in found.hotspots],
+        "findings": [finding_fields(finding) for finding in found.findings],
+        "matches": [match_fields(match) for match in found.matches],
+    }
+
+
+def answer(found: TraceDiff | DumpDiff) -> str:
+    if isinstance(found, DumpDiff):
+        differing = counted(len(found.differences), "line") if found.differences else "nothing that they both tell"
+        return f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {found.same}."
+    ours, theirs, totals = found.baseline, found.candidate, found.totals
+    if found.gap:
+        ratio = max(found.ratio, 1 / found.ratio) if found.ratio else 0
+        what = "A step takes" if found.is_of_whole_steps else "A step's kernels take"
+        amount = (
+            f"{factor(ratio)}× as long in {found.gap.slow.name} as"
+            if ratio
+            else f"longer in {found.gap.slow.name} than"
+        )
+        return f"{what} {amount} in {found.gap.fast.name}."
+    text = f"A step of {theirs.name} differs from one of {ours.name} by no more than their steps do among themselves."
+    if totals.is_explained_by_calls and ours.trace.kernel_seconds:
+        more, launches = totals.extra > 0, theirs.trace.kernels / ours.trace.kernels - 1
+        text += (
+            f"\nIn all, its kernels take {abs(theirs.trace.kernel_seconds / ours.trace.kernel_seconds - 1):.1%} "
+            f"{'more' if more else 'less'} "
+            f"time, which call counts explain: it has {abs(launches):.1%} {'more' if launches > 0 else 'fewer'} calls, "
+            f"and they are no {'slower' if more else 'faster'}."
+        )
+    return text
+
+
+def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
+    blocks: list[Sequence[str]] = [[heading(line) for line in answer(found).splitlines()]]
+    if isinstance(found, DumpDiff):
+        blocks += _dump_blocks(found)
+    else:
+        blocks += [table(trace_rows(found), right=(1, 2)), list(_why(found))]
+        names = found.baseline.name, found.candidate.name
+        blocks += [[heading("Kernels, in one step"), *match_lines(found.matches, names)]] * all_kernels
+        blocks.append(warning_lines(found.warnings))
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def trace_rows(found: TraceDiff) -> list[list[str]]:
+    def spread(figure: Figure) -> str:
+        return joined(seconds(figure.value), dim(f" ±{seconds(figure.spread / 2)}" if figure.spread else ""))
+
+    def facts(side: Timeline) -> dict[str, str]:
+        trace = side.trace
+        return {
+            "GPU": trace.gpu.removeprefix("NVIDIA ")
+            + f" ×{len(trace.ranks)}" * (len(trace.ranks) > 1 and bool(trace.gpu)),
+            "ranks": str(len(trace.ranks)) if len(trace.ranks) > 1 and not trace.gpu else "",
+            **trace.facts,
+            "steps": f"{trace.steps}, {_STEPS[trace.step_source]}",
+            "a step": spread(side.wall),
+            "  kernels running": spread(side.busy),
+            "  GPU idle": spread(side.idle),
+            "  kernels": count(side.launches),
+            "all kernels": f"{trace.kernels:,}",
+            "  their time": f"{trace.kernel_seconds * 1e6:,.{0 if trace.kernel_seconds > 1e-3 else 2}f} µs",
+        }
+
+    ours, theirs = facts(found.baseline), facts(found.candidate)
+    names = [*(name for name in theirs if name not in ours), *ours]
+    rows = [
+        [name, ours.get(name) or "–", theirs.get(name) or "–"] for name in names if ours.get(name) or theirs.get(name)
+    ]
+    return [["", found.baseline.name, found.candidate.name], *rows]
+
+
+def _why(found: TraceDiff) -> Iterator[str]:
+    shown = [each for each in found.hotspots if each.level != "op"]
+    where = table(hotspot_rows(sorted(shown, key=lambda each: -each.share)[:_MOST_HOTSPOTS]), right=(0,), header=False)
+    if found.gap:
+        rows = [("where", line) for line in where or ["not known: no kernel stands out of its own spread"]]
+        rows += [row for finding in found.findings for row in finding_rows(finding)]
+        yield from (heading(f"Why {found.gap.slow.name} is slower than {found.gap.fast.name}"), *labelled(rows))
+    elif where:
+        larger = found.candidate if found.candidate_is_larger else found.baseline
+        yield from (
+            heading(f"Where {larger.name} has more kernel time in all"),
+            *(joined("  ", line) for line in where),
+        )
+
+
+def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
+    rows = [
+        [dim(each.kind), styled(each.name, bold=bears_on_speed(each)), each.baseline or "–", each.candidate or "–"]
+        for each in found.differences
+    ]
+    limits = [f"  {warning.summary}" for warning in found.warnings if warning.kind == "cannot-show"]
+    return [
+        table([["", "", *found.names], *rows]) if rows else [],
+        warning_lines([warning for warning in found.warnings if warning.kind != "cannot-show"]),
+        [heading("What these dumps cannot show"), *limits],
+        [dim("more: `fleet run` on both hosts sees what is loaded, and `fleet diff` also takes two GPU traces")],
+    ]

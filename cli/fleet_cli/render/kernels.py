@@ -1,0 +1,126 @@
+"""Two kernel traces side by side, for the terminal and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from fleet_cli.render.text import dim, heading, table
+from fleet_coordinator.analysis.kernels.gap import match_name
+from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches, shapes_text
+from fleet_coordinator.analysis.kernels.of_run import timeline_of
+from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, figure_of, is_communication, kernel_seconds
+from fleet_coordinator.analysis.names import contrasted, full_name
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.units import count, seconds
+from fleet_coordinator.traces.kernel_names import Kernel
+
+Document = dict[str, Any]
+
+
+def kernel_fields(kernel: Kernel | None) -> Document | None:
+    return asdict(kernel) if kernel else None
+
+
+def trace_fields(side: Timeline) -> Document:
+    def figure(name: str, found: Figure) -> Document:
+        return {f"{name}_seconds": found.value, f"{name}_spread": found.spread}
+
+    trace = side.trace
+    return {
+        "source": trace.source,
+        "gpu": trace.gpu or None,
+        "facts": trace.facts,
+        "kernels": trace.kernels,
+        "kernel_seconds": trace.kernel_seconds,
+        "steps": trace.steps,
+        "steps_from": trace.step_source,
+        "kernels_a_step": side.launches,
+        **figure("step", side.wall),
+        **figure("busy", side.busy),
+        **figure("idle", side.idle),
+        "ranks": [
+            {
+                "name": rank.name,
+                "step_seconds": figure_of(rank.wall).value,
+                "busy_seconds": figure_of(rank.busy).value,
+                "communication_seconds": figure_of(kernel_seconds(rank, is_communication)).value,
+            }
+            for rank in trace.ranks
+        ],
+    }
+
+
+def _part_fields(part: Part) -> Document | None:
+    if not part.work:
+        return None
+    return {
+        **asdict(part.cost),
+        "shapes": shapes_text(part.shapes) or None,
+        "spread": part.seconds.spread,
+        "total_seconds": part.total_seconds,
+        "total_launches": part.total_launches,
+        "decoded": kernel_fields(next(iter(part.kernels))),
+    }
+
+
+def match_fields(match: Match) -> Document:
+    sides = {"baseline": _part_fields(match.first), "candidate": _part_fields(match.second)}
+    return {"op": match.op or None, "family": match.family, **sides}
+
+
+def cell_trace_fields(side: Timeline | None) -> Document | None:
+    if side is None:
+        return None
+    work = [{"op": match.op or None, **(_part_fields(match.first) or {})} for match in own_work(side)]
+    return {**trace_fields(side), "work": work}
+
+
+def own_work(side: Timeline) -> list[Match]:
+    return sorted(find_matches(side, side), key=lambda match: -match.first.seconds.value)
+
+
+def match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
+    def figures(part: Part) -> list[str]:
+        return [seconds(part.seconds.value), dim(f"×{count(part.calls)}")] if part.work else ["–", ""]
+
+    rows = [["", names[0], "calls", names[1], "calls", "change", "", ""]]
+    for match in matches:
+        change = f"{'+' if match.extra >= 0 else '-'}{seconds(abs(match.extra))}"
+        instead = f"in place of {match.swap[0].name[:60]}" if match.swap else ""
+        shapes = shapes_text(match.second.shapes or match.first.shapes)[:60]
+        rows.append(
+            [match_name(match)[:90], *figures(match.first), *figures(match.second), change, dim(shapes), dim(instead)]
+        )
+    return rows
+
+
+def match_lines(matches: list[Match], names: tuple[str, str]) -> list[str]:
+    return table(match_rows(matches, names), right=(1, 3, 5), indent=2)
+
+
+def traced_pairs(result: Result) -> Iterator[tuple[str, Timeline, Timeline]]:
+    """With a title. A cell that is compared with no other stands against itself."""
+    seen: set[tuple[str, str]] = set()
+    for comparison in (each for each in result.comparisons if each.kind != "interaction"):
+        cells = comparison.baseline, comparison.candidate
+        first, second = map(timeline_of, cells, contrasted(cell.cell for cell in cells))
+        if first and second and (ends := (cells[0].cell.id, cells[1].cell.id)) not in seen:
+            seen.add(ends)
+            yield f"{full_name(cells[1].cell)} against {full_name(cells[0].cell)}", first, second
+    for cell in (cell for cell in result.cells if not any(cell.cell.id in ends for ends in seen)):
+        if alone := timeline_of(cell, full_name(cell.cell)):
+            yield alone.name, alone, alone
+
+
+def kernel_lines(result: Result) -> Iterator[str]:
+    pairs = list(traced_pairs(result))
+    for title, first, second in pairs:
+        yield from ("", heading(f"Kernels of {title}"), dim("  in one call, from one trial under a profiler"))
+        if first is second:
+            rows = [[row[0], *row[1:3], row[6]] for row in match_rows(own_work(first), (first.name, ""))]
+            yield from table(rows, right=(1,), indent=2)
+        else:
+            matches = sorted(find_matches(first, second), key=lambda match: -abs(match.extra))
+            yield from match_lines(matches, (first.name, second.name))
+    if not pairs:
+        yield from ("", "No kernels: they are traced for cells that use a GPU, unless measure.profile is false.")

@@ -1,0 +1,85 @@
+"""What differs between two outputs of collect_env. They hold no timings, so nothing here is a finding."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from fleet_coordinator.analysis.contrasts import Difference
+from fleet_coordinator.analysis.names import listed
+from fleet_coordinator.analysis.warnings import Warning
+from fleet_coordinator.collect_env import UNKNOWN, Dump
+
+_OF_SPEED = re.compile(
+    r"(?i)^(py)?torch\b(?!-[a-z])|debug|^CUDA|^GPU|driver|cudnn|cublas|nccl|mkl|blas|omp|triton|flash|^numpy$|allocator"
+    r"|^(Architecture|Model name|CPU\(s\)|Flags|Features|Libc version|Python version)$"
+)
+_FEATURES = re.compile(r"avx|amx|fma|f16c|sve|sme|bf16|i8mm|asimd|fphp|atomics")
+CANNOT_SHOW = (
+    "collect_env lists what is installed, and not what is loaded: LD_LIBRARY_PATH or a wheel may bring other libraries",
+    "it omits the cuBLAS that picks the GEMM kernels, unless pip installed one, and the OpenMP and BLAS in use",
+    "it has no variables, thread counts, GPU clocks or timings, so it cannot say that any difference is the cause",
+)
+
+
+@dataclass(frozen=True)
+class DumpDiff:
+    baseline: Dump
+    candidate: Dump
+    names: tuple[str, str]
+
+    def _value(self, dump: Dump, key: tuple[str, str]) -> tuple[bool, str | None]:
+        """Whether the dump tells, and what. A package that is not in its list is not installed."""
+        if key in dump.facts:
+            return dump.facts[key] != UNKNOWN, dump.facts[key]
+        return key[0] == "package" and dump.lists("conda" if key[1].endswith("(conda)") else "pip"), None
+
+    @cached_property
+    def _keys(self) -> list[tuple[str, str]]:
+        return list(self.baseline.facts | self.candidate.facts)
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Those that often bear on speed come first, and are marked as touching."""
+        found = []
+        for key in self._keys:
+            (knows_ours, ours), (knows_theirs, theirs) = (
+                self._value(dump, key) for dump in (self.baseline, self.candidate)
+            )
+            if key[1] in ("Flags", "Features") and ours and theirs:
+                ours, theirs = map(_only, (ours, theirs), (theirs, ours))
+            if knows_ours and knows_theirs and ours != theirs:
+                found.append(Difference(*key, ours, theirs))
+        return sorted(found, key=lambda difference: not bears_on_speed(difference))
+
+    @property
+    def same(self) -> int:
+        return sum(self.baseline.facts.get(key) == self.candidate.facts.get(key) != UNKNOWN for key in self._keys)
+
+    @cached_property
+    def warnings(self) -> list[Warning]:
+        return [*self._gaps(), *(Warning("cannot-show", text) for text in CANNOT_SHOW)]
+
+    def _gaps(self) -> Iterator[Warning]:
+        for name, dump, other in zip(
+            self.names, (self.baseline, self.candidate), (self.candidate, self.baseline), strict=True
+        ):
+            unknown = [key for key in other.facts if not self._value(dump, key)[0] and other.facts[key] != UNKNOWN]
+            sections = {"package": "some lists of packages", "cpu": "some lines on its CPU"}
+            if unknown:
+                lacking = listed(list(dict.fromkeys(sections.get(kind, line) for kind, line in unknown)))
+                yield Warning("missing-evidence", f"{name} does not tell {lacking}, so that is not compared")
+            if dump.copies > 1:
+                yield Warning(
+                    "several-dumps", f"{name} holds {dump.copies} outputs of collect_env; only the first was read"
+                )
+
+
+def bears_on_speed(difference: Difference) -> bool:
+    return bool(_OF_SPEED.search(difference.name.removesuffix(" (conda)")))
+
+
+def _only(flags: str, others: str) -> str | None:
+    """The features of arithmetic that the others lack."""
+    lacking = set(flags.split()) - set(others.split())
+    return " ".join(sorted(filter(_FEATURES.search, lacking))) or None

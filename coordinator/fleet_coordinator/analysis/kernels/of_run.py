@@ -1,0 +1,31 @@
+"""The kernel traces of a run's cells, brought to the scale of a timed call."""
+
+from statistics import fmean, median
+
+from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.kernels.gap import KernelGap
+from fleet_coordinator.analysis.kernels.timeline import Timeline, kernel_seconds
+from fleet_coordinator.analysis.side import Side, gap_seconds
+from fleet_coordinator.traces.trace import Trace
+
+
+def timeline_of(cell: CellEvidence, name: str) -> Timeline | None:
+    """Its figures are for one call if the trace covers a known number of them, and otherwise for one step."""
+    trace = cell.gpu_trace
+    if not (isinstance(trace, Trace) and cell.kernels):
+        return None
+    if not cell.kernels.calls or (trace.step_source == "marks" and cell.cell.recipe.HasField("workload")):
+        return Timeline(name, trace)
+    in_step = fmean(median(kernel_seconds(rank, lambda _: True)) for rank in trace.ranks)
+    return Timeline(name, trace, trace.kernel_seconds / len(trace.ranks) / (in_step or 1) / cell.kernels.calls)
+
+
+def kernel_gap(fast: Side, slow: Side) -> KernelGap | None:
+    before, after = timeline_of(fast.evidence, fast.name), timeline_of(slow.evidence, slow.name)
+    if not (before and after and fast.evidence.kernels and slow.evidence.kernels) or slow.is_startup:
+        return None
+    if not (fast.evidence.kernels.calls and slow.evidence.kernels.calls):
+        # Both are taken to have as many steps in a call as fit into the slow one's.
+        steps = slow.seconds / (Timeline("", after.trace).wall.value or slow.seconds)
+        before, after = Timeline(fast.name, before.trace, steps), Timeline(slow.name, after.trace, steps)
+    return KernelGap(before, after, gap_seconds(fast, slow), (fast.seconds, slow.seconds))

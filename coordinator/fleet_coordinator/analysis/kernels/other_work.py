@@ -1,0 +1,78 @@
+"""The slow side runs more kernels: it does without a fused one, or calls the same ops more often."""
+
+from collections.abc import Iterator
+
+from fleet_coordinator.analysis import units
+from fleet_coordinator.analysis.kernels.gap import KernelGap
+from fleet_coordinator.analysis.kernels.suspicion import (
+    Suspicion,
+    contrast,
+    cost,
+    match_costs,
+    share_of,
+    subject,
+    subjects,
+)
+from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
+
+_FEWER_LAUNCHES = 0.8
+# A fused kernel that is more times faster than some work does not stand for it.
+_MOST_GAIN = 30
+
+
+def find(gap: KernelGap) -> Iterator[Suspicion]:
+    computing = [(match, share) for match, share in gap.slower if not match.is_communication]
+    more = [(m, share * min(1, m.from_calls / m.extra)) for m, share in computing if m.first.work and m.from_calls > 0]
+    more.sort(key=lambda each: -each[1])
+    new = [(match, share) for match, share in computing if not match.first.work]
+    launches = contrast(gap, f"kernels a {gap.unit}", units.count(gap.fast.launches), units.count(gap.slow.launches))
+    fused = [
+        match
+        for match in sorted(gap.matches, key=lambda match: match.extra)
+        if (old := match.kernels[0]) and old.is_fused and match.second.launches < _FEWER_LAUNCHES * match.first.launches
+    ]
+    saved = -sum(match.extra for match in fused)
+    if (
+        fused
+        and 0 < share_of([*more, *new]) * gap.seconds < _MOST_GAIN * saved
+        and gap.slow.launches > gap.fast.launches
+    ):
+        instead, kernel = sorted([*more, *new], key=lambda each: -each[1]), fused[0].kernels[0]
+        assert kernel
+        lost = cost(gap, kernel.name, fused[0].first.seconds.value, fused[0].second.seconds.value, 0).rpartition(" (")[
+            0
+        ]
+        yield Suspicion(
+            "gpu-kernel",
+            f"{gap.fast.name} runs the fused kernel {kernel.name}, where {gap.slow.name} runs "
+            f"{subjects(instead)} unfused",
+            [*match_costs(gap, instead), lost, launches],
+            "find why the fused kernel is not chosen: its package, the dtype, a mask, or torch.compile being off",
+            share_of(instead),
+            DIRECT,
+            variables=r"SDPA|FLASH|FUSE|^NVTE_|^TORCH(DYNAMO|INDUCTOR|_COMPILE)|^PYTORCH_JIT",
+            params=".",
+        )
+        return
+    if more:
+        first = more[0][0]
+        fast, slow = units.count(first.first.calls), units.count(first.second.calls)
+        yield Suspicion(
+            "call-explosion",
+            f"{gap.slow.name} calls {subject(first)} {slow} times in each {gap.unit}, and {gap.fast.name} {fast} times",
+            [*match_costs(gap, more), launches],
+            "the time is in more calls, and not in slower ones: look for what makes them, such as recomputation",
+            share_of(more),
+            SYMPTOM,
+            params=".",
+        )
+    if new:
+        yield Suspicion(
+            "changed-code",
+            f"{gap.slow.name} runs {subjects(new)} on the GPU, which {gap.fast.name} does without",
+            [*match_costs(gap, new), launches],
+            "look for the code or the setting that adds this work",
+            share_of(new),
+            SYMPTOM,
+            params=".",
+        )

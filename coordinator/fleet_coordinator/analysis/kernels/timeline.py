@@ -1,0 +1,86 @@
+"""One side's trace, with each figure as that of its usual step."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, median
+
+from fleet_coordinator.traces.kernel_names import decode
+from fleet_coordinator.traces.trace import Rank, Steps, Trace, Work
+
+# The least part of the larger figure that counts as a difference, with several steps a side and with only one.
+KERNEL_FLOORS = 0.03, 0.10
+# The profiler itself slows the host, and by another amount each time.
+HOST_FLOORS = 0.10, 0.30
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float = 0
+    # None where there is only one step.
+    spread: float | None = 0
+
+    def exceeds(self, other: "Figure", floors: tuple[float, float]) -> bool:
+        """By more than either side's steps differ among themselves."""
+        floor = floors[None in (self.spread, other.spread)]
+        return self.value - other.value > max(self.spread or 0, other.spread or 0, floor * self.value)
+
+
+def figure_of(steps: Steps) -> Figure:
+    """The spread is the steps' range. From five steps on, it leaves out a tenth at each end, and at least one."""
+    ordered, trimmed = sorted(steps), max(1, len(steps) // 10) if len(steps) >= 5 else 0
+    return Figure(median(ordered), ordered[-1 - trimmed] - ordered[trimmed] if len(steps) > 1 else None)
+
+
+def summed(rank: Rank, lists: Sequence[Steps]) -> Steps:
+    return [sum(step) for step in zip(*lists, strict=True)] or [0.0] * len(rank.wall)
+
+
+def kernel_seconds(rank: Rank, wanted: Callable[[Work], bool]) -> Steps:
+    return summed(rank, [work.seconds for work in rank.work if wanted(work)])
+
+
+def is_communication(work: Work) -> bool:
+    return decode(work.kernel).is_communication
+
+
+@dataclass(frozen=True)
+class Timeline:
+    name: str
+    trace: Trace
+    # How many of the trace's steps make one of those that are compared.
+    scale: float = 1
+
+    def figure(self, steps_of: Callable[[Rank], Steps]) -> Figure:
+        """The mean over its ranks."""
+        figures = [figure_of(steps_of(rank)) for rank in self.trace.ranks]
+        spreads = [figure.spread for figure in figures if figure.spread is not None]
+        return Figure(self.scale * fmean(f.value for f in figures), self.scale * fmean(spreads) if spreads else None)
+
+    @cached_property
+    def wall(self) -> Figure:
+        return self.figure(lambda rank: rank.wall)
+
+    @cached_property
+    def busy(self) -> Figure:
+        return self.figure(lambda rank: rank.busy)
+
+    @cached_property
+    def computing(self) -> Figure:
+        """Without collectives, whose time is mostly a wait for other ranks."""
+        return self.figure(lambda rank: kernel_seconds(rank, lambda work: not is_communication(work)))
+
+    @cached_property
+    def idle(self) -> Figure:
+        return self.figure(lambda rank: summed(rank, list(rank.idle.values())))
+
+    @cached_property
+    def launches(self) -> float:
+        return self.figure(lambda rank: summed(rank, [work.launches for work in rank.work])).value
+
+    @cached_property
+    def gpu_model(self) -> str:
+        """Without its board, since an A100 runs the same kernels on any."""
+        model = re.search(r"\b([A-Z]{1,3}\d{1,4}[A-Z]?|RTX ?\w+)\b", self.trace.gpu)
+        return model[1] if model else self.trace.gpu

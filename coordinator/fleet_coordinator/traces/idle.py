@@ -1,0 +1,70 @@
+"""The gaps between a GPU's kernels, by what the host was doing in them."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleet_coordinator.traces.launches import Columns, Floats, Integers
+
+_SYNCHRONISING = re.compile(r"(cu|cuda|hip)((Stream|Device|Ctx|Event|Thread)Synchronize|Memcpy(DtoH)?(_v2)?$)")
+_ALLOCATING = re.compile(
+    r"(cu|cuda|hip)(Malloc|Free|HostAlloc|HostRegister|Mem(Alloc|Free|Create|Map|Unmap|HostAlloc))"
+)
+# How far the clocks of the host and the GPU may be apart, in microseconds.
+_SKEW = 2
+
+
+def _calls_like(pattern: re.Pattern[str], calls: Columns, names: list[str]) -> Integers:
+    return np.flatnonzero(np.isin(calls.what, [place for place, name in enumerate(names) if pattern.match(name)]))
+
+
+def synchronising_calls(calls: Columns, names: list[str]) -> Integers:
+    return _calls_like(_SYNCHRONISING, calls, names)
+
+
+def is_blocking(end: Floats, length: Floats, launch_start: Floats, launch_end: Floats) -> NDArray[np.bool_]:
+    """Whether each kernel's launch returned only once the kernel had run."""
+    return (launch_end >= end - _SKEW) & (launch_end - launch_start >= length)
+
+
+def _covered(starts: Floats, ends: Floats, begin: Floats, until: Floats) -> Floats:
+    """How much of each interval lies inside any of the spans."""
+    if not len(starts):
+        return np.zeros(len(begin))
+    order = np.argsort(starts)
+    starts, ends = starts[order], np.maximum.accumulate(np.maximum(ends, starts)[order])
+    starts = np.maximum(starts, np.append(starts[0], ends[:-1]))
+    after = np.cumsum(ends - starts)
+    moments, totals = np.column_stack([starts, ends]).ravel(), np.column_stack([after - (ends - starts), after]).ravel()
+    return np.asarray(np.interp(until, moments, totals) - np.interp(begin, moments, totals))
+
+
+def gaps_before(
+    start: Floats,
+    length: Floats,
+    launch_start: Floats,
+    launch_end: Floats,
+    calls: Columns,
+    names: list[str],
+    copies: tuple[Floats, Floats],
+) -> dict[str, Floats]:
+    """By cause, the idle time before each kernel. The kernels are in the order in which they started."""
+    end = start + length
+    begin = np.minimum(start, np.append(start[0], np.maximum.accumulate(end)[:-1]))
+    allocating = _calls_like(_ALLOCATING, calls, names)
+    gaps = {"copies": _covered(*copies, begin, start)}
+    rest = np.maximum(0, start - begin - gaps["copies"])
+    gaps["allocation"] = np.minimum(rest, _covered(calls.start[allocating], calls.end[allocating], begin, start))
+    rest -= gaps["allocation"]
+    waits = np.sort(calls.end[synchronising_calls(calls, names)])
+    blocking = is_blocking(end, length, launch_start, launch_end)
+    causes = {
+        "synchronisation": np.searchsorted(waits, start) > np.searchsorted(waits, begin - _SKEW),
+        # A short kernel may also end first by chance.
+        "blocking": np.append(False, blocking[:-1]) & (2 * length[blocking].sum() > length.sum()),
+        "launching": launch_end >= begin - _SKEW,
+    }
+    for cause, holds in causes.items():
+        gaps[cause], rest = np.where(holds, rest, 0), np.where(holds, 0, rest)
+    return gaps | {"other": rest}

@@ -1,0 +1,132 @@
+"""The SQLite export of Nsight Systems."""
+
+import contextlib
+import re
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fleet_coordinator.traces.chrome_json import NoTrace
+from fleet_coordinator.traces.events import Events, Recording
+
+SOURCE = "Nsight Systems"
+_ACTIVITY = "CUPTI_ACTIVITY_KIND_"
+# What torch.autograd.profiler.emit_nvtx writes.
+_OP = re.compile(r"(.+?), (?:seq|op_id|sizes) = ")
+_LAYER = re.compile(r"\.\d+\b")
+_SIZES = re.compile(r"sizes = (\[[][\d, ]*\])")
+_COPIES = {1: "HtoD", 2: "DtoH", 8: "DtoD", 10: "PtoP"}
+_PAGEABLE = 0
+# A global id has the thread in its lowest bits, and the process above them.
+_THREAD_BITS = 24
+
+
+def read(path: Path) -> Recording:
+    with _opened(path) as (database, is_cut):
+        reader = _Reader(database)
+        reader.read()
+    processes = [reader.processes[key] for key in sorted(reader.processes)]
+    recording = Recording(SOURCE, processes, reader.facts)
+    for events in processes:
+        events.is_cut = is_cut or reader.is_damaged
+    if is_cut or reader.is_damaged:
+        recording.flaws.append(f"is {'truncated' if is_cut else 'damaged'}, so only part of it was read")
+    return recording
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[sqlite3.Connection, bool]]:
+    """SQLite refuses a file that is shorter than its header says, so a copy of such a one is padded."""
+    with path.open("rb") as file:
+        header = file.read(100)
+    page = int.from_bytes(header[16:18])
+    promised = (65536 if page == 1 else page) * int.from_bytes(header[28:32])
+    is_cut = path.stat().st_size < promised
+    with contextlib.ExitStack() as stack:
+        if is_cut:
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="fleet-"))
+            shutil.copyfile(path, copy.name)
+            copy.truncate(min(promised, 1 << 40))
+            path = Path(copy.name)
+        database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+        stack.callback(database.close)
+        database.text_factory = lambda data: data.decode(errors="replace")
+        # With this, it reads as much of a damaged list of tables as there is.
+        database.execute("PRAGMA writable_schema = ON")
+        yield database, is_cut
+
+
+class _Reader:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        self.processes: dict[int, Events] = {}
+        self.facts: dict[str, str] = {}
+        self.is_damaged = False
+        self._tables: set[str] = {"sqlite_master"}
+        self._tables |= {name for name, kind in self._rows("sqlite_master", "name, type") if kind == "table"}
+        if not ("StringIds" in self._tables or self.is_damaged):
+            raise NoTrace
+        self._strings: dict[int, str] = {key: str(text) for key, text in self._rows("StringIds", "id, value")}
+
+    def _rows(self, table: str, columns: str, numbers: int = 0) -> Iterator[tuple[Any, ...]]:
+        """Those whose first columns are numbers. A column that this release lacks is NULL."""
+        if table not in self._tables:
+            return
+        try:
+            present = {row[1] for row in self._database.execute(f"PRAGMA table_info({table})")}
+            wanted = [f'"{name}"' if name in present else "NULL" for name in columns.split(", ")]
+            whole = " AND ".join(["1", *(f"typeof({name}) = 'integer'" for name in wanted[:numbers])])
+            yield from self._database.execute(f"SELECT {', '.join(wanted)} FROM {table} WHERE {whole}")
+        except (sqlite3.DatabaseError, UnicodeError):
+            self.is_damaged = True
+
+    def _process(self, global_id: Any) -> Events:
+        key = global_id >> _THREAD_BITS if isinstance(global_id, int) else 0
+        return self.processes.get(key) or self.processes.setdefault(key, Events())
+
+    def read(self) -> None:
+        for table, columns in (("KERNEL", "demangledName"), ("MEMCPY", "copyKind, srcKind, dstKind"), ("MEMSET", "x")):
+            rows = self._rows(_ACTIVITY + table, f"start, end, deviceId, globalPid, correlationId, {columns}", 3)
+            for start, end, device, process, correlation, *what in rows:
+                events = self._process(process)
+                if table == "KERNEL":
+                    spans, name = events.kernels, self._strings.get(what[0], f"kernel {what[0]}")
+                else:
+                    spans, name = events.copies, _copy_name(*what) if table == "MEMCPY" else "Memset"
+                times = start / 1e3, max(0, end - start) / 1e3
+                tie = correlation if isinstance(correlation, int) else -1
+                spans.add(*times, events.devices[str(device)], events.names[name], tie)
+        self._read_host()
+        gpus = {str(number): str(name) for number, name in self._rows("TARGET_INFO_GPU", "id, name") if name}
+        for events in self.processes.values():
+            events.gpus.update(gpus)
+        for name, value in self._rows("TARGET_INFO_SYSTEM_ENV", "name, value"):
+            if name == "NvDriverVersion" and value:
+                self.facts["driver"] = str(value)
+
+    def _read_host(self) -> None:
+        """Only of the processes that used a GPU."""
+        names = {key: re.sub(r"_v\d+$", "", text) for key, text in self._strings.items() if text.startswith("cu")}
+        columns = "start, end, globalTid, correlationId, nameId"
+        for start, end, thread, correlation, name in self._rows(_ACTIVITY + "RUNTIME", columns, 4):
+            if events := self.processes.get(thread >> _THREAD_BITS):
+                what = events.names[names.get(name, "")]
+                events.calls.add(start / 1e3, (end - start) / 1e3, events.threads[thread], what, correlation)
+        for start, end, thread, text, key in self._rows("NVTX_EVENTS", "start, end, globalTid, text, textId", 3):
+            if not (events := self.processes.get(thread >> _THREAD_BITS)):
+                continue
+            text, times = str(text or self._strings.get(key, "")), (start / 1e3, (end - start) / 1e3)
+            op, sizes = _OP.match(text), _SIZES.search(text)
+            if not events.mark(op[1] if op else text, *times) and op:
+                events.ops.add(
+                    *times,
+                    events.threads[thread],
+                    events.site(_LAYER.sub("", op[1]), sizes[1].encode() if sizes else b"", b""),
+                )
+
+
+def _copy_name(kind: Any, source: Any, target: Any) -> str:
+    return f"Memcpy {_COPIES.get(kind, '')}".strip() + " (Pageable)" * (_PAGEABLE in (source, target))
