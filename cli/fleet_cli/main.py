@@ -10,15 +10,22 @@ import click
 
 from fleet_cli import exits
 from fleet_cli.commands.bisect import bisect
+from fleet_cli.commands.compare import compare
+from fleet_cli.commands.completion import completion
 from fleet_cli.commands.deploy import deploy
 from fleet_cli.commands.diff import diff
 from fleet_cli.commands.doctor import doctor
 from fleet_cli.commands.explain import explain
+from fleet_cli.commands.export import export
 from fleet_cli.commands.gc import gc as gc_command
+from fleet_cli.commands.history import history
 from fleet_cli.commands.hosts import hosts
+from fleet_cli.commands.import_ import import_
 from fleet_cli.commands.init import init
 from fleet_cli.commands.logs import logs
 from fleet_cli.commands.models import models
+from fleet_cli.commands.report import report
+from fleet_cli.commands.rerun import rerun
 from fleet_cli.commands.resume import resume
 from fleet_cli.commands.run import run
 from fleet_cli.commands.runs import runs
@@ -41,14 +48,21 @@ class _InOrder(click.Group):
         bisect,
         diff,
         resume,
+        rerun,
         runs,
         show,
         logs,
+        compare,
+        history,
+        report,
+        export,
+        import_,
         deploy,
         hosts,
         doctor,
         gc_command,
         undeploy,
+        completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  fleet run spec.toml\n  fleet show last --hotspots\n  fleet explain last",

@@ -11,7 +11,9 @@ from fleet_cli.render import documents
 from fleet_cli.render.readings import reading_lines
 from fleet_cli.render.text import print_lines
 from fleet_coordinator.driver import Driver
+from fleet_coordinator.index import find_runs
 from fleet_coordinator.progress import Progress
+from fleet_coordinator.queries import Query
 from fleet_coordinator.readings import Reading, read
 from fleet_coordinator.store.store import Store
 from fleet_proto.secrets import Secrets
@@ -22,6 +24,8 @@ def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Re
     with open_progress() as progress:
         driver = make_driver(progress)
         run_interruptibly(driver.run(store.saved_hosts()), progress)
+    # Indexes it, so that no later search has many runs to catch up on.
+    find_runs(store, Query(), 1)
     return read(store, driver.id), driver.was_interrupted
 
 

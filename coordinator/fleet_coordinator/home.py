@@ -33,6 +33,11 @@ class Home:
         return self.folder / "fleet.sqlite"
 
     @property
+    def index(self) -> Path:
+        """It can be deleted, but takes a while to make again, so `fleet gc` leaves it."""
+        return self.folder / "index.sqlite"
+
+    @property
     def running(self) -> Path:
         """A locked file for each run that a live coordinator is working on."""
         return self.folder / "running"

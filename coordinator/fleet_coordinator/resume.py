@@ -9,6 +9,8 @@ from fleet_coordinator.driver import Driver
 from fleet_coordinator.engine.agent import reconnect_seconds
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.progress import Progress
+from fleet_coordinator.readings import read
+from fleet_coordinator.repeater import Repeater, plans_with_secrets
 from fleet_coordinator.runner import Runner, is_locked
 from fleet_coordinator.searches.bisector import Bisector
 from fleet_coordinator.searches.explainer import Explainer
@@ -16,6 +18,7 @@ from fleet_coordinator.spec.load import lacking_secret, learn_secrets, reload_sp
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
+from fleet_proto.records_pb2 import Run
 from fleet_proto.secrets import Secrets
 
 
@@ -31,6 +34,14 @@ def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secr
     return secrets
 
 
+def check_own(run: Run) -> None:
+    """An imported run's interpreters and hosts are not this user's, and its trials cannot be joined by new ones."""
+    if run.is_imported:
+        raise InputError(
+            f"run {run.id} was imported, and so cannot go on here", f"repeat it first: fleet rerun {run.id}"
+        )
+
+
 def resume(
     evidence: RunEvidence, store: Store, sets: Sequence[str], budget: float | None, progress: Progress
 ) -> Driver:
@@ -39,6 +50,11 @@ def resume(
     run = evidence.run
     if budget and not run.budget_seconds:
         raise InputError(f"run {run.id} keeps its spec's budget", "--budget is for an explain or a bisect")
+    check_own(run)
+    if run.repeats:
+        source = read(store, run.repeats, with_explanation=False).result.evidence
+        plans, secrets = plans_with_secrets(source, run, sets, f"resume {run.id}")
+        return Repeater(store, store.reopen_run(run.id), plans, secrets, progress)
     secrets = secrets_of(store.load(run.explains) if run.explains else evidence, sets, f"resume {run.id}")
 
     def reopen() -> Recorder:

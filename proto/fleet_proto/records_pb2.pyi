@@ -95,11 +95,14 @@ class Cell(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     LOCK_FIELD_NUMBER: _builtins.int
     RECIPE_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The hash of its settings, lock, recipe, host and name."""
     host: _builtins.str
     arch: _builtins.str
     variant: _builtins.str
+    run: _builtins.str
+    """Its run's id, where it is compared with a cell of another run. Never stored."""
     @_builtins.property
     def matrix(self) -> _agent_pb2.Table:
         """From an axis's dotted key to its value."""
@@ -125,10 +128,11 @@ class Cell(_message.Message):
         settings: _agent_pb2.Table | None = ...,
         lock: Global___Lock | None = ...,
         recipe: _agent_pb2.Recipe | None = ...,
+        run: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "settings", b"settings", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -626,6 +630,8 @@ class Run(_message.Message):
     INQUIRIES_FIELD_NUMBER: _builtins.int
     BISECTION_FIELD_NUMBER: _builtins.int
     BUDGET_SECONDS_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
+    IS_IMPORTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -637,6 +643,10 @@ class Run(_message.Message):
     """For `fleet explain`: the id of the explained run."""
     budget_seconds: _builtins.float
     """For those two: the measuring time that each start has on each host."""
+    repeats: _builtins.str
+    """For `fleet rerun`: the id of the repeated run."""
+    is_imported: _builtins.bool
+    """It came out of an archive, so its code and its hosts' names are somebody else's."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -663,14 +673,167 @@ class Run(_message.Message):
         inquiries: _abc.Iterable[Global___Inquiry] | None = ...,
         bisection: Global___Bisection | None = ...,
         budget_seconds: _builtins.float = ...,
+        repeats: _builtins.str = ...,
+        is_imported: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "name", b"name", "overrides", b"overrides", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class StoredRun(_message.Message):
+    """All of a run's rows in the store, as an archive holds them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Host(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        WELCOME_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        @_builtins.property
+        def welcome(self) -> _agent_pb2.Welcome: ...
+        @_builtins.property
+        def problem(self) -> _evidence_pb2.Problem: ...
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            welcome: _agent_pb2.Welcome | None = ...,
+            problem: _evidence_pb2.Problem | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "welcome", b"welcome"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "problem", b"problem", "welcome", b"welcome"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Failure(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PLAN_FIELD_NUMBER: _builtins.int
+        CELL_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        plan: _builtins.int
+        cell: _builtins.str
+        @_builtins.property
+        def problem(self) -> _evidence_pb2.Problem: ...
+        def __init__(
+            self,
+            *,
+            plan: _builtins.int = ...,
+            cell: _builtins.str = ...,
+            problem: _evidence_pb2.Problem | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "plan", b"plan", "problem", b"problem"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Received(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        JOB_FIELD_NUMBER: _builtins.int
+        RECEIVED_FIELD_NUMBER: _builtins.int
+        EVENT_FIELD_NUMBER: _builtins.int
+        job: _builtins.str
+        received: _builtins.float
+        @_builtins.property
+        def event(self) -> _agent_pb2.Event: ...
+        def __init__(
+            self,
+            *,
+            job: _builtins.str = ...,
+            received: _builtins.float = ...,
+            event: _agent_pb2.Event | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "job", b"job", "received", b"received"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Line(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TIME_FIELD_NUMBER: _builtins.int
+        LOG_FIELD_NUMBER: _builtins.int
+        time: _builtins.float
+        @_builtins.property
+        def log(self) -> _evidence_pb2.Log: ...
+        def __init__(
+            self,
+            *,
+            time: _builtins.float = ...,
+            log: _evidence_pb2.Log | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "time", b"time"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RUN_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    PLANS_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    LOGS_FIELD_NUMBER: _builtins.int
+    status: _builtins.str
+    started: _builtins.float
+    ended: _builtins.float
+    @_builtins.property
+    def run(self) -> Global___Run: ...
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRun.Host]: ...
+    @_builtins.property
+    def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]: ...
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRun.Failure]: ...
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRecord]: ...
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRun.Received]: ...
+    @_builtins.property
+    def logs(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredRun.Line]: ...
+    def __init__(
+        self,
+        *,
+        run: Global___Run | None = ...,
+        status: _builtins.str = ...,
+        started: _builtins.float = ...,
+        ended: _builtins.float | None = ...,
+        hosts: _abc.Iterable[Global___StoredRun.Host] | None = ...,
+        plans: _abc.Iterable[Global___Plan] | None = ...,
+        failures: _abc.Iterable[Global___StoredRun.Failure] | None = ...,
+        jobs: _abc.Iterable[Global___JobRecord] | None = ...,
+        events: _abc.Iterable[Global___StoredRun.Received] | None = ...,
+        logs: _abc.Iterable[Global___StoredRun.Line] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "ended", b"ended", "run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "ended", b"ended", "events", b"events", "failures", b"failures", "hosts", b"hosts", "jobs", b"jobs", "logs", b"logs", "plans", b"plans", "run", b"run", "started", b"started", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ended: _TypeAlias = _typing.Literal["ended"]  # noqa: Y015
+    _WhichOneofArgType__ended: _TypeAlias = _typing.Literal["_ended", b"_ended"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ended) -> _WhichOneofReturnType__ended | None: ...
+
+Global___StoredRun: _TypeAlias = StoredRun  # noqa: Y015
 
 @_typing.final
 class SavedHost(_message.Message):

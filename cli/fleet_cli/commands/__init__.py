@@ -1,13 +1,16 @@
 """One file for each command."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from fleet_coordinator.store.store import Store
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 tag_option = click.option(
@@ -25,9 +28,12 @@ budget_option = click.option(
 )
 
 
-def read_budget(text: str) -> float:
-    from pathlib import Path
+def output_option(default: str) -> Callable[[F], F]:
+    file = click.Path(readable=False, allow_dash=True, path_type=Path)
+    return click.option("--output", "-o", type=file, metavar="FILE", help=f"The file to write. {default}")
 
+
+def read_budget(text: str) -> float:
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.spec.values import Field
 

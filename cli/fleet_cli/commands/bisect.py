@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget
+from fleet_cli.completions import HOST
 
 
 @click.command(
@@ -19,7 +20,7 @@ from fleet_cli.commands import budget_option, examples, json_option, open_store,
 @click.option("--good", required=True, metavar="VERSION", help="A fast version. It may be the newer one.")
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
 @click.option("--variant", metavar="NAME", help="Take this variant's settings, and not the baseline's.")
-@click.option("--host", metavar="HOST", help="Measure here, and not on the spec's first host.")
+@click.option("--host", metavar="HOST", type=HOST, help="Measure here, and not on the spec's first host.")
 @click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")
 @budget_option
 @json_option

@@ -1,6 +1,7 @@
 import click
 
 from fleet_cli.commands import examples, json_option
+from fleet_cli.completions import HOST
 
 
 @click.command(
@@ -10,7 +11,7 @@ from fleet_cli.commands import examples, json_option
         "fleet deploy a100 --ssh login --via 'srun --unbuffered -p gpu --gpus 1'",
     )
 )
-@click.argument("names", metavar="HOST...", nargs=-1, required=True)
+@click.argument("names", metavar="HOST...", type=HOST, nargs=-1, required=True)
 @click.option("--ssh", metavar="TARGET", help="Reach the host here, and save that under the name HOST.")
 @click.option("--via", metavar="COMMAND", help="Reach the machine with `COMMAND sh`, run here or at the --ssh target.")
 @click.option("--folder", metavar="PATH", help="Keep the agent and its caches here, and not in the home.")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.commands import examples, json_option
+from fleet_cli.commands import examples, json_option, output_option
 
 _FILE = click.Path(path_type=Path, readable=False)
 
@@ -15,8 +15,9 @@ _FILE = click.Path(path_type=Path, readable=False)
 @click.argument("baseline", metavar="A", type=_FILE)
 @click.argument("candidate", metavar="B", type=_FILE)
 @click.option("--kernels", is_flag=True, help="Add every kernel, side by side.")
+@output_option("Also writes the page of `fleet report`: HTML, or markdown for a .md file.")
 @json_option
-def diff(baseline: Path, candidate: Path, kernels: bool, as_json: bool) -> None:
+def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as_json: bool) -> None:
     """Compare GPU traces or collect_env dumps that you have.
 
     A and B are two traces (torch.profiler's JSON, gzipped or not, or the SQLite export of Nsight Systems), two
@@ -28,6 +29,14 @@ def diff(baseline: Path, candidate: Path, kernels: bool, as_json: bool) -> None:
     from fleet_coordinator.diffs import diff_files
 
     found = diff_files(baseline, candidate)
+    if output:
+        from fleet_cli.outputs import write_text
+        from fleet_cli.reports import html, markdown
+        from fleet_cli.reports.diffs import diff_page
+
+        if output.exists() and any(map(output.samefile, (baseline, candidate))):
+            raise click.UsageError(f"-o {output} would overwrite one of the two that are compared")
+        write_text(output, (markdown.as_markdown if output.suffix == ".md" else html.as_html)(diff_page(found)))
     if as_json:
         print_document(diffs.diff_document(found))
     else:

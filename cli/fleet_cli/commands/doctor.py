@@ -2,10 +2,11 @@ import click
 
 from fleet_cli import exits
 from fleet_cli.commands import examples, json_option, open_store, tag_option, with_tags
+from fleet_cli.completions import HOST
 
 
 @click.command(epilog=examples("fleet doctor", "fleet doctor kylin"))
-@click.argument("names", metavar="[HOST]...", nargs=-1)
+@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
 @tag_option
 @json_option
 def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:

@@ -2,10 +2,11 @@ import click
 
 from fleet_cli import exits
 from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget, secret_option
+from fleet_cli.completions import RUN
 
 
 @click.command(epilog=examples("fleet explain last", "fleet explain 7f3a --budget 2h --json"))
-@click.argument("run")
+@click.argument("run", type=RUN)
 @budget_option
 @secret_option
 @json_option
@@ -18,12 +19,14 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     from fleet_cli import run_command
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.readings import read
+    from fleet_coordinator.resume import check_own
 
     seconds = read_budget(budget)
     with open_store() as store:
         found = store.find_run(run)
         found = store.load(found).run.explains or found
         explained = read(store, found, with_explanation=False)
+        check_own(explained.evidence.run)
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
         reading, interrupted = run_command.explain(store, explained, sets, seconds)

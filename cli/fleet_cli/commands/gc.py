@@ -2,32 +2,47 @@ import click
 
 from fleet_cli import exits
 from fleet_cli.commands import examples, json_option, open_store, tag_option, with_tags
+from fleet_cli.completions import HOST
 
 
-@click.command(epilog=examples("fleet gc", "fleet gc kylin"))
-@click.argument("names", metavar="[HOST]...", nargs=-1)
+@click.command(epilog=examples("fleet gc", "fleet gc kylin", "fleet gc --wheels --dry-run"))
+@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
 @tag_option
+@click.option(
+    "--wheels", is_flag=True, help="Also remove the wheels that runs have stored, and say which runs lose them."
+)
+@click.option("--dry-run", is_flag=True, help="With --wheels: only say which runs would lose which.")
 @json_option
-def gc(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
+def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: bool, as_json: bool) -> int:
     """Free the caches here and on hosts.
 
-    Stored runs keep their wheels and files, and a running run keeps all that it needs. Without HOST, it cleans this
-    machine and every saved host that needs no allocation.
+    Stored runs keep their files and wheels, unless --wheels is given. A running run keeps all that it needs. Without
+    HOST, it cleans this machine and every saved host that needs no allocation.
     """
     from fleet_cli.interrupts import run_interruptibly
     from fleet_cli.progress import open_progress
     from fleet_cli.render.documents import print_document
-    from fleet_cli.render.gc import gc_document, gc_lines
+    from fleet_cli.render.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator import upkeep
     from fleet_coordinator.hosts import Hosts
 
     chosen = with_tags(names, tags)
+    if dry_run and not wheels:
+        raise click.UsageError("--dry-run goes with --wheels")
+    if dry_run:
+        with open_store() as store:
+            lost = {run: [file.path for file in files] for run, files in upkeep.stored_wheels(store).items()}
+        if as_json:
+            print_document(gc_document(upkeep.Freed(0, [], lost), []))
+        else:
+            print_lines(lost_lines(lost, "would lose") or ["No run has stored wheels to lose."])
+        return exits.DONE
     with open_store() as store, open_progress() as progress:
         states = run_interruptibly(Hosts(store, progress).collect(chosen), progress)
         if states is None:
             return exits.INTERRUPTED
-        here = upkeep.collect(store) if any(state.host.name == "local" for state in states) else None
+        here = upkeep.collect(store, wheels) if wheels or any(state.host.name == "local" for state in states) else None
     if as_json:
         print_document(gc_document(here, states))
     else:

@@ -1,10 +1,11 @@
 import click
 
 from fleet_cli.commands import examples, json_option, tag_option, with_tags
+from fleet_cli.completions import HOST
 
 
 @click.command(epilog=examples("fleet hosts", "fleet hosts c7g xeon", "fleet hosts --tag arm --json"))
-@click.argument("names", metavar="[HOST]...", nargs=-1)
+@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
 @tag_option
 @json_option
 def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:

@@ -1,11 +1,12 @@
 import click
 
 from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.completions import HOST, RUN
 
 
 @click.command(epilog=examples("fleet logs last", "fleet logs 7f3a --host c7g --variant nightly"))
-@click.argument("run")
-@click.option("--host", metavar="HOST", help="Only the lines of this host.")
+@click.argument("run", type=RUN)
+@click.option("--host", metavar="HOST", type=HOST, help="Only the lines of this host.")
 @click.option("--variant", metavar="NAME", help="Only the lines of this variant.")
 @json_option
 def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None:

@@ -1,10 +1,11 @@
 import click
 
 from fleet_cli.commands import examples, fail_on_option, json_option, open_store, read_budget, secret_option
+from fleet_cli.completions import RUN
 
 
 @click.command(epilog=examples("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=..."))
-@click.argument("run")
+@click.argument("run", type=RUN)
 @click.option("--budget", metavar="TIME", help="For an explain or a bisect. [default: its whole budget again]")
 @secret_option
 @fail_on_option

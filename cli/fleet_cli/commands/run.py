@@ -13,6 +13,7 @@ from fleet_cli.commands import (
     tag_option,
     with_tags,
 )
+from fleet_cli.completions import HOST
 
 
 @click.command(
@@ -23,7 +24,12 @@ from fleet_cli.commands import (
 )
 @click.argument("path", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
 @click.option(
-    "--host", "hosts", multiple=True, metavar="HOST", help="Run here, in place of the spec's hosts. Repeatable."
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="HOST",
+    type=HOST,
+    help="Run here, in place of the spec's hosts. Repeatable.",
 )
 @tag_option
 @click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")

@@ -1,24 +1,59 @@
+from collections.abc import Callable
+from typing import Any
+
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.commands import F, examples, json_option, open_store
+from fleet_cli.completions import HOST, NAME
+
+_SHOWN = 20
 
 
-@click.command(epilog=examples("fleet runs", "fleet runs --limit 100 --json"))
+def _filter(option: str, field: str, text: str, kind: click.ParamType = click.STRING) -> Callable[[F], F]:  # type: ignore[type-arg]
+    return click.option(option, field, multiple=True, type=kind, metavar=option[2:].upper(), help=text)
+
+
+@click.command(
+    epilog=examples(
+        "fleet runs",
+        "fleet runs --library libomp --arch aarch64",
+        'fleet runs --package "torch>=2.2,<2.4" --verdict slower --since 30d --json',
+    )
+)
+@_filter("--name", "names", "The run's name.", NAME)
+@_filter("--host", "hosts", "A cell ran on this host.", HOST)
+@_filter("--arch", "architectures", "x86_64 or aarch64.")
+@_filter("--model", "models", "A cell ran this model.")
+@_filter("--package", "packages", "A cell had this package, as torch or torch==2.3.0.")
+@_filter("--library", "libraries", "A cell loaded this library, as libomp or 'cublas<12'.")
+@_filter("--verdict", "verdicts", "slower, faster, same or inconclusive.")
+@_filter("--status", "statuses", "running, complete, partial or interrupted.")
+@click.option("--since", metavar="WHEN", help="Started on or after this date, or within 12h, 7d or 4w.")
+@click.option("--until", metavar="WHEN", help="Started on or before this date.")
 @click.option(
     "--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="List so many. [default: 20, or all with --json]"
 )
 @json_option
-def runs(limit: int | None, as_json: bool) -> None:
-    """List past runs, the newest first."""
+def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List past runs, the newest first.
+
+    The filters on cells must all fit one cell. Names take a shell's wildcards. A filter that is given twice means
+    either value, but for --package and --library it means both.
+    """
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.runs import runs_document, runs_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.readings import read
+    from fleet_coordinator.index import find_runs
+    from fleet_coordinator.queries import Query
 
+    def warn() -> None:
+        click.echo("Indexing stored runs, which is done once.", err=True)
+
+    query, is_filtered, most = Query(**filters), any(filters.values()), limit or (None if as_json else _SHOWN)
     with open_store() as store:
-        every = store.run_ids()
-        results = (read(store, run, with_explanation=False) for run in every[: limit or (None if as_json else 20)])
-        if as_json:
-            print_document(runs_document(results))
-        else:
-            print_lines(runs_lines(results, len(every)))
+        found = find_runs(store, query, most and most + is_filtered, warn)
+        older = len(found[most:]) if is_filtered else store.count_runs() - len(found)
+    if as_json:
+        print_document(runs_document(found[:most]))
+    else:
+        print_lines(runs_lines(found[:most], older, is_filtered))

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 import click
 
 from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.completions import RUN
 
 if TYPE_CHECKING:
     from fleet_coordinator.analysis.result import Result
 
 
 @click.command(epilog=examples("fleet show last", "fleet show 7f3a --libs --ops", "fleet show last --save traces/"))
-@click.argument("run")
+@click.argument("run", type=RUN)
 @click.option("--hotspots", is_flag=True, help="Add all hotspots, findings and differences of every gap.")
 @click.option("--libs", is_flag=True, help="Add the libraries that each cell had loaded, and their bindings.")
 @click.option("--env", is_flag=True, help="Add each cell's settings, packages, variables, threads and configuration.")

@@ -1,10 +1,11 @@
 import click
 
 from fleet_cli.commands import examples, json_option, tag_option, with_tags
+from fleet_cli.completions import HOST
 
 
 @click.command(epilog=examples("fleet undeploy c7g", "fleet undeploy --tag cloud --forget"))
-@click.argument("names", metavar="HOST...", nargs=-1)
+@click.argument("names", metavar="HOST...", type=HOST, nargs=-1)
 @tag_option
 @click.option("--forget", is_flag=True, help="Only drop the saved host, for one that no longer exists.")
 @json_option

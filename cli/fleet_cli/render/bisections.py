@@ -99,8 +99,7 @@ def bisection_warnings(bisection: Bisection) -> list[Warning]:
     return found
 
 
-def bisection_lines(bisection: Bisection) -> Iterator[str]:
-    yield heading(headline(bisection))
+def version_rows(bisection: Bisection) -> list[list[str]]:
     versions = _versions(bisection)
     rows = [[subject_name(bisection.record), "rounds", "time", "against good", ""]]
     for row in (row for row in versions if row["verdict"] != "untried"):
@@ -113,8 +112,13 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
                 ": ".join(filter(None, [row["verdict"], row["reason"]])),
             ]
         )
-    if versions:
-        yield from ("", *table(rows, right=(1, 2, 3), indent=2))
+    return rows
+
+
+def bisection_lines(bisection: Bisection) -> Iterator[str]:
+    yield heading(headline(bisection))
+    if versions := _versions(bisection):
+        yield from ("", *table(version_rows(bisection), right=(1, 2, 3), indent=2))
     if untried := [row["version"] for row in versions if row["verdict"] == "untried"]:
         yield dim(f"  not measured: {listed(untried, 12)}")
     for rise in bisection.rises:

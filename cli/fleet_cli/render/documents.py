@@ -28,7 +28,14 @@ Document = dict[str, Any]
 
 
 def print_document(document: Document) -> None:
-    print_text(json.dumps(_finite({"format": FORMAT, **document})))
+    print_text(document_text(document))
+
+
+def document_text(document: Document) -> str:
+    try:
+        return json.dumps({"format": FORMAT, **document}, allow_nan=False)
+    except ValueError:
+        return json.dumps(_finite({"format": FORMAT, **document}))
 
 
 def _finite(value: Any) -> Any:
@@ -57,14 +64,18 @@ def run_heading(evidence: RunEvidence) -> Document:
 def run_document(reading: Reading) -> Document:
     result, bisection = reading.result, reading.bisection
     warnings = [*(bisection_warnings(bisection) if bisection else []), *result.warnings]
-    hosts = result.evidence.hosts | {name: host for name, host in reading.evidence.hosts.items() if host.problem}
+    others = {name: host for other in result.evidence.other_runs.values() for name, host in other.hosts.items()}
+    hosts = (
+        others | result.evidence.hosts | {name: host for name, host in reading.evidence.hosts.items() if host.problem}
+    )
     return {
         **run_heading(reading.evidence),
         "explains": reading.evidence.run.explains or None,
+        "repeats": reading.evidence.run.repeats or None,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in warnings],
         "hosts": [_host(host) for host in hosts.values()],
-        "cells": [_cell(cell) for cell in result.cells],
+        "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
             _comparison(comparison, diagnosis, reading)
             for comparison, diagnosis in diagnosed(result, reading.explanation)
@@ -124,10 +135,10 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) 
     run = reading.result.evidence.run.id
 
     def side(cell: Cell) -> Document:
-        return {"run": run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
+        return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
     is_rate = comparison.baseline.is_rate(comparison.metric)
-    judgement = comparison.judgement.turned_over() if is_rate else comparison.judgement
+    judgement = comparison.as_measured
     return {
         "kind": comparison.kind,
         "primary": comparison.primary,

@@ -123,7 +123,7 @@ def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
     )
 
 
-def _experiments(answer: Answer, slow: str) -> list[str]:
+def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
     search = Search(answer.inquiry, answer.outcomes)
     end = search.end()
     rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
@@ -146,7 +146,7 @@ def _experiments(answer: Answer, slow: str) -> list[str]:
                 ),
             ]
         )
-    return table(rows, right=(1, 2, 4), indent=2) if answer.outcomes else []
+    return rows
 
 
 def fix_of(answer: Answer) -> Remedy:
@@ -174,8 +174,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     where += f"{shared}: " * (shared not in ("", "default"))
     where += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
     yield heading(where + sentence(comparison, answer))
-    if lines := _experiments(answer, contrasted([fast, slow])[1]):
-        yield from ("", *lines)
+    if answer.outcomes:
+        yield from ("", *table(experiment_rows(answer, contrasted([fast, slow])[1]), right=(1, 2, 4), indent=2))
     notes = [
         [
             "finding",

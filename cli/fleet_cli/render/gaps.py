@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
 from fleet_coordinator.analysis.hotspots.system import asleep
-from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name
+from fleet_coordinator.analysis.names import cell_name, cell_path, contrasted, listed, point_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.units import count, counted, seconds
 
@@ -42,8 +42,8 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
     shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
     blocks = [_block(*gap, explanation) for gap in shown]
     if len(gaps) > len(shown):
-        run = result.evidence.run.id
-        blocks.append([dim(f"{counted(len(gaps) - len(shown), 'more gap')}: fleet show {run} --hotspots")])
+        command = "add" if result.evidence.other_runs else f"fleet show {result.evidence.run.id}"
+        blocks.append([dim(f"{counted(len(gaps) - len(shown), 'more gap')}: {command} --hotspots")])
     return blocks
 
 
@@ -77,7 +77,9 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
 def title(comparison: Comparison) -> str:
     cells = comparison.baseline.cell, comparison.candidate.cell
     fast, slow = contrasted(ends_of(comparison))
-    if comparison.kind == "host":
+    if comparison.kind == "run":
+        shared = f" for {cell_path(cells[0])}" if cell_path(cells[0]) == cell_path(cells[1]) else ""
+    elif comparison.kind == "host":
         shared = "" if cell_name(cells[0]) == "default" else f" for {cell_name(cells[0])}"
     elif comparison.kind == "matrix":
         shared = f" for {cells[0].variant}" * (cells[0].variant != "default") + f" on {cells[0].host}"
@@ -96,7 +98,7 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanation | None) -> list[str]:
-    lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else _where(diagnosis.gap)
+    lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(diagnosis.gap)
     rows = [("where", line) for line in lines]
     rows += finding_rows(diagnosis.findings[0]) if diagnosis.findings else []
     rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
@@ -144,7 +146,7 @@ def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
     )
 
 
-def _where(gap: Gap | None) -> list[str]:
+def where_lines(gap: Gap | None) -> list[str]:
     if gap is None:
         return ["not known: the slow side never finished a trial"]
     if not gap.is_of_time:
@@ -186,7 +188,7 @@ def _value(value: str | None) -> str:
     return (value or '""') if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "…"
 
 
-def _change(difference: Difference) -> str:
+def change_text(difference: Difference) -> str:
     absent = "unset" if difference.kind in ("setting", "variable", "threads") else "absent"
     before, after = (
         absent if value is None else _value(value) for value in (difference.baseline, difference.candidate)
@@ -210,7 +212,7 @@ def _differences(differences: list[Difference]) -> Iterator[str]:
         key=lambda each: None in (each.baseline, each.candidate),
     )
     first = first[:_MOST_DIFFERENCES]
-    yield from map(_change, first)
+    yield from map(change_text, first)
     rest = [each for each in differences if each not in first and each.kind != "build"]
     named = [each.name for each in rest if each.kind in _CHOSEN]
     kinds = Counter("library" if each.kind == "library" else "other fact" for each in rest if each.kind not in _CHOSEN)
@@ -252,5 +254,5 @@ def _hotspot_table(gap: Gap) -> list[str]:
         if found.share >= 0.05 and not gap.is_on_gpu
     ]
     if len(rows) == 1:
-        return [f"  {_where(gap)[0]}"]
+        return [f"  {where_lines(gap)[0]}"]
     return table(rows, right=(0, 4, 6), indent=2) + [dim(f"  by library: {', '.join(libraries)}")] * bool(libraries)

@@ -13,6 +13,7 @@ _WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not 
 def gc_document(here: Freed | None, states: list[HostState]) -> Document:
     return {
         "coordinator": {"freed_bytes": here.bytes, "kept_runs": here.running} if here else None,
+        "lost_wheels": [{"run": run, "wheels": names} for run, names in (here.lost_wheels if here else {}).items()],
         "hosts": [
             {
                 "host": state.host.name,
@@ -36,4 +37,8 @@ def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
             rows.append(row(state.host.name, state.collected.freed_bytes, list(state.collected.kept_runs)))
         else:
             rows.append([state.host.name, "–", _WHY_NOT.get(state.status, state.status)])
-    return table(rows, right=[1])
+    return table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
+
+
+def lost_lines(lost: dict[str, list[str]], verb: str) -> list[str]:
+    return [f"run {run} {verb} {', '.join(names)}" for run, names in lost.items()]

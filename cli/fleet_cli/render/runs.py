@@ -1,68 +1,61 @@
 """The list of past runs."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 
 from fleet_cli.render import units
-from fleet_cli.render.documents import Document, run_heading
-from fleet_cli.render.summary import figure_text
+from fleet_cli.render.documents import Document, timestamp
 from fleet_cli.render.text import dim, joined, table
-from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.units import counted
-from fleet_coordinator.readings import Reading
+from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.listings import Listing
 
 
-def runs_document(readings: Iterable[Reading]) -> Document:
+def runs_document(listings: Sequence[Listing]) -> Document:
     return {
         "runs": [
             {
-                **run_heading(reading.evidence),
-                "hosts": list(reading.evidence.hosts),
-                "verdicts": [comparison.judgement.verdict for comparison in reading.result.primary],
-                "explains": reading.evidence.run.explains or None,
+                "run": each.run,
+                "name": each.name,
+                "status": each.status,
+                "started": timestamp(each.started),
+                "ended": None if each.ended is None else timestamp(each.ended),
+                "hosts": each.hosts,
+                "verdicts": each.verdicts,
+                "explains": each.explains or None,
+                "repeats": each.repeats or None,
+                "imported": each.is_imported,
             }
-            for reading in readings
+            for each in listings
         ]
     }
 
 
-def runs_lines(readings: Iterable[Reading], stored: int) -> list[str]:
+def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> list[str]:
+    """With a filter, the older ones are not counted."""
     rows = [
         [
-            reading.evidence.run.id,
-            f"{datetime.fromtimestamp(reading.evidence.started):%Y-%m-%d %H:%M}",
-            reading.evidence.run.name,
-            listed(list(reading.evidence.hosts), 3),
-            reading.evidence.status,
-            _headline(reading),
+            each.run,
+            f"{datetime.fromtimestamp(each.started):%Y-%m-%d %H:%M}",
+            each.name,
+            listed(each.hosts, 3),
+            each.status,
+            _headline(each),
+            dim("imported" if each.is_imported else each.repeats and f"repeats {each.repeats}"),
         ]
-        for reading in readings
+        for each in listings
     ]
     if not rows:
-        return ["No runs yet. Start one with `fleet run SPEC`."]
-    older = [dim(f"and {counted(stored - len(rows), 'older run')}: see --limit")] if stored > len(rows) else []
-    return [*table([["run", "started", "name", "hosts", "status", "result"], *rows]), *older]
+        return ["No run fits." if is_filtered else "No runs yet. Start one with `fleet run SPEC`."]
+    more = [dim(f"and {'older runs' if is_filtered else counted(older, 'older run')}: see --limit")] * (older > 0)
+    return [*table([["run", "started", "name", "hosts", "status", "result", ""], *rows]), *more]
 
 
-def _headline(reading: Reading) -> str:
-    """The worst verdict, or the time of a run that compares nothing."""
-    result = reading.result
-    if reading.explanation:
-        causes = [cause.change.name for answer in reading.explanation.answers for cause in answer.causes]
-        return f"explains {reading.evidence.run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
-    if reading.bisection:
-        found = (
-            " to ".join(reading.bisection.neighbours)
-            if reading.bisection.status == "found"
-            else reading.bisection.status
+def _headline(listing: Listing) -> str:
+    if listing.worst:
+        return joined(
+            units.verdict(Judgement(*listing.worst)), dim(f" (of {listing.judged} comparisons)" * (listing.judged > 1))
         )
-        return f"bisects {subject_name(reading.bisection.record)}: {found}"
-    judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
-    if judged:
-        order = ("slower", "faster", "inconclusive", "same")
-        worst = min(judged, key=lambda judgement: (order.index(judgement.verdict), -(judgement.ratio or 1)))
-        return joined(units.verdict(worst), dim(f" (of {len(judged)} comparisons)" if len(judged) > 1 else ""))
-    if len(result.cells) != 1 or not result.cells[0].trials:
-        return ""
-    return figure_text(result.cells[0], [*result.cells[0].series("metric:"), "time"][0])
+    series, value, unit = listing.figure or ("", None, "")
+    return listing.answer if value is None else units.figure(value, series, unit)

@@ -22,7 +22,7 @@ Has = Callable[[CellEvidence], object]
 RowsOf = Callable[[Sequence[Side]], list[Row[str]]]
 
 
-def _groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
+def side_groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
     """Each baseline with its candidates. Then each remaining cell with its twin on the first host that has one."""
     groups: dict[object, list[CellEvidence]] = {}
     for comparison in result.primary:
@@ -60,7 +60,7 @@ def _section(name: str, differing: list[list[str]], same: list[list[str]], sides
 
 
 def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has) -> Iterator[str]:
-    for shared, sides in _groups(result, has):
+    for shared, sides in side_groups(result, has):
         rows = rows_of(sides)
         differing = [["", *(side.name for side in sides)]]
         for row in (row for row in rows if row.differs):
@@ -116,7 +116,7 @@ def library_lines(result: Result) -> Iterator[str]:
     yield from _plain_sections(result, "Processes", differences.process_rows, _observed)
     yield from _plain_sections(result, "Bindings", differences.binding_rows, _observed)
     yield from _plain_sections(result, "Kernels chosen at run time", differences.kernel_rows, _observed)
-    for shared, sides in _groups(result, _observed):
+    for shared, sides in side_groups(result, _observed):
         rows = differences.library_rows(sides)
         header = ["", "package", *(side.name for side in sides), "content", "path"]
         differing, same = ([line(row) for row in rows if row.differs is differs] for differs in (True, False))
@@ -144,7 +144,7 @@ def op_lines(result: Result) -> Iterator[str]:
         before, after = (cost.seconds if cost else 0 for cost in row.values)
         return f"{'+' if after >= before else '-'}{seconds(abs(after - before))}"
 
-    for shared, sides in _groups(result, lambda cell: cell.trace):
+    for shared, sides in side_groups(result, lambda cell: cell.trace):
         rows = [["", *(text for side in sides for text in (side.name, "calls")), "change"]]
         for row in differences.op_rows(sides):
             costs = (text for cost in row.values for text in figures(cost))

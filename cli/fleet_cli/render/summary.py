@@ -16,7 +16,7 @@ from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, p
 from fleet_coordinator.analysis.result import Result, cell_status
 from fleet_coordinator.analysis.series import samples
 from fleet_coordinator.analysis.stuck import stuck_of
-from fleet_coordinator.analysis.units import counted, factor, three_digits
+from fleet_coordinator.analysis.units import counted, factor
 from fleet_coordinator.analysis.units import seconds as as_time
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_proto.evidence_pb2 import HostFacts
@@ -45,7 +45,7 @@ def status_mark(evidence: RunEvidence) -> str:
     return "" if evidence.status == "complete" else joined(" · ", styled(evidence.status, fg="yellow", bold=True))
 
 
-def _variants(result: Result) -> list[str]:
+def variant_names(result: Result) -> list[str]:
     """The baseline first."""
     names = dict.fromkeys(cell.cell.variant for cell in result.cells)
     return sorted(names, key=lambda name: name != result.evidence.run.baseline)
@@ -53,10 +53,11 @@ def _variants(result: Result) -> list[str]:
 
 def _title(result: Result) -> str:
     evidence = result.evidence
-    variants, points = len(_variants(result)), len({point_name(cell.cell) for cell in result.cells})
+    variants, points = len(variant_names(result)), len({point_name(cell.cell) for cell in result.cells})
     shape = [counted(len(evidence.hosts), "host")]
     shape += [counted(count, noun) for count, noun in ((variants, "variant"), (points, "matrix point")) if count > 1]
     parts = [f"run {evidence.run.id}", " × ".join(shape)]
+    parts += [f"repeats {evidence.run.repeats}"] * bool(evidence.run.repeats)
     parts += [units.duration(evidence.ended - evidence.started)] if evidence.ended else []
     return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
@@ -69,12 +70,10 @@ def figure_text(cell: CellEvidence | None, series: str) -> str:
     figure, unit = cell.typical(series), cell.unit(series)
     if figure is None:
         return "–" if cell.trials else cell_status(cell)
-    if series.startswith("metric:") and unit != "s":
-        return f"{three_digits(figure) if 0.1 <= figure < 1e9 else format(figure, '.3g')} {unit}".strip()
-    return as_time(figure)
+    return units.figure(figure, series, unit)
 
 
-def _series(cells: Sequence[CellEvidence]) -> dict[str, str]:
+def series_labels(cells: Sequence[CellEvidence]) -> dict[str, str]:
     """With their labels. Metrics come first, and phases stand under the whole."""
     metrics = {f"metric:{metric.name}": metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
@@ -92,7 +91,7 @@ def _verdict(comparison: Comparison | None) -> list[str]:
     return [units.verdict(comparison.judgement), units.interval(comparison.judgement)]
 
 
-def _machine(facts: HostFacts, result: Result) -> str:
+def machine_text(facts: HostFacts, result: Result) -> str:
     has_gpus = facts.gpus and any(cell.uses_gpu for cell in result.cells)
     return describe_cpu(facts) + (f", {gpu_names(facts.gpus)}" if has_gpus else "")
 
@@ -102,7 +101,7 @@ def _answer(result: Result) -> list[str]:
     primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
     paired = (found for found in result.comparisons if (found.baseline.cell.id, found.candidate.cell.id) in primary)
     verdicts = {(found.candidate.cell.id, found.metric): _verdict(found) for found in paired}
-    baselines, variants = {baseline for baseline, _ in primary}, _variants(result)
+    baselines, variants = {baseline for baseline, _ in primary}, variant_names(result)
     groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
     for cell in result.cells:
         groups.setdefault((cell.cell.host, point_name(cell.cell)), {})[cell.cell.variant] = cell
@@ -111,12 +110,12 @@ def _answer(result: Result) -> list[str]:
     last_host = None
     for (host, point), cells in groups.items():
         welcome = result.evidence.hosts[host].welcome
-        start = [host, dim(_machine(welcome.facts, result)) if welcome else ""] if host != last_host else ["", ""]
+        start = [host, dim(machine_text(welcome.facts, result)) if welcome else ""] if host != last_host else ["", ""]
         start, last_host = [*start, point], host
         for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
             own = [cells[name] for name in columns if name in cells]
             start.append(columns[0] if len(variants) > 2 else "")
-            for series, label in _series(own).items():
+            for series, label in series_labels(own).items():
                 verdict = next((verdicts[key] for cell in own if (key := (cell.cell.id, series)) in verdicts), ["", ""])
                 if len(variants) != 2 and own[0].cell.id in baselines and any(start):
                     verdict = [dim("baseline"), ""]
@@ -222,10 +221,13 @@ def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
         + " --kernels" * any(cell.kernels and cell.kernels.files for cell in result.cells)
         + " --save DIR" * any(cell.files for cell in result.cells)
     )
-    commands = [f"fleet explain {run}"] * (not explanation and any(map(is_explainable, result.comparisons)))
+    is_imported = result.evidence.run.is_imported
+    can_explain = not (explanation or is_imported) and any(map(is_explainable, result.comparisons))
+    commands = [f"fleet explain {run}"] * can_explain + [f"fleet rerun {run}"] * is_imported
     commands += [f"fleet show {run}{flags}"] * any(cell.trials for cell in result.cells)
+    commands += [f"fleet report {run}"] * any(found.shows_gap for found in result.comparisons)
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
     evidence = result.evidence
     unfinished = evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values())
-    commands += [f"fleet resume {run}"] * unfinished
+    commands += [f"fleet resume {run}"] * (unfinished and not is_imported)
     return [dim(f"more: {', '.join(commands)}")] if commands else []

@@ -1,7 +1,7 @@
 """Sizes, durations and verdicts as people read them."""
 
 from fleet_cli.render.text import Styled, dim, joined, styled
-from fleet_coordinator.analysis.units import factor, three_digits
+from fleet_coordinator.analysis.units import factor, seconds, three_digits
 from fleet_coordinator.analysis.verdicts import Judgement
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
@@ -14,6 +14,12 @@ def size(value: float) -> str:
         if value < 999.5 * scale:
             return f"{three_digits(value / scale)} {unit}"
     return f"{three_digits(value / 1e9)} GB"
+
+
+def figure(value: float, series: str, unit: str) -> str:
+    if series.startswith("metric:") and unit != "s":
+        return f"{three_digits(value) if 0.1 <= value < 1e9 else format(value, '.3g')} {unit}".strip()
+    return seconds(value)
 
 
 def duration(value: float) -> str:

@@ -33,6 +33,11 @@ class Comparison:
         return self.kind in ("variant", "matrix")
 
     @property
+    def as_measured(self) -> Judgement:
+        """With a ratio that is candidate over baseline for a rate too."""
+        return self.judgement.turned_over() if self.baseline.is_rate(self.metric) else self.judgement
+
+    @property
     def shows_gap(self) -> bool:
         return self.judgement.verdict in ("slower", "faster")
 
@@ -72,14 +77,18 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
     twins = {twin_key(known.cell): known for known in first.cells.values()}
     for candidate in other.cells.values():
         baseline = twins.get(twin_key(candidate.cell))
-        if not (baseline and baseline.trials and candidate.trials):
-            continue
-        for series in [name for name in baseline.series("metric:") if name in candidate.series(name)] or ["time"]:
-            before, after = ([costs(trial, series) for trial in side.trials.values()] for side in (baseline, candidate))
-            judgement = verdicts.judge_unpaired(before, after, other.plan.measure.unpaired_margin)
-            if not are_comparable([*baseline.trials.values(), *candidate.trials.values()], series):
-                judgement = Judgement()
-            yield Comparison("host", baseline, candidate, judgement, min(len(before), len(after)), series)
+        if baseline and baseline.trials and candidate.trials:
+            yield from unpaired("host", baseline, candidate, other.plan.measure.unpaired_margin)
+
+
+def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> Iterator[Comparison]:
+    """By each metric that both have, or else by their time."""
+    for series in [name for name in baseline.series("metric:") if name in candidate.series(name)] or ["time"]:
+        before, after = ([costs(trial, series) for trial in side.trials.values()] for side in (baseline, candidate))
+        judgement = verdicts.judge_unpaired(before, after, margin)
+        if not are_comparable([*baseline.trials.values(), *candidate.trials.values()], series):
+            judgement = Judgement()
+        yield Comparison(kind, baseline, candidate, judgement, min(len(before), len(after)), series)
 
 
 def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:

@@ -16,6 +16,7 @@ from fleet_proto.evidence_pb2 import (
     PURPOSE_PROFILE,
     PURPOSE_TIMING,
     Gpu,
+    HostFacts,
     OpTrace,
     Problem,
     ProcessMap,
@@ -90,6 +91,10 @@ class CellEvidence:
         """The names of those that start with "phase:" or "metric:", in their own order."""
         found = (each.name for trial in self.trials.values() for each in trial.series)
         return [name for name in dict.fromkeys(found) if name.startswith(kind)]
+
+    @property
+    def main_series(self) -> str:
+        return [*self.series("metric:"), "time"][0]
 
     def is_rate(self, series: str) -> bool:
         """Whether higher is better."""
@@ -202,3 +207,10 @@ class RunEvidence:
     ended: float | None
     hosts: dict[str, HostEvidence]
     plans: list[PlanEvidence]
+    # In a comparison of runs: the other one by its id, and the names of the cells that have no counterpart.
+    other_runs: dict[str, "RunEvidence"] = field(default_factory=dict)
+    unmatched: list[str] = field(default_factory=list)
+
+    def facts_of(self, cell: Cell) -> HostFacts:
+        welcome = self.other_runs.get(cell.run, self).hosts[cell.host].welcome
+        return welcome.facts if welcome else HostFacts()

@@ -26,13 +26,21 @@ def cell_name(cell: Cell) -> str:
 
 
 def full_name(cell: Cell) -> str:
-    return cell.host if cell_name(cell) == "default" else f"{cell.host}: {cell_name(cell)}"
+    host = f"{cell.run} {cell.host}".lstrip()
+    return host if cell_name(cell) == "default" else f"{host}: {cell_name(cell)}"
+
+
+def cell_path(cell: Cell) -> str:
+    """As `fleet compare` takes it."""
+    return "/".join(
+        [cell.host, cell.variant, *(f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items())]
+    )
 
 
 def contrasted(cells: Iterable[Cell]) -> list[str]:
     """Each cell named by only what tells it from the others."""
-    parts = [(cell.host, cell.variant, point_name(cell)) for cell in cells]
-    telling = [index for index in range(3) if len({part[index] for part in parts}) > 1] or [1]
+    parts = [(cell.run, cell.host, cell.variant, point_name(cell)) for cell in cells]
+    telling = [index for index in range(4) if len({part[index] for part in parts}) > 1] or [2]
     return [" ".join(part[index] for index in telling) for part in parts]
 
 

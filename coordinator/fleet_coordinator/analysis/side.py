@@ -88,5 +88,4 @@ def gap_seconds(fast: Side, slow: Side) -> float:
 
 
 def side_of(evidence: RunEvidence, cell: CellEvidence, name: str = "") -> Side:
-    welcome = evidence.hosts[cell.cell.host].welcome
-    return Side(cell, welcome.facts if welcome else HostFacts(), name)
+    return Side(cell, evidence.facts_of(cell.cell), name)

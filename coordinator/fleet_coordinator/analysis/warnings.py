@@ -25,7 +25,7 @@ class Warning:
 def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[Warning]:
     found: list[Warning] = []
     for comparison in comparisons:
-        if comparison.primary or comparison.kind == "host":
+        if comparison.primary or comparison.kind in ("host", "run"):
             found += [*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison)]
         if comparison.primary:
             found += _identical(comparison)
@@ -42,7 +42,9 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
         if plan.plan.measure.rounds and pairs.is_budget_spent(plan) and pairs.unfinished_cells(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
             found.append(Warning("budget", f"{summary}; raise measure.budget"))
-    if any(not comparison.paired for comparison in comparisons):
+    if evidence.other_runs:
+        found += _of_runs(evidence, comparisons)
+    elif any(not comparison.paired for comparison in comparisons):
         summary = (
             "comparisons across hosts are unpaired: the hardware, and each host's load at the time, are part of them"
         )
@@ -57,6 +59,21 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
         summary = f"the times of {listed(emulated)} are those of an emulator, and say nothing of the real CPU"
         found.append(Warning("emulated", summary))
     return list(dict.fromkeys(found))
+
+
+def _of_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
+    yield Warning(
+        "unpaired", "comparisons across runs are unpaired: the hardware, and the load at each time, are part of them"
+    )
+    if evidence.unmatched:
+        yield Warning("unmatched-cells", f"the other run has nothing to compare with {listed(evidence.unmatched)}")
+    needed = verdicts.looks(verdicts.ERROR)[0]
+    if fewest := min((each.rounds for each in comparisons if each.rounds < needed), default=0):
+        yield Warning("few-rounds", f"a side has only {fewest} of the {needed} trials that an interval needs")
+    for comparison in comparisons:
+        recipes = comparison.baseline.cell.recipe, comparison.candidate.cell.recipe
+        if recipes[0].files != recipes[1].files:
+            yield Warning("different-files", "the two runs were given different files, so may not do the same work")
 
 
 def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:

@@ -8,18 +8,15 @@ from fleet_coordinator.analysis.names import cell_name, listed
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.shipping import have
 from fleet_coordinator.engine.workbench import Workbench
-from fleet_coordinator.packages.fetcher import Fetcher
-from fleet_coordinator.packages.question import Question, stored_indexes
-from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.planning.interpreters import Interpreters
 from fleet_coordinator.planning.plans import identify
+from fleet_coordinator.planning.refits import at_hand, from_index
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.searches.moves import apply_settings, move_setting
 from fleet_proto.agent_pb2 import Environment, Setup, Swap
 from fleet_proto.records_pb2 import Cell, Change, Package
-from fleet_proto.values import environment_key, from_table, map_texts, to_table
+from fleet_proto.values import environment_key, from_table, to_table
 
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
@@ -37,8 +34,6 @@ class Hybrids:
         self._bench = bench
         self._agent = agent
         self._fast, self._slow = fast, slow
-        self._resolver = Resolver(bench.home, bench.quiet)
-        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
         self._swapper = Swapper(bench)
 
     async def make(self, changes: list[Change]) -> Cell:
@@ -89,17 +84,10 @@ class Hybrids:
         target = Target.of(self._agent.welcome.facts, environment.python)
         if package.inherited:
             return package
-        known = (other for cell in (self._fast, self._slow) for other in cell.lock.packages if not other.inherited)
-        for other in (package, *(o for o in known if (o.name, o.version) == (package.name, package.version))):
-            if target.rank(Wheel.named(other.wheel.path, "", "").tags) is not None:
-                return other
         owner = self._fast if package in self._fast.lock.packages else self._slow
-        settings = map_texts(from_table(owner.settings), self._bench.secrets.reveal)
-        wanted = (f"{package.name}=={package.version}",)
-        question = Question(wanted, (), stored_indexes(settings), settings.get("sources", {}), target, {}, {}, False)
-        (found,) = await self._fetcher.packages(question, await self._resolver.resolve(question))
-        found.origin, found.request = self._bench.secrets.mask_urls(found.origin), package.request
-        return found
+        return at_hand(package, target, (self._fast, self._slow)) or await from_index(
+            self._bench, package, target, owner
+        )
 
     async def _swap(self, change: Change, environment: Environment, settings: dict[str, Any]) -> None:
         fix, agent, python = from_table(change.fix), self._agent, environment.python

@@ -54,7 +54,9 @@ def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> S
 def lacking_secret(run: Run, command: str, variable: str = "") -> InputError:
     return InputError(
         f"run {run.id} needs {f'the secret in {variable}' if variable else 'a secret'} that it began with, "
-        f"and neither {run.spec_path} nor --set has it",
+        f"and neither {run.spec_path} nor --set has it"
+        if run.spec_path and not run.is_imported
+        else "which is not stored",
         f"give it again, as in `fleet {command} --set env.{variable or 'NAME'}=VALUE`",
     )
 

@@ -1,8 +1,9 @@
 """Finds and reads runs, and keeps the saved hosts."""
 
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Any
 from fleet_coordinator.analysis.evidence import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
+from fleet_coordinator.store import transfer
 from fleet_coordinator.store.claims import Claim, claimed_since, no_new_claims
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
 from fleet_proto.agent_pb2 import Event, File, Welcome
 from fleet_proto.errors import as_text
 from fleet_proto.evidence_pb2 import Log, Problem
-from fleet_proto.records_pb2 import JobRecord, Plan, Run, SavedHost
+from fleet_proto.records_pb2 import JobRecord, Plan, Run, SavedHost, StoredRun
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,27 @@ class Store:
     def run_ids(self, most: int = -1) -> list[str]:
         """The newest first."""
         return [run for (run,) in self._database.execute("SELECT id FROM runs ORDER BY started DESC LIMIT ?", [most])]
+
+    def count_runs(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM runs").fetchone()[0])
+
+    def headings(self, since: float = -1, until: float = math.inf) -> Iterator[tuple[str, str, str, float | None]]:
+        """Each run's id, name, status and end, the newest first."""
+        query = "SELECT id, name, status, ended FROM runs WHERE started >= ? AND started < ? ORDER BY started DESC"
+        for run, name, status, ended in self._database.execute(query, [since, until]):
+            yield run, name, "interrupted" if status == "running" and not self.running_since(run) else status, ended
+
+    def started(self, run: str) -> float | None:
+        return next((when for (when,) in self._database.execute("SELECT started FROM runs WHERE id = ?", [run])), None)
+
+    def whole_run(self, run: str) -> StoredRun:
+        with transaction(self._database, "DEFERRED"):
+            return transfer.read_run(self._database, run)
+
+    def add_runs(self, runs: Iterable[StoredRun]) -> None:
+        with transaction(self._database):
+            for stored in (stored for stored in runs if self.started(stored.run.id) is None):
+                transfer.write_run(self._database, stored)
 
     def latest_explanation(self, run: str) -> str | None:
         query = "SELECT record FROM runs WHERE id != ? AND instr(record, ?) ORDER BY started DESC"

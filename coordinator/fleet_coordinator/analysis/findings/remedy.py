@@ -37,23 +37,23 @@ class Remedy:
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_value(name)
 
 
-def _value(value: Any) -> str:
+def toml_value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(toml_value, value))}]"
     return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _lines(settings: dict[str, Any]) -> Iterator[str]:
     for key, value in settings.items():
         if key in _TABLES:
-            yield from (f"{key}.{_key(name)} = {_value(item)}" for name, item in value.items())
+            yield from (f"{key}.{_key(name)} = {toml_value(item)}" for name, item in value.items())
         else:
-            yield f"{key} = {_value(value)}"
+            yield f"{key} = {toml_value(value)}"
 
 
 def same_variables(gap: Gap, names: list[str]) -> Remedy:

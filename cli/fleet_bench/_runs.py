@@ -1,0 +1,147 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from fleet_cli.render.documents import document_text, run_document
+from fleet_coordinator.analysis.findings.remedy import toml_value
+from fleet_coordinator.analysis.names import cell_path
+from fleet_coordinator.home import Home
+from fleet_coordinator.index import find_runs
+from fleet_coordinator.queries import Query
+from fleet_coordinator.readings import Reading, read
+from fleet_coordinator.samples import Sample, samples_of
+from fleet_coordinator.store.store import Store
+from fleet_proto.errors import FleetError
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Its fields are those of the JSON document. Each side is a cell's name, as "local/new/threads=2"."""
+
+    kind: str
+    primary: bool
+    baseline: str
+    candidate: str
+    metric: str
+    verdict: Literal["slower", "faster", "same", "inconclusive"]
+    provisional: bool
+    ratio: float | None
+    interval: tuple[float, float | None] | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stored run, from `run`, `load` or `runs`. Its evidence is read when it is first needed."""
+
+    id: str
+    name: str
+    status: str
+    started: datetime
+    _home: Home = field(repr=False, compare=False)
+
+    @cached_property
+    def _reading(self) -> Reading:
+        with contextlib.closing(Store(self._home)) as store:
+            return read(store, self.id)
+
+    def comparisons(self) -> list[Comparison]:
+        """The primary ones first."""
+        return [
+            Comparison(
+                kind=each.kind,
+                primary=each.primary,
+                baseline=cell_path(each.baseline.cell),
+                candidate=cell_path(each.candidate.cell),
+                metric=each.metric,
+                verdict=each.judgement.verdict,
+                provisional=each.judgement.provisional,
+                ratio=each.as_measured.ratio,
+                interval=each.as_measured.interval,
+            )
+            for each in self._reading.result.comparisons
+        ]
+
+    def samples(self) -> list[Sample]:
+        """One row for each raw sample, as `pandas.DataFrame` takes them."""
+        return list(samples_of(self._reading.result))
+
+    def document(self) -> dict[str, Any]:
+        """What `fleet show --json` prints, with hotspots, findings, causes and warnings."""
+        return dict(json.loads(document_text(run_document(self._reading))))
+
+
+def load(run: str = "last") -> Run:
+    """By its id, a unique prefix of one, or "last". Raises FleetError if there is no such run."""
+    with contextlib.closing(Store(Home.find())) as store:
+        evidence = store.load(store.find_run(run))
+    started = datetime.fromtimestamp(evidence.started, UTC)
+    return Run(evidence.run.id, evidence.run.name, evidence.status, started, store.home)
+
+
+def runs(
+    *,
+    name: str | None = None,
+    host: str | None = None,
+    arch: str | None = None,
+    model: str | None = None,
+    package: str | None = None,
+    library: str | None = None,
+    verdict: str | None = None,
+    status: str | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    limit: int | None = None,
+) -> list[Run]:
+    """The newest first, with the filters of `fleet runs`."""
+    words: list[Any] = [
+        () if word is None else (word,) for word in (name, host, arch, model, package, library, verdict, status)
+    ]
+    query = Query(*words, *(moment.isoformat() if isinstance(moment, date) else moment for moment in (since, until)))
+    with contextlib.closing(Store(Home.find())) as store:
+        found = find_runs(store, query, limit)
+    return [
+        Run(each.run, each.name, each.status, datetime.fromtimestamp(each.started, UTC), store.home) for each in found
+    ]
+
+
+def run(
+    spec: str | os.PathLike[str],
+    *,
+    hosts: Sequence[str] = (),
+    overrides: Mapping[str, object] | None = None,
+    explain: bool = False,
+) -> Run:
+    """Measures a spec, as `fleet run` does; `overrides` are its `--set`, by dotted key. Progress goes to stderr.
+
+    Raises FleetError for bad input. A cell or host that fails gives a run whose status is "partial".
+    """
+    words = [f"--host={host}" for host in ([hosts] if isinstance(hosts, str) else hosts)] + ["--explain"] * explain
+    words += [f"--set={key}={toml_value(_plain(value))}" for key, value in (overrides or {}).items()]
+    # In a process of its own, it has its own event loop and signals, even when called from a notebook.
+    command = [sys.executable, "-P", "-m", "fleet_cli", "run", "--json", *words, "--", os.fspath(spec)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            out = process.communicate()[0]
+        except KeyboardInterrupt:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+            raise
+    document = json.loads(out) if out else {"error": f"fleet ended with status {process.returncode}; see its stderr"}
+    if "error" in document:
+        raise FleetError(document["error"])
+    return load(document["explains"] or document["run"])
+
+
+def _plain(value: object) -> object:
+    try:
+        return json.loads(json.dumps(value, default=os.fspath))
+    except TypeError:
+        raise FleetError(f"an override cannot be {value!r}", "give text, numbers, paths, lists or dicts") from None

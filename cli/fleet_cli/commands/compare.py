@@ -1,0 +1,31 @@
+import click
+
+from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.completions import RUN
+
+
+@click.command(epilog=examples("fleet compare 7f3a last", "fleet compare 7f3a:nightly 91bc:c7g/release/threads=16"))
+@click.argument("baseline", metavar="RUN[:CELL]", type=RUN)
+@click.argument("candidate", metavar="RUN[:CELL]", type=RUN)
+@click.option("--hotspots", is_flag=True, help="Add all hotspots, findings and differences of every gap.")
+@json_option
+def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> None:
+    """Compare the cells of two runs, the baseline first.
+
+    Cells are matched by their host, variant and matrix point. CELL chooses some by any of those, between slashes.
+    The verdicts are unpaired, so the load at each time is part of them.
+    """
+    from fleet_cli.render import documents, gaps
+    from fleet_cli.render.comparisons import comparison_lines
+    from fleet_cli.render.text import print_lines
+    from fleet_coordinator.analysis.across_runs import compare_runs
+    from fleet_coordinator.readings import Reading, read
+
+    runs, _, cells = zip(*(word.partition(":") for word in (baseline, candidate)), strict=True)
+    with open_store() as store:
+        first, second = (read(store, store.find_run(run), with_explanation=False).result for run in runs)
+    result = compare_runs(first, second, *cells)
+    if as_json:
+        documents.print_document(documents.run_document(Reading(result.evidence, result)))
+    else:
+        print_lines([*comparison_lines(result), *(gaps.hotspot_lines(result, None) if hotspots else ())])

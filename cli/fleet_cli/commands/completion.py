@@ -1,0 +1,21 @@
+import click
+
+from fleet_cli.commands import examples
+
+
+@click.command(
+    epilog=examples(
+        "fleet completion bash > ~/.local/share/bash-completion/completions/fleet",
+        'eval "$(fleet completion zsh)"',
+        "fleet completion fish > ~/.config/fish/completions/fleet.fish",
+    )
+)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script that completes commands, hosts and run ids."""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "fleet", "_FLEET_COMPLETE").source())

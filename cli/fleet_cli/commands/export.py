@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import click
+
+from fleet_cli.commands import examples, json_option, open_store, output_option
+from fleet_cli.completions import RUN
+
+
+@click.command(epilog=examples("fleet export last", "fleet export 7f3a --wheels --anonymous -o regression.fleet"))
+@click.argument("run", type=RUN)
+@output_option("[default: fleet-ID.fleet]")
+@click.option("--wheels", is_flag=True, help="Add its wheels, so that a rerun needs no address and no index.")
+@click.option("--anonymous", is_flag=True, help="Replace host names, user names and home folders.")
+@json_option
+def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json: bool) -> None:
+    """Write a run, with all of its evidence, as one archive.
+
+    `fleet import` takes it in elsewhere. RUN is an id, a unique prefix of one, or `last`.
+    """
+    from fleet_cli.outputs import writing
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.text import clean, print_lines
+    from fleet_coordinator.sharing.export import export_run
+
+    with open_store() as store:
+        found = store.find_run(run)
+        path = Path("/dev/stdout") if str(output) == "-" else output or Path(f"fleet-{found}.fleet")
+        with writing(path) as file:
+            exported = export_run(store, found, file, wheels, anonymous)
+    for note in exported.notes:
+        click.echo(clean(f"note: {note}"), err=True)
+    if as_json:
+        print_document({"run": found, "file": str(path), **vars(exported)})
+    elif path.is_file() and str(output) != "-":
+        print_lines([str(path)])

@@ -1,0 +1,44 @@
+import click
+
+from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.completions import HOST, NAME
+
+
+@click.command(epilog=examples("fleet history distilbert", "fleet history distilbert --host c7g --limit 100"))
+@click.argument("name", type=NAME)
+@click.option("--host", type=HOST, metavar="HOST", help="Only the cells of this host.")
+@click.option("--variant", metavar="NAME", help="Only the cells of this variant.")
+@click.option(
+    "--limit", "-n", type=click.IntRange(1, 10**9), default=30, show_default=True, metavar="N", help="The newest runs."
+)
+@json_option
+def history(name: str, host: str | None, variant: str | None, limit: int, as_json: bool) -> None:
+    """Plot each cell of the runs of one name over time.
+
+    It marks where packages, libraries, files, settings or the host changed.
+    """
+    import itertools
+
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.history import history_document, history_lines
+    from fleet_cli.render.text import print_lines
+    from fleet_coordinator.analysis.history import history_of
+    from fleet_coordinator.errors import InputError, suggest
+
+    with open_store() as store:
+        names = {run: title for run, title, _, _ in store.headings()}
+        named = (store.load(run) for run, title in names.items() if title == name)
+        measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
+        runs = list(itertools.islice(measured, limit))
+    if not runs:
+        raise InputError(f"no run is named `{name}`", suggest(name, list(dict.fromkeys(names.values()))[:200], "names"))
+    lines = history_of(reversed(runs))
+    for key, wanted in (("host", host), ("variant", variant)):
+        known = [getattr(line.cell, key) for line in lines]
+        if wanted is not None and wanted not in known:
+            raise InputError(f"those runs have no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
+        lines = [line for line in lines if wanted in (None, getattr(line.cell, key))]
+    if as_json:
+        print_document(history_document(name, lines))
+    else:
+        print_lines(history_lines(name, lines, len(runs)))

@@ -1,0 +1,81 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fleet_cli.commands import examples, json_option, open_store, output_option
+from fleet_cli.completions import HOST, RUN
+
+if TYPE_CHECKING:
+    from fleet_coordinator.home import Home
+    from fleet_coordinator.readings import Reading
+
+_FORMATS = ("html", "markdown", "csv", "pyperf", "bencher")
+_BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
+
+
+@click.command(
+    epilog=examples(
+        "fleet report last",
+        "fleet report 7f3a --format markdown",
+        "fleet report 7f3a --format pyperf --variant old -o old.json",
+    )
+)
+@click.argument("run", type=RUN)
+@output_option("[default: fleet-ID.html, or stdout for the other formats]")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by the file's name, or html]")
+@click.option("--host", type=HOST, metavar="HOST", help="For csv, pyperf and bencher: only this host's cells.")
+@click.option("--variant", metavar="NAME", help="Likewise. The choice is left out of the benchmarks' names.")
+@json_option
+def report(
+    run: str, output: Path | None, form: str | None, host: str | None, variant: str | None, as_json: bool
+) -> None:
+    """Write a run as a page to hand over, or as data.
+
+    The HTML is one file that needs no network. RUN is an id, a unique prefix of one, or `last`.
+    """
+    from fleet_cli.outputs import write_text
+    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.text import print_lines, print_text
+    from fleet_coordinator.readings import read
+
+    if form is None and output and output.suffix.lower() == ".json":
+        raise click.UsageError("a .json file needs --format pyperf or bencher; `fleet show --json` prints all of a run")
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
+    chosen = {key: name for key, name in (("host", host), ("variant", variant)) if name is not None}
+    if chosen and form in ("html", "markdown"):
+        raise click.UsageError("--host and --variant are for the formats csv, pyperf and bencher")
+    with open_store() as store:
+        reading = read(store, store.find_run(run))
+        text = _text(reading, form, chosen, store.home)
+    output = output or (Path(f"fleet-{reading.evidence.run.id}.html") if form == "html" else None)
+    file = None if output is None or str(output) == "-" else output
+    if file:
+        write_text(file, text)
+    if as_json:
+        print_document({"run": reading.evidence.run.id, "file": file and str(file), "text": None if file else text})
+    elif file:
+        print_lines([str(file)] if file.is_file() else [])
+    else:
+        print_text(text.removesuffix("\n"))
+
+
+def _text(reading: "Reading", form: str, chosen: dict[str, str], home: "Home") -> str:
+    from dataclasses import replace
+
+    from fleet_cli.reports import data, html, markdown, runs
+    from fleet_coordinator.errors import InputError, suggest
+
+    if form in ("html", "markdown"):
+        return (html.as_html if form == "html" else markdown.as_markdown)(runs.run_page(reading, home))
+    result = reading.result
+    for key, name in chosen.items():
+        known = [getattr(each.cell, key) for each in result.cells]
+        if name not in known:
+            raise InputError(f"run {reading.evidence.run.id} has no {key} `{name}`", suggest(name, known, f"{key}s"))
+        result = replace(result, cells=[each for each in result.cells if getattr(each.cell, key) == name])
+    return (
+        data.as_csv(result)
+        if form == "csv"
+        else (data.as_pyperf if form == "pyperf" else data.as_bencher)(result, set(chosen))
+    )

@@ -1,0 +1,48 @@
+import sys
+
+import click
+
+from fleet_cli.commands import examples, fail_on_option, json_option, open_store, secret_option, tag_option, with_tags
+from fleet_cli.completions import HOST, RUN
+
+
+@click.command(epilog=examples("fleet rerun last", "fleet rerun 7f3a --host c7g --set env.HF_TOKEN=..."))
+@click.argument("run", type=RUN)
+@click.option(
+    "--host", "hosts", type=HOST, multiple=True, metavar="HOST", help="Run here, in place of its own hosts. Repeatable."
+)
+@tag_option
+@secret_option
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before an imported run's code is executed.")
+@fail_on_option
+@json_option
+def rerun(
+    run: str,
+    hosts: tuple[str, ...],
+    tags: tuple[str, ...],
+    sets: tuple[str, ...],
+    yes: bool,
+    fail_on: str | None,
+    as_json: bool,
+) -> int:
+    """Repeat a run from its stored locks and files.
+
+    It needs neither the spec nor its wheels' addresses. RUN is an id, a unique prefix of one, or `last`.
+    """
+    from fleet_cli.render.imports import execution_notice
+    from fleet_cli.run_command import measure, report
+    from fleet_coordinator.readings import read
+    from fleet_coordinator.repeater import Repeater, plans_with_secrets, repeating_run
+
+    with open_store() as store:
+        source = read(store, store.find_run(run), with_explanation=False).result.evidence
+        record = repeating_run(source, with_tags(hosts, tags), store.saved_hosts())
+        plans, secrets = plans_with_secrets(source, record, sets, f"rerun {source.run.id}")
+        if source.run.is_imported:
+            click.echo("\n".join(execution_notice(source.run.id, plans, record.hosts, store.home)), err=True)
+            if not yes and sys.stdin.isatty() and sys.stderr.isatty():
+                click.confirm("Execute it?", abort=True, err=True)
+        reading, interrupted = measure(
+            store, lambda progress: Repeater.for_new_run(record, plans, store, secrets, progress)
+        )
+    return report(reading, interrupted, as_json, fail_on)

@@ -1,0 +1,49 @@
+"""What is said of runs that come from somebody else."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from fleet_cli.render.text import clean, dim, joined, styled
+from fleet_coordinator.analysis.names import listed
+from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.home import Home
+from fleet_coordinator.sharing.intake import Imported
+from fleet_proto.records_pb2 import Plan
+
+
+def imported_lines(imported: Imported) -> list[str]:
+    run = imported.runs[0]
+    if imported.new_runs:
+        done = f"Imported run {' and run '.join(imported.new_runs)}."
+    else:
+        files = (
+            f"Added {counted(imported.new_files, 'file')} that it lacked."
+            if imported.new_files
+            else "Nothing has changed."
+        )
+        done = f"Run {run} is here already. {files}"
+    return [done, dim(f"more: fleet show {run}, fleet report {run}, fleet rerun {run}")]
+
+
+def execution_notice(run: str, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
+    yield joined(
+        styled("warning:", fg="yellow", bold=True),
+        f" run {run} was imported. Repeating it executes its author's code with your rights, on {listed(list(hosts))}:",
+    )
+    cells = [cell for plan in plans for cell in plan.cells]
+    recipes = [cell.recipe for cell in cells]
+    entries = [(file, (recipe.workload.path, recipe.program.script)) for recipe in recipes for file in recipe.files]
+    parts = {
+        "code": [f"{file.path} ({home.files / file.sha256})" for file, names in entries if file.path in names],
+        "commands": [
+            line
+            for r in recipes
+            for line in (*r.environment.setup.lines, shlex.join(r.wrap), r.program.line, shlex.join(r.program.command))
+        ],
+        "files": [file.path for file, names in entries if file.path not in names],
+        "packages": [package.wheel.path for cell in cells for package in cell.lock.packages],
+        "libraries": [swap.source for recipe in recipes for swap in recipe.environment.swaps],
+    }
+    for label, texts in parts.items():
+        if found := list(dict.fromkeys(filter(None, texts))):
+            yield clean(f"  {label}: {listed(found, 8)}")

@@ -1,0 +1,81 @@
+"""A run's figures for other tools."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from fleet_cli.render.text import clean
+from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.intervals import median_interval
+from fleet_coordinator.analysis.names import point_name
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.series import samples
+from fleet_coordinator.analysis.verdicts import ERROR
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.samples import Sample, samples_of
+
+_SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet takes what follows an apostrophe for text. Control characters stand as their escapes."""
+    if not isinstance(value, str):
+        return value
+    text = clean(value)
+    return f"'{text}" if text.startswith("\t") or text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_csv(result: Result) -> str:
+    text = io.StringIO()
+    rows = csv.writer(text)
+    rows.writerow(Sample.__annotations__)
+    rows.writerows(map(_inert, sample.values()) for sample in samples_of(result))
+    return text.getvalue()
+
+
+def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEvidence, str, list[list[float]]]]:
+    """With a name that other runs of the spec share. What all cells were chosen by is left out of it."""
+    for known in (known for known in result.cells if known.trials):
+        parts = {"host": known.cell.host, "variant": known.cell.variant, "matrix": point_name(known.cell)}
+        name = (
+            "/".join(text for part, text in parts.items() if text and part not in unnamed) or result.evidence.run.name
+        )
+        for series in ("time", *known.series("phase:"), *known.series("metric:")):
+            trials = [found for trial in known.trials.values() if (found := samples(trial, series))]
+            yield name + f"/{series}" * (series != "time"), known, series, trials
+    if not any(known.trials for known in result.cells):
+        raise InputError(
+            f"run {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
+        )
+
+
+def _is_time(known: CellEvidence, series: str) -> bool:
+    return not series.startswith("metric:") or known.unit(series) in _SECONDS
+
+
+def as_pyperf(result: Result, unnamed: set[str]) -> str:
+    """A trial is one of pyperf's runs. It knows only times, and only names of one line."""
+    benchmarks = []
+    for name, known, series, trials in _series(result, unnamed):
+        scale = _SECONDS.get(known.unit(series), 1)
+        runs = [{"values": values} for trial in trials if (values := [scale * each for each in trial if each > 0])]
+        if runs and _is_time(known, series):
+            metadata = {"name": " ".join(name.split()), "unit": "second", "fleet_run": result.evidence.run.id}
+            benchmarks.append({"metadata": metadata, "runs": runs})
+    return json.dumps({"version": "1.0", "benchmarks": benchmarks}) + "\n"
+
+
+def as_bencher(result: Result, unnamed: set[str]) -> str:
+    """The median of the trials, with its 99% interval where they are enough for one."""
+    benchmarks: dict[str, Any] = {}
+    for name, known, series, trials in _series(result, unnamed):
+        scale = 1e9 * _SECONDS.get(known.unit(series), 1) if _is_time(known, series) else 1
+        figures = [scale * median(trial) for trial in trials]
+        bounds = dict(zip(("lower_value", "upper_value"), median_interval(figures, ERROR) or (), strict=False))
+        measure = "latency" if _is_time(known, series) else "throughput" if known.is_rate(series) else "value"
+        title = name if name.partition("/")[0] == result.evidence.run.name else f"{result.evidence.run.name}/{name}"
+        benchmarks[title] = {measure: {"value": median(figures), **bounds}}
+    return json.dumps(benchmarks) + "\n"

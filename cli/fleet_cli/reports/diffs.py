@@ -1,0 +1,54 @@
+"""The page of `fleet diff`."""
+
+import click
+
+from fleet_cli.render.diffs import answer, trace_rows
+from fleet_cli.reports import gaps
+from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, Tone, filled
+from fleet_coordinator import __version__
+from fleet_coordinator.analysis.dumps import DumpDiff
+from fleet_coordinator.analysis.kernels.diff import TraceDiff
+from fleet_coordinator.analysis.kernels.timeline import figure_of
+from fleet_coordinator.analysis.units import seconds
+
+
+def diff_page(found: TraceDiff | DumpDiff) -> Page:
+    names = found.names if isinstance(found, DumpDiff) else (found.baseline.name, found.candidate.name)
+    title, sentence = f"{names[1]} against {names[0]}", answer(found).replace("\n", " ")
+    differences = Section("Differences", [gaps.difference_table(found.differences, names, 1000)])
+    warnings = Section("Warnings", [Paragraph(each.summary, each.kind) for each in found.warnings])
+    if isinstance(found, DumpDiff):
+        return Page(
+            title, f"two collect_env dumps · fleet {__version__}", sentence, "", [], filled(differences, warnings)
+        )
+
+    header, *rows = ([click.unstyle(text) for text in row] for row in trace_rows(found))
+    strips = [
+        Strip(
+            side.name + f", {rank.name}" * (len(side.trace.ranks) > 1),
+            seconds(side.scale * figure_of(rank.wall).value),
+            [(step, side.scale * wall) for step, wall in enumerate(rank.wall, 1)],
+        )
+        for side in (found.baseline, found.candidate)
+        for rank in side.trace.ranks
+    ]
+    turned = names if found.candidate_is_larger else names[::-1]
+    why: list[Block] = [gaps.hotspot_table(found.hotspots, turned)]
+    why += [block for finding in found.findings for block in gaps.finding_blocks(finding)]
+    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, turned)] if found.gap else []
+    tone: Tone = found.verdict
+    return Page(
+        title,
+        f"two GPU traces · fleet {__version__}",
+        sentence,
+        tone,
+        [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)],
+        filled(
+            Section("Traces", [Table.of(header, rows)]),
+            Section("Steps", [Plot("the length of each step", strips, "s")], is_detail=True),
+            Section("Where the time went" if found.gap else "Where the totals differ", why),
+            Section("Kernels", [gaps.kernel_table(found.matches, names)], is_detail=True),
+            differences,
+            warnings,
+        ),
+    )

@@ -1,0 +1,91 @@
+"""Where the marks of a plot and the frames of a flame graph go. Places are percentages, so they fit any width."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fleet_cli.reports.page import Flame, Plot, Strip
+from fleet_coordinator.analysis.units import seconds
+
+_MOST_DOTS = 400
+_NARROWEST = 0.003
+_MOST_FRAMES = 500
+_DEEPEST = 60
+
+
+class Axis:
+    """From zero, or logarithmic where the figures lie over a hundred times apart."""
+
+    def __init__(self, plot: Plot) -> None:
+        values = [value for strip in plot.strips for _, value in strip.trials if 0 < value < math.inf] or [1]
+        self.is_logarithmic, self._unit = max(values) > 100 * min(values), plot.unit
+        if self.is_logarithmic:
+            powers = range(math.floor(math.log10(min(values))), math.ceil(math.log10(max(values))) + 1)
+            self._ticks = [10.0**power for power in powers]
+        else:
+            rough = 10 ** math.floor(math.log10(max(values) / 4))
+            step = next(rough * nice for nice in (1, 2, 5, 10, 20) if 4 * rough * nice >= max(values))
+            self._ticks = [step * n for n in range(math.ceil(max(values) / step) + 1)]
+
+    def place(self, value: float) -> float:
+        low, high = self._ticks[0], self._ticks[-1]
+        value = min(max(value, low), high)
+        return 100 * (math.log(value / low) / math.log(high / low) if self.is_logarithmic else value / high)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        shown = self._ticks[:: math.ceil(len(self._ticks) / 5)]
+        return [(self.place(tick), seconds(tick) if self._unit == "s" else f"{tick:,.6g}") for tick in shown]
+
+    def dots(self, strip: Strip) -> str:
+        """An SVG path in a square of 100, with the rounds running down it. Of very many, it keeps the extremes."""
+        trials = list(enumerate(value for _, value in strip.trials))
+        if len(trials) > _MOST_DOTS:
+            ordered = sorted(trials, key=lambda trial: trial[1])
+            trials = [*ordered[:: math.ceil(len(ordered) / _MOST_DOTS)], ordered[-1]]
+        return "".join(
+            f"M{self.place(value):.2f} {20 + 60 * (n + 0.5) / len(strip.trials):.0f}h0" for n, value in trials
+        )
+
+
+@dataclass
+class _Node:
+    fast: float = 0
+    slow: float = 0
+    # Of the side that spends more in each stack, so that what only the fast side runs has room too.
+    width: float = 0
+    children: dict[str, "_Node"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    depth: int
+    left: float
+    width: float
+    # From -1 for what only the fast side runs, to 1 for what only the slow one does.
+    change: float
+    detail: str
+
+
+def frames(flame: Flame) -> list[Frame]:
+    """Each is followed by those inside it."""
+    root = _Node()
+    for stack in flame.fast.keys() | flame.slow.keys():
+        fast, slow, path = flame.fast.get(stack, 0), flame.slow.get(stack, 0), [root]
+        for name in stack[:_DEEPEST]:
+            path.append(path[-1].children.setdefault(name, _Node()))
+        for node in path:
+            node.fast, node.slow, node.width = node.fast + fast, node.slow + slow, node.width + max(fast, slow)
+
+    def walk(name: str, node: _Node, depth: int, left: float, least: float) -> Iterator[Frame]:
+        detail = f"{seconds(node.slow)} in {flame.names[1]}, {seconds(node.fast)} in {flame.names[0]}"
+        change = (node.slow - node.fast) / max(node.slow, node.fast)
+        yield Frame(name, depth, 100 * left / root.width, 100 * node.width / root.width, change, detail)
+        for inner, child in sorted(node.children.items(), key=lambda item: (-item[1].width, item[0])):
+            if child.width >= least * root.width:
+                yield from walk(inner, child, depth + 1, left, least)
+                left += child.width
+
+    layouts = (list(walk("all", root, 0, 0, _NARROWEST * 2**doubling)) for doubling in range(10) if root.width > 0)
+    return next((found for found in layouts if len(found) <= _MOST_FRAMES), [])

@@ -1,0 +1,195 @@
+"""The page of a run."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import click
+
+from fleet_cli.render import bisections, explanations, units
+from fleet_cli.render.gaps import title, where_lines
+from fleet_cli.render.stuck import stuck_lines
+from fleet_cli.render.summary import figure_text
+from fleet_cli.reports import cells, gaps
+from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.experiments.explanation import diagnosed
+from fleet_coordinator.analysis.names import contrasted, full_name, listed
+from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.home import Home
+from fleet_coordinator.readings import Reading
+from fleet_coordinator.sharing.shipped import entry_sources, secrets_within
+
+Gaps = list[tuple[Comparison, Diagnosis]]
+# The others get their first finding and a few hotspots.
+_MOST_WHOLE_GAPS = 8
+_MOST_GAPS = 200
+_MOST_WARNINGS = 300
+
+
+def _gaps(reading: Reading) -> Gaps:
+    """The worst of the primary ones first."""
+
+    def rank(found: Comparison) -> tuple[object, ...]:
+        size = abs(math.log(found.judgement.ratio)) if found.judgement.ratio else math.inf
+        return not found.primary, found.kind == "matrix", found.judgement.verdict != "slower", -size
+
+    every = diagnosed(reading.result, reading.explanation)
+    return sorted(
+        (each for each in every if each[0].shows_gap and each[0].is_diagnosed), key=lambda each: rank(each[0])
+    )
+
+
+def _sentence(found: Comparison) -> str:
+    before, after = contrasted([found.baseline.cell, found.candidate.cell])
+    where = title(found).partition(" is slower than ")[2].removeprefix(contrasted(explanations.ends_of(found))[0])
+    if found.shows_gap:
+        words, _, notes = click.unstyle(units.verdict(found.judgement)).partition(found.judgement.verdict)
+        return f"{after} is {words}{found.judgement.verdict} than {before}{where}{notes}."
+    if found.judgement.verdict == "same":
+        return f"{after} is as fast as {before}{where}."
+    return f"It is not settled whether {after} is as fast as {before}{where}."
+
+
+def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
+    result = reading.result
+    if reading.bisection:
+        return bisections.headline(reading.bisection), ""
+    compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
+    compared = [each for each in compared if each.rounds or each.shows_gap]
+    failed = [cell for cell in result.cells if cell.problem]
+    failures = f" {counted(len(failed), 'cell')} of {len(result.cells)} failed." * bool(failed)
+    if not compared:
+        figures = [
+            f"{full_name(c.cell)} measured {click.unstyle(figure_text(c, c.main_series))}"
+            for c in result.cells
+            if c.trials
+        ]
+        return (
+            f"{listed(figures, 3)}." if figures else "Nothing was measured."
+        ) + failures, "slower" if result.failed else ""
+    verdicts = [each.judgement.verdict for each in compared]
+    undecided = (each for each in compared if each.judgement.verdict == "inconclusive")
+    first = next((found for found, _ in shown if found in compared), None) or next(undecided, compared[0])
+    tally = ", ".join(
+        f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(sorted(verdicts, reverse=True))
+    )
+    return _sentence(first) + f" Of {len(verdicts)} comparisons: {tally}." * (
+        len(verdicts) > 1
+    ) + failures, first.judgement.verdict
+
+
+def _lead(reading: Reading, shown: Gaps) -> Iterator[Block]:
+    for comparison, diagnosis in shown[:1]:
+        proof = reading.explanation.answer_to(comparison) if reading.explanation else None
+        if proof:
+            yield Paragraph(explanations.sentence(comparison, proof), "by experiment")
+        if proof and (fix := explanations.fix_of(proof)):
+            yield Code(str(fix), "toml")
+        elif diagnosis.findings and diagnosis.findings[0].status != "refuted":
+            yield from gaps.finding_blocks(diagnosis.findings[0], with_evidence=False)
+
+
+def _gap_section(comparison: Comparison, diagnosis: Diagnosis, place: int) -> Section:
+    is_whole, gap = place < _MOST_WHOLE_GAPS, diagnosis.gap
+    blocks: list[Block] = []
+    if gap and gap.hotspots:
+        blocks.append(gaps.hotspot_table(gap.hotspots, (gap.fast.name, gap.slow.name), 40 if is_whole else 4))
+    else:
+        lines = stuck_lines(diagnosis.stuck, whole=True) if diagnosis.stuck else where_lines(gap)
+        blocks.append(Code(click.unstyle("\n".join(lines))))
+    for finding in diagnosis.findings[: None if is_whole else 1]:
+        blocks += gaps.finding_blocks(finding, with_evidence=is_whole)
+    if is_whole:
+        before, after = contrasted([comparison.baseline.cell, comparison.candidate.cell])
+        telling = [
+            each for each in diagnosis.differences if each.touches_hotspot or each.kind not in ("library", "build")
+        ]
+        blocks += gaps.flames(gap) if gap else []
+        blocks += filled(Section("What differs", [gaps.difference_table(telling, (before, after), 25)]))
+    return Section(title(comparison), blocks, is_folded=place > 0, is_detail=place >= 3)
+
+
+def _experiments(reading: Reading) -> Iterator[Block]:
+    if reading.bisection:
+        header, *rows = bisections.version_rows(reading.bisection)
+        yield Table.of(header, rows)
+    for comparison in reading.result.comparisons if reading.explanation else ():
+        if reading.explanation and (answer := reading.explanation.answer_to(comparison)):
+            slow = contrasted(explanations.ends_of(comparison))[1]
+            header, *rows = (
+                [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, slow)
+            )
+            yield Paragraph(explanations.sentence(comparison, answer), points=list(answer.inquiry.immovable))
+            yield Table.of([header[0], "rounds", "speed-up", "interval", "recovers", "outcome"], rows)
+
+
+def _problems(reading: Reading) -> Iterator[Block]:
+    result = reading.result
+    problems = [(name, host.problem) for name, host in result.evidence.hosts.items()]
+    problems += [
+        (full_name(c.cell), c.problem) for c in result.cells if c.problem != result.evidence.hosts[c.cell.host].problem
+    ]
+    for where, problem in problems:
+        if problem:
+            yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] * bool(problem.hint))
+            yield from [Code("\n".join(problem.last_lines))] * bool(problem.last_lines)
+    warnings = [*(bisections.bisection_warnings(reading.bisection) if reading.bisection else []), *result.warnings]
+    yield Table.of(["warning", "summary"], [[each.kind, each.summary] for each in warnings], _MOST_WARNINGS)
+
+
+def _spec(reading: Reading, home: Home) -> Iterator[Block]:
+    run, bisection = reading.result.evidence.run, reading.evidence.run.bisection
+    words = ["fleet", "run", "spec.toml"]
+    if reading.bisection:
+        library = bisection.library
+        subject = (
+            ["--package", bisection.package]
+            if bisection.package
+            else ["--library", f"{library.channel}:{library.package}#{library.file}"]
+        )
+        words = ["fleet", "bisect", "spec.toml", *subject, "--good", bisection.good, "--bad", bisection.bad]
+    words += [
+        word
+        for host in run.hosts
+        if list(run.hosts) != ["local"] and f'"{host}"' not in run.spec_text
+        for word in ("--host", host)
+    ]
+    words += [word for override in run.overrides for word in ("--set", override)]
+    yield Code(run.spec_text.strip(), "toml")
+    recipes = [cell.cell.recipe for cell in reading.result.cells]
+    secrets = secrets_within(run, (file for recipe in recipes for file in recipe.files), home)
+    for name, source in entry_sources(recipes, home).items():
+        yield Section(name, [Code(secrets.mask(source).strip(), "python")])
+    yield Code(shlex.join(words), "sh")
+
+
+def run_page(reading: Reading, home: Home) -> Page:
+    result, evidence, shown = reading.result, reading.evidence, _gaps(reading)
+    sentence, tone = _answer(reading, shown)
+    started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
+    parts = [f"run {evidence.run.id}", started, evidence.status, f"fleet {evidence.run.fleet_version}"]
+    why: list[Block] = [_gap_section(*each, place) for place, each in enumerate(shown[:_MOST_GAPS])]
+    why += [Paragraph(f"`fleet show {evidence.run.id} --hotspots` has all {len(shown)} gaps.")] * (
+        len(shown) > _MOST_GAPS
+    )
+    return Page(
+        evidence.run.name,
+        " · ".join(parts),
+        sentence,
+        tone,
+        list(_lead(reading, shown)),
+        filled(
+            Section("Results", [cells.results_table(result), cells.other_comparisons(result)]),
+            Section("Warnings and errors" if result.failed else "Warnings", list(_problems(reading))),
+            Section("Trials", list(cells.plots(result)), is_detail=True),
+            Section("Where the time went", why),
+            cells.op_section(result),
+            cells.kernel_section(result),
+            *cells.fact_sections(result),
+            Section("Experiments", list(_experiments(reading))),
+            Section("Spec", list(_spec(reading, home))),
+        ),
+    )

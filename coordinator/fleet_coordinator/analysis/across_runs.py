@@ -1,0 +1,82 @@
+"""Cells of two runs against each other. Nothing pairs their trials, so drift is part of every figure."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from fleet_coordinator.analysis.comparisons import twin_key, unpaired
+from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.names import cell_path, listed, point_name
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.errors import InputError
+from fleet_proto.records_pb2 import Cell
+
+
+def choose_cells(result: Result, name: str) -> list[CellEvidence]:
+    """`name` has any of a host, a variant and matrix values, between slashes. Empty, it fits every cell."""
+
+    def fits(cell: Cell) -> bool:
+        words = {cell.host, cell.variant, point_name(cell), *point_name(cell).split()}
+        return name in words | {cell_path(cell)} or set(filter(None, re.split(r"[/,]", name))) <= words
+
+    cells = [cell for cell in result.cells if fits(cell.cell)]
+    if name and not cells:
+        raise InputError(f"run {result.evidence.run.id} has no cell `{name}`", f"its cells are {_paths(result.cells)}")
+    if not any(cell.trials for cell in cells):
+        which = f"the cell `{name}` of run" if name else "run"
+        raise InputError(
+            f"{which} {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
+        )
+    return [cell for cell in cells if cell.trials]
+
+
+def _paths(cells: list[CellEvidence]) -> str:
+    return listed([cell_path(cell.cell) for cell in cells], 12)
+
+
+def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[tuple[CellEvidence, CellEvidence]]:
+    """By all of their names, or else by as much as tells each side's cells apart."""
+    keys: list[Callable[[Cell], Hashable]] = [
+        lambda cell: (cell.host, twin_key(cell)),
+        twin_key,
+        lambda cell: (cell.host, point_name(cell)),
+        point_name,
+        lambda cell: None,
+    ]
+    for key in keys:
+        first, second = ({key(cell.cell): cell for cell in side} for side in (ours, theirs))
+        if (len(first), len(second)) == (len(ours), len(theirs)) and first.keys() & second.keys():
+            return [(first[name], second[name]) for name in first if name in second]
+    return []
+
+
+def _of_run(known: CellEvidence, run: str) -> CellEvidence:
+    cell = Cell.FromString(known.cell.SerializeToString())
+    cell.run, cell.id = run, f"{run} {cell.id}"
+    return replace(known, cell=cell)
+
+
+def compare_runs(first: Result, second: Result, first_name: str = "", second_name: str = "") -> Result:
+    runs = first.evidence.run.id, second.evidence.run.id
+    ours, theirs = choose_cells(first, first_name), choose_cells(second, second_name)
+    matched = _matched(ours, theirs)
+    if not matched:
+        raise InputError(
+            f"no cells match: run {runs[0]} has {_paths(ours)}, and run {runs[1]} has {_paths(theirs)}",
+            f"name one of each, as in `fleet compare {runs[0]}:{cell_path(ours[0].cell)} "
+            f"{runs[1]}:{cell_path(theirs[0].cell)}`",
+        )
+    if any(one.cell.id == other.cell.id for one, other in matched) and runs[0] == runs[1]:
+        raise InputError(f"both sides are the same cells of run {runs[0]}", "give two runs, or two cells as RUN:CELL")
+    margin = max(plan.plan.measure.unpaired_margin for result in (first, second) for plan in result.evidence.plans)
+    pairs = [(_of_run(one, runs[0]), _of_run(other, runs[1])) for one, other in matched]
+    used = {id(cell) for pair in matched for cell in pair}
+    alone = [
+        f"{run}:{cell_path(c.cell)}"
+        for run, side in zip(runs, (ours, theirs), strict=True)
+        for c in side
+        if id(c) not in used
+    ]
+    evidence = replace(second.evidence, plans=[], other_runs={runs[0]: first.evidence}, unmatched=alone)
+    comparisons = [found for pair in pairs for found in unpaired("run", *pair, margin)]
+    return Result(evidence, [cell for side in zip(*pairs, strict=True) for cell in side], comparisons)

@@ -1,0 +1,90 @@
+"""Finds runs without reading their evidence. The index is only a cache, and is made anew when the rules change."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from fleet_coordinator.listings import Listing, listing_of, terms_of
+from fleet_coordinator.queries import Query
+from fleet_coordinator.readings import read
+from fleet_coordinator.store.store import Store
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS listings (run TEXT PRIMARY KEY, stamp TEXT, listing TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS terms (run TEXT PRIMARY KEY, terms TEXT);
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = OFF;
+"""
+_WORTH_A_WORD = 300
+
+
+def _rules() -> str:
+    """Changes with the code that draws verdicts."""
+    here, deciding = Path(__file__).parent, ("verdicts", "intervals", "pairs", "comparisons", "evidence", "series")
+    files = [here / "listings.py", *(here / "analysis" / f"{name}.py" for name in deciding)]
+    files += sorted((here / "analysis" / "experiments").glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+class Index:
+    def __init__(self, store: Store, on_long_work: Callable[[], None] = lambda: None) -> None:
+        self._store, self._on_long_work = store, on_long_work
+        self._rules, self._read = _rules(), 0
+        try:
+            self._database = self._open(store.home.index)
+        except sqlite3.Error as error:
+            self._database = self._open(Path(":memory:"))
+            if not isinstance(error, sqlite3.OperationalError):
+                store.home.index.unlink(missing_ok=True)
+
+    @staticmethod
+    def _open(path: Path) -> sqlite3.Connection:
+        database = sqlite3.connect(path, timeout=10, isolation_level=None)
+        database.executescript(_SCHEMA)
+        return database
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _one(self, query: str, *values: object) -> str | None:
+        with contextlib.suppress(sqlite3.Error, TypeError):
+            return str(self._database.execute(query, values).fetchone()[0])
+        return None
+
+    def _entry(self, run: str, status: str, ended: float | None, with_terms: bool) -> tuple[str, str | None]:
+        """Its listing and its terms, as JSON."""
+        stamp = f"{self._rules} {status} {ended}"
+        listing = self._one("SELECT listing FROM listings WHERE run = ? AND stamp = ?", run, stamp)
+        terms = self._one("SELECT terms FROM terms WHERE run = ?", run) if listing and with_terms else None
+        if listing and (terms or not with_terms):
+            return listing, terms
+        self._read += 1
+        if self._read == _WORTH_A_WORD:
+            self._on_long_work()
+        reading = read(self._store, run, with_explanation=False)
+        listing, terms = json.dumps(list(asdict(listing_of(reading)).values())), json.dumps(terms_of(reading))
+        with contextlib.suppress(sqlite3.Error):
+            if reading.evidence.status != "running":
+                self._database.execute("REPLACE INTO terms VALUES (?, ?)", [run, terms])
+                self._database.execute("REPLACE INTO listings VALUES (?, ?, ?)", [run, stamp, listing])
+        return listing, terms
+
+    def find(self, query: Query) -> Iterator[Listing]:
+        """The newest first."""
+        for run, name, status, ended in self._store.headings(*query.span):
+            if query.fits_heading(name, status):
+                listing, terms = self._entry(run, status, ended, query.needs_terms)
+                if not query.needs_terms or query.fits_terms(json.loads(terms or "")):
+                    yield Listing(*json.loads(listing))
+
+
+def find_runs(
+    store: Store, query: Query, most: int | None = None, on_long_work: Callable[[], None] = lambda: None
+) -> list[Listing]:
+    with contextlib.closing(Index(store, on_long_work)) as index:
+        return list(itertools.islice(index.find(query), most))

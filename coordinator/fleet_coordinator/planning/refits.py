@@ -1,0 +1,29 @@
+"""Finds a locked release again, in a wheel for another host or Python."""
+
+from collections.abc import Iterable
+
+from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.packages.fetcher import Fetcher
+from fleet_coordinator.packages.question import Question, stored_indexes
+from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_proto.records_pb2 import Cell, Package
+from fleet_proto.values import from_table, map_texts
+
+
+def at_hand(package: Package, target: Target, cells: Iterable[Cell]) -> Package | None:
+    """Itself if it fits, or else the same release from one of the cells."""
+    known = (other for cell in cells for other in cell.lock.packages if not other.inherited)
+    releases = (package, *(other for other in known if (other.name, other.version) == (package.name, package.version)))
+    return next((each for each in releases if target.rank(Wheel.named(each.wheel.path, "", "").tags) is not None), None)
+
+
+async def from_index(bench: Workbench, package: Package, target: Target, owner: Cell) -> Package:
+    settings = map_texts(from_table(owner.settings), bench.secrets.reveal)
+    wanted = (f"{package.name}=={package.version}",)
+    question = Question(wanted, (), stored_indexes(settings), settings.get("sources", {}), target, {}, {}, False)
+    pins = await Resolver(bench.home, bench.quiet).resolve(question)
+    (found,) = await Fetcher(bench.home, bench.files, bench.quiet).packages(question, pins)
+    found.origin, found.request = bench.secrets.mask_urls(found.origin), package.request
+    return found

@@ -1,0 +1,88 @@
+"""Takes a stored cell to a host. Its packages and files stay; only its interpreter is found anew."""
+
+from collections.abc import Sequence
+
+from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.engine.shipping import have
+from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.planning.interpreters import Interpreters
+from fleet_coordinator.planning.refits import at_hand, from_index
+from fleet_coordinator.planning.swaps import Swapper
+from fleet_proto.errors import FleetError
+from fleet_proto.records_pb2 import Cell, Lock, Package
+from fleet_proto.values import environment_key, from_table, map_texts
+
+
+class Repeats:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._interpreters = Interpreters(bench)
+        self._swapper = Swapper(bench)
+
+    async def fit(self, cell: Cell, agent: Agent, twins: Sequence[Cell]) -> None:
+        """In place. `twins` are the same variant and matrix point on all of the stored run's hosts."""
+        if not cell.HasField("recipe"):
+            raise FleetError("it was never locked, so there is nothing to repeat", "mend its spec, and use `fleet run`")
+        for file in (file for file in cell.recipe.files if not self._bench.files.has(file.sha256)):
+            raise FleetError(
+                f"its file {file.path} is not in the store", "import an archive that has it, or use `fleet run`"
+            )
+        settings, environment, facts = from_table(cell.settings), cell.recipe.environment, agent.welcome.facts
+        inherits, minor = bool(settings.get("inherit")), ".".join(environment.python.version.split(".")[:2])
+        wanted = settings.get("python") or ("python3" if inherits else minor)
+        chosen = await self._interpreters.choose(agent, wanted, inherits, environment.setup)
+        for field in ("python", "python_archive", "wheels"):
+            environment.ClearField(field)
+        environment.MergeFrom(chosen.environment)
+
+        target = Target.of(facts, environment.python)
+        packages = [await self._package(each, cell, target, twins) for each in cell.lock.packages if not each.inherited]
+        environment.wheels.extend(package.wheel for package in packages)
+        own, requests = {package.name for package in packages}, {each.name: each.request for each in cell.lock.packages}
+        packages += [
+            Package(
+                name=each.name,
+                version=each.version,
+                origin=each.folder,
+                inherited=True,
+                request=requests.get(each.name, ""),
+            )
+            for each in chosen.inherited
+            if each.name not in own
+        ]
+        del cell.lock.packages[:]
+        cell.lock.packages.extend(sorted(packages, key=lambda package: package.name))
+        for swap in environment.swaps if cell.arch != facts.arch else ():
+            revealed = map_texts(settings, self._bench.secrets.reveal)
+            swap.CopyFrom(await self._swapper.swap(agent, swap.pattern, swap.source, environment.python, revealed))
+        environment.key = environment_key(environment)
+
+    async def _package(self, package: Package, cell: Cell, target: Target, twins: Sequence[Cell]) -> Package:
+        """An index's release of the same version is never taken for a wheel of the user's own."""
+        found = at_hand(package, target, twins)
+        if found is None and package.kept:
+            raise FleetError(
+                f"{package.wheel.path} does not fit this host's {target.arch} and Python {target.python}",
+                "a rerun has only the wheels that were stored; choose a host that they fit, or use `fleet run`",
+            )
+        found = Package.FromString((found or await from_index(self._bench, package, target, cell)).SerializeToString())
+        try:
+            await have(self._bench, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
+        except FleetError as error:
+            if not found.kept:
+                # It may have come through a mirror that only its first user reaches.
+                return await self._same_from_index(found, cell, target)
+            raise FleetError(
+                f"the store does not have {found.wheel.path}, and cannot fetch it again: {error.message}",
+                "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels",
+            ) from None
+        return found
+
+    async def _same_from_index(self, package: Package, cell: Cell, target: Target) -> Package:
+        found = await from_index(self._bench, package, target, cell)
+        if found.wheel.path == package.wheel.path and found.wheel.sha256 != package.wheel.sha256:
+            raise FleetError(
+                f"the index now has another build of {package.wheel.path}", "use `fleet run` to lock it anew"
+            )
+        return found

@@ -1,0 +1,139 @@
+"""Drives a rerun: a stored run's plans, on its own hosts or on others."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from fleet_coordinator import __version__
+from fleet_coordinator.analysis.comparisons import twin_key
+from fleet_coordinator.analysis.evidence import RunEvidence
+from fleet_coordinator.analysis.names import full_name, listed
+from fleet_coordinator.analysis.result import conclude
+from fleet_coordinator.driver import Driver
+from fleet_coordinator.engine.agent import Agent, reconnect_seconds
+from fleet_coordinator.engine.plans import PlanRunner
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.planning.plans import identify
+from fleet_coordinator.planning.repeats import Repeats
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.runner import is_locked
+from fleet_coordinator.spec.load import lacking_secret, learn_secrets
+from fleet_coordinator.spec.overrides import parse_override
+from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.store import Store
+from fleet_coordinator.tags import expand_tags
+from fleet_proto.errors import HostError
+from fleet_proto.records_pb2 import Plan, Run, SavedHost
+from fleet_proto.secrets import Secrets
+from fleet_proto.walk import change_texts
+
+_ASSIGNED = re.compile(r"(\w+)=(<secret:\w+>)")
+
+
+def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
+    old = source.run
+    locked = [plan.plan.host for plan in source.plans if any(cell.HasField("recipe") for cell in plan.plan.cells)]
+    if not locked:
+        raise InputError(f"run {old.id} locked no cell, so there is nothing to repeat", "use `fleet run` with its spec")
+    own = [host for host in old.hosts if host in locked or source.hosts[host].problem]
+    # An archive must not choose where this user logs in.
+    unknown = [host for host in own if old.is_imported and host != "local" and host not in saved]
+    if unknown and not hosts:
+        raise InputError(
+            f"run {old.id} was imported, and its host {listed(unknown, 3)} is not saved here",
+            "choose hosts with --host",
+        )
+    return Run(
+        name=old.name,
+        hosts=expand_tags(hosts, saved) or own,
+        baseline=old.baseline,
+        spec_path="" if old.is_imported else old.spec_path,
+        spec_text=old.spec_text,
+        overrides=old.overrides,
+        fleet_version=__version__,
+        salt=old.salt,
+        repeats=old.id,
+    )
+
+
+def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
+    return re.sub(r"<secret:\w+>", lambda found: placeholders.get(found[0], found[0]), text)
+
+
+def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
+    """A variable's secret may have another value by now, or be another person's."""
+    secrets, plans = Secrets(run.salt), [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans]
+    learn_secrets(Path(run.spec_path), sets, secrets)
+    given = {
+        each.key[1]: getattr(each.value, "text", str(each.value))
+        for each in map(parse_override, sets)
+        if each.key[:-1] == ("env",)
+    }
+    for cell in (cell for plan in plans for cell in plan.cells):
+        named = [*cell.recipe.env.items(), *_ASSIGNED.findall(str(cell.recipe))]
+        renewed = {
+            old: secrets.hide(given[name]) for name, old in named if name in given and old.startswith("<secret:")
+        }
+        change_texts(cell, partial(_renewed, renewed))
+        lacking = [name for name, old in named if secrets.unknown_in(renewed.get(old, old))]
+        if lacking or secrets.unknown_in(f"{cell.recipe.workload}{cell.recipe.program}{cell.recipe.environment.setup}"):
+            raise lacking_secret(source.run, command, *lacking[:1])
+    return [plan for plan in plans if any(cell.HasField("recipe") for cell in plan.cells)], secrets
+
+
+class Repeater(Driver):
+    def __init__(
+        self, store: Store, recorder: Recorder, plans: list[Plan], secrets: Secrets, progress: Progress
+    ) -> None:
+        super().__init__(store, recorder, secrets, progress)
+        self._sources = plans
+        self._repeats = Repeats(self.bench)
+
+    @classmethod
+    def for_new_run(cls, run: Run, plans: list[Plan], store: Store, secrets: Secrets, progress: Progress) -> "Repeater":
+        reconnect_seconds()
+        return cls(store, store.begin_run(run), plans, secrets, progress)
+
+    def _status(self) -> str:
+        return "partial" if conclude(self._store.load(self.id)).failed else "complete"
+
+    async def _work_on(self, host: SavedHost) -> None:
+        number, before = list(self._earlier.run.hosts).index(host.name) + 1, self._earlier.hosts[host.name].welcome
+        earlier = next((plan for plan in self._earlier.plans if plan.plan.host == host.name), None)
+        is_begun = earlier and (is_locked(earlier) or earlier.jobs)
+        async with (
+            self._reached(host, before.facts if before and is_begun else None) as agent,
+            self._reserved(agent, number),
+        ):
+            if not is_begun:
+                await self._plan(agent, number)
+            await PlanRunner(self.bench, agent, self._store.load_plan(self.id, number)).run()
+
+    async def _plan(self, agent: Agent, number: int) -> None:
+        """That of the host of this name, or else of the first one of this architecture, or else of the first."""
+        arch = agent.welcome.facts.arch
+        source = min(self._sources, key=lambda plan: (plan.cells[0].arch != arch, plan.host != agent.name))
+        plan, problems, ids = Plan.FromString(source.SerializeToString()), {}, {}
+        plan.number, plan.host, plan.among_others = number, agent.name, len(self._earlier.run.hosts) > 1
+        self.bench.progress.show(agent.name, "taking up the stored packages")
+        for cell in plan.cells:
+            twins = [other for each in self._sources for other in each.cells if twin_key(other) == twin_key(cell)]
+            old, error = cell.id, None
+            try:
+                await self._repeats.fit(cell, agent, twins)
+            except (HostError, sqlite3.Error):
+                raise
+            except Exception as failure:
+                error = self.bench.explain(failure)
+                cell.ClearField("recipe")
+            cell.host, cell.arch = agent.name, arch
+            identify(cell)
+            ids[old] = cell.id
+            if error:
+                problems[cell.id] = error.problem
+                self.bench.progress.error(full_name(cell), error)
+        for pair in plan.pairs:
+            pair.baseline, pair.candidate = ids[pair.baseline], ids[pair.candidate]
+        self._recorder.plan(plan, problems)

@@ -1,0 +1,1 @@
+"""A run as one archive, which another store takes in."""

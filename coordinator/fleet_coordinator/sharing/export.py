@@ -1,0 +1,111 @@
+"""Gathers a run, with all that `fleet show` and `fleet rerun` need of it."""
+
+import contextlib
+import gzip
+import os
+import tempfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.sharing.aliases import Aliases
+from fleet_coordinator.sharing.archives import write_archive
+from fleet_coordinator.sharing.shipped import secrets_within
+from fleet_coordinator.store.store import Store
+from fleet_coordinator.traces.files import opened
+from fleet_deploy.archives import sha256_of
+from fleet_proto.agent_pb2 import File
+from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.walk import messages_in
+
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass
+class Exported:
+    runs: list[str]
+    wheels: int = 0
+    # Each a sentence.
+    notes: list[str] = field(default_factory=list)
+
+
+def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool) -> Exported:
+    """A run takes along the run that it explains, or its latest explanation."""
+    related = store.load(run).run.explains or store.latest_explanation(run)
+    names = [run, *filter(None, [related])]
+    if running := next(filter(store.running_since, names), None):
+        raise InputError(f"run {running} is still going on", "export it when it has ended")
+    runs, exported = [store.whole_run(name) for name in names], Exported(names)
+    cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
+    packages = [package for cell in cells for package in cell.lock.packages if not package.inherited]
+    swaps = [swap for cell in cells for swap in cell.recipe.environment.swaps]
+    own = [file for cell in cells for file in cell.recipe.files]
+    own += [file for r in runs for e in r.events for file in (*e.event.kernels.files, *e.event.collected.files)]
+    whole = [file for swap in swaps for file in (swap.library, *swap.companions)]
+    whole += [package.wheel for package in packages if with_wheels]
+    paths = {file.sha256: store.home.files / file.sha256 for file in (*own, *whole)}
+    paths = {sha256: path for sha256, path in paths.items() if path.exists()}
+    if lost := sorted({file.path for file in (*own, *whole) if file.sha256 not in paths}):
+        exported.notes.append(f"the store no longer has {', '.join(lost[:5])}{' and more' * bool(lost[5:])}")
+    exported.wheels = len({package.wheel.sha256 for package in packages} & paths.keys())
+    if not with_wheels and (kept := sorted({package.wheel.path for package in packages if package.kept})):
+        exported.notes.append(
+            f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
+        )
+
+    secrets, aliases = (
+        secrets_within(runs[0].run, own, store.home),
+        Aliases(runs, store.saved_hosts()) if anonymous else None,
+    )
+    if aliases and whole:
+        exported.notes.append("wheels and libraries are as they were built, and may hold names and paths")
+    with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
+        for sha256, name in {file.sha256: file.path for file in own if file.sha256 in paths}.items():
+            clean = _cleaned(
+                paths[sha256], Path(folder), lambda t: aliases.in_file(secrets.mask(t)) if aliases else secrets.mask(t)
+            )
+            if clean is None:
+                exported.notes.append(f"{name} holds a secret or a name, and is no text, so it was left out")
+                del paths[sha256]
+            elif clean != paths[sha256]:
+                exported.notes.append(f"secrets or names were replaced in {name}")
+                del paths[sha256]
+                paths[_refer_to(runs, sha256, clean)] = clean
+        # With the salt, a placeholder would confirm a guess at its secret.
+        salt = os.urandom(16).hex()
+        for stored in runs:
+            stored.run.salt = salt
+            stored.status = "interrupted" if stored.status == "running" else stored.status
+            if aliases:
+                aliases.apply(stored)
+        write_archive(target, runs, paths)
+    return exported
+
+
+def _cleaned(path: Path, folder: Path, clean: Callable[[str], str]) -> Path | None:
+    """The file itself if it needs no change, and None if it needs one that would break it."""
+    copy, is_changed, is_text = folder / path.name, False, True
+    with opened(path) as source, contextlib.ExitStack() as stack:
+        target = stack.enter_context(copy.open("wb"))
+        packed = (
+            stack.enter_context(gzip.GzipFile("", "wb", 3, target, 0)) if isinstance(source, gzip.GzipFile) else target
+        )
+        with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
+            for block in iter(lambda: source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES), b""):
+                changed = clean(block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+                is_changed, is_text = is_changed or changed != block, is_text and b"\0" not in block
+                packed.write(changed if is_text else b"")
+    if not (is_changed and is_text):
+        copy.unlink()
+    return path if not is_changed else copy if is_text else None
+
+
+def _refer_to(runs: list[StoredRun], old: str, path: Path) -> str:
+    sha256 = sha256_of(path)
+    for stored in runs:
+        for file in (each for each in messages_in(stored) if isinstance(each, File) and each.sha256 == old):
+            file.sha256, file.size = sha256, path.stat().st_size
+    return sha256

@@ -1,0 +1,103 @@
+"""Takes an archive into the store: all of it or nothing, and without running any of it."""
+
+import contextlib
+import math
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.readings import read
+from fleet_coordinator.sharing.archives import Archive, open_archive
+from fleet_coordinator.store.store import Store
+from fleet_proto.agent_pb2 import File
+from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.walk import messages_in
+
+# In the year 5138.
+_LATEST_SECONDS = 1e11
+
+
+@dataclass(frozen=True)
+class Imported:
+    # The first is the one that was exported.
+    runs: list[str]
+    new_runs: list[str]
+    new_files: int
+
+
+def import_archive(store: Store, path: Path) -> Imported:
+    with open_archive(path) as archive:
+        for stored in archive.runs:
+            stored.run.is_imported = True
+        _try_out(store, archive, path)
+        new = [stored for stored in archive.runs if _is_new(store, stored)]
+        # A run that is here already, perhaps under its real names, wants only its own files.
+        known = [store.whole_run(stored.run.id) for stored in archive.runs if stored not in new]
+        wanted = {each.sha256 for stored in (*new, *known) for each in messages_in(stored) if isinstance(each, File)}
+        files = [name for name in archive.files if name in wanted and not (store.home.files / name).exists()]
+        if (size := sum(map(archive.size, files))) > shutil.disk_usage(store.home.folder).free:
+            hint = "free some space, or set FLEET_HOME to another folder"
+            raise InputError(
+                f"{path} is too large: it unpacks to {size >> 20:,} MiB, which {store.home.folder} has not free", hint
+            )
+        if new or files:
+            _take(store, archive, new, files)
+    return Imported([stored.run.id for stored in archive.runs], [stored.run.id for stored in new], len(files))
+
+
+def _take(store: Store, archive: Archive, runs: list[StoredRun], files: list[str]) -> None:
+    with tempfile.TemporaryDirectory(dir=store.home.folder, prefix="partial-") as folder:
+        unpacked = {name: archive.unpack(name, Path(folder)) for name in files}
+        # Until the run is there, `fleet gc` would take its files for nobody's.
+        with store.no_run_begins():
+            store.home.files.mkdir(exist_ok=True)
+            for name, file in unpacked.items():
+                file.replace(store.home.files / name)
+            store.add_runs(runs)
+
+
+def _is_new(store: Store, stored: StoredRun) -> bool:
+    started = store.started(stored.run.id)
+    if started not in (None, stored.started):
+        raise InputError(
+            f"another run has the id {stored.run.id} here", "import it with FLEET_HOME set to another folder"
+        )
+    return started is None
+
+
+def _try_out(store: Store, archive: Archive, path: Path) -> None:
+    """Anybody can seal an archive, and a run that cannot be read would break every listing."""
+    try:
+        ids = {stored.run.id for stored in archive.runs}
+        for stored in archive.runs:
+            _check(stored, ids)
+        with contextlib.closing(Store(store.home, in_memory=True)) as trial:
+            trial.add_runs(archive.runs)
+            for run in ids:
+                reading = read(trial, run)
+                _ = reading.result.warnings, reading.explanation and reading.explanation.answers, trial.logs(run)
+    except Exception:
+        raise InputError(f"{path} holds a run that fleet cannot have written", "do not trust it") from None
+
+
+def _check(stored: StoredRun, ids: set[str]) -> None:
+    times = [
+        stored.started,
+        stored.ended,
+        *(each.received for each in stored.events),
+        *(each.time for each in stored.logs),
+    ]
+    hashes = (each.sha256 for each in messages_in(stored) if isinstance(each, File))
+    samples = (value for each in stored.events for series in each.event.result.series for value in series.samples)
+    if not (
+        stored.status in ("complete", "partial", "interrupted")
+        and stored.run.hosts
+        and (not stored.run.explains or stored.run.explains in ids - {stored.run.id})
+        and all(0 <= time < _LATEST_SECONDS for time in times)
+        and all(re.fullmatch(r"([0-9a-f]{64})?", sha256) for sha256 in hashes)
+        and all(map(math.isfinite, samples))
+    ):
+        raise ValueError

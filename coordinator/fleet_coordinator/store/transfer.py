@@ -1,0 +1,54 @@
+"""A run's rows as one message, and back."""
+
+import sqlite3
+
+from fleet_proto.records_pb2 import StoredRun
+
+
+def read_run(database: sqlite3.Connection, run: str) -> StoredRun:
+    def rows(what: str) -> sqlite3.Cursor:
+        return database.execute(f"SELECT {what} WHERE run = ? ORDER BY rowid", [run])
+
+    query = "SELECT status, started, ended, record FROM runs WHERE id = ?"
+    status, started, ended, record = database.execute(query, [run]).fetchone()
+    stored = StoredRun(status=status, started=started, ended=ended)
+    stored.run.MergeFromString(record)
+    for name, welcome, problem in rows("host, welcome, problem FROM run_hosts"):
+        host = stored.hosts.add(name=name)
+        for message, data in ((host.welcome, welcome), (host.problem, problem)):
+            if data:
+                message.MergeFromString(data)
+    for (record,) in rows("record FROM plans"):
+        stored.plans.add().MergeFromString(record)
+    for plan, cell, record in rows("plan, cell, record FROM failures"):
+        stored.failures.add(plan=plan, cell=cell).problem.MergeFromString(record)
+    for (record,) in rows("record FROM jobs"):
+        stored.jobs.add().MergeFromString(record)
+    for job, received, record in rows("job, received, record FROM events"):
+        stored.events.add(job=job, received=received).event.MergeFromString(record)
+    for time, record in rows("time, record FROM logs"):
+        stored.logs.add(time=time).log.MergeFromString(record)
+    return stored
+
+
+def write_run(database: sqlite3.Connection, stored: StoredRun) -> None:
+    ended = stored.ended if stored.HasField("ended") else None
+    tables: dict[str, list[tuple[object, ...]]] = {
+        "runs": [(stored.run.name, stored.status, stored.started, ended, stored.run.SerializeToString())],
+        "run_hosts": [
+            (host.name, host.welcome.SerializeToString() or None, host.problem.SerializeToString() or None)
+            for host in stored.hosts
+        ],
+        "plans": [(plan.number, plan.SerializeToString()) for plan in stored.plans],
+        "failures": [(each.plan, each.cell, each.problem.SerializeToString()) for each in stored.failures],
+        "jobs": [(job.id, job.SerializeToString()) for job in stored.jobs],
+        "events": [
+            (e.job, e.event.number, e.event.WhichOneof("body") or "unknown", e.received, e.event.SerializeToString())
+            for e in stored.events
+        ],
+        "logs": [(each.time, each.log.SerializeToString()) for each in stored.logs],
+    }
+    for table, rows in tables.items():
+        if rows:
+            statement = f"INSERT INTO {table} VALUES (?{', ?' * len(rows[0])})"
+            database.executemany(statement, [(stored.run.id, *row) for row in rows])

@@ -1,0 +1,29 @@
+"""Goes through a message and all that lies within it, whatever its type."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator
+
+from google.protobuf.message import Message
+
+
+def messages_in(message: Message) -> Iterator[Any]:
+    """Itself first."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from messages_in(inner)
+
+
+def change_texts(message: Message, change: Callable[[str, str], str]) -> None:
+    """In place. `change` gets each string with its field's name, as "Cell.host". A map's keys stay."""
+    for inner in messages_in(message):
+        for field, value in inner.ListFields():
+            name = f"{inner.DESCRIPTOR.name}.{field.name}"
+            if isinstance(value, str):
+                setattr(inner, field.name, change(value, name))
+            elif field.type == field.TYPE_STRING:
+                value[:] = [change(text, name) for text in value]
+            elif field.message_type and field.message_type.GetOptions().map_entry:
+                value.update({key: change(text, name) for key, text in value.items() if isinstance(text, str)})
