@@ -8,7 +8,7 @@ demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
 # These measure on the lab's hosts or nowhere, so they need not wait for this machine's lock, and run beside the others.
-ASIDE := $(foreach name,lab lab_rig archives diff findings hotspots hub metrics search spec statistics,tests/test_$(name).py)
+ASIDE := $(foreach name,lab lab_rig archives diff findings hotspots hub metrics properties search spec statistics,tests/test_$(name).py)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
@@ -36,7 +36,7 @@ lab: .venv/installed-dev
 lab-down: .venv/installed-dev
 	$(BIN)/python -m tests.lab down
 
-BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections traces many_runs
+BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections traces many_runs limits
 
 benchmarks: .venv/installed-dev
 	@$(BIN)/python -m tests.lab prepare

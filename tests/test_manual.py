@@ -41,3 +41,25 @@ def test_the_python_example_and_the_one_for_pyperf(fleet):
     fleet.write("example.py", *blocks("runs.md", "python"))
     assert "local/new time slower" in shell(fleet, "python example.py").stdout
     assert "x slower" in shell(fleet, *blocks("sharing.md", "sh")).stdout
+
+
+def test_the_first_investigation_ends_in_a_proven_cause_and_a_report(fleet):
+    fleet.write("parse.py", *blocks("first-investigation.md", "python"))
+    done = shell(fleet, "".join(blocks("first-investigation.md", "sh")))
+    assert done.returncode == 0, done.stderr
+    assert "because tomli is 2.0.1 and not 2.2.1" in (fleet.folder / "issue.md").read_text()
+    assert (fleet.folder / "evidence.fleet").exists()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md"), *DOCS.parent.glob("examples/*/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            broken += [f"{page.name}: {link}"] * (not target.exists() or bool(anchor and anchor not in anchors(target)))
+    assert broken == []

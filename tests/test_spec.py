@@ -290,6 +290,13 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("[arch.arch64]", "unknown architecture", "`aarch64`"),
         ('only = ["arch64"]', "unknown host or architecture", "`aarch64`"),
         ("hosts = []", "the list is empty", "name a host"),
+        ("```toml", "broken TOML", "remove the code fence"),
+        (f"hosts = {[f'h{n}' for n in range(2001)]}", "the limit is 2,000", "several runs"),
+        (
+            f"hosts = {[f'h{n}' for n in range(21)]}\nmatrix.threads = {[*range(1, 1001)]}",
+            "21,000 cells",
+            "several runs",
+        ),
         ('collect = ["/**/*.log"]', "would search all of a host's files", "name a folder"),
         ('preload = ["x.so"]', "the library x.so does not exist", "host:PATH"),
         ('preload = "https://example.org/x.so"', "cannot take a library from", "conda:SPEC#FILE"),

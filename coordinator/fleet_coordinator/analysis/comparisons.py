@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
-from fleet_coordinator.analysis.series import are_comparable, costs, series_of
+from fleet_coordinator.analysis.series import costs, series_of
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell, Pair
@@ -86,7 +86,7 @@ def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin:
     for series in [name for name in baseline.series("metric:") if name in candidate.series(name)] or ["time"]:
         before, after = ([costs(trial, series) for trial in side.trials.values()] for side in (baseline, candidate))
         judgement = verdicts.judge_unpaired(before, after, margin)
-        if not are_comparable([*baseline.trials.values(), *candidate.trials.values()], series):
+        if not baseline.is_comparable(candidate, series):
             judgement = Judgement()
         yield Comparison(kind, baseline, candidate, judgement, min(len(before), len(after)), series)
 

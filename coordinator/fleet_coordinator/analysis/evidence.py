@@ -105,6 +105,11 @@ class CellEvidence:
         unit = self.unit(series)
         return bool(_TIMED.search(unit)) if unit else self.is_rate(series)
 
+    def is_comparable(self, other: "CellEvidence", series: str) -> bool:
+        """Without a unit in the spec, each trial has the one that it printed. Rates are alike whatever they count."""
+        units = {find(trial, series).unit for cell in (self, other) for trial in cell.trials.values()} - {""}
+        return len({"/s" if unit.endswith("/s") else unit for unit in units}) < 2
+
     def unit(self, series: str) -> str:
         return next((find(trial, series).unit for trial in self.trials.values()), "")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleet_coordinator.analysis import verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_coordinator.analysis.series import are_comparable, costs, samples, series_of
+from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement, Trials
 from fleet_proto.evidence_pb2 import TrialFailure
 from fleet_proto.records_pb2 import Pair
@@ -32,7 +32,7 @@ def judge(evidence: PlanEvidence, pair: Pair, series: str = "") -> tuple[Judgeme
     if not before:
         return timeout, 0
     sides = evidence.cells[pair.baseline], evidence.cells[pair.candidate]
-    if not are_comparable((trial for side in sides for trial in side.trials.values()), series):
+    if not sides[0].is_comparable(sides[1], series):
         return Judgement(), len(before)
     judgement = verdicts.judge_paired(before, after, evidence.plan.measure.margin, error_of(evidence))
     if any(side.problem for side in sides) and not is_settled(evidence, pair):

@@ -1,7 +1,5 @@
 """A trial's series as costs, so that all rules can take lower to be better."""
 
-from collections.abc import Iterable
-
 from fleet_proto.evidence_pb2 import Series, TrialResult
 from fleet_proto.records_pb2 import Experiment, Inquiry, Pair
 
@@ -18,12 +16,6 @@ def costs(trial: TrialResult, series: str) -> list[float]:
     """A rate is turned over."""
     found = find(trial, series)
     return [1 / sample for sample in found.samples] if found.higher_is_better else list(found.samples)
-
-
-def are_comparable(trials: Iterable[TrialResult], series: str) -> bool:
-    """Without a unit in the spec, each trial has the one that it printed. Rates are alike whatever they count."""
-    units = {find(trial, series).unit for trial in trials} - {""}
-    return len({"/s" if unit.endswith("/s") else unit for unit in units}) < 2
 
 
 def series_of(record: Pair | Experiment | Inquiry) -> str:

@@ -9,7 +9,6 @@ from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed
 from fleet_coordinator.analysis.returned import deviation, steady_value
-from fleet_coordinator.analysis.series import are_comparable
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -174,8 +173,7 @@ def _stalls(comparison: Comparison) -> Iterator[Warning]:
 
 
 def _has_one_unit(comparison: Comparison) -> bool:
-    trials = [*comparison.baseline.trials.values(), *comparison.candidate.trials.values()]
-    return are_comparable(trials, comparison.metric)
+    return comparison.baseline.is_comparable(comparison.candidate, comparison.metric)
 
 
 def _different_units(comparison: Comparison) -> Iterator[Warning]:

@@ -30,6 +30,8 @@ from fleet_proto.secrets import Secrets
 from fleet_proto.values import map_texts
 
 MOST_CELLS_A_HOST = 1000
+MOST_HOSTS = 2000
+MOST_CELLS = 20_000
 MOST_ROUNDS = 10_000
 
 
@@ -104,6 +106,10 @@ def _load(
     own_hosts = fields["hosts"].texts('["local"]') if "hosts" in fields else ["local"]
     if not (hosts or own_hosts):
         raise fields["hosts"].error("the list is empty", "name a host, or remove the key to run on this machine")
+    if len(hosts or own_hosts) > MOST_HOSTS:
+        raise top.error(
+            f"it has {len(hosts or own_hosts):,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs"
+        )
     reader = _Reader(known_hosts=["local", *own_hosts, *hosts, *saved])
 
     section = reader.section(top, TOP_LEVEL_KEYS)
@@ -168,6 +174,8 @@ class _Reader:
 
     def variants(self, table: Field | None) -> dict[str, Section]:
         variants = {}
+        if table and isinstance(table.value, dict) and len(table.value) > MOST_CELLS_A_HOST:
+            raise table.error(f"there are {len(table.value):,}; the limit is {MOST_CELLS_A_HOST:,}", "split the spec")
         for name, variant in table.items("{ old = {}, new = {} }, or as [variants.NAME] tables") if table else ():
             if not isinstance(variant.value, dict):
                 raise variant.error("expected a variant's table", "put settings under [variants.NAME]")
@@ -188,6 +196,10 @@ class _Reader:
             axis = table.child(".".join(key), values)
             if not isinstance(values, list) or not values:
                 raise axis.wrong_type("a list of values", "[1, 2]")
+            if len(values) > MOST_CELLS_A_HOST:
+                raise axis.error(
+                    f"it has {len(values):,} values; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix"
+                )
             points = [
                 (_label(key, axis, value), self.layer(replace(table, value=nested(key, value)))) for value in values
             ]
@@ -247,6 +259,10 @@ def _check_cells(spec: Spec, top: Field) -> None:
     count = len(spec.variants) * math.prod(len(axis.points) for axis in spec.axes)
     if count > MOST_CELLS_A_HOST:
         raise top.error(f"it gives {count:,} cells a host; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix")
+    if count * len(spec.hosts) > MOST_CELLS:
+        raise top.error(
+            f"it gives {count * len(spec.hosts):,} cells; the limit is {MOST_CELLS:,}", "split it into several runs"
+        )
     for host in spec.hosts:
         errors = []
         for arch in ARCHITECTURES:

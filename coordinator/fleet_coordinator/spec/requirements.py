@@ -15,6 +15,7 @@ from fleet_coordinator.spec.values import Field
 from fleet_deploy.indexes import as_url, local_path
 
 _EXAMPLE = '["numpy==1.26.4"]'
+_MOST_FILES = 100
 _INDEX_OPTIONS = {
     "-i": "index_url",
     "--index-url": "index_url",
@@ -41,6 +42,7 @@ class Requests:
     by_project: dict[str, Request] = field(default_factory=dict)
     # Index options from requirements files, under the spec's keys.
     indexes: dict[str, list[str]] = field(default_factory=dict)
+    files_read: int = 0
 
     def add_wheel(self, wheel: Wheel, hashes: frozenset[str] = frozenset()) -> None:
         earlier = self.by_project.get(wheel.project, Request())
@@ -130,6 +132,9 @@ def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str
 def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[Path, ...]) -> None:
     if path.resolve() in including:
         raise setting.error(f"{path.name} includes itself", "remove one -r line")
+    requests.files_read += 1
+    if requests.files_read > _MOST_FILES:
+        raise setting.error(f"its -r lines lead to more than {_MOST_FILES} files", "join them into fewer")
     pending = ""
     for number, raw in enumerate([*read_text(path, "the requirements file").split("\n"), ""], 1):
         pending += re.sub(r"(^|\s)#.*", "", raw).rstrip()

@@ -72,6 +72,8 @@ def _shown(line: str) -> list[str]:
 def _advice(reason: str, line: str) -> str:
     if re.search("[“”‘’]", line):
         return 'replace the curly quotes by straight ones (")'
+    if line.startswith(("```", "~~~")):
+        return "remove the code fence that came along with the pasted text"
     if "\xa0" in line:
         return "replace the no-break space by an ordinary one"
     if "overwrite" in reason or "twice" in reason:
