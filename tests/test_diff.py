@@ -210,6 +210,29 @@ def test_a_truncated_trace_gives_what_it_has(tmp_path, form):
     assert (document["findings"], "truncated" in warning_kinds(document)) == ([], True)
 
 
+@pytest.mark.parametrize("kept", [0.7, 0.75, 0.81, 0.88])
+def test_a_trace_cut_within_its_first_steps_is_compared_call_by_call(tmp_path, kept):
+    def cut(name):
+        data = gzip.decompress((H100 / f"{name}.json.gz").read_bytes())
+        (tmp_path / "cut").write_bytes(data[: int(len(data) * kept)])
+        return diff(BASELINE, tmp_path / "cut")
+
+    same = cut("baseline")
+    assert (same["verdict"], same["hotspots"], same["findings"]) == ("inconclusive", [], [])
+    assert "Too little is left of cut" in same["summary"]
+    if kept > 0.7:
+        assert "50257" in cut("unaligned-vocab")["findings"][0]["summary"]
+        assert kinds(cut("launch-blocking")) == ["gpu-idle"]
+
+
+def test_the_answer_claims_no_more_than_the_figures_show(tmp_path, diff_steps):
+    assert "too little for one trace a side" in diff_steps(layer(), layer(host=5, micros=308))["summary"]
+    rows = simulate(layer(), steps=20)
+    tuning = [("kernel", CUTLASS, -9000, 8000, {"device": 0})]
+    document = diff(write_kineto(tmp_path / "a.json", rows), write_kineto(tmp_path / "b.json", tuning + rows))
+    assert ("warm-up" in document["summary"], document["totals"]["explained_by_calls"]) == (True, False)
+
+
 def test_damaged_events_are_left_out_and_counted(tmp_path):
     text = write_kineto(tmp_path / "a.json", simulate(layer())).read_text()
     text = text.replace('"device": 0', '"device": 0, "GB/s": inf').replace("aten::add", 'aten::"add', 2)

@@ -62,13 +62,20 @@ def answer(found: TraceDiff | DumpDiff) -> str:
     if found.gap:
         ratio = max(found.ratio, 1 / found.ratio) if found.ratio else 0
         what = "A step takes" if found.is_of_whole_steps else "A step's kernels take"
+        what = "The calls that both traces have take" if found.stepless else what
         amount = (
             f"{factor(ratio)}× as long in {found.gap.slow.name} as"
             if ratio
             else f"longer in {found.gap.slow.name} than"
         )
         return f"{what} {amount} in {found.gap.fast.name}."
-    text = f"A step of {theirs.name} differs from one of {ours.name} by no more than their steps do among themselves."
+    if found.stepless:
+        names = " and ".join(side.name for side in found.stepless)
+        return f"Too little is left of {names} to compare steps, and what is left shows no difference."
+    margin = "by no more than their steps do among themselves"
+    if any(_is_beyond_spread(*pair) for pair in ((ours.wall, theirs.wall), (ours.computing, theirs.computing))):
+        margin = "by too little for one trace a side to show"
+    text = f"A step of {theirs.name} differs from one of {ours.name} {margin}."
     if totals.is_explained_by_calls and ours.trace.kernel_seconds:
         more, launches = totals.extra > 0, theirs.trace.kernels / ours.trace.kernels - 1
         text += (
@@ -77,7 +84,15 @@ def answer(found: TraceDiff | DumpDiff) -> str:
             f"time, which call counts explain: it has {abs(launches):.1%} {'more' if launches > 0 else 'fewer'} calls, "
             f"and they are no {'slower' if more else 'faster'}."
         )
+    elif totals.differ and ours.trace.kernel_seconds and min(ours.trace.steps, theirs.trace.steps) > 1:
+        growth = theirs.trace.kernel_seconds / ours.trace.kernel_seconds - 1
+        text += f"\nIn all, its kernels take {abs(growth):.1%} {'more' if growth > 0 else 'less'} time"
+        text += ", which counts warm-up and unusual steps too."
     return text
+
+
+def _is_beyond_spread(one: Figure, other: Figure) -> bool:
+    return one.exceeds(other, (0, 0)) or other.exceeds(one, (0, 0))
 
 
 def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:

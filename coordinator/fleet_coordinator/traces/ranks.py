@@ -76,6 +76,9 @@ class _Gpu:
         of_work = np.array([tokens[kind] for kind in kinds])
         self._source, bounds = find_steps(self._launched, of_work[self._work], process.events.marks)
         self._bounds = bounds[:-1] if process.events.is_cut and len(bounds) > 2 else bounds
+        is_mostly_outside = 2 * self._length[self._bounds[0] : self._bounds[-1]].sum() < self._length.sum()
+        if process.events.is_cut and self._source == "repeats" and is_mostly_outside:
+            self._source, self._bounds = "whole", np.array([0, len(own)])
         steps = len(self._bounds) - 1
         self._sampled = np.unique(np.linspace(0, steps - 1, min(steps, _MOST_STEPS)).round().astype(int))
         # Each kernel's place among the sampled steps, or -1.
@@ -134,6 +137,7 @@ class _Gpu:
             copy=process.names[int(by_copy.argmax())] if len(copies) else "",
             blocked=float(self._length[blocking].sum() / (self._length.sum() or 1)),
             span_seconds=float(end[-1] - times[0][0]) * _SECONDS,
+            is_cut=process.events.is_cut,
         )
 
     def _synchronisations(self) -> tuple[Steps, str]:

@@ -55,6 +55,8 @@ class Rank:
     # The part of the kernels' time during which their own launch had not returned.
     blocked: float
     span_seconds: float
+    # Its file broke off.
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,10 @@ class Trace:
     @property
     def steps(self) -> int:
         return min(rank.steps for rank in self.ranks)
+
+    @property
+    def is_cut(self) -> bool:
+        return any(rank.is_cut for rank in self.ranks)
 
     @property
     def gpu(self) -> str:

@@ -14,6 +14,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, largest
 from fleet_coordinator.analysis.kernels import rules
 from fleet_coordinator.analysis.kernels.gap import KernelGap, kernel_hotspot
 from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches
+from fleet_coordinator.analysis.kernels.remnants import lacks_steps, remnants
 from fleet_coordinator.analysis.kernels.stragglers import straggler_of
 from fleet_coordinator.analysis.kernels.timeline import HOST_FLOORS, KERNEL_FLOORS, Timeline
 from fleet_coordinator.analysis.warnings import Warning
@@ -21,6 +22,7 @@ from fleet_coordinator.analysis.warnings import Warning
 # The part of the time that must be in ops with one ratio of calls, for that to be the ratio of the steps' lengths.
 _AGREEING = 0.9
 _MOSTLY = 0.7
+_LEAST_FOLLOWING = 0.25
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,15 @@ class Totals:
     extra: float
     # What its number of launches would cost at the baseline's speed.
     from_calls: float
-    are_alike: bool
+    # Never where a trace is truncated, since its total then tells nothing.
+    differ: bool
+    # Whether the number of all launches moves with the time.
+    launches_follow: bool
 
     @property
     def is_explained_by_calls(self) -> bool:
-        return not self.are_alike and abs(self.extra - self.from_calls) < (1 - _MOSTLY) * abs(self.extra)
+        is_near = abs(self.extra - self.from_calls) < (1 - _MOSTLY) * abs(self.extra)
+        return self.differ and self.launches_follow and is_near
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,22 @@ class TraceDiff:
         """The largest difference first."""
         return sorted(find_matches(self.baseline, self.candidate), key=lambda match: -abs(match.extra))
 
+    @property
+    def stepless(self) -> list[Timeline]:
+        """The sides that broke off too soon for their steps to be compared."""
+        sides = self.baseline, self.candidate
+        return [side for side, other in (sides, sides[::-1]) if lacks_steps(side, other)]
+
+    @cached_property
+    def _compared(self) -> tuple[Timeline, Timeline]:
+        sides = self.baseline, self.candidate
+        return remnants(*sides, self.matches) if self.stepless else sides
+
     @cached_property
     def gap(self) -> KernelGap | None:
         """The steps' length decides. Where that varies too much, their kernels may still tell."""
         for figure, floors in (("wall", HOST_FLOORS), ("computing", KERNEL_FLOORS)):
-            for fast, slow in ((self.baseline, self.candidate), (self.candidate, self.baseline)):
+            for fast, slow in (self._compared, self._compared[::-1]):
                 if getattr(slow, figure).exceeds(getattr(fast, figure), floors):
                     extra = slow.computing.value - fast.computing.value
                     seconds = max(extra, slow.wall.value - fast.wall.value) if figure == "wall" else extra
@@ -77,7 +94,7 @@ class TraceDiff:
     @property
     def verdict(self) -> Literal["slower", "faster", "inconclusive"]:
         """Never `same`: one trace a side cannot show that."""
-        return "inconclusive" if self.gap is None else "slower" if self.gap.slow is self.candidate else "faster"
+        return "inconclusive" if self.gap is None else "slower" if self.gap.slow is self._compared[1] else "faster"
 
     @property
     def is_of_whole_steps(self) -> bool:
@@ -86,8 +103,7 @@ class TraceDiff:
 
     @property
     def ratio(self) -> float | None:
-        sides = self.baseline, self.candidate
-        before, after = ((side.wall if self.is_of_whole_steps else side.computing).value for side in sides)
+        before, after = ((side.wall if self.is_of_whole_steps else side.computing).value for side in self._compared)
         return after / before if before and after else None
 
     @cached_property
@@ -97,8 +113,11 @@ class TraceDiff:
             sum(part.total_seconds for part in side)
             for side in ([m.first for m in computing], [m.second for m in computing])
         )
-        are_alike = abs(after - before) <= KERNEL_FLOORS[0] * max(before, after)
-        return Totals(after - before, sum(map(_total_from_calls, computing)), are_alike)
+        ours, theirs = self.baseline.trace, self.candidate.trace
+        differ = abs(after - before) > KERNEL_FLOORS[0] * max(before, after) and not (ours.is_cut or theirs.is_cut)
+        growth = after / before - 1 if before else 0
+        follow = growth != 0 and (theirs.kernels / ours.kernels - 1) / growth > _LEAST_FOLLOWING
+        return Totals(after - before, sum(map(_total_from_calls, computing)), differ, follow)
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
@@ -135,11 +154,11 @@ class TraceDiff:
         for side, other in ((self.baseline, self.candidate), (self.candidate, self.baseline)):
             for flaw in side.trace.flaws:
                 yield Warning("truncated" if "truncated" in flaw else "damaged", flaw)
-            if side.trace.steps == 1:
+            if side.trace.steps == 1 and not self.stepless:
                 yield Warning(
                     "one-step", f"{side.name} has one step or none, and so no spread: only a large difference counts"
                 )
-            if side.scale != 1:
+            if side.scale != 1 and not self.stepless:
                 summary = f"a step of {other.name} has {units.count(side.scale)} times the calls of one of {side.name}"
                 yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
@@ -162,7 +181,7 @@ class TraceDiff:
             )
         shared = [match for match in self.matches if match.first.work and match.second.work]
         parts = [match.first for match in shared], [match.second for match in shared]
-        if all(
+        if not self.stepless and all(
             2 * sum(p.total_seconds for p in part) < s.trace.kernel_seconds
             for part, s in zip(parts, (ours, theirs), strict=True)
         ):

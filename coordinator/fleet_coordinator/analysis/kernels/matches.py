@@ -104,6 +104,13 @@ class Match:
         return self.family.startswith("NCCL")
 
     @property
+    def is_at_one_size(self) -> bool:
+        """Whether all of its calls have the same known shapes, or nearly."""
+        ours, theirs = ({work.shapes for work in part.work} for part in (self.first, self.second))
+        is_known = self.by_op and len(ours) == len(theirs) == 1 and all(ours)
+        return is_known and _distance(self.first.shapes, self.second.shapes) <= math.log(_NEAR)
+
+    @property
     def extra(self) -> float:
         return self.second.seconds.value - self.first.seconds.value
 
