@@ -290,3 +290,27 @@ def test_a_dump_without_its_packages_does_not_lack_them(fleet):
     text = fleet("diff", DUMP, fleet.write("half.txt", DUMP.read_text().partition("CPU:")[0])).out
     assert "differ in nothing that they both tell" in text
     assert "What these dumps cannot show" in text
+
+
+CHECKLIST = " - PyTorch Version (e.g., 1.0): {}\n - OS (e.g., Linux): {}\n - Python version:\n - GPU models and configuration:\n"
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        lambda text: text.replace(": False", ": No").replace(": True", ": Yes"),
+        lambda text: CHECKLIST.format("2.4", "Linux") + text + CHECKLIST.format("", ""),
+        lambda text: text.partition("[pip3] nvidia-cufft")[0],
+        lambda text: "".join(line for line in text.splitlines(True) if "libcudnn" not in line),
+        lambda text: " ".join(text.split()),
+        lambda text: f"<pre>{text}</pre>".replace("\n", "<br>"),
+        lambda text: f"{{code}}\n{text}{{code}}",
+        lambda text: text.splitlines()[1],
+        lambda text: f"It is slow with this PyTorch version: the newest\n\n```\n{text}```",
+        lambda text: CHECKLIST.format("2.4.0", ""),
+    ],
+)
+def test_the_way_a_dump_was_pasted_is_no_difference(tmp_path, paste):
+    (tmp_path / "theirs").write_text(paste(DUMP.read_text().replace("2.11.0+cu130", "2.4.0")))
+    found = diff(DUMP, tmp_path / "theirs")["differences"]
+    assert [(each["name"], each["candidate"]) for each in found] == [("PyTorch version", "2.4.0")]

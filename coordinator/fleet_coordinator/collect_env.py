@@ -12,7 +12,12 @@ _KEYS = (
     *("Is CUDA available", "CUDA runtime version", "CUDA_MODULE_LOADING set to", "GPU models and configuration"),
     *("Nvidia driver version", "cuDNN version", "Is XPU available", "HIP runtime version", "MIOpen runtime version"),
     *("Is XNNPACK available", "Caching allocator config", "XPU used to build PyTorch", "Intel GPU driver version"),
+    # From the checklist in PyTorch's template for issues.
+    "CUDA/cuDNN version",
 )
+_MAY_BE_EMPTY = "CUDA_MODULE_LOADING set to"
+# Releases before 1.7 answer in the first way.
+_TRUTHS = {"Yes": "True", "No": "False"}
 _CPU_KEYS = re.compile(
     r"Architecture|CPU\(s\)|Vendor ID|Model name|Model|CPU family|Stepping|\w+\(s\) per \w+|Socket\(s\)|Flags|Features"
     r"|NUMA node\(s\)|CPU m(ax|in) MHz|L\d[di]?( cache)?|Hypervisor vendor|Frequency boost|Vulnerability [\w ]+"
@@ -20,6 +25,12 @@ _CPU_KEYS = re.compile(
 # Quoting, fences, HTML, and the stamps of CI logs.
 _DECORATION = re.compile(
     r"^(\d{4}-\d\d-\d\dT[\d:.]+Z |[>\s]|[-*] )+|```\w*|~~~|</?(details|summary|pre|code|br|p) ?/?>|\*\*"
+)
+_EXAMPLE = re.compile(r" \(e\.g\.,[^)]*\)(?=:)")
+# Mail and chat may join lines, to each other or to what was typed before them.
+_LINE_START = re.compile(
+    rf"(?i:<br ?/?>)|(?<=[ `])(?=(?:{'|'.join(map(re.escape, _KEYS))}|Versions of relevant libraries|CPU):"
+    r"|\[(?:pip3?|conda|uv)\] )|(?<= )(?=GPU \d+: )"
 )
 _PACKAGE = re.compile(r"\[(pip3?|conda|uv)\]\s*(.*)")
 
@@ -30,11 +41,14 @@ class Dump:
     facts: dict[tuple[str, str], str]
     # How many dumps the text held. The first is read.
     copies: int = 1
+    # The last of pip's packages, which are in order, if the text ends amid them.
+    last_package: str | None = None
 
-    def lists(self, installer: str) -> bool:
-        return any(
-            kind == "package" and name.endswith(" (conda)") == (installer == "conda") for kind, name in self.facts
-        )
+    def would_list(self, package: str) -> bool:
+        is_condas = package.endswith(" (conda)")
+        if self.last_package and not is_condas and package > self.last_package:
+            return False
+        return any(kind == "package" and name.endswith(" (conda)") == is_condas for kind, name in self.facts)
 
 
 def decode(data: bytes) -> str:
@@ -51,21 +65,24 @@ def parse(text: str) -> Dump | None:
     """None if the text has too little of one."""
     facts: dict[tuple[str, str], str] = {}
     by_lower, last = {key.lower(): key for key in _KEYS}, ""
-    lines = [
-        " ".join(
-            _DECORATION.sub("", line[:10_000]).replace("\\[", "[").replace("\\]", "]").replace("\\_", "_").split()
-        ).strip("`")
-        for line in text.splitlines()
-    ]
+    last_package = None
+    lines = [_plain(part) for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
     starts = [place for place, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
-    end = starts[1] if len(starts) > 1 else len(lines)
-    for line in filter(None, lines[:end]):
-        name, colon, value = (part.strip() for part in line.partition(":"))
+    # People also name their version in their own words.
+    starts = [place for place in starts if "debug build" in "".join(lines[place : place + 3])] or starts
+    begin, end = starts[0] if starts else 0, starts[1] if len(starts) > 1 else len(lines)
+    # The checklist may stand before a dump or after it, and only adds to it.
+    for line in filter(None, [*lines[begin:end], *lines[:begin]]):
+        name, colon, value = (part.strip() for part in _EXAMPLE.sub("", line).partition(":"))
         if package := _PACKAGE.fullmatch(line):
-            facts.update(_package(*package.groups()))
+            facts.update(found := _package(*package.groups()))
+            last_package = next((name for _, name in found), None) if package[1] != "conda" else None
         elif colon and name.lower() in by_lower:
             last = by_lower[name.lower()]
-            facts[_kind(last), last] = value.removeprefix("Probably one of the following:")
+            if facts.get((_kind(last), last)):
+                last = ""
+            else:
+                facts[_kind(last), last] = value.removeprefix("Probably one of the following:")
             continue
         elif (last.startswith("GPU") and re.match(r"(GPU|MIG) ?\d", line)) or (
             last.startswith("cuDNN") and "cudnn" in line.lower()
@@ -75,9 +92,16 @@ def parse(text: str) -> Dump | None:
         elif colon and _CPU_KEYS.fullmatch(name):
             facts.setdefault(("cpu", name.removesuffix(" cache")), value)
         last = ""
-    if sum(kind != "cpu" for kind, _ in facts) < 2:
+    if not starts and sum(kind != "cpu" for kind, _ in facts) < 2:
         return None
-    return Dump({key: _summed(key[1], value) for key, value in facts.items()}, max(1, len(starts)))
+    summed = {key: _summed(key[1], value) for key, value in facts.items()}
+    told = {key: value for key, value in summed.items() if value or key[1] == _MAY_BE_EMPTY}
+    return Dump(told, max(1, len(starts)), last_package)
+
+
+def _plain(line: str) -> str:
+    text = _DECORATION.sub("", line[:10_000]).replace("\\[", "[").replace("\\]", "]").replace("\\_", "_")
+    return " ".join(text.split()).strip("`")
 
 
 def _kind(key: str) -> str:
@@ -102,4 +126,4 @@ def _summed(name: str, value: str) -> str:
     if name.startswith("cuDNN") and (versions := re.findall(r"\.so\.([\d.]+)", value)):
         longest = max(version.count(".") for version in versions)
         return ", ".join(sorted({version for version in versions if version.count(".") == longest}))
-    return " ".join(value.split())
+    return _TRUTHS.get(value, " ".join(value.split()))

@@ -32,7 +32,7 @@ class DumpDiff:
         """Whether the dump tells, and what. A package that is not in its list is not installed."""
         if key in dump.facts:
             return dump.facts[key] != UNKNOWN, dump.facts[key]
-        return key[0] == "package" and dump.lists("conda" if key[1].endswith("(conda)") else "pip"), None
+        return key[0] == "package" and dump.would_list(key[1]), None
 
     @cached_property
     def _keys(self) -> list[tuple[str, str]]:
@@ -65,7 +65,7 @@ class DumpDiff:
             self.names, (self.baseline, self.candidate), (self.candidate, self.baseline), strict=True
         ):
             unknown = [key for key in other.facts if not self._value(dump, key)[0] and other.facts[key] != UNKNOWN]
-            sections = {"package": "some lists of packages", "cpu": "some lines on its CPU"}
+            sections = {"package": "some of its packages", "cpu": "some lines on its CPU"}
             if unknown:
                 lacking = listed(list(dict.fromkeys(sections.get(kind, line) for kind, line in unknown)))
                 yield Warning("missing-evidence", f"{name} does not tell {lacking}, so that is not compared")

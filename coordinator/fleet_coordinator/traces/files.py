@@ -45,7 +45,8 @@ def kind_of(path: Path) -> Kind:
     if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
         return "nsys-rep"
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    return "empty" if not text and len(head) < 1 << 14 else "json" if re.match(rb"\{|\[\s*([]{]|$)", text) else "other"
+    is_json = re.match(rb'\{\s*(["}]|$)|\[\s*([]{]|$)', text)
+    return "empty" if not text and len(head) < 1 << 14 else "json" if is_json else "other"
 
 
 def read_recording(path: Path, shown: str) -> "Recording":
