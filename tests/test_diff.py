@@ -134,6 +134,22 @@ def test_other_hardware_and_larger_inputs_are_not_blamed_on_a_library(diff_steps
     assert kinds(diff_steps(layer(), larger)) == ["changed-code"]
 
 
+def test_only_a_size_that_a_kernel_loads_along_is_called_unaligned(diff_steps):
+    def summary(op, fast, slow, shapes, odd):
+        return diff_steps([Launch(op, fast, 100, shapes)], [Launch(op, slow, 300, odd)])["findings"][0]["summary"]
+
+    kernels = "aten::cudnn_convolution", "sm80_xmma_fprop_implicit_gemm_f16f16", "implicit_convolve_sgemm<__half>"
+    shapes = (32, 64, 56, 56), (64, 64, 3, 3)
+    assert "dimension 63" in summary(*kernels, shapes, ((32, 63, 56, 56), (64, 63, 3, 3)))
+    assert "dimension" not in summary(*kernels, shapes, ((32, 64, 57, 57), (64, 64, 3, 3)))
+    assert "dimension" not in summary("aten::mm", CUBLAS, CUTLASS, ((1024, 64), (64, 64)), ((1023, 64), (64, 64)))
+
+
+def test_a_kernel_does_not_take_its_own_place(diff_steps):
+    step = [Launch("aten::add", ADD, 100)] * 4 + [Launch("aten::add", ADD.replace("c10::Half", "float"), 100)]
+    assert diff_steps(step, [replace(each, micros=200) for each in step])["findings"] == []
+
+
 def test_unfused_ops_are_set_against_the_fused_kernel(diff_steps):
     fused = [*layer(), Launch("aten::_flash_attention_forward", FLASH, 200)]
     unfused = [

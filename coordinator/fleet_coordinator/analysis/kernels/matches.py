@@ -67,6 +67,14 @@ class Part:
             for kernel in sorted(seconds, key=lambda kernel: -seconds[kernel])
         }
 
+    @cached_property
+    def launches_by_name(self) -> dict[str, float]:
+        """As parts of all. One name may stand for kernels of several types."""
+        parts: dict[str, float] = {}
+        for kernel, (_, launches) in self.kernels.items():
+            parts[kernel.name] = parts.get(kernel.name, 0) + launches
+        return parts
+
     @property
     def shapes(self) -> Shapes:
         return self.work[0].shapes if self.work else ()
@@ -125,14 +133,15 @@ class Match:
         """The kernel that the second side has given up, and the one that it runs instead, if they hold its time."""
 
         def risen(part: Part, other: Part) -> list[Kernel]:
-            shares = {kernel.name: launches for kernel, (_, launches) in other.kernels.items()}
-            return [k for k, (_, launches) in part.kernels.items() if launches > 1.5 * shares.get(k.name, 0)]
+            ours, theirs = part.launches_by_name, other.launches_by_name
+            return [kernel for kernel in part.kernels if ours[kernel.name] > 1.5 * theirs.get(kernel.name, 0)]
 
         old, new = risen(self.first, self.second), risen(self.second, self.first)
         held = sum(self.second.kernels[kernel][0] for kernel in new) * self.second.seconds.value
         if not (self.first.work and new and 2 * held > abs(self.extra - self.from_calls)):
             return None
-        return (old or list(self.first.kernels))[0], new[0]
+        given_up = (old or list(self.first.kernels))[0]
+        return (given_up, new[0]) if given_up.name != new[0].name else None
 
     @property
     def kernels(self) -> tuple[Kernel | None, Kernel | None]:

@@ -47,14 +47,18 @@ def _multiple(match: Match) -> int:
     return _VECTOR_BYTES // _BYTES.get(_dtypes(match)[1], 2)
 
 
-def _odd_sizes(part: Part, multiple: int) -> list[int]:
-    """Of the last two of each tensor, which are a matrix's own."""
-    return [size for shape in part.shapes for size in shape[-2:] if size > 1 and size % multiple]
+def _odd_sizes(match: Match, part: Part) -> list[int]:
+    """Among those that kernels load along: a matrix's own two, a convolution's channels, and a head's width."""
+    if match.family == "convolution" and "conv" in match.op:
+        sizes = [*(size for shape in part.shapes for size in shape[1:2]), *(shape[0] for shape in part.shapes[1:][-1:])]
+    else:
+        sizes = [size for shape in part.shapes for size in shape[-1 if match.family == "attention" else -2 :]]
+    return [size for size in sizes if size > 1 and size % _multiple(match)]
 
 
 def _new_odd_sizes(match: Match) -> list[int]:
-    had = _odd_sizes(match.first, _multiple(match))
-    return [size for size in _odd_sizes(match.second, _multiple(match)) if size not in had]
+    had = _odd_sizes(match, match.first)
+    return [size for size in _odd_sizes(match, match.second) if size not in had]
 
 
 def _is_unaligned(match: Match) -> bool:
@@ -63,7 +67,8 @@ def _is_unaligned(match: Match) -> bool:
         return False
     (old, new), multiple = match.swap, _multiple(match)
     is_narrower = bool(new.tensor_cores) and (new.alignment or multiple) < min(multiple, old.alignment or multiple)
-    return is_narrower or (bool(match.first.shapes) and bool(_new_odd_sizes(match)))
+    may_be_narrow = not new.tensor_cores or (new.alignment or 0) < multiple
+    return is_narrower or (may_be_narrow and bool(match.first.shapes) and bool(_new_odd_sizes(match)))
 
 
 def _lost_tensor_cores(match: Match) -> bool:
@@ -121,8 +126,8 @@ def _unaligned(gap: KernelGap, matches: Shared) -> Suspicion:
     match = matches[0][0]
     assert match.swap
     multiple, new, is_new = _multiple(match), match.swap[1], bool(_new_odd_sizes(match))
-    size = max(_new_odd_sizes(match) or _odd_sizes(match.second, multiple), default=0)
-    kernels = f"align{new.alignment}" if new.alignment else "other"
+    size = max(_new_odd_sizes(match) or _odd_sizes(match, match.second), default=0)
+    kernels = f"align{new.alignment}" if 0 < (new.alignment or 0) < multiple else "other"
     summary = f"{gap.slow.name} runs {subjects(matches)} on {kernels} kernels"
     if size:
         summary += f": the dimension {size} is no multiple of {multiple}"

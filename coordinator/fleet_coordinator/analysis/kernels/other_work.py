@@ -56,10 +56,10 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
         return
     if more:
         first = more[0][0]
-        fast, slow = units.count(first.first.calls), units.count(first.second.calls)
+        fast, slow = ("once" if n == 1 else f"{units.count(n)} times" for n in (first.first.calls, first.second.calls))
         yield Suspicion(
             "call-explosion",
-            f"{gap.slow.name} calls {subject(first)} {slow} times in each {gap.unit}, and {gap.fast.name} {fast} times",
+            f"{gap.slow.name} calls {subject(first)} {slow} in each {gap.unit}, and {gap.fast.name} {fast}",
             [*match_costs(gap, more), launches],
             "the time is in more calls, and not in slower ones: look for what makes them, such as recomputation",
             share_of(more),

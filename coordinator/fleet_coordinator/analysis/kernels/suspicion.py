@@ -9,6 +9,9 @@ from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
 
 Shared = Sequence[tuple[Match, float]]
 
+# Of the largest share.
+_NOTABLE = 0.02
+
 
 @dataclass(frozen=True)
 class Suspicion:
@@ -48,8 +51,13 @@ def subject(match: Match) -> str:
     )
 
 
+def _notable(matches: Shared) -> Shared:
+    return [each for each in matches if each[1] >= _NOTABLE * matches[0][1]] or matches
+
+
 def subjects(matches: Shared) -> str:
     """As "3 aten::mm" or "aten::mm and aten::addmm"."""
+    matches = _notable(matches)
     names = list(dict.fromkeys(subject(match) for match, _ in matches))
     if len(names) == 1:
         return f"{len(matches)} {names[0]}" if len(matches) > 1 and matches[0][0].op else names[0]
@@ -58,7 +66,7 @@ def subjects(matches: Shared) -> str:
 
 def match_costs(gap: KernelGap, matches: Shared, most: int = 3) -> list[str]:
     lines = []
-    for match, share in matches[:most]:
+    for match, share in _notable(matches)[:most]:
         what = f"{subject(match)} {shapes_text(match.second.shapes[:3]) * match.by_op}".strip()
         what += f" on {match.swap[1].name}, in place of {match.swap[0].name}" if match.swap else ""
         lines.append(cost(gap, what, match.first.seconds.value, match.second.seconds.value, share))
