@@ -177,6 +177,14 @@ def test_an_idle_gpu_is_put_down_to_what_the_host_did(diff_steps, options, words
     assert words in document["findings"][0]["summary"]
 
 
+def test_a_pause_for_data_is_told_from_a_slow_host_and_from_an_unknown_cause(tmp_path, diff_steps):
+    waiting = [replace(layer()[0], host=9000), *(layer() * 5)[1:]]
+    assert "long pauses" in diff_steps(layer() * 5, waiting)["findings"][0]["summary"]
+    fast, slow = ([row for row in simulate(layer(host=host)) if row[0] == "kernel"] for host in (5, 400))
+    document = diff(write_kineto(tmp_path / "a.json", fast), write_kineto(tmp_path / "b.json", slow))
+    assert "no launches to tell why" in document["findings"][0]["summary"]
+
+
 def test_many_more_small_kernels_are_launch_bound(diff_steps):
     small = Launch("aten::add", ADD, 1, host=30)
     assert "launch-bound" in diff_steps([*layer(), small], layer() + [small] * 100)["findings"][0]["summary"]

@@ -13,6 +13,8 @@ _ALLOCATING = re.compile(
 )
 # How far the clocks of the host and the GPU may be apart, in microseconds.
 _SKEW = 2
+# A pause of the host takes so many microseconds, and the time of so many of its usual launches.
+_SHORTEST_PAUSE, _PAUSE_LAUNCHES = 2000, 20
 
 
 def _calls_like(pattern: re.Pattern[str], calls: Columns, names: list[str]) -> Integers:
@@ -59,11 +61,15 @@ def gaps_before(
     rest -= gaps["allocation"]
     waits = np.sort(calls.end[synchronising_calls(calls, names)])
     blocking = is_blocking(end, length, launch_start, launch_end)
+    usual = np.median(np.diff(np.sort(launch_start))) if len(start) > 1 else 0
+    is_late = launch_end >= begin - _SKEW
     causes = {
+        "pause": is_late & (rest > max(_SHORTEST_PAUSE, _PAUSE_LAUNCHES * usual)),
         "synchronisation": np.searchsorted(waits, start) > np.searchsorted(waits, begin - _SKEW),
         # A short kernel may also end first by chance.
         "blocking": np.append(False, blocking[:-1]) & (2 * length[blocking].sum() > length.sum()),
-        "launching": launch_end >= begin - _SKEW,
+        "launching": is_late,
+        "untold": np.isinf(launch_end),
     }
     for cause, holds in causes.items():
         gaps[cause], rest = np.where(holds, rest, 0), np.where(holds, 0, rest)

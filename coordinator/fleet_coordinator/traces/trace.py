@@ -8,8 +8,9 @@ Shapes = tuple[tuple[int, ...], ...]
 Steps = list[float]
 StepSource = Literal["marks", "repeats", "whole"]
 
-# Why no kernel was running. `other` is mostly a wait for another stream or GPU, or for the next call.
-IDLE_CAUSES = ("blocking", "synchronisation", "copies", "allocation", "launching", "other")
+# Why no kernel was running. `untold` is before a kernel whose launch is not in the trace. `other` is mostly a wait for
+# another stream or GPU, or for the next call.
+IDLE_CAUSES = ("blocking", "synchronisation", "copies", "allocation", "pause", "launching", "untold", "other")
 
 
 @dataclass(frozen=True)

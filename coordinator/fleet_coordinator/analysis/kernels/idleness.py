@@ -29,6 +29,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     is_shown = extra[cause] > 0.3 * (gap.idle[1] - gap.idle[0])
     blocked = [fmean(rank.blocked for rank in side.trace.ranks) for side in sides]
     waits = [side.figure(lambda rank: rank.synchronisations).value for side in sides]
+    after_waits = extra["synchronisation"] + extra["pause"]
     launches = [side.launches for side in sides]
     rank = gap.slow.trace.ranks[0]
     kernels = contrast(gap, "all kernels", *(units.seconds(side.busy.value) for side in sides))
@@ -62,18 +63,32 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
             spent("idle during copies"),
             "pin the host's memory, and copy with non_blocking=True" if is_pageable else "copy less, or check the link",
         )
-    elif waits[1] >= 1.5 * waits[0] + 1 and extra["synchronisation"] >= _SYNCHRONISATION_PART * sum(extra.values()):
+    elif waits[1] >= 1.5 * waits[0] + 1 and after_waits >= _SYNCHRONISATION_PART * sum(extra.values()):
         yield idle(
             f"after the host has waited for it{f' in {rank.synchronising_op}' * bool(rank.synchronising_op)}",
             contrast(gap, f"synchronisations a {gap.unit}", *map(units.count, waits)),
             "avoid .item(), .cpu(), nonzero() and printing tensors inside the step",
             variables="SYNC|DEBUG",
         )
+    elif is_shown and cause == "pause":
+        yield idle(
+            "in long pauses of its host, as when that waits for data",
+            spent("idle in such pauses"),
+            "check the data loader and its workers, logging and checkpoints, and the load on the host's CPUs",
+            SYMPTOM,
+        )
     elif launches[1] >= _MORE_LAUNCHES * launches[0]:
         yield idle(
             "because it is launch-bound: the host cannot keep up with its many more kernels",
             contrast(gap, f"kernels a {gap.unit}", *map(units.count, launches)),
             "launch fewer and larger kernels, with fusion or CUDA graphs",
+            SYMPTOM,
+        )
+    elif is_shown and cause == "untold":
+        yield idle(
+            "between its kernels, and the trace has no launches to tell why",
+            contrast(gap, f"kernels a {gap.unit}", *map(units.count, launches)),
+            "check CUDA_LAUNCH_BLOCKING and the host's CPU, and record the host's calls of CUDA too",
             SYMPTOM,
         )
     elif is_shown and cause == "other":
