@@ -206,6 +206,16 @@ def test_a_straggler_is_found_among_a_folders_ranks(tmp_path):
     assert "rank 2" in warnings_of(diff(tmp_path / "late", tmp_path / "late"), "straggler")
 
 
+@pytest.mark.parametrize(("late", "words"), [({"micros": 600}, "kernels take longer"), ({"host": 500}, "for its host")])
+def test_a_straggler_is_found_without_collectives(tmp_path, late, words):
+    for rank in range(4):
+        write_kineto(tmp_path / "even" / f"rank{rank}.json", simulate(layer(), seed=rank))
+        write_kineto(tmp_path / "late" / f"rank{rank}.json", simulate(layer(**late if rank == 2 else {}), seed=rank))
+    (finding,) = diff(tmp_path / "even", tmp_path / "late")["findings"]
+    assert (finding["kind"], "rank 2" in finding["summary"], words in finding["summary"]) == ("straggler", True, True)
+    assert warning_kinds(diff(tmp_path / "even", tmp_path / "even")) == {"one-observation"}
+
+
 def test_every_format_gives_the_same_model(tmp_path):
     rows = simulate(layer() * 2 + [Launch("aten::add", ADD, 30, ())])
     new, old = write_kineto(tmp_path / "new.json", rows), write_kineto(tmp_path / "old.json", rows, year=2021)

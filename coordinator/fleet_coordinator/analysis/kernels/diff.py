@@ -163,9 +163,7 @@ class TraceDiff:
                 yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
             if (late := straggler_of(side)) and not is_found:
-                yield Warning(
-                    "straggler", f"the other ranks of {side.name} wait {units.seconds(late.lag)} a step for {late.rank}"
-                )
+                yield Warning("straggler", late.words(side.name))
 
     def _of_both(self) -> Iterator[Warning]:
         ours, theirs = self.baseline, self.candidate

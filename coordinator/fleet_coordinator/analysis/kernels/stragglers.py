@@ -1,7 +1,8 @@
 """One rank reaches the collectives late, and the others wait for it inside theirs."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from fleet_coordinator.analysis import units
@@ -13,6 +14,8 @@ from fleet_coordinator.traces.trace import Rank, Steps
 
 # Of a step.
 _LEAST_LAG = 0.05
+# Between two ranks that nothing ties together, with several steps and with one.
+_RANK_FLOORS = 0.15, 0.30
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,36 @@ class Straggler:
     evidence: list[str]
     # Whether its kernels are late, as opposed to its host.
     is_on_gpu: bool
+    # Whether collectives show the others waiting.
+    is_awaited: bool = True
+
+    def words(self, side: str) -> str:
+        if self.is_awaited:
+            return f"the other ranks of {side} wait {units.seconds(self.lag)} a step for {self.rank}"
+        return f"the other ranks of {side} are {units.seconds(self.lag)} a step ahead of {self.rank}"
+
+
+def _slowest_of(side: Timeline) -> Straggler | None:
+    """Without collectives, the rank that takes the longest over as many kernels as the others."""
+    each = [Timeline(rank.name, replace(side.trace, ranks=[rank]), side.scale) for rank in side.trace.ranks]
+    for figure, what in (("computing", "in kernels"), ("wall", "a step")):
+        *others, late = sorted(each, key=lambda one: getattr(one, figure).value)
+        usual = others[len(others) // 2]
+        own, theirs = getattr(late, figure), getattr(usual, figure)
+        if own.exceeds(theirs, _RANK_FLOORS) and math.isclose(late.launches, usual.launches, rel_tol=0.1):
+            fact = f"{what}: {units.seconds(own.value)} on {late.name}, {units.seconds(theirs.value)} on the others"
+            return Straggler(late.name, own.value - theirs.value, [fact], figure == "computing", is_awaited=False)
+    return None
 
 
 def straggler_of(side: Timeline) -> Straggler | None:
     """The rank that spends the least time in collectives, if its own work also takes the longest."""
     ranks = side.trace.ranks
     waits = [figure_of(kernel_seconds(rank, is_communication)) for rank in ranks]
-    if len(ranks) < 2 or not all(wait.value for wait in waits):
+    if len(ranks) < 2:
         return None
+    if not all(wait.value for wait in waits):
+        return _slowest_of(side)
     late = min(range(len(ranks)), key=lambda place: waits[place].value)
     rank, others = ranks[late], [place for place in range(len(ranks)) if place != late]
     usual = median(waits[place].value for place in others)
@@ -64,7 +89,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     if late and share > 0:
         yield Suspicion(
             "straggler",
-            f"the other ranks of {gap.slow.name} wait for {late.rank}, "
+            f"the other ranks of {gap.slow.name} {'wait for' if late.is_awaited else 'are ahead of'} {late.rank}, "
             + ("whose kernels take longer" if late.is_on_gpu else "whose GPU waits for its host"),
             late.evidence,
             f"check {late.rank}'s "
