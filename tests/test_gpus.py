@@ -97,9 +97,13 @@ def test_a_script_is_traced_and_tied_to_a_variable_on_a_busy_gpu(gpu_host, windo
     gpu_host.write(
         "train.py",
         f"""
-        import itertools, time, bench, torch
+        import itertools, multiprocessing, time, bench, torch
         step = bench.build(dtype="fp32")
-        for _ in {"itertools.count()" if window else "range(12)"}:
+        step()
+        loader = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60], daemon=True)
+        loader.start()
+        for _ in {"itertools.count()" if window else "range(11)"}:
+            assert loader.is_alive()
             began = time.perf_counter()
             step(), torch.cuda.synchronize(1)
             print("took", time.perf_counter() - began, "s")

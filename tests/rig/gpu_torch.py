@@ -3,13 +3,14 @@
 import contextlib
 import gzip
 import json
+import os
 import sys
 import time
 from types import ModuleType, SimpleNamespace
 
 # A call stands for a recording's three steps, at this part of their time.
 SCALE = 1 / 8
-_done_at, _recordings, _profiles = {}, {}, []
+_done_at, _recordings, _profiles, _pid = {}, {}, [], os.getpid()
 
 
 def launch(recording, device=1):
@@ -27,6 +28,12 @@ def launch(recording, device=1):
 def _synchronize(device=0):
     while time.perf_counter() < _done_at.get(device, 0):
         pass
+
+
+def _has_context(device):
+    if cuda._is_in_bad_fork():
+        raise RuntimeError("CUDA driver error: initialization error")
+    return device == 0 or device in _done_at
 
 
 class _Profile:
@@ -68,7 +75,8 @@ def _record_function(name):
 cuda = sys.modules["torch.cuda"] = ModuleType("torch.cuda")
 vars(cuda).update(_initialized=False, device_count=lambda: 3, current_device=lambda: 0, synchronize=_synchronize)
 cuda.max_memory_allocated = lambda device: 1 << 30
-_C = SimpleNamespace(_cuda_hasPrimaryContext=lambda device: device == 0 or device in _done_at)
+cuda._is_in_bad_fork = lambda: os.getpid() != _pid
+_C = SimpleNamespace(_cuda_hasPrimaryContext=_has_context)
 _activities = SimpleNamespace(CPU="CPU", CUDA="CUDA")
 profiler = SimpleNamespace(profile=_Profile, ProfilerActivity=_activities, record_function=_record_function)
 backends = SimpleNamespace()

@@ -10,10 +10,14 @@ from . import process
 
 def _torch_devices() -> List[int]:
     cuda = sys.modules.get("torch.cuda")
-    if not (cuda and getattr(cuda, "_initialized", False)):
+    # A data loader's worker inherits the flag, and there any call of CUDA raises.
+    if not (cuda and getattr(cuda, "_initialized", False)) or getattr(cuda, "_is_in_bad_fork", bool)():
         return []
-    has_context = getattr(getattr(sys.modules["torch"], "_C", None), "_cuda_hasPrimaryContext", None)
-    return list(filter(has_context, range(cuda.device_count()))) if has_context else [cuda.current_device()]
+    native = getattr(sys.modules["torch"], "_C", None)
+    has_context = getattr(native, "_cuda_hasPrimaryContext", None)
+    # Some releases keep a device_count() from before the job set CUDA_VISIBLE_DEVICES.
+    count = getattr(native, "_cuda_getDeviceCount", cuda.device_count)
+    return list(filter(has_context, range(count()))) if has_context else [cuda.current_device()]
 
 
 def torch_is_at_work() -> bool:
