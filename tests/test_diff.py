@@ -226,6 +226,15 @@ def test_every_format_gives_the_same_model(tmp_path):
     assert (document["findings"], "unlike-kinds" in warning_kinds(document)) == ([], True)
 
 
+def test_fleets_own_marks_are_read_from_an_old_torch(tmp_path):
+    rows = [
+        (kind, "fleet call" if kind == "user_annotation" else name, *rest)
+        for kind, name, *rest in simulate(layer() * 2)
+    ]
+    trace = read_trace(write_kineto(tmp_path / "old.json", rows, year=2021))
+    assert (trace.step_source, trace.steps) == ("marks", 6)
+
+
 def test_steps_that_repeat_within_themselves_are_brought_to_one_size(tmp_path):
     marked = write_kineto(tmp_path / "a.json", simulate(layer() * 4))
     document = diff(marked, write_kineto(tmp_path / "b.json", simulate(layer() * 4, marks=False)))

@@ -3,11 +3,14 @@
 import gzip
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from fleet_agent.gpus import smi
+from fleet_agent.probe import hooked
 from tests.rig.fleet import cell, host_states, hotspots, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
 from tests.rig.traces import CUTLASS, H100, layer, simulate, write_nsys
@@ -116,6 +119,32 @@ def test_a_script_is_traced_and_tied_to_a_variable_on_a_busy_gpu(gpu_host, windo
     assert "tensor cores" in finding["summary"]
     assert cell(document, "off")["gpu_trace"]["kernels_a_step"] == pytest.approx(120 if window else 1400, rel=0.35)
     assert "1 other process" in warnings_of(document, "gpu-shared")
+
+
+SPIN = "began = time.process_time()\nwhile time.process_time() < began + 0.1: pass\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"),
+    [
+        (f"torch.on_start = lambda: sys.modules['slow'].is_whole\nstep()\nimport slow\n{SPIN}", "path"),
+        (f"with torch.profiler.profile(['CUDA']):\n step()\n exec({SPIN!r})", "profiler itself"),
+        (f"step()\n{SPIN}with torch.profiler.profile(['CUDA']): pass", "profiler itself"),
+        (f"torch.on_start = lambda: 1 / 0\nstep()\n{SPIN}", "did not start: division"),
+        (f"torch.on_start = ask\nstep(), ask()\n{SPIN}", "path"),
+    ],
+)
+def test_the_tracer_starts_without_harm_to_the_job(fleet, script, outcome):
+    window = "ask" in script
+    fleet.write("torch.py", (Path(__file__).parent / "rig" / "gpu_torch.py").read_text())
+    fleet.write("slow.py", f"import time\n{SPIN}is_whole = True")
+    fleet.write("order", json.dumps({"window": window, "profile_seconds": 10}))
+    head = f"import os, sys, time, torch\nask = lambda: os.kill(os.getpid(), {hooked.ASK})\n"
+    head += "step = lambda: setattr(torch.cuda, '_initialized', True)\n"
+    variables = {"FLEET_PROBE": f"kernels:{fleet.folder}", "PYTHONPATH": str(Path(hooked.__file__).parent / "hook")}
+    subprocess.run([sys.executable, fleet.write("job.py", head + script)], env=variables, check=True)
+    (report,) = fleet.folder.glob("*.facts")
+    assert outcome in report.read_text().splitlines()[0]
 
 
 def test_without_torch_the_driver_is_waited_for_and_nsys_ties_kernels_to_the_loaded_cublas(fleet):

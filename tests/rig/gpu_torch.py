@@ -36,6 +36,10 @@ def _has_context(device):
     return device == 0 or device in _done_at
 
 
+def on_start():
+    """The real profiler imports torch's compiler here."""
+
+
 class _Profile:
     function_events = ()
 
@@ -43,6 +47,7 @@ class _Profile:
         self.events, self.clock, self.is_on_gpu = [], 0, "CUDA" in activities
 
     def __enter__(self):
+        on_start()
         _profiles.extend([self] * self.is_on_gpu)
         return self
 
@@ -80,7 +85,7 @@ _C = SimpleNamespace(_cuda_hasPrimaryContext=_has_context)
 _activities = SimpleNamespace(CPU="CPU", CUDA="CUDA")
 profiler = SimpleNamespace(profile=_Profile, ProfilerActivity=_activities, record_function=_record_function)
 backends = SimpleNamespace()
-autograd = SimpleNamespace(profiler=profiler)
+autograd = SimpleNamespace(profiler=profiler, _profiler_enabled=lambda: bool(_profiles))
 
 
 def get_num_threads():

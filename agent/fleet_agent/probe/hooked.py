@@ -17,6 +17,7 @@ from .pipe import Pipe
 ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
 _POLL_SECONDS = 0.005
+_LATE_SECONDS = 1
 
 _hidden: Dict[str, Any] = {}
 
@@ -122,18 +123,34 @@ class _Tracer:
             _open(self._folder).enter("done", trace=trace)
 
 
+def _is_importing(frame: Any) -> bool:
+    """torch's profiler imports the compiler as it starts, which fails in the midst of the job's own import of that."""
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
 class _KernelTracer(_Tracer):
     """Starts once torch is at work on a GPU. Any sooner, it would start CUDA before the script has set it up."""
+
+    # Starting the profiler may take seconds. If the window closes meanwhile, some of what follows it is traced.
+    _is_starting = _is_late = False
 
     def imported(self, seconds: float) -> None:
         if not self._has_run and self._pid != os.getpid() and "torch" in sys.modules:
             self._pid, self._gpus = os.getpid(), _load("gpus")
-            signal.signal(signal.SIGPROF, lambda *_: self._poll())
+            signal.signal(signal.SIGPROF, lambda _, frame: self._poll(frame))
             signal.siginterrupt(signal.SIGPROF, False)
             signal.setitimer(signal.ITIMER_PROF, _POLL_SECONDS, _POLL_SECONDS)
 
-    def _poll(self) -> None:
-        if self._gpus.torch_is_at_work():
+    def toggle(self) -> None:
+        if self._is_starting:
+            self._is_late = True
+        else:
+            super().toggle()
+
+    def _poll(self, frame: Any) -> None:
+        if self._gpus.torch_is_at_work() and not _is_importing(frame):
             signal.setitimer(signal.ITIMER_PROF, 0)
             self._start()
 
@@ -141,16 +158,19 @@ class _KernelTracer(_Tracer):
         if self._has_run or not _load("gpus").torch_is_at_work():
             return
         kernels, self._has_run, self._pid = _load("kernels"), True, os.getpid()
-        if not kernels.Tracer.is_possible():
-            _open(self._folder).enter("done", kernels={"problem": kernels.TOO_OLD})
-            return
-        self._profile, self._began = kernels.Tracer(), time.monotonic()
-        self._profile.bound(self._order["profile_seconds"], self.stop)
+        self._is_starting = True
+        tracer = kernels.Tracer()
+        if tracer.problem:
+            _open(self._folder).enter("done", kernels={"problem": tracer.problem})
+        else:
+            self._profile, self._began = tracer, time.monotonic()
+            tracer.bound(_LATE_SECONDS if self._is_late else self._order["profile_seconds"], self.stop)
+        self._is_starting = False
 
     def stop(self, cut_short: str = "") -> None:
         signal.setitimer(signal.ITIMER_PROF, 0)
         if self._profile is not None and self._pid == os.getpid():
             tracer, self._profile, seconds = self._profile, None, time.monotonic() - self._began
             rank = next(filter(str.isdigit, (os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK"))), "")
-            trace = {"path": tracer.save(self._folder), "seconds": seconds, "cut_short": cut_short, "rank": rank}
+            trace = dict(tracer.save(self._folder), seconds=seconds, cut_short=cut_short, rank=rank)
             _open(self._folder).enter("done", kernels=trace)

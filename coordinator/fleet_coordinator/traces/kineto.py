@@ -6,6 +6,7 @@ import msgspec
 
 from fleet_coordinator.traces.chrome_json import EventStream
 from fleet_coordinator.traces.events import Events, Recording
+from fleet_proto.protocol import CALL_MARK
 
 SOURCE = "Kineto"
 _OPS = frozenset({"cpu_op", "Operator", "operator"})
@@ -13,6 +14,8 @@ _CALLS = frozenset({"cuda_runtime", "cuda_driver", "Runtime", "runtime"})
 _KERNELS = frozenset({"kernel", "Kernel"})
 _COPIES = frozenset({"gpu_memcpy", "gpu_memset", "Memcpy", "Memset"})
 _VERSIONS = {"cuda_driver_version": "CUDA driver", "cuda_runtime_version": "CUDA runtime"}
+# Older releases file ranges under the ops.
+_MARKING = "ProfilerStep#", CALL_MARK
 _NOTHING = msgspec.Raw(b"")
 _LARGEST = 1 << 62
 
@@ -65,7 +68,7 @@ def _add(events: Events, batch: list[_Event]) -> int:
         if start is None or length is None or not (abs(start) + abs(length) + abs(correlation) + external < _LARGEST):
             damaged += 1
         elif category in _OPS:
-            if not (event.name.startswith("ProfilerStep#") and events.mark(event.name, start, length)):
+            if not (event.name.startswith(_MARKING) and events.mark(event.name, start, length)):
                 site = events.site(event.name, bytes(given.shapes) or bytes(given.old_shapes), bytes(given.dtypes))
                 events.ops.add(start, length, threads[str(event.tid)], site, -1, max(-1, external))
         elif category in _CALLS:
