@@ -157,7 +157,8 @@ def test_without_torch_the_driver_is_waited_for_and_nsys_ties_kernels_to_the_loa
     with_programs(
         fleet,
         nvidia_smi=f"cat {fleet.write('smi.xml', XML.replace('slowdown>Not Active', 'slowdown>Active'))}",
-        nsys='shift; while [ "${1#--}" != "$1" ]; do case $1 in --output=*) out=${1#*=};; esac; shift; done\n'
+        nsys='case "$*" in *--help*) echo --cuda-graph-trace=; exit;; *--cuda-graph-trace=node*) ;; *) exit 1;; esac\n'
+        'shift; while [ "${1#--}" != "$1" ]; do case $1 in --output=*) out=${1#*=};; esac; shift; done\n'
         f'"$@"; cp {folder}/$(cat "$TMPDIR/minor").sqlite "$out.sqlite"',
     )
     fleet.write(

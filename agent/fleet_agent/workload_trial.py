@@ -41,7 +41,7 @@ class WorkloadTrial:
     async def run(self, result: TrialResult) -> dict[str, Any]:
         """Fills in the result, and returns what a ProcessMap is made from."""
         site, report, execution = self._site, self._report, self._execution
-        under = traces.nsys_words(site, "--capture-range=cudaProfilerApi") if self._profiler == "nsys" else []
+        under = await traces.nsys_words(site, "--capture-range=cudaProfilerApi") if self._profiler == "nsys" else []
         if under is None:
             return {}
         await self._run_probe(under)

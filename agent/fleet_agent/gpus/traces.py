@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import subprocess
 from pathlib import Path
 from typing import Mapping
 
@@ -22,13 +23,14 @@ _KEPT = (*(_ACTIVITY + kind for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME"
 _STRINGS = ("demangledName", "shortName", "mangledName", "nameId", "textId")
 
 
-def nsys_words(site: Site, *options: str) -> list[str] | None:
+async def nsys_words(site: Site, *options: str) -> list[str] | None:
     """What goes in front of a command; None, with word sent, if the host cannot."""
     program = find_program("nsys", site.variables.values)
     if program is None:
         site.emit(Event(kernels=KernelTrace(cell=site.trial.cell, problem=_NO_NSYS)))
         return None
     output = str(site.places.scratch / "fleet-nsys").replace("%", "%%")
+    knows_graphs = await asyncio.get_event_loop().run_in_executor(None, _knows_graphs, program, site.variables.values)
     return [
         program,
         "profile",
@@ -37,8 +39,18 @@ def nsys_words(site: Site, *options: str) -> list[str] | None:
         "--cpuctxsw=none",
         "--export=sqlite",
         f"--output={output}",
+        # Or a CUDA graph would be one event, without its kernels. Releases that lack the option always show them.
+        *["--cuda-graph-trace=node"] * knows_graphs,
         *options,
     ]
+
+
+def _knows_graphs(program: str, variables: Mapping[str, str]) -> bool:
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        command = [program, "profile", "--help"]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env=variables)
+        return b"--cuda-graph-trace" in done.stdout + done.stderr
+    return False
 
 
 def span_options(delay: float, seconds: float) -> list[str]:

@@ -35,7 +35,7 @@ async def by_nsys(site: Site) -> tuple[Program, bool]:
     """nsys ends the program when its time is up. A window is found by the clock, where the timed trials had it."""
     program, trial = Program(site, "time"), site.trial
     delay, seconds = trial.timed_setup_seconds if program.window else 0, trial.profile_seconds
-    words = traces.nsys_words(site, *traces.span_options(delay, seconds))
+    words = await traces.nsys_words(site, *traces.span_options(delay, seconds))
     if words is None:
         return program, True
     await program.run(under=words)
