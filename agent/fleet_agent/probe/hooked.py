@@ -123,9 +123,9 @@ class _Tracer:
             _open(self._folder).enter("done", trace=trace)
 
 
-def _is_importing(frame: Any) -> bool:
-    """torch's profiler imports the compiler as it starts, which fails in the midst of the job's own import of that."""
-    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+def _is_in_the_way(frame: Any) -> bool:
+    """torch's profiler imports the compiler as it starts. That fails amid the job's own import, or own profiler."""
+    while frame and not any(part in frame.f_code.co_filename for part in ("<frozen importlib", "/torch/profiler/")):
         frame = frame.f_back
     return frame is not None
 
@@ -150,16 +150,15 @@ class _KernelTracer(_Tracer):
             super().toggle()
 
     def _poll(self, frame: Any) -> None:
-        if self._gpus.torch_is_at_work() and not _is_importing(frame):
+        if self._gpus.torch_is_at_work() and not _is_in_the_way(frame):
             signal.setitimer(signal.ITIMER_PROF, 0)
             self._start()
 
     def _start(self) -> None:
         if self._has_run or not _load("gpus").torch_is_at_work():
             return
-        kernels, self._has_run, self._pid = _load("kernels"), True, os.getpid()
-        self._is_starting = True
-        tracer = kernels.Tracer()
+        self._is_starting, self._has_run, self._pid = True, True, os.getpid()
+        tracer = _load("kernels").Tracer()
         if tracer.problem:
             _open(self._folder).enter("done", kernels={"problem": tracer.problem})
         else:
