@@ -335,7 +335,12 @@ def test_a_dump_without_its_packages_does_not_lack_them(fleet):
     assert "What these dumps cannot show" in text
 
 
-CHECKLIST = " - PyTorch Version (e.g., 1.0): {}\n - OS (e.g., Linux): {}\n - Python version:\n - GPU models and configuration:\n"
+CHECKLIST = """
+ - PyTorch Version (e.g., 1.0): {}
+ - OS (e.g., Linux): {}
+ - Python version:
+ - GPU models and configuration:
+"""
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ class _Gpu:
         of_work = np.array([tokens[kind] for kind in kinds])
         self._source, bounds = find_steps(self._launched, of_work[self._work], process.events.marks)
         self._bounds = bounds[:-1] if process.events.is_cut and len(bounds) > 2 else bounds
-        is_mostly_outside = 2 * self._length[self._bounds[0] : self._bounds[-1]].sum() < self._length.sum()
+        inside = self._length[self._bounds[0] : self._bounds[-1]]
+        is_mostly_outside = 2 * inside.sum() < self._length.sum() or 2 * len(inside) < len(own)
         if process.events.is_cut and self._source == "repeats" and is_mostly_outside:
             self._source, self._bounds = "whole", np.array([0, len(own)])
         steps = len(self._bounds) - 1
