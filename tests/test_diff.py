@@ -362,3 +362,10 @@ def test_the_way_a_dump_was_pasted_is_no_difference(tmp_path, paste):
     (tmp_path / "theirs").write_text(paste(DUMP.read_text().replace("2.11.0+cu130", "2.4.0")))
     found = diff(DUMP, tmp_path / "theirs")["differences"]
     assert [(each["name"], each["candidate"]) for each in found] == [("PyTorch version", "2.4.0")]
+
+
+@pytest.mark.parametrize("limit", ["events._MOST_SPANS", "chrome_json.MOST_UNPACKED_BYTES"])
+def test_a_trace_past_a_limit_is_refused(monkeypatch, limit):
+    monkeypatch.setattr(f"fleet_coordinator.traces.{limit}", 100)
+    with pytest.raises(InputError, match="too large"):
+        read_trace(BASELINE)

@@ -112,7 +112,7 @@ def test_a_script_is_traced_and_tied_to_a_variable_on_a_busy_gpu(gpu_host, windo
             print("took", time.perf_counter() - began, "s")
         """,
     )
-    spec = 'script = "train.py"\nfiles = ["bench.py"]\nwheel = "torch-2.11-py3-none-any.whl"\nmeasure.rounds = 2\n'
+    spec = 'script = "train.py"\nfiles = ["bench.py"]\nwheel = "torch-2.11-py3-none-any.whl"\n'
     document = gpu_host.run(f"{spec}{window}\n[variants.on]\n[variants.off]\nenv.NVIDIA_TF32_OVERRIDE = 0")
     finding = document["comparisons"][0]["findings"][0]
     assert (finding["kind"], finding["remedy"]) == ("gpu-kernel", 'unset = ["NVIDIA_TF32_OVERRIDE"]')
@@ -177,7 +177,6 @@ def test_without_torch_the_driver_is_waited_for_and_nsys_ties_kernels_to_the_loa
         """
         workload = "bench.py"
         wheel = "blas-1-py3-none-any.whl"
-        measure.rounds = 2
         variants.old = {}
         variants.new.replace_libraries."libcublas.so*" = "11.6/libcublas.so.11"
         """

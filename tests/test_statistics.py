@@ -184,3 +184,15 @@ def test_on_recorded_noise_false_alarms_are_rare_and_ten_percent_is_caught():
     assert same["slower"] + same["faster"] <= 0.01
     assert replay(scaled(1.1), 600)[0]["slower"] >= 0.95
     assert replay(stalling, 100)[0]["slower"] == 1
+
+
+@pytest.mark.parametrize(
+    ("slow", "measure", "is_plain"), [(2.5, {}, True), (1.9, {}, False), (2.5, {"rounds": 8}, False)]
+)
+def test_trials_grow_brief_only_while_every_round_shows_a_plain_gap(slow, measure, is_plain):
+    plan = new_plan(**measure)
+    assert not pairs.is_plain(plan, "local-a")
+    add_round(plan, {"a": [1.0], "b": [slow]})
+    assert pairs.is_plain(plan, "local-a") is pairs.is_plain(plan, "local-b") is is_plain
+    add_round(plan, {"a": [1.0], "b": [1.5]})
+    assert not pairs.is_plain(plan, "local-b")

@@ -90,6 +90,7 @@ class WorkloadTrial:
             "profile_seconds": self._trial.profile_seconds or LONGEST_SAMPLING_SECONDS,
             "stop_file": str(self._stop_file),
             "scratch": str(self._site.places.scratch),
+            "brief": self._trial.is_brief,
             "map": self._trial.map_process,
         }
 

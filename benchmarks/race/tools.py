@@ -20,7 +20,7 @@ class Tool:
         self.folder, self.sides = folder, dict(zip("ab", sides, strict=True))
         folder.mkdir(parents=True)
         caches = {name: str(folder / "cache" / name) for name in ("PIP_CACHE_DIR", "UV_CACHE_DIR", "XDG_DATA_HOME")}
-        self.variables = os.environ | caches | {"FLEET_HOME": str(folder / "home"), "HOME": os.environ["HOME"]}
+        self.variables = os.environ | caches | {"FLEET_HOME": str(folder / "home")}
         self.variables.pop("PYTHONDONTWRITEBYTECODE", None)
         self.wheels = {
             name: make_wheel(folder / name, "subject", "1.0", side.source, requires=side.requirements)
@@ -101,6 +101,8 @@ class Asv(Tool):
             "branches": ["main"],
             "environment_type": "virtualenv",
         }
+        # Its default also builds the dependencies' wheels, and then cannot tell which is the project's.
+        settings["build_command"] = ["python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"]
         (self.folder / "asv.conf.json").write_text(json.dumps(settings))
         self.call(PEERS / "bin" / "asv", "machine", "--yes")
 
@@ -111,7 +113,8 @@ class Asv(Tool):
             "PERFORMANCE INCREASED": "faster",
             "NOT SIGNIFICANTLY CHANGED": "same",
         }
-        return next(verdict for said, verdict in words.items() if said in text)
+        (verdict,) = (verdict for said, verdict in words.items() if said in text)
+        return verdict
 
 
 class Hyperfine(Tool):

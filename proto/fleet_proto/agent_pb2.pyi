@@ -797,6 +797,7 @@ class Trial(_message.Message):
     WATCH_GPUS_FIELD_NUMBER: _builtins.int
     NEEDS_NSYS_FIELD_NUMBER: _builtins.int
     TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
+    IS_BRIEF_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -815,6 +816,8 @@ class Trial(_message.Message):
     needs_nsys: _builtins.bool
     """For a kernel trace: the cell runs no torch, so only nsys can take it; and how long its window takes to open."""
     timed_setup_seconds: _builtins.float
+    is_brief: _builtins.bool
+    """Its verdict is already plain, so a few samples of a slow call will do."""
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -833,10 +836,11 @@ class Trial(_message.Message):
         watch_gpus: _builtins.bool = ...,
         needs_nsys: _builtins.bool = ...,
         timed_setup_seconds: _builtins.float = ...,
+        is_brief: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

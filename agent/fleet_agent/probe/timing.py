@@ -13,6 +13,7 @@ SAMPLES = 20
 BATCH_SECONDS = 0.001
 # Slow calls get fewer samples, to stay near this.
 SAMPLING_SECONDS = 2.0
+BRIEF_SAMPLING_SECONDS = 0.25
 WARM_UP_SECONDS = 0.02
 # Just-in-time compilers often specialise on the second or third call.
 WARM_UP_CALLS = 3
@@ -71,7 +72,8 @@ class Phases:
 
 
 class Timer:
-    def __init__(self, call: Callable[[], Any], pipe: Pipe) -> None:
+    def __init__(self, call: Callable[[], Any], pipe: Pipe, is_brief: bool = False) -> None:
+        self._is_brief = is_brief
         self._call = call
         self._pipe = pipe
         self._batch = 1
@@ -108,7 +110,8 @@ class Timer:
                 return seconds / self._batch
 
     def sample(self, seconds_a_call: float, settled: bool = False) -> None:
-        fewest = 5 if seconds_a_call < 1 else 3 if seconds_a_call < 10 else 1
+        enough = BRIEF_SAMPLING_SECONDS if self._is_brief else SAMPLING_SECONDS
+        fewest = 5 if seconds_a_call < 1 and not self._is_brief else 3 if seconds_a_call < 10 else 1
         spent = 0.0
         self._pipe.enter("sample", batch=self._batch)
         self._phases()
@@ -119,7 +122,7 @@ class Timer:
                 self.sample(self.warm_up(), settled=True)
                 return
             spent += seconds
-            last = taken == SAMPLES or (taken >= fewest and spent >= SAMPLING_SECONDS)
+            last = taken == SAMPLES or (taken >= fewest and spent >= enough)
             self._pipe.enter("report" if last else "sample", sample=seconds / self._batch, phases=self._phases())
             if last:
                 return

@@ -55,7 +55,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     pipe.send(value=digest(value))
     value = returned = None
 
-    timer = timing.Timer(call, pipe)
+    timer = timing.Timer(call, pipe, order["brief"])
     seconds = timer.warm_up()
     if order["profile"] == "ops":
         from .ops import trace_ops

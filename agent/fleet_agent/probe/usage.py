@@ -10,7 +10,7 @@ from .process import lines
 
 # Read before the workload can pin this thread.
 _CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 
 
 def cpu_list(cpus: List[int]) -> str:
@@ -107,4 +107,4 @@ class Meter:
                     threads.append(
                         {"cpu_seconds": ran - ran_before, "queued_seconds": queued - queued_before, "cpus": cpus}
                     )
-        return threads[:_MOST_THREADS]
+        return threads[:MOST_THREADS]

@@ -9,11 +9,10 @@ import time
 from typing import Sequence
 
 from fleet_agent import procfs
-from fleet_agent.probe.usage import cpu_list, machine_times, thread_times
+from fleet_agent.probe.usage import MOST_THREADS, cpu_list, machine_times, thread_times
 from fleet_agent.processes import Account
 from fleet_proto.evidence_pb2 import ThreadUse, Usage
 
-_MOST_THREADS = 1024
 # Places in procfs.stat. Each is followed by the same figure for the children that have ended.
 _MINOR_FAULTS, _MAJOR_FAULTS, _USER_TICKS, _SYSTEM_TICKS = 7, 9, 11, 12
 
@@ -54,7 +53,7 @@ class Counters:
             if cpus and ran > ran_before:
                 uses[key] = ThreadUse(cpu_seconds=ran - ran_before, queued_seconds=queued - queued_before, cpus=cpus)
         order = sorted(uses, key=lambda key: (key[0] != key[1], -uses[key].cpu_seconds))
-        return [uses[key] for key in order[:_MOST_THREADS]]
+        return [uses[key] for key in order[:MOST_THREADS]]
 
     def machine_use(self, before: Counters) -> Usage:
         usage = Usage()

@@ -12,7 +12,7 @@ from fleet_coordinator.analysis.kernels.stragglers import straggler_of
 from fleet_coordinator.analysis.libraries import file_name, providers
 from fleet_coordinator.analysis.names import full_name, listed
 from fleet_coordinator.analysis.side import Side
-from fleet_coordinator.analysis.units import counted, seconds
+from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.traces.trace import Trace
 from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
@@ -85,9 +85,7 @@ def _of_gpu(side: Side) -> Iterator[Warning]:
     yield from (Warning(*hazard) for hazard in gpu_hazards(side.evidence))
     timeline = timeline_of(side.evidence, full_name(side.evidence.cell))
     if timeline and (late := straggler_of(timeline)):
-        yield Warning(
-            "straggler", f"the other ranks of {timeline.name} wait {seconds(late.lag)} a call for {late.rank}"
-        )
+        yield Warning("straggler", late.words(timeline.name))
 
 
 def _of_gpu_gap(gap: Gap) -> Iterator[Warning]:

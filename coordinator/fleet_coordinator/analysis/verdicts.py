@@ -96,12 +96,14 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
 
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
-    before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
-    if min(after) > _OBVIOUS_RATIO * max(before):
-        return Judgement("slower", math.exp(middle), provisional=True)
-    if min(before) > _OBVIOUS_RATIO * max(after):
-        return Judgement("faster", math.exp(middle), provisional=True)
+    if are_far_apart(baseline, candidate):
+        return Judgement("slower" if middle > 0 else "faster", math.exp(middle), provisional=True)
     return Judgement(ratio=math.exp(middle))
+
+
+def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
+    before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
+    return min(after) > _OBVIOUS_RATIO * max(before) or min(before) > _OBVIOUS_RATIO * max(after)
 
 
 def _judgement(

@@ -104,6 +104,7 @@ class PlanRunner:
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and record.purpose == PURPOSE_TIMING,
+            is_brief=record.purpose == PURPOSE_TIMING and pairs.is_plain(self._evidence, cell),
             watch_gpus=known.process is None or known.uses_gpu,
         )
         if record.purpose == PURPOSE_PROFILE:

@@ -9,6 +9,8 @@ from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 
+from fleet_coordinator.traces.events import MOST_UNPACKED_BYTES, TooLarge
+
 T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 20
@@ -33,6 +35,7 @@ class EventStream(Generic[T]):
         self._many = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
         self._one = msgspec.json.Decoder(event, strict=False)
         self._buffer = b""
+        self._total = 0
         self._is_drained = False
         # Known once the events have been read: the other keys, and what was wrong.
         self.metadata: dict[str, Any] = {}
@@ -62,7 +65,9 @@ class EventStream(Generic[T]):
                 pieces.append(b"")
             size += len(pieces[-1])
             self._is_drained = not pieces[-1]
-        self._buffer = b"".join(pieces)
+        self._buffer, self._total = b"".join(pieces), self._total + size
+        if self._total > MOST_UNPACKED_BYTES:
+            raise TooLarge(f"{MOST_UNPACKED_BYTES >> 30} GiB")
 
     def _open(self) -> None:
         while not (opening := _OPENING.search(self._buffer)):

@@ -16,8 +16,15 @@ _MARKS = (
     re.compile(r"ProfilerStep#\d+"),
     re.compile(r"(?i)(train(ing)?[ _])?(step|iter|iteration|batch)[ _#:=-]*\d*"),
 )
+MOST_UNPACKED_BYTES = 20 << 30
 # With shapes that never repeat, each op would be a site of its own.
 _MOST_SITES = 200_000
+# Of one kind, in one process. A trace of 2 GB has about two million ops.
+_MOST_SPANS = 30_000_000
+
+
+class TooLarge(Exception):
+    """Its text is the limit."""
 
 
 class Numbered(dict[T, int], Generic[T]):
@@ -41,6 +48,8 @@ class Spans:
         return len(self.start)
 
     def add(self, start: float, length: float, lane: int, what: int, correlation: int = -1, external: int = -1) -> None:
+        if len(self.start) == _MOST_SPANS:
+            raise TooLarge(f"{_MOST_SPANS:,} events of one kind")
         self.start.append(start)
         self.length.append(length)
         self.lane.append(lane)

@@ -7,18 +7,14 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Literal, cast
+from typing import IO, Literal, cast
 
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.traces.events import MOST_UNPACKED_BYTES, Recording, TooLarge
 from fleet_coordinator.traces.trace import Rank, Trace
-
-if TYPE_CHECKING:
-    from fleet_coordinator.traces.events import Recording
 
 Kind = Literal["empty", "json", "sqlite", "nsys-rep", "other"]
 
-# For a compressed SQLite file, which must be unpacked to be read.
-MOST_UNPACKED_BYTES = 20 << 30
 _SUFFIXES = (".json", ".gz", ".sqlite", ".sqlite3", ".db", ".nsys-rep", ".qdrep")
 _WHAT_IT_TAKES = "fleet reads torch.profiler's JSON, Nsight Systems' SQLite export, and collect_env's output"
 
@@ -63,13 +59,17 @@ def read_recording(path: Path, shown: str) -> "Recording":
             ["nsys", "export", "--type", "sqlite", "--output", str(path.with_suffix(".sqlite")), shown]
         )
         raise InputError(f"{shown} is an Nsight Systems report, which only nsys can read", f"export it: {command}")
-    with contextlib.suppress(NoTrace):
+    try:
         if kind == "sqlite":
             with _unpacked(path) as plain:
                 return nsys.read(plain)
         if kind == "json":
             with opened(path) as stream:
                 return kineto.read(stream)
+    except TooLarge as limit:
+        raise InputError(f"{shown} is too large: the limit is {limit}", "record fewer steps") from None
+    except NoTrace:
+        pass
     what = {"json": "JSON without `traceEvents`", "sqlite": "SQLite without Nsight Systems' tables"}.get(kind)
     raise InputError(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _WHAT_IT_TAKES)
 
@@ -84,8 +84,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
             with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
                 while copy.write(source.read1(1 << 20)):
                     if copy.tell() > MOST_UNPACKED_BYTES:
-                        limit = f"{MOST_UNPACKED_BYTES >> 30} GiB"
-                        raise InputError(f"{path} unpacks to more than {limit}", "unpack it yourself, with gunzip")
+                        raise TooLarge(f"{MOST_UNPACKED_BYTES >> 30} GiB")
             copy.flush()
             yield Path(copy.name)
 
