@@ -5,6 +5,7 @@ import io
 import json
 import random
 import shutil
+import tomllib
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -14,8 +15,10 @@ import pytest
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing import archives
+from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.intake import import_archive
 from fleet_coordinator.store.store import Store
+from fleet_proto.records_pb2 import StoredRun
 from tests.rig.fleet import Fleet
 
 # Each folder was written by one release, and is never changed.
@@ -117,3 +120,29 @@ def test_no_byte_of_an_archive_can_change_unnoticed(tmp_path):
         data = bytearray(whole)
         data[place] ^= 1 << chance.randrange(8)
         assert refusal(tmp_path, data)
+
+
+@pytest.mark.parametrize("host", ["numpy", "cuda", "a", "x86_64", "box7"])
+def test_an_anonymous_run_loses_its_names_and_keeps_its_software(tmp_path, monkeypatch, host):
+    (tmp_path / "config").write_text(f"Host {host}\n  HostName gate.corp.example\n  User alicesmith\n")
+    monkeypatch.setenv("FLEET_SSH_CONFIG", str(tmp_path / "config"))
+    code, wheel = 'import numpy\nnumpy.ones(1).to("cuda")\n', "numpy-2.0-cp311-cp311-linux_x86_64.whl"
+    (tmp_path / "source").write_text(code)
+    stored = StoredRun()
+    stored.run.hosts.append(host)
+    stored.run.spec_text = f'hosts = ["{host}", "unused9"]\nhost.{host}.python = 3.10\nparams.on = "cuda"'
+    stored.hosts.add(name=host).problem.message = "gate.corp.example port 22 refused the login of alicesmith"
+    cell = stored.plans.add(host=host).cells.add(host=host)
+    cell.lock.packages.add(name="numpy").wheel.path = wheel
+    cell.recipe.files.add(path="bench.py", sha256="source")
+
+    aliases = Aliases([stored], {}, tmp_path)
+    aliases.apply(stored)
+    assert (aliases.in_file(code), cell.lock.packages[0].wheel.path) == (code, wheel)
+    assert stored.hosts[0].problem.message == "host-1 port 22 refused the login of user"
+    assert tomllib.loads(stored.run.spec_text, parse_float=str) == {
+        "hosts": [cell.host, "host-2"],
+        "host": {"host-1": {"python": "3.10"}},
+        "params": {"on": "cuda"},
+    }
+    assert aliases.also_words == ["numpy"] * (host == "numpy")

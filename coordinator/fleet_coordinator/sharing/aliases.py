@@ -2,11 +2,22 @@
 
 import contextlib
 import getpass
+import io
 import re
 import socket
-from collections.abc import Sequence
+import tokenize
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import tomli_w
+
+from fleet_coordinator.sharing.shipped import stored_spec
+from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
+from fleet_coordinator.spec.overrides import parse_override
+from fleet_coordinator.spec.stored import _as_written
+from fleet_deploy.ssh_config import ssh_settings
+from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost, StoredRun
 from fleet_proto.walk import change_texts
 
@@ -20,19 +31,55 @@ _KEPT = re.compile(
 )
 _HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name")
 # These are words of programs too, and say nothing of anybody.
-_COMMON = frozenset({"root", "user", "admin", "test", "runner", "ubuntu", "host", "node", "python", "data", "build"})
+_COMMON = frozenset(
+    {"root", "user", "admin", "test", "runner", "ubuntu", "host", "node", "python", "data", "build", "cpu", "gpu"}
+    | {"cuda", "x86", "arm", "arm64", "amd64", "linux", "default", *ARCHITECTURES}
+)
+_LONGEST_SOURCE_BYTES = 1 << 20
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+def _as_word(names: Iterable[str]) -> str:
+    return rf"(?<![^\W_])(?:{_any_of(names)})(?![^\W_])(?!_\d)"
+
+
+def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
+    """A spec, or a layer of one, with another name wherever it names a host."""
+
+    def changed(key: str, value: Any) -> Any:
+        if key in ("hosts", "only"):
+            return [rename(str(name)) for name in value] if isinstance(value, list) else rename(str(value))
+        if key in ("host", "arch", "variants") and isinstance(value, dict):
+            layers = ((name, layer) for name, layer in value.items() if isinstance(layer, dict))
+            return {rename(name) if key == "host" else name: _with_hosts(layer, rename) for name, layer in layers}
+        return value
+
+    return {key: changed(key, value) for key, value in table.items()}
+
+
+def _software_words(runs: Sequence[StoredRun], files: Path) -> Iterator[str]:
+    """What the packages, the libraries and the names in the shipped code are spelled with."""
+    cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
+    for package in (package for cell in cells for package in cell.lock.packages):
+        yield from (package.name, package.wheel.path)
+    for library in (library for stored in runs for each in stored.events for library in each.event.process.libraries):
+        yield library.path.rpartition("site-packages/" if "site-packages/" in library.path else "/")[2]
+    sources = (file for cell in cells for file in cell.recipe.files if file.path.endswith(".py"))
+    for sha256 in {file.sha256 for file in sources if file.size < _LONGEST_SOURCE_BYTES}:
+        with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError):
+            tokens = tokenize.tokenize(io.BytesIO((files / sha256).read_bytes()).readline)
+            yield from (token.string for token in tokens if token.type == tokenize.NAME)
 
 
 class Aliases:
-    def __init__(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost]) -> None:
+    def __init__(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost], files: Path) -> None:
         self._hosts: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._homes = {str(Path.home())}
-        for name in dict.fromkeys(name for stored in runs for name in stored.run.hosts):
-            self._hosts[name] = name if name == "local" else f"host-{len(self._hosts) + 1}"
-            machines = (host.welcome.facts.hostname for stored in runs for host in stored.hosts if host.name == name)
-            for address in (name, saved[name].ssh if name in saved else "", *machines):
-                self._learn_address(address, self._hosts[name].replace("local", "this-machine"))
+        self._learn_hosts(runs, saved)
         self._learn_address(socket.gethostname(), "this-machine")
         with contextlib.suppress(KeyError, OSError):
             self._names.setdefault(getpass.getuser(), USER)
@@ -41,23 +88,51 @@ class Aliases:
             self._names.update({variables[name]: USER for name in ("USER", "LOGNAME") if variables.get(name)})
         self._homes = {home.rstrip("/") for home in self._homes} - {""}
         self._names |= {Path(home).name: USER for home in self._homes if re.fullmatch(_USUAL_HOME, home)}
-        self._in_records = self._pattern([name for name in self._names if len(name) > 1])
-        self._in_files = self._pattern([name for name in self._names if len(name) > 3 and name not in _COMMON])
+        software = "\n".join(set(_software_words(runs, files)))
+        words = {name for name in self._names if name in _COMMON or re.search(_as_word([name]), software)}
+        # They are replaced only where a host or a user is sure to be meant.
+        self.also_words = sorted(name for name in words - _COMMON if len(name) > 1)
+        self._everywhere = self._pattern(self._names)
+        self._in_records = self._pattern(name for name in self._names.keys() - words if len(name) > 1)
+        self._in_files = self._pattern(name for name in self._names.keys() - words if len(name) > 3)
+
+    def _learn_hosts(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost]) -> None:
+        """Also those that only the spec names, as after --host."""
+        used, named = [name for stored in runs for name in stored.run.hosts], []
+
+        def note(name: str) -> str:
+            named.append(name)
+            return name
+
+        for stored in runs:
+            _with_hosts(stored_spec(stored.run), note)
+        named = [name for name in named if not name.startswith("tag:") and canonical_arch(name) not in ARCHITECTURES]
+        for name in dict.fromkeys([*used, *named]):
+            self._hosts[name] = name if name == "local" else f"host-{len(self._hosts) + 1}"
+            machines = (host.welcome.facts.hostname for stored in runs for host in stored.hosts if host.name == name)
+            addresses = [name, saved[name].ssh if name in saved else "", *machines]
+            # A failed login is told in the words of the ssh configuration.
+            if name in used and name != "local" and not runs[0].run.is_imported:
+                with contextlib.suppress(FleetError):
+                    ssh = ssh_settings(addresses[1] or name)
+                    addresses += [f"{ssh.user}@{ssh.hostname}", *str(ssh.get("ProxyJump", "")).split(",")]
+            for address in addresses:
+                self._learn_address(address, self._hosts[name].replace("local", "this-machine"))
 
     def _learn_address(self, address: str, alias: str) -> None:
         user, _, host = address.removeprefix("ssh://").rpartition("@")
         host = re.sub(r":\d+$", "", host)
         short = host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
-        for name in (name for name in (address, host, short) if name not in ("", "local", "localhost")):
-            self._names.setdefault(name, alias)
+        for name in (address, host, short):
+            if name not in ("", "local", "localhost", "127.0.0.1", "none"):
+                self._names.setdefault(name, alias)
         self._names.update({user: USER} if user else {})
 
-    def _pattern(self, names: list[str]) -> re.Pattern[str]:
-        def any_of(texts: Sequence[str]) -> str:
-            return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
-
-        homes = f"(?:{any_of(list(self._homes))})(?![\\w.-])|{_USUAL_HOME}"
-        return re.compile(rf"(?P<home>{homes})|(?<![^\W_])(?:{any_of(names)})(?![^\W_])(?!_\d)")
+    def _pattern(self, names: Iterable[str]) -> re.Pattern[str]:
+        homes = f"(?:{_any_of(self._homes)})(?![\\w.-])|{_USUAL_HOME}"
+        # An agent's folder has its machine's name.
+        folder = rf"(?:(?<=agent/)|(?<=\d/))(?:{_any_of(self._names)})(?=-[0-9a-f]{{8}}\b)"
+        return re.compile(rf"(?P<home>{homes})|{folder}|{_as_word(names)}")
 
     def _replaced(self, pattern: re.Pattern[str], text: str) -> str:
         return pattern.sub(lambda found: HOME if found["home"] else self._names[found.group()], text)
@@ -70,8 +145,22 @@ class Aliases:
         def change(text: str, field: str) -> str:
             if field in _HOST_FIELDS or (field == "Log.fields" and text in self._hosts):
                 return self._hosts.get(text, text)
+            if field == "HostFacts.hostname":
+                return self._replaced(self._everywhere, text)
             if field.partition(".")[0] in ("File", "Workload", "Program", "Recipe", "Setup", "Swap", "Value"):
                 return self.in_file(text)
             return text if _KEPT.fullmatch(field) else self._replaced(self._in_records, text)
 
         change_texts(stored, change)
+        for variables in (each.event.process.variables for each in stored.events):
+            for name in {"USER", "LOGNAME", "HOSTNAME"} & set(variables):
+                variables[name] = self._names.get(variables[name], variables[name])
+        with contextlib.suppress(FleetError):
+            self._in_spec(stored)
+
+    def _in_spec(self, stored: StoredRun) -> None:
+        """Only if a host is still named there, since writing it anew loses its comments."""
+        spec = stored_spec(stored.run)
+        if (renamed := _with_hosts(spec, lambda name: self._hosts.get(name, name))) != spec:
+            stored.run.spec_text = tomli_w.dumps(_as_written(renamed))
+            stored.run.overrides[:] = [text for text in stored.run.overrides if parse_override(text).is_setting]

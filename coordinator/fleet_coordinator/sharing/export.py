@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import IO
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
 from fleet_coordinator.sharing.shipped import secrets_within
 from fleet_coordinator.store.store import Store
@@ -56,10 +55,16 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
             f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
         )
 
-    secrets, aliases = (
-        secrets_within(runs[0].run, own, store.home),
-        Aliases(runs, store.saved_hosts()) if anonymous else None,
-    )
+    secrets, aliases = secrets_within(runs[0].run, own, store.home), None
+    if anonymous:
+        # It brings asyncssh, which is slow to import.
+        from fleet_coordinator.sharing.aliases import Aliases
+
+        aliases = Aliases(runs, store.saved_hosts(), store.home.files)
+        exported.notes += [
+            f"`{name}` is a word of the code or its packages too, so it stays in files, paths and messages"
+            for name in aliases.also_words
+        ]
     if aliases and whole:
         exported.notes.append("wheels and libraries are as they were built, and may hold names and paths")
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:

@@ -2,17 +2,31 @@
 
 import contextlib
 from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
+from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import learn_secrets
+from fleet_coordinator.spec.overrides import parse_override
+from fleet_coordinator.spec.settings import merged
 from fleet_proto.agent_pb2 import File, Recipe
 from fleet_proto.records_pb2 import Run
 from fleet_proto.secrets import Secrets
 
 _LONGEST_BYTES = 1 << 20
 _MOST_QUOTED, _LONGEST_QUOTED_BYTES = 3, 8000
+
+
+def stored_spec(run: Run) -> dict[str, Any]:
+    """With the --set arguments that edit the spec itself. Empty if it cannot be read."""
+    try:
+        edits = [each.table for each in map(parse_override, run.overrides) if not each.is_setting]
+        return reduce(merged, edits, toml.parse(run.spec_text, Path(run.spec_path)))
+    except InputError:
+        return {}
 
 
 def secrets_within(run: Run, files: Iterable[File], home: Home) -> Secrets:
