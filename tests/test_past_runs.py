@@ -167,3 +167,14 @@ def test_bash_completes_commands_hosts_and_run_ids(past, words, wanted):
     variables = past.variables | {"PATH": f"{Path(past.command).parent}:{os.environ['PATH']}"}
     offered = subprocess.check_output(["bash", "-c", script], env=variables, text=True)
     assert (wanted or past.runs[0]) in offered.split()
+
+
+def test_an_imported_run_takes_new_credentials_for_its_wheel(fleet, fresh):
+    web = Web(fleet.folder / "guarded", f"bob:{SECRET}")
+    url = f"{web.url}/{make_wheel(web.folder, 'guarded', '1.0').name}".replace("://", f"://bob:{SECRET}@")
+    run = fleet.run(f'command = "true"\nwheel = "{url}"\n{ONE_ROUND}')["run"]
+    fleet("export", run, "-o", fresh.folder / "run.fleet")
+    fresh("import", "run.fleet")
+    assert "--set wheel=URL" in fresh("rerun", run, status=3).err
+    assert SECRET not in fresh("rerun", run, "--set", f"wheel={url}", "--json").out
+    web.stop()

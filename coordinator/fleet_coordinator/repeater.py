@@ -30,6 +30,7 @@ from fleet_proto.secrets import Secrets
 from fleet_proto.walk import change_texts
 
 _ASSIGNED = re.compile(r"(\w+)=(<secret:\w+>)")
+_LOGIN = re.compile(r"://([^/?#\s\"']+)@([^/?#\s\"']+)")
 
 
 def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
@@ -63,7 +64,7 @@ def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
 
 
 def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
-    """A variable's secret may have another value by now, or be another person's."""
+    """A variable's secret, or a server's credentials, may have another value by now, or be another person's."""
     secrets, plans = Secrets(run.salt), [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans]
     learn_secrets(Path(run.spec_path), sets, secrets)
     given = {
@@ -71,13 +72,15 @@ def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], comma
         for each in map(parse_override, sets)
         if each.key[:-1] == ("env",)
     }
+    logins = {server: login for text in sets for login, server in _LOGIN.findall(text)}
     for cell in (cell for plan in plans for cell in plan.cells):
         named = [*cell.recipe.env.items(), *_ASSIGNED.findall(str(cell.recipe))]
         renewed = {
             old: secrets.hide(given[name]) for name, old in named if name in given and old.startswith("<secret:")
         }
+        renewed |= {old: secrets.hide(logins[server]) for old, server in _LOGIN.findall(str(cell)) if server in logins}
         change_texts(cell, partial(_renewed, renewed))
-        lacking = [name for name, old in named if secrets.unknown_in(renewed.get(old, old))]
+        lacking = [name for name, old in named if secrets.unknown_in(_renewed(renewed, old, ""))]
         if lacking or secrets.unknown_in(f"{cell.recipe.workload}{cell.recipe.program}{cell.recipe.environment.setup}"):
             raise lacking_secret(source.run, command, *lacking[:1])
     return [plan for plan in plans if any(cell.HasField("recipe") for cell in plan.cells)], secrets

@@ -66,7 +66,7 @@ class Repeats:
                 f"{package.wheel.path} does not fit this host's {target.arch} and Python {target.python}",
                 "a rerun has only the wheels that were stored; choose a host that they fit, or use `fleet run`",
             )
-        found = Package.FromString((found or await from_index(self._bench, package, target, cell)).SerializeToString())
+        found = Package.FromString((found or await self._from_index(package, cell, target)).SerializeToString())
         try:
             await have(self._bench, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
         except FleetError as error:
@@ -75,12 +75,30 @@ class Repeats:
                 return await self._same_from_index(found, cell, target)
             raise FleetError(
                 f"the store does not have {found.wheel.path}, and cannot fetch it again: {error.message}",
-                "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels",
+                self._credentials_hint("wheel", found.origin)
+                or "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels",
             ) from None
         return found
 
+    def _credentials_hint(self, key: str, text: str) -> str:
+        """Empty unless an address in the text has credentials that are no longer known."""
+        hint = f"its server's credentials are not stored; give the address with them again, as --set {key}=URL"
+        return hint * self._bench.secrets.unknown_in(text)
+
+    async def _from_index(self, package: Package, cell: Cell, target: Target) -> Package:
+        try:
+            return await from_index(self._bench, package, target, cell)
+        except FleetError as error:
+            settings = from_table(cell.settings)
+            indexes = [settings.get(key) for key in ("index_url", "extra_index_urls", "find_links", "sources")]
+            if hint := self._credentials_hint("index_url", str(indexes)):
+                raise FleetError(
+                    f"cannot fetch {package.name} {package.version} again: {error.message}", hint
+                ) from None
+            raise
+
     async def _same_from_index(self, package: Package, cell: Cell, target: Target) -> Package:
-        found = await from_index(self._bench, package, target, cell)
+        found = await self._from_index(package, cell, target)
         if found.wheel.path == package.wheel.path and found.wheel.sha256 != package.wheel.sha256:
             raise FleetError(
                 f"the index now has another build of {package.wheel.path}", "use `fleet run` to lock it anew"
