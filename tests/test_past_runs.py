@@ -178,3 +178,9 @@ def test_an_imported_run_takes_new_credentials_for_its_wheel(fleet, fresh):
     assert "--set wheel=URL" in fresh("rerun", run, status=3).err
     assert SECRET not in fresh("rerun", run, "--set", f"wheel={url}", "--json").out
     web.stop()
+
+
+def test_compare_takes_no_other_variant_for_a_failed_one(fleet):
+    spec = 'variants.old.command = "{}"\nvariants.new.command = "{}"\n' + ONE_ROUND
+    runs = [fleet.run(spec.format(*commands), status=3)["run"] for commands in (("true", "false"), ("false", "true"))]
+    assert "no cell has timed trials in both" in fleet("compare", *runs, status=2).err

@@ -27,7 +27,7 @@ def choose_cells(result: Result, name: str) -> list[CellEvidence]:
         raise InputError(
             f"{which} {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
         )
-    return [cell for cell in cells if cell.trials]
+    return cells
 
 
 def _paths(cells: list[CellEvidence]) -> str:
@@ -50,6 +50,10 @@ def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[tuple
     return []
 
 
+def _reached(result: Result, cells: list[CellEvidence]) -> list[CellEvidence]:
+    return [cell for cell in cells if cell.trials or not result.evidence.hosts[cell.cell.host].problem]
+
+
 def _of_run(known: CellEvidence, run: str) -> CellEvidence:
     cell = Cell.FromString(known.cell.SerializeToString())
     cell.run, cell.id = run, f"{run} {cell.id}"
@@ -59,12 +63,20 @@ def _of_run(known: CellEvidence, run: str) -> CellEvidence:
 def compare_runs(first: Result, second: Result, first_name: str = "", second_name: str = "") -> Result:
     runs = first.evidence.run.id, second.evidence.run.id
     ours, theirs = choose_cells(first, first_name), choose_cells(second, second_name)
-    matched = _matched(ours, theirs)
+    matched = _matched(_reached(first, ours), _reached(second, theirs))
     if not matched:
+        ours, theirs = ([cell for cell in side if cell.trials] for side in (ours, theirs))
         raise InputError(
             f"no cells match: run {runs[0]} has {_paths(ours)}, and run {runs[1]} has {_paths(theirs)}",
             f"name one of each, as in `fleet compare {runs[0]}:{cell_path(ours[0].cell)} "
             f"{runs[1]}:{cell_path(theirs[0].cell)}`",
+        )
+    # Cells without trials are matched too, or another variant would be taken for a failed one.
+    matched = [pair for pair in matched if all(cell.trials for cell in pair)]
+    if not matched:
+        raise InputError(
+            f"no cell has timed trials in both run {runs[0]} and run {runs[1]}",
+            "`fleet show RUN` says why; to compare two other cells, name them as RUN:CELL",
         )
     if any(one.cell.id == other.cell.id for one, other in matched) and runs[0] == runs[1]:
         raise InputError(f"both sides are the same cells of run {runs[0]}", "give two runs, or two cells as RUN:CELL")
@@ -75,7 +87,7 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
         f"{run}:{cell_path(c.cell)}"
         for run, side in zip(runs, (ours, theirs), strict=True)
         for c in side
-        if id(c) not in used
+        if c.trials and id(c) not in used
     ]
     evidence = replace(second.evidence, plans=[], other_runs={runs[0]: first.evidence}, unmatched=alone)
     comparisons = [found for pair in pairs for found in unpaired("run", *pair, margin)]
