@@ -30,6 +30,8 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
         named = (store.load(run) for run, title in names.items() if title == name)
         measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
         runs = list(itertools.islice(measured, limit))
+    if not runs and name in names.values():
+        raise InputError(f"the runs named `{name}` are all bisections", "`fleet show RUN` has each one's versions")
     if not runs:
         raise InputError(f"no run is named `{name}`", suggest(name, list(dict.fromkeys(names.values()))[:200], "names"))
     lines = history_of(reversed(runs))
