@@ -16,7 +16,7 @@ from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.libraries import bundling_wheel
 from tests.rig.sshd import Sshd
 from tests.rig.traces import H100
-from tests.workloads import SLEEP
+from tests.workloads import ONE_ROUND, SLEEP
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)></script> | `a` **b** [c](//d) @octocat \x1b[2J"
 STENCIL = """
@@ -153,3 +153,8 @@ def test_real_pyperf_compares_two_variants_and_bencher_gets_nanoseconds(hostile)
     assert [line.partition(":")[0] for line in lines if line.endswith("x slower")][:2] == ["local", "far"]
     (found,) = hostile("report", hostile.id, "--format", "bencher", "--host", "far", "--variant", "old").json.values()
     assert 1e6 < found["latency"]["value"] < 6e6
+
+
+def test_markdown_gives_the_hosts_that_replaced_the_specs(fleet):
+    run = fleet.run(f'hosts = ["local", "other"]\ncommand = "true"\n{ONE_ROUND}', "--host", "local")["run"]
+    assert "fleet run spec.toml --host local\n" in fleet("report", run, "--format", "markdown").out

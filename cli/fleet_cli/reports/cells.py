@@ -71,7 +71,8 @@ def results_table(result: Result) -> Table:
         groups.setdefault((cell.host, point_name(cell), own), {})[cell.variant if is_wide else ""] = known
     columns, rows = variants if is_wide else [""], []
     for (host, point, variant), cells in groups.items():
-        machine = machine_text(result.evidence.facts_of(next(iter(cells.values())).cell), result)
+        welcome = result.evidence.hosts[host].welcome
+        machine = machine_text(welcome.facts, result) if welcome else ""
         for series, label in series_labels(list(cells.values())).items():
             row: list[Text | str] = [Text(host, note=machine), point, variant, label.strip()]
             for known in map(cells.get, columns):  # type: ignore[assignment]

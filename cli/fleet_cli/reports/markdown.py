@@ -9,7 +9,7 @@ from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table,
 # GitHub takes 65,536 characters.
 _MOST_CHARACTERS = 60_000
 _LONGEST_ENTRY = 300
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?=\s|$)")
 # What GitHub would turn into a link, a mention or an emoji whatever the escapes.
 _ACTIVE = re.compile(r"[^\s]*(?:(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|GH-\d|:[\w+-]+:(?!:))[^\s]*")
 

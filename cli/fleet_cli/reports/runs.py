@@ -10,7 +10,7 @@ import click
 from fleet_cli.render import bisections, explanations, units
 from fleet_cli.render.gaps import title, where_lines
 from fleet_cli.render.stuck import stuck_lines
-from fleet_cli.render.summary import figure_text
+from fleet_cli.render.summary import figure_text, variant_names
 from fleet_cli.reports import cells, gaps
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
 from fleet_coordinator.analysis.comparisons import Comparison
@@ -20,7 +20,7 @@ from fleet_coordinator.analysis.names import contrasted, full_name, listed
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.home import Home
 from fleet_coordinator.readings import Reading
-from fleet_coordinator.sharing.shipped import entry_sources, secrets_within
+from fleet_coordinator.sharing.shipped import entry_sources, secrets_within, stored_spec
 
 Gaps = list[tuple[Comparison, Diagnosis]]
 # The others get their first finding and a few hotspots.
@@ -61,6 +61,9 @@ def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
     compared = [each for each in compared if each.rounds or each.shows_gap]
     failed = [cell for cell in result.cells if cell.problem]
     failures = f" {counted(len(failed), 'cell')} of {len(result.cells)} failed." * bool(failed)
+    failures += {"interrupted": " The run was interrupted.", "running": " The run is still going on."}.get(
+        result.evidence.status, ""
+    )
     if not compared:
         figures = [
             f"{full_name(c.cell)} measured {click.unstyle(figure_text(c, c.main_series))}"
@@ -140,30 +143,33 @@ def _problems(reading: Reading) -> Iterator[Block]:
     yield Table.of(["warning", "summary"], [[each.kind, each.summary] for each in warnings], _MOST_WARNINGS)
 
 
-def _spec(reading: Reading, home: Home) -> Iterator[Block]:
+def _command(reading: Reading) -> list[str]:
     run, bisection = reading.result.evidence.run, reading.evidence.run.bisection
-    words = ["fleet", "run", "spec.toml"]
+    spec, words = stored_spec(run), ["fleet", "run", "spec.toml"]
+    # The spec alone does not have the two versions of a repeated bisection.
+    if run.repeats and not set(variant_names(reading.result)) <= set(spec.get("variants") or ["default"]):
+        return ["fleet", "rerun", run.id]
     if reading.bisection:
         library = bisection.library
-        subject = (
-            ["--package", bisection.package]
-            if bisection.package
-            else ["--library", f"{library.channel}:{library.package}#{library.file}"]
-        )
+        source = f"{library.pattern}=" * bool(library.pattern) + f"{library.channel}:{library.package}#{library.file}"
+        package = bisection.package + f"[{','.join(bisection.extras)}]" * bool(bisection.extras)
+        subject = ["--package", package] if package else ["--library", source]
         words = ["fleet", "bisect", "spec.toml", *subject, "--good", bisection.good, "--bad", bisection.bad]
-    words += [
-        word
-        for host in run.hosts
-        if list(run.hosts) != ["local"] and f'"{host}"' not in run.spec_text
-        for word in ("--host", host)
-    ]
-    words += [word for override in run.overrides for word in ("--set", override)]
+        words += ["--variant", bisection.variant] * (bisection.variant not in ("", "default"))
+    # One --host replaces all of the spec's.
+    if spec.get("hosts", ["local"]) != list(run.hosts):
+        words += [word for host in run.hosts for word in ("--host", host)]
+    return words + [word for override in run.overrides for word in ("--set", override)]
+
+
+def _spec(reading: Reading, home: Home) -> Iterator[Block]:
+    run = reading.result.evidence.run
     yield Code(run.spec_text.strip(), "toml")
     recipes = [cell.cell.recipe for cell in reading.result.cells]
     secrets = secrets_within(run, (file for recipe in recipes for file in recipe.files), home)
     for name, source in entry_sources(recipes, home).items():
         yield Section(name, [Code(secrets.mask(source).strip(), "python")])
-    yield Code(shlex.join(words), "sh")
+    yield Code(shlex.join(_command(reading)), "sh")
 
 
 def run_page(reading: Reading, home: Home) -> Page:
