@@ -107,6 +107,10 @@ def refusal(tmp_path, data):
             lambda: resealed(lambda run: setattr(run.plans[0].cells[0].recipe.files[0], "sha256", "../../x")),
             "cannot have written",
         ),
+        (
+            lambda: resealed(lambda run: setattr(run.plans[0].cells[0].recipe.files[0], "path", "../../x")),
+            "cannot have written",
+        ),
         (lambda: resealed(lambda run: setattr(run.plans[0].pairs[0], "baseline", "nobody")), "cannot have written"),
     ],
 )

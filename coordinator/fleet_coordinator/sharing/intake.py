@@ -14,6 +14,7 @@ from fleet_coordinator.sharing.archives import Archive, open_archive
 from fleet_coordinator.store.store import Store
 from fleet_proto.agent_pb2 import File
 from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.values import files_of
 from fleet_proto.walk import messages_in
 
 # In the year 5138.
@@ -91,6 +92,9 @@ def _check(stored: StoredRun, ids: set[str]) -> None:
         *(each.time for each in stored.logs),
     ]
     hashes = (each.sha256 for each in messages_in(stored) if isinstance(each, File))
+    recipes = [cell.recipe for plan in stored.plans for cell in plan.cells]
+    paths = [file.path for recipe in recipes for file in files_of(recipe)]
+    paths += [path for recipe in recipes for path in (recipe.folder, recipe.workload.path, recipe.program.script)]
     samples = (value for each in stored.events for series in each.event.result.series for value in series.samples)
     if not (
         stored.status in ("complete", "partial", "interrupted")
@@ -98,6 +102,7 @@ def _check(stored: StoredRun, ids: set[str]) -> None:
         and (not stored.run.explains or stored.run.explains in ids - {stored.run.id})
         and all(0 <= time < _LATEST_SECONDS for time in times)
         and all(re.fullmatch(r"([0-9a-f]{64})?", sha256) for sha256 in hashes)
+        and not any(path.startswith("/") or ".." in path.split("/") for path in paths)
         and all(map(math.isfinite, samples))
     ):
         raise ValueError
