@@ -22,7 +22,11 @@ def imported_lines(imported: Imported) -> list[str]:
             else "Nothing has changed."
         )
         done = f"Run {run} is here already. {files}"
-    return [done, dim(f"more: fleet show {run}, fleet report {run}, fleet rerun {run}")]
+    outdated = [
+        f"The archive has a later state of run {name}. To see that, import it with FLEET_HOME set to another folder."
+        for name in imported.outdated_runs
+    ]
+    return [done, *outdated, dim(f"more: fleet show {run}, fleet report {run}, fleet rerun {run}")]
 
 
 def execution_notice(run: str, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:

@@ -27,6 +27,8 @@ class Imported:
     runs: list[str]
     new_runs: list[str]
     new_files: int
+    # Those that are here already with fewer trials, as before they were resumed.
+    outdated_runs: list[str]
 
 
 def import_archive(store: Store, path: Path) -> Imported:
@@ -46,7 +48,9 @@ def import_archive(store: Store, path: Path) -> Imported:
             )
         if new or files:
             _take(store, archive, new, files)
-    return Imported([stored.run.id for stored in archive.runs], [stored.run.id for stored in new], len(files))
+    events = {stored.run.id: len(stored.events) for stored in archive.runs}
+    outdated = [stored.run.id for stored in known if len(stored.events) < events[stored.run.id]]
+    return Imported(list(events), [stored.run.id for stored in new], len(files), outdated)
 
 
 def _take(store: Store, archive: Archive, runs: list[StoredRun], files: list[str]) -> None:
