@@ -44,10 +44,12 @@ def execution_notice(run: str, plans: Sequence[Plan], hosts: Sequence[str], home
             for r in recipes
             for line in (*r.environment.setup.lines, shlex.join(r.wrap), r.program.line, shlex.join(r.program.command))
         ],
+        "arguments": [shlex.join(recipe.program.args) for recipe in recipes],
+        "variables": [f"{name}={value}" for recipe in recipes for name, value in sorted(recipe.env.items())],
         "files": [file.path for file, names in entries if file.path not in names],
         "packages": [package.wheel.path for cell in cells for package in cell.lock.packages],
         "libraries": [swap.source for recipe in recipes for swap in recipe.environment.swaps],
     }
     for label, texts in parts.items():
         if found := list(dict.fromkeys(filter(None, texts))):
-            yield clean(f"  {label}: {listed(found, 8)}")
+            yield clean(f"  {label}: {listed(found, 8 if label in ('files', 'packages') else len(found))}")
