@@ -42,7 +42,8 @@ def hostile(tmp_path_factory, shared_home):
     fleet = Fleet(tmp_path_factory.mktemp("hostile"), shared_home)
     sshd, text = Sshd(fleet.folder / "sshd"), json.dumps(HOSTILE)
     fleet.ssh_config.write_text(sshd.entry("far"))
-    fleet.write("bench.py", f"{SLEEP}\n# ```\n# </code></pre><script>alert(2)</script>")
+    token = 'import os\nos.environ["HF_TOKEN"] = "hunter3333"'
+    fleet.write("bench.py", f"{SLEEP}\n{token}\n# ```\n# </code></pre><script>alert(2)</script>")
     spec = f"""
         name = {text}
         hosts = ["local", "far"]
@@ -134,7 +135,7 @@ def test_markdown_keeps_names_as_text_and_holds_the_spec(hostile):
     assert sum("| `a` **b** [c](//d)" in token.content for token in inline) >= 3
     fences = {token.info: token.content for token in tokens if token.type == "fence"}
     assert ("[variants.old" in fences["toml"], "alert(2)" in fences["python"]) == (True, True)
-    assert ("hunter2222" in text, "\x1b" in text) == (False, False)
+    assert ("hunter" in text, "\x1b" in text) == (False, False)
 
 
 def test_csv_has_every_sample_and_no_formula(hostile):

@@ -1,6 +1,7 @@
 """A run stores its files as they were, so one of them, such as the spec itself, may hold a secret."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
@@ -14,9 +15,10 @@ from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.settings import merged
 from fleet_proto.agent_pb2 import File, Recipe
 from fleet_proto.records_pb2 import Run
-from fleet_proto.secrets import Secrets
+from fleet_proto.secrets import Secrets, is_secret
 
 _LONGEST_BYTES = 1 << 20
+_SET_IN_PYTHON = re.compile(r"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:\]\s*=|,)\s*["']([^"'\n]+)["']""")
 _MOST_QUOTED, _LONGEST_QUOTED_BYTES = 3, 8000
 
 
@@ -30,7 +32,7 @@ def stored_spec(run: Run) -> dict[str, Any]:
 
 
 def secrets_within(run: Run, files: Iterable[File], home: Home) -> Secrets:
-    """Those that can still be learnt: from the spec's file, and from shipped specs, shell scripts and .env files."""
+    """Those that can still be learnt: from the spec's file, and from shipped specs, scripts and .env files."""
     secrets = Secrets(run.salt)
     if not run.is_imported:
         learn_secrets(Path(run.spec_path), (), secrets)
@@ -40,6 +42,9 @@ def secrets_within(run: Run, files: Iterable[File], home: Home) -> Secrets:
                 learn_secrets(home.files / sha256, (), secrets)
             elif name.endswith((".sh", ".env", ".envrc")):
                 secrets.mask_shell((home.files / sha256).read_text(errors="replace"))
+            elif name.endswith(".py"):
+                for variable, value in _SET_IN_PYTHON.findall((home.files / sha256).read_text(errors="replace")):
+                    secrets.hide(value if is_secret(variable) else "")
     return secrets
 
 
