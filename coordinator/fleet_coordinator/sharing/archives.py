@@ -29,6 +29,8 @@ _MOST_RATIO, _ALLOWANCE_BYTES = 100, 64 << 20
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"manifest\.json|runs/[0-9a-f]{8}\.pb|files/[0-9a-f]{64}")
 _SEAL_BYTES = 64
+# After a zip member's fixed header.
+_FIRST_NAME_AT = 30
 _BLOCK_BYTES = 1 << 20
 _AGAIN = "copy it again, or have the run exported again"
 
@@ -136,6 +138,17 @@ class Archive:
         return Path(file.name)
 
 
+def _is_cut(file: IO[bytes]) -> bool:
+    """A cut one may still pass for a zip file, by the end of a wheel within it."""
+    file.seek(_FIRST_NAME_AT)
+    is_ours = file.read(len(_MANIFEST)) == _MANIFEST.encode()
+    if not zipfile.is_zipfile(file):
+        return True
+    with contextlib.suppress(zipfile.BadZipFile, ValueError, RuntimeError), zipfile.ZipFile(file) as archive:
+        return is_ours and _MANIFEST not in archive.namelist()
+    return False
+
+
 @contextlib.contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
     try:
@@ -147,7 +160,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
         if not (start and b"PK\x03\x04".startswith(start) and file.seekable()):
             what = "is no archive of fleet's, or is damaged" if start else "is empty"
             raise InputError(f"{path} {what}", "give a file that `fleet export` wrote")
-        if not zipfile.is_zipfile(file):
+        if _is_cut(file):
             raise InputError(f"{path} is cut short, or damaged at its end", _AGAIN)
         try:
             yield Archive(path, file)
