@@ -27,6 +27,7 @@ Gaps = list[tuple[Comparison, Diagnosis]]
 _MOST_WHOLE_GAPS = 8
 _MOST_GAPS = 200
 _MOST_WARNINGS = 300
+_MOST_UNFOLDED = 12
 
 
 def _gaps(reading: Reading) -> Gaps:
@@ -181,6 +182,9 @@ def run_page(reading: Reading, home: Home) -> Page:
     why += [Paragraph(f"`fleet show {evidence.run.id} --hotspots` has all {len(shown)} gaps.")] * (
         len(shown) > _MOST_GAPS
     )
+    table = cells.other_comparisons(result)
+    is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
+    others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table
     return Page(
         evidence.run.name,
         " · ".join(parts),
@@ -188,7 +192,7 @@ def run_page(reading: Reading, home: Home) -> Page:
         tone,
         list(_lead(reading, shown)),
         filled(
-            Section("Results", [cells.results_table(result), cells.other_comparisons(result)]),
+            Section("Results", [cells.results_table(result), others]),
             Section("Warnings and errors" if result.failed else "Warnings", list(_problems(reading))),
             Section("Trials", list(cells.plots(result)), is_detail=True),
             Section("Where the time went", why),
