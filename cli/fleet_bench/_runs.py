@@ -101,6 +101,8 @@ def runs(
     limit: int | None = None,
 ) -> list[Run]:
     """The newest first, with the filters of `fleet runs`."""
+    if limit is not None and limit < 0:
+        raise FleetError(f"a limit cannot be {limit}", "give a number of runs, or None for all")
     words: list[Any] = [
         () if word is None else (word,) for word in (name, host, arch, model, package, library, verdict, status)
     ]

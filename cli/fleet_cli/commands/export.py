@@ -22,6 +22,8 @@ def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json
     from fleet_cli.render.text import clean, print_lines
     from fleet_coordinator.sharing.export import export_run
 
+    if as_json and str(output) == "-":
+        raise click.UsageError("--json and the archive cannot both go to stdout; give a file to -o")
     with open_store() as store:
         found = store.find_run(run)
         path = Path("/dev/stdout") if str(output) == "-" else output or Path(f"fleet-{found}.fleet")
