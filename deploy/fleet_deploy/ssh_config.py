@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import getpass
+import itertools
 import os
 import re
 import tempfile
@@ -21,15 +22,51 @@ _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>\S+)@)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s@/]+?))(?::(?P<port>\d{1,5}))?/?"
 )
 _DEFAULT_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk")
+_PROXIES = {"ProxyCommand", "ProxyJump"}
 
 
 class _Config(SSHClientConfig):
-    # ssh takes units in the two times, and gives a ProxyCommand to a shell whole. asyncssh does neither.
-    _handlers = SSHClientConfig._handlers | {
+    def _set_proxy(self, option: str, args: list[str]) -> None:
+        """ssh heeds whichever of the two comes first, and gives a ProxyCommand to a shell whole."""
+        if "ProxyCommand" in self._options or self._options.get("ProxyJump"):
+            args.clear()
+        else:
+            self._set_string(option, args)
+
+    def _match_with_tokens(self, option: str, args: list[str]) -> None:
+        """asyncssh runs the command of `Match exec` as it is written."""
+        self._set_tokens()
+        args[1:] = [
+            self._with_tokens(word) if before.lower() in ("exec", "!exec") else word
+            for before, word in itertools.pairwise(args)
+        ]
+        self._match(option, args)
+
+    # ssh takes units in the two times, and asyncssh does not.
+    _handlers: dict[str, Any] = SSHClientConfig._handlers | {
         option.lower(): (option, SSHClientConfig._set_string)
-        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval", "ProxyCommand")
+        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval")
+    }
+    _handlers |= {
+        "proxycommand": ("ProxyCommand", _set_proxy),
+        "proxyjump": ("ProxyJump", _set_proxy),
+        "match": ("Match", _match_with_tokens),
     }
     _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
+
+    def _set_tokens(self) -> None:
+        super()._set_tokens()
+        self._tokens["k"] = str(self._options.get("HostKeyAlias") or self._orig_host)
+
+    def _with_tokens(self, text: str) -> str:
+        """Any ${...} is left to the shell."""
+        return re.sub(r"%(.)", lambda found: self._tokens.get(found[1], found[0]), text)
+
+    def _expand_options(self, options: set[str]) -> None:
+        super()._expand_options(options - _PROXIES)
+        for option in options & _PROXIES:
+            if isinstance(value := self._options[option], str):
+                self._options[option] = self._with_tokens(value)
 
     def parse(self, path: Path) -> None:
         """asyncssh gets only the blocks that can apply, without the comments that it would take for values.
