@@ -1,5 +1,6 @@
 """Tags, folders, commands that reach a machine, prompts, shipped Pythons, upkeep and the doctor, all on loopback."""
 
+import asyncio
 import contextlib
 import os
 import pty
@@ -8,7 +9,15 @@ import shutil
 import subprocess
 import sys
 
+import grpc
+
 import fleet_agent
+from fleet_deploy.link import Link
+from fleet_deploy.shell import local_shell
+from fleet_proto.agent_pb2 import Done
+from fleet_proto.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
+from fleet_proto.errors import FleetError
+from fleet_proto.protocol import PROBLEM_KEY
 from tests.rig import openssh
 from tests.rig.fleet import COMMAND, cell, host_states, is_alive, wait_for
 from tests.rig.sshd import free_port
@@ -208,3 +217,24 @@ def test_the_doctor_takes_each_step_and_names_the_one_that_fails(fresh, start_ss
     assert [check["status"] for check in steps["homeless"].values()][:4] == ["ok", "ok", "failed", "skipped"]
     assert "fleet deploy homeless --folder /" in steps["homeless"]["folder"]["repair"]
     assert (fresh("runs", "--json").json["runs"], list(host_states(fresh("hosts", "--json")))) == ([], ["local", "box"])
+
+
+def test_a_long_refusal_arrives_with_its_reason():
+    problem = FleetError("the setup line failed", last_lines=["━" * 400] * 15).problem.SerializeToString()
+
+    class Refusing(AgentServicer):
+        async def Ping(self, request, context):
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "no", ((PROBLEM_KEY, problem),))
+
+    async def refusal():
+        link, server = Link(await local_shell(), login=""), grpc.aio.server()
+        add_AgentServicer_to_server(Refusing(), server)
+        server.add_insecure_port(f"unix:{link._socket}")
+        await server.start()
+        try:
+            return await link.stub.Ping(Done()).trailing_metadata()
+        finally:
+            await server.stop(None)
+            await link.close()
+
+    assert asyncio.run(refusal()).get(PROBLEM_KEY) == problem

@@ -37,6 +37,8 @@ class Link:
         self._unanswered = 0
         self._pumps: list[asyncio.Task[None]] = []
         options = [*protocol.CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
+        # A refusal's reason travels as metadata, which by default gRPC drops at random from 8 KiB, and always from 16.
+        options.append(("grpc.max_metadata_size", 1 << 20))
         self._channel = grpc.aio.insecure_channel(
             f"unix:{self._socket}", [*options, ("grpc.default_authority", "agent")]
         )
