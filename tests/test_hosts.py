@@ -14,6 +14,7 @@ import grpc
 import fleet_agent
 from fleet_deploy.link import Link
 from fleet_deploy.shell import local_shell
+from fleet_deploy.via import enter_via
 from fleet_proto.agent_pb2 import Done
 from fleet_proto.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
 from fleet_proto.errors import FleetError
@@ -238,3 +239,18 @@ def test_a_long_refusal_arrives_with_its_reason():
             await link.close()
 
     assert asyncio.run(refusal()).get(PROBLEM_KEY) == problem
+
+
+def test_a_login_cannot_have_srun_label_or_redirect_the_link(monkeypatch):
+    for name in ("SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE"):
+        monkeypatch.setenv(name, "1")
+
+    async def variables():
+        shell = await local_shell()
+        try:
+            await enter_via(shell, "env", lambda _: None)
+            return await shell.run('echo "$SLURM_LABELIO$SLURM_STDINMODE$SLURM_STDOUTMODE/$SLURM_UNBUFFEREDIO"')
+        finally:
+            await shell.close()
+
+    assert asyncio.run(variables()) == (0, "/1")

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from fleet_deploy.shell import Shell, ShellEnded
 from fleet_proto.errors import FleetError
 
+# Otherwise srun holds back small messages for good, and a login's variables may have it label or redirect them.
+_PLAIN_STDIO = "SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; unset SLURM_LABELIO SLURM_STDINMODE SLURM_STDOUTMODE"
+
 
 async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -> None:
     """Afterwards the shell is one on that machine. It returns only when a queued job has started."""
@@ -16,8 +19,7 @@ async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -
     report(f"waiting for {name}")
     shell.on_error_line = tell
     try:
-        # Without this, srun holds back small messages for good.
-        await shell.hand_over(f"SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; {command} sh")
+        await shell.hand_over(f"{_PLAIN_STDIO}; {command} sh")
         await shell.run("true", patient=True)
     except ShellEnded as error:
         raise FleetError(
