@@ -1,13 +1,20 @@
 """Wheels, requirements, indexes and Pythons: from the spec to an environment on the host."""
 
+import asyncio
 import os
 import platform
 import sys
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from fleet_coordinator.packages.question import Question
+from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.targets import Target
+from fleet_deploy.indexes import Indexes
+from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell, warning_kinds
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
@@ -251,3 +258,16 @@ def test_cells_keep_the_baselines_version_although_an_extra_index_has_it_only_fo
     fleet.write("bench.py", "def build():\n    return int")
     document = fleet.run(f'workload = "bench.py"\n{unprofiled(1)}\n{settings}\nvariants.b.threads = 1')
     assert [cell["packages"] for cell in document["cells"]] == [{"pkg": "1.1"}] * 2
+
+
+@pytest.mark.parametrize(("strategy", "said"), [("first-index", "refused the"), (Indexes.strategy, "that refuses the")])
+def test_an_index_that_wants_credentials_is_hinted_at(tmp_path, strategy, said):
+    web = Web(tmp_path / "private", credentials="ada:secret")
+    target = Target(ARCH, "glibc", "2.28", "3.11.0", "cp311")
+    question = Question(("private==1",), (), Indexes(web.url, strategy=strategy), {}, target, {}, {})
+    try:
+        with pytest.raises(FleetError, match="no such package") as refusal:
+            asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+    finally:
+        web.stop()
+    assert f"{said} credentials" in refusal.value.hint

@@ -23,7 +23,10 @@ def explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
             "check the version. A nightly or +cpu build needs its index in `sources` or `find_links`",
         )
     if missing := re.search(r"(\S+) was not found in the (?:package registry|provided package locations)", reason):
-        refused = " An index refused the credentials." if re.search(r"40[13]", reason) else ""
+        refused = " An index refused the credentials." if re.search(r"\b40[13] (Unauth|Forbid)", reason) else ""
+        # Where it looks in all indexes, uv passes over a 401 or 403 without a word.
+        if not refused and question.indexes.strategy != "first-index":
+            refused = " An index that refuses the credentials looks empty."
         return FleetError(
             f"no such package: no index has {missing[1]}", f"check its spelling, and the index settings.{refused}"
         )
