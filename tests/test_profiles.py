@@ -1,11 +1,15 @@
 """Real runs with real samplers: hotspots at each level, and what is left when a sampler cannot do its work."""
 
+import asyncio
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
+from fleet_agent.logins import Login
+from fleet_agent.sampling import Sampler
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
 from tests.rig.wheels import make_wheel
@@ -249,3 +253,20 @@ def test_two_bound_runtimes_without_a_gap_are_a_warning(fleet):
         'workload = "bench.py"\nfiles = ["libwork.so", "libother.so", "libsecond.so"]\nmeasure.rounds = 1'
     )
     assert "openmp-multiple" in warning_kinds(document)
+
+
+@pytest.mark.skipif(not shutil.which("perf"), reason="needs perf")
+def test_a_process_that_ends_as_perf_starts_does_not_cost_the_others_samples(tmp_path):
+    async def problems(pids, lock):
+        sampler = Sampler(None, Login(dict(os.environ), sorted(os.sched_getaffinity(0))), tmp_path, lock, False)
+        try:
+            await sampler._start_perf(pids, seconds=1)
+            return sampler.samples.problems
+        finally:
+            await sampler.aclose()
+
+    with subprocess.Popen(["true"]) as ended, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as living:
+        ended.wait()
+        with (tmp_path / "lock").open("w") as lock:
+            found = asyncio.run(problems([living.pid, ended.pid], lock.fileno()))
+    assert "No such process" not in found.get("native", "")

@@ -228,6 +228,10 @@ class Sampler:
         if perf.QUICK in self._perf_options and "unknown option" in tool.said:
             self._perf_options.remove(perf.QUICK)
             return await self._start_perf(pids, seconds)
+        # perf refuses the whole list if one of them has just ended.
+        living = [pid for pid in pids if procfs.state(pid) != "ended"]
+        if 0 < len(living) < len(pids):
+            return await self._start_perf(living, seconds)
         self.samples.problems["native"] = tool.why()
         return None
 
