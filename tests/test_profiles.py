@@ -1,6 +1,7 @@
 """Real runs with real samplers: hotspots at each level, and what is left when a sampler cannot do its work."""
 
 import asyncio
+import io
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from fleet_agent.logins import Login
 from fleet_agent.sampling import Sampler
+from fleet_coordinator.traces import kineto
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
 from tests.rig.wheels import make_wheel
@@ -270,3 +272,9 @@ def test_a_process_that_ends_as_perf_starts_does_not_cost_the_others_samples(tmp
         with (tmp_path / "lock").open("w") as lock:
             found = asyncio.run(problems([living.pid, ended.pid], lock.fileno()))
     assert "No such process" not in found.get("native", "")
+
+
+@pytest.mark.parametrize(("version", "facts"), [("2.21.5", {"NCCL": "2.21.5"}), ("unknown", {}), ("", {})])
+def test_kinetos_stand_in_for_a_version_of_nccl_is_no_fact(version, facts):
+    text = f'{{"traceEvents": [], "distributedInfo": {{"rank": 0, "nccl_version": "{version}"}}}}'
+    assert kineto.read(io.BytesIO(text.encode())).facts == facts

@@ -91,8 +91,9 @@ def _describe(recording: Recording, metadata: dict[str, Any]) -> None:
     distributed = metadata.get("distributedInfo")
     if isinstance(distributed, dict):
         events.rank = distributed["rank"] if isinstance(distributed.get("rank"), int) else None
-        if isinstance(distributed.get("nccl_version"), str):
-            recording.facts["NCCL"] = distributed["nccl_version"]
+        # Where Kineto writes this part itself, and not torch, it has no version to give.
+        if isinstance(nccl := distributed.get("nccl_version"), str) and nccl not in ("", "unknown"):
+            recording.facts["NCCL"] = nccl
     for key, name in _VERSIONS.items():
         if isinstance(number := metadata.get(key), int) and number > 0:
             recording.facts[name] = f"{number // 1000}.{number % 1000 // 10}"
