@@ -3,6 +3,7 @@
 import asyncio
 import os
 import platform
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -10,10 +11,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet_agent import environments
+from fleet_agent.folders import Folders
+from fleet_agent.logins import Login
 from fleet_coordinator.packages.question import Question
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes import Indexes
+from fleet_deploy.uv import uv_binary
+from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell, warning_kinds
 from tests.rig.web import Web
@@ -271,3 +277,13 @@ def test_an_index_that_wants_credentials_is_hinted_at(tmp_path, strategy, said):
     finally:
         web.stop()
     assert f"{said} credentials" in refusal.value.hint
+
+
+def test_python_3_6_gets_its_wheels_with_bytecode(tmp_path, old_python):
+    folders, wheel = Folders.create(tmp_path / "agents" / "one", Path(uv_binary())), make_wheel(tmp_path, "old", "1.0")
+    environment = Environment(key="old", wheels=[File(path=wheel.name, sha256=sha256(wheel))])
+    environment.python.path, environment.python.version = str(old_python("3.6")), "3.6.15"
+    shutil.copy(wheel, folders.files / sha256(wheel))
+    with (tmp_path / "lock").open("w") as lock:
+        asyncio.run(environments.build(folders, environment, Login({}, []), lock.fileno()))
+    assert list(tmp_path.rglob("old.cpython-36.pyc"))

@@ -48,10 +48,10 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
     began = time.monotonic()
     venv = folder_of(folders, environment)
     remove(venv)
+    variables = {name: value for name, value in login.variables.items() if name in TO_START_PROGRAMS}
 
     async def uv(*arguments: str) -> None:
         options = ["--quiet", "--no-config", "--offline", "--color=never", f"--cache-dir={folders.uv_cache}"]
-        variables = {name: value for name, value in login.variables.items() if name in TO_START_PROGRAMS}
         command = Command([str(folders.uv), *options, *arguments], variables, str(folders.machine))
         status, output = await run_to_end(command, lock)
         if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.machine) < 1e6):
@@ -73,7 +73,14 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
         if environment.wheels:
             wheels = [str(_under_its_name(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
-            await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", "--compile-bytecode", *wheels)
+            # uv's script for bytecode needs Python 3.7.
+            is_old = environment.python.version.startswith("3.6.")
+            options = ["--no-index", "--no-deps", *["--compile-bytecode"] * (not is_old)]
+            await uv("pip", "install", f"--python={python}", *options, *wheels)
+            if is_old:
+                # As with uv, a file that does not compile is no failure.
+                arguments = [str(python), "-I", "-m", "compileall", "-qq", str(venv / "lib")]
+                await run_to_end(Command(arguments, variables, str(folders.machine)), lock)
         if environment.python.package_folders:
             _inherit(venv, list(environment.python.package_folders))
         if environment.swaps:
