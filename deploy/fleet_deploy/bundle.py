@@ -92,7 +92,7 @@ class Bundles:
         try:
             await install("lib", platform.tag, platform.python, *_REQUIREMENTS)
             # The build for musl is static, so it runs whatever libraries and Python a host has.
-            await install("uv", f"{platform.arch}-unknown-linux-musl", "3.11", f"uv>=0.9,<={version('uv')}")
+            await install("uv", f"{platform.arch}-unknown-linux-musl", "3.11", f"uv>=0.10.12,<={version('uv')}")
         except UvFailed as error:
             raise FleetError(
                 f"cannot assemble the agent for {platform.arch} and Python {platform.python}: {error.message}",
