@@ -41,7 +41,7 @@ def contrasted(cells: Iterable[Cell]) -> list[str]:
     """Each cell named by only what tells it from the others."""
     parts = [(cell.run, cell.host, cell.variant, point_name(cell)) for cell in cells]
     telling = [index for index in range(4) if len({part[index] for part in parts}) > 1] or [2]
-    return [" ".join(part[index] for index in telling) for part in parts]
+    return [" ".join(filter(None, (part[index] for index in telling))) or part[2] for part in parts]
 
 
 def table_name(fast: Cell, slow: Cell) -> str:

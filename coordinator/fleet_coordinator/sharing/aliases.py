@@ -15,7 +15,7 @@ import tomli_w
 from fleet_coordinator.sharing.shipped import stored_spec
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.overrides import parse_override
-from fleet_coordinator.spec.stored import _as_written
+from fleet_coordinator.spec.stored import as_written
 from fleet_deploy.ssh_config import ssh_settings
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost, StoredRun
@@ -162,5 +162,5 @@ class Aliases:
         """Only if a host is still named there, since writing it anew loses its comments."""
         spec = stored_spec(stored.run)
         if (renamed := _with_hosts(spec, lambda name: self._hosts.get(name, name))) != spec:
-            stored.run.spec_text = tomli_w.dumps(_as_written(renamed))
+            stored.run.spec_text = tomli_w.dumps(as_written(renamed))
             stored.run.overrides[:] = [text for text in stored.run.overrides if parse_override(text).is_setting]

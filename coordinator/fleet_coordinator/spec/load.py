@@ -54,11 +54,11 @@ def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> S
 
 
 def lacking_secret(run: Run, command: str, variable: str = "") -> InputError:
+    needed = f"the secret in {variable}" if variable else "a secret"
+    has_spec = run.spec_path and not run.is_imported
+    lack = f"and neither {run.spec_path} nor --set has it" if has_spec else "which is not stored"
     return InputError(
-        f"run {run.id} needs {f'the secret in {variable}' if variable else 'a secret'} that it began with, "
-        f"and neither {run.spec_path} nor --set has it"
-        if run.spec_path and not run.is_imported
-        else "which is not stored",
+        f"run {run.id} needs {needed} that it began with, {lack}",
         f"give it again, as in `fleet {command} --set env.{variable or 'NAME'}=VALUE`",
     )
 

@@ -21,15 +21,15 @@ def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
         return secrets.mask_urls(text)
     import tomli_w
 
-    return tomli_w.dumps(_as_written(clean))
+    return tomli_w.dumps(as_written(clean))
 
 
-def _as_written(value: Any) -> Any:
+def as_written(value: Any) -> Any:
     """tomli-w writes a Decimal digit for digit, so that 3.10 stays 3.10."""
     if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
+        return {key: as_written(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_written(item) for item in value]
+        return [as_written(item) for item in value]
     return Decimal(value.text) if isinstance(value, toml.Float) else value
 
 
