@@ -37,20 +37,25 @@ def schedule():
 def race(entries, count, folder):
     ready = {}
     for tool, pair, load, start, number in entries:
-        if start == "cold" or (tool, pair) not in ready:
+        own = ready.get((tool, pair))
+        if start == "cold" or not own:
             own = TOOLS[tool](Path(tempfile.mkdtemp(dir=folder)) / "race", sides_of(pair, count))
             if start == "warm":
                 own.verdict()
                 ready[tool, pair] = own
         with bursts(f"{pair} {number}") if load == "busy" else contextlib.nullcontext():
             began = time.perf_counter()
-            verdict = (own if start == "cold" else ready[tool, pair]).verdict()
-            seconds = time.perf_counter() - began
+            verdict = own.verdict()
+            ended = time.perf_counter()
         if start == "cold":
             stop_agents(own.folder)
-        yield dict(
-            zip(KEYS, (tool, pair, load, start, number), strict=True), verdict=verdict, seconds=seconds, count=count
-        )
+        figures = {
+            "verdict": verdict,
+            "seconds": (own.said_at or ended) - began,
+            "whole": ended - began,
+            "count": count,
+        }
+        yield dict(zip(KEYS, (tool, pair, load, start, number), strict=True)) | figures | own.details
 
 
 def chosen(results, **wanted):
@@ -63,7 +68,8 @@ def tally(results, *verdicts):
 
 def print_table(results):
     def seconds(found):
-        return f"{median(result['seconds'] for result in found):.1f} s"
+        said, whole = (median(result[key] for result in found) for key in ("seconds", "whole"))
+        return f"{said:.1f} s" + f" ({whole:.1f} s)" * (whole > said + 0.05)
 
     def part(*verdicts):
         return lambda found: f"{tally(found, *verdicts)} of {len(found)}"

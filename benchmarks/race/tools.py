@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from tests.rig.fleet import COMMAND
@@ -16,6 +17,9 @@ PINS = "asv==0.6.6", "pyperf==2.11.0", "virtualenv"
 
 
 class Tool:
+    # When the last verdict was printed, if that was before the tool ended.
+    said_at = None
+
     def __init__(self, folder, sides):
         self.folder, self.sides = folder, dict(zip("ab", sides, strict=True))
         folder.mkdir(parents=True)
@@ -26,6 +30,7 @@ class Tool:
             name: make_wheel(folder / name, "subject", "1.0", side.source, requires=side.requirements)
             for name, side in self.sides.items()
         }
+        self.details = {}
         self.prepare()
 
     def prepare(self):
@@ -56,7 +61,21 @@ class Fleet(Tool):
         (self.folder / "spec.toml").write_text(f'workload = "bench.py"\n{variants}')
 
     def verdict(self):
-        return json.loads(self.call(COMMAND, "run", "spec.toml", "--json"))["comparisons"][0]["verdict"]
+        """It says a gap as soon as it knows it, and then goes on to profile."""
+        self.said_at, words, said = None, (COMMAND, "run", "spec.toml", "--json"), []
+        with (self.folder / "run.json").open("w+") as document:
+            with subprocess.Popen(
+                words, cwd=self.folder, env=self.variables, stdout=document, stderr=subprocess.PIPE, text=True
+            ) as process:
+                for line in process.stderr:
+                    said.append(line)
+                    if re.search(r"b against a: .*(slower|faster)", line):
+                        self.said_at = time.perf_counter()
+            assert process.returncode == 0, said
+            document.seek(0)
+            comparison = json.load(document)["comparisons"][0]
+        self.details = {key: comparison[key] for key in ("rounds", "ratio")}
+        return comparison["verdict"]
 
 
 class Pyperf(Tool):

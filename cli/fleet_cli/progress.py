@@ -12,7 +12,8 @@ import click
 from fleet_cli import prompts
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
-from fleet_cli.render.units import size
+from fleet_cli.render.units import size, verdict
+from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_coordinator.progress import Progress
 from fleet_proto.errors import FleetError
 
@@ -29,6 +30,10 @@ def _sentence(text: str, done: int, total: int, unit: str) -> str:
     if not done:
         return text
     return f"{text}: {size(done)}" + (f" of {size(total)}" if total else "")
+
+
+def _verdict_line(host: str, candidate: str, baseline: str, judgement: Judgement) -> str:
+    return clean(f"{host}: {candidate} against {baseline}: {click.unstyle(verdict(judgement))}; profiling to see why")
 
 
 class _Errors:
@@ -66,6 +71,9 @@ class PlainProgress:
             self._print(
                 clean(f"{topic}: {text}{f' ({size(total)})' if total else ''}" if begins else f"{topic}: {sentence}")
             )
+
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
+        self._print(_verdict_line(host, candidate, baseline, judgement))
 
     def clear(self, topic: str) -> None:
         self._last.pop(topic, None)
@@ -134,11 +142,11 @@ class LiveProgress:
             self._display.remove_task(self._tasks.pop(topic)[0])
             self._draw()
 
-    def error(self, where: str, error: FleetError) -> None:
-        from rich.text import Text
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
+        self._print(_verdict_line(host, candidate, baseline, judgement))
 
-        with contextlib.suppress(OSError):
-            self._display.console.print(Text.from_ansi("\n".join(self._errors.lines(where, error))), soft_wrap=True)
+    def error(self, where: str, error: FleetError) -> None:
+        self._print("\n".join(self._errors.lines(where, error)))
 
     async def ask(self, prompt: str, secret: bool, /) -> str | None:
         self._display.stop()
@@ -150,6 +158,12 @@ class LiveProgress:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._display.stop()
+
+    def _print(self, text: str) -> None:
+        from rich.text import Text
+
+        with contextlib.suppress(OSError):
+            self._display.console.print(Text.from_ansi(text), soft_wrap=True)
 
     def _draw(self) -> None:
         if not self._display.live.is_started:

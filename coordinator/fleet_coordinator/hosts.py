@@ -65,6 +65,9 @@ def remember(store: Store, agent: Agent) -> None:
         store.save_host(host)
 
 
+_Act = Callable[[SavedHost], Awaitable[HostState]]
+
+
 class Hosts:
     def __init__(self, store: Store, progress: Progress) -> None:
         self._store = store
@@ -98,12 +101,12 @@ class Hosts:
         return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
 
     async def survey(self, names: Sequence[str]) -> list[HostState]:
-        return await self._on_each(self.known(names), partial(self._visit, queue=False))
+        return await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
 
     async def collect(self, names: Sequence[str]) -> list[HostState]:
         """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
-        visit = partial(self._visit, deploy="use any version", queue=bool(names), collect=True)
-        return await self._on_each(self.known(names), visit)
+        visit = partial(self._visit, deploy="use any version", errand=self._collect)
+        return await self._on_each(self.known(names), visit if names else _unless_scheduled(visit))
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
         stored = set(self._store.run_ids())
@@ -122,30 +125,26 @@ class Hosts:
         return await self._on_each(self.known(names), remove)
 
     async def _visit(
-        self, host: SavedHost, deploy: Deploy = "never", queue: bool = True, collect: bool = False
+        self, host: SavedHost, deploy: Deploy, errand: Callable[[Agent], Awaitable[Collected]] | None = None
     ) -> HostState:
-        if host.via and not queue:
-            return HostState(host, "on demand")
         try:
             agent = await Agent.connect(host, self._deployer, self._progress, deploy)
         except NotDeployed:
             return HostState(host, "not deployed")
         async with contextlib.aclosing(agent):
             remember(self._store, agent)
-            collected = None
-            if collect:
-                self._progress.show(host.name, "collecting, when no round or build is under way")
-                collected = await agent.call(lambda link: link.stub.Collect(self._collect_request()))
-            return HostState(host, "ready", agent.welcome, collected=collected)
+            return HostState(host, "ready", agent.welcome, collected=await errand(agent) if errand else None)
+
+    async def _collect(self, agent: Agent) -> Collected:
+        self._progress.show(agent.name, "collecting, when no round or build is under way")
+        return await agent.call(lambda link: link.stub.Collect(self._collect_request()))
 
     def _collect_request(self) -> CollectRequest:
         """Made at the last moment, since a run may be resumed while a host is being reached."""
         running = self._store.claimed_runs()
         return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running])
 
-    async def _on_each(
-        self, hosts: list[SavedHost], act: Callable[[SavedHost], Awaitable[HostState]]
-    ) -> list[HostState]:
+    async def _on_each(self, hosts: list[SavedHost], act: _Act) -> list[HostState]:
         async def on_one(host: SavedHost) -> HostState:
             try:
                 return await act(host)
@@ -159,6 +158,15 @@ class Hosts:
         # Unlike a plain gather, this lets every host finish tidying up after an interrupt.
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result() for task in tasks]
+
+
+def _unless_scheduled(act: _Act) -> _Act:
+    """To reach a scheduler's host takes an allocation."""
+
+    async def guarded(host: SavedHost) -> HostState:
+        return HostState(host, "on demand") if host.via else await act(host)
+
+    return guarded
 
 
 def _check(names: Sequence[str], changes: Changes) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.errors import FleetError
 
 
@@ -11,6 +12,9 @@ class Progress(Protocol):
 
         `unit` is "bytes" or "round". For "aside", the text is one that recurs, and is not worth a line each time.
         """
+
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
+        """A gap is known, and the run goes on to find out why."""
 
     def clear(self, topic: str) -> None: ...
 

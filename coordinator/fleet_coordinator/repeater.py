@@ -26,10 +26,10 @@ from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
 from fleet_proto.errors import HostError
 from fleet_proto.records_pb2 import Plan, Run, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.secrets import PLACEHOLDER, Secrets
 from fleet_proto.walk import change_texts
 
-_ASSIGNED = re.compile(r"(\w+)=(<secret:\w+>)")
+_ASSIGNED = re.compile(rf"(\w+)=({PLACEHOLDER.pattern})")
 _LOGIN = re.compile(r"://([^/?#\s\"']+)@([^/?#\s\"']+)")
 
 
@@ -60,7 +60,7 @@ def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sa
 
 
 def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
-    return re.sub(r"<secret:\w+>", lambda found: placeholders.get(found[0], found[0]), text)
+    return PLACEHOLDER.sub(lambda found: placeholders.get(found[0], found[0]), text)
 
 
 def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
@@ -75,9 +75,7 @@ def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], comma
     logins = {server: login for text in sets for login, server in _LOGIN.findall(text)}
     for cell in (cell for plan in plans for cell in plan.cells):
         named = [*cell.recipe.env.items(), *_ASSIGNED.findall(str(cell.recipe))]
-        renewed = {
-            old: secrets.hide(given[name]) for name, old in named if name in given and old.startswith("<secret:")
-        }
+        renewed = {old: secrets.hide(given[name]) for name, old in named if name in given and PLACEHOLDER.match(old)}
         renewed |= {old: secrets.hide(logins[server]) for old, server in _LOGIN.findall(str(cell)) if server in logins}
         change_texts(cell, partial(_renewed, renewed))
         lacking = [name for name, old in named if secrets.unknown_in(_renewed(renewed, old, ""))]

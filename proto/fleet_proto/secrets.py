@@ -19,7 +19,7 @@ _CREDENTIALS = re.compile(r"(?<=://)(?<!ssh://)[^/?#\s\"']+(?=@)")
 _ASSIGNMENT = re.compile(r"""\b(\w+)=((?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\([^()]*\)|[^\s;&|()'"\\])+)""")
 # A word that only refers to a secret kept elsewhere.
 _REFERENCE = re.compile(r'"?(\$\{?\w+\}?|\$\([^()]*\)|`[^`]*`)"?')
-_PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
+PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
 # Hunting through free text for anything shorter would blank out ordinary numbers and words.
 _SHORTEST_IN_TEXT = 4
 
@@ -37,7 +37,7 @@ class Secrets:
 
     def hide(self, value: str) -> str:
         """The placeholder for a secret. Equal secrets get equal placeholders."""
-        if not value or _PLACEHOLDER.fullmatch(value):
+        if not value or PLACEHOLDER.fullmatch(value):
             return value
         if value not in self._placeholders:
             digest = hashlib.sha256((self.salt + value).encode("utf-8", "replace")).hexdigest()
@@ -71,7 +71,7 @@ class Secrets:
 
     def unknown_in(self, text: str) -> bool:
         """Whether a placeholder stands there that `reveal` could not fill."""
-        return bool(_PLACEHOLDER.search(self.reveal(text)))
+        return bool(PLACEHOLDER.search(self.reveal(text)))
 
     def are_in(self, text: str) -> bool:
         return any(value in text for value in self._placeholders if len(value) >= _SHORTEST_IN_TEXT)
@@ -82,7 +82,7 @@ class Secrets:
         if not known:
             return text
         # One pass, longest first, stepping over placeholders: a secret may be part of another or of a placeholder.
-        pattern = "|".join([_PLACEHOLDER.pattern, *map(re.escape, reversed(known))])
+        pattern = "|".join([PLACEHOLDER.pattern, *map(re.escape, reversed(known))])
         return re.sub(pattern, lambda match: self.hide(match.group()), text)
 
     def mask_variables(self, variables: Mapping[str, str]) -> dict[str, str]:
@@ -92,4 +92,4 @@ class Secrets:
     def reveal(self, text: str) -> str:
         """Put back the secrets whose placeholders are known."""
         values = {placeholder: value for value, placeholder in self._placeholders.items()}
-        return _PLACEHOLDER.sub(lambda match: values.get(match.group(), match.group()), text)
+        return PLACEHOLDER.sub(lambda match: values.get(match.group(), match.group()), text)

@@ -23,6 +23,7 @@ from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4
+_MOST_ANNOUNCED = 5
 _TRACING = {PROFILER_OPS: "tracing the ops of", PROFILER_KERNELS: "tracing the kernels of"}
 
 
@@ -63,8 +64,20 @@ class PlanRunner:
         while cells := self._next_round(self._evidence):
             await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
         # A search's budget may end a plan early, and profiles must know the gap.
-        for profiler, cells in ({} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)).items():
+        owed = {} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)
+        if owed and not self._plan.HasField("experiment"):
+            self._announce_gaps()
+        for profiler, cells in owed.items():
             await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
+
+    def _announce_gaps(self) -> None:
+        """Profiles change no verdict, so nobody need wait for them to learn it."""
+        judged = [(pair, pairs.judge(self._evidence, pair)[0]) for pair in self._plan.pairs if pair.primary]
+        gaps = [(pair, judgement) for pair, judgement in judged if judgement.verdict in ("slower", "faster")]
+        for pair, judgement in gaps[:_MOST_ANNOUNCED]:
+            candidate, baseline = (cell_name(self._evidence.cells[end].cell) for end in (pair.candidate, pair.baseline))
+            metric = f" in {pair.series.partition(':')[2]}" * bool(pair.series)
+            self._bench.progress.verdict(self._agent.name, candidate, baseline + metric, judgement)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
         environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment

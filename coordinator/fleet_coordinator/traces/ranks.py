@@ -137,7 +137,6 @@ class _Gpu:
             synchronising_op=synchronising_op,
             copy=process.names[int(by_copy.argmax())] if len(copies) else "",
             blocked=float(self._length[blocking].sum() / (self._length.sum() or 1)),
-            span_seconds=float(end[-1] - times[0][0]) * _SECONDS,
             is_cut=process.events.is_cut,
         )
 

@@ -55,7 +55,6 @@ class Rank:
     copy: str
     # The part of the kernels' time during which their own launch had not returned.
     blocked: float
-    span_seconds: float
     # Its file broke off.
     is_cut: bool
 

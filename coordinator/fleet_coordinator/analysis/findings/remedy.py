@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import file_name
 from fleet_coordinator.analysis.side import Side
 from fleet_proto.evidence_pb2 import Library
+from fleet_proto.secrets import PLACEHOLDER
 
 _TABLES = ("env", "params", "sources", "replace_libraries")
 
@@ -61,7 +62,7 @@ def same_variables(gap: Gap, names: list[str]) -> Remedy:
     written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
     env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
     unset = [name for name in names if name not in values]
-    secret = [name for name, value in env.items() if "<secret:" in value]
+    secret = [name for name, value in env.items() if PLACEHOLDER.search(value)]
     env = {name: value for name, value in env.items() if name not in secret}
     advice = f"give it the secret {' and '.join(secret)} that {gap.fast.name} has" * bool(secret)
     return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value}, advice)
