@@ -1,4 +1,4 @@
-"""The protocol, spoken to a real local agent."""
+"""The protocol, spoken to real agents."""
 
 import asyncio
 import contextlib
@@ -26,19 +26,30 @@ def build():
 SHA256 = hashlib.sha256(WORKLOAD).hexdigest()
 
 
-@pytest.fixture
-def folder(tmp_path):
-    yield tmp_path
+@pytest.fixture(params=["local", "3.7"])
+def connected(request, tmp_path, shared_home, monkeypatch, start_sshd, old_python):
+    """To this installation's own agent, or to one that is deployed over SSH to a host with Python 3.7."""
+    is_old = request.param != "local"
+    if is_old:
+        sshd = start_sshd(variables={"PATH": f"{old_python('3.7').parent}:/usr/bin:/bin"})
+        (tmp_path / "ssh_config").write_text(sshd.entry("kylin"))
+        monkeypatch.setenv("FLEET_SSH_CONFIG", str(tmp_path / "ssh_config"))
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+
+    @contextlib.asynccontextmanager
+    async def connect(name="one"):
+        folder = tmp_path / name / "agent"
+        host = SavedHost(name="kylin", ssh="kylin", folder=str(folder)) if is_old else SavedHost(name="local")
+        link = await Deployer(folder, shared_home.parent / "bundles").connect(host, print)
+        try:
+            welcome = await link.stub.Handshake(pb.Hello(protocol=protocol.VERSION, login=link.login))
+            assert welcome.python.version.startswith("3.7.") == is_old
+            yield link, welcome
+        finally:
+            await link.close()
+
+    yield connect
     stop_agents(tmp_path)
-
-
-@contextlib.asynccontextmanager
-async def connected(folder):
-    link = await Deployer(folder / "agent", folder / "cache").connect(SavedHost(name="local"), print)
-    try:
-        yield link, await link.stub.Handshake(pb.Hello(protocol=protocol.VERSION, login=link.login))
-    finally:
-        await link.close()
 
 
 async def events(link, job, after=0):
@@ -64,9 +75,9 @@ def kinds(stream):
     return [event.WhichOneof("body") for event in stream if event.WhichOneof("body") not in ("log", "waiting")]
 
 
-def test_the_handshake_states_version_and_capabilities_and_refuses_another_protocol(folder):
+def test_the_handshake_states_version_and_capabilities_and_refuses_another_protocol(connected):
     async def talk():
-        async with connected(folder) as (link, welcome):
+        async with connected() as (link, welcome):
             assert (welcome.protocol, tuple(welcome.capabilities)) == (1, protocol.CAPABILITIES)
             assert (welcome.facts.arch, welcome.facts.cpu_count) == (os.uname().machine, os.cpu_count())
             with pytest.raises(grpc.aio.AioRpcError, match="speaks protocol 1"):
@@ -75,9 +86,9 @@ def test_the_handshake_states_version_and_capabilities_and_refuses_another_proto
     asyncio.run(talk())
 
 
-def test_a_file_is_cached_only_if_it_has_its_hash(folder):
+def test_a_file_is_cached_only_if_it_has_its_hash(connected, tmp_path):
     async def talk():
-        async with connected(folder) as (link, _):
+        async with connected() as (link, _):
             with pytest.raises(grpc.aio.AioRpcError) as caught:
                 await link.stub.PutFile(iter([pb.FileChunk(sha256=SHA256, data=WORKLOAD[1:])]))
             assert caught.value.code() == grpc.StatusCode.DATA_LOSS
@@ -88,13 +99,13 @@ def test_a_file_is_cached_only_if_it_has_its_hash(folder):
             assert (await link.stub.Reserve(pb.Needs(run="run", files=[SHA256]))).sha256 == []
 
     asyncio.run(talk())
-    assert [path.name for path in folder.glob("agent/*/files/*")] == [SHA256]
+    assert [path.name for path in tmp_path.glob("one/agent/**/files/*")] == [SHA256]
 
 
-def test_a_file_that_cannot_be_stored_is_read_to_its_end_so_that_the_reason_arrives(folder):
+def test_a_file_that_cannot_be_stored_is_read_to_its_end_so_that_the_reason_arrives(connected, tmp_path):
     async def talk():
-        async with connected(folder) as (link, _):
-            next(folder.glob("agent/*/files")).rmdir()
+        async with connected() as (link, _):
+            next(tmp_path.glob("one/agent/**/files")).rmdir()
             call = link.stub.PutFile()
             for _ in range(40):
                 await call.write(pb.FileChunk(sha256=SHA256, data=bytes(protocol.CHUNK_BYTES)))
@@ -105,12 +116,12 @@ def test_a_file_that_cannot_be_stored_is_read_to_its_end_so_that_the_reason_arri
     asyncio.run(talk())
 
 
-def test_a_job_outlives_its_connection_runs_once_and_streams_from_any_number(folder):
+def test_a_job_outlives_its_connection_runs_once_and_streams_from_any_number(connected):
     async def talk():
-        async with connected(folder) as (link, welcome):
+        async with connected() as (link, welcome):
             job = await prepared_round(link, welcome)
             await link.stub.Start(job)
-        async with connected(folder) as (link, _):
+        async with connected() as (link, _):
             job.login = link.login
             await link.stub.Start(job)
             whole = await events(link, job)
@@ -122,9 +133,9 @@ def test_a_job_outlives_its_connection_runs_once_and_streams_from_any_number(fol
     asyncio.run(talk())
 
 
-def test_a_job_under_which_the_agent_died_is_reported_lost(folder):
+def test_a_job_under_which_the_agent_died_is_reported_lost(connected):
     async def talk():
-        async with connected(folder) as (link, welcome):
+        async with connected() as (link, welcome):
             job = await prepared_round(link, welcome)
             await link.stub.Start(job)
             async for event in link.stub.Watch(pb.WatchRequest(name=job.name)):
@@ -132,7 +143,7 @@ def test_a_job_under_which_the_agent_died_is_reported_lost(folder):
                     os.kill(welcome.pid, signal.SIGKILL)
                     break
         wait_for(lambda: not is_alive(welcome.pid))
-        async with connected(folder) as (link, _):
+        async with connected() as (link, _):
             stream = await events(link, job)
             assert kinds(stream)[:2] == ["began", "trial_began"]
             assert stream[-1].finished.outcome == pb.Finished.OUTCOME_LOST
@@ -140,9 +151,9 @@ def test_a_job_under_which_the_agent_died_is_reported_lost(folder):
     asyncio.run(talk())
 
 
-def test_two_agents_of_one_machine_never_measure_at_once(folder):
+def test_two_agents_of_one_machine_never_measure_at_once(connected):
     async def talk():
-        async with connected(folder / "a") as first, connected(folder / "b") as second:
+        async with connected("a") as first, connected("b") as second:
             jobs = [(link, await prepared_round(link, welcome)) for link, welcome in (first, second)]
             await asyncio.gather(*(link.stub.Start(job) for link, job in jobs))
             streams = [await events(link, job) for link, job in jobs]
