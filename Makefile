@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto lab lab-down benchmarks gpu-check clean
+.PHONY: demo test test-3.13 lint proto lab lab-down benchmarks gpu-check clean
 
 # These two releases of NumPy have no wheels for Pythons after 3.13.
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
-# These measure on the lab's hosts or nowhere, so they need not wait for this machine's lock, and run beside the others.
-ASIDE := $(foreach name,lab lab_rig archives diff findings hotspots hub metrics properties search spec statistics,tests/test_$(name).py)
+# These need no host.
+PURE := $(foreach name,archives diff findings hotspots hub metrics properties search spec statistics,tests/test_$(name).py)
+# These judge no speed on this machine, so they run beside the others.
+ASIDE := $(foreach name,lab lab_rig agent facts hosts init install own_builds packages,tests/test_$(name).py) $(PURE)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
@@ -20,6 +22,12 @@ else
 	$(BIN)/python -m pytest $(addprefix --ignore=,$(ASIDE)); status=$$?; \
 	wait $$aside || status=1; cat .venv/aside.log; exit $$status
 endif
+
+# The part of the tests that is quick enough to repeat on another Python. For all of them, use a clone and PYTHON=.
+test-3.13: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python -m tests.rig.pythons 3.13)" .tools/3.13
+	$(PIP_INTO) .tools/3.13/bin/python install --quiet --no-compile --editable '.[dev]'
+	.tools/3.13/bin/python -m pytest -q -p no:cacheprovider $(PURE) tests/test_agent.py -k 'not 3.7'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -59,6 +67,8 @@ clean:
 	@$(PYTHON) -m venv .venv >/dev/null 2>&1 || $(PYTHON) -m venv --clear --without-pip .venv
 
 PIP = $$(test -x $(BIN)/pip && echo $(BIN)/pip || echo $(PYTHON) -m pip --python $(BIN)/python)
+
+PIP_INTO = $$(test -x $(BIN)/pip && echo $(BIN)/pip || echo $(PYTHON) -m pip) --python
 
 .venv/installed: pyproject.toml | .venv/pyvenv.cfg
 	@echo "Installing fleet into .venv" >&2

@@ -1,9 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
 
 from tests.rig.fleet import Fleet, stop_agents
+from tests.rig.pythons import installed
 from tests.rig.sshd import Sshd
 from tests.rig.web import Web
 
@@ -56,12 +54,4 @@ def start_sshd(tmp_path):
 
 @pytest.fixture
 def old_python():
-    """Finds an interpreter by its minor version, among pyenv's and on PATH."""
-
-    def find(version):
-        pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-        folders = [*pyenv.glob(f"versions/{version}.*/bin"), Path("/usr/bin"), Path("/usr/local/bin")]
-        found = [folder / f"python{version}" for folder in folders if (folder / f"python{version}").exists()]
-        return found[0] if found else pytest.skip(f"this machine has no Python {version}")
-
-    return find
+    return lambda version: installed(version) or pytest.skip(f"this machine has no Python {version}")

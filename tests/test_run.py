@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import sqlite3
 import sys
 
@@ -87,7 +88,7 @@ def test_set_up_the_first_call_and_memory_are_measured_apart(finished):
     old, new = cell(document, "old"), cell(document, "new")
     assert old["setup_seconds"] >= 0.05
     assert old["first_call_seconds"] >= 0.1 > old["seconds"] >= 0.002
-    assert {len(samples) for samples in old["samples"]} == {20}
+    assert len(old["samples"][0]) == 20
     assert new["peak_rss_bytes"] - old["peak_rss_bytes"] == pytest.approx(50e6, rel=0.05)
     secondary = {c["metric"]: c["verdict"] for c in document["comparisons"] if not c["primary"]}
     assert (set(secondary), secondary["peak_rss"]) == ({"setup", "first_call", "peak_rss"}, "slower")
@@ -356,3 +357,28 @@ def test_a_store_from_a_newer_version_or_a_damaged_one_is_refused_untouched(fres
         assert message in fresh("runs", status=2).err
         assert store.read_bytes() == before
         store.write_bytes(b"rubbish" * 1000)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_timed_once"),
+    [("0.06", True), ("0.3 if len(calls) < 3 else 0.06", False), ("0.06 if len(calls) % 3 else 0.15", False)],
+    ids=["steady", "warms up", "uneven"],
+)
+def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, seconds, is_timed_once):
+    fleet.write(
+        "bench.py",
+        f"""
+        import time
+        def build(slow=False):
+            calls = []
+            return lambda: calls.append(1) or time.sleep(({seconds}) if slow else 0.001)
+        """,
+    )
+    spec = 'workload = "bench.py"\nmeasure.profile = false\nvariants = { a = {}, b.params.slow = true }'
+    outcome = fleet("run", fleet.write("spec.toml", spec), "--json")
+    document = outcome.json
+    assert re.search(r"local: b against a: [\d.]+× slower \(provisional\); measuring on", outcome.err)
+    first, *later = cell(document, "b")["samples"]
+    assert len(first) >= 5
+    assert (len(later[-1]) == 1) == is_timed_once
+    assert document["comparisons"][0]["verdict"] == "slower"

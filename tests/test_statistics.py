@@ -6,7 +6,7 @@ import random
 import pytest
 from scipy import stats
 
-from fleet_coordinator.analysis import pairs, verdicts
+from fleet_coordinator.analysis import brevity, pairs, verdicts
 from fleet_coordinator.analysis.evidence import HostEvidence, RunEvidence
 from fleet_coordinator.analysis.intervals import median_interval
 from fleet_coordinator.analysis.result import conclude
@@ -191,8 +191,8 @@ def test_on_recorded_noise_false_alarms_are_rare_and_ten_percent_is_caught():
 )
 def test_trials_grow_brief_only_while_every_round_shows_a_plain_gap(slow, measure, is_plain):
     plan = new_plan(**measure)
-    assert not pairs.is_plain(plan, "local-a")
+    assert not brevity.is_plain(plan, "local-a")
     add_round(plan, {"a": [1.0], "b": [slow]})
-    assert pairs.is_plain(plan, "local-a") is pairs.is_plain(plan, "local-b") is is_plain
+    assert brevity.is_plain(plan, "local-a") is brevity.is_plain(plan, "local-b") is is_plain
     add_round(plan, {"a": [1.0], "b": [1.5]})
-    assert not pairs.is_plain(plan, "local-b")
+    assert not brevity.is_plain(plan, "local-b")

@@ -26,6 +26,9 @@ from fleet_proto.errors import FleetError, last_lines
 
 # A venv's scripts hold its path, so it cannot be built aside and renamed. It counts only once it has this file.
 READY = "fleet-ready"
+# Packages' own tests are most of the source of NumPy and its like, and no workload's. uv cannot leave them out.
+_TESTS = "/site-packages/.+/tests/"
+_MOST_COMPILERS = 16
 
 log = structlog.get_logger()
 
@@ -50,20 +53,30 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
     remove(venv)
     variables = {name: value for name, value in login.variables.items() if name in TO_START_PROGRAMS}
 
-    async def uv(*arguments: str) -> None:
-        options = ["--quiet", "--no-config", "--offline", "--color=never", f"--cache-dir={folders.uv_cache}"]
-        command = Command([str(folders.uv), *options, *arguments], variables, str(folders.machine))
-        status, output = await run_to_end(command, lock)
+    async def run(*arguments: str) -> tuple[int, str]:
+        status, output = await run_to_end(Command(list(arguments), variables, str(folders.machine)), lock)
         if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.machine) < 1e6):
             raise no_space(folders)
         if status == -signal.SIGKILL:
             raise Disturbed
+        return status, output
+
+    async def uv(*arguments: str) -> None:
+        options = ["--quiet", "--no-config", "--offline", "--color=never", f"--cache-dir={folders.uv_cache}"]
+        status, output = await run(str(folders.uv), *options, *arguments)
         if status:
             raise FleetError(
                 "uv could not build the environment",
                 "check any wheel that it names; `fleet doctor` tries an empty environment",
                 last_lines(output),
             )
+
+    async def compile_bytecode(python: Path) -> None:
+        """A file that does not compile is no failure."""
+        words = str(python), "-I", "-S", "-W", "ignore", "-m", "compileall", "-qq", "-x", _TESTS, str(venv / "lib")
+        _, output = await run(*words, f"-j{min(len(login.cpus) or os.cpu_count() or 1, _MOST_COMPILERS)}")
+        if "Traceback" in output:  # Its workers need /dev/shm.
+            await run(*words)
 
     loop = asyncio.get_event_loop()
     try:
@@ -73,14 +86,8 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
         if environment.wheels:
             wheels = [str(_under_its_name(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
-            # uv's script for bytecode needs Python 3.7.
-            is_old = environment.python.version.startswith("3.6.")
-            options = ["--no-index", "--no-deps", *["--compile-bytecode"] * (not is_old)]
-            await uv("pip", "install", f"--python={python}", *options, *wheels)
-            if is_old:
-                # As with uv, a file that does not compile is no failure.
-                arguments = [str(python), "-I", "-m", "compileall", "-qq", str(venv / "lib")]
-                await run_to_end(Command(arguments, variables, str(folders.machine)), lock)
+            await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", *wheels)
+            await compile_bytecode(python)
         if environment.python.package_folders:
             _inherit(venv, list(environment.python.package_folders))
         if environment.swaps:

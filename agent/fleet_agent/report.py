@@ -55,7 +55,7 @@ class Report:
         for name in ("setup", "first_call", "peak_rss"):
             if name in facts:
                 result.series.append(Series(name=name, samples=[facts[name]]))
-        result.batch = facts.get("batch", 0)
+        result.batch, result.second_call = facts.get("batch", 0), facts.get("second_call", 0)
         result.frameworks.extend(facts.get("frameworks", []))
         if facts.get("value"):
             value = facts["value"]

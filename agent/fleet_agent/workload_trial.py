@@ -91,6 +91,7 @@ class WorkloadTrial:
             "stop_file": str(self._stop_file),
             "scratch": str(self._site.places.scratch),
             "brief": self._trial.is_brief,
+            "once": self._trial.times_second_call,
             "map": self._trial.map_process,
         }
 

@@ -1,4 +1,4 @@
-"""Runs what is left of the race, in shuffled order, and prints the table so far. It takes about three hours in all.
+"""Runs what is left of the race, in shuffled order, and prints the table so far. It takes about four hours in all.
 
 Each result is a line of the results file as soon as it is known, so the race can be stopped at any moment.
 """
@@ -6,7 +6,10 @@ Each result is a line of the results file as soon as it is known, so the race ca
 import argparse
 import contextlib
 import json
+import os
+import platform
 import random
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +18,7 @@ from statistics import median
 from benchmarks import Targets
 from benchmarks.race.load import bursts
 from benchmarks.race.pairs import count_for_5_ms, sides_of
-from benchmarks.race.tools import PEERS, TOOLS, install_peers
+from benchmarks.race.tools import TOOLS, install_peers
 from tests.rig.fleet import stop_agents
 
 REPEATS = {"same": (100, 20), "more": (30, 10), "real": (3, 3)}
@@ -32,6 +35,11 @@ def schedule():
         for number in range(repeats[tool != "fleet"])
     ]
     return random.Random(0).sample(entries, len(entries))
+
+
+def machine():
+    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return f"{facts.get('model name', platform.machine())}, family {facts.get('cpu family')}, ×{os.cpu_count()}"
 
 
 def race(entries, count, folder):
@@ -55,7 +63,9 @@ def race(entries, count, folder):
             "whole": ended - began,
             "count": count,
         }
-        yield dict(zip(KEYS, (tool, pair, load, start, number), strict=True)) | figures | own.details
+        figures |= {key: round(figures[key], 2) for key in ("seconds", "whole")} | {"machine": machine()}
+        hint = {"provisional": round(own.hinted_at - began, 2)} if own.hinted_at else {}
+        yield dict(zip(KEYS, (tool, pair, load, start, number), strict=True)) | figures | own.details | hint
 
 
 def chosen(results, **wanted):
@@ -71,6 +81,10 @@ def print_table(results):
         said, whole = (median(result[key] for result in found) for key in ("seconds", "whole"))
         return f"{said:.1f} s" + f" ({whole:.1f} s)" * (whole > said + 0.05)
 
+    def provisional(found):
+        times = [result["provisional"] for result in found if "provisional" in result]
+        return f"{median(times):.1f} s" if times else ""
+
     def part(*verdicts):
         return lambda found: f"{tally(found, *verdicts)} of {len(found)}"
 
@@ -78,6 +92,7 @@ def print_table(results):
         (f"the real pair, {load}, from {start}", "real", load, start, seconds)
         for load, start in (("idle", "cold"), ("idle", "warm"), ("busy", "warm"))
     ]
+    rows.append(("the real pair, idle, from warm: a provisional verdict", "real", "idle", "warm", provisional))
     for load in ("idle", "busy"):
         rows += [
             (f"the real pair, {load}: caught", "real", load, "warm", part("slower")),
@@ -114,7 +129,7 @@ def check(results, targets):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=PEERS.parent / "results.jsonl")
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after so long")
     parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="such as: real idle fleet")
     options = parser.parse_args()

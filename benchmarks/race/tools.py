@@ -17,8 +17,8 @@ PINS = "asv==0.6.6", "pyperf==2.11.0", "virtualenv"
 
 
 class Tool:
-    # When the last verdict was printed, if that was before the tool ended.
-    said_at = None
+    # When the last verdict was printed, if that was before the tool ended; and when a provisional one was.
+    said_at = hinted_at = None
 
     def __init__(self, folder, sides):
         self.folder, self.sides = folder, dict(zip("ab", sides, strict=True))
@@ -62,19 +62,22 @@ class Fleet(Tool):
 
     def verdict(self):
         """It says a gap as soon as it knows it, and then goes on to profile."""
-        self.said_at, words, said = None, (COMMAND, "run", "spec.toml", "--json"), []
+        self.said_at = self.hinted_at = None
+        words, said = (COMMAND, "run", "spec.toml", "--json"), []
         with (self.folder / "run.json").open("w+") as document:
             with subprocess.Popen(
                 words, cwd=self.folder, env=self.variables, stdout=document, stderr=subprocess.PIPE, text=True
             ) as process:
                 for line in process.stderr:
                     said.append(line)
-                    if re.search(r"b against a: .*(slower|faster)", line):
+                    if re.search(r"b against a: .*; measuring on", line):
+                        self.hinted_at = time.perf_counter()
+                    elif re.search(r"b against a: .*; profiling", line):
                         self.said_at = time.perf_counter()
             assert process.returncode == 0, said
             document.seek(0)
             comparison = json.load(document)["comparisons"][0]
-        self.details = {key: comparison[key] for key in ("rounds", "ratio")}
+        self.details = {"rounds": comparison["rounds"], "ratio": round(comparison["ratio"], 3)}
         return comparison["verdict"]
 
 

@@ -32,8 +32,8 @@ def _sentence(text: str, done: int, total: int, unit: str) -> str:
     return f"{text}: {size(done)}" + (f" of {size(total)}" if total else "")
 
 
-def _verdict_line(host: str, candidate: str, baseline: str, judgement: Judgement) -> str:
-    return clean(f"{host}: {candidate} against {baseline}: {click.unstyle(verdict(judgement))}; profiling to see why")
+def _verdict_line(host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> str:
+    return clean(f"{host}: {candidate} against {baseline}: {click.unstyle(verdict(judgement))}; {next_step}")
 
 
 class _Errors:
@@ -72,8 +72,8 @@ class PlainProgress:
                 clean(f"{topic}: {text}{f' ({size(total)})' if total else ''}" if begins else f"{topic}: {sentence}")
             )
 
-    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
-        self._print(_verdict_line(host, candidate, baseline, judgement))
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
+        self._print(_verdict_line(host, candidate, baseline, judgement, next_step))
 
     def clear(self, topic: str) -> None:
         self._last.pop(topic, None)
@@ -142,8 +142,8 @@ class LiveProgress:
             self._display.remove_task(self._tasks.pop(topic)[0])
             self._draw()
 
-    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
-        self._print(_verdict_line(host, candidate, baseline, judgement))
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
+        self._print(_verdict_line(host, candidate, baseline, judgement, next_step))
 
     def error(self, where: str, error: FleetError) -> None:
         self._print("\n".join(self._errors.lines(where, error)))

@@ -13,8 +13,8 @@ class Progress(Protocol):
         `unit` is "bytes" or "round". For "aside", the text is one that recurs, and is not worth a line each time.
         """
 
-    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement) -> None:
-        """A gap is known, and the run goes on to find out why."""
+    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
+        """A gap is known before the run ends."""
 
     def clear(self, topic: str) -> None: ...
 

@@ -798,6 +798,7 @@ class Trial(_message.Message):
     NEEDS_NSYS_FIELD_NUMBER: _builtins.int
     TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
+    TIMES_SECOND_CALL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -818,6 +819,8 @@ class Trial(_message.Message):
     timed_setup_seconds: _builtins.float
     is_brief: _builtins.bool
     """Its verdict is already plain, so a few samples of a slow call will do."""
+    times_second_call: _builtins.bool
+    """Its calls are also long and alike from the second on, so that one is the only sample."""
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -837,10 +840,11 @@ class Trial(_message.Message):
         needs_nsys: _builtins.bool = ...,
         timed_setup_seconds: _builtins.float = ...,
         is_brief: _builtins.bool = ...,
+        times_second_call: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

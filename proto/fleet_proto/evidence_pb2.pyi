@@ -773,6 +773,7 @@ class TrialResult(_message.Message):
     GPUS_BEFORE_FIELD_NUMBER: _builtins.int
     GPUS_AFTER_FIELD_NUMBER: _builtins.int
     GPUS_AT_WORK_FIELD_NUMBER: _builtins.int
+    SECOND_CALL_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -783,6 +784,8 @@ class TrialResult(_message.Message):
     """From the start of the process tree to its end."""
     batch: _builtins.int
     """Calls in each sample."""
+    second_call: _builtins.float
+    """The seconds of the call that began its warm-up, if it had one."""
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___Series]: ...
     @_builtins.property
@@ -821,10 +824,11 @@ class TrialResult(_message.Message):
         gpus_before: _abc.Iterable[Global___Gpu] | None = ...,
         gpus_after: _abc.Iterable[Global___Gpu] | None = ...,
         gpus_at_work: _abc.Iterable[Global___Gpu] | None = ...,
+        second_call: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import signal
 import sqlite3
 import time
@@ -15,8 +16,8 @@ from tests.workloads import unprofiled
 
 KINDS = ("coordinator", "agent", "worker", "link", "disk")
 PHASES = ("shipping", "building", "measuring")
-# The worker of each phase is the bridge, uv or the trial.
-_WORKERS = {"shipping": "bridge.py connect", "building": "/uv ", "measuring": "probe/__main__.py"}
+# The worker of each phase is the bridge, uv or the compiler of bytecode, and the trial.
+_WORKERS = {"shipping": "bridge.py connect", "building": "/uv | compileall ", "measuring": "probe/__main__.py"}
 ROUNDS, MODULES, PAYLOAD_BYTES = 3, 150, 40_000_000
 
 # It fails in an environment that lacks any part of the wheel, and leaves a child for fleet to end.
@@ -79,7 +80,9 @@ class Faults:
             note.unlink()
 
     def _pids(self, part):
-        return [pid for pid, command in self.host.processes() if part in command and not command.startswith("sshd")]
+        return [
+            pid for pid, command in self.host.processes() if re.search(part, command) and not command.startswith("sshd")
+        ]
 
     def _is_in(self, phase, trial):
         if phase == "shipping":

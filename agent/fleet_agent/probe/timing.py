@@ -12,8 +12,8 @@ SAMPLES = 20
 # Shorter calls are batched up to this length, beside which reading the clock costs nothing.
 BATCH_SECONDS = 0.001
 # Slow calls get fewer samples, to stay near this.
-SAMPLING_SECONDS = 2.0
-BRIEF_SAMPLING_SECONDS = 0.25
+SAMPLING_SECONDS = 1.0
+BRIEF_SAMPLING_SECONDS = 0.05
 WARM_UP_SECONDS = 0.02
 # Just-in-time compilers often specialise on the second or third call.
 WARM_UP_CALLS = 3
@@ -99,6 +99,8 @@ class Timer:
         while True:
             self._pipe.enter("warm_up", batch=self._batch)
             seconds = self.run(self._batch)
+            if self.calls == 1:
+                self._pipe.send(second_call=seconds)
             spent += seconds
             batches += 1
             if seconds < BATCH_SECONDS:
@@ -109,20 +111,20 @@ class Timer:
                     ended_at(None)
                 return seconds / self._batch
 
-    def sample(self, seconds_a_call: float, settled: bool = False) -> None:
+    def sample(self, seconds_a_call: float, most: int = SAMPLES, settled: bool = False) -> None:
         enough = BRIEF_SAMPLING_SECONDS if self._is_brief else SAMPLING_SECONDS
         fewest = 5 if seconds_a_call < 1 and not self._is_brief else 3 if seconds_a_call < 10 else 1
         spent = 0.0
         self._pipe.enter("sample", batch=self._batch)
         self._phases()
-        for taken in range(1, SAMPLES + 1):
+        for taken in range(1, most + 1):
             seconds = self.run(self._batch)
             if taken == 1 and seconds < BATCH_SECONDS / 4 and not settled:
                 # The warm-up ended on one slow call, such as a late compilation, and so chose too small a batch.
                 self.sample(self.warm_up(), settled=True)
                 return
             spent += seconds
-            last = taken == SAMPLES or (taken >= fewest and spent >= enough)
+            last = taken == most or (taken >= fewest and spent >= enough)
             self._pipe.enter("report" if last else "sample", sample=seconds / self._batch, phases=self._phases())
             if last:
                 return

@@ -56,7 +56,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     value = returned = None
 
     timer = timing.Timer(call, pipe, order["brief"])
-    seconds = timer.warm_up()
+    seconds = 0.0 if order["once"] else timer.warm_up()
     if order["profile"] == "ops":
         from .ops import trace_ops
 
@@ -76,7 +76,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         keep_calling(timer.run, seconds, order["stop_file"], pipe)
     else:
         meter, calls = Meter(), timer.calls
-        timer.sample(seconds)
+        timer.sample(seconds, most=1 if order["once"] else timing.SAMPLES)
         pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
     pipe.send(shadowing=workload.shadowing(order["workspace"]), **gpus.state())
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())

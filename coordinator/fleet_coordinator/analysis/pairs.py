@@ -1,7 +1,6 @@
 """Paired comparisons within a plan, and from them, which cells need another round."""
 
 from dataclasses import replace
-from statistics import median
 
 from fleet_coordinator.analysis import verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
@@ -77,18 +76,6 @@ def is_settled(evidence: PlanEvidence, pair: Pair) -> bool:
         return rounds >= looks[-1]
     before, after = paired_trials(evidence, pair, series_of(pair))
     return verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
-
-
-def is_plain(evidence: PlanEvidence, cell: str) -> bool:
-    """Whether the cell's trials so far are far apart from all that it is compared with, so that few samples will do.
-
-    The sign test is exact for any number of samples, so this costs no errors.
-    """
-    plan = evidence.plan
-    own = [pair for pair in plan.pairs if cell in (pair.baseline, pair.candidate)]
-    sides = ([[[median(trial)] for trial in side] for side in paired_trials(evidence, pair, "time")] for pair in own)
-    is_free = own and not (plan.measure.rounds or plan.among_others or any(pair.series for pair in own))
-    return bool(is_free) and all(before and verdicts.are_far_apart(before, after) for before, after in sides)
 
 
 def hidden_phase(evidence: PlanEvidence, pair: Pair) -> str:

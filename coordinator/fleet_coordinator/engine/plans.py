@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_coordinator.analysis import pairs, profiling, verdicts
+from fleet_coordinator.analysis import brevity, pairs, profiling, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
@@ -24,6 +24,8 @@ from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4
 _MOST_ANNOUNCED = 5
+# In a single round, a burst of other work can put two equal cells far apart.
+_ROUNDS_FOR_A_HINT = 2
 _TRACING = {PROFILER_OPS: "tracing the ops of", PROFILER_KERNELS: "tracing the kernels of"}
 
 
@@ -62,22 +64,26 @@ class PlanRunner:
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
+            if self._evidence.rounds == _ROUNDS_FOR_A_HINT:
+                self._announce_gaps("measuring on")
             await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
         # A search's budget may end a plan early, and profiles must know the gap.
         owed = {} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)
-        if owed and not self._plan.HasField("experiment"):
-            self._announce_gaps()
+        if owed:
+            self._announce_gaps("profiling to see why")
         for profiler, cells in owed.items():
             await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
-    def _announce_gaps(self) -> None:
-        """Profiles change no verdict, so nobody need wait for them to learn it."""
+    def _announce_gaps(self, next_step: str) -> None:
+        """Whoever wants no more than that can stop the run, which keeps them."""
+        if self._plan.HasField("experiment"):
+            return
         judged = [(pair, pairs.judge(self._evidence, pair)[0]) for pair in self._plan.pairs if pair.primary]
         gaps = [(pair, judgement) for pair, judgement in judged if judgement.verdict in ("slower", "faster")]
         for pair, judgement in gaps[:_MOST_ANNOUNCED]:
             candidate, baseline = (cell_name(self._evidence.cells[end].cell) for end in (pair.candidate, pair.baseline))
             metric = f" in {pair.series.partition(':')[2]}" * bool(pair.series)
-            self._bench.progress.verdict(self._agent.name, candidate, baseline + metric, judgement)
+            self._bench.progress.verdict(self._agent.name, candidate, baseline + metric, judgement, next_step)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
         environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment
@@ -109,6 +115,7 @@ class PlanRunner:
 
     def _trial(self, record: JobRecord, cell: str) -> Trial:
         known = self._evidence.cells[cell]
+        is_brief = record.purpose == PURPOSE_TIMING and brevity.is_plain(self._evidence, cell)
         trial = Trial(
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
@@ -117,7 +124,8 @@ class PlanRunner:
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and record.purpose == PURPOSE_TIMING,
-            is_brief=record.purpose == PURPOSE_TIMING and pairs.is_plain(self._evidence, cell),
+            is_brief=is_brief,
+            times_second_call=is_brief and brevity.is_steady(known),
             watch_gpus=known.process is None or known.uses_gpu,
         )
         if record.purpose == PURPOSE_PROFILE:
