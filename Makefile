@@ -9,8 +9,8 @@ demo: .venv/installed
 
 # These need no host.
 PURE := $(foreach name,archives diff findings hotspots hub metrics properties search spec statistics,tests/test_$(name).py)
-# These judge no speed on this machine, so they run beside the others.
-ASIDE := $(foreach name,lab lab_rig agent facts hosts init install own_builds packages,tests/test_$(name).py) $(PURE)
+# These need no quiet machine, so they run beside the others.
+ASIDE := $(foreach name,lab lab_rig agent facts hosts init install library_maps own_builds packages reports resume returned_values ssh swaps,tests/test_$(name).py) $(PURE)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
