@@ -196,3 +196,9 @@ def test_trials_grow_brief_only_while_every_round_shows_a_plain_gap(slow, measur
     assert brevity.is_plain(plan, "local-a") is brevity.is_plain(plan, "local-b") is is_plain
     add_round(plan, {"a": [1.0], "b": [1.5]})
     assert not brevity.is_plain(plan, "local-b")
+
+
+def test_a_gap_that_stalls_take_back_is_not_plain():
+    plan = new_plan()
+    add_round(plan, {"a": [3.0] * 10, "b": [1.0] * 9 + [50.0]})
+    assert not brevity.is_plain(plan, "local-b")

@@ -11,9 +11,15 @@ import marshal
 import os
 import resource
 import select
-import signal
 import sys
 import time
+
+# A warden starts for every trial, and `signal` adds a quarter to its start by wrapping these in enums.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 GRACE_SECONDS = 2.0
 COULD_NOT_START = 127
