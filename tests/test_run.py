@@ -1,6 +1,7 @@
 """`fleet run` on this machine, and reading the run afterwards."""
 
 import contextlib
+import itertools
 import json
 import os
 import pty
@@ -360,18 +361,23 @@ def test_a_store_from_a_newer_version_or_a_damaged_one_is_refused_untouched(fres
 
 
 @pytest.mark.parametrize(
-    ("seconds", "is_timed_once"),
-    [("0.06", True), ("0.3 if len(calls) < 3 else 0.06", False), ("0.06 if len(calls) % 3 else 0.15", False)],
+    ("seconds", "calls", "samples"),
+    [("0.06", 2, 1), ("0.3 if len(calls) < 3 else 0.06", 5, 1), ("0.06 if len(calls) % 3 else 0.15", 7, 3)],
     ids=["steady", "warms up", "uneven"],
 )
-def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, seconds, is_timed_once):
+def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, seconds, calls, samples):
     fleet.write(
         "bench.py",
         f"""
         import time
         def build(slow=False):
             calls = []
-            return lambda: calls.append(1) or time.sleep(({seconds}) if slow else 0.001)
+            def call():
+                calls.append(1)
+                with open("{fleet.folder}/calls", "a") as file:
+                    file.write(f"{{len(calls)}} " * slow)
+                time.sleep(({seconds}) if slow else 0.001)
+            return call
         """,
     )
     spec = 'workload = "bench.py"\nmeasure.profile = false\nvariants = { a = {}, b.params.slow = true }'
@@ -380,5 +386,7 @@ def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, secon
     assert re.search(r"local: b against a: [\d.]+× slower \(provisional\); measuring on", outcome.err)
     first, *later = cell(document, "b")["samples"]
     assert len(first) >= 5
-    assert (len(later[-1]) == 1) == is_timed_once
+    counts = [*map(int, (fleet.folder / "calls").read_text().split()), 1]
+    calls_of_each = [last for last, following in itertools.pairwise(counts) if following == 1]
+    assert (min(calls_of_each), min(map(len, later))) == (calls, samples)
     assert document["comparisons"][0]["verdict"] == "slower"

@@ -18,6 +18,7 @@ WARM_UP_SECONDS = 0.02
 # Just-in-time compilers often specialise on the second or third call.
 WARM_UP_CALLS = 3
 LONGEST_WARM_UP_SECONDS = 0.5
+ALIKE = 1.25
 
 
 _gpu_waits: List[Callable[[], Any]] = []
@@ -77,6 +78,7 @@ class Timer:
         self._call = call
         self._pipe = pipe
         self._batch = 1
+        self._warming: List[float] = []
         self.calls = 0
 
     def run(self, calls: int) -> float:
@@ -101,6 +103,7 @@ class Timer:
             seconds = self.run(self._batch)
             if self.calls == 1:
                 self._pipe.send(second_call=seconds)
+            self._warming.append(seconds)
             spent += seconds
             batches += 1
             if seconds < BATCH_SECONDS:
@@ -124,10 +127,15 @@ class Timer:
                 self.sample(self.warm_up(), settled=True)
                 return
             spent += seconds
-            last = taken == most or (taken >= fewest and spent >= enough)
+            last = taken == most or (spent >= enough and (taken >= fewest or self._is_confirmed(seconds)))
             self._pipe.enter("report" if last else "sample", sample=seconds / self._batch, phases=self._phases())
             if last:
                 return
+
+    def _is_confirmed(self, seconds: float) -> bool:
+        """In a brief trial, the warm-up's last two calls stand in for further samples where they agree with one."""
+        three = [*self._warming[-2:], seconds]
+        return self._is_brief and len(three) == 3 and max(three) <= ALIKE * min(three)
 
     def _phases(self) -> Dict[str, float]:
         return self._call.take(self._batch) if isinstance(self._call, Phases) else {}

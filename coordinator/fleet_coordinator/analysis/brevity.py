@@ -29,7 +29,7 @@ def is_steady(cell: CellEvidence) -> bool:
     """Whether long calls were alike from the second on, in at least half of its trials that had a warm-up."""
     warmed = [(trial.second_call, samples(trial, "time")) for trial in cell.trials.values() if trial.second_call]
     steady = sum(
-        len(times) > 1
+        bool(times)
         and min(times) >= max(_LONG_SECONDS, max(times) / _ALIKE)
         and min(times) / _SLACK <= second <= max(times) * _SLACK
         for second, times in warmed
