@@ -9,8 +9,8 @@ demo: .venv/installed
 
 # These need no host.
 PURE := $(foreach name,archives diff findings hotspots hub metrics properties search spec statistics,tests/test_$(name).py)
-# These need no quiet machine, so they run beside the others.
-ASIDE := $(foreach name,lab lab_rig agent facts hosts init install library_maps own_builds packages reports resume returned_values ssh swaps,tests/test_$(name).py) $(PURE)
+# These need no quiet machine, so they run beside the others. Both lanes take about as long, and share the machine's lock.
+ASIDE := $(foreach name,lab lab_rig agent facts hosts init install library_maps own_builds packages reports resume returned_values ssh swaps torch,tests/test_$(name).py)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
@@ -77,5 +77,5 @@ PIP_INTO = $$(test -x $(BIN)/pip && echo $(BIN)/pip || echo $(PYTHON) -m pip) --
 
 .venv/installed-dev: pyproject.toml | .venv/pyvenv.cfg
 	@echo "Installing fleet and its development tools into .venv" >&2
-	@$(PIP) install --quiet --editable '.[dev]'
+	@$(PIP) install --quiet --no-compile --editable '.[dev]'
 	@touch $@ .venv/installed
