@@ -140,7 +140,8 @@ def main():
     left = (e for e in schedule() if e not in done and set(options.only) <= set(e) and time.monotonic() < deadline)
     with tempfile.TemporaryDirectory(prefix="fleet-race-") as folder, options.results.open("a") as file:
         try:
-            for result in race(left, results[0]["count"] if results else count_for_5_ms(), folder):
+            here = chosen(results, machine=machine())
+            for result in race(left, here[0]["count"] if here else count_for_5_ms(), folder):
                 print(json.dumps(result), file=file, flush=True)
                 results.append(result)
         finally:
