@@ -1,10 +1,11 @@
-"""Runs what is left of the race, in shuffled order, and prints the table so far. It takes about four hours in all.
+"""Runs what is left of the race, in shuffled order, and prints the tables so far. It takes about four hours in all.
 
 Each result is a line of the results file as soon as it is known, so the race can be stopped at any moment.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import platform
@@ -18,6 +19,7 @@ from statistics import median
 from benchmarks import Targets
 from benchmarks.race.load import bursts
 from benchmarks.race.pairs import count_for_5_ms, sides_of
+from benchmarks.race.tables import chosen, machines, part, print_tables, tally
 from benchmarks.race.tools import TOOLS, install_peers
 from tests.rig.fleet import stop_agents
 
@@ -68,63 +70,32 @@ def race(entries, count, folder):
         yield dict(zip(KEYS, (tool, pair, load, start, number), strict=True)) | figures | own.details | hint
 
 
-def chosen(results, **wanted):
-    return [result for result in results if wanted.items() <= result.items()]
-
-
-def tally(results, *verdicts):
-    return sum(result["verdict"] in verdicts for result in results)
-
-
-def print_table(results):
-    def seconds(found):
-        said, whole = (median(result[key] for result in found) for key in ("seconds", "whole"))
-        return f"{said:.1f} s" + f" ({whole:.1f} s)" * (whole > said + 0.05)
-
-    def provisional(found):
-        times = [result["provisional"] for result in found if "provisional" in result]
-        return f"{median(times):.1f} s" if times else ""
-
-    def part(*verdicts):
-        return lambda found: f"{tally(found, *verdicts)} of {len(found)}"
-
-    rows = [
-        (f"the real pair, {load}, from {start}", "real", load, start, seconds)
-        for load, start in (("idle", "cold"), ("idle", "warm"), ("busy", "warm"))
-    ]
-    rows.append(("the real pair, idle, from warm: a provisional verdict", "real", "idle", "warm", provisional))
-    for load in ("idle", "busy"):
-        rows += [
-            (f"the real pair, {load}: caught", "real", load, "warm", part("slower")),
-            (f"no change, {load}: false alarms", "same", load, "warm", part("slower", "faster")),
-            (f"no change, {load}: `same`", "same", load, "warm", part("same")),
-            (f"no change, {load}: time", "same", load, "warm", seconds),
-            (f"+10%, {load}: caught", "more", load, "warm", part("slower")),
-            (f"+10%, {load}: time", "more", load, "warm", seconds),
-        ]
-    print(f"| | {' | '.join(TOOLS)} |\n|{' --- |' * (len(TOOLS) + 1)}")
-    for name, pair, load, start, text in rows:
-        found = [chosen(results, tool=tool, pair=pair, load=load, start=start) for tool in TOOLS]
-        print(f"| {name} | {' | '.join(text(each) if each else '' for each in found)} |")
+def key_of(result):
+    return tuple(result[key] for key in KEYS)
 
 
 def check(results, targets):
     def fleet(pair, load):
         return chosen(results, tool="fleet", pair=pair, load=load)
 
-    targets.check(len(results) == len(schedule()), f"{len(results)} of the race's {len(schedule())} runs are done")
-    for peer, start in ((peer, start) for peer in ("asv", "pyperf") for start in ("cold", "warm")):
-        sides = [chosen(results, tool=tool, pair="real", load="idle", start=start) for tool in ("fleet", peer)]
+    done = set(map(key_of, results))
+    targets.check(done == set(schedule()), f"{len(done)} of the race's {len(schedule())} runs are done")
+    for where, peer, start in itertools.product(machines(results), ("asv", "pyperf"), ("cold", "warm")):
+        real = chosen(results, pair="real", load="idle", start=start, machine=where)
+        sides = [chosen(real, tool=tool) for tool in ("fleet", peer)]
         if all(sides):
             ours, theirs = (median(result["seconds"] for result in side) for side in sides)
-            targets.check(theirs >= 3 * ours, f"from {start}, {theirs / ours:.1f}× as soon as {peer}, of 3×")
-    if len(results) == len(schedule()):
-        alarms = tally(fleet("same", "busy"), "slower", "faster")
-        targets.check(alarms <= 2, f"{alarms} false alarms under load, of at most 2")
-        targets.check(tally(fleet("more", "busy"), "slower") >= 27, "under load, +10% is caught in at least 90%")
-        targets.check(
-            tally(fleet("same", "idle"), "same") >= 80, "idle, at least 80% of runs without a change end `same`"
-        )
+            targets.check(theirs >= 3 * ours, f"from {start}, {theirs / ours:.1f}× as soon as {peer}, of 3× ({where})")
+    for text, pair, load, verdicts, least, most in (
+        ("false alarms under load, of at most 2%", "same", "busy", ("slower", "faster"), 0, 2),
+        ("runs of +10% under load are caught, of at least 90%", "more", "busy", ("slower",), 90, 100),
+        ("idle runs without a change end `same`, of at least 80%", "same", "idle", ("same",), 80, 100),
+    ):
+        found = fleet(pair, load)
+        if len(found) >= REPEATS[pair][0]:
+            targets.check(
+                least <= 100 * tally(found, *verdicts) / len(found) <= most, f"{part(found, *verdicts)} {text}"
+            )
 
 
 def main():
@@ -136,7 +107,7 @@ def main():
     install_peers()
     options.results.touch()
     results = [json.loads(line) for line in options.results.read_text().splitlines()]
-    done, deadline = {tuple(result[key] for key in KEYS) for result in results}, time.monotonic() + 60 * options.minutes
+    done, deadline = set(map(key_of, results)), time.monotonic() + 60 * options.minutes
     left = (e for e in schedule() if e not in done and set(options.only) <= set(e) and time.monotonic() < deadline)
     with tempfile.TemporaryDirectory(prefix="fleet-race-") as folder, options.results.open("a") as file:
         try:
@@ -146,7 +117,7 @@ def main():
                 results.append(result)
         finally:
             stop_agents(Path(folder))
-    print_table(results)
+    print_tables(results)
     with Targets() as targets:
         check(results, targets)
 
