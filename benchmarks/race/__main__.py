@@ -40,8 +40,10 @@ def schedule():
 
 
 def machine():
-    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    return f"{facts.get('model name', platform.machine())}, family {facts.get('cpu family')}, ×{os.cpu_count()}"
+    """Cloud CPUs of unlike generations can share both a name and a family."""
+    facts = dict(re.findall(r"^([\w ]+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = facts.get("model name", platform.machine())
+    return f"{name}, family {facts.get('cpu family')}, model {facts.get('model')}, ×{os.cpu_count()}"
 
 
 def race(entries, count, folder):
