@@ -222,6 +222,26 @@ def test_a_requirements_file_may_have_comments_includes_hashes_and_indexes(load,
     assert draft.settings.extra_index_urls == ["https://example.org/simple"]
 
 
+@pytest.mark.parametrize("quote", ["", '"', "'"])
+def test_a_requirements_file_may_quote_its_paths(load, tmp_path, quote):
+    folder = tmp_path / "my é"
+    folder.mkdir()
+    (folder / "base reqs.txt").write_text("six")
+    (tmp_path / "all.txt").write_text(f"-r {quote}my é/base reqs.txt{quote}\n-f {quote}my é{quote}\n")
+    (draft,) = load('requirements = "all.txt"').cells("local", "x86_64")
+    assert draft.settings.as_table(Secrets(""))["requirements"] == ["six"]
+    assert draft.settings.find_links == [folder.as_uri()]
+
+
+def test_a_setting_under_env_stays_a_variable_with_a_note(fleet):
+    spec = fleet.write("misplaced.toml", 'command = "true"\n[env]\nTHREADS = 1\nthreads = 2\nrounds = 3')
+    done = fleet("run", spec, "--dry-run", "--json")
+    assert done.json["cells"][0]["settings"]["env"] == {"THREADS": "1", "threads": "2", "rounds": "3"}
+    threads, rounds = done.err.splitlines()
+    assert threads.startswith("note: env.threads only sets a variable")
+    assert rounds.endswith("move it under [measure]")
+
+
 @pytest.mark.parametrize("encode", [lambda t: codecs.BOM_UTF8 + t.encode(), lambda t: t.encode("utf-16")])
 def test_a_spec_saved_on_windows_reads_the_same(load, encode):
     assert tables(load(encode(f"{BENCH}threads = 2\n".replace("\n", "\r\n")))) == tables(load("threads = 2"))
@@ -264,6 +284,8 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("cpus = 4", "expected a string of CPU numbers", '"0-15"'),
         ('cpus = "3-1"', "expected a string of CPU numbers", '"0-15"'),
         ('env = ["A=1"]', "env: expected a table, but got a list", "env = {"),
+        ('[env]\nrequirements = ["six"]', "`requirements` does not belong under env", "above that table"),
+        ("[env]\nprofile = false", "`profile` does not belong under env", "under [measure]"),
         ("env.A = true", "env.A: expected a string or a number", "in quotes"),
         ("params.day = 2024-01-02", "a date", "quotes"),
         ('python = "2.7"', "a Python version from 3.6", '"3.11"'),

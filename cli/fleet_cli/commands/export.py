@@ -19,7 +19,7 @@ def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json
     """
     from fleet_cli.outputs import writing
     from fleet_cli.render.documents import print_document
-    from fleet_cli.render.text import clean, print_lines
+    from fleet_cli.render.text import print_lines, print_notes
     from fleet_coordinator.sharing.export import export_run
 
     if as_json and str(output) == "-":
@@ -29,8 +29,7 @@ def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json
         path = Path("/dev/stdout") if str(output) == "-" else output or Path(f"fleet-{found}.fleet")
         with writing(path) as file:
             exported = export_run(store, found, file, wheels, anonymous)
-    for note in exported.notes:
-        click.echo(clean(f"note: {note}"), err=True)
+    print_notes(exported.notes)
     if as_json:
         print_document({"run": found, "file": str(path), **vars(exported)})
     elif path.is_file() and str(output) != "-":

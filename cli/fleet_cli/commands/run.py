@@ -51,6 +51,7 @@ def run(
 
     Agents are deployed where they are needed. Ctrl-C stops the trials and keeps what was measured.
     """
+    from fleet_cli.render.text import print_lines, print_notes
     from fleet_coordinator.planning.preview import check_ahead, preview
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.secrets import Secrets
@@ -58,6 +59,7 @@ def run(
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()
         spec = load_spec(path, secrets, sets, with_tags(hosts, tags), saved)
+        print_notes(spec.notes)
         check_ahead(spec, saved, secrets)
         if dry_run:
             from fleet_cli.render.preview import print_preview
@@ -68,7 +70,6 @@ def run(
         from dataclasses import replace
 
         from fleet_cli.render.readings import reading_lines
-        from fleet_cli.render.text import print_lines
         from fleet_cli.run_command import explain, measure, report
         from fleet_coordinator.runner import Runner
 

@@ -77,6 +77,11 @@ def print_lines(lines: Iterable[str]) -> None:
     print_text("\n".join(map(clean, lines)))
 
 
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(clean(f"note: {note}"), err=True)
+
+
 def print_text(text: str) -> None:
     try:
         click.echo(text)

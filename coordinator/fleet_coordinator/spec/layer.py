@@ -119,7 +119,29 @@ def _variable_name(setting: Field, name: str) -> str:
 
 def _env(setting: Field) -> dict[str, str]:
     entries = setting.items('{ OMP_PROC_BIND = "true" }')
-    return {_variable_name(setting, name): value.word('"…", in quotes') for name, value in entries}
+    variables = {}
+    for name, value in entries:
+        if _is_key(name) and isinstance(value.value, list | dict | bool):
+            raise setting.error(f"`{name}` does not belong under env", _way_out_of_env(name))
+        variables[_variable_name(setting, name)] = value.word('"…", in quotes')
+    return variables
+
+
+def misplaced_in_env(layer: Layer) -> list[str]:
+    """All lines after [env] are variables. These are not refused, since a program may well read `$model`."""
+    return [
+        f"env.{name} only sets a variable of that name; if the spec's `{name}` is meant, {_way_out_of_env(name)}"
+        for name in layer.values.get("env", {})
+        if _is_key(name)
+    ]
+
+
+def _is_key(name: str) -> bool:
+    return name in (*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS)
+
+
+def _way_out_of_env(key: str) -> str:
+    return "move it under [measure]" if key in MEASURE_KEYS else "move it out of env, above that table's header"
 
 
 def _names(setting: Field) -> list[str]:

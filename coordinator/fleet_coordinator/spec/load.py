@@ -16,6 +16,7 @@ from fleet_coordinator.spec.layer import (
     TOP_LEVEL_KEYS,
     Layer,
     canonical_arch,
+    misplaced_in_env,
     read_layer,
 )
 from fleet_coordinator.spec.libraries import with_whole_pattern
@@ -127,6 +128,7 @@ def _load(
         variants=variants,
         axes=reader.axes(fields.get("matrix"), settings),
         last_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
+        notes=list(dict.fromkeys(reader.notes)),
     )
     _check_cells(spec, top)
     return spec
@@ -135,9 +137,11 @@ def _load(
 class _Reader:
     def __init__(self, known_hosts: list[str]) -> None:
         self._hosts = list(dict.fromkeys(known_hosts))
+        self.notes: list[str] = []
 
     def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
         layer = read_layer(table, also)
+        self.notes += misplaced_in_env(layer)
         for name in layer.values.get("only", []):
             if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
                 hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")

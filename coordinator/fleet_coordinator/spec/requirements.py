@@ -129,6 +129,11 @@ def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str
         raise setting.error(f"{where}fleet cannot install `{text}`", "build a wheel of it, and give that as `wheel`")
 
 
+def _unquoted(value: str) -> str:
+    """pip splits options as a shell does, so a path with spaces is usually in quotes."""
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+
+
 def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[Path, ...]) -> None:
     if path.resolve() in including:
         raise setting.error(f"{path.name} includes itself", "remove one -r line")
@@ -151,8 +156,9 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
             if line:
                 _add(setting, line, path.parent, requests, where)
         elif option[1] in ("-r", "--requirement"):
-            _read_file(setting, path.parent / option[2], requests, (*including, path.resolve()))
+            _read_file(setting, path.parent / _unquoted(option[2]), requests, (*including, path.resolve()))
         elif option[1] in _INDEX_OPTIONS:
-            requests.indexes.setdefault(_INDEX_OPTIONS[option[1]], []).append(as_url(option[2], path.parent))
+            url = as_url(_unquoted(option[2]), path.parent)
+            requests.indexes.setdefault(_INDEX_OPTIONS[option[1]], []).append(url)
         elif option[1] not in ("--require-hashes", "--prefer-binary", "--only-binary"):
             raise setting.error(f"{where}fleet cannot follow the option {option[1]}", "remove it")
