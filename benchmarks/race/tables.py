@@ -42,16 +42,16 @@ def verdict_rows(results):
 
 
 def time_rows(results, letters):
-    """A machine has a row where every tool ran on it."""
-    yield "time to a verdict", "machine", *TOOLS
+    yield "time to a verdict", "machine", *TOOLS, "runs of each"
     rows = [("the real pair, idle, from cold", "real", "idle", "cold")]
     for name, pair in (("the real pair", "real"), ("+10%", "more"), ("no change", "same")):
         rows += [(f"{name}, {load}", pair, load, "warm") for load in LOADS]
     for name, pair, load, start in rows:
         for machine, letter in letters.items():
             found = [chosen(results, tool=tool, pair=pair, load=load, start=start, machine=machine) for tool in TOOLS]
-            if all(found):
-                yield name, letter, *map(seconds, found)
+            if any(found):
+                counts = ", ".join(str(len(own)) for own in found)
+                yield name, letter, *(seconds(own) if own else "" for own in found), counts
 
 
 def machine_rows(results, letters):
