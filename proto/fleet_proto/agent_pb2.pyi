@@ -799,6 +799,7 @@ class Trial(_message.Message):
     TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
     TIMES_SECOND_CALL_FIELD_NUMBER: _builtins.int
+    IS_LONG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -821,6 +822,8 @@ class Trial(_message.Message):
     """Its verdict is already plain, so a few samples of a slow call will do."""
     times_second_call: _builtins.bool
     """Its calls are also long and alike from the second on, so that one is the only sample."""
+    is_long: _builtins.bool
+    """Go on sampling for LONG_TRIAL_CALLS or LONG_TRIAL_SECONDS, so that rare stalls are seen."""
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -841,10 +844,11 @@ class Trial(_message.Message):
         timed_setup_seconds: _builtins.float = ...,
         is_brief: _builtins.bool = ...,
         times_second_call: _builtins.bool = ...,
+        is_long: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_long", b"is_long", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1044,16 +1048,21 @@ Global___CollectedFiles: _TypeAlias = CollectedFiles  # noqa: Y015
 
 @_typing.final
 class Waiting(_message.Message):
-    """Another job holds the machine."""
+    """Another job holds the machine. Sent again whenever this job moves up in the queue."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    AHEAD_FIELD_NUMBER: _builtins.int
+    ahead: _builtins.int
+    """How many jobs come first, the holder included; 0 if that is not known."""
     def __init__(
         self,
+        *,
+        ahead: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -50,6 +50,8 @@ class _ProfilerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Profiler.Val
     """A Profile."""
     PROFILER_KERNELS: _Profiler.ValueType  # 2
     """A KernelTrace."""
+    PROFILER_FIRST_CALL: _Profiler.ValueType  # 3
+    """A Profile that is `of_first_call`."""
 
 class Profiler(_Profiler, metaclass=_ProfilerEnumTypeWrapper):
     """What a trial whose purpose is a profile takes."""
@@ -60,6 +62,8 @@ PROFILER_STACKS: Profiler.ValueType  # 1
 """A Profile."""
 PROFILER_KERNELS: Profiler.ValueType  # 2
 """A KernelTrace."""
+PROFILER_FIRST_CALL: Profiler.ValueType  # 3
+"""A Profile that is `of_first_call`."""
 Global___Profiler: _TypeAlias = Profiler  # noqa: Y015
 
 @_typing.final
@@ -1054,6 +1058,7 @@ class ProcessMap(_message.Message):
     PROCESSES_FIELD_NUMBER: _builtins.int
     USES_GPU_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     uses_gpu: _builtins.bool
@@ -1089,6 +1094,10 @@ class ProcessMap(_message.Message):
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The UUIDs of those that it is known to use."""
 
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___HiddenModule]:
+        """The details of `shadowing`."""
+
     def __init__(
         self,
         *,
@@ -1105,14 +1114,44 @@ class ProcessMap(_message.Message):
         processes: _abc.Iterable[Global___Process] | None = ...,
         uses_gpu: _builtins.bool = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
+        hidden: _abc.Iterable[Global___HiddenModule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "hidden", b"hidden", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProcessMap: _TypeAlias = ProcessMap  # noqa: Y015
+
+@_typing.final
+class HiddenModule(_message.Message):
+    """An installed module that the trial did not import, because another file of its name came first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    IMPORTED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    package: _builtins.str
+    """The project that installed it."""
+    imported: _builtins.str
+    """What was imported in its place. A shipped file's path is relative."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        package: _builtins.str = ...,
+        imported: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["imported", b"imported", "name", b"name", "package", b"package"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HiddenModule: _TypeAlias = HiddenModule  # noqa: Y015
 
 @_typing.final
 class Op(_message.Message):
@@ -1395,6 +1434,7 @@ class Profile(_message.Message):
     OUTSIDE_PYTHON_FIELD_NUMBER: _builtins.int
     STUCK_FIELD_NUMBER: _builtins.int
     LAST_PROCESSES_FIELD_NUMBER: _builtins.int
+    OF_FIRST_CALL_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     seconds_a_call: _builtins.float
     """While it was sampled."""
@@ -1412,6 +1452,8 @@ class Profile(_message.Message):
     """The part of the time, after any start-up, in which no Python process was there."""
     stuck: _builtins.bool
     """Taken in the last second of a timed trial that passed its timeout."""
+    of_first_call: _builtins.bool
+    """It has the Python stacks of a workload's first call, and nothing else."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonFunction]: ...
     @_builtins.property
@@ -1452,10 +1494,11 @@ class Profile(_message.Message):
         outside_python: _builtins.float = ...,
         stuck: _builtins.bool = ...,
         last_processes: _abc.Iterable[_builtins.str] | None = ...,
+        of_first_call: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "last_processes", b"last_processes", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "outside_python", b"outside_python", "partial", b"partial", "problems", b"problems", "processes", b"processes", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "last_processes", b"last_processes", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "of_first_call", b"of_first_call", "outside_python", b"outside_python", "partial", b"partial", "problems", b"problems", "processes", b"processes", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -176,7 +176,8 @@ class PlanRunner:
 
         progress, host = self._bench.progress, self._agent.name
         if event.HasField("waiting"):
-            progress.show(host, "waiting for the machine, which is building or measuring for another", unit="aside")
+            place = f": {event.waiting.ahead} ahead in the queue" if event.waiting.ahead else ""
+            progress.show(host, f"waiting for the machine{place}", unit="aside")
         elif event.HasField("began") and not record.purpose:
             progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
