@@ -1,9 +1,13 @@
 """`fleet init` and `fleet models`."""
 
+import contextlib
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.starters.writer import write_starter
 from tests.rig.wheels import make_wheel
 
 QUICKLY = "--set", "measure.rounds=1", "--set", "measure.profile=false", "--json"
@@ -64,3 +68,117 @@ def test_every_listed_model_gives_a_valid_spec(fleet):
 def test_bad_words_are_refused_and_nothing_is_written(fleet, words, message):
     assert message in fleet("init", *words, status=2).err
     assert not (fleet.folder / "spec.toml").exists()
+
+
+SUITES = {
+    "pytest-benchmark": ("test_bench.py", "import toy\ndef test_f(benchmark):\n    benchmark(toy.f)"),
+    "pytest-benchmark, by any name": ("speed.py", "class TestToy:\n    def test_f(self, benchmark):\n        pass"),
+    "pytest-benchmark, starting itself": (
+        "speed.py",
+        "import pytest\ndef test_f(benchmark):\n    benchmark(int)\nif __name__ == '__main__':\n    pytest.main()",
+    ),
+    "pytest-codspeed": ("speed.py", "import pytest_codspeed\ndef test_f(benchmark):\n    benchmark(int)"),
+    "pytest": ("toy_test.py", "import toy\nDATA = toy.load()\ntoy.warm_up()\ndef test_f():\n    assert toy.f(DATA)"),
+    "pytest, with a helper called build": ("test_a.py", "def build():\n    return [1]\ndef test_f():\n    build()"),
+    "unittest": ("checks.py", "import unittest\nclass Toy(unittest.TestCase):\n    def test_f(self):\n        pass"),
+    "asv": ("benchmarks.py", "class Suite:\n    params = [1]\n    def time_f(self, n):\n        pass"),
+    "asv, as functions": ("benchmarks.py", "import toy\ndef time_f():\n    toy.f()\ndef peakmem_f():\n    toy.f()"),
+}
+
+
+def spec_for(folder, files, *words):
+    """Without the command's start-up. The words are relative to the folder."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    with contextlib.chdir(folder):
+        return tomllib.loads(write_starter(words, Path("spec.toml"))[0].read_text())
+
+
+def test_a_file_of_benchmarks_for_pytest_is_refused_with_the_next_step(fleet):
+    fleet.write(*SUITES["pytest-benchmark"])
+    error = fleet("init", "test_bench.py", "toy==1.0", "toy==2.0", status=2).err
+    assert "test_bench.py is written for pytest-benchmark" in error
+    assert "def build()" in error
+    assert not (fleet.folder / "spec.toml").exists()
+
+
+@pytest.mark.parametrize("kind", SUITES)
+def test_any_suite_is_refused_by_its_runners_name(tmp_path, kind):
+    name, text = SUITES[kind]
+    with pytest.raises(InputError, match=f"written for {kind.partition(',')[0]},"):
+        spec_for(tmp_path, {name: text}, name)
+
+
+def test_one_test_of_a_suite_is_no_workload(tmp_path):
+    with pytest.raises(InputError, match="written for pytest-benchmark"):
+        spec_for(tmp_path, dict([SUITES["pytest-benchmark"]]), "test_bench.py:test_f")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        '"""To do."""\nSIZE = 3',
+        "import toy\ndef main():\n    toy.f()",
+        "import sys, toy\nsys.path.append('lib')\nDATA = toy.load()\ndef bench():\n    toy.f(DATA)",
+        "import torch\ntorch.manual_seed(0)\nclass Net(torch.nn.Module):\n    pass",
+        "def main():\n    pass\nif __name__ == '__main__':\n    pass",
+    ],
+)
+def test_a_file_that_would_run_nothing_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match="would measure nothing"):
+        spec_for(tmp_path, {"bench.py": text}, "bench.py")
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("script", "import toy"),
+        ("script", "print(7**7**7 % 10)"),
+        ("script", "import toy\ndef unused():\n    pass\nresult = toy.f()"),
+        ("script", "def test_f():\n    pass\nif __name__ == '__main__':\n    test_f()"),
+        ("script", "def time_it():\n    pass\ntime_it()"),
+        ("script", "import unittest\nclass T(unittest.TestCase):\n    def test_f(self): pass\nunittest.main()"),
+        ("script", "def build():\n    return [1]\nsorted(build())"),
+        ("workload", "def build():\n    return int"),
+        ("workload", "def build():\n    return lambda: 1\ndef test_result():\n    assert build()() == 1"),
+    ],
+)
+def test_a_file_that_runs_something_is_taken_whatever_its_name(tmp_path, key, text):
+    assert key in spec_for(tmp_path, {"test_speed.py": text}, "test_speed.py")
+
+
+def test_a_module_that_would_hide_the_wheels_stays_behind(fleet):
+    fleet.write("bench.py", "import helper, toy\nassert toy.VERSION in ('1.0', '2.0')")
+    fleet.write("helper.py", "")
+    fleet.write("toy.py", "VERSION = 'the checkout'")
+    spec = written(fleet, "bench.py", *(make_wheel(fleet.folder / "dist", "toy", v) for v in ("1.0", "2.0")))
+    assert spec["files"] == ["helper.py"]
+    assert [cell["status"] for cell in fleet("run", "spec.toml", *QUICKLY).json["cells"]] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("project", "files"),
+    [
+        ("toy", {"toy/__init__.py": ""}),
+        ("python-toy", {"toy.py": ""}),
+        ("plaything", {"toy/__init__.py": "", "pyproject.toml": "project.name = 'Plaything'"}),
+        ("plaything", {"toy.py": "", "setup.py": "setup(name='plaything', py_modules=['toy'])"}),
+        ("plaything", {"toy.py": "", "setup.cfg": "[metadata]\nname = plaything\n[options]\npy_modules = toy"}),
+    ],
+)
+def test_a_pinned_projects_own_checkout_stays_behind_too(tmp_path, project, files):
+    files = files | {"bench.py": "import helper\nhelper.go()", "helper.py": "import toy"}
+    spec = spec_for(tmp_path, files, "bench.py", f"{project}==1.0", f"{project}==2.0")
+    assert (spec["files"], spec.get("requirements")) == (["helper.py"], None)
+
+
+def test_a_wheels_modules_are_read_from_the_wheel(tmp_path):
+    wheel = make_wheel(tmp_path, "plaything", "1.0", files={"toy/__init__.py": ""})
+    assert "files" not in spec_for(tmp_path, {"bench.py": "import toy", "toy.py": ""}, "bench.py", wheel.name)
+
+
+def test_a_script_that_would_itself_hide_a_side_is_refused(tmp_path):
+    with pytest.raises(InputError, match="imported in place of the module `toy`"):
+        spec_for(tmp_path, {"toy.py": "import toy\ntoy.f()"}, "toy.py", "toy==1.0", "toy==2.0")

@@ -19,11 +19,12 @@ def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     """Write a short spec to start from.
 
     WHAT is a script, a workload's file, or a model; without it, a small workload is written too. Each SIDE is a
-    wheel or a version, as NAME==VERSION, and becomes a variant. No file is ever overwritten.
+    wheel or a version, as NAME==VERSION, and becomes a variant. No file is ever overwritten. A file that would run
+    nothing, such as a pytest or asv suite, is refused.
     """
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.text import dim, print_lines
-    from fleet_coordinator.starters import write_starter
+    from fleet_coordinator.starters.writer import write_starter
 
     written = write_starter(words, output)
     if as_json:
