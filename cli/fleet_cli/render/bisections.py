@@ -3,22 +3,42 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, Rise, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.names import listed
-from fleet_coordinator.analysis.units import factor, seconds
+from fleet_coordinator.analysis.units import factor
 from fleet_coordinator.analysis.warnings import Warning
 
 _BEYOND = 1.3
 
 
-def _times(ratio: float) -> str:
+def _times(ratio: float | None, is_slower: bool = True) -> str:
+    """`is_slower` gives the direction where there is no ratio."""
+    if ratio is None:
+        return "worse" if is_slower else "better"
     return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
 
 
-def _rise(rise: Rise) -> str:
-    return f"{_times(rise.ratio)} from {rise.before} to {rise.after}"
+def _rise(rise: Rise, bisection: Bisection) -> str:
+    return f"{_times(rise.ratio, bisection.good_is_fast)} from {rise.before} to {rise.after}"
+
+
+def _series_name(bisection: Bisection) -> str:
+    return "first call" if bisection.series == "first_call" else bisection.series.removeprefix("metric:")
+
+
+def _without_search(bisection: Bisection, ends: str) -> str:
+    gap = bisection.gap
+    if gap.verdict in ("slower", "faster"):
+        later = "no longer did" if bisection.status == "no gap" else "could not be told apart in the noise"
+        return f"{ends} differed at first, and then {later}."
+    bounds = " [{}, {}]".format(*(factor(bound or 0) for bound in gap.interval)) if gap.interval else ""
+    figures = f": {factor(gap.ratio)}×{bounds}" if gap.ratio else ""
+    if bisection.status == "no gap":
+        return f"{ends} do not differ in {_series_name(bisection)}{figures}. There is nothing to search for."
+    return f"{ends} could not be told apart{figures}. They may differ: try a quieter host, or more work in a call."
 
 
 def headline(bisection: Bisection) -> str:
@@ -31,20 +51,21 @@ def headline(bisection: Bisection) -> str:
     if bisection.status == "unfinished":
         state = f"the change lies between {name} {good} and {bad}" if differ else f"it is still comparing {ends}"
         return f"The search is not finished: {state}."
-    if bisection.status == "no gap":
-        bounds = " [{}, {}]".format(*(factor(bound or 0) for bound in gap.interval)) if gap.interval else ""
-        how = "do not differ" if gap.verdict == "same" else "could not be told apart"
-        found = f"{how}: {factor(gap.ratio or 1)}×{bounds}. There is nothing to search for."
-        return f"{ends} {'differed at first, and then no longer did.' if differ else found}"
+    if bisection.status in ("no gap", "undecided"):
+        return _without_search(bisection, ends)
     main = next(rise for rise in bisection.rises if rise.before == good)
-    text = f"{name} {bad} is {_times(main.ratio)} than {good}"
+    text = f"{name} {bad} is {_times(main.ratio, bisection.good_is_fast)} than {good}"
+    if bisection.series == "first_call":
+        text += " in its first call"
     if main.between:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
-    elif bisection.record.is_newest_first == (main.ratio > 1):
+    elif bisection.record.is_newest_first == bisection.good_is_fast:
         text += f", so {good if bisection.record.is_newest_first else bad} is the fix"
-    if others := " and ".join(_rise(rise) for rise in bisection.rises if rise != main):
-        whole = factor(max(gap.ratio or 1, 1 / (gap.ratio or 1)))
-        return f"The gap of {whole}× came in several steps: {text}, and it is also {others}."
+    if others := " and ".join(_rise(rise, bisection) for rise in bisection.rises if rise != main):
+        whole = f" of {factor(max(gap.ratio, 1 / gap.ratio))}×" if gap.ratio else ""
+        text = f"The gap{whole} came in several steps: {text}, and it is also {others}"
+    if moved := bisection.moved_packages(good, bad):
+        text += f". Other packages change with it, and may be the cause: {listed(moved)}"
     return f"{text}."
 
 
@@ -62,17 +83,16 @@ def _judged(bisection: Bisection, version: str) -> str:
 
 
 def _versions(bisection: Bisection) -> list[dict[str, Any]]:
-    plans = dict.fromkeys(bisection.versions[:1] + bisection.versions[-1:], bisection.ends)
-    plans |= bisection.experiments
     rows, passed_over = [], bisection.record.passed_over
     for version in bisection.whole_range:
-        plan = plans.get(version)
-        cell = next((known for known in plan.cells.values() if known.cell.variant == version), None) if plan else None
+        cell, figure = bisection.cell_of(version), bisection.figure(version)
+        is_of_metric = bisection.series.startswith("metric:")
         rows.append(
             {
                 "version": version,
                 "verdict": "skipped" if version in passed_over else _judged(bisection, version),
-                "seconds": cell.typical("time") if cell else None,
+                "figure": figure,
+                "seconds": cell.typical("time") if cell and is_of_metric else figure,
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
                 "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),
@@ -85,7 +105,7 @@ def bisection_warnings(bisection: Bisection) -> list[Warning]:
     found = [
         Warning("different-packages", f"for {version}, other packages could not be held still: {listed(moved)}")
         for version in bisection.versions
-        if (moved := bisection.moved_packages(version))
+        if (moved := bisection.moved_packages(bisection.versions[0], version))
     ]
     low, high = sorted((1, bisection.gap.ratio or 1))
     for version in bisection.versions:
@@ -100,18 +120,15 @@ def bisection_warnings(bisection: Bisection) -> list[Warning]:
 
 
 def version_rows(bisection: Bisection) -> list[list[str]]:
-    versions = _versions(bisection)
-    rows = [[subject_name(bisection.record), "rounds", "time", "against good", ""]]
-    for row in (row for row in versions if row["verdict"] != "untried"):
-        figures = seconds(row["seconds"]) if row["seconds"] else "", f"{factor(row['ratio'])}×" if row["ratio"] else ""
-        rows.append(
-            [
-                row["version"],
-                str(row["rounds"] or ""),
-                *figures,
-                ": ".join(filter(None, [row["verdict"], row["reason"]])),
-            ]
-        )
+    rows = [[subject_name(bisection.record), "rounds", _series_name(bisection), "against good", ""]]
+    good = bisection.cell_of(bisection.versions[0]) if bisection.versions else None
+    unit, is_rate = (good.unit(bisection.series), good.is_rate(bisection.series)) if good else ("", False)
+    for row in (row for row in _versions(bisection) if row["verdict"] != "untried"):
+        figure = "" if row["figure"] is None else units.figure(row["figure"], bisection.series, unit)
+        # A rate's figures fall as its costs rise, and the ratio beside them must do the same.
+        ratio = f"{factor(1 / row['ratio'] if is_rate else row['ratio'])}×" if row["ratio"] else ""
+        verdict = ": ".join(filter(None, [row["verdict"], row["reason"]]))
+        rows.append([row["version"], str(row["rounds"] or ""), figure, ratio, verdict])
     return rows
 
 
@@ -121,6 +138,8 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
         yield from ("", *table(version_rows(bisection), right=(1, 2, 3), indent=2))
     if untried := [row["version"] for row in versions if row["verdict"] == "untried"]:
         yield dim(f"  not measured: {listed(untried, 12)}")
+    if bisection.status == "unfinished" and bisection.evidence.status == "complete":
+        yield dim("  the release that ran this search ended it too early: bisect again")
     for rise in bisection.rises:
         if set(rise.between) & set(untried) and rise.before != bisection.neighbours[0]:
             yield dim(f"  to narrow the other step, bisect again with --good {rise.before} --bad {rise.after}")
@@ -130,6 +149,7 @@ def bisection_fields(bisection: Bisection) -> dict[str, Any]:
     good, bad = bisection.neighbours if bisection.status == "found" else (None, None)
     return {
         "subject": subject_name(bisection.record),
+        "metric": bisection.series,
         "outcome": bisection.status,
         "answer": headline(bisection),
         "last_good": good,

@@ -1,6 +1,7 @@
 """Whether two trials' workloads returned the same value."""
 
 import math
+from collections.abc import Sequence
 
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_proto.evidence_pb2 import ValueDigest
@@ -10,6 +11,8 @@ _TOLERANCES = {8: 0.25, 16: 0.02, 32: 1e-4}
 _TOLERANCE_OF_DOUBLES = 1e-5
 # Results that should be zero, such as residuals, differ by any factor.
 _NEGLIGIBLE = 1e-12
+# Two ends whose numbers lie no further apart than this show how loosely the workload's result is defined.
+_IMPRECISE = 0.01
 
 
 def deviation(first: ValueDigest, second: ValueDigest) -> float:
@@ -36,3 +39,33 @@ def steady_value(cell: CellEvidence) -> ValueDigest | None:
     values = [trial.value for trial in cell.trials.values()]
     steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
     return values[0] if steady else None
+
+
+def values_of(cell: CellEvidence) -> list[ValueDigest]:
+    """Empty for a program, which returns nothing."""
+    return [trial.value for trial in cell.trials.values() if trial.value.checksum]
+
+
+def is_nothing(value: ValueDigest) -> bool:
+    return value.preview == "None"
+
+
+def _could_return(cell: CellEvidence, value: ValueDigest, allowance: float) -> bool:
+    """Where the cell's own trials disagree, the value is held only to what they have in common."""
+    seen = values_of(cell)
+    if not seen:
+        return True
+    if steady := steady_value(cell):
+        return deviation(steady, value) <= allowance
+    if len({each.checksum for each in seen}) == 1:
+        return value.checksum == seen[0].checksum
+    return not is_nothing(value) or any(map(is_nothing, seen))
+
+
+def stray_value(cell: CellEvidence, ends: Sequence[CellEvidence]) -> ValueDigest | None:
+    """The first of the cell's values that is like neither end's."""
+    first, second = map(steady_value, ends)
+    apart = deviation(first, second) if first and second else 0
+    allowance = 2 * apart if apart <= _IMPRECISE else 0
+    strays = (value for value in values_of(cell) if not any(_could_return(end, value, allowance) for end in ends))
+    return next(strays, None)

@@ -1,6 +1,5 @@
 """`fleet bisect`: measures the two ends, halves the versions between them, and profiles the two neighbours."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from fleet_coordinator.analysis import pairs, profiling
@@ -72,7 +71,7 @@ class Bisector(Searcher):
     @staticmethod
     def _lacks_hotspots(state: Bisection) -> bool:
         last = state.pair_plan(*state.neighbours) if state.status == "found" else None
-        return state.status == "found" and bool(not last or pairs.next_round(last) or profiling.owed(last))
+        return state.status == "found" and bool(not last or _next_round_of_pair(last) or profiling.owed(last))
 
     async def _work_on(self, host: SavedHost) -> None:
         before = self._earlier.hosts[host.name].welcome
@@ -82,7 +81,8 @@ class Bisector(Searcher):
             if draft is None or not await self._list_versions(agent, locker, draft):
                 return
             versions = self._record.bisection.versions
-            await self._compare(agent, locker, draft, self._state().ends, versions[0], versions[-1])
+            if not (state := self._state()).experiments:
+                await self._compare(agent, locker, draft, state.ends, versions[0], versions[-1])
             while self._has_budget(agent.name) and (state := self._state()).status == "unfinished":
                 await self._try(agent, locker, draft, state)
             if self._has_budget(agent.name) and self._lacks_hotspots(state := self._state()):
@@ -142,7 +142,7 @@ class Bisector(Searcher):
                 plan.measure.rounds = 0
                 plan.measure.profile &= number > 1 or len(self._record.bisection.versions) == 2
                 self._recorder.plan(plan, problems)
-            await self._measure(agent, number, _while_both_run(pairs.next_round), f"comparing {before} with {after}")
+            await self._measure(agent, number, _next_round_of_pair, f"comparing {before} with {after}")
 
     async def _try(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
         version = state.next_version
@@ -154,12 +154,13 @@ class Bisector(Searcher):
                 cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
                 ratio = state.gap.ratio or 1
                 experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=max(ratio, 1 / ratio))
-                experiment.series = judged_series(draft, draft)[0]
+                experiment.series = state.series
                 cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
                 self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)
             low, high = state.bounds
             await self._measure(agent, number, outcomes.next_round, f"trying {version}, of {high - low - 1} left")
 
 
-def _while_both_run(next_round: Callable[[PlanEvidence], list[str]]) -> Callable[[PlanEvidence], list[str]]:
-    return lambda plan: next_round(plan) if len(plan.alive()) == 2 else []
+def _next_round_of_pair(plan: PlanEvidence) -> list[str]:
+    """The search needs the pair's verdict, so it draws on the bisection's budget and not on the spec's."""
+    return pairs.unfinished_cells(plan) if len(plan.alive()) == 2 else []

@@ -8,13 +8,20 @@ from typing import Literal
 from packaging.version import Version
 
 from fleet_coordinator.analysis import pairs
-from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
+from fleet_coordinator.analysis.series import series_of
+from fleet_coordinator.analysis.units import factor
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto import records_pb2
 
-Status = Literal["found", "unfinished", "no gap", "failed"]
+Status = Literal["found", "unfinished", "undecided", "no gap", "failed"]
+
+# A version that lies this far outside the ends may be a single broken release, and so does not steer the search.
+_OUTLYING = 1.5
+# This many such versions are no accident: the speed really was outside the ends for a while.
+_PLATEAU = 4
 
 
 def subject_name(record: records_pb2.Bisection) -> str:
@@ -27,8 +34,8 @@ class Rise:
 
     before: str
     after: str
-    # The time of the second over that of the first.
-    ratio: float
+    # The time of the second over that of the first; None where one of the two figures is zero.
+    ratio: float | None
     # Versions between them that were not, or could not be, measured.
     between: list[str]
 
@@ -45,6 +52,21 @@ class Bisection:
             if plan.plan.HasField("experiment")
         }
         self.outcomes = {version: outcome_of(plan) for version, plan in self.experiments.items()}
+        self._skip_outliers()
+
+    def _skip_outliers(self) -> None:
+        """A version far outside the ends counts only where the other versions leave the change next to it."""
+        outliers = {
+            version: outcome
+            for version, outcome in self.outcomes.items()
+            if outcome.has_gap and not 1 / _OUTLYING < outcome.beyond < _OUTLYING
+        }
+        for version, outcome in outliers.items():
+            how = f"{factor(max(outcome.beyond, 1 / outcome.beyond))}× {'slower' if outcome.beyond > 1 else 'faster'}"
+            self.outcomes[version] = replace(outcome, state="skipped", reason=f"it is {how} than both ends")
+        if len(outliers) >= _PLATEAU or self.next_version is None:
+            low, high = self.bounds
+            self.outcomes |= {version: outliers[version] for version in self.versions[low:high] if version in outliers}
 
     def pair_plan(self, before: str, after: str) -> PlanEvidence | None:
         """The latest that compares just these two."""
@@ -56,9 +78,17 @@ class Bisection:
         return self.evidence.plans[0] if self.evidence.plans else None
 
     @cached_property
+    def series(self) -> str:
+        """The one that the search goes by."""
+        return series_of(self.ends.plan.pairs[0]) if self.ends else "time"
+
+    def _judge(self, plan: PlanEvidence) -> Judgement:
+        return pairs.judge(plan, plan.plan.pairs[0], self.series)[0]
+
+    @cached_property
     def gap(self) -> Judgement:
         """Of the bad end against the good one."""
-        return pairs.judge(self.ends, self.ends.plan.pairs[0])[0] if self.ends else Judgement()
+        return self._judge(self.ends) if self.ends else Judgement()
 
     @property
     def good_is_fast(self) -> bool:
@@ -71,7 +101,7 @@ class Bisection:
         is_fast = outcome.speedup**2 > outcome.gap if outcome.state == "between" else outcome.state == "fast"
         return is_fast == self.good_is_fast
 
-    @cached_property
+    @property
     def bounds(self) -> tuple[int, int]:
         """The places of the last version known to be good, and of the first known to be bad."""
         sides = [self.is_good(self.outcomes.get(version, Outcome())) for version in self.versions]
@@ -95,9 +125,12 @@ class Bisection:
         states = {outcome.state for outcome in self.outcomes.values()}
         if "failed" in states or len(self.ends.alive()) < 2:
             return "failed"
-        if pairs.next_round(self.ends):
+        # An earlier release went on from ends that its spec's budget had cut short.
+        if not self.experiments and pairs.unfinished_cells(self.ends):
             return "unfinished"
-        if self.gap.verdict not in ("slower", "faster") or "no gap" in states:
+        if self.gap.verdict == "inconclusive" or any(outcome.ends_are_blurred for outcome in self.outcomes.values()):
+            return "undecided"
+        if self.gap.verdict == "same" or "no gap" in states:
             return "no gap"
         return "unfinished" if self.next_version else "found"
 
@@ -111,13 +144,42 @@ class Bisection:
         run.baseline = shown.plan.cells[0].variant if shown else ""
         return conclude(replace(self.evidence, run=run, plans=[shown] if shown else []))
 
-    def ratio_to_good(self, version: str) -> float | None:
+    def _paired_ratio(self, version: str) -> float | None:
         if version in (self.versions[0], self.versions[-1]):
             return 1 if version == self.versions[0] else self.gap.ratio
         outcome = self.outcomes.get(version, Outcome())
-        if not (outcome.speedup and outcome.gap):
+        if not (outcome.speedup and outcome.left and self.gap.ratio):
             return None
-        return outcome.gap / outcome.speedup if self.good_is_fast else 1 / outcome.speedup
+        return outcome.left if self.good_is_fast else 1 / outcome.speedup
+
+    def _direct_ratio(self, before: str, after: str) -> float | None:
+        plan = self.pair_plan(before, after)
+        return self._judge(plan).ratio if plan else None
+
+    def ratio_to_good(self, version: str) -> float | None:
+        """From rounds with the good end. The neighbours are kept as far apart as their own comparison found them."""
+        good, bad = self.neighbours
+        direct = self._direct_ratio(good, bad) if self.status == "found" else None
+        if direct and version == bad != self.versions[-1] and (ratio := self._paired_ratio(good)):
+            return ratio * direct
+        if direct and version == good != self.versions[0] and bad == self.versions[-1] and self.gap.ratio:
+            return self.gap.ratio / direct
+        return self._paired_ratio(version)
+
+    def figure(self, version: str) -> float | None:
+        """The good end's time or metric, scaled by the ratio. A version's own median has its experiment's drift."""
+        if self.ends is None:
+            return None
+        good, ratio = self.ends.cells[self.ends.plan.pairs[0].baseline], self.ratio_to_good(version)
+        base = good.typical(self.series)
+        if base and ratio:
+            return base / ratio if good.is_rate(self.series) else base * ratio
+        own = self.cell_of(version)
+        return own.typical(self.series) if own else None
+
+    def cell_of(self, version: str) -> CellEvidence | None:
+        plan = self.ends if version in (self.versions[0], self.versions[-1]) else self.experiments.get(version)
+        return next((known for known in plan.cells.values() if known.cell.variant == version), None) if plan else None
 
     @property
     def rises(self) -> list[Rise]:
@@ -142,9 +204,10 @@ class Bisection:
 
     def _rise(self, first: int, last: int) -> Rise:
         before, after = self.versions[first], self.versions[last]
-        direct = self.pair_plan(before, after)
-        ratio = pairs.judge(direct, direct.plan.pairs[0])[0].ratio if direct else None
-        ratio = ratio or (self.ratio_to_good(after) or 1) / (self.ratio_to_good(before) or 1)
+        ratio = self._direct_ratio(before, after)
+        earlier, later = self.ratio_to_good(before), self.ratio_to_good(after)
+        if ratio is None and earlier and later:
+            ratio = later / earlier
         every = self.whole_range
         return Rise(before, after, ratio, every[every.index(before) + 1 : every.index(after)])
 
@@ -155,13 +218,13 @@ class Bisection:
             return self.versions
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 
-    def moved_packages(self, version: str) -> list[str]:
-        """The others that could not be held at the good end's versions."""
+    def moved_packages(self, before: str, after: str) -> list[str]:
+        """The other packages that differ between two versions' environments."""
         cells = {
             cell.variant: cell for plan in self.evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")
         }
-        if version not in cells or self.versions[0] not in cells:
+        if before not in cells or after not in cells:
             return []
-        held, own = ({p.name: p.version for p in cells[v].lock.packages} for v in (self.versions[0], version))
-        moved = (name for name in sorted(held.keys() & own.keys()) if held[name] != own[name])
-        return [f"{name} {held[name]} → {own[name]}" for name in moved if name != self.record.package]
+        old, new = ({p.name: p.version for p in cells[version].lock.packages} for version in (before, after))
+        moved = (name for name in sorted({*old, *new} - {self.record.package}) if old.get(name) != new.get(name))
+        return [f"{name} {old.get(name, 'absent')} → {new.get(name, 'absent')}" for name in moved]

@@ -3,9 +3,13 @@
 from collections.abc import Iterable
 
 from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_coordinator.analysis.returned import deviation, steady_value
+from fleet_coordinator.analysis.returned import deviation, is_nothing, steady_value, stray_value, values_of
 from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.values import from_table
+
+# Fewer rounds cannot tell an end that returns one value from one that returns random ones.
+_ROUNDS_TO_BE_STEADY = 4
 
 
 def _seen(key: str, process: ProcessMap) -> object:
@@ -30,8 +34,36 @@ def why_void(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hyb
             wanted, was, got = (_seen(key, process) for process in (fast.process, slow.process, hybrid.process))
             if got == was != wanted and (got is not None or key.startswith("env ")):
                 return f"the change of {key.rpartition(' ')[2]} did not take effect"
-    first, second, own = map(steady_value, (fast, slow, hybrid))
-    # One round cannot tell a steady value from a random one, but the ends agreeing can.
-    if first and second and own and not deviation(first, second) and deviation(first, own) and deviation(second, own):
-        return f"it returns {own.preview}, where both ends return {first.preview}"
-    return ""
+    return _why_other_work(fast, slow, hybrid)
+
+
+def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
+    first, second = steady_value(fast), steady_value(slow)
+    ends_agree = first is not None and second is not None and not deviation(first, second)
+    if not ends_agree and len(hybrid.trials) < _ROUNDS_TO_BE_STEADY:
+        return ""
+    stray = stray_value(hybrid, (fast, slow))
+    if stray is None:
+        return ""
+    if ends_agree:
+        return f"it returns {_unlike(stray.preview, fast)}, where both ends return {values_of(fast)[0].preview}"
+    # With params from both ends, the hybrid is asked for a result that neither end was asked for.
+    if _params(hybrid) not in (_params(fast), _params(slow)) and not is_nothing(stray):
+        return ""
+    theirs = " and ".join(dict.fromkeys(values_of(end)[0].preview for end in (fast, slow)))
+    return f"it returns {_unlike(stray.preview, fast, slow)}, where the ends return {theirs}"
+
+
+def _unlike(preview: str, *ends: CellEvidence) -> str:
+    return "other contents" if any(values_of(end)[0].preview == preview for end in ends) else preview
+
+
+def _params(cell: CellEvidence) -> dict[str, object]:
+    return from_table(cell.cell.recipe.workload.params)
+
+
+def returns_an_ends_value(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> bool:
+    """Whether a result vouches for the hybrid's having done the work. None does not, and a program has no result."""
+    own = steady_value(hybrid)
+    has_steady_end = any(steady_value(end) for end in (fast, slow))
+    return own is not None and not is_nothing(own) and has_steady_end and stray_value(hybrid, (fast, slow)) is None

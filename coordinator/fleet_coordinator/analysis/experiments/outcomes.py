@@ -2,21 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
 from fleet_coordinator.analysis import verdicts
-from fleet_coordinator.analysis.evidence import PlanEvidence
-from fleet_coordinator.analysis.experiments.effects import why_void
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
 from fleet_coordinator.analysis.intervals import Interval, median_interval
 from fleet_coordinator.analysis.series import costs, series_of
+from fleet_proto.protocol import MAIN_PHASE
 
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
 
 LOOKS = verdicts.looks(verdicts.ERROR)
 # A hybrid differs from an end if it lies this far from it: a tenth of the gap, in logarithms, and at least 10%.
 _PART_OF_GAP, _LEAST = 0.1, math.log(1.1)
+# This many times faster than both ends, a hybrid has more likely left the work out than done it better.
+_TOO_FAST = 10
+# Below this, what is left of a program after its start-up is mostly the error in measuring the start-up.
+_LEAST_MAIN_SECONDS = 1e-3
+# Keep the logarithm finite where a cost is zero, or a rate is.
+_LEAST_COST, _MOST_COST = 1e-12, 1e12
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,12 @@ class Outcome:
     faster_than_slow: bool = False
     # Why it was skipped, or an end failed.
     reason: str = ""
+    # The hybrid's time over the fast end's.
+    left: float | None = None
+    # Where the hybrid lies outside the ends: its time over the nearer end's. Otherwise 1.
+    beyond: float = 1
+    # The rounds ran out before they showed whether the ends differ at all.
+    ends_are_blurred: bool = False
 
     @property
     def closes(self) -> bool | None:
@@ -58,6 +71,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
         return Outcome("failed", reason=f"{end.cell.variant}: {end.problem.message}")
     if hybrid.problem:
         return Outcome("skipped", reason=hybrid.problem.message)
+    cells, series = (fast, slow, hybrid), series_of(experiment)
     rounds = sorted(fast.trials.keys() & slow.trials.keys() & hybrid.trials.keys())
     if rounds and (reason := why_void(experiment.changes, fast, slow, hybrid)):
         return Outcome("skipped", len(rounds), reason=reason)
@@ -65,9 +79,49 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     if not look:
         return Outcome(rounds=len(rounds))
     figure: Callable[[list[float]], float] = fmean if experiment.by_means else median
-    series = series_of(experiment)
-    logs = [[math.log(figure(costs(cell.trials[n], series))) for n in rounds[:look]] for cell in (fast, slow, hybrid)]
-    return judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
+    logs = _log_costs(cells, rounds[:look], series, figure)
+    if logs is None:
+        return Outcome("skipped", len(rounds), reason=f"some trials have no {series.removeprefix('metric:')}")
+    outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
+    # A remedy is no mixture of the ends, and may well beat both.
+    is_remedy = any(key.startswith("remedy ") for key in experiment.changes)
+    if is_remedy or returns_an_ends_value(*cells):
+        return outcome
+    if how := _how_too_fast(outcome, cells, rounds[:look]):
+        return Outcome("skipped", len(rounds), reason=f"{how}, so it may not do the same work")
+    return outcome
+
+
+def _log_costs(
+    cells: Sequence[CellEvidence], rounds: Sequence[int], series: str, figure: Callable[[list[float]], float]
+) -> list[list[float]] | None:
+    """For each cell, one for each round. None if a trial lacks the series."""
+    found = [[costs(cell.trials[number], series) for number in rounds] for cell in cells]
+    if not all(map(all, found)):
+        return None
+    return [[math.log(min(max(figure(trial), _LEAST_COST), _MOST_COST)) for trial in trials] for trials in found]
+
+
+def _how_too_fast(outcome: Outcome, cells: Sequence[CellEvidence], rounds: Sequence[int]) -> str:
+    """Python's start-up can hide that a program does nothing else, so the time after it counts too."""
+    if outcome.beyond * _TOO_FAST < 1:
+        return f"it is over {_TOO_FAST}× faster than both ends"
+    is_program = all(cell.cell.recipe.HasField("program") for cell in cells)
+    logs = _log_costs(cells, rounds, MAIN_PHASE, median) if is_program else None
+    if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
+        return ""
+    if _beyond(*logs) * _TOO_FAST < 1:
+        return f"after start-up it is over {_TOO_FAST}× faster than both ends"
+    return ""
+
+
+def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float]) -> float:
+    against_ends = [_differences(hybrid, end) for end in (fast, slow)]
+    if all(high < 0 for _, _, high in against_ends):
+        return math.exp(max(middle for middle, _, _ in against_ends))
+    if all(low > 0 for _, low, _ in against_ends):
+        return math.exp(min(middle for middle, _, _ in against_ends))
+    return 1
 
 
 def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
@@ -93,15 +147,10 @@ def judge(
     is_last = len(fast) >= LOOKS[-1]
 
     state: State
-    if not (gap > limit and gap_low > limit / 2):
+    ends_differ = gap > limit and gap_low > limit / 2
+    if not ends_differ:
         is_gone = gap_high < max(limit, _PART_OF_GAP * math.log(expected))
-        state = (
-            "no gap"
-            if is_gone or (is_last and gap_high < math.log(expected) / 2)
-            else "undecided"
-            if is_last
-            else "pending"
-        )
+        state = "no gap" if is_gone else "undecided" if is_last else "pending"
     elif high < 0 or low > 0:
         state = "fast" if high < 0 else "slow"
     elif left_low > 0 and won_low > 0 and (is_last or max(-low, high) < gap / 4):
@@ -110,7 +159,10 @@ def judge(
     else:
         state = "undecided" if is_last else "pending"
     interval = math.exp(won_low), math.exp(won_high)
-    return Outcome(state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow)
+    outcome = Outcome(state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow)
+    if state == "undecided" and not ends_differ:
+        outcome = replace(outcome, reason="the ends could not be told apart", ends_are_blurred=True)
+    return replace(outcome, left=math.exp(left), beyond=_beyond(fast, slow, hybrid))
 
 
 def next_round(plan: PlanEvidence) -> list[str]:

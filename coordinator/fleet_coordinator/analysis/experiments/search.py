@@ -78,7 +78,8 @@ class Search:
         outcome = self.outcomes.get(step)
         if outcome is None or outcome.state == "pending":
             raise _Unmeasured(step)
-        if outcome.state == "failed" or (outcome.state == "no gap" and not self.inquiry.across_hosts):
+        lacks_gap = outcome.state == "no gap" or outcome.ends_are_blurred
+        if outcome.state == "failed" or (lacks_gap and not self.inquiry.across_hosts):
             raise _GapGone
         return outcome
 
