@@ -104,7 +104,7 @@ def test_remedies_are_confirmed_or_refuted_and_are_never_causes():
         inquiry.remedies.add(finding=name, share=0.9, changes=[name])
     answer = explained(inquiry, lambda moved: None if "crashes" in moved else 1 if moved & {"1", "works"} else 2)
     assert names(answer) == ["1"]
-    assert [status for status, _ in answer.remedies.values()] == ["confirmed", "refuted", "suspected"]
+    assert [cure.status for cure in answer.remedies.values()] == ["confirmed", "refuted", "suspected"]
 
 
 @pytest.mark.parametrize(("hybrid", "state"), [(1, "fast"), (1.9, "fast"), (2, "between"), (2.1, "slow"), (4, "slow")])

@@ -52,7 +52,7 @@ def explained(inquiry, truth, noise=None, dice=random):
     while step := search.next_step():
         seconds = [truth(keys) for keys in (step.end, frozenset(), step.changes)]
         known[step] = outcomes.Outcome("skipped") if None in seconds else experiment(seconds, noise, dice)
-    return answer(inquiry, known)
+    return answer(inquiry, known, {})
 
 
 def caused_by(name, gap=1.5):

@@ -4,10 +4,12 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from fleet_cli.render.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.experiments.answers import Answer, Proof
+from fleet_coordinator.analysis.experiments.answers import Answer, Cure, Proof
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.findings.remedy import Remedy
@@ -31,6 +33,10 @@ def _is(change: Change) -> str:
     fast, slow = change.fast or '""', change.slow or '""'
     if change.inside:
         return f"its {change.inside} wheel bundles {slow} in place of {fast}"
+    if change.key == "python" and change.kind == ENVIRONMENT:
+        return f"its whole environment is {slow} and not {fast}"
+    if change.kind == ENVIRONMENT:
+        return f"its `{change.name}` gives it another environment"
     is_file = change.kind in ("package", "library")
     if not change.HasField("fast"):
         return f"it has {name} {slow}" if is_file else f"it sets {name} to {slow}"
@@ -58,6 +64,14 @@ def _speedup(outcome: Outcome) -> str:
 
 
 def sentence(comparison: Comparison, answer: Answer) -> str:
+    """With a second one where a cause moved more than its name says."""
+    text = _conclusion(comparison, answer)
+    if answer.moved:
+        text += f" No experiment told apart what moved together: {moved_text(answer.moved)}."
+    return text
+
+
+def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(ends_of(comparison))
     inquiry, proofs = answer.inquiry, answer.proofs
     now = None if inquiry.across_hosts or not proofs else proofs[0].outcome.gap
@@ -86,10 +100,12 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
     if answer.status == "unfinished":
         among = "" if inquiry.across_hosts else f": the cause is among {remaining}"
         return f"{gap}, and the search is not finished{among}."
+    if any(outcome.ends_are_blurred for outcome in answer.outcomes.values()) and not inquiry.across_hosts:
+        return f"{gap}, but the experiments were too noisy to tell the two apart: the cause is among {remaining}."
     if answer.status == "undecided":
         return f"{gap}, and the cause is undecided among {remaining}{rest}."
-    moved = f"moving {remaining} does not help" if answer.remaining else "nothing that can be moved differs"
-    return f"{gap}, and {moved}{rest}."
+    tried = f"moving {remaining} does not help" if answer.remaining else "nothing that can be moved differs"
+    return f"{gap}, and {tried}{rest}."
 
 
 def _names(search: Search, keys: Keys) -> str:
@@ -149,21 +165,35 @@ def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
     return rows
 
 
+def _is_found_by_setup(python: Change) -> bool:
+    """A version or a bare name is looked up on the PATH that `setup` leaves."""
+    return "/" not in from_table(python.fix).get("python", "")
+
+
 def fix_of(answer: Answer) -> Remedy:
-    """A proof's changes, or else the best remedy that was confirmed. One that can be pasted goes before advice."""
+    """A proof's changes, or else the remedy that worked best. One that can be pasted goes before advice."""
     search = Search(answer.inquiry, {})
 
     def fix(keys: Keys) -> Remedy:
+        if "python" in keys and "setup" in search.changes and _is_found_by_setup(search.changes["python"]):
+            keys |= {"setup"}
         changes = (change for key, change in search.changes.items() if key in keys)
         return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
 
     proof = min(answer.proofs, key=lambda proof: bool(fix(proof.keys).advice), default=None)
-    confirmed = (each for each in answer.inquiry.remedies if answer.remedies[each.finding][0] == "confirmed")
-    cures = [(answer.remedies[each.finding][1] or 0, each.changes) for each in confirmed]
+    working = (each for each in answer.inquiry.remedies if answer.remedies[each.finding].works)
+    cures = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
     recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
     if cure and (proof is None or recovered > proof.recovered + 0.2):
         return fix(search.closure(cure))
     return fix(proof.keys) if proof else Remedy()
+
+
+def _cure_text(finding: str, cure: Cure) -> str:
+    detail = "" if cure.recovered is None else f": its remedy recovers {round(cure.recovered * 100)}%"
+    if cure.wholes:
+        detail += f", but replaces all of {listed(cure.wholes, 3)}, which would cure any other cause in there too"
+    return joined(finding, " ", styled(cure.status, fg=_COLOURS.get(cure.status)), dim(detail))
 
 
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
@@ -173,21 +203,17 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     where += f"{shared}: " * (shared not in ("", "default"))
     where += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
-    yield heading(where + sentence(comparison, answer))
+    yield heading(where + _conclusion(comparison, answer))
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, contrasted([fast, slow])[1]), right=(1, 2, 4), indent=2))
-    notes = [
-        [
-            "finding",
-            joined(
-                kind,
-                " ",
-                styled(status, fg=_COLOURS.get(status)),
-                "" if recovered is None else dim(f": its remedy recovers {round(recovered * 100)}%"),
-            ),
-        ]
-        for kind, (status, recovered) in answer.remedies.items()
-    ]
+    if answer.moved:
+        yield from ("", "  These moved together, and no experiment told them apart:", "")
+        yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
+    notes = [["finding", _cure_text(finding, cure)] for finding, cure in answer.remedies.items()]
+    if any(cause.change.kind == ENVIRONMENT for cause in answer.causes):
+        notes.append(
+            ["to narrow", "give the slow side one of these at a time, in `requirements` or `replace_libraries`"]
+        )
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])

@@ -18,13 +18,17 @@ def _change(change: Change) -> Document:
 def _cause(cause: Cause, candidate_is_slower: bool, together: bool) -> Document:
     change = cause.change
     fast, slow = change.fast if change.HasField("fast") else None, change.slow if change.HasField("slow") else None
+
+    def direction(fast: str | None, slow: str | None) -> Document:
+        return {"from": fast, "to": slow} if candidate_is_slower else {"from": slow, "to": fast}
+
     return {
         **_change(change),
-        "from": fast if candidate_is_slower else slow,
-        "to": slow if candidate_is_slower else fast,
+        **direction(fast, slow),
         "recovered": cause.recovered,
         "package": change.inside or None,
         "with": [_change(companion) for companion in cause.companions],
+        "moved": [{"kind": each.kind, "name": each.name, **direction(each.fast, each.slow)} for each in cause.moved],
         "only_together": together,
     }
 

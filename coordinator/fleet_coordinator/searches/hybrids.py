@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fleet_coordinator.analysis.experiments.changes import swap_key
+from fleet_coordinator.analysis.experiments.changes import PRELOAD_ORDER, swap_key
 from fleet_coordinator.analysis.names import cell_name, listed
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.shipping import have
@@ -42,9 +42,12 @@ class Hybrids:
         settings, environment = from_table(self._slow.settings), cell.recipe.environment
         packages = {package.name: package for package in self._slow.lock.packages}
         # Python comes first, since it decides which wheels and libraries fit.
-        for change in sorted(changes, key=lambda change: change.kind != "python"):
+        for change in sorted(changes, key=lambda change: (change.kind != "python", change.key == PRELOAD_ORDER)):
             if change.kind == "python":
                 await self._move_python(change, environment, packages)
+            elif change.key == PRELOAD_ORDER:
+                places = {_key(swap): place for place, swap in enumerate(self._fast.recipe.environment.swaps)}
+                environment.swaps.sort(key=lambda swap: (swap.pattern, places.get(_key(swap), len(places))))
             elif change.kind == "package":
                 packages.pop(change.name, None)
                 packages |= {

@@ -41,6 +41,11 @@ def move_setting(recipe: Recipe, fast: Recipe, slow: Recipe, change: Change) -> 
         recipe.wrap[:] = fast.wrap
     elif change.kind == "cwd":
         recipe.cwd = fast.cwd
+    elif change.kind == "metrics":
+        del recipe.metrics[:]
+        recipe.metrics.extend(fast.metrics)
+    elif change.kind == "window":
+        _move_window(recipe, fast)
     elif change.kind == "args":
         recipe.program.args[:] = fast.program.args
         _add_files(recipe, fast)
@@ -53,17 +58,22 @@ def _add_files(recipe: Recipe, other: Recipe) -> None:
     recipe.files.extend(file for file in other.files if file.path not in present)
 
 
+def _move_window(recipe: Recipe, fast: Recipe) -> None:
+    recipe.ClearField("window")
+    if fast.HasField("window"):
+        recipe.window.CopyFrom(fast.window)
+
+
 def _move_what_runs(recipe: Recipe, fast: Recipe, slow: Recipe) -> None:
     """Its params or arguments stay, unless a workload takes a program's place, or a program a workload's."""
     own = Recipe.FromString(recipe.SerializeToString())
     is_alike = fast.HasField("program") == slow.HasField("program")
-    for field in ("program", "workload", "files", "metrics", "window"):
+    for field in ("program", "workload", "files", "metrics"):
         recipe.ClearField(field)
     recipe.folder = fast.folder
     recipe.files.extend(fast.files)
     recipe.metrics.extend(fast.metrics)
-    if fast.HasField("window"):
-        recipe.window.CopyFrom(fast.window)
+    _move_window(recipe, fast)
     if fast.HasField("program"):
         recipe.program.CopyFrom(fast.program)
         recipe.program.args[:] = own.program.args if is_alike else fast.program.args

@@ -1,13 +1,15 @@
 """What an inquiry's experiments prove. It goes by their outcomes alone, whatever the order of their choice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
+from fleet_coordinator.analysis.experiments.changes import INSTALLED, can_be_tried, reversal_of
+from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.values import from_table
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 
@@ -15,6 +17,8 @@ Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap"
 _MOST_INSEPARABLE = 3
 # Causes whose parts of the gap come to more than this do not add up: each slows it by itself.
 _OVERLAPPING = 1.3
+# Findings that blame one library, which an experiment on that library can therefore confirm.
+_OF_A_LIBRARY = ("blas", "openmp-runtime", "openmp-multiple", "unoptimised", "simd", "allocator")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,19 @@ class Cause:
     companions: list[Change] = field(default_factory=list)
     # For a library that could not be moved itself: the part of the gap that came back with it, in the fast wheel.
     brought_back: float | None = None
+    # All else that moved with the change, and that no experiment told apart from it.
+    moved: list[Moved] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cure:
+    """What the trial of a finding's remedy showed."""
+
+    status: Literal["suspected", "confirmed", "refuted"] = "suspected"
+    recovered: float | None = None
+    works: bool = False
+    # Of one that works: the wholes that it replaced, if that leaves open whether the finding's mechanism is the reason.
+    wholes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,7 @@ class Proof:
 
 @dataclass(frozen=True)
 class Answer:
+    # Its changes are named by what they really moved.
     inquiry: Inquiry
     outcomes: Mapping[Step, Outcome]
     status: Status
@@ -51,8 +69,8 @@ class Answer:
     # Without a proof: the changes among which the cause is still to be found, and the others.
     remaining: list[Change]
     ruled_out: list[Change]
-    # By a finding's kind: its status, and what its remedy recovered.
-    remedies: dict[str, tuple[Literal["suspected", "confirmed", "refuted"], float | None]]
+    # By a finding's kind.
+    remedies: dict[str, Cure]
     is_finished: bool
 
     @property
@@ -60,9 +78,13 @@ class Answer:
         return [cause for proof in self.proofs for cause in proof.causes]
 
     @property
+    def moved(self) -> list[Moved]:
+        return list(dict.fromkeys(each for cause in self.causes for each in cause.moved))
+
+    @property
     def unexplained(self) -> float:
-        """The part of the gap that neither a cause nor a confirmed remedy wins back."""
-        cures = [recovered or 0 for status, recovered in self.remedies.values() if status == "confirmed"]
+        """The part of the gap that neither a cause nor a remedy wins back."""
+        cures = [cure.recovered or 0 for cure in self.remedies.values() if cure.works]
         return max(0, 1 - max([0, *cures, *(proof.recovered for proof in self.proofs)]))
 
     def recovered(self, outcome: Outcome) -> float | None:
@@ -74,14 +96,15 @@ def _recovered(inquiry: Inquiry, outcome: Outcome) -> float | None:
     return outcome.recovered(inquiry.gap if inquiry.across_hosts else None)
 
 
-def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> Answer:
+def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[str, Extent]) -> Answer:
     search = Search(inquiry, outcomes)
+    extents = {key: extents.get(key, Extent(change, [])) for key, change in search.changes.items()}
     closing = _closing(search)
     smallest = [keys for keys in closing if not any(other < keys for other in closing)]
     proofs = [proof for keys in sorted(smallest, key=len) if (proof := _proof(search, keys, closing[keys]))]
     insides = {search.changes[key].inside for proof in proofs for key in proof.keys}
     opened = {key for key, change in search.changes.items() if change.kind == "package" and change.name in insides}
-    proofs = [proof for proof in proofs if opened.isdisjoint(proof.keys)]
+    proofs = [_as_moved(proof, extents) for proof in proofs if opened.isdisjoint(proof.keys)]
 
     states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None
     status: Status
@@ -104,14 +127,19 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> Answer:
     remaining = [key for key in search.movable if key in (within - harmless or within)]
     helping = (step.changes for step, o in outcomes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
+    named = Inquiry()
+    named.CopyFrom(inquiry)
+    for change in named.changes:
+        change.CopyFrom(extents[change.key].change)
+    causes = [cause for proof in proofs for cause in proof.causes]
     return Answer(
-        inquiry,
+        named,
         outcomes,
         status,
         proofs,
-        [search.changes[key] for key in remaining],
-        [search.changes[key] for key in search.movable if key not in in_doubt],
-        {remedy.finding: _judge_remedy(search, remedy) for remedy in inquiry.remedies},
+        [extents[key].change for key in remaining],
+        [extents[key].change for key in search.movable if key not in in_doubt],
+        {remedy.finding: _judge_remedy(search, remedy, extents, causes) for remedy in inquiry.remedies},
         is_finished,
     )
 
@@ -130,18 +158,23 @@ def _closing(search: Search) -> dict[Keys, Outcome]:
 def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     """Each change must be shown to be needed, unless the rest cannot be had without it."""
     lost: dict[str, float] = {}
+    helping: dict[str, float] = {}
     for key in keys:
         rest = search.without(keys, [key])
         without = search.outcomes.get(Step(rest, keys)) if rest else None
         if without and without.closes is False:
             lost[key] = max(0.01, 1 - (without.recovered() or 0))
+            if without.faster_than_slow and rest <= search.closure([key]):
+                helping |= dict.fromkeys(rest, (without.recovered() or 0) / len(rest))
         elif rest and not (without and without.state == "skipped"):
             return None
     only_needed = {
         key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])
     }
-    lost = {key: part for key, part in lost.items() if key not in only_needed}
-    named = [key for key in search.changes if key in (lost or keys - only_needed)]
+    # What a package only takes along is a cause too, if it won back part of the gap by itself.
+    lost = {key: part for key, part in lost.items() if key not in only_needed} | helping
+    # Where nothing could be left out, none of them is shown to be innocent.
+    named = [key for key in search.changes if key in (lost or keys)]
     crash_apart = not lost and len(named) > 1 and any(search.closure([key]) != keys for key in named)
     # Packages may do that although their wheels do not say so. Any other such set may hold an innocent.
     if crash_apart and (len(named) > _MOST_INSEPARABLE or any(search.changes[k].kind not in INSTALLED for k in named)):
@@ -171,16 +204,53 @@ def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
     return cause
 
 
-def _judge_remedy(
-    search: Search, remedy: Inquiry.Remedy
-) -> tuple[Literal["suspected", "confirmed", "refuted"], float | None]:
+def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
+    """An inherited package moves only with its whole environment, and so is no cause apart from that."""
+    causes: dict[str, Cause] = {}
+    for cause in proof.causes:
+        extent, companions = extents[cause.change.key], [extents[change.key].change for change in cause.companions]
+        whole = next((extents[key] for key in cause.change.needs if extents[key].change.kind == ENVIRONMENT), None)
+        if whole:
+            change = cause.change
+            versions = (getattr(change, side) if change.HasField(side) else None for side in ("fast", "slow"))
+            extent = Extent(whole.change, [Moved("package", change.name, *versions), *whole.moved])
+            companions = [companion for companion in companions if companion.key != whole.change.key]
+        named = replace(cause, change=extent.change, companions=companions, moved=extent.moved)
+        if earlier := causes.get(extent.change.key):
+            recovered = min(proof.recovered, earlier.recovered + cause.recovered)
+            named = replace(named, recovered=recovered, moved=list(dict.fromkeys([*earlier.moved, *named.moved])))
+        causes[extent.change.key] = named
+    absorbed = {cause.change.key for cause in proof.causes} - causes.keys()
+    kept = [
+        replace(cause, companions=[change for change in cause.companions if change.key not in absorbed])
+        for cause in causes.values()
+    ]
+    return replace(proof, causes=kept)
+
+
+def _judge_remedy(search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], causes: list[Cause]) -> Cure:
     """A finding that claims part of the gap is held to that part."""
     outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
     across_hosts = search.inquiry.across_hosts
     recovered = _recovered(search.inquiry, outcome)
+    changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
+    if not all(can_be_tried(from_table(change.fix)) for change in changes if change.kind == "remedy"):
+        return Cure()
     if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
-        return "suspected", None
+        return Cure()
     helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
     if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
-        return "confirmed", recovered
-    return "refuted" if recovered < remedy.share / 4 else "suspected", recovered
+        wholes = [change.name for change in changes if _outruns(change, remedy.finding, causes)]
+        return Cure("suspected" if wholes else "confirmed", recovered, True, wholes)
+    return Cure("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
+
+
+def _outruns(change: Change, finding: str, causes: list[Cause]) -> bool:
+    """Whether the change replaces more than the finding blames, so that any other mechanism would be cured too."""
+    if change.kind == ENVIRONMENT:
+        return True
+    if change.kind not in ("package", "python") or finding == "changed-code":
+        return False
+    if finding == "pure-python" and not change.HasField("slow"):
+        return False
+    return not (finding in _OF_A_LIBRARY and any(cause.change.inside == change.name for cause in causes))

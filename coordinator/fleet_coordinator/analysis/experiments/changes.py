@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.findings.finding import Finding
 from fleet_coordinator.analysis.findings.remedy import Remedy, library_of, package_of, same_variables
 from fleet_coordinator.analysis.gap import Gap
@@ -23,6 +24,7 @@ from fleet_proto.values import from_table, to_table
 _SUSPECTED_SHARE = 0.3
 # Those that decide what the venv holds. They stand together, since a hybrid that parts them may well not run.
 INSTALLED = ("package", "python", "library")
+PRELOAD_ORDER = "preload order"
 
 
 def _change(kind: str, name: str, fast: object, slow: object, fix: Remedy, key: str = "", **fields: Any) -> Change:
@@ -76,7 +78,7 @@ def _python(gap: Gap) -> Iterator[Change]:
         ]
         inherits = [bool(python.package_folders) for python in (fast, slow)]
         fix = package_of(gap.fast, "python") + Remedy({"inherit": inherits[0]} if inherits[0] != inherits[1] else {})
-        yield _change("python", "python", names[0], names[1], fix)
+        yield _change("python", ENVIRONMENT if any(inherits) else "python", names[0], names[1], fix, "python")
     minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
     if not _is_one_host(gap) and minors[0] != minors[1] and not slow.package_folders:
         yield _change("python", "python", minors[0], slow.version, Remedy({"python": minors[0]}))
@@ -137,6 +139,9 @@ def _settings(gap: Gap) -> Iterator[Change]:
     differing = [key for key in keys if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
     if differing:
         yield of(next((key for key in differing if key in gap.fast.settings), "files"), Remedy({"files": []}))
+    for key in ("metrics", "window"):
+        if not differing and getattr(fast, key) != getattr(slow, key):
+            yield of(key, Remedy(advice=f"remove `{key}`"))
 
 
 def _swaps(gap: Gap) -> Iterator[Change]:
@@ -162,6 +167,11 @@ def _swaps(gap: Gap) -> Iterator[Change]:
         original = "the original" if swap.pattern else None
         sources = [each.source if each else original for each in (wanted, had)]
         yield _change("library", stem(swap.pattern or swap.library.path).strip("*-"), sources[0], sources[1], fix, key)
+    # Of two preloaded libraries that define one symbol, the first wins.
+    orders = [[key for key in side if key.startswith("preload ") and all(key in s for s in sides)] for side in sides]
+    if orders[0] != orders[1]:
+        wanted_order, own_order = (side.settings.get("preload", []) for side in (gap.fast, gap.slow))
+        yield _change("library", "preload", wanted_order, own_order, Remedy({"preload": wanted_order}), PRELOAD_ORDER)
 
 
 def swap_key(pattern: str, library: str) -> str:
@@ -223,6 +233,11 @@ def _atoms(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
     return atoms
 
 
+def can_be_tried(settings: dict[str, Any]) -> bool:
+    """A hybrid gets packages and interpreters only from the fast side, as changes, and never from a remedy's words."""
+    return settings.keys().isdisjoint(("python", "requirements", "wheel"))
+
+
 def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
     """The changes that a remedy is made of, and one more for whatever else it sets."""
     rest, keys = _atoms(finding.remedy.settings), []
@@ -254,6 +269,8 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     for finding in diagnosis.findings:
         keys, other = _remedy(finding, changes)
         named += keys
+        if other and not can_be_tried(from_table(other.fix)):
+            continue
         remedies |= {other.key: other} if other else {}
         if keys or other:
             inquiry.remedies.add(
@@ -266,7 +283,13 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     def rank(change: Change) -> int:
         if change.key in named:
             return named.index(change.key)
-        return len(named) + (0 if change.name in touched else 1 if change.kind not in ("env", "package") else 2)
+        return len(named) + (
+            0
+            if ("python" if change.kind == "python" else change.name) in touched
+            else 1
+            if change.kind not in ("env", "package")
+            else 2
+        )
 
     for change in sorted(changes, key=rank):
         change.suspected = rank(change) <= len(named)

@@ -7,6 +7,7 @@ from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.answers import Answer, answer
+from fleet_coordinator.analysis.experiments.extents import extents_of
 from fleet_coordinator.analysis.experiments.outcomes import outcome_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.analysis.result import Result
@@ -17,9 +18,12 @@ def step_of(plan: PlanEvidence) -> Step:
     return Step(frozenset(plan.plan.experiment.changes), frozenset(plan.plan.experiment.end_changes))
 
 
+def is_wanted(comparison: Comparison) -> bool:
+    return comparison.primary or comparison.kind == "host"
+
+
 def is_explainable(comparison: Comparison) -> bool:
-    is_wanted = comparison.primary or comparison.kind == "host"
-    return is_wanted and comparison.shows_gap and comparison.judgement.ratio is not None
+    return is_wanted(comparison) and comparison.shows_gap and bool(comparison.judgement.ratio)
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,12 @@ class Explanation:
 
     @cached_property
     def answers(self) -> list[Answer]:
-        return [
-            answer(inquiry, {step: outcome_of(plan) for step, plan in self.plans_of(number).items()})
-            for number, inquiry in enumerate(self.evidence.run.inquiries)
-        ]
+        answers = []
+        for number, inquiry in enumerate(self.evidence.run.inquiries):
+            plans = self.plans_of(number)
+            outcomes = {step: outcome_of(plan) for step, plan in plans.items()}
+            answers.append(answer(inquiry, outcomes, extents_of(inquiry.changes, list(plans.values()))))
+        return answers
 
     def answer_to(self, comparison: Comparison) -> Answer | None:
         ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}
@@ -54,7 +60,7 @@ def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Com
     found = []
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         given = explanation.answer_to(comparison) if explanation else None
-        statuses = {kind: status for kind, (status, _) in given.remedies.items()} if given else {}
+        statuses = {kind: cure.status for kind, cure in given.remedies.items()} if given else {}
         findings = [replace(each, status=statuses.get(each.kind, each.status)) for each in diagnosis.findings]
         found.append((comparison, replace(diagnosis, findings=sorted(findings, key=lambda f: f.status == "refuted"))))
     return found

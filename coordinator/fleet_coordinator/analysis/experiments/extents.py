@@ -1,0 +1,213 @@
+"""All that a change really moved, as an experiment's own cells show it. That may be far more than its name says."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_coordinator.analysis.libraries import file_name, library_name, title
+from fleet_proto.evidence_pb2 import Interpreter, Library
+from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.records_pb2 import Change, Package
+
+ENVIRONMENT = "environment"
+# These decide where programs, modules and libraries are found.
+_SEARCH_PATHS = frozenset({"PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"})
+_WHAT_RUNS = ("model", "workload", "script", "command", "files", "args")
+_INSTALLERS = ("pip", "setuptools", "wheel", "packaging")
+# The runtimes whose choice most often decides a program's speed.
+_TELLING_ROLES = ("blas", "openmp", "dnn", "allocator")
+
+
+@dataclass(frozen=True)
+class Moved:
+    kind: Literal["python", "package", "library", "env", "file"]
+    name: str
+    # None where that side lacks the thing. A variable's values are left out, since they may be secret.
+    fast: str | None = None
+    slow: str | None = None
+
+
+@dataclass(frozen=True)
+class Extent:
+    # The change, as an answer names it.
+    change: Change
+    moved: list[Moved]
+
+
+def environment_name(python: Interpreter) -> str:
+    """The prefix that holds its packages, or else the interpreter."""
+    if not python.package_folders:
+        return f"a fresh venv of {python.path}"
+    own = [folder for folder in python.package_folders if "/.local/lib/" not in folder] or python.package_folders
+    return re.sub(r"/lib(64)?/python[\d.t]+/(site|dist)-packages$", "", own[0])
+
+
+def extents_of(changes: Sequence[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
+    """By a change's key. Each is taken from the experiment that moved the fewest other changes with it."""
+    trials = []
+    for plan in plans:
+        experiment = plan.plan.experiment
+        for made, cell in ((experiment.changes, experiment.hybrid), (experiment.end_changes, experiment.fast)):
+            if plan.cells[cell].cell.HasField("recipe"):
+                trials.append((frozenset(made), plan.cells[cell], plan.cells[experiment.slow]))
+    trials.sort(key=lambda trial: (trial[1].process is None, len(trial[0])))
+    extents = {}
+    for change in changes:
+        if trial := next((trial for trial in trials if change.key in trial[0]), None):
+            keys, hybrid, slow = trial
+            others = [other for other in changes if other.key in keys and other.key != change.key]
+            extents[change.key] = _extent(change, others, hybrid, slow)
+    return extents
+
+
+def _extent(change: Change, others: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence) -> Extent:
+    """What the hybrid's `others` account for is left out."""
+    packages = {other.name for other in others if other.kind == "package"}
+    variables = {other.name for other in others if other.kind == "env"}
+    if any(other.kind == "threads" for other in others):
+        variables.update(THREAD_VARIABLES)
+    # The libraries and the interpreter that a process loads cannot be shared out between two such changes.
+    moves_python = any(other.kind == "python" for other in others)
+    loaded = [] if moves_python else [*_libraries(hybrid, slow, packages), *_running_python(hybrid, slow)]
+
+    pythons = [cell.cell.recipe.environment.python for cell in (hybrid, slow)]
+    shown = Change()
+    shown.CopyFrom(change)
+    moved: list[Moved] = []
+    if change.kind == "python":
+        moved = [*_libraries(hybrid, slow, packages), *_packages(hybrid, slow, packages)]
+        if any(python.package_folders for python in pythons):
+            shown.kind = shown.name = ENVIRONMENT
+            shown.fast, shown.slow = map(environment_name, pythons)
+            moved += _interpreter(*pythons)
+        elif pythons[0].version != pythons[1].version:
+            # The version comes with a compiler, flags and bundled code of its own.
+            moved.append(Moved("python", "build", pythons[0].path, pythons[1].path))
+    elif change.kind == "setup":
+        names = [name for name in _variables(hybrid, slow) if name not in variables]
+        moved = [*loaded, *(Moved("env", name) for name in names)]
+        if not _SEARCH_PATHS.isdisjoint(names):
+            shown.kind = ENVIRONMENT
+    elif change.kind in ("wrap", "command"):
+        moved = [*_files(hybrid, slow), *loaded]
+        if any(each.kind == "python" for each in moved):
+            shown.kind = ENVIRONMENT
+    elif change.kind in _WHAT_RUNS:
+        entries = {name for cell in (hybrid, slow) for name in _entries(cell)} if change.kind != "files" else set()
+        moved = [each for each in _files(hybrid, slow) if each.name not in entries]
+    elif change.kind == "env" and change.name in _SEARCH_PATHS:
+        moved = loaded
+    elif change.kind == "library":
+        moved = _companions(hybrid, slow) if not others else []
+    return Extent(shown, moved)
+
+
+def _entries(cell: CellEvidence) -> tuple[str, str]:
+    return cell.cell.recipe.workload.path, cell.cell.recipe.program.script
+
+
+def _interpreter(fast: Interpreter, slow: Interpreter) -> Iterator[Moved]:
+    if fast.version != slow.version:
+        yield Moved("python", "python", fast.version, slow.version)
+    elif fast.path != slow.path:
+        yield Moved("python", "python", fast.path, slow.path)
+
+
+def _loaded(cell: CellEvidence) -> Sequence[Library]:
+    return cell.process.libraries if cell.process else ()
+
+
+def _running_python(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
+    """The interpreter that the process really ran, which a wrapper or a command may choose for itself."""
+    fast_python, slow_python = (
+        next((library for library in _loaded(cell) if library.identity.role == "interpreter"), None)
+        for cell in (hybrid, slow)
+    )
+    if fast_python and slow_python and fast_python.sha256 != slow_python.sha256:
+        yield Moved("python", "python", *_told_apart([fast_python], [slow_python]))
+
+
+def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
+    """Those whose compiled code was loaded come first, and the tools that install packages last."""
+
+    def build(cell: CellEvidence, package: Package) -> str:
+        if not package.inherited:
+            return package.wheel.sha256
+        return " ".join(sorted(library.sha256 for library in _loaded(cell) if library.package == package.name))
+
+    def described(package: Package) -> str:
+        return f"{package.version} ({package.origin if package.inherited else package.wheel.path})"
+
+    wanted, had = ({package.name: package for package in cell.cell.lock.packages} for cell in (hybrid, slow))
+    moved = []
+    for name in sorted({*wanted, *had} - left_out):
+        ours, theirs = wanted.get(name), had.get(name)
+        if not (ours and theirs and ours.version == theirs.version):
+            moved.append(Moved("package", name, ours.version if ours else None, theirs.version if theirs else None))
+        elif build(hybrid, ours) != build(slow, theirs):
+            moved.append(Moved("package", name, described(ours), described(theirs)))
+    in_use = {library.package for cell in (hybrid, slow) for library in _loaded(cell)}
+    return sorted(moved, key=lambda each: (each.name not in in_use, each.name in _INSTALLERS))
+
+
+def _libraries(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
+    """Runtimes such as the BLAS come first, by their role. Python's own files and extension modules are left out."""
+    if not (hybrid.process and slow.process):
+        return []
+
+    def grouped(cell: CellEvidence) -> dict[str, list[Library]]:
+        groups: dict[str, list[Library]] = {}
+        for library in _loaded(cell):
+            role, name = library.identity.role, file_name(library.path)
+            is_module = ".cpython-" in name or ".abi3." in name or not name.startswith("lib")
+            if not (is_module or role == "interpreter" or library.package in left_out):
+                groups.setdefault(role if role in _TELLING_ROLES else library_name(name), []).append(library)
+        return groups
+
+    wanted, had = grouped(hybrid), grouped(slow)
+    moved = []
+    for name in sorted({*wanted, *had}, key=lambda name: (name not in _TELLING_ROLES, name)):
+        ours, theirs = wanted.get(name, []), had.get(name, [])
+        if {library.sha256 for library in ours} != {library.sha256 for library in theirs}:
+            moved.append(Moved("library", name, *_told_apart(ours, theirs)))
+    return moved
+
+
+def _told_apart(fast: list[Library], slow: list[Library]) -> tuple[str | None, str | None]:
+    """Each side's libraries by what they are, and by their hashes where that is the same."""
+
+    def described(libraries: list[Library], with_hash: bool) -> str | None:
+        texts = []
+        for library in libraries:
+            text = title(library.identity) if library.identity.role else file_name(library.path)
+            texts.append(f"{text} ({library.sha256[:8]})" if with_hash else text)
+        return " and ".join(dict.fromkeys(texts)) or None
+
+    are_alike = described(fast, False) == described(slow, False)
+    return described(fast, are_alike), described(slow, are_alike)
+
+
+def _variables(hybrid: CellEvidence, slow: CellEvidence) -> list[str]:
+    if not (hybrid.process and slow.process):
+        return []
+    ours, theirs = hybrid.process.variables, slow.process.variables
+    return [name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name)]
+
+
+def _files(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
+    ours, theirs = ({file.path: file.sha256[:8] for file in cell.cell.recipe.files} for cell in (hybrid, slow))
+    for path in sorted({*ours, *theirs}):
+        if ours.get(path) != theirs.get(path):
+            yield Moved("file", path, ours.get(path), theirs.get(path))
+
+
+def _companions(hybrid: CellEvidence, slow: CellEvidence) -> list[Moved]:
+    """The libraries that a swapped one needs, and brings along from its own source."""
+    ours, theirs = (
+        {file_name(file.path): file.sha256[:8] for swap in swaps for file in swap.companions}
+        for swaps in (cell.cell.recipe.environment.swaps for cell in (hybrid, slow))
+    )
+    names = (name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name))
+    return [Moved("library", name, ours.get(name), theirs.get(name)) for name in names]
