@@ -194,10 +194,22 @@ def test_a_gap_that_has_gone_gets_no_cause(fleet):
 
 
 def test_a_run_without_a_gap_has_nothing_to_explain(fleet):
-    run = fleet.run(spec_of(fleet, "2", "measure.rounds = 1\n[variants.a]\n[variants.b]\nenv.A = 1"))
+    run = fleet.run(spec_of(fleet, "2", "[variants.a]\n[variants.b]\nenv.A = 1"))
     outcome = fleet("explain", run["run"], "--json")
     assert outcome.json == run
-    assert "nothing to explain" in outcome.err
+    assert "nothing to explain: it shows no gap" in outcome.err
+
+
+def test_a_run_that_spent_its_budget_lacks_rounds(fleet):
+    cost = "__import__('time').sleep(0.5) or (3 if env('A') else 2)"
+    spec = fleet.write(
+        "spec.toml", spec_of(fleet, cost, "measure.budget = '1s'\n[variants.a]\n[variants.b]\nenv.A = 1")
+    )
+    at_once = fleet("run", spec, "--explain", "--json")
+    for text in (at_once.err, fleet("explain", "last").err):
+        assert "lacks rounds" in text
+        assert f"fleet resume {at_once.json['run']} --budget" in text
+        assert "no gap" not in text
 
 
 def test_across_hosts_what_can_move_is_tried_and_the_rest_stays_unexplained(fresh, start_sshd):

@@ -31,14 +31,14 @@ def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Re
 
 def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], budget: float) -> tuple[Reading, bool]:
     """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
+    from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
     from fleet_coordinator.resume import secrets_of
     from fleet_coordinator.searches.explainer import Explainer, explaining_run
 
     run = explaining_run(explained.result, budget)
+    if obstacle := why_unexplained(explained.result):
+        click.echo(obstacle, err=True)
     if run is None:
-        unsized = any(found.shows_gap and not found.judgement.ratio for found in explained.result.primary)
-        reason = "a side that timed out cannot be experimented on" if unsized else "it shows no gap"
-        click.echo(f"Run {explained.evidence.run.id} has nothing to explain: {reason}.", err=True)
         return explained, False
     known = (
         secrets if isinstance(secrets, Secrets) else secrets_of(explained.evidence, secrets, f"explain {run.explains}")

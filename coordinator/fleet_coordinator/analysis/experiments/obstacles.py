@@ -1,0 +1,63 @@
+"""Why a run, or some of its comparisons, cannot be explained, and what would help."""
+
+from fleet_coordinator.analysis import pairs, verdicts
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
+from fleet_coordinator.analysis.names import contrasted, listed
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.units import counted
+
+_LEAST_MINUTES = 5
+_NOTHING_YET = "lacks rounds, and so has nothing to explain yet"
+
+
+def why_unexplained(result: Result) -> str:
+    """A sentence for what `fleet explain` leaves out; empty if that is only comparisons that show no gap."""
+    run = result.evidence.run.id
+    wanted = [comparison for comparison in result.comparisons if is_wanted(comparison)]
+    sound = [each for each in wanted if not (each.baseline.problem or each.candidate.problem)]
+    if undecided := [each for each in sound if each.judgement.verdict == "inconclusive"]:
+        return _why_undecided(result, undecided)
+    if any(map(is_explainable, wanted)):
+        return ""
+    if any(each.shows_gap for each in sound):
+        return f"Run {run} shows a gap, but one side's figure is zero, and experiments need a ratio."
+    if any(each.shows_gap for each in wanted):
+        return f"Run {run} shows a gap, but a side that timed out cannot be experimented on: raise `measure.timeout`."
+    if result.failed:
+        return f"Run {run} cannot be explained, since a cell failed before it was compared: see `fleet show {run}`."
+    if not wanted:
+        return f"Run {run} has nothing to explain: it compares nothing. Give its spec two variants or hosts."
+    if others := _series_names([each for each in result.comparisons if each.shows_gap]):
+        return (
+            f"Run {run} has nothing to explain in {_series_names(wanted)}. "
+            f"Experiments do not follow its gaps in {others}, which `fleet show {run}` gives."
+        )
+    return f"Run {run} has nothing to explain: it shows no gap."
+
+
+def _series_names(comparisons: list[Comparison]) -> str:
+    names = (each.metric if each.kind != "matrix" or is_wanted(each) else "the matrix" for each in comparisons)
+    return listed(list(dict.fromkeys(name.removeprefix("metric:") for name in names)))
+
+
+def _why_undecided(result: Result, undecided: list[Comparison]) -> str:
+    run, first = result.evidence.run, undecided[0]
+    baseline, candidate = contrasted([first.baseline.cell, first.candidate.cell])
+    question = f"whether {candidate} differs from {baseline}"
+    if undecided[1:]:
+        question += f", and for {counted(len(undecided) - 1, 'more comparison')}"
+    if not first.baseline.is_comparable(first.candidate, first.metric):
+        return f"Run {run.id} cannot tell {question}: they print {_series_names([first])} in different units."
+    untold = f"{counted(first.rounds, 'round')} did not tell {question}"
+    cells = {side.cell.id for each in undecided for side in (each.baseline, each.candidate)}
+    plans = [plan for plan in result.evidence.plans if not cells.isdisjoint(pairs.unfinished_cells(plan))]
+    if plans:
+        minutes = max(_LEAST_MINUTES, *(round(2 * plan.seconds / 60) for plan in plans))
+        resume = f"fleet resume {run.id} --budget {minutes}m"
+        return f"Run {run.id} lacks rounds: {untold}. Add more with `{resume}`, and explain it again."
+    if first.rounds < verdicts.looks(verdicts.ERROR)[-1] and not run.HasField("bisection"):
+        subject = "lacks rounds" if any(map(is_explainable, result.comparisons)) else _NOTHING_YET
+        more = f"--set measure.rounds={max(32, 4 * first.rounds)}"
+        return f"Run {run.id} {subject}: {untold}. Run its spec again with `{more}`."
+    return f"Run {run.id} is too noisy: {untold}. Try a quieter host, or more work in a call."
