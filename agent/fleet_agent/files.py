@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, AsyncIterator, Callable, Iterable, Iterator
 
 from fleet_agent.folders import Folders, plain_name, remove
-from fleet_agent.machine_lock import hold_machine
+from fleet_agent.turns import Turns
 from fleet_proto.agent_pb2 import File, FileChunk
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import CHUNK_BYTES
@@ -50,7 +50,7 @@ def _keep(folders: Folders, file: IO[bytes], partial: str, sha256: str) -> None:
     os.replace(partial, cached(folders, sha256))
 
 
-async def receive(folders: Folders, chunks: AsyncIterator[FileChunk]) -> None:
+async def receive(folders: Folders, turns: Turns, chunks: AsyncIterator[FileChunk]) -> None:
     """Store a file, which appears in the cache only once it is whole and has the promised hash."""
     promised, digest = "", hashlib.sha256()
     async with contextlib.AsyncExitStack() as stack:
@@ -58,7 +58,7 @@ async def receive(folders: Folders, chunks: AsyncIterator[FileChunk]) -> None:
         async for chunk in chunks:
             promised = promised or chunk.sha256
             if chunk.size > _LARGE_BYTES:
-                await stack.enter_async_context(hold_machine())
+                await stack.enter_async_context(turns.hold_machine(chunk.login))
             digest.update(chunk.data)
             file.write(chunk.data)
         if digest.hexdigest() != promised:

@@ -90,7 +90,7 @@ class Jobs:
         began = None
         try:
             if job.HasField("round") or not environments.is_built(self._folders, job.build):
-                async with hold_machine(on_wait=lambda: spool.add(Event(waiting=Waiting()))) as lock:
+                async with hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead)))) as lock:
                     began = time.monotonic()
                     spool.add(Event(began=Began()))
                     await self._work(job, login, lock, spool)

@@ -17,7 +17,7 @@ from fleet_agent.folders import Folders
 from fleet_agent.gpus.facts import gpu_facts
 from fleet_agent.jobs import Jobs
 from fleet_agent.logins import Logins
-from fleet_agent.machine_lock import hold_machine
+from fleet_agent.turns import Turns
 from fleet_proto import agent_pb2 as pb
 from fleet_proto import protocol
 from fleet_proto.agent_pb2_grpc import AgentServicer
@@ -29,6 +29,7 @@ class Service(AgentServicer):
         self._folders = folders
         self._logins = logins
         self._jobs = jobs
+        self._turns = Turns()
 
     @contextlib.asynccontextmanager
     async def _refusing(self, context: Any) -> AsyncIterator[None]:
@@ -65,11 +66,14 @@ class Service(AgentServicer):
     async def Ping(self, request: pb.Done, context: Any) -> pb.Done:
         return pb.Done()
 
+    async def FindPlace(self, request: pb.Hello, context: Any) -> pb.Waiting:
+        return pb.Waiting(ahead=self._turns.place(request.login))
+
     async def FindPython(self, request: pb.PythonQuery, context: Any) -> pb.FoundPython:
         async with self._refusing(context):
             login = plain = self._logins.get(request.login)
             if request.setup.lines:
-                async with hold_machine() as lock:
+                async with self._turns.hold_machine(request.login) as lock:
                     login = await self._jobs.setups.apply(request.setup, login, request.run, request.salt, lock)
             return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, plain, login)
 
@@ -82,7 +86,7 @@ class Service(AgentServicer):
         def reserve(sha256: str) -> None:
             upkeep.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
 
-        async with self._refusing(context), hold_machine():
+        async with self._refusing(context), self._turns.hold_machine(request.login):
             path = self._logins.get(request.login).expand_path(request.path)
             return await asyncio.get_event_loop().run_in_executor(None, files.take, self._folders, path, reserve)
 
@@ -94,7 +98,7 @@ class Service(AgentServicer):
     async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
         async with self._refusing(context):
             try:
-                await files.receive(self._folders, request_iterator)
+                await files.receive(self._folders, self._turns, request_iterator)
             except (OSError, FleetError):
                 # A refusal that meets the caller in the middle of a write reaches it without its reason.
                 async for _ in request_iterator:
@@ -124,5 +128,5 @@ class Service(AgentServicer):
 
     async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
         asked, ended = time.time(), set(request.ended_runs)
-        async with self._refusing(context), hold_machine():
+        async with self._refusing(context), self._turns.hold_machine(request.login):
             return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended, asked)

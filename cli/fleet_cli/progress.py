@@ -12,15 +12,16 @@ import click
 from fleet_cli import prompts
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
-from fleet_cli.render.units import size, verdict
+from fleet_cli.render.units import duration, size, verdict
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import Progress, Wait
 from fleet_proto.errors import FleetError
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
 
 _PLAIN_SECONDS = 5
+_PLAIN_SECONDS_IN_ONE_PLACE = 30
 _MOST_LIVE_LINES = 12
 
 
@@ -30,6 +31,18 @@ def _sentence(text: str, done: int, total: int, unit: str) -> str:
     if not done:
         return text
     return f"{text}: {size(done)}" + (f" of {size(total)}" if total else "")
+
+
+def _wait_sentence(wait: Wait) -> str:
+    def whole(seconds: float) -> str:
+        return f"{seconds:.0f}s" if seconds < 59.5 else duration(seconds)
+
+    parts = [f"{wait.ahead} ahead in the queue"] if wait.ahead else []
+    if wait.seconds >= 1:
+        parts.append(f"{whole(wait.seconds)} so far")
+    if wait.total_seconds >= wait.seconds + 1:
+        parts.append(f"{whole(wait.total_seconds)} with earlier waits")
+    return f"waiting for the machine: {', '.join(parts)}".removesuffix(": ")
 
 
 def _verdict_line(host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> str:
@@ -55,6 +68,8 @@ class PlainProgress:
         # Lines that came while the user was being asked something.
         self._held: list[str] | None = None
         self._last: dict[str, tuple[object, str, float]] = {}
+        # By host: the wait that was last printed, and when.
+        self._waits: dict[str, tuple[Wait, float]] = {}
 
     def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
         """A new step is printed at once, a step's advance every few seconds, and an aside only once."""
@@ -71,6 +86,25 @@ class PlainProgress:
             self._print(
                 clean(f"{topic}: {text}{f' ({size(total)})' if total else ''}" if begins else f"{topic}: {sentence}")
             )
+
+    def wait(self, host: str, wait: Wait | None) -> None:
+        """Two commands that take turns wait in every round, so only some waits get a line."""
+        if wait is None:
+            return
+        now = time.monotonic()
+        if host in self._waits:
+            last, when = self._waits[host]
+            is_same_wait = now - wait.seconds <= when
+            if is_same_wait and wait.ahead != last.ahead:
+                pause = 1
+            elif is_same_wait and last.seconds >= 1:
+                pause = _PLAIN_SECONDS_IN_ONE_PLACE
+            else:
+                pause = _PLAIN_SECONDS
+            if now < when + pause:
+                return
+        self._waits[host] = wait, now
+        self._print(clean(f"{host}: {_wait_sentence(wait)}"))
 
     def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
         self._print(_verdict_line(host, candidate, baseline, judgement, next_step))
@@ -112,6 +146,8 @@ class LiveProgress:
 
         self._errors = _Errors()
         self._tasks: dict[str, tuple[TaskID, str]] = {}
+        # By topic: what its line says when it is not waiting.
+        self._sentences: dict[str, str] = {}
         self._drawn = 0.0
         self._display = progress.Progress(
             progress.TextColumn(
@@ -130,12 +166,21 @@ class LiveProgress:
         task, before = self._tasks.get(topic) or (self._display.add_task(clean(topic), text="", visible=False), "")
         self._tasks[topic] = task, text
         sentence = _sentence(text, done, total, unit) + (f" · {text}" if unit == "round" else "")
+        self._sentences[topic] = sentence
         visible = list(self._tasks).index(topic) < _MOST_LIVE_LINES
         self._display.update(
             task, completed=done - (unit == "round"), total=total or 1, text=clean(sentence), visible=visible
         )
         if visible and (text != before or time.monotonic() > self._drawn + 0.1):
             self._draw()
+
+    def wait(self, host: str, wait: Wait | None) -> None:
+        """The wait takes the place of the host's text, and its bar stays."""
+        if host not in self._tasks:
+            self.show(host, "")
+        sentence = _wait_sentence(wait) if wait else self._sentences[host]
+        self._display.update(self._tasks[host][0], text=clean(sentence))
+        self._draw()
 
     def clear(self, topic: str) -> None:
         if topic in self._tasks:

@@ -136,13 +136,13 @@ class Hosts:
             return HostState(host, "ready", agent.welcome, collected=await errand(agent) if errand else None)
 
     async def _collect(self, agent: Agent) -> Collected:
-        self._progress.show(agent.name, "collecting, when no round or build is under way")
-        return await agent.call(lambda link: link.stub.Collect(self._collect_request()))
+        self._progress.show(agent.name, "collecting")
+        return await agent.call_in_turn(lambda link: link.stub.Collect(self._collect_request(link.login)))
 
-    def _collect_request(self) -> CollectRequest:
+    def _collect_request(self, login: str) -> CollectRequest:
         """Made at the last moment, since a run may be resumed while a host is being reached."""
         running = self._store.claimed_runs()
-        return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running])
+        return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running], login=login)
 
     async def _on_each(self, hosts: list[SavedHost], act: _Act) -> list[HostState]:
         async def on_one(host: SavedHost) -> HostState:

@@ -1,9 +1,19 @@
 """How the coordinator tells its caller what it is doing."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.errors import FleetError
+
+
+@dataclass(frozen=True)
+class Wait:
+    # The jobs that get the machine first, its holder included; 0 if that is not known.
+    ahead: int
+    seconds: float
+    # With this command's earlier waits for the same host.
+    total_seconds: float
 
 
 class Progress(Protocol):
@@ -12,6 +22,9 @@ class Progress(Protocol):
 
         `unit` is "bytes" or "round". For "aside", the text is one that recurs, and is not worth a line each time.
         """
+
+    def wait(self, host: str, wait: Wait | None) -> None:
+        """The host's work waits for its machine, or with None, waits no longer."""
 
     def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
         """A gap is known before the run ends."""

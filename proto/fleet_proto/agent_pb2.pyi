@@ -264,6 +264,8 @@ class CollectRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENDED_RUNS_FIELD_NUMBER: _builtins.int
+    LOGIN_FIELD_NUMBER: _builtins.int
+    login: _builtins.str
     @_builtins.property
     def ended_runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of runs that the caller knows to have ended, even if they never released their reservations."""
@@ -272,10 +274,11 @@ class CollectRequest(_message.Message):
         self,
         *,
         ended_runs: _abc.Iterable[_builtins.str] | None = ...,
+        login: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_runs", b"ended_runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_runs", b"ended_runs", "login", b"login"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,21 +335,24 @@ class FileChunk(_message.Message):
 
     SHA256_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    LOGIN_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     sha256: _builtins.str
-    """These two are set in the first chunk."""
+    """These three are set in the first chunk."""
     size: _builtins.int
+    login: _builtins.str
     data: _builtins.bytes
     def __init__(
         self,
         *,
         sha256: _builtins.str = ...,
         size: _builtins.int = ...,
+        login: _builtins.str = ...,
         data: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "sha256", b"sha256", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "login", b"login", "sha256", b"sha256", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

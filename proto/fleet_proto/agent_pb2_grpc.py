@@ -76,6 +76,11 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
                 response_deserializer=fleet__proto_dot_agent__pb2.Collected.FromString,
                 )
+        self.FindPlace = channel.unary_unary(
+                '/fleet.v1.Agent/FindPlace',
+                request_serializer=fleet__proto_dot_agent__pb2.Hello.SerializeToString,
+                response_deserializer=fleet__proto_dot_agent__pb2.Waiting.FromString,
+                )
 
 
 class AgentServicer(object):
@@ -163,6 +168,13 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindPlace(self, request, context):
+        """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -225,6 +237,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Collect,
                     request_deserializer=fleet__proto_dot_agent__pb2.CollectRequest.FromString,
                     response_serializer=fleet__proto_dot_agent__pb2.Collected.SerializeToString,
+            ),
+            'FindPlace': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindPlace,
+                    request_deserializer=fleet__proto_dot_agent__pb2.Hello.FromString,
+                    response_serializer=fleet__proto_dot_agent__pb2.Waiting.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -439,5 +456,22 @@ class Agent(object):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Collect',
             fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
             fleet__proto_dot_agent__pb2.Collected.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FindPlace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindPlace',
+            fleet__proto_dot_agent__pb2.Hello.SerializeToString,
+            fleet__proto_dot_agent__pb2.Waiting.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -55,6 +55,8 @@ class AgentStub:
     """Drops a run's reservation, spooled events and working folders."""
     Collect: _grpc.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]
     """Frees all that no run has reserved, and idle agents of other versions."""
+    FindPlace: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]
+    """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -83,6 +85,8 @@ class AgentAsyncStub(AgentStub):
     """Drops a run's reservation, spooled events and working folders."""
     Collect: _aio.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]  # type: ignore[assignment]
     """Frees all that no run has reserved, and idle agents of other versions."""
+    FindPlace: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]  # type: ignore[assignment]
+    """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """A refusal has the status FAILED_PRECONDITION, or DATA_LOSS for a damaged
@@ -180,5 +184,13 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Collected, _abc.Awaitable[_agent_pb2.Collected]]:
         """Frees all that no run has reserved, and idle agents of other versions."""
+
+    @_abc_1.abstractmethod
+    def FindPlace(
+        self,
+        request: _agent_pb2.Hello,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Waiting, _abc.Awaitable[_agent_pb2.Waiting]]:
+        """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

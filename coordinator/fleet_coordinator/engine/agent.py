@@ -13,6 +13,7 @@ from typing import TypeVar
 import grpc
 
 from fleet_coordinator.analysis.cpus import describe_cpu
+from fleet_coordinator.engine.waits import WaitClock
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
@@ -33,6 +34,7 @@ _HANDSHAKE_SECONDS = 60
 _RECONNECT_SECONDS = 180
 _LOSSES_IN_ONE_CALL = 30
 _FIRST_ATTEMPTS = 3
+_PLACE_SECONDS = 1
 
 
 class DamagedTransfer(FleetError):
@@ -59,10 +61,12 @@ class Agent:
         self.run = ""
         # Told of each new connection.
         self.on_reconnect: Callable[[], None] = lambda: None
+        self.wait_clock = WaitClock(host.name, progress)
         self._deployer = deployer
         self._progress = progress
         self._link = link
         self._reconnecting = asyncio.Lock()
+        self._in_turn = asyncio.Lock()
         self._gone: HostError | None = None
 
     @property
@@ -111,6 +115,30 @@ class Agent:
         raise HostError(
             f"the connection was lost {_LOSSES_IN_ONE_CALL} times in one step", "`fleet doctor` may say why"
         )
+
+    async def call_in_turn(self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext) -> T:
+        """For a request that may wait for the machine, and names its link's login. The wait is shown."""
+
+        async def watched(link: Link) -> T:
+            watching = asyncio.create_task(self._show_place(link))
+            try:
+                return await request(link)
+            finally:
+                watching.cancel()
+                self.wait_clock.stop()
+
+        async with self._in_turn:
+            return await self.call(watched, gate)
+
+    async def _show_place(self, link: Link) -> None:
+        # The request itself reports a lost link. An older agent, which `fleet gc` may use, has no such call.
+        with contextlib.suppress(grpc.aio.AioRpcError, grpc.aio.UsageError):
+            while True:
+                await asyncio.sleep(_PLACE_SECONDS)
+                if ahead := (await link.stub.FindPlace(Hello(login=link.login))).ahead:
+                    self.wait_clock.waiting(ahead)
+                else:
+                    self.wait_clock.stop()
 
     async def _replace(self, lost: Link) -> None:
         async with self._reconnecting:

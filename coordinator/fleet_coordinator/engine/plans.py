@@ -168,7 +168,10 @@ class PlanRunner:
 
         quiet = record.purpose and self._shares_this_machine
         gate = self._bench.quiet.measuring if quiet else contextlib.nullcontext
-        return await follow_job(self._bench, self._agent, record.id, job, on_event, gate)
+        try:
+            return await follow_job(self._bench, self._agent, record.id, job, on_event, gate)
+        finally:
+            self._agent.wait_clock.stop()
 
     def _show(self, record: JobRecord, event: Event) -> None:
         def name(cell: str) -> str:
@@ -176,9 +179,10 @@ class PlanRunner:
 
         progress, host = self._bench.progress, self._agent.name
         if event.HasField("waiting"):
-            place = f": {event.waiting.ahead} ahead in the queue" if event.waiting.ahead else ""
-            progress.show(host, f"waiting for the machine{place}", unit="aside")
-        elif event.HasField("began") and not record.purpose:
+            self._agent.wait_clock.waiting(event.waiting.ahead)
+            return
+        self._agent.wait_clock.stop()
+        if event.HasField("began") and not record.purpose:
             progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
             doing = _TRACING.get(record.profiler, "sampling")

@@ -33,9 +33,9 @@ async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
         return
     total, sent, began = sum(file.size for file in missing), 0, time.monotonic()
 
-    async def chunks(file: File) -> AsyncIterator[FileChunk]:
+    async def chunks(file: File, login: str) -> AsyncIterator[FileChunk]:
         with bench.files.path(file.sha256).open("rb") as source:
-            yield FileChunk(sha256=file.sha256, size=file.size, data=source.read(CHUNK_BYTES))
+            yield FileChunk(sha256=file.sha256, size=file.size, login=login, data=source.read(CHUNK_BYTES))
             while data := source.read(CHUNK_BYTES):
                 bench.progress.show(agent.name, "shipping files", sent + source.tell(), total)
                 yield FileChunk(data=data)
@@ -44,12 +44,12 @@ async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
         async def put(link: Link) -> None:
             # Few at a time, or hundreds of hosts would each hold their buffers in the coordinator's memory.
             async with bench.transfers:
-                await _put(link, chunks(file))
+                await _put(link, chunks(file, link.login))
 
         for _ in range(_ATTEMPTS):
             await have(bench, file, cells)
             try:
-                await agent.call(put, bench.quiet.heavy)
+                await agent.call_in_turn(put, bench.quiet.heavy)
                 return
             except DamagedTransfer as error:
                 log.warning("transfer damaged", host=agent.name, file=file.path, reason=error.message)

@@ -18,6 +18,8 @@ class HostFiles:
         return await self._files.get((agent.name, path), lambda: self._bring(agent, path))
 
     async def _bring(self, agent: Agent, path: str) -> File:
-        file = await agent.call(lambda link: link.stub.TakeFile(HostFile(login=link.login, run=agent.run, path=path)))
+        file = await agent.call_in_turn(
+            lambda link: link.stub.TakeFile(HostFile(login=link.login, run=agent.run, path=path))
+        )
         await fetch(self._bench, agent, file)
         return file

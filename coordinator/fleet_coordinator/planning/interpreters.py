@@ -42,7 +42,7 @@ class Interpreters:
 
         if setup.lines:
             bench.progress.show(agent.name, "running the setup lines")
-        found = await agent.call(ask)
+        found = await (agent.call_in_turn(ask) if setup.lines else agent.call(ask))
         if found.HasField("python"):
             return Chosen(Environment(python=found.python), list(found.packages))
         lacks = f"this host has no Python {wanted} (it has {', '.join(found.present)})"
