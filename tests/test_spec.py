@@ -233,13 +233,35 @@ def test_a_requirements_file_may_quote_its_paths(load, tmp_path, quote):
     assert draft.settings.find_links == [folder.as_uri()]
 
 
-def test_a_setting_under_env_stays_a_variable_with_a_note(fleet):
-    spec = fleet.write("misplaced.toml", 'command = "true"\n[env]\nTHREADS = 1\nthreads = 2\nrounds = 3')
-    done = fleet("run", spec, "--dry-run", "--json")
-    assert done.json["cells"][0]["settings"]["env"] == {"THREADS": "1", "threads": "2", "rounds": "3"}
-    threads, rounds = done.err.splitlines()
-    assert threads.startswith("note: env.threads only sets a variable")
-    assert rounds.endswith("move it under [measure]")
+@pytest.mark.parametrize(
+    ("text", "words", "fix"),
+    [
+        ('[env]\nA = 1\nrequirements = "six"', "line 4: `requirements` stands under [env]", "above that header"),
+        ('[variants.b.env]\nworkload = "bench.py"', "`workload` stands under [variants.b.env]", "above that header"),
+        ("[variants.b.arch.x86_64.env]\n  threads=2", "`threads` stands under [variants.b.arch", '"threads" = …'),
+        ("[matrix.env]\nA = [1, 2]\npython = [3.11, 3.12]", "`python` stands under [matrix.env]", "above"),
+        ("[env]\nrounds = 3", "`rounds` stands under [env]", "under [measure]"),
+    ],
+)
+def test_a_setting_that_slipped_under_an_env_header_is_refused(load, text, words, fix):
+    with pytest.raises(InputError) as raised:
+        load(text)
+    assert words in raised.value.message
+    assert fix in raised.value.hint
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'env.model = "x"',
+        'env = { model = "x" }',
+        '[env]\n"model" = "x"\nTHREADS = 1\nmodel_name = "y"',
+        'setup = ["echo $model"]\n[env]\nmodel = "x"',
+        'env.model = "x"\n[variants.env]\nthreads = 2\n[params.env]\nname = "CartPole"',
+    ],
+)
+def test_a_variable_may_be_named_like_a_setting(load, text):
+    assert tables(load(text))[0]["env"]["model"] == "x"
 
 
 @pytest.mark.parametrize("encode", [lambda t: codecs.BOM_UTF8 + t.encode(), lambda t: t.encode("utf-16")])
@@ -284,8 +306,8 @@ def test_a_wheel_for_another_python_is_refused(load):
         ("cpus = 4", "expected a string of CPU numbers", '"0-15"'),
         ('cpus = "3-1"', "expected a string of CPU numbers", '"0-15"'),
         ('env = ["A=1"]', "env: expected a table, but got a list", "env = {"),
-        ('[env]\nrequirements = ["six"]', "`requirements` does not belong under env", "above that table"),
-        ("[env]\nprofile = false", "`profile` does not belong under env", "under [measure]"),
+        ('env.requirements = ["six"]', "`requirements` does not belong under env", "above that table"),
+        ("env.profile = false", "`profile` does not belong under env", "under [measure]"),
         ("env.A = true", "env.A: expected a string or a number", "in quotes"),
         ("params.day = 2024-01-02", "a date", "quotes"),
         ('python = "2.7"', "a Python version from 3.6", '"3.11"'),

@@ -43,7 +43,6 @@ def bisect(
     """
     if (package is None) == (library is None):
         raise click.UsageError("give one of --package and --library")
-    from fleet_cli.render.text import print_notes
     from fleet_cli.run_command import measure, report
     from fleet_coordinator.searches.bisector import Bisector
     from fleet_coordinator.searches.subjects import read_library, read_package
@@ -57,6 +56,5 @@ def bisect(
     with open_store() as store:
         secrets = Secrets(store.salt)
         spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())
-        print_notes(spec.notes)
         outcome = measure(store, lambda progress: Bisector.for_new_run(spec, record, seconds, store, secrets, progress))
     return report(*outcome, as_json)

@@ -51,7 +51,7 @@ def run(
 
     Agents are deployed where they are needed. Ctrl-C stops the trials and keeps what was measured.
     """
-    from fleet_cli.render.text import print_lines, print_notes
+    from fleet_cli.render.text import print_lines
     from fleet_coordinator.planning.preview import check_ahead, preview
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.secrets import Secrets
@@ -59,7 +59,6 @@ def run(
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()
         spec = load_spec(path, secrets, sets, with_tags(hosts, tags), saved)
-        print_notes(spec.notes)
         check_ahead(spec, saved, secrets)
         if dry_run:
             from fleet_cli.render.preview import print_preview

@@ -127,15 +127,6 @@ def _env(setting: Field) -> dict[str, str]:
     return variables
 
 
-def misplaced_in_env(layer: Layer) -> list[str]:
-    """All lines after [env] are variables. These are not refused, since a program may well read `$model`."""
-    return [
-        f"env.{name} only sets a variable of that name; if the spec's `{name}` is meant, {_way_out_of_env(name)}"
-        for name in layer.values.get("env", {})
-        if _is_key(name)
-    ]
-
-
 def _is_key(name: str) -> bool:
     return name in (*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.spec import toml
+from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.layer import (
     ARCHITECTURES,
     MEASURE_KEYS,
@@ -16,7 +17,6 @@ from fleet_coordinator.spec.layer import (
     TOP_LEVEL_KEYS,
     Layer,
     canonical_arch,
-    misplaced_in_env,
     read_layer,
 )
 from fleet_coordinator.spec.libraries import with_whole_pattern
@@ -44,7 +44,9 @@ def load_spec(
     saved: Mapping[str, SavedHost] | None = None,
 ) -> Spec:
     """`hosts` replace the spec's own. The saved ones give tags, and further names for [host.NAME] and `only`."""
-    return _masking_errors(path, toml.read_text(path, "the spec"), secrets, sets, hosts, saved or {})
+    text = toml.read_text(path, "the spec")
+    check_env_tables(text, path)
+    return _masking_errors(path, text, secrets, sets, hosts, saved or {})
 
 
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
@@ -128,7 +130,6 @@ def _load(
         variants=variants,
         axes=reader.axes(fields.get("matrix"), settings),
         last_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
-        notes=list(dict.fromkeys(reader.notes)),
     )
     _check_cells(spec, top)
     return spec
@@ -137,11 +138,9 @@ def _load(
 class _Reader:
     def __init__(self, known_hosts: list[str]) -> None:
         self._hosts = list(dict.fromkeys(known_hosts))
-        self.notes: list[str] = []
 
     def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
         layer = read_layer(table, also)
-        self.notes += misplaced_in_env(layer)
         for name in layer.values.get("only", []):
             if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
                 hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")

@@ -61,8 +61,6 @@ class Spec:
     variants: dict[str, Section]
     axes: list[Axis]
     last_layers: list[Layer]
-    # What is allowed, but is probably not what was meant.
-    notes: list[str]
 
     def cells(self, host: str, arch: str | None) -> list[Draft]:
         """For an unknown architecture, no [arch] table applies and `only` excludes by host alone."""
