@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import glob
+import gzip
 import os
 import zlib
 from pathlib import Path
@@ -26,16 +28,32 @@ class LeftOut(Exception):
     """Its text follows a file's name."""
 
 
-def _masked(source: IO[bytes], secrets: Secrets) -> Iterator[bytes]:
+def _blocks(source: IO[bytes] | gzip.GzipFile) -> Iterator[str]:
+    """In whole lines, where there are any."""
+    for block in iter(lambda: source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES), b""):
+        yield block.decode(errors="surrogateescape")
+
+
+def _masked(source: IO[bytes] | gzip.GzipFile, secrets: Secrets, is_trace: bool) -> Iterator[bytes]:
     """Text gets placeholders for secrets. Any other file would break if it did."""
     is_text, before = None, ""
-    for block in iter(lambda: source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES), b""):
-        is_text = b"\0" not in block if is_text is None else is_text
-        text = block.decode(errors="surrogateescape")
-        if not is_text and secrets.are_in(before + text):
+    for text in _blocks(source):
+        is_text = "\0" not in text if is_text is None else is_text
+        if is_text:
+            text = secrets.mask_known(text)
+        elif is_trace:
+            # The database that nsys writes lists every variable.
+            text = secrets.blank_out(text)
+        elif secrets.are_in(before + text):
             raise LeftOut("holds a secret, and is no text in which it could be masked")
         before = text[-4096:]
-        yield secrets.mask(text).encode(errors="surrogateescape") if is_text else block
+        yield text.encode(errors="surrogateescape")
+
+
+def _is_gzip_with_secret(path: Path, secrets: Secrets) -> bool:
+    with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(path) as unpacked:
+        return any(secrets.mask_known(text) != text for text in _blocks(unpacked))
+    return False
 
 
 def _packed(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -58,11 +76,15 @@ async def keep(site: Site, path: Path, name: str, room: int, packed: bool = Fals
 
     def store() -> File:
         try:
-            with path.open("rb") as source:
-                blocks = _masked(source, site.secrets)
-                return files.store(site.folders, _bounded(_packed(blocks) if packed else blocks, room), reserve)
+            repacked = _is_gzip_with_secret(path, site.secrets)
+            with gzip.open(path) if repacked else path.open("rb") as source:
+                blocks = _masked(source, site.secrets, is_trace=packed)
+                blocks = _packed(blocks) if packed or repacked else blocks
+                return files.store(site.folders, _bounded(blocks, room), reserve)
         except OSError as error:
-            raise LeftOut(f"could not be copied: {error.strerror}") from None
+            raise LeftOut(f"could not be copied: {error.strerror or error}") from None
+        except (EOFError, zlib.error):
+            raise LeftOut("holds a secret, and is too damaged for it to be masked") from None
 
     file = await asyncio.get_event_loop().run_in_executor(None, store)
     file.path = as_text(site.secrets.mask(name))

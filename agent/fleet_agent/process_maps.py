@@ -11,6 +11,7 @@ from fleet_agent.variables import Places, Variables, portable
 from fleet_proto.agent_pb2 import Trial
 from fleet_proto.errors import as_text
 from fleet_proto.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
+from fleet_proto.private_variables import learn_variables, mask_variables
 from fleet_proto.secrets import Secrets
 
 
@@ -20,17 +21,16 @@ def process_map(
     def presentable(values: dict[str, str]) -> dict[str, str]:
         return {name: as_text(secrets.mask(value)) for name, value in portable(values, places).items()}
 
-    shown = portable(secrets.mask_variables(variables.values), places)
     paths = facts["libraries"]
     described = dict(zip(paths, libraries.describe(paths, places.venv, trial.recipe.environment.python)))
     configuration = presentable(facts.get("configuration", {}))
     _add_answers(described, facts.get("answers", {}))
     _share_mkl_answers(list(described.values()))
     _add_torch_versions(list(described.values()), configuration)
-    return ProcessMap(
+    process = ProcessMap(
         cell=trial.cell,
         libraries=described.values(),
-        variables={name: as_text(value) for name, value in shown.items()},
+        variables={name: as_text(value) for name, value in portable(variables.values, places).items()},
         missing_variables=sorted(set(variables.missing)),
         threads=facts["threads"],
         cpus=facts["cpus"],
@@ -42,6 +42,10 @@ def process_map(
         processes=_processes(list(described), facts.get("processes", []), secrets),
         unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
     )
+    # A value may read otherwise by now than the one that the trial got.
+    learn_variables(process.variables, trial.recipe, secrets)
+    mask_variables(process, trial.recipe, secrets)
+    return process
 
 
 def _processes(paths: list[str], seen: list[tuple[str, str, frozenset[str]]], secrets: Secrets) -> Iterator[Process]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-import re
+import os
 import resource
 import shutil
 import subprocess
@@ -15,8 +15,9 @@ from typing import Any
 
 from fleet_agent.logins import Login
 from fleet_agent.processes import Command, nameless_file, run_to_end
-from fleet_proto.agent_pb2 import Setup
+from fleet_proto.agent_pb2 import Environment, Recipe, Setup
 from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.private_variables import assigned_in, learn_variables
 from fleet_proto.secrets import Secrets
 
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
@@ -51,13 +52,7 @@ class Setups:
         if not setup.lines:
             return login
         if (run, setup.key) not in self._changes:
-            secrets = Secrets(salt)
-            secrets.mask_variables(login.variables)
-            secrets.mask_shell("\n".join(setup.lines))
-            try:
-                self._changes[run, setup.key] = await _run(setup, login, lock)
-            except FleetError as error:
-                raise secrets.mask_error(error) from None
+            self._changes[run, setup.key] = await _run(setup, login, lock, salt)
         left = self._changes[run, setup.key]
         variables = {name: value for name, value in {**login.variables, **left.variables}.items() if value is not None}
         return Login(variables, login.cpus, tuple(left.variables), left.added_to_path, left.limits)
@@ -75,28 +70,40 @@ def _commands(lines: list[str], shell: str) -> list[str]:
     return [command for command in (*commands, pending.strip()) if command]
 
 
-async def _run(setup: Setup, login: Login, lock: int) -> _Left:
+async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Left:
     shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
+    env = shutil.which("env", path=os.defpath) or "env"
     commands = _commands(list(setup.lines), shell)
-    with nameless_file() as notes:
+    with nameless_file() as notes, nameless_file() as exported:
         # Each command is noted before it runs, and the variables after the last. A variable carries the script,
         # since other users can read a command line.
         note = f"/dev/fd/{notes.fileno()}"
         script = [f'unset {_SCRIPT}; export {_PATH_BEFORE}="$PATH"']
-        script += [f"echo {number} >{note}; eval {quote(command)} || exit" for number, command in enumerate(commands)]
+        # What a failing line prints may show any variable, also one that the login scripts or earlier lines have set.
+        export = f"{quote(env)} -0 >/dev/fd/{exported.fileno()}"
+        for number, line in enumerate(commands):
+            script += [f"{export}; echo {number} >{note}; eval {quote(line)} || {{ set -- $?; {export}; exit $1; }}"]
         script += [f"{quote(sys.executable)} -I -S -c {quote(_DUMP)} >{note}"]
         variables = {**login.variables, _SCRIPT: "\n".join(script)}
         command = Command([shell, "-l", "-c", f'eval "${_SCRIPT}"'], variables, login.expand_path("."), login.cpus)
         try:
-            status, output = await asyncio.wait_for(run_to_end(command, lock, [notes.fileno()]), setup.timeout_seconds)
+            ending = run_to_end(command, lock, [notes.fileno(), exported.fileno()])
+            status, output = await asyncio.wait_for(ending, setup.timeout_seconds)
             outcome = f"failed with status {status}" if status else "ended the shell"
         except asyncio.TimeoutError:
             output, outcome = "", f"timed out after {setup.timeout_seconds:g} s"
         notes.seek(0)
         noted = (notes.read().decode().splitlines() or [""])[-1]
+        exported.seek(0)
+        entries = os.fsdecode(exported.read()).split("\0")
     if not noted.startswith("{"):
+        secrets, recipe = Secrets(salt), Recipe(environment=Environment(setup=setup))
+        secrets.mask_shell("\n".join(setup.lines))
+        learn_variables(login.variables, recipe, secrets)
+        learn_variables(dict(entry.partition("=")[::2] for entry in entries), recipe, secrets)
         what = f"the setup line `{commands[int(noted)]}`" if noted.isdigit() else "the login shell for `setup`"
-        raise FleetError(f"{what} {outcome}", f"try it on this host in `{shell} -l`", last_lines(output))
+        hint = f"try it on this host in `{shell} -l`"
+        raise FleetError(secrets.mask(f"{what} {outcome}"), hint, last_lines(secrets.mask(output)))
     return _left(login.variables, json.loads(noted), "\n".join(commands))
 
 
@@ -104,7 +111,7 @@ def _left(before: dict[str, str], dump: dict[str, Any], text: str) -> _Left:
     after = dump["variables"]
     path_before = after.pop(_PATH_BEFORE, "").split(":")
     path = after.get("PATH", "").split(":")
-    named = _SEARCH_PATHS | set(re.findall(r"(\w+)=", text))
+    named = _SEARCH_PATHS | assigned_in(text)
     names = (name for name in {*before, *after} if name not in _SHELLS_OWN and not name.startswith("BASH_FUNC_"))
     return _Left(
         variables={

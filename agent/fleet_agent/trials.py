@@ -51,6 +51,7 @@ class TrialRunner:
         self._emit = emit
         self._workspace = folders.run(job.name.run) / "cells" / plain_name(trial.cell)
         self._secrets = Secrets(job.salt)
+        self._secrets.adopt(job.secrets)
 
     async def run(self, lock: int) -> None:
         trial = self._trial

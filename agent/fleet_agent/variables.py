@@ -11,6 +11,7 @@ from fleet_agent.bridge import EMULATOR_VARIABLES
 from fleet_agent.logins import Login
 from fleet_agent.swap_layout import loader_paths
 from fleet_proto.agent_pb2 import Recipe
+from fleet_proto.private_variables import assigned_in, learn_variables
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets
 
@@ -22,6 +23,18 @@ _COMPILE_CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "NUMBA_CACHE_DIR": "numba",
     "CUDA_CACHE_PATH": "cuda",
+}
+# fleet does not turn these caches on, but where a login has, each cell still keeps its own.
+_LOGINS_COMPILE_CACHES = {
+    "TRITON_HOME": "triton-home",
+    "PYTORCH_KERNEL_CACHE_PATH": "torch-kernels",
+    "JAX_COMPILATION_CACHE_DIR": "jax",
+    "CUPY_CACHE_DIR": "cupy",
+    "VLLM_CACHE_ROOT": "vllm",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "DG_JIT_CACHE_DIR": "deep-gemm",
+    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
+    "MIOPEN_USER_DB_PATH": "miopen-db",
 }
 _REFERENCE = re.compile(r"\$\$|\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
@@ -43,19 +56,13 @@ class Variables:
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
     """Also tells `secrets` of every secret that could have found its way into them."""
     host = login.variables
-    if recipe.environment.setup.lines:
-        secrets.mask_variables(host)
-        secrets.mask_shell("\n".join(recipe.environment.setup.lines))
-    for word in (*recipe.wrap, recipe.program.line, *recipe.program.command, *recipe.program.args):
-        secrets.mask_shell(word)
     base = {
         name: host[name] for name in (*ALLOWED, *EMULATOR_VARIABLES, *login.prepared, *recipe.pass_env) if name in host
     }
     base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
     base["VIRTUAL_ENV"] = str(places.venv)
     base.setdefault("TMPDIR", str(places.scratch))
-    for name, folder in _COMPILE_CACHES.items():
-        base.setdefault(name, str(places.cache / folder))
+    base.update(_own_caches(recipe, base, places.cache))
     if base.get("PYTHONPATH") and "PYTHONPATH" in login.prepared:
         # `module load` offers packages this way, and the cell's own wheels must still come first.
         own = places.venv.glob("lib/python*/site-packages")
@@ -65,6 +72,7 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     if recipe.threads:
         base.update(dict.fromkeys(THREAD_VARIABLES, str(cpu_count) if recipe.threads == "all" else recipe.threads))
     variables = Variables(dict(base), [name for name in recipe.pass_env if name not in host])
+    expanded: dict[str, str] = {}
 
     def expand(reference: re.Match[str]) -> str:
         name = reference.group(1)
@@ -72,9 +80,8 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
             return "$"
         if name not in base and name not in host:
             variables.missing.append(name)
-        value = base.get(name, host.get(name, ""))
-        secrets.mask_variables({name: value})
-        return value
+        expanded[name] = base.get(name, host.get(name, ""))
+        return expanded[name]
 
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})
     for name in recipe.unset:
@@ -82,8 +89,17 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     for name, paths in loader_paths(recipe.environment, places.venv).items():
         if paths:
             variables.values[name] = ":".join(filter(None, [*paths, variables.values.get(name)]))
-    secrets.mask_variables(variables.values)
+    # Set-up lines can copy any of the login's variables into another, or into a file.
+    learn_variables(host if recipe.environment.setup.lines else expanded, recipe, secrets)
+    learn_variables(variables.values, recipe, secrets)
     return variables
+
+
+def _own_caches(recipe: Recipe, given: dict[str, str], cache: Path) -> dict[str, str]:
+    """A cache that cells share would hand one cell the code that another compiled. Only the spec can ask for that."""
+    asked = {*recipe.pass_env, *assigned_in("\n".join(recipe.environment.setup.lines))}.intersection(given)
+    folders = {**_COMPILE_CACHES, **{name: each for name, each in _LOGINS_COMPILE_CACHES.items() if name in given}}
+    return {name: str(cache / folder) for name, folder in folders.items() if name not in asked}
 
 
 def portable(values: dict[str, str], places: Places) -> dict[str, str]:

@@ -32,7 +32,7 @@ def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Re
 def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], budget: float) -> tuple[Reading, bool]:
     """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
     from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
-    from fleet_coordinator.resume import secrets_of
+    from fleet_coordinator.privacy.recall import secrets_of
     from fleet_coordinator.searches.explainer import Explainer, explaining_run
 
     run = explaining_run(explained.result, budget)

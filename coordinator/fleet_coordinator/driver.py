@@ -56,6 +56,8 @@ class Driver:
             self._recorder.end(status)
 
     async def _run_host(self, host: SavedHost) -> None:
+        # Some errors quote this command, so its secrets are learnt first.
+        self.bench.secrets.mask_shell(host.via)
         try:
             await self._work_on(host)
         except sqlite3.Error:

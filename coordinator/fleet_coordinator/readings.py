@@ -6,7 +6,8 @@ from fleet_coordinator.analysis.evidence import RunEvidence
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
-from fleet_coordinator.store.store import Store
+from fleet_coordinator.privacy.runs import Masker, masked_evidence
+from fleet_coordinator.store.store import LogEntry, Store
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,25 @@ class Reading:
         return self.result.failed or bool(self.bisection and self.bisection.status == "failed")
 
 
+def load(store: Store, run: str) -> RunEvidence:
+    """For all that is shown. `Store.load` gives a run as it was stored, perhaps with secrets in clear."""
+    return masked_evidence(store.load(run), store.home.files)
+
+
+def read_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
+    evidence, entries = store.load(run), store.logs(run)
+    masker = Masker.of_evidence(evidence, store.home.files)
+    for entry in entries:
+        masker.event(entry.event)
+    return masked_evidence(evidence, store.home.files), entries
+
+
 def read(store: Store, run: str, with_explanation: bool = True) -> Reading:
-    evidence = store.load(run)
+    evidence = load(store, run)
     if evidence.run.explains:
         return Reading(evidence, read(store, evidence.run.explains, False).result, Explanation(evidence))
     if evidence.run.HasField("bisection"):
         bisection = Bisection(evidence)
         return Reading(evidence, bisection.result, bisection=bisection)
     latest = store.latest_explanation(run) if with_explanation else None
-    return Reading(evidence, conclude(evidence), Explanation(store.load(latest)) if latest else None)
+    return Reading(evidence, conclude(evidence), Explanation(load(store, latest)) if latest else None)

@@ -1,10 +1,8 @@
 """Drives a rerun: a stored run's plans, on its own hosts or on others."""
 
-import re
 import sqlite3
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.comparisons import twin_key
@@ -17,10 +15,9 @@ from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import identify
 from fleet_coordinator.planning.repeats import Repeats
+from fleet_coordinator.privacy.recall import check_known, recall, renewals
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runner import is_locked
-from fleet_coordinator.spec.load import lacking_secret, learn_secrets
-from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
@@ -28,9 +25,6 @@ from fleet_proto.errors import HostError
 from fleet_proto.records_pb2 import Plan, Run, SavedHost
 from fleet_proto.secrets import PLACEHOLDER, Secrets
 from fleet_proto.walk import change_texts
-
-_ASSIGNED = re.compile(rf"(\w+)=({PLACEHOLDER.pattern})")
-_LOGIN = re.compile(r"://([^/?#\s\"']+)@([^/?#\s\"']+)")
 
 
 def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
@@ -63,24 +57,12 @@ def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
     return PLACEHOLDER.sub(lambda found: placeholders.get(found[0], found[0]), text)
 
 
-def plans_with_secrets(source: RunEvidence, run: Run, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
-    """A variable's secret, or a server's credentials, may have another value by now, or be another person's."""
-    secrets, plans = Secrets(run.salt), [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans]
-    learn_secrets(Path(run.spec_path), sets, secrets)
-    given = {
-        each.key[1]: getattr(each.value, "text", str(each.value))
-        for each in map(parse_override, sets)
-        if each.key[:-1] == ("env",)
-    }
-    logins = {server: login for text in sets for login, server in _LOGIN.findall(text)}
-    for cell in (cell for plan in plans for cell in plan.cells):
-        named = [*cell.recipe.env.items(), *_ASSIGNED.findall(str(cell.recipe))]
-        renewed = {old: secrets.hide(given[name]) for name, old in named if name in given and PLACEHOLDER.match(old)}
-        renewed |= {old: secrets.hide(logins[server]) for old, server in _LOGIN.findall(str(cell)) if server in logins}
-        change_texts(cell, partial(_renewed, renewed))
-        lacking = [name for name, old in named if secrets.unknown_in(_renewed(renewed, old, ""))]
-        if lacking or secrets.unknown_in(f"{cell.recipe.workload}{cell.recipe.program}{cell.recipe.environment.setup}"):
-            raise lacking_secret(source.run, command, *lacking[:1])
+def plans_with_secrets(source: RunEvidence, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
+    """A secret may have another value by now, or be another person's."""
+    secrets, plans = recall(source, sets), [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans]
+    for cell in (cell for plan in plans for cell in plan.cells if cell.HasField("recipe")):
+        change_texts(cell, partial(_renewed, renewals(cell, sets, secrets)))
+        check_known(cell, secrets, source.run, command)
     return [plan for plan in plans if any(cell.HasField("recipe") for cell in plan.cells)], secrets
 
 

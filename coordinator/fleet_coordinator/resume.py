@@ -2,36 +2,24 @@
 
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
 from fleet_coordinator.analysis.evidence import RunEvidence
 from fleet_coordinator.driver import Driver
 from fleet_coordinator.engine.agent import reconnect_seconds
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.privacy.recall import secrets_of
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.readings import read
+from fleet_coordinator.readings import load, read
 from fleet_coordinator.repeater import Repeater, plans_with_secrets
 from fleet_coordinator.runner import Runner, is_locked
 from fleet_coordinator.searches.bisector import Bisector
 from fleet_coordinator.searches.explainer import Explainer
-from fleet_coordinator.spec.load import lacking_secret, learn_secrets, reload_spec
+from fleet_coordinator.spec.load import reload_spec
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_proto.records_pb2 import Run
 from fleet_proto.secrets import Secrets
-
-
-def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secrets:
-    """Secrets are never stored. The spec's file, or `sets`, must give back all that the run's cells need."""
-    run = evidence.run
-    secrets = Secrets(run.salt)
-    learn_secrets(Path(run.spec_path), sets, secrets)
-    for cell in (cell for plan in evidence.plans for cell in plan.plan.cells):
-        lacking = [name for name, value in cell.recipe.env.items() if secrets.unknown_in(value)]
-        if lacking or secrets.unknown_in(str(cell.recipe)):
-            raise lacking_secret(run, command, *lacking[:1])
-    return secrets
 
 
 def check_own(run: Run) -> None:
@@ -53,9 +41,9 @@ def resume(
     check_own(run)
     if run.repeats:
         source = read(store, run.repeats, with_explanation=False).result.evidence
-        plans, secrets = plans_with_secrets(source, run, sets, f"resume {run.id}")
+        plans, secrets = plans_with_secrets(source, sets, f"resume {run.id}")
         return Repeater(store, store.reopen_run(run.id), plans, secrets, progress)
-    secrets = secrets_of(store.load(run.explains) if run.explains else evidence, sets, f"resume {run.id}")
+    secrets = secrets_of(load(store, run.explains or run.id), sets, f"resume {run.id}")
 
     def reopen() -> Recorder:
         recorder = store.reopen_run(run.id)

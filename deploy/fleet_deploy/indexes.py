@@ -16,6 +16,7 @@ from urllib.request import url2pathname
 import tomli
 
 from fleet_proto.errors import FleetError
+from fleet_proto.secret_places import with_escaped_login
 
 _TRUE = ("1", "true", "yes", "on")
 
@@ -37,7 +38,9 @@ class Indexes:
 
 
 def as_url(location: str, folder: Path) -> str:
-    return location if "://" in location else (folder / os.path.expanduser(location)).absolute().as_uri()
+    if "://" in location:
+        return with_escaped_login(location)
+    return (folder / os.path.expanduser(location)).absolute().as_uri()
 
 
 def local_path(url: str) -> Path | None:
@@ -61,8 +64,8 @@ def configured_indexes() -> Indexes:
         "UV_SYSTEM_CERTS": "1" if uv.get("system-certs") else "",
         "UV_KEYRING_PROVIDER": uv.get("keyring-provider", ""),
         "UV_OFFLINE": "1" if uv.get("offline") else "",
-        "HTTPS_PROXY": pip.get("proxy", ""),
-        "HTTP_PROXY": pip.get("proxy", ""),
+        "HTTPS_PROXY": with_escaped_login(pip.get("proxy", "")),
+        "HTTP_PROXY": with_escaped_login(pip.get("proxy", "")),
     }
     return Indexes(
         index_url=uv.get("index-url") or next(iter(from_pip("index-url")), ""),

@@ -1045,6 +1045,26 @@ class ProcessMap(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PlaceholdersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
@@ -1059,9 +1079,13 @@ class ProcessMap(_message.Message):
     USES_GPU_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
+    SALT_ID_FIELD_NUMBER: _builtins.int
+    PLACEHOLDERS_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     uses_gpu: _builtins.bool
+    salt_id: _builtins.str
+    """Placeholders among the variables can be compared only between maps that have the same one."""
     @_builtins.property
     def libraries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Library]: ...
     @_builtins.property
@@ -1098,6 +1122,10 @@ class ProcessMap(_message.Message):
     def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___HiddenModule]:
         """The details of `shadowing`."""
 
+    @_builtins.property
+    def placeholders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each variable that is shown because the recipe names it: the placeholder that it would otherwise have."""
+
     def __init__(
         self,
         *,
@@ -1115,10 +1143,12 @@ class ProcessMap(_message.Message):
         uses_gpu: _builtins.bool = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         hidden: _abc.Iterable[Global___HiddenModule] | None = ...,
+        salt_id: _builtins.str = ...,
+        placeholders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "hidden", b"hidden", "libraries", b"libraries", "missing_variables", b"missing_variables", "processes", b"processes", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "hidden", b"hidden", "libraries", b"libraries", "missing_variables", b"missing_variables", "placeholders", b"placeholders", "processes", b"processes", "salt_id", b"salt_id", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -638,6 +638,7 @@ class Run(_message.Message):
     BUDGET_SECONDS_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
     IS_IMPORTED_FIELD_NUMBER: _builtins.int
+    WITHHELD_FILES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -663,6 +664,10 @@ class Run(_message.Message):
     def inquiries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Inquiry]: ...
     @_builtins.property
     def bisection(self) -> Global___Bisection: ...
+    @_builtins.property
+    def withheld_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The paths of shipped files that held credentials, and that its archive therefore lacks."""
+
     def __init__(
         self,
         *,
@@ -681,10 +686,11 @@ class Run(_message.Message):
         budget_seconds: _builtins.float = ...,
         repeats: _builtins.str = ...,
         is_imported: _builtins.bool = ...,
+        withheld_files: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,10 @@ from typing import Any, Callable, Mapping
 from fleet_proto.agent_pb2 import Environment, File, Recipe, Table, Value
 
 
+class NumberText(str):
+    """The digits of a whole number that is a secret. `map_texts` turns them back into the number."""
+
+
 def to_table(values: Mapping[str, Any]) -> Table:
     return Table(entries=[Table.Entry(key=key, value=_to_value(value)) for key, value in values.items()])
 
@@ -45,7 +49,8 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
         return {key: map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [map_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    changed = change(value) if isinstance(value, str) else value
+    return int(changed) if isinstance(changed, NumberText) else changed
 
 
 def files_of(recipe: Recipe) -> list[File]:

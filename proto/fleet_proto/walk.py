@@ -16,6 +16,17 @@ def messages_in(message: Message) -> Iterator[Any]:
                 yield from messages_in(inner)
 
 
+def texts_in(message: Message) -> list[str]:
+    texts = []
+
+    def note(text: str, _field: str) -> str:
+        texts.append(text)
+        return text
+
+    change_texts(message, note)
+    return texts
+
+
 def change_texts(message: Message, change: Callable[[str, str], str]) -> None:
     """In place. `change` gets each string with its field's name, as "Cell.host". A map's keys stay."""
     for inner in messages_in(message):

@@ -24,10 +24,11 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
     from fleet_coordinator.errors import InputError, suggest
+    from fleet_coordinator.readings import load
 
     with open_store() as store:
         names = {run: title for run, title, _, _ in store.headings()}
-        named = (store.load(run) for run, title in names.items() if title == name)
+        named = (load(store, run) for run, title in names.items() if title == name)
         measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
         runs = list(itertools.islice(measured, limit))
     if not runs and name in names.values():

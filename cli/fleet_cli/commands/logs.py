@@ -18,10 +18,11 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
     from fleet_cli.render.logs import log_lines, log_records
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.errors import InputError, suggest
+    from fleet_coordinator.readings import read_logs
 
     with open_store() as store:
-        evidence = store.load(store.find_run(run))
-        records = log_records(evidence, store.logs(evidence.run.id))
+        evidence, entries = read_logs(store, store.find_run(run))
+    records = log_records(evidence, entries)
     variants = [cell.variant for plan in evidence.plans for cell in plan.plan.cells]
     for key, wanted, known in (("host", host, evidence.run.hosts), ("variant", variant, variants)):
         if wanted is not None:

@@ -37,9 +37,9 @@ def rerun(
     with open_store() as store:
         source = read(store, store.find_run(run), with_explanation=False).result.evidence
         record = repeating_run(source, with_tags(hosts, tags), store.saved_hosts())
-        plans, secrets = plans_with_secrets(source, record, sets, f"rerun {source.run.id}")
+        plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         if source.run.is_imported:
-            click.echo("\n".join(execution_notice(source.run.id, plans, record.hosts, store.home)), err=True)
+            click.echo("\n".join(execution_notice(source.run, plans, record.hosts, store.home)), err=True)
             if not yes and sys.stdin.isatty() and sys.stderr.isatty():
                 click.confirm("Execute it?", abort=True, err=True)
         reading, interrupted = measure(

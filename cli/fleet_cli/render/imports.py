@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.intake import Imported
-from fleet_proto.records_pb2 import Plan
+from fleet_proto.records_pb2 import Plan, Run
 
 
 def imported_lines(imported: Imported) -> list[str]:
@@ -29,10 +29,11 @@ def imported_lines(imported: Imported) -> list[str]:
     return [done, *outdated, dim(f"more: fleet show {run}, fleet report {run}, fleet rerun {run}")]
 
 
-def execution_notice(run: str, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
+def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
     yield joined(
         styled("warning:", fg="yellow", bold=True),
-        f" run {run} was imported. Repeating it executes its author's code with your rights, on {listed(list(hosts))}:",
+        f" run {run.id} was imported. Repeating it executes its author's code with your rights,",
+        f" on {listed(list(hosts))}:",
     )
     cells = [cell for plan in plans for cell in plan.cells]
     recipes = [cell.recipe for cell in cells]
@@ -53,3 +54,8 @@ def execution_notice(run: str, plans: Sequence[Plan], hosts: Sequence[str], home
     for label, texts in parts.items():
         if found := list(dict.fromkeys(filter(None, texts))):
             yield clean(f"  {label}: {listed(found, 8 if label in ('files', 'packages') else len(found))}")
+    if run.withheld_files:
+        yield clean(
+            f"The archive lacks {listed(list(run.withheld_files), 8)}, which held credentials. "
+            f"If a trial needs them, run the spec from `fleet report {run.id}` beside files of your own."
+        )

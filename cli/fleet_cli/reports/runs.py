@@ -20,7 +20,7 @@ from fleet_coordinator.analysis.names import contrasted, full_name, listed
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.home import Home
 from fleet_coordinator.readings import Reading
-from fleet_coordinator.sharing.shipped import entry_sources, secrets_within, stored_spec
+from fleet_coordinator.sharing.shipped import entry_sources, stored_spec
 
 Gaps = list[tuple[Comparison, Diagnosis]]
 # The others get their first finding and a few hotspots.
@@ -166,10 +166,8 @@ def _command(reading: Reading) -> list[str]:
 def _spec(reading: Reading, home: Home) -> Iterator[Block]:
     run = reading.result.evidence.run
     yield Code(run.spec_text.strip(), "toml")
-    recipes = [cell.cell.recipe for cell in reading.result.cells]
-    secrets = secrets_within(run, (file for recipe in recipes for file in recipe.files), home)
-    for name, source in entry_sources(recipes, home).items():
-        yield Section(name, [Code(secrets.mask(source).strip(), "python")])
+    for name, source in entry_sources(reading.result.evidence, home).items():
+        yield Section(name, [Code(source.strip(), "python")])
     yield Code(shlex.join(_command(reading)), "sh")
 
 

@@ -1,5 +1,6 @@
 """Cells of two runs against each other. Nothing pairs their trials, so drift is part of every figure."""
 
+import copy
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 from fleet_coordinator.analysis.comparisons import twin_key, unpaired
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.names import cell_path, listed, point_name
+from fleet_coordinator.analysis.placeholders import make_comparable
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.errors import InputError
 from fleet_proto.records_pb2 import Cell
@@ -57,7 +59,7 @@ def _reached(result: Result, cells: list[CellEvidence]) -> list[CellEvidence]:
 def _of_run(known: CellEvidence, run: str) -> CellEvidence:
     cell = Cell.FromString(known.cell.SerializeToString())
     cell.run, cell.id = run, f"{run} {cell.id}"
-    return replace(known, cell=cell)
+    return replace(known, cell=cell, process=copy.deepcopy(known.process))
 
 
 def compare_runs(first: Result, second: Result, first_name: str = "", second_name: str = "") -> Result:
@@ -82,6 +84,7 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
         raise InputError(f"both sides are the same cells of run {runs[0]}", "give two runs, or two cells as RUN:CELL")
     margin = max(plan.plan.measure.unpaired_margin for result in (first, second) for plan in result.evidence.plans)
     pairs = [(_of_run(one, runs[0]), _of_run(other, runs[1])) for one, other in matched]
+    make_comparable([cell.process for pair in pairs for cell in pair if cell.process])
     used = {id(cell) for pair in matched for cell in pair}
     alone = [
         f"{run}:{cell_path(c.cell)}"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from fleet_coordinator.engine.agent import Agent, Gate
 from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.privacy.agents import secrets_for_agent
 from fleet_deploy.link import Link
 from fleet_proto.agent_pb2 import Event, Finished, Job, JobName, WatchRequest
 from fleet_proto.errors import HostError
@@ -21,6 +22,9 @@ async def follow_job(
     If this is cancelled, so is the job, and what it had measured is stored.
     """
     name = JobName(run=agent.run, job=job_id)
+    if job:
+        recipes = [trial.recipe for trial in job.round.trials]
+        job.secrets.update(secrets_for_agent(recipes, bench.secrets, bench.home.files, bench.host_salt))
     last = 0 if job else bench.recorder.last_event(job_id)
 
     async def watch(link: Link) -> Finished:
@@ -36,7 +40,7 @@ async def follow_job(
     async def start_and_watch(link: Link) -> Finished:
         if job and not last:
             job.name.CopyFrom(name)
-            job.login, job.salt = link.login, bench.secrets.salt
+            job.login, job.salt = link.login, bench.host_salt
             await link.stub.Start(job)
         return await watch(link)
 

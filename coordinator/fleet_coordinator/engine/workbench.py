@@ -5,6 +5,7 @@ import asyncio
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.files import Files
+from fleet_coordinator.privacy.agents import host_salt
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
 from fleet_coordinator.store.recorder import Recorder
@@ -21,6 +22,7 @@ class Workbench:
         self.recorder = recorder
         self.progress = progress
         self.secrets = secrets
+        self.host_salt = host_salt(home)
         self.quiet = Quiet()
         self.files = Files(home, progress, self.quiet)
         self.deployer = Deployer(home.local_agent, home.cache, progress.ask, self.quiet.heavy)

@@ -10,6 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator.errors import InputError
+from fleet_proto.secret_places import PLACEHOLDER, with_escaped_login
+from fleet_proto.secrets import Secrets
 
 FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE"
 
@@ -30,7 +32,7 @@ class LibrarySource:
         prefixed = re.fullmatch(r"(host|pypi|conda) *:(.*)", text, re.IGNORECASE | re.DOTALL)
         if not prefixed:
             return cls(text, "path", _path(text, folder))
-        kind, rest = prefixed[1].lower(), prefixed[2].strip()
+        kind, rest = prefixed[1].lower(), with_escaped_login(prefixed[2].strip())
         if kind == "host":
             if not rest:
                 raise InputError("`host:` names no file", "write it as host:/usr/lib/libjemalloc.so.2")
@@ -48,7 +50,8 @@ class LibrarySource:
     @property
     def shown(self) -> str:
         """Without credentials."""
-        return re.sub(r"(?<=://)[^/?#\s]+@", "", self.text)
+        text = Secrets("").mask_urls(self.text)
+        return re.sub(rf"{PLACEHOLDER.pattern}@|[?/]{PLACEHOLDER.pattern}", "", text)
 
 
 def _path(text: str, folder: Path) -> str:

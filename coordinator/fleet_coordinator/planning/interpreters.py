@@ -32,7 +32,7 @@ class Interpreters:
 
     async def _choose(self, agent: Agent, wanted: str, inherit: bool, setup: Setup) -> Chosen:
         bench = self._bench
-        query = PythonQuery(inherit=inherit, setup=setup, run=agent.run, salt=bench.secrets.salt)
+        query = PythonQuery(inherit=inherit, setup=setup, run=agent.run, salt=bench.host_salt)
         query.setup.lines[:] = map(bench.secrets.reveal, setup.lines)
         setattr(query, "version" if is_version(wanted) else "path", wanted)
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from fleet_coordinator.spec.settings import masked
+from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.records_pb2 import Cell, Pair, Plan
 from fleet_proto.secrets import Secrets

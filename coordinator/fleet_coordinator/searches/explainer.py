@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.names import cell_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.engine.agent import Agent, reconnect_seconds
 from fleet_coordinator.progress import Progress
+from fleet_coordinator.readings import load
 from fleet_coordinator.searches.hybrids import Hybrids, named_hybrid
 from fleet_coordinator.searches.searcher import Searcher, experiment_plan
 from fleet_coordinator.searches.ties import tie
@@ -40,7 +41,7 @@ def explaining_run(result: Result, budget_seconds: float) -> Run | None:
 class Explainer(Searcher):
     def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
         super().__init__(store, recorder, secrets, progress)
-        self._explained = store.load(self._record.explains)
+        self._explained = load(store, self._record.explains)
         self._cells = {cell.id: cell for plan in self._explained.plans for cell in plan.plan.cells}
 
     @classmethod

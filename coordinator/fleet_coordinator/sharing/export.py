@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.privacy.recall import learn_spec_file
+from fleet_coordinator.privacy.runs import mask_stored_runs
 from fleet_coordinator.sharing.archives import write_archive
-from fleet_coordinator.sharing.shipped import secrets_within
+from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_written, withhold_credentials
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.traces.files import opened
 from fleet_deploy.archives import sha256_of
@@ -38,11 +41,17 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     if running := next(filter(store.running_since, names), None):
         raise InputError(f"run {running} is still going on", "export it when it has ended")
     runs, exported = [store.whole_run(name) for name in names], Exported(names)
+    secrets = mask_stored_runs(runs, store.home.files)
+    for stored in runs:
+        learn_spec_file(stored.run, secrets)
     cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
     packages = [package for cell in cells for package in cell.lock.packages if not package.inherited]
     swaps = [swap for cell in cells for swap in cell.recipe.environment.swaps]
-    own = [file for cell in cells for file in cell.recipe.files]
-    own += [file for r in runs for e in r.events for file in (*e.event.kernels.files, *e.event.collected.files)]
+    if withheld := withhold_credentials(runs, store.home.files):
+        exported.notes.append(f"files that hold credentials were left out: {listed(withheld, 8)}")
+    shipped = [file for cell in cells for file in cell.recipe.files]
+    written = [file for r in runs for e in r.events for file in (*e.event.kernels.files, *e.event.collected.files)]
+    own = [*written, *shipped]
     whole = [file for swap in swaps for file in (swap.library, *swap.companions)]
     whole += [package.wheel for package in packages if with_wheels]
     paths = {file.sha256: store.home.files / file.sha256 for file in (*own, *whole)}
@@ -55,7 +64,7 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
             f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
         )
 
-    secrets, aliases = secrets_within(runs[0].run, own, store.home), None
+    aliases = None
     if anonymous:
         # It brings asyncssh, which is slow to import.
         from fleet_coordinator.sharing.aliases import Aliases
@@ -68,10 +77,12 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     if aliases and whole:
         exported.notes.append("wheels and libraries are as they were built, and may hold names and paths")
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
-        for sha256, name in {file.sha256: file.path for file in own if file.sha256 in paths}.items():
-            clean = _cleaned(
-                paths[sha256], Path(folder), lambda t: aliases.in_file(secrets.mask(t)) if aliases else secrets.mask(t)
-            )
+        maskers = {file.sha256: (file.path, masker_of_written(file, secrets)) for file in written}
+        maskers |= {file.sha256: (file.path, masker_of_shipped(file, secrets)) for file in shipped}
+        for sha256, (name, mask) in maskers.items():
+            if sha256 not in paths:
+                continue
+            clean = _cleaned(paths[sha256], Path(folder), [mask, aliases.in_file] if aliases else [mask])
             if clean is None:
                 exported.notes.append(f"{name} holds a secret or a name, and is no text, so it was left out")
                 del paths[sha256]
@@ -90,7 +101,7 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     return exported
 
 
-def _cleaned(path: Path, folder: Path, clean: Callable[[str], str]) -> Path | None:
+def _cleaned(path: Path, folder: Path, changes: list[Callable[[str], str]]) -> Path | None:
     """The file itself if it needs no change, and None if it needs one that would break it."""
     copy, is_changed, is_text = folder / path.name, False, True
     with opened(path) as source, contextlib.ExitStack() as stack:
@@ -100,7 +111,10 @@ def _cleaned(path: Path, folder: Path, clean: Callable[[str], str]) -> Path | No
         )
         with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
             for block in iter(lambda: source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES), b""):
-                changed = clean(block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+                text = block.decode(errors="surrogateescape")
+                for change in changes:
+                    text = change(text)
+                changed = text.encode(errors="surrogateescape")
                 is_changed, is_text = is_changed or changed != block, is_text and b"\0" not in block
                 packed.write(changed if is_text else b"")
     if not (is_changed and is_text):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.layer import (
@@ -21,7 +22,7 @@ from fleet_coordinator.spec.layer import (
 )
 from fleet_coordinator.spec.libraries import with_whole_pattern
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
-from fleet_coordinator.spec.settings import masked, merged
+from fleet_coordinator.spec.settings import merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.values import Field
@@ -56,24 +57,16 @@ def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> S
     return _masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
 
 
-def lacking_secret(run: Run, command: str, variable: str = "") -> InputError:
-    needed = f"the secret in {variable}" if variable else "a secret"
+def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
+    """`key` is the dotted key of the setting that holds the secret."""
+    needed = f"the secret in {key.removeprefix('env.')}" if key else "a secret"
     has_spec = run.spec_path and not run.is_imported
     lack = f"and neither {run.spec_path} nor --set has it" if has_spec else "which is not stored"
+    value = "VALUE" if "." in key or not key else "'THE WHOLE SETTING'"
     return InputError(
         f"run {run.id} needs {needed} that it began with, {lack}",
-        f"give it again, as in `fleet {command} --set env.{variable or 'NAME'}=VALUE`",
+        f"give it again, as in `fleet {command} --set {key or 'env.NAME'}={value}`",
     )
-
-
-def learn_secrets(path: Path, sets: Sequence[str], secrets: Secrets) -> None:
-    for override in map(parse_override, sets):
-        if repr(masked(override.table, secrets)) == repr(override.table):
-            raise InputError(
-                f"--set {'.'.join(override.key)} is no secret", "a run's settings cannot change; start a new one"
-            )
-    with contextlib.suppress(InputError):
-        masked(toml.parse(toml.read_text(path, "the spec"), path), secrets)
 
 
 def _masking_errors(
@@ -91,6 +84,8 @@ def _load(
     document = toml.parse(text, path)
     overrides = [parse_override(argument) for argument in sets]
     # First, so that every later message can be cleared of secrets.
+    with contextlib.suppress(RecursionError):
+        masked([override.table for override in overrides], secrets)
     clean_text = stored_text(text, document, secrets)
     stored_overrides = [
         stored for pair in zip(sets, overrides, strict=True) for stored in stored_override(*pair, secrets)

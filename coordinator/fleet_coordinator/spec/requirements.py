@@ -13,6 +13,7 @@ from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
 from fleet_coordinator.spec.values import Field
 from fleet_deploy.indexes import as_url, local_path
+from fleet_proto.secret_places import with_escaped_login
 
 _EXAMPLE = '["numpy==1.26.4"]'
 _MOST_FILES = 100
@@ -64,6 +65,7 @@ def read_wheels(setting: Field, requests: Requests) -> None:
 
 
 def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
+    text = with_escaped_login(text)
     location, fragment = text, ""
     if "://" in text or re.search(r"\.whl#[^/]*$", text):
         location, _, fragment = text.rpartition("#") if "#" in text else (text, "", "")

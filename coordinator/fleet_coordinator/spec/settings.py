@@ -9,15 +9,14 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.layer import WHAT_TO_RUN, Layer, WorkloadFile
 from fleet_coordinator.spec.programs import ScriptFile
 from fleet_coordinator.spec.requirements import Request
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.secrets import Secrets, is_secret
+from fleet_proto.secrets import Secrets
 
 _TABLES = ("env", "params", "sources", "replace_libraries", "metrics", "window")
-# Where a shell's NAME=VALUE may hold a secret.
-_WORDS = ("setup", "command", "args", "wrap")
 
 
 @dataclass
@@ -122,17 +121,3 @@ def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and isinstance(earlier.get(key), dict)
     }
     return earlier | later | both
-
-
-def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
-    """Any part of a spec, with placeholders for its secrets. `key` is the dotted key under which it stands."""
-    if isinstance(value, dict):
-        return {name: masked(item, secrets, f"{key}.{name}") for name, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item, secrets, key) for item in value]
-    *tables, name = key.split(".")
-    if tables[-1:] == ["env"] and is_secret(name):
-        return secrets.hide(getattr(value, "text", str(value)))
-    if isinstance(value, str):
-        return secrets.mask_shell(value) if name in _WORDS else secrets.mask_urls(value)
-    return value

@@ -6,19 +6,23 @@ from decimal import Decimal
 from typing import Any
 
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.privacy.files import masked_file
+from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import Override, leaves
-from fleet_coordinator.spec.settings import masked
 from fleet_proto.secrets import Secrets
 
 
 def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
     try:
+        # Twice, since a secret may stand unnamed in one place and named in a later one.
+        masked(document, secrets)
         clean = masked(document, secrets)
     except RecursionError:
         raise InputError("the spec is nested too deeply", "flatten its lists and tables") from None
-    if repr(clean) == repr(document):
-        return secrets.mask_urls(text)
+    comments = "\n".join(line.partition("#")[2] for line in text.splitlines())
+    if repr(clean) == repr(document) and secrets.mask(masked_file("", comments, secrets)) == comments:
+        return text
     import tomli_w
 
     return tomli_w.dumps(as_written(clean))

@@ -8,6 +8,7 @@ from typing import Any
 import tomli
 
 from fleet_coordinator.errors import InputError
+from fleet_proto.secret_names import NAME_PARTS, looks_random
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 
@@ -66,7 +67,7 @@ def parse(text: str, path: Path) -> dict[str, Any]:
 
 def _shown(line: str) -> list[str]:
     """Nothing is known yet of which values are secrets, so a line that may hold one is left out."""
-    return [] if re.search(r"(?i)token|secret|password|key|://.*@", line) else [line[:200]]
+    return [] if re.search(rf"(?i){NAME_PARTS}|://.*[@?]", line) or looks_random(line) else [line[:200]]
 
 
 def _advice(reason: str, line: str) -> str:

@@ -1,0 +1,47 @@
+"""The tokens of particular services, by the rules of detect-secrets. Nothing is ever checked with the service."""
+
+import functools
+import re
+from typing import Any
+
+from fleet_proto.secret_names import looks_random
+from fleet_proto.secrets import Secrets
+
+_LONG_WORD = re.compile(r"[\w:/.+=-]{20,}", re.ASCII)
+_DIGEST = re.compile(r"(?<![\w-])[0-9a-f]+(?![\w-])")
+_KEY_HEADER = re.compile(r"^(?:-+ ?BEGIN .*PRIVATE|PuTTY-).*", re.MULTILINE)
+# The others either go by a value's name, as fleet does itself, or find what is no secret, such as IP addresses.
+_DETECTORS = (
+    "ArtifactoryDetector AWSKeyDetector AzureStorageKeyDetector DiscordBotTokenDetector GitHubTokenDetector "
+    "GitLabTokenDetector JwtTokenDetector MailchimpDetector NpmDetector OpenAIDetector PypiTokenDetector "
+    "SendGridDetector SlackDetector SquareOAuthDetector StripeDetector TelegramBotTokenDetector TwilioKeyDetector"
+)
+
+
+@functools.cache
+def _rules(detectors: str) -> list[re.Pattern[str]]:
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+
+    known: dict[str, Any] = get_mapping_from_secret_type_to_class()
+    return [rule for each in known.values() if each.__name__ in detectors.split() for rule in each.denylist]
+
+
+def is_private_key(text: str) -> bool:
+    """Whether the text is a key's file. Code or prose that only mentions a key's header is not."""
+    headers = _KEY_HEADER.findall(text) if text.lstrip().startswith(("----", "PuTTY", "Bag Attributes")) else []
+    # The rules lack PKCS#8 with a passphrase, and PuTTY's third format.
+    headers = [header.replace("BEGIN ENCRYPTED", "BEGIN").replace("File-3", "File-2") for header in headers]
+    return any(rule.search(header) for header in headers for rule in _rules("PrivateKeyDetector"))
+
+
+def learn_tokens(text: str, secrets: Secrets) -> None:
+    """The rules take a fifth of a second to import, so they are asked only about words that could be tokens."""
+    for word in set(_LONG_WORD.findall(text)):
+        if not (looks_random(_DIGEST.sub("", word)) or re.search(r"[A-Z0-9]{20}", word)):
+            continue
+        for found in (found for rule in _rules(_DETECTORS) for found in rule.finditer(word)):
+            start = found.end() - len(found[0].lstrip("=:"))
+            # Within a longer run of letters, as in base64, the match is a coincidence.
+            if not word[start - 1 : start].isalnum():
+                # Some rules match only the start of a token.
+                secrets.hide(word[start : found.end()] + re.split(r"[^\w-]", word[found.end() :])[0])

@@ -1,0 +1,55 @@
+"""A spec's values, with placeholders for their secrets."""
+
+import re
+from typing import Any
+
+from fleet_coordinator.privacy.scanner import learn_tokens
+from fleet_proto.secret_names import is_secret, speaks_of_secret
+from fleet_proto.secret_places import is_mixed_and_random
+from fleet_proto.secrets import Secrets
+from fleet_proto.values import NumberText
+
+_WORD_LISTS = ("command", "args", "wrap")
+_SHELL_LINES = ("setup", *_WORD_LISTS)
+
+
+def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
+    """Any part of a spec. `key` is the dotted key under which it stands."""
+    return _masked(value, secrets, tuple(key.split(".")) if key else ())
+
+
+def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
+    """`key` starts at the setting, without the layer that holds it."""
+    if key[:1] in (("variants",), ("arch",), ("host",)) and len(key) == 2:
+        key = ()
+    elif key[:1] == ("matrix",) and len(key) == 2:
+        key = tuple(key[1].split("."))
+    if isinstance(value, dict):
+        return {name: _masked(item, secrets, (*key, name)) for name, item in value.items()}
+    setting = "".join(key[:1])
+    if isinstance(value, list):
+        if setting in (*_WORD_LISTS, "params") and all(isinstance(item, str | int | float) for item in value):
+            value = _masked_words(value, secrets) if any(str(item).startswith("-") for item in value) else value
+        return [_masked(item, secrets, key) for item in value]
+    if setting in ("env", "params") and key[1:] and isinstance(value, str | int | float):
+        text = getattr(value, "text", str(value))
+        # All that lies in a table such as `credentials` is secret, apart from its plain settings.
+        name = "_".join(key[1:]) if any(map(speaks_of_secret, key[1:-1])) else key[-1]
+        if is_secret(name, text) and (setting == "env" or not isinstance(value, float)):
+            return secrets.hide(NumberText(text) if setting == "params" and isinstance(value, int) else text)
+    if not isinstance(value, str):
+        return value
+    if setting not in ("env", "params", *_SHELL_LINES):
+        return secrets.mask_urls(value)
+    learn_tokens(value, secrets)
+    if re.fullmatch(r"[A-Za-z0-9]{20,}", value) and is_mixed_and_random(value):
+        return secrets.hide(value)
+    return secrets.mask_shell(value) if setting in _SHELL_LINES or " -" in value else secrets.mask_setting(value)
+
+
+def _masked_words(words: list[Any], secrets: Secrets) -> list[Any]:
+    texts = [getattr(word, "text", str(word)) for word in words]
+    for text in texts:
+        learn_tokens(text, secrets)
+    changed = zip(words, texts, secrets.mask_words(texts), strict=True)
+    return [new if new != text and isinstance(word, str | int) else word for word, text, new in changed]

@@ -1,0 +1,59 @@
+"""Which of a run's files go into an archive, and how each is masked."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from fleet_coordinator.privacy.files import holds_credentials, masked_file
+from fleet_coordinator.privacy.scanner import learn_tokens
+from fleet_proto.agent_pb2 import File
+from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.secrets import Secrets
+
+# Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
+_LARGEST_SEARCHED_BYTES = 1 << 20
+
+
+def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
+    """Takes such files out of the records, and returns their paths. Even a hash would confirm a guess at a password."""
+
+    @cache
+    def is_withheld(path: str, sha256: str, size: int) -> bool:
+        return holds_credentials(File(path=path, sha256=sha256, size=size), folder)
+
+    withheld = set()
+    for stored in runs:
+        shipped = [cell.recipe.files for plan in stored.plans for cell in plan.cells]
+        collected = [each.event.collected.files for each in stored.events]
+        needed = {file.path for files in shipped for file in files if is_withheld(file.path, file.sha256, file.size)}
+        stored.run.withheld_files[:] = sorted({*stored.run.withheld_files, *needed})
+        for files in (*shipped, *collected):
+            for place, file in reversed(list(enumerate(files))):
+                if is_withheld(file.path, file.sha256, file.size):
+                    withheld.add(file.path)
+                    del files[place]
+    return sorted(withheld)
+
+
+def masker_of_shipped(file: File, secrets: Secrets) -> Callable[[str], str]:
+    """The user's own code and data must go on working."""
+
+    def mask(text: str) -> str:
+        is_searched = file.size <= _LARGEST_SEARCHED_BYTES and "\0" not in text
+        return masked_file(file.path, text, secrets) if is_searched else secrets.mask_data(text)
+
+    return mask
+
+
+def masker_of_written(file: File, secrets: Secrets) -> Callable[[str], str]:
+    """A trace or a collected file is a trial's output."""
+
+    def mask(text: str) -> str:
+        if "\0" in text:
+            return secrets.blank_out(text)
+        if file.size > _LARGEST_SEARCHED_BYTES or file.path.endswith(".gz"):
+            return secrets.mask_known(text)
+        learn_tokens(text, secrets)
+        return secrets.mask(text)
+
+    return mask

@@ -1,0 +1,115 @@
+"""Tells a credential from a harmless setting, by its name and by the look of its value."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+# Every name that can mean a secret has one of these in it.
+NAME_PARTS = r"key|token|secret|pass|pw|cred|auth|pat(?![a-z])|sig|cookie|hook|bearer|jwt|dsn|session"
+
+# These may end a longer word, as in PGPASSWORD.
+_CREDENTIAL = re.compile(
+    r"(password|passwd|passphrase|passcode|secret|credential|authorization|webhook|sshpass|dbpass|keypass|storepass"
+    r"|(api|access|secret|private|auth|account|license)(key|token))s?\d*$|^(pwd|creds|bearer|jwt|dsn)$"
+)
+# These mean other things too: a sort key, a model's token, a compiler's pass.
+_AMBIGUOUS = re.compile(r"(token|key|pass|pw|pat|auth|sig|signature|cookie|session|sessionid)\d*|keys")
+_BEFORE_CREDENTIAL = re.compile(
+    r"api|access|secret|private|priv|auth|oauth|refresh|bearer|account|license|licence|signing|encryption|master"
+    r"|client|service|subscription|security|db|database|admin|smtp|hf|github|gh|gitlab|wandb"
+)
+_BEFORE_SETTING = re.compile(
+    r"max|min|num|n|per|total|first|last|next|new|start|end|stop|special|eos|bos|pad|unk|sep|cls|mask|image|prompt"
+    r"|input|output|sort|group|groupby|join|merge|order|partition|shard|primary|foreign|cache|hash|lookup|dict|label"
+    r"|text|metric|data|column|row|public|pub|rng|prng|random|forward|backward|single|multi|compiler|opt"
+)
+_AFTER_SETTING = re.compile(
+    r"len|length|size|sizes|bits|bytes|count|limit|budget|max|min|dim|dims|heads|rate|ratio|rounds|iterations|cost"
+    r"|file|path|dir|sock|type|dtype|kind|name|ids?|index|column|field|prefix|pattern|format|encoding|algorithm|algo"
+    r"|hasher|method|mode|scheme|backend|provider|policy|cache|ttl|timeout|env|var|stdin|enabled|required|user|username"
+)
+_SWITCH = re.compile(r"no|use|ask|with|without|skip|enable|disable|require|is|has")
+
+_NOTHING = re.compile(r"(?i)\W{0,3}|true|false|yes|no|on|off|none|null|nil|auto|0|1|\*+|<[^<>]*>|\[[A-Z]+\]")
+_REFERENCE = re.compile(
+    r"(\w+ )?(\$\{?[A-Za-z_]\w*\}?|\$\d|\$\{[^{}]*\}\}?|\$\(.*\)|`[^`]*`|%(\(\w+\))?s)|.*\{\{?\s*([a-zA-Z_][\w.]*"
+    r"([\[(][^{}]*[\])])?)?\s*\}\}?"
+)
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)*([eE][-+]?\d+|[kKMG]i?B?)?")
+_WORDS = re.compile(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,10})([_.]([A-Z]?[a-z]{1,12}|[A-Z]{1,10}|\d{1,4}))*")
+_PATH = re.compile(r"(~|\.\.?|<\w+>|\$\{?\w+\}?|/([a-z][a-z0-9_.-]+|Users|Volumes))/[^\s=]*|/[a-z]{2,10}(:/\S*)?")
+_LONG_RUN = re.compile(r"(?<!<secret:)[A-Za-z0-9]{12,}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])|\d+|.")
+
+
+def is_number(value: str) -> bool:
+    return bool(_NUMBER.fullmatch(value))
+
+
+def is_path(value: str) -> bool:
+    return bool(_PATH.fullmatch(value))
+
+
+def is_ordinary(value: str) -> bool:
+    """Whether it is so short or so plain that code and figures could hold the same characters by chance."""
+    return len(value) < 8 or is_number(value) or bool(_WORDS.fullmatch(value))
+
+
+def is_stand_in(value: str) -> bool:
+    """Whether it is a switch's setting, a placeholder, or a reference to a value that is kept elsewhere."""
+    return bool(_NOTHING.fullmatch(value) or _REFERENCE.fullmatch(value))
+
+
+def looks_random(value: str) -> bool:
+    """Whether some part of it is a long run of letters and digits that spells no words."""
+
+    def is_random(run: str) -> bool:
+        if run.isdigit() or "012345" in run or "abcdef" in run.lower():
+            return False
+        if re.fullmatch(r"[0-9a-fA-F]+|[a-z]{20,}|[A-Z]{20,}", run):
+            return True
+        return len(re.findall(r"\d+", run)) >= 3 or len(run) < 2.4 * len(_SYLLABLE.findall(run))
+
+    return not is_path(value) and any(map(is_random, _LONG_RUN.findall(value)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _meaning(name: str) -> tuple[str, str]:
+    """The word that speaks of a secret, and whether the name says "credential", "setting" or "unsure"."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+", name)]
+    places = [place for place, word in enumerate(words) if _CREDENTIAL.search(word) or _AMBIGUOUS.fullmatch(word)]
+    if not places or name == "PWD":
+        return "", ""
+    word, before, after = words[places[-1]], words[: places[-1]], words[places[-1] + 1 :]
+    if _SWITCH.fullmatch(words[0]) or any(map(_AFTER_SETTING.fullmatch, after)):
+        return word, "setting"
+    if any(map(_CREDENTIAL.search, words)) or (before and _BEFORE_CREDENTIAL.fullmatch(before[-1])):
+        return word, "credential"
+    return word, "setting" if any(map(_BEFORE_SETTING.fullmatch, before)) else "unsure"
+
+
+def speaks_of_secret(name: str) -> bool:
+    """Whether the name alone says that a credential is meant."""
+    return _meaning(name)[1] == "credential"
+
+
+def is_secret(name: str, value: str, in_text: bool = False) -> bool:
+    """`in_text` asks for more evidence, since code, data and logs use words such as `key` all the time."""
+    word, meaning = _meaning(name)
+    if not word or is_stand_in(value):
+        return False
+    if meaning == "credential":
+        return not is_path(value) or word.endswith(("password", "passwd", "pwd"))
+    if meaning == "setting":
+        # The keys of caches and dictionaries are often digests.
+        return word != "key" and looks_random(value)
+    if is_number(value) or is_path(value):
+        return False
+    if in_text:
+        if word == "token":
+            return looks_random(value) or (name != word and not is_ordinary(value) and " " not in value)
+        return name != "key" and looks_random(value)
+    if name.isupper() or word == "token":
+        return len(value) > 5 or not value.isalpha() or (name.isupper() and "_" in name)
+    return not is_ordinary(value) and not re.fullmatch(r"[a-z]{1,12}([ ,:/-]+[a-z]{1,12})+", value)

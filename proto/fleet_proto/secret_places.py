@@ -1,0 +1,189 @@
+"""Where secrets stand in URLs, in shell lines and in free text. A place is a start and an end."""
+
+from __future__ import annotations
+
+import re
+from typing import Callable, Iterator, Tuple
+from urllib.parse import quote, unquote
+
+from fleet_proto.secret_names import NAME_PARTS, is_number, is_ordinary, is_secret, is_stand_in, looks_random
+
+Place = Tuple[int, int]
+PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
+
+_AFTER_SCHEME = re.compile(r"://(?=([^\s\"'`]{1,8000}))")
+_ONE_URL = re.compile(r"(?:[\w.-]+ ?@ ?)?[\w+.-]+://([^\s/:@]*:[^\n]*@[\w.-]+(?::\d+)?(?:/\S*)?)")
+_SERVER = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\]|[\w-]+(?=:\d))(?::\d+)?"
+_QUERY = re.compile(r"[^?#]*\?([^#<>\\]*[^#<>\\.,:;)\]}])")
+
+# One shell word, with its quotes and escapes.
+_WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\([^()]*\)|[^\s;&|()'"\\])+"""
+_ASSIGNMENT = re.compile(rf"(?<!\w)(\w[\w-]*)=(?=({_WORD}))")
+_OPTION = re.compile(rf"(?<![^\s'\"])(--?[A-Za-z][\w.-]*)[ \t]+(?=({_WORD}))")
+# Programs that take a password under a name that does not say so.
+_SHORT_OPTION = re.compile(
+    r"\b(?:sshpass +-p *|redis-cli\b[^\n;|&]* -a +|(?:mysql\w*|mariadb)\b[^\n;|&]* -p|login\b[^\n;|&]* -p +"
+    rf"|(?:huggingface-cli|wandb) +login +(?!-))({_WORD})"
+)
+_USER_AND_PASSWORD = re.compile(r"""(?<!\S)(?:-u|--user|--proxy-user)[ =]['"]?[\w.@-]+:([^\s'"]+)""")
+_AUTHORIZATION = re.compile(r"(?:Bearer|(?<=: )(?:Basic|[Tt]oken|bearer)) +([\w.~+/=-]{8,})")
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)+([^\"']+?)(?:\s|\\n)*(?:-----END |\Z)"
+)
+# The form that most services now give their tokens: a short prefix, and then random letters of both cases.
+_PREFIXED_TOKEN = re.compile(r"(?<![\w+/-])(?:[a-z]{2,8}[_-](?:[a-z0-9]{2,8}[_-])?|AIza)[\w-]{28,}(?![\w+/=-])", re.A)
+
+_NAMED = re.compile(
+    rf"""(?i:{NAME_PARTS})[\w.-]{{0,60}}(?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:)|["'],
+    (?:[^()\n]*?\bdefault=)?)[ \t]*(?:[bru]?(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){{1,4000}})(?P=quote)
+    |(?P<bare>[^\s"'`,;&]{{1,4000}})))""",
+    re.VERBOSE,
+)
+_NAME_START = re.compile(r"[\w.-]*\Z")
+_TAKES_DEFAULT = re.compile(r"""(?:setdefault|getenv|putenv|environ\.get)\(["']\Z""")
+_END_OF_ENTRY = re.compile(r"[ \t]*(?:$|[#;&\"'])|[ \t]+\w+=", re.MULTILINE)
+
+
+def login_length(address: str) -> int:
+    """Of `user:password` at the start of what follows `://`. People leave any character in a password unescaped."""
+    authority = re.split(r"[/?#]", address, maxsplit=1)[0]
+    if "@" not in address or re.fullmatch(_SERVER if "." in authority else r"(localhost|\[.*\])?(:\d+)?", authority):
+        return 0
+    with_path = [found.start() for found in re.finditer(rf"(?<!/)@{_SERVER}/", address)]
+    if re.fullmatch(r"[\w-]*(:\d+)?", authority):
+        # That reads as a server too, so only a second server shows that it is the start of a login.
+        return with_path[-1] if with_path and "://" not in address[: with_path[-1]] else 0
+    if re.fullmatch(rf".*@{_SERVER}", authority):
+        return authority.rindex("@")
+    if ":" not in authority and "@" not in authority:
+        return 0
+    servers = [found.start() for found in re.finditer(rf"(?<!/)@{_SERVER}(?![\w.-])", address)]
+    return (with_path or servers or [authority.rindex("@") if "@" in authority else address.rindex("@")])[-1]
+
+
+def escaped_login(login: str) -> str:
+    """What is escaped already stays as it is."""
+    return re.sub(r"%(?![0-9A-Fa-f]{2})|[^\w%:.~!$&'()*+,;=-]", lambda found: quote(found[0], safe=""), login)
+
+
+def with_escaped_login(url: str) -> str:
+    """Otherwise a `/` in a password ends the server's name, and part of the password is taken for that name."""
+    scheme, separator, address = url.partition("://")
+    length = login_length(address)
+    return f"{scheme}{separator}{escaped_login(address[:length])}{address[length:]}"
+
+
+def query_secrets(query: str, in_code: bool) -> list[str]:
+    """A setting's query is private unless its values are plain words and numbers. In code, the names decide."""
+    found = []
+    for name, _, value in (entry.partition("=") for entry in query.split("&")):
+        text = unquote(value or name)
+        is_plain = all(map(is_ordinary, re.findall(r"[A-Za-z0-9]+", text))) and not re.search(r"\d[a-zA-Z]+\d", text)
+        if is_secret(name, text, in_code) or not (in_code or is_plain or is_stand_in(text)):
+            found.append(value or name)
+    return found
+
+
+def _is_secret_login(login: str, in_code: bool) -> bool:
+    user, _, password = login.partition(":")
+    if PLACEHOLDER.fullmatch(login) or is_stand_in(password or user):
+        return False
+    return bool(password) or not (in_code and is_ordinary(user))
+
+
+def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
+    """Each "login", "query" and secret "folder" of a URL."""
+    whole = _ONE_URL.fullmatch(text)
+    for found in [whole] if whole else _AFTER_SCHEME.finditer(text):
+        start, address = found.start(1), found[1]
+        length = login_length(address)
+        is_ssh_user = text.endswith("ssh://", 0, start) and ":" not in address[:length]
+        if length and not is_ssh_user and _is_secret_login(address[:length], in_code):
+            yield "login", (start, start + length)
+        query = _QUERY.match(address, length)
+        if query and query_secrets(query[1], in_code):
+            yield "query", (start + query.start(1), start + query.end(1))
+        path = re.split(r"[?#]", address[length:], maxsplit=1)[0]
+        for part in re.finditer(r"(?<=/)[\w-]{16,}(?![^/])", "" if in_code or address.startswith("/") else path):
+            if is_mixed_and_random(part[0]) or path.endswith("/t/", 0, part.start()):
+                yield "folder", (start + length + part.start(), start + length + part.end())
+
+
+def is_mixed_and_random(word: str) -> bool:
+    """Digests, which are no secrets, have letters of one case."""
+    runs = re.findall(r"[A-Za-z0-9]+", word)
+    return any(run not in (run.lower(), run.upper()) and looks_random(run) for run in runs)
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if word[:1] == word[-1:] and word.startswith(("'", '"')) else word
+
+
+def is_option_with_secret(option: str, value: str) -> bool:
+    """For two neighbouring words of a command."""
+    is_next_option = re.match(r"--?[a-z][a-z_-]*(=|$)", value)
+    return bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", option)) and not is_next_option and is_secret(option, value)
+
+
+def assigned_words(text: str) -> list[str]:
+    return [word for _, word in _ASSIGNMENT.findall(text)]
+
+
+def in_shell(text: str) -> Iterator[Place]:
+    """Whole shell words, with their quotes."""
+    for found in _ASSIGNMENT.finditer(text):
+        if is_secret(found[1], _unquoted(found[2])):
+            yield found.span(2)
+    for found in _OPTION.finditer(text):
+        if is_option_with_secret(found[1], _unquoted(found[2])):
+            yield found.span(2)
+    yield from _of_known_programs(text)
+
+
+def _of_known_programs(text: str) -> Iterator[Place]:
+    for found in (*_SHORT_OPTION.finditer(text), *_USER_AND_PASSWORD.finditer(text)):
+        if not (is_stand_in(_unquoted(found[1])) or is_number(found[1])):
+            yield found.span(1)
+
+
+def private_keys(text: str) -> Iterator[Place]:
+    return (found.span(1) for found in _PRIVATE_KEY.finditer(text) if looks_random(found[1]))
+
+
+def by_form(text: str) -> Iterator[Place]:
+    """Secrets that need no name to give them away."""
+    yield from private_keys(text)
+    yield from (found.span(1) for found in _AUTHORIZATION.finditer(text) if not is_ordinary(found[1]))
+    yield from (found.span() for found in _PREFIXED_TOKEN.finditer(text) if is_mixed_and_random(found[0]))
+
+
+def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iterator[Place]:
+    """Values that are given to a secret's name, as programs, configuration files and logs write that."""
+    for found in _NAMED.finditer(text):
+        before = text[max(0, found.start() - 80) : found.start()]
+        if before.endswith("<") and PLACEHOLDER.match(text, found.start() - 1):
+            continue
+        prefix = "".join(_NAME_START.findall(before))
+        name, kind = (prefix + found[0]).rpartition(".")[2], "bare" if found["bare"] else "quoted"
+        value = found[kind]
+        if "," in found["sign"]:
+            is_pair = name.startswith("--") or _TAKES_DEFAULT.search(before[: len(before) - len(prefix)])
+            if not is_pair or kind == "bare" or re.fullmatch(r"--?[a-z][\w-]*", value):
+                continue
+        if kind == "bare":
+            if is_source or len(value) > 3999:
+                # In source code, a value without quotes is an expression, unless it lies within a string.
+                is_value = looks_random(value) and not re.search(r"[(\[]|^[a-z_]+\.", value)
+            elif is_ordinary(value):
+                is_value = "." not in value and value != name and bool(_END_OF_ENTRY.match(text, found.end(kind)))
+            else:
+                is_value = not re.match(r"[a-z_][\w.]*[(\[]|[({\[]|[a-z_.]+[)\]}:]+$", value)
+            if not is_value:
+                continue
+        if not PLACEHOLDER.search(value) and is_secret(name, value, in_text=not is_known(value)):
+            yield found.span(kind)
+    for found in _OPTION.finditer(text) if "--" in text else ():
+        value = found[2].strip("'\"")
+        if is_option_with_secret(found[1], value) and (is_known(value) or looks_random(value)):
+            start = text.index(value, found.start(2))
+            yield start, start + len(value)
