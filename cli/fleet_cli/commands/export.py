@@ -10,7 +10,7 @@ from fleet_cli.completions import RUN
 @click.argument("run", type=RUN)
 @output_option("[default: fleet-ID.fleet]")
 @click.option("--wheels", is_flag=True, help="Add its wheels, so that a rerun needs no address and no index.")
-@click.option("--anonymous", is_flag=True, help="Replace host names, user names and home folders.")
+@click.option("--anonymous", is_flag=True, help="Replace host names, user names, home folders and machines' ids.")
 @json_option
 def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json: bool) -> None:
     """Write a run, with all of its evidence, as one archive.

@@ -12,6 +12,7 @@ from typing import Any
 
 import tomli_w
 
+from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.sharing.shipped import stored_spec
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.overrides import parse_override
@@ -79,6 +80,7 @@ class Aliases:
         self._hosts: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._homes = {str(Path.home())}
+        self._identifiers = Identifiers(runs)
         self._learn_hosts(runs, saved)
         self._learn_address(socket.gethostname(), "this-machine")
         with contextlib.suppress(KeyError, OSError):
@@ -123,7 +125,8 @@ class Aliases:
         user, _, host = address.removeprefix("ssh://").rpartition("@")
         host = re.sub(r":\d+$", "", host)
         short = host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
-        for name in (address, host, short):
+        # An agent's folder has the start of a long name.
+        for name in (address, host, short, short[:24]):
             if name not in ("", "local", "localhost", "127.0.0.1", "none"):
                 self._names.setdefault(name, alias)
         self._names.update({user: USER} if user else {})
@@ -139,7 +142,7 @@ class Aliases:
 
     def in_file(self, text: str) -> str:
         """Code must go on working, so only names that could be no word of it are replaced."""
-        return self._replaced(self._in_files, text)
+        return self._identifiers.replaced(self._replaced(self._in_files, text))
 
     def apply(self, stored: StoredRun) -> None:
         def change(text: str, field: str) -> str:
@@ -148,10 +151,11 @@ class Aliases:
             if field == "HostFacts.hostname":
                 return self._replaced(self._everywhere, text)
             if field.partition(".")[0] in ("File", "Workload", "Program", "Recipe", "Setup", "Swap", "Value"):
-                return self.in_file(text)
+                return self._replaced(self._in_files, text)
             return text if _KEPT.fullmatch(field) else self._replaced(self._in_records, text)
 
         change_texts(stored, change)
+        change_texts(stored, lambda text, _field: self._identifiers.replaced(text))
         for variables in (each.event.process.variables for each in stored.events):
             for name in {"USER", "LOGNAME", "HOSTNAME"} & set(variables):
                 variables[name] = self._names.get(variables[name], variables[name])
