@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import string
 
 # Every name that can mean a secret has one of these in it.
 NAME_PARTS = r"key|token|secret|pass|pw|cred|auth|pat(?![a-z])|sig|cookie|hook|bearer|jwt|dsn|session"
@@ -28,6 +29,7 @@ _AFTER_SETTING = re.compile(
     r"len|length|size|sizes|bits|bytes|count|limit|budget|max|min|dim|dims|heads|rate|ratio|rounds|iterations|cost"
     r"|file|path|dir|sock|type|dtype|kind|name|ids?|index|column|field|prefix|pattern|format|encoding|algorithm|algo"
     r"|hasher|method|mode|scheme|backend|provider|policy|cache|ttl|timeout|env|var|stdin|enabled|required|user|username"
+    r"|used|manager|store"
 )
 _SWITCH = re.compile(r"no|use|ask|with|without|skip|enable|disable|require|is|has")
 
@@ -36,8 +38,11 @@ _REFERENCE = re.compile(
     r"(\w+ )?(\$\{?[A-Za-z_]\w*\}?|\$\d|\$\{[^{}]*\}\}?|\$\(.*\)|`[^`]*`|%(\(\w+\))?s)|.*\{\{?\s*([a-zA-Z_][\w.]*"
     r"([\[(][^{}]*[\])])?)?\s*\}\}?"
 )
-_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)*([eE][-+]?\d+|[kKMG]i?B?)?")
+# In code: a letter, a byte, another name, the start of a longer text, a format, or a regular expression.
+_PIECE_OF_CODE = re.compile(r".|\\x\w\w|[A-Z]+(_[A-Z]+)+| .*|.* |.*(%s|<\w+>|\[(a-z|A-Z|0-9|\^)|\(\?[:=!P]).*")
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)*([eE][-+]?\d\d?|[kKMG]i?B?)?")
 _WORDS = re.compile(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,10})([_.]([A-Z]?[a-z]{1,12}|[A-Z]{1,10}|\d{1,4}))*")
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{5}")
 _PATH = re.compile(r"(~|\.\.?|<\w+>|\$\{?\w+\}?|/([a-z][a-z0-9_.-]+|Users|Volumes))/[^\s=]*|/[a-z]{2,10}(:/\S*)?")
 _LONG_RUN = re.compile(r"(?<!<secret:)[A-Za-z0-9]{12,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])|\d+|.")
@@ -53,7 +58,13 @@ def is_path(value: str) -> bool:
 
 def is_ordinary(value: str) -> bool:
     """Whether it is so short or so plain that code and figures could hold the same characters by chance."""
-    return len(value) < 8 or is_number(value) or bool(_WORDS.fullmatch(value))
+    return len(value) < 8 or is_number(value) or bool(_WORDS.fullmatch(value) and not _UNSPEAKABLE.search(value))
+
+
+def is_words(value: str) -> bool:
+    """Whether it is made of words and numbers, as "bert-base-uncased" or "resnet50/v2" is."""
+    runs = re.findall(r"[A-Za-z0-9]+", value)
+    return all(is_ordinary(run.rstrip(string.digits) or run) and not re.search(r"\d[a-zA-Z]+\d", run) for run in runs)
 
 
 def is_stand_in(value: str) -> bool:
@@ -97,9 +108,11 @@ def speaks_of_secret(name: str) -> bool:
 def is_secret(name: str, value: str, in_text: bool = False) -> bool:
     """`in_text` asks for more evidence, since code, data and logs use words such as `key` all the time."""
     word, meaning = _meaning(name)
-    if not word or is_stand_in(value):
+    if not word or is_stand_in(value) or (in_text and _PIECE_OF_CODE.fullmatch(value)):
         return False
     if meaning == "credential":
+        if "://" in value and "webhook" not in word and name.lower().endswith(("url", "uri", "endpoint")):
+            return looks_random(value)
         return not is_path(value) or word.endswith(("password", "passwd", "pwd"))
     if meaning == "setting":
         # The keys of caches and dictionaries are often digests.

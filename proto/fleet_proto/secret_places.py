@@ -6,7 +6,7 @@ import re
 from typing import Callable, Iterator, Tuple
 from urllib.parse import quote, unquote
 
-from fleet_proto.secret_names import NAME_PARTS, is_number, is_ordinary, is_secret, is_stand_in, looks_random
+from fleet_proto.secret_names import NAME_PARTS, is_number, is_ordinary, is_secret, is_stand_in, is_words, looks_random
 
 Place = Tuple[int, int]
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
@@ -34,7 +34,7 @@ _PRIVATE_KEY = re.compile(
 _PREFIXED_TOKEN = re.compile(r"(?<![\w+/-])(?:[a-z]{2,8}[_-](?:[a-z0-9]{2,8}[_-])?|AIza)[\w-]{28,}(?![\w+/=-])", re.A)
 
 _NAMED = re.compile(
-    rf"""(?i:{NAME_PARTS})[\w.-]{{0,60}}(?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:)|["'],
+    rf"""(?i:{NAME_PARTS})[\w.-]{{0,60}}(?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:(?!:))|["'],
     (?:[^()\n]*?\bdefault=)?)[ \t]*(?:[bru]?(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){{1,4000}})(?P=quote)
     |(?P<bare>[^\s"'`,;&]{{1,4000}})))""",
     re.VERBOSE,
@@ -78,7 +78,7 @@ def query_secrets(query: str, in_code: bool) -> list[str]:
     found = []
     for name, _, value in (entry.partition("=") for entry in query.split("&")):
         text = unquote(value or name)
-        is_plain = all(map(is_ordinary, re.findall(r"[A-Za-z0-9]+", text))) and not re.search(r"\d[a-zA-Z]+\d", text)
+        is_plain = is_words(text) and not re.search(r"(?i)sig(nature)?$", name)
         if is_secret(name, text, in_code) or not (in_code or is_plain or is_stand_in(text)):
             found.append(value or name)
     return found
@@ -86,7 +86,8 @@ def query_secrets(query: str, in_code: bool) -> list[str]:
 
 def _is_secret_login(login: str, in_code: bool) -> bool:
     user, _, password = login.partition(":")
-    if PLACEHOLDER.fullmatch(login) or is_stand_in(password or user):
+    is_template = re.search(r"[<\[\\]", user)
+    if is_template or is_stand_in(password or user):
         return False
     return bool(password) or not (in_code and is_ordinary(user))
 
@@ -105,7 +106,8 @@ def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
             yield "query", (start + query.start(1), start + query.end(1))
         path = re.split(r"[?#]", address[length:], maxsplit=1)[0]
         for part in re.finditer(r"(?<=/)[\w-]{16,}(?![^/])", "" if in_code or address.startswith("/") else path):
-            if is_mixed_and_random(part[0]) or path.endswith("/t/", 0, part.start()):
+            is_in_hook = "hook" in path[: part.start()] and not is_words(part[0])
+            if is_mixed_and_random(part[0]) or is_in_hook or path.endswith("/t/", 0, part.start()):
                 yield "folder", (start + length + part.start(), start + length + part.end())
 
 
@@ -184,6 +186,7 @@ def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iter
             yield found.span(kind)
     for found in _OPTION.finditer(text) if "--" in text else ():
         value = found[2].strip("'\"")
-        if is_option_with_secret(found[1], value) and (is_known(value) or looks_random(value)):
+        is_no_prose = is_known(value) or (re.fullmatch(r"[\w+/=-]+", value) and not is_words(value))
+        if is_no_prose and is_option_with_secret(found[1], value):
             start = text.index(value, found.start(2))
             yield start, start + len(value)

@@ -13,13 +13,15 @@ from urllib.parse import quote, unquote
 
 from fleet_proto import secret_places
 from fleet_proto.errors import FleetError
-from fleet_proto.secret_names import is_number, is_ordinary, is_secret, looks_random
+from fleet_proto.secret_names import is_number, is_ordinary, is_secret, is_words, looks_random
 from fleet_proto.secret_places import PLACEHOLDER as PLACEHOLDER
 from fleet_proto.secret_places import Place
 from fleet_proto.values import NumberText
 
 # Searching free text for anything shorter would blank out ordinary words and figures.
 _SHORTEST_WORD, _SHORTEST_NUMBER, _SHORTEST_IN_FILES = 4, 6, 8
+# Passwords of test databases, which code uses as keys and names too.
+_USUAL_DEFAULTS = ("password", "postgres")
 # A log or a table may have a signed URL on every line. Past this many, each is masked only where it stands.
 _MOST_SOUGHT = 2000
 
@@ -85,6 +87,10 @@ class Secrets:
             self._sought[value] = placeholder
             for encoded in _encodings(value) if len(value) >= _SHORTEST_IN_FILES else ():
                 self._sought.setdefault(encoded, placeholder)
+            # Of "Bearer X", or of a webhook's address, a program may print only the part that matters.
+            for part in re.findall(r"[\w-]{12,}", value):
+                if not is_words(part):
+                    self._sought.setdefault(part, placeholder)
             # A key of several lines may be printed line by line.
             for line in map(str.strip, value.splitlines()) if "\n" in value else ():
                 if not (is_ordinary(line) or line.startswith("-----")):
@@ -255,6 +261,6 @@ def _as_word(value: str) -> str:
 
 def _as_whole_value(value: str) -> str:
     """In a file, an ordinary secret counts as all of a string or of a line, and never as a name or a number in code."""
-    if len(value) < _SHORTEST_IN_FILES:
+    if len(value) < _SHORTEST_IN_FILES or value in _USUAL_DEFAULTS:
         return ""
     return rf"""(?<=["']){re.escape(value)}(?=["'])|^{re.escape(value)}$"""

@@ -1,0 +1,203 @@
+"""What counts as a secret, and that masking leaves all else as it is."""
+
+import io
+import random
+import string
+import tarfile
+
+import pytest
+
+from fleet_coordinator.analysis.placeholders import make_comparable
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.privacy.files import holds_credentials, masked_file
+from fleet_coordinator.privacy.settings import masked
+from fleet_coordinator.sharing.identifiers import Identifiers
+from fleet_coordinator.spec import toml
+from fleet_coordinator.spec.load import load_spec
+from fleet_proto.agent_pb2 import File, Recipe
+from fleet_proto.evidence_pb2 import ProcessMap
+from fleet_proto.private_variables import learn_variables, mask_variables
+from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.secrets import Secrets
+from fleet_proto.values import map_texts
+
+LETTERS = string.ascii_letters + string.digits
+
+
+def random_secrets(count=12):
+    chance = random.Random(0)
+    kinds = [(LETTERS, 16), (LETTERS, 32), ("0123456789abcdef", 32), (LETTERS + "-_", 24), (string.ascii_lowercase, 24)]
+    return ["k" + "".join(chance.choices(letters, k=length)) for letters, length in kinds for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'env.PGPASSWORD = "§"',
+        'env.WANDB_APIKEY = "§"',
+        'env.MYSQL_PWD = "§"',
+        'env.GITHUB_PAT = "§"',
+        'env.DB = "Server=db;Uid=ada;Pwd=§;"',
+        'env.DB = "host=db password=§ port=5432"',
+        'env.DB = "postgresql://ada:§@db/sales"',
+        'env.CONFIG = \'{"client_secret": "§"}\'',
+        'params.api_key = "§"',
+        'params.headers.Authorization = "Bearer §"',
+        'params.clients = [{ accessToken = "§" }]',
+        'matrix."params.token" = ["§"]',
+        'args = ["--token", "§"]',
+        'args = ["-v", "--db-password=§"]',
+        'args = ["wandb.api_key=§"]',
+        'args = "--hf-token §"',
+        "command = \"curl -H 'X-Api-Key: §' -u ada:§ localhost\"",
+        'variants.a.host.b.wrap = ["env", "API_TOKEN=§"]',
+        'setup = ["docker login -u ada -p § registry"]',
+        'wheel = "https://example.org/a-1-py3-none-any.whl?private_token=§"',
+        'find_links = ["https://example.org/w/?sv=2022&sig=§&se=2030"]',
+        'requirements = ["a @ https://example.org/a.whl?X-Amz-Signature=§#sha256=00"]',
+        'index_url = "https://ada:x/§@example.org/simple"',
+        'index_url = "https://§@example.org/simple"',
+    ],
+)
+def test_a_secret_in_a_spec_is_masked_and_comes_back_exactly(setting):
+    for secret in random_secrets():
+        secrets, document = Secrets("salt"), toml.loads(setting.replace("§", secret))
+        clean = masked(document, secrets)
+        assert secret not in repr(clean)
+        assert map_texts(clean, secrets.reveal) == document
+        assert masked(clean, Secrets("salt")) == clean
+        assert secret not in secrets.mask(f"refused {secret}.")
+
+
+def test_a_number_that_is_a_secret_comes_back_as_a_number():
+    secrets = Secrets("salt")
+    clean = masked({"params": {"passcode": 90210417}}, secrets)
+    assert "90210417" not in repr(clean)
+    assert map_texts(clean, secrets.reveal) == {"params": {"passcode": 90210417}}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "env = { MAX_TOKEN = 1024, KEY_SIZE = 2048, TOKENIZERS_PARALLELISM = 'false', HF_TOKEN = '${MY_TOKEN}' }",
+        "env = { SORT_KEY = 'name', TOKEN_FILE = '/run/token', OPT_PASS = 'inline' }",
+        "params = { key = 'user_id', max_new_tokens = 128, eos_token = '</s>', num_keys = 100000, passes = 3 }",
+        "args = ['--max-tokens', '512', '--key', 'price', '--no-auth', '--tokenizer', 'bert-base-uncased']",
+        "command = 'sort --key=2 -u data.txt | head -n 5'",
+        "requirements = ['a @ git+ssh://git@example.org/a.git@v1.0', 'b @ git+https://example.org/b.git@main']",
+        "params.url = 'https://example.org/data.csv?download=true&page=2'",
+        "params.revision = '5dea2b8c0f4e1a9b3c7d6e5f4a3b2c1d0e9f8a7b'",
+    ],
+)
+def test_an_ordinary_setting_stays_as_it_is(setting):
+    assert masked(toml.loads(setting), Secrets("salt")) == toml.loads(setting)
+
+
+@pytest.mark.parametrize("value", ["1024", "size", "password", "12345678", "tokenizer"])
+def test_a_plain_password_leaves_code_and_figures_whole(value):
+    secrets = Secrets("salt")
+    masked({"env": {"DB_PASSWORD": value}}, secrets)
+    code = """
+        size, count = 1024, 12345678
+        token = tokenizer(text, pad_token="<pad>")
+        password = config["password"]
+        rows.sort(key=lambda row: row["size"])
+        API_KEY = os.environ["API_KEY"]
+        TOKEN_VARIABLE, SECRET_KEY = "HF_TOKEN", "AWS_SECRET_ACCESS_KEY"
+        headers = {"Authorization": "Bearer " + token, "X-Api-Key": f"{API_KEY}"}
+        url = f"https://{user}:{password}@example.org/search?q=fleet&token={token}"
+        link = re.compile(r"https?://[-a-zA-Z0-9@:%_+.~#?&/=]+")
+        """
+    assert masked_file("job.py", code, secrets) == code
+    log = "1024 tokens in 0.12345678 s; sizes: 3; tokenizers 0.15; key: 7; pass: 2\n"
+    assert secrets.mask(log) == log
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("job.py", 'client = Client(api_key="§")'),
+        ("job.py", 'os.environ.setdefault("WANDB_APIKEY", "§")'),
+        ("job.py", 'connect("postgresql://ada:§@db.example.org/sales")'),
+        ("run.sh", "export PGPASSWORD=§"),
+        ("run.sh", "serve --token §"),
+        ("settings.yaml", "database:\n  password: §\n"),
+        ("settings.json", '{"auth": {"access_token": "§"}}'),
+        ("requirements.txt", "--index-url https://ada:§@example.org/simple"),
+    ],
+)
+def test_a_secret_in_a_shipped_file_is_masked(path, text):
+    for secret in random_secrets():
+        assert secret not in masked_file(path, text.replace("§", secret), Secrets("salt"))
+
+
+@pytest.mark.parametrize("token", ["AKIA{upper:.16}", "glpat-{mixed:.20}", "xoxb-1234-5678-{mixed:.24}", "hf_{mixed}"])
+def test_a_services_token_is_known_without_a_name(token):
+    mixed = "".join(random.Random(1).choices(LETTERS, k=34))
+    token = token.format(mixed=mixed, upper=mixed.upper())
+    assert masked_file("job.py", f'login("{token}")', Secrets("salt")).startswith('login("<secret:')
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        *((path, "x", True) for path in (".env", "a/.env.local", ".envrc", ".netrc", ".pgpass", ".aws/credentials")),
+        ("server.pem", "-----BEGIN ENCRYPTED PRIVATE KEY-----\nMIIF\n", True),
+        ("login", "PuTTY-User-Key-File-3: ssh-ed25519\n", True),
+        ("ca.pem", "-----BEGIN CERTIFICATE-----\nMIIF\n", False),
+        ("keys.py", 'HEADER = "-----BEGIN PRIVATE KEY-----"', False),
+        *((path, "x", False) for path in ("id_rsa.pub", "secrets.py", "tokens.txt", "environment.yml")),
+    ],
+)
+def test_a_file_of_credentials_is_known_by_its_name_or_its_content(tmp_path, path, text, expected):
+    (tmp_path / "hash").write_text(text)
+    assert holds_credentials(File(path=path, sha256="hash", size=len(text)), tmp_path) == expected
+
+
+@pytest.mark.parametrize(("member", "expected"), [("app/.env", True), ("app/main.py", False)])
+def test_a_bundle_is_searched_for_files_of_credentials(tmp_path, member, expected):
+    with tarfile.open(tmp_path / "hash", "w:gz") as bundle:
+        bundle.addfile(tarfile.TarInfo(member), io.BytesIO())
+    assert holds_credentials(File(path="app.tar.gz", sha256="hash"), tmp_path) == expected
+
+
+def test_an_error_in_a_spec_quotes_no_secret(tmp_path):
+    for text in ('params.api_key = "Zq7xwKp3mv', 'command = "true"\nwheel = "https://ada:Zq7xw/Kp3mv@example.org/x"'):
+        (tmp_path / "spec.toml").write_text(text)
+        with pytest.raises(InputError) as raised:
+            load_spec(tmp_path / "spec.toml", Secrets("salt"))
+        assert "Kp3mv" not in str(raised.value.problem)
+
+
+def process_with(variables, salt):
+    process, secrets = ProcessMap(variables=variables), Secrets(salt)
+    learn_variables(variables, Recipe(), secrets)
+    mask_variables(process, Recipe(), secrets)
+    return process
+
+
+def test_private_variables_under_two_salts_are_not_said_to_differ():
+    ours, theirs = (process_with({"TEAM": "blue", "OMP_NUM_THREADS": salt}, salt) for salt in "12")
+    make_comparable([ours, theirs])
+    assert [name for name in ours.variables if ours.variables[name] != theirs.variables[name]] == ["OMP_NUM_THREADS"]
+
+
+def test_a_private_variable_that_is_no_credential_stays_in_the_users_own_code():
+    secrets, code = Secrets("salt"), 'load("meta-llama/Llama-2-7b")'
+    learn_variables({"MODEL": "meta-llama/Llama-2-7b"}, Recipe(), secrets)
+    assert (masked_file("job.py", code, secrets), "Llama" in secrets.mask(code)) == (code, False)
+
+
+def test_a_database_keeps_its_length_when_variables_are_blanked_out():
+    secrets = Secrets("salt")
+    learn_variables({"PGPASSWORD": "swordfish", "OMP_PROC_BIND": "close"}, Recipe(), secrets)
+    assert secrets.blank_out("\0PGPASSWORD=swordfishOMP_PROC_BIND=close") == "\0PGPASSWORD=*********OMP_PROC_BIND=close"
+
+
+def test_a_gpu_keeps_one_stand_in_wherever_it_is_named():
+    uuid, stored = "GPU-8f3a61c2-7d4e-4b19-a0c5-92e7d1b04f68", StoredRun()
+    stored.hosts.add().welcome.facts.gpus.add(uuid=uuid)
+    stored.events.add().event.process.variables["CUDA_VISIBLE_DEVICES"] = uuid[:12]
+    whole, start, figure = Identifiers([stored]).replaced(f"{uuid} {uuid[:12]} 12345678").split()
+    assert (len(whole), whole.startswith(start), figure) == (len(uuid), True, "12345678")
+    assert set(whole.split("-")) & set(uuid.split("-")) == {"GPU"}
