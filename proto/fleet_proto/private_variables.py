@@ -79,7 +79,9 @@ def mask_variables(process: ProcessMap, recipe: Recipe, secrets: Secrets) -> Non
         if secrets.is_private(name, value):
             process.variables[name] = placeholder
             continue
-        process.variables[name] = secrets.mask_setting(value)
+        # A setup line or a ${NAME} may have put a secret into the value, even one that is a plain word.
+        is_composed = name in named and value != recipe.env.get(name)
+        process.variables[name] = secrets.mask(value) if is_composed else secrets.mask_setting(value)
         if name in named and name not in process.placeholders and not _BEARS_ON_SPEED.fullmatch(name):
             process.placeholders[name] = placeholder
     process.salt_id = process.salt_id or hashlib.sha256(secrets.salt.encode()).hexdigest()[:8]
