@@ -151,6 +151,30 @@ def test_nightlies_count_when_an_end_is_one_and_other_packages_are_held(fleet, w
     )
 
 
+def test_a_broken_release_is_skipped_though_the_ends_return_different_values(fleet, web):
+    bodies = ["time.sleep(0.001); return 1", "time.sleep(0.005); return 1", "return None"]
+    for number, body in enumerate([*bodies, *["time.sleep(0.005); return 2"] * 2], 1):
+        make_wheel(web.folder, "napper", f"{number}.0", f"import time\nCOST = 0\ndef nap(): {body}")
+    write_index(web.folder)
+    document = quickly(fleet, web, "1.0", "5.0", settings=WORKLOAD)
+    assert answer(document) == ("1.0", "2.0")
+    (skipped,) = (row for row in document["versions"] if row["verdict"] == "skipped")
+    assert (skipped["version"], skipped["reason"]) == ("3.0", "it returns None, where the ends return 1 and 2")
+
+
+def test_a_release_that_leaves_a_scripts_work_out_does_not_steer_the_search(fleet, web):
+    publish(web, {"1": 20, "2": 40, "3": 0.001, "4": 40, "5": 40})
+    document = quickly(fleet, web, "1", "5", bench="import napper\nnapper.nap()\nprint('cost', max(20, napper.COST))")
+    assert (answer(document), verdicts(document)["3"]) == (("1", "2"), "skipped")
+
+
+def test_a_package_that_changes_with_the_first_bad_release_is_named_in_the_answer(fleet, web):
+    make_wheel(web.folder, "extra", "1")
+    publish(web, {"2": 4}, requires=["extra"])
+    publish(web, {"1": 1})
+    assert "may be the cause: extra absent → 1" in quickly(fleet, web, "1", "2")["answer"]
+
+
 def test_a_gap_that_came_in_steps_is_reported_so(fleet, web):
     publish(web, {"1": 1, "2": 2.2, "3": 12})
     document = quickly(fleet, web, "1", "3")

@@ -6,10 +6,12 @@ A workload sleeps for its cost, so that its time holds on a busy machine. A scri
 import json
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from fleet_deploy.uv import uv_binary
 from tests.rig.fleet import Fleet, stop_agents, wait_for
 from tests.rig.libraries import bundling_wheel, compile_library
 from tests.rig.wheels import make_wheel
@@ -182,6 +184,80 @@ def test_python_itself_can_be_the_cause(fleet, old_python):
     variants = f'[variants.a]\n[variants.b]\npython = "{other}"\nenv.A = 1'
     comparison = explain(fleet, "4 if os.sys.version_info < (3, 10) else 1", variants)
     assert [(cause["kind"], cause["to"][:3]) for cause in comparison["causes"]] == [("python", "3.9")]
+    assert "the build of python" in comparison["explanation"]["answer"]
+
+
+def own_environment(fleet, name, *packages):
+    """A venv of the user's own."""
+    venv, made = fleet.folder / name, [make_wheel(fleet.folder / "built", *each.split("==")) for each in packages]
+    subprocess.run([uv_binary(), "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([uv_binary(), "pip", "install", "-q", "--no-cache", "--python", venv, *made], check=True)
+    return venv
+
+
+def moved(cause):
+    return {(each["kind"], each["name"]): (each["from"], each["to"]) for each in cause["moved"]}
+
+
+SLOW_ENGINE = "4 if __import__('engine').VERSION == '2.0' else 1"
+
+
+@pytest.mark.parametrize("choice", ['python = "{}/bin/python"', 'setup = ". {}/bin/activate"'])
+def test_two_whole_environments_are_the_cause_with_all_that_differs_in_them(fleet, choice):
+    a, b = own_environment(fleet, "a", "engine==1.0"), own_environment(fleet, "b", "engine==2.0", "paint==1.0")
+    variants = f"inherit = true\nvariants.a.{choice.format(a)}\nvariants.b.{choice.format(b)}"
+    document = fleet.run(spec_of(fleet, SLOW_ENGINE, variants), "--explain")
+    comparison = document["comparisons"][0]
+    assert causes(comparison) == [("environment", "environment", str(a), str(b))]
+    carried = moved(comparison["causes"][0])
+    assert (carried["package", "engine"], carried["package", "paint"]) == (("1.0", "2.0"), (None, "1.0"))
+    assert "engine (2.0 and not 1.0)" in comparison["explanation"]["answer"]
+    assert "These moved together" in fleet("show", document["run"]).out
+
+
+def test_an_inherited_package_is_no_cause_apart_from_its_environment(fleet):
+    theirs = own_environment(fleet, "theirs", "engine==1.0", "paint==1.0")
+    variants = f'[variants.a]\ninherit = true\npython = "{theirs}/bin/python"\n[variants.b]\n'
+    (cause,) = explain(fleet, SLOW_ENGINE, variants + wheels(fleet, "engine==2.0"))["causes"]
+    assert (cause["kind"], cause["from"]) == ("environment", str(theirs))
+    assert {("package", "engine"), ("package", "paint")} <= moved(cause).keys()
+
+
+def test_a_wheel_in_place_of_an_inherited_package_changes_more_than_its_version(fleet):
+    theirs = own_environment(fleet, "theirs", "engine==2.0")
+    variants = f'inherit = true\npython = "{theirs}/bin/python"\n[variants.a]\n{wheels(fleet, "engine==1.0")}'
+    comparison = explain(fleet, SLOW_ENGINE, variants + "\n[variants.b]")
+    assert causes(comparison) == [("package", "engine", "1.0", "2.0")]
+    assert "the build of engine" in comparison["explanation"]["answer"]
+
+
+def test_a_setup_line_is_named_with_the_variables_that_it_sets(fleet):
+    variants = "[variants.a]\n[variants.b]\nsetup = 'export A=1 B=1'"
+    (cause,) = explain(fleet, "4 if env('B') else 1", variants)["causes"]
+    assert cause["kind"] == "setup"
+    assert {("env", "A"), ("env", "B")} <= moved(cause).keys()
+
+
+def test_a_metrics_own_pattern_is_not_blamed_on_the_only_other_difference(fleet):
+    variants = "[variants.a]\n[variants.b]\nenv.A = 1\nmetrics.cost = '^cost 1 (.+)'"
+    spec = spec_of(fleet, "'1 4'", variants).replace("'^cost (.+)'", "'^cost (.)'")
+    assert [cause["kind"] for cause in fleet.run(spec, "--explain")["comparisons"][0]["causes"]] == ["metrics"]
+
+
+def test_a_hybrid_that_returns_what_neither_end_does_is_skipped(fleet):
+    fleet.write(
+        "bench.py",
+        """
+        import os, time
+        a, b = "A" in os.environ, "B" in os.environ
+        def build():
+            return lambda: None if a != b else time.sleep(0.004 if a else 0.001) or 1 + a
+        """,
+    )
+    spec = 'workload = "bench.py"\nmeasure.profile = false\n[variants.a]\n[variants.b]\nenv = {A=1, B=1}'
+    comparison = fleet.run(spec, "--explain")["comparisons"][0]
+    assert (comparison["causes"], comparison["explanation"]["outcome"]) == ([], "undecided")
+    assert "it returns None, where the ends return 1 and 2" in str(comparison["explanation"]["experiments"])
 
 
 def test_a_gap_that_has_gone_gets_no_cause(fleet):

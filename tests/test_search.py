@@ -2,9 +2,13 @@
 
 import itertools
 import random
+import re
 
 import pytest
 
+from fleet_cli.render.explanations import experiment_rows
+from fleet_coordinator.analysis.experiments.answers import answer as answer_of
+from fleet_coordinator.analysis.experiments.search import Step
 from fleet_proto.records_pb2 import Change
 from tests.rig.searches import calm, caused_by, experiment, explained, inquiry_of, replay_searches
 
@@ -105,6 +109,31 @@ def test_remedies_are_confirmed_or_refuted_and_are_never_causes():
     answer = explained(inquiry, lambda moved: None if "crashes" in moved else 1 if moved & {"1", "works"} else 2)
     assert names(answer) == ["1"]
     assert [cure.status for cure in answer.remedies.values()] == ["confirmed", "refuted", "suspected"]
+
+
+@pytest.mark.parametrize(
+    ("finding", "culprit", "status"),
+    [("simd", "0", "suspected"), ("changed-code", "0", "confirmed"), ("simd", "libx", "confirmed")],
+)
+def test_a_whole_package_confirms_a_mechanism_only_once_its_library_is_isolated(finding, culprit, status):
+    inquiry = inquiry_of(2, kind="package")
+    inquiry.changes.add(key="libx", kind="library", name="libx", inside="0")
+    inquiry.remedies.add(finding=finding, share=0.9, changes=["0"])
+    answer = explained(inquiry, lambda moved: 1 if moved & {"0", culprit} else 2)
+    assert (names(answer), answer.remedies[finding].status, answer.remedies[finding].works) == ([culprit], status, True)
+
+
+def test_a_package_that_is_only_taken_along_is_a_cause_if_it_has_a_part_of_the_gap():
+    inquiry = inquiry_of(3, needs={"0": ["1"]}, kind="package")
+    assert names(explained(inquiry, lambda moved: 1 + 2 * len({"0", "1"} - moved))) == ["0", "1"]
+
+
+def test_a_row_of_the_table_gives_its_own_gap_where_that_has_drifted():
+    ends, alone, rest = frozenset("01"), frozenset("0"), frozenset("1")
+    known = {Step(alone, ends): experiment([1, 2, 1], calm()), Step(rest, ends): experiment([1, 3, 2.9], calm())}
+    _, proof, other = experiment_rows(answer_of(inquiry_of(2, ["0"]), known, {}), "b")
+    assert "the gap was" not in proof[-1]
+    assert re.search(r"the gap was (2\.99|3\.0\d)× in these rounds", other[-1])
 
 
 @pytest.mark.parametrize(("hybrid", "state"), [(1, "fast"), (1.9, "fast"), (2, "between"), (2.1, "slow"), (4, "slow")])

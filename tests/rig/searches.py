@@ -4,10 +4,15 @@ import collections
 import itertools
 import random
 
+from fleet_agent.probe.digest import digest
+from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.evidence import HostEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.answers import answer
+from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.search import Search
-from fleet_proto.records_pb2 import Change, Experiment, Inquiry
+from fleet_proto.evidence_pb2 import Series, TrialResult, ValueDigest
+from fleet_proto.records_pb2 import Change, Experiment, Inquiry, Run
 from tests.rig.noise import add_round, new_plan, recorded_trials
 
 
@@ -53,6 +58,43 @@ def explained(inquiry, truth, noise=None, dice=random):
         seconds = [truth(keys) for keys in (step.end, frozenset(), step.changes)]
         known[step] = outcomes.Outcome("skipped") if None in seconds else experiment(seconds, noise, dice)
     return answer(inquiry, known, {})
+
+
+def trial(seconds, value=None, **series):
+    """Of a workload that returns `value`, or what that gives if it is a function. `series` have one sample each."""
+    others = [Series(name=name, samples=[sample]) for name, sample in series.items()]
+    returned = ValueDigest(**digest(value() if callable(value) else value))
+    return TrialResult(series=[Series(name="time", samples=[seconds] * 200), *others], value=returned)
+
+
+def bisected(truth, count, drift=lambda: 1):
+    """Of the versions "1" to `count`, where the first is the fastest end. `truth(version, pace)` gives a trial.
+
+    The machine's pace is drawn from `drift` for each plan.
+    """
+    run = Run(hosts=["local"])
+    run.bisection.package = "toy"
+    run.bisection.versions.extend(str(number + 1) for number in range(count))
+    evidence = RunEvidence(run, "complete", 0, 1, {"local": HostEvidence("local")}, [])
+
+    def measure(versions, next_round, experiment=None):
+        plan, pace = new_plan(versions), drift()
+        if experiment:
+            plan.plan.experiment.CopyFrom(experiment)
+        while next_round(plan):
+            add_round(plan, {version: truth(int(version), pace) for version in versions})
+        evidence.plans.append(plan)
+
+    ends = ["1", str(count)]
+    measure(ends, pairs.unfinished_cells)
+    while (state := Bisection(evidence)).status == "unfinished":
+        fast, slow, hybrid = (f"local-{version}" for version in (*ends, state.next_version))
+        experiment = Experiment(fast=fast, slow=slow, hybrid=hybrid, expected_gap=state.expected_gap)
+        experiment.series = state.series
+        measure([*ends, state.next_version], outcomes.next_round, experiment)
+    if state.status == "found":
+        measure(state.neighbours, pairs.unfinished_cells)
+    return Bisection(evidence)
 
 
 def caused_by(name, gap=1.5):

@@ -1,5 +1,6 @@
 """What `fleet explain` proved: one sentence for each gap, its experiments, and the fix."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterator
@@ -7,7 +8,8 @@ from collections.abc import Iterator
 from fleet_cli.render.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.experiments.answers import Answer, Cure, Proof
+from fleet_coordinator.analysis.experiments.answers import Answer, Proof
+from fleet_coordinator.analysis.experiments.cures import Cure
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
@@ -20,6 +22,8 @@ from fleet_proto.values import from_table
 
 _COLOURS = {"confirmed": "green", "refuted": "red"}
 _WORSE = 0.9
+# Two measurements of one gap are shown as one if their logarithms agree to this part.
+_DRIFT = 0.05
 
 
 def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
@@ -74,8 +78,7 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(ends_of(comparison))
     inquiry, proofs = answer.inquiry, answer.proofs
-    now = None if inquiry.across_hosts or not proofs else proofs[0].outcome.gap
-    gap = f"{slow} is {factor(now or inquiry.gap)}× slower than {fast}"
+    gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}"
     rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" * inquiry.across_hosts
     if proofs:
         those = (
@@ -139,12 +142,28 @@ def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
     )
 
 
+def _gap_of(answer: Answer) -> float:
+    """As the answer gives it: from the proof's own rounds, if both sides ran in those."""
+    now = None if answer.inquiry.across_hosts or not answer.proofs else answer.proofs[0].outcome.gap
+    return now or answer.inquiry.gap
+
+
+def _measured_against(answer: Answer, search: Search, step: Step) -> str:
+    """A row recovers a part of the gap in its own rounds, and says so where that is not the answer's gap."""
+    outcome = answer.outcomes[step]
+    gap = outcome.gap if outcome.has_gap and not answer.inquiry.across_hosts else None
+    if step.end not in (search.end(), step.changes):
+        gain = f", which gains {factor(gap)}×" if gap else ""
+        return f"  (against changing {_names(search, step.end)}{gain})"
+    if gap and abs(math.log(gap) / math.log(_gap_of(answer)) - 1) > _DRIFT:
+        return f"  (the gap was {factor(gap)}× in these rounds)"
+    return ""
+
+
 def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
     search = Search(answer.inquiry, answer.outcomes)
-    end = search.end()
     rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
     for step, outcome in answer.outcomes.items():
-        is_own_end = step.end not in (end, step.changes)
         recovered, interval = answer.recovered(outcome), outcome.speedup_interval
         is_measured = interval and outcome.speedup and outcome.state not in ("pending", "skipped")
         rows.append(
@@ -158,7 +177,7 @@ def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
                 else "",
                 joined(
                     likeness(step, outcome, answer.inquiry.across_hosts),
-                    dim(f"  (the fast end has only {_names(search, step.end)})" * is_own_end),
+                    dim(_measured_against(answer, search, step)),
                 ),
             ]
         )

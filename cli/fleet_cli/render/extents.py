@@ -13,9 +13,7 @@ _LONGEST_VALUE = 60
 
 
 def _named(moved: Moved) -> str:
-    if moved.kind in ("env", "file"):
-        return moved.name
-    if moved.fast is None or moved.slow is None:
+    if moved.kind in ("env", "file") or moved.fast is None or moved.slow is None:
         return moved.name
     if moved.fast.partition(" (")[0] == moved.slow.partition(" (")[0]:
         return f"{moved.name} (another build)"
@@ -24,11 +22,8 @@ def _named(moved: Moved) -> str:
 
 def moved_text(moved: Sequence[Moved]) -> str:
     """Each as the slow side has it."""
-    parts = [
-        "the interpreter's build" if each.name == "build" else f"the interpreter ({each.slow} and not {each.fast})"
-        for each in moved
-        if each.kind == "python"
-    ]
+    parts = [f"the interpreter ({each.slow} and not {each.fast})" for each in moved if each.kind == "python"]
+    parts += [f"the build of {each.name}" for each in moved if each.kind == "build"]
     for kind, plural in _NOUNS.items():
         if names := [_named(each) for each in moved if each.kind == kind]:
             noun = plural if names[1:] else "variable" if kind == "env" else kind
@@ -45,7 +40,7 @@ def moved_rows(moved: Sequence[Moved], fast: str, slow: str) -> list[list[str]]:
         return text or "–"
 
     rows = [["kind", "name", fast, slow]]
-    for kind in ("python", *_NOUNS):
+    for kind in ("python", "build", *_NOUNS):
         alike = [each for each in moved if each.kind == kind]
         label = dim({"python": "interpreter", "env": "variable"}.get(kind, kind))
         rows += [

@@ -152,8 +152,7 @@ class Bisector(Searcher):
         async with self._reserved(agent, number):
             if not stored:
                 cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
-                ratio = state.gap.ratio or 1
-                experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=max(ratio, 1 / ratio))
+                experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=state.expected_gap)
                 experiment.series = state.series
                 cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
                 self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)

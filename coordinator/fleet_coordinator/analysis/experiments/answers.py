@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.changes import INSTALLED, can_be_tried, reversal_of
+from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
+from fleet_coordinator.analysis.experiments.cures import Cure, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.records_pb2 import Change, Inquiry
-from fleet_proto.values import from_table
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 
@@ -17,8 +17,6 @@ Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap"
 _MOST_INSEPARABLE = 3
 # Causes whose parts of the gap come to more than this do not add up: each slows it by itself.
 _OVERLAPPING = 1.3
-# Findings that blame one library, which an experiment on that library can therefore confirm.
-_OF_A_LIBRARY = ("blas", "openmp-runtime", "openmp-multiple", "unoptimised", "simd", "allocator")
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,6 @@ class Cause:
     brought_back: float | None = None
     # All else that moved with the change, and that no experiment told apart from it.
     moved: list[Moved] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Cure:
-    """What the trial of a finding's remedy showed."""
-
-    status: Literal["suspected", "confirmed", "refuted"] = "suspected"
-    recovered: float | None = None
-    works: bool = False
-    # Of one that works: the wholes that it replaced, if that leaves open whether the finding's mechanism is the reason.
-    wholes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -88,12 +75,7 @@ class Answer:
         return max(0, 1 - max([0, *cures, *(proof.recovered for proof in self.proofs)]))
 
     def recovered(self, outcome: Outcome) -> float | None:
-        return _recovered(self.inquiry, outcome)
-
-
-def _recovered(inquiry: Inquiry, outcome: Outcome) -> float | None:
-    """Across hosts, the fast side is not there to be measured again."""
-    return outcome.recovered(inquiry.gap if inquiry.across_hosts else None)
+        return recovered_of(self.inquiry, outcome)
 
 
 def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[str, Extent]) -> Answer:
@@ -131,7 +113,7 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     named.CopyFrom(inquiry)
     for change in named.changes:
         change.CopyFrom(extents[change.key].change)
-    causes = [cause for proof in proofs for cause in proof.causes]
+    narrowed = {cause.change.inside for proof in proofs for cause in proof.causes}
     return Answer(
         named,
         outcomes,
@@ -139,7 +121,7 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
         proofs,
         [extents[key].change for key in remaining],
         [extents[key].change for key in search.movable if key not in in_doubt],
-        {remedy.finding: _judge_remedy(search, remedy, extents, causes) for remedy in inquiry.remedies},
+        {remedy.finding: judge_remedy(search, remedy, extents, narrowed) for remedy in inquiry.remedies},
         is_finished,
     )
 
@@ -179,7 +161,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     # Packages may do that although their wheels do not say so. Any other such set may hold an innocent.
     if crash_apart and (len(named) > _MOST_INSEPARABLE or any(search.changes[k].kind not in INSTALLED for k in named)):
         return None
-    recovered = _recovered(search.inquiry, outcome) or 0
+    recovered = recovered_of(search.inquiry, outcome) or 0
     add_up = 0 < sum(lost.values()) < _OVERLAPPING
     causes = [
         Cause(
@@ -226,31 +208,3 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
         for cause in causes.values()
     ]
     return replace(proof, causes=kept)
-
-
-def _judge_remedy(search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], causes: list[Cause]) -> Cure:
-    """A finding that claims part of the gap is held to that part."""
-    outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
-    across_hosts = search.inquiry.across_hosts
-    recovered = _recovered(search.inquiry, outcome)
-    changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
-    if not all(can_be_tried(from_table(change.fix)) for change in changes if change.kind == "remedy"):
-        return Cure()
-    if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
-        return Cure()
-    helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
-    if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
-        wholes = [change.name for change in changes if _outruns(change, remedy.finding, causes)]
-        return Cure("suspected" if wholes else "confirmed", recovered, True, wholes)
-    return Cure("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
-
-
-def _outruns(change: Change, finding: str, causes: list[Cause]) -> bool:
-    """Whether the change replaces more than the finding blames, so that any other mechanism would be cured too."""
-    if change.kind == ENVIRONMENT:
-        return True
-    if change.kind not in ("package", "python") or finding == "changed-code":
-        return False
-    if finding == "pure-python" and not change.HasField("slow"):
-        return False
-    return not (finding in _OF_A_LIBRARY and any(cause.change.inside == change.name for cause in causes))

@@ -12,7 +12,6 @@ from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunE
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.analysis.series import series_of
-from fleet_coordinator.analysis.units import factor
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto import records_pb2
 
@@ -62,8 +61,8 @@ class Bisection:
             if outcome.has_gap and not 1 / _OUTLYING < outcome.beyond < _OUTLYING
         }
         for version, outcome in outliers.items():
-            how = f"{factor(max(outcome.beyond, 1 / outcome.beyond))}× {'slower' if outcome.beyond > 1 else 'faster'}"
-            self.outcomes[version] = replace(outcome, state="skipped", reason=f"it is {how} than both ends")
+            reason = f"it is {'slower' if outcome.beyond > 1 else 'faster'} than both ends"
+            self.outcomes[version] = replace(outcome, state="skipped", reason=reason)
         if len(outliers) >= _PLATEAU or self.next_version is None:
             low, high = self.bounds
             self.outcomes |= {version: outliers[version] for version in self.versions[low:high] if version in outliers}
@@ -89,6 +88,12 @@ class Bisection:
     def gap(self) -> Judgement:
         """Of the bad end against the good one."""
         return self._judge(self.ends) if self.ends else Judgement()
+
+    @property
+    def expected_gap(self) -> float:
+        """The slow end's cost over the fast one's; 1 where one of them is zero."""
+        ratio = self.gap.ratio or 1
+        return max(ratio, 1 / ratio)
 
     @property
     def good_is_fast(self) -> bool:

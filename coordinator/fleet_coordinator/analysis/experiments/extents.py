@@ -8,6 +8,7 @@ from typing import Literal
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.libraries import file_name, library_name, title
 from fleet_proto.evidence_pb2 import Interpreter, Library
+from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.records_pb2 import Change, Package
 
@@ -22,7 +23,7 @@ _TELLING_ROLES = ("blas", "openmp", "dnn", "allocator")
 
 @dataclass(frozen=True)
 class Moved:
-    kind: Literal["python", "package", "library", "env", "file"]
+    kind: Literal["python", "build", "package", "library", "env", "file"]
     name: str
     # None where that side lacks the thing. A variable's values are left out, since they may be secret.
     fast: str | None = None
@@ -58,12 +59,15 @@ def extents_of(changes: Sequence[Change], plans: Sequence[PlanEvidence]) -> dict
         if trial := next((trial for trial in trials if change.key in trial[0]), None):
             keys, hybrid, slow = trial
             others = [other for other in changes if other.key in keys and other.key != change.key]
-            extents[change.key] = _extent(change, others, hybrid, slow)
+            bundled = [each for each in changes if each.inside == change.name]
+            extents[change.key] = _extent(change, others, bundled, hybrid, slow)
     return extents
 
 
-def _extent(change: Change, others: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence) -> Extent:
-    """What the hybrid's `others` account for is left out."""
+def _extent(
+    change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
+) -> Extent:
+    """Left out is what the hybrid's `others` account for, and the `bundled` libraries, which are tried apart."""
     packages = {other.name for other in others if other.kind == "package"}
     variables = {other.name for other in others if other.kind == "env"}
     if any(other.kind == "threads" for other in others):
@@ -84,11 +88,13 @@ def _extent(change: Change, others: Sequence[Change], hybrid: CellEvidence, slow
             moved += _interpreter(*pythons)
         elif pythons[0].version != pythons[1].version:
             # The version comes with a compiler, flags and bundled code of its own.
-            moved.append(Moved("python", "build", pythons[0].path, pythons[1].path))
+            moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
+    elif change.kind == "package" and not any(other.kind in ("python", "library") for other in others):
+        moved = _with_package(change.name, bundled, packages, hybrid, slow)
     elif change.kind == "setup":
         names = [name for name in _variables(hybrid, slow) if name not in variables]
         moved = [*loaded, *(Moved("env", name) for name in names)]
-        if not _SEARCH_PATHS.isdisjoint(names):
+        if loaded and not _SEARCH_PATHS.isdisjoint(names):
             shown.kind = ENVIRONMENT
     elif change.kind in ("wrap", "command"):
         moved = [*_files(hybrid, slow), *loaded]
@@ -102,6 +108,23 @@ def _extent(change: Change, others: Sequence[Change], hybrid: CellEvidence, slow
     elif change.kind == "library":
         moved = _companions(hybrid, slow) if not others else []
     return Extent(shown, moved)
+
+
+def _with_package(
+    name: str, bundled: Sequence[Change], others: set[str], hybrid: CellEvidence, slow: CellEvidence
+) -> list[Moved]:
+    """An inherited package and a wheel are builds of their own, on libraries of their own, whatever their versions."""
+    libraries = _libraries(hybrid, slow, others)
+    builds = [next((each for each in cell.cell.lock.packages if each.name == name), None) for cell in (hybrid, slow)]
+    if builds[0] and builds[1] and builds[0].inherited != builds[1].inherited:
+        return [*libraries, Moved("build", name, _origin(builds[0]), _origin(builds[1]))]
+    tried = {each.name for each in bundled}
+    roles = {each.identity.role for each in _loaded(slow) if stem(file_name(each.path)) not in tried}
+    return [each for each in libraries if each.name in _TELLING_ROLES and each.name in roles and each.fast]
+
+
+def _origin(package: Package) -> str:
+    return package.origin if package.inherited else package.wheel.path
 
 
 def _entries(cell: CellEvidence) -> tuple[str, str]:
@@ -138,7 +161,7 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
         return " ".join(sorted(library.sha256 for library in _loaded(cell) if library.package == package.name))
 
     def described(package: Package) -> str:
-        return f"{package.version} ({package.origin if package.inherited else package.wheel.path})"
+        return f"{package.version} ({_origin(package)})"
 
     wanted, had = ({package.name: package for package in cell.cell.lock.packages} for cell in (hybrid, slow))
     moved = []

@@ -83,12 +83,11 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     if logs is None:
         return Outcome("skipped", len(rounds), reason=f"some trials have no {series.removeprefix('metric:')}")
     outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
+    outcome = replace(outcome, beyond=max(_beyond(*logs), _beyond_after_start(cells, rounds[:look]), key=_distance))
     # A remedy is no mixture of the ends, and may well beat both.
     is_remedy = any(key.startswith("remedy ") for key in experiment.changes)
-    if is_remedy or returns_an_ends_value(*cells):
-        return outcome
-    if how := _how_too_fast(outcome, cells, rounds[:look]):
-        return Outcome("skipped", len(rounds), reason=f"{how}, so it may not do the same work")
+    if outcome.beyond * _TOO_FAST < 1 and not (is_remedy or returns_an_ends_value(*cells)):
+        return Outcome("skipped", len(rounds), reason="it is so much faster than both ends that it may skip the work")
     return outcome
 
 
@@ -102,17 +101,17 @@ def _log_costs(
     return [[math.log(min(max(figure(trial), _LEAST_COST), _MOST_COST)) for trial in trials] for trials in found]
 
 
-def _how_too_fast(outcome: Outcome, cells: Sequence[CellEvidence], rounds: Sequence[int]) -> str:
-    """Python's start-up can hide that a program does nothing else, so the time after it counts too."""
-    if outcome.beyond * _TOO_FAST < 1:
-        return f"it is over {_TOO_FAST}× faster than both ends"
+def _distance(ratio: float) -> float:
+    return abs(math.log(ratio))
+
+
+def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) -> float:
+    """Python's start-up can hide that a program does nothing else."""
     is_program = all(cell.cell.recipe.HasField("program") for cell in cells)
     logs = _log_costs(cells, rounds, MAIN_PHASE, median) if is_program else None
     if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
-        return ""
-    if _beyond(*logs) * _TOO_FAST < 1:
-        return f"after start-up it is over {_TOO_FAST}× faster than both ends"
-    return ""
+        return 1
+    return min(1, _beyond(*logs))
 
 
 def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float]) -> float:
@@ -159,10 +158,12 @@ def judge(
     else:
         state = "undecided" if is_last else "pending"
     interval = math.exp(won_low), math.exp(won_high)
-    outcome = Outcome(state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow)
+    outcome = Outcome(
+        state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow, left=math.exp(left)
+    )
     if state == "undecided" and not ends_differ:
-        outcome = replace(outcome, reason="the ends could not be told apart", ends_are_blurred=True)
-    return replace(outcome, left=math.exp(left), beyond=_beyond(fast, slow, hybrid))
+        return replace(outcome, reason="the ends could not be told apart", ends_are_blurred=True)
+    return outcome
 
 
 def next_round(plan: PlanEvidence) -> list[str]:

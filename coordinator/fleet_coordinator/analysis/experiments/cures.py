@@ -1,0 +1,59 @@
+"""Whether the trial of a finding's remedy bears the finding out."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_coordinator.analysis.experiments.changes import can_be_tried
+from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.search import Search
+from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.values import from_table
+
+# Findings that blame one library, which an experiment on that library can therefore confirm.
+_OF_A_LIBRARY = ("blas", "openmp-runtime", "openmp-multiple", "unoptimised", "simd", "allocator")
+
+
+@dataclass(frozen=True)
+class Cure:
+    status: Literal["suspected", "confirmed", "refuted"] = "suspected"
+    recovered: float | None = None
+    works: bool = False
+    # Of one that works: the wholes that it replaced, if that leaves open whether the finding's mechanism is the reason.
+    wholes: list[str] = field(default_factory=list)
+
+
+def recovered_of(inquiry: Inquiry, outcome: Outcome) -> float | None:
+    """Across hosts an experiment's fast end is only a hybrid, and the gap is that to the other host."""
+    return outcome.recovered(inquiry.gap if inquiry.across_hosts else None)
+
+
+def judge_remedy(
+    search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], narrowed: Collection[str]
+) -> Cure:
+    """A finding that claims part of the gap is held to that part. `narrowed` packages hold a proven library."""
+    outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
+    across_hosts = search.inquiry.across_hosts
+    recovered = recovered_of(search.inquiry, outcome)
+    changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
+    if not all(can_be_tried(from_table(change.fix)) for change in changes if change.kind == "remedy"):
+        return Cure()
+    if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
+        return Cure()
+    helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
+    if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
+        wholes = [change.name for change in changes if _exceeds(change, remedy.finding, narrowed)]
+        return Cure("suspected" if wholes else "confirmed", recovered, True, wholes)
+    return Cure("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
+
+
+def _exceeds(change: Change, finding: str, narrowed: Collection[str]) -> bool:
+    """Whether the change replaces more than the finding blames, so that any other mechanism would be cured too."""
+    if change.kind == ENVIRONMENT:
+        return True
+    if change.kind not in ("package", "python") or finding == "changed-code":
+        return False
+    if finding == "pure-python" and not change.HasField("slow"):
+        return False
+    return not (finding in _OF_A_LIBRARY and change.name in narrowed)
