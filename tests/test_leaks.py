@@ -101,6 +101,33 @@ def test_a_run_that_was_stored_in_clear_is_masked_as_it_is_read(tmp_path):
     assert "size = 1024" in shown["report last --format markdown -o -"]
 
 
+def test_explain_moves_a_secret_param_without_showing_it(fleet):
+    credentials = Credentials(seed=2)
+    fast, slow = credentials.new("fast"), credentials.new("slow")
+    seconds = f"0.001 if api_key.startswith({fast[:3]!r}) else 0.01"
+    fleet.write("bench.py", f"import time\ndef build(api_key):\n    return lambda: time.sleep({seconds})")
+    spec = f"""workload = "bench.py"
+        measure.profile = false
+        variants = {{ a.params.api_key = "{fast}", b.params.api_key = "{slow}" }}
+        """
+    run = fleet.run(spec)["run"]
+    (fleet.folder / "spec.toml").unlink()
+    assert "--set params.api_key=VALUE" in fleet("explain", run, status=2).err
+    done = fleet("explain", run, "--set", f"params.api_key={fast}", "--set", f"params.api_key={slow}")
+    assert "because params.api_key" in done.out
+    assert leaks(credentials.planted, all_that_is_shown(fleet, run) | {"explain": done.out + done.err}) == []
+
+
+def test_a_via_commands_secret_is_not_in_the_error_of_a_run(fresh):
+    credentials = Credentials(seed=3)
+    (fresh.folder / "works").touch()
+    fresh("deploy", "node", "--via", f"sh -c 'test -e {fresh.folder}/works && sh' --token {credentials.new('via')}")
+    (fresh.folder / "works").unlink()
+    done = fresh("run", fresh.write("spec.toml", 'command = "true"'), "--host", "node", status=3)
+    assert "--token <secret:" in done.out + done.err
+    assert leaks(credentials.planted, all_that_is_shown(fresh, "last") | {"run": done.out + done.err}) == []
+
+
 def test_of_a_logins_variables_only_those_that_bear_on_speed_keep_their_values(fresh):
     exported = "PGPASSWORD=postgres PGUSER=postgres TEAM=blue SHARD=1 OMP_PROC_BIND=close MALLOC_ARENA_MAX=2"
     fresh.write("login/.profile", f"export {exported}")

@@ -4,20 +4,24 @@ import io
 import random
 import string
 import tarfile
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from fleet_coordinator.analysis.placeholders import make_comparable
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.privacy.files import holds_credentials, masked_file
+from fleet_coordinator.privacy.files import masked_file
 from fleet_coordinator.privacy.settings import masked
+from fleet_coordinator.sharing.contents import holds_credentials
 from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
+from fleet_coordinator.spec.overrides import parse_override
 from fleet_proto.agent_pb2 import File, Recipe
 from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.private_variables import learn_variables, mask_variables
 from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.secret_places import with_escaped_login
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import map_texts
 
@@ -56,6 +60,8 @@ def random_secrets(count=12):
         'find_links = ["https://example.org/w/?sv=2022&sig=§&se=2030"]',
         'requirements = ["a @ https://example.org/a.whl?X-Amz-Signature=§#sha256=00"]',
         'index_url = "https://ada:x/§@example.org/simple"',
+        'index_url = "https://ada:1234/§@example.org"',
+        'index_url = "http://ada:1234/§@127.0.0.1:8080"',
         'index_url = "https://§@example.org/simple"',
     ],
 )
@@ -85,6 +91,7 @@ def test_a_number_that_is_a_secret_comes_back_as_a_number():
         "args = ['--max-tokens', '512', '--key', 'price', '--no-auth', '--tokenizer', 'bert-base-uncased']",
         "command = 'sort --key=2 -u data.txt | head -n 5'",
         "requirements = ['a @ git+ssh://git@example.org/a.git@v1.0', 'b @ git+https://example.org/b.git@main']",
+        "requirements = ['a @ git+http://forge:3000/a.git@v1.0', 'b @ git+http://forge/b.git@1.2.3']",
         "params.url = 'https://example.org/data.csv?download=true&page=2'",
         "params.revision = '5dea2b8c0f4e1a9b3c7d6e5f4a3b2c1d0e9f8a7b'",
     ],
@@ -167,6 +174,19 @@ def test_an_error_in_a_spec_quotes_no_secret(tmp_path):
         with pytest.raises(InputError) as raised:
             load_spec(tmp_path / "spec.toml", Secrets("salt"))
         assert "Kp3mv" not in str(raised.value.problem)
+
+
+def test_a_set_without_its_equals_sign_is_refused_without_its_value():
+    with pytest.raises(InputError, match=r"--set params\.api_key .*: expected KEY=VALUE") as raised:
+        parse_override("params.api_key Zq7xwKp3mv")
+    assert "Kp3mv" not in raised.value.message
+
+
+@pytest.mark.parametrize("login", ["ada:a/b", "ada:1234/b", "ada:/b#c?d", "ada:a@b/c", "to/k+en"])
+@pytest.mark.parametrize("path", ["", "/simple"])
+def test_no_part_of_a_login_is_taken_for_the_server(login, path):
+    url = urlsplit(with_escaped_login(f"https://{login}@example.org{path}"))
+    assert (unquote(url.netloc), url.hostname, url.path) == (f"{login}@example.org", "example.org", path)
 
 
 def process_with(variables, salt):

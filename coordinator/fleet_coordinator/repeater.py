@@ -49,6 +49,7 @@ def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sa
         overrides=old.overrides,
         fleet_version=__version__,
         salt=old.salt,
+        is_masked=True,
         repeats=old.id,
     )
 

@@ -35,6 +35,7 @@ def run_record(spec: Spec, secrets: Secrets) -> Run:
         overrides=spec.overrides,
         fleet_version=__version__,
         salt=secrets.salt,
+        is_masked=True,
     )
 
 

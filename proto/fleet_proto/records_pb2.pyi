@@ -639,6 +639,7 @@ class Run(_message.Message):
     REPEATS_FIELD_NUMBER: _builtins.int
     IS_IMPORTED_FIELD_NUMBER: _builtins.int
     WITHHELD_FILES_FIELD_NUMBER: _builtins.int
+    IS_MASKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -654,6 +655,8 @@ class Run(_message.Message):
     """For `fleet rerun`: the id of the repeated run."""
     is_imported: _builtins.bool
     """It came out of an archive, so its code and its hosts' names are somebody else's."""
+    is_masked: _builtins.bool
+    """Its records were masked before they were stored. The first release missed many secrets."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -687,10 +690,11 @@ class Run(_message.Message):
         repeats: _builtins.str = ...,
         is_imported: _builtins.bool = ...,
         withheld_files: _abc.Iterable[_builtins.str] | None = ...,
+        is_masked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

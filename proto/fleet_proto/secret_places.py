@@ -11,9 +11,13 @@ from fleet_proto.secret_names import NAME_PARTS, is_number, is_ordinary, is_secr
 Place = Tuple[int, int]
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
 
-_AFTER_SCHEME = re.compile(r"://(?=([^\s\"'`]{1,8000}))")
+# A query may hold further addresses. The limits keep the search linear.
+_UP_TO_SCHEME = r"(?:[^\s\"'`:]|:(?!//)){1,4000}"
+_AFTER_SCHEME = re.compile(rf"://(?=({_UP_TO_SCHEME}(?:://{_UP_TO_SCHEME}){{0,2}}))")
 _ONE_URL = re.compile(r"(?:[\w.-]+ ?@ ?)?[\w+.-]+://([^\s/:@]*:[^\n]*@[\w.-]+(?::\d+)?(?:/\S*)?)")
 _SERVER = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\]|[\w-]+(?=:\d))(?::\d+)?"
+# A server that cannot be the revision in `repository.git@v1.2`.
+_NO_REVISION = rf"(?:{_SERVER}:\d+|[\w-]+:\d+|(?:[\w-]+\.)+[a-z]{{2,}}|(?:\d+\.){{3}}\d+)"
 _QUERY = re.compile(r"[^?#]*\?([^#<>\\]*[^#<>\\.,:;)\]}])")
 
 # One shell word, with its quotes and escapes.
@@ -49,8 +53,8 @@ def login_length(address: str) -> int:
     authority = re.split(r"[/?#]", address, maxsplit=1)[0]
     if "@" not in address or re.fullmatch(_SERVER if "." in authority else r"(localhost|\[.*\])?(:\d+)?", authority):
         return 0
-    with_path = [found.start() for found in re.finditer(rf"(?<!/)@{_SERVER}/", address)]
-    if re.fullmatch(r"[\w-]*(:\d+)?", authority):
+    with_path = [found.start() for found in re.finditer(rf"(?<!/)@(?:{_SERVER}/|{_NO_REVISION}$)", address)]
+    if re.fullmatch(r"[\w+=-]*(:\d+)?", authority):
         # That reads as a server too, so only a second server shows that it is the start of a login.
         return with_path[-1] if with_path and "://" not in address[: with_path[-1]] else 0
     if re.fullmatch(rf".*@{_SERVER}", authority):
@@ -94,7 +98,7 @@ def _is_secret_login(login: str, in_code: bool) -> bool:
 
 def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
     """Each "login", "query" and secret "folder" of a URL."""
-    whole = _ONE_URL.fullmatch(text)
+    whole = _ONE_URL.fullmatch(text) if len(text) < 1000 else None
     for found in [whole] if whole else _AFTER_SCHEME.finditer(text):
         start, address = found.start(1), found[1]
         length = login_length(address)

@@ -142,7 +142,7 @@ class Secrets:
     def mask_setting(self, text: str) -> str:
         """For one value of a spec. `reveal` gives it back exactly."""
         places = [*self._in_urls(text, in_code=False), *self._named(text, is_source=False)]
-        return _replaced(text, [*places, *self._known(text, lambda _: "")], self.placeholder)
+        return _replaced(text, [*places, *self._known(text, _as_whole_value)], self.placeholder)
 
     def mask_shell(self, text: str) -> str:
         """Also hides what a shell line gives to a secret variable or option."""
@@ -181,7 +181,10 @@ class Secrets:
         return places
 
     def _known(self, text: str, pattern_for_ordinary: Callable[[str], str], in_own_file: bool = False) -> list[Place]:
-        """Steps over placeholders, since a secret may be spelled like a part of one."""
+        """Where learnt secrets stand. One that is an ordinary word or number counts only where its pattern matches.
+
+        Placeholders are stepped over, since a secret may be spelled like a part of one.
+        """
         present = sorted(self.sought_in(text), key=len, reverse=True)
         if in_own_file:
             present = [value for value in present if value not in self._merely_private or looks_random(value)]
@@ -215,9 +218,8 @@ class Secrets:
     def mask_file(self, text: str, is_source: bool) -> str:
         """For the user's own code and data, which must go on working."""
         places = [*self._in_urls(text, in_code=True), *self._named(text, is_source)]
-        return _replaced(
-            text, [*places, *self._known(text, _as_whole_value, in_own_file=True)], self._placeholder_of_found
-        )
+        places += self._known(text, _as_whole_value, in_own_file=True)
+        return _replaced(text, places, self._placeholder_of_found)
 
     def mask_data(self, text: str) -> str:
         """For a shipped file that is no text, or too large to be code or settings."""
@@ -226,7 +228,7 @@ class Secrets:
 
     def blank_out(self, text: str) -> str:
         """For a binary file that survives a change only if nothing in it moves."""
-        places = self._known(text, lambda _: "")
+        places = self._known(text, lambda _: "", in_own_file=True)
         # In a database, the next record follows a value without a gap.
         for name, values in self._private_variables.items():
             for entry in (f"{name}={value}" for value in values):

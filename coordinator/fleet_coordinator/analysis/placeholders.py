@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.secret_places import PLACEHOLDER
 
-UNKNOWN = "<secret:000000000000>"
+_UNKNOWN = "<secret:000000000000>"
 
 
 def make_comparable(processes: Sequence[ProcessMap]) -> None:
@@ -17,12 +17,16 @@ def make_comparable(processes: Sequence[ProcessMap]) -> None:
         for name, placeholder in process.placeholders.items()
         if name in process.variables
     }
-    salts: dict[str, set[str]] = {}
     for process in processes:
         process.variables.update({name: shown[value] for name, value in process.variables.items() if value in shown})
-        for name in (name for name, value in process.variables.items() if PLACEHOLDER.search(value)):
-            salts.setdefault(name, set()).add(process.salt_id)
-    # Digests under two salts, as of an imported run and of one's own, say nothing about each other.
-    for name in (name for name, ids in salts.items() if len(ids) > 1):
-        for process in (process for process in processes if name in process.variables):
-            process.variables[name] = PLACEHOLDER.sub(UNKNOWN, process.variables[name])
+    if len({process.salt_id for process in processes}) > 1:
+        for name in {name for process in processes for name in process.variables}:
+            _forget_digests(name, [process for process in processes if name in process.variables])
+
+
+def _forget_digests(name: str, processes: list[ProcessMap]) -> None:
+    """Digests under two salts, as of an imported run and of one's own, say nothing about each other."""
+    if len({process.salt_id for process in processes}) > 1:
+        is_private = any(PLACEHOLDER.fullmatch(process.variables[name]) for process in processes)
+        for process in processes:
+            process.variables[name] = _UNKNOWN if is_private else PLACEHOLDER.sub(_UNKNOWN, process.variables[name])

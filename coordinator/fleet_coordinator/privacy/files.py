@@ -2,13 +2,10 @@
 
 import contextlib
 import re
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
+from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_proto.agent_pb2 import File
 from fleet_proto.secret_names import is_secret, looks_random
 from fleet_proto.secrets import Secrets
@@ -26,7 +23,6 @@ _FOR_CREDENTIALS = re.compile(
 )
 _SOURCE = re.compile(r"\.(py[ixw]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|rs|go|java|scala|kt|js|ts|jl|rb|lua|r)$", re.IGNORECASE)
 _CONFIGURATION = re.compile(r"\.(py|sh|json|ya?ml|toml|ini|cfg|conf|properties|pem)$|(^|/)[^./]+$")
-_TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$")
 _LONGEST_BYTES, _MOST_FILES = 128 << 10, 200
 
 _ENTRY = re.compile(r"""^[ \t]*(?:export +)?([\w.-]+)[ \t]*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|(\S+))""", re.MULTILINE)
@@ -45,22 +41,7 @@ def masked_file(path: str, text: str, secrets: Secrets) -> str:
     return secrets.mask_file(text, is_source=bool(_SOURCE.search(path)))
 
 
-def holds_credentials(file: File, folder: Path) -> bool:
-    """Whether a file is a credential as a whole, or a bundle with one, so that masking would leave nothing of use."""
-    path = folder / file.sha256
-    if is_for_credentials(file.path):
-        return True
-    with contextlib.suppress(OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError):
-        if file.path.endswith(".zip"):
-            with zipfile.ZipFile(path) as zipped:
-                return any(map(is_for_credentials, zipped.namelist()))
-        if _TAR.search(file.path):
-            with tarfile.open(path) as packed:
-                return any(is_for_credentials(member.name) for member in packed)
-    return any(is_private_key(text) for _, text in _small_texts([file], folder))
-
-
-def _small_texts(files: Iterable[File], folder: Path) -> Iterator[tuple[str, str]]:
+def small_texts(files: Iterable[File], folder: Path) -> Iterator[tuple[str, str]]:
     """The path and the text of each file that is small enough to be somebody's settings."""
     for path, sha256 in dict.fromkeys((file.path, file.sha256) for file in files if file.size <= _LONGEST_BYTES):
         with contextlib.suppress(OSError, UnicodeDecodeError):
@@ -71,9 +52,9 @@ def learn_shipped(files: Iterable[File], folder: Path, secrets: Secrets) -> None
     """From the files that a trial is likely to take credentials from, and so to print them from."""
     own = list({(file.path, file.sha256): file for file in files if not file.path.startswith("fleet_models/")}.values())
     own.sort(key=lambda file: file.path.count("/"))
-    for _, text in _small_texts([file for file in own if is_for_credentials(file.path)][:_MOST_FILES], folder):
+    for _, text in small_texts([file for file in own if is_for_credentials(file.path)][:_MOST_FILES], folder):
         _learn_credentials(text, secrets)
-    for path, text in _small_texts([file for file in own if _CONFIGURATION.search(file.path)][:_MOST_FILES], folder):
+    for path, text in small_texts([file for file in own if _CONFIGURATION.search(file.path)][:_MOST_FILES], folder):
         masked_file(path, text, secrets)
 
 

@@ -39,17 +39,20 @@ class Masker:
         self.secrets = Secrets(run.salt)
         self._cells, self._files = cells, files
         self._knows_files = False
+        self._recipes = {cell.id: cell.recipe for cell in cells}
         # First everything is learnt, since a secret may stand unnamed in one place and named in a later one.
         self.run(Run.FromString(run.SerializeToString()))
         for settings in {cell.settings.SerializeToString() for cell in cells}:
             masked(from_table(Table.FromString(settings)), self.secrets)
-        self._recipes = {cell.id: cell.recipe for cell in cells}
         for process in processes:
             if not process.salt_id:
                 learn_variables(process.variables, self._recipes.get(process.cell, Recipe()), self.secrets)
 
     @classmethod
     def of_evidence(cls, evidence: RunEvidence, files: Path) -> "Masker":
+        """Of a run that was stored masked, only the output is searched again, since agents lack the scanner."""
+        if evidence.run.is_masked:
+            return cls(Run(salt=evidence.run.salt), [], [], files)
         known = [cell for plan in evidence.plans for cell in plan.cells.values()]
         return cls(evidence.run, [each.cell for each in known], filter(None, (each.process for each in known)), files)
 
@@ -151,12 +154,14 @@ class Masker:
 def masked_evidence(evidence: RunEvidence, files: Path) -> MaskedEvidence:
     """Uses up its argument."""
     masker = Masker.of_evidence(evidence, files)
-    masker.run(evidence.run)
+    cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
+    if not evidence.run.is_masked:
+        masker.run(evidence.run)
+        for cell in cells:
+            masker.cell(cell.cell)
     for host in evidence.hosts.values():
         masker.texts(host.problem or None)
-    cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
     for cell in cells:
-        masker.cell(cell.cell)
         masker.texts(cell.problem)
         for failure in cell.profile_failures.values():
             masker.texts(failure.problem)

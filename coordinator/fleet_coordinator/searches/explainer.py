@@ -26,7 +26,7 @@ def explaining_run(result: Result, budget_seconds: float) -> Run | None:
     """None if there is no gap to explain."""
     explained = result.evidence.run
     run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, fleet_version=__version__)
-    run.salt, run.spec_path = explained.salt, explained.spec_path
+    run.salt, run.spec_path, run.is_masked = explained.salt, explained.spec_path, True
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         if is_explainable(comparison) and diagnosis.gap:
             inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1

@@ -1,17 +1,38 @@
 """Which of a run's files go into an archive, and how each is masked."""
 
+import contextlib
+import re
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from fleet_coordinator.privacy.files import holds_credentials, masked_file
-from fleet_coordinator.privacy.scanner import learn_tokens
+from fleet_coordinator.privacy.files import is_for_credentials, masked_file, small_texts
+from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
 from fleet_proto.agent_pb2 import File
 from fleet_proto.records_pb2 import StoredRun
 from fleet_proto.secrets import Secrets
 
 # Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
 _LARGEST_SEARCHED_BYTES = 1 << 20
+_TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$")
+
+
+def holds_credentials(file: File, folder: Path) -> bool:
+    """Whether a file is a credential as a whole, or a bundle with one, so that masking would leave nothing of use."""
+    path = folder / file.sha256
+    if is_for_credentials(file.path):
+        return True
+    with contextlib.suppress(OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError):
+        if file.path.endswith(".zip"):
+            with zipfile.ZipFile(path) as zipped:
+                return any(map(is_for_credentials, zipped.namelist()))
+        if _TAR.search(file.path):
+            with tarfile.open(path) as packed:
+                return any(is_for_credentials(member.name) for member in packed)
+    return any(is_private_key(text) for _, text in small_texts([file], folder))
 
 
 def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
