@@ -99,6 +99,8 @@ def test_a_run_that_was_stored_in_clear_is_masked_as_it_is_read(tmp_path):
     shown = all_that_is_shown(fleet, "last")
     assert leaks(planted, shown | {"index": (fleet.home / "index.sqlite").read_bytes()}) == []
     assert "size = 1024" in shown["report last --format markdown -o -"]
+    (machine,) = set(re.findall(rb"/agent/[\w-]+-([0-9a-f]{8})", records(fleet)[str(fleet.home / "fleet.sqlite")]))
+    assert leaks({"machine": machine.decode()}, members(tmp_path / "anonymous.fleet")) == []
 
 
 def test_explain_moves_a_secret_param_without_showing_it(fleet):

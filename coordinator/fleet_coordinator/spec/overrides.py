@@ -48,8 +48,8 @@ def parse_override(argument: str) -> Override:
         equals = ""
     if not equals:
         # With a space in place of the `=`, the rest is a value, and may be a secret.
-        key, space, _ = name.strip().partition(" ")
-        name = f"{key} ..." if space else name
+        word, space, _ = name.strip().partition(" ")
+        name = f"{word} ..." if space else name
         raise InputError(
             f"--set {ascii(name)[1:-1]}: expected KEY=VALUE", "write it as --set threads=4 or --set env.NAME=text"
         )
