@@ -11,6 +11,7 @@ import pytest
 from fleet_coordinator.analysis.placeholders import make_comparable
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.files import masked_file
+from fleet_coordinator.privacy.runs import mask_stored_runs
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.sharing.contents import holds_credentials
 from fleet_coordinator.sharing.identifiers import Identifiers
@@ -22,8 +23,8 @@ from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.private_variables import learn_variables, mask_variables
 from fleet_proto.records_pb2 import StoredRun
 from fleet_proto.secret_places import with_escaped_login
-from fleet_proto.secrets import Secrets
-from fleet_proto.values import map_texts
+from fleet_proto.secrets import PLACEHOLDER, Secrets
+from fleet_proto.values import map_texts, to_table
 
 LETTERS = string.ascii_letters + string.digits
 
@@ -187,6 +188,15 @@ def test_a_set_without_its_equals_sign_is_refused_without_its_value():
 def test_no_part_of_a_login_is_taken_for_the_server(login, path):
     url = urlsplit(with_escaped_login(f"https://{login}@example.org{path}"))
     assert (unquote(url.netloc), url.hostname, url.path) == (f"{login}@example.org", "example.org", path)
+
+
+def test_an_old_run_that_failed_before_its_variables_were_recorded_shows_none_of_them(tmp_path):
+    stored = StoredRun()
+    stored.plans.add().cells.add(id="cell", settings=to_table({"setup": ["module load gcc"]}))
+    output = stored.events.add().event.output
+    output.text = "refused 4J20FzLAksYccMrHDv9m\nTEAM=blue\nOMP_NUM_THREADS=4\n"
+    mask_stored_runs([stored], tmp_path)
+    assert PLACEHOLDER.sub("…", output.text) == "refused …\nTEAM=…\nOMP_NUM_THREADS=4\n"
 
 
 def process_with(variables, salt):

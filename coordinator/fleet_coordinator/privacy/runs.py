@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,11 +19,13 @@ from fleet_proto.evidence_pb2 import ProcessMap, TrialResult
 from fleet_proto.private_variables import learn_variables, mask_variables
 from fleet_proto.records_pb2 import Cell, Change, Run, StoredRun
 from fleet_proto.secret_names import NAME_PARTS
+from fleet_proto.secret_places import is_mixed_and_random
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import from_table, to_table
 from fleet_proto.walk import change_texts
 
 _MAY_HOLD_SECRET = re.compile(rf"{NAME_PARTS}|://|login|\w{{12}}|[ \"']-[pua]", re.IGNORECASE)
+_PRINTED_VARIABLE = re.compile(r"""^(?:declare -x |export )?([A-Z][A-Z0-9_]*)=["']?(.*?)["']?$""", re.MULTILINE)
 
 
 @dataclass
@@ -35,11 +37,16 @@ class MaskedEvidence(RunEvidence):
 class Masker:
     """Masks in place. A run that this release stored comes out as it went in."""
 
-    def __init__(self, run: Run, cells: Sequence[Cell], processes: Iterable[ProcessMap], files: Path) -> None:
+    def __init__(self, run: Run, cells: Sequence[Cell], processes: Sequence[ProcessMap], files: Path) -> None:
         self.secrets = Secrets(run.salt)
         self._cells, self._files = cells, files
         self._knows_files = False
         self._recipes = {cell.id: cell.recipe for cell in cells}
+        # A cell that failed early has no record of its variables, though its output may show them.
+        unmapped = self._recipes.keys() - {process.cell for process in processes}
+        self._lacks_variables = not run.is_masked and any(
+            "setup" in from_table(cell.settings) for cell in cells if cell.id in unmapped
+        )
         # First everything is learnt, since a secret may stand unnamed in one place and named in a later one.
         self.run(Run.FromString(run.SerializeToString()))
         for settings in {cell.settings.SerializeToString() for cell in cells}:
@@ -54,7 +61,7 @@ class Masker:
         if evidence.run.is_masked:
             return cls(Run(salt=evidence.run.salt), [], [], files)
         known = [cell for plan in evidence.plans for cell in plan.cells.values()]
-        return cls(evidence.run, [each.cell for each in known], filter(None, (each.process for each in known)), files)
+        return cls(evidence.run, [each.cell for each in known], [each.process for each in known if each.process], files)
 
     def learn_files(self) -> None:
         if not self._knows_files:
@@ -64,6 +71,10 @@ class Masker:
     def _output(self, text: str, _field: str = "") -> str:
         self.learn_files()
         learn_tokens(text, self.secrets)
+        if self._lacks_variables:
+            learn_variables(dict(_PRINTED_VARIABLE.findall(text)), Recipe(), self.secrets)
+            for word in filter(is_mixed_and_random, re.findall(r"[\w-]{12,}", text)):
+                self.secrets.hide(word)
         return self.secrets.mask(text)
 
     def texts(self, message: Message | None) -> None:
