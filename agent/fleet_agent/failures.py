@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import errno
+import os
+import shutil
 
 import structlog
 
 from fleet_agent.bridge import LOG_FILE
 from fleet_agent.folders import Folders
 from fleet_proto.errors import FleetError, HostError
+from fleet_proto.evidence_pb2 import Problem
+
+_LEAST_FREE_BYTES = 1_000_000
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 log = structlog.get_logger()
 
@@ -20,10 +26,24 @@ def no_space(folders: Folders) -> FleetError:
     )
 
 
+def check_space(folders: Folders, failure: Problem) -> None:
+    """A trial that fails for lack of space says nothing of its cell. Its host fails instead, which can be resumed."""
+    disk = shutil.disk_usage(folders.machine)
+    if disk.total and disk.free < _LEAST_FREE_BYTES:
+        raise no_space(folders)
+    said = [failure.message, *failure.last_lines]
+    if any(os.strerror(number) in line for line in said for number in _NO_SPACE):
+        raise HostError(
+            "no space is left for a file that a trial writes",
+            f"free some in {folders.machine}, in the host's TMPDIR, or wherever the trial writes",
+            said,
+        )
+
+
 def as_fleet_error(error: Exception, folders: Folders) -> FleetError:
     if isinstance(error, FleetError):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in _NO_SPACE:
         return no_space(folders)
     log.error("unexpected error", exc_info=error)
     return HostError(

@@ -14,6 +14,7 @@ import structlog
 from fleet_agent import environments, outbox, swaps, workspace
 from fleet_agent.executions import Site
 from fleet_agent.facts import available_memory, boot_id
+from fleet_agent.failures import check_space
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.gpus.facts import add_reason
 from fleet_agent.inherited import packages_identity
@@ -65,6 +66,8 @@ class TrialRunner:
             raise
         except FleetError as error:
             result.failure.CopyFrom(TrialFailure(kind=TrialFailure.KIND_NOT_STARTED, problem=error.problem))
+        if result.HasField("failure") and trial.purpose != PURPOSE_PROFILE:
+            check_space(self._folders, result.failure.problem)
         self._emit(Event(result=result))
         failed = result.HasField("failure")
         log.info("trial ended", trial=trial.id, cell=trial.cell, failed=failed, seconds=round(result.seconds, 3))

@@ -3,7 +3,7 @@
 DONE = 0
 TRIPPED = 1
 BAD_INPUT = 2
-# A cell or a host failed. It outranks TRIPPED.
+# A cell or a host failed, or a disk is full. It outranks TRIPPED.
 FAILED = 3
 # Not Python's own 1, which a CI gate would take for a verdict.
 BUG = 70

@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit statuses."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -87,17 +88,20 @@ def main() -> None:
         status = exits.INTERRUPTED
     except click.ClickException as error:
         error.show()
-        status = _refuse(error.format_message())
+        status = exits.BAD_INPUT
+        _print_json_error(error.format_message())
     except Exception as error:
-        status = _refuse(_report(error))
+        status = _report(error)
     _leave(status)
 
 
-def _report(error: Exception) -> str:
-    """Prints an error that the user can act on, and returns it as text. Any other is a bug, and keeps its traceback."""
+def _report(error: Exception) -> int:
+    """Prints an error that the user can act on, and returns the exit status. Any other is a bug, with a traceback."""
+    import errno
     import sqlite3
 
     from fleet_cli.render.errors import error_text, print_error
+    from fleet_coordinator.errors import DiskFull, RunStopped
     from fleet_proto.errors import FleetError
 
     if isinstance(error, sqlite3.DatabaseError):
@@ -106,24 +110,35 @@ def _report(error: Exception) -> str:
 
         error = store_error(error, Home.find().store)
     elif isinstance(error, OSError) and error.strerror:
-        error = FleetError(
-            f"{error.filename or 'fleet'}: {error.strerror}", "check the space and permissions of FLEET_HOME"
-        )
+        kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else FleetError
+        error = kind(f"{error.filename or 'fleet'}: {error.strerror}", "check the space and permissions of FLEET_HOME")
     if not isinstance(error, FleetError):
         import traceback
 
         traceback.print_exception(error)
         _leave(exits.BUG)
-    print_error(error.problem)
-    return error_text(error.problem)
+    # The output may go to the disk that is full.
+    with contextlib.suppress(OSError):
+        print_error(error.problem)
+        _print_json_error(error_text(error.problem), error.run if isinstance(error, RunStopped) else None)
+    return exits.FAILED if isinstance(error, DiskFull | RunStopped) else exits.BAD_INPUT
 
 
-def _refuse(message: str) -> int:
-    if "--json" in sys.argv[1:]:
-        from fleet_cli.render.documents import print_document
+def _print_json_error(message: str, stopped_run: str | None = None) -> None:
+    """A run that has stopped comes with all that the store has of it."""
+    if "--json" not in sys.argv[1:]:
+        return
+    from fleet_cli.render.documents import print_document, run_document
 
-        print_document({"error": message})
-    return exits.BAD_INPUT
+    document = {"run": stopped_run} if stopped_run else {}
+    if stopped_run:
+        from fleet_cli.commands import open_store
+        from fleet_coordinator.readings import read
+
+        # The store may be what is broken.
+        with contextlib.suppress(Exception), open_store() as store:
+            document = run_document(read(store, stopped_run))
+    print_document({**document, "error": message})
 
 
 def _leave(status: int) -> NoReturn:

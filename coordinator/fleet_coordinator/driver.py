@@ -8,9 +8,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from fleet_coordinator.analysis.evidence import RunEvidence
 from fleet_coordinator.engine.agent import Agent, check_same_machine
 from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.errors import RunStopped
 from fleet_coordinator.hosts import address_of, remember
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
+from fleet_coordinator.store.database import store_error
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_proto.agent_pb2 import RunName
@@ -20,6 +22,7 @@ from fleet_proto.records_pb2 import SavedHost
 from fleet_proto.secrets import Secrets
 
 _RELEASE_SECONDS = 5
+_FLUSH_SECONDS = 1
 
 
 class Driver:
@@ -43,11 +46,19 @@ class Driver:
         raise NotImplementedError
 
     async def run(self, saved: dict[str, SavedHost]) -> None:
+        try:
+            await self._run(saved)
+        except sqlite3.Error as error:
+            raise RunStopped(self.id, store_error(error, self._store.home.store)) from None
+
+    async def _run(self, saved: dict[str, SavedHost]) -> None:
         status, self.was_interrupted = "interrupted", True
         try:
-            async with asyncio.TaskGroup() as hosts:
-                for name in self._earlier.run.hosts:
-                    hosts.create_task(self._run_host(address_of(name, saved)))
+            async with asyncio.TaskGroup() as tasks:
+                hosts = [tasks.create_task(self._run_host(address_of(name, saved))) for name in self._earlier.run.hosts]
+                # A long job's news should reach `fleet show` and `fleet logs` while it runs.
+                while (await asyncio.wait(hosts, timeout=_FLUSH_SECONDS))[1]:
+                    self._recorder.flush()
             status, self.was_interrupted = self._status(), False
         except* sqlite3.Error as errors:
             raise errors.exceptions[0] from None

@@ -1,4 +1,4 @@
-"""Errors in what the user gave, as opposed to failures of a cell or a host."""
+"""Errors in what the user gave and of the coordinator itself, as opposed to failures of a cell or a host."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,6 +8,20 @@ from fleet_proto.errors import FleetError
 
 class InputError(FleetError):
     """Found before anything was measured."""
+
+
+class DiskFull(FleetError):
+    """The coordinator's own."""
+
+
+class RunStopped(FleetError):
+    """The store could take no more of a run. What it has can be resumed."""
+
+    def __init__(self, run: str, cause: FleetError) -> None:
+        super().__init__(
+            f"run {run} has stopped: {cause.message}", f"{cause.hint}; then go on with `fleet resume {run}`"
+        )
+        self.run = run
 
 
 def suggest(word: str, choices: Iterable[str], noun: str) -> str:

@@ -15,11 +15,15 @@ from fleet_coordinator.readings import read
 from fleet_coordinator.store.store import Store
 
 _SCHEMA = """
+PRAGMA journal_mode = DELETE;
+PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS listings (run TEXT PRIMARY KEY, stamp TEXT, listing TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS terms (run TEXT PRIMARY KEY, terms TEXT);
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = OFF;
 """
+_APPLICATION_ID = b"flti"
+# Where SQLite's header has that id, which can still be read when the rest is damaged.
+_ID_BYTES = slice(68, 72)
+_ENTRIES_A_COMMIT = 200
 _WORTH_A_WORD = 300
 
 
@@ -31,25 +35,50 @@ def _rules() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
+def _open(path: Path | str) -> sqlite3.Connection:
+    """Without a write-ahead log, which is unsafe on a file server. Another program's database is left as it is."""
+    with contextlib.ExitStack() as on_failure:
+        database = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, timeout=10)))
+        ours = int.from_bytes(_APPLICATION_ID)
+        if database.execute("PRAGMA application_id").fetchone() != (ours,):
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+            if tables not in (set(), {"listings", "terms"}):
+                raise sqlite3.OperationalError("it is not fleet's")
+            database.execute(f"PRAGMA application_id = {ours}")
+        database.executescript(_SCHEMA)
+        on_failure.pop_all()
+    return database
+
+
+def _remove_if_ours(damaged: Path) -> None:
+    with contextlib.suppress(OSError), damaged.open("rb") as file:
+        if file.read(_ID_BYTES.stop)[_ID_BYTES] == _APPLICATION_ID:
+            damaged.unlink()
+
+
 class Index:
     def __init__(self, store: Store, on_long_work: Callable[[], None] = lambda: None) -> None:
         self._store, self._on_long_work = store, on_long_work
         self._rules, self._read = _rules(), 0
+        # Each a run, its stamp, its listing and its terms.
+        self._unsaved: list[tuple[str, str, str, str]] = []
         try:
-            self._database = self._open(store.home.index)
+            self._database = _open(store.home.index)
         except sqlite3.Error as error:
-            self._database = self._open(Path(":memory:"))
+            self._database = _open(":memory:")
             if not isinstance(error, sqlite3.OperationalError):
-                store.home.index.unlink(missing_ok=True)
-
-    @staticmethod
-    def _open(path: Path) -> sqlite3.Connection:
-        database = sqlite3.connect(path, timeout=10, isolation_level=None)
-        database.executescript(_SCHEMA)
-        return database
+                _remove_if_ours(store.home.index)
 
     def close(self) -> None:
+        self._save()
         self._database.close()
+
+    def _save(self) -> None:
+        entries, self._unsaved = self._unsaved, []
+        with contextlib.suppress(sqlite3.Error), self._database:
+            for run, stamp, listing, terms in entries:
+                self._database.execute("REPLACE INTO terms VALUES (?, ?)", [run, terms])
+                self._database.execute("REPLACE INTO listings VALUES (?, ?, ?)", [run, stamp, listing])
 
     def _one(self, query: str, *values: object) -> str | None:
         with contextlib.suppress(sqlite3.Error, TypeError):
@@ -68,10 +97,10 @@ class Index:
             self._on_long_work()
         reading = read(self._store, run, with_explanation=False)
         listing, terms = json.dumps(list(asdict(listing_of(reading)).values())), json.dumps(terms_of(reading))
-        with contextlib.suppress(sqlite3.Error):
-            if reading.evidence.status != "running":
-                self._database.execute("REPLACE INTO terms VALUES (?, ?)", [run, terms])
-                self._database.execute("REPLACE INTO listings VALUES (?, ?, ?)", [run, stamp, listing])
+        if reading.evidence.status != "running":
+            self._unsaved.append((run, stamp, listing, terms))
+        if len(self._unsaved) == _ENTRIES_A_COMMIT:
+            self._save()
         return listing, terms
 
     def find(self, query: Query) -> Iterator[Listing]:

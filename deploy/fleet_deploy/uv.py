@@ -51,6 +51,8 @@ async def run_uv(
             **(variables or {}),
         },
     )
+    if status and re.search(r"No space left on device|Disk quota exceeded", errors):
+        raise FleetError("no space is left for uv on the coordinator", f"free some for {cache}, as with `fleet gc`")
     if status:
         text = re.sub(r"^\s*(error:|cause:|Caused by:|[×╰├│─▶]+)", " ", errors, flags=re.M)
         raise UvFailed(" ".join(text.split()) or f"uv ended with status {status}")

@@ -1,47 +1,76 @@
-"""Which runs a live coordinator is working on. A lock on a file ends with its holder, however that dies."""
+"""Which runs a live coordinator is working on. A lock on a file ends with its holder, however that dies.
+
+These are POSIX locks, like SQLite's own, because some cluster file systems keep `flock` within one node.
+"""
 
 import contextlib
 import fcntl
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from fleet_coordinator.errors import InputError
 
+# A process does not see its own POSIX locks, and loses one as soon as it closes any descriptor of the file.
+_own_claims: set[Path] = set()
+
 
 class Claim:
     def __init__(self, folder: Path, run: str) -> None:
         self._path = folder / run
         with no_new_claims(folder, fcntl.LOCK_SH):
-            self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
             # Whoever only looks holds the lock for an instant.
-            for _ in range(25):
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    os.utime(self._descriptor)
+            for _ in range(0 if self._path in _own_claims else 25):
+                if self._try_lock():
+                    _own_claims.add(self._path)
                     return
                 time.sleep(0.02)
-        os.close(self._descriptor)
         raise InputError(f"run {run} is still running", f"`fleet show {run}` tells how far it is")
 
+    def _try_lock(self) -> bool:
+        with contextlib.ExitStack() as on_failure:
+            self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o666)
+            on_failure.callback(os.close, self._descriptor)
+            with contextlib.suppress(BlockingIOError, PermissionError, FileNotFoundError):
+                fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed the file between the opening and the lock.
+                if os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
+                    os.utime(self._descriptor)
+                    on_failure.pop_all()
+                    return True
+        return False
+
     def release(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._path.unlink()
         os.close(self._descriptor)
+        _own_claims.discard(self._path)
 
 
 @contextlib.contextmanager
 def no_new_claims(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     with (folder / ".lock").open("a+b") as lock:
-        fcntl.flock(lock, mode)
+        fcntl.lockf(lock, mode)
         yield
 
 
 def claimed_since(folder: Path, run: str) -> float | None:
-    with contextlib.suppress(FileNotFoundError), (folder / run).open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return os.fstat(file.fileno()).st_mtime
+    """By the file system's clock, which also dates the store's files."""
+    path = folder / run
+    with contextlib.suppress(OSError):
+        if path in _own_claims:
+            return path.stat().st_mtime
+        with path.open("rb") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return os.fstat(file.fileno()).st_mtime
     return None
+
+
+def all_claims(folder: Path) -> dict[str, float]:
+    runs = [path.name for path in folder.glob("*") if re.fullmatch(r"[0-9a-f]{8}", path.name) and path.is_file()]
+    return {run: since for run in runs if (since := claimed_since(folder, run))}

@@ -2,16 +2,22 @@
 
 import contextlib
 import os
+import random
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fleet_coordinator.errors import InputError
+from fleet_coordinator.errors import DiskFull, InputError
+from fleet_coordinator.store.read_only import connect_read_only
+from fleet_proto.errors import FleetError
 
 FORMAT = 1
 _APPLICATION_ID = 0x666C7431
 _BUSY_SECONDS = 60
+_SWITCH_SECONDS = 2
+_JOURNAL_BYTES = _LEAST_FREE_BYTES = 1 << 20
+_CANNOT_WRITE = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 _SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -49,38 +55,108 @@ def of_plan(number: int) -> tuple[str, str]:
     return f"{number}.", f"{number}.~"
 
 
-def open_database(path: Path) -> sqlite3.Connection:
+class Database(sqlite3.Connection):
+    """A commit waits for the disk, or for a file server, so writes that can wait share one."""
+
+    def __init__(self, uri: str) -> None:
+        super().__init__(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+        self._pending: list[tuple[str, Sequence[object]]] = []
+
+    def write_later(self, statement: str, values: Sequence[object]) -> None:
+        """Until the next `flush` or `transaction`."""
+        self._pending.append((statement, values))
+
+    def flush(self) -> None:
+        """If it fails, all stays pending, so the store never has a later write without the earlier ones."""
+        if self._pending:
+            self.execute("BEGIN IMMEDIATE")
+            with self:
+                for statement, values in self._pending:
+                    self.execute(statement, values)
+            self._pending.clear()
+
+    def drop_pending(self) -> None:
+        self._pending.clear()
+
+
+def open_database(path: Path | None) -> Database:
+    """None gives one in memory. A store that cannot be written still opens, and only a write then fails."""
+    if path is None:
+        return _prepared(Database(":memory:"), Path())
     try:
-        database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        try:
+            return _open_file(path)
+        except sqlite3.OperationalError as error:
+            if _code(error) not in _CANNOT_WRITE:
+                raise
+        is_empty = not path.exists() or not path.stat().st_size
+        database = open_database(None) if is_empty else connect_read_only(path, Database)
         _check_format(database, path)
-        _use_write_ahead_log(database)
-        database.execute("PRAGMA synchronous = NORMAL")
-        database.execute("PRAGMA foreign_keys = ON")
-        if not _version(database):
-            _create(database)
+        database.execute("PRAGMA query_only = ON")
     except sqlite3.Error as error:
         raise store_error(error, path) from None
     return database
 
 
-def store_error(error: sqlite3.Error, path: Path) -> InputError:
-    damaged = not isinstance(error, sqlite3.OperationalError)
-    hint = "move it aside to start a new one" if damaged else "check that its folder can be written and has space"
+def _open_file(path: Path) -> Database:
+    deadline = time.monotonic() + _SWITCH_SECONDS
+    while True:
+        database = _prepared(Database(path.absolute().as_uri()), path)
+        # What keeps it open for this long is an earlier release at work. Its mode is then the only one to be had.
+        if _use_rollback_journal(database) or time.monotonic() > deadline:
+            return database
+        database.close()
+        time.sleep(random.uniform(0.01, 0.1))
+
+
+def _prepared(database: Database, path: Path) -> Database:
+    try:
+        _check_format(database, path)
+        if not _version(database):
+            _create(database)
+        database.execute("PRAGMA foreign_keys = ON")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def store_error(error: sqlite3.Error, path: Path) -> FleetError:
+    if _code(error) == sqlite3.SQLITE_FULL or (_code(error) in _CANNOT_WRITE and _has_no_space(path.parent)):
+        return DiskFull(f"no space is left for the store {path}: its disk is full", "free some, as with `fleet gc`")
+    if _code(error) == sqlite3.SQLITE_BUSY:
+        hint = "resume or end the command that is using it"
+    elif isinstance(error, sqlite3.OperationalError):
+        hint = "check that its folder can be written, and has space and quota left"
+    else:
+        hint = "move it aside to start a new one"
     return InputError(f"cannot use the store {path}: {error}", f"{hint}, or set FLEET_HOME to another folder")
 
 
+def _code(error: sqlite3.Error) -> int:
+    """Without the part that says which operation failed. An error of Python's module itself has none."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _has_no_space(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    is_full = disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files > 0 and not disk.f_favail)
+    return is_full and not disk.f_flag & os.ST_RDONLY
+
+
 @contextlib.contextmanager
-def transaction(database: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
+def transaction(database: Database, mode: str = "IMMEDIATE") -> Iterator[None]:
+    database.flush()
     database.execute(f"BEGIN {mode}")
     with database:
         yield
 
 
-def _version(database: sqlite3.Connection) -> int:
+def _version(database: Database) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _check_format(database: sqlite3.Connection, path: Path) -> None:
+def _check_format(database: Database, path: Path) -> None:
     """Before anything is written."""
     with transaction(database, "DEFERRED"):
         (application,) = database.execute("PRAGMA application_id").fetchone()
@@ -93,20 +169,26 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
             )
 
 
-def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """SQLite does not wait for a busy store here, as it does elsewhere."""
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            database.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
+def _use_rollback_journal(database: Database) -> bool:
+    """A write-ahead log needs shared memory, which two machines that share a home do not have.
+
+    The journal's file stays between commits. That saves calls to a file server, and no machine can remember the file
+    as absent when a crash on another one has left it to be rolled back.
+
+    False if the store is in WAL mode, as earlier releases left it, and has to stay so because others have it open.
+    """
+    database.execute(f"PRAGMA journal_size_limit = {_JOURNAL_BYTES}")
+    try:
+        database.execute("PRAGMA journal_mode = PERSIST")
+    except sqlite3.OperationalError as error:
+        if _code(error) == sqlite3.SQLITE_BUSY:
+            return False
+        database.close()
+        raise
+    return True
 
 
-def _create(database: sqlite3.Connection) -> None:
+def _create(database: Database) -> None:
     with transaction(database):
         if not _version(database):  # Another coordinator may have been first.
             for statement in _SCHEMA.split(";"):

@@ -4,16 +4,15 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fleet_coordinator.analysis.evidence import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
 from fleet_coordinator.store import transfer
-from fleet_coordinator.store.claims import Claim, claimed_since, no_new_claims
+from fleet_coordinator.store.claims import Claim, all_claims, claimed_since, no_new_claims
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
 from fleet_proto.agent_pb2 import Event, File, Welcome
@@ -34,7 +33,7 @@ class LogEntry:
 class Store:
     def __init__(self, home: Home, in_memory: bool = False) -> None:
         self.home = home
-        self._database = open_database(Path(":memory:") if in_memory else home.store)
+        self._database = open_database(None if in_memory else home.store)
 
     def close(self) -> None:
         self._database.close()
@@ -48,15 +47,14 @@ class Store:
         """Gives the run its id."""
         while not run.id or self._database.execute("SELECT 1 FROM runs WHERE id = ?", [run.id]).fetchone():
             run.id = os.urandom(4).hex()
-        claim = Claim(self.home.running, run.id)
         values = [run.id, run.name, time.time(), run.SerializeToString()]
-        self._database.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?)", values)
+        with self._claiming(run.id) as claim:
+            self._database.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?)", values)
         return Recorder(self._database, run.id, claim)
 
     def reopen_run(self, run: str) -> Recorder:
         """Hosts and builds that failed get another try. A cell whose own trial failed does not."""
-        claim = Claim(self.home.running, run)
-        with transaction(self._database):
+        with self._claiming(run) as claim, transaction(self._database):
             self._database.execute("UPDATE runs SET status = 'running', ended = NULL WHERE id = ?", [run])
             self._database.execute("UPDATE run_hosts SET problem = NULL WHERE run = ?", [run])
             plans = (Plan.FromString(data) for (data,) in self._select("record FROM plans", run))
@@ -64,16 +62,28 @@ class Store:
             self._database.executemany("DELETE FROM failures WHERE run = ? AND cell = ?", built)
         return Recorder(self._database, run, claim)
 
+    @contextmanager
+    def _claiming(self, run: str) -> Iterator[Claim]:
+        claim = Claim(self.home.running, run)
+        try:
+            yield claim
+        except BaseException:
+            claim.release()
+            raise
+
     def running_since(self, run: str) -> float | None:
         return claimed_since(self.home.running, run)
 
     def claimed_runs(self) -> dict[str, float]:
         """The runs that are going on, those of other stores in this home too, and when each began or was resumed."""
-        names = [path.name for path in self.home.running.glob("[!.]*")]
-        return {run: since for run in names if (since := self.running_since(run))}
+        return all_claims(self.home.running)
 
     def no_run_begins(self) -> AbstractContextManager[None]:
         return no_new_claims(self.home.running)
+
+    def imported_runs(self) -> set[str]:
+        rows = self._database.execute("SELECT id, record FROM runs")
+        return {run for run, data in rows if Run.FromString(data).is_imported}
 
     def all_plans(self) -> Iterator[tuple[str, Plan]]:
         return ((run, Plan.FromString(data)) for run, data in self._database.execute("SELECT run, record FROM plans"))
@@ -93,7 +103,8 @@ class Store:
     def headings(self, since: float = -1, until: float = math.inf) -> Iterator[tuple[str, str, str, float | None]]:
         """Each run's id, name, status and end, the newest first."""
         query = "SELECT id, name, status, ended FROM runs WHERE started >= ? AND started < ? ORDER BY started DESC"
-        for run, name, status, ended in self._database.execute(query, [since, until]):
+        # All at once, because nobody can write to the store while a query is open.
+        for run, name, status, ended in self._database.execute(query, [since, until]).fetchall():
             yield run, name, "interrupted" if status == "running" and not self.running_since(run) else status, ended
 
     def started(self, run: str) -> float | None:
