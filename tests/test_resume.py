@@ -129,12 +129,12 @@ def test_a_cell_that_is_repaired_before_a_resume_is_measured_although_the_budget
     assert trials(fleet("resume", run, "--json").json) == ("complete", [2, 1])
 
 
-def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_again(fresh):
-    wheel, unused = make_wheel(fresh.folder, "kept", "1.0"), make_wheel(fresh.folder / "links", "unused", "1.0")
-    make_wheel(fresh.folder / "links", "cached", "1.0")
-    write_index(fresh.folder / "links")
+def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_again(fresh, web):
+    wheel, unused = make_wheel(fresh.folder, "kept", "1.0"), make_wheel(web.folder, "unused", "1.0")
+    make_wheel(web.folder, "cached", "1.0")
+    write_index(web.folder)
     fresh.write("other.py", "def build(): return int")
-    fresh.run(f'workload = "other.py"\nrequirements = ["unused"]\nindex_url = "links"\n{unprofiled(1)}')
+    fresh.run(f'workload = "other.py"\nrequirements = ["unused"]\nindex_url = "{web.url}"\n{unprofiled(1)}')
     for file in (fresh.home / "files").iterdir():
         os.utime(file, (0, 0))
 
@@ -143,7 +143,7 @@ def test_gc_spares_a_running_run_and_stored_wheels_and_resume_fetches_the_rest_a
         on_host = {path.name.partition("-")[0] for path in fresh.home.glob("agent/*/envs/*/lib/*/*/*.dist-info")}
         return wheel.read_bytes() in files, unused.read_bytes() in files, on_host
 
-    steps = Steps(fresh, settings=f'wheel = "{wheel.name}"\nrequirements = ["cached"]\nindex_url = "links"')
+    steps = Steps(fresh, settings=f'wheel = "{wheel.name}"\nrequirements = ["cached"]\nindex_url = "{web.url}"')
     # A stopped coordinator is still running, and holds no round that gc would have to wait for.
     steps.process.send_signal(signal.SIGSTOP)
     steps.go()

@@ -117,7 +117,11 @@ def connect(arguments: list[str], attached: bool) -> None:
     try:
         if attached:
             own = f"attached-{os.urandom(4).hex()}"
-            os.mkdir(own, 0o700)
+            try:
+                os.mkdir(own, 0o700)
+            except OSError:  # A full disk is when people collect.
+                own = f"/dev/shm/fleet-{own}"
+                os.mkdir(own, 0o700)
             os.chdir(own)
         door, login = _knock(request) or _start_agent(arguments, request)
         agent = _connect(GRPC_SOCKET)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import fnmatch
 import os
 import stat
 import subprocess
@@ -13,7 +14,9 @@ from typing import Iterator
 
 from fleet_agent.environments import READY
 from fleet_agent.folders import Folders, remove
+from fleet_agent.spool import read_spool
 from fleet_proto.agent_pb2 import Collected, Needs
+from fleet_proto.machine_folder import LOCK_FILE, MADE_BY_FLEET
 
 # A coordinator that died never releases its run, so a reservation ends when the run has been silent this long.
 _RESERVATION_SECONDS = 24 * 3600
@@ -25,7 +28,7 @@ _ABANDONED_SECONDS = 600
 @contextlib.contextmanager
 def _alone(folders: Folders) -> Iterator[None]:
     """Nothing is reserved between the reading of the reservations and the moving of what they leave."""
-    with (folders.machine / "upkeep.lock").open("ab") as lock:
+    with (folders.machine / LOCK_FILE).open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -41,6 +44,18 @@ def reserve(folders: Folders, needs: Needs) -> None:
 
 def _children(folder: Path) -> list[Path]:
     return list(folder.iterdir()) if folder.is_dir() else []
+
+
+def _made_in(folder: Path) -> list[Path]:
+    """What fleet has made in one of the machine's folders. That may be a link to a disk with other files on it."""
+    patterns = MADE_BY_FLEET[folder.name]
+    return [path for path in _children(folder) if any(fnmatch.fnmatchcase(path.name, each) for each in patterns)]
+
+
+def _trial_files(run: Path) -> set[str]:
+    """The traces and collected files that a run's spooled events name, of which this may be the only copy."""
+    events = (event for spool in _children(run / "events") for event in read_spool(spool))
+    return {file.sha256 for event in events for file in (*event.kernels.files, *event.collected.files)}
 
 
 def _age(path: Path) -> float:
@@ -84,23 +99,25 @@ def _is_live(run: Path, ended_runs: set[str], asked: float) -> bool:
 def collect(folders: Folders, ended_runs: set[str], asked: float) -> Collected:
     """The caller holds the machine, so no build or trial is under way."""
     trash = folders.machine / "trash"
-    unwanted = [agent for agent in _children(folders.agent.parent) if agent != folders.agent and _is_idle(agent)]
+    unwanted = [agent for agent in _made_in(folders.agent.parent) if agent != folders.agent and _is_idle(agent)]
     with _alone(folders):
-        live = [run for run in _children(folders.runs) if _is_live(run, ended_runs, asked)]
+        live = [run for run in _made_in(folders.runs) if _is_live(run, ended_runs, asked)]
         kept = {name for run in live for file in run.glob("reserved") for name in file.read_text().split()}
         # An interpreter is also needed by the agents that run on it, and by reserved environments made from it.
-        users = [agent / "start" for agent in _children(folders.agent.parent) if agent not in unwanted]
+        users = [agent / "start" for agent in _made_in(folders.agent.parent) if agent not in unwanted]
         users += [venv / "pyvenv.cfg" for venv in _children(folders.environments) if venv.name in kept]
         mentions = "".join(file.read_text(errors="replace") for file in users if file.exists())
 
-        for run in (run for run in _children(folders.runs) if run not in live):
-            # Its events are small, and may hold a round that `fleet resume` has yet to take.
-            unwanted += (
-                [run] if _age(run) > _SPOOL_SECONDS else [part for part in _children(run) if part.name != "events"]
-            )
-        unwanted += _children(folders.uv_cache)
+        for run in (run for run in _made_in(folders.runs) if run not in live):
+            if _age(run) > _SPOOL_SECONDS:
+                unwanted.append(run)
+            else:
+                # Its events are small, and may hold a round that `fleet resume` has yet to take.
+                unwanted += [part for part in _children(run) if part.name != "events"]
+                kept |= _trial_files(run)
+        unwanted += _made_in(folders.uv_cache)
         for folder in (folders.files, folders.wheels, folders.environments, folders.caches, folders.pythons):
-            for path in _children(folder):
+            for path in _made_in(folder):
                 needed = path.name in kept or (folder == folders.pythons and f"/{path.name}/" in mentions)
                 if not needed and not _is_arriving(path):
                     unwanted.append(path)
@@ -113,7 +130,10 @@ def collect(folders: Folders, ended_runs: set[str], asked: float) -> Collected:
             except OSError:
                 remove(path / READY)
                 remove(path)
-    remove(trash)
+    for path in _made_in(trash):
+        remove(path)
+    with contextlib.suppress(OSError):
+        trash.rmdir()
     return Collected(freed_bytes=freed, kept_runs=sorted({run.name.partition("-")[0] for run in live}))
 
 

@@ -49,8 +49,8 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        """All that can be deleted at the cost of time alone."""
-        return self.folder / "cache"
+        """All that can be deleted at the cost of time alone. The user may keep caches of their own beside it."""
+        return self.folder / "cache" / "made-by-fleet"
 
     @property
     def local_agent(self) -> Path:

@@ -13,7 +13,7 @@ from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
-from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, is_local
+from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, Remains, is_local
 from fleet_proto.agent_pb2 import Collected, CollectRequest, Welcome
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.evidence_pb2 import HostFacts
@@ -30,6 +30,8 @@ class HostState:
     collected: Collected | None = None
     # Folders on other machines that undeploying could not reach.
     unseen: Sequence[str] = ()
+    # Those that it left, because they hold files that fleet did not make.
+    left: Sequence[str] = ()
 
     @property
     def facts(self) -> HostFacts | None:
@@ -115,12 +117,12 @@ class Hosts:
         async def remove(host: SavedHost) -> HostState:
             if run := next((run for run, hosts in running.items() if host.name in hosts), None):
                 raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
-            unseen = []
+            remains = Remains()
             if not only_forget:
                 self._progress.show(host.name, "removing the agent")
-                unseen = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
+                remains = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
             self._store.forget_host(host.name)
-            return HostState(host, "removed", unseen=unseen)
+            return HostState(host, "removed", unseen=remains.unseen, left=remains.left)
 
         return await self._on_each(self.known(names), remove)
 
@@ -132,8 +134,10 @@ class Hosts:
         except NotDeployed:
             return HostState(host, "not deployed")
         async with contextlib.aclosing(agent):
+            if errand:  # Cleaning writes nothing to the store, whose disk may be full.
+                return HostState(host, "ready", agent.welcome, collected=await errand(agent))
             remember(self._store, agent)
-            return HostState(host, "ready", agent.welcome, collected=await errand(agent) if errand else None)
+            return HostState(host, "ready", agent.welcome)
 
     async def _collect(self, agent: Agent) -> Collected:
         self._progress.show(agent.name, "collecting")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -16,6 +17,7 @@ from fleet_deploy.link import Link
 from fleet_deploy.pythons import Pythons
 from fleet_deploy.shell import Shell, local_shell
 from fleet_deploy.survey import Machine, System, survey_machine, survey_python, survey_system
+from fleet_deploy.uninstall import uninstall
 from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost
@@ -40,8 +42,29 @@ class NotDeployed(FleetError):
     pass
 
 
+@dataclass
+class Remains:
+    """A host's folders that are still there after it was undeployed."""
+
+    # On other machines, and not visible from the one that was reached.
+    unseen: list[str] = field(default_factory=list)
+    # With files in them that fleet did not make.
+    left: list[str] = field(default_factory=list)
+
+
 def is_local(host: SavedHost) -> bool:
     return not host.ssh and not host.via
+
+
+async def _install_local(shell: Shell, folder: str, deploy: Deploy) -> bool:
+    """False if that failed, as on a full disk, and an agent from before an upgrade would do."""
+    try:
+        await install.install_local(shell, folder)
+    except FleetError:
+        if deploy != "use any version":
+            raise
+        return False
+    return True
 
 
 class Deployer:
@@ -72,9 +95,8 @@ class Deployer:
             if await install.is_installed(shell, root, folder):
                 passed("platform", "it has an agent")
                 passed("folder", root)
-            elif is_local(host):
+            elif is_local(host) and await _install_local(shell, folder, deploy):
                 passed("platform", "it runs fleet")
-                await install.install_local(shell, folder)
                 passed("folder", root)
             elif deploy == "as needed":
                 system = await survey_system(shell)
@@ -91,16 +113,18 @@ class Deployer:
             await shell.close()
             raise
 
-    async def undeploy(self, host: SavedHost, report: Report) -> list[str]:
-        """Returns the folders that the host once had on other machines, and that cannot be seen from this one."""
+    async def undeploy(self, host: SavedHost, report: Report) -> Remains:
         shell = await self._open_shell(host, report)
         try:
-            machine, unseen = await survey_machine(shell), []
+            machine, remains = await survey_machine(shell), Remains()
             for folder in dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders]):
                 here = folder.endswith(f"/{machine.key}")
-                if not await install.uninstall(shell, folder, is_this_machine=here) and not here:
-                    unseen.append(folder)
-            return unseen
+                outcome = await uninstall(shell, folder, is_this_machine=here)
+                if outcome == "left":
+                    remains.left.append(folder)
+                elif outcome == "absent" and not here:
+                    remains.unseen.append(folder)
+            return remains
         finally:
             await shell.close()
 

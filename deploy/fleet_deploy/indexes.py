@@ -33,6 +33,10 @@ class Indexes:
     connection: dict[str, str] = field(default_factory=dict)
 
     @property
+    def is_offline(self) -> bool:
+        return os.environ.get("UV_OFFLINE", self.connection.get("UV_OFFLINE", "")).lower() in _TRUE
+
+    @property
     def urls(self) -> list[str]:
         return [url for url in (self.index_url, *self.extra_index_urls, *self.find_links) if url]
 

@@ -1,4 +1,4 @@
-"""Puts an agent into its folder on a host, and takes it away again.
+"""Puts an agent into its folder on a host.
 
 An agent counts as installed once its folder has the script `start`, which runs the bridge.
 """
@@ -157,26 +157,3 @@ async def any_installed(shell: Shell, root: str, machine_folder: str) -> str | N
         if await is_installed(shell, root, f"{machine_folder}/agents/{version}"):
             return f"{machine_folder}/agents/{version}"
     return None
-
-
-async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> bool:
-    """Stop a machine's agents of every version, and remove all that they stored. False if the folder is not there.
-
-    Another machine's folder is one that a scheduler's node left in a shared home. Only its locks tell if it is in use.
-    """
-    folder, parent = quote(machine_folder), quote(machine_folder.rpartition("/")[0])
-    if (await shell.run(f"[ -O {folder} ]"))[0]:
-        return False
-    stop = '! sh "$agent/start" check 2>/dev/null || sh "$agent/start" stop'
-    look = '! command -v flock || [ ! -e "$agent/in-use.lock" ] || flock -n "$agent/in-use.lock" true'
-    if (await shell.run(f"for agent in {folder}/agents/*; do {stop if is_this_machine else look} || exit; done"))[0]:
-        raise FleetError(
-            f"an agent in {machine_folder} is working for a run", "wait for that run to end, or interrupt it"
-        )
-    status, output = await shell.run(
-        f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwX {folder}; rm -rf {folder} || exit; }}; rmdir {parent}; true",
-        patient=True,
-    )
-    if status:
-        raise FleetError(f"cannot remove {machine_folder}", "remove it by hand", last_lines(output))
-    return True

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import shutil
 import tempfile
 from shlex import quote
@@ -23,6 +24,15 @@ _LONGEST_TEMPORARY_FOLDER = 70
 _MOST_UNANSWERED = 3
 
 
+def _socket_folder() -> str:
+    """A socket's path must be short. `fleet gc` needs one even when the disk is full, and then memory has to serve."""
+    for place in (os.environ.get("TMPDIR", ""), "/tmp"):
+        if place and len(os.path.abspath(place)) <= _LONGEST_TEMPORARY_FOLDER:
+            with contextlib.suppress(OSError):
+                return tempfile.mkdtemp(prefix="fleet-", dir=os.path.abspath(place))
+    return tempfile.mkdtemp(prefix="fleet-", dir="/dev/shm")
+
+
 class Link:
     """One connection to an agent. Once it is lost, every call on it fails as UNAVAILABLE."""
 
@@ -30,8 +40,7 @@ class Link:
         self.login = login
         self.closed = False
         self._shell = shell
-        short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
-        self._folder = tempfile.mkdtemp(prefix="fleet-", dir=None if short else "/tmp")
+        self._folder = _socket_folder()
         self._socket = f"{self._folder}/agent.sock"
         self._server: asyncio.Server | None = None
         self._unanswered = 0

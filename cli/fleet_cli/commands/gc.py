@@ -9,15 +9,15 @@ from fleet_cli.completions import HOST
 @click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
 @tag_option
 @click.option(
-    "--wheels", is_flag=True, help="Also remove the wheels that runs have stored, and say which runs lose them."
+    "--wheels", is_flag=True, help="Also remove wheels that cannot be fetched again, and say which runs lose them."
 )
 @click.option("--dry-run", is_flag=True, help="With --wheels: only say which runs would lose which.")
 @json_option
 def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: bool, as_json: bool) -> int:
     """Free the caches here and on hosts.
 
-    Stored runs keep their files and wheels, unless --wheels is given. A running run keeps all that it needs. Without
-    HOST, it cleans this machine and every saved host that needs no allocation.
+    Stored runs keep their files, and without --wheels, every wheel that could not be fetched again. A running run keeps
+    all that it needs. Without HOST, it cleans this machine and every saved host that needs no allocation.
     """
     from fleet_cli.interrupts import run_interruptibly
     from fleet_cli.progress import open_progress
@@ -25,24 +25,34 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     from fleet_cli.render.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator import upkeep
-    from fleet_coordinator.hosts import Hosts
+    from fleet_coordinator.hosts import Hosts, HostState
 
     chosen = with_tags(names, tags)
     if dry_run and not wheels:
         raise click.UsageError("--dry-run goes with --wheels")
     if dry_run:
-        with open_store() as store:
-            lost = {run: [file.path for file in files] for run, files in upkeep.stored_wheels(store).items()}
+        with open_store() as store, open_progress() as progress:
+            lost = run_interruptibly(upkeep.stored_wheels(store, progress), progress)
+        if lost is None:
+            return exits.INTERRUPTED
         if as_json:
             print_document(gc_document(upkeep.Freed(0, [], lost), []))
         else:
             print_lines(lost_lines(lost, "would lose") or ["No run has stored wheels to lose."])
         return exits.DONE
+
+    async def collect() -> tuple[upkeep.Freed | None, list[HostState]]:
+        """This machine's files go first, since on a full disk its agent may need their space."""
+        hosts = Hosts(store, progress)
+        includes_here = any(host.name == "local" for host in hosts.known(chosen))
+        here = await upkeep.collect(store, progress, wheels) if wheels or includes_here else None
+        return here, await hosts.collect(chosen)
+
     with open_store() as store, open_progress() as progress:
-        states = run_interruptibly(Hosts(store, progress).collect(chosen), progress)
-        if states is None:
-            return exits.INTERRUPTED
-        here = upkeep.collect(store, wheels) if wheels or any(state.host.name == "local" for state in states) else None
+        collected = run_interruptibly(collect(), progress)
+    if collected is None:
+        return exits.INTERRUPTED
+    here, states = collected
     if as_json:
         print_document(gc_document(here, states))
     else:

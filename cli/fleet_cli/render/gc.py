@@ -11,8 +11,9 @@ _WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not 
 
 
 def gc_document(here: Freed | None, states: list[HostState]) -> Document:
+    own = here and {"freed_bytes": here.bytes, "kept_runs": here.running, "kept_wheel_bytes": here.kept_wheel_bytes}
     return {
-        "coordinator": {"freed_bytes": here.bytes, "kept_runs": here.running} if here else None,
+        "coordinator": own,
         "lost_wheels": [{"run": run, "wheels": names} for run, names in (here.lost_wheels if here else {}).items()],
         "hosts": [
             {
@@ -37,7 +38,13 @@ def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
             rows.append(row(state.host.name, state.collected.freed_bytes, list(state.collected.kept_runs)))
         else:
             rows.append([state.host.name, "–", _WHY_NOT.get(state.status, state.status)])
-    return table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
+    lines = table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
+    if here and here.kept_wheel_bytes:
+        size = units.size(here.kept_wheel_bytes)
+        lines.append(
+            f"Runs keep {size} of wheels that may be their only copies; `fleet gc --wheels` removes those too."
+        )
+    return lines
 
 
 def lost_lines(lost: dict[str, list[str]], verb: str) -> list[str]:

@@ -42,6 +42,7 @@ def _host(state: HostState) -> Document:
         "facts": _facts(state.facts) if state.facts else None,
         "agent": agent,
         "unseen_folders": list(state.unseen),
+        "left_folders": list(state.left),
     }
 
 
@@ -104,11 +105,17 @@ def hosts_lines(states: list[HostState]) -> list[str]:
             ", then ".join(filter(None, route)),
         ]
         rows.append(row)
-    return table(rows, right=[4]) + [
+    unseen = [
         f"warning: {state.host.name} once had {folder}, which is not visible here; remove it on its machine"
         for state in states
         for folder in state.unseen
     ]
+    left = [
+        f"{state.host.name}: {folder} stays, since it holds files that fleet did not make"
+        for state in states
+        for folder in state.left
+    ]
+    return table(rows, right=[4]) + unseen + left
 
 
 def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:

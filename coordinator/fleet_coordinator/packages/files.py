@@ -26,6 +26,24 @@ if TYPE_CHECKING:
 # Below this, hashing a file again is quicker than remembering its hash, and not worth a line of progress.
 _LARGE_BYTES = 1024 * 1024
 _ATTEMPTS = 3
+PARTIAL_PREFIX = ".fleet-partial-"
+
+
+def hash_notes(home: Home) -> Notes:
+    """By a path or an address: the version of the file that was last seen there, and its hash."""
+    return Notes(home.cache / "hashes")
+
+
+def _ledger(home: Home) -> Path:
+    return home.cache / "files-made"
+
+
+def files_made(home: Home) -> set[str]:
+    """The hashes that were stored since the cache was last emptied. Some are in no run's plan, such as an sdist."""
+    try:
+        return set(_ledger(home).read_text(errors="replace").split())
+    except FileNotFoundError:
+        return set()
 
 
 def check_hash(url: str, found: str, promised: str) -> None:
@@ -45,7 +63,8 @@ async def _blocks(stream: IO[bytes]) -> AsyncIterator[bytes]:
 class Files:
     def __init__(self, home: Home, progress: Progress, quiet: Quiet) -> None:
         self._folder = home.files
-        self._notes = Notes(home.cache / "hashes")
+        self._notes = hash_notes(home)
+        self._ledger = _ledger(home)
         self._progress = progress
         self._quiet = quiet
         self._fetches: Once[str] = Once()
@@ -167,13 +186,16 @@ class Files:
             if not self.has(digest.hexdigest()):
                 file.flush()
                 os.fsync(file.fileno())
+                self._ledger.parent.mkdir(parents=True, exist_ok=True)
+                with self._ledger.open("a") as ledger:
+                    ledger.write(f"\n{digest.hexdigest()}\n")
                 os.replace(file.name, self.path(digest.hexdigest()))
         return digest.hexdigest()
 
     @contextlib.contextmanager
     def _partial(self) -> Iterator[IO[bytes]]:
         self._folder.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self._folder, prefix="partial-", delete=False) as file:
+        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=PARTIAL_PREFIX, delete=False) as file:
             try:
                 yield file
             finally:

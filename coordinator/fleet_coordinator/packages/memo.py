@@ -45,7 +45,7 @@ class Notes:
     def put(self, key: str, answer: Any) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            partial = self._path(key).with_suffix(f".{os.getpid()}")
+            partial = self._path(key).with_suffix(f".{os.urandom(4).hex()}")
             partial.write_text(json.dumps(answer))
             partial.replace(self._path(key))
 

@@ -115,7 +115,7 @@ class Swapper:
 
     async def _from_conda(self, source: LibrarySource, target: Target, host: str) -> Swap:
         cache = self._bench.home.cache
-        cache.mkdir(exist_ok=True)
+        cache.mkdir(parents=True, exist_ok=True)
         self._bench.progress.show(host, f"getting {source.where} from conda-forge")
         with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
             platform = target.arch, target.libc, target.libc_version

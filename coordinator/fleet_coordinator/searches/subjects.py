@@ -80,7 +80,7 @@ async def find_releases(record: Bisection, settings: Settings, target: Target, c
     """The oldest first."""
     name = subject_name(record)
     if record.library.channel == "conda":
-        cache.mkdir(exist_ok=True)
+        cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
             versions = await conda_packages.versions(name, target.arch, target.libc, cache, Path(folder))
         return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
