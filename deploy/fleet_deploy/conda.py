@@ -2,6 +2,7 @@
 
     python -m fleet_deploy.conda python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
     python -m fleet_deploy.conda package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda builds SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
     python -m fleet_deploy.conda versions NAME SUBDIR CACHE OUTPUT_FOLDER
 
 It is a program of its own, because the solver takes hundreds of megabytes that a coordinator should not keep.
@@ -69,6 +70,12 @@ async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output:
     Path(output, "package.json").write_text(json.dumps(facts))
 
 
+async def list_builds(spec: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+    records = await _solve([spec], subdir, glibc, cache)
+    lines = sorted(f"{record.file_name} {(record.sha256 or record.md5 or b'').hex()}" for record in records)
+    Path(output, "builds.txt").write_text("\n".join(lines))
+
+
 async def list_versions(name: str, subdir: str, cache: str, output: str) -> None:
     gateway = rattler.Gateway(cache_dir=Path(cache, "index"))
     found = await gateway.query([channel()], [subdir, "noarch"], [name], recursive=False)  # type: ignore[list-item]
@@ -99,7 +106,12 @@ async def pack_python(version: str, subdir: str, glibc: str, cache: str, output:
 
 if __name__ == "__main__":
     try:
-        jobs: dict[str, Any] = {"python": pack_python, "package": unpack_package, "versions": list_versions}
+        jobs: dict[str, Any] = {
+            "python": pack_python,
+            "package": unpack_package,
+            "builds": list_builds,
+            "versions": list_versions,
+        }
         asyncio.run(jobs[sys.argv[1]](*sys.argv[2:]))
         status = 0
     except Exception as error:

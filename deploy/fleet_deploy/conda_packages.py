@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,10 @@ SUBDIRS = {
     ("macos", "x86_64"): "osx-64",
     ("macos", "aarch64"): "osx-arm64",
 }
+
+
+class ChannelFailed(FleetError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) 
     command = [sys.executable, "-m", "fleet_deploy.conda", *arguments, str(cache / "conda"), str(folder)]
     status, errors = await run_program(command, folder, os.environ)
     if status not in (0, UNSOLVABLE):
-        raise FleetError(
+        raise ChannelFailed(
             f"cannot get {what} from conda-forge",
             "this machine must reach conda-forge, or the mirror of it that FLEET_CONDA_CHANNEL names",
             last_lines(errors, 4),
@@ -61,9 +66,20 @@ async def versions(name: str, arch: str, libc: str, cache: Path, folder: Path) -
 
 async def unpack(spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> Unpacked:
     """A package and its dependencies, in an empty folder."""
-    reasons = await run_conda(spec, ["package", spec, _subdir(arch, libc), libc_version], cache, folder)
+    await _solve("package", spec, arch, libc, libc_version, cache, folder)
+    return Unpacked(folder / "prefix", **json.loads((folder / "package.json").read_text()))
+
+
+async def builds(spec: str, arch: str, libc: str, libc_version: str, cache: Path) -> str:
+    """The files that `unpack` would take now, with their hashes. None is downloaded."""
+    with tempfile.TemporaryDirectory(prefix="fleet-conda-") as folder:
+        await _solve("builds", spec, arch, libc, libc_version, cache, Path(folder))
+        return Path(folder, "builds.txt").read_text()
+
+
+async def _solve(job: str, spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> None:
+    reasons = await run_conda(spec, [job, spec, _subdir(arch, libc), libc_version], cache, folder)
     if reasons is not None:
         raise FleetError(
             f"conda-forge has no {spec} for {arch} with {libc} {libc_version}", "check its name and version", reasons
         )
-    return Unpacked(folder / "prefix", **json.loads((folder / "package.json").read_text()))

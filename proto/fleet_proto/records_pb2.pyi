@@ -96,6 +96,7 @@ class Cell(_message.Message):
     LOCK_FIELD_NUMBER: _builtins.int
     RECIPE_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    UNCHECKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The hash of its settings, lock, recipe, host and name."""
     host: _builtins.str
@@ -117,6 +118,10 @@ class Cell(_message.Message):
     def recipe(self) -> _agent_pb2.Recipe:
         """Absent until the cell is locked."""
 
+    @_builtins.property
+    def unchecked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The packages and libraries that come from an earlier lock, because their index gave no answer. No part of the id."""
+
     def __init__(
         self,
         *,
@@ -129,10 +134,11 @@ class Cell(_message.Message):
         lock: Global___Lock | None = ...,
         recipe: _agent_pb2.Recipe | None = ...,
         run: _builtins.str = ...,
+        unchecked: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "unchecked", b"unchecked", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ import threading
 
 
 class Web:
-    def __init__(self, folder, credentials=None):
+    def __init__(self, folder, credentials=None, max_age=None):
         self.folder, self.requests = folder, []
         folder.mkdir(parents=True, exist_ok=True)
         requests = self.requests
@@ -22,6 +22,11 @@ class Web:
                     return
                 with contextlib.suppress(ConnectionError):  # fleet hangs up once the headers show nothing new.
                     super().do_GET()
+
+            def end_headers(self):
+                if max_age:
+                    self.send_header("Cache-Control", f"max-age={max_age}")
+                super().end_headers()
 
             def log_message(self, *_):
                 pass

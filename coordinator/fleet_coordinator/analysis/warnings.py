@@ -37,7 +37,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
                     comparison, pairs.error_of(plan), pairs.is_budget_spent(plan), plan.plan.measure.rounds
                 )
         for cell in plan.cells.values():
-            found += [*_missing_evidence(cell), *_bursts(cell)]
+            found += [*_missing_evidence(cell), *_bursts(cell), *_unchecked(cell.cell)]
         if plan.plan.measure.rounds and pairs.is_budget_spent(plan) and pairs.unfinished_cells(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
             found.append(Warning("budget", f"{summary}; raise measure.budget"))
@@ -218,6 +218,12 @@ def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_r
             f"{prefix}{rounds} rounds did not settle {after} against {before}, but rule out a difference of over "
             f"{math.ceil(largest * 1000) / 10:g}%{advice or '; try a quieter host, or a wider measure.margin'}",
         )
+
+
+def _unchecked(cell: Cell) -> Iterator[Warning]:
+    if cell.unchecked:
+        summary = f"an index gave no answer, so the last known build of {listed(list(cell.unchecked))} was measured"
+        yield Warning("unchecked-build", f"{summary}, and there may be a newer one")
 
 
 def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:

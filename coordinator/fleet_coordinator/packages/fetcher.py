@@ -13,6 +13,7 @@ from fleet_coordinator.packages.refusals import no_wheel
 from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.quiet import Quiet
+from fleet_deploy.indexes import local_path
 from fleet_deploy.uv import UvFailed, run_uv
 from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
@@ -36,7 +37,12 @@ class Fetcher:
 
     async def _package(self, question: Question, pin: Pin) -> Package:
         servers = [*question.indexes.urls, *question.sources.values()]
-        file = await self._files.fetch(pin.url, pin.filename, pin.sha256, servers)
+        sha256 = pin.sha256 or (self._files.last_hash_at(pin.url) if pin.unchecked else "")
+        if local_path(pin.url):
+            # It may have been rebuilt in place, while a page beside it still gives the old hash.
+            file = await self._files.fetch_wheel(pin.url, pin.filename, sha256)
+        else:
+            file = await self._files.fetch(pin.url, pin.filename, sha256, servers)
         if not pin.filename.endswith(".whl"):
             built = await self._builds.get(file.sha256, lambda: self._build(file, question))
             if built is None or question.target.rank(Wheel.named(built.path, "", "").tags) is None:

@@ -107,6 +107,11 @@ class Files:
             check_hash(url, (await self.fetch(url, name)).sha256, sha256)
         return await self.fetch(url, name, sha256)
 
+    def last_hash_at(self, url: str) -> str:
+        """Empty if nothing was downloaded from there."""
+        note = self._notes.get(url)
+        return note["sha256"] if note else ""
+
     async def fetch_again(self, url: str, file: File, with_credentials: Sequence[str]) -> None:
         check_hash(url, await self._get(url, file.path, with_credentials), file.sha256)
 

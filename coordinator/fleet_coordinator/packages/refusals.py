@@ -6,6 +6,12 @@ from fleet_coordinator.packages.question import Question, project_of
 from fleet_coordinator.packages.targets import Target
 from fleet_proto.errors import FleetError
 
+_NO_ANSWER = re.compile(r"error sending request|server error \(5\d\d|429 Too Many Requests|timed out")
+
+
+class Unreachable(FleetError):
+    """An index gave no answer, which says nothing of what it has."""
+
 
 def no_wheel(project: str, target: Target) -> FleetError:
     return FleetError(
@@ -41,6 +47,6 @@ def explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
             + ". An inherited package stays unless `requirements` asks for another version of it"
             * bool(question.inherited),
         )
-    return FleetError(
+    return (Unreachable if _NO_ANSWER.search(reason) else FleetError)(
         f"cannot lock the packages: {reason[:1200]}", "check the index settings, and that this machine reaches them"
     )

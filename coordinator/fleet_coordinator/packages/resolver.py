@@ -6,7 +6,7 @@ import html
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.packages.question import Question, is_pinned, project_of, valid_versions, write_project
-from fleet_coordinator.packages.refusals import explain, no_wheel
+from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel, best_wheel
 from fleet_coordinator.quiet import Quiet
@@ -26,8 +26,8 @@ from fleet_deploy.indexes import Indexes, local_path
 from fleet_deploy.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 
-# Where every requirement is pinned, only their dependencies could move, and holding those still does no harm.
-_PINNED_LOCK_SECONDS = 24 * 3600
+# With an earlier lock to fall back on, an index that is down should cost a second, and not ten.
+_IMPATIENT = {"UV_HTTP_RETRIES": "1"}
 # An sdist that wants a compiler is refused anyway, so it should fail at once and not after an hour.
 NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "F77", "F90", "RUSTC", "CARGO"), "false")
 
@@ -41,6 +41,8 @@ class Pin:
     filename: str
     url: str
     sha256: str
+    # Its index could not be asked, and may have another build by now.
+    unchecked: bool = False
 
 
 class Resolver:
@@ -51,43 +53,51 @@ class Resolver:
         self._answers: Once[list[Pin]] = Once()
 
     async def resolve(self, question: Question) -> list[Pin]:
+        """By what the indexes have now, since even a pinned version may have a new build."""
         if not question.requirements and not question.wheels:
             return []
-        return await self._answers.get(question.key, lambda: self._recall_or_resolve(question))
+        return await self._answers.get(question.key, lambda: self._resolve_or_recall(question))
 
-    async def _recall_or_resolve(self, question: Question) -> list[Pin]:
-        note = self._notes.get(question.key)
-        if note and 0 <= time.time() - note["time"] < _PINNED_LOCK_SECONDS:
-            pins = [Pin(**pin) for pin in note["pins"]]
-            if note["stamps"] == _local_stamps(question, pins):
-                return pins
-        began = time.monotonic()
-        async with self._quiet.heavy():
-            pins = await self._resolve(question)
+    async def _resolve_or_recall(self, question: Question) -> list[Pin]:
+        """Pinned requirements go on working without the indexes, with their last lock."""
+        last, began = self._last_lock(question), time.monotonic()
+        try:
+            async with self._quiet.heavy():
+                pins = await self._resolve(question, _IMPATIENT if last else {})
+        except FleetError as error:
+            if not last or not (isinstance(error, Unreachable) or question.indexes.is_offline):
+                raise
+            log.warning("took the last lock", reason=error.message)
+            return _unchecked(last)
         log.info(
             "locked",
             packages=len(pins),
             platform=question.target.uv_platform,
             seconds=round(time.monotonic() - began, 2),
         )
+        if question.indexes.is_offline:
+            return _unchecked(pins)
         if all(map(is_pinned, question.requirements)):
             answer = [dataclasses.asdict(pin) for pin in pins]
-            self._notes.put(
-                question.key, {"time": time.time(), "pins": answer, "stamps": _local_stamps(question, pins)}
-            )
+            self._notes.put(question.key, {"pins": answer, "stamps": _local_stamps(question, pins)})
         return pins
 
-    async def _resolve(self, question: Question) -> list[Pin]:
+    def _last_lock(self, question: Question) -> list[Pin]:
+        """Empty if there is none, or if a file or folder on this machine that went into it has changed."""
+        note = self._notes.get(question.key)
+        pins = [Pin(**pin) for pin in note["pins"]] if note else []
+        return pins if note and note["stamps"] == _local_stamps(question, pins) else []
+
+    async def _resolve(self, question: Question, variables: Mapping[str, str] | None = None) -> list[Pin]:
         """Asks for wheels alone, and then again with whatever uv's answer shows to be lacking."""
         sdists: list[str] = []
         links: dict[str, list[Pin]] = {}
-        # uv keeps an index's pages for some minutes, which would hide this morning's nightly.
-        refresh = [f"--refresh-package={project_of(text)}" for text in question.requirements if not is_pinned(text)]
         while True:
             named = {*map(project_of, question.requirements), *(wheel.project for wheel, _ in question.wheels)}
-            options = [*refresh, *(f"--no-binary={project}" for project in sdists)]
+            options = [f"--no-binary={project}" for project in sdists]
+            linked = [pin for found in links.values() for pin in found]
             try:
-                pins = await self._compile(question, options, [pin for found in links.values() for pin in found])
+                pins = await self._compile(question, options, linked, variables)
                 sourced = [pin.name for pin in pins if pin.name in question.sources and pin.name not in named]
                 # A preferred release that the first index has only for other platforms is passed over in silence.
                 strayed = {
@@ -109,8 +119,6 @@ class Resolver:
                     links |= {release: await self._from_any_index(question, release) for release in unfit - set(links)}
                 elif lacking:
                     sdists += sorted(lacking)
-                elif "No solution found" in error.message and refresh != ["--refresh"]:
-                    refresh = ["--refresh"]
                 else:
                     raise explain(error.message, question, sdists) from None
             # uv heeds a source only for a project that is asked for by name, and not for a mere dependency.
@@ -128,7 +136,13 @@ class Resolver:
                     )
         return []
 
-    async def _compile(self, question: Question, options: list[str], links: Sequence[Pin] = ()) -> list[Pin]:
+    async def _compile(
+        self,
+        question: Question,
+        options: list[str],
+        links: Sequence[Pin] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> list[Pin]:
         with tempfile.TemporaryDirectory(prefix="fleet-lock-") as name:
             folder = Path(name)
             credentials = write_project(folder, question)
@@ -147,18 +161,29 @@ class Resolver:
                     question, indexes=dataclasses.replace(question.indexes, find_links=pages)
                 )
             target = question.target
+            # uv would trust its copy of a page, or of a wheel's metadata, for as long as the server allows.
+            refresh = [] if question.indexes.is_offline else ["--refresh"]
             await run_uv(
                 *["pip", "compile", "pyproject.toml", "--output-file=pylock.toml", "--only-binary=:all:"],
                 *[f"--python-platform={target.uv_platform}", f"--python-version={target.python}"],
-                *["--constraints=constraints.txt", *options, *([] if question.dependencies else ["--no-deps"])],
+                *[
+                    "--constraints=constraints.txt",
+                    *refresh,
+                    *options,
+                    *([] if question.dependencies else ["--no-deps"]),
+                ],
                 folder=folder,
                 cache=self._cache / "uv",
                 indexes=question.indexes,
-                variables=credentials | NO_COMPILERS,
+                variables={**credentials, **NO_COMPILERS, **(variables or {})},
             )
             packages = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
             own = {*(wheel.project for wheel, _ in question.wheels), *question.inherited}
             return [_pin(package, target, folder) for package in packages if package["name"] not in own]
+
+
+def _unchecked(pins: list[Pin]) -> list[Pin]:
+    return [dataclasses.replace(pin, unchecked=not local_path(pin.url)) for pin in pins]
 
 
 def _local_stamps(question: Question, pins: list[Pin]) -> list[list[int]]:

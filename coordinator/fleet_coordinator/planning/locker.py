@@ -162,6 +162,8 @@ class Locker:
         environment.key = environment_key(environment)
         environment.setup.CopyFrom(setup)
         cell.recipe.CopyFrom(recipe)
+        cell.unchecked.extend(f"{pin.name} {pin.version}" for pin in pins if pin.unchecked)
+        cell.unchecked.extend(swap.source for swap in swaps if swap.source in self._swapper.unchecked)
         identify(cell)
 
     async def _python(self, agent: Agent, settings: Settings, cell: Cell, wanted: str) -> tuple[Chosen, Setup]:

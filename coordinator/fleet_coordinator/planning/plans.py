@@ -23,8 +23,11 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
 
 
 def identify(cell: Cell) -> None:
-    cell.id = ""
-    cell.id = hashlib.sha256(cell.SerializeToString(deterministic=True)).hexdigest()[:16]
+    contents = Cell()
+    contents.CopyFrom(cell)
+    contents.ClearField("id")
+    contents.ClearField("unchecked")
+    cell.id = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
 
 
 def references(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict[int, int]]:

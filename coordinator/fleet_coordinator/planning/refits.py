@@ -21,7 +21,8 @@ def at_hand(package: Package, target: Target, cells: Iterable[Cell]) -> Package 
 
 async def from_index(bench: Workbench, package: Package, target: Target, owner: Cell) -> Package:
     settings = map_texts(from_table(owner.settings), bench.secrets.reveal)
-    wanted = (f"{package.name}=={package.version}",)
+    # `==1.0` would also take 1.0+cpu.
+    wanted = (f"{package.name}==={package.version}",)
     question = Question(wanted, (), stored_indexes(settings), settings.get("sources", {}), target, {}, {}, False)
     pins = await Resolver(bench.home, bench.quiet).resolve(question)
     (found,) = await Fetcher(bench.home, bench.files, bench.quiet).packages(question, pins)

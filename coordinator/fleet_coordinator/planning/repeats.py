@@ -32,6 +32,7 @@ class Repeats:
         inherits, minor = bool(settings.get("inherit")), ".".join(environment.python.version.split(".")[:2])
         wanted = settings.get("python") or ("python3" if inherits else minor)
         chosen = await self._interpreters.choose(agent, wanted, inherits, environment.setup)
+        cell.ClearField("unchecked")  # A repeat wants the stored builds, whatever their indexes have now.
         for field in ("python", "python_archive", "wheels"):
             environment.ClearField(field)
         environment.MergeFrom(chosen.environment)

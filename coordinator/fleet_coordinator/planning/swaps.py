@@ -1,7 +1,6 @@
 """Finds the files of a library to preload or swap in, for a host's platform."""
 
 import tempfile
-import time
 import zipfile
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -29,8 +28,6 @@ from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import Interpreter
 from fleet_proto.values import map_texts
 
-_REMEMBERED_SECONDS = 24 * 3600
-
 
 class Swapper:
     def __init__(self, bench: Workbench) -> None:
@@ -40,6 +37,9 @@ class Swapper:
         self._host_files = HostFiles(bench)
         self._notes = Notes(bench.home.cache / "libraries")
         self._answers: Once[Swap] = Once()
+        self._conda_answers: Once[str] = Once()
+        # The sources that were taken as last known, because their index or channel gave no answer.
+        self.unchecked: set[str] = set()
 
     async def swap(
         self, agent: Agent, pattern: str, source: LibrarySource | str, python: Interpreter, settings: Mapping[str, Any]
@@ -56,7 +56,8 @@ class Swapper:
             found = await self._in_wheel(source, wheel, target)
         elif source.kind == "conda":
             key = repr((conda_packages.channel(), source.where, source.file, target.arch, target.libc_version))
-            found = await self._once(key, lambda: self._from_conda(source, target, agent.name))
+            builds = await self._conda_answers.get(key, lambda: self._conda_builds(key, source, target))
+            found = await self._once(key + builds, lambda: self._from_conda(source, target, agent.name))
         elif source.kind == "host":
             found = await self._take(HostShelf(partial(self._host_files.bring, agent)), source.where, source, target)
         else:
@@ -74,15 +75,17 @@ class Swapper:
         return await self._once(key, lambda: self._from_wheel(source, wheel, target))
 
     async def _once(self, key: str, work: Callable[[], Awaitable[Swap]]) -> Swap:
+        """The key holds the hashes of the packages, so its answer never goes out of date."""
+
         async def recall_or_work() -> Swap:
             note = self._notes.get(key)
-            if note and 0 <= time.time() - note["time"] < _REMEMBERED_SECONDS:
+            if note:
                 swap = Swap.FromString(bytes.fromhex(note["swap"]))
                 if all(self._bench.files.has(file.sha256) for file in (swap.library, *swap.companions)):
                     return swap
             async with self._bench.quiet.heavy():
                 swap = await work()
-            self._notes.put(key, {"time": time.time(), "swap": swap.SerializeToString().hex()})
+            self._notes.put(key, {"swap": swap.SerializeToString().hex()})
             return swap
 
         return await self._answers.get(key, recall_or_work)
@@ -97,7 +100,10 @@ class Swapper:
             return await self._bench.files.fetch_wheel(url.partition("#")[0], name, sha256.lower())
         indexes, sources = stored_indexes(settings), settings.get("sources", {})
         question = Question((source.where,), (), indexes, sources, target, {}, {}, dependencies=False)
-        (package,) = await self._fetcher.packages(question, await self._resolver.resolve(question))
+        (pin,) = await self._resolver.resolve(question)
+        if pin.unchecked:
+            self.unchecked.add(source.shown)
+        (package,) = await self._fetcher.packages(question, [pin])
         return package.wheel
 
     async def _from_wheel(self, source: LibrarySource, wheel: File, target: Target) -> Swap:
@@ -112,6 +118,20 @@ class Swapper:
             swap = await self._take(shelf, shelf.choose(source), source, target)
         log.info("took library", file=swap.library.path, package=wheel.path)
         return swap
+
+    async def _conda_builds(self, key: str, source: LibrarySource, target: Target) -> str:
+        """The builds that the source means now, or without the channel, that it last meant."""
+        cache, platform = self._bench.home.cache, (target.arch, target.libc, target.libc_version)
+        try:
+            async with self._bench.quiet.heavy():
+                builds = await conda_packages.builds(source.where, *platform, cache)
+        except conda_packages.ChannelFailed:
+            if not (note := self._notes.get(key)):
+                raise
+            self.unchecked.add(source.shown)
+            return str(note["builds"])
+        self._notes.put(key, {"builds": builds})
+        return builds
 
     async def _from_conda(self, source: LibrarySource, target: Target, host: str) -> Swap:
         cache = self._bench.home.cache
