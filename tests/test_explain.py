@@ -213,6 +213,7 @@ def test_two_whole_environments_are_the_cause_with_all_that_differs_in_them(flee
     assert (carried["package", "engine"], carried["package", "paint"]) == (("1.0", "2.0"), (None, "1.0"))
     assert "engine (2.0 and not 1.0)" in comparison["explanation"]["answer"]
     assert "These moved together" in fleet("show", document["run"]).out
+    assert f"{a}/bin/" in comparison["explanation"]["fix"]
 
 
 def test_an_inherited_package_is_no_cause_apart_from_its_environment(fleet):
@@ -223,12 +224,23 @@ def test_an_inherited_package_is_no_cause_apart_from_its_environment(fleet):
     assert {("package", "engine"), ("package", "paint")} <= moved(cause).keys()
 
 
-def test_a_wheel_in_place_of_an_inherited_package_changes_more_than_its_version(fleet):
+def test_a_wheel_in_place_of_an_inherited_package_is_another_build_and_its_fix_works(fleet):
     theirs = own_environment(fleet, "theirs", "engine==2.0")
-    variants = f'inherit = true\npython = "{theirs}/bin/python"\n[variants.a]\n{wheels(fleet, "engine==1.0")}'
-    comparison = explain(fleet, SLOW_ENGINE, variants + "\n[variants.b]")
-    assert causes(comparison) == [("package", "engine", "1.0", "2.0")]
+    make_wheel(fleet.folder / "links", "engine", "2.0", "VERSION = 'tuned'")
+    variants = f"""
+        inherit = true
+        python = "{theirs}/bin/python"
+        find_links = ["links"]
+        index_url = "links"
+        extra_index_urls = []
+        variants.a = {{ inherit = false, requirements = ["engine==2.0"] }}
+        [variants.b]
+    """
+    comparison = explain(fleet, SLOW_ENGINE, variants)
+    assert [(cause["kind"], cause["name"]) for cause in comparison["causes"]] == [("package", "engine")]
     assert "the build of engine" in comparison["explanation"]["answer"]
+    fixed = fleet.run(spec_of(fleet, SLOW_ENGINE, variants + comparison["explanation"]["fix"]))
+    assert fixed["comparisons"][0]["verdict"] == "same"
 
 
 def test_a_setup_line_is_named_with_the_variables_that_it_sets(fleet):

@@ -184,9 +184,9 @@ def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
     return rows
 
 
-def _is_found_by_setup(python: Change) -> bool:
-    """A version or a bare name is looked up on the PATH that `setup` leaves."""
-    return "/" not in from_table(python.fix).get("python", "")
+def _may_need_setup(python: Change) -> bool:
+    """`setup` decides which packages are inherited, and where a version or a bare name is looked up."""
+    return python.kind == ENVIRONMENT or "/" not in from_table(python.fix).get("python", "")
 
 
 def fix_of(answer: Answer) -> Remedy:
@@ -194,7 +194,7 @@ def fix_of(answer: Answer) -> Remedy:
     search = Search(answer.inquiry, {})
 
     def fix(keys: Keys) -> Remedy:
-        if "python" in keys and "setup" in search.changes and _is_found_by_setup(search.changes["python"]):
+        if "python" in keys and "setup" in search.changes and _may_need_setup(search.changes["python"]):
             keys |= {"setup"}
         changes = (change for key, change in search.changes.items() if key in keys)
         return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
@@ -230,9 +230,7 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     notes = [["finding", _cure_text(finding, cure)] for finding, cure in answer.remedies.items()]
     if any(cause.change.kind == ENVIRONMENT for cause in answer.causes):
-        notes.append(
-            ["to narrow", "give the slow side one of these at a time, in `requirements` or `replace_libraries`"]
-        )
+        notes.append(["to narrow", "give the slow side one of these at a time, in `wheel` or `replace_libraries`"])
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])

@@ -8,7 +8,7 @@ from typing import Any
 from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.findings.remedy import Remedy, library_of, package_of, same_variables
+from fleet_coordinator.analysis.findings.remedy import Remedy, fast_package, library_of, package_of, same_variables
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import file_name, title
 from fleet_coordinator.analysis.names import value_text
@@ -66,7 +66,7 @@ def _packages(gap: Gap) -> Iterator[Change]:
                 continue
         if wanted and had and versions[0] == versions[1]:
             versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
-        yield _change("package", name, versions[0], versions[1], package_of(fast, name))
+        yield _change("package", name, versions[0], versions[1], fast_package(gap, name))
 
 
 def _python(gap: Gap) -> Iterator[Change]:

@@ -37,7 +37,14 @@ class Extent:
     moved: list[Moved]
 
 
-def environment_name(python: Interpreter) -> str:
+def _environment_names(fast: Interpreter, slow: Interpreter) -> tuple[str, str]:
+    """By their prefixes, or in full where those are the same."""
+    if _environment_name(fast) != _environment_name(slow):
+        return _environment_name(fast), _environment_name(slow)
+    return f"{fast.path} with {':'.join(fast.package_folders)}", f"{slow.path} with {':'.join(slow.package_folders)}"
+
+
+def _environment_name(python: Interpreter) -> str:
     """The prefix that holds its packages, or else the interpreter."""
     if not python.package_folders:
         return f"a fresh venv of {python.path}"
@@ -84,7 +91,7 @@ def _extent(
         moved = [*_libraries(hybrid, slow, packages), *_packages(hybrid, slow, packages)]
         if any(python.package_folders for python in pythons):
             shown.kind = shown.name = ENVIRONMENT
-            shown.fast, shown.slow = map(environment_name, pythons)
+            shown.fast, shown.slow = _environment_names(*pythons)
             moved += _interpreter(*pythons)
         elif pythons[0].version != pythons[1].version:
             # The version comes with a compiler, flags and bundled code of its own.

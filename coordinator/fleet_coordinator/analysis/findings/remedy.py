@@ -93,9 +93,18 @@ def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
     return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
 
 
+def fast_package(gap: Gap, name: str) -> Remedy:
+    """An inherited package meets a requirement for its own version, so only the wheel itself can replace it."""
+    wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
+    is_met = wanted and had and had.inherited and had.version.partition("+")[0] == wanted.version
+    if wanted and is_met and wanted.origin.partition("?")[0].endswith(".whl"):
+        return Remedy({"wheel": [wanted.origin]})
+    return package_of(gap.fast, name)
+
+
 def same_package(gap: Gap, name: str) -> Remedy:
     """Empty if both sides have the same one already."""
-    return package_of(gap.fast, name) if name in gap.changed_packages else Remedy()
+    return fast_package(gap, name) if name in gap.changed_packages else Remedy()
 
 
 def same_params(gap: Gap, naming: str = "") -> Remedy:
