@@ -58,6 +58,16 @@ class Resolver:
             return []
         return await self._answers.get(question.key, lambda: self._resolve_or_recall(question))
 
+    async def guess(self, question: Question) -> list[Pin] | None:
+        """For a cell whose preferred versions are not known yet. None unless all is pinned, and can be met.
+
+        Such an answer mostly agrees with those versions, and the cells then need not be locked one after another.
+        """
+        if all(map(is_pinned, question.requirements)):
+            with contextlib.suppress(FleetError):
+                return await self.resolve(question)
+        return None
+
     async def _resolve_or_recall(self, question: Question) -> list[Pin]:
         """Pinned requirements go on working without the indexes, with their last lock."""
         last, began = self._last_lock(question), time.monotonic()

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from fleet_coordinator.analysis.names import full_name
 from fleet_coordinator.engine.agent import Agent
@@ -119,7 +120,6 @@ class Locker:
 
         own = [(wheel, await self._wheel(agent, wheel)) for wheel in chosen]
         requirements, inherited = split_requests(settings, python.inherited)
-        leading = await preferred() if requirements or own else {}
 
         def asked(project: str) -> str:
             return self._bench.secrets.mask_urls(request_text(settings, project))
@@ -130,11 +130,17 @@ class Locker:
             indexes=spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources),
             sources=settings.sources,
             target=target,
-            # A project that this cell asks for in another way, such as from another index, is meant to differ.
-            preferred={name: version for name, (version, request) in leading.items() if asked(name) in ("", request)},
+            preferred={},
             inherited=inherited,
         )
-        pins = await self._resolver.resolve(question)
+        guess = await self._resolver.guess(question)
+        leading = await preferred() if requirements or own else {}
+        # A project that this cell asks for in another way, such as from another index, is meant to differ.
+        alike = {name: version for name, (version, request) in leading.items() if asked(name) in ("", request)}
+        if guess is not None and all(alike.get(pin.name, pin.version) == pin.version for pin in guess):
+            pins = guess
+        else:
+            pins = await self._resolver.resolve(replace(question, preferred=alike))
         resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in chosen}
         _settle(versions, leading | {name: (version, asked(name)) for name, version in resolved.items()})
 
