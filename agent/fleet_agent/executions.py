@@ -20,7 +20,7 @@ from fleet_agent.owners import package_folders
 from fleet_agent.processes import Account, Command, Pipe, ProcessTree
 from fleet_agent.profiles import Subject, make_profile
 from fleet_agent.sampling import Sampler
-from fleet_agent.trial_failures import Ending, describe
+from fleet_agent.trial_failures import Crash, Ending, describe
 from fleet_agent.variables import Places, Variables
 from fleet_proto.agent_pb2 import Event, Trial
 from fleet_proto.errors import as_text
@@ -91,6 +91,8 @@ class Execution:
         self.began = time.monotonic()
         # Set if fleet ended it for a fault of its own.
         self.cut_short: TrialFailure | None = None
+        # Set by a program that exited with 0 although a command inside it had failed.
+        self.crash: Crash | None = None
         self.account = Account()
         self._tree: ProcessTree | None = None
         self._ended: asyncio.Future[int] = asyncio.get_event_loop().create_future()
@@ -182,9 +184,8 @@ class Execution:
         site = self._site
         failure = self.cut_short or TrialFailure(stage=self._locate()[0])
         lines = [line.replace(f"{site.workspace}{os.sep}", "") for line in self.output.last_lines()]
-        ending = Ending(
-            self.account.status, raised, excess_memory or self.account.excess_memory, site.memory_limit, lines
-        )
+        excess = excess_memory or self.account.excess_memory
+        ending = Ending(self.account.status, raised, excess, site.memory_limit, lines, self.crash)
         error = describe(failure, ending, site.trial, self.metrics.shortfall())
         failure.problem.CopyFrom(site.secrets.mask_error(error).problem)
         return failure

@@ -28,6 +28,18 @@ _WHEN = {
 
 
 @dataclass(frozen=True)
+class Crash:
+    """Of a command whose failure a shell passed over."""
+
+    # Empty if it is not known which stage of a pipeline it was.
+    command: str
+    # As a shell gives it: over 128 for a signal.
+    status: int
+    # What Python raised, if that is known.
+    raised: str = ""
+
+
+@dataclass(frozen=True)
 class Ending:
     # Negative for a signal.
     status: int
@@ -36,6 +48,7 @@ class Ending:
     excess_memory: int
     memory_limit: int
     last_lines: list[str]
+    crash: Crash | None = None
 
 
 def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: FleetError | None) -> FleetError:
@@ -64,6 +77,10 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
     elif ending.raised:
         failure.kind = TrialFailure.KIND_RAISED
         message, hint = ending.raised["message"].replace("{when}", when, 1), ending.raised["hint"]
+    elif ending.crash:
+        failure.kind = TrialFailure.KIND_EXITED
+        message = _crash_message(ending.crash) + _last_error(lines)
+        hint = f"{_hint_from(lines)}; if that command may fail, put `|| true` after it"
     elif status < 0:
         from_outside = -status in (signal.SIGKILL, signal.SIGTERM)
         failure.kind = TrialFailure.KIND_KILLED if from_outside else TrialFailure.KIND_SIGNALLED
@@ -75,13 +92,27 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
         hint = "it must be on the host's PATH, come from a package in `requirements`, or be among `files`"
     elif is_program:
         failure.kind = TrialFailure.KIND_EXITED
-        message, hint = f"{subject} exited with status {status}", _hint_from(lines)
-        message += "".join(f": {line[:300]}" for line in lines[-1:] if re.match(r"[\w.]+(Error|Exception)\b", line))
+        message, hint = f"{subject} exited with status {status}{_last_error(lines)}", _hint_from(lines)
     else:
         failure.kind = TrialFailure.KIND_EXITED
         message = f"the workload exited with status {status} {when}, and gave no timings"
         hint = "a workload must return from each call, and not end its process"
     return FleetError(message.rstrip(", "), hint, lines)
+
+
+def _crash_message(crash: Crash) -> str:
+    subject = f"`{crash.command[:200]}`" if crash.command else "a stage of a pipeline"
+    if crash.raised:
+        ending = f"raised {crash.raised}"
+    elif 128 < crash.status < 128 + signal.NSIG:
+        ending = f"was killed by {_signal_name(crash.status - 128)}"
+    else:
+        ending = f"exited with status {crash.status}"
+    return f"{subject} {ending}, and its shell went on"
+
+
+def _last_error(lines: list[str]) -> str:
+    return "".join(f": {line[:300]}" for line in lines[-1:] if re.match(r"[\w.]+(Error|Exception)\b", line))
 
 
 def _hint_from(lines: list[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Awaitable, Callable, Sequence
 from fleet_agent import workspace
 from fleet_agent.executions import Execution, Site
 from fleet_agent.programs.hook import Hook
+from fleet_agent.programs.shell import Shell
 from fleet_proto.protocol import MAIN_PHASE
 
 
@@ -34,8 +35,11 @@ class Program:
             words = ["/bin/sh", "-c", " ".join([program.line, *map(shlex.quote, program.args)])]
         else:
             words = [*program.command, *program.args]
-        hold = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "sh"] * held
-        await self.execution.run([*under, *words], self.hook.variables, beside=beside, in_front=hold)
+        hold = ["/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "sh"] if held else []
+        execution, shell = self.execution, Shell(words, self.hook.folder, self._site.folder)
+        await execution.run([*under, *shell.words], self.hook.variables, beside=beside, in_front=hold)
+        if execution.account.status == 0 and not execution.metrics.closed.is_set():
+            execution.crash = shell.crash(execution.output.last_lines())
 
     def _locate(self) -> tuple[str, float]:
         """A job that prints, though nothing that matches, may only have changed its format, and gets no bound."""
@@ -50,7 +54,7 @@ class Program:
     def has_ended_well(self) -> bool:
         """How a job takes being ended after its window does not matter."""
         execution = self.execution
-        if execution.cut_short or execution.account.excess_memory:
+        if execution.cut_short or execution.account.excess_memory or execution.crash:
             return False
         return execution.metrics.closed.is_set() or execution.account.status == 0
 

@@ -29,6 +29,25 @@ def note(began: float, ended: float) -> None:
     os.close(descriptor)
 
 
+def _note_exit() -> None:
+    """A shell may pass over this process's status, so an uncaught exception is noted, with both commands."""
+    note(time.monotonic(), -1)
+    raised = getattr(sys, "last_value", None)
+    # pytest leaves a test's exception there too, with a traceback that does not begin at the top.
+    top = getattr(getattr(sys, "last_traceback", None), "tb_frame", None)
+    if raised is None or top is None or top.f_back is not None:
+        return
+    try:
+        fields = [type(raised).__name__.encode()]
+        for pid in (os.getpid(), os.getppid()):
+            with open("/proc/%d/cmdline" % pid, "rb") as words:
+                fields.append(words.read().replace(b"\0", b"\x1f"))
+        with open(_FOLDER + "/uncaught", "ab") as notes:
+            notes.write(b"\0".join(fields) + b"\0")
+    except OSError:
+        pass
+
+
 def _timed_import(*arguments: object) -> object:
     """The interpreter calls this only for a module that is not loaded yet. Nested imports go past it."""
     if _thread.get_ident() != _MAIN_THREAD:
@@ -71,7 +90,7 @@ def _install() -> None:
     if hasattr(_timed_import.__code__, "replace"):
         _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
     _IMPORTLIB["_find_and_load"] = _timed_import
-    atexit.register(lambda: note(time.monotonic(), -1))
+    atexit.register(_note_exit)
     note(began, time.monotonic())
 
 
