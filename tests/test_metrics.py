@@ -1,11 +1,13 @@
 """Figures as programs print them."""
 
 import asyncio
+from statistics import fmean, median
 
 import pytest
 
 from fleet_agent.metrics import Metrics
 from fleet_agent.quantities import read_quantity
+from fleet_coordinator.analysis.directions import higher_is_better
 from fleet_proto.agent_pb2 import Metric, Recipe, Window
 
 
@@ -48,7 +50,10 @@ from fleet_proto.agent_pb2 import Metric, Recipe, Window
         ("2.5s/it", "it/s", 0.4),
         ("4it/s", "s/it", 0.25),
         ("4 ms/step", "ms", 4),
-        *((text, "", None) for text in ("nan", "inf", "?it/s", "0.00", "-3", "1e999", "1.2.3", "")),
+        ("0.00", "", 0),
+        ("0 req/s", "req/s", 0),
+        ("0.00s/it", "it/s", None),
+        *((text, "", None) for text in ("nan", "inf", "?it/s", "-3", "1e999", "1.2.3", "")),
     ],
 )
 def test_a_quantity_is_read_in_the_wanted_unit(text, unit, value):
@@ -96,3 +101,67 @@ def test_a_pattern_that_never_matches_comes_with_the_nearest_lines():
     lines = [b"loading\n", b"Throughput = 12 images/s\n", *(b"epoch %d done\n" % epoch for epoch in range(1000))]
     error = read(lines, speed=r"throughput: ([\d.]+) images")[1].shortfall()
     assert ("`speed`" in error.message, error.last_lines[0]) == (True, "Throughput = 12 images/s")
+
+
+def test_a_count_of_zero_is_a_sample():
+    found, metrics = read([b"errors 0\n"], errors=r"errors (\d+)")
+    assert (found, metrics.shortfall()) == ({"errors": [0]}, None)
+
+
+def test_a_long_jobs_samples_keep_its_median_and_its_mean():
+    """Every fourth step is slow, which taking every fourth sample would miss."""
+    steps = [(30 if step % 4 == 3 else 2) * (1 if step < 10_000 else 10) for step in range(40_001)]
+    (kept,) = read([b"".join(b"took %d\n" % step for step in steps)], took=r"took (\d+)")[0].values()
+    assert (len(kept), median(kept), fmean(kept)) == (10_000, median(steps), pytest.approx(fmean(steps), rel=1e-3))
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "unit"),
+    [
+        ("x", r"(\S+)", "samples/s"),
+        ("x", r"(\S+)", "TFLOPS"),
+        ("x", r"(\S+)", "requests per minute"),
+        ("time", r"(\S+)", "GB/s"),
+        ("x", r"([0-9.]+) samples/s", ""),
+        ("x", r"([\d.]+)\s*tok\/sec", ""),
+        ("x", r"loss \S+, (?P<value>\S+) it/s", ""),
+        ("x", r"([\d.]+(?:s/it|it/s))", ""),
+        ("x", r"Requests/sec:\s+([\d.]+)", ""),
+        ("x", r"Requests per second:\s+([\d.]+) \[#/sec\]", ""),
+        ("x", r"Output token throughput \(tok/s\):\s+(\S+)", ""),
+        ("x", r"latency \d+ ms, throughput (\S+)", ""),
+        ("x", r"tps = (\S+)", ""),
+        ("x", r"Throughput.*?([0-9.]+)", ""),
+        ("x", r"\d+ FPS", ""),
+        *((name, r"(\S+)", "") for name in ("throughput", "train_samples_per_second", "tokensPerSec", "tok_s", "qps")),
+        *((name, r"(\S+)", "") for name in ("speed", "rate", "hit_rate", "memory bandwidth", "busbw", "accuracy")),
+    ],
+)
+def test_a_rate_in_the_unit_the_pattern_or_the_name_means_higher_is_better(name, pattern, unit):
+    assert higher_is_better(name, pattern, unit)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "unit"),
+    [
+        ("speed", r"(\S+)", "ms"),
+        ("speed", r"(\S+)", "s/it"),
+        ("speed", r"([\d.]+) ms/token", ""),
+        ("speed", r"([\d.]+) ms per token, \S+ tokens per second", ""),
+        ("x", r"[\d.]+ it/s, loss ([\d.]+)", ""),
+        ("x", r"loss ([\d.]+) [\d.]+ it/s", ""),
+        ("x", r"throughput .* latency: (\S+)", ""),
+        ("x", r"(\d+) errors/s", ""),
+        ("x", r"(\S+)", "page faults/s"),
+        ("x", r"(\S+)", "B/op"),
+        *((name, r"(\S+)", "") for name in ("error_rate", "cache miss rate", "cost_per_hour", "time_per_step", "p50")),
+        *((name, r"(\S+)", "") for name in ("elapsed_s", "generate", "steps", "iterate_ms", "rate_limit_wait", "eps")),
+    ],
+)
+def test_times_counts_and_rates_of_failure_are_better_low(name, pattern, unit):
+    assert not higher_is_better(name, pattern, unit)
+
+
+def test_a_negative_figure_is_refused_and_not_dropped():
+    error = read([b"gain 3\ngain -\ngain -2.5\n"], gain=r"gain (\S+)")[1].shortfall()
+    assert ("below zero" in error.message, list(error.last_lines)) == (True, ["gain -2.5"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import asyncio
 import collections
 import contextlib
@@ -10,7 +11,7 @@ import re
 import signal
 import time
 from dataclasses import dataclass, field
-from typing import Iterator
+from typing import Iterator, MutableSequence, Sequence
 
 from fleet_agent.quantities import base_unit, read_quantity
 from fleet_proto.agent_pb2 import Metric, Recipe
@@ -32,11 +33,30 @@ class _Figures:
     metric: Metric
     pattern: re.Pattern[str]
     unit: str
-    samples: list[float] = field(default_factory=list)
+    samples: MutableSequence[float] = field(default_factory=lambda: array.array("d"))
     # All that gave a number, in the window or not.
     matches: int = 0
     # What it captured, and the line, where that was no number.
     unread: list[tuple[str, str]] = field(default_factory=list)
+    # The first line with a figure below zero.
+    negative: str = ""
+
+
+def _condensed(samples: Sequence[float], is_rate: bool) -> Sequence[float]:
+    """At most _MOST_SAMPLES values, with the median and the mean cost of all the samples.
+
+    Taking every n-th sample instead could miss a stall that comes at a fixed step.
+    """
+    if len(samples) <= _MOST_SAMPLES:
+        return samples
+    ordered = sorted(samples)
+    edges = [place * len(ordered) // _MOST_SAMPLES for place in range(_MOST_SAMPLES + 1)]
+    groups = (ordered[start:end] for start, end in zip(edges, edges[1:]))
+    return [_harmonic_mean(group) if is_rate else sum(group) / len(group) for group in groups]
+
+
+def _harmonic_mean(ordered: Sequence[float]) -> float:
+    return ordered[0] if ordered[0] in (0, ordered[-1]) else len(ordered) / sum(1 / value for value in ordered)
 
 
 class Metrics:
@@ -117,8 +137,7 @@ class Metrics:
                 figures.matches += 1
                 if window and name == window.metric:
                     self._step()
-                is_inside = not window or window.skip < self.matches <= window.skip + window.count
-                if is_inside and len(figures.samples) < (_MOST_SAMPLES if not window else 100 * _MOST_SAMPLES):
+                if not window or window.skip < self.matches <= window.skip + window.count:
                     figures.samples.append(value)
 
     @staticmethod
@@ -129,7 +148,9 @@ class Metrics:
         if not (figures.matches or figures.metric.unit):
             figures.unit = base_unit(text, figures.metric.higher_is_better)
         value = read_quantity(text, figures.unit)
-        if value is None:
+        if value is None and re.match(r"\s*-", text) and read_quantity(text.replace("-", "", 1), figures.unit):
+            figures.negative = figures.negative or line[:300]
+        elif value is None:
             figures.unread += [(text[:60], line[:300])] * (len(figures.unread) < _NEAREST_LINES)
         return value
 
@@ -146,7 +167,7 @@ class Metrics:
         return [
             Series(
                 name=f"metric:{name}",
-                samples=figures.samples,
+                samples=_condensed(figures.samples, figures.metric.higher_is_better),
                 higher_is_better=figures.metric.higher_is_better,
                 unit=figures.unit,
             )
@@ -161,9 +182,15 @@ class Metrics:
             message = f"the pattern of `{self._matching[0]}` takes seconds over one line"
             return FleetError(message, "rewrite it without one repetition inside another", [self._matching[1][:300]])
         for name, figures in self._in_order:
+            if figures.negative:
+                return FleetError(
+                    f"`{name}` has a figure below zero, of which there is no ratio",
+                    "if that stands for no figure, let the pattern take only digits after the text before them",
+                    [figures.negative],
+                )
             if not figures.matches and figures.unread:
                 return FleetError(
-                    f"the pattern of `{name}` captured `{figures.unread[0][0]}`, which is no positive number",
+                    f"the pattern of `{name}` captured `{figures.unread[0][0]}`, which is no number",
                     "put its first ( ) around the number",
                     [line for _, line in figures.unread],
                 )

@@ -96,9 +96,9 @@ def read_quantity(text: str, wanted: str) -> float | None:
         return None
     given, asked = read_unit(text[number.end() :]), read_unit(wanted)
     value *= given.scale
-    if given.seconds * asked.seconds < 0 and value:
-        value = 1 / value
+    if given.seconds * asked.seconds < 0:
+        value = 1 / value if value else math.inf
     # A bare 1.2k has no more than its prefix to say, and a bare 12 is in the wanted unit already.
     if given.seconds or given.noun or (given.scale != 1 and _PREFIX.match(wanted)):
         value /= asked.scale if given.seconds or not asked.seconds else read_unit(wanted.partition("/")[0]).scale
-    return value if math.isfinite(value) and value > 0 else None
+    return abs(value) if math.isfinite(value) and value >= 0 else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet_coordinator import models
+from fleet_coordinator.analysis.directions import higher_is_better
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages.memo import Once
@@ -70,5 +71,6 @@ class Recipes:
 
 
 def _metric(name: str, metric: dict[str, Any]) -> Metric:
-    higher = metric.get("better") == "higher"
-    return Metric(name=name, pattern=metric["pattern"], unit=metric.get("unit", ""), higher_is_better=higher)
+    pattern, unit = metric["pattern"], metric.get("unit", "")
+    higher = metric["better"] == "higher" if "better" in metric else higher_is_better(name, pattern, unit)
+    return Metric(name=name, pattern=pattern, unit=unit, higher_is_better=higher)
