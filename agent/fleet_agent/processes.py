@@ -44,6 +44,8 @@ class Account:
     status: int = -signal.SIGKILL
     # What the tree held when it was ended for passing its limit.
     excess_memory: int = 0
+    # The most that its processes were seen to hold together; 0 if the command was always alone.
+    tree_memory: int = 0
     pid: int = 0
     # By the monotonic clock: just before its exec, and when it had exited.
     began: float = 0

@@ -23,8 +23,10 @@ else:
 
 GRACE_SECONDS = 2.0
 COULD_NOT_START = 127
-# Memory is read seldom while it is far from its limit: just often enough for a tree that grows this fast.
-_FASTEST_BYTES_A_SECOND = 4e9
+# Between two readings of the tree's memory. A young tree is read sooner, since it may not live long.
+_SHORTEST_PAUSE, _USUAL_PAUSE = 0.01, 0.05
+# However large the tree, reading its memory takes at most this part of one CPU.
+_MOST_LOAD = 0.01
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
@@ -72,18 +74,41 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def _kilobytes(path: str, key: bytes) -> int:
-    return sum(int(line.split()[1]) for line in _read(path).splitlines() if line.startswith(key))
+def _bytes(text: bytes, key: bytes) -> int:
+    return 1024 * sum(int(line.split()[1]) for line in text.splitlines() if line.startswith(key))
 
 
-def _memory(limit: int) -> int:
-    pids = descendants(os.getpid())
-    used = 1024 * sum(_kilobytes(f"/proc/{pid}/status", b"VmRSS:") for pid in pids)
-    if used > limit and len(pids) > 1:
-        # Forked workers share pages, which the cheap figure counts once for each.
-        file = "smaps_rollup" if os.path.exists("/proc/self/smaps_rollup") else "smaps"
-        return 1024 * sum(_kilobytes(f"/proc/{pid}/{file}", b"Pss:") for pid in pids)
-    return used
+class _Memory:
+    """Follows what the tree holds."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._began = time.monotonic()
+        self._next_exact = self._cost = 0.0
+        # The most that was seen while the tree had several processes. One process knows its own peak better.
+        self.peak = 0
+        # What the tree holds, once that is over the limit.
+        self.excess = 0
+
+    def pause(self) -> float:
+        usual = min(_USUAL_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - self._began) / 4))
+        return min(1.0, max(usual, self._cost / _MOST_LOAD))
+
+    def read(self, command: int) -> None:
+        began = time.process_time()
+        pids = descendants(os.getpid())
+        statuses = [_read(f"/proc/{pid}/status") for pid in pids]
+        used = sum(_bytes(status, b"VmRSS:") for status in statuses)
+        self._cost = time.process_time() - began
+        if pids and pids != [command]:
+            self.peak = max(self.peak, *(_bytes(status, b"VmHWM:") for status in statuses))
+        if len(pids) > 1 and (used > self._limit or (used > self.peak and time.monotonic() > self._next_exact)):
+            # Forked workers share pages, which the cheap figure counts once for each.
+            file = "smaps_rollup" if os.path.exists("/proc/self/smaps_rollup") else "smaps"
+            used = sum(_bytes(_read(f"/proc/{pid}/{file}"), b"Pss:") for pid in pids)
+            self.peak = max(self.peak, used)
+            self._next_exact = time.monotonic() + (time.process_time() - began) / (4 * _MOST_LOAD)
+        self.excess = used if used > self._limit else 0
 
 
 def _reap(statuses: dict[int, int]) -> bool:
@@ -180,7 +205,8 @@ def main() -> None:
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
     stops = []
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    exits = []
+    signal.signal(signal.SIGCHLD, lambda *_: exits.append(time.monotonic()))
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
 
     agent = os.getppid()
@@ -192,23 +218,25 @@ def main() -> None:
         _become(command, variables, folder, cpus, limits, clock)
     os.close(clock)
     statuses: dict[int, int] = {}
-    used = 0
+    memory = _Memory(limit)
     while True:
-        pause = min(1.0, max(0.02, (limit - used) / _FASTEST_BYTES_A_SECOND)) if limit else None
-        ready = select.select([0, woken], [], [], pause)[0]
-        ended = time.monotonic()
+        ready = select.select([0, woken], [], [], memory.pause() if limit else None)[0]
         if woken in ready:
             os.read(woken, 4096)
-        if not _reap(statuses) or child in statuses or stops or 0 in ready:
-            break
-        used = _memory(limit) if limit else 0
-        if used > limit:
+        is_over = not _reap(statuses) or child in statuses or stops or 0 in ready
+        # The command may have exited while its memory was being read.
+        ended = exits[-1] if child in statuses and exits else time.monotonic()
+        if limit:
+            memory.read(child)
+        if memory.excess:
             _signal(descendants(os.getpid()), signal.SIGKILL)
+        if is_over or memory.excess:
             break
     end_descendants(statuses, group=child)
     account = {
         "status": statuses.get(child, -int(signal.SIGKILL)),
-        "excess_memory": used if used > limit else 0,
+        "excess_memory": memory.excess,
+        "tree_memory": memory.peak,
         "pid": child,
         "began": marshal.loads(os.read(began, 64) or marshal.dumps(ended)),
         "ended": ended,

@@ -83,5 +83,6 @@ def whole_usage(account: Account, before: Counters, after: Counters) -> Usage:
 
 
 def peak_memory(account: Account) -> int:
-    """Of the largest process."""
-    return resource.struct_rusage(account.resources).ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+    """Of the whole tree. The kernel's figure for the largest process also covers a spike that the warden missed."""
+    largest = resource.struct_rusage(account.resources).ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024)
+    return max(largest, account.tree_memory)
