@@ -19,9 +19,6 @@ def stubborn():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     time.sleep(600)
 
-def lazy():
-    yield
-
 def build(how):
     print("last words")
     if how == "unready":
@@ -38,7 +35,7 @@ def build(how):
         "ignores-term": stubborn,
         "floods": flood,
         "reads": input,
-        "lazy": lazy,
+        "endless": __import__("itertools").count,
     }[how]
 """
 EXPECTED = {
@@ -52,7 +49,7 @@ EXPECTED = {
     "floods": ["flooded its output", "chatter"],
     "reads": ["raised EOFError"],
     "no-callable": ["returned int, which cannot be called"],
-    "lazy": ["returned a generator"],
+    "endless": ["returned an iterator that does not end"],
 }
 
 

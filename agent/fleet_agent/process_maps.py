@@ -34,7 +34,6 @@ def process_map(
         missing_variables=sorted(set(variables.missing)),
         threads=facts["threads"],
         cpus=facts["cpus"],
-        shadowing=facts["shadowing"],
         bindings=_bindings(described, facts.get("bindings", [])),
         configuration=configuration,
         uses_gpu=facts.get("uses_gpu", False),

@@ -62,6 +62,22 @@ def make_profile(samples: Samples, subject: Subject, packages: list[Path], works
     return profile
 
 
+def first_call_profile(
+    sampled: list[tuple[list[list[str]], float]], subject: Subject, packages: list[Path], workspace: Path
+) -> Profile:
+    """From the seconds that the probe saw under each stack. A sample is a millisecond."""
+    stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
+    for frames, seconds in sampled:
+        own = [place for place, (file, _) in enumerate(frames) if file.startswith(_PROBE)]
+        if py_spy.is_in_timed_call(frames[own[-1]][0]):
+            functions = tuple((file, name) for file, name in frames[own[-1] + 1 :])
+            stacks[0, False, functions] += max(1, round(1000 * seconds))
+    profile = Profile(of_first_call=True)
+    profile.processes.add()
+    _add_python(profile, stacks.most_common(_MOST_STACKS), subject, packages, workspace)
+    return profile
+
+
 def _add_python(
     profile: Profile,
     stacks: list[tuple[tuple[int, bool, tuple[Function, ...]], int]],

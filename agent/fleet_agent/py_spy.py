@@ -14,7 +14,7 @@ from fleet_proto.protocol import INTERPRETER
 READY = "Sampling process"
 
 _FRAME = re.compile(r"(.*?) \((?!anonymous namespace\))([/<].*?|[^()]*?)(?::\d+)?\)")
-_TIMED_LOOP = "/fleet_agent/probe/timing.py"
+_TIMED_LOOP = "/fleet_agent/probe/timing.py", "/fleet_agent/probe/lazy.py"
 _HOOK, _HOOKED = "/fleet_agent/probe/hook/sitecustomize.py", "/fleet_agent/probe/hooked.py"
 
 # A file and a name.
@@ -40,6 +40,10 @@ def _is_python(file: str) -> bool:
     return file.endswith(".py") or file.startswith("<")
 
 
+def is_in_timed_call(innermost_probe_file: str) -> bool:
+    return innermost_probe_file.endswith(_TIMED_LOOP)
+
+
 def is_importing(functions: Iterable[Function]) -> bool:
     return any(file.startswith("<frozen importlib._bootstrap") or file.endswith(_HOOK) for file, _ in functions)
 
@@ -53,7 +57,7 @@ def read_stacks(lines: Iterable[str], native: bool, probe: str, timed_loop_only:
         frames = [(frame[2], frame[1]) for frame in map(_FRAME.fullmatch, text.split(";")[1:]) if frame]
         own = [place for place, (file, _) in enumerate(frames) if file.startswith(probe) and not file.endswith(_HOOK)]
         is_probes = own and (
-            not frames[own[-1]][0].endswith(_TIMED_LOOP) if timed_loop_only else frames[own[0]][0].endswith(_HOOKED)
+            not is_in_timed_call(frames[own[-1]][0]) if timed_loop_only else frames[own[0]][0].endswith(_HOOKED)
         )
         if not count.isdigit() or not frames or is_probes:
             continue

@@ -17,9 +17,11 @@ from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.failures import check_space
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.gpus.facts import add_reason
+from fleet_agent.hidden_modules import hidden_modules
 from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
+from fleet_agent.owners import package_folders
 from fleet_agent.process_maps import process_map
 from fleet_agent.programs.trial import ProgramTrial
 from fleet_agent.variables import Places, trial_variables
@@ -160,6 +162,9 @@ class TrialRunner:
     def _map(self, site: Site, facts: dict[str, Any]) -> ProcessMap:
         """One that fails its check is never sent, since a cell that has a map is not mapped, or checked, again."""
         process = process_map(self._trial, facts, self._libraries, site.places, site.variables, self._secrets)
+        packages = package_folders(site.places.venv, self._recipe.environment.python)
+        process.hidden.extend(hidden_modules(facts["modules"], packages, site.workspace))
+        process.shadowing.extend(module.name for module in process.hidden)
         swaps.verify(self._recipe.environment, process, site.places.venv)
         return process
 

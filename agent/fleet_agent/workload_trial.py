@@ -13,11 +13,19 @@ from typing import IO, Any
 from fleet_agent import procfs, workspace
 from fleet_agent.executions import Execution, Site
 from fleet_agent.gpus import traces
+from fleet_agent.owners import package_folders
 from fleet_agent.processes import Pipe, nameless_file
-from fleet_agent.profiles import Subject
+from fleet_agent.profiles import Subject, first_call_profile
 from fleet_agent.report import Report
 from fleet_proto.agent_pb2 import Event
-from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Profile, TrialResult
+from fleet_proto.evidence_pb2 import (
+    PROFILER_FIRST_CALL,
+    PROFILER_KERNELS,
+    PROFILER_OPS,
+    PURPOSE_PROFILE,
+    Profile,
+    TrialResult,
+)
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.values import from_table
 
@@ -30,7 +38,11 @@ class WorkloadTrial:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._trial = trial = site.trial
-        profilers = {PROFILER_OPS: "ops", PROFILER_KERNELS: "nsys" if trial.needs_nsys else "kernels"}
+        profilers = {
+            PROFILER_OPS: "ops",
+            PROFILER_KERNELS: "nsys" if trial.needs_nsys else "kernels",
+            PROFILER_FIRST_CALL: "first_call",
+        }
         self._profiler = profilers.get(trial.profiler, "stacks") if trial.purpose == PURPOSE_PROFILE else ""
         self._stop_file = site.places.scratch / "fleet-stop"
         self._report = Report()
@@ -46,6 +58,9 @@ class WorkloadTrial:
             return {}
         await self._run_probe(under)
         await self._send_kernels()
+        self._send_first_call()
+        if "peak_rss" in report.facts:
+            report.facts["peak_rss"] = max(report.facts["peak_rss"], execution.account.tree_memory)
         report.fill(result)
         result.series.extend(execution.metrics.series())
         result.value.preview = site.secrets.mask(result.value.preview)
@@ -61,6 +76,14 @@ class WorkloadTrial:
         elif not self._profiler:
             execution.check_figures(result)
         return report.facts
+
+    def _send_first_call(self) -> None:
+        site, facts = self._site, self._report.facts
+        if "first_stacks" in facts:
+            packages = package_folders(site.places.venv, self._trial.recipe.environment.python)
+            profile = first_call_profile(facts["first_stacks"], Subject(facts["path"]), packages, site.workspace)
+            profile.cell, profile.seconds_a_call = self._trial.cell, facts["first_call"]
+            site.emit(Event(profile=profile))
 
     async def _send_kernels(self) -> None:
         found = self._report.facts.get("kernels")
@@ -83,7 +106,6 @@ class WorkloadTrial:
         workload = self._trial.recipe.workload
         return {
             "path": str(workspace.inside(self._site.workspace, workload.path)),
-            "workspace": f"{self._site.workspace}/",
             "function": workload.function,
             "params": from_table(workload.params),
             "profile": self._profiler,
@@ -92,6 +114,8 @@ class WorkloadTrial:
             "scratch": str(self._site.places.scratch),
             "brief": self._trial.is_brief,
             "once": self._trial.times_second_call,
+            "long_calls": self._trial.long_calls,
+            "long_seconds": self._trial.long_seconds,
             "map": self._trial.map_process,
         }
 

@@ -805,7 +805,8 @@ class Trial(_message.Message):
     TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
     TIMES_SECOND_CALL_FIELD_NUMBER: _builtins.int
-    IS_LONG_FIELD_NUMBER: _builtins.int
+    LONG_CALLS_FIELD_NUMBER: _builtins.int
+    LONG_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -828,8 +829,9 @@ class Trial(_message.Message):
     """Its verdict is already plain, so a few samples of a slow call will do."""
     times_second_call: _builtins.bool
     """Its calls are also long and alike from the second on, so that one is the only sample."""
-    is_long: _builtins.bool
-    """Go on sampling for LONG_TRIAL_CALLS or LONG_TRIAL_SECONDS, so that rare stalls are seen."""
+    long_calls: _builtins.int
+    """Go on until the samples hold this many calls or seconds, so that rare stalls are seen."""
+    long_seconds: _builtins.float
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     def __init__(
@@ -850,11 +852,12 @@ class Trial(_message.Message):
         timed_setup_seconds: _builtins.float = ...,
         is_brief: _builtins.bool = ...,
         times_second_call: _builtins.bool = ...,
-        is_long: _builtins.bool = ...,
+        long_calls: _builtins.int = ...,
+        long_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_long", b"is_long", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -191,6 +191,7 @@ class Measure(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     GATES_FIELD_NUMBER: _builtins.int
+    EARLIER_SECONDS_FIELD_NUMBER: _builtins.int
     rounds: _builtins.int
     """0 for as many as needed."""
     budget_seconds: _builtins.float
@@ -200,6 +201,8 @@ class Measure(_message.Message):
     profile: _builtins.bool
     memory_bytes: _builtins.int
     """0 for 90% of what is available."""
+    earlier_seconds: _builtins.float
+    """After a resume: the seconds that were spent before it, from which the budget counts anew."""
     @_builtins.property
     def gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The values of --fail-on. The series that they cover get rounds until the gate can decide."""
@@ -215,10 +218,11 @@ class Measure(_message.Message):
         profile: _builtins.bool = ...,
         memory_bytes: _builtins.int = ...,
         gates: _abc.Iterable[_builtins.str] | None = ...,
+        earlier_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "earlier_seconds", b"earlier_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,12 +17,16 @@ _MOST_BYTES = 16 * 1024 * 1024
 _PRIME = 2**64 - 59
 
 
-def digest(value: Any) -> Optional[Dict[str, Any]]:
-    """None if the value resists being read, which must not fail the trial."""
+def digest(value: Any, results: Optional[Dict[int, Any]] = None) -> Optional[Dict[str, Any]]:
+    """None if the value resists being read, which must not fail the trial.
+
+    `results` has what each lazy part gave, by the part's id. So an iterator has the digest of a list of its items.
+    """
     try:
-        summary = _Summary()
+        summary = _Summary(results or {})
         summary.add(value, depth=0)
-        return {"preview": _preview(value), "checksum": "%016x" % summary.checksum, "floats": summary.floats}
+        preview = _preview(summary.finished(value))
+        return {"preview": preview, "checksum": "%016x" % summary.checksum, "floats": summary.floats}
     except Exception:
         return None
 
@@ -47,13 +51,22 @@ def _preview(value: Any) -> str:
 
 
 class _Summary:
-    def __init__(self) -> None:
+    def __init__(self, results: Dict[int, Any]) -> None:
+        self._results = results
         self.checksum = 1
         self.floats: List[Dict[str, Any]] = []
         self._items = 0
         self._float_count = 0
 
+    def finished(self, value: Any) -> Any:
+        for _ in self._results:
+            if id(value) not in self._results:
+                break
+            value = self._results[id(value)]
+        return value
+
     def add(self, value: Any, depth: int) -> None:
+        value = self.finished(value)
         self._items += 1
         if depth > 8 or self._items > _MOST_ITEMS:
             return

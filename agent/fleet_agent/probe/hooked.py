@@ -26,8 +26,8 @@ def install(mode: str, folder: str, listeners: List[Any]) -> None:
     with open(folder + "/order") as file:
         order = json.load(file)
     if mode == "map":
-        _answer_with(lambda: _inspect(_open(folder), order))
-        atexit.register(lambda: _inspect(_open(folder), order))
+        _answer_with(lambda: _inspect(_open(folder)))
+        atexit.register(lambda: _inspect(_open(folder)))
     elif mode == "stacks":
         _wait_for_sampler(folder)
     else:
@@ -72,11 +72,11 @@ def _wait_for_sampler(folder: str) -> None:
         time.sleep(0.005)
 
 
-def _inspect(pipe: Pipe, order: Dict[str, Any]) -> None:
+def _inspect(pipe: Pipe) -> None:
     state = process.state()
-    inspection, workload = _load("inspection"), _load("workload")
+    modules, inspection = process.modules(), _load("inspection")
     pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
-    pipe.send(shadowing=workload.shadowing(order["workspace"]), **_load("gpus").state())
+    pipe.send(modules=modules, **_load("gpus").state())
     inspection.report(pipe)
     pipe.enter("done")
 

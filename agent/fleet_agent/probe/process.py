@@ -1,8 +1,10 @@
-"""How the measured process stands: its libraries, threads, CPUs and memory."""
+"""How the measured process stands: its libraries, modules, threads, CPUs and memory."""
 
 import os
 import resource
-from typing import Any, Dict, List
+import sys
+import types
+from typing import Any, Dict, List, Tuple
 
 
 def lines(path: str) -> List[str]:
@@ -28,9 +30,31 @@ def _status() -> Dict[str, List[str]]:
 
 
 def peak_memory() -> int:
+    """Of this process, or of a child that has ended if that was larger. The warden adds up those that live at once."""
     # Linux's ru_maxrss survives exec, so a small workload would get its parent's. On macOS it is right, and in bytes.
     kilobytes = _status().get("VmHWM")
-    return int(kilobytes[0]) * 1024 if kilobytes else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    if kilobytes:
+        return max(int(kilobytes[0]), children) * 1024
+    return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, children)
+
+
+def modules() -> List[Tuple[str, str]]:
+    """The name and file of each module at the top level or in a namespace package, but the standard library's."""
+    # Asking a lazy module for an attribute would load it.
+    attributes = {
+        name: object.__getattribute__(module, "__dict__")
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), types.ModuleType)
+    }
+    standard = os.path.dirname(os.__file__) + "/"
+    found = []
+    for name, own in attributes.items():
+        parent, file = name.rpartition(".")[0], own.get("__file__")
+        is_outermost = not parent or (parent in attributes and not attributes[parent].get("__file__"))
+        if is_outermost and isinstance(file, str) and (not file.startswith(standard) or "-packages/" in file):
+            found.append((name, os.path.abspath(file)))
+    return found
 
 
 def state() -> Dict[str, Any]:

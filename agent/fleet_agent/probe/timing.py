@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, Callable, Dict, List
 
 from . import gpus
+from .lazy import Finisher
 from .pipe import Pipe
 
 SAMPLES = 20
@@ -79,13 +80,17 @@ class Timer:
         self._pipe = pipe
         self._batch = 1
         self._warming: List[float] = []
+        self._sampled_calls, self._sampled_seconds = 0, 0.0
         self.calls = 0
 
     def run(self, calls: int) -> float:
         """The seconds that so many calls take."""
         call, loop = self._call, repeat(None, calls)
         self.calls += calls
-        if _gpu_waits or "jax" in sys.modules:
+        if isinstance(call, Finisher):
+            began = perf_counter()
+            call.repeat(calls, wait_for_devices if _gpu_waits or "jax" in sys.modules else id)
+        elif _gpu_waits or "jax" in sys.modules:
             began = perf_counter()
             for _ in loop:
                 wait_for_devices(call())
@@ -117,7 +122,6 @@ class Timer:
     def sample(self, seconds_a_call: float, most: int = SAMPLES, settled: bool = False) -> None:
         enough = BRIEF_SAMPLING_SECONDS if self._is_brief else SAMPLING_SECONDS
         fewest = 5 if seconds_a_call < 1 and not self._is_brief else 3 if seconds_a_call < 10 else 1
-        spent = 0.0
         self._pipe.enter("sample", batch=self._batch)
         self._phases()
         for taken in range(1, most + 1):
@@ -126,11 +130,19 @@ class Timer:
                 # The warm-up ended on one slow call, such as a late compilation, and so chose too small a batch.
                 self.sample(self.warm_up(), settled=True)
                 return
-            spent += seconds
-            last = taken == most or (spent >= enough and (taken >= fewest or self._is_confirmed(seconds)))
-            self._pipe.enter("report" if last else "sample", sample=seconds / self._batch, phases=self._phases())
-            if last:
+            self._report(seconds)
+            if self._sampled_seconds >= enough and (taken >= fewest or self._is_confirmed(seconds)):
                 return
+
+    def sample_on(self, calls: int, seconds: float) -> None:
+        """Until the samples hold that many calls or seconds in all."""
+        while self._sampled_calls < calls and self._sampled_seconds < seconds:
+            self._report(self.run(self._batch))
+
+    def _report(self, seconds: float) -> None:
+        self._sampled_calls += self._batch
+        self._sampled_seconds += seconds
+        self._pipe.enter("sample", sample=seconds / self._batch, phases=self._phases())
 
     def _is_confirmed(self, seconds: float) -> bool:
         """In a brief trial, the warm-up's last two calls stand in for further samples where they agree with one."""

@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 import time
-from typing import Any, Dict
+from typing import Any, Callable, Dict, Union
 
 from . import gpus, inspection, process, timing, workload
 from .digest import digest
+from .lazy import Finisher
 from .pipe import Pipe
 from .usage import Meter
 
@@ -43,17 +44,15 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     pipe.enter("setup")
     began = time.perf_counter()
     built = workload.set_up(order["path"], order["function"], order["params"])
-    call = timing.Phases(built) if isinstance(built, dict) else built
-    pipe.enter("first_call", setup=timing.ended_at(None) - began)
+    setup = timing.ended_at(None) - began
+    if order["profile"] == "first_call":
+        from .first_call import sampled
 
-    began = time.perf_counter()
-    value = call()
-    pipe.enter("report", first_call=timing.ended_at(value) - began)
-    for returned in value.values() if isinstance(call, timing.Phases) else [value]:
-        workload.check_returned(returned)
-    # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
-    pipe.send(value=digest(value))
-    value = returned = None
+        pipe.enter("first_call", path=[os.path.abspath(path) for path in sys.path])
+        pipe.enter("done", first_stacks=sampled(lambda: _call_first(built, pipe)))
+        return
+    pipe.enter("first_call", setup=setup)
+    call = _call_first(built, pipe)
 
     timer = timing.Timer(call, pipe, order["brief"])
     seconds = 0.0 if order["once"] else timer.warm_up()
@@ -77,8 +76,32 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     else:
         meter, calls = Meter(), timer.calls
         timer.sample(seconds, most=1 if order["once"] else timing.SAMPLES)
+        timer.sample_on(order["long_calls"], order["long_seconds"])
+        pipe.enter("report")
         pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
-    pipe.send(shadowing=workload.shadowing(order["workspace"]), **gpus.state())
+    pipe.send(modules=process.modules() if order["map"] else [], **gpus.state())
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())
     if order["map"]:
         inspection.report(pipe)
+
+
+def _call_first(built: Union[workload.Call, Dict[str, workload.Call]], pipe: Pipe) -> Callable[[], Any]:
+    """Reports the first call's time and value, and returns the callable for later calls."""
+    phases = built if isinstance(built, dict) else {"": built}
+    finishers = {name: Finisher(call) for name, call in phases.items()}
+
+    def joined(calls: Dict[str, workload.Call]) -> workload.Call:
+        return timing.Phases(calls) if isinstance(built, dict) else calls[""]
+
+    first = joined({name: finisher.first_call for name, finisher in finishers.items()})
+    began = time.perf_counter()
+    value = first()
+    results = {key: result for each in finishers.values() for key, (_, result) in each.results.items()}
+    ended = timing.ended_at([value, list(results.values())] if results else value)
+    pipe.enter("report", first_call=ended - began - sum(each.own_seconds for each in finishers.values()))
+    # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
+    if all(each.is_whole for each in finishers.values()):
+        pipe.send(value=digest(value, results))
+    for each in finishers.values():
+        each.results.clear()
+    return joined({name: finisher.later_calls() for name, finisher in finishers.items()})

@@ -1,19 +1,17 @@
 """Loads the user's workload, and puts its mistakes into words."""
 
 import importlib
-import importlib.machinery
 import os
 import sys
 import types
-from typing import Any, Callable, Dict, List, Union
+from typing import Any, Callable, Dict, Tuple, Union
+
+from .lazy import await_all
+from .misuse import Misuse
 
 _CONTRACT = "a workload's function sets up, and returns the callable to time, or a dict of them by phase"
 
 Call = Callable[[], Any]
-
-
-class Misuse(Exception):
-    """Its arguments are a message and a hint."""
 
 
 def set_up(path: str, function: str, params: Dict[str, Any]) -> Union[Call, Dict[str, Call]]:
@@ -29,6 +27,8 @@ def set_up(path: str, function: str, params: Dict[str, Any]) -> Union[Call, Dict
             'name the function, as workload = "{}:NAME"'.format(os.path.basename(path)),
         )
     call = build(**params)
+    if isinstance(call, types.CoroutineType):
+        (call,) = await_all([call])
     if isinstance(call, dict) and call:
         for name, phase in call.items():
             if not (isinstance(name, str) and name):
@@ -60,28 +60,6 @@ def _load(path: str) -> types.ModuleType:
     return module
 
 
-def shadowing(workspace: str) -> List[str]:
-    """The top-level modules that came from the shipped files or PYTHONPATH, in place of an installed package's."""
-    installed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
-    own = tuple(path for path in installed if path.startswith(sys.prefix))
-    in_front = tuple(filter(None, os.environ.get("PYTHONPATH", "").split(":")))
-    names = []
-    for name, module in list(sys.modules.items()):
-        file = str(vars(module).get("__file__")) if "." not in name and type(module) is types.ModuleType else ""
-        if file.startswith((workspace, *in_front)) and not file.startswith(own):
-            other = importlib.machinery.PathFinder.find_spec(name, installed if file.startswith(workspace) else own)
-            names += [name] if other and other.origin not in (None, "namespace") else []
-    return sorted(names)
-
-
-def check_returned(value: Any) -> None:
-    if isinstance(value, (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)):
-        raise Misuse(
-            "the timed callable returned a {}, whose work would never run".format(type(value).__name__),
-            "consume it inside the callable, with list() or asyncio.run()",
-        )
-
-
 def explain(error: BaseException) -> Dict[str, str]:
     """Prints the workload's part of the traceback. The agent fills in {when}."""
     if isinstance(error, Misuse):
@@ -89,7 +67,9 @@ def explain(error: BaseException) -> Dict[str, str]:
     import traceback
 
     frames = error.__traceback__
-    ours = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<frozen ")
+    ours: Tuple[str, ...] = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<frozen ")
+    if "asyncio" in sys.modules:
+        ours += (os.path.dirname(str(sys.modules["asyncio"].__file__)),)
     while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)

@@ -52,7 +52,6 @@ class Hook:
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=site.places.scratch))
         trial, values = site.trial, site.variables.values
         order = {
-            "workspace": f"{site.workspace}/",
             "window": trial.recipe.HasField("window"),
             "profile_seconds": trial.profile_seconds,
             "peak_rss": trial.timed_peak_bytes,

@@ -76,7 +76,7 @@ class Maps:
         )
         has_driver = any("/libcuda.so" in path for process in unasked for path in process.libraries)
         facts = {"uses_gpu": has_driver or any(own.get("uses_gpu") for own in reports.values())}
-        peak = max((own.get("peak_gpu_memory", 0) for own in reports.values()), default=0)
+        peak = sum(own.get("peak_gpu_memory", 0) for own in reports.values())
         if not peak:
             return {**facts, "gpu_memory_in_use": self._gpu_bytes}
         gpus = sorted({gpu for own in reports.values() for gpu in own.get("gpus", ())})
@@ -100,7 +100,7 @@ class Maps:
         seen = self._seen
         for pid, name, libraries in self._logged():
             seen.setdefault(pid, _Seen(name)).libraries |= libraries
-        facts: dict[str, Any] = {"configuration": {}, "answers": {}, "unseen": {}, "shadowing": [], "frameworks": []}
+        facts: dict[str, Any] = {"configuration": {}, "answers": {}, "unseen": {}, "modules": [], "frameworks": []}
         reports = {pid: report.facts for pid, report in self._hook.reports().items() if "libraries" in report.facts}
         # Where they disagree, the process with the most threads has the last word.
         for pid, own in sorted(reports.items(), key=lambda item: (item[1]["threads"], item[0])):
@@ -110,8 +110,8 @@ class Maps:
             process.threads, process.cpus = own["threads"], own["cpus"]
             for key in ("configuration", "answers", "unseen"):
                 facts[key].update(own.get(key, {}))
-            for key in ("shadowing", "frameworks"):
-                facts[key] = sorted({*facts[key], *own.get(key, [])})
+            facts["frameworks"] = sorted({*facts["frameworks"], *own.get("frameworks", [])})
+            facts["modules"] += own.get("modules", [])
         if not seen and os.path.exists("/proc/self/maps"):
             facts["unseen"]["its libraries"] = "it ended before it was seen, or ran outside the processes of the trial"
         processes = [seen[pid] for pid in sorted(seen)]

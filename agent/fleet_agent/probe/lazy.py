@@ -1,0 +1,251 @@
+"""Does the work that a call only promises: drains its iterators and awaits its awaitables, also inside containers."""
+
+import io
+import itertools
+import sys
+import warnings
+from collections import deque
+from itertools import islice
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
+
+from .misuse import Misuse
+
+_DEEPEST = 8
+_MOST_SEARCHED = 20000
+_MOST_ITEMS = 10**8
+# Of a first call's items, which are kept for its digest. Keeping more would show in the peak memory.
+_MOST_KEPT_ITEMS = 10000
+_MOST_KEPT_BYTES = 2 << 20
+_ENDLESS = (itertools.count, itertools.cycle)
+_PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
+_NOTHING = object()
+
+_loop: Any = None
+
+
+def _event_loop() -> Any:
+    """One for the whole trial, since connections and locks belong to the loop that first used them."""
+    global _loop
+    if _loop is None or _loop.is_closed():
+        import asyncio
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)
+                _loop = asyncio.get_event_loop()
+        except RuntimeError:
+            _loop = None
+        if _loop is None or _loop.is_closed():
+            _loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(_loop)
+    return _loop
+
+
+def await_all(awaitables: List[Any]) -> List[Any]:
+    """Side by side, as asyncio.gather runs them."""
+    import asyncio
+
+    async def gather() -> List[Any]:
+        return [await awaitables[0]] if len(awaitables) == 1 else await asyncio.gather(*awaitables)
+
+    loop = next((each._loop for each in awaitables if isinstance(each, asyncio.Future)), None) or _event_loop()
+    return loop.run_until_complete(gather())
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _kind(value: Any) -> str:
+    """How its work gets done; empty for a value that is not lazy."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return ""
+    if _is_a(value, "concurrent.futures._base", "Future") or _is_a(value, "multiprocessing.pool", "ApplyResult"):
+        return "future"
+    if hasattr(kind, "__await__"):
+        return "awaitable"
+    if hasattr(kind, "__next__") and hasattr(kind, "__iter__"):
+        return "" if isinstance(value, (io.IOBase, *_ENDLESS)) else "iterator"
+    return "async iterator" if hasattr(kind, "__anext__") and hasattr(kind, "__aiter__") else ""
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    """Other objects' attributes are their own business."""
+    if isinstance(value, (list, tuple, set, frozenset, deque, type({}.values()))):
+        return value
+    if isinstance(value, (dict, SimpleNamespace)):
+        return (value if isinstance(value, dict) else vars(value)).values()
+    return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]
+
+
+def _holds_lazy(value: Any) -> bool:
+    """Only the start of a large value is searched."""
+    level, left = [value], _MOST_SEARCHED
+    for _ in range(_DEEPEST):
+        if any(map(_kind, level)):
+            return True
+        inner = itertools.chain.from_iterable(islice(_contents(each), _MOST_SEARCHED // 8) for each in level)
+        level = [each for each in islice(inner, left) if type(each) not in _PLAIN]
+        left -= len(level)
+    return False
+
+
+def _endless() -> Misuse:
+    return Misuse(
+        "the timed callable returned an iterator that does not end",
+        "fleet drains iterators to time their work: bound it with itertools.islice, or do not return it",
+    )
+
+
+def _discard(items: Iterator[Any]) -> None:
+    block = getattr(sys.modules.get("jax"), "block_until_ready", None)
+    deque(map(block, items) if block else items, maxlen=0)
+
+
+def _size(item: Any) -> int:
+    """With what it holds directly, as a batch holds its arrays."""
+    sizes = ((getattr(each, "nbytes", None), each) for each in (item, *islice(_contents(item), 16)))
+    return sum(size if isinstance(size, int) else sys.getsizeof(each) for size, each in sizes)
+
+
+async def _async_list(items: Any) -> List[Any]:
+    return [item async for item in items]
+
+
+async def _async_discard(items: Any) -> None:
+    async for _ in items:
+        pass
+
+
+class Finisher:
+    """Wraps one callable. Its first call learns how deep the lazy parts lie, so that later calls look no further."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+        # Of the deepest lazy part; -1 if there is none.
+        self._depth = -1
+        self._is_coroutine = False
+        # What the first call spent on looking at its value, which is not the workload's time.
+        self.own_seconds = 0.0
+        # By the id of each lazy part of the first value: the part, and what it gave.
+        self.results: Dict[int, Tuple[Any, Any]] = {}
+        # False if an iterator gave too much to keep.
+        self.is_whole = True
+
+    def first_call(self) -> Any:
+        value = self._call()
+        began = perf_counter()
+        if isinstance(value, _ENDLESS):
+            raise _endless()
+        level = [value]
+        for depth in range(2 * _DEEPEST):
+            level = [each for each in level if type(each) not in _PLAIN and id(each) not in self.results]
+            lazy = list({id(each): each for each in level if _kind(each)}.values())
+            level = [inner for each in level if not _kind(each) and _holds_lazy(each) for inner in _contents(each)]
+            if lazy:
+                self._depth = depth
+                level += self._finish_first(lazy)
+        self._is_coroutine = self._depth == 0 and hasattr(value, "cr_frame")
+        self.own_seconds += perf_counter() - began
+        return value
+
+    def later_calls(self) -> Callable[[], Any]:
+        """What to time from now on. A callable whose value was not lazy is timed bare."""
+        return self._call if self._depth < 0 else self
+
+    def __call__(self) -> Any:
+        value = self._call()
+        level = [value]
+        for depth in range(self._depth + 1):
+            is_last = depth == self._depth
+            found: List[Any] = []
+            waiting = []
+            for each in level:
+                kind = _kind(each)
+                if kind == "iterator":
+                    (_discard if is_last else found.extend)(each)
+                elif kind == "future":
+                    found.append(each.result() if hasattr(each, "result") else each.get())
+                elif kind:
+                    waiting.append(each if kind == "awaitable" else (_async_discard if is_last else _async_list)(each))
+                elif not is_last:
+                    found.extend(_contents(each))
+            level = found + await_all(waiting) if waiting else found
+        return value, level
+
+    def repeat(self, calls: int, wait: Callable[[Any], object]) -> None:
+        """Coroutines share one run of the event loop, whose start would outweigh a short one."""
+
+        async def await_each() -> None:
+            for _ in range(calls):
+                wait(await self._call())
+
+        if self._is_coroutine:
+            await_all([await_each()])
+        else:
+            for _ in range(calls):
+                wait(self())
+
+    def _finish_first(self, lazy: List[Any]) -> List[Any]:
+        """What the parts gave. An iterator's items go down one level, and an asynchronous one's go down as a list."""
+        found: List[Any] = []
+        waiting = [each for each in lazy if _kind(each) in ("awaitable", "async iterator")]
+        for each in lazy:
+            if _kind(each) == "iterator":
+                self.results[id(each)] = each, self._drain_first(each)
+                found += self.results[id(each)][1]
+            elif _kind(each) == "future":
+                self.results[id(each)] = each, self._timed(each.result if hasattr(each, "result") else each.get)
+                found.append(self.results[id(each)][1])
+        if waiting:
+            _event_loop()
+            started = [each if _kind(each) == "awaitable" else self._drain_first_async(each) for each in waiting]
+            for each, result in zip(waiting, self._timed(await_all, started)):
+                self.results[id(each)] = each, result
+                found.append(result)
+        return found
+
+    def _drain_first(self, items: Iterator[Any]) -> List[Any]:
+        """The items that were kept. They are taken in growing chunks, so that looking at them is not timed."""
+        kept: List[Any] = []
+        size = 0
+        while len(kept) <= _MOST_KEPT_ITEMS and size <= _MOST_KEPT_BYTES:
+            chunk = self._timed(list, islice(items, len(kept) or 1))
+            if not chunk:
+                return kept
+            kept += chunk
+            size += sum(map(_size, chunk))
+        if _holds_lazy(kept):
+            return kept + self._timed(list, items)  # type: ignore[no-any-return]
+        self.is_whole = False
+        del kept[:], chunk[:]
+        self._timed(_discard, islice(items, _MOST_ITEMS))
+        if next(items, _NOTHING) is not _NOTHING:
+            raise _endless()
+        return kept
+
+    async def _drain_first_async(self, items: Any) -> List[Any]:
+        """The items that were kept."""
+        kept: List[Any] = []
+        count = size = 0
+        async for item in items:
+            count += 1
+            if count == len(kept) + 1:
+                began = perf_counter()
+                size += _size(item)
+                if (count <= _MOST_KEPT_ITEMS and size <= _MOST_KEPT_BYTES) or _holds_lazy(item):
+                    kept.append(item)
+                self.own_seconds += perf_counter() - began
+            elif count > _MOST_ITEMS:
+                raise _endless()
+        self.is_whole = self.is_whole and count == len(kept)
+        return kept
+
+    def _timed(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        began = perf_counter()
+        result = work(*arguments)
+        self.own_seconds -= perf_counter() - began
+        return result
