@@ -1,7 +1,7 @@
 """The error rates of the stopping rule, in 10,000 replays of recorded noise for each truth."""
 
 from benchmarks import Targets
-from tests.rig.noise import replay, scaled, stalling
+from tests.rig.noise import replay, scaled, stalling, stalling_rarely
 
 REPLAYS = 10_000
 
@@ -21,3 +21,4 @@ with Targets() as targets:
     targets.check(shares["slower"] >= 0.95, f"+10% (caught in at least 95%): {described(shares, rounds)}")
     print(f"       +2%, inside the margin: {described(*replay(scaled(1.02), REPLAYS))}")
     print(f"       one call in five takes 6×: {described(*replay(stalling, REPLAYS))}")
+    print(f"       one call in fifty takes 50×: {described(*replay(stalling_rarely, REPLAYS))}")

@@ -90,7 +90,7 @@ def test_a_settled_cell_leaves_the_rounds_and_the_baseline_stays_for_the_rest():
     assert [len(cell.trials) for cell in plan.cells.values()] == [128, 9, 128]
     result = result_of(plan)
     assert [(c.judgement.verdict, c.rounds) for c in result.primary] == [("slower", 9), ("inconclusive", 128)]
-    assert "rule out a difference of over 11.2%" in result.warnings[0].summary
+    assert "between 1.11× faster and 1.10× slower" in result.warnings[0].summary
 
 
 def test_fixed_rounds_look_once_and_a_lone_cell_gets_sixteen_trials():

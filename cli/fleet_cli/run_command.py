@@ -8,8 +8,11 @@ from fleet_cli import exits
 from fleet_cli.interrupts import run_interruptibly
 from fleet_cli.progress import open_progress
 from fleet_cli.render import documents
+from fleet_cli.render.gates import decision_lines
 from fleet_cli.render.readings import reading_lines
 from fleet_cli.render.text import print_lines
+from fleet_coordinator.analysis.gating import decide
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.driver import Driver
 from fleet_coordinator.index import find_runs
 from fleet_coordinator.progress import Progress
@@ -46,7 +49,7 @@ def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], 
     return measure(store, lambda progress: Explainer.for_new_run(run, store, known, progress))
 
 
-def report(reading: Reading, interrupted: bool, as_json: bool, fail_on: str | None = None) -> int:
+def report(reading: Reading, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:
     if as_json:
         documents.print_document(documents.run_document(reading))
     else:
@@ -55,5 +58,17 @@ def report(reading: Reading, interrupted: bool, as_json: bool, fail_on: str | No
         return exits.INTERRUPTED
     if reading.failed:
         return exits.FAILED
-    tripped = any(found.judgement.verdict == fail_on for found in reading.result.primary)
-    return exits.TRIPPED if tripped else exits.DONE
+    decision = decide(reading.result, gates, _variants(reading.result) if gates else ())
+    for line in decision_lines(decision, reading.result):
+        click.echo(line, err=True)
+    if decision.tripped:
+        return exits.TRIPPED
+    return exits.UNDECIDED if decision.in_doubt or decision.missing else exits.DONE
+
+
+def _variants(result: Result) -> list[str]:
+    """Those that the spec names. A bisection's cells are versions, and not among them."""
+    from fleet_coordinator.sharing.shipped import stored_spec
+
+    named = list(stored_spec(result.evidence.run).get("variants", ()))
+    return named if all(known.cell.variant in named for known in result.cells) else []

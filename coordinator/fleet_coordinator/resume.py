@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
+from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.evidence import RunEvidence
 from fleet_coordinator.driver import Driver
 from fleet_coordinator.engine.agent import reconnect_seconds
@@ -18,7 +19,7 @@ from fleet_coordinator.spec.load import reload_spec
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import Run
+from fleet_proto.records_pb2 import Measure, Run
 from fleet_proto.secrets import Secrets
 
 
@@ -30,34 +31,63 @@ def check_own(run: Run) -> None:
         )
 
 
+def _is_search(run: Run) -> bool:
+    return bool(run.explains) or run.HasField("bisection")
+
+
+def is_finished(evidence: RunEvidence) -> bool:
+    """A run that spent its budget is `complete` too, but more rounds may still settle it."""
+    can_go_on = not (_is_search(evidence.run) or evidence.run.is_imported)
+    return evidence.status == "complete" and not (can_go_on and any(map(pairs.lacks_budget, evidence.plans)))
+
+
+def _renew(measure: Measure, budget: float | None, gates: Sequence[str]) -> None:
+    measure.budget_seconds = budget or measure.budget_seconds
+    measure.gates.extend([gate for gate in gates if gate not in measure.gates])
+
+
 def resume(
-    evidence: RunEvidence, store: Store, sets: Sequence[str], budget: float | None, progress: Progress
+    evidence: RunEvidence,
+    store: Store,
+    sets: Sequence[str],
+    budget: float | None,
+    gates: Sequence[str],
+    progress: Progress,
 ) -> Driver:
     """Nothing is changed unless the run can go on."""
     reconnect_seconds()
     run = evidence.run
-    if budget and not run.budget_seconds:
-        raise InputError(f"run {run.id} keeps its spec's budget", "--budget is for an explain or a bisect")
     check_own(run)
-    if run.repeats:
-        source = read(store, run.repeats, with_explanation=False).result.evidence
-        plans, secrets = plans_with_secrets(source, sets, f"resume {run.id}")
-        return Repeater(store, store.reopen_run(run.id), plans, secrets, progress)
-    secrets = secrets_of(load(store, run.explains or run.id), sets, f"resume {run.id}")
 
     def reopen() -> Recorder:
         recorder = store.reopen_run(run.id)
-        if budget:
-            run.budget_seconds = budget
+        if _is_search(run):
+            run.budget_seconds = budget or run.budget_seconds
             recorder.amend(run)
+            return recorder
+        for plan in evidence.plans:
+            if budget or pairs.is_budget_spent(plan):
+                plan.plan.measure.earlier_seconds = plan.seconds
+            _renew(plan.plan.measure, budget, gates)
+            recorder.plan(plan.plan)
         return recorder
 
+    if run.repeats:
+        source = read(store, run.repeats, with_explanation=False).result.evidence
+        plans, secrets = plans_with_secrets(source, sets, f"resume {run.id}")
+        for plan in plans:
+            plan.measure.earlier_seconds = 0
+            _renew(plan.measure, budget, gates)
+        return Repeater(store, reopen(), plans, secrets, progress)
+    secrets = secrets_of(load(store, run.explains or run.id), sets, f"resume {run.id}")
     if run.explains:
         return Explainer(store, reopen(), secrets, progress)
     if run.HasField("bisection"):
         whole = reload_spec(run, secrets, store.saved_hosts())
         return Bisector(store, reopen(), whole, secrets, progress)
     spec = _spec_if_needed(evidence, secrets, store)
+    if spec:
+        _renew(spec.measure, budget, gates)
     return Runner(store, reopen(), spec, secrets, progress)
 
 

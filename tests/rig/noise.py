@@ -11,7 +11,7 @@ import random
 import statistics
 from pathlib import Path
 
-from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis import brevity, pairs
 from fleet_coordinator.analysis.evidence import PlanEvidence
 from fleet_proto.agent_pb2 import Event, Finished
 from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Series, TrialResult
@@ -58,10 +58,16 @@ def replay(change, count, seed=0):
     trials, dice, outcomes = recorded_trials(), random.Random(seed), []
     for _ in range(count):
         plan, place = new_plan(), dice.randrange(len(trials))
+        is_long = False
         while pairs.next_round(plan):
-            baseline, candidate = dice.sample([trials[(place + step) % len(trials)] for step in (0, 1)], 2)
-            add_round(plan, {"a": baseline, "b": change(candidate)})
-            place += 2
+            # Asking is slow, and a pair that has left its long trials never goes back to them.
+            is_long = (is_long or plan.rounds < 2) and any(brevity.long_seconds(plan, cell) for cell in plan.cells)
+            # A long trial is ten recorded processes in a row, which makes it noisier than a real one.
+            taken, length = {}, 10 if is_long else 1
+            for name in dice.sample("ab", 2):
+                taken[name] = [sample for step in range(length) for sample in trials[(place + step) % len(trials)]]
+                place += length
+            add_round(plan, {"a": taken["a"], "b": change(taken["b"])})
         judgement, rounds = pairs.judge(plan, plan.plan.pairs[0], "time")
         outcomes.append((judgement.verdict, rounds))
     counts = collections.Counter(verdict for verdict, _ in outcomes)
@@ -76,3 +82,8 @@ def scaled(factor):
 def stalling(samples):
     """One call in five takes six times as long."""
     return [sample * (6 if number % 5 == 0 else 1) for number, sample in enumerate(samples)]
+
+
+def stalling_rarely(samples):
+    """One call in fifty takes fifty times as long."""
+    return [sample * (50 if number % 50 == 0 else 1) for number, sample in enumerate(samples, 1)]

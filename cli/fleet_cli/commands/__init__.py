@@ -17,7 +17,12 @@ tag_option = click.option(
     "--tag", "tags", multiple=True, metavar="TAG", help="Add the saved hosts with this tag. Repeatable."
 )
 fail_on_option = click.option(
-    "--fail-on", type=click.Choice(["slower"]), help="Exit with 1 if a primary comparison has this verdict."
+    "--fail-on",
+    "gates",
+    multiple=True,
+    type=click.Choice(["slower", "phases", "setup", "first_call", "memory"]),
+    help="Exit with 1 if that is worse than the baseline's, or with 4 if the run cannot tell. "
+    "`slower` is of the time, or of the spec's metrics. Repeatable.",
 )
 secret_option = click.option(
     "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Give again a secret that --set gave. Repeatable."

@@ -22,7 +22,7 @@ def rerun(
     tags: tuple[str, ...],
     sets: tuple[str, ...],
     yes: bool,
-    fail_on: str | None,
+    gates: tuple[str, ...],
     as_json: bool,
 ) -> int:
     """Repeat a run from its stored locks and files.
@@ -38,6 +38,8 @@ def rerun(
         source = read(store, store.find_run(run), with_explanation=False).result.evidence
         record = repeating_run(source, with_tags(hosts, tags), store.saved_hosts())
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
+        for plan in plans:
+            plan.measure.gates[:], plan.measure.earlier_seconds = gates, 0
         if source.run.is_imported:
             click.echo("\n".join(execution_notice(source.run, plans, record.hosts, store.home)), err=True)
             if not yes and sys.stdin.isatty() and sys.stderr.isatty():
@@ -45,4 +47,4 @@ def rerun(
         reading, interrupted = measure(
             store, lambda progress: Repeater.for_new_run(record, plans, store, secrets, progress)
         )
-    return report(reading, interrupted, as_json, fail_on)
+    return report(reading, interrupted, as_json, gates)

@@ -43,7 +43,7 @@ def run(
     tags: tuple[str, ...],
     sets: tuple[str, ...],
     explains: bool,
-    fail_on: str | None,
+    gates: tuple[str, ...],
     dry_run: bool,
     as_json: bool,
 ) -> int:
@@ -52,7 +52,7 @@ def run(
     Agents are deployed where they are needed. Ctrl-C stops the trials and keeps what was measured.
     """
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.planning.preview import check_ahead, preview
+    from fleet_coordinator.planning.preview import check_ahead, check_gates, preview
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.secrets import Secrets
 
@@ -60,6 +60,8 @@ def run(
         secrets, saved = Secrets(store.salt), store.saved_hosts()
         spec = load_spec(path, secrets, sets, with_tags(hosts, tags), saved)
         check_ahead(spec, saved, secrets)
+        check_gates(spec, saved, gates)
+        spec.measure.gates.extend(gates)
         if dry_run:
             from fleet_cli.render.preview import print_preview
 
@@ -74,9 +76,9 @@ def run(
 
         measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
         if interrupted or not explains:
-            return report(measured, interrupted, as_json, fail_on)
+            return report(measured, interrupted, as_json, gates)
         reading, interrupted = explain(store, measured, secrets, read_budget(DEFAULT_BUDGET))
     if reading is not measured and not as_json:
         print_lines([*reading_lines(replace(measured, explanation=reading.explanation), whole_errors=False), ""])
-    status = report(reading, interrupted, as_json, fail_on)
+    status = report(reading, interrupted, as_json, gates)
     return exits.FAILED if measured.failed and not interrupted else status

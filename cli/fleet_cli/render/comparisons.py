@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleet_cli.render import units
 from fleet_cli.render.gaps import gap_lines
-from fleet_cli.render.summary import figure_text, warning_lines
+from fleet_cli.render.summary import figure_text, row_name, warning_lines
 from fleet_cli.render.text import dim, heading, joined, table
 from fleet_coordinator.analysis.names import cell_path, listed
 from fleet_coordinator.analysis.result import Result
@@ -15,9 +15,11 @@ def comparison_lines(result: Result) -> list[str]:
     rows = [["cell", "", first.run.id, second.run.id, "ratio", ""]]
     for found in result.comparisons:
         names = dict.fromkeys(cell_path(side.cell) for side in (found.baseline, found.candidate))
-        figures = (figure_text(side, found.metric) for side in (found.baseline, found.candidate))
-        verdict = [units.verdict(found.judgement), units.interval(found.judgement)]
-        rows.append([" → ".join(names), dim(found.metric.partition(":")[2]), *figures, *verdict])
+        figures = (
+            figure_text(side, found.metric, found.own_figure(side)) for side in (found.baseline, found.candidate)
+        )
+        verdict = [units.verdict(found.as_shown), units.interval(found.as_shown)]
+        rows.append([" → ".join(names), dim(row_name(found)), *figures, *verdict])
     title = joined(
         heading(" → ".join(dict.fromkeys([first.run.name, second.run.name]))),
         f" · run {second.run.id} against {first.run.id}",

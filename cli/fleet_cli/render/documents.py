@@ -16,7 +16,7 @@ from fleet_coordinator.analysis.diagnosis import Diagnosis
 from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.result import cell_status
-from fleet_coordinator.analysis.series import samples
+from fleet_coordinator.analysis.series import calls_in, samples
 from fleet_coordinator.readings import Reading
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell
@@ -107,6 +107,7 @@ def _cell(known: CellEvidence) -> Document:
         "error": error_text(known.problem) if known.problem else None,
         "seconds": known.typical("time"),
         "trials": len(known.trials),
+        "calls": [calls_in(trial) for trial in known.trials.values()],
         "setup_seconds": known.typical("setup"),
         "first_call_seconds": known.typical("first_call"),
         "peak_rss_bytes": None if peak is None else round(peak),

@@ -37,8 +37,11 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
     gaps = _gaps(result, explanation)
     # Matrix points mostly differ by design, and so stand back where there are variants or hosts to tell apart.
     wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
-    # The metrics of two cells share their profiles, so the first speaks for all.
-    firsts = {(comparison.baseline.cell.id, comparison.candidate.cell.id): comparison for comparison, _ in wanted}
+    # The metrics of two cells share their profiles, so the first that has hotspots speaks for all.
+    firsts = {
+        (found.baseline.cell.id, found.candidate.cell.id, found.metric == "first_call"): found
+        for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))
+    }
     shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
     blocks = [_block(*gap, explanation) for gap in shown]
     if len(gaps) > len(shown):
@@ -89,6 +92,8 @@ def title(comparison: Comparison) -> str:
     return f"Why {slow} is slower than {fast}{shared}" + {
         "phase": f", in the phase `{name}`",
         "metric": f", by {name}",
+        "first_call": ", in the first call",
+        "time": ", in later calls" if comparison.first_calls else "",
     }.get(kind, "")
 
 
@@ -148,9 +153,12 @@ def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
 
 def where_lines(gap: Gap | None) -> list[str]:
     if gap is None:
-        return ["not known: the slow side never finished a trial"]
+        return ["not known: the gap has no ratio, since one side timed out or its figure is zero"]
+    if gap.is_of_first_call:
+        rows = hotspot_rows(_worth_a_line(gap, "python"))
+        return table(rows, right=(0,), header=False) or ["not known: nothing stands out of the first calls' profiles"]
     if not gap.is_of_time:
-        return ["not known: profiles show time, and the two take about as long"]
+        return ["not known: a profile is of the whole process, whose time does not follow this figure"]
     shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
     # That all of it is in the workload's own function goes without saying.
     if gap.slow.evidence.cell.recipe.HasField("workload"):

@@ -7,6 +7,7 @@ from fleet_cli.render.errors import error_lines
 from fleet_cli.render.gaps import gap_lines
 from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_coordinator.analysis import pairs
 from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.cpus import describe_cpu
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
@@ -14,7 +15,7 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation, is_e
 from fleet_coordinator.analysis.gpus import gpu_names
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result, cell_status
-from fleet_coordinator.analysis.series import samples
+from fleet_coordinator.analysis.series import calls_in, samples
 from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.analysis.units import counted, factor
 from fleet_coordinator.analysis.units import seconds as as_time
@@ -62,19 +63,24 @@ def _title(result: Result) -> str:
     return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
 
-def figure_text(cell: CellEvidence | None, series: str) -> str:
+def figure_text(cell: CellEvidence | None, series: str, figure: float | None = None) -> str:
+    """Of that figure, or else of the cell's own median."""
     if cell is None:
         return "–"
     if cell.problem:
         return styled("timed out" if cell.stuck else "failed", fg="red")
-    figure, unit = cell.typical(series), cell.unit(series)
-    if figure is None:
+    figure = cell.typical(series) if figure is None else figure
+    if figure is None or not cell.is_timed(series):
         return "–" if cell.trials else cell_status(cell)
-    return units.figure(figure, series, unit)
+    return units.figure(figure, series, cell.unit(series))
 
 
-def series_labels(cells: Sequence[CellEvidence]) -> dict[str, str]:
-    """With their labels. Metrics come first, and phases stand under the whole."""
+def headline_text(result: Result, cell: CellEvidence | None, series: str) -> str:
+    return figure_text(cell, series, result.figure(cell, series) if cell else None)
+
+
+def series_labels(cells: Sequence[CellEvidence], result: Result) -> dict[str, str]:
+    """The rows of these cells, with their labels. Metrics come first, and phases stand under the whole."""
     metrics = {f"metric:{metric.name}": metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
     phases = {
@@ -82,13 +88,16 @@ def series_labels(cells: Sequence[CellEvidence]) -> dict[str, str]:
         for cell in cells
         for name in cell.series("phase:")
     }
+    own = {cell.cell.id for cell in cells}
+    if any(c.first_calls and not own.isdisjoint((c.baseline.cell.id, c.candidate.cell.id)) for c in result.headline):
+        return metrics | {"first_call": "first call", "time": "later calls"} | phases
     return metrics | {"time": whole if metrics or phases else ""} | phases
 
 
 def _verdict(comparison: Comparison | None) -> list[str]:
     if comparison is None or not (comparison.rounds or comparison.judgement.provisional):
         return ["", ""]
-    return [units.verdict(comparison.judgement), units.interval(comparison.judgement)]
+    return [units.verdict(comparison.as_shown), units.interval(comparison.as_shown)]
 
 
 def machine_text(facts: HostFacts, result: Result) -> str:
@@ -98,10 +107,8 @@ def machine_text(facts: HostFacts, result: Result) -> str:
 
 def _answer(result: Result) -> list[str]:
     """Two variants stand side by side. Otherwise each cell has a line. Each metric and phase has one more."""
-    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
-    paired = (found for found in result.comparisons if (found.baseline.cell.id, found.candidate.cell.id) in primary)
-    verdicts = {(found.candidate.cell.id, found.metric): _verdict(found) for found in paired}
-    baselines, variants = {baseline for baseline, _ in primary}, variant_names(result)
+    verdicts = {(found.candidate.cell.id, found.metric): _verdict(found) for found in result.headline}
+    baselines, variants = {found.baseline.cell.id for found in result.primary}, variant_names(result)
     groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
     for cell in result.cells:
         groups.setdefault((cell.cell.host, point_name(cell.cell)), {})[cell.cell.variant] = cell
@@ -115,11 +122,12 @@ def _answer(result: Result) -> list[str]:
         for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
             own = [cells[name] for name in columns if name in cells]
             start.append(columns[0] if len(variants) > 2 else "")
-            for series, label in series_labels(own).items():
+            for series, label in series_labels(own, result).items():
                 verdict = next((verdicts[key] for cell in own if (key := (cell.cell.id, series)) in verdicts), ["", ""])
                 if len(variants) != 2 and own[0].cell.id in baselines and any(start):
                     verdict = [dim("baseline"), ""]
-                rows.append([*start, dim(label), *(figure_text(cells.get(name), series) for name in columns), *verdict])
+                shown = (headline_text(result, cells.get(name), series) for name in columns)
+                rows.append([*start, dim(label), *shown, *verdict])
                 start = [""] * 4
             start = [""] * 3
     figures = variants if len(variants) == 2 else ["time" if not any(row[4] for row in rows) else "median"]
@@ -127,8 +135,15 @@ def _answer(result: Result) -> list[str]:
     return table([header, *rows], right=range(5, 5 + len(figures))) if rows else []
 
 
+def row_name(comparison: Comparison) -> str:
+    """Of its series; empty for the plain time."""
+    if comparison.first_calls:
+        return "first call" if comparison.metric == "first_call" else "later calls"
+    return comparison.metric.partition(":")[2]
+
+
 def _metric_name(comparison: Comparison) -> str:
-    return dim(comparison.metric.partition(":")[2])
+    return dim(row_name(comparison))
 
 
 def _matrix_points(result: Result) -> list[str]:
@@ -163,32 +178,28 @@ def _stuck_alone(result: Result) -> Iterator[list[str]]:
             yield [heading(f"Where {full_name(cell.cell)} was"), *(f"  {line}" for line in stuck_lines(stuck))]
 
 
+def _calls(cell: CellEvidence) -> list[str]:
+    """How many were timed in all, and in the longest trial. A stall that comes less often than that was not seen."""
+    if cell.cell.recipe.HasField("program"):
+        return ["", ""]
+    calls = [calls_in(trial) for trial in cell.trials.values()]
+    return [f"{sum(calls):,}", dim(f"up to {max(calls):,} a trial") if calls[1:] else ""]
+
+
 def _other_figures(result: Result) -> list[str]:
     cells = [cell for cell in result.cells if cell.trials]
     gaps = {
         (comparison.candidate.cell.id, comparison.metric): comparison.judgement.ratio
         for comparison in result.comparisons
-        if comparison.judgement.verdict in ("slower", "faster") and not comparison.judgement.provisional
+        if comparison.shows_gap and not comparison.judgement.provisional
     }
     are_programs = all(cell.cell.recipe.HasField("program") for cell in cells)
-    rows = [
-        [
-            "",
-            "trials",
-            "start-up" if are_programs else "set-up",
-            "",
-            "first call",
-            "",
-            "peak memory",
-            "",
-            "on the GPU",
-            "",
-        ]
-    ]
+    set_up = "start-up" if are_programs else "set-up"
+    rows = [["", "trials", "calls", "", set_up, "", "first call", "", "peak memory", "", "on the GPU", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
-        row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials))]
+        row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials)), *_calls(cell)]
         for metric in SECONDARY_METRICS:
-            figure, ratio = cell.typical(metric) or 0, gaps.get((cell.cell.id, metric))
+            figure, ratio = result.figure(cell, metric) or 0, gaps.get((cell.cell.id, metric))
             if not figure:
                 row += ["", ""]
                 continue
@@ -199,7 +210,7 @@ def _other_figures(result: Result) -> list[str]:
             notes += [f"{as_time(cold)} in the first trial"] if not is_size and cold > 1.5 * figure + 1 else []
             row += [units.size(figure) if is_size else as_time(figure), dim(", ".join(notes))]
         rows.append(row)
-    return table(rows, right=(1, 2, 4, 6, 8)) if cells else []
+    return table(rows, right=(1, 2, 4, 6, 8, 10)) if cells else []
 
 
 def error_lines_of(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: bool) -> Iterator[str]:
@@ -229,5 +240,6 @@ def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
     evidence = result.evidence
     unfinished = evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values())
+    unfinished = unfinished or any(map(pairs.lacks_budget, evidence.plans))
     commands += [f"fleet resume {run}"] * (unfinished and not is_imported)
     return [dim(f"more: {', '.join(commands)}")] if commands else []

@@ -45,7 +45,7 @@ def verdict(judgement: Judgement) -> Styled:
 
 
 def interval(judgement: Judgement) -> Styled:
-    if judgement.ratio is None or judgement.interval is None or judgement.interval[1] is None:
+    low, high = judgement.interval or (0, None)
+    if not (judgement.ratio and low and high):
         return Styled("")
-    low, high = judgement.interval[0], judgement.interval[1]
     return dim("[{}, {}]".format(*map(factor, (1 / high, 1 / low) if judgement.verdict == "faster" else (low, high))))

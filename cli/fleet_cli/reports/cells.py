@@ -8,7 +8,7 @@ import click
 from fleet_cli.render import units
 from fleet_cli.render.kernels import traced_pairs
 from fleet_cli.render.sides import side_groups
-from fleet_cli.render.summary import figure_text, machine_text, series_labels, variant_names
+from fleet_cli.render.summary import headline_text, machine_text, row_name, series_labels, variant_names
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Section, Strip, Table, Text, code, filled
 from fleet_coordinator.analysis import differences
@@ -48,19 +48,18 @@ def verdict_text(judgement: Judgement | None) -> Text:
     return Text(words, judgement.ratio or (judgement.interval or [1])[0], judgement.verdict, interval)
 
 
-def _figure(cell: CellEvidence | None, series: str) -> Text:
-    number = cell.typical(series) if cell else None
-    return Text(click.unstyle(figure_text(cell, series)), number or 0, "slower" if cell and cell.problem else "")
+def _figure(result: Result, cell: CellEvidence | None, series: str) -> Text:
+    number = result.figure(cell, series) if cell else None
+    text = click.unstyle(headline_text(result, cell, series))
+    return Text(text, number or 0, "slower" if cell and cell.problem else "")
 
 
 def results_table(result: Result) -> Table:
     """Hosts by variants. Very many variants get a row each."""
-    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
     judged = {
-        (found.candidate.cell.id, found.metric): found.judgement
-        for found in result.comparisons
-        if (found.baseline.cell.id, found.candidate.cell.id) in primary
-        and (found.rounds or found.judgement.provisional)
+        (found.candidate.cell.id, found.metric): found.as_shown
+        for found in result.headline
+        if found.rounds or found.judgement.provisional
     }
     variants = variant_names(result)
     is_wide = 1 < len(variants) <= _MOST_VARIANT_COLUMNS
@@ -73,10 +72,11 @@ def results_table(result: Result) -> Table:
     for (host, point, variant), cells in groups.items():
         welcome = result.evidence.hosts[host].welcome
         machine = machine_text(welcome.facts, result) if welcome else ""
-        for series, label in series_labels(list(cells.values())).items():
+        for series, label in series_labels(list(cells.values()), result).items():
             row: list[Text | str] = [Text(host, note=machine), point, variant, label.strip()]
             for known in map(cells.get, columns):  # type: ignore[assignment]
-                row += [_figure(known, series), verdict_text(judged.get((known.cell.id, series)) if known else None)]
+                judgement = judged.get((known.cell.id, series)) if known else None
+                row += [_figure(result, known, series), verdict_text(judgement)]
             rows.append(row)
     ratio = "ratio" if len(columns) < 3 else "its ratio"
     return Table.of(
@@ -88,7 +88,7 @@ def other_comparisons(result: Result) -> Table:
     def row(found: Comparison) -> list[Text | str]:
         relative = f", each relative to {found.relative_to}" * bool(found.relative_to)
         names = full_name(found.candidate.cell), full_name(found.baseline.cell) + relative
-        return [found.kind, *names, found.metric.partition(":")[2], verdict_text(found.judgement)]
+        return [found.kind, *names, row_name(found), verdict_text(found.as_shown)]
 
     primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
     others = [each for each in result.comparisons if (each.baseline.cell.id, each.candidate.cell.id) not in primary]
@@ -108,7 +108,7 @@ def plots(result: Result) -> Iterator[Plot]:
         strips = [
             Strip(
                 name,
-                click.unstyle(figure_text(known, series)),
+                click.unstyle(headline_text(result, known, series)),
                 [
                     (number, median(found))
                     for number, trial in known.trials.items()

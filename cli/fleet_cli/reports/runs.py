@@ -54,6 +54,10 @@ def _sentence(found: Comparison) -> str:
     return f"It is not settled whether {after} is as fast as {before}{where}."
 
 
+def _ends(found: Comparison) -> tuple[str, str]:
+    return found.baseline.cell.id, found.candidate.cell.id
+
+
 def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
     result = reading.result
     if reading.bisection:
@@ -80,9 +84,12 @@ def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
     tally = ", ".join(
         f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(sorted(verdicts, reverse=True))
     )
-    return _sentence(first) + f" Of {len(verdicts)} comparisons: {tally}." * (
-        len(verdicts) > 1
-    ) + failures, first.judgement.verdict
+    # Where the first call and the later ones tell different stories, the answer gives both.
+    twins = (c for c in result.comparisons if c.first_calls and c is not first and _ends(c) == _ends(first))
+    sentences = [_sentence(each) for each in (first, *twins)]
+    if len(verdicts) > len(sentences):
+        sentences.append(f"Of {len(verdicts)} comparisons: {tally}.")
+    return " ".join(sentences) + failures, first.judgement.verdict
 
 
 def _lead(reading: Reading, shown: Gaps) -> Iterator[Block]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import fmean, median
 
-from fleet_coordinator.analysis import pairs, verdicts
+from fleet_coordinator.analysis import pairs, stalls, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
-from fleet_coordinator.analysis.series import costs, series_of
+from fleet_coordinator.analysis.first_calls import Story, story_of
+from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell, Pair
@@ -27,6 +29,10 @@ class Comparison:
     # For an interaction: the variant against which each host's ratio was taken.
     relative_to: str | None = None
     is_diagnosed: bool = True
+    # On the comparisons of a pair's `time` and `first_call`, where those two tell different stories.
+    first_calls: Story = ""
+    # The later calls show a gap, and the first calls, which did the real work, show the opposite one.
+    is_contradicted: bool = False
 
     @property
     def paired(self) -> bool:
@@ -39,7 +45,23 @@ class Comparison:
 
     @property
     def shows_gap(self) -> bool:
-        return self.judgement.verdict in ("slower", "faster")
+        return self.judgement.shows_gap
+
+    @property
+    def as_shown(self) -> Judgement:
+        """A gap is worded as a factor of "slower" or "faster". Any other ratio is that of the figures beside it."""
+        return self.judgement if self.shows_gap else self.as_measured
+
+    def own_figure(self, cell: CellEvidence) -> float | None:
+        """One side's figure, by the statistic that the verdict rests on."""
+        typical = cell.typical(self.metric)
+        if not typical or self.judgement.statistic == "median":
+            return typical
+        if any(side.has_zeros(self.metric) for side in (self.baseline, self.candidate)):
+            return median(fmean(samples(trial, self.metric)) for trial in cell.trials.values())
+        trials = cell.long_trials or cell.trials
+        cost = median(fmean(found) for trial in trials.values() if (found := costs(trial, self.metric)))
+        return 1 / cost if cell.is_rate(self.metric) else cost
 
 
 def twin_key(cell: Cell) -> tuple[str, bytes]:
@@ -54,10 +76,16 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
     secondary: list[Comparison] = []
     for plan in evidence.plans:
         for pair in plan.plan.pairs:
-            (primary if pair.primary else others).append(_paired(plan, pair, series_of(pair)))
+            own = _paired(plan, pair, series_of(pair))
+            story = pairs.first_call_story(plan, pair)
+            found = _with_first_calls(own, _paired(plan, pair, "first_call"), story) if story else [own]
+            primary += [each for each in found if each.primary]
+            (secondary if pair.primary else others).extend(each for each in found if not each.primary)
         for pair in {(pair.baseline, pair.candidate): pair for pair in plan.plan.pairs if pair.primary}.values():
             hidden = pairs.hidden_phase(plan, pair)
-            rest = ["time"] * bool(pair.series) + [*plan.cells[pair.baseline].series("phase:"), *SECONDARY_METRICS]
+            rest = [*(["time"] if pair.series else []), *plan.cells[pair.baseline].series("phase:"), *SECONDARY_METRICS]
+            if pairs.first_call_story(plan, pair):
+                rest.remove("first_call")
             secondary += [replace(_paired(plan, pair, series), is_diagnosed=series == hidden) for series in rest]
     first = next((plan for plan in evidence.plans if plan.plan.host == evidence.run.hosts[0]), None)
     for plan in evidence.plans:
@@ -73,6 +101,16 @@ def _paired(plan: PlanEvidence, pair: Pair, series: str) -> Comparison:
     return Comparison(pair.kind, baseline, candidate, judgement, rounds, series, primary)
 
 
+def _with_first_calls(later: Comparison, first: Comparison, story: Story) -> list[Comparison]:
+    """A gap of the first calls' own is primary, unless it is compilation, which a program pays for once."""
+    counts = story in ("work", "imports")
+    is_opposed = story == "work" and later.shows_gap and later.judgement.verdict != first.judgement.verdict
+    return [
+        replace(later, first_calls=story, is_contradicted=is_opposed, is_diagnosed=not is_opposed),
+        replace(first, first_calls=story, primary=counts and later.primary, is_diagnosed=counts),
+    ]
+
+
 def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:
     twins = {twin_key(known.cell): known for known in first.cells.values()}
     for candidate in other.cells.values():
@@ -82,13 +120,39 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
 
 
 def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> Iterator[Comparison]:
-    """By each metric that both have, or else by their time."""
-    for series in [name for name in baseline.series("metric:") if name in candidate.series(name)] or ["time"]:
-        before, after = ([costs(trial, series) for trial in side.trials.values()] for side in (baseline, candidate))
-        judgement = verdicts.judge_unpaired(before, after, margin)
-        if not baseline.is_comparable(candidate, series):
-            judgement = Judgement()
-        yield Comparison(kind, baseline, candidate, judgement, min(len(before), len(after)), series)
+    """By each metric that both have, or else by their time, with first calls that have a story of their own."""
+    if metrics := [name for name in baseline.series("metric:") if name in candidate.series(name)]:
+        yield from (_unpaired(kind, baseline, candidate, series, margin) for series in metrics)
+        return
+    later = _unpaired(kind, baseline, candidate, "time", margin)
+    # Only a profile can tell work from compilation, which differs between any two machines.
+    if not (baseline.first_call_profile or candidate.first_call_profile):
+        yield later
+        return
+    first = _unpaired(kind, baseline, candidate, "first_call", margin)
+    story = story_of(baseline, candidate, first.judgement, later.judgement)
+    yield from _with_first_calls(later, first, story) if story else [later]
+
+
+def _unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, series: str, margin: float) -> Comparison:
+    sides = baseline, candidate
+    as_mean = any(side.has_zeros(series) for side in sides)
+    before, after = (
+        [found for trial in side.trials.values() if (found := costs(trial, series, as_mean))] for side in sides
+    )
+    rounds = min(len(before), len(after))
+    if not (rounds and baseline.is_comparable(candidate, series) and all(side.is_timed(series) for side in sides)):
+        return Comparison(kind, baseline, candidate, Judgement(), rounds, series)
+    judgement = verdicts.judge_unpaired(before, after, margin)
+    stalling = [stalls.stalls_alone(side, series, margin) for side in sides]
+    if any(stalling):
+        ours, theirs = (
+            [[fmean(costs(trial, series))] for trial in (side.long_trials if has_stalls else side.trials).values()]
+            for side, has_stalls in zip(sides, stalling, strict=True)
+        )
+        totals = replace(verdicts.judge_unpaired(ours, theirs, margin), statistic="mean")
+        judgement = stalls.reconciled(judgement, totals, totals.ratio or 1, margin)
+    return Comparison(kind, baseline, candidate, judgement, rounds, series)
 
 
 def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
-from fleet_coordinator.analysis.series import find, samples
+from fleet_coordinator.analysis import hidden_packages
+from fleet_coordinator.analysis.directions import higher_is_better
+from fleet_coordinator.analysis.series import find, has_zero, is_long, samples
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_files
 from fleet_coordinator.traces.trace import Trace
@@ -26,8 +28,10 @@ from fleet_proto.evidence_pb2 import (
     TrialResult,
 )
 from fleet_proto.records_pb2 import Cell, JobRecord, Plan, Run
+from fleet_proto.values import from_table
 
 _TIMED = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")
+_BURST_SECONDS = 1e-4
 
 
 @dataclass
@@ -35,12 +39,15 @@ class CellEvidence:
     cell: Cell
     # The good trials of complete rounds, by round.
     trials: dict[int, TrialResult] = field(default_factory=dict)
+    # Those of a workload's that were long enough to meet rare stalls.
+    long_trials: dict[int, TrialResult] = field(default_factory=dict)
     problem: Problem | None = None
     # The trial that gave the problem, if one did.
     failed_trial: TrialResult | None = None
     process: ProcessMap | None = None
     trace: OpTrace | None = None
     profile: Profile | None = None
+    first_call_profile: Profile | None = None
     # Of the trial that timed out.
     stuck: Profile | None = None
     # By profiler: why its trial ended early. What it had gathered by then is kept.
@@ -82,10 +89,24 @@ class CellEvidence:
         """One kill from outside may be an accident, and only costs its round. A second is the cell's own doing."""
         return trial.failure.kind == TrialFailure.KIND_KILLED and not self.was_killed
 
+    def add_trial(self, number: int, trial: TrialResult) -> None:
+        """The unit that a metric was printed in may show which way is better, and only the trial knows that unit."""
+        kept = self.trials[number] = trial
+        for place, series in enumerate(trial.series):
+            if series.name.startswith("metric:") and series.higher_is_better != self.is_rate(series.name):
+                kept = self.trials[number] = TrialResult.FromString(kept.SerializeToString())
+                kept.series[place].higher_is_better = not series.higher_is_better
+        if is_long(kept) and not self.cell.recipe.HasField("program"):
+            self.long_trials[number] = kept
+
     def typical(self, series: str) -> float | None:
-        """The median of the trials' medians."""
-        figures = [median(found) for trial in self.trials.values() if (found := samples(trial, series))]
+        """The median of the trials' medians, or of their means where there are zeros."""
+        of_trial = fmean if self.has_zeros(series) else median
+        figures = [of_trial(found) for trial in self.trials.values() if (found := samples(trial, series))]
         return median(figures) if figures else None
+
+    def has_zeros(self, series: str) -> bool:
+        return series.startswith("metric:") and any(has_zero(trial, series) for trial in self.trials.values())
 
     def series(self, kind: str) -> list[str]:
         """The names of those that start with "phase:" or "metric:", in their own order."""
@@ -98,17 +119,34 @@ class CellEvidence:
 
     def is_rate(self, series: str) -> bool:
         """Whether higher is better."""
-        return any(metric.higher_is_better for metric in self.cell.recipe.metrics if f"metric:{metric.name}" == series)
+        metric = next((each for each in self.cell.recipe.metrics if f"metric:{each.name}" == series), None)
+        if metric is None:
+            return False
+        if better := self._metric_settings.get(metric.name, {}).get("better"):
+            return bool(better == "higher")
+        return higher_is_better(metric.name, metric.pattern, self.unit(series) or metric.unit)
+
+    @cached_property
+    def _metric_settings(self) -> dict[str, dict[str, str]]:
+        return dict(from_table(self.cell.settings).get("metrics", {}))
 
     def is_speed(self, series: str) -> bool:
         """Whether a metric is a time or a rate, as far as its unit and direction tell."""
         unit = self.unit(series)
         return bool(_TIMED.search(unit)) if unit else self.is_rate(series)
 
+    def is_timed(self, series: str) -> bool:
+        """False for the steps of a job that printed its whole window in one write, which no clock saw apart."""
+        is_of_steps = series in ("time", "setup") and self.cell.recipe.HasField("window")
+        return not (is_of_steps and (self.typical("time") or 1) < _BURST_SECONDS)
+
     def is_comparable(self, other: "CellEvidence", series: str) -> bool:
         """Without a unit in the spec, each trial has the one that it printed. Rates are alike whatever they count."""
+        if not series.startswith("metric:"):
+            return True
         units = {find(trial, series).unit for cell in (self, other) for trial in cell.trials.values()} - {""}
-        return len({"/s" if unit.endswith("/s") else unit for unit in units}) < 2
+        has_one_unit = len({"/s" if unit.endswith("/s") else unit for unit in units}) < 2
+        return has_one_unit and (not (self.trials and other.trials) or self.is_rate(series) == other.is_rate(series))
 
     def unit(self, series: str) -> str:
         return next((find(trial, series).unit for trial in self.trials.values()), "")
@@ -150,6 +188,8 @@ class PlanEvidence:
             self.cells[event.ops.cell].trace = event.ops
         elif event.profile.stuck:
             self.cells[event.profile.cell].stuck = event.profile
+        elif event.profile.of_first_call:
+            self.cells[event.profile.cell].first_call_profile = event.profile
         elif event.HasField("profile"):
             self.cells[event.profile.cell].profile = event.profile
         elif event.HasField("finished"):
@@ -175,7 +215,15 @@ class PlanEvidence:
             self.rounds += whole
             for result in results if whole else []:
                 if not result.HasField("failure"):
-                    self.cells[result.cell].trials[job.round] = result
+                    self.cells[result.cell].add_trial(job.round, result)
+            self._fail_hidden_packages()
+
+    def _fail_hidden_packages(self) -> None:
+        maps = {name: known.process for name, known in self.cells.items() if known.process}
+        for known in (known for known in self.alive() if known.process and known.process.hidden and known.trials):
+            known.problem = hidden_packages.problem_of(known.cell, list(self.plan.cells), maps)
+            if known.problem:
+                known.trials, known.long_trials = {}, {}
 
     def unfinished_jobs(self) -> list[JobRecord]:
         return [self.jobs[job] for job in self._open]

@@ -21,13 +21,14 @@ _ON_GPU = 0.5
 
 class Gap:
     def __init__(self, fast: Side, slow: Side, is_of_time: bool = True) -> None:
-        """One in another figure, such as memory, has no hotspots, but can be experimented on."""
+        """One that the profiles of timed calls do not show has no findings, but can be experimented on."""
         self.fast, self.slow, self.is_of_time = fast, slow, is_of_time
+        self.is_of_first_call = slow.is_first_call
         self.seconds = gap_seconds(fast, slow)
         trace = slow.evidence.trace
         self.sampled = self._is_slow(slow.profile.seconds_a_call)
         self.traced = not trace or bool(trace.cut_short) or self._is_slow(trace.seconds / trace.calls)
-        self.ops = op_hotspots(fast, slow) if self.traced else []
+        self.ops = op_hotspots(fast, slow) if self.traced and is_of_time else []
         self.python = Python(fast, slow, self.sampled, set(self.changed_packages) - {"python"})
         self.native = Native(fast, slow, self.sampled)
         self.kernels = kernel_gap(fast, slow) if is_of_time else None
@@ -40,6 +41,8 @@ class Gap:
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
+        if self.is_of_first_call:
+            return largest(self.python.hotspots())
         on_gpu = self.kernels.hotspots if self.kernels else []
         if self.is_on_gpu:
             return on_gpu

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -59,3 +60,9 @@ def table_name(fast: Cell, slow: Cell) -> str:
 
 def listed(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def series_name(series: str) -> str:
+    kind, _, name = series.partition(":")
+    plain = {"first_call": "the first call", "setup": "set-up", "peak_rss": "peak memory", GPU_MEMORY: "GPU memory"}
+    return f"the phase `{name}`" if kind == "phase" else name or plain.get(series, series)

@@ -1,8 +1,9 @@
 """Paired comparisons within a plan, and from them, which cells need another round."""
 
 from dataclasses import replace
+from statistics import fmean
 
-from fleet_coordinator.analysis import verdicts
+from fleet_coordinator.analysis import first_calls, gates, stalls, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement, Trials
@@ -17,28 +18,54 @@ def error_of(evidence: PlanEvidence) -> float:
     return verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
 
 
+def ends_of(evidence: PlanEvidence, pair: Pair) -> tuple[CellEvidence, CellEvidence]:
+    return evidence.cells[pair.baseline], evidence.cells[pair.candidate]
+
+
 def paired_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Trials, Trials]:
-    before, after = evidence.cells[pair.baseline].trials, evidence.cells[pair.candidate].trials
-    rounds = [(costs(before[n], series), costs(after[n], series)) for n in sorted(before.keys() & after.keys())]
+    baseline, candidate = ends_of(evidence, pair)
+    before, after = baseline.trials, candidate.trials
+    as_mean = baseline.has_zeros(series) or candidate.has_zeros(series)
+    shared = sorted(before.keys() & after.keys())
+    rounds = [(costs(before[n], series, as_mean), costs(after[n], series, as_mean)) for n in shared]
     both = [(ours, theirs) for ours, theirs in rounds if ours and theirs]
     return [ours for ours, _ in both], [theirs for _, theirs in both]
 
 
+def stall_rounds(evidence: PlanEvidence, pair: Pair, series: str = "") -> list[int]:
+    """The long rounds by whose totals the pair is judged; empty if it shows no stalls."""
+    return stalls.telling_rounds(*ends_of(evidence, pair), series or series_of(pair), evidence.plan.measure.margin)
+
+
 def judge(evidence: PlanEvidence, pair: Pair, series: str = "") -> tuple[Judgement, int]:
     """The judgement of the pair's own series or another, and the number of rounds behind it."""
-    series = series or series_of(pair)
+    series, sides = series or series_of(pair), ends_of(evidence, pair)
     timeout = _judge_timeout(evidence, pair, series)
-    before, after = paired_trials(evidence, pair, series)
-    if not before:
+    judgement, rounds = _judge_trials(evidence, pair, series)
+    if not rounds:
         return timeout, 0
-    sides = evidence.cells[pair.baseline], evidence.cells[pair.candidate]
-    if not sides[0].is_comparable(sides[1], series):
-        return Judgement(), len(before)
-    judgement = verdicts.judge_paired(before, after, evidence.plan.measure.margin, error_of(evidence))
+    if not all(side.is_timed(series) for side in sides) or not sides[0].is_comparable(sides[1], series):
+        return Judgement(), rounds
     if any(side.problem for side in sides) and not is_settled(evidence, pair):
         # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
-        return timeout if timeout.provisional else replace(judgement, provisional=True), len(before)
-    return judgement, len(before)
+        return timeout if timeout.provisional else replace(judgement, provisional=True), rounds
+    return judgement, rounds
+
+
+def _judge_trials(evidence: PlanEvidence, pair: Pair, series: str) -> tuple[Judgement, int]:
+    before, after = paired_trials(evidence, pair, series)
+    if not before:
+        return Judgement(), 0
+    sides, margin, error = ends_of(evidence, pair), evidence.plan.measure.margin, error_of(evidence)
+    usual = verdicts.judge_paired(before, after, margin, error)
+    if any(side.has_zeros(series) for side in sides):
+        has_several = any(len(samples(trial, series)) > 1 for side in sides for trial in side.trials.values())
+        return replace(usual, statistic="mean" if has_several else "median"), len(before)
+    if long_rounds := stall_rounds(evidence, pair, series):
+        ours, theirs = ([fmean(costs(side.trials[n], series)) for n in long_rounds] for side in sides)
+        judgement = stalls.judge_totals(usual, ours, theirs, margin, error)
+        return judgement, len(before) if judgement is usual else len(long_rounds)
+    return usual, len(before)
 
 
 def _judge_timeout(evidence: PlanEvidence, pair: Pair, series: str) -> Judgement:
@@ -68,21 +95,53 @@ def _at_least(stuck: CellEvidence, other: CellEvidence, judged: str) -> float:
     return seconds / slowest if slowest else 0
 
 
+def looks_of(evidence: PlanEvidence) -> list[int]:
+    rounds = evidence.plan.measure.rounds
+    return [rounds] if rounds else verdicts.looks(error_of(evidence))
+
+
 def is_settled(evidence: PlanEvidence, pair: Pair) -> bool:
-    rounds = len(evidence.cells[pair.baseline].trials.keys() & evidence.cells[pair.candidate].trials.keys())
-    measure, error = evidence.plan.measure, error_of(evidence)
-    looks = [measure.rounds] if measure.rounds else verdicts.looks(error)
-    if rounds >= looks[-1] or rounds not in looks:
+    """Whether the pair's own series has its verdict, and no other series that matters is in doubt."""
+    baseline, candidate = ends_of(evidence, pair)
+    rounds, looks = len(baseline.trials.keys() & candidate.trials.keys()), looks_of(evidence)
+    if not looks[0] <= rounds < looks[-1]:
         return rounds >= looks[-1]
-    before, after = paired_trials(evidence, pair, series_of(pair))
-    return verdicts.judge_paired(before, after, measure.margin, error).verdict != "inconclusive"
+    # Long rounds begin only once a stall has been seen, so their own count reaches each look later.
+    long_rounds = len(baseline.long_trials.keys() & candidate.long_trials.keys())
+    is_long_look = long_rounds in looks and bool(stall_rounds(evidence, pair))
+    if rounds not in looks and not is_long_look:
+        return False
+    judgement, counted = _judge_trials(evidence, pair, series_of(pair))
+    if judgement.provisional or judgement.verdict == "inconclusive":
+        return False
+    if counted < rounds and not is_long_look and stall_rounds(evidence, pair):
+        return False
+    watched = [name for gate in evidence.plan.measure.gates for name in gates.covered_series(gate, baseline, candidate)]
+    judged = (_judge_trials(evidence, pair, name) for name in watched)
+    if any(count and gates.is_in_doubt(other, evidence.plan.measure.margin) for other, count in judged):
+        return False
+    first, later = (_judge_trials(evidence, pair, name)[0] for name in ("first_call", "time"))
+    return first.shows_gap or not first_calls.has_own_gap(baseline, candidate, first, later)
+
+
+def first_call_story(evidence: PlanEvidence, pair: Pair) -> first_calls.Story:
+    """A pair that is judged by its metrics has none: the spec has said what counts."""
+    if pair.series or not pair.primary:
+        return ""
+    first, later = (judge(evidence, pair, series)[0] for series in ("first_call", "time"))
+    return first_calls.story_of(*ends_of(evidence, pair), first, later)
+
+
+def first_calls_agree(evidence: PlanEvidence, pair: Pair) -> bool:
+    """Whether they have the later calls' verdict, whatever their ratio."""
+    return judge(evidence, pair, "first_call")[0].verdict == judge(evidence, pair, "time")[0].verdict
 
 
 def hidden_phase(evidence: PlanEvidence, pair: Pair) -> str:
     """The longest phase that shows a gap although the pair's whole time does not; else empty."""
 
     def shows_gap(series: str) -> bool:
-        return judge(evidence, pair, series)[0].verdict in ("slower", "faster")
+        return judge(evidence, pair, series)[0].shows_gap
 
     cell = evidence.cells[pair.candidate]
     phases = [] if pair.series or not cell.series("phase:") or shows_gap("time") else cell.series("phase:")
@@ -107,7 +166,13 @@ def unfinished_cells(evidence: PlanEvidence) -> list[str]:
 
 def is_budget_spent(evidence: PlanEvidence) -> bool:
     """Never before each cell has had its first round."""
-    return all(cell.trials for cell in evidence.alive()) and evidence.seconds >= evidence.plan.measure.budget_seconds
+    measure = evidence.plan.measure
+    is_spent = evidence.seconds - measure.earlier_seconds >= measure.budget_seconds
+    return is_spent and all(cell.trials for cell in evidence.alive())
+
+
+def lacks_budget(evidence: PlanEvidence) -> bool:
+    return is_budget_spent(evidence) and bool(unfinished_cells(evidence))
 
 
 def next_round(evidence: PlanEvidence) -> list[str]:

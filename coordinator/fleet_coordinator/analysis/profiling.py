@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis import first_calls, pairs
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PROFILER_STACKS, Profiler
+from fleet_proto.evidence_pb2 import PROFILER_FIRST_CALL, PROFILER_KERNELS, PROFILER_OPS, PROFILER_STACKS, Profiler
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
@@ -26,16 +26,33 @@ def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
     for pair in (pair for pair in evidence.plan.pairs if cell in (pair.baseline, pair.candidate)):
         phase = pairs.hidden_phase(evidence, pair)
         found, part = pairs.judge(evidence, pair, phase)[0], (evidence.cells[cell].typical(phase) or whole) / whole
-        shown = found.ratio if found.verdict in ("slower", "faster") else None
+        shown = found.ratio if found.shows_gap else None
         gaps.append(part * (1 - min(shown, 1 / shown)) if shown else 0)
     return gaps
+
+
+def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
+    """That profile tells compilation from work. Where a verdict hangs on that, it is taken even without `profile`."""
+    plan = evidence.plan
+    own = [pair for pair in plan.pairs if cell.cell.id in (pair.baseline, pair.candidate)]
+    gaps = [pair for pair in own if pairs.first_call_story(evidence, pair) not in ("", "cached")]
+    if plan.HasField("experiment"):
+        return False
+    if not plan.measure.profile:
+        return not all(pairs.first_calls_agree(evidence, pair) for pair in gaps)
+    # It is not yet known what such a cell will be compared with.
+    return bool(gaps) or ((plan.among_others or not own) and first_calls.is_far_longer(cell))
 
 
 def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
     """Stacks are of no use where all of a cell's comparisons are known, and none shows a gap."""
 
     def is_owed(cell: CellEvidence, profiler: Profiler.ValueType) -> bool:
-        if not (evidence.plan.measure.profile and cell.trials) or profiler in cell.profile_failures:
+        if not cell.trials or profiler in cell.profile_failures:
+            return False
+        if profiler == PROFILER_FIRST_CALL:
+            return not cell.first_call_profile and _needs_first_call(evidence, cell)
+        if not evidence.plan.measure.profile:
             return False
         if profiler == PROFILER_KERNELS:
             return cell.uses_gpu and not cell.kernels
@@ -46,7 +63,7 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 
     wanted = {
         profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
-        for profiler in (PROFILER_STACKS, PROFILER_OPS, PROFILER_KERNELS)
+        for profiler in (PROFILER_FIRST_CALL, PROFILER_STACKS, PROFILER_OPS, PROFILER_KERNELS)
     }
     return {profiler: cells for profiler, cells in wanted.items() if cells}
 
@@ -64,9 +81,11 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueT
     else:
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
         least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
+        own = (pair for pair in evidence.plan.pairs if cell.cell.id in (pair.baseline, pair.candidate))
+        if any(pairs.stall_rounds(evidence, pair) for pair in own):
+            wanted += [trial.usage.wall_seconds for trial in cell.long_trials.values()]
         seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
     longest_trial = max(trial.seconds for trial in cell.trials.values())
     timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
-    processes = sum(process.count for process in cell.process.processes) if cell.process else 0
-    memory = int(1.5 * (cell.typical("peak_rss") or 0)) * max(1, processes) + _SPARE_BYTES
+    memory = int(1.5 * (cell.typical("peak_rss") or 0)) + _SPARE_BYTES
     return Bounds(seconds, timeout, min(memory, measure.memory_bytes or memory))

@@ -29,6 +29,31 @@ class Result:
         sides = [side_of(self.evidence, cell) for cell in self.cells]
         return [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
 
+    @cached_property
+    def headline(self) -> list[Comparison]:
+        """All comparisons, of any series, between the cells that have a primary one."""
+        ends = {(found.baseline.cell.id, found.candidate.cell.id) for found in self.primary}
+        return [found for found in self.comparisons if (found.baseline.cell.id, found.candidate.cell.id) in ends]
+
+    @cached_property
+    def figures(self) -> dict[tuple[str, str], float | None]:
+        """By cell and series: the figures to show beside the headline's ratios.
+
+        A candidate's is the baseline's times their ratio. Its own median may be of other moments of a drifting machine,
+        and would then seem to contradict the ratio, which compares within each round.
+        """
+        figures: dict[tuple[str, str], float | None] = {}
+        for found in sorted(self.headline, key=lambda found: found.judgement.statistic != "mean"):
+            base = figures.setdefault((found.baseline.cell.id, found.metric), found.own_figure(found.baseline))
+            ratio = found.as_measured.ratio
+            own = base * ratio if base and ratio else found.own_figure(found.candidate)
+            figures[found.candidate.cell.id, found.metric] = own
+        return figures
+
+    def figure(self, cell: CellEvidence, series: str) -> float | None:
+        key = cell.cell.id, series
+        return self.figures[key] if key in self.figures else cell.typical(series)
+
     @property
     def primary(self) -> list[Comparison]:
         return [comparison for comparison in self.comparisons if comparison.primary]

@@ -24,6 +24,8 @@ class Side:
     seconds: float = 0
     other_seconds: float = 0
     is_startup: bool = False
+    # Its `seconds` and its profile are of a workload's first call.
+    is_first_call: bool = False
 
     @cached_property
     def load(self) -> Load:
@@ -39,6 +41,8 @@ class Side:
 
     @cached_property
     def profile(self) -> Profile:
+        if self.is_first_call:
+            return self.evidence.first_call_profile or Profile()
         whole, part = self.evidence.profile or Profile(), Profile()
         if not self.other_seconds:
             return whole

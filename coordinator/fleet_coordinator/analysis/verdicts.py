@@ -10,6 +10,7 @@ from statistics import fmean, median
 from typing import Literal
 
 from fleet_coordinator.analysis.intervals import Interval, fewest_values, median_interval
+from fleet_coordinator.analysis.series import ALMOST_ZERO
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 Trials = Sequence[Sequence[float]]
@@ -18,18 +19,23 @@ Trials = Sequence[Sequence[float]]
 ERROR = 0.01
 _LATER_LOOKS = (16, 32, 64, 128)
 _OBVIOUS_RATIO = 2
-# Keeps a logarithm finite where a coarse clock read the same twice.
-_TINY = 1e-12
+# A ratio beyond this has a zero on one side, and so no size.
+_BOUNDLESS = math.log(1e30)
 
 
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict = "inconclusive"
-    # Candidate over baseline.
+    # Candidate over baseline. None where a side timed out, or its figure is zero.
     ratio: float | None = None
     interval: tuple[float, float | None] | None = None
     statistic: Literal["median", "mean"] = "median"
     provisional: bool = False
+    against_zero: bool = False
+
+    @property
+    def shows_gap(self) -> bool:
+        return self.verdict in ("slower", "faster")
 
     def turned_over(self) -> "Judgement":
         """With the figures of a rate, where these are of its cost."""
@@ -45,7 +51,7 @@ def looks(error: float) -> list[int]:
 
 
 def _log(value: float) -> float:
-    return math.log(max(value, _TINY))
+    return math.log(max(value, ALMOST_ZERO))
 
 
 def log_medians(trials: Trials) -> list[float]:
@@ -88,7 +94,7 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
     middle, limit = median(candidate) - median(baseline), math.log1p(margin)
     before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
     if before is None or after is None:
-        return Judgement(ratio=math.exp(middle))
+        return _judgement("inconclusive", middle, None)
     low, high = after[0] - before[1], after[1] - before[0]
     if low > limit or high < -limit:
         return _judgement("slower" if low > limit else "faster", middle, (low, high))
@@ -97,8 +103,8 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
     if are_far_apart(baseline, candidate):
-        return Judgement("slower" if middle > 0 else "faster", math.exp(middle), provisional=True)
-    return Judgement(ratio=math.exp(middle))
+        return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
+    return _judgement("inconclusive", middle, None)
 
 
 def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
@@ -107,6 +113,12 @@ def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
 
 
 def _judgement(
-    verdict: Verdict, middle: float, interval: Interval, statistic: Literal["median", "mean"] = "median"
+    verdict: Verdict, middle: float, interval: Interval | None, statistic: Literal["median", "mean"] = "median"
 ) -> Judgement:
-    return Judgement(verdict, math.exp(middle), (math.exp(interval[0]), math.exp(interval[1])), statistic)
+    """From logarithms."""
+    if abs(middle) > _BOUNDLESS:
+        return Judgement(verdict, statistic=statistic, against_zero=True)
+    if interval is None:
+        return Judgement(verdict, math.exp(middle), None, statistic)
+    low, high = (math.exp(end) if abs(end) < _BOUNDLESS else None for end in interval)
+    return Judgement(verdict, math.exp(middle), (low or 0.0, high), statistic)

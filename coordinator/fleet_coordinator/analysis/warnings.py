@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
-from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed
+from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed, series_name
 from fleet_coordinator.analysis.returned import deviation, steady_value
+from fleet_coordinator.analysis.units import factor
 from fleet_proto.records_pb2 import Cell
 from fleet_proto.values import from_table
-
-_BURST_SECONDS = 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,19 +27,20 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
             found += [*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison)]
         if comparison.primary:
             found += _identical(comparison)
-        if comparison.paired and comparison.is_diagnosed:
+        if comparison.is_diagnosed:
             found += [*_stalls(comparison), *_hidden_gap(comparison)]
+        if comparison.first_calls and comparison.metric == "first_call":
+            found.append(_first_calls(comparison))
     for plan in evidence.plans:
+        resume = f"add rounds with `fleet resume {evidence.run.id} --budget TIME`"
         for comparison in comparisons:
             if comparison.primary and comparison.candidate.cell.id in plan.cells:
-                found += _undecided(
-                    comparison, pairs.error_of(plan), pairs.is_budget_spent(plan), plan.plan.measure.rounds
-                )
+                found += _undecided(comparison, plan, resume)
         for cell in plan.cells.values():
             found += [*_missing_evidence(cell), *_bursts(cell), *_unchecked(cell.cell)]
-        if plan.plan.measure.rounds and pairs.is_budget_spent(plan) and pairs.unfinished_cells(plan):
+        if plan.plan.measure.rounds and pairs.lacks_budget(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
-            found.append(Warning("budget", f"{summary}; raise measure.budget"))
+            found.append(Warning("budget", f"{summary}; raise measure.budget, or {resume}"))
     if evidence.other_runs:
         found += _of_runs(evidence, comparisons)
     elif any(not comparison.paired for comparison in comparisons):
@@ -165,11 +165,28 @@ def _identical(comparison: Comparison) -> Iterator[Warning]:
 
 
 def _stalls(comparison: Comparison) -> Iterator[Warning]:
-    if comparison.judgement.statistic == "mean":
-        prefix, before, after = _sides(comparison)
-        stalling = after if comparison.judgement.verdict == "slower" else before
+    sides, series = (comparison.baseline, comparison.candidate), comparison.metric
+    if comparison.judgement.statistic == "mean" and not any(side.has_zeros(series) for side in sides):
+        prefix, *names = _sides(comparison)
+        excesses = [(comparison.own_figure(side) or 1) / (side.typical(series) or 1) for side in sides]
+        stalling = names[(excesses[1] > excesses[0]) != sides[0].is_rate(series)]
         summary = f"{prefix}some calls of {stalling} stall, which the median hides, so this ratio is of the means"
         yield Warning("stalls", summary)
+
+
+def _first_calls(first: Comparison) -> Warning:
+    prefix, before, after = _sides(first)
+    slow = after if first.judgement.verdict == "slower" else before
+    fresh = "If real use has new input each time, give each call its own"
+    summary = {
+        "work": f"the first call of {slow} does work that its later calls skip, as when a call fills a cache or "
+        f"changes its input. {fresh}",
+        "imports": f"the first call of {slow} is slower because it imports modules",
+        "compilation": f"the first call of {slow} is slower because it compiles, which does not trip --fail-on slower",
+        "cached": f"the first calls of {before} and {after} take about as long, so the gap in later calls may be only "
+        f"that of a cache. {fresh}",
+    }[first.first_calls]
+    return Warning("first-call", prefix + summary)
 
 
 def _has_one_unit(comparison: Comparison) -> bool:
@@ -184,9 +201,9 @@ def _different_units(comparison: Comparison) -> Iterator[Warning]:
 
 
 def _bursts(cell: CellEvidence) -> Iterator[Warning]:
-    if cell.cell.recipe.HasField("window") and (cell.typical("time") or 1) < _BURST_SECONDS:
-        summary = f"{full_name(cell.cell)} printed its whole window at once, so its time a step and its profiles say"
-        yield Warning("buffered-output", f"{summary} nothing; make it flush each line, as `stdbuf -oL` does")
+    if not cell.is_timed("time"):
+        summary = f"{full_name(cell.cell)} printed its whole window at once, so it has no time a step"
+        yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
 
 
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
@@ -199,25 +216,32 @@ def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
         yield Warning("hidden-gap", summary)
 
 
-def _undecided(comparison: Comparison, error: float, budget_spent: bool, fixed_rounds: int) -> Iterator[Warning]:
+def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Iterator[Warning]:
     judgement, rounds = comparison.judgement, comparison.rounds
     if comparison.baseline.problem or comparison.candidate.problem or not rounds or not _has_one_unit(comparison):
         return
     prefix, before, after = _sides(comparison)
-    prefix += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
-    advice = "; raise measure.budget" if budget_spent else "; raise measure.rounds" if rounds == fixed_rounds else ""
-    if judgement.interval is None:
-        needed = verdicts.looks(error)[0]
+    if comparison.metric != "time":
+        prefix += f"{series_name(comparison.metric)}: "
+    if pairs.is_budget_spent(plan):
+        advice = f"; raise measure.budget, or {resume}"
+    else:
+        advice = "; raise measure.rounds" if plan.plan.measure.rounds else ""
+    needed = verdicts.looks(pairs.error_of(plan))[0]
+    if rounds < needed:
         summary = f"{prefix}{after} against {before} has {rounds} of the {needed} rounds that an interval needs{advice}"
         yield Warning("few-rounds", summary)
     elif judgement.verdict == "inconclusive":
-        low, high = judgement.interval
-        largest = max(high or 1, 1 / low) - 1
+        low, high = judgement.interval or (0, None)
+        bounds = f": it lies between {_as_factor(low)} and {_as_factor(high)}" if low and high else ""
+        advice = advice or "; try a quieter host, or a wider measure.margin"
         yield Warning(
-            "inconclusive",
-            f"{prefix}{rounds} rounds did not settle {after} against {before}, but rule out a difference of over "
-            f"{math.ceil(largest * 1000) / 10:g}%{advice or '; try a quieter host, or a wider measure.margin'}",
+            "inconclusive", f"{prefix}{rounds} rounds did not settle {after} against {before}{bounds}{advice}"
         )
+
+
+def _as_factor(ratio: float) -> str:
+    return f"{factor(ratio)}× slower" if ratio >= 1 else f"{factor(1 / ratio)}× faster"
 
 
 def _unchecked(cell: Cell) -> Iterator[Warning]:
@@ -228,9 +252,10 @@ def _unchecked(cell: Cell) -> Iterator[Warning]:
 
 def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
     name = full_name(cell.cell)
-    if cell.process and cell.process.shadowing:
-        modules = listed(list(cell.process.shadowing))
-        summary = f"{name} imported {modules} from its `files` or PYTHONPATH, so the installed package was not measured"
+    if cell.process and cell.process.shadowing and cell.trials:
+        files = {module.name: f"{module.name} from {module.imported}" for module in cell.process.hidden}
+        modules = listed([files.get(each, f"{each} from its `files` or PYTHONPATH") for each in cell.process.shadowing])
+        summary = f"{name} imported {modules}, so the installed package was not measured"
         yield Warning("shadowed-package", summary)
     if cell.process and cell.process.missing_variables:
         missing = listed(list(cell.process.missing_variables))

@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_coordinator.analysis import brevity, pairs, profiling, verdicts
+from fleet_coordinator.analysis import brevity, pairs, profiling
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.names import cell_name, full_name, listed
+from fleet_coordinator.analysis.series import LONG_CALLS
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.engine.shipping import fetch, ship
@@ -75,15 +76,20 @@ class PlanRunner:
             await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
     def _announce_gaps(self, next_step: str) -> None:
-        """Whoever wants no more than that can stop the run, which keeps them."""
+        """Prints verdicts early; Ctrl-C keeps them."""
         if self._plan.HasField("experiment"):
             return
-        judged = [(pair, pairs.judge(self._evidence, pair)[0]) for pair in self._plan.pairs if pair.primary]
-        gaps = [(pair, judgement) for pair, judgement in judged if judgement.verdict in ("slower", "faster")]
-        for pair, judgement in gaps[:_MOST_ANNOUNCED]:
-            candidate, baseline = (cell_name(self._evidence.cells[end].cell) for end in (pair.candidate, pair.baseline))
-            metric = f" in {pair.series.partition(':')[2]}" * bool(pair.series)
-            self._bench.progress.verdict(self._agent.name, candidate, baseline + metric, judgement, next_step)
+        evidence, gaps = self._evidence, []
+        for pair in (pair for pair in self._plan.pairs if pair.primary):
+            if pairs.first_call_story(evidence, pair):
+                later = "" if pairs.first_calls_agree(evidence, pair) else " in later calls"
+                subjects = {"first_call": " in the first call", "time": later}
+            else:
+                subjects = {pair.series: f" in {pair.series.partition(':')[2]}" if pair.series else ""}
+            gaps += [(pair, subject, pairs.judge(evidence, pair, series)[0]) for series, subject in subjects.items()]
+        for pair, subject, judgement in [gap for gap in gaps if gap[2].shows_gap][:_MOST_ANNOUNCED]:
+            baseline, candidate = (cell_name(end.cell) for end in pairs.ends_of(evidence, pair))
+            self._bench.progress.verdict(self._agent.name, candidate, baseline + subject, judgement, next_step)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
         environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment
@@ -101,6 +107,10 @@ class PlanRunner:
     async def _round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
         await self._job(record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells])))
+        # A trial's own failure was shown as it came. This is for one that only the whole round's evidence shows.
+        for known in (self._evidence.cells[cell] for cell in cells):
+            if known.problem and not known.failed_trial:
+                self._report(known, FleetError.from_problem(known.problem))
         await self._fetch()
 
     async def _fetch(self) -> None:
@@ -115,7 +125,9 @@ class PlanRunner:
 
     def _trial(self, record: JobRecord, cell: str) -> Trial:
         known = self._evidence.cells[cell]
-        is_brief = record.purpose == PURPOSE_TIMING and brevity.is_plain(self._evidence, cell)
+        is_timed = record.purpose == PURPOSE_TIMING
+        long_seconds = brevity.long_seconds(self._evidence, cell) if is_timed else 0
+        is_brief = is_timed and not long_seconds and brevity.is_plain(self._evidence, cell)
         trial = Trial(
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
@@ -123,7 +135,9 @@ class PlanRunner:
             recipe=revealed(known.cell.recipe, self._bench.secrets),
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
-            map_process=known.process is None and record.purpose == PURPOSE_TIMING,
+            map_process=known.process is None and is_timed,
+            long_calls=LONG_CALLS if long_seconds else 0,
+            long_seconds=long_seconds,
             is_brief=is_brief,
             times_second_call=is_brief and brevity.is_steady(known),
             watch_gpus=known.process is None or known.uses_gpu,
@@ -216,10 +230,7 @@ class PlanRunner:
         alive = {cell.cell.id for cell in self._evidence.alive()}
         if not any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs):
             return max(number, self._plan.measure.rounds or pairs.LONE_TRIALS)
-        looks = (
-            [self._plan.measure.rounds] if self._plan.measure.rounds else verdicts.looks(pairs.error_of(self._evidence))
-        )
-        return next((look for look in looks if look >= number), number)
+        return next((look for look in pairs.looks_of(self._evidence) if look >= number), number)
 
 
 def revealed(stored: Recipe, secrets: Secrets) -> Recipe:

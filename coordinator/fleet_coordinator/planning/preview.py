@@ -1,12 +1,13 @@
 """A spec's cells as far as they can be resolved without touching a host or the network."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fleet_coordinator.analysis.names import full_name
+from fleet_coordinator.analysis.names import full_name, listed
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.planning.plans import unlocked_cell
+from fleet_coordinator.planning.plans import references, unlocked_cell
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_proto.errors import FleetError
@@ -42,6 +43,25 @@ def check_ahead(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> No
         raise InputError(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
     if refusal := next(filter(None, errors.values()), None):
         raise refusal
+
+
+def check_gates(spec: Spec, saved: dict[str, SavedHost], gates: Sequence[str]) -> None:
+    """Refuse a --fail-on that is sure to lack a comparison of variants. One variant alone is still measured."""
+    if not gates or len(spec.variants) == 1:
+        return
+    compared: list[Draft] = []
+    for host in spec.hosts:
+        drafts = spec.cells(host, _known_arch(host, saved))
+        for pairing in references(spec, drafts):
+            compared += [drafts[place] for pair in pairing.items() for place in pair]
+    left_out = [name for name in spec.variants if all(draft.variant != name for draft in compared)]
+    if left_out:
+        raise InputError(
+            f"--fail-on cannot decide: `only` leaves {listed(left_out)} uncompared on {listed(spec.hosts)}",
+            "change `only` or the hosts, or leave out --fail-on",
+        )
+    if "first_call" in gates and all(draft.settings.script or draft.settings.command for draft in compared):
+        raise InputError("--fail-on first_call: a script or command has no first call", "gate on `setup` instead")
 
 
 def preview(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> list[Preview]:

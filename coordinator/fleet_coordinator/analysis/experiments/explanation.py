@@ -19,11 +19,12 @@ def step_of(plan: PlanEvidence) -> Step:
 
 
 def is_wanted(comparison: Comparison) -> bool:
-    return comparison.primary or comparison.kind == "host"
+    return comparison.primary or (comparison.kind == "host" and comparison.is_diagnosed)
 
 
 def is_explainable(comparison: Comparison) -> bool:
-    return is_wanted(comparison) and comparison.shows_gap and bool(comparison.judgement.ratio)
+    has_gap = comparison.shows_gap and bool(comparison.judgement.ratio) and not comparison.is_contradicted
+    return is_wanted(comparison) and has_gap
 
 
 @dataclass(frozen=True)

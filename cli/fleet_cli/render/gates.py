@@ -1,0 +1,35 @@
+"""Why --fail-on tripped, or could not decide."""
+
+from collections.abc import Iterator
+
+import click
+
+from fleet_cli.render import units
+from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.gating import Decision
+from fleet_coordinator.analysis.names import cell_name, full_name, series_name
+from fleet_coordinator.analysis.result import Result
+
+_MOST_LINES = 10
+
+
+def _line(found: Comparison) -> str:
+    verdict = click.unstyle(units.verdict(found.as_shown))
+    ends = f"{full_name(found.candidate.cell)} against {cell_name(found.baseline.cell)}"
+    return f"{ends}, in {series_name(found.metric)}: {verdict}"
+
+
+def decision_lines(decision: Decision, result: Result) -> Iterator[str]:
+    if decision.tripped:
+        title, reasons = "--fail-on tripped:", [_line(found) for found in decision.tripped]
+    else:
+        title, reasons = "--fail-on could not decide:", [*decision.missing, *map(_line, decision.in_doubt)]
+    if not reasons:
+        return
+    yield title
+    yield from (f"  {reason}" for reason in reasons[:_MOST_LINES])
+    if reasons[_MOST_LINES:]:
+        yield f"  and {len(reasons) - _MOST_LINES} more"
+    if decision.in_doubt and not decision.tripped and any(map(pairs.lacks_budget, result.evidence.plans)):
+        yield f"  for more rounds: fleet resume {result.evidence.run.id} --budget TIME, with the same --fail-on"

@@ -1,0 +1,38 @@
+"""Fails a cell whose trial imported another file in place of a package that the run is there to measure."""
+
+import re
+from collections.abc import Mapping
+
+from fleet_proto.evidence_pb2 import HiddenModule, Problem, ProcessMap
+from fleet_proto.records_pb2 import Cell
+
+# Some wheels install these by mistake, and users have their own of the same names.
+_STRAY = re.compile(r"bench(marks?)?|config|conftest|docs?|examples?|scripts|setup|test(s|ing)?|tools|utils")
+
+
+def _build(cell: Cell, package: str) -> tuple[str, str]:
+    found = (each for each in cell.lock.packages if each.name == package)
+    return next(((each.version, each.wheel.sha256 or each.origin) for each in found), ("", ""))
+
+
+def _hidden(process: ProcessMap) -> list[HiddenModule]:
+    return [each for each in process.hidden if each.name == each.package or not _STRAY.fullmatch(each.name)]
+
+
+def problem_of(cell: Cell, plan_cells: list[Cell], maps: Mapping[str, ProcessMap]) -> Problem | None:
+    """A working copy may stand in for a package, so long as another cell measures that same package."""
+    for module in _hidden(maps[cell.id]):
+        package = module.package
+        differs = any(_build(other, package) != _build(cell, package) for other in plan_cells)
+        is_asked_for = any(each.name == package and each.request for each in cell.lock.packages)
+        is_measured = any(all(each.package != package for each in _hidden(process)) for process in maps.values())
+        if package and (differs or (is_asked_for and not is_measured)):
+            is_shipped = not module.imported.startswith("/")
+            return Problem(
+                message=f"`import {module.name}` found {module.imported}, so the installed {package} "
+                f"{_build(cell, package)[0]} was not measured",
+                hint="take it out of `files`, or rename it"
+                if is_shipped
+                else "keep its folder out of `cwd` and PYTHONPATH, and start Python as plain `python`",
+            )
+    return None
