@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fleet_cli.render.bisections import bisection_fields, headline
+from fleet_cli.render.bisections import bisection_fields, headline, version_rows
 from tests.rig.searches import bisected, trial
 
 
@@ -73,6 +73,43 @@ def test_ends_that_the_noise_hides_are_not_called_equal():
     bisection = bisected(lambda version, pace: trial(next(swings)), 3)
     assert bisection.status == "undecided"
     assert "could not be told apart" in headline(bisection)
+
+
+@pytest.mark.parametrize("later", [0.001, 0.0001])
+def test_the_first_call_is_searched_where_later_calls_hide_or_contradict_its_gap(later):
+    def truth(version, pace):
+        return trial(later if version >= 2 else 0.001, 1, first_call=0.2 if version >= 4 else 0.01)
+
+    bisection = bisected(truth, 5)
+    assert headline(bisection) == "toy 4 is 20.0× slower than 3 in its first call."
+    assert version_rows(bisection)[-1][2:4] == ["200 ms", "20.0×"]
+
+
+def test_stalls_are_searched_and_shown_by_their_means():
+    def truth(version, pace):
+        result = trial(0.01, 1)
+        if version >= 3:
+            result.series[0].samples[49] = 2.01
+        return result
+
+    bisection = bisected(truth, 5)
+    assert headline(bisection) == "toy 3 is 2.00× slower than 2 on average."
+    assert [row[2] for row in version_rows(bisection)[1:]] == ["10.0 ms", "10.0 ms", "20.0 ms", "20.0 ms"]
+
+
+def errors(*counts):
+    return bisected(lambda n, _: trial(1, **{"metric:errors": counts[n - 1]}), len(counts), series="metric:errors")
+
+
+def test_a_count_that_leaves_zero_is_found_without_a_ratio():
+    bisection = errors(0, 0, 0, 4, 5)
+    assert headline(bisection) == "toy 4 is worse than 3."
+    assert {row[3] for row in version_rows(bisection)[2:]} == {""}
+
+
+def test_a_zero_between_ends_that_have_none_is_skipped():
+    bisection = errors(1, 5, 0, 5, 5)
+    assert (bisection.neighbours, skipped(bisection)) == (("1", "2"), ["3"])
 
 
 def test_each_rows_time_is_the_good_ends_times_its_ratio_however_the_machine_drifts():

@@ -272,6 +272,23 @@ def test_a_hybrid_that_returns_what_neither_end_does_is_skipped(fleet):
     assert "it returns None, where the ends return 1 and 2" in str(comparison["explanation"]["experiments"])
 
 
+def test_a_first_call_is_explained_and_the_later_calls_that_contradict_it_are_not(fleet):
+    fleet.write(
+        "bench.py",
+        """
+        import time
+        def build(eager, colour):
+            waits = [0.06 if eager else 0.01]
+            return lambda: time.sleep(waits.pop() if waits else 0.0002 if eager else 0.001)
+        """,
+    )
+    variants = "variants.a.params = {eager=false, colour=1}\nvariants.b.params = {eager=true, colour=2}"
+    document = fleet.run(f'workload = "bench.py"\nmeasure.profile = false\n{variants}', "--explain")
+    found = {each["metric"]: each for each in document["comparisons"]}
+    assert (causes(found["first_call"]), found["time"]["explanation"]) == ([("param", "eager", "false", "true")], None)
+    assert "slower than a in its first call because" in found["first_call"]["explanation"]["answer"]
+
+
 def test_a_gap_that_has_gone_gets_no_cause(fleet):
     switch = fleet.write("switch", "")
     cost = f"4 if env('A') and os.path.exists({str(switch)!r}) else 2"

@@ -5,7 +5,7 @@ import pytest
 from fleet_coordinator.analysis.evidence import HostEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
 from fleet_coordinator.analysis.result import conclude
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.evidence_pb2 import Problem, Series, TrialResult
 from fleet_proto.records_pb2 import Run
 from tests.rig.noise import add_round, new_plan
 
@@ -45,6 +45,15 @@ def test_a_set_number_of_rounds_is_not_sent_to_resume_which_would_add_none():
 
 def test_noise_that_outlasts_all_rounds_is_no_absence_of_a_gap():
     assert "too noisy" in obstacle(plan_of([(1, 1.5), (1.5, 1)] * 64))
+
+
+def test_a_gap_against_zero_is_no_absence_of_a_gap():
+    plan = plan_of([])
+    plan.plan.pairs[0].series = "metric:errors"
+    counts = {"a": 0, "b": 5}
+    for _ in range(8):
+        add_round(plan, {n: TrialResult(series=[Series(name="metric:errors", samples=[counts[n]])]) for n in counts})
+    assert "shows a gap in errors" in obstacle(plan)
 
 
 def test_a_failed_cell_is_no_absence_of_a_gap():

@@ -67,7 +67,7 @@ def trial(seconds, value=None, **series):
     return TrialResult(series=[Series(name="time", samples=[seconds] * 200), *others], value=returned)
 
 
-def bisected(truth, count, drift=lambda: 1):
+def bisected(truth, count, drift=lambda: 1, series=""):
     """Of the versions "1" to `count`, where the first is the fastest end. `truth(version, pace)` gives a trial.
 
     The machine's pace is drawn from `drift` for each plan.
@@ -79,6 +79,7 @@ def bisected(truth, count, drift=lambda: 1):
 
     def measure(versions, next_round, experiment=None):
         plan, pace = new_plan(versions), drift()
+        plan.plan.pairs[0].series = series
         if experiment:
             plan.plan.experiment.CopyFrom(experiment)
         while next_round(plan):
@@ -90,7 +91,7 @@ def bisected(truth, count, drift=lambda: 1):
     while (state := Bisection(evidence)).status == "unfinished":
         fast, slow, hybrid = (f"local-{version}" for version in (*ends, state.next_version))
         experiment = Experiment(fast=fast, slow=slow, hybrid=hybrid, expected_gap=state.expected_gap)
-        experiment.series = state.series
+        experiment.series, experiment.by_means = state.series, state.gap.statistic == "mean"
         measure([*ends, state.next_version], outcomes.next_round, experiment)
     if state.status == "found":
         measure(state.neighbours, pairs.unfinished_cells)

@@ -31,10 +31,11 @@ def _series_name(bisection: Bisection) -> str:
 
 def _without_search(bisection: Bisection, ends: str) -> str:
     gap = bisection.gap
-    if gap.verdict in ("slower", "faster"):
+    if gap.shows_gap:
         later = "no longer did" if bisection.status == "no gap" else "could not be told apart in the noise"
         return f"{ends} differed at first, and then {later}."
-    bounds = " [{}, {}]".format(*(factor(bound or 0) for bound in gap.interval)) if gap.interval else ""
+    low, high = gap.interval or (0, 0)
+    bounds = f" [{factor(low)}, {factor(high)}]" if low and high else ""
     figures = f": {factor(gap.ratio)}×{bounds}" if gap.ratio else ""
     if bisection.status == "no gap":
         return f"{ends} do not differ in {_series_name(bisection)}{figures}. There is nothing to search for."
@@ -57,6 +58,8 @@ def headline(bisection: Bisection) -> str:
     text = f"{name} {bad} is {_times(main.ratio, bisection.good_is_fast)} than {good}"
     if bisection.series == "first_call":
         text += " in its first call"
+    elif gap.statistic == "mean":
+        text += " on average"
     if main.between:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
     elif bisection.record.is_newest_first == bisection.good_is_fast:

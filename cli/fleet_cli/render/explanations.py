@@ -15,7 +15,7 @@ from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.findings.remedy import Remedy
-from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name, table_name
+from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.analysis.units import counted, factor
 from fleet_proto.records_pb2 import Cell, Change
 from fleet_proto.values import from_table
@@ -75,10 +75,18 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
     return text
 
 
+def _scope(comparison: Comparison) -> str:
+    if comparison.metric == "first_call":
+        return " in its first call"
+    if comparison.first_calls:
+        return " in later calls"
+    return " on average" if comparison.judgement.statistic == "mean" else ""
+
+
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(ends_of(comparison))
     inquiry, proofs = answer.inquiry, answer.proofs
-    gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}"
+    gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}{_scope(comparison)}"
     rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" * inquiry.across_hosts
     if proofs:
         those = (
@@ -221,7 +229,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     where += f"{shared}: " * (shared not in ("", "default"))
-    where += f"{comparison.metric.removeprefix('metric:')}: " * (comparison.metric != "time")
+    if comparison.metric.startswith("metric:"):
+        where += f"{series_name(comparison.metric)}: "
     yield heading(where + _conclusion(comparison, answer))
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, contrasted([fast, slow])[1]), right=(1, 2, 4), indent=2))

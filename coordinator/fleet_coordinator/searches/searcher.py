@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.evidence import PlanEvidence
 from fleet_coordinator.driver import Driver
 from fleet_coordinator.engine.agent import Agent
@@ -48,7 +49,7 @@ class Searcher(Driver):
             self._spent[agent.name] = start + max(0, evidence.seconds - before)
             return next_round(evidence) if self._has_budget(agent.name) else []
 
-        if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile:
+        if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
             self.bench.progress.show(agent.name, title, unit="aside")
             await PlanRunner(self.bench, agent, plan, within_budget).run()
         return plan

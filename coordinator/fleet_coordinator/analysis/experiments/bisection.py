@@ -8,6 +8,7 @@ from typing import Literal
 from packaging.version import Version
 
 from fleet_coordinator.analysis import pairs
+from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
@@ -78,8 +79,16 @@ class Bisection:
 
     @cached_property
     def series(self) -> str:
-        """The one that the search goes by."""
-        return series_of(self.ends.plan.pairs[0]) if self.ends else "time"
+        """The one that the search goes by: the first call, where the ends' real gap lies in that."""
+        if begun := next(iter(self.experiments.values()), None):
+            return series_of(begun.plan.experiment)
+        if self.ends is None:
+            return "time"
+        pair = self.ends.plan.pairs[0]
+        story = pairs.first_call_story(self.ends, pair)
+        if story == "work" or (story == "imports" and not pairs.judge(self.ends, pair)[0].shows_gap):
+            return "first_call"
+        return series_of(pair)
 
     def _judge(self, plan: PlanEvidence) -> Judgement:
         return pairs.judge(plan, plan.plan.pairs[0], self.series)[0]
@@ -175,12 +184,13 @@ class Bisection:
         """The good end's time or metric, scaled by the ratio. A version's own median has its experiment's drift."""
         if self.ends is None:
             return None
-        good, ratio = self.ends.cells[self.ends.plan.pairs[0].baseline], self.ratio_to_good(version)
-        base = good.typical(self.series)
+        good, bad = pairs.ends_of(self.ends, self.ends.plan.pairs[0])
+        ends = Comparison("variant", good, bad, self.gap, self.ends.rounds, self.series)
+        base, ratio = ends.own_figure(good), self.ratio_to_good(version)
         if base and ratio:
             return base / ratio if good.is_rate(self.series) else base * ratio
         own = self.cell_of(version)
-        return own.typical(self.series) if own else None
+        return ends.own_figure(own) if own else None
 
     def cell_of(self, version: str) -> CellEvidence | None:
         plan = self.ends if version in (self.versions[0], self.versions[-1]) else self.experiments.get(version)

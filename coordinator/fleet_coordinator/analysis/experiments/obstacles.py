@@ -3,7 +3,7 @@
 from fleet_coordinator.analysis import pairs, verdicts
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
-from fleet_coordinator.analysis.names import contrasted, listed
+from fleet_coordinator.analysis.names import contrasted, listed, series_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.units import counted
 
@@ -12,18 +12,22 @@ _NOTHING_YET = "lacks rounds, and so has nothing to explain yet"
 
 
 def why_unexplained(result: Result) -> str:
-    """A sentence for what `fleet explain` leaves out; empty if that is only comparisons that show no gap."""
+    """A line for each reason why `fleet explain` leaves something out. Empty if it takes up every gap."""
     run = result.evidence.run.id
     wanted = [comparison for comparison in result.comparisons if is_wanted(comparison)]
     sound = [each for each in wanted if not (each.baseline.problem or each.candidate.problem)]
+    obstacles = []
     if undecided := [each for each in sound if each.judgement.verdict == "inconclusive"]:
-        return _why_undecided(result, undecided)
-    if any(map(is_explainable, wanted)):
-        return ""
-    if any(each.shows_gap for each in sound):
-        return f"Run {run} shows a gap, but one side's figure is zero, and experiments need a ratio."
-    if any(each.shows_gap for each in wanted):
-        return f"Run {run} shows a gap, but a side that timed out cannot be experimented on: raise `measure.timeout`."
+        obstacles.append(_why_undecided(result, undecided))
+    unsized = [each for each in wanted if each.shows_gap and not each.judgement.ratio]
+    if zeros := _series_names([each for each in unsized if each.judgement.against_zero]):
+        obstacles.append(f"Run {run} shows a gap in {zeros}, but experiments need a ratio, and one side's figure is 0.")
+    if not all(each.judgement.against_zero for each in unsized):
+        obstacles.append(
+            f"Run {run} shows a gap, but a side that timed out cannot be experimented on: raise `measure.timeout`."
+        )
+    if obstacles or any(map(is_explainable, wanted)):
+        return "\n".join(obstacles)
     if result.failed:
         return f"Run {run} cannot be explained, since a cell failed before it was compared: see `fleet show {run}`."
     if not wanted:
@@ -37,18 +41,22 @@ def why_unexplained(result: Result) -> str:
 
 
 def _series_names(comparisons: list[Comparison]) -> str:
-    names = (each.metric if each.kind != "matrix" or is_wanted(each) else "the matrix" for each in comparisons)
-    return listed(list(dict.fromkeys(name.removeprefix("metric:") for name in names)))
+    names = (
+        series_name(each.metric) if each.kind != "matrix" or is_wanted(each) else "the matrix" for each in comparisons
+    )
+    return listed(list(dict.fromkeys(names)))
 
 
 def _why_undecided(result: Result, undecided: list[Comparison]) -> str:
     run, first = result.evidence.run, undecided[0]
     baseline, candidate = contrasted([first.baseline.cell, first.candidate.cell])
     question = f"whether {candidate} differs from {baseline}"
+    if first.first_calls or first.metric != "time":
+        question += " in later calls" if first.metric == "time" else f" in {series_name(first.metric)}"
     if undecided[1:]:
         question += f", and for {counted(len(undecided) - 1, 'more comparison')}"
     if not first.baseline.is_comparable(first.candidate, first.metric):
-        return f"Run {run.id} cannot tell {question}: they print {_series_names([first])} in different units."
+        return f"Run {run.id} cannot tell {question}: their figures have different units or directions."
     untold = f"{counted(first.rounds, 'round')} did not tell {question}"
     cells = {side.cell.id for each in undecided for side in (each.baseline, each.candidate)}
     plans = [plan for plan in result.evidence.plans if not cells.isdisjoint(pairs.unfinished_cells(plan))]

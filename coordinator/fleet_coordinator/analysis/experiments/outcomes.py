@@ -10,7 +10,8 @@ from fleet_coordinator.analysis import verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
 from fleet_coordinator.analysis.intervals import Interval, median_interval
-from fleet_coordinator.analysis.series import costs, series_of
+from fleet_coordinator.analysis.names import series_name
+from fleet_coordinator.analysis.series import ALMOST_ZERO, costs, series_of
 from fleet_proto.protocol import MAIN_PHASE
 
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
@@ -22,8 +23,6 @@ _PART_OF_GAP, _LEAST = 0.1, math.log(1.1)
 _TOO_FAST = 10
 # Below this, what is left of a program after its start-up is mostly the error in measuring the start-up.
 _LEAST_MAIN_SECONDS = 1e-3
-# Keep the logarithm finite where a cost is zero, or a rate is.
-_LEAST_COST, _MOST_COST = 1e-12, 1e12
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,9 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     figure: Callable[[list[float]], float] = fmean if experiment.by_means else median
     logs = _log_costs(cells, rounds[:look], series, figure)
     if logs is None:
-        return Outcome("skipped", len(rounds), reason=f"some trials have no {series.removeprefix('metric:')}")
+        return Outcome("skipped", len(rounds), reason=f"some trials have no figure for {series_name(series)}")
+    if hybrid.typical(series) == 0 and fast.typical(series) and slow.typical(series):
+        return Outcome("skipped", len(rounds), reason=f"its {series_name(series)} is zero, unlike either end's")
     outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
     outcome = replace(outcome, beyond=max(_beyond(*logs), _beyond_after_start(cells, rounds[:look]), key=_distance))
     # A remedy is no mixture of the ends, and may well beat both.
@@ -95,10 +96,11 @@ def _log_costs(
     cells: Sequence[CellEvidence], rounds: Sequence[int], series: str, figure: Callable[[list[float]], float]
 ) -> list[list[float]] | None:
     """For each cell, one for each round. None if a trial lacks the series."""
-    found = [[costs(cell.trials[number], series) for number in rounds] for cell in cells]
+    as_mean = any(cell.has_zeros(series) for cell in cells)
+    found = [[costs(cell.trials[number], series, as_mean) for number in rounds] for cell in cells]
     if not all(map(all, found)):
         return None
-    return [[math.log(min(max(figure(trial), _LEAST_COST), _MOST_COST)) for trial in trials] for trials in found]
+    return [[math.log(max(figure(trial), ALMOST_ZERO)) for trial in trials] for trials in found]
 
 
 def _distance(ratio: float) -> float:
