@@ -68,10 +68,14 @@ def test_a_replaced_dependency_is_measured_with_the_dependencies_that_it_now_has
     publisher.publish("toy", "1.0", "", requires=["core"])
     publisher.publish("core", "1.0", "monday")
     assert publisher.run("core") == ["monday"]
+    publisher.web.requests.clear()
+    assert (publisher.run("core"), set(publisher.web.requests)) == (["monday"], {"/core/", "/toy/"})
     publisher.publish("helper", "1.0", "")
     publisher.publish("core", "1.0", "friday", requires=["helper"])
     assert publisher.run("core") == ["friday"]
     assert "helper" in cell(publisher.document)["packages"]
+    publisher.publish("core", "1.0+fix", "sunday")
+    assert publisher.run("core") == ["sunday"]
 
 
 @pytest.mark.parametrize("publisher", ["index in a folder"], indirect=True)

@@ -170,14 +170,14 @@ def test_each_source_replaces_a_bundled_library_and_nothing_else_changes(fresh, 
     assert {sha256(path) for path in untouched} == {sha256(shop.original)}
     assert (machine / "files" / swap.library.sha256).stat().st_nlink == 1
 
-    # A warm run asks neither the index nor the channel, and gets the same environments.
+    # A warm run downloads no wheel, does without the channel, and gets the same environments.
     shop.web.requests.clear()
     hidden = shop.channel.rename(shop.channel.with_name("hidden"))
     try:
         again = stored(fresh, run(fresh, shop, variants))
     finally:
         hidden.rename(shop.channel)
-    assert shop.web.requests == []
+    assert [path for path in shop.web.requests if not path.endswith("/")] == []
     assert [known.cell.id for known in again.values()] == [known.cell.id for known in evidence.values()]
 
     fresh("gc")

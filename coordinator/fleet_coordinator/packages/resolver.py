@@ -26,6 +26,8 @@ from fleet_deploy.indexes import Indexes, local_path
 from fleet_deploy.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 
+# Where every requirement is pinned, holding their dependencies' versions still for a while does no harm.
+_HELD_SECONDS = 24 * 3600
 # With an earlier lock to fall back on, an index that is down should cost a second, and not ten.
 _IMPATIENT = {"UV_HTTP_RETRIES": "1"}
 # An sdist that wants a compiler is refused anyway, so it should fail at once and not after an hour.
@@ -70,9 +72,11 @@ class Resolver:
 
     async def _resolve_or_recall(self, question: Question) -> list[Pin]:
         """Pinned requirements go on working without the indexes, with their last lock."""
-        last, began = self._last_lock(question), time.monotonic()
+        (last, age), began = self._last_lock(question), time.monotonic()
         try:
             async with self._quiet.heavy():
+                if last and 0 <= age < _HELD_SECONDS and await self._has_same_builds(question, last):
+                    return _unchecked(last) if question.indexes.is_offline else last
                 pins = await self._resolve(question, _IMPATIENT if last else {})
         except FleetError as error:
             if not last or not (isinstance(error, Unreachable) or question.indexes.is_offline):
@@ -89,14 +93,30 @@ class Resolver:
             return _unchecked(pins)
         if all(map(is_pinned, question.requirements)):
             answer = [dataclasses.asdict(pin) for pin in pins]
-            self._notes.put(question.key, {"pins": answer, "stamps": _local_stamps(question, pins)})
+            self._notes.put(
+                question.key, {"time": time.time(), "pins": answer, "stamps": _local_stamps(question, pins)}
+            )
         return pins
 
-    def _last_lock(self, question: Question) -> list[Pin]:
-        """Empty if there is none, or if a file or folder on this machine that went into it has changed."""
+    async def _has_same_builds(self, question: Question, last: list[Pin]) -> bool:
+        """This reads only the indexes' pages. For a wheel's dependencies, uv may have to download all of it again."""
+        named = set(map(project_of, question.requirements))
+        others = [f"{pin.name}=={pin.version.partition('+')[0]}" for pin in last if pin.name not in named]
+        flat = dataclasses.replace(question, requirements=(*question.requirements, *others), dependencies=False)
+        try:
+            return all(pin.sha256 for pin in last) and await self._resolve(flat, _IMPATIENT) == last
+        except Unreachable:
+            raise
+        except FleetError:
+            return False
+
+    def _last_lock(self, question: Question) -> tuple[list[Pin], float]:
+        """With its age. Empty if there is none, or if a file or folder here that went into it has changed."""
         note = self._notes.get(question.key)
         pins = [Pin(**pin) for pin in note["pins"]] if note else []
-        return pins if note and note["stamps"] == _local_stamps(question, pins) else []
+        if not note or note["stamps"] != _local_stamps(question, pins):
+            return [], 0
+        return pins, time.time() - note["time"]
 
     async def _resolve(self, question: Question, variables: Mapping[str, str] | None = None) -> list[Pin]:
         """Asks for wheels alone, and then again with whatever uv's answer shows to be lacking."""
