@@ -6,6 +6,7 @@ import string
 import tarfile
 from urllib.parse import unquote, urlsplit
 
+import asyncssh
 import pytest
 
 from fleet_coordinator.analysis.placeholders import make_comparable
@@ -45,6 +46,10 @@ def random_secrets(count=12):
         'env.DB = "Server=db;Uid=ada;Pwd=§;"',
         'env.DB = "host=db password=§ port=5432"',
         'env.DB = "postgresql://ada:§@db/sales"',
+        'env.DB = "ada:§@tcp(db:3306)/sales"',
+        'env.DB = "ada/§@db:1521/sales"',
+        'env.PROXY = "ada:§@proxy.example.org:3128"',
+        'env.PGPASS = "§"',
         'env.CONFIG = \'{"client_secret": "§"}\'',
         'params.api_key = "§"',
         'params.headers.Authorization = "Bearer §"',
@@ -76,6 +81,25 @@ def test_a_secret_in_a_spec_is_masked_and_comes_back_exactly(setting):
         assert secret not in secrets.mask(f"refused {secret}.")
 
 
+@pytest.mark.parametrize(
+    ("setting", "secret"),
+    [
+        ('env.GHTOKEN = "§"', "9f86d081884c7d659a2feaa0c55ad015"),
+        ('params.openaikey = "§"', "9f86d081884c7d659a2feaa0c55ad015"),
+        ('env.MYSQLPWD = "§"', "swordfish"),
+        ('args = ["--token", "§"]', "48291377"),
+        ('env.NODE = "https://example.org/v3/§"', "9f86d081884c7d659a2feaa0c55ad015"),
+        ('args = ["--ping", "https://example.org/§/start"]', "5bf66975-d4c7-4bf5-bcc8-b8d8a82ea278"),
+        ('env.CHAT = "https://example.org/bot1234:§/send"', "AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"),
+    ],
+)
+def test_a_secret_that_needs_both_its_place_and_its_form_is_masked(setting, secret):
+    secrets, document = Secrets("salt"), toml.loads(setting.replace("§", secret))
+    clean = masked(document, secrets)
+    assert secret not in repr(clean) + secrets.mask(f"refused {secret}.")
+    assert map_texts(clean, secrets.reveal) == document
+
+
 def test_a_number_that_is_a_secret_comes_back_as_a_number():
     secrets = Secrets("salt")
     clean = masked({"params": {"passcode": 90210417}}, secrets)
@@ -94,6 +118,10 @@ def test_a_number_that_is_a_secret_comes_back_as_a_number():
         "requirements = ['a @ git+ssh://git@example.org/a.git@v1.0', 'b @ git+https://example.org/b.git@main']",
         "requirements = ['a @ git+http://forge:3000/a.git@v1.0', 'b @ git+http://forge/b.git@1.2.3']",
         "params.url = 'https://example.org/data.csv?download=true&page=2'",
+        "env.INDEX = 'https://example.org/5dea2b8c0f4e1a9b3c7d6e5f4a3b2c1d0e9f8a7b/simple'",
+        "env.DATA = 'https://example.org/9f86d081884c7d659a2feaa0c55ad015/train.csv'",
+        "env = { CACHEKEY = '9f86d081884c7d659a2feaa0c55ad015', HOTKEY = 'ctrl-c', BYPASS = 'cache' }",
+        "args = ['--token', '50256', 'library/python:3.12@sha256:12ab', 'ada@db:22', 'ssh://ada@db:22']",
         "params.revision = '5dea2b8c0f4e1a9b3c7d6e5f4a3b2c1d0e9f8a7b'",
     ],
 )
@@ -150,6 +178,11 @@ def test_a_services_token_is_known_without_a_name(token):
     ("path", "text", "expected"),
     [
         *((path, "x", True) for path in (".env", "a/.env.local", ".envrc", ".netrc", ".pgpass", ".aws/credentials")),
+        *((path, "x", True) for path in ("netrc", "ci.netrc", ".netrc.bak", ".pgpass~")),
+        ("signing.json", '{"kty": "OKP", "x": "11qY", "d": "nWGx"}', True),
+        ("jwks.json", '{"keys": [{"kty": "OKP", "x": "11qY"}]}', False),
+        ("keys.txt", f"# created: today\nAGE-SECRET-KEY-1{'Q' * 58}\n", True),
+        ("netrc.py", "x", False),
         ("server.pem", "-----BEGIN ENCRYPTED PRIVATE KEY-----\nMIIF\n", True),
         ("login", "PuTTY-User-Key-File-3: ssh-ed25519\n", True),
         ("ca.pem", "-----BEGIN CERTIFICATE-----\nMIIF\n", False),
@@ -160,6 +193,18 @@ def test_a_services_token_is_known_without_a_name(token):
 def test_a_file_of_credentials_is_known_by_its_name_or_its_content(tmp_path, path, text, expected):
     (tmp_path / "hash").write_text(text)
     assert holds_credentials(File(path=path, sha256="hash", size=len(text)), tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "form"),
+    [("ssh-rsa", "pkcs1-der"), ("ecdsa-sha2-nistp256", "pkcs1-der"), ("ssh-ed25519", "pkcs8-der")],
+)
+def test_a_binary_private_key_is_known_and_its_public_key_is_not(tmp_path, algorithm, form):
+    key = asyncssh.generate_private_key(algorithm)
+    key.write_private_key(tmp_path / "private", form)
+    key.write_public_key(tmp_path / "public", "pkcs8-der")
+    held = [holds_credentials(File(path="a.der", sha256=name), tmp_path) for name in ("private", "public")]
+    assert held == [True, False]
 
 
 @pytest.mark.parametrize(("member", "expected"), [("app/.env", True), ("app/main.py", False)])
@@ -210,6 +255,16 @@ def test_private_variables_under_two_salts_are_not_said_to_differ():
     ours, theirs = (process_with({"TEAM": "blue", "OMP_NUM_THREADS": salt}, salt) for salt in "12")
     make_comparable([ours, theirs])
     assert [name for name in ours.variables if ours.variables[name] != theirs.variables[name]] == ["OMP_NUM_THREADS"]
+
+
+def test_an_account_under_a_frameworks_prefix_is_private():
+    variables = {
+        "CUDA_LICENSE": "ab12-cd34",
+        "VLLM_ALERT_URL": "https://example.org/blue",
+        "CUDA_MODULE_LOADING": "LAZY",
+    }
+    stored = process_with(variables, "salt").variables
+    assert [name for name in variables if stored[name] == variables[name]] == ["CUDA_MODULE_LOADING"]
 
 
 def test_a_private_variable_that_is_no_credential_stays_in_the_users_own_code():

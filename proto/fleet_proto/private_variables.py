@@ -33,8 +33,14 @@ _BEARS_ON_SPEED = re.compile(
     """,
     re.VERBOSE,
 )
+# A framework's prefix also starts the names of its accounts and services, which say nothing about speed.
+_OF_AN_ACCOUNT = re.compile(r"\w+_(LICEN[SC]E|LOGIN|ACCOUNT|USER|USERNAME|EMAIL|URL|URI|ENDPOINT)")
 # A GPU's UUID or a compiler's flags may look random, and are no secrets.
 _MAY_LOOK_RANDOM = re.compile(r"\w*(_VISIBLE_DEVICES|FLAGS|PATH|_DIR)|LD_PRELOAD|HOSTNAME|USER|LOGNAME")
+
+
+def _bears_on_speed(name: str) -> bool:
+    return bool(_BEARS_ON_SPEED.fullmatch(name)) and not _OF_AN_ACCOUNT.fullmatch(name)
 
 
 def assigned_in(lines: str) -> set[str]:
@@ -57,7 +63,7 @@ def learn_variables(variables: Mapping[str, str], recipe: Recipe, secrets: Secre
         if name.startswith("BASH_FUNC_"):
             continue
         secrets.mask_setting(value)
-        is_public = name in named or bool(_BEARS_ON_SPEED.fullmatch(name))
+        is_public = name in named or _bears_on_speed(name)
         is_hosts_own = value not in written and name not in recipe.env
         if is_secret(name, value) and (is_public or not is_ordinary(value) or is_secret(name, value, in_text=True)):
             secrets.hide(value)
@@ -82,6 +88,6 @@ def mask_variables(process: ProcessMap, recipe: Recipe, secrets: Secrets) -> Non
         # A setup line or a ${NAME} may have put a secret into the value, even one that is a plain word.
         is_composed = name in named and value != recipe.env.get(name)
         process.variables[name] = secrets.mask(value) if is_composed else secrets.mask_setting(value)
-        if name in named and name not in process.placeholders and not _BEARS_ON_SPEED.fullmatch(name):
+        if name in named and name not in process.placeholders and not _bears_on_speed(name):
             process.placeholders[name] = placeholder
     process.salt_id = process.salt_id or hashlib.sha256(secrets.salt.encode()).hexdigest()[:8]

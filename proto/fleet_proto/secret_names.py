@@ -13,9 +13,12 @@ NAME_PARTS = r"key|token|secret|pass|pw|cred|auth|pat(?![a-z])|sig|cookie|hook|b
 _CREDENTIAL = re.compile(
     r"(password|passwd|passphrase|passcode|secret|credential|authorization|webhook|sshpass|dbpass|keypass|storepass"
     r"|(api|access|secret|private|auth|account|license)(key|token))s?\d*$|^(pwd|creds|bearer|jwt|dsn)$"
+    r"|^(pg|db|sql|mysql|mongo|redis|ldap|ftp|smtp|mail|proxy|admin|root|user)(pass|pwd|pw)\d*$"
 )
 # These mean other things too: a sort key, a model's token, a compiler's pass.
 _AMBIGUOUS = re.compile(r"(token|key|pass|pw|pat|auth|sig|signature|cookie|session|sessionid)\d*|keys")
+# As in GHTOKEN. Since `monkey` ends so too, only a random value makes a secret of it.
+_RUN_TOGETHER = re.compile(r"([a-z]{2,})(token|key)\d*")
 _BEFORE_CREDENTIAL = re.compile(
     r"api|access|secret|private|priv|auth|oauth|refresh|bearer|account|license|licence|signing|encryption|master"
     r"|client|service|subscription|security|db|database|admin|smtp|hf|github|gh|gitlab|wandb"
@@ -90,8 +93,11 @@ def _meaning(name: str) -> tuple[str, str]:
     """The word that speaks of a secret, and whether the name says "credential", "setting" or "unsure"."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*(?![a-z])|\d+", name)]
     places = [place for place, word in enumerate(words) if _CREDENTIAL.search(word) or _AMBIGUOUS.fullmatch(word)]
-    if not places or name == "PWD":
+    if name == "PWD":
         return "", ""
+    if not places:
+        joined = _RUN_TOGETHER.fullmatch("".join(words[-1:]))
+        return (joined[0], "setting") if joined and not _BEFORE_SETTING.fullmatch(joined[1]) else ("", "")
     word, before, after = words[places[-1]], words[: places[-1]], words[places[-1] + 1 :]
     if _SWITCH.fullmatch(words[0]) or any(map(_AFTER_SETTING.fullmatch, after)):
         return word, "setting"
@@ -118,7 +124,8 @@ def is_secret(name: str, value: str, in_text: bool = False) -> bool:
         # The keys of caches and dictionaries are often digests.
         return word != "key" and looks_random(value)
     if is_number(value) or is_path(value):
-        return False
+        # No vocabulary has this many tokens.
+        return word == "token" and not in_text and value.isdigit() and len(value) >= 8
     if in_text:
         if word == "token":
             return looks_random(value) or (name != word and not is_ordinary(value) and " " not in value)

@@ -19,6 +19,8 @@ _SERVER = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\]|[\w-]+(?=:\d))(?:
 # A server that cannot be the revision in `repository.git@v1.2`.
 _NO_REVISION = rf"(?:{_SERVER}:\d+|[\w-]+:\d+|(?:[\w-]+\.)+[a-z]{{2,}}|(?:\d+\.){{3}}\d+)"
 _QUERY = re.compile(r"[^?#]*\?([^#<>\\]*[^#<>\\.,:;)\]}])")
+_HEX_FOLDER = re.compile(r"(?i)(?<=/)(?:[0-9a-f]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![^/])")
+_DIGEST_LENGTHS = (40, 64)
 
 # One shell word, with its quotes and escapes.
 _WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\([^()]*\)|[^\s;&|()'"\\])+"""
@@ -30,6 +32,10 @@ _SHORT_OPTION = re.compile(
     rf"|(?:huggingface-cli|wandb) +login +(?!-))({_WORD})"
 )
 _USER_AND_PASSWORD = re.compile(r"""(?<!\S)(?:-u|--user|--proxy-user)[ =]['"]?[\w.@-]+:([^\s'"]+)""")
+# A connection string or a proxy without a scheme: `ada:X@tcp(db)/sales`, `ada:X@proxy:3128`, `ada/X@db:1521/sales`.
+_BARE_LOGIN = re.compile(
+    r"""(?<![^\s"'=])[\w.-]{1,64}[:/](?!/)([^\s"']{1,200}?)@(?:tcp\(|unix\(|(?://)?[\w.-]+:\d{2,5}(?![\w:.-]))"""
+)
 _AUTHORIZATION = re.compile(r"(?:Bearer|(?<=: )(?:Basic|[Tt]oken|bearer)) +([\w.~+/=-]{8,})")
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)+([^\"']+?)(?:\s|\\n)*(?:-----END |\Z)"
@@ -109,10 +115,18 @@ def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
         if query and query_secrets(query[1], in_code):
             yield "query", (start + query.start(1), start + query.end(1))
         path = re.split(r"[?#]", address[length:], maxsplit=1)[0]
-        for part in re.finditer(r"(?<=/)[\w-]{16,}(?![^/])", "" if in_code or address.startswith("/") else path):
+        for part in re.finditer(r"(?<=[/:])[\w-]{16,}(?![^/])", "" if in_code or address.startswith("/") else path):
             is_in_hook = "hook" in path[: part.start()] and not is_words(part[0])
             if is_mixed_and_random(part[0]) or is_in_hook or path.endswith("/t/", 0, part.start()):
                 yield "folder", (start + length + part.start(), start + length + part.end())
+
+
+def endpoint_tokens(text: str) -> Iterator[str]:
+    """Hexadecimal tokens and UUIDs in URLs' paths. Those on the way to a file, and commits' hashes, name a version."""
+    for address in _AFTER_SCHEME.findall(text):
+        path = re.split(r"[?#]", address[login_length(address) :], maxsplit=1)[0]
+        if not address.startswith("/") and not re.search(r"\.\w+$", path):
+            yield from (token for token in _HEX_FOLDER.findall(path) if len(token) not in _DIGEST_LENGTHS)
 
 
 def is_mixed_and_random(word: str) -> bool:
@@ -161,6 +175,9 @@ def by_form(text: str) -> Iterator[Place]:
     yield from private_keys(text)
     yield from (found.span(1) for found in _AUTHORIZATION.finditer(text) if not is_ordinary(found[1]))
     yield from (found.span() for found in _PREFIXED_TOKEN.finditer(text) if is_mixed_and_random(found[0]))
+    for found in _BARE_LOGIN.finditer(text) if "@" in text else ():
+        if "://" not in found[1] and not is_stand_in(found[1]):
+            yield found.span(1)
 
 
 def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iterator[Place]:

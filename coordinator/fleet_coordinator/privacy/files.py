@@ -12,13 +12,14 @@ from fleet_proto.secrets import Secrets
 
 _FOR_CREDENTIALS = re.compile(
     r"""(^|/)(
-      \.env[^/]* | \.envs/.* | [^/]*\.env | [._]netrc | \.authinfo | \.?pgpass(\.conf)? | \.my(login)?\.cnf | \.htpasswd
-    | \.pypirc | \.npmrc | \.git-credentials | \.boto | \.s3cfg | \.dockercfg | \.docker/config\.json | rclone\.conf
+      \.env[^/]* | \.envs/.* | [^/]*\.env | ([^/]*[._])?netrc | \.authinfo | \.?pgpass(\.conf)? | \.my(login)?\.cnf
+    | \.htpasswd | \.pypirc | \.npmrc | \.git-credentials | \.boto | \.s3cfg | rclone\.conf
+    | \.dockercfg | \.docker/config\.json
     | id_(rsa|dsa|ecdsa|ed25519)(?![^/]*\.(pub|py)$)[^/]* | [^/]*\.(key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx)
     | \.(ssh|aws|azure|gnupg|kube)/.* | [^/]*kubeconfig | kaggle\.json | [^/]*\.(tfvars|tfstate)
     | \.?(credentials|secrets?|client_secret[^/]*|service[-_]account[^/]*)(\.(json|toml|ya?ml|ini|txt))?
     | \.?(([\w-]+[-_.])?(token|password|api_?key))(\.txt)? | \.?secrets/[^/]*(?<!\.py)
-    )$""",
+    )(~ | \.(bak|backup|old|orig|save|local))?$""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SOURCE = re.compile(r"\.(py[ixw]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|rs|go|java|scala|kt|js|ts|jl|rb|lua|r)$", re.IGNORECASE)

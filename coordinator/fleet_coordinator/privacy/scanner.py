@@ -10,6 +10,9 @@ from fleet_proto.secrets import Secrets
 _LONG_WORD = re.compile(r"[\w:/.+=-]{20,}", re.ASCII)
 _DIGEST = re.compile(r"(?<![\w-])[0-9a-f]+(?![\w-])")
 _KEY_HEADER = re.compile(r"^(?:-+ ?BEGIN .*PRIVATE|PuTTY-).*", re.MULTILINE)
+# PKCS#1, PKCS#8, SEC 1 and PKCS#12 each start with a version. A certificate or a public key does not.
+_DER_KEY = re.compile(rb"\x30(?:([\x20-\x7f])|\x81(.)|\x82(..))(?=\x02\x01[\x00\x01\x03][\x02\x04\x30])", re.DOTALL)
+_AGE_KEY = re.compile(r"^AGE-SECRET-KEY-1[0-9A-Z]{58}$", re.MULTILINE)
 # The others either go by a value's name, as fleet does itself, or find what is no secret, such as IP addresses.
 _DETECTORS = (
     "ArtifactoryDetector AWSKeyDetector AzureStorageKeyDetector DiscordBotTokenDetector GitHubTokenDetector "
@@ -26,8 +29,23 @@ def _rules(detectors: str) -> list[re.Pattern[str]]:
     return [rule for each in known.values() if each.__name__ in detectors.split() for rule in each.denylist]
 
 
-def is_private_key(text: str) -> bool:
-    """Whether the text is a key's file. Code or prose that only mentions a key's header is not."""
+def is_private_key(data: bytes) -> bool:
+    """Whether the data is a key's file. Code or prose that only mentions a key's header is not."""
+    text = data.decode("utf-8-sig", "replace")
+    return _is_der_key(data) or _is_json_web_key(text) or bool(_AGE_KEY.search(text)) or _has_key_header(text)
+
+
+def _is_der_key(data: bytes) -> bool:
+    start = _DER_KEY.match(data)
+    return bool(start and start.end() + int.from_bytes(b"".join(start.groups(b"")), "big") == len(data))
+
+
+def _is_json_web_key(text: str) -> bool:
+    """`d` is the private part of a pair, and `k` a shared key."""
+    return text.lstrip().startswith(("{", "[")) and '"kty"' in text and bool(re.search(r'"[dk]"\s*:\s*"', text))
+
+
+def _has_key_header(text: str) -> bool:
     headers = _KEY_HEADER.findall(text) if text.lstrip().startswith(("----", "PuTTY", "Bag Attributes")) else []
     # The rules lack PKCS#8 with a passphrase, and PuTTY's third format.
     headers = [header.replace("BEGIN ENCRYPTED", "BEGIN").replace("File-3", "File-2") for header in headers]

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_proto.secret_names import is_secret, speaks_of_secret
-from fleet_proto.secret_places import is_mixed_and_random
+from fleet_proto.secret_places import endpoint_tokens, is_mixed_and_random
 from fleet_proto.secrets import Secrets
 from fleet_proto.values import NumberText
 
@@ -42,6 +42,8 @@ def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
     if setting not in ("env", "params", *_SHELL_LINES):
         return secrets.mask_urls(value)
     learn_tokens(value, secrets)
+    for token in endpoint_tokens(value):
+        secrets.hide(token)
     if re.fullmatch(r"[A-Za-z0-9]{20,}", value) and is_mixed_and_random(value):
         return secrets.hide(value)
     return secrets.mask_shell(value) if setting in _SHELL_LINES or " -" in value else secrets.mask_setting(value)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from fleet_coordinator.privacy.files import is_for_credentials, masked_file, small_texts
+from fleet_coordinator.privacy.files import is_for_credentials, masked_file
 from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
 from fleet_proto.agent_pb2 import File
 from fleet_proto.records_pb2 import StoredRun
@@ -17,6 +17,7 @@ from fleet_proto.secrets import Secrets
 
 # Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
 _LARGEST_SEARCHED_BYTES = 1 << 20
+_LARGEST_KEY_BYTES = 128 << 10
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$")
 
 
@@ -32,7 +33,8 @@ def holds_credentials(file: File, folder: Path) -> bool:
         if _TAR.search(file.path):
             with tarfile.open(path) as packed:
                 return any(is_for_credentials(member.name) for member in packed)
-    return any(is_private_key(text) for _, text in small_texts([file], folder))
+        return file.size <= _LARGEST_KEY_BYTES and is_private_key(path.read_bytes())
+    return False
 
 
 def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
