@@ -1,9 +1,11 @@
-"""The error rates of the stopping rule, in 10,000 replays of recorded noise for each truth."""
+"""The error rates of the stopping rule, in replays of recorded noise."""
 
 from benchmarks import Targets
 from tests.rig.noise import replay, scaled, stalling, stalling_rarely
 
 REPLAYS = 10_000
+# Long trials make these replays slow.
+STALL_REPLAYS = 1000
 
 
 def described(shares, rounds):
@@ -20,5 +22,5 @@ with Targets() as targets:
     shares, rounds = replay(scaled(1.1), REPLAYS)
     targets.check(shares["slower"] >= 0.95, f"+10% (caught in at least 95%): {described(shares, rounds)}")
     print(f"       +2%, inside the margin: {described(*replay(scaled(1.02), REPLAYS))}")
-    print(f"       one call in five takes 6×: {described(*replay(stalling, REPLAYS))}")
-    print(f"       one call in fifty takes 50×: {described(*replay(stalling_rarely, REPLAYS))}")
+    print(f"       one call in five takes 6×: {described(*replay(stalling, STALL_REPLAYS))}")
+    print(f"       one call in fifty takes 50×: {described(*replay(stalling_rarely, STALL_REPLAYS))}")

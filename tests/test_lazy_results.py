@@ -1,11 +1,14 @@
 """The probe does the work that a call only promises."""
 
 import asyncio
+import codecs
 import dataclasses
 import io
 import itertools
-from concurrent.futures import ThreadPoolExecutor
+from collections import UserDict
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -51,6 +54,7 @@ SHAPES = {
     "asynchronous generator": (stream, [0, 1, 2]),
     "coroutine that gives an iterator": (then_lazy, [0, 1, 2]),
     "deep in a dict": (lambda work: {"n": 3, "rows": ([map(work, range(3))],)}, {"n": 3, "rows": ([[0, 1, 2]],)}),
+    "at the end of a long list": (lambda work: [*[0] * 5000, map(work, range(3))], [*[0] * 5000, [0, 1, 2]]),
     "dataclass": (lambda work: Reply(200, stream(work)), Reply(200, [0, 1, 2])),
     "iterator of iterators": (lambda work: (map(work, [item]) for item in range(3)), [[0], [1], [2]]),
     "futures": (lambda work: [ThreadPoolExecutor(1).submit(work, item) for item in range(3)], [0, 1, 2]),
@@ -79,7 +83,27 @@ def test_every_call_does_its_work_and_has_the_digest_of_its_eager_twin(shape):
     assert len(done) == 9
 
 
-@pytest.mark.parametrize("value", [[1, (2, {"a": "b"})], range(3), {"log": io.StringIO("a")}, [itertools.count()]])
+def cancelled():
+    future = Future()
+    future.cancel()
+    return future
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [1, (2, {"a": "b"})],
+        range(3),
+        {"log": io.StringIO("a")},
+        codecs.getreader("utf-8")(io.BytesIO()),
+        [itertools.count(), itertools.repeat(1)],
+        MagicMock(),
+        cancelled(),
+        # These were made before the call, and so are the workload's state.
+        Reply(200, iter(int, 1)),
+        (1, (batch for batch in itertools.count())),
+    ],
+)
 def test_a_value_that_is_not_lazy_is_left_alone_and_timed_bare(value):
     def call():
         return value
@@ -107,3 +131,11 @@ def test_an_endless_iterator_is_refused(endless, monkeypatch):
     monkeypatch.setattr(lazy, "_MOST_ITEMS", 1000)
     with pytest.raises(Misuse, match="does not end"):
         Finisher(endless).first_call()
+
+
+def test_state_beside_a_lazy_result_is_left_alone_in_every_call():
+    batches, done = (number for number in range(10)), []
+    finisher = Finisher(lambda: UserDict(source=batches, rows={"a": map(done.append, [next(batches)])}.items()))
+    finisher.first_call()
+    finisher.later_calls().repeat(2, id)
+    assert (done, next(batches)) == ([0, 1, 2], 3)

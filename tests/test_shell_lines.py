@@ -17,6 +17,9 @@ FILES = {
     "quits.py": "import sys; sys.exit(3)",
     "segv.py": "import os; os.kill(os.getpid(), 11)",
     "logged.sh": "python crash.py 2>&1 | tee log\necho done",
+    "one.py": "import sys; sys.exit('no GPU')",
+    "quiet.sh": "#!/bin/bash\n[[ $0 = $BASH_SOURCE ]] || exit 9\nmkdir $1\npython $1/../quits.py | tee log",
+    "chores.sh": "mv a b\ncat absent | wc -l\npython fine.py $1\necho $#",
     "guarded.sh": "python crash.py \\\n  --fast || python fine.py",
 }
 
@@ -25,6 +28,7 @@ def run(line, folder, shell="/bin/sh"):
     """The line's output and status, and the crash in it."""
     for name, text in FILES.items():
         (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
     variables = {
         "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
         "PYTHONPATH": str(Path(fleet_agent.__file__).parent / "probe" / "hook"),
@@ -52,9 +56,22 @@ def run(line, folder, shell="/bin/sh"):
         ("for n in 1 2; do python quits.py | cat; done; true", "python quits.py", 3),
         ("trap 'echo bye' EXIT; python quits.py | cat", "python quits.py", 3),
         ("python quits.py | cat; rm nothing || true", "python quits.py", 3),
+        ("job() { python quits.py | cat; }; job", "python quits.py", 3),
         ("no-such-program | cat", "no-such-program", 127),
-        ("python crash.py & wait", "python crash.py", 1),
-        ("sh logged.sh", "python crash.py", 1),
+        ("python quits.py & python fine.py & wait", "", 3),
+        ("sh logged.sh", "python crash.py 2>&1", 1),
+        ("bash -eu quiet.sh a", "python $1/../quits.py", 3),
+        ("./quiet.sh a", "python $1/../quits.py", 3),
+        ("cd . && sh logged.sh", "python crash.py", 1),
+        ("bash -ec 'python segv.py | tee log'", "python segv.py", 139),
+        ("rm nothing; python one.py; echo done", "python one.py", 1),
+        ("grep -q absent fine.py && echo; python one.py; echo done", "python one.py", 1),
+        ("grep absent fine.py | wc -l; python one.py | cat", "python one.py", 1),
+        ("python quits.py | while read line; do echo $line; done", "python quits.py", 3),
+        ("python quits.py | grep result || true", "python quits.py", 3),
+        ("python quits.py 2>/dev/null | cat", "python quits.py 2> /dev/null", 3),
+        ("grep -E '(' fine.py | wc -l", "grep -E '(' fine.py", 2),
+        ("find nowhere | wc -l", "find nowhere", 1),
     ],
 )
 def test_a_crash_that_the_shell_passes_over_is_seen(tmp_path, shell, line, command, status):
@@ -84,6 +101,19 @@ def test_a_crash_that_the_shell_passes_over_is_seen(tmp_path, shell, line, comma
         "sleep 9 & kill $!; wait $!; echo done",
         "timeout 0.01 sleep 9; echo done",
         "sh guarded.sh",
+        "cd . && sh guarded.sh",
+        "sh chores.sh one 'two words'",
+        "ls *.py | xargs grep -l absent | wc -l",
+        "seq 100000 | xargs -n1000 echo | head -1",
+        "python -c 'import absent' 2>/dev/null && echo has; echo done",
+        "echo {a,b}; echo",
+        "mv a b 2>/dev/null; cd build 2>/dev/null; echo done",
+        "python quits.py; code=$?; [ $code = 3 ]",
+        "X=1 timeout -s KILL 0.01 sleep 9; env grep absent fine.py | wc -l",
+        "seq 3 | while read n; do echo $n | grep 9; done | wc -l",
+        "echo a; (grep absent fine.py); found=$(cat fine.py | grep absent); echo done",
+        "f() { echo in; }; rm nothing; f; echo $(echo x)",
+        "sleep 9 & kill $!; wait; echo done",
         "n=0; while [ $n -lt 3 ]; do n=$((n + 1)); done; echo $n | cat",
         r"echo 'a\tb'; printf '%s\n' $0 $#; false; echo $?",
         "f() { return 1; }; f || echo no; set -eu; echo yes | cat",
@@ -107,3 +137,8 @@ def test_the_lines_own_status_stands(tmp_path, line):
 def test_the_traps_leave_bashs_own_variables_alone(tmp_path):
     line = 'echo one two; echo $_; grep -q x /dev/null | true; echo "${PIPESTATUS[@]}"'
     assert run(line, tmp_path, "bash") == ("one two\ntwo\n1 0\n", 0, None)
+
+
+@pytest.mark.parametrize("job", ["quits.py", "segv.py"])
+def test_a_crash_whose_output_is_kept_in_a_variable_is_seen(tmp_path, job):
+    assert job in run(f'out=$(python {job}); echo "$out"', tmp_path)[2].command

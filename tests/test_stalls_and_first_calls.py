@@ -106,7 +106,7 @@ def with_first_calls(a, b, under=None):
             },
         )
     if under:
-        functions, stacks = [PythonFunction(file=under, name="run")], [PythonStack(functions=[0], samples=9)]
+        functions, stacks = [PythonFunction(file=under, name="cc1plus")], [PythonStack(functions=[0], samples=9)]
         plan.cells["local-b"].first_call_profile = Profile(functions=functions, stacks=stacks)
     return result_of(plan)
 
@@ -120,9 +120,12 @@ def with_first_calls(a, b, under=None):
         ((0.015, 0.005), (0.3, 0.005), "importlib/_bootstrap.py", {"time": "same", "first_call": "slower"}, "imports"),
         ((0.02, 0.02), (3.0, 0.001), "numba/core/compiler.py", {"time": "faster"}, "compilation"),
         ((0.02, 0.02), (0.02, 0.00001), None, {"time": "faster"}, "cached"),
+        ((0.000035, 5e-8), (0.0009, 5e-8), None, {"time": "same", "first_call": "slower"}, "work"),
+        ((0.1, 5e-8), (0.14, 5e-8), None, {"time": "same", "first_call": "slower"}, "work"),
+        ((0.02, 0.02), (3.0, 0.001), "<child process>", {"time": "faster"}, "compilation"),
         # The first calls only repeat the later calls' gap, or differ by what cold caches cost.
         ((0.012, 0.01), (0.11, 0.1), None, {"time": "slower"}, ""),
-        ((0.00002, 0.000001), (0.0004, 0.000001), None, {"time": "same"}, ""),
+        ((0.00002, 0.000001), (0.0002, 0.000001), None, {"time": "same"}, ""),
     ],
 )
 def test_a_first_call_with_a_gap_of_its_own_is_primary_unless_it_compiles(a, b, under, primary, story):

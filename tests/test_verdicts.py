@@ -101,6 +101,28 @@ def test_a_file_that_hides_the_compared_wheel_fails_the_cell_by_name(fleet, sett
     assert compared(document)["rounds"] == 0
 
 
+@pytest.mark.parametrize("kind", ["script", "workload"])
+def test_a_wheel_that_is_hidden_only_in_a_worker_fails_the_cell_too(fleet, kind):
+    fleet.write("toy.py", "")
+    fleet.write(
+        "bench.py",
+        """
+        import multiprocessing, time
+        def work():
+            import toy
+            time.sleep(0.1)
+        def build():
+            worker = multiprocessing.get_context("fork").Process(target=work)
+            worker.start(), worker.join()
+            return int
+        if __name__ == "__main__":
+            build()
+        """,
+    )
+    document = fleet.run(f"{kind} = 'bench.py'\nfiles = ['toy.py']\n" + toy_wheels(fleet), status=3)
+    assert "found toy.py" in cell(document, "new")["error"]
+
+
 def test_a_users_own_tests_folder_hides_nothing_that_matters(fleet):
     fleet.write("bench.py", "import tests, toy\ndef build():\n    return int")
     fleet.write("tests/__init__.py", "")
@@ -131,7 +153,7 @@ def test_lazy_work_is_timed(fleet, workload):
 
 
 ONCE = """
-import functools, re, time
+import functools, os, re, time
 
 def build(how):
     rows = list(range(300))
@@ -139,6 +161,11 @@ def build(how):
     @functools.lru_cache
     def compile_():
         time.sleep(0.5)
+    @functools.lru_cache
+    def run_cc():
+        with open("many.c", "w") as file:
+            file.writelines(f"int f{n}(int x) {{ return x * {n}; }}" for n in range(500))
+        assert os.system("cc -O2 -c many.c") == 0
     def drain():
         while rows:
             time.sleep(0.0015 + 0 * rows.pop())
@@ -146,6 +173,7 @@ def build(how):
         "plain": lambda: time.sleep(0.005),
         "cached": lambda: time.sleep(0.005) or compile_(),
         "mutates": drain,
+        "builds": lambda: time.sleep(0.005) or run_cc(),
         "compiles": lambda: time.sleep(0.005) or re.compile(pattern) and None,
     }
     return calls[how]
@@ -165,9 +193,10 @@ def test_work_that_only_the_first_call_does_is_in_the_headline_and_trips_the_gat
     assert "slower than old on local, in the first call" in fleet("report", document["run"], "--format", "markdown").out
 
 
-def test_a_first_call_that_compiles_trips_only_its_own_gate(fleet):
+@pytest.mark.parametrize("how", ["compiles", "builds"])
+def test_a_first_call_that_compiles_trips_only_its_own_gate(fleet, how):
     fleet.write("once.py", ONCE)
-    document = fleet.run("workload = 'once.py'\n" + two("params.how", "'plain'", "'compiles'"))
+    document = fleet.run("workload = 'once.py'\n" + two("params.how", "'plain'", f"'{how}'"))
     first = compared(document, "first_call")
     assert (first["primary"], first["verdict"]) == (False, "slower")
     assert "the first call: " in fleet("resume", document["run"], "--fail-on", "first_call", status=1).err

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Iterator
 
 from fleet_agent.owners import wheel_owners
 from fleet_proto.errors import as_text
@@ -23,6 +24,17 @@ def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], wor
         HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_short(foreign[name], workspace)))
         for name, own in sorted(installed.items())
     ]
+
+
+def modules_in_front(search_paths: list[list[str]], folders: list[Path]) -> Iterator[tuple[str, str]]:
+    """For processes whose imports are not known: the name and file of each module that they would find first."""
+    packages = {folder.resolve() for folder in folders}
+    for path in {tuple(each) for each in search_paths}:
+        for folder in itertools.takewhile(lambda each: each.resolve() not in packages, map(Path, path)):
+            is_standard = folder.name == "lib-dynload" or (folder / "os.py").exists()
+            for pattern in () if is_standard else ("*.py", "*.so", "*/__init__.py"):
+                for file in folder.glob(pattern):
+                    yield file.relative_to(folder).parts[0].partition(".")[0], str(file)
 
 
 def _installed(name: str, folders: list[Path]) -> str:

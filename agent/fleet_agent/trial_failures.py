@@ -17,6 +17,7 @@ _WHEN = {
     "": "before set-up",
     "setup": "during set-up",
     "first_call": "in its first call",
+    "finish": "while the iterator or awaitable from its first call was run to its end",
     "warm_up": "while warming up",
     "sample": "while it was timed",
     "trace": "while its ops were traced",
@@ -31,7 +32,7 @@ _WHEN = {
 class Crash:
     """Of a command whose failure a shell passed over."""
 
-    # Empty if it is not known which stage of a pipeline it was.
+    # Empty for a background job.
     command: str
     # As a shell gives it: over 128 for a signal.
     status: int
@@ -67,7 +68,9 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
     elif failure.kind == TrialFailure.KIND_TIMED_OUT:
         message = f"{subject} timed out after {trial.timeout_seconds:g} s, {when}"
         hint = "if it only needs longer, raise `timeout` under [measure]"
-        if recipe.HasField("window") and shortfall:
+        if failure.stage == "finish":
+            hint = f"if that has no end, do not return it; {hint}"
+        elif recipe.HasField("window") and shortfall:
             message, lines = f"{message}and {shortfall.message}", list(shortfall.last_lines)
         elif is_program and not recipe.HasField("window"):
             hint += "; a job that is meant to run on needs a `window`"
@@ -101,7 +104,7 @@ def describe(failure: TrialFailure, ending: Ending, trial: Trial, shortfall: Fle
 
 
 def _crash_message(crash: Crash) -> str:
-    subject = f"`{crash.command[:200]}`" if crash.command else "a stage of a pipeline"
+    subject = f"`{crash.command[:200]}`" if crash.command else "a background job"
     if crash.raised:
         ending = f"raised {crash.raised}"
     elif 128 < crash.status < 128 + signal.NSIG:

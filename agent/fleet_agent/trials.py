@@ -17,7 +17,7 @@ from fleet_agent.facts import available_memory, boot_id
 from fleet_agent.failures import check_space
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.gpus.facts import add_reason
-from fleet_agent.hidden_modules import hidden_modules
+from fleet_agent.hidden_modules import hidden_modules, modules_in_front
 from fleet_agent.inherited import packages_identity
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
@@ -163,7 +163,8 @@ class TrialRunner:
         """One that fails its check is never sent, since a cell that has a map is not mapped, or checked, again."""
         process = process_map(self._trial, facts, self._libraries, site.places, site.variables, self._secrets)
         packages = package_folders(site.places.venv, self._recipe.environment.python)
-        process.hidden.extend(hidden_modules(facts["modules"], packages, site.workspace))
+        imported = [*modules_in_front(facts["unseen_imports"], packages), *facts["modules"]]
+        process.hidden.extend(hidden_modules(imported, packages, site.workspace))
         process.shadowing.extend(module.name for module in process.hidden)
         swaps.verify(self._recipe.environment, process, site.places.venv)
         return process

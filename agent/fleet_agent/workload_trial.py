@@ -61,6 +61,8 @@ class WorkloadTrial:
         self._send_first_call()
         if "peak_rss" in report.facts:
             report.facts["peak_rss"] = max(report.facts["peak_rss"], execution.account.tree_memory)
+        # Its workers search the same path, and what they import is not seen.
+        report.facts["unseen_imports"] = [report.facts.get("search_path", [])] if execution.account.tree_memory else []
         report.fill(result)
         result.series.extend(execution.metrics.series())
         result.value.preview = site.secrets.mask(result.value.preview)

@@ -20,6 +20,7 @@ _POLL_SECONDS = 0.005
 _LATE_SECONDS = 1
 
 _hidden: Dict[str, Any] = {}
+_noted_path: List[Any] = []
 
 
 def install(mode: str, folder: str, listeners: List[Any]) -> None:
@@ -28,6 +29,7 @@ def install(mode: str, folder: str, listeners: List[Any]) -> None:
     if mode == "map":
         _answer_with(lambda: _inspect(_open(folder)))
         atexit.register(lambda: _inspect(_open(folder)))
+        listeners.append(lambda _: _note_path(folder))
     elif mode == "stacks":
         _wait_for_sampler(folder)
     else:
@@ -70,6 +72,15 @@ def _wait_for_sampler(folder: str) -> None:
     sign = "{}/{}.go".format(folder, os.getpid())
     while not os.path.exists(sign) and time.monotonic() < deadline:
         time.sleep(0.005)
+
+
+def _note_path(folder: str) -> None:
+    """For a process that will never be inspected, as a worker that ends with os._exit."""
+    if _noted_path != [os.getpid(), *sys.path]:
+        _noted_path[:] = [os.getpid(), *sys.path]
+        pipe = _open(folder)
+        pipe.send(search_path=process.search_path())
+        pipe.close()
 
 
 def _inspect(pipe: Pipe) -> None:

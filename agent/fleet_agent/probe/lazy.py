@@ -1,24 +1,26 @@
 """Does the work that a call only promises: drains its iterators and awaits its awaitables, also inside containers."""
 
+import gc
 import io
 import itertools
 import sys
 import warnings
-from collections import deque
+from collections import UserDict, UserList, deque
 from itertools import islice
 from time import perf_counter
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
 
 from .misuse import Misuse
 
 _DEEPEST = 8
-_MOST_SEARCHED = 20000
+_MOST_SEARCHED, _MOST_TYPED = 20000, 10**6
 _MOST_ITEMS = 10**8
 # Of a first call's items, which are kept for its digest. Keeping more would show in the peak memory.
 _MOST_KEPT_ITEMS = 10000
 _MOST_KEPT_BYTES = 2 << 20
 _ENDLESS = (itertools.count, itertools.cycle)
+_SEQUENCES = (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
 _NOTHING = object()
 
@@ -61,36 +63,69 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 def _kind(value: Any) -> str:
     """How its work gets done; empty for a value that is not lazy."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in _PLAIN or kind.__module__ == "unittest.mock":
         return ""
-    if _is_a(value, "concurrent.futures._base", "Future") or _is_a(value, "multiprocessing.pool", "ApplyResult"):
+    is_future = _is_a(value, "concurrent.futures._base", "Future")
+    if (is_future or _is_a(value, "asyncio", "Future")) and value.cancelled():
+        return ""
+    if is_future or _is_a(value, "multiprocessing.pool", "ApplyResult"):
         return "future"
     if hasattr(kind, "__await__"):
         return "awaitable"
+    if isinstance(value, (io.IOBase, itertools.repeat, *_ENDLESS)) or hasattr(kind, "readline"):
+        return ""
     if hasattr(kind, "__next__") and hasattr(kind, "__iter__"):
-        return "" if isinstance(value, (io.IOBase, *_ENDLESS)) else "iterator"
+        return "iterator"
     return "async iterator" if hasattr(kind, "__anext__") and hasattr(kind, "__aiter__") else ""
 
 
 def _contents(value: Any) -> Iterable[Any]:
     """Other objects' attributes are their own business."""
-    if isinstance(value, (list, tuple, set, frozenset, deque, type({}.values()))):
+    if isinstance(value, _SEQUENCES):
         return value
-    if isinstance(value, (dict, SimpleNamespace)):
-        return (value if isinstance(value, dict) else vars(value)).values()
+    if isinstance(value, (dict, UserDict, MappingProxyType)):
+        return value.values()
+    if isinstance(value, SimpleNamespace):
+        return vars(value).values()
     return [getattr(value, name, None) for name in getattr(type(value), "__dataclass_fields__", ())]
 
 
 def _holds_lazy(value: Any) -> bool:
-    """Only the start of a large value is searched."""
+    """Of a large value's items, only the first are searched, and the last of each type."""
     level, left = [value], _MOST_SEARCHED
     for _ in range(_DEEPEST):
         if any(map(_kind, level)):
             return True
-        inner = itertools.chain.from_iterable(islice(_contents(each), _MOST_SEARCHED // 8) for each in level)
-        level = [each for each in islice(inner, left) if type(each) not in _PLAIN]
+        firsts = itertools.chain.from_iterable(islice(_contents(each), _MOST_SEARCHED // 8) for each in level)
+        every = islice(itertools.chain.from_iterable(map(_contents, level)), _MOST_TYPED)
+        inner = [*islice(firsts, max(0, left)), *{type(each): each for each in every}.values()]
+        level = [each for each in inner if type(each) not in _PLAIN]
         left -= len(level)
     return False
+
+
+class _NewObjects:
+    """Tells what a call has made from what was there before it, by freezing the garbage collector's older objects."""
+
+    def __init__(self) -> None:
+        self._can_tell = hasattr(gc, "freeze") and not _frozen_by_workload()
+        if self._can_tell:
+            gc.freeze()
+
+    def older(self, objects: List[Any]) -> List[Any]:
+        asked = {id(each): each for each in objects if self._can_tell and gc.is_tracked(each)}
+        for each in gc.get_objects() if asked else ():
+            asked.pop(id(each), None)
+        return list(asked.values())
+
+    def close(self) -> None:
+        if self._can_tell:
+            gc.unfreeze()
+
+
+def _frozen_by_workload() -> bool:
+    # Python 3.12 starts with a few hundred frozen objects of its own.
+    return gc.get_freeze_count() > 1000
 
 
 def _endless() -> Misuse:
@@ -123,8 +158,11 @@ async def _async_discard(items: Any) -> None:
 class Finisher:
     """Wraps one callable. Its first call learns how deep the lazy parts lie, so that later calls look no further."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self._call = call
+    def __init__(self, call: Callable[[], Any], announce: Callable[[], None] = lambda: None) -> None:
+        """`announce` is called before the first call's lazy parts are finished."""
+        self._call, self._announce = call, announce
+        # By id: lazy parts of the value that set-up made, such as a data loader. They are state, and no call's work.
+        self._state: Dict[int, Any] = {}
         # Of the deepest lazy part; -1 if there is none.
         self._depth = -1
         self._is_coroutine = False
@@ -136,21 +174,31 @@ class Finisher:
         self.is_whole = True
 
     def first_call(self) -> Any:
-        value = self._call()
         began = perf_counter()
-        if isinstance(value, _ENDLESS):
-            raise _endless()
+        new = _NewObjects()
+        try:
+            value = self._timed(self._call)
+            if isinstance(value, _ENDLESS):
+                raise _endless()
+            self._finish_levels(value, new)
+        finally:
+            new.close()
+        self._is_coroutine = self._depth == 0 and hasattr(value, "cr_frame")
+        self.own_seconds += perf_counter() - began
+        return value
+
+    def _finish_levels(self, value: Any, new: _NewObjects) -> None:
         level = [value]
         for depth in range(2 * _DEEPEST):
             level = [each for each in level if type(each) not in _PLAIN and id(each) not in self.results]
             lazy = list({id(each): each for each in level if _kind(each)}.values())
+            self._state.update((id(each), each) for each in new.older(lazy if depth else []))
+            lazy = [each for each in lazy if id(each) not in self._state]
             level = [inner for each in level if not _kind(each) and _holds_lazy(each) for inner in _contents(each)]
             if lazy:
+                self._announce()
                 self._depth = depth
                 level += self._finish_first(lazy)
-        self._is_coroutine = self._depth == 0 and hasattr(value, "cr_frame")
-        self.own_seconds += perf_counter() - began
-        return value
 
     def later_calls(self) -> Callable[[], Any]:
         """What to time from now on. A callable whose value was not lazy is timed bare."""
@@ -164,7 +212,7 @@ class Finisher:
             found: List[Any] = []
             waiting = []
             for each in level:
-                kind = _kind(each)
+                kind = "" if id(each) in self._state else _kind(each)
                 if kind == "iterator":
                     (_discard if is_last else found.extend)(each)
                 elif kind == "future":

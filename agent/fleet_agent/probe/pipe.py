@@ -22,3 +22,6 @@ class Pipe:
     def enter(self, stage: str, **facts: Any) -> None:
         """Say what comes next, so that the agent knows where a trial was if it never speaks again."""
         self.send(stage=stage, since=time.monotonic(), **facts)
+
+    def close(self) -> None:
+        os.close(self._descriptor)

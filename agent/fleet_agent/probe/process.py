@@ -39,6 +39,10 @@ def peak_memory() -> int:
     return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, children)
 
 
+def search_path() -> List[str]:
+    return [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+
+
 def modules() -> List[Tuple[str, str]]:
     """The name and file of each module at the top level or in a namespace package, but the standard library's."""
     # Asking a lazy module for an attribute would load it.

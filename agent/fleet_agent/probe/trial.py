@@ -48,7 +48,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     if order["profile"] == "first_call":
         from .first_call import sampled
 
-        pipe.enter("first_call", path=[os.path.abspath(path) for path in sys.path])
+        pipe.enter("first_call", path=process.search_path())
         pipe.enter("done", first_stacks=sampled(lambda: _call_first(built, pipe)))
         return
     pipe.enter("first_call", setup=setup)
@@ -79,7 +79,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         timer.sample_on(order["long_calls"], order["long_seconds"])
         pipe.enter("report")
         pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
-    pipe.send(modules=process.modules() if order["map"] else [], **gpus.state())
+    pipe.send(modules=process.modules() if order["map"] else [], search_path=process.search_path(), **gpus.state())
     pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())
     if order["map"]:
         inspection.report(pipe)
@@ -88,7 +88,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
 def _call_first(built: Union[workload.Call, Dict[str, workload.Call]], pipe: Pipe) -> Callable[[], Any]:
     """Reports the first call's time and value, and returns the callable for later calls."""
     phases = built if isinstance(built, dict) else {"": built}
-    finishers = {name: Finisher(call) for name, call in phases.items()}
+    finishers = {name: Finisher(call, lambda: pipe.enter("finish")) for name, call in phases.items()}
 
     def joined(calls: Dict[str, workload.Call]) -> workload.Call:
         return timing.Phases(calls) if isinstance(built, dict) else calls[""]

@@ -101,7 +101,9 @@ class Maps:
         for pid, name, libraries in self._logged():
             seen.setdefault(pid, _Seen(name)).libraries |= libraries
         facts: dict[str, Any] = {"configuration": {}, "answers": {}, "unseen": {}, "modules": [], "frameworks": []}
-        reports = {pid: report.facts for pid, report in self._hook.reports().items() if "libraries" in report.facts}
+        every = {pid: report.facts for pid, report in self._hook.reports().items()}
+        reports = {pid: own for pid, own in every.items() if "libraries" in own}
+        facts["unseen_imports"] = [own.get("search_path", []) for own in every.values() if "modules" not in own]
         # Where they disagree, the process with the most threads has the last word.
         for pid, own in sorted(reports.items(), key=lambda item: (item[1]["threads"], item[0])):
             process = seen.setdefault(pid, _Seen("python"))

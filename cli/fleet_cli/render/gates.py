@@ -16,6 +16,8 @@ _MOST_LINES = 10
 
 def _line(found: Comparison) -> str:
     verdict = click.unstyle(units.verdict(found.as_shown))
+    if found.metric.startswith("peak_"):
+        verdict = verdict.replace("slower", "larger")
     ends = f"{full_name(found.candidate.cell)} against {cell_name(found.baseline.cell)}"
     return f"{ends}, in {series_name(found.metric)}: {verdict}"
 

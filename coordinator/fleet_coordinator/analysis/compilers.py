@@ -12,6 +12,8 @@ KNOWN = {
     "JAX": r"jax/_src/(compiler|interpreters/mlir)\.py|jax/_src/interpreters/partial_eval\.py:trace_to_jaxpr",
     "tf.function": r"tensorflow/python/framework/func_graph\.py",
     "Triton": r"triton/compiler/.*:compile|triton/runtime/autotuner\.py:_bench",
+    "a native compiler": r"<child process>:(\S+-)?(cc|c\+\+|gcc|g\+\+|cc1\w*|clang\S*|gfortran|f951|nvcc|cicc"
+    r"|ptxas|hipcc|rustc|as|ld\S*|collect2|ninja)(-\d+)?$",
     "CuPy": r"cupy/cuda/compiler\.py",
     "Cython": r"Cython/(Build|Compiler)/",
     "cffi": r"cffi/(recompiler|verifier|ffiplatform)\.py",
@@ -24,6 +26,6 @@ _BY_NAME = re.compile(r"_*(re)?compile(_(expr\w*|source|template|fn|func\w*|w_ca
 
 def compiler_of(file: str, name: str, package: str) -> str:
     """The compiler's name, or its package's; empty for any other function. The user's own are never compilers."""
-    bare_name = name.rpartition(".")[2]
+    bare_name = name if file == "<child process>" else name.rpartition(".")[2]
     known = next((compiler for compiler, pattern in _PATTERNS.items() if pattern.match(f"{file}:{bare_name}")), "")
     return known or (package if package != "python" and _BY_NAME.fullmatch(bare_name) else "")

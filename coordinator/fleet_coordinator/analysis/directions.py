@@ -4,14 +4,16 @@ import functools
 import re
 
 _TIME = r"(?:[nuµμm]?s|[nuµμm]?secs?|(?:nano|micro|milli)?seconds?|millis|min(?:ute)?s?|h|hrs?|hours?|days?)"
-_COUNTED = r"(?:tok(?:en)?s?|it|iters?|samples|imgs?|images|req(?:uest)?s?|ops|rows|msgs?|frames|[kmgt]i?b|bytes)"
-# As "samples/s", "requests per second", or a name such as tok_s.
-_PER_TIME = re.compile(rf"(?:/|\bper |\b{_COUNTED} (?=(?:s|sec)$)) ?{_TIME}\b")
+_COUNTED = r"(?:tok|it|iter|img|req|[kmgt]i?b|\w+[^\W\dsiu]s)"
+# As "samples/s", "requests per second", "images/GPU-hour", or a name such as tok_s.
+_PER_TIME = re.compile(rf"(?:(?:/|\bper ) ?(?:[cg]pu |core |node )?|\b{_COUNTED} (?=(?:s|sec)$)){_TIME}\b")
 _TIME_UNIT = re.compile(rf"(?:^|[ (\[]){_TIME}\b")
-_RATE_UNIT = re.compile(r"\b(?:[fqrtiswp]ps|iops|mips|[kmgt]?(?:bps|flops|ops|hz)|[rtqw]pm)\b")
-_COST_WORD = re.compile(r"\b(?:time|latency|duration|elapsed|took|wait|delay|overhead|memory(?! bandwidth))\b")
+_RATE_UNIT = re.compile(r"\b(?:[fqrtisw]ps|iops|mips|[kmgt]?(?:[bp]ps|flops|hz)|[kmgt]ops|[rtqw]pm)\b|^ops$")
+_COST_WORD = re.compile(
+    r"\b(?:(?<!real )time|latency|duration|elapsed|took|wait|delay|overhead|memory(?! bandwidth))\b"
+)
 _RATE_WORD = re.compile(
-    r"\b(?:rate|speed|speedup|t(?:hr(?:ough|u)?)?put|goodput|bandwidth|(?:alg|bus)?bw|(?:frame|bit|hash)rate"
+    r"\b(?:rate(?! limit)|speed|speedup|t(?:hr(?:ough|u)?)?put|goodput|bandwidth|(?:alg|bus)?bw|(?:frame|bit|hash)rate"
     r"|accuracy|efficiency|mfu)\b"
 )
 # A rate of these is better low.
@@ -28,12 +30,13 @@ _WILDCARD = re.compile(r"(?<!\\)(?:\\[dSw]|\[(?:\\.|[^\]])*\]|\.(?=[*+]))(?:[*+?
 @functools.cache
 def higher_is_better(name: str, pattern: str, unit: str) -> bool:
     """The first clue decides: the unit, the pattern's text after the figure, its text before, and last the name."""
-    before, after = _text_around_figure(pattern)
+    near, far, after = _text_around_figure(pattern)
     name, unit = _words(name), _words(unit)
-    clues = _by_unit(unit), _by_unit(after), _by_label(before), _by_label(name)
-    is_rate = next((clue for clue in clues if clue is not None), False)
+    by_unit = next((clue for clue in (_by_unit(unit), _by_unit(after)) if clue is not None), None)
+    label = near if near or by_unit is not None else far
+    is_rate = next((clue for clue in (by_unit, _by_label(label), _by_label(name)) if clue is not None), False)
     counted = " ".join(after.split()[:1])
-    return is_rate and not _UNWANTED.search(f"{unit} {counted} {before} {name}")
+    return is_rate and not _UNWANTED.search(f"{unit} {counted} {label} {name}")
 
 
 def _by_unit(text: str) -> bool | None:
@@ -57,15 +60,18 @@ def _words(text: str) -> str:
     return " ".join(re.sub(r"[_:=|-]|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).lower().split())
 
 
-def _text_around_figure(pattern: str) -> tuple[str, str]:
-    """The plain text on each side of the figure, as far as the next wildcard or comma, which begins another figure."""
+def _text_around_figure(pattern: str) -> tuple[str, str, str]:
+    """The label right before the figure, the one before a `.*` there, and the text that may be the figure's unit."""
     starts = (re.search(group, pattern) for group in (*_FIGURE_GROUP, _WILDCARD.pattern))
     start = next((found.start() for found in starts if found), len(pattern))
 
     def clauses(part: str) -> list[str]:
+        """A wildcard or a comma begins another figure. A number and its unit, as in "at 100 req/s", are another too."""
         plain = re.sub(r"[\\()?*+^$.]", "", _WILDCARD.sub(",", _SPACE.sub(" ", part)))
-        return [_words(clause) for clause in re.split(r"[,;]", plain)]
+        return re.split(r"[,;]", re.sub(r"(?<!\w)\d+ ?[^\s\d,;:=]+", " ", plain))
 
-    label = re.sub(r"(?:\.|\\D)[*+]\??$", "", pattern[:start])
-    after = (clause for clause in clauses(pattern[start:]) if re.search(r"[^\W\d]", clause))
-    return clauses(label)[-1], next(after, "")
+    head = pattern[:start]
+    near, far = (_words(clauses(text)[-1]) for text in (head, re.sub(r"(?:\.|\\D)[*+]\??$", "", head)))
+    after = next((clause for clause in clauses(pattern[start:]) if re.search(r"[^\W\d]", clause)), "")
+    # In "12 ms qps=", the last word is the next figure's label.
+    return near, far, _words(re.sub(r"\S+ ?[:=]\s*$", "", after))

@@ -19,6 +19,8 @@ Story = Literal["", "work", "imports", "compilation", "cached"]
 _APART = math.log(1.5)
 # Any first call meets cold caches. Beyond that, it takes this many later calls, and this many seconds more.
 _LATER_CALLS, _LEAST_SECONDS = 2, 1e-3
+# Later calls that are quicker than this only look up what the first call made, and then a smaller gap is the story.
+_LOOKUP_SECONDS, _LOOKUP_APART, _LOOKUP_LEAST_SECONDS = 5e-6, math.log(1.1), 2.5e-4
 
 
 def _stands_out(cell: CellEvidence) -> bool:
@@ -38,6 +40,8 @@ def has_own_gap(baseline: CellEvidence, candidate: CellEvidence, first: Judgemen
     gap, sign = abs(math.log(first.ratio)), 1 if first.ratio > 1 else -1
     fast, slow = (baseline, candidate)[::sign]
     extra = (slow.typical("first_call") or 0) - (fast.typical("first_call") or 0)
+    if max(side.typical("time") or 1 for side in (fast, slow)) < _LOOKUP_SECONDS:
+        return gap > _LOOKUP_APART and extra > _LOOKUP_LEAST_SECONDS
     return min(gap, gap - sign * math.log(later.ratio)) > _APART and extra > _LEAST_SECONDS and _stands_out(slow)
 
 
