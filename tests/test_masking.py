@@ -23,7 +23,7 @@ from fleet_proto.agent_pb2 import File, Recipe
 from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.private_variables import learn_variables, mask_variables
 from fleet_proto.records_pb2 import StoredRun
-from fleet_proto.secret_places import with_escaped_login
+from fleet_proto.secret_places import is_option_with_secret, query_secrets, with_escaped_login
 from fleet_proto.secrets import PLACEHOLDER, Secrets
 from fleet_proto.values import map_texts, to_table
 
@@ -286,3 +286,8 @@ def test_a_gpu_keeps_one_stand_in_wherever_it_is_named():
     whole, start, figure = Identifiers([stored]).replaced(f"{uuid} {uuid[:12]} 12345678").split()
     assert (len(whole), whole.startswith(start), figure) == (len(uuid), True, "12345678")
     assert set(whole.split("-")) & set(uuid.split("-")) == {"GPU"}
+
+
+def test_a_plain_word_is_a_secret_where_its_place_says_so():
+    assert is_option_with_secret("--pass", "swordfish")
+    assert query_secrets("code=hunter22&page=2&key=swordfish", in_code=False) == ["hunter22", "swordfish"]

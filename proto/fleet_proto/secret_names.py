@@ -130,6 +130,8 @@ def is_secret(name: str, value: str, in_text: bool = False) -> bool:
         if word == "token":
             return looks_random(value) or (name != word and not is_ordinary(value) and " " not in value)
         return name != "key" and looks_random(value)
+    if name.lstrip("-") in ("pass", "pw", "pat", "auth"):
+        return True
     if name.isupper() or word == "token":
         return len(value) > 5 or not value.isalpha() or (name.isupper() and "_" in name)
     return not is_ordinary(value) and not re.fullmatch(r"[a-z]{1,12}([ ,:/-]+[a-z]{1,12})+", value)

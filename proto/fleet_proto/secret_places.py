@@ -88,7 +88,7 @@ def query_secrets(query: str, in_code: bool) -> list[str]:
     found = []
     for name, _, value in (entry.partition("=") for entry in query.split("&")):
         text = unquote(value or name)
-        is_plain = is_words(text) and not re.search(r"(?i)sig(nature)?$", name)
+        is_plain = is_words(text) and not re.search(r"(?i)sig(nature)?$|^(key|code|token)$", name)
         if is_secret(name, text, in_code) or not (in_code or is_plain or is_stand_in(text)):
             found.append(value or name)
     return found

@@ -20,7 +20,7 @@ _MOST_ITEMS = 10**8
 _MOST_KEPT_ITEMS = 10000
 _MOST_KEPT_BYTES = 2 << 20
 _ENDLESS = (itertools.count, itertools.cycle)
-_SEQUENCES = (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))
+_SEQUENCES: Any = (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
 _NOTHING = object()
 

@@ -64,7 +64,8 @@ class Shell:
         shebang = re.match(r"#! ?(?:/usr/bin/env )?(\S+( -\w+)?) *\n", self._read(words[0]) if "/" in words[0] else "")
         if shebang and os.access(self._start / words[0], os.X_OK):
             words = [*shebang[1].split(), *words]
-        shell, options, rest = os.path.basename(words[0]), [], words[1:]
+        options: list[str] = []
+        shell, rest = os.path.basename(words[0]), words[1:]
         while rest and re.fullmatch(r"[-+][a-zA-Z]+", rest[0]):
             taken = 2 if rest[0].endswith("o") else 1
             options, rest = options + rest[:taken], rest[taken:]
