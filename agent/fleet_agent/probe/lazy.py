@@ -20,7 +20,6 @@ _MOST_ITEMS = 10**8
 _MOST_KEPT_ITEMS = 10000
 _MOST_KEPT_BYTES = 2 << 20
 _ENDLESS = (itertools.count, itertools.cycle)
-_SEQUENCES: Any = (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
 _NOTHING = object()
 
@@ -81,7 +80,7 @@ def _kind(value: Any) -> str:
 
 def _contents(value: Any) -> Iterable[Any]:
     """Other objects' attributes are their own business."""
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))):
         return value
     if isinstance(value, (dict, UserDict, MappingProxyType)):
         return value.values()

@@ -20,13 +20,14 @@ def _hidden(process: ProcessMap) -> list[HiddenModule]:
 
 
 def problem_of(cell: Cell, plan_cells: list[Cell], maps: Mapping[str, ProcessMap]) -> Problem | None:
-    """A working copy may stand in for a package, so long as another cell measures that same package."""
+    """A working copy may stand in for a package, so long as another cell measures that same build."""
     for module in _hidden(maps[cell.id]):
         package = module.package
         differs = any(_build(other, package) != _build(cell, package) for other in plan_cells)
         is_asked_for = any(each.name == package and each.request for each in cell.lock.packages)
-        is_measured = any(all(each.package != package for each in _hidden(process)) for process in maps.values())
-        if package and (differs or (is_asked_for and not is_measured)):
+        twins = (maps[c.id] for c in plan_cells if c.id in maps and _build(c, package) == _build(cell, package))
+        is_measured = any(all(each.package != package for each in _hidden(process)) for process in twins)
+        if package and (differs or is_asked_for) and not is_measured:
             is_shipped = not module.imported.startswith("/")
             return Problem(
                 message=f"`import {module.name}` found {module.imported}, so the installed {package} "
