@@ -231,10 +231,12 @@ def test_a_wheel_in_the_requirements_keeps_its_extras(fleet, index):
     assert cell(document)["packages"] == {"base": "3.0", "rich-one": "1.0"}
 
 
-def test_a_shipped_module_that_hides_an_installed_one_is_warned_of(fleet):
-    wheel = make_wheel(fleet.folder, "hidden", "1.0")
+def test_a_shipped_module_that_hides_a_dependency_is_warned_of(fleet):
+    make_wheel(fleet.folder / "links", "hidden", "1.0")
+    wheel = make_wheel(fleet.folder, "user", "1.0", requires=["hidden"])
     fleet.write("hidden.py", "VERSION = 'checkout'")
-    document = run(fleet, f'wheel = "{wheel.name}"\nfiles = ["hidden.py"]', expression="__import__('hidden').VERSION")
+    settings = f'wheel = "{wheel.name}"\nfind_links = ["links"]\nindex_url = "links"\nfiles = ["hidden.py"]'
+    document = run(fleet, settings, expression="__import__('hidden').VERSION")
     assert warning_kinds(document) == {"shadowed-package"}
 
 

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 from collections.abc import Iterator
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median
 from typing import Any
 
 from fleet_cli.render.text import clean
@@ -56,12 +57,26 @@ def _is_time(known: CellEvidence, series: str) -> bool:
     return not series.startswith("metric:") or known.unit(series) in _SECONDS
 
 
+def _fewest(result: Result, known: CellEvidence, series: str) -> Iterator[int]:
+    """For each of the cell's trials: the fewest samples that any cell of its host has in that round."""
+    cells = next(plan.cells.values() for plan in result.evidence.plans if known.cell.id in plan.cells)
+    for number in (number for number, trial in known.trials.items() if samples(trial, series)):
+        yield min(filter(None, (len(samples(cell.trials[number], series)) for cell in cells if number in cell.trials)))
+
+
+def _evened(values: list[float], count: int) -> list[float]:
+    """Averages neighbours, since pyperf tests a difference only between equally many values."""
+    edges = [place * len(values) // count for place in range(count + 1)]
+    return [fmean(values[start:end]) for start, end in pairwise(edges)]
+
+
 def as_pyperf(result: Result, unnamed: set[str]) -> str:
     """A trial is one of pyperf's runs. It knows only times, and only names of one line."""
     benchmarks = []
     for name, known, series, trials in _series(result, unnamed):
         scale = _SECONDS.get(known.unit(series), 1)
-        runs = [{"values": values} for trial in trials if (values := [scale * each for each in trial if each > 0])]
+        evened = (_evened(trial, count) for trial, count in zip(trials, _fewest(result, known, series), strict=True))
+        runs = [{"values": values} for trial in evened if (values := [scale * each for each in trial if each > 0])]
         if runs and _is_time(known, series):
             metadata = {"name": " ".join(name.split()), "unit": "second", "fleet_run": result.evidence.run.id}
             benchmarks.append({"metadata": metadata, "runs": runs})
