@@ -1,4 +1,4 @@
-"""The output of `python -m torch.utils.collect_env`, as people paste it."""
+"""The output of `python -m torch.utils.collect_env` or `vllm collect-env`, as people paste it."""
 
 import codecs
 import re
@@ -12,6 +12,15 @@ _KEYS = (
     *("Is CUDA available", "CUDA runtime version", "CUDA_MODULE_LOADING set to", "GPU models and configuration"),
     *("Nvidia driver version", "cuDNN version", "Is XPU available", "HIP runtime version", "MIOpen runtime version"),
     *("Is XNNPACK available", "Caching allocator config", "XPU used to build PyTorch", "Intel GPU driver version"),
+    # vLLM's.
+    *(
+        "vLLM Version",
+        "vLLM Build Flags",
+        "ROCM Version",
+        "Neuron SDK Version",
+        "XPU runtime version",
+        "oneCCL version",
+    ),
     # From the checklist in PyTorch's template for issues.
     "CUDA/cuDNN version",
 )
@@ -22,27 +31,33 @@ _CPU_KEYS = re.compile(
     r"Architecture|CPU\(s\)|Vendor ID|Model name|Model|CPU family|Stepping|\w+\(s\) per \w+|Socket\(s\)|Flags|Features"
     r"|NUMA node\(s\)|CPU m(ax|in) MHz|L\d[di]?( cache)?|Hypervisor vendor|Frequency boost|Vulnerability [\w ]+"
 )
-# Quoting, fences, HTML, and the stamps of CI logs.
+# Quoting, fences, HTML, a terminal's colours, and the stamps of CI logs.
 _DECORATION = re.compile(
     r"^(\d{4}-\d\d-\d\dT[\d:.]+Z |[>\s]|[-*] )+|```\w*|~~~|</?(details|summary|pre|code|br|p) ?/?>|\*\*"
+    r"|\x1b\[[\d;]*m"
 )
 _EXAMPLE = re.compile(r" \(e\.g\.,[^)]*\)(?=:)")
 # Mail and chat may join lines, to each other or to what was typed before them.
 _LINE_START = re.compile(
-    rf"(?i:<br ?/?>)|(?<=[ `])(?=(?:{'|'.join(map(re.escape, _KEYS))}|Versions of relevant libraries|CPU):"
-    r"|\[(?:pip3?|conda|uv)\] )|(?<= )(?=GPU \d+: )"
+    rf"(?i:<br ?/?>)|(?<=[ `])(?=(?:{'|'.join(map(re.escape, _KEYS))}|Versions of relevant libraries|CPU"
+    r"|GPU Topology) *:|\[(?:pip3?|conda|uv)\] )|(?<= )(?=GPU \d+: )"
 )
+_VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)")
+_NEXT_VARIABLE = re.compile(r" (?=[A-Z][A-Z0-9]*_[A-Z0-9_]+=)")
+_BLOCK_END = re.compile(r"```|~~~|</(details|pre|code)>|\{code\}")
 _PACKAGE = re.compile(r"\[(pip3?|conda|uv)\]\s*(.*)")
 
 
 @dataclass(frozen=True)
 class Dump:
-    # By kind ("setting", "gpu", "cpu", "package") and name. A line that is missing has no entry.
+    # By kind ("setting", "gpu", "cpu", "package", "variable") and name. A line that is missing has no entry.
     facts: dict[tuple[str, str], str]
     # How many dumps the text held. The first is read.
     copies: int = 1
     # The last of pip's packages, which are in order, if the text ends amid them.
     last_package: str | None = None
+    # Only vLLM's list them, since its release 0.6.4.
+    has_variables: bool = False
 
     def would_list(self, package: str) -> bool:
         is_condas = package.endswith(" (conda)")
@@ -66,7 +81,8 @@ def parse(text: str) -> Dump | None:
     facts: dict[tuple[str, str], str] = {}
     by_lower, last = {key.lower(): key for key in _KEYS}, ""
     last_package = None
-    lines = [_plain(part) for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
+    parts = [part for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
+    lines = [_plain(part) for part in parts]
     starts = [place for place, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
     # People also name their version in their own words.
     starts = [place for place in starts if "debug build" in "".join(lines[place : place + 3])] or starts
@@ -89,6 +105,8 @@ def parse(text: str) -> Dump | None:
         ):
             facts["gpu", last] += f"\n{line}"
             continue
+        elif last == "vLLM Build Flags" and line.startswith("CUDA Archs"):
+            facts[_kind(last), last] += line
         elif colon and _CPU_KEYS.fullmatch(name):
             facts.setdefault(("cpu", name.removesuffix(" cache")), value)
         last = ""
@@ -96,7 +114,35 @@ def parse(text: str) -> Dump | None:
         return None
     summed = {key: _summed(key[1], value) for key, value in facts.items()}
     told = {key: value for key, value in summed.items() if value or key[1] == _MAY_BE_EMPTY}
-    return Dump(told, max(1, len(starts)), last_package)
+    variables, has_variables = _variables(parts[begin:end])
+    return Dump(told | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
+
+
+def _variables(parts: list[str]) -> tuple[dict[tuple[str, str], str], bool]:
+    """They end vLLM's dump, under a heading or, in its old layout, without one. Also whether the dump has that part."""
+    found: dict[tuple[str, str], str] = {}
+    is_after_vllm = has_heading = False
+    for part in parts:
+        line = _plain(part)
+        has_heading = has_heading or bool(re.search(r"(^|= )Environment Variables( =|$)", line))
+        is_after_vllm = is_after_vllm or has_heading or line.lower().startswith("vllm version")
+        if not is_after_vllm:
+            continue
+        assigned = [each for each in map(_VARIABLE.fullmatch, _NEXT_VARIABLE.split(line)) if each]
+        if found and line and not _VARIABLE.match(line):
+            break
+        found.update({("variable", each[1]): each[2] for each in assigned})
+        # What follows is the reporter's own text, whose commands may set variables too.
+        if _BLOCK_END.search(part):
+            break
+    return found, has_heading or bool(found)
+
+
+def _topology(lines: list[str]) -> dict[tuple[str, str], str]:
+    """The kinds of link between its GPUs, from the matrix of `nvidia-smi topo -m`."""
+    rows = [line.split()[1:] for line in lines if re.match(r"GPU\d+ (X|NV\d+|SYS|NODE|PHB|PXB|PIX) ", line)]
+    links = sorted({link for row in rows for link in row[: len(rows)]} - {"X"})
+    return {("gpu", "GPU topology"): ", ".join(links)} if links else {}
 
 
 def _plain(line: str) -> str:
@@ -105,7 +151,7 @@ def _plain(line: str) -> str:
 
 
 def _kind(key: str) -> str:
-    return "gpu" if re.search("CUDA|GPU|Nvidia|cuDNN|HIP|MIOpen|ROCM|XPU", key) else "setting"
+    return "gpu" if re.search("CUDA|GPU|Nvidia|cuDNN|HIP|MIOpen|ROCM|XPU|CCL", key) else "setting"
 
 
 def _package(installer: str, text: str) -> dict[tuple[str, str], str]:
