@@ -153,7 +153,8 @@ def test_real_pyperf_compares_two_variants_and_bencher_gets_nanoseconds(hostile)
     lines = subprocess.check_output(command, cwd=hostile.folder, text=True).splitlines()
     assert [line.partition(":")[0] for line in lines if line.endswith("x slower")][:2] == ["local", "far"]
     (found,) = hostile("report", hostile.id, "--format", "bencher", "--host", "far", "--variant", "old").json.values()
-    assert 1e6 < found["latency"]["value"] < 6e6
+    (entry,) = found
+    assert 1e6 < entry["measures"]["latency"]["value"] < 6e6
 
 
 def test_markdown_gives_the_hosts_that_replaced_the_specs(fleet):

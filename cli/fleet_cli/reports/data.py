@@ -84,7 +84,7 @@ def as_pyperf(result: Result, unnamed: set[str]) -> str:
 
 
 def as_bencher(result: Result, unnamed: set[str]) -> str:
-    """The median of the trials, with its 99% interval where they are enough for one."""
+    """In version 1 of its format: the median of the trials, with its 99% interval where they are enough for one."""
     benchmarks: dict[str, Any] = {}
     for name, known, series, trials in _series(result, unnamed):
         scale = 1e9 * _SECONDS.get(known.unit(series), 1) if _is_time(known, series) else 1
@@ -92,5 +92,5 @@ def as_bencher(result: Result, unnamed: set[str]) -> str:
         bounds = dict(zip(("lower_value", "upper_value"), median_interval(figures, ERROR) or (), strict=False))
         measure = "latency" if _is_time(known, series) else "throughput" if known.is_rate(series) else "value"
         title = name if name.partition("/")[0] == result.evidence.run.name else f"{result.evidence.run.name}/{name}"
-        benchmarks[title] = {measure: {"value": median(figures), **bounds}}
+        benchmarks[title] = [{"measures": {measure: {"value": median(figures), **bounds}}}]
     return json.dumps(benchmarks) + "\n"
