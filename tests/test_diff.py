@@ -299,7 +299,8 @@ def test_damaged_events_are_left_out_and_counted(tmp_path):
         ("a.png", b"\x89PNG\0\xff", "is no trace"),
     ],
 )
-def test_a_bad_file_is_named_as_what_it_is(tmp_path, name, content, words):
+def test_a_bad_file_is_named_as_what_it_is(tmp_path, monkeypatch, name, content, words):
+    monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError) as refusal:
         diff_files(tmp_path / name, BASELINE)

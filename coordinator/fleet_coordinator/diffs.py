@@ -30,6 +30,12 @@ def diff_files(first: Path, second: Path) -> TraceDiff | DumpDiff:
     if isinstance(ours, Dump) and isinstance(theirs, Dump):
         return DumpDiff(ours, theirs, names)
     if isinstance(ours, Trace) and isinstance(theirs, Trace):
+        if ours.device != theirs.device:
+            lacking, other = (first, second) if ours.device == "CPU" else (second, first)
+            raise InputError(
+                f"{lacking} is a trace with no kernels, and {other} has some",
+                "give two traces of a GPU, recorded with ProfilerActivity.CUDA, or two of a CPU alone",
+            )
         return TraceDiff.of(Timeline(names[0], ours), Timeline(names[1], theirs))
     kinds = [
         f"a trace from {each.source}" if isinstance(each, Trace) else "a collect_env dump" for each in (ours, theirs)
@@ -47,7 +53,7 @@ def _read(path: Path) -> Trace | Dump:
         with _seekable(path) as file:
             may_be_dump = kind_of(file) == "other" and file.stat().st_size <= collect_env.MOST_BYTES
             dump = collect_env.parse(collect_env.decode(file.read_bytes())) if may_be_dump else None
-            return dump or read_files(((file, str(path)),))
+            return dump or read_files(((file, str(path)),), or_ops=True)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "check that file") from None
 

@@ -71,7 +71,7 @@ def simulate(step, steps=6, marks=True, seed=0):
     return rows
 
 
-def write_kineto(path, rows, gpu="NVIDIA A100-SXM4-40GB", rank=None, year=2025):
+def write_kineto(path, rows, gpu="NVIDIA A100-SXM4-40GB", rank=None, year=2025, **facts):
     old = {"cpu_op": "Operator", "user_annotation": "Operator", "cuda_runtime": "Runtime", "kernel": "Kernel"}
     events = []
     for category, name, start, length, given in rows:
@@ -93,7 +93,7 @@ def write_kineto(path, rows, gpu="NVIDIA A100-SXM4-40GB", rank=None, year=2025):
                 "args": given,
             }
         events.append(event)
-    head = {"schemaVersion": 1, "deviceProperties": [{"id": 0, "name": gpu}]}
+    head = {"schemaVersion": 1, "deviceProperties": [{"id": 0, "name": gpu}], **facts}
     head |= {} if rank is None else {"distributedInfo": {"rank": rank}}
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(head | {"traceEvents": events}, indent=1))
@@ -109,13 +109,21 @@ def write_nsys(path, *processes):
         f"CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL ({columns}, demangledName INT, globalPid INT, deviceId INT)"
     )
     database.execute(f"CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME ({columns}, nameId INT, globalTid INT)")
+    database.execute(f"CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE ({columns}, globalPid INT, deviceId INT)")
+    database.execute("CREATE TABLE NVTX_EVENTS (start INT, end INT, text TEXT, globalTid INT)")
     for row in (row for rows in processes for row in rows):
         strings.setdefault(row[1], len(strings))
     database.executemany("INSERT INTO StringIds VALUES (?, ?)", [(key, text) for text, key in strings.items()])
     for pid, rows in enumerate(processes, 100):
         for category, name, start, length, given in rows:
             values = round(start * 1e3), round((start + length) * 1e3), given.get("correlation"), strings[name]
-            if category == "kernel":
+            if name == "graph":
+                database.execute(
+                    "INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (?, ?, ?, ?, 0)", [*values[:3], pid << 24]
+                )
+            elif category == "nvtx":
+                database.execute("INSERT INTO NVTX_EVENTS VALUES (?, ?, ?, ?)", [*values[:2], name, (pid << 24) + 1])
+            elif category == "kernel":
                 database.execute(
                     "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?, ?, ?, ?, ?, 0)", [*values, pid << 24]
                 )

@@ -19,7 +19,11 @@ _MOST_PACKED_BYTES = 256 << 20
 _NO_NSYS = "it runs no torch, and the host has no nsys on its PATH"
 _ACTIVITY = "CUPTI_ACTIVITY_KIND_"
 # The rest of an export has the job's variables, its output and the host's processes.
-_KEPT = (*(_ACTIVITY + kind for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME")), "NVTX_EVENTS", "TARGET_INFO_GPU")
+_KEPT = (
+    *(_ACTIVITY + kind for kind in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET", "RUNTIME")),
+    "NVTX_EVENTS",
+    "TARGET_INFO_GPU",
+)
 _STRINGS = ("demangledName", "shortName", "mangledName", "nameId", "textId")
 
 

@@ -14,14 +14,15 @@ _FILE = click.Path(path_type=Path, readable=False)
 )
 @click.argument("baseline", metavar="A", type=_FILE)
 @click.argument("candidate", metavar="B", type=_FILE)
-@click.option("--kernels", is_flag=True, help="Add every kernel, side by side.")
+@click.option("--kernels", is_flag=True, help="Add every kernel, or every op of a CPU, side by side.")
 @output_option("Also writes the page of `fleet report`: HTML, or markdown for a .md file.")
 @json_option
 def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as_json: bool) -> None:
-    """Compare GPU traces or collect_env dumps that you have.
+    """Compare profiler traces or collect_env dumps that you have.
 
-    A and B are two traces (torch.profiler's JSON, gzipped or not, or the SQLite export of Nsight Systems), two
-    folders with a trace for each rank, or two outputs of `python -m torch.utils.collect_env`. A is the baseline.
+    A and B are two traces (torch.profiler's JSON, gzipped or not, or Nsight Systems' report or SQLite export), two
+    folders with a trace for each rank, or two outputs of PyTorch's or vLLM's collect_env. A is the baseline.
+    Traces without a GPU are compared by op.
     """
     from fleet_cli.render import diffs
     from fleet_cli.render.documents import print_document

@@ -37,6 +37,7 @@ def diff_document(found: TraceDiff | DumpDiff) -> Document:
     totals = found.totals
     return {
         "kind": "trace",
+        "device": found.baseline.trace.device.lower(),
         "baseline": {"name": found.baseline.name, **trace_fields(found.baseline)},
         "candidate": {"name": found.candidate.name, **trace_fields(found.candidate)},
         **shared,
@@ -59,9 +60,17 @@ def answer(found: TraceDiff | DumpDiff) -> str:
         differing = counted(len(found.differences), "line") if found.differences else "nothing that they both tell"
         return f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {found.same}."
     ours, theirs, totals = found.baseline, found.candidate, found.totals
+    work = _work(found)
+    if found.gap and found.is_offset:
+        fast, slow = found.gap.fast, found.gap.slow
+        longer = f"{factor(slow.computing.value / fast.computing.value)}× as long" if fast.computing.value else "longer"
+        return (
+            f"A step of {slow.name} is shorter than one of {fast.name}, by too little for one trace a side to show.\n"
+            f"Its {_computing(found)} take {longer}, and the rest of its step makes up for that."
+        )
     if found.gap:
         ratio = max(found.ratio, 1 / found.ratio) if found.ratio else 0
-        what = "A step takes" if found.is_of_whole_steps else "A step's kernels take"
+        what = "A step takes" if found.is_of_whole_steps else f"A step's {_computing(found)} take"
         what = "The calls that both traces have take" if found.stepless else what
         amount = (
             f"{factor(ratio)}× as long in {found.gap.slow.name} as"
@@ -79,16 +88,25 @@ def answer(found: TraceDiff | DumpDiff) -> str:
     if totals.is_explained_by_calls and ours.trace.kernel_seconds:
         more, launches = totals.extra > 0, theirs.trace.kernels / ours.trace.kernels - 1
         text += (
-            f"\nIn all, its kernels take {abs(theirs.trace.kernel_seconds / ours.trace.kernel_seconds - 1):.1%} "
+            f"\nIn all, its {work} take {abs(theirs.trace.kernel_seconds / ours.trace.kernel_seconds - 1):.1%} "
             f"{'more' if more else 'less'} "
             f"time, which call counts explain: it has {abs(launches):.1%} {'more' if launches > 0 else 'fewer'} calls, "
             f"and they are no {'slower' if more else 'faster'}."
         )
     elif totals.differ and ours.trace.kernel_seconds and min(ours.trace.steps, theirs.trace.steps) > 1:
         growth = theirs.trace.kernel_seconds / ours.trace.kernel_seconds - 1
-        text += f"\nIn all, its kernels take {abs(growth):.1%} {'more' if growth > 0 else 'less'} time"
+        text += f"\nIn all, its {work} take {abs(growth):.1%} {'more' if growth > 0 else 'less'} time"
         text += ", which counts warm-up and unusual steps too."
     return text
+
+
+def _work(found: TraceDiff) -> str:
+    return "ops" if found.baseline.trace.device == "CPU" else "kernels"
+
+
+def _computing(found: TraceDiff) -> str:
+    has_collectives = any(match.is_communication for match in found.matches)
+    return "kernels without collectives" if has_collectives else _work(found)
 
 
 def _is_beyond_spread(one: Figure, other: Figure) -> bool:
@@ -102,7 +120,7 @@ def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
     else:
         blocks += [table(trace_rows(found), right=(1, 2)), list(_why(found))]
         names = found.baseline.name, found.candidate.name
-        blocks += [[heading("Kernels, in one step"), *match_lines(found.matches, names)]] * all_kernels
+        blocks += [[heading(f"{_work(found).title()}, in one step"), *match_lines(found.matches, names)]] * all_kernels
         blocks.append(warning_lines(found.warnings))
     return [line for block in blocks if block for line in ("", *block)][1:]
 
@@ -110,6 +128,10 @@ def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
 def trace_rows(found: TraceDiff) -> list[list[str]]:
     def spread(figure: Figure) -> str:
         return joined(seconds(figure.value), dim(f" ±{seconds(figure.spread / 2)}" if figure.spread else ""))
+
+    # Collectives, and kernels that run side by side, set the sum apart from the time in which any kernel ran.
+    sides, work = (found.baseline, found.candidate), _work(found)
+    shows_sum = any(seconds(side.computing.value) != seconds(side.busy.value) for side in sides)
 
     def facts(side: Timeline) -> dict[str, str]:
         trace = side.trace
@@ -120,15 +142,18 @@ def trace_rows(found: TraceDiff) -> list[list[str]]:
             **trace.facts,
             "steps": f"{trace.steps}, {_STEPS[trace.step_source]}",
             "a step": spread(side.wall),
-            "  kernels running": spread(side.busy),
-            "  GPU idle": spread(side.idle),
-            "  kernels": count(side.launches),
-            "all kernels": f"{trace.kernels:,}",
+            f"  {work} running": spread(side.busy),
+            "  outside ops" if work == "ops" else "  GPU idle": spread(side.idle),
+            f"  {_computing(found)}, summed": spread(side.computing) if shows_sum else "",
+            f"  {work}": count(side.launches),
+            "left out of the steps": seconds(side.left_out),
+            f"all {work}": f"{trace.kernels:,}",
             "  their time": f"{trace.kernel_seconds * 1e6:,.{0 if trace.kernel_seconds > 1e-3 else 2}f} µs",
         }
 
     ours, theirs = facts(found.baseline), facts(found.candidate)
-    names = [*(name for name in theirs if name not in ours), *ours]
+    versions = [name for name in theirs if name not in ours]
+    names = [*list(ours)[:2], *versions, *list(ours)[2:]]
     rows = [
         [name, ours.get(name) or "–", theirs.get(name) or "–"] for name in names if ours.get(name) or theirs.get(name)
     ]
@@ -136,16 +161,18 @@ def trace_rows(found: TraceDiff) -> list[list[str]]:
 
 
 def _why(found: TraceDiff) -> Iterator[str]:
-    shown = [each for each in found.hotspots if each.level != "op"]
+    shown = [each for each in found.hotspots if each.level != "op" or _work(found) == "ops"]
     where = table(hotspot_rows(sorted(shown, key=lambda each: -each.share)[:_MOST_HOTSPOTS]), right=(0,), header=False)
     if found.gap:
-        rows = [("where", line) for line in where or ["not known: no kernel stands out of its own spread"]]
+        rows = [("where", line) for line in where or ["not known: nothing stands out of its own spread"]]
         rows += [row for finding in found.findings for row in finding_rows(finding)]
-        yield from (heading(f"Why {found.gap.slow.name} is slower than {found.gap.fast.name}"), *labelled(rows))
+        fast, slow = found.gap.fast.name, found.gap.slow.name
+        title = f"Why {_work(found)} take longer in {slow}" if found.is_offset else f"Why {slow} is slower than {fast}"
+        yield from (heading(title), *labelled(rows))
     elif where:
         larger = found.candidate if found.candidate_is_larger else found.baseline
         yield from (
-            heading(f"Where {larger.name} has more kernel time in all"),
+            heading(f"Where {larger.name} has more {_work(found)[:-1]} time in all"),
             *(joined("  ", line) for line in where),
         )
 
@@ -160,5 +187,5 @@ def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
         table([["", "", *found.names], *rows]) if rows else [],
         warning_lines([warning for warning in found.warnings if warning.kind != "cannot-show"]),
         [heading("What these dumps cannot show"), *limits],
-        [dim("more: `fleet run` on both hosts sees what is loaded, and `fleet diff` also takes two GPU traces")],
+        [dim("more: `fleet run` on both hosts sees what is loaded, and `fleet diff` also takes two traces")],
     ]

@@ -25,16 +25,18 @@ def trace_fields(side: Timeline) -> Document:
     def figure(name: str, found: Figure) -> Document:
         return {f"{name}_seconds": found.value, f"{name}_spread": found.spread}
 
-    trace = side.trace
+    trace, has_kernels = side.trace, side.trace.device == "GPU"
     return {
         "source": trace.source,
         "gpu": trace.gpu or None,
         "facts": trace.facts,
-        "kernels": trace.kernels,
-        "kernel_seconds": trace.kernel_seconds,
+        "kernels": trace.kernels if has_kernels else 0,
+        "kernel_seconds": trace.kernel_seconds if has_kernels else 0.0,
         "steps": trace.steps,
         "steps_from": trace.step_source,
-        "kernels_a_step": side.launches,
+        "kernels_a_step": side.launches if has_kernels else 0,
+        "left_out_seconds": side.left_out,
+        **figure("computing", side.computing),
         **figure("step", side.wall),
         **figure("busy", side.busy),
         **figure("idle", side.idle),
@@ -59,7 +61,7 @@ def _part_fields(part: Part) -> Document | None:
         "spread": part.seconds.spread,
         "total_seconds": part.total_seconds,
         "total_launches": part.total_launches,
-        "decoded": kernel_fields(next(iter(part.kernels))),
+        "decoded": None if part.work[0].is_op else kernel_fields(next(iter(part.kernels))),
     }
 
 

@@ -23,6 +23,7 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
         )
 
     header, *rows = ([click.unstyle(text) for text in row] for row in trace_rows(found))
+    device = found.baseline.trace.device
     strips = [
         Strip(
             side.name + f", {rank.name}" * (len(side.trace.ranks) > 1),
@@ -35,11 +36,11 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
     turned = names if found.candidate_is_larger else names[::-1]
     why: list[Block] = [gaps.hotspot_table(found.hotspots, turned)]
     why += [block for finding in found.findings for block in gaps.finding_blocks(finding)]
-    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, turned)] if found.gap else []
+    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, turned, device)] if found.gap else []
     tone: Tone = found.verdict
     return Page(
         title,
-        f"two GPU traces · fleet {__version__}",
+        f"two {device} traces · fleet {__version__}",
         sentence,
         tone,
         [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)],
@@ -47,7 +48,7 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
             Section("Traces", [Table.of(header, rows)]),
             Section("Steps", [Plot("the length of each step", strips, "s")], is_detail=True),
             Section("Where the time went" if found.gap else "Where the totals differ", why),
-            Section("Kernels", [gaps.kernel_table(found.matches, names)], is_detail=True),
+            Section("Kernels" if device == "GPU" else "Ops", [gaps.kernel_table(found.matches, names)], is_detail=True),
             differences,
             warnings,
         ),

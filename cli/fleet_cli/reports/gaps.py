@@ -68,6 +68,8 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
         old, new = (
             Text(kernel.name, note=kernel.traits, is_code=True) if kernel else code(None) for kernel in match.kernels
         )
+        if (match.second.work or match.first.work)[0].is_op:
+            old = new = Text("")
         costs = (cost_text(part.cost if part.work else None) for part in (match.first, match.second))
         shapes = dict.fromkeys(shapes_text(part.shapes[:3]) for part in (match.first, match.second) if part.shapes)
         op = Text(match.op or match.family, note=" → ".join(shapes) * match.by_op, is_code=True)
@@ -75,7 +77,7 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
 
     ordered = sorted(matches, key=lambda match: -abs(match.extra))
     header = ["op", *names, "change", *(f"kernel of {name}" for name in names)]
-    return Table(header, [row(match) for match in ordered[:_MOST_ROWS]], max(0, len(ordered) - _MOST_ROWS))
+    return Table.of(header, [row(match) for match in ordered], _MOST_ROWS)
 
 
 def _summed(stacks: Iterable[tuple[tuple[str, ...], float]]) -> Stacks:
@@ -85,7 +87,7 @@ def _summed(stacks: Iterable[tuple[tuple[str, ...], float]]) -> Stacks:
     return total
 
 
-def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Names) -> Section:
+def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Names, device: str = "GPU") -> Section:
     """The first part of each match is the fast side's."""
 
     def stack(match: Match) -> tuple[str, ...]:
@@ -93,9 +95,10 @@ def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Nam
         outer = work.within.removeprefix("autograd::engine::evaluate_function: ")
         return tuple(dict.fromkeys(filter(None, [outer, match.op, kernel] if match.by_op else [match.family, kernel])))
 
-    fast = _summed([*((stack(match), match.first.seconds.value) for match in matches), (("GPU idle",), idle[0])])
-    slow = _summed([*((stack(match), match.second.seconds.value) for match in matches), (("GPU idle",), idle[1])])
-    return Section("Flame graph of the GPU", [Flame(names, fast, slow)], is_detail=True)
+    rest = ("GPU idle" if device == "GPU" else "outside ops",)
+    fast = _summed([*((stack(match), match.first.seconds.value) for match in matches), (rest, idle[0])])
+    slow = _summed([*((stack(match), match.second.seconds.value) for match in matches), (rest, idle[1])])
+    return Section(f"Flame graph of the {device}", [Flame(names, fast, slow)], is_detail=True)
 
 
 def flames(gap: Gap) -> list[Section]:

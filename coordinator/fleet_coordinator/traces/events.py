@@ -14,8 +14,9 @@ T = TypeVar("T", bound=Hashable)
 _MARKS = (
     re.compile(re.escape(CALL_MARK)),
     re.compile(r"ProfilerStep#\d+"),
-    re.compile(r"(?i)(train(ing)?[ _])?(step|iter|iteration|batch)[ _#:=-]*\d*"),
+    re.compile(r"(?i)(train(ing)?[ _])?(step|iter|iteration|batch)([ _#:=-]*\d*|[ _#:=-]*\d* ?[\[(].*)"),
 )
+_MOST_NAMES = 1000
 MOST_UNPACKED_BYTES = 20 << 30
 # With shapes that never repeat, each op would be a site of its own.
 _MOST_SITES = 200_000
@@ -68,6 +69,8 @@ class Events:
     copies: Spans = field(default_factory=Spans)
     # By how far they are trusted: each mark's start and end.
     marks: dict[int, list[tuple[float, float]]] = field(default_factory=dict)
+    # All other ranges, by their names without numbers. They are steps if they hold nearly all of the work.
+    ranges: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     names: Numbered[str] = field(default_factory=Numbered)
     # An op's name, and its shapes and dtypes as JSON.
     sites: Numbered[tuple[str, bytes, bytes]] = field(default_factory=Numbered)
@@ -90,6 +93,12 @@ class Events:
                 self.marks.setdefault(trust, []).append((start, start + length))
                 return True
         return False
+
+    def range(self, name: str, start: float, length: float) -> None:
+        """For a range that is no op."""
+        plain = re.sub(r"\d+", "", name[:200])
+        if not self.mark(name, start, length) and (plain in self.ranges or len(self.ranges) < _MOST_NAMES):
+            self.ranges.setdefault(plain, []).append((start, start + length))
 
 
 @dataclass

@@ -7,14 +7,17 @@ from numpy.typing import NDArray
 
 from fleet_coordinator.traces.launches import Columns, Floats, Integers
 
-_SYNCHRONISING = re.compile(r"(cu|cuda|hip)((Stream|Device|Ctx|Event|Thread)Synchronize|Memcpy(DtoH)?(_v2)?$)")
+_SYNCHRONISING = re.compile(
+    r"(cu|cuda|hip)((Stream|Device|Ctx|Event|Thread)Synchronize|Memcpy(DtoH|WithStream)?(_v2)?$)"
+)
+_COPYING = re.compile(r"(cu|cuda|hip)Memcpy")
 _ALLOCATING = re.compile(
     r"(cu|cuda|hip)(Malloc|Free|HostAlloc|HostRegister|Mem(Alloc|Free|Create|Map|Unmap|HostAlloc))"
 )
 # How far the clocks of the host and the GPU may be apart, in microseconds.
 _SKEW = 2
 # A pause of the host takes so many microseconds, and the time of so many of its usual launches.
-_SHORTEST_PAUSE, _PAUSE_LAUNCHES = 2000, 20
+SHORTEST_PAUSE, _PAUSE_LAUNCHES = 2000, 20
 
 
 def _calls_like(pattern: re.Pattern[str], calls: Columns, names: list[str]) -> Integers:
@@ -50,12 +53,16 @@ def gaps_before(
     calls: Columns,
     names: list[str],
     copies: tuple[Floats, Floats],
+    since: float,
 ) -> dict[str, Floats]:
-    """By cause, the idle time before each kernel. The kernels are in the order in which they started."""
+    """By cause, the idle time before each kernel, from `since` on. They are in the order in which they started."""
     end = start + length
-    begin = np.minimum(start, np.append(start[0], np.maximum.accumulate(end)[:-1]))
+    begin = np.minimum(start, np.append(since, np.maximum.accumulate(end)[:-1]))
     allocating = _calls_like(_ALLOCATING, calls, names)
-    gaps = {"copies": _covered(*copies, begin, start)}
+    # A host can be held in a copy for far longer than the GPU spends on it.
+    held = [place for place in _calls_like(_COPYING, calls, names) if calls.length[place] > SHORTEST_PAUSE]
+    copying = np.append(copies[0], calls.start[held]), np.append(copies[1], calls.end[held])
+    gaps = {"copies": _covered(*copying, begin, start)}
     rest = np.maximum(0, start - begin - gaps["copies"])
     gaps["allocation"] = np.minimum(rest, _covered(calls.start[allocating], calls.end[allocating], begin, start))
     rest -= gaps["allocation"]
@@ -64,7 +71,7 @@ def gaps_before(
     usual = np.median(np.diff(np.sort(launch_start))) if len(start) > 1 else 0
     is_late = launch_end >= begin - _SKEW
     causes = {
-        "pause": is_late & (rest > max(_SHORTEST_PAUSE, _PAUSE_LAUNCHES * usual)),
+        "pause": is_late & (rest > max(SHORTEST_PAUSE, _PAUSE_LAUNCHES * usual)),
         "synchronisation": np.searchsorted(waits, start) > np.searchsorted(waits, begin - _SKEW),
         # A short kernel may also end first by chance.
         "blocking": np.append(False, blocking[:-1]) & (2 * length[blocking].sum() > length.sum()),

@@ -4,9 +4,13 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+# Stands for the kernels of a graph that was recorded whole.
+GRAPH = "CUDA graph"
+
 # In each table, the first pattern that fits decides.
 _LIBRARIES = {
     "NCCL": r"^nccl",
+    "RCCL": r"^(rccl|msccl)",
     "Triton": r"^triton_",
     "cuDNN": r"cudnn|xmma_(fprop|dgrad|wgrad)|implicit_convolve|winograd",
     "FlashAttention": r"flash(::|_fwd|_bwd)",
@@ -18,7 +22,7 @@ _LIBRARIES = {
     "CUB": r"\b(cub|thrust)::",
 }
 _FAMILIES = {
-    "communication": r"^nccl",
+    "communication": r"^(nccl|rccl|msccl)",
     "attention": r"flash(::|_fwd|_bwd)|fmha|sdpa",
     "convolution": r"fprop|dgrad|wgrad|[sh]\d*cudnn|convolve|winograd|conv[123]d|conv_depthwise",
     "GEMM": r"gem[mv]|^nvjet|splitKreduce|^Cijk_",
@@ -62,7 +66,7 @@ class Kernel:
 
     @property
     def is_communication(self) -> bool:
-        return self.library == "NCCL"
+        return self.library in ("NCCL", "RCCL")
 
     @property
     def traits(self) -> str:

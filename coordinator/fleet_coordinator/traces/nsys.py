@@ -11,6 +11,7 @@ from typing import Any
 
 from fleet_coordinator.traces.chrome_json import NoTrace
 from fleet_coordinator.traces.events import Events, Recording
+from fleet_coordinator.traces.kernel_names import GRAPH
 
 SOURCE = "Nsight Systems"
 _ACTIVITY = "CUPTI_ACTIVITY_KIND_"
@@ -99,6 +100,7 @@ class _Reader:
                 times = start / 1e3, max(0, end - start) / 1e3
                 tie = correlation if isinstance(correlation, int) else -1
                 spans.add(*times, events.devices[str(device)], events.names[name], tie)
+        self._read_graphs()
         self._read_host()
         gpus = {str(number): str(name) for number, name in self._rows("TARGET_INFO_GPU", "id, name") if name}
         for events in self.processes.values():
@@ -106,6 +108,14 @@ class _Reader:
         for name, value in self._rows("TARGET_INFO_SYSTEM_ENV", "name, value"):
             if name == "NvDriverVersion" and value:
                 self.facts["driver"] = str(value)
+
+    def _read_graphs(self) -> None:
+        """By default nsys records each launch of a CUDA graph as one event, and none of the kernels in it."""
+        rows = self._rows(_ACTIVITY + "GRAPH_TRACE", "start, end, deviceId, globalPid, correlationId", 3)
+        for start, end, device, process, correlation in rows:
+            events, tie = self._process(process), correlation if isinstance(correlation, int) else -1
+            times = start / 1e3, max(0, end - start) / 1e3
+            events.kernels.add(*times, events.devices[str(device)], events.names[GRAPH], tie)
 
     def _read_host(self) -> None:
         """Only of the processes that used a GPU."""
@@ -120,7 +130,9 @@ class _Reader:
                 continue
             text, times = str(text or self._strings.get(key, "")), (start / 1e3, (end - start) / 1e3)
             op, sizes = _OP.match(text), _SIZES.search(text)
-            if not events.mark(op[1] if op else text, *times) and op:
+            if not op:
+                events.range(text, *times)
+            elif not events.mark(op[1], *times):
                 events.ops.add(
                     *times,
                     events.threads[thread],

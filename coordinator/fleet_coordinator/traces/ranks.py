@@ -9,7 +9,17 @@ import numpy as np
 from fleet_coordinator.traces import idle
 from fleet_coordinator.traces.events import Events, Numbered
 from fleet_coordinator.traces.kernel_names import decode
-from fleet_coordinator.traces.launches import Columns, Floats, Integers, find_launches, read_dtypes, read_shapes, taken
+from fleet_coordinator.traces.launches import (
+    Columns,
+    Floats,
+    Integers,
+    Launches,
+    find_launches,
+    read_dtypes,
+    read_shapes,
+    taken,
+)
+from fleet_coordinator.traces.ops import ops_as_kernels
 from fleet_coordinator.traces.steps import find_steps
 from fleet_coordinator.traces.trace import Rank, Shapes, Steps, Work
 
@@ -25,7 +35,9 @@ _Key = tuple[str, str, str, Shapes, tuple[str, ...]]
 
 
 def ranks_of(events: Events, name: str) -> Iterator[Rank]:
-    process = _Process(events)
+    """A process that ran no kernel has one rank, of its ops."""
+    process = _Process(events, find_launches(events)) if events.kernels else _Process(*ops_as_kernels(events), True)
+    events = process.events
     devices = list(events.devices)
     used = np.unique(process.kernels.lane)[:_MOST_GPUS]
     for lane in used:
@@ -34,12 +46,11 @@ def ranks_of(events: Events, name: str) -> Iterator[Rank]:
 
 
 class _Process:
-    def __init__(self, events: Events) -> None:
-        self.events = events
+    def __init__(self, events: Events, launches: Launches, is_of_ops: bool = False) -> None:
+        self.events, self.launches, self.is_of_ops = events, launches, is_of_ops
         self.names, self.sites = list(events.names), list(events.sites)
         self.ops, self.calls = Columns(events.ops), Columns(events.calls)
         self.kernels, self.copies = Columns(events.kernels), Columns(events.copies)
-        self.launches = find_launches(events)
 
     def op_name(self, site: int) -> str:
         return self.sites[site][0] if site >= 0 else ""
@@ -74,7 +85,10 @@ class _Gpu:
         # Ranges are often numbered by their layer or step.
         kinds = ((op, re.sub(r"\d+", "", within)) if op else ("", decode(k).family) for k, op, within, *_ in self._keys)
         of_work = np.array([tokens[kind] for kind in kinds])
-        self._source, bounds = find_steps(self._launched, of_work[self._work], process.events.marks)
+        self._source, bounds, self._marked = find_steps(self._launched, of_work[self._work], process.events)
+        if self._marked and len(bounds) == 2:
+            # A lone step waits for the kernels that were still queued when it began, and no other step has them.
+            bounds[0] = min(bounds[0], np.argmax(self._start >= self._marked[0]))
         self._bounds = bounds[:-1] if process.events.is_cut and len(bounds) > 2 else bounds
         inside = self._length[self._bounds[0] : self._bounds[-1]]
         is_mostly_outside = 2 * inside.sum() < self._length.sum() or 2 * len(inside) < len(own)
@@ -108,8 +122,12 @@ class _Gpu:
         copies = np.flatnonzero(process.copies.lane == self._lane)
         times = self._start[order], self._length[order], self._launched[order], self._returned[order]
         spans = process.copies.start[copies], process.copies.end[copies]
-        gaps = idle.gaps_before(*times, process.calls, process.names, spans)
         end = np.maximum.accumulate(times[0] + times[1])
+        began, ended = self._marked or (times[0][0], end[-1])
+        # The time to a step's first launch is the profiler's as much as the host's, unless it is a stall.
+        is_late = process.is_of_ops or times[0][0] - began > idle.SHORTEST_PAUSE
+        gaps = idle.gaps_before(*times, process.calls, process.names, spans, began if is_late else times[0][0])
+        pauses = sum(gaps.values(), np.zeros(len(order)))
         # Kernels on other streams overlap, and each counts only for what it adds.
         added = np.minimum(times[1], np.diff(end, prepend=times[0][0]))
         busy, idled = self._by_step(added, self._step[order]), {}
@@ -121,6 +139,8 @@ class _Gpu:
                 leading[order] = lengths
                 before = leading[self._bounds[self._sampled]]
                 idled[cause][0] += np.median(before[1:]) - before[0]
+        if process.is_of_ops and len(self._sampled) == 1:
+            idled["other"][0] += max(0, ended - end[-1])
         blocking = idle.is_blocking(self._start + self._length, self._length, self._launched, self._returned)
         synchronisations, synchronising_op = self._synchronisations()
         by_copy = np.bincount(process.copies.what[copies], process.copies.length[copies], 1)
@@ -138,7 +158,16 @@ class _Gpu:
             copy=process.names[int(by_copy.argmax())] if len(copies) else "",
             blocked=float(self._length[blocking].sum() / (self._length.sum() or 1)),
             is_cut=process.events.is_cut,
+            extent=float(max(ended, end[-1]) - min(began, self._launched[0])) * _SECONDS,
+            longest_pause=self._pause(float(times[0][pauses.argmax()]), float(pauses.max())),
+            uses_graphs=any("GraphLaunch" in name for name in process.names),
         )
+
+    def _pause(self, until: float, length: float) -> tuple[float, str]:
+        calls = self._process.calls
+        overlap = np.append(np.minimum(calls.end, until) - np.maximum(calls.start, until - length), 0)
+        is_in_call = 2 * overlap.max() > length > 0
+        return length * _SECONDS, self._process.names[calls.what[overlap.argmax()]] if is_in_call else ""
 
     def _synchronisations(self) -> tuple[Steps, str]:
         process = self._process

@@ -1,7 +1,11 @@
 """Cuts a GPU's kernels, in the order of their launches, into steps."""
 
+import re
+from typing import NamedTuple
+
 import numpy as np
 
+from fleet_coordinator.traces.events import Events
 from fleet_coordinator.traces.launches import Floats, Integers
 from fleet_coordinator.traces.trace import StepSource
 
@@ -10,28 +14,59 @@ _MOST_STRIDE = 4
 # Steps count as alike if their numbers of kernels are this close.
 _ALIKE = 0.1
 _LEAST_COVERAGE = 0.5
+_HELD = 0.8
+_LAYER = re.compile(r"(?i)layer|block")
+
+Marks = list[tuple[float, float]]
 
 
-def find_steps(
-    launched: Floats, tokens: Integers, marks: dict[int, list[tuple[float, float]]]
-) -> tuple[StepSource, Integers]:
-    """The places at which steps begin, and the one at which the last ends. Equal tokens stand for equal work."""
-    marked = [bounds for trust in sorted(marks) if len(bounds := _marked(launched, marks[trust])) > 1]
-    several = next((bounds for bounds in marked if len(bounds) > 2), None)
-    if marked and (several is not None or 0 in marks or 1 in marks):
-        return "marks", marked[0] if several is None else several
+class Cuts(NamedTuple):
+    source: StepSource
+    # The places at which steps begin, and the one at which the last ends.
+    bounds: Integers
+    # For marks: when the first began, and the last ended.
+    span: tuple[float, float] | None = None
+
+
+def find_steps(launched: Floats, tokens: Integers, events: Events) -> Cuts:
+    """Equal tokens stand for equal work."""
+    marked = [
+        cuts for trust in sorted(events.marks) if len((cuts := _marked(launched, events.marks[trust])).bounds) > 1
+    ]
+    if several := next((cuts for cuts in marked if len(cuts.bounds) > 2), None):
+        return several
+    # One range that is only called a step may be any part of the trace.
+    if marked and (min(events.marks) < 2 or np.ptp(marked[0].bounds) >= _LEAST_COVERAGE * len(launched)):
+        return marked[0]
+    if named := _best_range(launched, events.ranges):
+        return named
     repeats = _repeats(tokens)
-    return ("whole", np.array([0, len(tokens)])) if repeats is None else ("repeats", repeats)
+    return Cuts("whole", np.array([0, len(tokens)])) if repeats is None else Cuts("repeats", repeats)
 
 
-def _marked(launched: Floats, marks: list[tuple[float, float]]) -> Integers:
-    """What is launched between two marks belongs to the earlier. A mark inside another is no step."""
-    edges, last_end = [], -np.inf
+def _outermost(marks: Marks) -> Marks:
+    kept: Marks = []
     for start, end in sorted(marks, key=lambda mark: (mark[0], -mark[1])):
-        if end > last_end:
-            edges.append(start)
-            last_end = end
-    return np.unique(np.searchsorted(launched, [*edges, last_end]))
+        if not kept or end > kept[-1][1]:
+            kept.append((start, end))
+    return kept
+
+
+def _marked(launched: Floats, marks: Marks) -> Cuts:
+    """What is launched between two marks belongs to the earlier. A mark inside another is no step."""
+    kept = _outermost(marks)
+    edges = [*(start for start, _ in kept), kept[-1][1]]
+    return Cuts("marks", np.unique(np.searchsorted(launched, edges)), (edges[0], edges[-1]))
+
+
+def _best_range(launched: Floats, ranges: dict[str, Marks]) -> Cuts | None:
+    """Of the ranges that hold nearly all launches, the outermost that comes several times, or else any one."""
+    found = []
+    for name, marks in ranges.items():
+        inside = np.diff(np.searchsorted(launched, _outermost(marks))).sum()
+        if inside >= _HELD * len(launched) and not _LAYER.search(name):
+            found.append(_marked(launched, marks))
+    return min(found, key=lambda cuts: (len(cuts.bounds) <= 2, len(cuts.bounds)), default=None)
 
 
 def _repeats(tokens: Integers) -> Integers | None:

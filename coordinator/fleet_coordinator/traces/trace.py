@@ -7,6 +7,8 @@ Shapes = tuple[tuple[int, ...], ...]
 # One figure for each step.
 Steps = list[float]
 StepSource = Literal["marks", "repeats", "whole"]
+# In a trace of a CPU, each op stands in for a kernel, with its self time.
+Device = Literal["GPU", "CPU"]
 
 # Why no kernel was running. `untold` is before a kernel whose launch is not in the trace. `other` is mostly a wait for
 # another stream or GPU, or for the next call.
@@ -33,6 +35,10 @@ class Work:
     total_seconds: float
     total_launches: int
 
+    @property
+    def is_op(self) -> bool:
+        return self.kernel == self.op
+
 
 @dataclass(frozen=True)
 class Rank:
@@ -57,6 +63,11 @@ class Rank:
     blocked: float
     # Its file broke off.
     is_cut: bool
+    # The seconds from its first launch or mark to the end of its last kernel or mark.
+    extent: float
+    # The longest time in which no kernel ran, and the host's call that took most of it, if one did.
+    longest_pause: tuple[float, str]
+    uses_graphs: bool
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,7 @@ class Trace:
     facts: dict[str, str] = field(default_factory=dict)
     # What was wrong with its files, each as a sentence.
     flaws: list[str] = field(default_factory=list)
+    device: Device = "GPU"
 
     @property
     def kernels(self) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Literal
 
 from fleet_coordinator.analysis import units
@@ -23,6 +24,7 @@ from fleet_coordinator.analysis.warnings import Warning
 _AGREEING = 0.9
 _MOSTLY = 0.7
 _LEAST_FOLLOWING = 0.25
+_MUCH_LEFT_OUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -94,12 +96,19 @@ class TraceDiff:
     @property
     def verdict(self) -> Literal["slower", "faster", "inconclusive"]:
         """Never `same`: one trace a side cannot show that."""
-        return "inconclusive" if self.gap is None else "slower" if self.gap.slow is self._compared[1] else "faster"
+        if self.gap is None or self.is_offset:
+            return "inconclusive"
+        return "slower" if self.gap.slow is self._compared[1] else "faster"
+
+    @property
+    def is_offset(self) -> bool:
+        """Whether the side whose kernels take longer has the shorter step all the same."""
+        return self.gap is not None and self.gap.slow.wall.value < self.gap.fast.wall.value
 
     @property
     def is_of_whole_steps(self) -> bool:
         """Whether the verdict is that of the steps' length, as opposed to their kernels' time."""
-        return self.gap is None or self.gap.slow.wall.exceeds(self.gap.fast.wall, HOST_FLOORS)
+        return self.gap is None or self.is_offset or self.gap.slow.wall.exceeds(self.gap.fast.wall, HOST_FLOORS)
 
     @property
     def ratio(self) -> float | None:
@@ -130,7 +139,7 @@ class TraceDiff:
     @property
     def candidate_is_larger(self) -> bool:
         """Whether it is the slow side of the hotspots."""
-        return self.verdict == "slower" if self.gap else self.totals.extra > 0
+        return self.gap.slow is self._compared[1] if self.gap else self.totals.extra > 0
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -161,8 +170,10 @@ class TraceDiff:
             if side.scale != 1 and not self.stepless:
                 summary = f"a step of {other.name} has {units.count(side.scale)} times the calls of one of {side.name}"
                 yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
+            if not side.trace.is_cut and side.left_out > _MUCH_LEFT_OUT * fmean(r.extent for r in side.trace.ranks):
+                yield Warning("left-out", _left_out_words(side))
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
-            if (late := straggler_of(side)) and not is_found:
+            if side.trace.device == "GPU" and (late := straggler_of(side)) and not is_found:
                 yield Warning("straggler", late.words(side.name))
 
     def _of_both(self) -> Iterator[Warning]:
@@ -186,6 +197,18 @@ class TraceDiff:
             yield Warning("unlike-work", "the traces have little in common, and may be of different programs")
         if self.gap and (slowness := rules.unexplained_slowness(self.gap)):
             yield Warning("gpu-slower", slowness)
+
+
+def _left_out_words(side: Timeline) -> str:
+    extent = fmean(rank.extent for rank in side.trace.ranks)
+    words = (
+        f"{units.seconds(side.left_out)} of the {units.seconds(extent)} that {side.name} covers lie outside its steps, "
+        "or in unusually long ones, and are not compared"
+    )
+    seconds, call = max(rank.longest_pause for rank in side.trace.ranks)
+    if seconds < _MUCH_LEFT_OUT * side.left_out:
+        return words
+    return f"{words}; its longest pause takes {units.seconds(seconds)}" + (f", in {call}" if call else "")
 
 
 def _total_from_calls(match: Match) -> float:

@@ -8,6 +8,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, largest, 
 from fleet_coordinator.analysis.hotspots.ops import op_name
 from fleet_coordinator.analysis.kernels.matches import Match, find_matches
 from fleet_coordinator.analysis.kernels.timeline import HOST_FLOORS, KERNEL_FLOORS, Timeline
+from fleet_coordinator.traces.trace import Device
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class KernelGap:
     @property
     def unit(self) -> str:
         return "call" if self.timed else "step"
+
+    @property
+    def device(self) -> Device:
+        return self.slow.trace.device
 
     @cached_property
     def matches(self) -> list[Match]:
@@ -61,6 +66,8 @@ class KernelGap:
     @cached_property
     def hotspots(self) -> list[Hotspot]:
         idle = Hotspot("system", "gpu idle", self.idle_share, Cost(self.idle[0]), Cost(self.idle[1]))
+        if self.device == "CPU":
+            return [*largest(self._ops()), *largest([replace(idle, name="outside ops")])]
         kernels = [kernel_hotspot(match, share) for match, share in self.slower]
         return [*largest(self._ops()), *largest(kernels), *largest([idle])]
 
@@ -72,7 +79,8 @@ class KernelGap:
         for op in filter(None, shares):
             parts = zip(*((match.first, match.second) for match in self.matches if match.op == op), strict=True)
             fast, slow = (Cost(sum(p.seconds.value for p in side), sum(p.calls for p in side)) for side in parts)
-            yield Hotspot("op", op, shares[op], fast, slow, "torch")
+            replaces = next((match.replaced_op for match, _ in self.slower if match.op == op), "")
+            yield Hotspot("op", op, shares[op], fast, slow, "torch", replaces)
 
 
 def match_name(match: Match) -> str:
@@ -80,6 +88,8 @@ def match_name(match: Match) -> str:
     assert kernel
     ops = {op_name(work.op) for work in match.second.work if not match.is_communication}
     op = match.op or "".join(ops) * (len(ops) == 1)
+    if (match.second.work or match.first.work)[0].is_op:
+        return op or op_name((match.second.work or match.first.work)[0].op)
     return f"{op}: {kernel.name}" if op else kernel.name
 
 
@@ -88,6 +98,8 @@ def kernel_hotspot(match: Match, share: float) -> Hotspot:
         found, kernel = (match.first, match.second)[side].cost, match.kernels[side]
         return replace(found, kernels=tuple(dict.fromkeys([kernel.name, *found.kernels]))) if kernel else found
 
+    if (match.second.work or match.first.work)[0].is_op:
+        return Hotspot("op", match_name(match), share, match.first.cost, match.second.cost, "torch")
     return Hotspot(
         "kernel",
         match_name(match),

@@ -81,7 +81,8 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
         yield idle(
             "because it is launch-bound: the host cannot keep up with its many more kernels",
             contrast(gap, f"kernels a {gap.unit}", *map(units.count, launches)),
-            "launch fewer and larger kernels, with fusion or CUDA graphs",
+            "launch fewer and larger kernels, with fusion or "
+            + ("larger graphs" if rank.uses_graphs else "CUDA graphs"),
             SYMPTOM,
         )
     elif is_shown and cause == "untold":
@@ -104,7 +105,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
         yield idle(
             "waiting for its host, whose CPU takes longer to launch about as many kernels",
             contrast(gap, "time from one launch to the next", *each),
-            "compare the hosts' CPUs, their load, Python and the data loader; CUDA graphs take the "
-            "host out of the step",
+            "compare the hosts' CPUs, their load, Python and the data loader"
+            + ("" if rank.uses_graphs else "; CUDA graphs take the host out of the step"),
             SYMPTOM,
         )

@@ -85,7 +85,7 @@ class Part:
 
     @property
     def cost(self) -> Cost:
-        kernels = tuple(kernel.name for kernel in self.kernels)
+        kernels = () if self.work and self.work[0].is_op else tuple(kernel.name for kernel in self.kernels)
         return Cost(self.seconds.value, self.calls, shapes_text(self.shapes), self.dtypes, kernels[:5])
 
 
@@ -98,6 +98,12 @@ class Match:
     @property
     def op(self) -> str:
         return op_name((self.second.work or self.first.work)[0].op) if self.by_op else ""
+
+    @property
+    def replaced_op(self) -> str:
+        """The first side's op, if that is another."""
+        ours = op_name(self.first.work[0].op) if self.by_op and self.first.work else ""
+        return ours if op_key(ours) != op_key(self.op) else ""
 
     @property
     def family(self) -> str:
@@ -136,6 +142,8 @@ class Match:
             ours, theirs = part.launches_by_name, other.launches_by_name
             return [kernel for kernel in part.kernels if ours[kernel.name] > 1.5 * theirs.get(kernel.name, 0)]
 
+        if (self.second.work or self.first.work)[0].is_op:
+            return None
         old, new = risen(self.first, self.second), risen(self.second, self.first)
         held = sum(self.second.kernels[kernel][0] for kernel in new) * self.second.seconds.value
         if not (self.first.work and new and 2 * held > abs(self.extra - self.from_calls)):
@@ -192,8 +200,10 @@ def find_matches(first: Timeline, second: Timeline) -> list[Match]:
     near = _nearest([{(op_of(work), work.shapes) for _, work in placed if op_of(work)} for placed in rest])
     take(lambda side, work: near.get((side, op_of(work), work.shapes)), True)
     take(lambda _, work: op_of(work), True)
+    # On a CPU, one op stands in for another on the same inputs, as a convolution's fallback does for oneDNN's.
+    take(lambda _, work: work.is_op and work.shapes and (op_key(work.within), work.shapes[:2]), True)
     # Another op, or none, may launch the same kind of kernel, as bmm in place of mm.
-    take(lambda _, work: decode(work.kernel).family, False)
+    take(lambda _, work: not work.is_op and decode(work.kernel).family, False)
     take(lambda _, work: op_of(work) and (op_of(work), work.shapes), True, even_alone=True)
     take(lambda _, work: decode(work.kernel).family or "?", False, even_alone=True)
     return matches

@@ -7,7 +7,7 @@ from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.matches import Match, Part
 from fleet_coordinator.analysis.kernels.suspicion import Shared, Suspicion, contrast, match_costs, share_of, subjects
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
-from fleet_coordinator.traces.kernel_names import Kernel
+from fleet_coordinator.traces.kernel_names import GRAPH, Kernel
 
 _NAMES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
@@ -34,6 +34,12 @@ def _is_wider(match: Match) -> bool:
     if not (fast and slow) or fast == slow:
         return False
     return _BYTES[slow] > _BYTES[fast] or (_BYTES[slow] == _BYTES[fast] and _lost_tensor_cores(match))
+
+
+def _is_other_type(match: Match) -> bool:
+    """A CPU may be slower in a narrower type too, if it lacks the instructions for it."""
+    fast, slow = _dtypes(match)
+    return "" != fast != slow != ""
 
 
 def _is_larger(match: Match) -> bool:
@@ -100,7 +106,7 @@ def _wider(gap: KernelGap, matches: Shared) -> Suspicion:
     fast, slow = _dtypes(matches[0][0])
     return Suspicion(
         "dtype-fallback",
-        f"{gap.slow.name} computes {subjects(matches)} in {slow} on the GPU, and {gap.fast.name} in {fast}",
+        f"{gap.slow.name} computes {subjects(matches)} in {slow} on the {gap.device}, and {gap.fast.name} in {fast}",
         _evidence(gap, matches),
         f"compute in {fast}: check the model's dtype, and that autocast covers these ops",
         share_of(matches),
@@ -171,13 +177,14 @@ def _without_tensor_cores(gap: KernelGap, matches: Shared) -> Suspicion:
 
 
 def _is_other_gpu(gap: KernelGap) -> bool:
-    return "" != gap.fast.gpu_model != gap.slow.gpu_model != ""
+    return "" != gap.fast.gpu_model != gap.slow.gpu_model != "" or "" != gap.fast.vendor != gap.slow.vendor != ""
 
 
 def _other_gpu(gap: KernelGap, matches: Shared) -> Suspicion:
+    fast, slow = (side.trace.gpu or f"{side.vendor} GPU" for side in (gap.fast, gap.slow))
     return Suspicion(
         "gpu-kernel",
-        f"kernels take longer on {gap.slow.name}'s {gap.slow.trace.gpu} than on {gap.fast.name}'s {gap.fast.trace.gpu}",
+        f"kernels take longer on {gap.slow.name}'s {slow} than on {gap.fast.name}'s {fast}",
         _evidence(gap, matches),
         "traces cannot tell another GPU from other software: run both on one model of GPU",
         share_of(matches),
@@ -209,6 +216,31 @@ def _other_choice(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
+def _slower_op(gap: KernelGap, matches: Shared) -> Suspicion:
+    first = matches[0][0]
+    return Suspicion(
+        "changed-code",
+        f"{gap.slow.name} runs {first.op} where {gap.fast.name} runs {first.replaced_op}"
+        if first.replaced_op
+        else f"each call of {subjects(matches)} takes longer in {gap.slow.name}",
+        match_costs(gap, matches),
+        "a trace cannot tell why: the CPU, the threads, and torch's BLAS or oneDNN may differ; `fleet run` sees those",
+        share_of(matches),
+        HINT,
+    )
+
+
+def _in_graph(gap: KernelGap, matches: Shared) -> Suspicion:
+    return Suspicion(
+        "gpu-kernel",
+        f"the GPU of {gap.slow.name} takes longer over a CUDA graph, whose kernels these traces do not show",
+        match_costs(gap, matches),
+        "to see them, record both sides again with nsys profile --cuda-graph-trace=node",
+        share_of(matches),
+        SYMPTOM,
+    )
+
+
 def slower_calls(gap: KernelGap) -> Shared:
     """What both sides compute, with the share that its number of calls does not account for."""
     both = ((m, share) for m, share in gap.slower if m.first.work and not m.is_communication)
@@ -220,12 +252,14 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     """Each match goes to the first mechanism that fits it."""
     is_other_board = "" != gap.fast.trace.gpu != gap.slow.trace.gpu != ""
     mechanisms: list[tuple[Callable[[Match], bool], Callable[[KernelGap, Shared], Suspicion]]] = [
-        (_is_wider, _wider),
+        (_is_other_type if gap.device == "CPU" else _is_wider, _wider),
         (_is_larger, _larger),
+        (lambda match: gap.device == "CPU", _slower_op),
         (_is_unaligned, _unaligned),
         (lambda match: _lost_tensor_cores(match) and not _is_other_gpu(gap), _without_tensor_cores),
         (lambda match: bool(match.swap) and not _is_other_gpu(gap), _other_choice),
-        (lambda match: is_other_board, _other_gpu),
+        (lambda match: is_other_board or _is_other_gpu(gap), _other_gpu),
+        (lambda match: match.family == GRAPH, _in_graph),
     ]
     rest = slower_calls(gap)
     for fits, describe in mechanisms:

@@ -25,7 +25,8 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     more = [(m, share * min(1, m.from_calls / m.extra)) for m, share in computing if m.first.work and m.from_calls > 0]
     more.sort(key=lambda each: -each[1])
     new = [(match, share) for match, share in computing if not match.first.work]
-    launches = contrast(gap, f"kernels a {gap.unit}", units.count(gap.fast.launches), units.count(gap.slow.launches))
+    pieces = "ops" if gap.device == "CPU" else "kernels"
+    launches = contrast(gap, f"{pieces} a {gap.unit}", units.count(gap.fast.launches), units.count(gap.slow.launches))
     fused = [
         match
         for match in sorted(gap.matches, key=lambda match: match.extra)
@@ -69,7 +70,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     if new:
         yield Suspicion(
             "changed-code",
-            f"{gap.slow.name} runs {subjects(new)} on the GPU, which {gap.fast.name} does without",
+            f"{gap.slow.name} runs {subjects(new)} on the {gap.device}, which {gap.fast.name} does without",
             [*match_costs(gap, new), launches],
             "look for the code or the setting that adds this work",
             share_of(new),

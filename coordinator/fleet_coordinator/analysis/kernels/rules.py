@@ -4,11 +4,13 @@ from fleet_coordinator.analysis.kernels import idleness, other_kernels, other_wo
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.suspicion import Suspicion, share_of
 from fleet_coordinator.analysis.strengths import SUPPORT
+from fleet_coordinator.traces.kernel_names import GRAPH
 
 
 def suspicions(gap: KernelGap) -> list[Suspicion]:
     """The likeliest of each kind, the likeliest first."""
-    found = [each for rule in (stragglers, other_kernels, other_work, idleness) for each in rule.find(gap)]
+    rules = (other_kernels, other_work) if gap.device == "CPU" else (stragglers, other_kernels, other_work, idleness)
+    found = [each for rule in rules for each in rule.find(gap)]
     found = [each for each in found if each.share >= SUPPORT]
     if any(each.kind == "straggler" for each in found):
         # The mean over the ranks holds part of the straggler's own delay.
@@ -24,9 +26,11 @@ def unexplained_slowness(gap: KernelGap) -> str:
     same = [
         (match, share)
         for match, share in other_kernels.slower_calls(gap)
-        if not match.swap and (match.first.shapes, match.first.dtypes) == (match.second.shapes, match.second.dtypes)
+        if match.family != GRAPH
+        and not match.swap
+        and (match.first.shapes, match.first.dtypes) == (match.second.shapes, match.second.dtypes)
     ]
-    if share_of(same) < SUPPORT or gap.fast.trace.gpu != gap.slow.trace.gpu:
+    if share_of(same) < SUPPORT or gap.fast.trace.gpu != gap.slow.trace.gpu or gap.device == "CPU":
         return ""
     return (
         f"{share_of(same):.0%} of the gap is in kernels that {gap.slow.name} runs just as {gap.fast.name} does, only "

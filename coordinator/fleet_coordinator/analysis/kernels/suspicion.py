@@ -11,6 +11,8 @@ Shared = Sequence[tuple[Match, float]]
 
 # Of the largest share.
 _NOTABLE = 0.02
+# AMD's kernels have their whole configuration in their names.
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def match_costs(gap: KernelGap, matches: Shared, most: int = 3) -> list[str]:
     lines = []
     for match, share in _notable(matches)[:most]:
         what = f"{subject(match)} {shapes_text(match.second.shapes[:3]) * match.by_op}".strip()
-        what += f" on {match.swap[1].name}, in place of {match.swap[0].name}" if match.swap else ""
+        if match.swap:
+            what += f" on {match.swap[1].name[:_LONGEST_NAME]}, in place of {match.swap[0].name[:_LONGEST_NAME]}"
         lines.append(cost(gap, what, match.first.seconds.value, match.second.seconds.value, share))
     return lines

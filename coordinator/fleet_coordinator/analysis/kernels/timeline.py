@@ -79,6 +79,17 @@ class Timeline:
     def launches(self) -> float:
         return self.figure(lambda rank: summed(rank, [work.launches for work in rank.work])).value
 
+    @property
+    def vendor(self) -> str:
+        """As far as the versions that the trace names tell."""
+        platforms = {name.partition(" ")[0] for name in self.trace.facts}
+        return "AMD" if "HIP" in platforms else "NVIDIA" if "CUDA" in platforms else ""
+
+    @cached_property
+    def left_out(self) -> float:
+        """The seconds of the trace that its usual step does not stand for, in an average rank."""
+        return fmean(max(0.0, rank.extent - rank.steps * median(rank.wall)) for rank in self.trace.ranks)
+
     @cached_property
     def gpu_model(self) -> str:
         """Without its board, since an A100 runs the same kernels on any."""
