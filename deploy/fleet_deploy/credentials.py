@@ -1,6 +1,7 @@
 """Passphrases and passwords: each is asked for once, and kept only in memory."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -16,6 +17,11 @@ class LoginRefused(FleetError):
 
 async def ask_nobody(_prompt: str, _secret: bool) -> None:
     return None
+
+
+def asks_for_the_password(prompt: str) -> bool:
+    """And for nothing more: the answer to "Password + OTP:" is good only once, and is no other host's business."""
+    return re.fullmatch(r"(?i)\s*password( for [^\s+]+)?\s*:?\s*", prompt) is not None
 
 
 class Credentials:

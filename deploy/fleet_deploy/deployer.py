@@ -135,7 +135,7 @@ class Deployer:
         if host.ssh:
             from fleet_deploy.ssh import ssh_shell  # A run on this machine alone never pays for importing asyncssh.
 
-            shell = await ssh_shell(host.ssh, self._credentials)
+            shell = await ssh_shell(host.ssh, self._credentials, report)
         else:
             shell = await local_shell()
         try:

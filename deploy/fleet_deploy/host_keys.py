@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
-import shlex
+import hmac
+import os
 from pathlib import Path
 from typing import Any
 
 import asyncssh
 
-from fleet_deploy.credentials import LoginRefused
+from fleet_deploy import ssh_errors
 from fleet_deploy.ssh_config import SshSettings
 from fleet_proto.errors import FleetError
 
@@ -36,58 +38,70 @@ def _parse(file: Path, *_version: int) -> asyncssh.SSHKnownHosts:
 class HostKeys:
     def __init__(self, settings: SshSettings) -> None:
         self._settings = settings
-        self._host = settings.get("HostKeyAlias", settings.hostname)
-        self._port = None if settings.port == 22 or settings.get("HostKeyAlias") else settings.port
+        self._host = settings.get("hostkeyalias", settings.hostname).lower()
+        self._port = None if settings.port == 22 or settings.get("hostkeyalias") else settings.port
         self.name = f"[{self._host}]:{self._port}" if self._port else self._host
         self._files = {file: _load(file) for file in settings.known_hosts}
         self._accepted: list[asyncssh.SSHKey] = []
-        self._refusal: FleetError | None = None
+        self.refusal: FleetError | None = None
+        # With StrictHostKeyChecking off the login goes on, but like ssh it then sends no password or code.
+        self.has_changed = False
         # An unknown key that the configuration leaves to the user.
         self.undecided: asyncssh.SSHKey | None = None
 
     def trusted(self, *_: object) -> tuple[list[Any], list[Any], list[Any]]:
         """The keys, authorities and revoked keys that the files list for this host."""
-        matches = [known.match(self._host, "", self._port) for known in self._files.values()]
-        keys, authorities, revoked = ([key for match in matches for key in match[kind]] for kind in range(3))
+        keys, authorities, revoked = self._listed(self.name)
+        if self._port and not keys and not authorities:
+            keys, authorities, also_revoked = self._listed(self._host)
+            revoked += also_revoked
         return [*keys, *self._accepted], authorities, revoked
+
+    def _listed(self, name: str) -> list[list[Any]]:
+        matches = [known.match(name, "", None) for known in self._files.values()]
+        return [[key for match in matches for key in match[kind]] for kind in range(3)]
+
+    def algorithms(self) -> str:
+        """The value of HostKeyAlgorithms. With no authority to vouch for a certificate, ask for the plain key."""
+        allowed = self._settings.get("hostkeyalgorithms")
+        if self.trusted()[1]:
+            return allowed
+        if not allowed or allowed[0] in "+-^":
+            return allowed if self.trusted()[0] else "-*-cert-v01@openssh.com"
+        return ",".join(name for name in allowed.split(",") if "-cert-" not in name) or allowed
 
     def accept(self, key: asyncssh.SSHKey) -> bool:
         """Called for a key that the known hosts do not vouch for."""
-        settings = self._settings
-        checking = str(settings.get("StrictHostKeyChecking", "ask")).lower()
+        checking = self._settings.get("stricthostkeychecking", "ask").lower()
         offered = f"{key.get_algorithm()} {key.get_fingerprint()}"
         holder = next((file for file, known in self._files.items() if known.match(self.name, "", None)[0]), None)
+        self.has_changed = holder is not None
         if checking in ("no", "off", "false") or (checking == "accept-new" and not holder):
             if not holder:
                 self.remember(key)
             return True
         if holder:
-            self._refusal = LoginRefused(
-                f"the host key of {self.name} has changed: it offers {offered}, which is not the one in {holder}",
-                "somebody may be intercepting the connection. If you know that the host was reinstalled, run "
-                f"`ssh-keygen -f {shlex.quote(str(holder))} -R {shlex.quote(self.name)}`, then `{settings.command}`",
-            )
+            self.refusal = ssh_errors.changed_host_key(self._settings, self.name, offered, str(holder))
         else:
             self.undecided = key if checking == "ask" else None
-            self._refusal = LoginRefused(
-                f"the host key of {self.name} is unknown: it offers {offered}",
-                f"check that fingerprint and accept it once with `{settings.command}`",
-            )
+            self.refusal = ssh_errors.unknown_host_key(self._settings, self.name, offered)
         return False
-
-    def refusal(self, error: Exception) -> FleetError:
-        return self._refusal or LoginRefused(
-            f"the host key of {self.name} was refused: {error}", f"`{self._settings.command}` tells more"
-        )
 
     def remember(self, key: asyncssh.SSHKey) -> None:
         algorithm, text = key.export_public_key().decode().split()[:2]
+        name = _hashed(self.name) if self._settings.is_on("hashknownhosts") else self.name
         self._accepted.append(key)
         for file in self._settings.user_known_hosts[:1]:
+            if key in _load(file).match(self.name, "", None)[0]:
+                return
             with contextlib.suppress(OSError):
                 file.parent.mkdir(mode=0o700, exist_ok=True)
                 unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
-                if file.is_file() and f"{self.name} {algorithm} {text}" in file.read_text(errors="replace"):
-                    return
                 with file.open("a") as entries:
-                    entries.write("\n" * unfinished + f"{self.name} {algorithm} {text}\n")
+                    entries.write("\n" * unfinished + f"{name} {algorithm} {text}\n")
+
+
+def _hashed(name: str) -> str:
+    salt = os.urandom(20)
+    digest = hmac.digest(salt, name.encode(), "sha1")
+    return f"|1|{base64.b64encode(salt).decode()}|{base64.b64encode(digest).decode()}"

@@ -24,7 +24,7 @@ _LONGEST_TEMPORARY_FOLDER = 70
 _MOST_UNANSWERED = 3
 
 
-def _socket_folder() -> str:
+def socket_folder() -> str:
     """A socket's path must be short. `fleet gc` needs one even when the disk is full, and then memory has to serve."""
     for place in (os.environ.get("TMPDIR", ""), "/tmp"):
         if place and len(os.path.abspath(place)) <= _LONGEST_TEMPORARY_FOLDER:
@@ -40,7 +40,7 @@ class Link:
         self.login = login
         self.closed = False
         self._shell = shell
-        self._folder = _socket_folder()
+        self._folder = socket_folder()
         self._socket = f"{self._folder}/agent.sock"
         self._server: asyncio.Server | None = None
         self._unanswered = 0

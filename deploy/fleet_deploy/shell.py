@@ -19,6 +19,9 @@ from fleet_proto.errors import FleetError, last_lines
 # How long a shell may take to end by itself, which includes ending an attached agent's trial.
 CLOSE_SECONDS = 3
 _SCRIPT_SECONDS = 600
+_GREETING_PAUSE_SECONDS = 1
+# For login scripts that read stdin. A shell ignores those that are left.
+_EMPTY_LINES = "\n" * 32
 
 
 class Reader(Protocol):
@@ -50,7 +53,6 @@ class Shell:
     ) -> None:
         """`close` gets a process group to end on the host, or 0. `faults` are raised by a broken link."""
         self.on_error_line: Callable[[str], None] | None = None
-        self.first_answer_seconds = 60
         self._group = 0
         self._answered = False
         self._stdin = stdin
@@ -67,6 +69,11 @@ class Shell:
                 self._errors = (self._errors + data)[-8192:]
                 if self.on_error_line and data.strip():
                     self.on_error_line(data.decode(errors="replace").strip().splitlines()[-1][:200])
+
+    @property
+    def errors(self) -> str:
+        """The end of what has come on stderr."""
+        return self._errors.decode(errors="replace")
 
     async def close(self) -> None:
         try:
@@ -89,6 +96,27 @@ class Shell:
         except self._faults:
             return False
         return True
+
+    async def greet(self, seconds: float | None, excused: Callable[[], bool] = lambda: False) -> None:
+        """Wait until `sh` is what reads stdin. A pause at whose end the shell is `excused` does not count.
+
+        A login script may take any part of the input, so the greeting is repeated, and is harmless if cut anywhere.
+        """
+        mark, waited = f"fleet-{os.urandom(6).hex()}", 0
+        answer = asyncio.create_task(self._read_until(mark))
+        try:
+            while not answer.done():
+                if seconds is not None and waited >= seconds:
+                    raise self._silence(seconds)
+                await self.write(f"{_EMPTY_LINES}echo\necho {mark} $0\n".encode())
+                await asyncio.wait([answer], timeout=_GREETING_PAUSE_SECONDS)
+                if not excused():
+                    waited += _GREETING_PAUSE_SECONDS
+        finally:
+            answer.cancel()
+        if os.path.basename(answer.result()[1]) != "sh":  # A login script has started another shell, as by `exec zsh`.
+            await self.write(f"exec sh -c 'echo; echo {self._mark}; exec sh'\n".encode())
+            await self._until(self._mark)
 
     async def run(self, script: str, patient: bool = False) -> tuple[int, str]:
         """The script's exit status and its output. Only a `patient` call waits without end."""
@@ -125,16 +153,19 @@ class Shell:
 
     async def _until(self, mark: str, patient: bool = False) -> tuple[str, str]:
         """The text before a line that starts with the mark, and the rest of that line."""
-        seconds = _SCRIPT_SECONDS if self._answered else self.first_answer_seconds
         try:
-            async with asyncio.timeout(None if patient else seconds):
+            async with asyncio.timeout(None if patient else _SCRIPT_SECONDS):
                 return await self._read_until(mark)
         except TimeoutError:
-            raise FleetError(
-                f"the login succeeded, but its shell did not answer in {seconds} s",
-                "look for a login script that waits for input, or a home on a dead file server",
-                last_lines(self._errors.decode(errors="replace"), 5),
-            ) from None
+            raise self._silence(_SCRIPT_SECONDS) from None
+
+    def _silence(self, seconds: float) -> FleetError:
+        return FleetError(
+            f"the login succeeded, but its shell did not answer in {seconds} s",
+            "look for a home on a dead file server, or for a command in a login script, such as ~/.bashrc, that "
+            "reads all of stdin: give that command `</dev/null`",
+            last_lines(self.errors, 5),
+        )
 
     async def _read_until(self, mark: str) -> tuple[str, str]:
         text = ""
@@ -147,7 +178,7 @@ class Shell:
                 line = ""
             if not line:
                 await asyncio.wait([self._listening], timeout=1)
-                said = last_lines(self._errors.decode(errors="replace") + text, 5)
+                said = last_lines(self.errors + text, 5)
                 if self._answered and not said:
                     raise LinkBroke("the connection was lost", "check the link, and try again")
                 raise ShellEnded("the host's shell ended early", "check that a login there can run `sh`", said)
@@ -156,6 +187,11 @@ class Shell:
                 self._errors, self._answered = self._errors if self.on_error_line else b"", True
                 return text, line[len(mark) :].strip()
             text = (text + line)[-65536:]
+
+
+def group_ending(group: int) -> str:
+    """The input for a second shell on a host that ends a process group there."""
+    return f"{_EMPTY_LINES}kill -TERM -{group}\n"
 
 
 async def local_shell() -> Shell:

@@ -1,196 +1,115 @@
-"""A shell on a host over SSH, with one message for each way in which a login fails."""
-
-from __future__ import annotations
+"""A shell on a host over SSH. asyncssh makes the logins that it can, and the `ssh` program all others."""
 
 import asyncio
-import contextlib
-import ctypes.util
-import socket
-import warnings
+import base64
+import os
+import shutil
+import subprocess
 import weakref
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
-# On import, asyncssh warns of ciphers that cryptography has deprecated. It also runs the compiler and the linker to
-# seek optional libraries for UMAC and sntrup761, which takes as long as several logins.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    _find_library, ctypes.util.find_library = ctypes.util.find_library, lambda name: None
-    try:
-        import asyncssh
-    finally:
-        ctypes.util.find_library = _find_library
-
-from fleet_deploy.credentials import Credentials, LoginRefused, ask_nobody
-from fleet_deploy.shell import CLOSE_SECONDS, Shell
-from fleet_deploy.ssh_client import Client
-from fleet_deploy.ssh_config import SshSettings, ssh_settings
+from fleet_deploy.credentials import Credentials, LoginRefused
+from fleet_deploy.shell import Shell
+from fleet_deploy.ssh_config import SshSettings, ssh_route
 from fleet_proto.errors import FleetError
 
-# A cut link hangs for good without keepalives.
-KEEPALIVE_SECONDS = 2.5
-KEEPALIVE_MISSES = 3
+# To ignore one of these would be to trust a host key that ssh refuses.
+_HOST_KEY_OPTIONS = ("RevokedHostKeys", "KnownHostsCommand", "CheckHostIP")
+_OTHER_OPTIONS_OF_SSH = (
+    "BindInterface",
+    "GSSAPIKeyExchange",
+    "HostbasedAuthentication",
+    "NoHostAuthenticationForLocalhost",
+    "PKCS11Provider",
+    "ProxyUseFdpass",
+    "VerifyHostKeyDNS",
+)
+_USUAL_RSA_SIZE = 1024
 # A default sshd starts to drop logins when ten are under way.
 LOGINS_AT_ONCE = 8
-_MOST_JUMPS = 8
 
-_turns: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, int], asyncio.Semaphore]]
+_turns: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, asyncio.Semaphore]]
 _turns = weakref.WeakKeyDictionary()
 
 
-async def ssh_shell(target: str, credentials: Credentials) -> Shell:
-    connections: list[asyncssh.SSHClientConnection] = []
+async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str], None]) -> Shell:
+    # asyncssh is slow to import, so every host's `ssh -G` is started first, and runs meanwhile.
+    planning = asyncio.get_running_loop().run_in_executor(None, _plan, target)
+    await asyncio.sleep(0)
+    from fleet_deploy.ssh_direct import SshMayDoBetter, direct_shell
 
-    async def disconnect() -> None:
-        for connection in reversed(connections):
-            connection.close()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(connection.wait_closed(), 1)
-            connection.abort()
-
-    async def close(group: int) -> None:
+    route, takes_ssh = await planning
+    failure = None
+    if not takes_ssh:
         try:
-            if group:
-                await _end_group(connections[-1], process, group)
-        finally:
-            await disconnect()
+            return await direct_shell(route, credentials, _turn)
+        except SshMayDoBetter as attempt:
+            if not route[-1].program:
+                raise attempt.error from None
+            failure = attempt
+
+    from fleet_deploy.ssh_pipe import piped_shell
 
     try:
-        route = _route(target)
-        for settings in route:
-            try:
-                connections.append(await _log_in(settings, connections[-1] if connections else None, credentials))
-            except FleetError as error:
-                error.message = error.message if settings is route[-1] else f"at the jump host: {error.message}"
-                raise
-        try:
-            # Without an encoding it carries bytes, which asyncssh's own types do not always say.
-            process: Any = await connections[-1].create_process("exec sh", encoding=None, request_pty=False)
-        except asyncssh.Error as error:
-            raise FleetError(
-                f"the host refused to run a command: {error.reason}", "fleet needs a shell there"
-            ) from None
-    except BaseException:
-        await disconnect()
-        raise
-    shell = Shell(process.stdin, process.stdout, process.stderr, close, faults=(asyncssh.Error,))
-    shell.first_answer_seconds = 3 * route[-1].connect_seconds
-    return shell
+        async with _turn(route[0]):
+            return await piped_shell(route, credentials, report, may_ask=not (failure and failure.unanswered))
+    except LoginRefused as error:
+        # asyncssh's refusal names the keys that were tried.
+        raise failure.error if failure and isinstance(failure.error, LoginRefused) else error from None
 
 
-async def _end_group(
-    connection: asyncssh.SSHClientConnection, shell: asyncssh.SSHClientProcess[bytes], group: int
-) -> None:
-    """sshd signals nothing when a connection closes, so a job that is still queued would keep its place."""
-    with contextlib.suppress(asyncssh.Error, OSError):
-        with contextlib.suppress(TimeoutError):
-            shell.stdin.write_eof()
-            await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
-            return
-        await connection.run("exec sh", input=f"kill -TERM -{group}\n", request_pty=False, errors="replace", timeout=10)
-        await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
-
-
-def _route(target: str, depth: int = 0) -> list[SshSettings]:
-    """The jump hosts in order, and then the target."""
-    settings = ssh_settings(target)
-    jumps = settings.get("ProxyJump")
-    if not jumps:
-        return [settings]
-    if depth == _MOST_JUMPS:
-        raise FleetError(f"the ProxyJump of {target} leads in a circle", "repair the ssh configuration")
-    first, *others = jumps.split(",")
-    return [*_route(first, depth + 1), *map(ssh_settings, others), settings]
-
-
-async def _log_in(
-    settings: SshSettings, jump: asyncssh.SSHClientConnection | None, credentials: Credentials
-) -> asyncssh.SSHClientConnection:
-    credentials = credentials if settings.may_ask else Credentials(ask_nobody)
+def _turn(settings: SshSettings) -> asyncio.Semaphore:
+    """Logins that would each start the same master go one by one, so that only the first asks for a code."""
     turns = _turns.setdefault(asyncio.get_running_loop(), {})
-    async with turns.setdefault((settings.hostname, settings.port), asyncio.Semaphore(LOGINS_AT_ONCE)):
-        accepted = None
-        while True:
-            deadline = asyncio.timeout(settings.connect_seconds)
-            client = Client(settings, credentials, deadline)
-            if accepted:
-                client.keys.remember(accepted)
-            try:
-                async with deadline:
-                    return await asyncssh.connect(settings.alias, settings.port, **_options(settings, client, jump))
-            except asyncssh.HostKeyNotVerifiable as error:
-                key = None if accepted else client.keys.undecided
-                question = (
-                    key
-                    and f"The host key of {client.keys.name} is unknown: {key.get_algorithm()} {key.get_fingerprint()}"
-                )
-                if not question or not await credentials.confirm(f"{question}. Trust it (yes/no)? "):
-                    raise client.keys.refusal(error) from None
-                accepted = key
-            except (asyncssh.Error, OSError, ValueError) as error:
-                raise _explain(error, settings, client) from None
+    if settings.program and settings.starts_a_master:
+        return turns.setdefault(settings.get("controlpath"), asyncio.Semaphore(1))
+    return turns.setdefault(f"{settings.hostname}:{settings.port}", asyncio.Semaphore(LOGINS_AT_ONCE))
 
 
-def _parsed(settings: SshSettings) -> asyncssh.SSHClientConnectionOptions:
-    """Options that hand asyncssh the configuration as it has already been read."""
-    options = asyncssh.SSHClientConnectionOptions(
-        config=None, client_keys=None, known_hosts=None, x509_trusted_certs=None
+def _plan(target: str) -> tuple[list[SshSettings], bool]:
+    """The route, and whether it is known beforehand to take the `ssh` program."""
+    route = ssh_route(target)
+    if route[-1].program:
+        return route, any(map(_takes_ssh, route))
+    if options := [option for settings in route for option in _host_key_options(settings)]:
+        raise FleetError(
+            f"the ssh configuration sets {options[0]}, which takes the `ssh` program, and this machine has none",
+            "install OpenSSH's client",
+        )
+    return route, False
+
+
+def _host_key_options(settings: SshSettings) -> list[str]:
+    options = [option for option in _HOST_KEY_OPTIONS if settings.is_on(option.lower())]
+    size = settings.get("requiredrsasize")
+    return [*options, "RequiredRSASize"] if size.isdigit() and int(size) > _USUAL_RSA_SIZE else options
+
+
+def _takes_ssh(settings: SshSettings) -> bool:
+    return (
+        bool(_host_key_options(settings))
+        or any(settings.is_on(option.lower()) for option in _OTHER_OPTIONS_OF_SSH)
+        or settings.has_a_master
+        or settings.starts_a_master
+        # `ssh -G` prints the same for one such file as for two, of which the second has a relative name.
+        or any(" " in str(file) and not os.path.exists(file) for file in settings.known_hosts)
+        # Only ssh can work out these tokens.
+        or any("%C" in str(file) or "%j" in str(file) for file in settings.identity_files + settings.certificate_files)
+        or any(map(_is_security_key, settings.identity_files))
+        or (settings.is_on("gssapiauthentication") and _has_kerberos_ticket())
     )
-    options.config = settings.config
-    return options
 
 
-def _options(settings: SshSettings, client: Client, jump: asyncssh.SSHClientConnection | None) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        "options": _parsed(settings),
-        "config": None,
-        "username": settings.user,
-        "client_factory": lambda: client,
-        "known_hosts": client.keys.trusted,
-        "client_keys": client.usable_keys,
-        "client_certs": settings.certificate_files,
-        "ignore_encrypted": True,
-        "agent_path": settings.agent_path,
-        "agent_forwarding": False,
-        "x11_forwarding": False,
-        "tunnel": jump,
-        "connect_timeout": None,
-        "login_timeout": 0,
-        "keepalive_interval": KEEPALIVE_SECONDS,
-        "keepalive_count_max": KEEPALIVE_MISSES,
-    }
-    if not settings.get("Ciphers"):
-        # asyncssh prefers ChaCha20, which costs it several times as much for each byte.
-        options["encryption_algs"] = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
-    if settings.get("ProxyCommand"):
-        options["proxy_command"] = ["/bin/sh", "-c", f"exec {settings.get('ProxyCommand')}"]
-    return options
+def _is_security_key(file: Path) -> bool:
+    """The kind of a key stands in clear near the start of its file, even if the key is locked."""
+    try:
+        lines = file.read_bytes().splitlines()
+        return b"@openssh.com" in base64.b64decode(b"".join(lines[1:3]))
+    except (OSError, ValueError):
+        return False
 
 
-def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetError:
-    where = f"{settings.hostname} port {settings.port}"
-    if isinstance(error, (socket.gaierror, UnicodeError)):
-        return FleetError(
-            f"unknown host: the name {settings.hostname} does not resolve",
-            "check its spelling, or give it a HostName in your ssh configuration; `fleet hosts` lists the saved hosts",
-        )
-    if isinstance(error, asyncssh.PermissionDenied):
-        tried = [*map(str, settings.identity_files), *(["your ssh agent"] if settings.agent_path else [])]
-        tried += ["a password"] * bool(client.passwords)
-        hint = f"check the user's name, and that `{settings.command}` works"
-        if client.wanted_an_answer and not client.passwords:
-            hint += ". To give a passphrase or a password, run fleet on a terminal, or use `ssh-add` or SSH_ASKPASS"
-        return LoginRefused(
-            f"{where} refused the login of {settings.user}; fleet tried {', '.join(tried) or 'no key: it found none'}",
-            hint,
-        )
-    if isinstance(error, asyncssh.ChannelOpenError):
-        return FleetError(
-            f"the jump host cannot reach {where}: {error.reason}",
-            "check that the host is up. If the jump host forbids forwarding, set ProxyCommand to `ssh JUMP nc %h %p`",
-        )
-    if isinstance(error, TimeoutError):
-        return FleetError(f"the connection to {where} timed out", "check that the host is up, and any VPN or firewall")
-    if isinstance(error, ConnectionRefusedError) or ("Connect call failed" in str(error) and "Errno 111" in str(error)):
-        return FleetError(f"the connection to {where} was refused", "check that sshd runs there, on that port")
-    reason = getattr(error, "reason", None) or getattr(error, "strerror", None) or error
-    return FleetError(f"cannot connect to {where}: {reason}", f"check that `{settings.command}` works")
+def _has_kerberos_ticket() -> bool:
+    klist = shutil.which("klist")
+    return klist is not None and not subprocess.run([klist, "-s"], capture_output=True).returncode

@@ -1,102 +1,30 @@
-"""What the user's ssh configuration says of one target. asyncssh parses it; this adds what asyncssh leaves out."""
+"""What the user's ssh configuration says of one target, as `ssh -G` prints it."""
 
 from __future__ import annotations
 
-import functools
 import getpass
-import itertools
 import os
 import re
-import tempfile
+import shutil
+import socket
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from asyncssh.config import ConfigParseError, SSHClientConfig
-
+from fleet_deploy.ssh_errors import unknown_host, unreadable_configuration
 from fleet_proto.errors import FleetError
 
 CONNECT_SECONDS = 20
 
+# A `Match exec` command may wait for the user to sign in somewhere.
+_READ_SECONDS = 300
+_MOST_JUMPS = 8
 _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>\S+)@)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s@/]+?))(?::(?P<port>\d{1,5}))?/?"
 )
-_DEFAULT_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk")
-_PROXIES = {"ProxyCommand", "ProxyJump"}
 
-
-class _Config(SSHClientConfig):
-    def _set_proxy(self, option: str, args: list[str]) -> None:
-        """ssh heeds whichever of the two comes first, and gives a ProxyCommand to a shell whole."""
-        if "ProxyCommand" in self._options or self._options.get("ProxyJump"):
-            args.clear()
-        else:
-            self._set_string(option, args)
-
-    def _match_with_tokens(self, option: str, args: list[str]) -> None:
-        """asyncssh runs the command of `Match exec` as it is written."""
-        self._set_tokens()
-        args[1:] = [
-            self._with_tokens(word) if before.lower() in ("exec", "!exec") else word
-            for before, word in itertools.pairwise(args)
-        ]
-        self._match(option, args)
-
-    # ssh takes units in the two times, and asyncssh does not.
-    _handlers: dict[str, Any] = SSHClientConfig._handlers | {
-        option.lower(): (option, SSHClientConfig._set_string)
-        for option in ("StrictHostKeyChecking", "BatchMode", "ConnectTimeout", "ServerAliveInterval")
-    }
-    _handlers |= {
-        "proxycommand": ("ProxyCommand", _set_proxy),
-        "proxyjump": ("ProxyJump", _set_proxy),
-        "match": ("Match", _match_with_tokens),
-    }
-    _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
-
-    def _set_tokens(self) -> None:
-        super()._set_tokens()
-        self._tokens["k"] = str(self._options.get("HostKeyAlias") or self._orig_host)
-
-    def _with_tokens(self, text: str) -> str:
-        """Any ${...} is left to the shell."""
-        return re.sub(r"%(.)", lambda found: self._tokens.get(found[1], found[0]), text)
-
-    def _expand_options(self, options: set[str]) -> None:
-        super()._expand_options(options - _PROXIES)
-        for option in options & _PROXIES:
-            if isinstance(value := self._options[option], str):
-                self._options[option] = self._with_tokens(value)
-
-    def parse(self, path: Path) -> None:
-        """asyncssh gets only the blocks that can apply, without the comments that it would take for values.
-
-        So a line that it cannot read harms no other host, and hundreds of hosts do not each parse all the others.
-        """
-        blocks = [lines for names, lines in _blocks(path) if names is None or self._orig_host in names]
-        with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as copy:
-            copy.write("".join(blocks))
-            copy.flush()
-            try:
-                super().parse(Path(copy.name))
-            except ConfigParseError as error:
-                raise ConfigParseError(
-                    re.sub(rf"{re.escape(copy.name)} line \d+", lambda _: str(path), str(error))
-                ) from None
-
-
-@functools.cache
-def _blocks(path: Path) -> list[tuple[set[str] | None, str]]:
-    """Each block, with the only names that it can apply to, or None if that takes matching."""
-    blocks: list[tuple[set[str] | None, str]] = [(None, "")]
-    for line in path.read_text(errors="surrogateescape").splitlines():
-        if not re.match(r"(?i)\s*(proxycommand|remotecommand)", line):
-            line = re.sub(r"""("[^"]*"|'[^']*')|(^|\s)#.*""", lambda found: found[1] or "", line)
-        if header := re.match(r"(?i)\s*(host|match)[\s=]+(.*)", line):
-            literal = header[1].lower() == "host" and not re.search(r"""[*?!"',]""", header[2])
-            blocks.append((set(header[2].split()) if literal else None, ""))
-        blocks[-1] = blocks[-1][0], f"{blocks[-1][1]}{line}\n"
-    return blocks
+# The values of each option, under its name in lower case.
+Options = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -104,60 +32,75 @@ class SshSettings:
     # As the user wrote it.
     target: str
     alias: str
-    config: SSHClientConfig
+    # The path of `ssh`, if this machine has it.
+    program: str | None
+    # What names the configuration and the target on the command line of `ssh`.
+    arguments: list[str]
+    options: Options
 
-    def get(self, option: str, default: Any = None) -> Any:
-        value = self.config.get(option)
-        return default if value is None else value
+    def get(self, option: str, default: str = "") -> str:
+        value = self.options.get(option, ["none"])[0]
+        return default if value.lower() == "none" else value
+
+    def is_on(self, option: str) -> bool:
+        return self.get(option, "no").lower() not in ("no", "false", "off")
 
     @property
     def hostname(self) -> str:
-        return str(self.get("Hostname", self.alias))
+        return self.get("hostname", self.alias)
 
     @property
     def port(self) -> int:
-        return int(self.get("Port", 22))
+        return int(self.get("port", "22"))
 
     @property
     def user(self) -> str:
-        return str(self.get("User", getpass.getuser()))
+        return self.get("user") or getpass.getuser()
 
     @property
     def connect_seconds(self) -> int:
-        parts = re.findall(r"(\d+)([smh]?)", str(self.get("ConnectTimeout", "")).lower())
+        parts = re.findall(r"(\d+)([smh]?)", self.get("connecttimeout").lower())
         return sum(int(number) * {"m": 60, "h": 3600}.get(unit, 1) for number, unit in parts) or CONNECT_SECONDS
 
     @property
-    def may_ask(self) -> bool:
-        return str(self.get("BatchMode", "no")).lower() not in ("yes", "true")
+    def proxy_command(self) -> str:
+        return self._with_tokens(self.get("proxycommand"))
+
+    @property
+    def jumps(self) -> list[str]:
+        return [jump for jump in self._with_tokens(self.get("proxyjump")).split(",") if jump]
+
+    @property
+    def has_a_master(self) -> bool:
+        return os.path.exists(self.get("controlpath"))
+
+    @property
+    def starts_a_master(self) -> bool:
+        """One that outlasts the login."""
+        return all(map(self.is_on, ("controlpath", "controlmaster", "controlpersist")))
 
     @property
     def identity_files(self) -> list[Path]:
-        """ssh passes over files that are not there, where asyncssh would fail."""
-        names = self.get("IdentityFile", [f"~/.ssh/{name}" for name in _DEFAULT_KEYS])
-        return [path for path in (Path(name).expanduser() for name in names) if os.access(path, os.R_OK)]
+        return self._paths("identityfile")
 
     @property
     def certificate_files(self) -> list[Path]:
-        return [
-            path for path in (Path(name).expanduser() for name in self.get("CertificateFile", [])) if path.is_file()
-        ]
+        return self._paths("certificatefile")
 
     @property
     def agent_path(self) -> str | None:
-        chosen = self.config.get("IdentityAgent", "SSH_AUTH_SOCK")
-        if not isinstance(chosen, str):
-            return None
-        return os.environ.get(chosen.lstrip("$")) if chosen == "SSH_AUTH_SOCK" or chosen.startswith("$") else chosen
+        (chosen, *_) = self.options.get("identityagent", ["SSH_AUTH_SOCK"])
+        if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", chosen):
+            return os.environ.get(chosen.lstrip("$"))
+        return None if chosen == "none" else str(self._path(chosen))
 
     @property
     def user_known_hosts(self) -> list[Path]:
-        names = self.get("UserKnownHostsFile", ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"])
-        return [Path(name).expanduser() for name in names]
+        return self._paths("userknownhostsfile")
 
     @property
     def known_hosts(self) -> list[Path]:
-        return [*self.user_known_hosts, *map(Path, self.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"]))]
+        return [*self.user_known_hosts, *self._paths("globalknownhostsfile")]
 
     @property
     def command(self) -> str:
@@ -166,34 +109,85 @@ class SshSettings:
         target = f"ssh://{self.target}" if re.search(r"^[^/]*:\d+$", self.target) else self.target
         return f"ssh {f'-F {chosen} ' if chosen else ''}{target}"
 
+    def _paths(self, option: str) -> list[Path]:
+        return [self._path(name) for name in self.options.get(option, []) if name != "none"]
+
+    def _path(self, name: str) -> Path:
+        name = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), self._with_tokens(name))
+        return Path(os.path.expanduser(name))
+
+    def _with_tokens(self, text: str) -> str:
+        """`ssh -G` leaves the tokens in commands and in the names of keys."""
+        if "%" not in text:
+            return text
+        tokens = {
+            "%": "%",
+            "d": str(Path.home()),
+            "h": self.hostname,
+            "i": str(os.getuid()),
+            "k": self.get("hostkeyalias", self.alias),
+            "L": socket.gethostname().partition(".")[0],
+            "l": socket.gethostname(),
+            "n": self.alias,
+            "p": str(self.port),
+            "r": self.user,
+            "u": getpass.getuser(),
+        }
+        return re.sub(r"%(.)", lambda found: tokens.get(found[1], found[0]), text)
+
+
+def ssh_route(target: str, depth: int = 0) -> list[SshSettings]:
+    """The jump hosts in order, and then the target."""
+    settings = ssh_settings(target)
+    if not settings.jumps:
+        return [settings]
+    if depth == _MOST_JUMPS:
+        raise FleetError(f"the ProxyJump of {target} leads in a circle", "repair the ssh configuration")
+    first, *others = settings.jumps
+    return [*ssh_route(first, depth + 1), *map(ssh_settings, others), settings]
+
 
 def ssh_settings(target: str) -> SshSettings:
+    user, alias, port = _split(target)
+    chosen = os.path.expanduser(os.environ.get("FLEET_SSH_CONFIG", ""))
+    flags = {"-F": chosen, "-l": user, "-p": port}
+    arguments = [*(word for flag, value in flags.items() if value for word in (flag, value)), "--", alias]
+    if program := shutil.which("ssh"):
+        options = _printed_options([program, "-G", "-T", *arguments])
+    else:
+        from fleet_deploy.ssh_config_files import read_options  # It brings asyncssh, which is slow to import.
+
+        options = read_options(chosen, user, alias, port)
+    return SshSettings(target, alias, program, arguments, options)
+
+
+def _split(target: str) -> tuple[str, str, str]:
+    """The user, the host and the port, of which only the host is never empty."""
     parts = _TARGET.fullmatch(target)
     if target.count(":") > 1 and not re.search(r"\[|://", target):  # A bare IPv6 address has no port.
         parts = _TARGET.fullmatch(re.sub(r"[^@]*$", r"[\g<0>]", target, count=1))
     # Like ssh, refuse what a ProxyCommand's shell could take for more than a name.
-    if not parts or re.search(r"^-|@-|[`'\"$\\;&<>|(){}\x00-\x1f]", target) or int(parts["port"] or 0) > 65535:
+    if not parts or re.search(r"^-|[@/\[]-|[`'\"$\\;&<>|(){}\x00-\x1f]", target) or int(parts["port"] or 0) > 65535:
         raise FleetError(
             f"{target!r} is not a host that ssh takes", "write it as HOST, USER@HOST or ssh://USER@HOST:PORT"
         )
-    alias = parts["v6"] or parts["host"]
-    files = _config_files()
-    user, port = parts["user"] or (), int(parts["port"]) if parts["port"] else ()
+    return parts["user"] or "", parts["v6"] or parts["host"], parts["port"] or ""
+
+
+def _printed_options(command: list[str]) -> Options:
     try:
-        config = _Config.load(None, files, False, False, False, getpass.getuser(), user, alias, port)
-        if config.has_match_final():
-            config = _Config.load(None, files, False, False, True, getpass.getuser(), user, alias, port)
-    except (OSError, ValueError) as error:
-        raise FleetError(
-            f"cannot read the ssh configuration: {error}", "repair it, or name another in FLEET_SSH_CONFIG"
-        ) from None
-    assert isinstance(config, SSHClientConfig)
-    return SshSettings(target, alias, config)
-
-
-def _config_files() -> list[Path]:
-    chosen = os.environ.get("FLEET_SSH_CONFIG")
-    if chosen:
-        return [Path(chosen).expanduser()]
-    # Not /etc/ssh/ssh_config: distributions list algorithms there that asyncssh refuses.
-    return [path for path in [Path.home() / ".ssh" / "config"] if os.access(path, os.R_OK)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_READ_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise unreadable_configuration(str(error)) from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace")
+        if name := re.search(r'Could not resolve host(?:name)? "?([^\s":]+)', said):  # With CanonicalizeHostname.
+            raise unknown_host(name[1])
+        raise unreadable_configuration("; ".join(said.strip().splitlines()[-3:]) or "`ssh -G` failed")
+    options: Options = {}
+    for line in os.fsdecode(done.stdout).splitlines():
+        option, _, value = line.partition(" ")
+        # These files stand on one line without quotes, though their names may have spaces.
+        values = re.split(r" (?=[/~])", value) if option.endswith("knownhostsfile") else [value]
+        options.setdefault(option.lower(), []).extend(values)
+    return options

@@ -20,7 +20,7 @@ async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -
     shell.on_error_line = tell
     try:
         await shell.hand_over(f"{_PLAIN_STDIO}; {command} sh")
-        await shell.run("true", patient=True)
+        await shell.greet(None)
     except ShellEnded as error:
         raise FleetError(
             f"the job was refused: `{command}` ended without giving a shell",

@@ -27,6 +27,13 @@ PACKAGES = {
     "sshd": "openssh-server",
     "tcsh": "tcsh",
 }
+# For the tests of logins with Kerberos and with a smart card, which are skipped without them.
+LOGIN_PACKAGES = {
+    "kadmin.local": "krb5-admin-server",
+    "kinit": "krb5-user",
+    "krb5kdc": "krb5-kdc",
+    "softhsm2-util": "softhsm2",
+}
 
 
 def _missing(packages):
@@ -53,7 +60,7 @@ def unavailable():
     return None
 
 
-def install(packages=PACKAGES):
+def install(packages=PACKAGES | LOGIN_PACKAGES):
     """`packages` names the Debian package of each program."""
     missing = _missing(packages)
     if not missing or _unfit() or not shutil.which("apt-get", path=SYSTEM_PATH):

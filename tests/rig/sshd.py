@@ -25,8 +25,12 @@ def free_port():
 
 
 class Sshd:
-    def __init__(self, folder, variables=None, options=()):
-        """`variables` are those of each login, and `options` are lines that outrank the defaults."""
+    def __init__(self, folder, variables=None, options=(), prefix=()):
+        """`variables` are those of each login, and `options` are lines that outrank the defaults.
+
+        `prefix` is a command that runs sshd, such as `env`.
+        """
+        self._prefix = prefix
         assert openssh.find("sshd"), "no sshd: `make test` gets one"
         if os.geteuid() == 0:
             openssh.prepare_for_root()
@@ -56,7 +60,7 @@ class Sshd:
 
     def start(self):
         log = self.folder / "sshd.log"
-        self.process = subprocess.Popen([*self._command(), "-D", "-E", log])
+        self.process = subprocess.Popen([*self._prefix, *self._command(), "-D", "-E", log])
         for _ in range(1000):
             assert self.process.poll() is None, log.read_text()
             with socket.socket() as client:

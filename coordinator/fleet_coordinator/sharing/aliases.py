@@ -117,7 +117,7 @@ class Aliases:
             if name in used and name != "local" and not runs[0].run.is_imported:
                 with contextlib.suppress(FleetError):
                     ssh = ssh_settings(addresses[1] or name)
-                    addresses += [f"{ssh.user}@{ssh.hostname}", *str(ssh.get("ProxyJump", "")).split(",")]
+                    addresses += [f"{ssh.user}@{ssh.hostname}", *ssh.jumps]
             for address in addresses:
                 self._learn_address(address, self._hosts[name].replace("local", "this-machine"))
 

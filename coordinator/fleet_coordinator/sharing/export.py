@@ -14,6 +14,7 @@ from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.recall import learn_spec_file
 from fleet_coordinator.privacy.runs import mask_stored_runs
+from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
 from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_written, withhold_credentials
 from fleet_coordinator.store.store import Store
@@ -66,9 +67,6 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
 
     aliases = None
     if anonymous:
-        # It brings asyncssh, which is slow to import.
-        from fleet_coordinator.sharing.aliases import Aliases
-
         aliases = Aliases(runs, store.saved_hosts(), store.home.files)
         exported.notes += [
             f"`{name}` is a word of the code or its packages too, so it stays in files, paths and messages"

@@ -1,0 +1,207 @@
+"""A shell on a host through asyncssh, which starts no process and so scales to hundreds of hosts."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+# On import, asyncssh warns of ciphers that cryptography has deprecated.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    import asyncssh
+
+from fleet_deploy import ssh_errors
+from fleet_deploy.credentials import Credentials, ask_nobody
+from fleet_deploy.shell import CLOSE_SECONDS, Shell, group_ending
+from fleet_deploy.ssh_client import Client
+from fleet_deploy.ssh_config import SshSettings
+from fleet_proto.errors import FleetError
+
+# A cut link hangs for good without keepalives.
+KEEPALIVE_SECONDS = 2.5
+KEEPALIVE_MISSES = 3
+
+# Options that mean to asyncssh what they mean to ssh.
+_PASSED_ON = (
+    *("addressfamily", "bindaddress", "compression", "sendenv", "tcpkeepalive"),
+    *("casignaturealgorithms", "kexalgorithms", "macs", "pubkeyacceptedalgorithms"),
+    *("kbdinteractiveauthentication", "passwordauthentication", "preferredauthentications", "pubkeyauthentication"),
+    *("gssapiauthentication", "gssapidelegatecredentials", "hostkeyalias"),
+)
+
+
+class SshMayDoBetter(Exception):
+    """The host was reached, and the login failed in a way that may be due to something that asyncssh lacks."""
+
+    def __init__(self, error: FleetError, unanswered: bool) -> None:
+        self.error = error
+        # The user has passed over a question, or is not there.
+        self.unanswered = unanswered
+
+
+async def direct_shell(
+    route: list[SshSettings], credentials: Credentials, turn: Callable[[SshSettings], asyncio.Semaphore]
+) -> Shell:
+    connections: list[asyncssh.SSHClientConnection] = []
+
+    async def disconnect() -> None:
+        for connection in reversed(connections):
+            connection.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(connection.wait_closed(), 1)
+            connection.abort()
+
+    async def close(group: int) -> None:
+        try:
+            if group:
+                await _end_group(connections[-1], process, group)
+        finally:
+            await disconnect()
+
+    try:
+        for settings in route:
+            try:
+                async with turn(settings):
+                    connections.append(await _log_in(settings, connections[-1] if connections else None, credentials))
+            except (FleetError, SshMayDoBetter) as failure:
+                if settings is not route[-1]:
+                    ssh_errors.at_the_jump_host(failure if isinstance(failure, FleetError) else failure.error)
+                raise
+        try:
+            # Without an encoding it carries bytes, which asyncssh's own types do not always say.
+            process: Any = await connections[-1].create_process("exec sh", encoding=None, request_pty=False)
+        except asyncssh.Error as error:
+            raise FleetError(
+                f"the host refused to run a command: {error.reason}", "fleet needs a shell there"
+            ) from None
+    except BaseException:
+        await disconnect()
+        raise
+    shell = Shell(process.stdin, process.stdout, process.stderr, close, faults=(asyncssh.Error,))
+    try:
+        await shell.greet(3 * route[-1].connect_seconds)
+    except BaseException:
+        await shell.close()
+        raise
+    return shell
+
+
+async def _end_group(
+    connection: asyncssh.SSHClientConnection, shell: asyncssh.SSHClientProcess[bytes], group: int
+) -> None:
+    """sshd signals nothing when a connection closes, so a job that is still queued would keep its place."""
+    with contextlib.suppress(asyncssh.Error, OSError):
+        with contextlib.suppress(TimeoutError):
+            shell.stdin.write_eof()
+            await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
+            return
+        await connection.run("exec sh", input=group_ending(group), request_pty=False, errors="replace", timeout=10)
+        await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
+
+
+async def _log_in(
+    settings: SshSettings, jump: asyncssh.SSHClientConnection | None, credentials: Credentials
+) -> asyncssh.SSHClientConnection:
+    credentials = Credentials(ask_nobody) if settings.is_on("batchmode") else credentials
+    accepted = None
+    while True:
+        deadline = asyncio.timeout(settings.connect_seconds)
+        client = Client(settings, credentials, deadline)
+        if accepted:
+            client.keys.remember(accepted)
+        try:
+            async with contextlib.aclosing(client), deadline:
+                return await _connect(settings, client, jump)
+        except (asyncssh.Error, OSError, ValueError) as error:
+            key = None if accepted else client.keys.undecided
+            if not key or not await credentials.confirm(
+                f"The host key of {client.keys.name} is unknown: {key.get_algorithm()} {key.get_fingerprint()}. "
+                "Trust it (yes/no)? "
+            ):
+                raise _explain(error, settings, client) from None
+            accepted = key
+
+
+async def _connect(
+    settings: SshSettings, client: Client, jump: asyncssh.SSHClientConnection | None
+) -> asyncssh.SSHClientConnection:
+    lines = [(option, value) for option in _PASSED_ON for value in settings.options.get(option, [])]
+    lines += [("ciphers", _ciphers(settings)), ("hostkeyalgorithms", client.keys.algorithms())]
+    return await asyncssh.connect(
+        settings.hostname,
+        settings.port,
+        options=_parsed("".join(f"{option} {value}\n" for option, value in lines if value)),
+        config=None,
+        username=settings.user,
+        env=settings.options.get("setenv", []),
+        client_factory=lambda: client,
+        known_hosts=client.keys.trusted,
+        tunnel=jump,
+        proxy_command=["/bin/sh", "-c", f"exec {settings.proxy_command}"] if settings.proxy_command else None,
+        login_timeout=0,
+        keepalive_interval=KEEPALIVE_SECONDS,
+        keepalive_count_max=KEEPALIVE_MISSES,
+    )
+
+
+@functools.cache
+def _parsed(configuration: str) -> asyncssh.SSHClientConnectionOptions:
+    """asyncssh passes over an algorithm that it lacks in a file, and refuses one in an argument.
+
+    The file is a pipe, since `fleet gc` must log in when the disk is full.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "w") as file:
+            file.write(configuration)
+        return asyncssh.SSHClientConnectionOptions(
+            config=[f"/dev/fd/{reading}"], client_keys=None, x509_trusted_certs=None
+        )
+
+
+def _ciphers(settings: SshSettings) -> str:
+    """AES-GCM first, if it is allowed: ChaCha20 costs asyncssh several times as much for each byte."""
+    allowed = settings.get("ciphers", "^aes128-gcm@openssh.com,aes256-gcm@openssh.com")
+    if allowed[0] in "+-^":
+        return allowed
+    return ",".join(sorted(allowed.split(","), key=lambda name: "-gcm" not in name))
+
+
+def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetError | SshMayDoBetter:
+    if client.keys.refusal:
+        return client.keys.refusal
+    if isinstance(error, (socket.gaierror, UnicodeError)):
+        return ssh_errors.unknown_host(settings.hostname)
+    if isinstance(error, asyncssh.ChannelOpenError):
+        return ssh_errors.beyond_the_jump_host(settings, error.reason)
+    if isinstance(error, TimeoutError):
+        return ssh_errors.timed_out(settings)
+    if isinstance(error, ConnectionRefusedError) or ("Connect call failed" in str(error) and "Errno 111" in str(error)):
+        return ssh_errors.connection_refused(settings)
+    if isinstance(error, OSError) and not isinstance(error, ConnectionError):
+        return ssh_errors.cannot_connect(settings, error.strerror or error)
+    failure = _refusal(error, settings, client)
+    # More wrong passwords could lock the account.
+    return failure if client.answered else SshMayDoBetter(failure, client.unanswered)
+
+
+def _refusal(error: Exception, settings: SshSettings, client: Client) -> FleetError:
+    if isinstance(error, asyncssh.HostKeyNotVerifiable):
+        return ssh_errors.refused_host_key(settings, client.keys.name, error)
+    if not isinstance(error, asyncssh.PermissionDenied) and "Too many authentication failures" not in str(error):
+        return ssh_errors.cannot_connect(settings, error)
+    tried = [str(file) for file in settings.identity_files if os.path.exists(file)]
+    if settings.agent_path:
+        tried.append("your ssh agent")
+    if client.answered:
+        tried.append("a password" if client.passwords else "your answer")
+    detail = f"fleet tried {', '.join(tried) or 'no key: it found none'}"
+    if client.keys.has_changed:
+        detail += ", and sends no password to a host whose key has changed"
+    return ssh_errors.login_refused(settings, detail, client.unanswered and not client.answered)
