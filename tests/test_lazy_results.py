@@ -102,6 +102,7 @@ def cancelled():
         # These were made before the call, and so are the workload's state.
         Reply(200, iter(int, 1)),
         (1, (batch for batch in itertools.count())),
+        (1, iter(range(5))),
     ],
 )
 def test_a_value_that_is_not_lazy_is_left_alone_and_timed_bare(value):

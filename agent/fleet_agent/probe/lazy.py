@@ -21,6 +21,8 @@ _MOST_KEPT_ITEMS = 10000
 _MOST_KEPT_BYTES = 2 << 20
 _ENDLESS = (itertools.count, itertools.cycle)
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
+# These hold no work, and the garbage collector cannot tell their age.
+_COUNTERS = (type(iter(range(0))), type(iter(range(2**64))))
 _NOTHING = object()
 
 _loop: Any = None
@@ -71,7 +73,7 @@ def _kind(value: Any) -> str:
         return "future"
     if hasattr(kind, "__await__"):
         return "awaitable"
-    if isinstance(value, (io.IOBase, itertools.repeat, *_ENDLESS)) or hasattr(kind, "readline"):
+    if isinstance(value, (io.IOBase, itertools.repeat, *_ENDLESS, *_COUNTERS)) or hasattr(kind, "readline"):
         return ""
     if hasattr(kind, "__next__") and hasattr(kind, "__iter__"):
         return "iterator"
