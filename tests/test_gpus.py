@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,10 @@ import pytest
 
 from fleet_agent.gpus import smi
 from fleet_agent.probe import hooked
+from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.gpus import gpu_hazards
+from fleet_proto.evidence_pb2 import Gpu, ProcessMap, TrialResult, Usage
+from fleet_proto.records_pb2 import Cell
 from tests.rig.fleet import cell, host_states, hotspots, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
 from tests.rig.traces import CUTLASS, H100, layer, simulate, write_nsys
@@ -229,6 +234,37 @@ def test_an_older_drivers_names_are_read_too():
     (gpu,) = smi.parse(older.replace("sw_power_cap>Not Active", "sw_power_cap>Active").encode()).gpus
     assert (gpu.power_limit_watts, gpu.default_power_watts, gpu.throttling) == (250, 700, ["sw_power_cap"])
     assert (gpu.max_clock_mhz, gpu.pcie_generation, gpu.pcie_width, gpu.memory_bytes) == (1980, 5, 16, 81559 << 20)
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "",
+        "<driver_version>615.71.09 [Deprecated]</driver_version><cuda_version>13.4 [Deprecated]</cuda_version>",
+        "<driver_version>Deprecated</driver_version><cuda_version>N/A</cuda_version>",
+    ],
+)
+def test_a_newer_drivers_versions_are_read_too(old):
+    new = "<kmd_version>615.71.09</kmd_version><cuda_umd_version>13.4</cuda_umd_version>"
+    facts = smi.parse(re.sub(r"<driver_version>.*?</cuda_version>", old + new, XML, flags=re.S).encode())
+    assert (facts.gpu_driver, facts.cuda_version, len(facts.gpus)) == ("615.71.09", "13.4", 1)
+
+
+@pytest.mark.parametrize(
+    ("counters", "is_throttled"),
+    [([(100, 101)], False), ([(100, 110)], True), ([(100, 110), (110, 0)], True), ([(0, 10), (10, None)], True)],
+)
+def test_throttling_is_set_against_the_time_between_the_counters_readings(counters, is_throttled):
+    def reading(seconds):
+        return [] if seconds is None else [Gpu(uuid="GPU-1", throttled_seconds={"sw_power_cap": seconds})]
+
+    trials = [
+        TrialResult(seconds=60, usage=Usage(wall_seconds=0.5), gpus_before=reading(before), gpus_after=reading(after))
+        for before, after in counters
+    ]
+    known = CellEvidence(Cell(host="local", variant="a"), dict(enumerate(trials)))
+    known.process = ProcessMap(uses_gpu=True)
+    assert ("gpu-throttled" in dict(gpu_hazards(known))) == is_throttled
 
 
 def test_links_come_from_nvidias_bindings(fleet):

@@ -61,14 +61,23 @@ def parse(xml: bytes) -> HostFacts:
 
     with contextlib.suppress(ElementTree.ParseError, ValueError):
         root = ElementTree.fromstring(xml[xml.find(b"<nvidia_smi_log") :])
-        versions = {"gpu_driver": _text(root, "driver_version"), "cuda_version": _text(root, "cuda_version")}
-        return HostFacts(gpus=map(_gpu, root.findall("gpu")), **versions)  # type: ignore[arg-type]
+        return HostFacts(
+            gpus=map(_gpu, root.findall("gpu")),
+            gpu_driver=_version(root, "kmd_version", "driver_version"),
+            cuda_version=_version(root, "cuda_umd_version", "cuda_version"),
+        )
     return HostFacts()
 
 
 def _text(element: Element, *paths: str) -> str:
     texts = ((element.findtext(path) or "").strip() for path in paths)
     return next((text for text in texts if text and not re.match(r"N/A|\[|Unknown|Requested func|Insuff", text)), "")
+
+
+def _version(root: Element, *paths: str) -> str:
+    """A name that is on its way out may have a notice after its value, or in place of it."""
+    found = (re.match(r"\d+(\.\d+)*", _text(root, path)) for path in paths)
+    return next((version.group() for version in found if version), "")
 
 
 def _number(element: Element, *paths: str) -> float:

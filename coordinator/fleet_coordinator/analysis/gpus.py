@@ -1,13 +1,13 @@
 """What is known of a host's GPUs and of a cell's use of them, and the warnings that follow."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.libraries import title
 from fleet_coordinator.analysis.names import full_name, listed
-from fleet_proto.evidence_pb2 import Gpu, HostFacts, ProcessMap
+from fleet_proto.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 
 # The others are idleness, and clocks that somebody has set.
 _THROTTLING = ("power", "therm", "hw_slowdown")
@@ -75,21 +75,28 @@ def _reasons(names: Iterable[str]) -> str:
     return listed([name.replace("_", " ") for name in dict.fromkeys(names)])
 
 
+def _long_throttles(cell: CellEvidence, trials: Iterable[TrialResult]) -> list[str]:
+    """The driver's counters are read before and after a whole trial, so they are set against its whole length."""
+    held: dict[tuple[str, str], float] = defaultdict(float)
+    watched: dict[tuple[str, str], float] = defaultdict(float)
+    for trial in trials:
+        before = {(gpu.uuid, why): s for gpu in trial.gpus_before for why, s in gpu.throttled_seconds.items()}
+        after = {(g.uuid, why): s for g in _used(cell, trial.gpus_after) for why, s in g.throttled_seconds.items()}
+        for counter in sorted(before.keys() & after.keys()):
+            # Without persistence mode, the driver may be unloaded in between, and count from zero again.
+            if after[counter] >= before[counter]:
+                held[counter] += after[counter] - before[counter]
+                watched[counter] += trial.seconds
+    long = (why for (uuid, why), seconds in held.items() if seconds > _HELD_BACK * watched[uuid, why])
+    return [why for why in long if any(word in why for word in _THROTTLING)]
+
+
 def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
     """Each as a warning's kind and summary."""
     if not cell.uses_gpu:
         return
     name, trials = full_name(cell.cell), [trial for trial in cell.trials.values() if trial.gpus_before]
-    held: dict[tuple[str, str], float] = {}
-    for trial in trials:
-        before = {(gpu.uuid, why): s for gpu in trial.gpus_before for why, s in gpu.throttled_seconds.items()}
-        for gpu in _used(cell, trial.gpus_after):
-            for why, seconds in gpu.throttled_seconds.items():
-                held[gpu.uuid, why] = held.get((gpu.uuid, why), 0) + seconds - before.get((gpu.uuid, why), seconds)
-    timed = sum(trial.usage.wall_seconds or trial.seconds for trial in trials)
-    long = [
-        why for (_, why), seconds in held.items() if seconds > _HELD_BACK * timed and any(w in why for w in _THROTTLING)
-    ]
+    long = _long_throttles(cell, trials)
     seen = [
         (gpu, why)
         for gpu in _used(cell, cell.gpus_at_work)
