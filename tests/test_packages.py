@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet_agent import environments
+from fleet_agent import environments, facts
 from fleet_agent.folders import Folders
 from fleet_agent.logins import Login
 from fleet_coordinator.packages.question import Question
@@ -279,6 +279,25 @@ def test_an_index_that_wants_credentials_is_hinted_at(tmp_path, strategy, said):
     finally:
         web.stop()
     assert f"{said} credentials" in refusal.value.hint
+
+
+@pytest.mark.parametrize(("macos", "version"), [("12.7.6", "1"), ("13.6", "2"), ("15.1.1", "3"), ("26.0", "3")])
+def test_a_lock_for_a_mac_takes_the_newest_release_that_its_macos_runs(tmp_path, monkeypatch, macos, version):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "11.0")
+    for release, needs in (("1", 11), ("2", 13), ("3", 14)):
+        make_wheel(tmp_path / "wheels", "torch", release, tag=f"cp311-none-macosx_{needs}_0_arm64")
+    indexes = Indexes(find_links=((tmp_path / "wheels").as_uri(),), no_index=True)
+    question = Question(("torch",), (), indexes, {}, Target("aarch64", "macos", macos, "3.11.0", "cp311"), {}, {})
+    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+    assert pin.version == version
+
+
+def test_a_python_built_for_an_old_macos_learns_the_real_version(tmp_path, monkeypatch):
+    (tmp_path / "sw_vers").write_text("#!/bin/sh\necho 15.1\n")
+    (tmp_path / "sw_vers").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(platform, "mac_ver", lambda: ("10.16", ("", "", ""), "x86_64"))
+    assert facts._macos_version() == "15.1"
 
 
 def test_python_3_6_gets_its_wheels_with_bytecode(tmp_path, old_python):

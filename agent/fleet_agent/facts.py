@@ -50,11 +50,21 @@ def _cpuinfo() -> dict[str, str]:
 
 def _libc() -> tuple[str, str]:
     if sys.platform == "darwin":
-        return "macos", platform.mac_ver()[0]
+        return "macos", _macos_version()
     with contextlib.suppress(ValueError, OSError):
         name, version = (os.confstr("CS_GNU_LIBC_VERSION") or "").split()
         return name, version
     return ("musl", "1.2") if glob.glob("/lib/ld-musl-*") else ("", "")
+
+
+def _macos_version() -> str:
+    """macOS tells a Python that was built for an old one that it is 10.16, but tells its own tool the truth."""
+    version = platform.mac_ver()[0]
+    if version == "10.16":
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            variables = {**os.environ, "SYSTEM_VERSION_COMPAT": "0"}
+            return subprocess.check_output(["sw_vers", "-productVersion"], env=variables, text=True).strip()
+    return version
 
 
 def free_bytes(folder: Path) -> int:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet_coordinator.packages.files import PARTIAL_PREFIX, files_made
-from fleet_coordinator.packages.origins import Origin, origin_of, published, still_served
+from fleet_coordinator.packages.origins import Origin, origin_of, published, still_served, stored_index_urls
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
 from fleet_proto.values import files_of
@@ -49,6 +49,7 @@ class _Holdings:
         # All but wheels, and the wheels of running runs.
         self.needed = {file.sha256 for file in store.all_trial_files()}
         wheels: dict[str, _Wheel] = defaultdict(_Wheel)
+        self.index_urls: set[str] = set()
         # An archive's addresses are a stranger's, and are never asked.
         imported = store.imported_runs()
         for run, plan in store.all_plans():
@@ -57,6 +58,8 @@ class _Holdings:
                 others = {file.sha256 for file in files_of(cell.recipe)} - {each.wheel.sha256 for each in packages}
                 self.needed |= others | {file.sha256 for file in cell.recipe.files}
                 lasting = [] if run in imported else published(packages, cell)
+                if lasting:
+                    self.index_urls.update(stored_index_urls(cell))
                 for package in packages:
                     wheel = wheels[package.wheel.sha256]
                     wheel.names[run] = package.wheel.path
@@ -75,9 +78,10 @@ class _Holdings:
 
 
 async def _served(store: Store, progress: Progress) -> set[Origin]:
-    wheels = _Holdings(store).wheels.values()
+    holdings = _Holdings(store)
+    wheels = holdings.wheels.values()
     origins = {origin for wheel in wheels for origins in wheel.origins.values() for origin in origins if origin}
-    return await still_served(origins, store.home, progress)
+    return await still_served(origins, sorted(holdings.index_urls), store.home, progress)
 
 
 async def stored_wheels(store: Store, progress: Progress) -> dict[str, list[str]]:

@@ -31,6 +31,10 @@ class Indexes:
     strategy: str = "unsafe-best-match"
     # How to connect, as variables that uv understands.
     connection: dict[str, str] = field(default_factory=dict)
+    # Every `[[index]]` of uv's configuration, with its credentials, whether or not a cell uses it.
+    declared: tuple[str, ...] = field(default=(), repr=False)
+    # Those among them with `authenticate = "always"`.
+    always_authenticated: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def is_offline(self) -> bool:
@@ -47,6 +51,11 @@ def as_url(location: str, folder: Path) -> str:
     return (folder / os.path.expanduser(location)).absolute().as_uri()
 
 
+def with_userinfo(url: str, userinfo: str) -> str:
+    """In place of any `user:password` that the address has."""
+    return re.sub(r"(?<=://)([^/?#]*@)?", lambda _: f"{userinfo}@" if userinfo else "", url, count=1)
+
+
 def local_path(url: str) -> Path | None:
     parts = urlsplit(url)
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
@@ -61,12 +70,16 @@ def configured_indexes() -> Indexes:
         # pip passes over a folder that is not there, where uv would stop.
         return tuple(url for url in urls if (path := local_path(url)) is None or path.exists())
 
+    # uv can ask only the `keyring` command, which reads the same stores as the module that pip may import.
+    pip_keyring = "subprocess" if pip.get("keyring-provider", "disabled") != "disabled" else ""
     connection = {
         "SSL_CERT_FILE": os.environ.get("SSL_CERT_FILE") or pip.get("cert", ""),
+        "SSL_CLIENT_CERT": os.environ.get("SSL_CLIENT_CERT") or os.path.expanduser(pip.get("client-cert", "")),
         "UV_INSECURE_HOST": " ".join(uv.get("allow-insecure-host") or pip.get("trusted-host", "").split()),
         "UV_NATIVE_TLS": "1" if uv.get("native-tls") else "",
         "UV_SYSTEM_CERTS": "1" if uv.get("system-certs") else "",
-        "UV_KEYRING_PROVIDER": uv.get("keyring-provider", ""),
+        "UV_KEYRING_PROVIDER": uv.get("keyring-provider", pip_keyring),
+        "UV_PREVIEW_FEATURES": "native-auth" if _uses_system_keychain(uv) else "",
         "UV_OFFLINE": "1" if uv.get("offline") else "",
         "HTTPS_PROXY": with_escaped_login(pip.get("proxy", "")),
         "HTTP_PROXY": with_escaped_login(pip.get("proxy", "")),
@@ -78,7 +91,15 @@ def configured_indexes() -> Indexes:
         no_index=bool(uv.get("no-index")) or (pip.get("no-index", "").lower() in _TRUE and not uv.get("index-url")),
         strategy=uv.get("index-strategy") or ("first-index" if uv.get("extra-index-url") else Indexes.strategy),
         connection={name: value for name, value in connection.items() if value},
+        declared=tuple(uv.get("declared", ())),
+        always_authenticated=tuple(uv.get("always-authenticated", ())),
     )
+
+
+def _uses_system_keychain(uv: dict[str, Any]) -> bool:
+    """For `uv auth login`. It is the only one of uv's preview features that fleet passes on."""
+    features = f"{os.environ.get('UV_PREVIEW_FEATURES', '')} {uv.get('preview-features', '')}"
+    return "native-auth" in features or os.environ.get("UV_PREVIEW", str(uv.get("preview"))).lower() in _TRUE
 
 
 def _config_folders() -> list[Path]:
@@ -102,10 +123,11 @@ def _uv_settings() -> dict[str, Any]:
             raise FleetError(f"cannot read uv's configuration {file}: {error}", "repair that file") from None
 
     variables = os.environ
-    named = [re.fullmatch(r"(?:([\w.-]+)=)?(.*)", entry) for entry in variables.get("UV_INDEX", "").split()]
+    indexes = [_named_index(entry) for entry in variables.get("UV_INDEX", "").split()]
+    if default := variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL"):
+        indexes.append({**_named_index(default), "default": True})
     layer = {
-        "index": [{"name": match[1] or "", "url": match[2]} for match in named if match],
-        "index-url": re.sub(r"^[\w.-]+=", "", variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL", "")),
+        "index": indexes,
         "extra-index-url": variables.get("UV_EXTRA_INDEX_URL", "").split(),
         "find-links": [link for link in variables.get("UV_FIND_LINKS", "").split(",") if link],
         "index-strategy": variables.get("UV_INDEX_STRATEGY"),
@@ -114,11 +136,21 @@ def _uv_settings() -> dict[str, Any]:
     return settings
 
 
+def _named_index(entry: str) -> dict[str, Any]:
+    """From `URL` or `NAME=URL`."""
+    named = re.fullmatch(r"([\w.-]+)=(.*)", entry)
+    return {"name": named[1], "url": named[2]} if named else {"url": entry}
+
+
 def _add_uv_layer(settings: dict[str, Any], layer: dict[str, Any], folder: Path) -> None:
     """As in uv, a later layer's lists go in front of an earlier one's, and its other settings replace them."""
     lists = {key: [as_url(url, folder) for url in layer.pop(key, [])] for key in ("extra-index-url", "find-links")}
+    lists |= {"declared": [], "always-authenticated": []}
     for index in reversed(layer.pop("index", [])):
         url = _with_named_credentials(as_url(index["url"], folder), index.get("name", ""))
+        lists["declared"].insert(0, url)
+        if index.get("authenticate") == "always":
+            lists["always-authenticated"].insert(0, url)
         if index.get("default"):
             layer["index-url"] = url
         elif not index.get("explicit"):
@@ -132,7 +164,10 @@ def _add_uv_layer(settings: dict[str, Any], layer: dict[str, Any], folder: Path)
 def _with_named_credentials(url: str, name: str) -> str:
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
     user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return url.replace("://", f"://{user}:{password}@", 1) if name and (user or password) else url
+    if not (name and (user or password)):
+        return url
+    user = user or urlsplit(url).username or ""
+    return with_userinfo(url, f"{user}:{password}" if password else user)
 
 
 def _pip_settings() -> dict[str, str]:

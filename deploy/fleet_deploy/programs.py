@@ -19,11 +19,32 @@ async def run_program(command: Sequence[str], folder: Path, variables: Mapping[s
         stderr=asyncio.subprocess.PIPE,
         start_new_session=True,
     )
+    _, errors = await _communicate(process)
+    return await process.wait(), errors.decode(errors="replace")
+
+
+async def program_output(command: Sequence[str], variables: Mapping[str, str], text: str) -> str:
+    """What it prints when it is given the text. Empty if it fails, or is not installed."""
     try:
-        _, errors = await process.communicate()
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            env=variables,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except OSError:
+        return ""
+    output, _ = await _communicate(process, f"{text}\n".encode())
+    return "" if process.returncode else output.decode(errors="replace")
+
+
+async def _communicate(process: asyncio.subprocess.Process, given: bytes | None = None) -> tuple[bytes, bytes]:
+    try:
+        return await process.communicate(given)
     except asyncio.CancelledError:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
         raise
-    return await process.wait(), errors.decode(errors="replace")

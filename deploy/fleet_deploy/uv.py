@@ -10,12 +10,16 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from fleet_deploy.index_logins import IndexLogins
 from fleet_deploy.indexes import Indexes
 from fleet_deploy.programs import run_program
 from fleet_proto.errors import FleetError
 
 # The user's other UV_ variables would change what a lock or a bundle holds.
-_KEPT = re.compile(r"UV_(HTTP_\w+|CACHE_DIR|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|OFFLINE|KEYRING_\w+)")
+_KEPT = re.compile(
+    r"UV_(HTTP_\w+|CACHE_DIR|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|OFFLINE|KEYRING_\w+|CREDENTIALS_DIR"
+    r"|NO_HF_TOKEN)"
+)
 
 
 class UvFailed(FleetError):
@@ -31,10 +35,11 @@ async def run_uv(
 ) -> None:
     """Indexes go by variable, since their addresses may hold credentials and a command line is public."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("UV_") or _KEPT.match(name)}
+    logins = IndexLogins(indexes)
     locations = {
-        "UV_DEFAULT_INDEX": indexes.index_url,
-        "UV_INDEX": " ".join(indexes.extra_index_urls),
-        "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in indexes.find_links),
+        "UV_DEFAULT_INDEX": await logins.for_uv(indexes.index_url),
+        "UV_INDEX": " ".join([await logins.for_uv(url) for url in indexes.extra_index_urls]),
+        "UV_FIND_LINKS": ",".join([(await logins.for_uv(link)).replace(",", "%2C") for link in indexes.find_links]),
     }
     command = [uv_binary(), *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"]
     status, errors = await run_program(

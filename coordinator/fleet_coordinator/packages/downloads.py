@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
-import netrc
 import os
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
 
 import httpx
 
-from fleet_deploy.indexes import configured_indexes
+from fleet_deploy.index_logins import IndexLogins
+from fleet_deploy.indexes import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
 
 _AT_ONCE = 6
 _SILENCE_SECONDS = 120
+_MOST_REDIRECTS = 20
+# Some servers hide a private file behind 404.
+_MAY_WANT_LOGIN = (401, 403, 404)
 
 
 class Interrupted(FleetError):
@@ -42,6 +44,8 @@ class Downloader:
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._insecure = connection.get("UV_INSECURE_HOST", "").split()
         self._certificates = connection.get("SSL_CERT_FILE")
+        self._client_certificate = connection.get("SSL_CLIENT_CERT")
+        self._logins = IndexLogins(configured_indexes())
         self._proxy = None if proxied else connection.get("HTTPS_PROXY")
         self._clients: dict[bool, httpx.AsyncClient] = {}
 
@@ -52,31 +56,64 @@ class Downloader:
     def _client(self, url: httpx.URL) -> httpx.AsyncClient:
         checked = url.host not in self._insecure and f"{url.host}:{url.port}" not in self._insecure
         if checked not in self._clients:
-            if self._certificates and not os.path.isfile(self._certificates):
-                raise FleetError(
-                    f"the certificates {self._certificates} do not exist", "correct SSL_CERT_FILE, or pip's `cert`"
-                )
-            verify: ssl.SSLContext | bool = False
-            if checked:
-                # The system's certificates, which hold a company's own, and certifi's, which a Mac's Python may lack.
-                verify = httpx.create_ssl_context()
-                verify.load_default_certs()
-                if self._certificates:
-                    verify.load_verify_locations(self._certificates)
             self._clients[checked] = httpx.AsyncClient(
-                verify=verify,
+                verify=self._tls(checked),
                 proxy=self._proxy,
-                follow_redirects=True,
                 timeout=httpx.Timeout(_SILENCE_SECONDS, connect=20),
                 headers={"Accept-Encoding": "identity"},
             )
         return self._clients[checked]
 
+    def _tls(self, checked: bool) -> ssl.SSLContext:
+        if self._certificates and not os.path.isfile(self._certificates):
+            raise FleetError(
+                f"the certificates {self._certificates} do not exist", "correct SSL_CERT_FILE, or pip's `cert`"
+            )
+        context = httpx.create_ssl_context(verify=checked)
+        if checked:
+            # The system's certificates, which hold a company's own, and certifi's, which a Mac's Python may lack.
+            context.load_default_certs()
+            if self._certificates:
+                context.load_verify_locations(self._certificates)
+        if self._client_certificate:
+            try:
+                context.load_cert_chain(self._client_certificate, password="")
+            except OSError:
+                raise FleetError(
+                    f"cannot read a certificate and its unlocked key from {self._client_certificate}",
+                    "correct SSL_CLIENT_CERT, or pip's `client-cert`",
+                ) from None
+        return context
+
+    async def _follow(self, url: str, index_urls: Sequence[str]) -> httpx.Response:
+        """Each server along the redirects gets only its own credentials."""
+        place = url
+        for _ in range(_MOST_REDIRECTS):
+            response = await self._log_in(place, [url, *index_urls])
+            if response.next_request is None:
+                return response
+            await response.aclose()
+            place = str(response.next_request.url)
+        raise httpx.TooManyRedirects("too many redirects")
+
+    async def _log_in(self, url: str, index_urls: Sequence[str]) -> httpx.Response:
+        """The first response that accepts a login, or else the refusal that says most, closed."""
+        bare = httpx.URL(with_userinfo(url, ""))
+        client = self._client(bare)
+        refusals = []
+        async for login in self._logins.attempts(url, index_urls):
+            request = client.build_request("GET", bare, headers={"Authorization": login} if login else {})
+            response = await client.send(request, stream=True)
+            if response.status_code not in _MAY_WANT_LOGIN:
+                return response
+            await response.aclose()
+            refusals.append(((bool(login), response.status_code != 401), response))
+        return max(refusals, key=lambda refusal: refusal[0])[1]
+
     @contextlib.asynccontextmanager
     async def get(self, url: str, with_credentials: Sequence[str]) -> AsyncIterator[Answer]:
         try:
-            client = self._client(httpx.URL(url))
-            async with self._turns, client.stream("GET", url, auth=_credentials(url, with_credentials)) as response:
+            async with self._turns, contextlib.aclosing(await self._follow(url, with_credentials)) as response:
                 if response.status_code != 200:
                     raise _refusal(url, response)
                 headers = response.headers
@@ -92,21 +129,6 @@ class Downloader:
             ) from None
 
 
-def _credentials(url: str, others: Sequence[str]) -> tuple[str, str] | None:
-    wanted = urlsplit(url)
-    for parts in map(urlsplit, [url, *others]):
-        if "@" in parts.netloc and (parts.scheme, parts.hostname, parts.port) == (
-            wanted.scheme,
-            wanted.hostname,
-            wanted.port,
-        ):
-            return unquote(parts.username or ""), unquote(parts.password or "")
-    with contextlib.suppress(OSError, netrc.NetrcParseError):
-        if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(wanted.hostname or ""):
-            return entry[0], entry[2]
-    return None
-
-
 def _refusal(url: str, response: httpx.Response) -> FleetError:
     message = f"cannot download {url}: the server answered {response.status_code} {response.reason_phrase}"
     if response.status_code in (401, 403, 404, 410):
@@ -114,7 +136,7 @@ def _refusal(url: str, response: httpx.Response) -> FleetError:
         advice = (
             "; nightly wheels are removed after some weeks"
             if lacking
-            else ", and give any credentials in it or in ~/.netrc"
+            else ", and give the credentials in it, in ~/.netrc or with `uv auth login`"
         )
         refusal = Refused(message, f"check the address{advice}")
         refusal.status = response.status_code

@@ -100,12 +100,12 @@ class Files:
             sha256 = found
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
-    async def fetch_wheel(self, url: str, name: str, sha256: str) -> File:
+    async def fetch_wheel(self, url: str, name: str, sha256: str, with_credentials: Sequence[str] = ()) -> File:
         """For a hash that the user wrote, which may by mistake be that of another wheel that is already here."""
         note = None if local_path(url) else self._notes.get(url)
         if not (sha256 and note and note["sha256"] == sha256):
-            check_hash(url, (await self.fetch(url, name)).sha256, sha256)
-        return await self.fetch(url, name, sha256)
+            check_hash(url, (await self.fetch(url, name, "", with_credentials)).sha256, sha256)
+        return await self.fetch(url, name, sha256, with_credentials)
 
     def last_hash_at(self, url: str) -> str:
         """Empty if nothing was downloaded from there."""

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_notes
-from fleet_coordinator.packages.question import stored_indexes
+from fleet_coordinator.packages.question import cell_indexes, stored_indexes
 from fleet_coordinator.progress import Progress
-from fleet_deploy.indexes import configured_indexes
+from fleet_deploy.indexes import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import Cell, Package
+from fleet_proto.secret_places import PLACEHOLDER
 from fleet_proto.values import from_table
 
 _AT_ONCE = 6
@@ -39,6 +40,12 @@ def published(packages: Iterable[Package], cell: Cell) -> list[Package]:
     ]
 
 
+def stored_index_urls(cell: Cell) -> list[str]:
+    """Without the credentials that only a placeholder stands for."""
+    urls = cell_indexes(from_table(cell.settings))
+    return [with_userinfo(url, "") if PLACEHOLDER.search(url) else url for url in urls]
+
+
 def _is_release(text: str) -> bool:
     try:
         version = Version(text)
@@ -52,14 +59,16 @@ def _server(url: str) -> str:
     return url.partition("://")[2].partition("/")[0].rpartition("@")[2]
 
 
-async def still_served(origins: Iterable[Origin], home: Home, progress: Progress) -> set[Origin]:
+async def still_served(
+    origins: Iterable[Origin], index_urls: Sequence[str], home: Home, progress: Progress
+) -> set[Origin]:
     """Those whose servers have the very same bytes now. Nothing is written, since the disk may be full."""
     indexes, notes = configured_indexes(), hash_notes(home)
     turns, silent_servers = asyncio.Semaphore(_AT_ONCE), set[str]()
     served: set[Origin] = set()
 
     async def hash_at(url: str) -> str:
-        async with asyncio.timeout(_ANSWER_SECONDS) as limit, downloader.get(url, indexes.urls) as answer:
+        async with asyncio.timeout(_ANSWER_SECONDS) as limit, downloader.get(url, index_urls) as answer:
             limit.reschedule(None)
             note = notes.get(url)
             if answer.version and note and note["version"] == answer.version:

@@ -103,13 +103,13 @@ def write_project(folder: Path, question: Question) -> dict[str, str]:
     lines = ["[project]", 'name = "fleet-cell"', 'version = "0"', f"dependencies = {json.dumps(requirements)}"]
     (folder / "constraints.txt").write_text("\n".join(present))
     lines += ["[tool.uv.sources]", *(f'"{project}" = {{ index = "source{n}" }}' for n, project in enumerate(sources))]
-    credentials = {}
+    credentials: dict[str, str] = {}
     for n, parts in enumerate(map(urlsplit, sources.values())):
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         lines += ["[[tool.uv.index]]", f'name = "source{n}"', f"url = {json.dumps(bare)}", "explicit = true"]
-        if parts.username:
-            credentials[f"UV_INDEX_SOURCE{n}_USERNAME"] = unquote(parts.username)
-            credentials[f"UV_INDEX_SOURCE{n}_PASSWORD"] = unquote(parts.password or "")
+        # An empty password would keep uv from looking for the real one.
+        given = {"USERNAME": parts.username, "PASSWORD": parts.password}
+        credentials |= {f"UV_INDEX_SOURCE{n}_{part}": unquote(text) for part, text in given.items() if text}
     (folder / "pyproject.toml").write_text("\n".join(lines) + "\n")
     return credentials
 

@@ -22,6 +22,7 @@ from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel, best_wheel
 from fleet_coordinator.quiet import Quiet
+from fleet_deploy.index_logins import IndexLogins
 from fleet_deploy.indexes import Indexes, local_path
 from fleet_deploy.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
@@ -175,7 +176,9 @@ class Resolver:
     ) -> list[Pin]:
         with tempfile.TemporaryDirectory(prefix="fleet-lock-") as name:
             folder = Path(name)
-            credentials = write_project(folder, question)
+            logins = IndexLogins(question.indexes)
+            sources = {project: await logins.for_uv(url) for project, url in question.sources.items()}
+            credentials = write_project(folder, dataclasses.replace(question, sources=sources))
             # uv prefers the versions that it finds in its output file.
             entries = (
                 f'[[packages]]\nname = "{name}"\nversion = "{version}"\n'
@@ -205,7 +208,7 @@ class Resolver:
                 folder=folder,
                 cache=self._cache / "uv",
                 indexes=question.indexes,
-                variables={**credentials, **NO_COMPILERS, **(variables or {})},
+                variables={**credentials, **target.uv_variables, **NO_COMPILERS, **(variables or {})},
             )
             packages = tomli.loads((folder / "pylock.toml").read_text()).get("packages", [])
             own = {*(wheel.project for wheel, _ in question.wheels), *question.inherited}

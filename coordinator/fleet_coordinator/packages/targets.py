@@ -41,6 +41,11 @@ class Target:
             raise FleetError(f"unsupported platform: glibc {self.libc_version}", "a host needs glibc 2.17 or later")
         return f"{self.arch}-manylinux_2_{known[-1]}"
 
+    @property
+    def uv_variables(self) -> dict[str, str]:
+        """uv's name for macOS has no version, and it assumes an old one unless it is told."""
+        return {"MACOSX_DEPLOYMENT_TARGET": "{}.{}".format(*self._libc)} if self.libc == "macos" else {}
+
     @functools.cached_property
     def platforms(self) -> list[str]:
         """Best first."""
