@@ -81,7 +81,7 @@ def _splits(venv: Path) -> bool:
 
 def _preload_name(venv: Path, file: File) -> str:
     """A bare name must be one that neither the interpreter's RPATH nor another swap has."""
-    copy = _place_of(venv, file)
+    copy = place_of(venv, file)
     return f"{copy.name}.{int(file.sha256[:8], 16)}" if _splits(venv) else str(copy)
 
 
@@ -111,13 +111,13 @@ def _companions(environment: Environment, named: dict[str, File]) -> dict[str, F
     return {name: file for name, (_, file) in found.items()}
 
 
-def _place_of(venv: Path, file: File) -> Path:
+def place_of(venv: Path, file: File) -> Path:
     return venv / _FOLDER / plain_name(file.sha256[:16]) / plain_name(file.path)
 
 
 def _private_copy(folders: Folders, venv: Path, file: File) -> Path:
     """One for each content, since the loader maps a file once however many names it has. It is no link to the cache."""
-    path = _place_of(venv, file)
+    path = place_of(venv, file)
     if not path.parent.exists():
         path.parent.mkdir()
         shutil.copyfile(files.cached(folders, file.sha256), path)

@@ -24,6 +24,7 @@ from fleet_agent.logins import Login
 from fleet_agent.owners import package_folders
 from fleet_agent.process_maps import process_map
 from fleet_agent.programs.trial import ProgramTrial
+from fleet_agent.swap_versions import verify_versions
 from fleet_agent.variables import Places, trial_variables
 from fleet_agent.workload_trial import WorkloadTrial
 from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
@@ -167,6 +168,8 @@ class TrialRunner:
         process.hidden.extend(hidden_modules(imported, packages, site.workspace))
         process.shadowing.extend(module.name for module in process.hidden)
         swaps.verify(self._recipe.environment, process, site.places.venv)
+        answers = facts.get("answers", {})
+        verify_versions(self._recipe.environment, process, answers, site.places.venv, site.variables.values)
         return process
 
 

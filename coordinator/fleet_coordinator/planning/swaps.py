@@ -13,11 +13,11 @@ from packaging.requirements import Requirement
 from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.logs import log
-from fleet_coordinator.packages.companions import with_companions
+from fleet_coordinator.packages.companions import COMPANION_RULES, with_companions
 from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.library_sources import LibrarySource
 from fleet_coordinator.packages.memo import Notes, Once
-from fleet_coordinator.packages.question import Question, stored_indexes
+from fleet_coordinator.packages.question import Question, cell_indexes, stored_indexes
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.shelves import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
 from fleet_coordinator.packages.targets import Target
@@ -76,6 +76,7 @@ class Swapper:
 
     async def _once(self, key: str, work: Callable[[], Awaitable[Swap]]) -> Swap:
         """The key holds the hashes of the packages, so its answer never goes out of date."""
+        key += COMPANION_RULES
 
         async def recall_or_work() -> Swap:
             note = self._notes.get(key)
@@ -97,7 +98,9 @@ class Swapper:
         if url := Requirement(source.where).url:
             parts = urlsplit(url)
             name, sha256 = unquote(parts.path).rpartition("/")[2], parse_qs(parts.fragment).get("sha256", [""])[0]
-            return await self._bench.files.fetch_wheel(url.partition("#")[0], name, sha256.lower())
+            return await self._bench.files.fetch_wheel(
+                url.partition("#")[0], name, sha256.lower(), cell_indexes(settings)
+            )
         indexes, sources = stored_indexes(settings), settings.get("sources", {})
         question = Question((source.where,), (), indexes, sources, target, {}, {}, dependencies=False)
         (pin,) = await self._resolver.resolve(question)
