@@ -15,6 +15,7 @@ from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
 from fleet_coordinator.planning.host_files import HostFiles
 from fleet_coordinator.planning.interpreters import Chosen, Interpreters
 from fleet_coordinator.planning.plans import identify, references, unlocked_cell
@@ -25,7 +26,7 @@ from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_proto.agent_pb2 import File, Setup
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import HostFacts, Problem
+from fleet_proto.evidence_pb2 import Problem
 from fleet_proto.records_pb2 import Cell, Package
 from fleet_proto.values import environment_key, from_table
 
@@ -111,14 +112,20 @@ class Locker:
         """Cheap checks come first, so that an error is known before any large download."""
         settings, stored = draft.settings, from_table(cell.settings)
         check_runnable(draft)
-        _check_gpu(settings, agent.welcome.facts)
+        check_gpu(settings, agent.welcome.facts)
         choices, wanted = wheel_choices(self.spec, draft, cell.arch)
         recipe = await self._recipes.recipe(settings, cell)
         python, setup = await self._python(agent, settings, cell, wanted)
         target = Target.of(agent.welcome.facts, python.environment.python)
         chosen = [wheels.choose(wheels.for_python(choice, target.python), target) for choice in choices]
 
-        own = [(wheel, await self._wheel(agent, wheel)) for wheel in chosen]
+        # A wheel's name may tell already, and the rest is known once its requirements are resolved.
+        self._check_driver(
+            agent, settings, cell, {wheel.project: wheel.version for wheel in chosen if "+" in wheel.version}
+        )
+        indexes = spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources)
+        index_urls = [*indexes.urls, *settings.sources.values()]
+        own = [(wheel, await self._wheel(agent, wheel, index_urls)) for wheel in chosen]
         requirements, inherited = split_requests(settings, python.inherited)
 
         def asked(project: str) -> str:
@@ -127,7 +134,7 @@ class Locker:
         question = Question(
             requirements=requirements,
             wheels=tuple((wheel, self._bench.files.path(file.sha256)) for wheel, file in own),
-            indexes=spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources),
+            indexes=indexes,
             sources=settings.sources,
             target=target,
             preferred={},
@@ -143,11 +150,12 @@ class Locker:
             pins = await self._resolver.resolve(replace(question, preferred=alike))
         resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in chosen}
         _settle(versions, leading | {name: (version, asked(name)) for name, version in resolved.items()})
+        self._check_driver(agent, settings, cell, resolved)
 
         libraries = [*(("", source) for source in settings.preload), *sorted(settings.replace_libraries.items())]
         # The stored settings leave out an empty list, which here turns off the user's own indexes.
-        indexes = stored | {"extra_index_urls": settings.extra_index_urls, "find_links": settings.find_links}
-        swaps = [await self._swapper.swap(agent, *entry, python.environment.python, indexes) for entry in libraries]
+        searched = stored | {"extra_index_urls": settings.extra_index_urls, "find_links": settings.find_links}
+        swaps = [await self._swapper.swap(agent, *entry, python.environment.python, searched) for entry in libraries]
         packages = await self._fetcher.packages(question, pins)
         packages += [Package(name=w.project, version=w.version, wheel=file, origin=w.url, kept=True) for w, file in own]
         packages += [
@@ -172,6 +180,10 @@ class Locker:
         cell.unchecked.extend(swap.source for swap in swaps if swap.source in self._swapper.unchecked)
         identify(cell)
 
+    def _check_driver(self, agent: Agent, settings: Settings, cell: Cell, versions: dict[str, str]) -> None:
+        if caution := check_driver(settings, agent.welcome.facts, versions):
+            self._bench.progress.show(full_name(cell), caution, unit="aside")
+
     async def _python(self, agent: Agent, settings: Settings, cell: Cell, wanted: str) -> tuple[Chosen, Setup]:
         setup = Setup()
         if settings.setup:
@@ -185,27 +197,12 @@ class Locker:
         python, _ = await self._python(agent, draft.settings, cell, wheel_choices(self.spec, draft, cell.arch)[1])
         return Target.of(agent.welcome.facts, python.environment.python)
 
-    async def _wheel(self, agent: Agent, wheel: Wheel) -> File:
+    async def _wheel(self, agent: Agent, wheel: Wheel, index_urls: Sequence[str]) -> File:
         if not wheel.host_path:
-            return await self._bench.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256)
+            return await self._bench.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256, index_urls)
         file = await self._host_files.bring(agent, wheel.host_path)
         check_hash(wheel.url, file.sha256, wheel.sha256)
         return file
-
-
-def _check_gpu(settings: Settings, facts: HostFacts) -> None:
-    """Before gigabytes of CUDA are fetched. A wrapper may lead to another machine."""
-    if (
-        settings.model
-        and str(settings.params.get("device")).startswith("cuda")
-        and facts.lacks_gpu
-        and not settings.wrap
-    ):
-        raise FleetError(
-            f"params.device is {settings.params['device']}, and this host has no GPU"
-            + f": {facts.gpu_problem}" * bool(facts.gpu_problem),
-            'keep this variant to the hosts that have one with `only`, or set params.device = "cpu"',
-        )
 
 
 def _versions(cell: Cell) -> Versions:

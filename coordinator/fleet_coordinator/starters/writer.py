@@ -55,7 +55,7 @@ def _what_runs(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
         yield str(Remedy({"model": what}))
         yield '# params = { mode = "train", dtype = "bfloat16" }   # `fleet models` lists them'
         if all(side.project != "torch" for side in sides):
-            yield '# requirements = ["torch==2.9.1"]   # on x86_64, the default torch is a CUDA build of about 3 GB'
+            yield '# requirements = ["torch==2.9.1"]   # on Linux, the default torch is a CUDA build of about 3 GB'
         return
     file, _, function = what.partition(".py:")
     if function:
