@@ -16,8 +16,10 @@ from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.releases import find_uploads
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
-from fleet_deploy.indexes import configured_indexes
+from fleet_deploy.index_logins import IndexLogins
+from fleet_deploy.indexes import Indexes, configured_indexes
 from fleet_deploy.uv import uv_binary
+from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, write_index
@@ -200,6 +202,13 @@ def test_of_two_indexes_on_one_server_the_nearer_ones_login_is_tried_first(user,
     wrong, right = (private.url.replace("//", f"//{login}@") for login in ("bob:other", "ada:s3cr3t%2FPw%409"))
     asyncio.run(download(f"{private.url}/team/simple/ours/", [f"{wrong}/theirs/simple", f"{right}/team/simple"]))
     assert len(private.logins) == 1
+
+
+@pytest.mark.parametrize("server", ["127.0.0.1:port", "127.0.0.1:99999", "[127.0.0.1"])
+def test_a_malformed_index_is_named_without_its_login(server):
+    with pytest.raises(FleetError, match="is not valid") as refusal:
+        asyncio.run(IndexLogins(Indexes()).for_uv(f"http://ada:s3cr3t@{server}/simple"))
+    assert f"http://{server}/simple" in refusal.value.message
 
 
 def test_pips_client_certificate_serves_the_lock_and_the_download(user, tmp_path):

@@ -16,6 +16,7 @@ from uv import find_uv_bin
 
 from fleet_deploy.indexes import Indexes, with_userinfo
 from fleet_deploy.programs import program_output
+from fleet_proto.errors import FleetError
 
 _PORTS = {"http": 80, "https": 443}
 _HUGGING_FACE = ("https", "huggingface.co", 443)
@@ -56,8 +57,14 @@ class IndexLogins:
 
     async def for_uv(self, url: str) -> str:
         """The index's address, with its login where uv would need its own configuration, which fleet hides from it."""
-        place = urlsplit(url)
-        if place.password or place.scheme not in _PORTS:
+        try:
+            place = urlsplit(url)
+            scheme, _, _ = _server(place)
+        except ValueError:
+            raise FleetError(
+                f"the address of the index {with_userinfo(url, '')} is not valid", "check its host and port"
+            ) from None
+        if place.password or scheme not in _PORTS:
             return url
         declared = (other for other in map(urlsplit, self._indexes.declared) if _is_same_index(other, place))
         place = next((o for o in declared if "@" in o.netloc and place.username in (None, o.username)), place)
