@@ -94,18 +94,18 @@ def test_self_time_is_worked_out_for_the_profiler_of_torch_1_0():
 
 
 def test_kernel_time_goes_to_the_call_or_fault_that_entered_the_kernel():
-    text = """cpu-clock:
+    text = """12 1.5: cpu-clock:
 \tffffffff816e1ca4 handle_mm_fault ([kernel.kallsyms])
 \tffffffff81000cb2 asm_exc_page_fault ([kernel.kallsyms])
 \t         7667ce2 fill(long) (/my (old) venv/libk.so)
 \t         1989028 outer (/my (old) venv/libk.so)
 
-cpu-clock:
+12 1.5: cpu-clock:
 \tffff8000080f1234 futex_wake ([kernel.kallsyms])
 \tffff8000080f5678 __arm64_sys_futex ([kernel.kallsyms])
 \t           1e02a [unknown] (/lib/libgomp.so.1)
 
-cpu-clock:
+12 1.5: cpu-clock:
 \t    7fff5bb33db0 [unknown] (/tmp/perf-12.map)
 """
     samples, sees_kernel = perf.read_samples(text.splitlines())

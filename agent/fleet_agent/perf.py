@@ -7,6 +7,7 @@ import functools
 import re
 from typing import Callable, Iterable, Iterator
 
+from fleet_agent.perf_addresses import Mappings, Place
 from fleet_agent.symbols import short_symbol
 from fleet_agent.vectors import vector_bits
 from fleet_proto.evidence_pb2 import NativeSamples
@@ -36,8 +37,9 @@ def script_arguments(perf: str, data: str, text: str, options: list[str]) -> lis
         perf,
         "script",
         f"--input={data}",
-        "--fields=time,event,ip,sym,dso",
-        *["--no-inline"] * (QUICK in options),
+        "--fields=pid,time,event,ip,sym,dso",
+        "--show-mmap-events",
+        *(["--no-inline"] if QUICK in options else []),
     ]
     return ["/bin/sh", "-c", 'out=$1; shift; exec "$@" >"$out"', "sh", text, *script]
 
@@ -70,20 +72,25 @@ def read_samples(
     lines: Iterable[str], in_startup: Callable[[float], bool] | None = None
 ) -> tuple[list[NativeSamples], bool]:
     """And whether it could see into the kernel."""
-    counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
-    width_at = functools.lru_cache(maxsize=None)(vector_bits)
-    sees_kernel = True
-    for event, frames in _samples(lines):
+    seen: collections.Counter[tuple[Place, str, str, bool]] = collections.Counter()
+    mappings, sees_kernel = Mappings(), True
+    for event, frames in _samples(line for line in lines if not mappings.add(line)):
         inside = [symbol for address, symbol, _ in frames if address >= _KERNEL_ADDRESSES]
         if ":u" in event or (len(inside) > 1 and not any(inside)):
             sees_kernel = False
-        # In a call chain, an address is an offset into its file.
-        offset, symbol, library = frames[-1] if len(frames) > len(inside) else (0, "", "")
+        address, symbol, library = frames[-1] if len(frames) > len(inside) else (0, "", "")
         if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
             library = ""
-        entry, bits = (_kernel_entry(inside), 0) if inside else ("", width_at(library, offset))
-        is_early = bool(in_startup and in_startup(float(event.partition(":")[0])))
-        counts[library, short_symbol(symbol), entry, bits, is_early] += 1
+        pid, moment = event.partition(":")[0].split()
+        is_early = bool(in_startup and in_startup(float(moment)))
+        seen[Place(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_early] += 1
+
+    counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
+    offsets = mappings.offsets({place for place, *_ in seen})
+    width_at = functools.lru_cache(maxsize=None)(vector_bits)
+    for (place, symbol, entry, is_early), count in seen.items():
+        bits = width_at(place.library, offsets[place]) if place in offsets and not entry else 0
+        counts[place.library, short_symbol(symbol), entry, bits, is_early] += count
     samples = [
         NativeSamples(
             library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=early, samples=count
