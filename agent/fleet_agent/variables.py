@@ -7,15 +7,13 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fleet_agent.bridge import EMULATOR_VARIABLES
+from fleet_agent.host_variables import LIBRARY_PATH, kept_variables, with_drivers
 from fleet_agent.logins import Login
 from fleet_agent.swap_layout import loader_paths
 from fleet_proto.agent_pb2 import Recipe
 from fleet_proto.private_variables import assigned_in, learn_variables
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.secrets import Secrets
-
-ALLOWED = ("HOME", "USER", "LOGNAME", "LANG", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 _COMPILE_CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -56,9 +54,8 @@ class Variables:
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
     """Also tells `secrets` of every secret that could have found its way into them."""
     host = login.variables
-    base = {
-        name: host[name] for name in (*ALLOWED, *EMULATOR_VARIABLES, *login.prepared, *recipe.pass_env) if name in host
-    }
+    base = kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
+    base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
     base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
     base["VIRTUAL_ENV"] = str(places.venv)
     base.setdefault("TMPDIR", str(places.scratch))
@@ -80,10 +77,13 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
             return "$"
         if name not in base and name not in host:
             variables.missing.append(name)
-        expanded[name] = base.get(name, host.get(name, ""))
+        # A spec that names the library path gets all of the host's.
+        expanded[name] = base[name] if name in base and name != LIBRARY_PATH else host.get(name, "")
         return expanded[name]
 
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})
+    if LIBRARY_PATH in recipe.env:
+        variables.values[LIBRARY_PATH] = with_drivers(variables.values[LIBRARY_PATH], host)
     for name in recipe.unset:
         variables.values.pop(name, None)
     for name, paths in loader_paths(recipe.environment, places.venv).items():

@@ -11,6 +11,17 @@ from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.secret_names import is_ordinary, is_path, is_secret, looks_random
 from fleet_proto.secrets import PLACEHOLDER, Secrets
 
+# Every trial gets these from its host. Without them it would find no GPU, or another one than the login does.
+CHOOSES_OR_FINDS_GPU = re.compile(
+    r"""
+    [A-Z_]+_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)
+    | CUDA_DEVICE_ORDER | CUDA_MPS_PIPE_DIRECTORY | CUDA_HOME | CUDA_PATH | TRITON_LIBCUDA_PATH
+    | GPU_DEVICE_ORDINAL | HSA_OVERRIDE_GFX_VERSION | ROCM_PATH | ROCM_HOME | HIP_PATH
+    | ZE_AFFINITY_MASK | ZE_FLAT_DEVICE_HIERARCHY | ZE_ENABLE_PCI_ID_DEVICE_ORDER | ONEAPI_DEVICE_SELECTOR
+    | OCL_ICD_VENDORS | OCL_ICD_FILENAMES
+    """,
+    re.VERBOSE,
+)
 _BEARS_ON_SPEED = re.compile(
     r"""
     # Threads, maths libraries and allocators.
@@ -40,7 +51,8 @@ _MAY_LOOK_RANDOM = re.compile(r"\w*(_VISIBLE_DEVICES|FLAGS|PATH|_DIR)|LD_PRELOAD
 
 
 def _bears_on_speed(name: str) -> bool:
-    return bool(_BEARS_ON_SPEED.fullmatch(name)) and not _OF_AN_ACCOUNT.fullmatch(name)
+    is_known = _BEARS_ON_SPEED.fullmatch(name) or CHOOSES_OR_FINDS_GPU.fullmatch(name)
+    return bool(is_known) and not _OF_AN_ACCOUNT.fullmatch(name)
 
 
 def assigned_in(lines: str) -> set[str]:
