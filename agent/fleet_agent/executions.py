@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Awaitable, Callable, Sequence
 
 from fleet_agent import procfs
+from fleet_agent.admission import ask_for_admission
 from fleet_agent.folders import Folders
 from fleet_agent.gpus.smi import gpus_now
 from fleet_agent.logins import Login
@@ -172,6 +173,7 @@ class Execution:
             return
         parents = set(map(procfs.parent, pids))
         last = [as_text(f"{procfs.name(pid)}: {procfs.state(pid)}") for pid in pids if pid not in parents]
+        ask_for_admission(pids)
         sampler = self._site.sampler()
         try:
             await sampler.sample(self.pids, _STUCK_SECONDS, lambda: not self._ended.done())

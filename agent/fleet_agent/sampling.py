@@ -25,6 +25,9 @@ _NATIVE_SAMPLES = 20_000
 _PYTHON_SAMPLES = 3_000
 _MOST_SPIES = 16
 _STATE_SECONDS = 0.01
+# Before each further try, since a process that has only just started may not have let py-spy in yet.
+_ADMISSION_SECONDS = (0.1, 0.5)
+_WHY_CLOSED = "see kernel.yama.ptrace_scope, or a container's SYS_PTRACE"
 
 
 @dataclass
@@ -88,6 +91,11 @@ class _Tool:
             await asyncio.wait([self._ended])
         self._output.close()
 
+    @property
+    def was_refused(self) -> bool:
+        self._output.read()
+        return bool(re.search("Permission [Dd]enied|not permitted", self.said))
+
     def why(self) -> str:
         self._output.read()
         if not self._ended.done():
@@ -96,8 +104,8 @@ class _Tool:
             return f"{self.name} {'took too much memory' if self._tree.account.excess_memory else 'crashed'}"
         if "perf_event_paranoid" in self.said:
             return "perf is not allowed (see kernel.perf_event_paranoid)"
-        if re.search("Permission [Dd]enied|not permitted", self.said):
-            return f"{self.name} may not read the process (see kernel.yama.ptrace_scope, or a container's SYS_PTRACE)"
+        if self.was_refused:
+            return f"{self.name} may not read the process ({_WHY_CLOSED})"
         lines = [line.strip() for line in self.said.splitlines() if line.strip(" :") not in ("", "Error", perf.READY)]
         return f"{self.name} failed: {lines[0][:200] if lines else f'status {self._ended.result()}'}"
 
@@ -120,6 +128,8 @@ class Sampler:
         self._recorded = False
         self._fastest_hertz = 997 if with_times else 397
         self._spied: dict[int, Spied] = {}
+        # The names of the processes that py-spy was not allowed to read.
+        self._closed: dict[int, str] = {}
         self._spies: dict[int, asyncio.Future[_Tool | None]] = {}
 
     def _start(self, name: str, arguments: list[str]) -> _Tool:
@@ -199,6 +209,9 @@ class Sampler:
         # A process that ended before it could be sampled is no loss worth a warning.
         if any(not spied.is_worker for spied in self.samples.spied):
             problems.pop("python", None)
+        if self._closed and "python" not in problems:
+            names = ", ".join(sorted(set(self._closed.values())))
+            problems["processes"] = f"py-spy may not read {len(self._closed)} of its processes ({names}; {_WHY_CLOSED})"
         self._recorded = bool(self._recorder and ended_well[self._recorder])
         if self._recorder and not self._recorded:
             problems["native"] = self._recorder.why()
@@ -253,10 +266,17 @@ class Sampler:
             self._spied[pid],
         )
         arguments = py_spy.record_arguments(str(self._folders.py_spy), pid, hertz, str(spied.text), native)
-        tool = self._start("py-spy", arguments)
-        if await tool.says(py_spy.READY):
-            spied.is_native = native
-            return tool
+        name = procfs.name(pid)
+        for pause in (0, *_ADMISSION_SECONDS):
+            await asyncio.sleep(pause)
+            tool = self._start("py-spy", arguments)
+            if await tool.says(py_spy.READY):
+                self._closed.pop(pid, None)
+                spied.is_native = native
+                return tool
+            if not tool.was_refused:
+                break
+            self._closed[pid] = name
         self.samples.problems["python"] = tool.why()
         return None
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fleet_agent import procfs, workspace
+from fleet_agent.admission import with_hook
 from fleet_agent.executions import Execution, Site
 from fleet_agent.gpus import traces
 from fleet_agent.owners import package_folders
@@ -138,7 +139,8 @@ class WorkloadTrial:
             self._pipe = pipe
             try:
                 beside = self._sample if self._profiler == "stacks" else None
-                await self._execution.run([*under, *arguments], site.variables.values, passed, beside)
+                variables = with_hook(site.variables.values, is_sampled=True) if beside else site.variables.values
+                await self._execution.run([*under, *arguments], variables, passed, beside)
             finally:
                 self._pipe = None
 

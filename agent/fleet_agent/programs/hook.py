@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 from fleet_agent import procfs
+from fleet_agent.admission import with_hook
 from fleet_agent.executions import Execution, Site
 from fleet_agent.probe.hooked import ASK
 from fleet_agent.processes import Account
 from fleet_agent.report import Report
 
-_FOLDER = Path(__file__).parents[1] / "probe" / "hook"
 _LONGEST_ANSWER_SECONDS = 60
 _MOST_STARTUP_BYTES = 8 << 20
 
@@ -48,7 +48,7 @@ class Startup:
 
 
 class Hook:
-    def __init__(self, site: Site, mode: str) -> None:
+    def __init__(self, site: Site, mode: str, is_sampled: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=site.places.scratch))
         trial, values = site.trial, site.variables.values
         order = {
@@ -58,11 +58,7 @@ class Hook:
         }
         (self.folder / "order").write_text(json.dumps(order))
         (self.folder / "startup").touch()
-        self.variables = {
-            **values,
-            "FLEET_PROBE": f"{mode}:{self.folder}",
-            "PYTHONPATH": ":".join(filter(None, [str(_FOLDER), values.get("PYTHONPATH")])),
-        }
+        self.variables = {**with_hook(values, is_sampled), "FLEET_PROBE": f"{mode}:{self.folder}"}
 
     def let_go(self, pid: int) -> None:
         """A process that waits to be sampled."""

@@ -17,7 +17,7 @@ from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS, MAIN_PHASE
 
 async def sample(site: Site) -> tuple[Program, bool]:
     """With whether fleet ended it, having enough."""
-    program = Program(site, "time" if site.trial.recipe.HasField("window") else "stacks")
+    program = Program(site, "time" if site.trial.recipe.HasField("window") else "stacks", is_sampled=True)
     execution, metrics = program.execution, program.execution.metrics
     sampler, was_enough = site.sampler(with_times=not program.window), False
 

@@ -14,10 +14,10 @@ from fleet_proto.protocol import MAIN_PHASE
 
 
 class Program:
-    def __init__(self, site: Site, mode: str) -> None:
+    def __init__(self, site: Site, mode: str, is_sampled: bool = False) -> None:
         self._site = site
         self.window = site.trial.recipe.window if site.trial.recipe.HasField("window") else None
-        self.hook = Hook(site, mode)
+        self.hook = Hook(site, mode, is_sampled)
         self.execution = Execution(site, self._locate)
         if self.window:
             # Or the figures would come only when a buffer is full.

@@ -116,8 +116,13 @@ def _lacking(side: Side) -> Iterator[str]:
     for level, problem in sorted(profile.problems.items()):
         if level == "native" and profile.native_tool:
             yield f"native hotspots are those of the calling thread alone, since {problem}"
+        elif level == "processes":
+            yield f"some Python stacks are missing, since {problem}"
         else:
             yield f"no {'Python' if level == 'python' else level} hotspots, since {problem}"
+    for level, problem in sorted(cell.stuck.problems.items()) if cell.stuck else ():
+        if level != "native":
+            yield f"Python stacks of where it was stuck are missing, since {problem}"
     for library in side.process.libraries:
         if library.problem:
             yield f"{file_name(library.path)} could not be identified: {library.problem}"

@@ -2,8 +2,11 @@
 
 It is inside the time that is measured, so it imports only what is built in, and notes only outermost imports.
 FLEET_PROBE has a mode and the folder that it reports to. Any mode but "time" also loads the probe.
+FLEET_SAMPLER has the agent's pid, and when its samplers are let in: "now", or on the signal of that number.
+A workload's sampled trial sets that variable alone.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import os
@@ -11,6 +14,8 @@ import sys
 import time
 
 _MODE, _, _FOLDER = os.environ.get("FLEET_PROBE", "").partition(":")
+_AGENT, _, _WHEN = os.environ.get("FLEET_SAMPLER", "").partition(":")
+_PR_SET_PTRACER = 0x59616D61
 _HERE = os.path.dirname(__file__)
 _MAIN_THREAD = _thread.get_ident()
 _IMPORTLIB = vars(sys.modules["_frozen_importlib"])
@@ -63,6 +68,26 @@ def _timed_import(*arguments: object) -> object:
         note(began, time.monotonic())
 
 
+def _admit_samplers(*_: object) -> None:
+    """Under Yama's default, a process can be read only by its ancestors, and by the descendants of one that it names.
+
+    A child does not inherit the name. Without Yama the call fails, and is not needed.
+    """
+    before = set(sys.modules)
+    try:
+        ctypes = __import__("ctypes")
+    except ImportError:
+        return
+    # A script may have a module of its own by one of these names.
+    for name in set(sys.modules) - before:
+        if not name.startswith("_"):
+            del sys.modules[name]
+    prctl, arguments = ctypes.CDLL(None).prctl, [ctypes.c_ulong(each) for each in (int(_AGENT), 0, 0, 0)]
+    prctl(_PR_SET_PTRACER, *arguments)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: prctl(_PR_SET_PTRACER, *arguments))
+
+
 def _give_way() -> None:
     """To the sitecustomize that this one stands in front of, if there is one."""
     sys.path[:] = [path for path in sys.path if path != _HERE]
@@ -94,6 +119,10 @@ def _install() -> None:
     note(began, time.monotonic())
 
 
+if _WHEN == "now":
+    _admit_samplers()
+elif _WHEN:
+    _signal.signal(int(_WHEN), _admit_samplers)
 if _FOLDER:
     _install()
 _give_way()
