@@ -10,7 +10,7 @@ demo: .venv/installed
 # These need no host.
 PURE := $(foreach name,archives bisection_rules diff diff_inputs findings hotspots hub lazy_results masking metrics obstacles properties search shell_lines spec stalls_and_first_calls statistics,tests/test_$(name).py)
 # These need no quiet machine, so they run beside the others. Both lanes take about as long, and share the machine's lock.
-ASIDE := $(foreach name,lab lab_rig agent disks facts gc hosts init install leaks library_maps new_builds own_builds packages private_indexes cuda_builds swapped_parts queue reports resume returned_values ssh ssh_logins swaps torch,tests/test_$(name).py)
+ASIDE := $(foreach name,lab lab_rig agent disks facts gc host_variables hosts init install leaks library_maps new_builds own_builds packages private_indexes cuda_builds swapped_parts queue reports resume returned_values shared_homes ssh ssh_logins swaps torch vector_widths yama,tests/test_$(name).py)
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh

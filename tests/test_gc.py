@@ -155,18 +155,20 @@ def test_gc_and_undeploy_leave_the_users_own_files_on_a_host(fresh, start_sshd):
     fresh.ssh_config.write_text(sshd.entry("box"))
     wheel = make_wheel(fresh.folder, "toy", "1.0")
     fresh.run(f'hosts = ["box"]\ncommand = "true"\nwheel = "{wheel.name}"\n{ONE_ROUND}')
-    (machine,) = sshd.home.glob(".fleet-agent/*")
+    shared = sshd.home / ".fleet-agent" / "shared"
+    (machine,) = set(shared.parent.iterdir()) - {shared}
     # People move what is large to another disk, where they keep other things too.
-    scratch = (machine / "envs").rename(fresh.folder / "scratch")
-    (machine / "envs").symlink_to(scratch)
-    places = [f"{folder.name}/mine/notes.txt" for folder in machine.iterdir() if folder.is_dir()]
-    mine = plant(machine, [*places, "notes.txt", "../notes.txt", "trash/notes.txt"])
+    scratch = (shared / "envs").rename(fresh.folder / "scratch")
+    (shared / "envs").symlink_to(scratch)
+    places = [folder / "mine/notes.txt" for top in (machine, shared) for folder in top.iterdir() if folder.is_dir()]
+    mine = plant(machine, [*places, "notes.txt", "../notes.txt", "../shared/trash/notes.txt"])
 
     assert host_states(fresh("gc", "box", "--json"))["box"]["freed_bytes"] > 0
     assert (lost(mine), [path.name for path in scratch.iterdir()]) == ([], ["mine"])
-    assert f"{machine} stays" in fresh("undeploy", "box").out
+    out = fresh("undeploy", "box").out
+    assert (f"{machine} stays" in out, f"{shared} stays" in out) == (True, True)
     assert lost(mine) == []
-    assert {path.name for path in machine.rglob("*") if path.is_file()} == {"notes.txt"}
+    assert {path.name for path in shared.parent.rglob("*") if path.is_file()} == {"notes.txt"}
 
 
 def test_a_host_keeps_the_collected_files_of_a_round_that_it_finished_alone(tmp_path):

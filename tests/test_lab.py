@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import shlex
 import signal
 import threading
@@ -12,6 +13,8 @@ import pytest
 from tests.lab import Lab, unavailable
 from tests.rig.faults import Faults, fault_of
 from tests.rig.fleet import Fleet, cell, stop_agents, wait_for, warning_kinds
+from tests.rig.kernel_rules import without_flock
+from tests.rig.wheels import make_wheel
 from tests.workloads import ONE_ROUND, OPS, SAY, SLEEP, said, unprofiled
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailable()))
@@ -82,12 +85,29 @@ def test_one_spec_runs_on_every_kind_of_login_and_leaves_nothing(fleet, lab):
     settings = """params.expression = "[os.uname()[1], os.environ['TEXT']]"\nenv.TEXT = "it's `id` $(id) !! \\\\ ;"\n"""
     document = fleet.run(spec_for(lab.hosts, settings + ONE_ROUND))
     assert sorted(said(fleet, document["run"])) == [[name, "it's `id` $(id) !! \\ ;"] for name in sorted(lab.hosts)]
-    assert len(list(bastion.home.glob(".fleet-agent/*"))) == 2
+    assert len(list(bastion.home.glob(".fleet-agent/*/agents"))) == 2
 
     fleet("undeploy", *lab.hosts)
     assert {host.name: sorted(host.home.glob(".fleet*")) for host in hosts} == before
     wait_for(lambda: not any(host.processes() for host in hosts), 20)
     assert [path for host in hosts for path in (host.root / "tmp").glob("fleet*")] == []
+
+
+def test_nodes_that_share_a_home_without_flock_store_one_copy_until_the_last_is_undeployed(fleet, lab):
+    first = without_flock(lambda: lab.add("node1"))
+    without_flock(lambda: lab.add("node2", home=first.home))
+    wheel = make_wheel(fleet.folder, "bulky", "1.0", files={"payload": random.Random(0).randbytes(9 << 20)})
+    fleet.write("bench.py", SAY)
+    settings = f'wheel = "{wheel.name}"\nparams.expression = "sys.prefix"\n{ONE_ROUND}'
+    prefixes = said(fleet, fleet.run(spec_for(["node1", "node2"], settings))["run"])
+    assert prefixes == prefixes[:1] * 2
+    large = [path for path in first.home.glob(".fleet-agent/*/[efuw]*/**/*") if path.stat().st_size >= 9 << 20]
+    assert len({path.stat().st_ino for path in large if "python" not in path.name}) == 2  # The wheel, and its content.
+
+    fleet("undeploy", "node1")
+    assert "shipped" not in fleet("logs", fleet.run(spec_for(["node2"], settings))["run"]).out
+    fleet("undeploy", "node2")
+    assert list(first.home.glob(".fleet*")) == []
 
 
 def test_a_password_is_asked_once_for_all_hosts_and_reconnections(fleet, lab):

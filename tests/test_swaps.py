@@ -164,7 +164,7 @@ def test_each_source_replaces_a_bundled_library_and_nothing_else_changes(fresh, 
     assert (swap.library.path, [file.path for file in swap.companions]) == ("libfive.so.1.2", ["libhelp.so.5"])
 
     (machine,) = fresh.home.glob("agent/*/envs/..")
-    plain = machine / "envs" / evidence["plain"].cell.recipe.environment.key
+    (plain,) = machine.glob(f"envs/{evidence['plain'].cell.recipe.environment.key}-*")
     untouched = [next(plain.rglob(BUNDLED)), *(machine / "uv").rglob(BUNDLED)]
     assert len(untouched) > 1
     assert {sha256(path) for path in untouched} == {sha256(shop.original)}

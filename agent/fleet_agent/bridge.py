@@ -26,25 +26,28 @@ GRPC_SOCKET = "grpc.sock"
 DOOR_SOCKET = "door.sock"
 LOG_FILE = "agent.log"
 ALREADY_RUNNING = 75
+STILL_WORKING = "the agent is working for a run"
 # Under qemu-user, each new process learns from these which CPU it is to be.
 EMULATOR_VARIABLES = ("QEMU_CPU", "QEMU_LD_PREFIX")
 TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
 START_SECONDS = 120
 _DOOR_SECONDS = 30
-# Every running agent holds a shared lock on this file of its version's folder.
-IN_USE_FILE = "in-use.lock"
 # Coordinators ping every few seconds. Over a cut link, sshd would keep this process for hours.
 SILENCE_SECONDS = 120
 
 # structlog imports rich wherever it finds it, which would only cost the agent time and memory.
 _LAUNCH = (
     "import sys; sys.path += sys.argv[3:]; sys.modules['rich'] = None; "
-    "from fleet_agent.daemon import main; main(*sys.argv[1:3])"
+    "from fleet_agent.{} import main; main(*sys.argv[1:3])"
 )
 
 
 class BridgeError(Exception):
     pass
+
+
+def _command(module: str, arguments: list[str]) -> list[str]:
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH.format(module), *arguments]
 
 
 def _connect(name: str) -> _socket.socket:
@@ -80,7 +83,7 @@ def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_soc
     log_file = os.path.join(arguments[0], LOG_FILE)
     # A daemon outlives this login, so it keeps only what its interpreter may need to start.
     variables = {name: os.environ[name] for name in ("HOME", *TO_START_PROGRAMS) if name in os.environ}
-    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *arguments]
+    command = _command("daemon", arguments)
     deadline, daemon = time.monotonic() + START_SECONDS, None
     while time.monotonic() < deadline:
         # The agent that was in the way may have been on its way out.
@@ -143,26 +146,19 @@ def connect(arguments: list[str], attached: bool) -> None:
         pass
 
 
-def stop() -> None:
-    import fcntl
-
+def stop(arguments: list[str]) -> None:
     entered = _knock({"command": "stop"})
-    if entered and entered[1] != "busy":
+    if entered and entered[1] == "busy":
+        sys.exit(STILL_WORKING)
+    if entered:
         entered[0].recv(1)  # The door closes when the agent has gone.
-    with open(IN_USE_FILE, "ab") as in_use:
-        for _ in range(20):
-            try:
-                fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            except BlockingIOError:
-                time.sleep(0.05)
-    sys.exit("the agent is working for a run")
+    os.execv(sys.executable, _command("in_use", arguments))
 
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
     if sys.argv[1] == "stop":
-        stop()
+        stop(sys.argv[2:])
     else:
         connect(sys.argv[2:], attached=sys.argv[1] == "attach")
         os._exit(0)

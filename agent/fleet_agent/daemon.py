@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
 import marshal
 import os
 import signal
@@ -15,8 +14,8 @@ from pathlib import Path
 import grpc
 import structlog
 
-from fleet_agent import warden
-from fleet_agent.bridge import ALREADY_RUNNING, DOOR_SOCKET, GRPC_SOCKET, IN_USE_FILE, LOG_FILE
+from fleet_agent import in_use, leases, warden
+from fleet_agent.bridge import ALREADY_RUNNING, DOOR_SOCKET, GRPC_SOCKET, LOG_FILE
 from fleet_agent.folders import Folders, remove
 from fleet_agent.jobs import Jobs
 from fleet_agent.logins import Login, Logins
@@ -42,7 +41,8 @@ class Daemon:
         # Held, so that whoever asked for the stop sees their connection close only when this process ends.
         self._stoppers: list[asyncio.StreamWriter] = []
 
-    async def serve(self) -> None:
+    async def serve(self, held: list[leases.Lease]) -> None:
+        """Ends the process, and gives up the leases just before."""
         for name in (GRPC_SOCKET, DOOR_SOCKET):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name)
@@ -56,6 +56,8 @@ class Daemon:
 
         await self._stay_while_needed()
         await self._jobs.abandon()
+        for lease in held:
+            lease.release()
         if self._attached:
             remove(os.getcwd())
         log.info("agent stopped")
@@ -106,21 +108,19 @@ class Daemon:
         return False
 
 
-async def _serve(folders: Folders) -> None:
-    await Daemon(folders).serve()
+async def _serve(folders: Folders, held: list[leases.Lease]) -> None:
+    await Daemon(folders).serve(held)
 
 
 def main(folder: str, uv: str) -> None:
     """Its sockets go into the working folder."""
     os.umask(0o077)
-    fcntl.flock(os.open(os.path.join(folder, IN_USE_FILE), os.O_CREAT | os.O_RDWR), fcntl.LOCK_SH)
-    only_one = os.open("agent.lock", os.O_CREAT | os.O_RDWR)
-    try:
-        fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    only_one = leases.try_alone(Path.cwd(), "serving")
+    if only_one is None:
         sys.exit(ALREADY_RUNNING)
+    held = [only_one, in_use.mark(Path(folder))]
     if os.path.getsize(os.path.join(folder, LOG_FILE)) > MAX_LOG_BYTES:
         os.truncate(os.path.join(folder, LOG_FILE), 0)
     warden.adopt_orphans()
     configure_logs()
-    asyncio.run(_serve(Folders.create(Path(folder), Path(uv))))
+    asyncio.run(_serve(Folders.create(Path(folder), Path(uv)), held))

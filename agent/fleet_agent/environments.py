@@ -14,15 +14,16 @@ from pathlib import Path
 
 import structlog
 
-from fleet_agent import files, swap_layout
+from fleet_agent import files, leases, swap_layout
 from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.facts import free_bytes
 from fleet_agent.failures import no_space
-from fleet_agent.folders import Folders, plain_name, remove
+from fleet_agent.folders import Folders, plain_name, platform_key, remove
 from fleet_agent.logins import Login
 from fleet_agent.processes import Command, run_to_end
 from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.flocks import launcher_for
 
 # A venv's scripts hold its path, so it cannot be built aside and renamed. It counts only once it has this file.
 READY = "fleet-ready"
@@ -34,20 +35,36 @@ log = structlog.get_logger()
 
 
 class Disturbed(Exception):
-    """Somebody killed the build, which says nothing of the environment."""
+    """Somebody killed or suspended the build, which says nothing of the environment."""
 
 
 def folder_of(folders: Folders, environment: Environment) -> Path:
-    return folders.environments / plain_name(environment.key)
+    """Machines of one platform share it, unless it has swaps, whose layout follows the machine's own libraries."""
+    users = folders.machine.name.rpartition("-")[2] if environment.swaps else platform_key()
+    return folders.environments / f"{plain_name(environment.key)}-{users}"
 
 
 def is_built(folders: Folders, environment: Environment) -> bool:
-    return (folder_of(folders, environment) / READY).exists()
+    """By listings, since NFS may remember for a minute that a file was, or was not, there."""
+    venv = folder_of(folders, environment)
+    try:
+        return venv.name in os.listdir(venv.parent) and READY in os.listdir(venv)
+    except FileNotFoundError:
+        return False
+
+
+def building(uv_cache: Path) -> str:
+    """The purpose of a build's lease. One build at a time uses a cache, so uv's own locks are not needed."""
+    return f"building-{uv_cache.name}"
 
 
 async def build(folders: Folders, environment: Environment, login: Login, lock: int) -> None:
-    if is_built(folders, environment):
-        return
+    with await leases.alone(folders.leases, building(folders.uv_cache)) as lease:
+        if not is_built(folders, environment):
+            await _build(folders, environment, login, lock, lease)
+
+
+async def _build(folders: Folders, environment: Environment, login: Login, lock: int, lease: leases.Lease) -> None:
     began = time.monotonic()
     venv = folder_of(folders, environment)
     remove(venv)
@@ -55,15 +72,15 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
 
     async def run(*arguments: str) -> tuple[int, str]:
         status, output = await run_to_end(Command(list(arguments), variables, str(folders.machine)), lock)
-        if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.machine) < 1e6):
+        if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.shared) < 1e6):
             raise no_space(folders)
-        if status == -signal.SIGKILL:
+        if status == -signal.SIGKILL or lease.is_lost:
             raise Disturbed
         return status, output
 
     async def uv(*arguments: str) -> None:
         options = ["--quiet", "--no-config", "--offline", "--color=never", f"--cache-dir={folders.uv_cache}"]
-        status, output = await run(str(folders.uv), *options, *arguments)
+        status, output = await run(*launcher_for(folders.uv_cache), str(folders.uv), *options, *arguments)
         if status:
             raise FleetError(
                 "uv could not build the environment",
@@ -82,7 +99,7 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
     try:
         if environment.HasField("python_archive"):
             await loop.run_in_executor(None, _unpack_python, folders, environment.python_archive)
-        await uv("venv", "--no-project", f"--python={folders.machine / environment.python.path}", str(venv))
+        await uv("venv", "--no-project", f"--python={folders.shared / environment.python.path}", str(venv))
         if environment.wheels:
             wheels = [str(_under_its_name(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
@@ -94,9 +111,13 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
             await loop.run_in_executor(None, swap_layout.install, folders, environment, venv)
         # A power cut must not leave the mark without the files. Nor should they be written out during the first trials.
         await loop.run_in_executor(None, _flush_file_system, venv)
+        if lease.is_lost:
+            raise Disturbed
         (venv / READY).touch()
     except BaseException:
-        remove(venv)
+        # Without the lease, the folder may be another node's by now.
+        if not lease.is_lost:
+            remove(venv)
         raise
     log.info("built environment", path=venv, wheels=len(environment.wheels), seconds=round(time.monotonic() - began, 2))
 
@@ -104,8 +125,7 @@ async def build(folders: Folders, environment: Environment, login: Login, lock: 
 def _unpack_python(folders: Folders, archive: File) -> None:
     folder = folders.pythons / plain_name(archive.sha256[:16])
     if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        remove(partial)
+        partial = _partial_of(folder)
         try:
             with tarfile.open(files.cached(folders, archive.sha256)) as tar:
                 # The coordinator made it, and its links stay inside. Pythons before 3.12 ignore this attribute.
@@ -113,8 +133,15 @@ def _unpack_python(folders: Folders, archive: File) -> None:
                 tar.extractall(partial)
             _flush_file_system(partial)
             partial.rename(folder)
+        except OSError:
+            if not folder.exists():  # A node of another platform may have been first.
+                raise
         finally:
             remove(partial)
+
+
+def _partial_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial-{os.urandom(4).hex()}")
 
 
 def _inherit(venv: Path, package_folders: list[str]) -> None:
@@ -141,8 +168,10 @@ def _under_its_name(folders: Folders, wheel: File) -> Path:
         named.parent.mkdir(exist_ok=True)
         try:
             os.link(files.cached(folders, wheel.sha256), named)
+        except FileExistsError:
+            pass
         except OSError:
-            partial = named.with_suffix(".partial")
+            partial = _partial_of(named)
             shutil.copyfile(files.cached(folders, wheel.sha256), partial)
             partial.replace(named)
     return named

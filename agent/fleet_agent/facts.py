@@ -67,6 +67,15 @@ def _macos_version() -> str:
     return version
 
 
+def _distribution() -> str:
+    found = re.search(r'^PRETTY_NAME="?([^"\n]*)', _read("/etc/os-release"), re.MULTILINE)
+    return found.group(1) if found else ""
+
+
+def platform_name() -> str:
+    return " ".join([os.uname().machine, *_libc(), _distribution()])
+
+
 def free_bytes(folder: Path) -> int:
     return shutil.disk_usage(folder).free
 
@@ -106,7 +115,6 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
     system, cpuinfo, limits = os.uname(), _cpuinfo(), cgroups.limits()
     libc, libc_version = _libc()
     cores, sockets = _topology()
-    distribution = re.search(r'^PRETTY_NAME="?([^"\n]*)', _read("/etc/os-release"), re.MULTILINE)
     huge_pages = re.search(r"\[(\w+)\]", _read("/sys/kernel/mm/transparent_hugepage/enabled"))
     nodes = sorted(glob.glob("/sys/devices/system/node/node[0-9]*"), key=lambda path: (len(path), path))
     status = parse_fields(_read("/proc/self/status"))
@@ -116,7 +124,7 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
         system=system.sysname,
         arch={"arm64": "aarch64", "amd64": "x86_64"}.get(system.machine, system.machine),
         kernel=system.release,
-        distribution=distribution.group(1) if distribution else "",
+        distribution=_distribution(),
         libc=libc,
         libc_version=libc_version,
         cpuinfo=cpuinfo,

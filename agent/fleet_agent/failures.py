@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 def no_space(folders: Folders) -> FleetError:
     return HostError(
-        f"no space is left for {folders.machine}",
+        f"no space is left for {folders.machine.parent}",
         "free some with `fleet gc`, or move the agent with `fleet deploy HOST --folder PATH`",
     )
 
@@ -35,7 +35,7 @@ def check_space(folders: Folders, failure: Problem) -> None:
     if any(os.strerror(number) in line for line in said for number in _NO_SPACE):
         raise HostError(
             "no space is left for a file that a trial writes",
-            f"free some in {folders.machine}, in the host's TMPDIR, or wherever the trial writes",
+            f"free some in {folders.machine.parent}, in the host's TMPDIR, or wherever the trial writes",
             said,
         )
 

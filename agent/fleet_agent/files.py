@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import IO, AsyncIterator, Callable, Iterable, Iterator
 
-from fleet_agent.folders import Folders, plain_name, remove
+from fleet_agent import leases
+from fleet_agent.folders import Folders, plain_name
 from fleet_agent.turns import Turns
 from fleet_proto.agent_pb2 import File, FileChunk
 from fleet_proto.errors import FleetError
@@ -30,37 +29,43 @@ def cached(folders: Folders, sha256: str) -> Path:
 
 
 def find_missing(folders: Folders, hashes: Iterable[str]) -> list[str]:
-    return [sha256 for sha256 in hashes if not cached(folders, sha256).exists()]
+    """By a listing, since NFS may remember a file for a minute after another node has removed it."""
+    present = set(os.listdir(folders.files))
+    return [sha256 for sha256 in hashes if plain_name(sha256) not in present]
 
 
 @contextlib.contextmanager
-def _partial(folders: Folders) -> Iterator[tuple[IO[bytes], str]]:
-    descriptor, path = tempfile.mkstemp(dir=str(folders.files), prefix="partial-")
-    try:
-        with open(descriptor, "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)  # Tells a collection that somebody is still writing it.
-            yield file, path
-    finally:
-        remove(path)
+def _partial(folders: Folders) -> Iterator[tuple[IO[bytes], Path]]:
+    """It is a lease, which tells a collection that somebody is still writing it."""
+    with leases.Lease(folders.files, "partial") as lease, lease.path.open("wb") as file:
+        yield file, lease.path
 
 
-def _keep(folders: Folders, file: IO[bytes], partial: str, sha256: str) -> None:
+def _keep(folders: Folders, file: IO[bytes], partial: Path, sha256: str) -> None:
+    """A copy that came first stays, since replacing it would break the reads of other nodes."""
     file.flush()
     os.fsync(file.fileno())
-    os.replace(partial, cached(folders, sha256))
+    if find_missing(folders, [sha256]):
+        os.replace(partial, cached(folders, sha256))
 
 
 async def receive(folders: Folders, turns: Turns, chunks: AsyncIterator[FileChunk]) -> None:
     """Store a file, which appears in the cache only once it is whole and has the promised hash."""
-    promised, digest = "", hashlib.sha256()
+    promised, digest, is_there = "", hashlib.sha256(), False
     async with contextlib.AsyncExitStack() as stack:
         file, partial = stack.enter_context(_partial(folders))
         async for chunk in chunks:
             promised = promised or chunk.sha256
             if chunk.size > _LARGE_BYTES:
                 await stack.enter_async_context(turns.hold_machine(chunk.login))
-            digest.update(chunk.data)
-            file.write(chunk.data)
+                # A run on many nodes sends it to all at once, and their home may not hold that many copies.
+                stack.enter_context(await leases.alone(folders.leases, f"receiving-{plain_name(promised)}"))
+                is_there = not find_missing(folders, [promised])
+            if not is_there:
+                digest.update(chunk.data)
+                file.write(chunk.data)
+        if is_there:
+            return
         if digest.hexdigest() != promised:
             raise DamagedFile(f"a file arrived with the hash {digest.hexdigest()}, not {promised}")
         _keep(folders, file, partial, promised)
@@ -75,7 +80,7 @@ def take(folders: Folders, path: str, reserve: Callable[[str], None]) -> File:
             f"cannot read {path} on this host: {error.strerror}", "a path after `host:` is the host's"
         ) from None
     reserve(sha256)
-    if not cached(folders, sha256).exists():
+    if find_missing(folders, [sha256]):
         with _partial(folders) as (file, partial), open(path, "rb") as source:
             shutil.copyfileobj(source, file)
             file.flush()
@@ -97,7 +102,10 @@ def store(folders: Folders, blocks: Iterable[bytes], reserve: Callable[[str], No
 
 
 def chunks_of(folders: Folders, sha256: str) -> Iterator[FileChunk]:
-    with cached(folders, sha256).open("rb") as file:
+    path = cached(folders, sha256)
+    # A round that the first release's agent finished alone left its traces in the machine's folder.
+    earlier = folders.machine / "files" / path.name
+    with (earlier if earlier.exists() else path).open("rb") as file:
         for data in iter(lambda: file.read(CHUNK_BYTES), b""):
             yield FileChunk(data=data)
 

@@ -1,15 +1,19 @@
-"""Where things lie on a host. Agents of all versions share one machine's files and environments."""
+"""Where things lie on a host. Agents of all versions, on all machines with one home, share files and environments."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import hashlib
 import os
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_agent.facts import platform_name
 from fleet_proto.errors import FleetError
+from fleet_proto.machine_folder import SHARED_FOLDER
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,12 @@ class Folders:
     @classmethod
     def create(cls, agent: Path, uv: Path) -> Folders:
         folders = cls(agent, uv)
-        for folder in (folders.files, folders.wheels, folders.environments, folders.caches, folders.runs):
-            folder.mkdir(parents=True, exist_ok=True)
+        folders.make()
         return folders
+
+    def make(self) -> None:
+        for folder in (self.files, self.wheels, self.environments, self.leases, self.caches, self.runs):
+            folder.mkdir(parents=True, exist_ok=True)
 
     @property
     def py_spy(self) -> Path:
@@ -34,30 +41,39 @@ class Folders:
         return self.agent.parent.parent
 
     @property
+    def shared(self) -> Path:
+        return self.machine.with_name(SHARED_FOLDER)
+
+    @property
+    def leases(self) -> Path:
+        return self.shared / "leases"
+
+    @property
     def files(self) -> Path:
-        return self.machine / "files"
+        return self.shared / "files"
 
     @property
     def wheels(self) -> Path:
         """Links to cached files under their wheels' names, which installers need."""
-        return self.machine / "wheels"
+        return self.shared / "wheels"
 
     @property
     def environments(self) -> Path:
-        return self.machine / "envs"
+        return self.shared / "envs"
 
     @property
     def pythons(self) -> Path:
         """Interpreters that fleet has shipped."""
-        return self.machine / "pythons"
+        return self.shared / "pythons"
 
     @property
     def uv_cache(self) -> Path:
-        return self.machine / "uv"
+        """One for each platform, since uv also keeps what it has learnt of interpreters."""
+        return self.shared / "uv" / f"platform-{platform_key()}"
 
     @property
     def caches(self) -> Path:
-        """One compile cache for each cell."""
+        """One compile cache for each cell. Compiled code is for this machine's CPU and GPU."""
         return self.machine / "caches"
 
     @property
@@ -67,6 +83,12 @@ class Folders:
 
     def run(self, run: str) -> Path:
         return self.runs / plain_name(run)
+
+
+@functools.lru_cache(maxsize=None)
+def platform_key() -> str:
+    """Equal on machines that can run one another's environments."""
+    return hashlib.sha256(os.fsencode(platform_name())).hexdigest()[:8]
 
 
 def plain_name(name: str) -> str:

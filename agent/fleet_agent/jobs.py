@@ -7,13 +7,14 @@ import time
 from pathlib import Path
 from typing import AsyncIterator
 
-from fleet_agent import environments
+from fleet_agent import environments, leases
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.folders import Folders, plain_name, remove
 from fleet_agent.libraries import Libraries
 from fleet_agent.logins import Login
 from fleet_agent.logs import job_log
 from fleet_agent.machine_lock import hold_machine
+from fleet_agent.reservations import at_work
 from fleet_agent.setups import Setups
 from fleet_agent.spool import Spool, read_spool
 from fleet_agent.trials import TrialRunner
@@ -93,7 +94,8 @@ class Jobs:
                 async with hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead)))) as lock:
                     began = time.monotonic()
                     spool.add(Event(began=Began()))
-                    await self._work(job, login, lock, spool)
+                    with leases.Lease(self._folders.leases, at_work(job.name.run)):
+                        await self._work(job, login, lock, spool)
         except asyncio.CancelledError:
             finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
         except environments.Disturbed:

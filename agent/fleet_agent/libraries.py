@@ -29,7 +29,8 @@ class Libraries:
 
     def __init__(self, folders: Folders) -> None:
         self._file = folders.machine / f"libraries-{_rules_version()}.json"
-        self._ours = f"{os.path.realpath(folders.machine)}/"
+        self._ours = f"{os.path.realpath(folders.machine.parent)}/"
+        self._shipped_pythons = f"{os.path.realpath(folders.pythons)}/"
         self._known: dict[str, _Known] = {}
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._known = {path: _Known(*known) for path, known in dict(json.loads(self._file.read_text())).items()}
@@ -43,7 +44,7 @@ class Libraries:
             if path not in problems:
                 library.MergeFromString(bytes.fromhex(self._known[path].content))
                 library.package = self._known[path].system_package
-            interpreter = path == python.path or path.startswith(f"{self._ours}pythons/")
+            interpreter = path == python.path or path.startswith(self._shipped_pythons)
             interpreter = interpreter or "/lib-dynload/" in path or "/libpython3" in path
             library.path = as_text(path)
             library.package = wheels.get(path) or ("python" if interpreter else library.package)

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Iterator
 
-from fleet_agent import files, upkeep
+from fleet_agent import files, reservations
 from fleet_agent.executions import Site
 from fleet_proto.agent_pb2 import CollectedFiles, Event, File, Needs
 from fleet_proto.errors import as_text
@@ -72,7 +72,7 @@ def _bounded(blocks: Iterator[bytes], room: int) -> Iterator[bytes]:
 
 async def keep(site: Site, path: Path, name: str, room: int, packed: bool = False) -> File:
     def reserve(sha256: str) -> None:
-        upkeep.reserve(site.folders, Needs(run=site.run, files=[sha256]))
+        reservations.reserve(site.folders, Needs(run=site.run, files=[sha256]))
 
     def store() -> File:
         try:

@@ -10,7 +10,7 @@ from typing import Any, AsyncIterator
 
 import grpc
 
-from fleet_agent import files, pythons, upkeep
+from fleet_agent import files, pythons, reservations, upkeep
 from fleet_agent.facts import host_facts
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.folders import Folders
@@ -79,12 +79,12 @@ class Service(AgentServicer):
 
     async def Reserve(self, request: pb.Needs, context: Any) -> pb.Hashes:
         async with self._refusing(context):
-            upkeep.reserve(self._folders, request)
+            await asyncio.get_event_loop().run_in_executor(None, reservations.reserve, self._folders, request)
             return pb.Hashes(sha256=files.find_missing(self._folders, request.files))
 
     async def TakeFile(self, request: pb.HostFile, context: Any) -> pb.File:
         def reserve(sha256: str) -> None:
-            upkeep.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
+            reservations.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
 
         async with self._refusing(context), self._turns.hold_machine(request.login):
             path = self._logins.get(request.login).expand_path(request.path)

@@ -29,7 +29,7 @@ def is_part_of(swap: Swap, companion: File) -> bool:
 def install(folders: Folders, environment: Environment, venv: Path) -> None:
     if ":" in str(venv) or ";" in str(venv):
         raise FleetError(
-            f"the loader cannot be given libraries in {folders.machine}, whose path has a colon or a semicolon",
+            f"the loader cannot be given libraries in {folders.shared}, whose path has a colon or a semicolon",
             "move it, with FLEET_HOME or `fleet deploy HOST --folder PATH`",
         )
     surroundings = Surroundings(venv, environment.python.package_folders)

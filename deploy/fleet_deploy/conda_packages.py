@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fleet_deploy.programs import run_program
 from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.flocks import launcher_for
 
 # An exit status of fleet_deploy.conda.
 UNSOLVABLE = 4
@@ -41,7 +42,7 @@ def channel() -> str:
 async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) -> list[str] | None:
     """None when it is done, or else the solver's reasons why nothing fits."""
     command = [sys.executable, "-m", "fleet_deploy.conda", *arguments, str(cache / "conda"), str(folder)]
-    status, errors = await run_program(command, folder, os.environ)
+    status, errors = await run_program([*launcher_for(cache), *command], folder, os.environ)
     if status not in (0, UNSOLVABLE):
         raise ChannelFailed(
             f"cannot get {what} from conda-forge",

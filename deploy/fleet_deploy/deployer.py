@@ -17,9 +17,10 @@ from fleet_deploy.link import Link
 from fleet_deploy.pythons import Pythons
 from fleet_deploy.shell import Shell, local_shell
 from fleet_deploy.survey import Machine, System, survey_machine, survey_python, survey_system
-from fleet_deploy.uninstall import uninstall
+from fleet_deploy.uninstall import uninstall, uninstall_shared
 from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
+from fleet_proto.machine_folder import SHARED_FOLDER
 from fleet_proto.records_pb2 import SavedHost
 
 # For an agent on a host that has none. The coordinator's own, which is also what cells ask for by default.
@@ -103,7 +104,7 @@ class Deployer:
                 passed("platform", f"{system.name} on {system.arch}")
                 await check_folder(shell, host, root)
                 passed("folder", root)
-                await self._deploy(shell, system, f"{root}/{machine.key}", folder, report)
+                await self._deploy(shell, system, f"{root}/{SHARED_FOLDER}", folder, report)
             elif deploy != "never" and (other := await install.any_installed(shell, root, f"{root}/{machine.key}")):
                 folder = other
             else:
@@ -117,13 +118,17 @@ class Deployer:
         shell = await self._open_shell(host, report)
         try:
             machine, remains = await survey_machine(shell), Remains()
-            for folder in dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders]):
+            folders = dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders])
+            for folder in folders:
                 here = folder.endswith(f"/{machine.key}")
                 outcome = await uninstall(shell, folder, is_this_machine=here)
                 if outcome == "left":
                     remains.left.append(folder)
                 elif outcome == "absent" and not here:
                     remains.unseen.append(folder)
+            for root in dict.fromkeys(folder.rpartition("/")[0] for folder in folders):
+                if await uninstall_shared(shell, root) == "left":
+                    remains.left.append(f"{root}/{SHARED_FOLDER}")
             return remains
         finally:
             await shell.close()
@@ -146,7 +151,7 @@ class Deployer:
             raise
         return shell
 
-    async def _deploy(self, shell: Shell, system: System, machine_folder: str, folder: str, report: Report) -> None:
+    async def _deploy(self, shell: Shell, system: System, shared: str, folder: str, report: Report) -> None:
         found = await survey_python(shell)
         async with self._heavy():
             if found is None:
@@ -156,7 +161,7 @@ class Deployer:
                 found = (
                     _AGENT_PYTHON,
                     await install.install_python(
-                        shell, machine_folder, packed, lambda sent: report("shipping Python", sent, size)
+                        shell, shared, folder, packed, lambda sent: report("shipping Python", sent, size)
                     ),
                 )
             version, python = found

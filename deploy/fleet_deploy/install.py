@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -75,12 +76,15 @@ async def install_local(shell: Shell, folder: str) -> None:
 
 
 async def install_python(
-    shell: Shell, machine_folder: str, packed: PackedPython, on_sent: Callable[[int], None]
+    shell: Shell, shared: str, agent: str, packed: PackedPython, on_sent: Callable[[int], None]
 ) -> str:
-    """With the shell's own tools, since there is no Python yet. Returns the interpreter's path."""
-    folder = f"{machine_folder}/{packed.folder}"
-    python, partial = f"{folder}/bin/python3", f"{quote(folder)}.partial-$$"
-    if (await shell.run(f"[ -x {quote(python)} ]"))[0]:
+    """With the shell's own tools, since there is no Python yet. Returns the interpreter's path.
+
+    Nodes that share a home may all do this at once. The `agent`'s empty folder tells `gc` to spare the interpreter.
+    """
+    folder = f"{shared}/{packed.folder}"
+    python, partial = f"{folder}/bin/python3", f"{quote(folder)}.partial-{os.urandom(4).hex()}"
+    if (await shell.run(f"(umask 077; mkdir -p {quote(agent)}); [ -x {quote(python)} ]"))[0]:
         script = f"""
             umask 077; trap 'rm -rf "$partial" "$partial.tar.gz"' EXIT; partial={partial}
             mkdir -p "$partial" && head -c {packed.archive.stat().st_size} >"$partial.tar.gz" || exit
@@ -89,7 +93,8 @@ async def install_python(
                 *) echo {_DAMAGED}; exit 0;;
             esac
             tar -xzof "$partial.tar.gz" -C "$partial" || python3 -m tarfile -e "$partial.tar.gz" "$partial" || exit
-            [ -d {quote(folder)} ] || mv "$partial" {quote(folder)}
+            [ -d {quote(folder)} ] || mv "$partial" {quote(folder)} || [ -x {quote(python)} ] || exit
+            rm -rf {quote(folder)}/"${{partial##*/}}"  # Where mv put it, if another node came in between.
         """
         await _feed(shell, script, packed.archive, folder, on_sent)
     status, output = await shell.run(f"{quote(python)} -I -c 'import ctypes'")

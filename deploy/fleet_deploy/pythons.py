@@ -20,7 +20,7 @@ class PackedPython:
 
     @property
     def folder(self) -> str:
-        """Its place in a machine's folder."""
+        """Its place in a host's shared folder."""
         return f"pythons/{self.sha256[:16]}"
 
     @property

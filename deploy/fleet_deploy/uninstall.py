@@ -1,12 +1,25 @@
 """Takes a machine's agents and their files off a host."""
 
+import os
 from shlex import quote
 from typing import Literal
 
 from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError, last_lines
-from fleet_proto.machine_folder import MADE_BY_FLEET, OWN_FILES
+from fleet_proto.machine_folder import (
+    COLLECTING,
+    IN_USE,
+    LEASE_MINUTES,
+    MACHINE_FOLDER,
+    MADE_BY_FLEET,
+    OWN_FILES,
+    SHARED_FOLDER,
+)
 
+# A folder is "left" for the files in it that fleet did not make.
+Outcome = Literal["absent", "in use", "removed", "left"]
+
+_IN_USE = "another-machine-uses-it"
 # `sweep FOLDER PATTERNS` removes what fits in FOLDER, in batches that fit on a command line.
 _SWEEP = """
 remove() { [ $# = 0 ] || rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@"; rm -rf "$@"; }; }
@@ -20,27 +33,62 @@ sweep() (
     remove "$@"
 )
 """
+# Fails if another machine's agent is running: by its lease, or by the lock that the first release's agents hold.
+_LOOK = f"""
+look() {{
+    [ -z "$(find "$1" -maxdepth 1 -name '{IN_USE}-*' -mmin -{LEASE_MINUTES} 2>/dev/null)" ] || return
+    [ ! -e "$1/in-use.lock" ] || flock -n "$1/in-use.lock" true 2>/dev/null || [ $? != 1 ]
+}}
+"""
 
 
-async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> Literal["absent", "removed", "left"]:
+async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> Outcome:
     """Stops a machine's agents of every version, and removes all that they stored. Any other file keeps its folder.
 
-    Another machine's folder is one that a scheduler's node left in a shared home. Only its locks tell if it is in use.
+    Another machine's folder is one that a scheduler's node left in a shared home. Only its leases tell if it is in use.
     """
-    folder, parent = quote(machine_folder), quote(machine_folder.rpartition("/")[0])
+    folder = quote(machine_folder)
     if (await shell.run(f"[ -O {folder} ]"))[0]:
         return "absent"
     agents = " ".join(f"{folder}/agents/{pattern}" for pattern in MADE_BY_FLEET["agents"])
     stop = '! sh "$agent/start" check 2>/dev/null || sh "$agent/start" stop'
-    look = '! command -v flock || [ ! -e "$agent/in-use.lock" ] || flock -n "$agent/in-use.lock" true'
-    if (await shell.run(f"for agent in {agents}; do {stop if is_this_machine else look} || exit; done"))[0]:
+    check = stop if is_this_machine else 'look "$agent"'
+    if (await shell.run(f"{_LOOK}for agent in {agents}; do {check} || exit; done"))[0]:
         raise FleetError(
             f"an agent in {machine_folder} is working for a run", "wait for that run to end, or interrupt it"
         )
+    return await _remove(shell, machine_folder, "")
+
+
+async def uninstall_shared(shell: Shell, root: str) -> Outcome:
+    """Removes what machines share, once the last of them has gone.
+
+    It holds a collection's lease meanwhile, so that a machine that is just being deployed waits for it.
+    """
+    shared = f"{root}/{SHARED_FOLDER}"
+    if (await shell.run(f"[ -O {quote(shared)} ]"))[0]:
+        return "absent"
+    lease = quote(f"{shared}/leases/{COLLECTING}-{'0' * 8}.{'0' * 8}.0.{os.urandom(4).hex()}")
+    agents = " ".join(f"{quote(root)}/{MACHINE_FOLDER}/agents/{pattern}" for pattern in MADE_BY_FLEET["agents"])
+    unless_used = f"""
+        touch {lease} 2>/dev/null
+        for agent in {agents}; do [ ! -e "$agent" ] || {{ rm -f {lease}; echo {_IN_USE}; exit 0; }}; done
+        {{ while [ -e {lease} ]; do touch -c {lease}; sleep 1; done; }} </dev/null >/dev/null 2>&1 &
+        trap {quote(f"rm -f {lease}")} EXIT
+    """
+    return await _remove(shell, shared, unless_used)
+
+
+async def _remove(shell: Shell, path: str, first: str) -> Outcome:
+    folder, parent = quote(path), quote(path.rpartition("/")[0])
     steps = [f"sweep {folder}/{name} {quote(' '.join(made))} || exit" for name, made in MADE_BY_FLEET.items()]
     emptied = [*(f"{folder}/{name}" for name in MADE_BY_FLEET), folder, parent]
     steps += [f"sweep {folder} {quote(' '.join(OWN_FILES))}", f"rmdir {' '.join(emptied)} 2>/dev/null; true"]
-    status, output = await shell.run(_SWEEP + "\n".join(steps), patient=True)
+    status, output = await shell.run("\n".join([_SWEEP, first, *steps]), patient=True)
     if status:
-        raise FleetError(f"cannot remove {machine_folder}", "remove it by hand", last_lines(output))
-    return "removed" if (await shell.run(f"[ -e {folder} ]"))[0] else "left"
+        raise FleetError(f"cannot remove {path}", "remove it by hand", last_lines(output))
+    if output.strip() == _IN_USE:
+        return "in use"
+    # Another node that is being undeployed at the same moment may still have its lease there, and will remove the rest.
+    _, kept = await shell.run(f"find {folder}/. ! -type d ! -name '{COLLECTING}-*' 2>/dev/null | head -n 1")
+    return "left" if kept else "removed"

@@ -14,6 +14,7 @@ from fleet_deploy.index_logins import IndexLogins
 from fleet_deploy.indexes import Indexes
 from fleet_deploy.programs import run_program
 from fleet_proto.errors import FleetError
+from fleet_proto.flocks import launcher_for
 
 # The user's other UV_ variables would change what a lock or a bundle holds.
 _KEPT = re.compile(
@@ -41,7 +42,8 @@ async def run_uv(
         "UV_INDEX": " ".join([await logins.for_uv(url) for url in indexes.extra_index_urls]),
         "UV_FIND_LINKS": ",".join([(await logins.for_uv(link)).replace(",", "%2C") for link in indexes.find_links]),
     }
-    command = [uv_binary(), *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"]
+    uv = [*launcher_for(Path(inherited.get("UV_CACHE_DIR", cache))), uv_binary()]
+    command = [*uv, *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"]
     status, errors = await run_program(
         command + ["--no-index"] * indexes.no_index,
         folder,

@@ -52,7 +52,7 @@ class Faults:
         spec = f'hosts = ["victim"]\nworkload = "bench.py"\nwheel = "{wheel.name}"\n{unprofiled(ROUNDS)}\n'
         fleet.write("spec.toml", spec + "[variants.a]\n[variants.b]")
         fleet("deploy", "victim")
-        (self.folder,) = self.host.home.glob(".fleet-agent/*")
+        self.folder = self.host.home / ".fleet-agent" / "shared"
 
     def survive(self, seed):
         """Injects one fault, finishes the run and checks it. Returns how often it had to be resumed."""

@@ -36,7 +36,7 @@ def library_name(path: str) -> str:
 
 
 def short_path(path: str) -> str:
-    return re.sub(r"^.*/envs/[0-9a-f]+/(lib/python[\d.]+/site-packages/)?", "", path)
+    return re.sub(r"^.*/envs/[0-9a-f-]+/(lib/python[\d.]+/site-packages/)?", "", path)
 
 
 def title(component: Component, version: bool = True) -> str:
