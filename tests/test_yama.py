@@ -1,62 +1,67 @@
 """The real py-spy under Yama's default, which a stand-in enforces."""
 
+import contextlib
+
 import pytest
 
-from tests.rig.fleet import cell, hotspots, warnings_of
+from fleet_coordinator.home import Home
+from fleet_coordinator.store.store import Store
+from tests.rig.fleet import warnings_of
 from tests.rig.kernel_rules import Yama
 
 JOB = """
 import multiprocessing, os, subprocess, sys, time
 
-def added():
-    time.sleep(float(os.environ["NAP"]))
+def in_worker():
+    # py-spy takes a while to attach under the stand-in, and only the sampled trial need wait for that.
+    is_sampled = os.environ.get("FLEET_SAMPLER", "").endswith("now")
+    time.sleep(float(os.environ.get("NAP", 2 if is_sampled else 0)))
 
 def build():
     pool = multiprocessing.get_context("spawn").Pool(1)
-    return lambda: pool.apply(added)
+    return lambda: pool.apply(in_worker)
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["fork"]:
-        worker = multiprocessing.get_context("fork").Process(target=added)
+        worker = multiprocessing.get_context("fork").Process(target=in_worker)
         worker.start()
         worker.join()
     elif sys.argv[1:] == ["isolated"]:
-        subprocess.run([sys.executable, "-I", __file__, "lingering"])
-    elif sys.argv[1:] == ["lingering"]:
-        added()
-        # py-spy takes a while to give up, and only the sampled trial need wait for that.
-        time.sleep(2 if os.environ["FLEET_SAMPLER"].endswith("now") else 0)
+        subprocess.run([sys.executable, "-I", __file__])
     else:
-        added()
+        in_worker()
 """
+STUCK = 'variants.a.env.NAP = 0\nvariants.b.env.NAP = 600\nmeasure.profile = false\nmeasure.timeout = "2s"'
 
 
-def run(fleet, what, nap, rest="measure.rounds = 8", status=0):
+def run(fleet, spec, status=0):
+    """The functions in the last cell's samples, and the run's warnings of missing evidence."""
     fleet.write("job.py", JOB)
     fleet.write("run.sh", 'python job.py "$@"\necho done\n')
-    spec = f'{what}\nfiles = ["job.py", "run.sh"]\nvariants.a.env.NAP = 0.005\nvariants.b.env.NAP = {nap}\n{rest}'
-    return Yama()(lambda: fleet.run(spec, status=status))
+    spec += '\nfiles = ["job.py", "run.sh"]\nmeasure.rounds = 1'
+    document = Yama()(lambda: fleet.run(spec, status=status))
+    with contextlib.closing(Store(Home(fleet.home))) as store:
+        *_, cell = store.load(document["run"]).plans[0].cells.values()
+    profile = cell.stuck or cell.profile
+    sampled = {profile.functions[number].name for stack in profile.stacks for number in stack.functions}
+    return sampled, warnings_of(document, "missing-evidence")
 
 
 @pytest.mark.parametrize(
-    ("what", "nap"), [('command = "bash run.sh fork"', 0.4), ('workload = "job.py"', 0.05)], ids=["shell", "workload"]
+    "spec", ['command = "bash run.sh fork"', 'workload = "job.py"\nenv.NAP = 0.001'], ids=["shell", "workload"]
 )
-def test_python_under_a_shell_and_its_workers_have_stacks(fresh, what, nap):
-    document = run(fresh, what, nap)
-    assert hotspots(document["comparisons"][0], "python")[0]["name"] == "job.py:added"
-    assert "may not read" not in warnings_of(document, "missing-evidence")
+def test_python_under_a_shell_and_its_workers_have_stacks(fresh, spec):
+    sampled, warnings = run(fresh, spec)
+    assert ("in_worker" in sampled, "may not read" in warnings) == (True, False)
 
 
 def test_a_process_that_cannot_let_the_sampler_in_is_named(fresh):
-    document = run(fresh, 'command = "python job.py isolated"', 0.2)
-    warnings = warnings_of(document, "missing-evidence")
+    sampled, warnings = run(fresh, 'command = "bash run.sh isolated"')
+    assert ("<module>" in sampled, "in_worker" in sampled) == (True, False)
     assert "some Python stacks are missing, since py-spy may not read 1 of its processes (python job.py;" in warnings
 
 
 @pytest.mark.parametrize("mode", ["fork", "isolated"])
 def test_a_stuck_worker_has_its_stack_or_a_warning(fresh, mode):
-    rest = 'measure = { rounds = 1, profile = false, timeout = "2s" }'
-    document = run(fresh, f'command = "bash run.sh {mode}"', 600, rest, status=3)
-    has_stack = "job.py:added" in [each["stack"][-1] for each in cell(document, "b")["stuck"]]
-    is_warned = "py-spy may not read" in warnings_of(document, "missing-evidence")
-    assert (has_stack, is_warned) == (mode == "fork", mode == "isolated")
+    sampled, warnings = run(fresh, f'command = "bash run.sh {mode}"\n{STUCK}', status=3)
+    assert ("in_worker" in sampled, "may not read" in warnings) == (mode == "fork", mode == "isolated")
