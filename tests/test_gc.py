@@ -172,7 +172,7 @@ def test_gc_and_undeploy_leave_the_users_own_files_on_a_host(fresh, start_sshd):
 
 
 def test_a_host_keeps_the_collected_files_of_a_round_that_it_finished_alone(tmp_path):
-    folders = Folders.create(tmp_path / "agents" / ("0" * 12), tmp_path / "uv")
+    folders = Folders.create(tmp_path / "machine/agents" / ("0" * 12), tmp_path / "uv")
     collected, other = plant(folders.files, ["a" * 64, "b" * 64])
     event = Event(collected=CollectedFiles(files=[File(path="out.csv", sha256=collected.name)]))
     Spool(folders.run("0123abcd-1") / "events" / "1.2").add(event)

@@ -301,7 +301,10 @@ def test_a_python_built_for_an_old_macos_learns_the_real_version(tmp_path, monke
 
 
 def test_python_3_6_gets_its_wheels_with_bytecode(tmp_path, old_python):
-    folders, wheel = Folders.create(tmp_path / "agents" / "one", Path(uv_binary())), make_wheel(tmp_path, "old", "1.0")
+    folders, wheel = (
+        Folders.create(tmp_path / "machine/agents" / "one", Path(uv_binary())),
+        make_wheel(tmp_path, "old", "1.0"),
+    )
     environment = Environment(key="old", wheels=[File(path=wheel.name, sha256=sha256(wheel))])
     environment.python.path, environment.python.version = str(old_python("3.6")), "3.6.15"
     shutil.copy(wheel, folders.files / sha256(wheel))
