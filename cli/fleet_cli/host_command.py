@@ -7,7 +7,6 @@ from fleet_cli import exits
 from fleet_cli.commands import open_store
 from fleet_cli.interrupts import run_interruptibly
 from fleet_cli.progress import open_progress
-from fleet_cli.render.documents import print_document
 from fleet_cli.render.hosts import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
 from fleet_coordinator.hosts import Hosts, HostState
@@ -21,6 +20,8 @@ def run_host_command(
     if states is None:
         return exits.INTERRUPTED
     if as_json:
+        from fleet_cli.render.documents import print_document  # It brings all of the analysis, which is slow to import.
+
         print_document(hosts_document(states))
     else:
         print_lines([*hosts_lines(states), *(facts_lines(states) if with_facts else ())])

@@ -64,11 +64,15 @@ class HostKeys:
     def algorithms(self) -> str:
         """The value of HostKeyAlgorithms. With no authority to vouch for a certificate, ask for the plain key."""
         allowed = self._settings.get("hostkeyalgorithms")
-        if self.trusted()[1]:
+        keys, authorities, _ = self.trusted()
+        if authorities:
             return allowed
         if not allowed or allowed[0] in "+-^":
-            return allowed if self.trusted()[0] else "-*-cert-v01@openssh.com"
-        return ",".join(name for name in allowed.split(",") if "-cert-" not in name) or allowed
+            return allowed if keys else "-*-cert-v01@openssh.com"
+        plain = [name for name in allowed.split(",") if "-cert-" not in name]
+        # asyncssh would narrow the list in the same way, but slowly.
+        known = [name for name in plain if any(name.encode() in key.sig_algorithms for key in keys)]
+        return ",".join(known or plain) or allowed
 
     def accept(self, key: asyncssh.SSHKey) -> bool:
         """Called for a key that the known hosts do not vouch for."""

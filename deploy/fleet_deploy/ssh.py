@@ -12,6 +12,7 @@ from pathlib import Path
 from fleet_deploy.credentials import Credentials, LoginRefused
 from fleet_deploy.shell import Shell
 from fleet_deploy.ssh_config import SshSettings, ssh_route
+from fleet_deploy.ssh_import import asyncssh_imported
 from fleet_proto.errors import FleetError
 
 # To ignore one of these would be to trust a host key that ssh refuses.
@@ -34,12 +35,9 @@ _turns = weakref.WeakKeyDictionary()
 
 
 async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str], None]) -> Shell:
-    # asyncssh is slow to import, so every host's `ssh -G` is started first, and runs meanwhile.
-    planning = asyncio.get_running_loop().run_in_executor(None, _plan, target)
-    await asyncio.sleep(0)
+    (route, takes_ssh), _ = await asyncio.gather(asyncio.to_thread(_plan, target), asyncssh_imported())
     from fleet_deploy.ssh_direct import SshMayDoBetter, direct_shell
 
-    route, takes_ssh = await planning
     failure = None
     if not takes_ssh:
         try:

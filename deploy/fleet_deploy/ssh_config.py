@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_deploy.ssh_errors import unknown_host, unreadable_configuration
+from fleet_deploy.ssh_import import start_importing_asyncssh
 from fleet_proto.errors import FleetError
 
 CONNECT_SECONDS = 20
@@ -155,7 +156,8 @@ def ssh_settings(target: str) -> SshSettings:
     if program := shutil.which("ssh"):
         options = _printed_options([program, "-G", "-T", *arguments])
     else:
-        from fleet_deploy.ssh_config_files import read_options  # It brings asyncssh, which is slow to import.
+        start_importing_asyncssh().result()
+        from fleet_deploy.ssh_config_files import read_options
 
         options = read_options(chosen, user, alias, port)
     return SshSettings(target, alias, program, arguments, options)

@@ -7,14 +7,10 @@ import contextlib
 import functools
 import os
 import socket
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-# On import, asyncssh warns of ciphers that cryptography has deprecated.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    import asyncssh
+import asyncssh
 
 from fleet_deploy import ssh_errors
 from fleet_deploy.credentials import Credentials, ask_nobody
@@ -34,6 +30,7 @@ _PASSED_ON = (
     *("kbdinteractiveauthentication", "passwordauthentication", "preferredauthentications", "pubkeyauthentication"),
     *("gssapiauthentication", "gssapidelegatecredentials", "hostkeyalias"),
 )
+_ALGORITHMS = ("kex_algs", "encryption_algs", "mac_algs", "pubkey_signature_algs", "ca_signature_algs")
 
 
 class SshMayDoBetter(Exception):
@@ -160,9 +157,12 @@ def _parsed(configuration: str) -> asyncssh.SSHClientConnectionOptions:
     with open(reading, "rb"):
         with open(writing, "w") as file:
             file.write(configuration)
-        return asyncssh.SSHClientConnectionOptions(
+        options = asyncssh.SSHClientConnectionOptions(
             config=[f"/dev/fd/{reading}"], client_keys=None, x509_trusted_certs=None
         )
+    # As lists, or asyncssh would match the file's names against all its algorithms again for each host.
+    lists = {kind: [name.decode() for name in getattr(options, kind)] for kind in _ALGORITHMS}
+    return asyncssh.SSHClientConnectionOptions(options, config=None, **lists)
 
 
 def _ciphers(settings: SshSettings) -> str:

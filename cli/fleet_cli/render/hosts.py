@@ -1,9 +1,11 @@
 """Hosts: a line for each, and their facts side by side."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fleet_cli.render import units
-from fleet_cli.render.documents import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import styled, table
 from fleet_coordinator.analysis import cpus
@@ -11,6 +13,9 @@ from fleet_coordinator.analysis.gpus import gpu_names, host_gpus
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.hosts import HostState
 from fleet_proto.evidence_pb2 import Gpu, HostFacts
+
+if TYPE_CHECKING:
+    from fleet_cli.render.documents import Document
 
 _COLOURS = {"ready": "green", "failed": "red"}
 _SECCOMP = {"0": "off", "1": "strict", "2": "filter"}
