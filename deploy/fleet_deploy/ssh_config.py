@@ -77,8 +77,9 @@ class SshSettings:
 
     @property
     def starts_a_master(self) -> bool:
-        """One that outlasts the login."""
-        return all(map(self.is_on, ("controlpath", "controlmaster", "controlpersist")))
+        """One that outlasts the login. Not one that is to confirm each use, since fleet would not be there to ask."""
+        wanted = all(map(self.is_on, ("controlpath", "controlmaster", "controlpersist")))
+        return wanted and "ask" not in self.get("controlmaster")
 
     @property
     def identity_files(self) -> list[Path]:
