@@ -112,6 +112,8 @@ def test_nodes_that_share_a_home_without_flock_store_one_copy_until_the_last_is_
 
 def test_a_password_is_asked_once_for_all_hosts_and_reconnections(fleet, lab):
     hosts = [lab.add(name, password="open sesame") for name in ("guarded1", "guarded2")]
+    # This takes the `ssh` program, so the two hosts log in by different means.
+    lab.ssh_config.write_text("Host guarded1\n  RevokedHostKeys /dev/null\n" + lab.ssh_config.read_text())
     asked = fleet.folder / "asked"
     program = fleet.write("askpass", f"#!/bin/sh\necho \"$1\" >>{asked}\necho 'open sesame'")
     program.chmod(0o755)

@@ -177,6 +177,8 @@ def test_a_match_keyword_that_asyncssh_lacks(user, start_sshd, monkeypatch):
 
 
 def test_the_system_s_configuration_and_canonical_names(user, start_sshd, fresh):
+    if user.ssh != "/usr/bin/ssh":
+        pytest.skip("this ssh may keep its system configuration elsewhere")
     sshd, etc, home = start_sshd(), user.folder / "etc_ssh", user.folder / "nobody's home"
     hosts = fresh.write("hosts", "127.0.0.1 localhost box.cluster.test box.cluster.test.\n")
     lookups = fresh.write("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
