@@ -14,7 +14,7 @@ from tests.lab import Lab, unavailable
 from tests.rig.faults import Faults, fault_of
 from tests.rig.fleet import Fleet, cell, stop_agents, wait_for, warning_kinds
 from tests.rig.kernel_rules import without_flock
-from tests.rig.wheels import make_wheel
+from tests.rig.wheels import make_wheel, sha256
 from tests.workloads import ONE_ROUND, OPS, SAY, SLEEP, said, unprofiled
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailable()))
@@ -101,8 +101,8 @@ def test_nodes_that_share_a_home_without_flock_store_one_copy_until_the_last_is_
     settings = f'wheel = "{wheel.name}"\nparams.expression = "sys.prefix"\n{ONE_ROUND}'
     prefixes = said(fleet, fleet.run(spec_for(["node1", "node2"], settings))["run"])
     assert prefixes == prefixes[:1] * 2
-    large = [path for path in first.home.glob(".fleet-agent/*/[efuw]*/**/*") if path.stat().st_size >= 9 << 20]
-    assert len({path.stat().st_ino for path in large if "python" not in path.name}) == 2  # The wheel, and its content.
+    copies = [*first.home.rglob("payload"), *first.home.rglob(wheel.name), *first.home.rglob(f"files/{sha256(wheel)}")]
+    assert len({path.stat().st_ino for path in copies}) == 2  # The wheel, and its content.
 
     fleet("undeploy", "node1")
     assert "shipped" not in fleet("logs", fleet.run(spec_for(["node2"], settings))["run"]).out

@@ -122,7 +122,10 @@ def _install() -> None:
 if _WHEN == "now":
     _admit_samplers()
 elif _WHEN:
-    _signal.signal(int(_WHEN), _admit_samplers)
+    try:
+        _signal.signal(int(_WHEN), _admit_samplers)
+    except ValueError:  # A subinterpreter has no signals.
+        pass
 if _FOLDER:
     _install()
 _give_way()
