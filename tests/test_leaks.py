@@ -81,7 +81,7 @@ def test_an_archive_lacks_the_files_of_credentials_and_a_rerun_says_what_it_need
 
 
 def test_an_anonymous_archive_has_no_id_of_the_machine(planted, fresh):
-    (folder,) = (planted.home / "agent").iterdir()
+    (folder,) = (planted.home / "agent").glob("*-*")
     ids = {"folder": folder.name[-8:], "boot": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}
     planted("export", planted.id, "-o", fresh.folder / "plain.fleet")
     planted("export", planted.id, "--anonymous", "-o", fresh.folder / "anonymous.fleet")
