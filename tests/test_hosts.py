@@ -12,6 +12,8 @@ import sys
 import grpc
 
 import fleet_agent
+from fleet_coordinator.home import Home
+from fleet_coordinator.store.store import Store
 from fleet_deploy.link import Link
 from fleet_deploy.shell import local_shell
 from fleet_deploy.via import enter_via
@@ -19,6 +21,7 @@ from fleet_proto.agent_pb2 import Done
 from fleet_proto.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import PROBLEM_KEY
+from fleet_proto.records_pb2 import SavedHost
 from tests.rig import openssh
 from tests.rig.fleet import COMMAND, cell, host_states, is_alive, wait_for
 from tests.rig.sshd import free_port
@@ -254,3 +257,14 @@ def test_a_login_cannot_have_srun_label_or_redirect_the_link(monkeypatch):
             await shell.close()
 
     assert asyncio.run(variables()) == (0, "/1")
+
+
+def test_a_survey_undoes_nothing_that_another_command_did_meanwhile(tmp_path):
+    with contextlib.closing(Store(Home(tmp_path))) as store:
+        store.save_host(SavedHost(name="retagged", tags=["new"]))
+        store.save_host(SavedHost(name="unreached"))
+        store.update_hosts(["retagged", "forgotten"], lambda host: host.machine_folders.append("/seen"))
+        assert store.saved_hosts() == {
+            "retagged": SavedHost(name="retagged", tags=["new"], machine_folders=["/seen"]),
+            "unreached": SavedHost(name="unreached"),
+        }

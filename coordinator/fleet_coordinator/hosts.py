@@ -59,12 +59,15 @@ def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
 
 def remember(store: Store, agent: Agent) -> None:
     """Every host that has an agent is saved, so that `fleet hosts` shows it and `fleet undeploy` can clean it."""
-    host = agent.host
-    if not is_local(host) or host.tags:
-        host.facts.CopyFrom(agent.welcome.facts)
-        if agent.welcome.folder not in host.machine_folders and not is_local(host):
-            host.machine_folders.append(agent.welcome.folder)
-        store.save_host(host)
+    if not is_local(agent.host) or agent.host.tags:
+        _note_seen(agent.host, agent.welcome)
+        store.save_host(agent.host)
+
+
+def _note_seen(host: SavedHost, welcome: Welcome) -> None:
+    host.facts.CopyFrom(welcome.facts)
+    if welcome.folder not in host.machine_folders and not is_local(host):
+        host.machine_folders.append(welcome.folder)
 
 
 _Act = Callable[[SavedHost], Awaitable[HostState]]
@@ -103,7 +106,11 @@ class Hosts:
         return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
 
     async def survey(self, names: Sequence[str]) -> list[HostState]:
-        return await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
+        states = await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
+        # All in one commit: each waits for the disk, and would hold up the other hosts' logins.
+        if seen := {state.host.name: state.welcome for state in states if state.welcome}:
+            self._store.update_hosts(seen, lambda host: _note_seen(host, seen[host.name]))
+        return states
 
     async def collect(self, names: Sequence[str]) -> list[HostState]:
         """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
@@ -136,7 +143,8 @@ class Hosts:
         async with contextlib.aclosing(agent):
             if errand:  # Cleaning writes nothing to the store, whose disk may be full.
                 return HostState(host, "ready", agent.welcome, collected=await errand(agent))
-            remember(self._store, agent)
+            if deploy == "as needed":
+                remember(self._store, agent)
             return HostState(host, "ready", agent.welcome)
 
     async def _collect(self, agent: Agent) -> Collected:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -194,6 +194,15 @@ class Store:
 
     def save_host(self, host: SavedHost) -> None:
         self._database.execute("REPLACE INTO hosts VALUES (?, ?)", [host.name, host.SerializeToString()])
+
+    def update_hosts(self, names: Collection[str], change: Callable[[SavedHost], None]) -> None:
+        """As they are saved now, since another command may have changed or forgotten one in the meantime."""
+        if any(name in names for name in self.saved_hosts()):
+            with transaction(self._database):
+                for host in self.saved_hosts().values():
+                    if host.name in names:
+                        change(host)
+                        self.save_host(host)
 
     def forget_host(self, name: str) -> None:
         self._database.execute("DELETE FROM hosts WHERE name = ?", [name])
