@@ -59,6 +59,14 @@ class User:
         self.set("NETRC", "~/elsewhere")
         return self.netrc("elsewhere")
 
+    def netrc_with_an_entry_commented_out(self):
+        return self.netrc(machine="#machine 127.0.0.1 login ada password old\nmachine 127.0.0.1")
+
+    def netrc_with_quotes_and_a_last_macro(self):
+        other = 'machine localhost login "a \\" b" password #machine\n'
+        self.write(".netrc", f'{other}machine 127.0.0.1 user ada password "{PASSWORD}"\nmacdef init\npassword no\n')
+        return self.index
+
     def netrc_for_a_name_in_the_address(self):
         self.netrc()
         return self.named

@@ -7,7 +7,6 @@ import asyncio
 import base64
 import contextlib
 import json
-import netrc
 import os
 from collections.abc import AsyncIterator, Sequence
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -15,6 +14,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from uv import find_uv_bin
 
 from fleet_deploy.indexes import Indexes, with_userinfo
+from fleet_deploy.netrc_file import netrc_login
 from fleet_deploy.programs import program_output
 from fleet_proto.errors import FleetError
 
@@ -134,11 +134,5 @@ def _is_same_index(one: SplitResult, other: SplitResult) -> bool:
 
 
 def _from_netrc(place: SplitResult, user: str) -> str:
-    files = (os.path.expanduser(file) for file in (os.environ.get("NETRC", ""), "~/.netrc"))
-    file = next(filter(os.path.exists, files), None)
-    # Given its path, Python reads a file that others may read too, as uv, pip and curl do.
-    with contextlib.suppress(OSError, UnicodeError, netrc.NetrcParseError):
-        entry = netrc.netrc(file).authenticators(place.hostname or "") if file else None
-        if entry and user in ("", entry[0]):
-            return _basic(entry[0], entry[2])
-    return ""
+    login = netrc_login(place.hostname or "")
+    return _basic(*login) if login and user in ("", login[0]) else ""
