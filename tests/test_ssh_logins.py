@@ -81,6 +81,17 @@ def test_a_certificate_file_goes_with_a_key_that_only_the_agent_has(user, start_
     assert not user.piped
 
 
+def test_a_key_that_the_agent_keeps_to_one_host_comes_before_any_password(user, start_sshd, sockets):
+    sshd, hosts = start_sshd(options=["PasswordAuthentication yes"]), user.folder / "hosts"
+    hosts.write_text(f"127.0.0.1 {public_key(sshd.host_key)}\n")
+    with logins.ssh_agent(sockets / "a", ["-H", hosts, "-h", "127.0.0.1", sshd.user_key]):
+        lock(user, sshd.user_key)
+        user.config.write_text(sshd.entry("box", IdentityAgent=sockets / "a"))
+        assert user.ssh_logs_in("box")
+        user.log_in("box")
+    assert not user.asked
+
+
 def test_a_new_host_with_a_certificate_is_remembered_by_its_plain_key(user, start_sshd, configure):
     _, _, sshd = with_a_host_certificate(user, start_sshd)
     sshd.known_hosts.unlink()

@@ -11,7 +11,7 @@ import asyncssh
 from fleet_deploy.credentials import Credentials, asks_for_the_password
 from fleet_deploy.host_keys import HostKeys
 from fleet_deploy.ssh_config import SshSettings
-from fleet_deploy.ssh_keys import keys_to_offer, unlocks
+from fleet_deploy.ssh_keys import Agent, keys_to_offer, unlocks
 
 _MOST_PASSWORDS = 3
 
@@ -26,8 +26,14 @@ class Client(asyncssh.SSHClient):
         self._settings = settings
         self._credentials = credentials
         self._deadline = deadline
-        self._offers = keys_to_offer(settings, self._passphrase)
+        self._agent = Agent(settings.agent_path) if settings.agent_path else None
+        self._offers = keys_to_offer(settings, self._agent, self._passphrase)
         self._challenges = 0
+
+    @property
+    def _is_left_to_ssh(self) -> bool:
+        """The user is then asked nothing, since `ssh` may get in with the agent's key."""
+        return bool(self._settings.program and self._agent and self._agent.has_refused)
 
     @contextlib.contextmanager
     def _waiting_for_the_user(self) -> Iterator[None]:
@@ -46,7 +52,7 @@ class Client(asyncssh.SSHClient):
         return self.keys.accept(key)
 
     async def public_key_auth_requested(self) -> asyncssh.SSHKeyPair | None:
-        return await anext(self._offers, None)
+        return None if self._is_left_to_ssh else await anext(self._offers, None)
 
     async def _passphrase(self, key: Path) -> str | None:
         with self._waiting_for_the_user():
@@ -55,7 +61,7 @@ class Client(asyncssh.SSHClient):
         return passphrase
 
     async def password_auth_requested(self) -> str | None:
-        if len(self.passwords) >= _MOST_PASSWORDS or self.keys.has_changed:
+        if len(self.passwords) >= _MOST_PASSWORDS or self.keys.has_changed or self._is_left_to_ssh:
             return None
         with self._waiting_for_the_user():
             password = await self._credentials.password(self._settings.user, self._settings.alias, self.passwords)
@@ -64,7 +70,7 @@ class Client(asyncssh.SSHClient):
 
     def kbdint_auth_requested(self) -> str | None:
         self._challenges += 1
-        return "" if self._challenges <= _MOST_PASSWORDS and not self.keys.has_changed else None
+        return None if self._challenges > _MOST_PASSWORDS or self.keys.has_changed or self._is_left_to_ssh else ""
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]

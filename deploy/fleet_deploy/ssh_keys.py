@@ -12,14 +12,25 @@ import asyncssh
 from fleet_deploy.ssh_config import SshSettings
 
 
+class Agent(asyncssh.SSHAgentClient):
+    # Whether it would not sign with a key that the host accepts. One from `ssh-add -h` signs only for `ssh`.
+    has_refused = False
+
+    async def sign(self, key_blob: bytes, data: bytes, flags: int = 0) -> bytes:
+        try:
+            return await super().sign(key_blob, data, flags)
+        except ValueError:
+            self.has_refused = True
+            raise
+
+
 async def keys_to_offer(
-    settings: SshSettings, passphrase: Callable[[Path], Awaitable[str | None]]
+    settings: SshSettings, agent: Agent | None, passphrase: Callable[[Path], Awaitable[str | None]]
 ) -> AsyncGenerator[asyncssh.SSHKeyPair, None]:
     """Those of the ssh agent that the configuration names, the agent's others, unlocked files, and locked files."""
     files = settings.identity_files
     certificates = _certificates([*settings.certificate_files, *(Path(f"{file}-cert.pub") for file in files)])
     contents = {file: data for file in files if (data := _read(file))}
-    agent = asyncssh.SSHAgentClient(settings.agent_path) if settings.agent_path else None
     try:
         held = await _held_by(agent) if agent else []
         public = {file: _public_key(file) for file in files} if held else {}
