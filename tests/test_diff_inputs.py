@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -252,6 +253,8 @@ def test_a_dump_that_lists_no_variables_does_not_lack_them_and_a_secret_is_maske
     assert (found, "its variables" in warnings_of(document, "missing-evidence")) == ({}, True)
     found, _ = differences(tmp_path, new_layout("1", ""), new_layout("1", "NCCL_PASSWORD=hunter22\n"))
     assert found["NCCL_PASSWORD"][1].startswith("<secret:")
+    found, _ = differences(tmp_path, new_layout("1", ""), new_layout("1", "VLLM_ARGS=--api-key hunter --seed 1\n"))
+    assert re.fullmatch(r"--api-key <secret:\w+> --seed 1", found["VLLM_ARGS"][1])
 
 
 @pytest.mark.skipif(not shutil.which("nsys"), reason="this machine has no nsys")

@@ -89,7 +89,7 @@ class DumpDiff:
 
 
 def _masked(name: str, value: str, secrets: Secrets) -> str:
-    return secrets.hide(value) if is_secret(name, value) else secrets.mask_setting(value)
+    return secrets.hide(value) if is_secret(name, value) else secrets.mask_shell(value)
 
 
 def bears_on_speed(difference: Difference) -> bool:
