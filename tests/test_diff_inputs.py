@@ -124,6 +124,18 @@ def test_a_stall_in_the_only_marked_step_counts(tmp_path, place):
     assert document["candidate"]["step_seconds"] == pytest.approx(0.47, abs=0.005)
 
 
+@pytest.mark.parametrize("turns", [10, 24, 60])
+def test_a_range_around_a_whole_loop_is_not_slower_for_more_turns(tmp_path, turns):
+    a, b = (
+        write_kineto(tmp_path / f"{count}.json", renamed(simulate(layer() * count, 1), "benchmark"))
+        for count in (20, turns)
+    )
+    document = diff(a, b)
+    assert (document["verdict"], kinds(document)) == ("inconclusive", [])
+    assert document["ratio"] == pytest.approx(1, rel=0.05)
+    assert "times the calls" in warnings_of(document, "unlike-steps")
+
+
 def test_time_that_the_usual_step_leaves_out_is_said(tmp_path):
     step = layer() * 12
     stalled = [*step[:20], replace(step[20], first=("hipMemcpyWithStream", 463_000)), *step[21:]]

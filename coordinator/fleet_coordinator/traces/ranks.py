@@ -85,7 +85,8 @@ class _Gpu:
         # Ranges are often numbered by their layer or step.
         kinds = ((op, re.sub(r"\d+", "", within)) if op else ("", decode(k).family) for k, op, within, *_ in self._keys)
         of_work = np.array([tokens[kind] for kind in kinds])
-        self._source, bounds, self._marked = find_steps(self._launched, of_work[self._work], process.events)
+        cuts = find_steps(self._launched, of_work[self._work], process.events)
+        self._source, bounds, self._marked, self._repeats = cuts
         if self._marked and len(bounds) == 2:
             # A lone step waits for the kernels that were still queued when it began, and no other step has them.
             bounds[0] = min(bounds[0], np.argmax(self._start >= self._marked[0]))
@@ -149,6 +150,7 @@ class _Gpu:
             gpu=gpu,
             step_source=self._source,
             steps=len(self._bounds) - 1,
+            repeats=self._repeats,
             wall=((busy + sum(idled.values())) * _SECONDS).tolist(),
             busy=(busy * _SECONDS).tolist(),
             work=self._all_work(),

@@ -26,6 +26,8 @@ class Cuts(NamedTuple):
     bounds: Integers
     # For marks: when the first began, and the last ended.
     span: tuple[float, float] | None = None
+    # For a lone range that is not called a step: how often its launches repeat. Those may be layers, or a loop's turns.
+    repeats: int = 0
 
 
 def find_steps(launched: Floats, tokens: Integers, events: Events) -> Cuts:
@@ -38,9 +40,12 @@ def find_steps(launched: Floats, tokens: Integers, events: Events) -> Cuts:
     # One range that is only called a step may be any part of the trace.
     if marked and (min(events.marks) < 2 or np.ptp(marked[0].bounds) >= _LEAST_COVERAGE * len(launched)):
         return marked[0]
-    if named := _best_range(launched, events.ranges):
+    named = _best_range(launched, events.ranges)
+    if named and len(named.bounds) > 2:
         return named
     repeats = _repeats(tokens)
+    if named:
+        return named._replace(repeats=0 if repeats is None else len(repeats) - 1)
     return Cuts("whole", np.array([0, len(tokens)])) if repeats is None else Cuts("repeats", repeats)
 
 

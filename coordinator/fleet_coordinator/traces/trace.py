@@ -49,6 +49,8 @@ class Rank:
     step_source: StepSource
     # How many the trace has. Of very many, the lists here hold a sample.
     steps: int
+    # If its one step is only a range that holds the launches: how often those repeat in it. Otherwise 0.
+    repeats: int
     # From a step's first kernel to the next step's first, and the part of that in which some kernel ran.
     wall: Steps
     busy: Steps

@@ -52,15 +52,18 @@ class TraceDiff:
 
     @classmethod
     def of(cls, baseline: Timeline, candidate: Timeline) -> "TraceDiff":
-        """Steps that were inferred may be a layer on one side and a whole step on the other."""
+        """Steps that were inferred may be a layer on one side, and a whole step or a whole loop on the other."""
         plain, sources = cls(baseline, candidate), {baseline.trace.step_source, candidate.trace.step_source}
         shared = [match for match in plain.matches if match.first.calls and match.second.calls]
-        if sources in ({"marks"}, {"whole"}) or not shared:
+        repeats = {side.trace.ranks[0].repeats for side in (baseline, candidate)}
+        if (sources in ({"marks"}, {"whole"}) and len(repeats) == 1) or not shared:
             return plain
         ratios = [(match.second.calls / match.first.calls, match.first.seconds.value) for match in shared]
         ratio = max(ratios, key=lambda each: each[1])[0]
         agreeing = sum(seconds for other, seconds in ratios if abs(math.log(other / ratio)) < 0.1)
-        if 0.75 < ratio < 1.33 or agreeing < _AGREEING * sum(seconds for _, seconds in ratios):
+        # Ranges around whole loops may differ by a few turns, where layers and steps differ by a multiple.
+        is_near = ratio == 1 if all(repeats) else 0.75 < ratio < 1.33
+        if is_near or agreeing < _AGREEING * sum(seconds for _, seconds in ratios):
             return plain
         if ratio > 1:
             return cls(replace(baseline, scale=ratio), candidate)
