@@ -269,6 +269,11 @@ def test_a_dump_that_lists_no_variables_does_not_lack_them_and_a_secret_is_maske
     assert re.fullmatch(r"--api-key <secret:\w+> --seed 1", found["VLLM_ARGS"][1])
 
 
+def test_a_value_may_hold_what_looks_like_another_variable(tmp_path):
+    ours, theirs = (new_layout("1", f"NCCL_DEBUG=INFO\nCUDA_FLAGS=-O3 MY_DEF={number}\n") for number in "12")
+    assert differences(tmp_path, ours, theirs)[0] == {"CUDA_FLAGS": ("-O3 MY_DEF=1", "-O3 MY_DEF=2")}
+
+
 @pytest.mark.skipif(not shutil.which("nsys"), reason="this machine has no nsys")
 def test_the_real_nsys_exports_its_report(tmp_path):
     record = ["nsys", "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--output={tmp_path}/a", "true"]

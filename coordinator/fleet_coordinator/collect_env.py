@@ -120,7 +120,7 @@ def parse(text: str) -> Dump | None:
 
 def _variables(parts: list[str]) -> tuple[dict[tuple[str, str], str], bool]:
     """They end vLLM's dump, under a heading or, in its old layout, without one. Also whether the dump has that part."""
-    found: dict[tuple[str, str], str] = {}
+    lines: list[str] = []
     is_after_vllm = has_heading = False
     for part in parts:
         line = _plain(part)
@@ -128,13 +128,16 @@ def _variables(parts: list[str]) -> tuple[dict[tuple[str, str], str], bool]:
         is_after_vllm = is_after_vllm or has_heading or line.lower().startswith("vllm version")
         if not is_after_vllm:
             continue
-        assigned = [each for each in map(_VARIABLE.fullmatch, _NEXT_VARIABLE.split(line)) if each]
-        if found and line and not _VARIABLE.match(line):
+        if lines and line and not _VARIABLE.match(line):
             break
-        found.update({("variable", each[1]): each[2] for each in assigned})
+        if any(map(_VARIABLE.fullmatch, _NEXT_VARIABLE.split(line))):
+            lines.append(line)
         # What follows is the reporter's own text, whose commands may set variables too.
         if _BLOCK_END.search(part):
             break
+    # A paste that lost its line breaks has all on one line. Otherwise `NAME=` within a line is part of a value.
+    assignments = _NEXT_VARIABLE.split(lines[0]) if len(lines) == 1 else lines
+    found = {("variable", each[1]): each[2] for each in map(_VARIABLE.fullmatch, assignments) if each}
     return found, has_heading or bool(found)
 
 

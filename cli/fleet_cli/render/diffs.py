@@ -179,7 +179,8 @@ def _why(found: TraceDiff) -> Iterator[str]:
 
 def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
     rows = [
-        [dim(each.kind), styled(each.name, bold=bears_on_speed(each)), each.baseline or "–", each.candidate or "–"]
+        [dim(each.kind), styled(each.name, bold=bears_on_speed(each))]
+        + ["–" if value is None else value or '""' for value in (each.baseline, each.candidate)]
         for each in found.differences
     ]
     limits = [f"  {warning.summary}" for warning in found.warnings if warning.kind == "cannot-show"]
