@@ -299,7 +299,7 @@ def test_each_gate_covers_its_own_series(fleet):
     )
     run = fleet.run("workload = 'parts.py'\n" + two("params.extra", 0, 100), "--fail-on", "phases", status=1)["run"]
     both = fleet("resume", run, "--fail-on", "memory", "--fail-on", "phases", status=1).err
-    assert ("in peak memory: " in both, "in the phase `small`: " in both, "large" in both) == (True, True, False)
+    assert ("in peak memory: " in both, "in the phase `small`: " in both, "`large`" in both) == (True, True, False)
     plain = printing("1", r"n = '\d'") + two("env.A", 1, 2)
     run = fleet.run(plain, *GATE)["run"]
     assert "old and new have no phases" in fleet("resume", run, "--fail-on", "phases", status=4).err
