@@ -68,7 +68,7 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
         old, new = (
             Text(kernel.name, note=kernel.traits, is_code=True) if kernel else code(None) for kernel in match.kernels
         )
-        if (match.second.work or match.first.work)[0].is_op:
+        if match.is_op:
             old = new = Text("")
         costs = (cost_text(part.cost if part.work else None) for part in (match.first, match.second))
         shapes = dict.fromkeys(shapes_text(part.shapes[:3]) for part in (match.first, match.second) if part.shapes)

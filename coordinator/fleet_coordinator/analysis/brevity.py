@@ -14,7 +14,7 @@ _ALIKE, _SLACK = 1.5, 1.05
 def is_plain(evidence: PlanEvidence, cell: str) -> bool:
     """Whether the cell's trials so far are far apart from all that it is compared with."""
     plan = evidence.plan
-    own = [pair for pair in plan.pairs if cell in (pair.baseline, pair.candidate)]
+    own = pairs.pairs_with(evidence, cell)
     # Means count too, since a brief trial could miss the stalls that take a gap back.
     sides = (
         [[[median(trial), fmean(trial)] for trial in side] for side in pairs.paired_trials(evidence, pair, "time")]
@@ -44,7 +44,7 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
     if plan.HasField("experiment"):
         others = [other for other in evidence.cells.values() if other is not cell]
         return stalls.seconds_to_match(cell, others) if plan.experiment.by_means else 0
-    own = [pair for pair in plan.pairs if name in (pair.baseline, pair.candidate)]
+    own = pairs.pairs_with(evidence, name)
     stalling = [pair for pair in own if pairs.stall_rounds(evidence, pair)]
     if stalling:
         others = [end for pair in stalling for end in pairs.ends_of(evidence, pair) if end is not cell]

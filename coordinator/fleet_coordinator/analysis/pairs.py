@@ -18,6 +18,10 @@ def error_of(evidence: PlanEvidence) -> float:
     return verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
 
 
+def pairs_with(evidence: PlanEvidence, cell: str) -> list[Pair]:
+    return [pair for pair in evidence.plan.pairs if cell in (pair.baseline, pair.candidate)]
+
+
 def ends_of(evidence: PlanEvidence, pair: Pair) -> tuple[CellEvidence, CellEvidence]:
     return evidence.cells[pair.baseline], evidence.cells[pair.candidate]
 

@@ -23,7 +23,7 @@ class Bounds:
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
     """For each of its pairs, the gap's part of the slower side's time; 0 where none was shown."""
     gaps, whole = [], evidence.cells[cell].typical("time") or 1
-    for pair in (pair for pair in evidence.plan.pairs if cell in (pair.baseline, pair.candidate)):
+    for pair in pairs.pairs_with(evidence, cell):
         phase = pairs.hidden_phase(evidence, pair)
         found, part = pairs.judge(evidence, pair, phase)[0], (evidence.cells[cell].typical(phase) or whole) / whole
         shown = found.ratio if found.shows_gap else None
@@ -34,10 +34,10 @@ def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
 def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     """That profile tells compilation from work. Where a verdict hangs on that, it is taken even without `profile`."""
     plan = evidence.plan
-    own = [pair for pair in plan.pairs if cell.cell.id in (pair.baseline, pair.candidate)]
-    gaps = [pair for pair in own if pairs.first_call_story(evidence, pair) not in ("", "cached")]
     if plan.HasField("experiment"):
         return False
+    own = pairs.pairs_with(evidence, cell.cell.id)
+    gaps = [pair for pair in own if pairs.first_call_story(evidence, pair) not in ("", "cached")]
     if not plan.measure.profile:
         return not all(pairs.first_calls_agree(evidence, pair) for pair in gaps)
     # It is not yet known what such a cell will be compared with.
@@ -81,8 +81,7 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueT
     else:
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
         least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
-        own = (pair for pair in evidence.plan.pairs if cell.cell.id in (pair.baseline, pair.candidate))
-        if any(pairs.stall_rounds(evidence, pair) for pair in own):
+        if any(pairs.stall_rounds(evidence, pair) for pair in pairs.pairs_with(evidence, cell.cell.id)):
             wanted += [trial.usage.wall_seconds for trial in cell.long_trials.values()]
         seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
     longest_trial = max(trial.seconds for trial in cell.trials.values())

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean
 from typing import Literal
 
 from fleet_coordinator.analysis import units
@@ -173,7 +172,7 @@ class TraceDiff:
             if side.scale != 1 and not self.stepless:
                 summary = f"a step of {other.name} has {units.count(side.scale)} times the calls of one of {side.name}"
                 yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
-            if not side.trace.is_cut and side.left_out > _MUCH_LEFT_OUT * fmean(r.extent for r in side.trace.ranks):
+            if not side.trace.is_cut and side.left_out > _MUCH_LEFT_OUT * side.extent:
                 yield Warning("left-out", _left_out_words(side))
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
             if side.trace.device == "GPU" and (late := straggler_of(side)) and not is_found:
@@ -203,10 +202,9 @@ class TraceDiff:
 
 
 def _left_out_words(side: Timeline) -> str:
-    extent = fmean(rank.extent for rank in side.trace.ranks)
     words = (
-        f"{units.seconds(side.left_out)} of the {units.seconds(extent)} that {side.name} covers lie outside its steps, "
-        "or in unusually long ones, and are not compared"
+        f"{units.seconds(side.left_out)} of the {units.seconds(side.extent)} that {side.name} covers "
+        "lie outside its steps, or in unusually long ones, and are not compared"
     )
     seconds, call = max(rank.longest_pause for rank in side.trace.ranks)
     if seconds < _MUCH_LEFT_OUT * side.left_out:

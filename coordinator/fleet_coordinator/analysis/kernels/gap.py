@@ -88,7 +88,7 @@ def match_name(match: Match) -> str:
     assert kernel
     ops = {op_name(work.op) for work in match.second.work if not match.is_communication}
     op = match.op or "".join(ops) * (len(ops) == 1)
-    if (match.second.work or match.first.work)[0].is_op:
+    if match.is_op:
         return op or op_name((match.second.work or match.first.work)[0].op)
     return f"{op}: {kernel.name}" if op else kernel.name
 
@@ -98,7 +98,7 @@ def kernel_hotspot(match: Match, share: float) -> Hotspot:
         found, kernel = (match.first, match.second)[side].cost, match.kernels[side]
         return replace(found, kernels=tuple(dict.fromkeys([kernel.name, *found.kernels]))) if kernel else found
 
-    if (match.second.work or match.first.work)[0].is_op:
+    if match.is_op:
         return Hotspot("op", match_name(match), share, match.first.cost, match.second.cost, "torch")
     return Hotspot(
         "kernel",

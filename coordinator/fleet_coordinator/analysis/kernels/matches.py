@@ -100,6 +100,11 @@ class Match:
         return op_name((self.second.work or self.first.work)[0].op) if self.by_op else ""
 
     @property
+    def is_op(self) -> bool:
+        """Whether it is of a CPU's ops, which stand in for kernels."""
+        return (self.second.work or self.first.work)[0].is_op
+
+    @property
     def replaced_op(self) -> str:
         """The first side's op, if that is another."""
         ours = op_name(self.first.work[0].op) if self.by_op and self.first.work else ""
@@ -142,7 +147,7 @@ class Match:
             ours, theirs = part.launches_by_name, other.launches_by_name
             return [kernel for kernel in part.kernels if ours[kernel.name] > 1.5 * theirs.get(kernel.name, 0)]
 
-        if (self.second.work or self.first.work)[0].is_op:
+        if self.is_op:
             return None
         old, new = risen(self.first, self.second), risen(self.second, self.first)
         held = sum(self.second.kernels[kernel][0] for kernel in new) * self.second.seconds.value

@@ -85,6 +85,11 @@ class Timeline:
         platforms = {name.partition(" ")[0] for name in self.trace.facts}
         return "AMD" if "HIP" in platforms else "NVIDIA" if "CUDA" in platforms else ""
 
+    @property
+    def extent(self) -> float:
+        """The seconds that the trace covers, in an average rank."""
+        return fmean(rank.extent for rank in self.trace.ranks)
+
     @cached_property
     def left_out(self) -> float:
         """The seconds of the trace that its usual step does not stand for, in an average rank."""
