@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import Targets
-from fleet_agent.elf import examine
+from fleet_agent.libraries.elf import examine
 
 OPENMP = {"2.1.2": "libgomp", "2.3.0": "libomp"}
 PLATFORM = ["--platform", "manylinux2014_aarch64", "--python-version", "3.11", "--only-binary", ":all:", "--no-deps"]

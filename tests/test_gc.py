@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from fleet_agent import upkeep
-from fleet_agent.folders import Folders
-from fleet_agent.spool import Spool
+from fleet_agent.host.folders import Folders
+from fleet_agent.server import upkeep
+from fleet_agent.server.spool import Spool
 from fleet_proto.agent_pb2 import CollectedFiles, Event, File
 from tests.rig.fleet import host_states
 from tests.rig.released import RELEASED_RUN, assert_readable, unpack_release

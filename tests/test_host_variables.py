@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet_agent.logins import Login
-from fleet_agent.variables import Places, trial_variables
+from fleet_agent.environments.variables import Places, trial_variables
+from fleet_agent.host.logins import Login
 from fleet_proto.agent_pb2 import Environment, Recipe
 from fleet_proto.evidence_pb2 import Interpreter
 from fleet_proto.secrets import Secrets

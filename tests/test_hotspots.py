@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet_agent import perf, py_spy, vectors
 from fleet_agent.probe import op_events
 from fleet_agent.probe.op_events import events_of, op_rows
-from fleet_agent.symbols import short_symbol
+from fleet_agent.profiling import perf, py_spy, vectors
+from fleet_agent.profiling.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from fleet_agent import elf
-from fleet_agent.elf import examine
-from fleet_agent.folders import Folders
-from fleet_agent.libraries import Libraries
+from fleet_agent.host.folders import Folders
+from fleet_agent.libraries import elf
+from fleet_agent.libraries.elf import examine
+from fleet_agent.libraries.identities import Libraries
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
 from fleet_proto.evidence_pb2 import Interpreter

@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 import pytest
 
-from fleet_agent.metrics import Metrics
-from fleet_agent.quantities import read_quantity
+from fleet_agent.trials.output.metrics import Metrics
+from fleet_agent.trials.output.quantities import read_quantity
 from fleet_coordinator.analysis.directions import higher_is_better
 from fleet_proto.agent_pb2 import Metric, Recipe, Window
 

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet_agent import environments, facts
-from fleet_agent.folders import Folders
-from fleet_agent.logins import Login
+from fleet_agent.environments import venvs
+from fleet_agent.host import facts
+from fleet_agent.host.folders import Folders
+from fleet_agent.host.logins import Login
 from fleet_coordinator.packages.question import Question
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
@@ -309,5 +310,5 @@ def test_python_3_6_gets_its_wheels_with_bytecode(tmp_path, old_python):
     environment.python.path, environment.python.version = str(old_python("3.6")), "3.6.15"
     shutil.copy(wheel, folders.files / sha256(wheel))
     with (tmp_path / "lock").open("w") as lock:
-        asyncio.run(environments.build(folders, environment, Login({}, []), lock.fileno()))
+        asyncio.run(venvs.build(folders, environment, Login({}, []), lock.fileno()))
     assert list(tmp_path.rglob("old.cpython-36.pyc"))

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from fleet_agent.logins import Login
-from fleet_agent.sampling import Sampler
+from fleet_agent.host.logins import Login
+from fleet_agent.profiling.sampling import Sampler
 from fleet_coordinator.traces import kineto
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library

@@ -12,10 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from fleet_agent import environments, files, leases, pythons, reservations, upkeep
-from fleet_agent.folders import Folders
-from fleet_agent.logins import Login
-from fleet_agent.turns import Turns
+from fleet_agent.environments import pythons, venvs
+from fleet_agent.host import file_cache, leases, reservations
+from fleet_agent.host.folders import Folders
+from fleet_agent.host.logins import Login
+from fleet_agent.host.turns import Turns
+from fleet_agent.server import upkeep
 from fleet_deploy.uv import uv_binary
 from fleet_proto.agent_pb2 import Environment, File, FileChunk, Needs, Swap
 from fleet_proto.machine_folder import COLLECTING
@@ -28,7 +30,7 @@ KEY, HASH, RUN = "1" * 16, "a" * 64, "0123abcd-1"
 # Adds to a number in a file, in two steps that another process could come between.
 COUNTER = """
 import asyncio, pathlib, sys, time
-from fleet_agent import leases
+from fleet_agent.host import leases
 folder = pathlib.Path(sys.argv[1])
 leases.pause = lambda: leases.random.random() / 100
 for _ in range(20):
@@ -37,7 +39,7 @@ for _ in range(20):
         time.sleep(0.001)
         (folder / "count").write_text(str(count + 1))
 """
-DYING = "import os, pathlib, sys; from fleet_agent import leases; leases.Lease(pathlib.Path(sys.argv[1]), 'x')"
+DYING = "import os, pathlib, sys; from fleet_agent.host import leases; leases.Lease(pathlib.Path(sys.argv[1]), 'x')"
 
 
 @pytest.fixture(params=["with flock", "without flock"])
@@ -77,10 +79,8 @@ def test_an_environment_is_built_whatever_error_flock_gives(nodes, tmp_path, num
         key=KEY, python=pythons.own_python(), wheels=[File(path=wheel.name, sha256=sha256(wheel))]
     )
     with (tmp_path / "lock").open("w") as lock:
-        without_flock(
-            lambda: asyncio.run(environments.build(nodes[0], environment, Login({}, []), lock.fileno())), number
-        )
-    assert environments.is_built(nodes[1], environment)
+        without_flock(lambda: asyncio.run(venvs.build(nodes[0], environment, Login({}, []), lock.fileno())), number)
+    assert venvs.is_built(nodes[1], environment)
     assert next(nodes[0].environments.rglob("toy.py")).stat().st_nlink == 2
 
 
@@ -113,19 +113,19 @@ def test_a_dead_holders_lease_ends_at_once_on_its_node_and_after_a_minute_on_ano
 
 
 def test_a_build_that_lost_its_lease_marks_nothing_ready(nodes, tmp_path, monkeypatch):
-    monkeypatch.setattr(environments, "_flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
+    monkeypatch.setattr(venvs, "_flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
     environment = Environment(key=KEY, python=pythons.own_python())
-    with (tmp_path / "lock").open("w") as lock, pytest.raises(environments.Disturbed):
-        asyncio.run(environments.build(nodes[0], environment, Login({}, []), lock.fileno()))
-    assert not environments.is_built(nodes[0], environment)
+    with (tmp_path / "lock").open("w") as lock, pytest.raises(venvs.Disturbed):
+        asyncio.run(venvs.build(nodes[0], environment, Login({}, []), lock.fileno()))
+    assert not venvs.is_built(nodes[0], environment)
 
 
 def test_an_environment_is_not_shared_with_swaps_nor_across_platforms(nodes, monkeypatch):
     swapped = Environment(key=KEY, swaps=[Swap(pattern="libblas*")])
-    assert environments.folder_of(nodes[0], swapped) != environments.folder_of(nodes[1], swapped)
-    here = environments.folder_of(nodes[0], Environment(key=KEY))
-    monkeypatch.setattr(environments, "platform_key", lambda: "0" * 8)
-    assert environments.folder_of(nodes[0], Environment(key=KEY)) != here
+    assert venvs.folder_of(nodes[0], swapped) != venvs.folder_of(nodes[1], swapped)
+    here = venvs.folder_of(nodes[0], Environment(key=KEY))
+    monkeypatch.setattr(venvs, "platform_key", lambda: "0" * 8)
+    assert venvs.folder_of(nodes[0], Environment(key=KEY)) != here
 
 
 def test_a_large_file_that_another_node_is_receiving_is_not_written_again(nodes):
@@ -133,7 +133,7 @@ def test_a_large_file_that_another_node_is_receiving_is_not_written_again(nodes)
         yield FileChunk(sha256=HASH, size=1 << 30, data=b"would not have the hash")
 
     async def receive():
-        receiving = asyncio.ensure_future(files.receive(nodes[0], Turns(), chunks()))
+        receiving = asyncio.ensure_future(file_cache.receive(nodes[0], Turns(), chunks()))
         await asyncio.sleep(0.1)
         plant(nodes[1].files / HASH)
         other.unlink()
@@ -147,10 +147,10 @@ def test_a_large_file_that_another_node_is_receiving_is_not_written_again(nodes)
 def test_gc_spares_what_another_node_has_reserved_or_is_using(nodes, on_home):
     one, two = nodes
     reservations.reserve(two, Needs(run=RUN, files=[HASH], environments=[KEY]))
-    reserved = [plant(two.files / HASH), plant(environments.folder_of(two, Environment(key=KEY)) / "file")]
+    reserved = [plant(two.files / HASH), plant(venvs.folder_of(two, Environment(key=KEY)) / "file")]
     used = [plant(two.uv_cache / "file"), lease_of_another_node(two.files, "partial")]
     unreserved = plant(two.files / ("b" * 64))
-    lease_of_another_node(two.leases, environments.building(two.uv_cache))
+    lease_of_another_node(two.leases, venvs.building(two.uv_cache))
     assert on_home(lambda: collect(one)).kept_runs == ["0123abcd"]
     assert [path.exists() for path in (*reserved, *used, unreserved)] == [True] * 4 + [False]
 

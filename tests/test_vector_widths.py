@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet_agent import perf
+from fleet_agent.profiling import perf
 
 RECORDINGS = Path(__file__).parent / "data" / "perf"
 # Machine code, so that a recording's offsets hold whatever the compiler. Each is a loop with 32 of one instruction.

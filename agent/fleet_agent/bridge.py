@@ -38,7 +38,7 @@ SILENCE_SECONDS = 120
 # structlog imports rich wherever it finds it, which would only cost the agent time and memory.
 _LAUNCH = (
     "import sys; sys.path += sys.argv[3:]; sys.modules['rich'] = None; "
-    "from fleet_agent.{} import main; main(*sys.argv[1:3])"
+    "from fleet_agent.server.{} import main; main(*sys.argv[1:3])"
 )
 
 

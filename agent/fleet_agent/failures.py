@@ -9,7 +9,7 @@ import shutil
 import structlog
 
 from fleet_agent.bridge import LOG_FILE
-from fleet_agent.folders import Folders
+from fleet_agent.host.folders import Folders
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.evidence_pb2 import Problem
 

@@ -8,8 +8,8 @@ import json
 import zipfile
 from pathlib import Path
 
-from fleet_agent import facts
 from fleet_agent.gpus import smi
+from fleet_agent.host import facts
 from fleet_agent.probe.process import mapped_code
 from fleet_cli.render.diffs import diff_document, diff_lines
 from fleet_cli.render.documents import document_text, run_document

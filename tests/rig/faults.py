@@ -106,7 +106,7 @@ class Faults:
             if kind == "coordinator":
                 process.kill()
             elif kind in ("agent", "worker"):
-                self._signal(self._pids("fleet_agent.daemon") if kind == "agent" else workers, signal.SIGKILL)
+                self._signal(self._pids("fleet_agent.server.daemon") if kind == "agent" else workers, signal.SIGKILL)
             else:
                 self.host.cut() if kind == "link" else self.host.fill_disk()
         finally:
@@ -149,7 +149,7 @@ class Faults:
         # The idle agent alone may stay. After a cut, the old login goes when its retransmissions get through.
         with contextlib.suppress(AssertionError):
             wait_for(lambda: len(self.host.processes()) <= 1, 60)
-        assert [command for _, command in self.host.processes() if "fleet_agent.daemon" not in command] == []
+        assert [command for _, command in self.host.processes() if "fleet_agent.server.daemon" not in command] == []
         assert list((self.host.root / "tmp").glob("fleet-*")) == []
         for venv in self.folder.glob("envs/*"):
             assert (venv / "fleet-ready").exists()

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fleet_agent import procfs
+from fleet_agent.processes import procfs
 
 _CALLS = {
     "x86_64": {"flock": 73, "prctl": 157, "ptrace": 101, "process_vm_readv": 310, "seccomp": 317},

@@ -5,7 +5,7 @@ import sys
 
 _CONTENDER = """
 import asyncio, sys
-from fleet_agent import machine_lock
+from fleet_agent.host import machine_lock
 
 async def main():
     machine_lock._ADDRESS += sys.argv[1]

@@ -1,0 +1,66 @@
+"""The packages that an interpreter of the host's own already has."""
+
+from __future__ import annotations
+
+import email.parser
+import hashlib
+import json
+import re
+import subprocess
+from pathlib import Path
+from typing import Iterable
+
+from fleet_agent.host.logins import Login
+from fleet_proto.errors import FleetError, as_text, last_lines
+from fleet_proto.evidence_pb2 import InheritedPackage
+
+# Its site folders, and all of sys.path, where editable installs and PYTHONPATH add more.
+_FOLDERS = """
+import json, os, site, sys
+sites = list(getattr(site, "getsitepackages", list)()) + [getattr(site, "USER_SITE", None)]
+paths = [os.path.abspath(path) for path in sys.path if path and os.path.isdir(path)]
+print(); print(json.dumps([[p for p in paths if p in sites or p.endswith(("site-packages", "dist-packages"))], paths]))
+"""
+_RECORDS = (".dist-info", ".egg-info", ".egg-link")
+_METADATA = ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "*.egg-info", "EGG-INFO/PKG-INFO")
+
+
+def inherited_packages(python: str, login: Login) -> tuple[list[str], list[InheritedPackage]]:
+    """The folders that a venv must add to see them, and the packages. Of two with one name, the first wins."""
+    # A PYTHONPATH that the trial will not get must not count.
+    variables = {
+        name: value
+        for name, value in login.variables.items()
+        if not name.startswith("PYTHON") or name in login.prepared
+    }
+    try:
+        answer = subprocess.run(
+            [python, "-B", "-c", _FOLDERS],
+            env=variables,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+        )
+    except subprocess.TimeoutExpired:
+        raise FleetError(f"{python} hangs as it starts", "look for a dead file server among its folders") from None
+    if answer.returncode:
+        said = last_lines(answer.stderr.decode(errors="replace"))
+        raise FleetError(f"{python} fails as it starts", "repair that environment", said)
+    sites, paths = json.loads(answer.stdout.splitlines()[-1])
+    packages: dict[str, InheritedPackage] = {}
+    for folder in paths:
+        for file in (file for pattern in _METADATA for file in sorted(Path(folder).glob(pattern)) if file.is_file()):
+            headers = email.parser.HeaderParser().parsestr(file.read_text(errors="replace").partition("\n\n")[0])
+            if headers["Name"] and headers["Version"]:
+                name = re.sub(r"[-_.]+", "-", headers["Name"]).lower()
+                packages.setdefault(
+                    name, InheritedPackage(name=name, version=headers["Version"], folder=as_text(folder))
+                )
+    return sites, list(packages.values())
+
+
+def packages_identity(folders: Iterable[str]) -> str:
+    entries = (entry for folder in folders for entry in sorted(Path(folder).glob("*.*-*")) if entry.suffix in _RECORDS)
+    stamps = [(str(entry), int(entry.lstat().st_mtime)) for entry in entries]
+    return hashlib.sha256(repr(stamps).encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,136 @@
+"""Finds an interpreter on this host, by its version or its path."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from typing import Iterator
+
+from fleet_agent.environments.inherited import inherited_packages, packages_identity
+from fleet_agent.host.logins import Login
+from fleet_proto.agent_pb2 import FoundPython, PythonQuery
+from fleet_proto.errors import FleetError
+from fleet_proto.evidence_pb2 import Interpreter
+
+# Version managers keep interpreters off PATH, or behind shims that refuse all but the chosen one.
+_KNOWN_FOLDERS = (
+    "/usr/local/bin",
+    "/usr/bin",
+    "{pyenv}/versions/*/bin",
+    "{home}/.local/share/uv/python/*/bin",
+    "{home}/.local/bin",
+    "/opt/python/*/bin",
+    "/opt/homebrew/bin",
+    "/opt/conda/bin",
+    "{home}/mini*3/bin",
+    "{home}/anaconda3/bin",
+)
+
+# Prints the interpreter behind any shim or venv.
+_DESCRIBE = """
+import os, sys
+assert sys.version_info >= (3, 6)
+print(sys.implementation.name)
+print("%d.%d.%d" % sys.version_info[:3])
+print("cp%d%d%s" % (sys.version_info[0], sys.version_info[1], sys.abiflags))
+print(os.path.realpath(sys.executable))
+"""
+
+
+def own_python() -> Interpreter:
+    version = "{}.{}.{}".format(*sys.version_info[:3])
+    abi = "cp{}{}{}".format(*sys.version_info[:2], sys.abiflags)
+    return _interpreter(os.path.realpath(sys.executable), version, abi)
+
+
+def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
+    """`login` is the plain one after the query's set-up lines."""
+    if query.path:
+        return _at_path(query, login)
+
+    def fits(python: Interpreter) -> bool:
+        # Wheels for a free-threaded or debug build are different files, so such a build is never picked by version.
+        return f"{python.version}.".startswith(f"{query.version}.") and python.abi[-1] not in "td"
+
+    # Set-up lines that put no Python on PATH must leave a cell with the one that it would have had without them.
+    own, name = own_python(), "python" + ".".join(query.version.split(".")[:2])
+    offered = _candidates(name, login) if query.inherit else (f"{folder}/{name}" for folder in login.added_to_path)
+    for path in itertools.chain(
+        offered, () if query.inherit else itertools.chain([own.path], _candidates(name, plain))
+    ):
+        python = own if path == own.path else describe(path, login.variables)
+        if python and fits(python):
+            return _with_packages(python, path, query, login)
+    others = filter(None, (describe(path, login.variables) for path in _candidates("python3.*[0-9]", login)))
+    present = {own.version, *(python.version for python in others)}
+    return FoundPython(present=sorted(present, key=lambda version: [int(part) for part in version.split(".")]))
+
+
+def _at_path(query: PythonQuery, login: Login) -> FoundPython:
+    path = (
+        login.expand_path(query.path)
+        if "/" in query.path
+        else shutil.which(query.path, path=login.variables.get("PATH"))
+    )
+    if not path or not os.path.exists(path):
+        raise FleetError(
+            f"this host has no interpreter {path or query.path + ' on its PATH'}",
+            "a path in `python` is the host's; give each host its own under [host.NAME]",
+        )
+    if os.path.isdir(path):
+        raise FleetError(f"{path} is a folder", f"give the interpreter itself, such as {path.rstrip('/')}/bin/python")
+    python = describe(path, login.variables)
+    if python is None:
+        raise FleetError(
+            f"{path} does not run as CPython 3.6 or later",
+            "if it needs a module or LD_LIBRARY_PATH, put those lines into `setup`",
+        )
+    return _with_packages(python, path, query, login)
+
+
+def _with_packages(python: Interpreter, path: str, query: PythonQuery, login: Login) -> FoundPython:
+    if not query.inherit:
+        return FoundPython(python=python)
+    folders, packages = inherited_packages(path, login)
+    python.package_folders.extend(folders)
+    python.packages_identity = packages_identity(folders)
+    return FoundPython(python=python, packages=packages)
+
+
+def _candidates(pattern: str, login: Login) -> Iterator[str]:
+    home = login.variables.get("HOME", "/")
+    pyenv = login.variables.get("PYENV_ROOT", f"{home}/.pyenv")
+    folders = [glob.escape(folder) for folder in login.variables.get("PATH", "").split(":") if os.path.isabs(folder)]
+    folders += [folder.format(home=glob.escape(home), pyenv=glob.escape(pyenv)) for folder in _KNOWN_FOLDERS]
+    seen: set[tuple[str, str]] = set()
+    for folder in sorted(folders, key=lambda folder: folder.endswith("/shims")):
+        for path in sorted(glob.glob(f"{folder}/{pattern}"), reverse=True):
+            if (os.path.realpath(folder), os.path.basename(path)) not in seen:
+                seen.add((os.path.realpath(folder), os.path.basename(path)))
+                yield path
+
+
+def describe(path: str, variables: dict[str, str]) -> Interpreter | None:
+    """None unless this is a CPython 3 that runs."""
+    try:
+        answer = subprocess.run(
+            [path, "-I", "-B", "-c", _DESCRIBE],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+            check=True,
+        )
+        implementation, version, abi, real = os.fsdecode(answer.stdout).splitlines()[-4:]
+        return _interpreter(real, version, abi) if implementation == "cpython" else None
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+def _interpreter(path: str, version: str, abi: str) -> Interpreter:
+    stat = os.stat(path)
+    return Interpreter(path=path, version=version, abi=abi, identity=f"{stat.st_size}-{int(stat.st_mtime)}")

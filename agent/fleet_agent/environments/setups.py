@@ -1,0 +1,125 @@
+"""A cell's `setup` lines, run once in a login shell, and the variables that they leave."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from shlex import quote
+from typing import Any
+
+from fleet_agent.host.logins import Login
+from fleet_agent.processes.trees import Command, nameless_file, run_to_end
+from fleet_proto.agent_pb2 import Environment, Recipe, Setup
+from fleet_proto.errors import FleetError, last_lines
+from fleet_proto.private_variables import assigned_in, learn_variables
+from fleet_proto.secrets import Secrets
+
+_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
+# `module load` changes nothing if the login has loaded that module already, and yet the cell needs these.
+_SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
+_SCRIPT = "FLEET_SETUP_SCRIPT"
+_PATH_BEFORE = "FLEET_PATH_BEFORE"
+_RESOURCES = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
+_DUMP = f"""
+import json, os, resource
+print(json.dumps({{"variables": dict(os.environ), "limits": [[n, *resource.getrlimit(n)] for n in {_RESOURCES}]}}))
+"""
+
+
+@dataclass(frozen=True)
+class _Left:
+    # None stands for a variable that the lines removed.
+    variables: dict[str, str | None]
+    added_to_path: tuple[str, ...]
+    limits: tuple[tuple[int, int, int], ...]
+
+
+class Setups:
+    def __init__(self) -> None:
+        # By run and key.
+        self._changes: dict[tuple[str, str], _Left] = {}
+
+    def forget(self, run: str) -> None:
+        self._changes = {key: changes for key, changes in self._changes.items() if key[0] != run}
+
+    async def apply(self, setup: Setup, login: Login, run: str, salt: str, lock: int) -> Login:
+        if not setup.lines:
+            return login
+        if (run, setup.key) not in self._changes:
+            self._changes[run, setup.key] = await _run(setup, login, lock, salt)
+        left = self._changes[run, setup.key]
+        variables = {name: value for name, value in {**login.variables, **left.variables}.items() if value is not None}
+        return Login(variables, login.cpus, tuple(left.variables), left.added_to_path, left.limits)
+
+
+def _commands(lines: list[str], shell: str) -> list[str]:
+    """Lines joined until each piece is whole, so that an `if` may span several and a failure still names its line."""
+    commands, pending = [], ""
+    for line in "\n".join(lines).splitlines():
+        pending += line + "\n"
+        check = subprocess.run([shell, "-n"], input=pending.encode(), capture_output=True)
+        if not (check.returncode or check.stderr or line.endswith("\\")):
+            commands.append(pending.strip())
+            pending = ""
+    return [command for command in (*commands, pending.strip()) if command]
+
+
+async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Left:
+    shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
+    env = shutil.which("env", path=os.defpath) or "env"
+    commands = _commands(list(setup.lines), shell)
+    with nameless_file() as notes, nameless_file() as exported:
+        # Each command is noted before it runs, and the variables after the last. A variable carries the script,
+        # since other users can read a command line.
+        note = f"/dev/fd/{notes.fileno()}"
+        script = [f'unset {_SCRIPT}; export {_PATH_BEFORE}="$PATH"']
+        # What a failing line prints may show any variable, also one that the login scripts or earlier lines have set.
+        export = f"{quote(env)} -0 >/dev/fd/{exported.fileno()}"
+        for number, line in enumerate(commands):
+            script += [f"{export}; echo {number} >{note}; eval {quote(line)} || {{ set -- $?; {export}; exit $1; }}"]
+        script += [f"{quote(sys.executable)} -I -S -c {quote(_DUMP)} >{note}"]
+        variables = {**login.variables, _SCRIPT: "\n".join(script)}
+        command = Command([shell, "-l", "-c", f'eval "${_SCRIPT}"'], variables, login.expand_path("."), login.cpus)
+        try:
+            ending = run_to_end(command, lock, [notes.fileno(), exported.fileno()])
+            status, output = await asyncio.wait_for(ending, setup.timeout_seconds)
+            outcome = f"failed with status {status}" if status else "ended the shell"
+        except asyncio.TimeoutError:
+            output, outcome = "", f"timed out after {setup.timeout_seconds:g} s"
+        notes.seek(0)
+        noted = (notes.read().decode().splitlines() or [""])[-1]
+        exported.seek(0)
+        entries = os.fsdecode(exported.read()).split("\0")
+    if not noted.startswith("{"):
+        secrets, recipe = Secrets(salt), Recipe(environment=Environment(setup=setup))
+        secrets.mask_shell("\n".join(setup.lines))
+        learn_variables(login.variables, recipe, secrets)
+        learn_variables(dict(entry.partition("=")[::2] for entry in entries), recipe, secrets)
+        what = f"the setup line `{commands[int(noted)]}`" if noted.isdigit() else "the login shell for `setup`"
+        hint = f"try it on this host in `{shell} -l`"
+        raise FleetError(secrets.mask(f"{what} {outcome}"), hint, last_lines(secrets.mask(output)))
+    return _left(login.variables, json.loads(noted), "\n".join(commands))
+
+
+def _left(before: dict[str, str], dump: dict[str, Any], text: str) -> _Left:
+    after = dump["variables"]
+    path_before = after.pop(_PATH_BEFORE, "").split(":")
+    path = after.get("PATH", "").split(":")
+    named = _SEARCH_PATHS | assigned_in(text)
+    names = (name for name in {*before, *after} if name not in _SHELLS_OWN and not name.startswith("BASH_FUNC_"))
+    return _Left(
+        variables={
+            name: after.get(name) for name in sorted(names) if name in named or before.get(name) != after.get(name)
+        },
+        # One that was only moved to the front counts too.
+        added_to_path=tuple(folder for n, folder in enumerate(path) if folder not in path_before[: n + 1])
+        if path != path_before
+        else (),
+        limits=tuple((n, soft, hard) for n, soft, hard in dump["limits"] if (soft, hard) != resource.getrlimit(n)),
+    )

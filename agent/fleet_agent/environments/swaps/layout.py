@@ -1,0 +1,152 @@
+"""Puts an environment's swaps into its venv, where the loader will meet them first."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from fleet_agent.environments.swaps.targets import Surroundings, Targets
+from fleet_agent.host import file_cache
+from fleet_agent.host.folders import Folders, plain_name
+from fleet_proto.agent_pb2 import Environment, File, Swap
+from fleet_proto.errors import FleetError
+from fleet_proto.library_names import is_hashed, stem
+
+_FOLDER = "fleet-swaps"
+
+
+def search_folder(venv: Path) -> Path:
+    return venv / _FOLDER / "lib"
+
+
+def is_part_of(swap: Swap, companion: File) -> bool:
+    """As libcublasLt is of libcublas: the two work only in one version, so they move together."""
+    return stem(companion.path).startswith(stem(swap.library.path).partition("_")[0])
+
+
+def install(folders: Folders, environment: Environment, venv: Path) -> None:
+    if ":" in str(venv) or ";" in str(venv):
+        raise FleetError(
+            f"the loader cannot be given libraries in {folders.shared}, whose path has a colon or a semicolon",
+            "move it, with FLEET_HOME or `fleet deploy HOST --folder PATH`",
+        )
+    surroundings = Surroundings(venv, environment.python.package_folders)
+    targets = {swap.pattern: surroundings.targets(swap.pattern) for swap in environment.swaps if swap.pattern}
+    named = _named(environment, targets)
+    companions = _companions(environment, named)
+    parts = {file.path: file for swap in environment.swaps for file in swap.companions if is_part_of(swap, file)}
+    preloads = [swap.library for swap in environment.swaps if not swap.pattern]
+
+    def link(file: File, path: Path) -> None:
+        _link(_private_copy(folders, venv, file), path)
+
+    (venv / _FOLDER).mkdir()
+    for path in surroundings.bundled:
+        replacement = named.get(path.name) or parts.get(path.name)
+        if replacement:
+            link(replacement, path)
+    # Left off the search path, a bundled library is still mapped from its place in its wheel.
+    bundled = {name for found in targets.values() for name in found.bundled}
+    needed = {file.path for swap in environment.swaps for file in swap.companions}
+    for name, file in {**companions, **named}.items():
+        if name not in bundled or name in needed:
+            link(file, search_folder(venv) / name)
+    for file in preloads:
+        _private_copy(folders, venv, file)
+        if _splits(venv):
+            link(file, search_folder(venv) / _preload_name(venv, file))
+    _load_at_start(venv, [name for found in targets.values() for name in found.inherited])
+    (venv / _FOLDER / "targets.json").write_text(json.dumps({key: vars(found) for key, found in targets.items()}))
+
+
+def installed_targets(venv: Path) -> dict[str, Targets]:
+    found = json.loads((venv / _FOLDER / "targets.json").read_text())
+    return {pattern: Targets(**names) for pattern, names in found.items()}
+
+
+def loader_paths(environment: Environment, venv: Path) -> dict[str, list[str]]:
+    """What goes in front of the loader's variables."""
+    return {
+        "LD_PRELOAD": [_preload_name(venv, swap.library) for swap in environment.swaps if not swap.pattern],
+        "LD_LIBRARY_PATH": [str(search_folder(venv))] if environment.swaps and search_folder(venv).exists() else [],
+    }
+
+
+def _splits(venv: Path) -> bool:
+    """LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not."""
+    return " " in str(venv)
+
+
+def _preload_name(venv: Path, file: File) -> str:
+    """A bare name must be one that neither the interpreter's RPATH nor another swap has."""
+    copy = place_of(venv, file)
+    return f"{copy.name}.{int(file.sha256[:8], 16)}" if _splits(venv) else str(copy)
+
+
+def _named(environment: Environment, targets: dict[str, Targets]) -> dict[str, File]:
+    swaps: dict[str, Swap] = {}
+    for swap in environment.swaps:
+        for name in sorted(targets[swap.pattern].names) if swap.pattern else ():
+            other = swaps.setdefault(name, swap)
+            if other.library.sha256 != swap.library.sha256:
+                raise FleetError(
+                    f"both `{other.pattern}` and `{swap.pattern}` in `replace_libraries` match {name}",
+                    "keep one. A later layer overrides an entry only under the same pattern",
+                )
+    return {name: swap.library for name, swap in swaps.items()}
+
+
+def _companions(environment: Environment, named: dict[str, File]) -> dict[str, File]:
+    found: dict[str, tuple[Swap, File]] = {}
+    for swap in environment.swaps:
+        for file in swap.companions:
+            other, first = found.setdefault(plain_name(file.path), (swap, file))
+            if first.sha256 != file.sha256 and file.path not in named and not is_hashed(file.path):
+                raise FleetError(
+                    f"{other.source} and {swap.source} each bring another {file.path}",
+                    f"choose one, with an entry for {file.path} in `replace_libraries`",
+                )
+    return {name: file for name, (_, file) in found.items()}
+
+
+def place_of(venv: Path, file: File) -> Path:
+    return venv / _FOLDER / plain_name(file.sha256[:16]) / plain_name(file.path)
+
+
+def _private_copy(folders: Folders, venv: Path, file: File) -> Path:
+    """One for each content, since the loader maps a file once however many names it has. It is no link to the cache."""
+    path = place_of(venv, file)
+    if not path.parent.exists():
+        path.parent.mkdir()
+        shutil.copyfile(file_cache.cached(folders, file.sha256), path)
+        path.chmod(0o555)
+    elif not path.exists():
+        _link(next(path.parent.iterdir()), path)
+    return path
+
+
+def _link(copy: Path, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    # uv links a venv's files to its cache, so writing to one would change every venv that has it.
+    if os.path.lexists(path):
+        path.unlink()
+    try:
+        os.link(copy, path)
+    except OSError:
+        path.symlink_to(copy)
+
+
+def _load_at_start(venv: Path, names: list[str]) -> None:
+    """The loader searches for no name that it has already loaded.
+
+    Unlike LD_PRELOAD, this leaves the library's symbols local, so it takes over no other library's callers.
+    """
+    if names:
+        (site_packages,) = venv.glob("lib/python*/site-packages")
+        # The bare name teaches the loader that name. The path goes first, so that a replacement with the original's
+        # soname wins even where the interpreter's own RPATH leads to the original, as in conda.
+        opened = [*(str(search_folder(venv) / name) for name in names), *names]
+        lines = [f"import _ctypes; _ctypes.dlopen({name!a}, _ctypes.RTLD_LOCAL)\n" for name in opened]
+        (site_packages / "00-fleet-swaps.pth").write_text("".join(lines))

@@ -1,0 +1,80 @@
+"""Checks a swap by the version that the loaded library gave. The right file may be mapped, and another do its work."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any, Mapping
+
+from fleet_agent.environments.swaps.layout import place_of
+from fleet_proto.agent_pb2 import Environment, Swap
+from fleet_proto.errors import FleetError
+from fleet_proto.evidence_pb2 import Library, ProcessMap
+from fleet_proto.library_names import is_library, stem
+
+_ALONE = Path(__file__).parents[2] / "probe" / "alone.py"
+_LONGEST_SECONDS = 30
+_WHOLE_SOURCE = "take it from a wheel, a conda package or a folder that has all of its parts"
+
+
+def verify_versions(
+    environment: Environment,
+    process: ProcessMap,
+    answers: Mapping[str, Mapping[str, Mapping[str, Any]]],
+    venv: Path,
+    variables: Mapping[str, str],
+) -> None:
+    """`answers` are what the trial's libraries said, by path and component."""
+    ours = {file.sha256 for swap in environment.swaps for file in (swap.library, *swap.companions)}
+    others = [library for library in process.libraries if library.sha256 not in ours]
+    for swap in environment.swaps:
+        for library in process.libraries:
+            given = answers.get(library.path, {}) if library.sha256 == swap.library.sha256 else {}
+            said = {component: answer["version"] for component, answer in given.items() if answer.get("version")}
+            if said:
+                _check(swap, library, said, _versions_alone(swap, venv, variables), others)
+
+
+def _check(swap: Swap, library: Library, said: dict[str, str], own: dict[str, str], others: list[Library]) -> None:
+    for component, version in said.items():
+        if own.get(component, version) != version:
+            raise FleetError(
+                f"{swap.source} did not take effect: it is {component} {own[component]}, "
+                f"but in the trial it gave its version as {version}",
+                "another library does its work there. Give that one an entry of its own in `replace_libraries`",
+            )
+    prefix = f"{stem(swap.library.path)}_"
+    parts = [
+        other.path
+        for other in others
+        if os.path.basename(other.path).startswith(prefix)
+        and other.identity.implementation == library.identity.implementation
+    ]
+    # A workload may not have opened any part yet, and a library that came without its own cannot answer alone.
+    if not own and not any(file.path.startswith(prefix) for file in swap.companions):
+        parts += sorted(str(path) for path in Path(library.path).parent.glob(f"{prefix}*") if is_library(path.name))
+    if parts:
+        raise FleetError(
+            f"{swap.source} did not take effect: it gave its version as {', '.join(said.values())}, "
+            f"and still works with the original's {parts[0]}",
+            _WHOLE_SOURCE,
+        )
+
+
+def _versions_alone(swap: Swap, venv: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """Empty where it cannot say, as when it needs a library that only the workload's packages lead to."""
+    command = [str(venv / "bin" / "python"), "-I", "-S", "-B", str(_ALONE), str(place_of(venv, swap.library))]
+    with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_LONGEST_SECONDS,
+            env={name: value for name, value in variables.items() if name != "LD_PRELOAD"},
+            cwd="/",
+        )
+        return dict(json.loads(done.stdout))
+    return {}

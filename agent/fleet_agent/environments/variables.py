@@ -1,0 +1,113 @@
+"""The variables that a trial starts with: a short allowlist of the host's, fleet's own, and the spec's."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fleet_agent.environments.swaps.layout import loader_paths
+from fleet_agent.host.logins import Login
+from fleet_agent.host.variables import LIBRARY_PATH, kept_variables, with_drivers
+from fleet_proto.agent_pb2 import Recipe
+from fleet_proto.private_variables import assigned_in, learn_variables
+from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.secrets import Secrets
+
+_COMPILE_CACHES = {
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "torch-extensions",
+    "TRITON_CACHE_DIR": "triton",
+    "NUMBA_CACHE_DIR": "numba",
+    "CUDA_CACHE_PATH": "cuda",
+}
+# fleet does not turn these caches on, but where a login has, each cell still keeps its own.
+_LOGINS_COMPILE_CACHES = {
+    "TRITON_HOME": "triton-home",
+    "PYTORCH_KERNEL_CACHE_PATH": "torch-kernels",
+    "JAX_COMPILATION_CACHE_DIR": "jax",
+    "CUPY_CACHE_DIR": "cupy",
+    "VLLM_CACHE_ROOT": "vllm",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "DG_JIT_CACHE_DIR": "deep-gemm",
+    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
+    "MIOPEN_USER_DB_PATH": "miopen-db",
+}
+_REFERENCE = re.compile(r"\$\$|\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Places:
+    venv: Path
+    scratch: Path
+    cache: Path
+
+
+@dataclass
+class Variables:
+    values: dict[str, str]
+    # Asked of the host, which does not set them.
+    missing: list[str] = field(default_factory=list)
+
+
+def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
+    """Also tells `secrets` of every secret that could have found its way into them."""
+    host = login.variables
+    base = kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
+    base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
+    base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
+    base["VIRTUAL_ENV"] = str(places.venv)
+    base.setdefault("TMPDIR", str(places.scratch))
+    base.update(_own_caches(recipe, base, places.cache))
+    if base.get("PYTHONPATH") and "PYTHONPATH" in login.prepared:
+        # `module load` offers packages this way, and the cell's own wheels must still come first.
+        own = places.venv.glob("lib/python*/site-packages")
+        base["PYTHONPATH"] = ":".join([*map(str, own), base["PYTHONPATH"]])
+    if recipe.environment.python.package_folders:
+        base["PYTHONDONTWRITEBYTECODE"] = "1"  # Importing an inherited package must leave no file beside it.
+    if recipe.threads:
+        base.update(dict.fromkeys(THREAD_VARIABLES, str(cpu_count) if recipe.threads == "all" else recipe.threads))
+    variables = Variables(dict(base), [name for name in recipe.pass_env if name not in host])
+    expanded: dict[str, str] = {}
+
+    def expand(reference: re.Match[str]) -> str:
+        name = reference.group(1)
+        if name is None:
+            return "$"
+        if name not in base and name not in host:
+            variables.missing.append(name)
+        # A spec that names the library path gets all of the host's.
+        expanded[name] = base[name] if name in base and name != LIBRARY_PATH else host.get(name, "")
+        return expanded[name]
+
+    variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})
+    if LIBRARY_PATH in recipe.env:
+        variables.values[LIBRARY_PATH] = with_drivers(variables.values[LIBRARY_PATH], host)
+    for name in recipe.unset:
+        variables.values.pop(name, None)
+    for name, paths in loader_paths(recipe.environment, places.venv).items():
+        if paths:
+            variables.values[name] = ":".join(filter(None, [*paths, variables.values.get(name)]))
+    # Set-up lines can copy any of the login's variables into another, or into a file.
+    learn_variables(host if recipe.environment.setup.lines else expanded, recipe, secrets)
+    learn_variables(variables.values, recipe, secrets)
+    return variables
+
+
+def _own_caches(recipe: Recipe, given: dict[str, str], cache: Path) -> dict[str, str]:
+    """A cache that cells share would hand one cell the code that another compiled. Only the spec can ask for that."""
+    asked = {*recipe.pass_env, *assigned_in("\n".join(recipe.environment.setup.lines))}.intersection(given)
+    folders = {**_COMPILE_CACHES, **{name: each for name, each in _LOGINS_COMPILE_CACHES.items() if name in given}}
+    return {name: str(cache / folder) for name, folder in folders.items() if name not in asked}
+
+
+def portable(values: dict[str, str], places: Places) -> dict[str, str]:
+    """With fleet's own folders named by their role, so that two cells differ only where it matters."""
+
+    def rename(value: str) -> str:
+        for role, folder in vars(places).items():
+            value = value.replace(str(folder), f"<{role}>")
+        return value
+
+    return {name: rename(value) for name, value in values.items()}

@@ -1,0 +1,149 @@
+"""Raw facts about this host."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from fleet_agent.host import cgroups
+from fleet_agent.host.logins import Login
+from fleet_proto.evidence_pb2 import HostFacts
+
+_CPUS = "/sys/devices/system/cpu"
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def boot_id() -> str:
+    return _read("/proc/sys/kernel/random/boot_id")
+
+
+def parse_fields(text: str) -> dict[str, str]:
+    """The first value of each key in a file of /proc. In cpuinfo, those are the first processor's."""
+    fields: dict[str, str] = {}
+    for line in text.splitlines():
+        key, colon, value = line.partition(":")
+        if colon:
+            fields.setdefault(key.strip(), value.strip())
+    return fields
+
+
+def _cpuinfo() -> dict[str, str]:
+    if sys.platform == "darwin":
+        name = subprocess.run(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True)
+        return {"model name": name.stdout.strip()}
+    return parse_fields(_read("/proc/cpuinfo"))
+
+
+def _libc() -> tuple[str, str]:
+    if sys.platform == "darwin":
+        return "macos", _macos_version()
+    with contextlib.suppress(ValueError, OSError):
+        name, version = (os.confstr("CS_GNU_LIBC_VERSION") or "").split()
+        return name, version
+    return ("musl", "1.2") if glob.glob("/lib/ld-musl-*") else ("", "")
+
+
+def _macos_version() -> str:
+    """macOS tells a Python that was built for an old one that it is 10.16, but tells its own tool the truth."""
+    version = platform.mac_ver()[0]
+    if version == "10.16":
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            variables = {**os.environ, "SYSTEM_VERSION_COMPAT": "0"}
+            return subprocess.check_output(["sw_vers", "-productVersion"], env=variables, text=True).strip()
+    return version
+
+
+def _distribution() -> str:
+    found = re.search(r'^PRETTY_NAME="?([^"\n]*)', _read("/etc/os-release"), re.MULTILINE)
+    return found.group(1) if found else ""
+
+
+def platform_name() -> str:
+    return " ".join([os.uname().machine, *_libc(), _distribution()])
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
+def _meminfo(key: str) -> int:
+    """In bytes, unless it is a count."""
+    number, _, unit = parse_fields(_read("/proc/meminfo")).get(key, "0").partition(" ")
+    return int(number) * (1024 if unit else 1)
+
+
+def available_memory() -> int:
+    """What a trial could take before the host, or the agent's cgroup, runs out. 0 if unknown."""
+    available = _meminfo("MemAvailable") or _meminfo("MemFree") + _meminfo("Cached")
+    return min(filter(None, [available, cgroups.limits().memory_bytes]), default=0)
+
+
+def _topology() -> tuple[int, int]:
+    """Cores and sockets."""
+    folders = glob.glob(f"{_CPUS}/cpu[0-9]*/topology")
+    cores = {_read(f"{folder}/thread_siblings_list") for folder in folders}
+    return len(cores), len({_read(f"{folder}/physical_package_id") for folder in folders})
+
+
+def _is_emulated(arch: str, cpuinfo: dict[str, str]) -> bool:
+    """qemu-user fakes uname, /proc/cpuinfo and /proc/self/exe, but neither of the two files read here."""
+    emulator = ""
+    with contextlib.suppress(OSError):
+        emulator = os.path.basename(os.readlink(f"/proc/self/task/{os.getpid()}/exe"))
+    return (
+        _read("/proc/sys/kernel/arch") not in ("", arch)
+        or emulator.startswith(("qemu-", "rosetta"))
+        or "QEMU TCG" in cpuinfo.get("model name", "")
+    )
+
+
+def host_facts(login: Login, folder: Path) -> HostFacts:
+    system, cpuinfo, limits = os.uname(), _cpuinfo(), cgroups.limits()
+    libc, libc_version = _libc()
+    cores, sockets = _topology()
+    huge_pages = re.search(r"\[(\w+)\]", _read("/sys/kernel/mm/transparent_hugepage/enabled"))
+    nodes = sorted(glob.glob("/sys/devices/system/node/node[0-9]*"), key=lambda path: (len(path), path))
+    status = parse_fields(_read("/proc/self/status"))
+    return HostFacts(
+        hostname=system.nodename,
+        boot_id=boot_id(),
+        system=system.sysname,
+        arch={"arm64": "aarch64", "amd64": "x86_64"}.get(system.machine, system.machine),
+        kernel=system.release,
+        distribution=_distribution(),
+        libc=libc,
+        libc_version=libc_version,
+        cpuinfo=cpuinfo,
+        cpu_count=os.cpu_count() or 0,
+        usable_cpus=login.cpus,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        vendor=_read("/sys/class/dmi/id/sys_vendor"),
+        cores=cores,
+        sockets=sockets,
+        numa_nodes=[_read(f"{node}/cpulist") for node in nodes],
+        cgroup_cpus=limits.cpus,
+        cgroup_memory_bytes=limits.memory_bytes,
+        page_bytes=os.sysconf("SC_PAGE_SIZE"),
+        transparent_huge_pages=huge_pages.group(1) if huge_pages else "",
+        reserved_huge_page_bytes=_meminfo("HugePages_Total") * _meminfo("Hugepagesize"),
+        governors=sorted({_read(path) for path in glob.glob(f"{_CPUS}/cpu[0-9]*/cpufreq/scaling_governor")} - {""}),
+        process_flags={key: value for key, value in status.items() if key.startswith(("Seccomp", "Speculation"))},
+        mitigations={os.path.basename(path): _read(path) for path in glob.glob(f"{_CPUS}/vulnerabilities/*")},
+        emulated=_is_emulated(system.machine, cpuinfo),
+        load=os.getloadavg()[0],
+        free_bytes=free_bytes(folder),
+    )

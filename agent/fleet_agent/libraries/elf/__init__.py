@@ -1,0 +1,42 @@
+"""What a library's file says of itself: what it is, and how it was built. Nothing here looks at a name."""
+
+from __future__ import annotations
+
+import struct
+
+from fleet_agent.libraries.elf import build, machine_code
+from fleet_agent.libraries.elf.components import components
+from fleet_proto.elf_file import BadFile, ElfFile
+from fleet_proto.evidence_pb2 import Library
+
+
+def examine(path: str) -> Library:
+    """The fields that follow from the content alone. Raises OSError if it cannot be read."""
+    with open(path, "rb") as file:
+        try:
+            elf = ElfFile(file.fileno())
+            identity, embedded = components(elf)
+            command_lines = build.command_lines(elf)
+            return Library(
+                identity=identity,
+                embedded=embedded,
+                compilers=build.compilers(elf),
+                flags=build.flags(command_lines),
+                unoptimised=_unoptimised(elf, command_lines),
+            )
+        except BadFile as error:
+            return Library(problem=str(error))
+        except (struct.error, IndexError, ValueError, OverflowError):
+            return Library(problem="a damaged ELF file")
+
+
+def _unoptimised(elf: ElfFile, command_lines: list[list[str]]) -> str:
+    spilling, judged = machine_code.spilling_functions(elf)
+    # Only some of a file's objects may have recorded their flags, so the code can overrule them either way.
+    if command_lines and not any(map(build.optimises, command_lines)) and spilling >= 0.25 * judged:
+        return "built with -O0" if "-O0" in command_lines[0] else "built with no -O option, which means -O0"
+    if spilling and spilling >= 0.6 * judged:
+        return (
+            f"{spilling} of {judged} functions store their arguments to the stack and load them back, as -O0 code does"
+        )
+    return ""

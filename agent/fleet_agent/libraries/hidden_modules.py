@@ -1,0 +1,53 @@
+"""Installed modules that a trial did not import, because another file of the same name came first."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from pathlib import Path
+from typing import Iterable, Iterator
+
+from fleet_agent.libraries.owners import wheel_owners
+from fleet_proto.errors import as_text
+from fleet_proto.evidence_pb2 import HiddenModule
+
+
+def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], workspace: Path) -> list[HiddenModule]:
+    """`imported` has modules' names and files, and `folders` are those of the cell's packages."""
+    roots = tuple(f"{root}/" for folder in folders for root in (folder, folder.resolve()))
+    foreign = {name: file for name, file in imported if not file.startswith(roots)}
+    installed = {name: own for name, file in foreign.items() for own in [_installed(name, folders)] if own}
+    # An interpreter that is not the venv's may reach the same file by another path.
+    installed = {name: own for name, own in installed.items() if own != os.path.realpath(foreign[name])}
+    owners = wheel_owners(folders, list(installed.values())) if installed else {}
+    return [
+        HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_short(foreign[name], workspace)))
+        for name, own in sorted(installed.items())
+    ]
+
+
+def modules_in_front(search_paths: list[list[str]], folders: list[Path]) -> Iterator[tuple[str, str]]:
+    """For processes whose imports are not known: the name and file of each module that they would find first."""
+    packages = {folder.resolve() for folder in folders}
+    for path in {tuple(each) for each in search_paths}:
+        for folder in itertools.takewhile(lambda each: each.resolve() not in packages, map(Path, path)):
+            is_standard = folder.name == "lib-dynload" or (folder / "os.py").exists()
+            for pattern in () if is_standard else ("*.py", "*.so", "*/__init__.py"):
+                for file in folder.glob(pattern):
+                    yield file.relative_to(folder).parts[0].partition(".")[0], str(file)
+
+
+def _installed(name: str, folders: list[Path]) -> str:
+    """A file of the installed module of that name; empty if there is none."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return ""
+    path = name.replace(".", "/")
+    # The last is for a namespace package, which any file of its name hides.
+    patterns = f"{path}/__init__.py", f"{path}.py", f"{path}.so", f"{path}.*.so", f"{path}/**/*.py"
+    found = (file for folder in folders for pattern in patterns for file in folder.resolve().glob(pattern))
+    return str(next(found, ""))
+
+
+def _short(file: str, workspace: Path) -> str:
+    inside = next((f"{root}/" for root in (workspace, workspace.resolve()) if file.startswith(f"{root}/")), "")
+    return file[len(inside) :]

@@ -1,0 +1,100 @@
+"""The ProcessMap of a trial, from what its probe saw and what the mapped files hold."""
+
+from __future__ import annotations
+
+import collections
+import os
+from typing import Any, Iterator
+
+from fleet_agent.environments.variables import Places, Variables, portable
+from fleet_agent.libraries.identities import Libraries
+from fleet_proto.agent_pb2 import Trial
+from fleet_proto.errors import as_text
+from fleet_proto.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
+from fleet_proto.private_variables import learn_variables, mask_variables
+from fleet_proto.secrets import Secrets
+
+
+def process_map(
+    trial: Trial, facts: dict[str, Any], libraries: Libraries, places: Places, variables: Variables, secrets: Secrets
+) -> ProcessMap:
+    def presentable(values: dict[str, str]) -> dict[str, str]:
+        return {name: as_text(secrets.mask(value)) for name, value in portable(values, places).items()}
+
+    paths = facts["libraries"]
+    described = dict(zip(paths, libraries.describe(paths, places.venv, trial.recipe.environment.python)))
+    configuration = presentable(facts.get("configuration", {}))
+    _add_answers(described, facts.get("answers", {}))
+    _share_mkl_answers(list(described.values()))
+    _add_torch_versions(list(described.values()), configuration)
+    process = ProcessMap(
+        cell=trial.cell,
+        libraries=described.values(),
+        variables={name: as_text(value) for name, value in portable(variables.values, places).items()},
+        missing_variables=sorted(set(variables.missing)),
+        threads=facts["threads"],
+        cpus=facts["cpus"],
+        bindings=_bindings(described, facts.get("bindings", [])),
+        configuration=configuration,
+        uses_gpu=facts.get("uses_gpu", False),
+        gpus=facts.get("gpus", []),
+        processes=_processes(list(described), facts.get("processes", []), secrets),
+        unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
+    )
+    # A value may read otherwise by now than the one that the trial got.
+    learn_variables(process.variables, trial.recipe, secrets)
+    mask_variables(process, trial.recipe, secrets)
+    return process
+
+
+def _processes(paths: list[str], seen: list[tuple[str, str, frozenset[str]]], secrets: Secrets) -> Iterator[Process]:
+    for (name, rank, own), count in collections.Counter(seen).items():
+        places = [place for place, path in enumerate(paths) if path in own]
+        yield Process(name=as_text(secrets.mask(name)), rank=rank, libraries=places, count=count)
+
+
+def _unseen(facts: dict[str, Any]) -> dict[str, str]:
+    unseen = facts.get("unseen", {"bindings, configuration and run-time facts": "the process ended too soon"})
+    return {as_text(what): why for what, why in unseen.items()}
+
+
+def _bindings(libraries: dict[str, Library], seen: list[list[str]]) -> Iterator[Binding]:
+    for caller, role, provider, symbol in seen:
+        # The others were loaded by the inspection itself.
+        if caller not in libraries or provider not in libraries:
+            continue
+        # A runtime that calls its own entry points is not one of its users.
+        if caller != provider or not libraries[caller].HasField("identity"):
+            yield Binding(caller=as_text(caller), provider=as_text(provider), role=role, symbol=symbol)
+
+
+def _components(library: Library) -> list[Component]:
+    return [*([library.identity] if library.HasField("identity") else []), *library.embedded]
+
+
+def _add_answers(libraries: dict[str, Library], answers: dict[str, dict[str, dict[str, Any]]]) -> None:
+    for path, library in libraries.items():
+        for component in _components(library):
+            given = answers.get(path, {})
+            component.MergeFrom(Component(**given.get(component.implementation, given.get(component.role, {}))))
+
+
+def _share_mkl_answers(libraries: list[Library]) -> None:
+    """MKL comes in layers. Callers are bound to one, another knows the version, and a third the threads."""
+    folders: dict[str, list[Component]] = {}
+    for library in libraries:
+        if library.identity.implementation == "mkl":
+            folders.setdefault(os.path.dirname(library.path), []).append(library.identity)
+    for layers in folders.values():
+        for field in ("version", "kernel", "threads"):
+            known = {getattr(layer, field) for layer in layers if getattr(layer, field)}
+            for layer in layers if len(known) == 1 else []:
+                setattr(layer, field, next(iter(known)))
+
+
+def _add_torch_versions(libraries: list[Library], configuration: dict[str, str]) -> None:
+    """torch hides the symbols of the oneDNN that it links, so only torch can say which that is."""
+    for library in libraries:
+        for component in library.embedded:
+            if library.package == "torch" and component.implementation == "onednn" and not component.version:
+                component.version = configuration.get("torch.oneDNN", "")

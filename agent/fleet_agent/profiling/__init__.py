@@ -1,0 +1,1 @@
+"""Samples a running trial with perf and py-spy, and turns the samples into a Profile."""

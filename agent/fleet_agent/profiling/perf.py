@@ -1,0 +1,100 @@
+"""Native samples of all threads, by the host's own perf."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from typing import Callable, Iterable, Iterator
+
+from fleet_agent.profiling.perf_addresses import Mappings, Place
+from fleet_agent.profiling.symbols import short_symbol
+from fleet_agent.profiling.vectors import vector_bits
+from fleet_proto.evidence_pb2 import NativeSamples
+
+READY = "fleet-perf-ready"
+# Saves a second at every exit, but old releases lack it.
+QUICK = "--no-bpf-event"
+OWN_CLOCK = "--clockid=CLOCK_MONOTONIC"
+
+_FRAME = re.compile(r"\s+([0-9a-f]+) (.*?) ?\((/.*|\[[^\]]*\]|inlined)\)")
+_SYSTEM_CALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|sys|SyS)_(\w+)")
+_PAGE_FAULT = re.compile(r"page_fault|do_user_addr_fault|do_translation_fault|do_mem_abort")
+_KERNEL_ADDRESSES = 1 << 63
+
+
+def record_arguments(perf: str, pids: list[int], hertz: int, data: str, options: list[str]) -> list[str]:
+    """Hardware counters are seldom offered in a cloud. perf starts its command once it is sampling."""
+    return [
+        *(perf, "record", "--event=cpu-clock", f"--freq={hertz}", "-g", "--no-buildid", "--no-buildid-cache"),
+        *(*options, f"--output={data}", f"--pid={','.join(map(str, pids))}"),
+        *("--", "/bin/sh", "-c", f"echo {READY}; exec sleep 100000"),
+    ]
+
+
+def script_arguments(perf: str, data: str, text: str, options: list[str]) -> list[str]:
+    script = [
+        perf,
+        "script",
+        f"--input={data}",
+        "--fields=pid,time,event,ip,sym,dso",
+        "--show-mmap-events",
+        *(["--no-inline"] if QUICK in options else []),
+    ]
+    return ["/bin/sh", "-c", 'out=$1; shift; exec "$@" >"$out"', "sh", text, *script]
+
+
+def _samples(lines: Iterable[str]) -> Iterator[tuple[str, list[tuple[int, str, str]]]]:
+    """Each sample's event, and its frames from the innermost to the first outside the kernel."""
+    event = ""
+    frames: list[tuple[int, str, str]] = []
+    for line in lines:
+        frame = _FRAME.fullmatch(line.rstrip("\n"))
+        if frame is None:
+            if frames:
+                yield event, frames
+            event, frames = line.strip(), []
+        elif not frames or frames[-1][0] >= _KERNEL_ADDRESSES:
+            frames.append((int(frame[1], 16), "" if frame[2] == "[unknown]" else frame[2], frame[3]))
+    if frames:
+        yield event, frames
+
+
+def _kernel_entry(symbols: list[str]) -> str:
+    for symbol in reversed(symbols):
+        call = _SYSTEM_CALL.match(symbol)
+        if call or _PAGE_FAULT.search(symbol):
+            return call[1] if call else "page fault"
+    return "other"
+
+
+def read_samples(
+    lines: Iterable[str], in_startup: Callable[[float], bool] | None = None
+) -> tuple[list[NativeSamples], bool]:
+    """And whether it could see into the kernel."""
+    seen: collections.Counter[tuple[Place, str, str, bool]] = collections.Counter()
+    mappings, sees_kernel = Mappings(), True
+    for event, frames in _samples(line for line in lines if not mappings.add(line)):
+        inside = [symbol for address, symbol, _ in frames if address >= _KERNEL_ADDRESSES]
+        if ":u" in event or (len(inside) > 1 and not any(inside)):
+            sees_kernel = False
+        address, symbol, library = frames[-1] if len(frames) > len(inside) else (0, "", "")
+        if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
+            library = ""
+        pid, moment = event.partition(":")[0].split()
+        is_early = bool(in_startup and in_startup(float(moment)))
+        seen[Place(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_early] += 1
+
+    counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
+    offsets = mappings.offsets({place for place, *_ in seen})
+    width_at = functools.lru_cache(maxsize=None)(vector_bits)
+    for (place, symbol, entry, is_early), count in seen.items():
+        bits = width_at(place.library, offsets[place]) if place in offsets and not entry else 0
+        counts[place.library, short_symbol(symbol), entry, bits, is_early] += count
+    samples = [
+        NativeSamples(
+            library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=early, samples=count
+        )
+        for (library, symbol, entry, bits, early), count in counts.most_common()
+    ]
+    return samples, sees_kernel

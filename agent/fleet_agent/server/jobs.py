@@ -1,0 +1,121 @@
+"""Builds and rounds: each runs once, alone on the machine, whether or not anybody is watching."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from pathlib import Path
+from typing import AsyncIterator
+
+from fleet_agent.environments import venvs
+from fleet_agent.environments.setups import Setups
+from fleet_agent.failures import as_fleet_error
+from fleet_agent.host import leases
+from fleet_agent.host.folders import Folders, plain_name, remove
+from fleet_agent.host.logins import Login
+from fleet_agent.host.machine_lock import hold_machine
+from fleet_agent.host.reservations import at_work
+from fleet_agent.libraries.identities import Libraries
+from fleet_agent.logs import job_log
+from fleet_agent.server.spool import Spool, read_spool
+from fleet_agent.trials.runner import TrialRunner
+from fleet_proto.agent_pb2 import Began, Event, Finished, Job, JobName, Waiting
+
+
+class Jobs:
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._libraries = Libraries(folders)
+        self.setups = Setups()
+        self._spools: dict[Path, Spool] = {}
+        self._tasks: dict[Path, asyncio.Future[None]] = {}
+        self._cancelled: set[Path] = set()
+
+    @property
+    def running(self) -> bool:
+        return bool(self._tasks)
+
+    def _path(self, name: JobName) -> Path:
+        return self._folders.run(name.run) / "events" / plain_name(name.job)
+
+    def start(self, job: Job, login: Login) -> None:
+        path = self._path(job.name)
+        if path not in self._spools and not path.exists():
+            self._spools[path] = Spool(path)
+            self._tasks[path] = asyncio.ensure_future(self._run(job, login, path))
+
+    async def watch(self, name: JobName, after: int) -> AsyncIterator[Event]:
+        path = self._path(name)
+        if path in self._spools:
+            async for event in self._spools[path].follow(after):
+                yield event
+            return
+        for event in read_spool(path):
+            if event.number > after:
+                after = event.number
+                yield event
+            if event.HasField("finished"):
+                return
+        yield Event(number=after + 1, time=time.time(), finished=Finished(outcome=Finished.OUTCOME_LOST))
+
+    async def cancel(self, name: JobName) -> None:
+        path = self._path(name)
+        await asyncio.sleep(0)  # A task that has not begun could not report its end.
+        task = self._tasks.get(path)
+        if task:
+            # A second cancellation would cut the clean-up short.
+            if path not in self._cancelled:
+                self._cancelled.add(path)
+                task.cancel()
+            await asyncio.wait([task])
+
+    async def abandon(self) -> None:
+        """End all jobs because the agent is going. They count as lost, so their coordinators run them again."""
+        tasks = list(self._tasks.items())
+        for path, task in tasks:
+            if path not in self._cancelled:
+                task.cancel()
+        if tasks:
+            await asyncio.wait([task for _, task in tasks])
+
+    def release(self, run: str) -> None:
+        folder = self._folders.run(run)
+        if not any(folder in path.parents for path in self._tasks):
+            self._spools = {path: spool for path, spool in self._spools.items() if folder not in path.parents}
+            self.setups.forget(run)
+            remove(folder)
+
+    async def _run(self, job: Job, login: Login, path: Path) -> None:
+        spool = self._spools[path]
+        job_log.set(lambda line: spool.add(Event(log=line)))
+        finished = Finished(outcome=Finished.OUTCOME_COMPLETE)
+        began = None
+        try:
+            if job.HasField("round") or not venvs.is_built(self._folders, job.build):
+                async with hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead)))) as lock:
+                    began = time.monotonic()
+                    spool.add(Event(began=Began()))
+                    with leases.Lease(self._folders.leases, at_work(job.name.run)):
+                        await self._work(job, login, lock, spool)
+        except asyncio.CancelledError:
+            finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
+        except venvs.Disturbed:
+            finished.outcome = Finished.OUTCOME_LOST
+        except Exception as error:
+            finished.outcome = Finished.OUTCOME_FAILED
+            finished.problem.CopyFrom(as_fleet_error(error, self._folders).problem)
+        finished.seconds = 0 if began is None else time.monotonic() - began
+        spool.add(Event(finished=finished))
+        del self._tasks[path]
+        self._cancelled.discard(path)
+        if spool.on_disk:
+            del self._spools[path]
+
+    async def _work(self, job: Job, login: Login, lock: int, spool: Spool) -> None:
+        if job.HasField("build"):
+            prepared = await self.setups.apply(job.build.setup, login, job.name.run, job.salt, lock)
+            await venvs.build(self._folders, job.build, prepared, lock)
+            return
+        for trial in job.round.trials:
+            prepared = await self.setups.apply(trial.recipe.environment.setup, login, job.name.run, job.salt, lock)
+            await TrialRunner(self._folders, self._libraries, job, trial, prepared, spool.add).run(lock)

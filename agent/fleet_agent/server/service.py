@@ -1,0 +1,134 @@
+"""The gRPC service: each call is handed straight to the module that does the work."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import time
+from typing import Any, AsyncIterator
+
+import grpc
+
+from fleet_agent.environments import pythons
+from fleet_agent.failures import as_fleet_error
+from fleet_agent.gpus.facts import gpu_facts
+from fleet_agent.host import file_cache, reservations
+from fleet_agent.host.facts import host_facts
+from fleet_agent.host.folders import Folders
+from fleet_agent.host.logins import Logins
+from fleet_agent.host.turns import Turns
+from fleet_agent.server import upkeep
+from fleet_agent.server.jobs import Jobs
+from fleet_proto import agent_pb2 as pb
+from fleet_proto import protocol
+from fleet_proto.agent_pb2_grpc import AgentServicer
+from fleet_proto.errors import FleetError
+
+
+class Service(AgentServicer):
+    def __init__(self, folders: Folders, logins: Logins, jobs: Jobs) -> None:
+        self._folders = folders
+        self._logins = logins
+        self._jobs = jobs
+        self._turns = Turns()
+
+    @contextlib.asynccontextmanager
+    async def _refusing(self, context: Any) -> AsyncIterator[None]:
+        try:
+            yield
+        except asyncio.CancelledError:  # An Exception before Python 3.8.
+            raise
+        except Exception as error:
+            problem = as_fleet_error(error, self._folders).problem
+            damaged = isinstance(error, file_cache.DamagedFile)
+            code = grpc.StatusCode.DATA_LOSS if damaged else grpc.StatusCode.FAILED_PRECONDITION
+            await context.abort(code, problem.message, ((protocol.PROBLEM_KEY, problem.SerializeToString()),))
+
+    async def Handshake(self, request: pb.Hello, context: Any) -> pb.Welcome:
+        async with self._refusing(context):
+            if request.protocol != protocol.VERSION:
+                raise FleetError(
+                    f"the agent speaks protocol {protocol.VERSION}, and the coordinator {request.protocol}",
+                    "deploy this version's agent with `fleet deploy`",
+                )
+            login = self._logins.get(request.login)
+            facts = host_facts(login, self._folders.machine)
+            facts.MergeFrom(await asyncio.get_event_loop().run_in_executor(None, gpu_facts, login.variables))
+            return pb.Welcome(
+                protocol=protocol.VERSION,
+                version=self._folders.agent.name,
+                capabilities=protocol.CAPABILITIES,
+                facts=facts,
+                python=pythons.own_python(),
+                folder=str(self._folders.machine),
+                pid=os.getpid(),
+            )
+
+    async def Ping(self, request: pb.Done, context: Any) -> pb.Done:
+        return pb.Done()
+
+    async def FindPlace(self, request: pb.Hello, context: Any) -> pb.Waiting:
+        return pb.Waiting(ahead=self._turns.place(request.login))
+
+    async def FindPython(self, request: pb.PythonQuery, context: Any) -> pb.FoundPython:
+        async with self._refusing(context):
+            login = plain = self._logins.get(request.login)
+            if request.setup.lines:
+                async with self._turns.hold_machine(request.login) as lock:
+                    login = await self._jobs.setups.apply(request.setup, login, request.run, request.salt, lock)
+            return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, plain, login)
+
+    async def Reserve(self, request: pb.Needs, context: Any) -> pb.Hashes:
+        async with self._refusing(context):
+            await asyncio.get_event_loop().run_in_executor(None, reservations.reserve, self._folders, request)
+            return pb.Hashes(sha256=file_cache.find_missing(self._folders, request.files))
+
+    async def TakeFile(self, request: pb.HostFile, context: Any) -> pb.File:
+        def reserve(sha256: str) -> None:
+            reservations.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
+
+        async with self._refusing(context), self._turns.hold_machine(request.login):
+            path = self._logins.get(request.login).expand_path(request.path)
+            return await asyncio.get_event_loop().run_in_executor(None, file_cache.take, self._folders, path, reserve)
+
+    async def GetFile(self, request: pb.File, context: Any) -> AsyncIterator[pb.FileChunk]:
+        async with self._refusing(context):
+            for chunk in file_cache.chunks_of(self._folders, request.sha256):
+                yield chunk
+
+    async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
+        async with self._refusing(context):
+            try:
+                await file_cache.receive(self._folders, self._turns, request_iterator)
+            except (OSError, FleetError):
+                # A refusal that meets the caller in the middle of a write reaches it without its reason.
+                async for _ in request_iterator:
+                    pass
+                raise
+        return pb.Done()
+
+    async def Start(self, request: pb.Job, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            self._jobs.start(request, self._logins.get(request.login))
+        return pb.Done()
+
+    async def Watch(self, request: pb.WatchRequest, context: Any) -> AsyncIterator[pb.Event]:
+        async with self._refusing(context):
+            async for event in self._jobs.watch(request.name, request.after):
+                yield event
+
+    async def Cancel(self, request: pb.JobName, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            await self._jobs.cancel(request)
+        return pb.Done()
+
+    async def Release(self, request: pb.RunName, context: Any) -> pb.Done:
+        async with self._refusing(context):
+            self._jobs.release(request.run)
+        return pb.Done()
+
+    async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
+        asked, ended = time.time(), set(request.ended_runs)
+        async with self._refusing(context), self._turns.hold_machine(request.login):
+            return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended, asked)

@@ -1,0 +1,1 @@
+"""Runs one trial of a cell, and reports what it measured."""

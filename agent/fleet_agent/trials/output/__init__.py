@@ -1,0 +1,1 @@
+"""What a trial prints: the captured text, and the metrics that are read from it."""
