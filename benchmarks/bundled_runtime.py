@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import Targets, fresh_fleet
 from benchmarks.cases import parse_arguments
-from fleet_deploy import conda_packages
+from fleet_deploy.conda import packages
 from tests.rig.libraries import bundling_wheel
 
 SOURCE = """
@@ -38,7 +38,7 @@ def runtimes(folder):
     gnu = subprocess.run(["gcc", "-print-file-name=libgomp.so.1"], capture_output=True, text=True, check=True)
     (folder / "conda").mkdir()
     host = platform.machine(), *platform.libc_ver()
-    llvm = asyncio.run(conda_packages.unpack("llvm-openmp", *host, folder, folder / "conda"))
+    llvm = asyncio.run(packages.unpack("llvm-openmp", *host, folder, folder / "conda"))
     return {"gnu": Path(gnu.stdout.strip()), "llvm": llvm.prefix / "lib" / "libomp.so"}
 
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from benchmarks import Targets, fresh_fleet
-from fleet_deploy import conda_packages
+from fleet_deploy.conda import packages
 from tests.rig.fleet import cell
 
 TURNS, RUNS = 15, 8
@@ -23,7 +23,7 @@ COMMANDS = {
 
 def find_hyperfine(folder):
     (folder / "conda").mkdir()
-    getting = conda_packages.unpack("hyperfine", platform.machine(), *platform.libc_ver(), folder, folder / "conda")
+    getting = packages.unpack("hyperfine", platform.machine(), *platform.libc_ver(), folder, folder / "conda")
     return asyncio.run(getting).prefix / "bin" / "hyperfine"
 
 

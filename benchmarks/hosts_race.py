@@ -15,7 +15,7 @@ import time
 from uv import find_uv_bin
 
 from benchmarks import Targets, fresh_fleet
-from fleet_deploy.indexes import configured_indexes
+from fleet_deploy.indexes.configuration import configured_indexes
 from tests.lab import Lab
 
 TURNS = 9

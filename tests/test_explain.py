@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from fleet_deploy.uv import uv_binary
+from fleet_deploy.indexes.uv import uv_binary
 from tests.rig.fleet import Fleet, stop_agents, wait_for
 from tests.rig.libraries import bundling_wheel, compile_library
 from tests.rig.wheels import make_wheel

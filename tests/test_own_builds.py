@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fleet_deploy.uv import uv_binary
+from fleet_deploy.indexes.uv import uv_binary
 from tests.rig.fleet import cell
 from tests.rig.wheels import make_wheel, sha256, write_index
 from tests.workloads import SAY, said, unprofiled

@@ -18,8 +18,8 @@ from fleet_agent.host.logins import Login
 from fleet_coordinator.packages.question import Question
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
-from fleet_deploy.indexes import Indexes
-from fleet_deploy.uv import uv_binary
+from fleet_deploy.indexes.configuration import Indexes
+from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell, warning_kinds

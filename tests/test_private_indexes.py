@@ -16,9 +16,9 @@ from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.releases import find_uploads
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
-from fleet_deploy.index_logins import IndexLogins
-from fleet_deploy.indexes import Indexes, configured_indexes
-from fleet_deploy.uv import uv_binary
+from fleet_deploy.indexes.configuration import Indexes, configured_indexes
+from fleet_deploy.indexes.logins import IndexLogins
+from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell
 from tests.rig.web import Web

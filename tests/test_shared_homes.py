@@ -18,7 +18,7 @@ from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
 from fleet_agent.host.turns import Turns
 from fleet_agent.server import upkeep
-from fleet_deploy.uv import uv_binary
+from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.agent_pb2 import Environment, File, FileChunk, Needs, Swap
 from fleet_proto.machine_folder import COLLECTING
 from tests.rig.fleet import host_states

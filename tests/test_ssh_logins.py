@@ -8,8 +8,8 @@ from pathlib import Path
 import asyncssh
 import pytest
 
-from fleet_deploy.credentials import LoginRefused, asks_for_the_password
-from fleet_deploy.ssh_config import ssh_settings
+from fleet_deploy.ssh.config import ssh_settings
+from fleet_deploy.ssh.credentials import LoginRefused, asks_for_the_password
 from fleet_proto.errors import FleetError
 from tests.rig import logins, openssh
 from tests.rig.fleet import cell, is_alive, wait_for

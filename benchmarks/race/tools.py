@@ -163,11 +163,11 @@ def install_peers():
     import platform
     import shutil
 
-    from fleet_deploy import conda_packages
+    from fleet_deploy.conda import packages
 
     if not (PEERS / "hyperfine").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", PEERS], check=True)
         subprocess.run([PEERS / "bin" / "pip", "install", "--quiet", *PINS], check=True)
         (PEERS / "conda").mkdir()
-        getting = conda_packages.unpack("hyperfine", platform.machine(), *platform.libc_ver(), PEERS, PEERS / "conda")
+        getting = packages.unpack("hyperfine", platform.machine(), *platform.libc_ver(), PEERS, PEERS / "conda")
         shutil.copy(asyncio.run(getting).prefix / "bin" / "hyperfine", PEERS)

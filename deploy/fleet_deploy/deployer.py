@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fleet_deploy import install
-from fleet_deploy.bundle import Bundles, Platform, agent_version
-from fleet_deploy.credentials import Ask, Credentials, ask_nobody
-from fleet_deploy.folders import agents_folder, check_folder
+from fleet_deploy.conda.pythons import Pythons
+from fleet_deploy.installation import install
+from fleet_deploy.installation.bundle import Bundles, Platform, agent_version
+from fleet_deploy.installation.folders import agents_folder, check_folder
+from fleet_deploy.installation.survey import Machine, System, survey_machine, survey_python, survey_system
+from fleet_deploy.installation.uninstall import uninstall, uninstall_shared
 from fleet_deploy.link import Link
-from fleet_deploy.pythons import Pythons
 from fleet_deploy.shell import Shell, local_shell
-from fleet_deploy.survey import Machine, System, survey_machine, survey_python, survey_system
-from fleet_deploy.uninstall import uninstall, uninstall_shared
+from fleet_deploy.ssh.credentials import Ask, Credentials, ask_nobody
 from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
@@ -138,7 +138,9 @@ class Deployer:
 
     async def _open_shell(self, host: SavedHost, report: Report) -> Shell:
         if host.ssh:
-            from fleet_deploy.ssh import ssh_shell  # A run on this machine alone never pays for importing asyncssh.
+            from fleet_deploy.ssh.login import (
+                ssh_shell,  # A run on this machine alone never pays for importing asyncssh.
+            )
 
             shell = await ssh_shell(host.ssh, self._credentials, report)
         else:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet_deploy.credentials import Credentials
-from fleet_deploy.ssh import ssh_shell
+from fleet_deploy.ssh.credentials import Credentials
+from fleet_deploy.ssh.login import ssh_shell
 from tests.rig import openssh
 from tests.rig.fleet import wait_for
 from tests.rig.sshd import free_port

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from fleet_deploy import conda_packages
+from fleet_deploy.conda import packages
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 
@@ -24,7 +24,7 @@ def download(version):
     folder = TOOLS / f"python{version}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    asyncio.run(conda_packages.unpack(f"python={version}", platform.machine(), *platform.libc_ver(), TOOLS, folder))
+    asyncio.run(packages.unpack(f"python={version}", platform.machine(), *platform.libc_ver(), TOOLS, folder))
     return installed(version)
 
 

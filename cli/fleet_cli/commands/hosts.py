@@ -13,7 +13,7 @@ def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
 
     All are reached now, at once, except those behind a scheduler, which are shown as last seen. Nothing is deployed.
     """
-    from fleet_deploy.ssh_import import start_importing_asyncssh
+    from fleet_deploy.ssh.background_import import start_importing_asyncssh
 
     start_importing_asyncssh()
     from fleet_cli.host_command import run_host_command

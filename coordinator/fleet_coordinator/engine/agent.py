@@ -17,10 +17,10 @@ from fleet_coordinator.engine.waits import WaitClock
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
-from fleet_deploy.credentials import LoginRefused
 from fleet_deploy.deployer import Deploy, Deployer, Passed
 from fleet_deploy.link import Link
 from fleet_deploy.shell import LinkBroke
+from fleet_deploy.ssh.credentials import LoginRefused
 from fleet_proto import protocol
 from fleet_proto.agent_pb2 import Hello, Welcome
 from fleet_proto.errors import FleetError, HostError

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import httpx
 
-from fleet_deploy.index_logins import IndexLogins
-from fleet_deploy.indexes import configured_indexes, with_userinfo
+from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
+from fleet_deploy.indexes.logins import IndexLogins
 from fleet_proto.errors import FleetError
 
 _AT_ONCE = 6

@@ -16,7 +16,7 @@ from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
 from fleet_deploy.archives import sha256_of
-from fleet_deploy.indexes import local_path
+from fleet_deploy.indexes.configuration import local_path
 from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
 

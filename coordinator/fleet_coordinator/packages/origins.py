@@ -12,7 +12,7 @@ from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_notes
 from fleet_coordinator.packages.question import cell_indexes, stored_indexes
 from fleet_coordinator.progress import Progress
-from fleet_deploy.indexes import configured_indexes, with_userinfo
+from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import Cell, Package
 from fleet_proto.secret_places import PLACEHOLDER

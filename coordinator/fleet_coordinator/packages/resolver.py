@@ -22,9 +22,9 @@ from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel, best_wheel
 from fleet_coordinator.quiet import Quiet
-from fleet_deploy.index_logins import IndexLogins
-from fleet_deploy.indexes import Indexes, local_path
-from fleet_deploy.uv import UvFailed, run_uv
+from fleet_deploy.indexes.configuration import Indexes, local_path
+from fleet_deploy.indexes.logins import IndexLogins
+from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 
 # Where every requirement is pinned, holding their dependencies' versions still for a while does no harm.

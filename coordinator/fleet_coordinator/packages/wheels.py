@@ -9,7 +9,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from fleet_coordinator.packages.targets import Target
-from fleet_deploy.indexes import local_path
+from fleet_deploy.indexes.configuration import local_path
 from fleet_proto.errors import FleetError
 
 _NEWEST_MINOR = 20

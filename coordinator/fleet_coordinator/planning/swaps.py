@@ -22,7 +22,7 @@ from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.shelves import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.planning.host_files import HostFiles
-from fleet_deploy import conda_packages
+from fleet_deploy.conda import packages
 from fleet_proto.agent_pb2 import File, Swap
 from fleet_proto.errors import FleetError
 from fleet_proto.evidence_pb2 import Interpreter
@@ -55,7 +55,7 @@ class Swapper:
             wheel = await self._wheel(source, target, map_texts(dict(settings), self._bench.secrets.reveal))
             found = await self._in_wheel(source, wheel, target)
         elif source.kind == "conda":
-            key = repr((conda_packages.channel(), source.where, source.file, target.arch, target.libc_version))
+            key = repr((packages.channel(), source.where, source.file, target.arch, target.libc_version))
             builds = await self._conda_answers.get(key, lambda: self._conda_builds(key, source, target))
             found = await self._once(key + builds, lambda: self._from_conda(source, target, agent.name))
         elif source.kind == "host":
@@ -127,8 +127,8 @@ class Swapper:
         cache, platform = self._bench.home.cache, (target.arch, target.libc, target.libc_version)
         try:
             async with self._bench.quiet.heavy():
-                builds = await conda_packages.builds(source.where, *platform, cache)
-        except conda_packages.ChannelFailed:
+                builds = await packages.builds(source.where, *platform, cache)
+        except packages.ChannelFailed:
             if not (note := self._notes.get(key)):
                 raise
             self.unchecked.add(source.shown)
@@ -142,7 +142,7 @@ class Swapper:
         self._bench.progress.show(host, f"getting {source.where} from conda-forge")
         with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
             platform = target.arch, target.libc, target.libc_version
-            found = await conda_packages.unpack(source.where, *platform, cache, Path(folder))
+            found = await packages.unpack(source.where, *platform, cache, Path(folder))
             place = choose_in_prefix(source, found.name, found.prefix, found.own_files, found.other_files)
             swap = await self._take(FolderShelf(self._bench.files, [found.prefix / "lib"]), place, source, target)
         log.info("took library", file=swap.library.path, package=found.name)

@@ -19,7 +19,7 @@ from fleet_coordinator.packages.releases import find_uploads
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.spec.requirements import Request
 from fleet_coordinator.spec.settings import Settings
-from fleet_deploy import conda_packages
+from fleet_deploy.conda import packages
 from fleet_proto.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
@@ -82,7 +82,7 @@ async def find_releases(record: Bisection, settings: Settings, target: Target, c
     if record.library.channel == "conda":
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
-            versions = await conda_packages.versions(name, target.arch, target.libc, cache, Path(folder))
+            versions = await packages.versions(name, target.arch, target.libc, cache, Path(folder))
         return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
     indexes = spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources)
     uploads = await find_uploads(name, indexes, settings.sources.get(name), cache)

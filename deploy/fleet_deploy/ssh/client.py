@@ -8,10 +8,10 @@ from pathlib import Path
 
 import asyncssh
 
-from fleet_deploy.credentials import Credentials, asks_for_the_password
-from fleet_deploy.host_keys import HostKeys
-from fleet_deploy.ssh_config import SshSettings
-from fleet_deploy.ssh_keys import Agent, keys_to_offer, unlocks
+from fleet_deploy.ssh.config import SshSettings
+from fleet_deploy.ssh.credentials import Credentials, asks_for_the_password
+from fleet_deploy.ssh.host_keys import HostKeys
+from fleet_deploy.ssh.user_keys import Agent, keys_to_offer, unlocks
 
 _MOST_PASSWORDS = 3
 

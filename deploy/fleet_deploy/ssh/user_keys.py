@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncssh
 
-from fleet_deploy.ssh_config import SshSettings
+from fleet_deploy.ssh.config import SshSettings
 
 
 class Agent(asyncssh.SSHAgentClient):

@@ -76,8 +76,8 @@ class Bundles:
     async def _download(self, platform: Platform, folder: Path) -> None:
         from importlib.metadata import version
 
-        from fleet_deploy.indexes import configured_indexes
-        from fleet_deploy.uv import UvFailed, run_uv
+        from fleet_deploy.indexes.configuration import configured_indexes
+        from fleet_deploy.indexes.uv import UvFailed, run_uv
 
         async def install(target: str, tag: str, python: str, *requirements: str) -> None:
             options = [f"--python-platform={tag}", f"--python-version={python}", "--only-binary=:all:"]

@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_deploy.credentials import Credentials, LoginRefused
 from fleet_deploy.shell import Shell
-from fleet_deploy.ssh_config import SshSettings, ssh_route
-from fleet_deploy.ssh_import import asyncssh_imported
+from fleet_deploy.ssh.background_import import asyncssh_imported
+from fleet_deploy.ssh.config import SshSettings, ssh_route
+from fleet_deploy.ssh.credentials import Credentials, LoginRefused
 from fleet_proto.errors import FleetError
 
 # To ignore one of these would be to trust a host key that ssh refuses.
@@ -36,7 +36,7 @@ _turns = weakref.WeakKeyDictionary()
 
 async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str], None]) -> Shell:
     (route, takes_ssh), _ = await asyncio.gather(asyncio.to_thread(_plan, target), asyncssh_imported())
-    from fleet_deploy.ssh_direct import SshMayDoBetter, direct_shell
+    from fleet_deploy.ssh.direct import SshMayDoBetter, direct_shell
 
     failure = None
     if not takes_ssh:
@@ -47,7 +47,7 @@ async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str
                 raise attempt.error from None
             failure = attempt
 
-    from fleet_deploy.ssh_pipe import piped_shell
+    from fleet_deploy.ssh.pipe import piped_shell
 
     try:
         async with _turn(route[0]):

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from asyncssh.config import SSHClientConfig
 
-from fleet_deploy.ssh_config import Options
-from fleet_deploy.ssh_errors import unreadable_configuration
+from fleet_deploy.ssh.config import Options
+from fleet_deploy.ssh.errors import unreadable_configuration
 
 _DEFAULTS = {
     "identityfile": [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")],

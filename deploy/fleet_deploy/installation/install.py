@@ -14,8 +14,8 @@ from pathlib import Path
 from shlex import join, quote
 
 from fleet_deploy.archives import sha256_of
-from fleet_deploy.bundle import agent_version, installed_at
-from fleet_deploy.pythons import PackedPython
+from fleet_deploy.conda.pythons import PackedPython
+from fleet_deploy.installation.bundle import agent_version, installed_at
 from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines
 
@@ -69,7 +69,7 @@ async def is_installed(shell: Shell, root: str, folder: str) -> bool:
 
 
 async def install_local(shell: Shell, folder: str) -> None:
-    from fleet_deploy.uv import uv_binary
+    from fleet_deploy.indexes.uv import uv_binary
 
     paths = dict.fromkeys(str(installed_at(module)) for module in _AGENT_IMPORTS)
     await _write_start(shell, folder, sys.executable, uv_binary(), list(paths))

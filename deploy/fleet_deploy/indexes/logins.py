@@ -13,9 +13,9 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from uv import find_uv_bin
 
-from fleet_deploy.indexes import Indexes, with_userinfo
-from fleet_deploy.netrc_file import netrc_login
-from fleet_deploy.programs import program_output
+from fleet_deploy.indexes.configuration import Indexes, with_userinfo
+from fleet_deploy.indexes.netrc_file import netrc_login
+from fleet_deploy.subprocesses import program_output
 from fleet_proto.errors import FleetError
 
 _PORTS = {"http": 80, "https": 443}

@@ -12,9 +12,9 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from fleet_deploy.credentials import Credentials, asks_for_the_password
-from fleet_deploy.ssh_config import SshSettings
-from fleet_deploy.ssh_keys import unlocks
+from fleet_deploy.ssh.config import SshSettings
+from fleet_deploy.ssh.credentials import Credentials, asks_for_the_password
+from fleet_deploy.ssh.user_keys import unlocks
 
 _PASSPHRASE = re.compile(r"Enter passphrase for key '(.*)': ")
 # By the password method, and by keyboard-interactive, whose prompt is the host's own.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
-from fleet_deploy.credentials import LoginRefused
+from fleet_deploy.ssh.credentials import LoginRefused
 from fleet_proto.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_deploy.ssh_config import SshSettings
+    from fleet_deploy.ssh.config import SshSettings
 
 
 def _where(settings: SshSettings) -> str:

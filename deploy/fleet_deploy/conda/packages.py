@@ -1,4 +1,4 @@
-"""Packages from conda-forge, as the coordinator asks fleet_deploy.conda for them."""
+"""Packages from conda-forge, as the coordinator asks fleet_deploy.conda.worker for them."""
 
 import json
 import os
@@ -7,11 +7,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_deploy.programs import run_program
+from fleet_deploy.subprocesses import run_program
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import launcher_for
 
-# An exit status of fleet_deploy.conda.
+# An exit status of fleet_deploy.conda.worker.
 UNSOLVABLE = 4
 SUBDIRS = {
     ("glibc", "x86_64"): "linux-64",
@@ -41,7 +41,7 @@ def channel() -> str:
 
 async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) -> list[str] | None:
     """None when it is done, or else the solver's reasons why nothing fits."""
-    command = [sys.executable, "-m", "fleet_deploy.conda", *arguments, str(cache / "conda"), str(folder)]
+    command = [sys.executable, "-m", "fleet_deploy.conda.worker", *arguments, str(cache / "conda"), str(folder)]
     status, errors = await run_program([*launcher_for(cache), *command], folder, os.environ)
     if status not in (0, UNSOLVABLE):
         raise ChannelFailed(

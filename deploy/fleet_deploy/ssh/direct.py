@@ -12,11 +12,11 @@ from typing import Any
 
 import asyncssh
 
-from fleet_deploy import ssh_errors
-from fleet_deploy.credentials import Credentials, ask_nobody
 from fleet_deploy.shell import CLOSE_SECONDS, Shell, group_ending
-from fleet_deploy.ssh_client import Client
-from fleet_deploy.ssh_config import SshSettings
+from fleet_deploy.ssh import errors
+from fleet_deploy.ssh.client import Client
+from fleet_deploy.ssh.config import SshSettings
+from fleet_deploy.ssh.credentials import Credentials, ask_nobody
 from fleet_proto.errors import FleetError
 
 # A cut link hangs for good without keepalives.
@@ -68,7 +68,7 @@ async def direct_shell(
                     connections.append(await _log_in(settings, connections[-1] if connections else None, credentials))
             except (FleetError, SshMayDoBetter) as failure:
                 if settings is not route[-1]:
-                    ssh_errors.at_the_jump_host(failure if isinstance(failure, FleetError) else failure.error)
+                    errors.at_the_jump_host(failure if isinstance(failure, FleetError) else failure.error)
                 raise
         try:
             # Without an encoding it carries bytes, which asyncssh's own types do not always say.
@@ -177,15 +177,15 @@ def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetEr
     if client.keys.refusal:
         return client.keys.refusal
     if isinstance(error, (socket.gaierror, UnicodeError)):
-        return ssh_errors.unknown_host(settings.hostname)
+        return errors.unknown_host(settings.hostname)
     if isinstance(error, asyncssh.ChannelOpenError):
-        return ssh_errors.beyond_the_jump_host(settings, error.reason)
+        return errors.beyond_the_jump_host(settings, error.reason)
     if isinstance(error, TimeoutError):
-        return ssh_errors.timed_out(settings)
+        return errors.timed_out(settings)
     if isinstance(error, ConnectionRefusedError) or ("Connect call failed" in str(error) and "Errno 111" in str(error)):
-        return ssh_errors.connection_refused(settings)
+        return errors.connection_refused(settings)
     if isinstance(error, OSError) and not isinstance(error, ConnectionError):
-        return ssh_errors.cannot_connect(settings, error.strerror or error)
+        return errors.cannot_connect(settings, error.strerror or error)
     failure = _refusal(error, settings, client)
     # More wrong passwords could lock the account.
     return failure if client.answered else SshMayDoBetter(failure, client.unanswered)
@@ -193,9 +193,9 @@ def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetEr
 
 def _refusal(error: Exception, settings: SshSettings, client: Client) -> FleetError:
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
-        return ssh_errors.refused_host_key(settings, client.keys.name, error)
+        return errors.refused_host_key(settings, client.keys.name, error)
     if not isinstance(error, asyncssh.PermissionDenied) and "Too many authentication failures" not in str(error):
-        return ssh_errors.cannot_connect(settings, error)
+        return errors.cannot_connect(settings, error)
     tried = [str(file) for file in settings.identity_files if os.path.exists(file)]
     if settings.agent_path:
         tried.append("your ssh agent")
@@ -204,4 +204,4 @@ def _refusal(error: Exception, settings: SshSettings, client: Client) -> FleetEr
     detail = f"fleet tried {', '.join(tried) or 'no key: it found none'}"
     if client.keys.has_changed:
         detail += ", and sends no password to a host whose key has changed"
-    return ssh_errors.login_refused(settings, detail, client.unanswered and not client.answered)
+    return errors.login_refused(settings, detail, client.unanswered and not client.answered)

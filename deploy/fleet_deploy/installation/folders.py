@@ -4,8 +4,8 @@ import os
 import re
 from shlex import quote
 
+from fleet_deploy.installation.survey import Machine
 from fleet_deploy.shell import Shell
-from fleet_deploy.survey import Machine
 from fleet_proto.errors import FleetError
 from fleet_proto.records_pb2 import SavedHost
 

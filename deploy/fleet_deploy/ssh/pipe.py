@@ -8,12 +8,12 @@ import shutil
 import signal
 from collections.abc import Callable
 
-from fleet_deploy import ssh_errors
-from fleet_deploy.credentials import Credentials
 from fleet_deploy.link import socket_folder
 from fleet_deploy.shell import CLOSE_SECONDS, Shell, ShellEnded, group_ending
-from fleet_deploy.ssh_config import SshSettings
-from fleet_deploy.ssh_questions import Questions
+from fleet_deploy.ssh import errors
+from fleet_deploy.ssh.config import SshSettings
+from fleet_deploy.ssh.credentials import Credentials
+from fleet_deploy.ssh.questions import Questions
 from fleet_proto.errors import FleetError
 
 # What a configuration may say for the sake of interactive logins. An ssh that does not print one may not know it.
@@ -137,25 +137,25 @@ def _explain(said: str, route: list[SshSettings], questions: Questions) -> Fleet
     settings = route[-1]
     lines = [line.strip() for line in said.splitlines() if line.strip()] or ["ssh ended without a word"]
     if name := re.search(r"Could not resolve hostname (\S+):", said):
-        return ssh_errors.unknown_host(name[1])
+        return errors.unknown_host(name[1])
     if "Host key verification failed" in said or re.search(r"(?i)host key .*revoked", said):
         return _host_key_error(said, lines, settings, questions)
     if channel := re.search(r"channel \d+: open failed: (.*)", said):
-        return ssh_errors.beyond_the_jump_host(settings, channel[1].strip())
+        return errors.beyond_the_jump_host(settings, channel[1].strip())
     for line in lines:
         hop = next((hop for hop in reversed(route) if _is_named(hop, line)), settings)
         if "Permission denied (" in line or "Too many authentication failures" in line:
-            error: FleetError = ssh_errors.login_refused(hop, f"ssh says: {line}", questions.unanswered)
+            error: FleetError = errors.login_refused(hop, f"ssh says: {line}", questions.unanswered)
         elif re.search(r"connect to host .*Connection refused", line):
-            error = ssh_errors.connection_refused(hop)
+            error = errors.connection_refused(hop)
         elif "timed out" in line:
-            error = ssh_errors.timed_out(hop)
+            error = errors.timed_out(hop)
         else:
             continue
-        return error if hop is settings else ssh_errors.at_the_jump_host(error)
+        return error if hop is settings else errors.at_the_jump_host(error)
     if questions.unanswered:
-        return ssh_errors.login_refused(settings, "its question got no answer", unanswered=True)
-    return ssh_errors.cannot_connect(settings, "; ".join(lines[-3:]))
+        return errors.login_refused(settings, "its question got no answer", unanswered=True)
+    return errors.cannot_connect(settings, "; ".join(lines[-3:]))
 
 
 def _is_named(hop: SshSettings, line: str) -> bool:
@@ -167,9 +167,9 @@ def _host_key_error(said: str, lines: list[str], settings: SshSettings, question
     offered = re.search(r"(?:SHA256|MD5):[\w+/:]+", said)
     holder = re.search(r"Offending \S+ key in (.*):\d+", said)
     if changed and offered and holder:
-        return ssh_errors.changed_host_key(settings, changed[1], offered[0], holder[1])
+        return errors.changed_host_key(settings, changed[1], offered[0], holder[1])
     if unknown := re.search(r"No (\S+) host key is known for (\S+)", said):
-        return ssh_errors.unknown_host_key(settings, unknown[2], f"an {unknown[1]} key")
+        return errors.unknown_host_key(settings, unknown[2], f"an {unknown[1]} key")
     if questions.distrusted:
-        return ssh_errors.unknown_host_key(settings, *questions.distrusted)
-    return ssh_errors.refused_host_key(settings, settings.hostname, " ".join(lines[-3:]))
+        return errors.unknown_host_key(settings, *questions.distrusted)
+    return errors.refused_host_key(settings, settings.hostname, " ".join(lines[-3:]))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from fleet_deploy.index_logins import IndexLogins
-from fleet_deploy.indexes import Indexes
-from fleet_deploy.programs import run_program
+from fleet_deploy.indexes.configuration import Indexes
+from fleet_deploy.indexes.logins import IndexLogins
+from fleet_deploy.subprocesses import run_program
 from fleet_proto.errors import FleetError
 from fleet_proto.flocks import launcher_for
 

@@ -11,8 +11,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_deploy.ssh_errors import unknown_host, unreadable_configuration
-from fleet_deploy.ssh_import import start_importing_asyncssh
+from fleet_deploy.ssh.background_import import start_importing_asyncssh
+from fleet_deploy.ssh.errors import unknown_host, unreadable_configuration
 from fleet_proto.errors import FleetError
 
 CONNECT_SECONDS = 20
@@ -158,7 +158,7 @@ def ssh_settings(target: str) -> SshSettings:
         options = _printed_options([program, "-G", "-T", *arguments])
     else:
         start_importing_asyncssh().result()
-        from fleet_deploy.ssh_config_files import read_options
+        from fleet_deploy.ssh.config_files import read_options
 
         options = read_options(chosen, user, alias, port)
     return SshSettings(target, alias, program, arguments, options)

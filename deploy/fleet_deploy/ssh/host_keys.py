@@ -12,8 +12,8 @@ from typing import Any
 
 import asyncssh
 
-from fleet_deploy import ssh_errors
-from fleet_deploy.ssh_config import SshSettings
+from fleet_deploy.ssh import errors
+from fleet_deploy.ssh.config import SshSettings
 from fleet_proto.errors import FleetError
 
 
@@ -85,10 +85,10 @@ class HostKeys:
                 self.remember(key)
             return True
         if holder:
-            self.refusal = ssh_errors.changed_host_key(self._settings, self.name, offered, str(holder))
+            self.refusal = errors.changed_host_key(self._settings, self.name, offered, str(holder))
         else:
             self.undecided = key if checking == "ask" else None
-            self.refusal = ssh_errors.unknown_host_key(self._settings, self.name, offered)
+            self.refusal = errors.unknown_host_key(self._settings, self.name, offered)
         return False
 
     def remember(self, key: asyncssh.SSHKey) -> None:

@@ -1,9 +1,9 @@
 """Packs an interpreter, unpacks a package or lists its versions, from conda-forge for any platform.
 
-    python -m fleet_deploy.conda python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda builds SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda versions NAME SUBDIR CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda.worker python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda.worker package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda.worker builds SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
+    python -m fleet_deploy.conda.worker versions NAME SUBDIR CACHE OUTPUT_FOLDER
 
 It is a program of its own, because the solver takes hundreds of megabytes that a coordinator should not keep.
 """
@@ -21,7 +21,7 @@ import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from fleet_deploy.archives import pack
-from fleet_deploy.conda_packages import UNSOLVABLE, channel
+from fleet_deploy.conda.packages import UNSOLVABLE, channel
 
 _UNUSED = (
     *("conda-meta", "share", "man", "sbin", "compiler_compat", "*-conda*-linux-gnu", "lib/*.a", "lib/pkgconfig"),

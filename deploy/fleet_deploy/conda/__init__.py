@@ -1,0 +1,1 @@
+"""Fetches interpreters and libraries from conda-forge, for any platform."""

@@ -1,0 +1,1 @@
+"""The user's package indexes and their credentials, and running uv against them."""

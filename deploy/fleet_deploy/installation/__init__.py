@@ -1,0 +1,1 @@
+"""Surveys a host, and installs or removes the agent there."""

@@ -1,0 +1,1 @@
+"""Logs in to a host over SSH, with asyncssh or the `ssh` program."""
