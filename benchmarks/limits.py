@@ -13,8 +13,8 @@ from benchmarks.traces import repeat
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.export import export_run
 from fleet_coordinator.store.store import Store
-from fleet_proto.evidence_pb2 import Log
-from fleet_proto.records_pb2 import Run
+from fleet_proto.schema.evidence_pb2 import Log
+from fleet_proto.schema.records_pb2 import Run
 
 MOST_SECONDS, MOST_BYTES = 5, 1 << 30
 

@@ -10,10 +10,10 @@ import grpc
 import pytest
 
 from fleet_deploy.deployer import Deployer
-from fleet_proto import agent_pb2 as pb
 from fleet_proto import protocol
-from fleet_proto.evidence_pb2 import PURPOSE_TIMING
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema import agent_pb2 as pb
+from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING
+from fleet_proto.schema.records_pb2 import SavedHost
 from tests.rig.fleet import is_alive, stop_agents, wait_for
 
 WORKLOAD = b"""

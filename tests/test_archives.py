@@ -18,7 +18,7 @@ from fleet_coordinator.sharing import archives
 from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.intake import import_archive
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.schema.records_pb2 import StoredRun
 from tests.rig.fleet import Fleet
 
 # Each folder was written by one release, and is never changed.

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from fleet_coordinator.searches.subjects import Release, fill_range
-from fleet_proto.records_pb2 import Bisection
+from fleet_proto.schema.records_pb2 import Bisection
 from tests.rig.fleet import Fleet, stop_agents, warnings_of
 from tests.rig.libraries import add_conda_package, bundling_wheel, compile_library
 from tests.rig.web import Web

@@ -6,7 +6,7 @@ from fleet_coordinator.packages.library_sources import LibrarySource
 from fleet_coordinator.planning.gpu_checks import check_driver
 from fleet_coordinator.spec.settings import Settings
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 from tests.rig.fleet import cell
 from tests.rig.traces import H100
 from tests.rig.wheels import make_wheel, write_index

@@ -11,7 +11,7 @@ import pytest
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import Run
+from fleet_proto.schema.records_pb2 import Run
 from tests.rig.disks import Disk
 from tests.rig.fleet import Fleet, wait_for
 from tests.rig.released import RELEASED_RUN, assert_readable, is_in_wal_mode, unpack_release

@@ -7,7 +7,7 @@ from fleet_agent.host.facts import parse_fields
 from fleet_coordinator.analysis.cpus import cpu_name, telling_features
 from fleet_deploy.installation.survey import System, check_platform
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 
 
 def arm(implementer, part, timer=50.0):

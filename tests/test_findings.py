@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_coordinator.spec.load import load_spec
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 from tests.rig.evidence import PYTHON, findings_of, library, op, side
 
 CODE = library("libk.so")

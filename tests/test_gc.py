@@ -10,7 +10,7 @@ import pytest
 from fleet_agent.host.folders import Folders
 from fleet_agent.server import upkeep
 from fleet_agent.server.spool import Spool
-from fleet_proto.agent_pb2 import CollectedFiles, Event, File
+from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File
 from tests.rig.fleet import host_states
 from tests.rig.released import RELEASED_RUN, assert_readable, unpack_release
 from tests.rig.wheels import make_wheel, sha256, write_index

@@ -7,9 +7,9 @@ import pytest
 
 from fleet_agent.environments.variables import Places, trial_variables
 from fleet_agent.host.logins import Login
-from fleet_proto.agent_pb2 import Environment, Recipe
-from fleet_proto.evidence_pb2 import Interpreter
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Environment, Recipe
+from fleet_proto.schema.evidence_pb2 import Interpreter
 from tests.rig.fleet import cell
 from tests.rig.libraries import compile_library
 from tests.workloads import ONE_ROUND, SAY, said

@@ -17,11 +17,11 @@ from fleet_coordinator.store.store import Store
 from fleet_deploy.link import Link
 from fleet_deploy.shell import local_shell
 from fleet_deploy.via import enter_via
-from fleet_proto.agent_pb2 import Done
-from fleet_proto.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import PROBLEM_KEY
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.agent_pb2 import Done
+from fleet_proto.schema.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
+from fleet_proto.schema.records_pb2 import SavedHost
 from tests.rig import openssh
 from tests.rig.fleet import COMMAND, cell, host_states, is_alive, wait_for
 from tests.rig.sshd import free_port

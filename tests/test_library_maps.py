@@ -15,7 +15,7 @@ from fleet_agent.libraries.elf import examine
 from fleet_agent.libraries.identities import Libraries
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
-from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.schema.evidence_pb2 import Interpreter
 from tests.workloads import ONE_ROUND
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")

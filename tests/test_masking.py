@@ -19,12 +19,12 @@ from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.overrides import parse_override
-from fleet_proto.agent_pb2 import File, Recipe
-from fleet_proto.evidence_pb2 import ProcessMap
-from fleet_proto.private_variables import learn_variables, mask_variables
-from fleet_proto.records_pb2 import StoredRun
-from fleet_proto.secret_places import is_option_with_secret, query_secrets, with_escaped_login
-from fleet_proto.secrets import PLACEHOLDER, Secrets
+from fleet_proto.privacy.private_variables import learn_variables, mask_variables
+from fleet_proto.privacy.secret_places import is_option_with_secret, query_secrets, with_escaped_login
+from fleet_proto.privacy.secrets import PLACEHOLDER, Secrets
+from fleet_proto.schema.agent_pb2 import File, Recipe
+from fleet_proto.schema.evidence_pb2 import ProcessMap
+from fleet_proto.schema.records_pb2 import StoredRun
 from fleet_proto.values import map_texts, to_table
 
 LETTERS = string.ascii_letters + string.digits

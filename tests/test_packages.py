@@ -20,8 +20,8 @@ from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.uv import uv_binary
-from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Environment, File
 from tests.rig.fleet import cell, warning_kinds
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index

@@ -16,10 +16,10 @@ from fleet_coordinator.sharing.export import export_run
 from fleet_coordinator.sharing.intake import import_archive
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
-from fleet_proto.agent_pb2 import Event, Finished
-from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Output, Series, TrialResult
-from fleet_proto.records_pb2 import JobRecord, Run
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Finished
+from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, Output, Series, TrialResult
+from fleet_proto.schema.records_pb2 import JobRecord, Run
 from tests.fuzz.targets import TARGETS, seeds
 from tests.rig.noise import new_plan
 

@@ -7,7 +7,7 @@ import pytest
 
 from fleet_agent.probe.digest import digest
 from fleet_coordinator.analysis.returned import deviation
-from fleet_proto.evidence_pb2 import ValueDigest
+from fleet_proto.schema.evidence_pb2 import ValueDigest
 
 Point = dataclasses.make_dataclass("Point", ["x"])
 RANDOM = np.random.default_rng(0).normal(size=(300, 300))

@@ -9,7 +9,7 @@ import pytest
 from fleet_cli.render.explanations import experiment_rows
 from fleet_coordinator.analysis.experiments.answers import answer as answer_of
 from fleet_coordinator.analysis.experiments.search import Step
-from fleet_proto.records_pb2 import Change
+from fleet_proto.schema.records_pb2 import Change
 from tests.rig.searches import calm, caused_by, experiment, explained, inquiry_of, replay_searches
 
 

@@ -19,8 +19,8 @@ from fleet_agent.host.logins import Login
 from fleet_agent.host.turns import Turns
 from fleet_agent.server import upkeep
 from fleet_deploy.indexes.uv import uv_binary
-from fleet_proto.agent_pb2 import Environment, File, FileChunk, Needs, Swap
 from fleet_proto.machine_folder import COLLECTING
+from fleet_proto.schema.agent_pb2 import Environment, File, FileChunk, Needs, Swap
 from tests.rig.fleet import host_states
 from tests.rig.kernel_rules import without_flock
 from tests.rig.wheels import make_wheel, sha256

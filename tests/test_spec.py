@@ -11,7 +11,7 @@ from fleet_coordinator.planning.preview import check_ahead
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.spec import wheel_choices
 from fleet_proto.errors import FleetError
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 
 BENCH = 'workload = "bench.py"\n'
 

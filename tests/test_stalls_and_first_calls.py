@@ -9,8 +9,8 @@ from fleet_cli.render.summary import summary_blocks
 from fleet_coordinator.analysis import brevity, pairs
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.series import LONG_CALLS
-from fleet_proto.agent_pb2 import Metric
-from fleet_proto.evidence_pb2 import Profile, PythonFunction, PythonStack, Series, TrialResult
+from fleet_proto.schema.agent_pb2 import Metric
+from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction, PythonStack, Series, TrialResult
 from tests.rig.noise import add_round, new_plan, replay, stalling_rarely
 from tests.test_statistics import result_of
 

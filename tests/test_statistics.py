@@ -10,9 +10,9 @@ from fleet_coordinator.analysis import brevity, pairs, verdicts
 from fleet_coordinator.analysis.evidence import HostEvidence, RunEvidence
 from fleet_coordinator.analysis.intervals import median_interval
 from fleet_coordinator.analysis.result import conclude
-from fleet_proto.agent_pb2 import Finished
-from fleet_proto.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
-from fleet_proto.records_pb2 import Run
+from fleet_proto.schema.agent_pb2 import Finished
+from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
+from fleet_proto.schema.records_pb2 import Run
 from tests.rig.noise import add_round, new_plan, replay, scaled, stalling
 
 

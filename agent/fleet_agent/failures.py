@@ -11,7 +11,7 @@ import structlog
 from fleet_agent.bridge import LOG_FILE
 from fleet_agent.host.folders import Folders
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.schema.evidence_pb2 import Problem
 
 _LEAST_FREE_BYTES = 1_000_000
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)

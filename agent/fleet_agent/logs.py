@@ -10,7 +10,7 @@ from typing import Any, Callable, MutableMapping
 import structlog
 
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Log
+from fleet_proto.schema.evidence_pb2 import Log
 
 job_log: contextvars.ContextVar[Callable[[Log], None]] = contextvars.ContextVar("job_log")
 

@@ -19,7 +19,7 @@ from fleet_coordinator.progress import Progress
 from fleet_coordinator.queries import Query
 from fleet_coordinator.readings import Reading, read
 from fleet_coordinator.store.store import Store
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 
 
 def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Reading, bool]:

@@ -15,11 +15,11 @@ from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.database import store_error
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
-from fleet_proto.agent_pb2 import RunName
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import HostFacts
-from fleet_proto.records_pb2 import SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import RunName
+from fleet_proto.schema.evidence_pb2 import HostFacts
+from fleet_proto.schema.records_pb2 import SavedHost
 
 _RELEASE_SECONDS = 5
 _FLUSH_SECONDS = 1

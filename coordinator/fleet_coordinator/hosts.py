@@ -14,10 +14,10 @@ from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
 from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, Remains, is_local
-from fleet_proto.agent_pb2 import Collected, CollectRequest, Welcome
 from fleet_proto.errors import FleetError, as_text
-from fleet_proto.evidence_pb2 import HostFacts
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.agent_pb2 import Collected, CollectRequest, Welcome
+from fleet_proto.schema.evidence_pb2 import HostFacts
+from fleet_proto.schema.records_pb2 import SavedHost
 
 
 @dataclass(frozen=True)

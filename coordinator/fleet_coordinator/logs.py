@@ -4,8 +4,8 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Log
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.evidence_pb2 import Log
 
 
 class _Logger:

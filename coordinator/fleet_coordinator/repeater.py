@@ -22,8 +22,8 @@ from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.tags import expand_tags
 from fleet_proto.errors import HostError
-from fleet_proto.records_pb2 import Plan, Run, SavedHost
-from fleet_proto.secrets import PLACEHOLDER, Secrets
+from fleet_proto.privacy.secrets import PLACEHOLDER, Secrets
+from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 from fleet_proto.walk import change_texts
 
 

@@ -19,8 +19,8 @@ from fleet_coordinator.spec.load import reload_spec
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import Measure, Run
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Measure, Run
 
 
 def check_own(run: Run) -> None:

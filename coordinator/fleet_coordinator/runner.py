@@ -17,8 +17,8 @@ from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError, as_text
-from fleet_proto.records_pb2 import Cell, Run, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Run, SavedHost
 
 
 def is_locked(plan: PlanEvidence) -> bool:

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from fleet_coordinator.analysis.names import point_name
 from fleet_coordinator.analysis.result import Result
-from fleet_proto.evidence_pb2 import Series
+from fleet_proto.schema.evidence_pb2 import Series
 
 
 class Sample(TypedDict):

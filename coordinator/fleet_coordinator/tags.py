@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fleet_coordinator.errors import InputError, suggest
 from fleet_proto.errors import as_text
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.records_pb2 import SavedHost
 
 
 def expand_tags(names: Sequence[str], saved: Mapping[str, SavedHost]) -> list[str]:

@@ -21,7 +21,7 @@ from fleet_deploy.ssh.credentials import Ask, Credentials, ask_nobody
 from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.records_pb2 import SavedHost
 
 # For an agent on a host that has none. The coordinator's own, which is also what cells ask for by default.
 _AGENT_PYTHON = f"3.{sys.version_info.minor}"

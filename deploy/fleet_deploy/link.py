@@ -16,9 +16,9 @@ import grpc
 
 from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto import protocol
-from fleet_proto.agent_pb2 import Done
-from fleet_proto.agent_pb2_grpc import AgentStub
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Done
+from fleet_proto.schema.agent_pb2_grpc import AgentStub
 
 _LONGEST_TEMPORARY_FOLDER = 70
 _MOST_UNANSWERED = 3

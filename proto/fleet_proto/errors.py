@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.schema.evidence_pb2 import Problem
 
 
 class FleetError(Exception):

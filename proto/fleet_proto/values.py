@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any, Callable, Mapping
 
-from fleet_proto.agent_pb2 import Environment, File, Recipe, Table, Value
+from fleet_proto.schema.agent_pb2 import Environment, File, Recipe, Table, Value
 
 
 class NumberText(str):

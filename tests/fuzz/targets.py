@@ -27,8 +27,8 @@ from fleet_coordinator.sharing.intake import import_archive
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError, as_text
-from fleet_proto.evidence_pb2 import HostFacts
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.evidence_pb2 import HostFacts
 from tests.rig import traces
 
 ROOT = Path(__file__).parents[2]

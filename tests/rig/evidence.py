@@ -4,9 +4,9 @@ from fleet_coordinator.analysis import findings
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.side import Side
-from fleet_proto import evidence_pb2 as pb
-from fleet_proto.agent_pb2 import File
-from fleet_proto.records_pb2 import Cell, Package
+from fleet_proto.schema import evidence_pb2 as pb
+from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import to_table
 
 SAMPLES = 2000

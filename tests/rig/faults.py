@@ -9,7 +9,7 @@ import signal
 import sqlite3
 import time
 
-from fleet_proto.agent_pb2 import Event
+from fleet_proto.schema.agent_pb2 import Event
 from tests.rig.fleet import wait_for
 from tests.rig.wheels import make_wheel
 from tests.workloads import unprofiled

@@ -11,8 +11,8 @@ from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.answers import answer
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.search import Search
-from fleet_proto.evidence_pb2 import Series, TrialResult, ValueDigest
-from fleet_proto.records_pb2 import Change, Experiment, Inquiry, Run
+from fleet_proto.schema.evidence_pb2 import Series, TrialResult, ValueDigest
+from fleet_proto.schema.records_pb2 import Change, Experiment, Inquiry, Run
 from tests.rig.noise import add_round, new_plan, recorded_trials
 
 

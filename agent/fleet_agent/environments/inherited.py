@@ -12,7 +12,7 @@ from typing import Iterable
 
 from fleet_agent.host.logins import Login
 from fleet_proto.errors import FleetError, as_text, last_lines
-from fleet_proto.evidence_pb2 import InheritedPackage
+from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
 # Its site folders, and all of sys.path, where editable installs and PYTHONPATH add more.
 _FOLDERS = """

@@ -12,9 +12,9 @@ from typing import Iterator
 
 from fleet_agent.environments.inherited import inherited_packages, packages_identity
 from fleet_agent.host.logins import Login
-from fleet_proto.agent_pb2 import FoundPython, PythonQuery
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.schema.agent_pb2 import FoundPython, PythonQuery
+from fleet_proto.schema.evidence_pb2 import Interpreter
 
 # Version managers keep interpreters off PATH, or behind shims that refuse all but the chosen one.
 _KNOWN_FOLDERS = (

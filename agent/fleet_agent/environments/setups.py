@@ -15,10 +15,10 @@ from typing import Any
 
 from fleet_agent.host.logins import Login
 from fleet_agent.processes.trees import Command, nameless_file, run_to_end
-from fleet_proto.agent_pb2 import Environment, Recipe, Setup
 from fleet_proto.errors import FleetError, last_lines
-from fleet_proto.private_variables import assigned_in, learn_variables
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.private_variables import assigned_in, learn_variables
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Environment, Recipe, Setup
 
 _SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
 # `module load` changes nothing if the login has loaded that module already, and yet the cell needs these.

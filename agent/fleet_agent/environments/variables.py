@@ -10,10 +10,10 @@ from pathlib import Path
 from fleet_agent.environments.swaps.layout import loader_paths
 from fleet_agent.host.logins import Login
 from fleet_agent.host.variables import LIBRARY_PATH, kept_variables, with_drivers
-from fleet_proto.agent_pb2 import Recipe
-from fleet_proto.private_variables import assigned_in, learn_variables
+from fleet_proto.privacy.private_variables import assigned_in, learn_variables
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Recipe
 
 _COMPILE_CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",

@@ -22,9 +22,9 @@ from fleet_agent.host.facts import free_bytes
 from fleet_agent.host.folders import Folders, plain_name, platform_key, remove
 from fleet_agent.host.logins import Login
 from fleet_agent.processes.trees import Command, run_to_end
-from fleet_proto.agent_pb2 import Environment, File
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import launcher_for
+from fleet_proto.schema.agent_pb2 import Environment, File
 
 # A venv's scripts hold its path, so it cannot be built aside and renamed. It counts only once it has this file.
 READY = "fleet-ready"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Mapping
 
 from fleet_agent.gpus import smi
-from fleet_proto.evidence_pb2 import Gpu, HostFacts, Problem
+from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, Problem
 
 _DEVICES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-gpu")
 _NO_CUDA = re.compile(

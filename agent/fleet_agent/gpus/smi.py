@@ -11,7 +11,7 @@ import subprocess
 from typing import TYPE_CHECKING, Iterator, Mapping
 
 from fleet_proto.errors import as_text, last_lines
-from fleet_proto.evidence_pb2 import Gpu, HostFacts
+from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

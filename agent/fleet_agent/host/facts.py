@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fleet_agent.host import cgroups
 from fleet_agent.host.logins import Login
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 
 _CPUS = "/sys/devices/system/cpu"
 

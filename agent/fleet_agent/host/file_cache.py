@@ -12,9 +12,9 @@ from typing import IO, AsyncIterator, Callable, Iterable, Iterator
 from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, plain_name
 from fleet_agent.host.turns import Turns
-from fleet_proto.agent_pb2 import File, FileChunk
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import CHUNK_BYTES
+from fleet_proto.schema.agent_pb2 import File, FileChunk
 
 # Receiving anything larger would disturb a measurement, so it waits its turn on the machine.
 _LARGE_BYTES = 8 * 1024 * 1024

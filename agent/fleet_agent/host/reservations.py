@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, plain_name
-from fleet_proto.agent_pb2 import Needs
 from fleet_proto.machine_folder import COLLECTING
+from fleet_proto.schema.agent_pb2 import Needs
 
 RESERVED = "reserved"
 

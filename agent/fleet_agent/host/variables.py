@@ -7,7 +7,7 @@ import re
 from typing import Mapping
 
 from fleet_agent.bridge import EMULATOR_VARIABLES
-from fleet_proto.private_variables import CHOOSES_OR_FINDS_GPU
+from fleet_proto.privacy.private_variables import CHOOSES_OR_FINDS_GPU
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 

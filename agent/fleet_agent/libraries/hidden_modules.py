@@ -9,7 +9,7 @@ from typing import Iterable, Iterator
 
 from fleet_agent.libraries.owners import wheel_owners
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import HiddenModule
+from fleet_proto.schema.evidence_pb2 import HiddenModule
 
 
 def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], workspace: Path) -> list[HiddenModule]:

@@ -14,7 +14,7 @@ from fleet_agent.host.file_cache import sha256_of
 from fleet_agent.host.folders import Folders
 from fleet_agent.libraries.owners import package_folders, system_owners, wheel_owners
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Interpreter, Library
+from fleet_proto.schema.evidence_pb2 import Interpreter, Library
 
 
 class _Known(NamedTuple):

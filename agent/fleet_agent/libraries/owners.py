@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.schema.evidence_pb2 import Interpreter
 
 
 def package_folders(venv: Path, python: Interpreter) -> list[Path]:

@@ -8,11 +8,11 @@ from typing import Any, Iterator
 
 from fleet_agent.environments.variables import Places, Variables, portable
 from fleet_agent.libraries.identities import Libraries
-from fleet_proto.agent_pb2 import Trial
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
-from fleet_proto.private_variables import learn_variables, mask_variables
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.private_variables import learn_variables, mask_variables
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Trial
+from fleet_proto.schema.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
 
 
 def process_map(

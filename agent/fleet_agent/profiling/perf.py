@@ -10,7 +10,7 @@ from typing import Callable, Iterable, Iterator
 from fleet_agent.profiling.perf_addresses import Mappings, Place
 from fleet_agent.profiling.symbols import short_symbol
 from fleet_agent.profiling.vectors import vector_bits
-from fleet_proto.evidence_pb2 import NativeSamples
+from fleet_proto.schema.evidence_pb2 import NativeSamples
 
 READY = "fleet-perf-ready"
 # Saves a second at every exit, but old releases lack it.

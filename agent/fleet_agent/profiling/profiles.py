@@ -14,7 +14,7 @@ from fleet_agent.profiling import perf, py_spy
 from fleet_agent.profiling.py_spy import Function
 from fleet_agent.profiling.sampling import Samples
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Profile, PythonFunction
+from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction
 
 _PROBE = f"{Path(__file__).parents[1]}/probe/"
 _MOST_STACKS = 4000

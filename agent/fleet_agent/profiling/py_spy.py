@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Iterable, Tuple
 
 from fleet_agent.profiling.symbols import short_symbol
-from fleet_proto.evidence_pb2 import NativeSamples
 from fleet_proto.protocol import INTERPRETER
+from fleet_proto.schema.evidence_pb2 import NativeSamples
 
 READY = "Sampling process"
 

@@ -24,7 +24,7 @@ from fleet_agent.server import in_use
 from fleet_agent.server.jobs import Jobs
 from fleet_agent.server.service import Service
 from fleet_proto import protocol
-from fleet_proto.agent_pb2_grpc import add_AgentServicer_to_server
+from fleet_proto.schema.agent_pb2_grpc import add_AgentServicer_to_server
 
 IDLE_SECONDS = 15 * 60
 MAX_LOG_BYTES = 10 * 1024 * 1024

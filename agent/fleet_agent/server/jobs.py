@@ -19,7 +19,7 @@ from fleet_agent.libraries.identities import Libraries
 from fleet_agent.logs import job_log
 from fleet_agent.server.spool import Spool, read_spool
 from fleet_agent.trials.runner import TrialRunner
-from fleet_proto.agent_pb2 import Began, Event, Finished, Job, JobName, Waiting
+from fleet_proto.schema.agent_pb2 import Began, Event, Finished, Job, JobName, Waiting
 
 
 class Jobs:

@@ -20,10 +20,10 @@ from fleet_agent.host.logins import Logins
 from fleet_agent.host.turns import Turns
 from fleet_agent.server import upkeep
 from fleet_agent.server.jobs import Jobs
-from fleet_proto import agent_pb2 as pb
 from fleet_proto import protocol
-from fleet_proto.agent_pb2_grpc import AgentServicer
 from fleet_proto.errors import FleetError
+from fleet_proto.schema import agent_pb2 as pb
+from fleet_proto.schema.agent_pb2_grpc import AgentServicer
 
 
 class Service(AgentServicer):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import AsyncIterator, Iterator
 
-from fleet_proto.agent_pb2 import Event
+from fleet_proto.schema.agent_pb2 import Event
 
 _LENGTH = struct.Struct(">I")
 

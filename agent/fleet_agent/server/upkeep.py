@@ -17,9 +17,9 @@ from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, remove
 from fleet_agent.host.reservations import RESERVED, at_work, reserved_by
 from fleet_agent.server.spool import read_spool
-from fleet_proto.agent_pb2 import Collected
 from fleet_proto.flocks import flock
 from fleet_proto.machine_folder import COLLECTING, LOCK_FILE, MACHINE_FOLDER, MADE_BY_FLEET, SHARED_FOLDER
+from fleet_proto.schema.agent_pb2 import Collected
 
 # A coordinator that died never releases its run, so a reservation ends when the run has been silent this long.
 _RESERVATION_SECONDS = 24 * 3600

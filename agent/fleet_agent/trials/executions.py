@@ -23,10 +23,10 @@ from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.trials.failures import Crash, Ending, describe
 from fleet_agent.trials.output.capture import FLOOD_BYTES, TrialOutput
 from fleet_agent.trials.output.metrics import Metrics
-from fleet_proto.agent_pb2 import Event, Trial
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import PURPOSE_TIMING, Gpu, Output, Profile, TrialFailure, TrialResult
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Trial
+from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, Gpu, Output, Profile, TrialFailure, TrialResult
 
 _STUCK_SECONDS = 1.0
 # A GPU takes a moment under load to reach its power limit.

@@ -9,9 +9,9 @@ from typing import Any
 
 from fleet_agent.processes.warden import COULD_NOT_START
 from fleet_agent.trials.output.capture import FLOOD_BYTES
-from fleet_proto.agent_pb2 import Trial
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import TrialFailure
+from fleet_proto.schema.agent_pb2 import Trial
+from fleet_proto.schema.evidence_pb2 import TrialFailure
 
 _WHEN = {
     "": "before set-up",

@@ -12,8 +12,8 @@ from typing import Mapping
 from fleet_agent.gpus.smi import find_program
 from fleet_agent.trials import outbox
 from fleet_agent.trials.executions import Site
-from fleet_proto.agent_pb2 import Event, KernelTrace
 from fleet_proto.errors import as_text
+from fleet_proto.schema.agent_pb2 import Event, KernelTrace
 
 _MOST_PACKED_BYTES = 256 << 20
 _NO_NSYS = "it runs no torch, and the host has no nsys on its PATH"

@@ -13,9 +13,9 @@ from typing import IO, Iterator
 
 from fleet_agent.host import file_cache, reservations
 from fleet_agent.trials.executions import Site
-from fleet_proto.agent_pb2 import CollectedFiles, Event, File, Needs
 from fleet_proto.errors import as_text
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File, Needs
 
 _MOST_FILES = 1000
 _MOST_BYTES = 2 << 30

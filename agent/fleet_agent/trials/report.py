@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Op, OpTrace, Series, TrialResult, Usage, ValueDigest
+from fleet_proto.schema.evidence_pb2 import Op, OpTrace, Series, TrialResult, Usage, ValueDigest
 
 _MAX_BYTES = 32 * 1024 * 1024
 _CALLING = ("first_call", "warm_up", "sample")

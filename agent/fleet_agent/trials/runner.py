@@ -29,11 +29,11 @@ from fleet_agent.trials import outbox, workspace
 from fleet_agent.trials.executions import Site
 from fleet_agent.trials.programs.trial import ProgramTrial
 from fleet_agent.trials.workload_trial import WorkloadTrial
-from fleet_proto.agent_pb2 import Event, Job, Trial, TrialBegan
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, TrialFailure, TrialResult
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import GPU_MEMORY
-from fleet_proto.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Job, Trial, TrialBegan
+from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, TrialFailure, TrialResult
 
 log = structlog.get_logger()
 

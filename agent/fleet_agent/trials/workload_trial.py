@@ -18,8 +18,9 @@ from fleet_agent.profiling.profiles import Subject, first_call_profile
 from fleet_agent.trials import kernel_traces, workspace
 from fleet_agent.trials.executions import Execution, Site
 from fleet_agent.trials.report import Report
-from fleet_proto.agent_pb2 import Event
-from fleet_proto.evidence_pb2 import (
+from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
+from fleet_proto.schema.agent_pb2 import Event
+from fleet_proto.schema.evidence_pb2 import (
     PROFILER_FIRST_CALL,
     PROFILER_KERNELS,
     PROFILER_OPS,
@@ -27,7 +28,6 @@ from fleet_proto.evidence_pb2 import (
     Profile,
     TrialResult,
 )
-from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.values import from_table
 
 _PROBE = Path(__file__).parents[1] / "probe" / "__main__.py"

@@ -10,8 +10,8 @@ from typing import Iterable
 
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders, remove
-from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import File
 
 # Every copy gets this time, so that a later one means that a trial wrote to the file.
 _UNTOUCHED = 946_684_800

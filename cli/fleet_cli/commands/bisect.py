@@ -48,7 +48,7 @@ def bisect(
     from fleet_coordinator.searches.subjects import read_library, read_package
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.errors import as_text
-    from fleet_proto.secrets import Secrets
+    from fleet_proto.privacy.secrets import Secrets
 
     seconds = read_budget(budget)
     record = read_library(as_text(library)) if library is not None else read_package(as_text(package or ""))

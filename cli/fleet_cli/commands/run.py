@@ -54,7 +54,7 @@ def run(
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.planning.preview import check_ahead, check_gates, preview
     from fleet_coordinator.spec.load import load_spec
-    from fleet_proto.secrets import Secrets
+    from fleet_proto.privacy.secrets import Secrets
 
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()

@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.load import load_of
 from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.cpu_lists import cpu_list
-from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
+from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
 
 Document = dict[str, Any]
 

@@ -19,7 +19,7 @@ from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.series import calls_in, samples
 from fleet_coordinator.readings import Reading
 from fleet_proto.protocol import GPU_MEMORY
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
 
 FORMAT = 1

@@ -3,7 +3,7 @@
 import click
 
 from fleet_cli.render.text import dim, joined, styled
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.schema.evidence_pb2 import Problem
 
 
 def error_lines(problem: Problem, where: str = "", whole: bool = True) -> list[str]:

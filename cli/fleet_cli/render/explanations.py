@@ -17,7 +17,7 @@ from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.findings.remedy import Remedy
 from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.analysis.units import counted, factor
-from fleet_proto.records_pb2 import Cell, Change
+from fleet_proto.schema.records_pb2 import Cell, Change
 from fleet_proto.values import from_table
 
 _COLOURS = {"confirmed": "green", "refuted": "red"}

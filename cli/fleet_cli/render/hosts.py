@@ -12,7 +12,7 @@ from fleet_coordinator.analysis import cpus
 from fleet_coordinator.analysis.gpus import gpu_names, host_gpus
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.hosts import HostState
-from fleet_proto.evidence_pb2 import Gpu, HostFacts
+from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 
 if TYPE_CHECKING:
     from fleet_cli.render.documents import Document

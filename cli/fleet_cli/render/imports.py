@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.intake import Imported
-from fleet_proto.records_pb2 import Plan, Run
+from fleet_proto.schema.records_pb2 import Plan, Run
 
 
 def imported_lines(imported: Imported) -> list[str]:

@@ -6,7 +6,7 @@ from fleet_cli.render.explanations import fix_of, sentence
 from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.explanation import Explanation
-from fleet_proto.records_pb2 import Change
+from fleet_proto.schema.records_pb2 import Change
 
 Document = dict[str, Any]
 

@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.names import contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.side import Side, side_of
 from fleet_coordinator.analysis.units import seconds
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 _MOST_COLUMNS = 4
 _WIDEST_COLUMN = 100

@@ -20,7 +20,7 @@ from fleet_coordinator.analysis.stuck import stuck_of
 from fleet_coordinator.analysis.units import counted, factor
 from fleet_coordinator.analysis.units import seconds as as_time
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 
 
 def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:

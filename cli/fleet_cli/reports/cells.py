@@ -21,7 +21,7 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.series import samples
 from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 # Beyond these, a page would grow with the square of a large run.
 MOST_GROUPS = 12

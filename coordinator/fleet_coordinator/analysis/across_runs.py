@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.names import cell_path, listed, point_name
 from fleet_coordinator.analysis.placeholders import make_comparable
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.errors import InputError
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell
 
 
 def choose_cells(result: Result, name: str) -> list[CellEvidence]:

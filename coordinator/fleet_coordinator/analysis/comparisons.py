@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.first_calls import Story, story_of
 from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement
 from fleet_proto.protocol import GPU_MEMORY
-from fleet_proto.records_pb2 import Cell, Pair
+from fleet_proto.schema.records_pb2 import Cell, Pair
 
 SECONDARY_METRICS = ("setup", "first_call", "peak_rss", GPU_MEMORY)
 

@@ -7,7 +7,7 @@ from fleet_coordinator.analysis import differences
 from fleet_coordinator.analysis.differences import Row
 from fleet_coordinator.analysis.libraries import title
 from fleet_coordinator.analysis.side import Side
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 
 # By the implementer and part of an Arm core.
 _ARM = {

@@ -12,8 +12,8 @@ from fleet_coordinator.analysis.libraries import library_name, title
 from fleet_coordinator.analysis.names import value_text
 from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.cpu_lists import cpu_list
-from fleet_proto.evidence_pb2 import HostFacts, Library
-from fleet_proto.records_pb2 import Package
+from fleet_proto.schema.evidence_pb2 import HostFacts, Library
+from fleet_proto.schema.records_pb2 import Package
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from fleet_coordinator.analysis.contrasts import Difference
 from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.collect_env import UNKNOWN, Dump
-from fleet_proto.secret_names import is_secret
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secret_names import is_secret
+from fleet_proto.privacy.secrets import Secrets
 
 _OF_SPEED = re.compile(
     r"(?i)^(py)?torch\b(?!-[a-z])|debug|^CUDA|^GPU|driver|cudnn|cublas|nccl|mkl|blas|omp|triton|flash|^numpy$|allocator"

@@ -13,8 +13,8 @@ from fleet_coordinator.analysis.series import find, has_zero, is_long, samples
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_files
 from fleet_coordinator.traces.trace import Trace
-from fleet_proto.agent_pb2 import CollectedFiles, Event, File, Finished, KernelTrace, Welcome
-from fleet_proto.evidence_pb2 import (
+from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File, Finished, KernelTrace, Welcome
+from fleet_proto.schema.evidence_pb2 import (
     PURPOSE_PROFILE,
     PURPOSE_TIMING,
     Gpu,
@@ -27,7 +27,7 @@ from fleet_proto.evidence_pb2 import (
     TrialFailure,
     TrialResult,
 )
-from fleet_proto.records_pb2 import Cell, JobRecord, Plan, Run
+from fleet_proto.schema.records_pb2 import Cell, JobRecord, Plan, Run
 from fleet_proto.values import from_table
 
 _TIMED = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")

@@ -10,7 +10,7 @@ from typing import Literal
 from fleet_coordinator.analysis.compilers import compiler_of
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_proto.evidence_pb2 import PythonFunction
+from fleet_proto.schema.evidence_pb2 import PythonFunction
 
 # What the slow side's first call spends its extra time on. "cached" stands for a gap that only later calls have.
 Story = Literal["", "work", "imports", "compilation", "cached"]

@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.hotspots.python import Python
 from fleet_coordinator.analysis.hotspots.system import system_hotspots
 from fleet_coordinator.analysis.kernels.of_run import kernel_gap
 from fleet_coordinator.analysis.side import Side, gap_seconds
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 # Below this ratio, one process's luck could hide the gap, and so its absence says nothing.
 _CHECKED_RATIO = 1.5

@@ -7,7 +7,7 @@ from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.libraries import title
 from fleet_coordinator.analysis.names import full_name, listed
-from fleet_proto.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
+from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 
 # The others are idleness, and clocks that somebody has set.
 _THROTTLING = ("power", "therm", "hw_slowdown")

@@ -15,8 +15,8 @@ from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.traces.trace import Trace
-from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
+from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
 
 # Parts of the timed seconds. The kernel counts in ticks, so shorter timings cannot tell.
 _HELD_BACK = 0.1

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from fleet_proto.evidence_pb2 import HiddenModule, Problem, ProcessMap
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.evidence_pb2 import HiddenModule, Problem, ProcessMap
+from fleet_proto.schema.records_pb2 import Cell
 
 # Some wheels install these by mistake, and users have their own of the same names.
 _STRAY = re.compile(r"bench(marks?)?|config|conftest|docs?|examples?|scripts|setup|test(s|ing)?|tools|utils")

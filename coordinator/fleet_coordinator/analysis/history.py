@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.names import cell_path
 from fleet_coordinator.analysis.series import samples
 from fleet_coordinator.analysis.side import Side, side_of
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell
 
 _KINDS = ("package", "library", "cpu", "host", "gpu", "setting", "variable")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fleet_proto.evidence_pb2 import Component, Library, ProcessMap
+from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
 
 _TITLES = {
     "libgomp": "GNU's OpenMP",

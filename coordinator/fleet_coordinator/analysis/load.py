@@ -6,7 +6,7 @@ from statistics import median
 
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.cpu_lists import cpu_numbers
-from fleet_proto.evidence_pb2 import Usage
+from fleet_proto.schema.evidence_pb2 import Usage
 
 # A thread that wanted less of a CPU than this, beside the busiest one, is only keeping house.
 _BUSY = 0.03

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fleet_proto.protocol import GPU_MEMORY
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
 
 

@@ -7,8 +7,8 @@ from fleet_coordinator.analysis import first_calls, gates, stalls, verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.series import costs, samples, series_of
 from fleet_coordinator.analysis.verdicts import Judgement, Trials
-from fleet_proto.evidence_pb2 import TrialFailure
-from fleet_proto.records_pb2 import Pair
+from fleet_proto.schema.evidence_pb2 import TrialFailure
+from fleet_proto.schema.records_pb2 import Pair
 
 # For a cell with nothing to be paired with: enough for an interval that one odd trial does not stretch.
 LONE_TRIALS = 16

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fleet_proto.evidence_pb2 import ProcessMap
-from fleet_proto.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.schema.evidence_pb2 import ProcessMap
 
 _UNKNOWN = "<secret:000000000000>"
 

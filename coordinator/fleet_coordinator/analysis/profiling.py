@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis import first_calls, pairs
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_proto.evidence_pb2 import PROFILER_FIRST_CALL, PROFILER_KERNELS, PROFILER_OPS, PROFILER_STACKS, Profiler
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
+from fleet_proto.schema.evidence_pb2 import (
+    PROFILER_FIRST_CALL,
+    PROFILER_KERNELS,
+    PROFILER_OPS,
+    PROFILER_STACKS,
+    Profiler,
+)
 
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
 # For starting the samplers, and for ending a trace.

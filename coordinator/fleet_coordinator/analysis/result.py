@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.hazards import find_hazards
 from fleet_coordinator.analysis.side import side_of
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
-from fleet_proto.evidence_pb2 import Problem
+from fleet_proto.schema.evidence_pb2 import Problem
 
 
 @dataclass(frozen=True)

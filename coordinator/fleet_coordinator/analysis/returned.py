@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_proto.evidence_pb2 import ValueDigest
+from fleet_proto.schema.evidence_pb2 import ValueDigest
 
 # Relative to the largest number of a group. Two correct builds round differently, and narrow types round more.
 _TOLERANCES = {8: 0.25, 16: 0.02, 32: 1e-4}

@@ -2,8 +2,8 @@
 
 from statistics import fmean
 
-from fleet_proto.evidence_pb2 import Series, TrialResult
-from fleet_proto.records_pb2 import Experiment, Inquiry, Pair
+from fleet_proto.schema.evidence_pb2 import Series, TrialResult
+from fleet_proto.schema.records_pb2 import Experiment, Inquiry, Pair
 
 # Stands for zero, which has no logarithm and no inverse.
 ALMOST_ZERO = 1e-100

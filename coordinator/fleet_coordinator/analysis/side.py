@@ -7,9 +7,9 @@ from typing import Any
 from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
 from fleet_coordinator.analysis.libraries import file_name
 from fleet_coordinator.analysis.load import Load, load_of
-from fleet_proto.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
 from fleet_proto.protocol import INTERPRETER
-from fleet_proto.records_pb2 import Package
+from fleet_proto.schema.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
+from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.values import from_table
 
 GENERATED = "[generated code]"

@@ -13,7 +13,7 @@ from fleet_coordinator.analysis import verdicts
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.series import LONG_CALLS, LONG_SECONDS, calls_in, costs
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_proto.evidence_pb2 import TrialResult
+from fleet_proto.schema.evidence_pb2 import TrialResult
 
 _LONGEST_SECONDS = 10.0
 _ORDINARY_SAMPLES = 20

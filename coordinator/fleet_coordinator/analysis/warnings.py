@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunE
 from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed, series_name
 from fleet_coordinator.analysis.returned import deviation, steady_value
 from fleet_coordinator.analysis.units import factor
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence
 from fleet_coordinator.analysis.series import samples
-from fleet_proto.evidence_pb2 import HostFacts, Problem
+from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 
 STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
 

@@ -11,8 +11,8 @@ from fleet_coordinator.progress import Progress
 from fleet_coordinator.runner import Runner
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import SavedHost
 
 
 async def visit(store: Store, names: Sequence[str], progress: Progress) -> list[Diagnosis]:

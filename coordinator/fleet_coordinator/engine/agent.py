@@ -22,10 +22,10 @@ from fleet_deploy.link import Link
 from fleet_deploy.shell import LinkBroke
 from fleet_deploy.ssh.credentials import LoginRefused
 from fleet_proto import protocol
-from fleet_proto.agent_pb2 import Hello, Welcome
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import HostFacts, Problem
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.agent_pb2 import Hello, Welcome
+from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
+from fleet_proto.schema.records_pb2 import SavedHost
 
 T = TypeVar("T")
 Gate = Callable[[], AbstractAsyncContextManager[None]]

@@ -8,8 +8,8 @@ from fleet_coordinator.engine.agent import Agent, Gate
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.privacy.agents import secrets_for_agent
 from fleet_deploy.link import Link
-from fleet_proto.agent_pb2 import Event, Finished, Job, JobName, WatchRequest
 from fleet_proto.errors import HostError
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, JobName, WatchRequest
 
 _CANCEL_SECONDS = 10
 

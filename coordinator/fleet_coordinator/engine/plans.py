@@ -16,11 +16,11 @@ from fleet_coordinator.engine.shipping import fetch, ship
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.logs import log
 from fleet_deploy.deployer import is_local
-from fleet_proto.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
-from fleet_proto.records_pb2 import JobRecord
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
+from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
+from fleet_proto.schema.records_pb2 import JobRecord
 from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4

@@ -11,7 +11,7 @@ from fleet_coordinator.quiet import Quiet
 from fleet_coordinator.store.recorder import Recorder
 from fleet_deploy.deployer import Deployer
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 
 _TRANSFERS_AT_ONCE = 12
 

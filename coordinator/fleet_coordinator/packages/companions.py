@@ -8,10 +8,10 @@ from pathlib import Path
 
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.shelves import Shelf
-from fleet_proto.agent_pb2 import File, Swap
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import stem
 from fleet_proto.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
+from fleet_proto.schema.agent_pb2 import File, Swap
 
 # Part of the key of a remembered swap. Change it whenever a library would bring other companions.
 COMPANION_RULES = "needed and opened"

@@ -15,9 +15,9 @@ from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.quiet import Quiet
 from fleet_deploy.indexes.configuration import local_path
 from fleet_deploy.indexes.uv import UvFailed, run_uv
-from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import Package
+from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.records_pb2 import Package
 
 
 class Fetcher:

@@ -17,8 +17,8 @@ from fleet_coordinator.progress import Progress
 from fleet_coordinator.quiet import Quiet
 from fleet_deploy.archives import sha256_of
 from fleet_deploy.indexes.configuration import local_path
-from fleet_proto.agent_pb2 import File
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import File
 
 if TYPE_CHECKING:
     from fleet_coordinator.packages.downloads import Downloader

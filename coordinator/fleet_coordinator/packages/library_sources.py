@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator.errors import InputError
-from fleet_proto.secret_places import PLACEHOLDER, with_escaped_login
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secret_places import PLACEHOLDER, with_escaped_login
+from fleet_proto.privacy.secrets import Secrets
 
 FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE"
 

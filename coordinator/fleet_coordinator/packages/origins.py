@@ -14,8 +14,8 @@ from fleet_coordinator.packages.question import cell_indexes, stored_indexes
 from fleet_coordinator.progress import Progress
 from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import Cell, Package
-from fleet_proto.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
 
 _AT_ONCE = 6

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging import tags
 
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import HostFacts, Interpreter
+from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 # The glibc versions that uv's --python-platform knows.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fleet_coordinator.spec.settings import Settings
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import HostFacts
+from fleet_proto.schema.evidence_pb2 import HostFacts
 
 _LOADER_VARIABLES = {"LD_LIBRARY_PATH", "LD_PRELOAD"}
 

@@ -4,7 +4,7 @@ from fleet_coordinator.engine.agent import Agent
 from fleet_coordinator.engine.shipping import fetch
 from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages.memo import Once
-from fleet_proto.agent_pb2 import File, HostFile
+from fleet_proto.schema.agent_pb2 import File, HostFile
 
 
 class HostFiles:

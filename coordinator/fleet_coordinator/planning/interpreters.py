@@ -7,9 +7,9 @@ from fleet_coordinator.engine.workbench import Workbench
 from fleet_coordinator.packages.memo import Once
 from fleet_coordinator.spec.layer import is_version
 from fleet_deploy.link import Link
-from fleet_proto.agent_pb2 import Environment, FoundPython, PythonQuery, Setup
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import InheritedPackage
+from fleet_proto.schema.agent_pb2 import Environment, FoundPython, PythonQuery, Setup
+from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
-from fleet_proto.agent_pb2 import File, Setup
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.evidence_pb2 import Problem
-from fleet_proto.records_pb2 import Cell, Package
+from fleet_proto.schema.agent_pb2 import File, Setup
+from fleet_proto.schema.evidence_pb2 import Problem
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import environment_key, from_table
 
 # By project: its version, and what the cell asked of it.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.spec import Draft, Spec
-from fleet_proto.records_pb2 import Cell, Pair, Plan
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
 from fleet_proto.values import to_table
 
 

@@ -11,8 +11,8 @@ from fleet_coordinator.planning.plans import references, unlocked_cell
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import Cell, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, SavedHost
 from fleet_proto.values import from_table, to_table
 
 

@@ -13,9 +13,9 @@ from fleet_coordinator.planning import hub
 from fleet_coordinator.planning.workspace import Workspace, lay_out, named_in_words
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Spec
-from fleet_proto.agent_pb2 import File, Metric, Program, Recipe, Window, Workload
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import Cell
+from fleet_proto.schema.agent_pb2 import File, Metric, Program, Recipe, Window, Workload
+from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table, to_table
 
 

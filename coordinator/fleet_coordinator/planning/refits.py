@@ -8,7 +8,7 @@ from fleet_coordinator.packages.question import Question, stored_indexes
 from fleet_coordinator.packages.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel
-from fleet_proto.records_pb2 import Cell, Package
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table, map_texts
 
 

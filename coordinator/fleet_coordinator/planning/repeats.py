@@ -10,7 +10,7 @@ from fleet_coordinator.planning.interpreters import Interpreters
 from fleet_coordinator.planning.refits import at_hand, from_index
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import Cell, Lock, Package
+from fleet_proto.schema.records_pb2 import Cell, Lock, Package
 from fleet_proto.values import environment_key, from_table, map_texts
 
 

@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.spec.requirements import Request
 from fleet_coordinator.spec.settings import Settings
-from fleet_proto.evidence_pb2 import InheritedPackage
+from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
 
 def split_requests(settings: Settings, inherited: Sequence[InheritedPackage]) -> tuple[tuple[str, ...], dict[str, str]]:

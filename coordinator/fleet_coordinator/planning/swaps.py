@@ -23,9 +23,9 @@ from fleet_coordinator.packages.shelves import FolderShelf, HostShelf, Shelf, Wh
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.planning.host_files import HostFiles
 from fleet_deploy.conda import packages
-from fleet_proto.agent_pb2 import File, Swap
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.schema.agent_pb2 import File, Swap
+from fleet_proto.schema.evidence_pb2 import Interpreter
 from fleet_proto.values import map_texts
 
 

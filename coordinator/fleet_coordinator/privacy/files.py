@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet_coordinator.privacy.scanner import learn_tokens
-from fleet_proto.agent_pb2 import File
-from fleet_proto.secret_names import is_secret, looks_random
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secret_names import is_secret, looks_random
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import File
 
 _FOR_CREDENTIALS = re.compile(
     r"""(^|/)(

@@ -14,13 +14,13 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.files import learn_shipped
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_coordinator.privacy.settings import masked
-from fleet_proto.agent_pb2 import Event, Recipe, Table
-from fleet_proto.evidence_pb2 import ProcessMap, TrialResult
-from fleet_proto.private_variables import learn_variables, mask_variables
-from fleet_proto.records_pb2 import Cell, Change, Run, StoredRun
-from fleet_proto.secret_names import NAME_PARTS
-from fleet_proto.secret_places import is_mixed_and_random
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.private_variables import learn_variables, mask_variables
+from fleet_proto.privacy.secret_names import NAME_PARTS
+from fleet_proto.privacy.secret_places import is_mixed_and_random
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Recipe, Table
+from fleet_proto.schema.evidence_pb2 import ProcessMap, TrialResult
+from fleet_proto.schema.records_pb2 import Cell, Change, Run, StoredRun
 from fleet_proto.values import from_table, to_table
 from fleet_proto.walk import change_texts
 

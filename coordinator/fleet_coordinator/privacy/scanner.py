@@ -4,8 +4,8 @@ import functools
 import re
 from typing import Any
 
-from fleet_proto.secret_names import looks_random
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secret_names import looks_random
+from fleet_proto.privacy.secrets import Secrets
 
 _LONG_WORD = re.compile(r"[\w:/.+=-]{20,}", re.ASCII)
 _DIGEST = re.compile(r"(?<![\w-])[0-9a-f]+(?![\w-])")

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from fleet_coordinator.privacy.scanner import learn_tokens
-from fleet_proto.secret_names import is_secret, speaks_of_secret
-from fleet_proto.secret_places import endpoint_tokens, is_mixed_and_random
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secret_names import is_secret, speaks_of_secret
+from fleet_proto.privacy.secret_places import endpoint_tokens, is_mixed_and_random
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.values import NumberText
 
 _WORD_LISTS = ("command", "args", "wrap")

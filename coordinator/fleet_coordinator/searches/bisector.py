@@ -17,10 +17,10 @@ from fleet_coordinator.searches.searcher import Searcher, experiment_plan
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
-from fleet_proto import records_pb2
-from fleet_proto.evidence_pb2 import Problem
-from fleet_proto.records_pb2 import Cell, Experiment, Pair, Plan, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema import records_pb2
+from fleet_proto.schema.evidence_pb2 import Problem
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Pair, Plan, SavedHost
 
 
 class Bisector(Searcher):

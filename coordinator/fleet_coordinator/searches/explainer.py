@@ -18,8 +18,8 @@ from fleet_coordinator.searches.ties import tie
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.records_pb2 import Cell, Experiment, Inquiry, Run, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, Run, SavedHost
 
 
 def explaining_run(result: Result, budget_seconds: float) -> Run | None:

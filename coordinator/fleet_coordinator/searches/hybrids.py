@@ -14,8 +14,8 @@ from fleet_coordinator.planning.plans import identify
 from fleet_coordinator.planning.refits import at_hand, from_index
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.searches.moves import apply_settings, move_setting
-from fleet_proto.agent_pb2 import Environment, Setup, Swap
-from fleet_proto.records_pb2 import Cell, Change, Package
+from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
+from fleet_proto.schema.records_pb2 import Cell, Change, Package
 from fleet_proto.values import environment_key, from_table, to_table
 
 

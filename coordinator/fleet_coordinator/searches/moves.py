@@ -3,9 +3,9 @@
 from typing import Any
 
 from fleet_coordinator.cpu_lists import cpu_numbers
-from fleet_proto.agent_pb2 import Recipe
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.records_pb2 import Change
+from fleet_proto.schema.agent_pb2 import Recipe
+from fleet_proto.schema.records_pb2 import Change
 from fleet_proto.values import from_table, to_table
 
 

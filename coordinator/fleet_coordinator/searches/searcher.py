@@ -11,8 +11,8 @@ from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
-from fleet_proto.records_pb2 import Cell, Experiment, Measure, Pair, Plan
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Measure, Pair, Plan
 
 
 def experiment_plan(number: int, cells: Sequence[Cell], experiment: Experiment, measure: Measure) -> Plan:

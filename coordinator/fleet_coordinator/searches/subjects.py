@@ -20,7 +20,7 @@ from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.spec.requirements import Request
 from fleet_coordinator.spec.settings import Settings
 from fleet_deploy.conda import packages
-from fleet_proto.records_pb2 import Bisection
+from fleet_proto.schema.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
     "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it replaces a file of another name"

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion
 
 from fleet_coordinator.engine.shipping import have
 from fleet_coordinator.engine.workbench import Workbench
-from fleet_proto.records_pb2 import Cell, Inquiry, Package
+from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
 
 
 async def _requirements(bench: Workbench, package: Package | None, cell: Cell, on: Cell) -> list[Requirement]:

@@ -19,7 +19,7 @@ from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.stored import as_written
 from fleet_deploy.ssh.config import ssh_settings
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import SavedHost, StoredRun
+from fleet_proto.schema.records_pb2 import SavedHost, StoredRun
 from fleet_proto.walk import change_texts
 
 HOME, USER = "/home/user", "user"

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from fleet_coordinator import __version__
 from fleet_coordinator.errors import InputError
-from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.schema.records_pb2 import StoredRun
 
 FORMAT = 1
 MOST_BYTES = 50 << 30

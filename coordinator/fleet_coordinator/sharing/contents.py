@@ -11,9 +11,9 @@ from pathlib import Path
 
 from fleet_coordinator.privacy.files import is_for_credentials, masked_file
 from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
-from fleet_proto.agent_pb2 import File
-from fleet_proto.records_pb2 import StoredRun
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.records_pb2 import StoredRun
 
 # Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
 _LARGEST_SEARCHED_BYTES = 1 << 20

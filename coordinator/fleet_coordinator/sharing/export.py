@@ -20,8 +20,8 @@ from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_writ
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.traces.files import opened
 from fleet_deploy.archives import sha256_of
-from fleet_proto.agent_pb2 import File
-from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.records_pb2 import StoredRun
 from fleet_proto.walk import messages_in
 
 _BLOCK_BYTES = 1 << 20

@@ -12,8 +12,8 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.readings import read
 from fleet_coordinator.sharing.archives import Archive, open_archive
 from fleet_coordinator.store.store import Store
-from fleet_proto.agent_pb2 import File
-from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.records_pb2 import StoredRun
 from fleet_proto.values import files_of
 from fleet_proto.walk import messages_in
 

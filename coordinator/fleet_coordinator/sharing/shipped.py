@@ -12,7 +12,7 @@ from fleet_coordinator.privacy.recall import recall
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.settings import merged
-from fleet_proto.records_pb2 import Run
+from fleet_proto.schema.records_pb2 import Run
 
 _MOST_QUOTED, _LONGEST_QUOTED_BYTES = 3, 8000
 

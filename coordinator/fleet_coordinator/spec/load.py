@@ -27,8 +27,8 @@ from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, c
 from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.values import Field
 from fleet_coordinator.tags import expand_tags
-from fleet_proto.records_pb2 import Measure, Run, SavedHost
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Measure, Run, SavedHost
 from fleet_proto.values import map_texts
 
 MOST_CELLS_A_HOST = 1000

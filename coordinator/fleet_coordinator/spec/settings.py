@@ -13,8 +13,8 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.layer import WHAT_TO_RUN, Layer, WorkloadFile
 from fleet_coordinator.spec.programs import ScriptFile
 from fleet_coordinator.spec.requirements import Request
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.secrets import Secrets
 
 _TABLES = ("env", "params", "sources", "replace_libraries", "metrics", "window")
 

@@ -13,7 +13,7 @@ from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch, is_version
 from fleet_coordinator.spec.programs import check_figures
 from fleet_coordinator.spec.settings import Settings
-from fleet_proto.records_pb2 import Measure
+from fleet_proto.schema.records_pb2 import Measure
 
 
 @dataclass

@@ -10,7 +10,7 @@ from fleet_coordinator.privacy.files import masked_file
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import Override, leaves
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 
 
 def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import tomli
 
 from fleet_coordinator.errors import InputError
-from fleet_proto.secret_names import NAME_PARTS, looks_random
+from fleet_proto.privacy.secret_names import NAME_PARTS, looks_random
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 

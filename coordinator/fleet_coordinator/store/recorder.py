@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from fleet_coordinator.store.claims import Claim
 from fleet_coordinator.store.database import OF_PLAN, Database, of_plan, transaction
-from fleet_proto.agent_pb2 import Event, Welcome
-from fleet_proto.evidence_pb2 import Log, Problem
-from fleet_proto.records_pb2 import JobRecord, Plan, Run
+from fleet_proto.schema.agent_pb2 import Event, Welcome
+from fleet_proto.schema.evidence_pb2 import Log, Problem
+from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run
 
 _FAILURE = "REPLACE INTO failures VALUES (?, ?, ?, ?)"
 

@@ -15,10 +15,10 @@ from fleet_coordinator.store import transfer
 from fleet_coordinator.store.claims import Claim, all_claims, claimed_since, no_new_claims
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
-from fleet_proto.agent_pb2 import Event, File, Welcome
 from fleet_proto.errors import as_text
-from fleet_proto.evidence_pb2 import Log, Problem
-from fleet_proto.records_pb2 import JobRecord, Plan, Run, SavedHost, StoredRun
+from fleet_proto.schema.agent_pb2 import Event, File, Welcome
+from fleet_proto.schema.evidence_pb2 import Log, Problem
+from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run, SavedHost, StoredRun
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from fleet_proto.records_pb2 import StoredRun
+from fleet_proto.schema.records_pb2 import StoredRun
 
 
 def read_run(database: sqlite3.Connection, run: str) -> StoredRun:

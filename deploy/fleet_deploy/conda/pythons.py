@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet_deploy.archives import sha256_of
 from fleet_deploy.conda.packages import SUBDIRS, run_conda
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Interpreter
+from fleet_proto.schema.evidence_pb2 import Interpreter
 
 
 @dataclass(frozen=True)

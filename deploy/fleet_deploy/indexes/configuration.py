@@ -16,7 +16,7 @@ from urllib.request import url2pathname
 import tomli
 
 from fleet_proto.errors import FleetError
-from fleet_proto.secret_places import with_escaped_login
+from fleet_proto.privacy.secret_places import with_escaped_login
 
 _TRUE = ("1", "true", "yes", "on")
 

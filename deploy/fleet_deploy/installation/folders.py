@@ -7,7 +7,7 @@ from shlex import quote
 from fleet_deploy.installation.survey import Machine
 from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError
-from fleet_proto.records_pb2 import SavedHost
+from fleet_proto.schema.records_pb2 import SavedHost
 
 # The agent with an interpreter, twice over while they are unpacked.
 NEEDED_MEGABYTES = 150

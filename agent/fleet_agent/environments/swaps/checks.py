@@ -9,11 +9,11 @@ from pathlib import Path
 
 from fleet_agent.environments.swaps.layout import installed_targets, is_part_of, search_folder
 from fleet_agent.environments.swaps.targets import Targets, check_unambiguous
-from fleet_proto.agent_pb2 import Environment, Swap
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.library_names import is_hashed, is_library, matches, narrowed, stem
 from fleet_proto.linkage import Linkage, linkage_if_any
+from fleet_proto.schema.agent_pb2 import Environment, Swap
+from fleet_proto.schema.evidence_pb2 import ProcessMap
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 from fleet_agent.environments.swaps.targets import Surroundings, Targets
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders, plain_name
-from fleet_proto.agent_pb2 import Environment, File, Swap
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_hashed, stem
+from fleet_proto.schema.agent_pb2 import Environment, File, Swap
 
 _FOLDER = "fleet-swaps"
 

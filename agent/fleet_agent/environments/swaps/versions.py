@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from fleet_agent.environments.swaps.layout import place_of
-from fleet_proto.agent_pb2 import Environment, Swap
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Library, ProcessMap
 from fleet_proto.library_names import is_library, stem
+from fleet_proto.schema.agent_pb2 import Environment, Swap
+from fleet_proto.schema.evidence_pb2 import Library, ProcessMap
 
 _ALONE = Path(__file__).parents[2] / "probe" / "alone.py"
 _LONGEST_SECONDS = 30

@@ -7,7 +7,7 @@ import struct
 from fleet_agent.libraries.elf import build, machine_code
 from fleet_agent.libraries.elf.components import components
 from fleet_proto.elf_file import BadFile, ElfFile
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 
 def examine(path: str) -> Library:

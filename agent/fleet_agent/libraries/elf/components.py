@@ -6,7 +6,7 @@ from typing import Callable, NamedTuple
 
 from fleet_agent.libraries.elf.contents import Contents
 from fleet_proto.elf_file import ElfFile
-from fleet_proto.evidence_pb2 import Component
+from fleet_proto.schema.evidence_pb2 import Component
 
 
 class Signature(NamedTuple):

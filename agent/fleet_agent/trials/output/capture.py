@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable
 
 from fleet_proto.errors import last_lines
-from fleet_proto.secrets import Secrets
+from fleet_proto.privacy.secrets import Secrets
 
 FLOOD_BYTES = 64 * 1024 * 1024
 _HEAD_BYTES = 32 * 1024

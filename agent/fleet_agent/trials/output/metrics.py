@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from typing import Iterator, MutableSequence, Sequence
 
 from fleet_agent.trials.output.quantities import base_unit, read_quantity
-from fleet_proto.agent_pb2 import Metric, Recipe
 from fleet_proto.errors import FleetError
-from fleet_proto.evidence_pb2 import Series
+from fleet_proto.schema.agent_pb2 import Metric, Recipe
+from fleet_proto.schema.evidence_pb2 import Series
 
 _LINE_END = re.compile(rb"[\r\n]+")
 # Colours, cursor movements and window titles.

@@ -19,7 +19,7 @@ from fleet_agent.probe.bindings import bindings
 from fleet_agent.probe.process import lines, mapped_code
 from fleet_agent.processes import procfs
 from fleet_agent.trials.programs.hook import Hook
-from fleet_proto.evidence_pb2 import Gpu
+from fleet_proto.schema.evidence_pb2 import Gpu
 
 _MOST_PROCESSES = 500
 _LOGGED = re.compile(r"\s*(\d+):\s+(calling init|initialize program): (.+)")

@@ -11,8 +11,8 @@ from fleet_agent.processes import procfs
 from fleet_agent.profiling.profiles import Subject
 from fleet_agent.trials.executions import Site
 from fleet_agent.trials.programs.program import Program
-from fleet_proto.agent_pb2 import Event
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS, MAIN_PHASE
+from fleet_proto.schema.agent_pb2 import Event
 
 
 async def sample(site: Site) -> tuple[Program, bool]:

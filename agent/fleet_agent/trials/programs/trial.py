@@ -14,8 +14,8 @@ from fleet_agent.trials.programs import kernels, profiles
 from fleet_agent.trials.programs.maps import Maps
 from fleet_agent.trials.programs.program import Program
 from fleet_agent.trials.programs.usage import Counters, peak_memory, usage_between, whole_usage
-from fleet_proto.agent_pb2 import Event
-from fleet_proto.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Series, TrialResult
+from fleet_proto.schema.agent_pb2 import Event
+from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Series, TrialResult
 
 # Beside an execution of this length, being mapped costs too little to run it again for.
 _LONG_SECONDS = 60

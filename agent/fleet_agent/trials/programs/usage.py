@@ -11,7 +11,7 @@ from typing import Sequence
 from fleet_agent.probe.usage import MOST_THREADS, cpu_list, machine_times, thread_times
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Account
-from fleet_proto.evidence_pb2 import ThreadUse, Usage
+from fleet_proto.schema.evidence_pb2 import ThreadUse, Usage
 
 # Places in procfs.stat. Each is followed by the same figure for the children that have ended.
 _MINOR_FAULTS, _MAJOR_FAULTS, _USER_TICKS, _SYSTEM_TICKS = 7, 9, 11, 12

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.experiments.cures import Cure, judge_remedy, rec
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
-from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.schema.records_pb2 import Change, Inquiry
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 

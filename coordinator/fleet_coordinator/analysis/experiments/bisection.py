@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.analysis.series import series_of
 from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_proto import records_pb2
+from fleet_proto.schema import records_pb2
 
 Status = Literal["found", "unfinished", "undecided", "no gap", "failed"]
 

@@ -14,11 +14,11 @@ from fleet_coordinator.analysis.libraries import file_name, title
 from fleet_coordinator.analysis.names import value_text
 from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.cpu_lists import cpu_list
-from fleet_proto.agent_pb2 import Recipe
-from fleet_proto.evidence_pb2 import Library
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.schema.agent_pb2 import Recipe
+from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.schema.records_pb2 import Change, Inquiry
 from fleet_proto.values import from_table, to_table
 
 _SUSPECTED_SHARE = 0.3

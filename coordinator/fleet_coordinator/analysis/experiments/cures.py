@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.experiments.changes import can_be_tried
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Search
-from fleet_proto.records_pb2 import Change, Inquiry
+from fleet_proto.schema.records_pb2 import Change, Inquiry
 from fleet_proto.values import from_table
 
 # Findings that blame one library, which an experiment on that library can therefore confirm.

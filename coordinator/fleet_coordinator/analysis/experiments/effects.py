@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from fleet_coordinator.analysis.evidence import CellEvidence
 from fleet_coordinator.analysis.returned import deviation, is_nothing, steady_value, stray_value, values_of
-from fleet_proto.evidence_pb2 import ProcessMap
 from fleet_proto.protocol import THREAD_VARIABLES
+from fleet_proto.schema.evidence_pb2 import ProcessMap
 from fleet_proto.values import from_table
 
 # Fewer rounds cannot tell an end that returns one value from one that returns random ones.

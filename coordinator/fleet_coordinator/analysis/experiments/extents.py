@@ -7,10 +7,10 @@ from typing import Literal
 
 from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.libraries import file_name, library_name, title
-from fleet_proto.evidence_pb2 import Interpreter, Library
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.records_pb2 import Change, Package
+from fleet_proto.schema.evidence_pb2 import Interpreter, Library
+from fleet_proto.schema.records_pb2 import Change, Package
 
 ENVIRONMENT = "environment"
 # These decide where programs, modules and libraries are found.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_proto.records_pb2 import Inquiry
+from fleet_proto.schema.records_pb2 import Inquiry
 
 Keys = frozenset[str]
 

@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.hotspots.system import is_spinning
 from fleet_coordinator.analysis.instructions import instruction_set
 from fleet_coordinator.analysis.libraries import components, library_name, title
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SUPPORT, SYMPTOM
-from fleet_proto.evidence_pb2 import Component
+from fleet_proto.schema.evidence_pb2 import Component
 
 _CHOOSING = r"^(OPENBLAS_(CORETYPE|L2_SIZE)|MKL_(CBWR|ENABLE_INSTRUCTIONS|DEBUG_CPU_TYPE)|BLIS_ARCH_TYPE|FLEXIBLAS)$"
 _THREADS = r"^(OPENBLAS|MKL|BLIS|GOTO|OMP)_NUM_THREADS$"

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.hotspots.native import library_key
 from fleet_coordinator.analysis.libraries import file_name
 from fleet_coordinator.analysis.strengths import DIRECT
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 
 @dataclass(frozen=True)

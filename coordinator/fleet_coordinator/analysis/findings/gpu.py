@@ -18,7 +18,7 @@ from fleet_coordinator.analysis.kernels.suspicion import Suspicion
 from fleet_coordinator.analysis.libraries import file_name, library_name, title
 from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.analysis.strengths import DIRECT
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 _SETTINGS = ("torch.matmul_tf32", "torch.cudnn_tf32", "torch.cudnn_benchmark", "torch.deterministic")
 

@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.libraries import file_name, library_name, providers, title
 from fleet_coordinator.analysis.side import Side
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 _WAITING = r"^(OMP_WAIT_POLICY|GOMP_SPINCOUNT|KMP_(BLOCKTIME|LIBRARY|USE_YIELD|\w*BARRIER\w*))$"
 _BUILDS = {

@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.native import NativeTime, library_key
 from fleet_coordinator.analysis.side import GENERATED
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 _SWITCHING = r"PURE|PYTHON_IMPLEMENTATION|(DISABLE|NO|SKIP|USE|WITHOUT)_(JIT|C_?EXT\w*|EXTENSIONS?|SPEEDUPS|CYTHON)"
 # Of the fast side's time, in a library that the slow side has and hardly uses, or does not have at all.

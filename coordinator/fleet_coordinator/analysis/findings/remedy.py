@@ -9,8 +9,8 @@ from typing import Any
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import file_name
 from fleet_coordinator.analysis.side import Side
-from fleet_proto.evidence_pb2 import Library
-from fleet_proto.secrets import PLACEHOLDER
+from fleet_proto.privacy.secrets import PLACEHOLDER
+from fleet_proto.schema.evidence_pb2 import Library
 
 _TABLES = ("env", "params", "sources", "replace_libraries")
 

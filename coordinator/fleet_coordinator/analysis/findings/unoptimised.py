@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.findings.remedy import Remedy, same_package, sam
 from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.libraries import library_name
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 _LEVELS = {"0": 0, "g": 1, "": 2, "1": 2, "s": 3, "z": 3, "2": 4, "3": 5, "fast": 5}
 

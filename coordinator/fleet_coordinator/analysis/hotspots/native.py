@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, ne
 from fleet_coordinator.analysis.instructions import without_instruction_set
 from fleet_coordinator.analysis.libraries import file_name, library_name
 from fleet_coordinator.analysis.side import Side, gap_seconds
-from fleet_proto.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Library
 
 KERNEL = "[kernel]"
 NO_SYMBOL = "(no symbol)"

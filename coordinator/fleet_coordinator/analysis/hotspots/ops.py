@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, K, net_extra
 from fleet_coordinator.analysis.side import Side, gap_seconds
-from fleet_proto.evidence_pb2 import Op, OpTrace
+from fleet_proto.schema.evidence_pb2 import Op, OpTrace
 
 # One process was traced on each side, and its ops vary by this much from another's.
 _NOISE = 0.05

@@ -6,10 +6,10 @@ import hashlib
 import re
 from typing import Mapping
 
-from fleet_proto.agent_pb2 import Recipe
-from fleet_proto.evidence_pb2 import ProcessMap
-from fleet_proto.secret_names import is_ordinary, is_path, is_secret, looks_random
-from fleet_proto.secrets import PLACEHOLDER, Secrets
+from fleet_proto.privacy.secret_names import is_ordinary, is_path, is_secret, looks_random
+from fleet_proto.privacy.secrets import PLACEHOLDER, Secrets
+from fleet_proto.schema.agent_pb2 import Recipe
+from fleet_proto.schema.evidence_pb2 import ProcessMap
 
 # Every trial gets these from its host. Without them it would find no GPU, or another one than the login does.
 CHOOSES_OR_FINDS_GPU = re.compile(

@@ -4,8 +4,8 @@ isort:skip_file
 What the coordinator stores beside the agents' events."""
 
 from collections import abc as _abc
-from fleet_proto import agent_pb2 as _agent_pb2
-from fleet_proto import evidence_pb2 as _evidence_pb2
+from fleet_proto.schema import agent_pb2 as _agent_pb2
+from fleet_proto.schema import evidence_pb2 as _evidence_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers

@@ -6,7 +6,15 @@ import re
 from typing import Callable, Iterator, Tuple
 from urllib.parse import quote, unquote
 
-from fleet_proto.secret_names import NAME_PARTS, is_number, is_ordinary, is_secret, is_stand_in, is_words, looks_random
+from fleet_proto.privacy.secret_names import (
+    NAME_PARTS,
+    is_number,
+    is_ordinary,
+    is_secret,
+    is_stand_in,
+    is_words,
+    looks_random,
+)
 
 Place = Tuple[int, int]
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")

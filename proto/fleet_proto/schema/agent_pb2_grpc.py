@@ -2,7 +2,7 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
-from fleet_proto import agent_pb2 as fleet__proto_dot_agent__pb2
+from fleet_proto.schema import agent_pb2 as fleet__proto_dot_schema_dot_agent__pb2
 
 
 class AgentStub(object):
@@ -18,68 +18,68 @@ class AgentStub(object):
         """
         self.Handshake = channel.unary_unary(
                 '/fleet.v1.Agent/Handshake',
-                request_serializer=fleet__proto_dot_agent__pb2.Hello.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Welcome.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Welcome.FromString,
                 )
         self.Ping = channel.unary_unary(
                 '/fleet.v1.Agent/Ping',
-                request_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
         self.FindPython = channel.unary_unary(
                 '/fleet.v1.Agent/FindPython',
-                request_serializer=fleet__proto_dot_agent__pb2.PythonQuery.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.FoundPython.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.PythonQuery.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.FoundPython.FromString,
                 )
         self.Reserve = channel.unary_unary(
                 '/fleet.v1.Agent/Reserve',
-                request_serializer=fleet__proto_dot_agent__pb2.Needs.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Hashes.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Needs.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Hashes.FromString,
                 )
         self.PutFile = channel.stream_unary(
                 '/fleet.v1.Agent/PutFile',
-                request_serializer=fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
         self.TakeFile = channel.unary_unary(
                 '/fleet.v1.Agent/TakeFile',
-                request_serializer=fleet__proto_dot_agent__pb2.HostFile.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.File.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.HostFile.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.File.FromString,
                 )
         self.GetFile = channel.unary_stream(
                 '/fleet.v1.Agent/GetFile',
-                request_serializer=fleet__proto_dot_agent__pb2.File.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.FileChunk.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.File.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.FromString,
                 )
         self.Start = channel.unary_unary(
                 '/fleet.v1.Agent/Start',
-                request_serializer=fleet__proto_dot_agent__pb2.Job.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Job.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
         self.Watch = channel.unary_stream(
                 '/fleet.v1.Agent/Watch',
-                request_serializer=fleet__proto_dot_agent__pb2.WatchRequest.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Event.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.WatchRequest.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Event.FromString,
                 )
         self.Cancel = channel.unary_unary(
                 '/fleet.v1.Agent/Cancel',
-                request_serializer=fleet__proto_dot_agent__pb2.JobName.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.JobName.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
         self.Release = channel.unary_unary(
                 '/fleet.v1.Agent/Release',
-                request_serializer=fleet__proto_dot_agent__pb2.RunName.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.RunName.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
         self.Collect = channel.unary_unary(
                 '/fleet.v1.Agent/Collect',
-                request_serializer=fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Collected.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.CollectRequest.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Collected.FromString,
                 )
         self.FindPlace = channel.unary_unary(
                 '/fleet.v1.Agent/FindPlace',
-                request_serializer=fleet__proto_dot_agent__pb2.Hello.SerializeToString,
-                response_deserializer=fleet__proto_dot_agent__pb2.Waiting.FromString,
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Waiting.FromString,
                 )
 
 
@@ -180,68 +180,68 @@ def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Handshake': grpc.unary_unary_rpc_method_handler(
                     servicer.Handshake,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Hello.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Welcome.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Welcome.SerializeToString,
             ),
             'Ping': grpc.unary_unary_rpc_method_handler(
                     servicer.Ping,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Done.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
             'FindPython': grpc.unary_unary_rpc_method_handler(
                     servicer.FindPython,
-                    request_deserializer=fleet__proto_dot_agent__pb2.PythonQuery.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.FoundPython.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.PythonQuery.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.FoundPython.SerializeToString,
             ),
             'Reserve': grpc.unary_unary_rpc_method_handler(
                     servicer.Reserve,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Needs.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Hashes.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Needs.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Hashes.SerializeToString,
             ),
             'PutFile': grpc.stream_unary_rpc_method_handler(
                     servicer.PutFile,
-                    request_deserializer=fleet__proto_dot_agent__pb2.FileChunk.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
             'TakeFile': grpc.unary_unary_rpc_method_handler(
                     servicer.TakeFile,
-                    request_deserializer=fleet__proto_dot_agent__pb2.HostFile.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.File.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.HostFile.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.File.SerializeToString,
             ),
             'GetFile': grpc.unary_stream_rpc_method_handler(
                     servicer.GetFile,
-                    request_deserializer=fleet__proto_dot_agent__pb2.File.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.File.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.SerializeToString,
             ),
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Job.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Job.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
-                    request_deserializer=fleet__proto_dot_agent__pb2.WatchRequest.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Event.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.WatchRequest.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Event.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
-                    request_deserializer=fleet__proto_dot_agent__pb2.JobName.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.JobName.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
-                    request_deserializer=fleet__proto_dot_agent__pb2.RunName.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Done.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.RunName.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
             'Collect': grpc.unary_unary_rpc_method_handler(
                     servicer.Collect,
-                    request_deserializer=fleet__proto_dot_agent__pb2.CollectRequest.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Collected.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.CollectRequest.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Collected.SerializeToString,
             ),
             'FindPlace': grpc.unary_unary_rpc_method_handler(
                     servicer.FindPlace,
-                    request_deserializer=fleet__proto_dot_agent__pb2.Hello.FromString,
-                    response_serializer=fleet__proto_dot_agent__pb2.Waiting.SerializeToString,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Waiting.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -267,8 +267,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Handshake',
-            fleet__proto_dot_agent__pb2.Hello.SerializeToString,
-            fleet__proto_dot_agent__pb2.Welcome.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Welcome.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -284,8 +284,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Ping',
-            fleet__proto_dot_agent__pb2.Done.SerializeToString,
-            fleet__proto_dot_agent__pb2.Done.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -301,8 +301,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindPython',
-            fleet__proto_dot_agent__pb2.PythonQuery.SerializeToString,
-            fleet__proto_dot_agent__pb2.FoundPython.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.PythonQuery.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.FoundPython.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -318,8 +318,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Reserve',
-            fleet__proto_dot_agent__pb2.Needs.SerializeToString,
-            fleet__proto_dot_agent__pb2.Hashes.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.Needs.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Hashes.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -335,8 +335,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.stream_unary(request_iterator, target, '/fleet.v1.Agent/PutFile',
-            fleet__proto_dot_agent__pb2.FileChunk.SerializeToString,
-            fleet__proto_dot_agent__pb2.Done.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.FileChunk.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -352,8 +352,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/TakeFile',
-            fleet__proto_dot_agent__pb2.HostFile.SerializeToString,
-            fleet__proto_dot_agent__pb2.File.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.HostFile.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.File.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -369,8 +369,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_stream(request, target, '/fleet.v1.Agent/GetFile',
-            fleet__proto_dot_agent__pb2.File.SerializeToString,
-            fleet__proto_dot_agent__pb2.FileChunk.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.File.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.FileChunk.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -386,8 +386,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Start',
-            fleet__proto_dot_agent__pb2.Job.SerializeToString,
-            fleet__proto_dot_agent__pb2.Done.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.Job.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -403,8 +403,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_stream(request, target, '/fleet.v1.Agent/Watch',
-            fleet__proto_dot_agent__pb2.WatchRequest.SerializeToString,
-            fleet__proto_dot_agent__pb2.Event.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.WatchRequest.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Event.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -420,8 +420,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Cancel',
-            fleet__proto_dot_agent__pb2.JobName.SerializeToString,
-            fleet__proto_dot_agent__pb2.Done.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.JobName.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -437,8 +437,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Release',
-            fleet__proto_dot_agent__pb2.RunName.SerializeToString,
-            fleet__proto_dot_agent__pb2.Done.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.RunName.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -454,8 +454,8 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/Collect',
-            fleet__proto_dot_agent__pb2.CollectRequest.SerializeToString,
-            fleet__proto_dot_agent__pb2.Collected.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.CollectRequest.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Collected.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -471,7 +471,7 @@ class Agent(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindPlace',
-            fleet__proto_dot_agent__pb2.Hello.SerializeToString,
-            fleet__proto_dot_agent__pb2.Waiting.FromString,
+            fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Waiting.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -4,7 +4,7 @@ isort:skip_file
 What a coordinator can ask of an agent. The agent offers plain commands, and all policy stays with the caller."""
 
 from collections import abc as _abc
-from fleet_proto import evidence_pb2 as _evidence_pb2
+from fleet_proto.schema import evidence_pb2 as _evidence_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers

@@ -4,7 +4,7 @@ isort:skip_file
 What a coordinator can ask of an agent. The agent offers plain commands, and all policy stays with the caller."""
 
 from collections import abc as _abc
-from fleet_proto import agent_pb2 as _agent_pb2
+from fleet_proto.schema import agent_pb2 as _agent_pb2
 from grpc import aio as _aio
 import abc as _abc_1
 import grpc as _grpc
