@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fleet_coordinator.searches.subjects import Release, fill_range
+from fleet_coordinator.runs.bisect.subjects import Release, fill_range
 from fleet_proto.schema.records_pb2 import Bisection
 from tests.rig.fleet import Fleet, stop_agents, warnings_of
 from tests.rig.libraries import add_conda_package, bundling_wheel, compile_library

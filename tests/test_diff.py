@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from fleet_cli.render.diffs import diff_document
-from fleet_coordinator.diffs import diff_files
+from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_trace
 from fleet_coordinator.traces.kernel_names import decode

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleet_cli.render.diffs import diff_lines
-from fleet_coordinator.diffs import diff_files
+from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_trace
 from tests.rig.fleet import hotspots, warning_kinds, warnings_of

@@ -4,7 +4,7 @@ import pytest
 
 from fleet_agent.host import cgroups
 from fleet_agent.host.facts import parse_fields
-from fleet_coordinator.analysis.cpus import cpu_name, telling_features
+from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
 from fleet_deploy.installation.survey import System, check_platform
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts

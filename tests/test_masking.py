@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 import asyncssh
 import pytest
 
-from fleet_coordinator.analysis.placeholders import make_comparable
+from fleet_coordinator.catalogue.masking import mask_stored_runs
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.evidence.placeholders import make_comparable
 from fleet_coordinator.privacy.files import masked_file
-from fleet_coordinator.privacy.runs import mask_stored_runs
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.sharing.contents import holds_credentials
 from fleet_coordinator.sharing.identifiers import Identifiers

@@ -7,7 +7,7 @@ import pytest
 
 from fleet_agent.trials.output.metrics import Metrics
 from fleet_agent.trials.output.quantities import read_quantity
-from fleet_coordinator.analysis.directions import higher_is_better
+from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_proto.schema.agent_pb2 import Metric, Recipe, Window
 
 

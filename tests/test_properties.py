@@ -10,7 +10,7 @@ import tomli_w
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as some
 
-from fleet_coordinator.analysis import verdicts
+from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.export import export_run
 from fleet_coordinator.sharing.intake import import_archive

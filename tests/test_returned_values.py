@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fleet_agent.probe.digest import digest
-from fleet_coordinator.analysis.returned import deviation
+from fleet_coordinator.analysis.facts.returned import deviation
 from fleet_proto.schema.evidence_pb2 import ValueDigest
 
 Point = dataclasses.make_dataclass("Point", ["x"])

@@ -6,9 +6,9 @@ import click
 import pytest
 
 from fleet_cli.render.summary import summary_blocks
-from fleet_coordinator.analysis import brevity, pairs
 from fleet_coordinator.analysis.gating import decide
-from fleet_coordinator.analysis.series import LONG_CALLS
+from fleet_coordinator.analysis.statistics import brevity, pairs
+from fleet_coordinator.evidence.series import LONG_CALLS
 from fleet_proto.schema.agent_pb2 import Metric
 from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction, PythonStack, Series, TrialResult
 from tests.rig.noise import add_round, new_plan, replay, stalling_rarely

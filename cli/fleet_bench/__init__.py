@@ -4,7 +4,7 @@ FLEET_HOME chooses the store, as it does for the command.
 """
 
 from fleet_bench._runs import Comparison, Run, load, run, runs
-from fleet_coordinator.samples import Sample
+from fleet_coordinator.sharing.samples import Sample
 from fleet_proto.errors import FleetError
 
 __all__ = ["Comparison", "FleetError", "Run", "Sample", "load", "run", "runs"]

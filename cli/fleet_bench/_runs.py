@@ -11,14 +11,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from fleet_cli.render.documents import document_text, run_document
-from fleet_coordinator.analysis.findings.remedy import toml_value
-from fleet_coordinator.analysis.names import cell_path
+from fleet_coordinator.analysis.diagnosis.findings.remedy import toml_value
+from fleet_coordinator.catalogue.index import find_runs
+from fleet_coordinator.catalogue.queries import Query
+from fleet_coordinator.catalogue.readings import Reading, read
 from fleet_coordinator.home import Home
-from fleet_coordinator.index import find_runs
-from fleet_coordinator.queries import Query
-from fleet_coordinator.readings import Reading, read
-from fleet_coordinator.samples import Sample, samples_of
+from fleet_coordinator.sharing.samples import Sample, samples_of
 from fleet_coordinator.store.store import Store
+from fleet_coordinator.wording.names import cell_path
 from fleet_proto.errors import FleetError
 
 

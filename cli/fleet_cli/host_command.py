@@ -9,7 +9,7 @@ from fleet_cli.interrupts import run_interruptibly
 from fleet_cli.progress import open_progress
 from fleet_cli.render.hosts import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
-from fleet_coordinator.hosts import Hosts, HostState
+from fleet_coordinator.hosts.saved import Hosts, HostState
 
 
 def run_host_command(

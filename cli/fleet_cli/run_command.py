@@ -13,11 +13,11 @@ from fleet_cli.render.readings import reading_lines
 from fleet_cli.render.text import print_lines
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.driver import Driver
-from fleet_coordinator.index import find_runs
+from fleet_coordinator.catalogue.index import find_runs
+from fleet_coordinator.catalogue.queries import Query
+from fleet_coordinator.catalogue.readings import Reading, read
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.queries import Query
-from fleet_coordinator.readings import Reading, read
+from fleet_coordinator.runs.driver import Driver
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
 
@@ -35,8 +35,8 @@ def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Re
 def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], budget: float) -> tuple[Reading, bool]:
     """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
     from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
-    from fleet_coordinator.privacy.recall import secrets_of
-    from fleet_coordinator.searches.explainer import Explainer, explaining_run
+    from fleet_coordinator.catalogue.recall import secrets_of
+    from fleet_coordinator.runs.explain.explainer import Explainer, explaining_run
 
     run = explaining_run(explained.result, budget)
     if obstacle := why_unexplained(explained.result):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_proto.errors import FleetError
 
 

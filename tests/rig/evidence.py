@@ -1,9 +1,9 @@
 """Cells with made-up evidence, for the rules of diagnosis, which are pure functions of it."""
 
-from fleet_coordinator.analysis import findings
-from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_coordinator.analysis.gap import Gap
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.diagnosis import findings
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.evidence.folding import CellEvidence
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import Cell, Package

@@ -44,8 +44,8 @@ def bisect(
     if (package is None) == (library is None):
         raise click.UsageError("give one of --package and --library")
     from fleet_cli.run_command import measure, report
-    from fleet_coordinator.searches.bisector import Bisector
-    from fleet_coordinator.searches.subjects import read_library, read_package
+    from fleet_coordinator.runs.bisect.bisector import Bisector
+    from fleet_coordinator.runs.bisect.subjects import read_library, read_package
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.errors import as_text
     from fleet_proto.privacy.secrets import Secrets

@@ -33,6 +33,6 @@ def deploy(
     that is left out keeps what was saved.
     """
     from fleet_cli.host_command import run_host_command
-    from fleet_coordinator.hosts import Changes
+    from fleet_coordinator.hosts.saved import Changes
 
     return run_host_command(lambda hosts: hosts.deploy(names, Changes(ssh, via, folder, tags, untags)), as_json)

@@ -27,7 +27,7 @@ def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as
     from fleet_cli.render import diffs
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.diffs import diff_files
+    from fleet_coordinator.diff.inputs import diff_files
 
     found = diff_files(baseline, candidate)
     if output:

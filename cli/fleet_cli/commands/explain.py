@@ -17,9 +17,9 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     slow one until the gap closes, and tries the findings' remedies. RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli import run_command
+    from fleet_coordinator.catalogue.readings import read
     from fleet_coordinator.errors import InputError
-    from fleet_coordinator.readings import read
-    from fleet_coordinator.resume import check_own
+    from fleet_coordinator.runs.resume import check_own
 
     seconds = read_budget(budget)
     with open_store() as store:

@@ -24,8 +24,8 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator import upkeep
-    from fleet_coordinator.hosts import Hosts, HostState
+    from fleet_coordinator.hosts.saved import Hosts, HostState
+    from fleet_coordinator.store import upkeep
 
     chosen = with_tags(names, tags)
     if dry_run and not wheels:

@@ -23,8 +23,8 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     from fleet_cli.render.history import history_document, history_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
+    from fleet_coordinator.catalogue.readings import load
     from fleet_coordinator.errors import InputError, suggest
-    from fleet_coordinator.readings import load
 
     with open_store() as store:
         names = {run: title for run, title, _, _ in store.headings()}

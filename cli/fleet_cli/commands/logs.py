@@ -17,8 +17,8 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.logs import log_lines, log_records
     from fleet_cli.render.text import print_lines
+    from fleet_coordinator.catalogue.readings import read_logs
     from fleet_coordinator.errors import InputError, suggest
-    from fleet_coordinator.readings import read_logs
 
     with open_store() as store:
         evidence, entries = read_logs(store, store.find_run(run))

@@ -31,8 +31,8 @@ def rerun(
     """
     from fleet_cli.render.imports import execution_notice
     from fleet_cli.run_command import measure, report
-    from fleet_coordinator.readings import read
-    from fleet_coordinator.repeater import Repeater, plans_with_secrets, repeating_run
+    from fleet_coordinator.catalogue.readings import read
+    from fleet_coordinator.runs.rerun import Repeater, plans_with_secrets, repeating_run
 
     with open_store() as store:
         source = read(store, store.find_run(run), with_explanation=False).result.evidence

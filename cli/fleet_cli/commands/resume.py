@@ -21,9 +21,9 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.run_command import measure, report
-    from fleet_coordinator.readings import read
-    from fleet_coordinator.resume import is_finished
-    from fleet_coordinator.resume import resume as resume_run
+    from fleet_coordinator.catalogue.readings import read
+    from fleet_coordinator.runs.resume import is_finished
+    from fleet_coordinator.runs.resume import resume as resume_run
 
     seconds = None if budget is None else read_budget(budget)
     with open_store() as store:

@@ -72,7 +72,7 @@ def run(
 
         from fleet_cli.render.readings import reading_lines
         from fleet_cli.run_command import explain, measure, report
-        from fleet_coordinator.runner import Runner
+        from fleet_coordinator.runs.runner import Runner
 
         measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
         if interrupted or not explains:

@@ -43,8 +43,8 @@ def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     from fleet_cli.render.documents import print_document
     from fleet_cli.render.runs import runs_document, runs_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.index import find_runs
-    from fleet_coordinator.queries import Query
+    from fleet_coordinator.catalogue.index import find_runs
+    from fleet_coordinator.catalogue.queries import Query
 
     def warn() -> None:
         click.echo("Indexing stored runs, which is done once.", err=True)

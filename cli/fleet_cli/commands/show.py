@@ -35,7 +35,7 @@ def show(
     from fleet_cli.render.kernels import kernel_lines
     from fleet_cli.render.readings import reading_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.readings import read
+    from fleet_coordinator.catalogue.readings import read
 
     with open_store() as store:
         reading = read(store, store.find_run(run))
@@ -60,7 +60,7 @@ def show(
 def _save(result: "Result", folder: Path) -> None:
     from fleet_cli.render.text import clean
     from fleet_coordinator.errors import InputError
-    from fleet_coordinator.saving import save_files
+    from fleet_coordinator.sharing.saving import save_files
 
     paths = save_files(result.cells, folder)
     if not paths:

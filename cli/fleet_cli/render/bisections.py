@@ -7,9 +7,9 @@ from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, Rise, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_coordinator.analysis.names import listed
-from fleet_coordinator.analysis.units import factor
 from fleet_coordinator.analysis.warnings import Warning
+from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.units import factor
 
 _BEYOND = 1.3
 

@@ -4,16 +4,16 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet_cli.render.kernels import cell_trace_fields, kernel_fields
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.gpus import loaded_cuda
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
+from fleet_coordinator.analysis.facts.gpus import loaded_cuda
+from fleet_coordinator.analysis.facts.load import load_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.kernels.of_run import timeline_of
-from fleet_coordinator.analysis.load import load_of
-from fleet_coordinator.analysis.stuck import stuck_of
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
+from fleet_coordinator.evidence.folding import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
 
 Document = dict[str, Any]

@@ -8,10 +8,10 @@ from fleet_cli.render.gaps import finding_rows, hotspot_rows, labelled
 from fleet_cli.render.kernels import Document, match_fields, match_lines, trace_fields
 from fleet_cli.render.summary import warning_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis.dumps import DumpDiff, bears_on_speed
-from fleet_coordinator.analysis.kernels.diff import TraceDiff
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline
-from fleet_coordinator.analysis.units import count, counted, factor, seconds
+from fleet_coordinator.diff.dumps import DumpDiff, bears_on_speed
+from fleet_coordinator.diff.traces import TraceDiff
+from fleet_coordinator.wording.units import count, counted, factor, seconds
 
 _STEPS = {"marks": "by its marks", "repeats": "by what repeats", "whole": "the whole trace"}
 _MOST_HOTSPOTS = 5

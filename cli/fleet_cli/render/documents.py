@@ -10,14 +10,14 @@ from fleet_cli.render.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.proofs import proof_fields
 from fleet_cli.render.text import print_text
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.cpus import cpu_name
-from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.evidence import CellEvidence, HostEvidence, RunEvidence
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
+from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.result import cell_status
-from fleet_coordinator.analysis.series import calls_in, samples
-from fleet_coordinator.readings import Reading
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.catalogue.readings import Reading
+from fleet_coordinator.evidence.folding import CellEvidence, HostEvidence, RunEvidence
+from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 from fleet_cli.render.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis.comparisons import Comparison
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof
 from fleet_coordinator.analysis.experiments.cures import Cure
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
-from fleet_coordinator.analysis.findings.remedy import Remedy
-from fleet_coordinator.analysis.names import cell_name, contrasted, listed, point_name, series_name, table_name
-from fleet_coordinator.analysis.units import counted, factor
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
+from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.schema.records_pb2 import Cell, Change
 from fleet_proto.values import from_table
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleet_cli.render.text import dim
 from fleet_coordinator.analysis.experiments.extents import Moved
-from fleet_coordinator.analysis.names import listed
+from fleet_coordinator.wording.names import listed
 
 _NOUNS = {"library": "libraries", "package": "packages", "env": "variables", "file": "files"}
 _MOST_NAMED = 3

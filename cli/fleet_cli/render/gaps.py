@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from fleet_cli.render.explanations import ends_of, sentence
 from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.contrasts import Difference
-from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.diagnosis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
-from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
 from fleet_coordinator.analysis.hotspots.system import asleep
-from fleet_coordinator.analysis.names import cell_name, cell_path, contrasted, listed, point_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.units import count, counted, seconds
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name
+from fleet_coordinator.wording.units import count, counted, seconds
 
 _MOST_GAPS = 3
 _MOST_A_LEVEL = 2

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import click
 
 from fleet_cli.render import units
-from fleet_coordinator.analysis import pairs
-from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.gating import Decision
-from fleet_coordinator.analysis.names import cell_name, full_name, series_name
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.wording.names import cell_name, full_name, series_name
 
 _MOST_LINES = 10
 

@@ -4,8 +4,8 @@ from fleet_cli.render import units
 from fleet_cli.render.documents import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import table
-from fleet_coordinator.hosts import HostState
-from fleet_coordinator.upkeep import Freed
+from fleet_coordinator.hosts.saved import HostState
+from fleet_coordinator.store.upkeep import Freed
 
 _WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "it has no agent"}
 

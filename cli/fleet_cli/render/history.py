@@ -9,8 +9,8 @@ from fleet_cli.render.documents import Document, cell_identity, timestamp
 from fleet_cli.render.gaps import change_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.history import Line, Point
-from fleet_coordinator.analysis.names import full_name, listed
-from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.wording.names import full_name, listed
+from fleet_coordinator.wording.units import counted
 
 _WIDTH = 36
 _EIGHTHS = " ▏▎▍▌▋▊▉"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from fleet_cli.render import units
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import styled, table
-from fleet_coordinator.analysis import cpus
-from fleet_coordinator.analysis.gpus import gpu_names, host_gpus
-from fleet_coordinator.analysis.units import counted
-from fleet_coordinator.hosts import HostState
+from fleet_coordinator.analysis.facts import cpus
+from fleet_coordinator.analysis.facts.gpus import gpu_names, host_gpus
+from fleet_coordinator.hosts.saved import HostState
+from fleet_coordinator.wording.units import counted
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 
 if TYPE_CHECKING:

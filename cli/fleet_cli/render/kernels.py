@@ -9,10 +9,10 @@ from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches, shapes_text
 from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, figure_of, is_communication, kernel_seconds
-from fleet_coordinator.analysis.names import contrasted, full_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.units import count, seconds
 from fleet_coordinator.traces.kernel_names import Kernel
+from fleet_coordinator.wording.names import contrasted, full_name
+from fleet_coordinator.wording.units import count, seconds
 
 Document = dict[str, Any]
 

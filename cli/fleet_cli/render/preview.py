@@ -6,11 +6,11 @@ from typing import Any
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document, cell_identity, print_document
 from fleet_cli.render.text import dim, heading, joined, print_lines, table
-from fleet_coordinator.analysis.differences import flat_settings
-from fleet_coordinator.analysis.names import full_name
-from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.diagnosis.differences import flat_settings
 from fleet_coordinator.planning.preview import Preview
 from fleet_coordinator.spec.spec import Spec
+from fleet_coordinator.wording.names import full_name
+from fleet_coordinator.wording.units import counted
 from fleet_proto.values import from_table
 
 

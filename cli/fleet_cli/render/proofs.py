@@ -3,9 +3,9 @@
 from typing import Any
 
 from fleet_cli.render.explanations import fix_of, sentence
-from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_proto.schema.records_pb2 import Change
 
 Document = dict[str, Any]

@@ -7,7 +7,7 @@ from fleet_cli.render.bisections import bisection_lines, bisection_warnings
 from fleet_cli.render.explanations import answer_lines, explanation_title
 from fleet_cli.render.gaps import gap_lines
 from fleet_cli.render.text import dim, heading, joined
-from fleet_coordinator.readings import Reading
+from fleet_coordinator.catalogue.readings import Reading
 
 Blocks = list[Sequence[str]]
 

@@ -6,10 +6,10 @@ from datetime import datetime
 from fleet_cli.render import units
 from fleet_cli.render.documents import Document, timestamp
 from fleet_cli.render.text import dim, joined, table
-from fleet_coordinator.analysis.names import listed
-from fleet_coordinator.analysis.units import counted
-from fleet_coordinator.analysis.verdicts import Judgement
-from fleet_coordinator.listings import Listing
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
+from fleet_coordinator.catalogue.listings import Listing
+from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.units import counted
 
 
 def runs_document(listings: Sequence[Listing]) -> Document:

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fleet_cli.render.text import dim, heading, table
-from fleet_coordinator.analysis import differences
-from fleet_coordinator.analysis.comparisons import twin_key
-from fleet_coordinator.analysis.differences import Row
-from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.diagnosis import differences
+from fleet_coordinator.analysis.diagnosis.differences import Row
+from fleet_coordinator.analysis.facts.libraries import short_path, title
+from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
-from fleet_coordinator.analysis.libraries import short_path, title
-from fleet_coordinator.analysis.names import contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.side import Side, side_of
-from fleet_coordinator.analysis.units import seconds
+from fleet_coordinator.analysis.statistics.comparisons import twin_key
+from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.wording.names import contrasted, full_name, point_name
+from fleet_coordinator.wording.units import seconds
 from fleet_proto.schema.evidence_pb2 import Library
 
 _MOST_COLUMNS = 4

@@ -1,8 +1,8 @@
 """Where a side that never finished was."""
 
 from fleet_cli.render.text import dim, joined
-from fleet_coordinator.analysis.names import listed
-from fleet_coordinator.analysis.stuck import Stuck
+from fleet_coordinator.analysis.diagnosis.stuck import Stuck
+from fleet_coordinator.wording.names import listed
 
 _MOST_FRAMES = 6
 _WORTH_A_LINE = 0.1

@@ -7,19 +7,19 @@ from fleet_cli.render.errors import error_lines
 from fleet_cli.render.gaps import gap_lines
 from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis import pairs
-from fleet_coordinator.analysis.comparisons import SECONDARY_METRICS, Comparison
-from fleet_coordinator.analysis.cpus import describe_cpu
-from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
+from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
-from fleet_coordinator.analysis.gpus import gpu_names
-from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
+from fleet_coordinator.analysis.facts.cpus import describe_cpu
+from fleet_coordinator.analysis.facts.gpus import gpu_names
 from fleet_coordinator.analysis.result import Result, cell_status
-from fleet_coordinator.analysis.series import calls_in, samples
-from fleet_coordinator.analysis.stuck import stuck_of
-from fleet_coordinator.analysis.units import counted, factor
-from fleet_coordinator.analysis.units import seconds as as_time
+from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.warnings import Warning
+from fleet_coordinator.evidence.folding import CellEvidence, RunEvidence
+from fleet_coordinator.evidence.series import calls_in, samples
+from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
+from fleet_coordinator.wording.units import counted, factor
+from fleet_coordinator.wording.units import seconds as as_time
 from fleet_proto.schema.evidence_pb2 import HostFacts
 
 

@@ -1,8 +1,8 @@
 """Sizes, durations and verdicts as people read them."""
 
 from fleet_cli.render.text import Styled, dim, joined, styled
-from fleet_coordinator.analysis.units import factor, seconds, three_digits
-from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
+from fleet_coordinator.wording.units import factor, seconds, three_digits
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
 

@@ -11,16 +11,16 @@ from fleet_cli.render.sides import side_groups
 from fleet_cli.render.summary import headline_text, machine_text, row_name, series_labels, variant_names
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Section, Strip, Table, Text, code, filled
-from fleet_coordinator.analysis import differences
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.evidence import CellEvidence
+from fleet_coordinator.analysis.diagnosis import differences
+from fleet_coordinator.analysis.facts.libraries import short_path, title
+from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels.matches import find_matches
-from fleet_coordinator.analysis.libraries import short_path, title
-from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.series import samples
-from fleet_coordinator.analysis.side import Side
-from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
+from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.series import samples
+from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
 from fleet_proto.schema.evidence_pb2 import Library
 
 # Beyond these, a page would grow with the square of a large run.

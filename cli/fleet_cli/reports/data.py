@@ -9,14 +9,14 @@ from statistics import fmean, median
 from typing import Any
 
 from fleet_cli.render.text import clean
-from fleet_coordinator.analysis.evidence import CellEvidence
-from fleet_coordinator.analysis.intervals import median_interval
-from fleet_coordinator.analysis.names import point_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.series import samples
-from fleet_coordinator.analysis.verdicts import ERROR
+from fleet_coordinator.analysis.statistics.intervals import median_interval
+from fleet_coordinator.analysis.statistics.verdicts import ERROR
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.samples import Sample, samples_of
+from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.series import samples
+from fleet_coordinator.sharing.samples import Sample, samples_of
+from fleet_coordinator.wording.names import point_name
 
 _SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 

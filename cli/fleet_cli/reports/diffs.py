@@ -6,10 +6,10 @@ from fleet_cli.render.diffs import answer, trace_rows
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, Tone, filled
 from fleet_coordinator import __version__
-from fleet_coordinator.analysis.dumps import DumpDiff
-from fleet_coordinator.analysis.kernels.diff import TraceDiff
 from fleet_coordinator.analysis.kernels.timeline import figure_of
-from fleet_coordinator.analysis.units import seconds
+from fleet_coordinator.diff.dumps import DumpDiff
+from fleet_coordinator.diff.traces import TraceDiff
+from fleet_coordinator.wording.units import seconds
 
 
 def diff_page(found: TraceDiff | DumpDiff) -> Page:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fleet_cli.reports.page import Flame, Plot, Strip
-from fleet_coordinator.analysis.units import seconds
+from fleet_coordinator.wording.units import seconds
 
 _MOST_DOTS = 400
 _NARROWEST = 0.003

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet_cli.reports.page import Block, Code, Flame, Paragraph, Section, Table, Text, code, filled
-from fleet_coordinator.analysis.contrasts import Difference
-from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.gap import Gap
+from fleet_coordinator.analysis.diagnosis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
-from fleet_coordinator.analysis.libraries import library_name
-from fleet_coordinator.analysis.units import count, seconds
+from fleet_coordinator.wording.units import count, seconds
 
 Names = tuple[str, str]
 Stacks = dict[tuple[str, ...], float]

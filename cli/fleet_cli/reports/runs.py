@@ -13,14 +13,14 @@ from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.summary import figure_text, variant_names
 from fleet_cli.reports import cells, gaps
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
-from fleet_coordinator.analysis.names import contrasted, full_name, listed
-from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.catalogue.readings import Reading
 from fleet_coordinator.home import Home
-from fleet_coordinator.readings import Reading
 from fleet_coordinator.sharing.shipped import entry_sources, stored_spec
+from fleet_coordinator.wording.names import contrasted, full_name, listed
+from fleet_coordinator.wording.units import counted
 
 Gaps = list[tuple[Comparison, Diagnosis]]
 # The others get their first finding and a few hotspots.

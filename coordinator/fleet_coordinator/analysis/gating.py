@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.gates import covered_series, is_in_doubt
-from fleet_coordinator.analysis.names import contrasted, series_name
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.gates import covered_series, is_in_doubt
+from fleet_coordinator.wording.names import contrasted, series_name
 
 
 @dataclass

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.findings.finding import owned
-from fleet_coordinator.analysis.gap import Gap
-from fleet_coordinator.analysis.gpus import gpu_hazards
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.findings.finding import owned
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.gpus import gpu_hazards
+from fleet_coordinator.analysis.facts.libraries import file_name, providers
+from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.kernels.rules import unexplained_slowness
 from fleet_coordinator.analysis.kernels.stragglers import straggler_of
-from fleet_coordinator.analysis.libraries import file_name, providers
-from fleet_coordinator.analysis.names import full_name, listed
-from fleet_coordinator.analysis.side import Side
-from fleet_coordinator.analysis.units import counted
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.traces.trace import Trace
+from fleet_coordinator.wording.names import full_name, listed
+from fleet_coordinator.wording.units import counted
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from fleet_coordinator.analysis.comparisons import unpaired
-from fleet_coordinator.analysis.contrasts import Difference, find_differences
-from fleet_coordinator.analysis.evidence import RunEvidence
-from fleet_coordinator.analysis.names import cell_path
-from fleet_coordinator.analysis.series import samples
-from fleet_coordinator.analysis.side import Side, side_of
-from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.analysis.diagnosis.contrasts import Difference, find_differences
+from fleet_coordinator.analysis.facts.side import Side, side_of
+from fleet_coordinator.analysis.statistics.comparisons import unpaired
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
+from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.series import samples
+from fleet_coordinator.wording.names import cell_path
 from fleet_proto.schema.records_pb2 import Cell
 
 _KINDS = ("package", "library", "cpu", "host", "gpu", "setting", "variable")

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleet_coordinator.analysis import pairs
-from fleet_coordinator.analysis.comparisons import Comparison, compare
-from fleet_coordinator.analysis.diagnosis import Diagnosis, diagnose
-from fleet_coordinator.analysis.evidence import CellEvidence, RunEvidence
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
+from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
-from fleet_coordinator.analysis.side import side_of
+from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
+from fleet_coordinator.evidence.folding import CellEvidence, RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem
 
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis import pairs, verdicts
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
-from fleet_coordinator.analysis.names import cell_name, contrasted, full_name, listed, series_name
-from fleet_coordinator.analysis.returned import deviation, steady_value
-from fleet_coordinator.analysis.units import factor
+from fleet_coordinator.analysis.facts.returned import deviation, steady_value
+from fleet_coordinator.analysis.statistics import pairs, verdicts
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.wording.names import cell_name, contrasted, full_name, listed, series_name
+from fleet_coordinator.wording.units import factor
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.doctor.checks import Diagnosis, diagnose
-from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.runner import Runner
+from fleet_coordinator.runs.runner import Runner
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets

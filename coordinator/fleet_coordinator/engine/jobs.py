@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from fleet_coordinator.engine.agent import Agent, Gate
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent, Gate
 from fleet_coordinator.privacy.agents import secrets_for_agent
 from fleet_deploy.link import Link
 from fleet_proto.errors import HostError

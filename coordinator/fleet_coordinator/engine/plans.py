@@ -5,16 +5,17 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_coordinator.analysis import brevity, pairs, profiling
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
+from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
-from fleet_coordinator.analysis.names import cell_name, full_name, listed
-from fleet_coordinator.analysis.series import LONG_CALLS
-from fleet_coordinator.engine.agent import Agent
+from fleet_coordinator.analysis.statistics import brevity, pairs
+from fleet_coordinator.context import Workbench
 from fleet_coordinator.engine.jobs import follow_job
-from fleet_coordinator.engine.shipping import fetch, ship
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.series import LONG_CALLS
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
+from fleet_coordinator.wording.names import cell_name, full_name, listed
 from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets

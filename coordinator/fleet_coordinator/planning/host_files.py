@@ -1,8 +1,8 @@
 """Files that a spec names with `host:`."""
 
-from fleet_coordinator.engine.agent import Agent
-from fleet_coordinator.engine.shipping import fetch
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.shipping import fetch
 from fleet_coordinator.packages.memo import Once
 from fleet_proto.schema.agent_pb2 import File, HostFile
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fleet_coordinator.engine.agent import Agent
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.memo import Once
 from fleet_coordinator.spec.layer import is_version
 from fleet_deploy.link import Link

@@ -5,9 +5,8 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from fleet_coordinator.analysis.names import full_name
-from fleet_coordinator.engine.agent import Agent
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.files import check_hash
@@ -24,6 +23,7 @@ from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.spec.settings import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
+from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import File, Setup
 from fleet_proto.schema.evidence_pb2 import Problem

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fleet_coordinator.analysis.names import full_name, listed
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import references, unlocked_cell
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
+from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, SavedHost

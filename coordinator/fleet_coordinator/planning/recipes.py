@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet_coordinator import models
-from fleet_coordinator.analysis.directions import higher_is_better
+from fleet_coordinator.context import Workbench
 from fleet_coordinator.cpu_lists import cpu_numbers
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.packages.memo import Once
 from fleet_coordinator.planning import hub
 from fleet_coordinator.planning.workspace import Workspace, lay_out, named_in_words

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
 from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.question import Question, stored_indexes
 from fleet_coordinator.packages.resolver import Resolver

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fleet_coordinator.engine.agent import Agent
-from fleet_coordinator.engine.shipping import have
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.shipping import have
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.planning.interpreters import Interpreters
 from fleet_coordinator.planning.refits import at_hand, from_index

@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from fleet_coordinator.engine.agent import Agent
-from fleet_coordinator.engine.workbench import Workbench
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.companions import COMPANION_RULES, with_companions
 from fleet_coordinator.packages.fetcher import Fetcher

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from fleet_coordinator.analysis.names import listed
+from fleet_coordinator.catalogue.masking import mask_stored_runs
+from fleet_coordinator.catalogue.recall import learn_spec_file
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.privacy.recall import learn_spec_file
-from fleet_coordinator.privacy.runs import mask_stored_runs
 from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
 from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_written, withhold_credentials
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.traces.files import opened
+from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun

@@ -8,8 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_coordinator.catalogue.readings import read
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.readings import read
 from fleet_coordinator.sharing.archives import Archive, open_archive
 from fleet_coordinator.store.store import Store
 from fleet_proto.schema.agent_pb2 import File

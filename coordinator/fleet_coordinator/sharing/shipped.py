@@ -4,11 +4,11 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from fleet_coordinator.analysis.evidence import RunEvidence
+from fleet_coordinator.catalogue.recall import recall
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
-from fleet_coordinator.privacy.recall import recall
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.settings import merged

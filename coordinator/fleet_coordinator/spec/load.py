@@ -25,8 +25,8 @@ from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_ove
 from fleet_coordinator.spec.settings import merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
+from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.spec.values import Field
-from fleet_coordinator.tags import expand_tags
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Measure, Run, SavedHost
 from fleet_proto.values import map_texts

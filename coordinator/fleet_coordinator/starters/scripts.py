@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet_coordinator.analysis.names import listed
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.wording.names import listed
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 

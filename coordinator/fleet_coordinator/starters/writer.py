@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from fleet_coordinator import models
-from fleet_coordinator.analysis.findings.remedy import Remedy
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.starters.needs import Needs, Side, needs_of
 from fleet_coordinator.starters.projects import wheel_modules

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from fleet_coordinator.analysis.evidence import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.evidence.folding import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.store import transfer
 from fleet_coordinator.store.claims import Claim, all_claims, claimed_since, no_new_claims

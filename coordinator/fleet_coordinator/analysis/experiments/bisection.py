@@ -7,13 +7,13 @@ from typing import Literal
 
 from packaging.version import Version
 
-from fleet_coordinator.analysis import pairs
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
-from fleet_coordinator.analysis.series import series_of
-from fleet_coordinator.analysis.verdicts import Judgement
+from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
+from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema import records_pb2
 
 Status = Literal["found", "unfinished", "undecided", "no gap", "failed"]

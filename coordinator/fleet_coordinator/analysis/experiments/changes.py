@@ -5,15 +5,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fleet_coordinator.analysis.diagnosis import Diagnosis
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.remedy import (
+    Remedy,
+    fast_package,
+    library_of,
+    package_of,
+    same_variables,
+)
+from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
-from fleet_coordinator.analysis.findings.finding import Finding
-from fleet_coordinator.analysis.findings.remedy import Remedy, fast_package, library_of, package_of, same_variables
-from fleet_coordinator.analysis.gap import Gap
-from fleet_coordinator.analysis.libraries import file_name, title
-from fleet_coordinator.analysis.names import value_text
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.facts.libraries import file_name, title
+from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.cpu_lists import cpu_list
+from fleet_coordinator.wording.names import value_text
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fleet_coordinator.analysis.comparisons import Comparison
-from fleet_coordinator.analysis.diagnosis import Diagnosis
-from fleet_coordinator.analysis.evidence import PlanEvidence, RunEvidence
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.answers import Answer, answer
 from fleet_coordinator.analysis.experiments.extents import extents_of
 from fleet_coordinator.analysis.experiments.outcomes import outcome_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.series import series_of
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.evidence.folding import PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.series import series_of
 
 
 def step_of(plan: PlanEvidence) -> Step:

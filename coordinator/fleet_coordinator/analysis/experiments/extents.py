@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
-from fleet_coordinator.analysis.libraries import file_name, library_name, title
+from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
+from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library

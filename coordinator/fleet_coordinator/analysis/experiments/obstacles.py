@@ -1,11 +1,11 @@
 """Why a run, or some of its comparisons, cannot be explained, and what would help."""
 
-from fleet_coordinator.analysis import pairs, verdicts
-from fleet_coordinator.analysis.comparisons import Comparison
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
-from fleet_coordinator.analysis.names import contrasted, listed, series_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.units import counted
+from fleet_coordinator.analysis.statistics import pairs, verdicts
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.wording.names import contrasted, listed, series_name
+from fleet_coordinator.wording.units import counted
 
 _LEAST_MINUTES = 5
 _NOTHING_YET = "lacks rounds, and so has nothing to explain yet"

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
-from fleet_coordinator.analysis import verdicts
-from fleet_coordinator.analysis.evidence import CellEvidence, PlanEvidence
 from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
-from fleet_coordinator.analysis.intervals import Interval, median_interval
-from fleet_coordinator.analysis.names import series_name
-from fleet_coordinator.analysis.series import ALMOST_ZERO, costs, series_of
+from fleet_coordinator.analysis.statistics import verdicts
+from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
+from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
+from fleet_coordinator.wording.names import series_name
 from fleet_proto.protocol import MAIN_PHASE
 
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]

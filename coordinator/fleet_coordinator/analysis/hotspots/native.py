@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from fleet_coordinator.analysis.facts.instructions import without_instruction_set
+from fleet_coordinator.analysis.facts.libraries import file_name, library_name
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out
-from fleet_coordinator.analysis.instructions import without_instruction_set
-from fleet_coordinator.analysis.libraries import file_name, library_name
-from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.schema.evidence_pb2 import Library
 
 KERNEL = "[kernel]"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from operator import itemgetter
 
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, K, net_extra
-from fleet_coordinator.analysis.side import Side, gap_seconds
 from fleet_proto.schema.evidence_pb2 import Op, OpTrace
 
 # One process was traced on each side, and its ops vary by this much from another's.

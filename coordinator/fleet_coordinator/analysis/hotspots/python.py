@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import LEAST_SHARE, MOST_A_LEVEL, Cost, Hotspot, Noise, stands_out
 from fleet_coordinator.analysis.hotspots.stacks import Function, Stack, folded, functions_of, moved_functions, stacks_of
-from fleet_coordinator.analysis.side import Side, gap_seconds
 
 # A callee stands alone if it has this much of what is still unaccounted for.
 _OWN_ROW = 0.25

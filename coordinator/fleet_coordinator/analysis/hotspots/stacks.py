@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from fleet_coordinator.analysis.side import Side
+from fleet_coordinator.analysis.facts.side import Side
 
 _WAITS = re.compile(r"(threading|queue|selectors|subprocess|(concurrent/futures|multiprocessing)/\w+)\.py")
 # The part of its life that a process must sleep beside its workers.

@@ -2,9 +2,9 @@
 
 import re
 
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.hotspots.native import Native, NativeTime
-from fleet_coordinator.analysis.side import Side, gap_seconds
 
 _SPINNING = re.compile(r"blas_thread_server|exec_blas(_async_wait)?$|sched_yield|pthread_spin|spin_?wait", re.I)
 _INPUT_OUTPUT = re.compile(r"p?(read|write)v?(64|2)?|f(data)?sync|(open|newfstat)at|statx|close|send\w*|recv\w*")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.suspicion import Suspicion, contrast, cost
 from fleet_coordinator.analysis.kernels.timeline import Timeline
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.traces.trace import IDLE_CAUSES
+from fleet_coordinator.wording import units
 
 _MORE_LAUNCHES = 1.3
 # A wait empties the queue, so much of its cost shows afterwards, as launches that come late.

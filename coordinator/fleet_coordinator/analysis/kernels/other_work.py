@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.suspicion import (
     Suspicion,
@@ -14,6 +13,7 @@ from fleet_coordinator.analysis.kernels.suspicion import (
     subjects,
 )
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
+from fleet_coordinator.wording import units
 
 _FEWER_LAUNCHES = 0.8
 # A fused kernel that is more times faster than some work does not stand for it.

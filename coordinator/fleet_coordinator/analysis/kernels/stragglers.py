@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
 
-from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.suspicion import Suspicion, match_costs, share_of, subjects
 from fleet_coordinator.analysis.kernels.timeline import Timeline, figure_of, is_communication, kernel_seconds, summed
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.traces.trace import Rank, Steps
+from fleet_coordinator.wording import units
 
 # Of a step.
 _LEAST_LAG = 0.05

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis import units
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
+from fleet_coordinator.wording import units
 
 Shared = Sequence[tuple[Match, float]]
 

@@ -1,0 +1,75 @@
+"""For one comparison: where the time went, what differs, and the findings that link the two."""
+
+from dataclasses import dataclass, field, replace
+
+from fleet_coordinator.analysis.diagnosis import findings
+from fleet_coordinator.analysis.diagnosis.contrasts import Difference, find_differences
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of
+from fleet_coordinator.analysis.diagnosis.stuck import Stuck, stuck_of
+from fleet_coordinator.analysis.facts.libraries import library_name
+from fleet_coordinator.analysis.facts.side import side_of
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.wording.names import contrasted
+
+_TOUCHED = 0.1
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    # None where the comparison shows no gap, or none of a known size.
+    gap: Gap | None = None
+    findings: list[Finding] = field(default_factory=list)
+    # Those that touch a hotspot first.
+    differences: list[Difference] = field(default_factory=list)
+    # Of a slow side that timed out.
+    stuck: Stuck | None = None
+
+    @property
+    def hotspots(self) -> list[Hotspot]:
+        known = self.gap or self.stuck
+        return known.hotspots if known else []
+
+
+def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
+    if not comparison.is_diagnosed:
+        return Diagnosis()
+    cells = comparison.baseline, comparison.candidate
+    names = contrasted(cell.cell for cell in cells)
+    baseline, candidate = (side_of(evidence, cell, name) for cell, name in zip(cells, names, strict=True))
+    differences = list(find_differences(baseline, candidate))
+    gap = gap_of(comparison, baseline, candidate)
+    if gap is None:
+        slow = cells[comparison.judgement.verdict == "slower"]
+        return Diagnosis(differences=differences, stuck=stuck_of(slow) if comparison.shows_gap else None)
+    found = findings.find(gap) if gap.is_of_time else []
+    touched = _touched(gap, found) if gap.is_of_time or gap.is_of_first_call else set()
+    marked = [replace(each, touches_hotspot=_touches(each, touched)) for each in differences]
+    return Diagnosis(gap, found, sorted(marked, key=lambda each: not each.touches_hotspot))
+
+
+def _touched(gap: Gap, found: list[Finding]) -> set[tuple[str, str]]:
+    touched = {suspect for finding in found for suspect in finding.suspects}
+    touched |= {("package", name) for name in gap.changed_packages if gap.share_of_package(name) >= _TOUCHED}
+    for library, share in gap.hot_libraries:
+        if share >= _TOUCHED:
+            names = [library_name(each.path) for each in (library, gap.twin(library)) if each]
+            touched |= {(kind, name) for name in names for kind in ("library", "build")}
+            touched |= {("binding", library.identity.role), ("kernel", library.identity.implementation)}
+    if max(gap.contention, gap.lost_parallelism) >= _TOUCHED:
+        touched |= {("threads", name) for name in ("asked", "running", "affinity")}
+    for settings in (finding.remedy.settings for finding in found):
+        touched |= {("variable", name) for name in (*settings.get("env", ()), *settings.get("unset", ()))}
+        touched |= {("setting", key) for key in settings if key != "params"}
+    # What the workload is and is given bears on every hotspot.
+    return touched | {
+        ("setting", key) for key in ("workload", "model", "params", "script", "command", "args") if gap.hotspots
+    }
+
+
+def _touches(difference: Difference, touched: set[tuple[str, str]]) -> bool:
+    group = {"setting": difference.name.partition(".")[0], "binding": difference.name.partition(" ")[0]}
+    return (difference.kind, group.get(difference.kind, difference.name.partition(" #")[0])) in touched

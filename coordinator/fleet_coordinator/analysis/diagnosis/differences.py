@@ -1,0 +1,229 @@
+"""Cells side by side, one kind of fact at a time, with the differences first."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
+from fleet_coordinator.analysis.facts.gpus import host_gpus, loaded_cuda
+from fleet_coordinator.analysis.facts.libraries import library_name, title
+from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.analysis.hotspots.hotspot import Cost
+from fleet_coordinator.analysis.hotspots.ops import op_costs
+from fleet_coordinator.cpu_lists import cpu_list
+from fleet_coordinator.wording.names import value_text
+from fleet_proto.schema.evidence_pb2 import HostFacts, Library
+from fleet_proto.schema.records_pb2 import Package
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Row(Generic[T]):
+    name: str
+    # One for each cell; None where it lacks the thing.
+    values: list[T | None]
+    differs: bool
+
+
+def _rows(sides: Sequence[dict[str, T]], identity: Callable[[T], object] = lambda value: value) -> list[Row[T]]:
+    rows = []
+    for name in sorted({name for side in sides for name in side}):
+        values = [side.get(name) for side in sides]
+        rows.append(Row(name, values, len({None if value is None else identity(value) for value in values}) > 1))
+    return sorted(rows, key=lambda row: not row.differs)
+
+
+def _known(facts: dict[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in table.items():
+        flat |= (
+            flat_settings(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value_text(value)}
+        )
+    return flat
+
+
+def setting_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Those that the packages, the variables and the threads do not already show."""
+    elsewhere = ("wheel", "requirements", "env", "unset", "pass_env", "threads")
+    return _rows(
+        [flat_settings({key: v for key, v in side.settings.items() if key not in elsewhere}) for side in sides]
+    )
+
+
+def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Two builds of one version are told apart by their hashes."""
+    builds: dict[tuple[str, str], set[str]] = {}
+    for package in (package for side in sides for package in side.packages.values()):
+        builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
+
+    def version(package: Package) -> str:
+        if package.inherited:
+            return f"{package.version} (inherited)"
+        several = len(builds[package.name, package.version]) > 1
+        return f"{package.version} ({package.wheel.sha256[:8]})" if several else package.version
+
+    return _rows([{"python": side.python} | {name: version(p) for name, p in side.packages.items()} for side in sides])
+
+
+def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([dict(side.process.variables) for side in sides])
+
+
+def asked_variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """For when a side has no process to show what it got."""
+    return _rows([dict(side.settings.get("env", {})) for side in sides])
+
+
+def asked_thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([_known({"asked": side.settings.get("threads")}) for side in sides])
+
+
+def configuration_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([dict(side.process.configuration) for side in sides])
+
+
+def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def threads(side: Side) -> dict[str, str]:
+        masks = sorted({cpu_list(cpus) for cpus in side.load.threads}) or [cpu_list(side.process.cpus)]
+        affinity = " | ".join(masks) if len(masks) <= 4 else f"{len(masks)} sets within {cpu_list(side.load.cpus)}"
+        return _known({"asked": side.settings.get("threads"), "running": len(side.load.threads), "affinity": affinity})
+
+    return _rows([threads(side) for side in sides])
+
+
+def process_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Of a program: each process's number of libraries, and its runtimes."""
+
+    def processes(side: Side) -> dict[str, str]:
+        found = {}
+        for process in sorted(side.process.processes, key=lambda process: len(process.libraries)):
+            libraries = [side.process.libraries[place] for place in process.libraries]
+            runtimes = [library_name(each.path) for each in libraries if each.identity.role in ("openmp", "blas")]
+            text = f"{len(libraries)} libraries{': ' * bool(runtimes)}{', '.join(runtimes)}"
+            found[process.name + f", rank {process.rank}" * bool(process.rank)] = text
+        return found
+
+    return _rows([processes(side) for side in sides])
+
+
+def cpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    return _rows([_known({"name": cpu_name(s.facts), "features": " ".join(telling_features(s.facts))}) for s in sides])
+
+
+def host_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def host(facts: HostFacts) -> dict[str, object]:
+        return {
+            "CPUs": len(facts.usable_cpus),
+            "cores": facts.cores,
+            "NUMA nodes": len(facts.numa_nodes),
+            "cgroup CPUs": facts.cgroup_cpus and f"{facts.cgroup_cpus:g}",
+            "memory": facts.memory_bytes and f"{facts.memory_bytes / 1e9:.0f} GB",
+            "page size": facts.page_bytes and f"{facts.page_bytes >> 10} KiB",
+            "huge pages": facts.transparent_huge_pages,
+            "governor": ", ".join(facts.governors),
+            "kernel": facts.kernel,
+            "system": facts.distribution,
+            "libc": f"{facts.libc} {facts.libc_version}".strip(),
+            **facts.process_flags,
+        }
+
+    return _rows([_known(host(side.facts)) for side in sides])
+
+
+def gpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Empty unless some side works on a GPU."""
+    if not any(side.evidence.uses_gpu for side in sides):
+        return []
+    return _rows([host_gpus(side.facts) | loaded_cuda(side.process) for side in sides])
+
+
+def _named_libraries(side: Side) -> dict[str, Library]:
+    libraries: dict[str, Library] = {}
+    for library in sorted(side.process.libraries, key=lambda library: (library.package, library.path)):
+        name = library_name(library.path)
+        # A second copy, such as another wheel's OpenBLAS, gets a row of its own.
+        copies = (name if copy == 1 else f"{name} #{copy}" for copy in range(1, len(libraries) + 2))
+        libraries[next(copy for copy in copies if copy not in libraries)] = library
+    return libraries
+
+
+def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
+    """A package's library that has one role on all sides is one row, whatever each side calls it."""
+    named = [_named_libraries(side) for side in sides]
+    unmatched = {
+        (library.package, library.identity.role): name
+        for name, library in named[0].items()
+        if library.identity.role and library.package
+    }
+    for libraries in named[1:]:
+        for name, library in list(libraries.items()):
+            first = unmatched.get((library.package, library.identity.role))
+            if first and name not in named[0] and first not in libraries:
+                libraries[first] = libraries.pop(name)
+    rows = _rows(named, lambda library: library.sha256 or library.path)
+
+    def order(row: Row[Library]) -> tuple[bool, ...]:
+        """Runtimes, then other shared libraries, then a package's many extension modules."""
+        is_known = any(library and library.identity.role for library in row.values)
+        return not row.differs, not is_known, not row.name.startswith("lib"), None not in row.values
+
+    return sorted(rows, key=order)
+
+
+def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Of the libraries that all sides have, and that record any."""
+
+    def build(library: Library | None) -> str | None:
+        parts = [", ".join(library.compilers), library.flags, library.unoptimised] if library else []
+        return "; ".join(filter(None, parts)) or None
+
+    builds = {row.name: [*map(build, row.values)] for row in library_rows(sides) if None not in row.values}
+    rows = (Row(name, values, len(set(values)) > 1) for name, values in builds.items() if any(values))
+    return sorted(rows, key=lambda row: not row.differs)
+
+
+def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """By a role and the package of its callers, where their calls go. Callers that a side lacks are left out."""
+
+    def bindings(side: Side) -> dict[str, str]:
+        found: dict[str, set[str]] = {}
+        for binding in (binding for binding in side.process.bindings if binding.caller != binding.provider):
+            caller, provider = side.library(binding.caller), side.library(binding.provider)
+            # Everything calls malloc, and nearly always the same one.
+            callers = "all" if binding.role == "allocator" else caller.package or library_name(caller.path)
+            what = title(provider.identity, version=False) if provider.identity.role else library_name(provider.path)
+            found.setdefault(f"{binding.role} of {callers}", set()).add(
+                f"{what} from {provider.package or 'the spec or host'}"
+            )
+        return {name: " and ".join(sorted(providers)) for name, providers in found.items()}
+
+    return [row for row in _rows([bindings(side) for side in sides]) if None not in row.values]
+
+
+def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    def kernels(side: Side) -> dict[str, str]:
+        found: dict[str, set[str]] = {}
+        for component in (each for library in side.process.libraries for each in (library.identity, *library.embedded)):
+            if component.kernel and component.role != "lapack":
+                found.setdefault(component.implementation, set()).add(component.kernel)
+        return {name: ", ".join(sorted(chosen)) for name, chosen in found.items()}
+
+    return _rows([kernels(side) for side in sides])
+
+
+def op_rows(sides: Sequence[Side]) -> list[Row[Cost]]:
+    """The largest difference in self time first, or for one cell, the largest self time."""
+    traced = [op_costs(side.evidence.trace) if side.evidence.trace else {} for side in sides]
+    names = {key: name for costs in traced for key, (name, _) in costs.items()}
+
+    def weight(row: Row[Cost]) -> float:
+        seconds = [cost.seconds if cost else 0 for cost in row.values]
+        return max(seconds) - (min(seconds) if len(seconds) > 1 else 0)
+
+    rows = _rows([{names[key]: cost for key, (_, cost) in costs.items()} for costs in traced])
+    return sorted(rows, key=weight, reverse=True)

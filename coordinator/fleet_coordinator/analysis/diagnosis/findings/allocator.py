@@ -1,0 +1,72 @@
+"""The time goes to getting memory and giving it back."""
+
+import re
+
+from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_swaps, same_variables
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.libraries import components, providers
+from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.analysis.hotspots.native import NativeTime
+from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
+from fleet_coordinator.wording import units
+
+_TUNING = r"MALLOC|^(GLIBC_TUNABLES|THP_MEM_ALLOC_ENABLE|NUMPY_MADVISE_HUGEPAGE|ARROW_DEFAULT_MEMORY_POOL)$"
+_SYSTEM_CALLS = ("mmap", "mmap_pgoff", "munmap", "mremap", "brk", "madvise", "mprotect")
+_SYMBOLS = re.compile(
+    r"_*(libc_|int_|GI___libc_)?(malloc|calloc|realloc|c?free|memalign)|malloc_consolidate|unlink_chunk|tracemalloc|_PyMem_Debug"
+)
+# glibc's largest threshold for mapping, and a heap that is as good as never trimmed.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4294967296"}
+
+
+def _is_allocating(time: NativeTime) -> bool:
+    if time.kernel_entry:
+        return time.kernel_entry in _SYSTEM_CALLS
+    return time.library.identity.role == "allocator" or bool(_SYMBOLS.match(time.symbol))
+
+
+def _allocator(side: Side) -> str:
+    bound = providers(side.process, "allocator")
+    library = side.library(max(bound, key=lambda path: len(bound[path]), default=""))
+    return next((component.implementation for component in components(library, "allocator")), "glibc")
+
+
+def find(gap: Gap) -> Finding | None:
+    faults, calls = gap.system("page faults"), gap.native.share(_is_allocating)
+    sides = gap.fast, gap.slow
+    variables, allocators = gap.changed_variables(_TUNING), [_allocator(side) for side in sides]
+    pages = [f"{side.facts.page_bytes >> 10} KiB, huge pages {side.facts.transparent_huge_pages}" for side in sides]
+    counts = [units.count(side.load.faults_a_second * side.seconds) for side in sides]
+    evidence = [
+        *words.system_costs(gap, "page faults"),
+        *[words.contrast(gap, "page faults a call", *counts)] * (faults > 0.1),
+        *[words.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls)] * (calls > 0.1),
+        *words.variable_contrasts(gap, variables),
+    ]
+    doing = "faulting in fresh pages" if faults >= calls else "allocating and freeing memory"
+    remedy = Remedy(
+        {"env": _KEEP_MEMORY}
+        if faults >= calls and allocators[1] == "glibc"
+        else {"preload": ["conda:jemalloc#libjemalloc.so"]}
+    )
+    if variables:
+        reason, strength, remedy = f", under {', '.join(variables)}", DIRECT, same_variables(gap, variables)
+    elif allocators[0] != allocators[1]:
+        reason, strength = f", with {allocators[1]}'s malloc where {gap.fast.name} has {allocators[0]}'s", DIRECT
+        remedy = same_swaps(gap) or same_variables(gap, gap.changed_variables("^LD_PRELOAD$")) or remedy
+    elif pages[0] != pages[1] and faults >= calls:
+        reason, strength = f", with pages of {pages[1]} where {gap.fast.name} has {pages[0]}", SYMPTOM
+    else:
+        reason, strength = "", HINT  # Code that merely uses more memory looks the same.
+    suspects = [("binding", "allocator"), ("host", "page size"), ("host", "huge pages")]
+    return Finding(
+        "allocator",
+        f"{gap.slow.name} spends the time {doing}{reason}",
+        evidence,
+        remedy,
+        faults + calls,
+        strength,
+        suspects,
+    )

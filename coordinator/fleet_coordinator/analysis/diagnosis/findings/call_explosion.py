@@ -1,0 +1,58 @@
+"""Something is called far more often, and the calls themselves are no slower."""
+
+from fleet_coordinator.analysis.diagnosis.findings.changed_code import remedy_for, suspect_package, under
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contrast, hotspot_cost
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
+from fleet_coordinator.analysis.hotspots.ops import op_costs
+from fleet_coordinator.analysis.strengths import SYMPTOM
+from fleet_coordinator.wording import units
+
+_MANY = 100
+_TIMES_MORE = 10
+
+
+def _counts(gap: Gap, level: str) -> list[list[float]]:
+    """On each side, of everything that it calls."""
+    if level == "python":
+        return [list(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
+    traces = [side.evidence.trace for side in (gap.fast, gap.slow)]
+    return [[cost.calls or 0 for _, cost in op_costs(trace).values()] if trace else [] for trace in traces]
+
+
+def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
+    """What the fast side never calls may only have a new name, unless that side calls nothing nearly as often."""
+    most = max(_counts(gap, hotspots[0].level)[0], default=0) if hotspots else 0
+    return [
+        hotspot
+        for hotspot in hotspots
+        if hotspot.fast.calls is not None
+        and (hotspot.slow.calls or 0) >= max(_MANY, _TIMES_MORE * hotspot.fast.calls or 3 * most)
+    ]
+
+
+def find(gap: Gap) -> Finding | None:
+    levels = _exploded(gap, gap.ops), _exploded(gap, gap.at("python"))
+    hotspots = max(levels, key=lambda found: sum(hotspot.share for hotspot in found))
+    if not hotspots:
+        return None
+    first, package = hotspots[0], suspect_package(gap)
+    fast, slow = (units.count(cost.calls or 0) for cost in (first.fast, first.slow))
+    totals = contrast(
+        gap,
+        f"all {'ops' if first.level == 'op' else 'Python calls'}",
+        *(units.count(sum(counts)) for counts in _counts(gap, first.level)),
+    )
+    is_cut = first.level == "op" and gap.slow.evidence.trace and gap.slow.evidence.trace.cut_short
+    slow = f"at least {slow}" if is_cut else slow
+    instead = f"{fast} times" if first.fast.calls else "never"
+    instead = f"calls {first.replaces} {instead}" if first.replaces else instead
+    return Finding(
+        "call-explosion",
+        f"{gap.slow.name} calls {first.name} {slow} times in each call, and {gap.fast.name} "
+        f"{instead}{under(gap, package)}",
+        [*(hotspot_cost(gap, hotspot) for hotspot in hotspots[:3]), totals],
+        remedy_for(gap, package, f"batch the calls of {first.name}, or keep their result"),
+        sum(hotspot.share for hotspot in hotspots),
+        SYMPTOM,
+    )

@@ -1,0 +1,49 @@
+"""Callers are bound to different OpenMP runtimes, whose pools spin on the CPUs that the other needs."""
+
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contention_costs, contrast, owned
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.libraries import file_name, providers
+from fleet_coordinator.analysis.hotspots.native import NativeTime
+from fleet_coordinator.wording.names import listed
+
+# A runtime with less of a side's time is only being asked something, such as its number of threads.
+_POOL_AT_WORK = 0.01
+
+
+def _running(times: list[NativeTime]) -> list[str]:
+    seconds: dict[str, float] = {}
+    for time in (time for time in times if time.library.identity.role == "openmp"):
+        seconds[time.library.path] = seconds.get(time.library.path, 0) + time.seconds
+    least = _POOL_AT_WORK * sum(time.seconds for time in times)
+    return [path for path in seconds if seconds[path] >= least]
+
+
+def find(gap: Gap) -> Finding | None:
+    before, after = (providers(side.process, "openmp") for side in (gap.fast, gap.slow))
+    running = _running(gap.native.fast), _running(gap.native.slow)
+    # Only perf sees a pool's own threads. A runtime that is bound but never runs costs nothing.
+    by_perf = gap.native.taken and gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf"
+    pools = (len(running[0]), len(running[1])) if by_perf else (len(before), len(after))
+    if len(after) < 2 or pools[1] < 2 or pools[0] >= pools[1]:
+        return None
+    runtimes = [gap.slow.library(path) for path in after]
+    return Finding(
+        "openmp-multiple",
+        f"{gap.slow.name} runs {len(after)} OpenMP runtimes, {' and '.join(map(owned, runtimes))}, whose threads "
+        f"compete for the CPUs; {gap.fast.name} runs {pools[0] or 'none'}",
+        [
+            *contention_costs(gap),
+            *(
+                f"bound to {owned(runtime)}: {listed([file_name(path) for path in after[runtime.path]], 2)}"
+                for runtime in runtimes
+            ),
+            contrast(gap, "busy threads", len(gap.fast.load.threads), len(gap.slow.load.threads)),
+        ],
+        Remedy(
+            {"env": {"OMP_WAIT_POLICY": "PASSIVE"}},
+            "or bind all callers to one runtime, by `preload` or by the order of imports",
+        ),
+        gap.contention,
+        suspects=[("binding", "openmp"), ("threads", "running")],
+    )

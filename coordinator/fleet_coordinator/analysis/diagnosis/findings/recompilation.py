@@ -1,0 +1,57 @@
+"""A compiler keeps running in calls that should be warm."""
+
+import re
+
+from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings.changed_code import remedy_for, suspect_package
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.remedy import same_variables
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.compilers import KNOWN, compiler_of
+from fleet_coordinator.wording import units
+
+_CACHING = r"CACHE_(SIZE|LIMIT)|RECOMPILE|DISABLE_CACHES?|PRIMITIVE_CACHE|LRU_CACHE|ALWAYS_COMPILE"
+
+
+def find(gap: Gap) -> Finding | None:
+    compilers = {f: compiler_of(f.file, f.name, f.package) for stack in gap.python.slow.seconds for f in stack}
+    shares = {
+        name: gap.python.share(lambda function, name=name: compilers.get(function) == name)  # type: ignore[misc]
+        for name in set(compilers.values()) - {""}
+    }
+    if not shares:
+        return _primitives(gap)
+    name = max(sorted(shares), key=lambda name: (round(shares[name], 1), name in KNOWN))
+    evidence = [words.cost(gap, "compiling", *gap.python.seconds(lambda f: compilers.get(f) == name), shares[name])]
+    entries = [next((f for f in stack if compilers[f] == name), None) for stack in gap.python.slow.seconds]
+    entry = max(filter(None, entries), key=entries.count)
+    if gap.python.slow.calls and gap.python.fast.calls:
+        calls = (units.count(stacks.calls.get(entry, 0)) for stacks in (gap.python.fast, gap.python.slow))
+        evidence.append(words.contrast(gap, f"calls of {entry}", *calls))
+    variables = gap.changed_variables(_CACHING)
+    advice = "compile once outside the call, and keep the shapes, types and static arguments the same"
+    return Finding(
+        "recompilation",
+        f"{name} keeps compiling in the warm calls of {gap.slow.name}",
+        [*evidence, *words.variable_contrasts(gap, variables)],
+        same_variables(gap, variables) or remedy_for(gap, suspect_package(gap), advice),
+        shares[name],
+    )
+
+
+def _primitives(gap: Gap) -> Finding | None:
+    """oneDNN generates each kernel's machine code when its cache lacks it."""
+    generating = re.compile(r"Xbyak|jit_generator|::generate$|create_kernel")
+    share = gap.native.share(lambda time: generating.search(time.symbol))
+    variables = gap.changed_variables(_CACHING)
+    return Finding(
+        "recompilation",
+        f"oneDNN keeps generating kernels in the warm calls of {gap.slow.name}",
+        [
+            words.cost(gap, "generating code", *gap.native.seconds(lambda time: generating.search(time.symbol)), share),
+            *words.variable_contrasts(gap, variables),
+        ],
+        same_variables(gap, variables)
+        or remedy_for(gap, "", "use fewer shapes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY"),
+        share,
+    )

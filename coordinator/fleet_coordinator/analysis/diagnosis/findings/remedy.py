@@ -1,0 +1,128 @@
+"""What to change on the slow side, as settings of a spec. Its text is always TOML."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.libraries import file_name
+from fleet_coordinator.analysis.facts.side import Side
+from fleet_proto.privacy.secrets import PLACEHOLDER
+from fleet_proto.schema.evidence_pb2 import Library
+
+_TABLES = ("env", "params", "sources", "replace_libraries")
+
+
+@dataclass(frozen=True)
+class Remedy:
+    settings: dict[str, Any] = field(default_factory=dict)
+    # What no setting can do.
+    advice: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.advice)
+
+    def __add__(self, other: "Remedy") -> "Remedy":
+        settings = self.settings | other.settings
+        for key in self.settings.keys() & other.settings.keys():
+            if isinstance(settings[key], dict):
+                settings[key] = self.settings[key] | other.settings[key]
+            elif isinstance(settings[key], list):
+                settings[key] = [*self.settings[key], *other.settings[key]]
+        return Remedy(settings, "; ".join(filter(None, [self.advice, other.advice])))
+
+    def __str__(self) -> str:
+        return "\n".join([*_lines(self.settings), *([f"# {' '.join(self.advice.split())}"] if self.advice else [])])
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_value(name)
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _lines(settings: dict[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        if key in _TABLES:
+            yield from (f"{key}.{_key(name)} = {toml_value(item)}" for name, item in value.items())
+        else:
+            yield f"{key} = {toml_value(value)}"
+
+
+def same_variables(gap: Gap, names: list[str]) -> Remedy:
+    """Gives the slow side the fast side's values, as the spec wrote them where it did."""
+    written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
+    env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
+    unset = [name for name in names if name not in values]
+    secret = [name for name, value in env.items() if PLACEHOLDER.search(value)]
+    env = {name: value for name, value in env.items() if name not in secret}
+    advice = f"give it the secret {' and '.join(secret)} that {gap.fast.name} has" * bool(secret)
+    return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value}, advice)
+
+
+def package_of(side: Side, name: str) -> Remedy:
+    """Asks for a package as this side has it."""
+    if name == "python":
+        return Remedy({"python": side.settings.get("python", side.python)})
+    package = side.packages.get(name)
+    if package is None:
+        return Remedy(advice=f"remove {name}, which {side.name} does without")
+    if package.inherited:
+        return Remedy(advice=f"use the {name} {package.version} that {side.name} inherits from {package.origin}")
+    if package.kept and package.origin.partition("?")[0].endswith(".whl"):
+        return Remedy({"wheel": [package.origin]})
+    source = side.settings.get("sources", {}).get(name)
+    return Remedy({"requirements": [f"{name}=={package.version}"]} | ({"sources": {name: source}} if source else {}))
+
+
+def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
+    """Takes one library out of this side's wheel. Empty if it lies in none."""
+    wheel = side.packages.get(library.package)
+    if wheel is None or wheel.inherited:
+        return Remedy()
+    wanted = f" @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"=={wheel.version}"
+    source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
+    return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
+
+
+def fast_package(gap: Gap, name: str) -> Remedy:
+    """An inherited package meets a requirement for its own version, so only the wheel itself can replace it."""
+    wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
+    is_met = wanted and had and had.inherited and had.version.partition("+")[0] == wanted.version
+    if wanted and is_met and wanted.origin.partition("?")[0].endswith(".whl"):
+        return Remedy({"wheel": [wanted.origin]})
+    return package_of(gap.fast, name)
+
+
+def same_package(gap: Gap, name: str) -> Remedy:
+    """Empty if both sides have the same one already."""
+    return fast_package(gap, name) if name in gap.changed_packages else Remedy()
+
+
+def same_params(gap: Gap, naming: str = "") -> Remedy:
+    """For the params or a script's arguments that differ, and whose name or slow value fits the pattern."""
+    fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
+    differing = (key for key in fast if fast[key] != slow.get(key))
+    params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
+    words = [side.settings.get("args", []) for side in (gap.fast, gap.slow)]
+    if words[0] != words[1] and re.search(naming, " ".join(words[1]), re.I):
+        return Remedy({"args": words[0]})
+    return Remedy({"params": params} if params else {})
+
+
+def same_swaps(gap: Gap) -> Remedy:
+    """Undoes what the spec itself did to the libraries."""
+    remedy = Remedy()
+    if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
+        remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})
+    fast, slow = (side.settings.get("replace_libraries", {}) for side in (gap.fast, gap.slow))
+    patterns = {pattern: fast.get(pattern, False) for pattern in fast | slow if fast.get(pattern) != slow.get(pattern)}
+    return remedy + Remedy({"replace_libraries": patterns} if patterns else {})

@@ -1,0 +1,115 @@
+"""A comparison that shows a gap, turned so that it has a fast side and a slow one, with its hotspots."""
+
+import math
+import re
+from functools import cached_property
+
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest
+from fleet_coordinator.analysis.hotspots.native import Native, library_key
+from fleet_coordinator.analysis.hotspots.ops import op_hotspots
+from fleet_coordinator.analysis.hotspots.python import Python
+from fleet_coordinator.analysis.hotspots.system import system_hotspots
+from fleet_coordinator.analysis.kernels.of_run import kernel_gap
+from fleet_proto.schema.evidence_pb2 import Library
+
+# Below this ratio, one process's luck could hide the gap, and so its absence says nothing.
+_CHECKED_RATIO = 1.5
+# With this share in kernels, the profiles of the host show only where it waits for them.
+_ON_GPU = 0.5
+
+
+class Gap:
+    def __init__(self, fast: Side, slow: Side, is_of_time: bool = True) -> None:
+        """One that the profiles of timed calls do not show has no findings, but can be experimented on."""
+        self.fast, self.slow, self.is_of_time = fast, slow, is_of_time
+        self.is_of_first_call = slow.is_first_call
+        self.seconds = gap_seconds(fast, slow)
+        trace = slow.evidence.trace
+        self.sampled = self._is_slow(slow.profile.seconds_a_call)
+        self.traced = not trace or bool(trace.cut_short) or self._is_slow(trace.seconds / trace.calls)
+        self.ops = op_hotspots(fast, slow) if self.traced and is_of_time else []
+        self.python = Python(fast, slow, self.sampled, set(self.changed_packages) - {"python"})
+        self.native = Native(fast, slow, self.sampled)
+        self.kernels = kernel_gap(fast, slow) if is_of_time else None
+        self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
+
+    def _is_slow(self, profiled: float) -> bool:
+        """A profile in which the slow side was not slow cannot say why it is."""
+        fast, slow = self.fast.seconds, self.slow.seconds
+        return not profiled or slow < _CHECKED_RATIO * fast or profiled > math.sqrt(fast * slow)
+
+    @cached_property
+    def hotspots(self) -> list[Hotspot]:
+        if self.is_of_first_call:
+            return largest(self.python.hotspots())
+        on_gpu = self.kernels.hotspots if self.kernels else []
+        if self.is_on_gpu:
+            return on_gpu
+        kernels, idle = ([found for found in on_gpu if found.level == level] for level in ("kernel", "system"))
+        system = [*system_hotspots(self.fast, self.slow, self.native), *idle]
+        levels = self.ops, kernels, self.python.hotspots(), self.native.hotspots(), system
+        return [hotspot for level in levels if self.is_of_time for hotspot in largest(level)]
+
+    def at(self, level: Level) -> list[Hotspot]:
+        return [hotspot for hotspot in self.hotspots if hotspot.level == level]
+
+    def system(self, *names: str) -> float:
+        return sum(hotspot.share for hotspot in self.at("system") if hotspot.name in names)
+
+    @property
+    def contention(self) -> float:
+        """The share that threads spend in one another's way. Waiting for a CPU and spinning on it overlap."""
+        return max(self.system("spinning", "lock wait"), self.system("cpu wait", "throttling"))
+
+    @property
+    def lost_parallelism(self) -> float:
+        """The share that would go if the slow side kept as many CPUs at work as the fast one."""
+        fast, slow = self.fast.load.cpu, self.slow.load.cpu
+        return self.slow.seconds * (1 - max(1, slow) / fast) / self.seconds if fast > 1.2 * max(1, slow) else 0
+
+    def share_of_package(self, package: str) -> float:
+        """Under its Python functions or in its libraries, whichever is more."""
+        in_libraries = sum(share for library, share in self.hot_libraries if library.package == package)
+        under = 0 if package == "python" else self.python.share(lambda function: function.package == package)
+        return max(under, in_libraries, sum(op.share for op in self.ops if op.package == package))
+
+    @cached_property
+    def hot_libraries(self) -> list[tuple[Library, float]]:
+        return [] if self.is_on_gpu else self.native.hot_libraries()
+
+    @cached_property
+    def changed_packages(self) -> list[str]:
+        """The slow side's that the fast side lacks or has in another release or build, Python among them."""
+        fast, slow = self.fast, self.slow
+        same_platform = fast.facts.arch == slow.facts.arch and fast.python.split(".")[:2] == slow.python.split(".")[:2]
+        changed = [
+            name
+            for name, package in slow.packages.items()
+            if fast.version(name) != package.version
+            or (same_platform and fast.packages[name].wheel.sha256 != package.wheel.sha256)
+            or fast.packages[name].inherited != package.inherited
+            or (package.inherited and fast.packages[name].origin != package.origin)
+        ]
+        interpreters = [side.evidence.cell.recipe.environment.python for side in (fast, slow)]
+        same_host = fast.evidence.cell.host == slow.evidence.cell.host
+        other_python = fast.python != slow.python or (
+            same_host and interpreters[0].identity != interpreters[1].identity
+        )
+        return changed + ["python"] * other_python
+
+    def changed_variables(self, pattern: str) -> list[str]:
+        before, after = self.fast.process.variables, self.slow.process.variables
+        return [
+            name
+            for name in sorted({*before, *after})
+            if before.get(name) != after.get(name) and re.search(pattern, name)
+        ]
+
+    def configured(self, key: str) -> tuple[str, str]:
+        return self.fast.process.configuration.get(key, ""), self.slow.process.configuration.get(key, "")
+
+    def twin(self, library: Library) -> Library | None:
+        """The fast side's counterpart of one of the slow side's libraries."""
+        alike = [other for other in self.fast.process.libraries if library_key(other) == library_key(library)]
+        return max(alike, key=lambda other: other.package == library.package, default=None)

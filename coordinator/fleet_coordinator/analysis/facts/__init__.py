@@ -1,0 +1,1 @@
+"""What the evidence says of one cell and its host: CPU, GPUs, libraries, load and returned value."""

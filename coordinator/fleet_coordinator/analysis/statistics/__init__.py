@@ -1,0 +1,1 @@
+"""Turns samples into verdicts, and decides which cells need another round."""

@@ -1,0 +1,124 @@
+"""The rules that turn samples into a verdict. docs/method.md gives their reasons and their measured error rates.
+
+A trial here is just its samples, and lower is better.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Literal
+
+from fleet_coordinator.analysis.statistics.intervals import Interval, fewest_values, median_interval
+from fleet_coordinator.evidence.series import ALMOST_ZERO
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Trials = Sequence[Sequence[float]]
+
+# The chance of a wrong interval, shared among a host's primary comparisons.
+ERROR = 0.01
+_LATER_LOOKS = (16, 32, 64, 128)
+_OBVIOUS_RATIO = 2
+# A ratio beyond this has a zero on one side, and so no size.
+_BOUNDLESS = math.log(1e30)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict = "inconclusive"
+    # Candidate over baseline. None where a side timed out, or its figure is zero.
+    ratio: float | None = None
+    interval: tuple[float, float | None] | None = None
+    statistic: Literal["median", "mean"] = "median"
+    provisional: bool = False
+    against_zero: bool = False
+
+    @property
+    def shows_gap(self) -> bool:
+        return self.verdict in ("slower", "faster")
+
+    def turned_over(self) -> "Judgement":
+        """With the figures of a rate, where these are of its cost."""
+        low, high = self.interval or (0, 0)
+        interval = (1 / high if high else 0.0, 1 / low if low else None) if self.interval else None
+        return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
+
+
+def looks(error: float) -> list[int]:
+    """After how many rounds to judge. Judging after every round would give chance too many tries."""
+    first = fewest_values(error)
+    return [first, *(rounds for rounds in _LATER_LOOKS if rounds > first)]
+
+
+def _log(value: float) -> float:
+    return math.log(max(value, ALMOST_ZERO))
+
+
+def log_medians(trials: Trials) -> list[float]:
+    return [_log(median(trial)) for trial in trials]
+
+
+def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
+    return [b - a for a, b in zip(log_medians(baseline), log_medians(candidate), strict=True)]
+
+
+def judge_paired(baseline: Trials, candidate: Trials, margin: float, error: float) -> Judgement:
+    """The two sides' trials come from the same rounds, in the same order."""
+    differences = log_ratios(baseline, candidate)
+    interval = median_interval(differences, error)
+    if interval is None:
+        return _too_few(baseline, candidate, median(differences))
+    (low, high), middle, limit = interval, median(differences), math.log1p(margin)
+
+    of_means = [_log(fmean(b)) - _log(fmean(a)) for a, b in zip(baseline, candidate, strict=True)]
+    means = median_interval(of_means, error) or interval
+    if means[0] > max(limit, high):
+        return _judgement("slower", median(of_means), means, "mean")
+    if means[1] < min(-limit, low):
+        return _judgement("faster", median(of_means), means, "mean")
+    if middle > limit and low > limit / 2:
+        return _judgement("slower", middle, interval)
+    if middle < -limit and high < -limit / 2:
+        return _judgement("faster", middle, interval)
+    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, interval)
+
+
+def judge_unpaired(baseline: Trials, candidate: Trials, margin: float) -> Judgement:
+    before, after = log_medians(baseline), log_medians(candidate)
+    judgement = judge_logs(before, after, margin)
+    return judgement if judgement.interval else _too_few(baseline, candidate, median(after) - median(before))
+
+
+def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float) -> Judgement:
+    """Two unpaired sets of logarithms: of times, or of each host's own ratios."""
+    middle, limit = median(candidate) - median(baseline), math.log1p(margin)
+    before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
+    if before is None or after is None:
+        return _judgement("inconclusive", middle, None)
+    low, high = after[0] - before[1], after[1] - before[0]
+    if low > limit or high < -limit:
+        return _judgement("slower" if low > limit else "faster", middle, (low, high))
+    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, (low, high))
+
+
+def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
+    if are_far_apart(baseline, candidate):
+        return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
+    return _judgement("inconclusive", middle, None)
+
+
+def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
+    before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
+    return min(after) > _OBVIOUS_RATIO * max(before) or min(before) > _OBVIOUS_RATIO * max(after)
+
+
+def _judgement(
+    verdict: Verdict, middle: float, interval: Interval | None, statistic: Literal["median", "mean"] = "median"
+) -> Judgement:
+    """From logarithms."""
+    if abs(middle) > _BOUNDLESS:
+        return Judgement(verdict, statistic=statistic, against_zero=True)
+    if interval is None:
+        return Judgement(verdict, math.exp(middle), None, statistic)
+    low, high = (math.exp(end) if abs(end) < _BOUNDLESS else None for end in interval)
+    return Judgement(verdict, math.exp(middle), (low or 0.0, high), statistic)

@@ -1,0 +1,1 @@
+"""Finds past runs, and reads them with their secrets masked."""

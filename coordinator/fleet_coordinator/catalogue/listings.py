@@ -1,0 +1,84 @@
+"""A run in one line, and what it can be found by."""
+
+import re
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+from fleet_coordinator.analysis.experiments.bisection import subject_name
+from fleet_coordinator.analysis.facts.libraries import file_name, library_name
+from fleet_coordinator.catalogue.readings import Reading
+from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.wording.names import listed
+from fleet_proto.values import from_table
+
+_WORST_FIRST = ("slower", "faster", "inconclusive", "same")
+
+
+@dataclass(frozen=True)
+class Listing:
+    run: str
+    name: str
+    status: str
+    started: float
+    ended: float | None
+    hosts: list[str]
+    explains: str
+    repeats: str
+    is_imported: bool
+    # Of its primary comparisons.
+    verdicts: list[str]
+    # One of these is its result: a search's answer; the fields of its worst Judgement, among so many; or its one
+    # cell's series, figure and unit.
+    answer: str = ""
+    worst: list[Any] = field(default_factory=list)
+    judged: int = 0
+    figure: list[Any] = field(default_factory=list)
+
+
+def listing_of(reading: Reading) -> Listing:
+    evidence, result, run = reading.evidence, reading.result, reading.evidence.run
+    heading = run.id, run.name, evidence.status, evidence.started, evidence.ended, list(evidence.hosts)
+    known = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
+    if reading.explanation:
+        causes = [cause.change.name for answer in reading.explanation.answers for cause in answer.causes]
+        return Listing(
+            *known, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
+        )
+    if bisection := reading.bisection:
+        found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
+        return Listing(*known, answer=f"bisects {subject_name(bisection.record)}: {found}")
+    judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
+    if judged:
+        worst = min(judged, key=lambda judgement: (_WORST_FIRST.index(judgement.verdict), -(judgement.ratio or 1)))
+        return Listing(*known, worst=list(astuple(worst)), judged=len(judged))
+    if len(result.cells) != 1 or not result.cells[0].trials:
+        return Listing(*known)
+    cell = result.cells[0]
+    return Listing(*known, figure=[cell.main_series, cell.typical(cell.main_series), cell.unit(cell.main_series)])
+
+
+def terms_of(reading: Reading) -> dict[str, Any]:
+    result = reading.result
+    compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
+    cells = [_cell_terms(cell) for cell in result.cells]
+    # A host that was never reached may have no cells.
+    cells += [{"host": host} for host in reading.evidence.hosts if all(cell["host"] != host for cell in cells)]
+    return {"verdicts": sorted({each.judgement.verdict for each in compared}), "cells": cells}
+
+
+def _cell_terms(known: CellEvidence) -> dict[str, Any]:
+    """A library goes by what it is, and by its file's name, unless that is an OpenMP runtime's and lies."""
+    libraries: set[tuple[str, str]] = set()
+    for library in known.process.libraries if known.process else ():
+        libraries |= {
+            (each.implementation, each.version) for each in (library.identity, *library.embedded) if each.role
+        }
+        if library.identity.role != "openmp" or library.identity.implementation in file_name(library.path):
+            libraries.add((re.sub(r"^lib(?=.)", "", library_name(library.path).lower()), library.identity.version))
+    return {
+        "host": known.cell.host,
+        "arch": known.cell.arch,
+        "model": from_table(known.cell.settings).get("model", ""),
+        "packages": [[package.name, package.version] for package in known.cell.lock.packages],
+        "libraries": sorted({(re.sub(r"^lib(?=.)", "", name), version) for name, version in libraries}),
+    }

@@ -1,0 +1,1 @@
+"""`fleet diff`: compares two traces or two environment dumps that the user brings."""

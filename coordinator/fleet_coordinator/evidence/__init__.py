@@ -1,0 +1,1 @@
+"""Folds a run's events into what is known of each cell."""

@@ -1,0 +1,203 @@
+"""Saved hosts: choosing them, deploying to them, looking at them, cleaning them, and forgetting them."""
+
+import asyncio
+import contextlib
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.spec.tags import expand_tags
+from fleet_coordinator.store.store import Store
+from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, Remains, is_local
+from fleet_proto.errors import FleetError, as_text
+from fleet_proto.schema.agent_pb2 import Collected, CollectRequest, Welcome
+from fleet_proto.schema.evidence_pb2 import HostFacts
+from fleet_proto.schema.records_pb2 import SavedHost
+
+
+@dataclass(frozen=True)
+class HostState:
+    host: SavedHost
+    # "ready", "on demand", "not deployed", "removed" or "failed".
+    status: str
+    welcome: Welcome | None = None
+    error: FleetError | None = None
+    collected: Collected | None = None
+    # Folders on other machines that undeploying could not reach.
+    unseen: Sequence[str] = ()
+    # Those that it left, because they hold files that fleet did not make.
+    left: Sequence[str] = ()
+
+    @property
+    def facts(self) -> HostFacts | None:
+        """Those of now, or else as last seen."""
+        if self.welcome:
+            return self.welcome.facts
+        return self.host.facts if self.host.facts.arch and self.status != "removed" else None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What `fleet deploy` is told of its hosts. None keeps what is saved."""
+
+    ssh: str | None = None
+    via: str | None = None
+    folder: str | None = None
+    tags: tuple[str, ...] = ()
+    untags: tuple[str, ...] = ()
+
+
+def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
+    """A name that is not saved is whatever ssh makes of it."""
+    return saved.get(name) or SavedHost(name=name, ssh="" if name == "local" else name)
+
+
+def remember(store: Store, agent: Agent) -> None:
+    """Every host that has an agent is saved, so that `fleet hosts` shows it and `fleet undeploy` can clean it."""
+    if not is_local(agent.host) or agent.host.tags:
+        _note_seen(agent.host, agent.welcome)
+        store.save_host(agent.host)
+
+
+def _note_seen(host: SavedHost, welcome: Welcome) -> None:
+    host.facts.CopyFrom(welcome.facts)
+    if welcome.folder not in host.machine_folders and not is_local(host):
+        host.machine_folders.append(welcome.folder)
+
+
+_Act = Callable[[SavedHost], Awaitable[HostState]]
+
+
+class Hosts:
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self._store = store
+        self._progress = progress
+        self._saved = store.saved_hosts()
+        self._deployer = Deployer(store.home.local_agent, store.home.cache, progress.ask)
+
+    def known(self, names: Sequence[str]) -> list[SavedHost]:
+        """Saved hosts by name or tag, or with no names, this machine and all that are saved."""
+        known = list(dict.fromkeys(["local", *self._saved]))
+        chosen = expand_tags(names, self._saved) or known
+        for name in chosen:
+            if name not in known:
+                raise InputError(f"unknown host: `{name}` is not saved", suggest(name, known, "saved hosts"))
+        return [address_of(name, self._saved) for name in chosen]
+
+    async def deploy(self, names: Sequence[str], changes: Changes) -> list[HostState]:
+        names = expand_tags(names, self._saved)
+        _check(names, changes)
+        hosts = [address_of(name, self._saved) for name in names]
+        for host in hosts:
+            if changes.via and host.name not in self._saved:
+                host.ssh = ""  # With a command, a new name is only a name.
+            for key in ("ssh", "via", "folder"):
+                if getattr(changes, key) is not None:
+                    setattr(host, key, getattr(changes, key).strip())
+            host.ssh = host.ssh or ("" if host.via or host.name == "local" else host.name)
+            host.tags[:] = sorted({*host.tags, *changes.tags} - set(changes.untags))
+            if is_local(host):
+                self._store.forget_host(host.name)
+        return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
+
+    async def survey(self, names: Sequence[str]) -> list[HostState]:
+        states = await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
+        # All in one commit: each waits for the disk, and would hold up the other hosts' logins.
+        if seen := {state.host.name: state.welcome for state in states if state.welcome}:
+            self._store.update_hosts(seen, lambda host: _note_seen(host, seen[host.name]))
+        return states
+
+    async def collect(self, names: Sequence[str]) -> list[HostState]:
+        """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
+        visit = partial(self._visit, deploy="use any version", errand=self._collect)
+        return await self._on_each(self.known(names), visit if names else _unless_scheduled(visit))
+
+    async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
+        stored = set(self._store.run_ids())
+        running = {run: self._store.load(run).hosts for run in self._store.claimed_runs() if run in stored}
+
+        async def remove(host: SavedHost) -> HostState:
+            if run := next((run for run, hosts in running.items() if host.name in hosts), None):
+                raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
+            remains = Remains()
+            if not only_forget:
+                self._progress.show(host.name, "removing the agent")
+                remains = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
+            self._store.forget_host(host.name)
+            return HostState(host, "removed", unseen=remains.unseen, left=remains.left)
+
+        return await self._on_each(self.known(names), remove)
+
+    async def _visit(
+        self, host: SavedHost, deploy: Deploy, errand: Callable[[Agent], Awaitable[Collected]] | None = None
+    ) -> HostState:
+        try:
+            agent = await Agent.connect(host, self._deployer, self._progress, deploy)
+        except NotDeployed:
+            return HostState(host, "not deployed")
+        async with contextlib.aclosing(agent):
+            if errand:  # Cleaning writes nothing to the store, whose disk may be full.
+                return HostState(host, "ready", agent.welcome, collected=await errand(agent))
+            if deploy == "as needed":
+                remember(self._store, agent)
+            return HostState(host, "ready", agent.welcome)
+
+    async def _collect(self, agent: Agent) -> Collected:
+        self._progress.show(agent.name, "collecting")
+        return await agent.call_in_turn(lambda link: link.stub.Collect(self._collect_request(link.login)))
+
+    def _collect_request(self, login: str) -> CollectRequest:
+        """Made at the last moment, since a run may be resumed while a host is being reached."""
+        running = self._store.claimed_runs()
+        return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running], login=login)
+
+    async def _on_each(self, hosts: list[SavedHost], act: _Act) -> list[HostState]:
+        async def on_one(host: SavedHost) -> HostState:
+            try:
+                return await act(host)
+            except FleetError as error:
+                self._progress.error(host.name, error)
+                return HostState(host, "failed", error=error)
+            finally:
+                self._progress.clear(host.name)
+
+        tasks = [asyncio.create_task(on_one(host)) for host in hosts]
+        # Unlike a plain gather, this lets every host finish tidying up after an interrupt.
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [task.result() for task in tasks]
+
+
+def _unless_scheduled(act: _Act) -> _Act:
+    """To reach a scheduler's host takes an allocation."""
+
+    async def guarded(host: SavedHost) -> HostState:
+        return HostState(host, "on demand") if host.via else await act(host)
+
+    return guarded
+
+
+def _check(names: Sequence[str], changes: Changes) -> None:
+    for option in ("ssh", "via", "folder"):
+        text = getattr(changes, option) or ""
+        if as_text(text) != text or "\n" in text:
+            raise InputError(f"--{option} must be one line of UTF-8 text", "choose another")
+    if ":" in (changes.folder or ""):
+        raise InputError("--folder cannot have a colon, which would split PATH", "choose another folder")
+    try:
+        shlex.split(changes.via or "")
+    except ValueError as error:
+        raise InputError(f"--via is no whole command: {str(error).lower()}", "check its quotes") from None
+    if changes.ssh is not None and len(names) > 1:
+        raise InputError("--ssh gives the address of one host", "run `fleet deploy NAME --ssh USER@HOST` for each")
+    if "local" in names and (changes.ssh or changes.via or changes.folder):
+        raise InputError("`local` is this machine, and lives in FLEET_HOME", "choose another name for the host")
+    if re.search(r"(^|\s)(--pty|-it|-ti|--tty)(\s|$)", changes.via or ""):
+        raise InputError("--via must not ask for a terminal, which would mangle the stream", "remove that option")
+    for tag in changes.tags:
+        if not re.fullmatch(r"[\w.+-]+", tag):
+            raise InputError(f"`{tag}` cannot be a tag", "use letters, digits, dots and dashes, and one --tag for each")

@@ -1,0 +1,1 @@
+"""Drives the commands that measure: `run`, `resume`, `rerun`, `explain` and `bisect`."""

@@ -1,0 +1,1 @@
+"""`fleet bisect`: measures the versions between a good one and a bad one."""

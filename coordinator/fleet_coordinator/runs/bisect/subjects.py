@@ -1,0 +1,156 @@
+"""What a bisection varies: a package, or the package that a library comes from."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from fleet_coordinator.analysis.experiments.bisection import subject_name
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.packages.question import spec_indexes
+from fleet_coordinator.packages.releases import find_uploads
+from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.spec.requirements import Request
+from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.wording.names import listed
+from fleet_deploy.conda import packages
+from fleet_proto.schema.records_pb2 import Bisection
+
+_LIBRARY_FORM = (
+    "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it replaces a file of another name"
+)
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    is_early: bool
+    # Why it cannot be tried; empty if it can.
+    obstacle: str = ""
+
+
+def read_package(text: str) -> Bisection:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or requirement.specifier or requirement.url or requirement.marker:
+        raise InputError(f"`{text}` is not a package's name", "give its versions as --good and --bad")
+    return Bisection(package=canonicalize_name(requirement.name), extras=sorted(requirement.extras))
+
+
+def read_library(text: str) -> Bisection:
+    found = re.fullmatch(r"(?:([^=#]+)=)?(pypi|conda):([\w.-]+)#(.+)", text.strip())
+    if not found:
+        raise InputError(f"`{text}` names no library that has versions", _LIBRARY_FORM)
+    pattern, channel, package, file = found.groups()
+    name = canonicalize_name(package) if channel == "pypi" else package.lower()
+    return Bisection(library=Bisection.Library(channel=channel, package=name, file=file, pattern=pattern or ""))
+
+
+def with_version(record: Bisection, settings: Settings, version: str) -> Settings:
+    """A library takes the place of any that the settings have from its package, and else replaces its namesake."""
+    if record.package:
+        asked = [Requirement(text) for text in settings.requests.get(record.package, Request()).requirements]
+        extras = ",".join(sorted({*record.extras, *(extra for each in asked for extra in each.extras)}))
+        request = Request(requirements=(f"{record.package}{extras and f'[{extras}]'}=={version}",))
+        return replace(settings, requests=settings.requests | {record.package: request})
+    library = record.library
+    source = LibrarySource.parse(f"{library.channel}:{library.package}=={version}#{library.file}")
+
+    def is_same(other: LibrarySource) -> bool:
+        return other.kind == source.kind and re.split(r"[^\w.-]", other.where)[0] == library.package
+
+    def pinned(other: LibrarySource) -> LibrarySource:
+        return LibrarySource.parse(f"{source.text.rpartition('#')[0]}#{other.file}") if is_same(other) else other
+
+    replacements = {pattern: pinned(other) for pattern, other in settings.replace_libraries.items()}
+    if library.pattern or not any(map(is_same, (*settings.preload, *replacements.values()))):
+        replacements[library.pattern or library.file.rpartition("/")[2]] = source
+    return replace(settings, preload=[*map(pinned, settings.preload)], replace_libraries=replacements)
+
+
+async def find_releases(record: Bisection, settings: Settings, target: Target, cache: Path) -> list[Release]:
+    """The oldest first."""
+    name = subject_name(record)
+    if record.library.channel == "conda":
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
+            versions = await packages.versions(name, target.arch, target.libc, cache, Path(folder))
+        return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
+    indexes = spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources)
+    uploads = await find_uploads(name, indexes, settings.sources.get(name), cache)
+    releases = []
+    for version in sorted({upload.version for upload in uploads}):
+        fitting = [upload for upload in uploads if upload.version == version and upload.fits(target)]
+        lacking = f"no wheel for Python {target.python.rpartition('.')[0]} on {target.arch}"
+        obstacle = lacking if not fitting else "yanked" if all(upload.yanked for upload in fitting) else ""
+        releases.append(Release(str(version), version.is_prerelease, obstacle))
+    return releases
+
+
+def _is_version(release: Release, wanted: str, exactly: bool) -> bool:
+    try:
+        found, asked = Version(release.version), Version(wanted)
+    except InvalidVersion:
+        return release.version == wanted
+    return found == asked if exactly or asked.local else Version(found.public) == asked
+
+
+def _place(releases: Sequence[Release], name: str, wanted: str) -> int:
+    """A version without a local label, such as +cpu, stands for one that has it, if that is the only one."""
+    for exactly in (True, False):
+        places = [place for place, release in enumerate(releases) if _is_version(release, wanted, exactly)]
+        if len(places) == 1:
+            obstacle = releases[places[0]].obstacle
+            if obstacle and obstacle != "yanked":
+                usable = [release.version for release in releases if not release.obstacle]
+                hint = f"those that have one are {listed(usable[::-1], 12)}" if usable else "set another `python`"
+                raise InputError(f"{name} {wanted} has {obstacle}", hint)
+            return places[0]
+        if places:
+            raise InputError(
+                f"{name} {wanted} has several builds", f"name one of {listed([releases[p].version for p in places])}"
+            )
+    raise InputError(
+        f"{name} has no version {wanted}", f"it has {listed([release.version for release in releases[::-1]], 12)}"
+    )
+
+
+def fill_range(record: Bisection, releases: Sequence[Release]) -> None:
+    """The versions from the good end to the bad one. Pre-releases count only if an end is one."""
+    name = subject_name(record)
+    if not releases:
+        raise InputError(f"no package is called `{name}`", "check its name, and the indexes that the spec names")
+    good, bad = (_place(releases, name, version) for version in (record.good, record.bad))
+    if good == bad:
+        raise InputError(f"--good and --bad are both {releases[good].version}", "give two versions")
+    ends = releases[good], releases[bad]
+    record.is_newest_first = good > bad
+
+    def label(release: Release) -> str:
+        return re.sub(r"\.?g?(it)?[0-9a-f]{7,}.*", "", release.version.partition("+")[2])
+
+    ordered = list(releases[::-1] if good > bad else releases)
+    # Between two labels, the good version's own build for the bad label comes first, and so shows the label's part.
+    twins = [each for each in releases if each.version.partition("+")[0] == ends[0].version.partition("+")[0]]
+    between = ordered[ordered.index(ends[0]) + 1 : ordered.index(ends[1])]
+    record.versions.append(ends[0].version)
+    for release in dict.fromkeys([*(twins if label(ends[0]) != label(ends[1]) else []), *between]):
+        if (
+            release in ends
+            or (release.is_early and not any(end.is_early for end in ends))
+            or label(release) != label(ends[1])
+        ):
+            continue
+        if release.obstacle:
+            record.passed_over[release.version] = release.obstacle
+        else:
+            record.versions.append(release.version)
+    record.versions.append(ends[1].version)

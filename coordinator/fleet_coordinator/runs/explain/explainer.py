@@ -1,0 +1,156 @@
+"""`fleet explain`: for each gap of a run, measures hybrids on its slow side's host until the search has its answer."""
+
+import sqlite3
+
+from fleet_coordinator import __version__
+from fleet_coordinator.analysis.experiments import outcomes
+from fleet_coordinator.analysis.experiments.changes import inquire
+from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
+from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.catalogue.readings import load
+from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid
+from fleet_coordinator.runs.explain.ties import tie
+from fleet_coordinator.runs.searcher import Searcher, experiment_plan
+from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.store import Store
+from fleet_coordinator.wording.names import cell_name
+from fleet_proto.errors import FleetError, HostError
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, Run, SavedHost
+
+
+def explaining_run(result: Result, budget_seconds: float) -> Run | None:
+    """None if there is no gap to explain."""
+    explained = result.evidence.run
+    run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, fleet_version=__version__)
+    run.salt, run.spec_path, run.is_masked = explained.salt, explained.spec_path, True
+    for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
+        if is_explainable(comparison) and diagnosis.gap:
+            inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
+            inquiry.gap, inquiry.series = max(ratio, 1 / ratio), comparison.metric
+            inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
+            run.inquiries.append(inquiry)
+            host = diagnosis.gap.slow.evidence.cell.host
+            run.hosts.extend([host] * (host not in run.hosts))
+    return run if run.inquiries else None
+
+
+class Explainer(Searcher):
+    def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
+        super().__init__(store, recorder, secrets, progress)
+        self._explained = load(store, self._record.explains)
+        self._cells = {cell.id: cell for plan in self._explained.plans for cell in plan.plan.cells}
+
+    @classmethod
+    def for_new_run(cls, run: Run, store: Store, secrets: Secrets, progress: Progress) -> "Explainer":
+        reconnect_seconds()
+        return cls(store, store.begin_run(run), secrets, progress)
+
+    def _status(self) -> str:
+        explanation = Explanation(self._store.load(self.id))
+        if explanation.failed:
+            return "partial"
+        return "complete" if all(answer.is_finished for answer in explanation.answers) else "interrupted"
+
+    async def _work_on(self, host: SavedHost) -> None:
+        answers = Explanation(self._earlier).answers
+        wanted = [
+            n
+            for n, each in enumerate(answers)
+            if self._cells[each.inquiry.slow].host == host.name and not each.is_finished
+        ]
+        if wanted:
+            welcome = self._explained.hosts[host.name].welcome
+            async with self._reached(host, welcome.facts if welcome else None) as agent:
+                for number in wanted:
+                    await self._inquire(agent, number)
+
+    async def _inquire(self, agent: Agent, number: int) -> None:
+        inquiry = self._record.inquiries[number]
+        hybrids = Hybrids(self.bench, agent, self._cells[inquiry.fast], self._cells[inquiry.slow])
+        if not inquiry.is_tied:
+            await self._prepare(inquiry, hybrids)
+        plans = Explanation(self._earlier).plans_of(number)
+        known = {step: outcomes.outcome_of(plan) for step, plan in plans.items()}
+        search = Search(inquiry, known)
+        while self._has_budget(agent.name) and (step := search.next_step()):
+            plan_number = plans[step].plan.number if step in plans else next(self._numbers)
+            async with self._reserved(agent, plan_number):
+                if step not in plans:
+                    await self._plan(plan_number, number, step, search, hybrids)
+                changes = [change for change in inquiry.changes if change.key in step.changes]
+                name = named_hybrid(self._cells[inquiry.slow], changes).variant
+                title = f"experiment {len({*known, step})}: {name}"
+                plans[step] = await self._measure(agent, plan_number, outcomes.next_round, title)
+            known[step] = outcomes.outcome_of(plans[step])
+
+    async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
+        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
+        await tie(self.bench, inquiry, fast, slow)
+        if inquiry.across_hosts:
+            await self._drop_immovable(inquiry, hybrids, fast, slow)
+        inquiry.is_tied = True
+        self._recorder.amend(self._record)
+
+    async def _drop_immovable(self, inquiry: Inquiry, hybrids: Hybrids, fast: Cell, slow: Cell) -> None:
+        """Packages that have no wheel for this host, and those that only the other platform depends on."""
+        changes = {change.key: change for change in inquiry.changes}
+        needed = {key for change in inquiry.changes if change.HasField("slow") for key in change.needs}
+        dropped = set()
+        for package in (package for package in fast.lock.packages if f"package {package.name}" in changes):
+            change = changes[f"package {package.name}"]
+            if not (change.HasField("slow") or package.request or change.key in needed):
+                dropped.add(change.key)
+            elif "python" not in changes:
+                try:
+                    await hybrids.fitting(package, slow.recipe.environment)
+                except HostError:
+                    raise
+                except FleetError:
+                    dropped.add(change.key)
+                    inquiry.immovable.append(f"{package.name} {package.version} has no wheel for {slow.host}")
+        search = Search(inquiry, {})
+        kept = search.without(frozenset(changes), dropped)
+        kept -= {key for key in kept if changes[key].inside and f"package {changes[key].inside}" not in kept}
+        for items, is_kept in (
+            (inquiry.changes, [c.key in kept for c in inquiry.changes]),
+            (inquiry.remedies, [kept.issuperset(r.changes) for r in inquiry.remedies]),
+        ):
+            for place in reversed(range(len(items))):
+                if not is_kept[place]:
+                    del items[place]
+
+    async def _plan(self, plan_number: int, number: int, step: Step, search: Search, hybrids: Hybrids) -> None:
+        inquiry, problems = search.inquiry, {}
+        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
+
+        async def cell_of(keys: Keys) -> Cell:
+            if keys == frozenset(search.movable) and not inquiry.across_hosts:
+                return fast
+            changes = [change for change in inquiry.changes if change.key in keys]
+            try:
+                return await hybrids.make(changes)
+            except (HostError, sqlite3.Error):
+                raise
+            except Exception as failure:
+                unmade = named_hybrid(slow, changes)
+                problems[unmade.id] = self.bench.explain(failure).problem
+                return unmade
+
+        self.bench.progress.show(slow.host, f"making a hybrid of {cell_name(slow)}")
+        end = await cell_of(step.end)
+        hybrid = end if step.changes == step.end else await cell_of(step.changes)
+        experiment = Experiment(
+            inquiry=number,
+            changes=sorted(step.changes),
+            end_changes=sorted(step.end),
+            fast_is_hybrid=end is not fast,
+            by_means=inquiry.by_means,
+            expected_gap=inquiry.gap,
+            series=inquiry.series,
+        )
+        measure = next(plan.plan.measure for plan in self._explained.plans if slow.id in plan.cells)
+        self._recorder.plan(experiment_plan(plan_number, [end, slow, hybrid], experiment, measure), problems)

@@ -1,0 +1,56 @@
+"""Which of two sides' packages only install together, from what their wheels require."""
+
+import contextlib
+import re
+import zipfile
+from email.parser import BytesHeaderParser
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from fleet_coordinator.context import Workbench
+from fleet_coordinator.hosts.shipping import have
+from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
+
+
+async def _requirements(bench: Workbench, package: Package | None, cell: Cell, on: Cell) -> list[Requirement]:
+    if package is None or package.inherited:
+        return []
+    await have(bench, package.wheel, [cell])
+    with zipfile.ZipFile(bench.files.path(package.wheel.sha256)) as wheel:
+        name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        texts = BytesHeaderParser().parsebytes(wheel.read(name)).get_all("Requires-Dist", [])
+    python = on.recipe.environment.python.version
+    platform = {"python_full_version": python, "python_version": python.rpartition(".")[0], "platform_machine": on.arch}
+    platform |= {"sys_platform": "linux", "platform_system": "Linux", "extra": ""}
+    requirements = []
+    for text in texts:
+        with contextlib.suppress(InvalidRequirement):
+            requirements.append(Requirement(text))
+    return [each for each in requirements if not each.marker or each.marker.evaluate(platform)]
+
+
+def _meets(package: Package | None, requirement: Requirement) -> bool:
+    try:
+        return package is not None and requirement.specifier.contains(package.version, prereleases=True)
+    except InvalidVersion:
+        return True
+
+
+async def tie(bench: Workbench, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
+    """A package that moves takes along those that it needs, and those that would no longer get what they need."""
+    wanted, had = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
+    changes = {change.name: change for change in inquiry.changes if change.kind == "package"}
+    moves_python = any(change.kind == "python" for change in inquiry.changes)
+    for name, change in changes.items():
+        for requirement in await _requirements(bench, wanted.get(name), fast, slow):
+            other = canonicalize_name(requirement.name)
+            if other in changes and not _meets(had.get(other), requirement):
+                change.needs.append(changes[other].key)
+        for requirement in await _requirements(bench, had.get(name), slow, slow):
+            other = canonicalize_name(requirement.name)
+            if other in changes and not _meets(wanted.get(other), requirement):
+                changes[other].needs.append(change.key)
+        if moves_python and name in wanted and wanted[name].inherited:
+            change.needs.append("python")

@@ -1,0 +1,55 @@
+"""Runs one plan after another on a host, within a budget."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from fleet_coordinator.analysis import profiling
+from fleet_coordinator.engine.plans import PlanRunner
+from fleet_coordinator.evidence.folding import PlanEvidence
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.runs.driver import Driver
+from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.store import Store
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Measure, Pair, Plan
+
+
+def experiment_plan(number: int, cells: Sequence[Cell], experiment: Experiment, measure: Measure) -> Plan:
+    """`cells` are the fast end, the slow end and the hybrid."""
+    fast, slow, hybrid = cells
+    plan = Plan(number=number, host=slow.host, cells={cell.id: cell for cell in cells}.values(), measure=measure)
+    plan.measure.profile, plan.measure.rounds = False, 0
+    plan.experiment.CopyFrom(experiment)
+    plan.experiment.fast, plan.experiment.slow, plan.experiment.hybrid = fast.id, slow.id, hybrid.id
+    plan.pairs.append(Pair(kind="variant", baseline=slow.id, candidate=hybrid.id, series=experiment.series))
+    return plan
+
+
+class Searcher(Driver):
+    """Each start, and each resume, has the whole budget for every host."""
+
+    def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
+        super().__init__(store, recorder, secrets, progress)
+        self._record = self._earlier.run
+        self._numbers = itertools.count(max((plan.plan.number for plan in self._earlier.plans), default=0) + 1)
+        self._spent = dict.fromkeys(self._record.hosts, 0.0)
+
+    def _has_budget(self, host: str) -> bool:
+        return self._spent[host] < self._record.budget_seconds
+
+    async def _measure(
+        self, agent: Agent, number: int, next_round: Callable[[PlanEvidence], list[str]], title: str
+    ) -> PlanEvidence:
+        """Takes up a stored plan, within a reservation of its number."""
+        plan = self._store.load_plan(self.id, number)
+        start, before = self._spent[agent.name], plan.seconds
+
+        def within_budget(evidence: PlanEvidence) -> list[str]:
+            self._spent[agent.name] = start + max(0, evidence.seconds - before)
+            return next_round(evidence) if self._has_budget(agent.name) else []
+
+        if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
+            self.bench.progress.show(agent.name, title, unit="aside")
+            await PlanRunner(self.bench, agent, plan, within_budget).run()
+        return plan

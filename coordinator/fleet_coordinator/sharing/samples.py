@@ -1,0 +1,50 @@
+"""Every sample that a run's statistics use, as flat rows."""
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.wording.names import point_name
+from fleet_proto.schema.evidence_pb2 import Series
+
+
+class Sample(TypedDict):
+    run: str
+    name: str
+    host: str
+    arch: str
+    variant: str
+    # As "threads=2 params.size=100".
+    matrix: str
+    round: int
+    # "time", "phase:NAME", "metric:NAME", "setup", "first_call", "peak_rss" or "peak_gpu_memory".
+    metric: str
+    # Its place in its trial, from 1.
+    sample: int
+    value: float
+    unit: str
+
+
+def unit_of(series: Series) -> str:
+    return series.unit if series.name.startswith("metric:") else "B" if series.name.startswith("peak_") else "s"
+
+
+def samples_of(result: Result) -> Iterator[Sample]:
+    run = result.evidence.run
+    for known in result.cells:
+        cell, point = known.cell, point_name(known.cell)
+        for number, series in ((number, series) for number, trial in known.trials.items() for series in trial.series):
+            for place, value in enumerate(series.samples, 1):
+                yield Sample(
+                    run=run.id,
+                    name=run.name,
+                    host=cell.host,
+                    arch=cell.arch,
+                    variant=cell.variant,
+                    matrix=point,
+                    round=number,
+                    metric=series.name,
+                    sample=place,
+                    value=value,
+                    unit=unit_of(series),
+                )

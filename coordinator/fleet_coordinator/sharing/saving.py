@@ -1,0 +1,49 @@
+"""Writes out the files that a run's trials brought back."""
+
+import gzip
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.traces.files import read_recording
+from fleet_coordinator.wording.names import contrasted
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", name).strip(".")[:100] or "_"
+
+
+def save_files(cells: list[CellEvidence], folder: Path) -> list[Path]:
+    """A folder for each cell has its kernel traces, which `fleet diff` takes as they are, and `collected/`."""
+    names = [_plain(name) for name in contrasted(cell.cell for cell in cells)]
+    names = [
+        name if names.count(name) == 1 else f"{name}-{cell.cell.id[:8]}"
+        for name, cell in zip(names, cells, strict=True)
+    ]
+    try:
+        return [path for name, cell in zip(names, cells, strict=True) for path in _save(cell, folder / name)]
+    except OSError as error:
+        raise InputError(
+            f"cannot write {error.filename or folder}: {error.strerror}", "save to another folder"
+        ) from None
+
+
+def _save(cell: CellEvidence, folder: Path) -> Iterator[Path]:
+    traces = list(cell.kernels.files) if cell.kernels else []
+    for file in (file for file in cell.files if (cell.folder / file.sha256).exists()):
+        parts = [part for part in file.path.replace("\0", "").split("/") if part not in ("", ".", "..")] or ["_"]
+        source, target = cell.folder / file.sha256, folder.joinpath(*[] if file in traces else ["collected"], *parts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if file in traces and file.path.endswith(".sqlite.gz"):
+            from fleet_coordinator.traces import perfetto
+
+            target = target.with_name("trace.json.gz")
+            recording = read_recording(source, file.path)
+            with gzip.open(target, "wt", compresslevel=3) as text:
+                perfetto.write(recording, text)
+        else:
+            shutil.copyfile(source, target)
+        yield target

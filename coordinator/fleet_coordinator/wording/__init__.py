@@ -1,0 +1,1 @@
+"""Formats names and numbers for messages."""
