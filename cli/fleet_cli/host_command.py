@@ -5,10 +5,10 @@ from typing import Any
 
 from fleet_cli import exits
 from fleet_cli.commands import open_store
-from fleet_cli.interrupts import run_interruptibly
-from fleet_cli.progress import open_progress
 from fleet_cli.render.hosts import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
+from fleet_cli.terminal.interrupts import run_interruptibly
+from fleet_cli.terminal.progress import open_progress
 from fleet_coordinator.hosts.saved import Hosts, HostState
 
 

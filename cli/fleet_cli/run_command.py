@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import click
 
 from fleet_cli import exits
-from fleet_cli.interrupts import run_interruptibly
-from fleet_cli.progress import open_progress
 from fleet_cli.render import documents
 from fleet_cli.render.gates import decision_lines
 from fleet_cli.render.readings import reading_lines
 from fleet_cli.render.text import print_lines
+from fleet_cli.terminal.interrupts import run_interruptibly
+from fleet_cli.terminal.progress import open_progress
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.index import find_runs

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet_cli import prompts
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
 from fleet_cli.render.units import duration, size, verdict
+from fleet_cli.terminal import prompts
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.progress import Progress, Wait
 from fleet_proto.errors import FleetError

@@ -1,0 +1,1 @@
+"""Talks to the user while a command runs: progress, prompts and Ctrl-C."""
