@@ -39,15 +39,15 @@ proto: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" proto/generate.sh
 
 lab: .venv/installed-dev
-	$(BIN)/python -m tests.lab up
+	$(BIN)/python -m tests.rig.lab up
 
 lab-down: .venv/installed-dev
-	$(BIN)/python -m tests.lab down
+	$(BIN)/python -m tests.rig.lab down
 
 BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay search_replay cut_link faults hosts_race many_hosts identify profiling cases bundled_runtime bisections traces many_runs limits
 
 benchmarks: .venv/installed-dev
-	@$(BIN)/python -m tests.lab prepare
+	@$(BIN)/python -m tests.rig.lab prepare
 	@$(BIN)/python -m tests.rig.openssh
 	@for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $${missed:-0}
 
@@ -58,7 +58,7 @@ gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu_check $(TORCH_PYTHON)
 
 clean:
-	test ! -d .tools/lab/standing || $(BIN)/python -m tests.lab down
+	test ! -d .tools/lab/standing || $(BIN)/python -m tests.rig.lab down
 	rm -rf .venv .tools dist
 
 # Debian's Python makes no venv with pip in it unless python3-venv is installed, so the pip outside may have to serve.

@@ -5,7 +5,7 @@ import random
 import time
 
 from benchmarks import Targets, fresh_fleet
-from tests.lab import Lab
+from tests.rig.lab import Lab
 from tests.workloads import SLEEP
 
 CUTS = 5

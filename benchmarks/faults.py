@@ -8,8 +8,8 @@ import sys
 import traceback
 
 from benchmarks import Targets, fresh_fleet
-from tests.lab import Lab
 from tests.rig.faults import Faults, fault_of
+from tests.rig.lab import Lab
 
 count, first = [*map(int, sys.argv[1:]), *(100, 0)[len(sys.argv) - 1 :]]
 

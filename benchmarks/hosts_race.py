@@ -16,7 +16,7 @@ from uv import find_uv_bin
 
 from benchmarks import Targets, fresh_fleet
 from fleet_deploy.indexes.configuration import configured_indexes
-from tests.lab import Lab
+from tests.rig.lab import Lab
 
 TURNS = 9
 

@@ -9,7 +9,7 @@ import os
 import time
 
 from benchmarks import Targets, fresh_fleet
-from tests.lab import Lab
+from tests.rig.lab import Lab
 
 
 def measure(fleet, *arguments):

@@ -10,10 +10,10 @@ import threading
 
 import pytest
 
-from tests.lab import Lab, unavailable
 from tests.rig.faults import Faults, fault_of
 from tests.rig.fleet import Fleet, cell, stop_agents, wait_for, warning_kinds
 from tests.rig.kernel_rules import without_flock
+from tests.rig.lab import Lab, unavailable
 from tests.rig.wheels import make_wheel, sha256
 from tests.workloads import ONE_ROUND, OPS, SAY, SLEEP, said, unprofiled
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import Lab, unavailable
 from tests.rig.fleet import is_alive, wait_for
+from tests.rig.lab import Lab, unavailable
 
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
 
@@ -102,7 +102,7 @@ def test_slurm_runs_queues_and_refuses_jobs(lab):
 
 def test_a_lab_ends_with_the_process_that_made_it(tmp_path):
     script = (
-        "import sys; from tests.lab import Lab\n"
+        "import sys; from tests.rig.lab import Lab\n"
         "with Lab(sys.argv[1]) as lab:\n"
         "    print(lab.add('orphan', home_megabytes=1).pid, flush=True); input()"
     )

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 
-from tests.lab import needs
+from tests.rig.lab import needs
 
 
 def chromium():

@@ -2,8 +2,8 @@
 
 import shutil
 
-from tests.lab import needs
-from tests.lab.commands import call
+from tests.rig.lab import needs
+from tests.rig.lab.commands import call
 
 EMULATOR = "qemu-aarch64"
 # Graviton3's cores.

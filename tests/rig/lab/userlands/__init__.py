@@ -5,9 +5,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab.userlands import aarch64, no_python, old_glibc
+from tests.rig.lab.userlands import aarch64, no_python, old_glibc
 
-CACHE = Path(__file__).resolve().parents[3] / ".tools" / "lab"
+CACHE = Path(__file__).resolve().parents[4] / ".tools" / "lab"
 
 
 @dataclass(frozen=True)

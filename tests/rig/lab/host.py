@@ -11,10 +11,10 @@ import sys
 import uuid
 from pathlib import Path
 
-from tests.lab import boot, files, userlands
-from tests.lab.commands import SYSTEM_PATH
-from tests.lab.files import HOMES, IDS, OTHER_USER, USER
 from tests.rig.fleet import wait_for
+from tests.rig.lab import boot, files, userlands
+from tests.rig.lab.commands import SYSTEM_PATH
+from tests.rig.lab.files import HOMES, IDS, OTHER_USER, USER
 from tests.rig.sshd import make_key
 
 _SSHD = "/usr/sbin/sshd"

@@ -3,9 +3,9 @@
 import os
 import re
 
-from tests.lab import files
-from tests.lab.host import Host
 from tests.rig.fleet import wait_for
+from tests.rig.lab import files
+from tests.rig.lab.host import Host
 
 # select/linear gives a job the whole node, so any second job queues.
 _CONFIGURATION = """\

@@ -1,11 +1,11 @@
-"""python -m tests.lab prepare | up | down"""
+"""python -m tests.rig.lab prepare | up | down"""
 
 import argparse
 import sys
 
-from tests.lab import needs, standing
+from tests.rig.lab import needs, standing
 
-parser = argparse.ArgumentParser(prog="python -m tests.lab", description="Unlike hosts on this machine.")
+parser = argparse.ArgumentParser(prog="python -m tests.rig.lab", description="Unlike hosts on this machine.")
 commands = parser.add_subparsers(required=True)
 for name, action, text in (
     ("prepare", needs.install, "install the Debian packages that the lab needs, if run by root"),

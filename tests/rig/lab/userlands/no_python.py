@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.lab.commands import call
+from tests.rig.lab.commands import call
 
 _PACKAGES = (
     *("bash", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip", "hostname", "procps", "sed", "tar"),

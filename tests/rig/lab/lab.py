@@ -7,12 +7,12 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.lab import files
-from tests.lab.commands import Tether
-from tests.lab.host import Host
-from tests.lab.needs import unavailable
-from tests.lab.network import Network
-from tests.lab.slurm import Cluster
+from tests.rig.lab import files
+from tests.rig.lab.commands import Tether
+from tests.rig.lab.host import Host
+from tests.rig.lab.needs import unavailable
+from tests.rig.lab.network import Network
+from tests.rig.lab.slurm import Cluster
 from tests.rig.sshd import make_key, public_key
 
 _SMALL_DISK = 'mount -t tmpfs -o "size=$1m" none "$0" || exit; echo ready; read -r _; umount --lazy "$0"'

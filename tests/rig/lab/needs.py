@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.lab.commands import SYSTEM_PATH, call
+from tests.rig.lab.commands import SYSTEM_PATH, call
 
 # Hosts see the machine's /usr and nothing else of it, so only the system's own programs will do.
 PACKAGES = {
@@ -56,7 +56,7 @@ def unavailable():
     if reason := _unfit():
         return reason
     if missing := _missing(PACKAGES):
-        return f"the lab needs {', '.join(missing)}: run `python -m tests.lab prepare`"
+        return f"the lab needs {', '.join(missing)}: run `python -m tests.rig.lab prepare`"
     return None
 
 

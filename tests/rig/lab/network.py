@@ -4,7 +4,7 @@ import ipaddress
 import json
 import threading
 
-from tests.lab.commands import Tether, call
+from tests.rig.lab.commands import Tether, call
 
 # Set aside for benchmarks by RFC 2544, so no real host has these addresses.
 _RANGE = ipaddress.ip_network("198.18.0.0/15")

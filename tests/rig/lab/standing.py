@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 
-from tests.lab import Lab, needs, userlands
+from tests.rig.lab import Lab, needs, userlands
 
 FOLDER = userlands.CACHE / "standing"
 # Locked for as long as the keeper lives, so the number in it is never that of another process.

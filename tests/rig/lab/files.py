@@ -4,8 +4,8 @@ import os
 import shutil
 import uuid
 
-from tests.lab.boot import READ_ONLY
-from tests.lab.commands import call
+from tests.rig.lab.boot import READ_ONLY
+from tests.rig.lab.commands import call
 
 USER, OTHER_USER = "tester", "stranger"
 IDS = {"root": 0, "sshd": 100, USER: 42001, OTHER_USER: 42002}
