@@ -7,27 +7,15 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
-# These need no host.
-PURE := $(foreach name,archives bisection_rules diff diff_inputs findings hotspots hub lazy_results masking metrics obstacles properties search shell_lines spec stalls_and_first_calls statistics,tests/test_$(name).py)
-# These need no quiet machine, so they run beside the others. Both lanes take about as long, and share the machine's lock.
-ASIDE := $(foreach name,lab lab_rig agent disks facts gc host_variables hosts init install leaks library_maps new_builds own_builds packages private_indexes cuda_builds swapped_parts queue reports resume returned_values shared_homes ssh ssh_logins swaps torch vector_widths yama,tests/test_$(name).py)
-
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
-ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
-else
-	@$(BIN)/python -m pytest -p no:cacheprovider $(ASIDE) >.venv/aside.log 2>&1 & aside=$$!; \
-	trap 'kill $$aside' INT TERM; \
-	$(BIN)/python -m pytest $(addprefix --ignore=,$(ASIDE)); status=$$?; \
-	wait $$aside || status=1; cat .venv/aside.log; exit $$status
-endif
 
 # The part of the tests that is quick enough to repeat on another Python. For all of them, use a clone and PYTHON=.
 test-3.13: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python -m tests.rig.pythons 3.13)" .tools/3.13
 	$(PIP_INTO) .tools/3.13/bin/python install --quiet --no-compile --editable '.[dev]'
-	.tools/3.13/bin/python -m pytest -q -p no:cacheprovider $(PURE) tests/test_agent.py -k 'not 3.7'
+	.tools/3.13/bin/python -m pytest -q -p no:cacheprovider tests/unit tests/integration/test_agent.py -k 'not 3.7'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ import time
 
 from benchmarks import Targets, fresh_fleet
 from tests.rig.lab import Lab
-from tests.workloads import SLEEP
+from tests.rig.workloads import SLEEP
 
 CUTS = 5
 

@@ -12,7 +12,7 @@ import time
 from fleet_proto.schema.agent_pb2 import Event
 from tests.rig.fleet import wait_for
 from tests.rig.wheels import make_wheel
-from tests.workloads import unprofiled
+from tests.rig.workloads import unprofiled
 
 KINDS = ("coordinator", "agent", "worker", "link", "disk")
 PHASES = ("shipping", "building", "measuring")

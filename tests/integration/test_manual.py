@@ -1,0 +1,66 @@
+"""The manual's examples, as they stand in its pages."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from tests.rig.paths import ROOT
+from tests.rig.wheels import make_wheel
+from tests.rig.workloads import SLEEP
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell(fleet, script, **variables):
+    variables = fleet.variables | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    return subprocess.run(["bash", "-ec", script], cwd=fleet.folder, env=variables, capture_output=True, text=True)
+
+
+def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
+    (spec,), (job,) = blocks("sharing.md", "toml"), blocks("sharing.md", "yaml")
+    fleet.write("ci/spec.toml", f"{spec}measure = {{ rounds = 2, profile = false }}")
+    fleet.write("ci/bench.py", "import mine\ndef build():\n    return mine.work")
+    for folder, seconds in (("old", 0.001), ("new", 0.02)):
+        make_wheel(fleet.folder / folder, "mine", "1.0", f"import time\nwork = lambda: time.sleep({seconds})")
+    measure, report = map(textwrap.dedent, re.findall(r"run: \|\n((?: {10}.*\n)+)", job))
+    assert shell(fleet, measure).returncode == 1
+    assert shell(fleet, report, GITHUB_STEP_SUMMARY="summary.md").returncode == 0
+    assert re.match(r"## change is [\d.]+× slower than main", (fleet.folder / "summary.md").read_text())
+
+
+def test_the_python_example_and_the_one_for_pyperf(fleet):
+    fleet.write("bench.py", SLEEP)
+    variants = "variants.old.params.seconds = 0.0005\nvariants.new.params.seconds = 0.002"
+    fleet.write("spec.toml", f'workload = "bench.py"\nmeasure.profile = false\n{variants}')
+    fleet.write("example.py", *blocks("runs.md", "python"))
+    assert "local/new time slower" in shell(fleet, "python example.py").stdout
+    assert "x slower" in shell(fleet, *blocks("sharing.md", "sh")).stdout
+
+
+def test_the_first_investigation_ends_in_a_proven_cause_and_a_report(fleet):
+    fleet.write("parse.py", *blocks("first-investigation.md", "python"))
+    done = shell(fleet, "".join(blocks("first-investigation.md", "sh")))
+    assert done.returncode == 0, done.stderr
+    assert "because tomli is 2.0.1 and not 2.2.1" in (fleet.folder / "issue.md").read_text()
+    assert (fleet.folder / "evidence.fleet").exists()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md"), *DOCS.parent.glob("examples/*/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            broken += [f"{page.name}: {link}"] * (not target.exists() or bool(anchor and anchor not in anchors(target)))
+    assert broken == []
