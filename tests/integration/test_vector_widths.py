@@ -1,7 +1,7 @@
 """Vector widths from the call chains of old and new perf.
 
 The recordings are what Debian's perf 6.1 and 6.12 printed for `record()`, with its folder written as FOLDER.
-To add one, put another perf on PATH and run `python -m tests.test_vector_widths FILE`.
+To add one, put another perf on PATH and run `python -m tests.integration.test_vector_widths FILE`.
 """
 
 import collections
