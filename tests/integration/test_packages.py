@@ -276,7 +276,7 @@ def test_an_index_that_wants_credentials_is_hinted_at(tmp_path, strategy, said):
     question = Question(("private==1",), (), Indexes(web.url, strategy=strategy), {}, target, {}, {})
     try:
         with pytest.raises(FleetError, match="no such package") as refusal:
-            asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+            asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
     finally:
         web.stop()
     assert f"{said} credentials" in refusal.value.hint
@@ -289,7 +289,7 @@ def test_a_lock_for_a_mac_takes_the_newest_release_that_its_macos_runs(tmp_path,
         make_wheel(tmp_path / "wheels", "torch", release, tag=f"cp311-none-macosx_{needs}_0_arm64")
     indexes = Indexes(find_links=((tmp_path / "wheels").as_uri(),), no_index=True)
     question = Question(("torch",), (), indexes, {}, Target("aarch64", "macos", macos, "3.11.0", "cp311"), {}, {})
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
     assert pin.version == version
 
 

@@ -159,7 +159,7 @@ def test_an_index_is_locked_listed_and_downloaded_from(user, private, tmp_path, 
     indexes = spec_indexes(tmp_path.as_uri() if as_source else url, [], [], sources)
     question = Question(("ours",), (), indexes, sources, TARGET, {}, {})
 
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
     assert "s3cr3t" not in pin.url
     content = asyncio.run(download(pin.url, [*indexes.urls, *sources.values()]))
     assert content == (private.folder / "files" / "ours-2.0-py3-none-any.whl").read_bytes()
@@ -186,7 +186,7 @@ def test_a_login_that_fleet_found_for_a_page_of_links_is_not_in_the_lock(user, p
     user.set("KEPT_FOR", private.url.removeprefix("http://"))
     indexes = spec_indexes(tmp_path.as_uri(), [], [f"{user.named}/ours/"], {})
     question = Question(("ours",), (), indexes, {}, TARGET, {}, {})
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
     assert "s3cr3t" not in pin.url
     assert asyncio.run(download(pin.url, indexes.urls)).startswith(b"PK")
 
@@ -232,7 +232,7 @@ def test_pips_client_certificate_serves_the_lock_and_the_download(user, tmp_path
     user.write(".config/pip/pip.conf", f"[global]\nclient-cert = {pem}\ntrusted-host = 127.0.0.1")
     question = Question(("ours",), (), spec_indexes(web.url, [], [], {}), {}, TARGET, {}, {})
     try:
-        (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), quiet=None)._resolve(question))
+        (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
         assert asyncio.run(download(pin.url)).startswith(b"PK")
     finally:
         web.stop()

@@ -27,7 +27,7 @@ async def visit(store: Store, names: Sequence[str], progress: Progress) -> list[
         runner = Runner.for_new_run(spec, scratch, secrets, progress)
 
         async def connect(host: SavedHost) -> Agent:
-            return await Agent.connect(host, runner.bench.deployer, progress, passed=passed[host.name].__setitem__)
+            return await Agent.connect(host, runner.context.deployer, progress, passed=passed[host.name].__setitem__)
 
         runner.connect = connect
         try:

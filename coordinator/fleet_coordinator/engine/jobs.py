@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, Gate
 from fleet_coordinator.privacy.agents import secrets_for_agent
 from fleet_deploy.link import Link
@@ -15,7 +15,7 @@ _CANCEL_SECONDS = 10
 
 
 async def follow_job(
-    bench: Workbench, agent: Agent, job_id: str, job: Job | None, on_event: Callable[[Event], None], gate: Gate
+    context: RunContext, agent: Agent, job_id: str, job: Job | None, on_event: Callable[[Event], None], gate: Gate
 ) -> Finished:
     """Starts the job, or with None, takes up one that an earlier coordinator started.
 
@@ -24,13 +24,13 @@ async def follow_job(
     name = JobName(run=agent.run, job=job_id)
     if job:
         recipes = [trial.recipe for trial in job.round.trials]
-        job.secrets.update(secrets_for_agent(recipes, bench.secrets, bench.home.files, bench.host_salt))
-    last = 0 if job else bench.recorder.last_event(job_id)
+        job.secrets.update(secrets_for_agent(recipes, context.secrets, context.home.files, context.host_salt))
+    last = 0 if job else context.recorder.last_event(job_id)
 
     async def watch(link: Link) -> Finished:
         nonlocal last
         async for event in link.stub.Watch(WatchRequest(name=name, after=last)):
-            if bench.recorder.event(job_id, event):
+            if context.recorder.event(job_id, event):
                 on_event(event)
             last = event.number
             if event.HasField("finished"):
@@ -40,7 +40,7 @@ async def follow_job(
     async def start_and_watch(link: Link) -> Finished:
         if job and not last:
             job.name.CopyFrom(name)
-            job.login, job.salt = link.login, bench.host_salt
+            job.login, job.salt = link.login, context.host_salt
             await link.stub.Start(job)
         return await watch(link)
 

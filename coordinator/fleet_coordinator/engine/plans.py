@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.statistics import brevity, pairs
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS
@@ -38,12 +38,12 @@ class _Moved(Exception):
 class PlanRunner:
     def __init__(
         self,
-        bench: Workbench,
+        context: RunContext,
         agent: Agent,
         evidence: PlanEvidence,
         next_round: Callable[[PlanEvidence], list[str]] = pairs.next_round,
     ) -> None:
-        self._bench = bench
+        self._context = context
         self._agent = agent
         self._evidence = evidence
         self._next_round = next_round
@@ -62,7 +62,7 @@ class PlanRunner:
                 return
 
     async def _steps(self) -> None:
-        await ship(self._bench, self._agent, [cell.cell for cell in self._evidence.alive()])
+        await ship(self._context, self._agent, [cell.cell for cell in self._evidence.alive()])
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
@@ -90,10 +90,10 @@ class PlanRunner:
             gaps += [(pair, subject, pairs.judge(evidence, pair, series)[0]) for series, subject in subjects.items()]
         for pair, subject, judgement in [gap for gap in gaps if gap[2].shows_gap][:_MOST_ANNOUNCED]:
             baseline, candidate = (cell_name(end.cell) for end in pairs.ends_of(evidence, pair))
-            self._bench.progress.verdict(self._agent.name, candidate, baseline + subject, judgement, next_step)
+            self._context.progress.verdict(self._agent.name, candidate, baseline + subject, judgement, next_step)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
-        environment = revealed(cells[0].cell.recipe, self._bench.secrets).environment
+        environment = revealed(cells[0].cell.recipe, self._context.secrets).environment
         record = JobRecord(cells=[cell.cell.id for cell in cells])
         try:
             await self._job(record, lambda: Job(build=environment))
@@ -102,7 +102,7 @@ class PlanRunner:
         except FleetError as error:
             for cell in cells:
                 cell.problem = error.problem
-                self._bench.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
+                self._context.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
                 self._report(cell, error)
 
     async def _round(self, record: JobRecord, cells: list[str]) -> None:
@@ -118,7 +118,7 @@ class PlanRunner:
         """What the trials have written. A file that is gone from the host costs only its evidence."""
         for file in self._evidence.unfetched():
             try:
-                await fetch(self._bench, self._agent, file)
+                await fetch(self._context, self._agent, file)
             except HostError:
                 raise
             except FleetError as error:
@@ -133,7 +133,7 @@ class PlanRunner:
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
             purpose=record.purpose,
-            recipe=revealed(known.cell.recipe, self._bench.secrets),
+            recipe=revealed(known.cell.recipe, self._context.secrets),
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and is_timed,
@@ -158,7 +158,7 @@ class PlanRunner:
             self._check_not_moved()
             record.plan, record.id = self._plan.number, f"{self._plan.number}.{len(self._evidence.jobs) + 1}"
             record.attempt = self._evidence.attempts(record) + 1
-            self._bench.recorder.job(record)
+            self._context.recorder.job(record)
             self._evidence.add_job(record)
             finished = await self._follow(record, make())
             if finished.outcome == Finished.OUTCOME_COMPLETE:
@@ -182,9 +182,9 @@ class PlanRunner:
             self._show(record, event)
 
         quiet = record.purpose and self._shares_this_machine
-        gate = self._bench.quiet.measuring if quiet else contextlib.nullcontext
+        gate = self._context.measurement_lock.measuring if quiet else contextlib.nullcontext
         try:
-            return await follow_job(self._bench, self._agent, record.id, job, on_event, gate)
+            return await follow_job(self._context, self._agent, record.id, job, on_event, gate)
         finally:
             self._agent.wait_clock.stop()
 
@@ -192,7 +192,7 @@ class PlanRunner:
         def name(cell: str) -> str:
             return cell_name(self._evidence.cells[cell].cell)
 
-        progress, host = self._bench.progress, self._agent.name
+        progress, host = self._context.progress, self._agent.name
         if event.HasField("waiting"):
             self._agent.wait_clock.waiting(event.waiting.ahead)
             return
@@ -210,7 +210,7 @@ class PlanRunner:
     def _show_failure(self, result: TrialResult) -> None:
         cell = self._evidence.cells[result.cell]
         if cell.forgives(result):
-            self._bench.progress.show(
+            self._context.progress.show(
                 self._agent.name, f"a trial of {cell_name(cell.cell)} was killed; its round runs again"
             )
         else:
@@ -218,11 +218,11 @@ class PlanRunner:
 
     def _report(self, cell: CellEvidence, error: FleetError) -> None:
         if cell.cell.id == self._plan.experiment.hybrid:
-            self._bench.progress.show(
+            self._context.progress.show(
                 self._agent.name, f"skipping {cell_name(cell.cell)}: {error.message}", unit="aside"
             )
         else:
-            self._bench.progress.error(full_name(cell.cell), error)
+            self._context.progress.error(full_name(cell.cell), error)
 
     def _goal(self, number: int) -> int:
         """The round after which the run may next end."""

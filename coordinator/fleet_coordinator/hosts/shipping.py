@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import grpc
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.question import cell_indexes
@@ -20,7 +20,7 @@ from fleet_proto.values import files_of, from_table, map_texts
 _ATTEMPTS = 3
 
 
-async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
+async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None:
     by_hash = {file.sha256: file for cell in cells for file in files_of(cell.recipe)}
     needs = Needs(
         run=agent.run,
@@ -34,26 +34,26 @@ async def ship(bench: Workbench, agent: Agent, cells: Sequence[Cell]) -> None:
     total, sent, began = sum(file.size for file in missing), 0, time.monotonic()
 
     async def chunks(file: File, login: str) -> AsyncIterator[FileChunk]:
-        with bench.files.path(file.sha256).open("rb") as source:
+        with context.files.path(file.sha256).open("rb") as source:
             yield FileChunk(sha256=file.sha256, size=file.size, login=login, data=source.read(CHUNK_BYTES))
             while data := source.read(CHUNK_BYTES):
-                bench.progress.show(agent.name, "shipping files", sent + source.tell(), total)
+                context.progress.show(agent.name, "shipping files", sent + source.tell(), total)
                 yield FileChunk(data=data)
 
     async def send(file: File) -> None:
         async def put(link: Link) -> None:
             # Few at a time, or hundreds of hosts would each hold their buffers in the coordinator's memory.
-            async with bench.transfers:
+            async with context.transfers:
                 await _put(link, chunks(file, link.login))
 
         for _ in range(_ATTEMPTS):
-            await have(bench, file, cells)
+            await have(context, file, cells)
             try:
-                await agent.call_in_turn(put, bench.quiet.heavy)
+                await agent.call_in_turn(put, context.measurement_lock.heavy_work)
                 return
             except DamagedTransfer as error:
                 log.warning("transfer damaged", host=agent.name, file=file.path, reason=error.message)
-                bench.files.drop_if_damaged(file.sha256)
+                context.files.drop_if_damaged(file.sha256)
         raise HostError(
             f"{file.path} arrived damaged {_ATTEMPTS} times", "check the host's memory and disk, and the link"
         )
@@ -78,24 +78,24 @@ async def _put(link: Link, chunks: AsyncIterator[FileChunk]) -> None:
     await call
 
 
-async def have(bench: Workbench, file: File, cells: Sequence[Cell]) -> None:
+async def have(context: RunContext, file: File, cells: Sequence[Cell]) -> None:
     """Fetch a package again if it has been collected or damaged here since it was locked."""
-    if bench.files.has(file.sha256):
+    if context.files.has(file.sha256):
         return
     for cell in cells:
         for package in (package for package in cell.lock.packages if package.wheel == file and "://" in package.origin):
-            servers = cell_indexes(map_texts(from_table(cell.settings), bench.secrets.reveal))
-            await bench.files.fetch_again(bench.secrets.reveal(package.origin), file, servers)
+            servers = cell_indexes(map_texts(from_table(cell.settings), context.secrets.reveal))
+            await context.files.fetch_again(context.secrets.reveal(package.origin), file, servers)
             return
-    raise HostError(f"{file.path} is no longer in {bench.home.files}", "run the spec again")
+    raise HostError(f"{file.path} is no longer in {context.home.files}", "run the spec again")
 
 
-async def fetch(bench: Workbench, agent: Agent, file: File) -> None:
+async def fetch(context: RunContext, agent: Agent, file: File) -> None:
     async def download(link: Link) -> None:
-        await bench.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
+        await context.files.receive(file, (chunk.data async for chunk in link.stub.GetFile(file)))
 
     for _ in range(_ATTEMPTS):
-        if not bench.files.has(file.sha256):
-            await agent.call(download, bench.quiet.heavy)
-    if not bench.files.has(file.sha256):
+        if not context.files.has(file.sha256):
+            await agent.call(download, context.measurement_lock.heavy_work)
+    if not context.files.has(file.sha256):
         raise FleetError(f"{file.path} arrived damaged from the host", "check the host's memory and disk, and the link")

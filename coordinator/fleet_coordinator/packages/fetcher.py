@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet_coordinator.home import Home
+from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.memo import Notes, Once
 from fleet_coordinator.packages.question import Question
 from fleet_coordinator.packages.refusals import no_wheel
 from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin
 from fleet_coordinator.packages.wheels import Wheel
-from fleet_coordinator.quiet import Quiet
 from fleet_deploy.indexes.configuration import local_path
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
@@ -21,10 +21,10 @@ from fleet_proto.schema.records_pb2 import Package
 
 
 class Fetcher:
-    def __init__(self, home: Home, files: Files, quiet: Quiet) -> None:
+    def __init__(self, home: Home, files: Files, measurement_lock: MeasurementLock) -> None:
         self._cache = home.cache
         self._files = files
-        self._quiet = quiet
+        self._measurement_lock = measurement_lock
         self._built = Notes(home.cache / "sdists")
         self._builds: Once[File | None] = Once()
 
@@ -60,7 +60,7 @@ class Fetcher:
             source = folder / Path(sdist.path).name
             source.write_bytes(self._files.path(sdist.sha256).read_bytes())
             try:
-                async with self._quiet.heavy():
+                async with self._measurement_lock.heavy_work():
                     await run_uv(
                         *["build", "--wheel", "--out-dir=built", source.name],
                         folder=folder,

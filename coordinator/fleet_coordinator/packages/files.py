@@ -12,9 +12,9 @@ from typing import IO, TYPE_CHECKING
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
+from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.quiet import Quiet
 from fleet_deploy.archives import sha256_of
 from fleet_deploy.indexes.configuration import local_path
 from fleet_proto.errors import FleetError
@@ -61,12 +61,12 @@ async def _blocks(stream: IO[bytes]) -> AsyncIterator[bytes]:
 
 
 class Files:
-    def __init__(self, home: Home, progress: Progress, quiet: Quiet) -> None:
+    def __init__(self, home: Home, progress: Progress, measurement_lock: MeasurementLock) -> None:
         self._folder = home.files
         self._notes = hash_notes(home)
         self._ledger = _ledger(home)
         self._progress = progress
-        self._quiet = quiet
+        self._measurement_lock = measurement_lock
         self._fetches: Once[str] = Once()
         self._downloader: Downloader | None = None
 
@@ -131,7 +131,7 @@ class Files:
     async def _get(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
         path = local_path(url)
         try:
-            async with self._quiet.heavy():
+            async with self._measurement_lock.heavy_work():
                 return await (self._copy(path, name) if path else self._download(url, name, with_credentials))
         except OSError as error:
             ours = not error.filename or Path(error.filename) != path

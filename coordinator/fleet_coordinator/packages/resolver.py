@@ -16,12 +16,12 @@ import tomli
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
+from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.packages.question import Question, is_pinned, project_of, valid_versions, write_project
 from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.packages.wheels import Wheel, best_wheel
-from fleet_coordinator.quiet import Quiet
 from fleet_deploy.indexes.configuration import Indexes, local_path
 from fleet_deploy.indexes.logins import IndexLogins
 from fleet_deploy.indexes.uv import UvFailed, run_uv
@@ -49,10 +49,10 @@ class Pin:
 
 
 class Resolver:
-    def __init__(self, home: Home, quiet: Quiet) -> None:
+    def __init__(self, home: Home, measurement_lock: MeasurementLock) -> None:
         self._cache = home.cache
         self._notes = Notes(home.cache / "locks")
-        self._quiet = quiet
+        self._measurement_lock = measurement_lock
         self._answers: Once[list[Pin]] = Once()
 
     async def resolve(self, question: Question) -> list[Pin]:
@@ -75,7 +75,7 @@ class Resolver:
         """Pinned requirements go on working without the indexes, with their last lock."""
         (last, age), began = self._last_lock(question), time.monotonic()
         try:
-            async with self._quiet.heavy():
+            async with self._measurement_lock.heavy_work():
                 if last and 0 <= age < _HELD_SECONDS and await self._has_same_builds(question, last):
                     return _unchecked(last) if question.indexes.is_offline else last
                 pins = await self._resolve(question, _IMPATIENT if last else {})

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.memo import Once
 from fleet_coordinator.spec.layer import is_version
@@ -20,8 +20,8 @@ class Chosen:
 
 
 class Interpreters:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
         self._answers: Once[Chosen] = Once()
 
     async def choose(self, agent: Agent, wanted: str, inherit: bool, setup: Setup) -> Chosen:
@@ -31,9 +31,9 @@ class Interpreters:
         )
 
     async def _choose(self, agent: Agent, wanted: str, inherit: bool, setup: Setup) -> Chosen:
-        bench = self._bench
-        query = PythonQuery(inherit=inherit, setup=setup, run=agent.run, salt=bench.host_salt)
-        query.setup.lines[:] = map(bench.secrets.reveal, setup.lines)
+        context = self._context
+        query = PythonQuery(inherit=inherit, setup=setup, run=agent.run, salt=context.host_salt)
+        query.setup.lines[:] = map(context.secrets.reveal, setup.lines)
         setattr(query, "version" if is_version(wanted) else "path", wanted)
 
         async def ask(link: Link) -> FoundPython:
@@ -41,7 +41,7 @@ class Interpreters:
             return await link.stub.FindPython(query)
 
         if setup.lines:
-            bench.progress.show(agent.name, "running the setup lines")
+            context.progress.show(agent.name, "running the setup lines")
         found = await (agent.call_in_turn(ask) if setup.lines else agent.call(ask))
         if found.HasField("python"):
             return Chosen(Environment(python=found.python), list(found.packages))
@@ -49,11 +49,11 @@ class Interpreters:
         if inherit:
             raise FleetError(f"{lacks}, so there is none to inherit from", "give the interpreter's path as `python`")
         facts = agent.welcome.facts
-        bench.progress.show(agent.name, f"getting Python {wanted} from conda-forge, since the host has none")
+        context.progress.show(agent.name, f"getting Python {wanted} from conda-forge, since the host has none")
         try:
-            async with bench.quiet.heavy():
-                packed = await bench.deployer.pythons.packed(wanted, facts.arch, facts.libc, facts.libc_version)
+            async with context.measurement_lock.heavy_work():
+                packed = await context.deployer.pythons.packed(wanted, facts.arch, facts.libc, facts.libc_version)
         except FleetError as error:
             raise FleetError(f"{lacks}, and {error.message}", error.hint, error.last_lines) from None
-        archive = await bench.files.fetch(packed.archive.as_uri(), f"python-{packed.version}.tar.gz", packed.sha256)
+        archive = await context.files.fetch(packed.archive.as_uri(), f"python-{packed.version}.tar.gz", packed.sha256)
         return Chosen(Environment(python=packed.interpreter, python_archive=archive), [])

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages import wheels
 from fleet_coordinator.packages.fetcher import Fetcher
@@ -40,16 +40,16 @@ _FIRST_HOST_SECONDS = 10
 class Locker:
     """The baseline is locked first and all other cells prefer its versions, so only what the spec asks for differs."""
 
-    def __init__(self, spec: Spec, bench: Workbench, locked: Sequence[Cell] = ()) -> None:
+    def __init__(self, spec: Spec, context: RunContext, locked: Sequence[Cell] = ()) -> None:
         """`locked` are the cells that the run already has, whose files any new ones must share."""
         self.spec = spec
-        self._bench = bench
-        self._resolver = Resolver(bench.home, bench.quiet)
-        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
-        self._interpreters = Interpreters(bench)
-        self._recipes = Recipes(spec, bench, locked)
-        self._host_files = HostFiles(bench)
-        self._swapper = Swapper(bench)
+        self._context = context
+        self._resolver = Resolver(context.home, context.measurement_lock)
+        self._fetcher = Fetcher(context.home, context.files, context.measurement_lock)
+        self._interpreters = Interpreters(context)
+        self._recipes = Recipes(spec, context, locked)
+        self._host_files = HostFiles(context)
+        self._swapper = Swapper(context)
         self._first_host_answered = asyncio.Event()
         self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
         if locked:
@@ -83,9 +83,9 @@ class Locker:
             except (HostError, sqlite3.Error):
                 raise
             except Exception as failure:
-                error = self._bench.explain(failure)
+                error = self._context.to_user_error(failure)
                 problems[cell.id] = error.problem
-                self._bench.progress.error(full_name(cell), error)
+                self._context.progress.error(full_name(cell), error)
             finally:
                 _settle(versions[place], _versions(cell))
 
@@ -129,11 +129,11 @@ class Locker:
         requirements, inherited = split_requests(settings, python.inherited)
 
         def asked(project: str) -> str:
-            return self._bench.secrets.mask_urls(request_text(settings, project))
+            return self._context.secrets.mask_urls(request_text(settings, project))
 
         question = Question(
             requirements=requirements,
-            wheels=tuple((wheel, self._bench.files.path(file.sha256)) for wheel, file in own),
+            wheels=tuple((wheel, self._context.files.path(file.sha256)) for wheel, file in own),
             indexes=indexes,
             sources=settings.sources,
             target=target,
@@ -166,7 +166,7 @@ class Locker:
         for package in sorted(packages, key=lambda package: package.name):
             _check_listed_hashes(settings, package)
             package.request = asked(package.name)
-            package.origin = self._bench.secrets.mask_urls(package.origin)
+            package.origin = self._context.secrets.mask_urls(package.origin)
             cell.lock.packages.append(package)
 
         environment = recipe.environment
@@ -182,7 +182,7 @@ class Locker:
 
     def _check_driver(self, agent: Agent, settings: Settings, cell: Cell, versions: dict[str, str]) -> None:
         if caution := check_driver(settings, agent.welcome.facts, versions):
-            self._bench.progress.show(full_name(cell), caution, unit="aside")
+            self._context.progress.show(full_name(cell), caution, unit="aside")
 
     async def _python(self, agent: Agent, settings: Settings, cell: Cell, wanted: str) -> tuple[Chosen, Setup]:
         setup = Setup()
@@ -193,13 +193,13 @@ class Locker:
 
     async def target(self, agent: Agent, draft: Draft) -> Target:
         """What a cell's wheels would have to fit."""
-        cell = unlocked_cell(draft, agent.welcome.facts.arch, self._bench.secrets)
+        cell = unlocked_cell(draft, agent.welcome.facts.arch, self._context.secrets)
         python, _ = await self._python(agent, draft.settings, cell, wheel_choices(self.spec, draft, cell.arch)[1])
         return Target.of(agent.welcome.facts, python.environment.python)
 
     async def _wheel(self, agent: Agent, wheel: Wheel, index_urls: Sequence[str]) -> File:
         if not wheel.host_path:
-            return await self._bench.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256, index_urls)
+            return await self._context.files.fetch_wheel(wheel.url, wheel.filename, wheel.sha256, index_urls)
         file = await self._host_files.bring(agent, wheel.host_path)
         check_hash(wheel.url, file.sha256, wheel.sha256)
         return file

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet_coordinator import models
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.packages.memo import Once
@@ -20,9 +20,9 @@ from fleet_proto.values import from_table, to_table
 
 
 class Recipes:
-    def __init__(self, spec: Spec, bench: Workbench, locked: Sequence[Cell]) -> None:
+    def __init__(self, spec: Spec, context: RunContext, locked: Sequence[Cell]) -> None:
         self._folder = spec.path.parent
-        self._bench = bench
+        self._context = context
         self._files: Once[tuple[Workspace, list[File]]] = Once()
         self._earlier = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
 
@@ -56,12 +56,12 @@ class Recipes:
         return recipe
 
     async def _take_files(self, settings: Settings) -> tuple[Workspace, list[File]]:
-        home = self._bench.home
+        home = self._context.home
         workspace = lay_out(settings, self._folder, home.folder)
         if settings.model and settings.model.startswith(models.HUB_PREFIX):
-            async with self._bench.quiet.heavy():
+            async with self._context.measurement_lock.heavy_work():
                 workspace.add_model_file(models.HUB_CONFIG, await hub.configuration(settings.model, self._folder, home))
-        files = [await self._bench.files.fetch(path.as_uri(), place) for place, path in workspace.files.items()]
+        files = [await self._context.files.fetch(path.as_uri(), place) for place, path in workspace.files.items()]
         earlier_paths = {path for path, _ in self._earlier}
         for file in files:
             file.executable = os.access(workspace.files[file.path], os.X_OK)

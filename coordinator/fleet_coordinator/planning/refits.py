@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.question import Question, stored_indexes
 from fleet_coordinator.packages.resolver import Resolver
@@ -19,12 +19,12 @@ def at_hand(package: Package, target: Target, cells: Iterable[Cell]) -> Package 
     return next((each for each in releases if target.rank(Wheel.named(each.wheel.path, "", "").tags) is not None), None)
 
 
-async def from_index(bench: Workbench, package: Package, target: Target, owner: Cell) -> Package:
-    settings = map_texts(from_table(owner.settings), bench.secrets.reveal)
+async def from_index(context: RunContext, package: Package, target: Target, owner: Cell) -> Package:
+    settings = map_texts(from_table(owner.settings), context.secrets.reveal)
     # `==1.0` would also take 1.0+cpu.
     wanted = (f"{package.name}==={package.version}",)
     question = Question(wanted, (), stored_indexes(settings), settings.get("sources", {}), target, {}, {}, False)
-    pins = await Resolver(bench.home, bench.quiet).resolve(question)
-    (found,) = await Fetcher(bench.home, bench.files, bench.quiet).packages(question, pins)
-    found.origin, found.request = bench.secrets.mask_urls(found.origin), package.request
+    pins = await Resolver(context.home, context.measurement_lock).resolve(question)
+    (found,) = await Fetcher(context.home, context.files, context.measurement_lock).packages(question, pins)
+    found.origin, found.request = context.secrets.mask_urls(found.origin), package.request
     return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
 from fleet_coordinator.packages.targets import Target
@@ -15,16 +15,16 @@ from fleet_proto.values import environment_key, from_table, map_texts
 
 
 class Repeats:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._interpreters = Interpreters(bench)
-        self._swapper = Swapper(bench)
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._interpreters = Interpreters(context)
+        self._swapper = Swapper(context)
 
     async def fit(self, cell: Cell, agent: Agent, twins: Sequence[Cell]) -> None:
         """In place. `twins` are the same variant and matrix point on all of the stored run's hosts."""
         if not cell.HasField("recipe"):
             raise FleetError("it was never locked, so there is nothing to repeat", "mend its spec, and use `fleet run`")
-        for file in (file for file in cell.recipe.files if not self._bench.files.has(file.sha256)):
+        for file in (file for file in cell.recipe.files if not self._context.files.has(file.sha256)):
             raise FleetError(
                 f"its file {file.path} is not in the store", "import an archive that has it, or use `fleet run`"
             )
@@ -55,7 +55,7 @@ class Repeats:
         del cell.lock.packages[:]
         cell.lock.packages.extend(sorted(packages, key=lambda package: package.name))
         for swap in environment.swaps if cell.arch != facts.arch else ():
-            revealed = map_texts(settings, self._bench.secrets.reveal)
+            revealed = map_texts(settings, self._context.secrets.reveal)
             swap.CopyFrom(await self._swapper.swap(agent, swap.pattern, swap.source, environment.python, revealed))
         environment.key = environment_key(environment)
 
@@ -69,7 +69,7 @@ class Repeats:
             )
         found = Package.FromString((found or await self._from_index(package, cell, target)).SerializeToString())
         try:
-            await have(self._bench, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
+            await have(self._context, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
         except FleetError as error:
             if not found.kept:
                 # It may have come through a mirror that only its first user reaches.
@@ -84,11 +84,11 @@ class Repeats:
     def _credentials_hint(self, key: str, text: str) -> str:
         """Empty unless an address in the text has credentials that are no longer known."""
         hint = f"its server's credentials are not stored; give the address with them again, as --set {key}=URL"
-        return hint * self._bench.secrets.unknown_in(text)
+        return hint * self._context.secrets.unknown_in(text)
 
     async def _from_index(self, package: Package, cell: Cell, target: Target) -> Package:
         try:
-            return await from_index(self._bench, package, target, cell)
+            return await from_index(self._context, package, target, cell)
         except FleetError as error:
             settings = from_table(cell.settings)
             indexes = [settings.get(key) for key in ("index_url", "extra_index_urls", "find_links", "sources")]

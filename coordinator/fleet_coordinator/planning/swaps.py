@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.companions import COMPANION_RULES, with_companions
@@ -30,12 +30,12 @@ from fleet_proto.values import map_texts
 
 
 class Swapper:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._resolver = Resolver(bench.home, bench.quiet)
-        self._fetcher = Fetcher(bench.home, bench.files, bench.quiet)
-        self._host_files = HostFiles(bench)
-        self._notes = Notes(bench.home.cache / "libraries")
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._resolver = Resolver(context.home, context.measurement_lock)
+        self._fetcher = Fetcher(context.home, context.files, context.measurement_lock)
+        self._host_files = HostFiles(context)
+        self._notes = Notes(context.home.cache / "libraries")
         self._answers: Once[Swap] = Once()
         self._conda_answers: Once[str] = Once()
         # The sources that were taken as last known, because their index or channel gave no answer.
@@ -52,7 +52,7 @@ class Swapper:
                 "libraries can be preloaded and replaced only on Linux", "keep this variant off the host with `only`"
             )
         if source.kind == "pypi":
-            wheel = await self._wheel(source, target, map_texts(dict(settings), self._bench.secrets.reveal))
+            wheel = await self._wheel(source, target, map_texts(dict(settings), self._context.secrets.reveal))
             found = await self._in_wheel(source, wheel, target)
         elif source.kind == "conda":
             key = repr((packages.channel(), source.where, source.file, target.arch, target.libc_version))
@@ -61,7 +61,7 @@ class Swapper:
         elif source.kind == "host":
             found = await self._take(HostShelf(partial(self._host_files.bring, agent)), source.where, source, target)
         else:
-            found = await self._take(FolderShelf(self._bench.files), source.where, source, target)
+            found = await self._take(FolderShelf(self._context.files), source.where, source, target)
         return Swap(pattern=pattern, source=source.shown, library=found.library, companions=found.companions)
 
     async def from_wheel(self, agent: Agent, pattern: str, source: str, wheel: File, python: Interpreter) -> Swap:
@@ -82,9 +82,9 @@ class Swapper:
             note = self._notes.get(key)
             if note:
                 swap = Swap.FromString(bytes.fromhex(note["swap"]))
-                if all(self._bench.files.has(file.sha256) for file in (swap.library, *swap.companions)):
+                if all(self._context.files.has(file.sha256) for file in (swap.library, *swap.companions)):
                     return swap
-            async with self._bench.quiet.heavy():
+            async with self._context.measurement_lock.heavy_work():
                 swap = await work()
             self._notes.put(key, {"swap": swap.SerializeToString().hex()})
             return swap
@@ -92,13 +92,13 @@ class Swapper:
         return await self._answers.get(key, recall_or_work)
 
     async def _take(self, shelf: Shelf, place: str, source: LibrarySource, target: Target) -> Swap:
-        return await with_companions(self._bench.files, shelf, place, source.shown, target.arch)
+        return await with_companions(self._context.files, shelf, place, source.shown, target.arch)
 
     async def _wheel(self, source: LibrarySource, target: Target, settings: dict[str, Any]) -> File:
         if url := Requirement(source.where).url:
             parts = urlsplit(url)
             name, sha256 = unquote(parts.path).rpartition("/")[2], parse_qs(parts.fragment).get("sha256", [""])[0]
-            return await self._bench.files.fetch_wheel(
+            return await self._context.files.fetch_wheel(
                 url.partition("#")[0], name, sha256.lower(), cell_indexes(settings)
             )
         indexes, sources = stored_indexes(settings), settings.get("sources", {})
@@ -111,22 +111,22 @@ class Swapper:
 
     async def _from_wheel(self, source: LibrarySource, wheel: File, target: Target) -> Swap:
         try:
-            archive = zipfile.ZipFile(self._bench.files.path(wheel.sha256))
+            archive = zipfile.ZipFile(self._context.files.path(wheel.sha256))
         except zipfile.BadZipFile:
             raise FleetError(
                 f"{wheel.path} is not a wheel", "check that it is whole, and not a web page such as a login form"
             ) from None
         with archive:
-            shelf = WheelShelf(self._bench.files, wheel.path, archive)
+            shelf = WheelShelf(self._context.files, wheel.path, archive)
             swap = await self._take(shelf, shelf.choose(source), source, target)
         log.info("took library", file=swap.library.path, package=wheel.path)
         return swap
 
     async def _conda_builds(self, key: str, source: LibrarySource, target: Target) -> str:
         """The builds that the source means now, or without the channel, that it last meant."""
-        cache, platform = self._bench.home.cache, (target.arch, target.libc, target.libc_version)
+        cache, platform = self._context.home.cache, (target.arch, target.libc, target.libc_version)
         try:
-            async with self._bench.quiet.heavy():
+            async with self._context.measurement_lock.heavy_work():
                 builds = await packages.builds(source.where, *platform, cache)
         except packages.ChannelFailed:
             if not (note := self._notes.get(key)):
@@ -137,13 +137,13 @@ class Swapper:
         return builds
 
     async def _from_conda(self, source: LibrarySource, target: Target, host: str) -> Swap:
-        cache = self._bench.home.cache
+        cache = self._context.home.cache
         cache.mkdir(parents=True, exist_ok=True)
-        self._bench.progress.show(host, f"getting {source.where} from conda-forge")
+        self._context.progress.show(host, f"getting {source.where} from conda-forge")
         with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
             platform = target.arch, target.libc, target.libc_version
             found = await packages.unpack(source.where, *platform, cache, Path(folder))
             place = choose_in_prefix(source, found.name, found.prefix, found.own_files, found.other_files)
-            swap = await self._take(FolderShelf(self._bench.files, [found.prefix / "lib"]), place, source, target)
+            swap = await self._take(FolderShelf(self._context.files, [found.prefix / "lib"]), place, source, target)
         log.info("took library", file=swap.library.path, package=found.name)
         return swap

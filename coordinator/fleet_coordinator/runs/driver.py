@@ -5,7 +5,7 @@ import contextlib
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import RunStopped
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, check_same_machine
@@ -28,9 +28,9 @@ _FLUSH_SECONDS = 1
 class Driver:
     def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
         self.id = recorder.run
-        self.bench = Workbench(store.home, recorder, progress, secrets)
+        self.context = RunContext(store.home, recorder, progress, secrets)
         self.connect: Callable[[SavedHost], Awaitable[Agent]] = lambda host: Agent.connect(
-            host, self.bench.deployer, progress
+            host, self.context.deployer, progress
         )
         self.was_interrupted = False
         self._store = store
@@ -63,25 +63,25 @@ class Driver:
         except* sqlite3.Error as errors:
             raise errors.exceptions[0] from None
         finally:
-            await self.bench.files.close()
+            await self.context.files.close()
             self._recorder.end(status)
 
     async def _run_host(self, host: SavedHost) -> None:
         # Some errors quote this command, so its secrets are learnt first.
-        self.bench.secrets.mask_shell(host.via)
+        self.context.secrets.mask_shell(host.via)
         try:
             await self._work_on(host)
         except sqlite3.Error:
             raise
         except Exception as failure:
-            self._fail(host.name, self.bench.explain(failure))
+            self._fail(host.name, self.context.to_user_error(failure))
         finally:
-            self.bench.progress.clear(host.name)
+            self.context.progress.clear(host.name)
 
     def _fail(self, host: str, error: FleetError) -> None:
         self._recorder.host_failed(host, error.problem)
         log.error("host failed", host=host, reason=error.message)
-        self.bench.progress.error(host, error)
+        self.context.progress.error(host, error)
 
     @contextlib.asynccontextmanager
     async def _reached(self, host: SavedHost, must_be: HostFacts | None) -> AsyncIterator[Agent]:

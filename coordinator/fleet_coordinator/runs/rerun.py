@@ -73,7 +73,7 @@ class Repeater(Driver):
     ) -> None:
         super().__init__(store, recorder, secrets, progress)
         self._sources = plans
-        self._repeats = Repeats(self.bench)
+        self._repeats = Repeats(self.context)
 
     @classmethod
     def for_new_run(cls, run: Run, plans: list[Plan], store: Store, secrets: Secrets, progress: Progress) -> "Repeater":
@@ -93,7 +93,7 @@ class Repeater(Driver):
         ):
             if not is_begun:
                 await self._plan(agent, number)
-            await PlanRunner(self.bench, agent, self._store.load_plan(self.id, number)).run()
+            await PlanRunner(self.context, agent, self._store.load_plan(self.id, number)).run()
 
     async def _plan(self, agent: Agent, number: int) -> None:
         """That of the host of this name, or else of the first one of this architecture, or else of the first."""
@@ -101,7 +101,7 @@ class Repeater(Driver):
         source = min(self._sources, key=lambda plan: (plan.cells[0].arch != arch, plan.host != agent.name))
         plan, problems, ids = Plan.FromString(source.SerializeToString()), {}, {}
         plan.number, plan.host, plan.among_others = number, agent.name, len(self._earlier.run.hosts) > 1
-        self.bench.progress.show(agent.name, "taking up the stored packages")
+        self.context.progress.show(agent.name, "taking up the stored packages")
         for cell in plan.cells:
             twins = [other for each in self._sources for other in each.cells if twin_key(other) == twin_key(cell)]
             old, error = cell.id, None
@@ -110,14 +110,14 @@ class Repeater(Driver):
             except (HostError, sqlite3.Error):
                 raise
             except Exception as failure:
-                error = self.bench.explain(failure)
+                error = self.context.to_user_error(failure)
                 cell.ClearField("recipe")
             cell.host, cell.arch = agent.name, arch
             identify(cell)
             ids[old] = cell.id
             if error:
                 problems[cell.id] = error.problem
-                self.bench.progress.error(full_name(cell), error)
+                self.context.progress.error(full_name(cell), error)
         for pair in plan.pairs:
             pair.baseline, pair.candidate = ids[pair.baseline], ids[pair.candidate]
         self._recorder.plan(plan, problems)

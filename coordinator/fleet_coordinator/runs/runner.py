@@ -59,7 +59,7 @@ class Runner(Driver):
     @cached_property
     def _locker(self) -> Locker | None:
         locked = [cell for plan in self._earlier.plans for cell in plan.plan.cells if cell.HasField("recipe")]
-        return Locker(self._spec, self.bench, locked) if self._spec else None
+        return Locker(self._spec, self.context, locked) if self._spec else None
 
     def _status(self) -> str:
         result = conclude(self._store.load(self.id))
@@ -87,10 +87,10 @@ class Runner(Driver):
             ):
                 if locker and not (earlier and is_locked(earlier)):
                     drafts, cells = self._draft(locker.spec, agent.name, agent.welcome.facts.arch)
-                    self.bench.progress.show(agent.name, "locking packages")
+                    self.context.progress.show(agent.name, "locking packages")
                     problems = await locker.lock(agent, drafts, cells)
                     self._recorder.plan(make_plan(locker.spec, agent.name, drafts, cells), problems)
-                await PlanRunner(self.bench, agent, self._store.load_plan(self.id, number)).run()
+                await PlanRunner(self.context, agent, self._store.load_plan(self.id, number)).run()
         finally:
             if locker:
                 locker.host_ended(host.name)
@@ -100,7 +100,7 @@ class Runner(Driver):
         earlier = self._plans[host].plan.cells if host in self._plans else []
         locked = {twin_key(cell): cell for cell in earlier if cell.HasField("recipe")}
         drafts = spec.cells(host, arch)
-        cells = [unlocked_cell(draft, arch, self.bench.secrets) for draft in drafts]
+        cells = [unlocked_cell(draft, arch, self.context.secrets) for draft in drafts]
         cells = [locked.get(twin_key(cell), cell) for cell in cells]
         self._recorder.plan(make_plan(spec, host, drafts, cells))
         return drafts, cells

@@ -50,6 +50,6 @@ class Searcher(Driver):
             return next_round(evidence) if self._has_budget(agent.name) else []
 
         if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
-            self.bench.progress.show(agent.name, title, unit="aside")
-            await PlanRunner(self.bench, agent, plan, within_budget).run()
+            self.context.progress.show(agent.name, title, unit="aside")
+            await PlanRunner(self.context, agent, plan, within_budget).run()
         return plan

@@ -58,7 +58,7 @@ class Bisector(Searcher):
         await super().run(saved)
         if self._refusal:
             self._recorder.discard()
-            raise self.bench.secrets.mask_error(self._refusal)
+            raise self.context.secrets.mask_error(self._refusal)
 
     def _state(self) -> Bisection:
         return Bisection(self._store.load(self.id))
@@ -77,7 +77,7 @@ class Bisector(Searcher):
     async def _work_on(self, host: SavedHost) -> None:
         before = self._earlier.hosts[host.name].welcome
         async with self._reached(host, before.facts if before and self._cells else None) as agent:
-            locker = Locker(self._spec, self.bench, list(self._cells.values()))
+            locker = Locker(self._spec, self.context, list(self._cells.values()))
             draft = self._draft(agent)
             if draft is None or not await self._list_versions(agent, locker, draft):
                 return
@@ -101,13 +101,13 @@ class Bisector(Searcher):
     async def _list_versions(self, agent: Agent, locker: Locker, draft: Draft) -> bool:
         record = self._record.bisection
         if not record.versions:
-            self.bench.progress.show(agent.name, f"listing the versions of {subject_name(record)}")
+            self.context.progress.show(agent.name, f"listing the versions of {subject_name(record)}")
             async with self._reserved(agent, 0):
                 settings = subjects.with_version(record, draft.settings, "0")
                 target = await locker.target(agent, replace(draft, settings=settings))
             try:
                 subjects.fill_range(
-                    record, await subjects.find_releases(record, settings, target, self.bench.home.cache)
+                    record, await subjects.find_releases(record, settings, target, self.context.home.cache)
                 )
             except InputError as error:
                 self._refusal = error
@@ -123,8 +123,8 @@ class Bisector(Searcher):
         wanted = list(dict.fromkeys([record.versions[0], *versions]))
         drafts = [replace(draft, variant=v, settings=subjects.with_version(record, draft.settings, v)) for v in wanted]
         arch = agent.welcome.facts.arch
-        cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, self.bench.secrets) for each in drafts]
-        self.bench.progress.show(agent.name, "locking packages")
+        cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, self.context.secrets) for each in drafts]
+        self.context.progress.show(agent.name, "locking packages")
         problems = await locker.lock(agent, drafts, cells)
         self._cells |= {cell.variant: cell for cell in cells if cell.HasField("recipe")}
         return [cells[wanted.index(version)] for version in versions], problems

@@ -70,7 +70,7 @@ class Explainer(Searcher):
 
     async def _inquire(self, agent: Agent, number: int) -> None:
         inquiry = self._record.inquiries[number]
-        hybrids = Hybrids(self.bench, agent, self._cells[inquiry.fast], self._cells[inquiry.slow])
+        hybrids = Hybrids(self.context, agent, self._cells[inquiry.fast], self._cells[inquiry.slow])
         if not inquiry.is_tied:
             await self._prepare(inquiry, hybrids)
         plans = Explanation(self._earlier).plans_of(number)
@@ -89,7 +89,7 @@ class Explainer(Searcher):
 
     async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
-        await tie(self.bench, inquiry, fast, slow)
+        await tie(self.context, inquiry, fast, slow)
         if inquiry.across_hosts:
             await self._drop_immovable(inquiry, hybrids, fast, slow)
         inquiry.is_tied = True
@@ -137,10 +137,10 @@ class Explainer(Searcher):
                 raise
             except Exception as failure:
                 unmade = named_hybrid(slow, changes)
-                problems[unmade.id] = self.bench.explain(failure).problem
+                problems[unmade.id] = self.context.to_user_error(failure).problem
                 return unmade
 
-        self.bench.progress.show(slow.host, f"making a hybrid of {cell_name(slow)}")
+        self.context.progress.show(slow.host, f"making a hybrid of {cell_name(slow)}")
         end = await cell_of(step.end)
         hybrid = end if step.changes == step.end else await cell_of(step.changes)
         experiment = Experiment(

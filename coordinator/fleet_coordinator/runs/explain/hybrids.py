@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fleet_coordinator.analysis.experiments.changes import PRELOAD_ORDER, swap_key
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
 from fleet_coordinator.packages.targets import Target
@@ -30,11 +30,11 @@ def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
 
 
 class Hybrids:
-    def __init__(self, bench: Workbench, agent: Agent, fast: Cell, slow: Cell) -> None:
-        self._bench = bench
+    def __init__(self, context: RunContext, agent: Agent, fast: Cell, slow: Cell) -> None:
+        self._context = context
         self._agent = agent
         self._fast, self._slow = fast, slow
-        self._swapper = Swapper(bench)
+        self._swapper = Swapper(context)
 
     async def make(self, changes: list[Change]) -> Cell:
         cell = named_hybrid(self._slow, changes)
@@ -72,7 +72,7 @@ class Hybrids:
     async def _move_python(self, change: Change, environment: Environment, packages: dict[str, Package]) -> None:
         wanted = self._fast.recipe.environment
         if self._fast.host != self._slow.host:
-            wanted = (await Interpreters(self._bench).choose(self._agent, change.fast, False, Setup())).environment
+            wanted = (await Interpreters(self._context).choose(self._agent, change.fast, False, Setup())).environment
         environment.python.CopyFrom(wanted.python)
         environment.ClearField("python_archive")
         if wanted.HasField("python_archive"):
@@ -89,7 +89,7 @@ class Hybrids:
             return package
         owner = self._fast if package in self._fast.lock.packages else self._slow
         return at_hand(package, target, (self._fast, self._slow)) or await from_index(
-            self._bench, package, target, owner
+            self._context, package, target, owner
         )
 
     async def _swap(self, change: Change, environment: Environment, settings: dict[str, Any]) -> None:
@@ -98,7 +98,7 @@ class Hybrids:
             ((pattern, source),) = fix["replace_libraries"].items()
             donor = self._slow if change.kind == "reversal" else self._fast
             package = next(package for package in donor.lock.packages if package.name == change.inside)
-            await have(self._bench, package.wheel, [donor])
+            await have(self._context, package.wheel, [donor])
             swaps = [await self._swapper.from_wheel(agent, pattern, source, package.wheel, python)]
         elif change.kind == "remedy":
             entries = [*(("", source) for source in fix.get("preload", [])), *fix.get("replace_libraries", {}).items()]

@@ -9,16 +9,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from fleet_coordinator.context import Workbench
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.shipping import have
 from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
 
 
-async def _requirements(bench: Workbench, package: Package | None, cell: Cell, on: Cell) -> list[Requirement]:
+async def _requirements(context: RunContext, package: Package | None, cell: Cell, on: Cell) -> list[Requirement]:
     if package is None or package.inherited:
         return []
-    await have(bench, package.wheel, [cell])
-    with zipfile.ZipFile(bench.files.path(package.wheel.sha256)) as wheel:
+    await have(context, package.wheel, [cell])
+    with zipfile.ZipFile(context.files.path(package.wheel.sha256)) as wheel:
         name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
         texts = BytesHeaderParser().parsebytes(wheel.read(name)).get_all("Requires-Dist", [])
     python = on.recipe.environment.python.version
@@ -38,17 +38,17 @@ def _meets(package: Package | None, requirement: Requirement) -> bool:
         return True
 
 
-async def tie(bench: Workbench, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
+async def tie(context: RunContext, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
     """A package that moves takes along those that it needs, and those that would no longer get what they need."""
     wanted, had = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
     changes = {change.name: change for change in inquiry.changes if change.kind == "package"}
     moves_python = any(change.kind == "python" for change in inquiry.changes)
     for name, change in changes.items():
-        for requirement in await _requirements(bench, wanted.get(name), fast, slow):
+        for requirement in await _requirements(context, wanted.get(name), fast, slow):
             other = canonicalize_name(requirement.name)
             if other in changes and not _meets(had.get(other), requirement):
                 change.needs.append(changes[other].key)
-        for requirement in await _requirements(bench, had.get(name), slow, slow):
+        for requirement in await _requirements(context, had.get(name), slow, slow):
             other = canonicalize_name(requirement.name)
             if other in changes and not _meets(wanted.get(other), requirement):
                 changes[other].needs.append(change.key)

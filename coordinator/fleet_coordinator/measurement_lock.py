@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 
-class Quiet:
+class MeasurementLock:
     """Any number of heavy tasks, or any number of rounds, but never both. Heavy work goes first, since it ends."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Quiet:
                 event.set()
 
     @contextlib.asynccontextmanager
-    async def heavy(self) -> AsyncIterator[None]:
+    async def heavy_work(self) -> AsyncIterator[None]:
         self._heavy += 1
         self._update()
         try:
