@@ -20,7 +20,7 @@ from benchmarks import Targets
 from benchmarks.race.load import bursts
 from benchmarks.race.pairs import count_for_5_ms, sides_of
 from benchmarks.race.tables import chosen, machines, part, print_tables, tally
-from benchmarks.race.tools import TOOLS, install_peers
+from benchmarks.race.tools import PEERS, TOOLS, install_peers
 from tests.rig.fleet import stop_agents
 
 REPEATS = {"same": (100, 20), "more": (30, 10), "real": (3, 3)}
@@ -102,7 +102,7 @@ def check(results, targets):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
+    parser.add_argument("--results", type=Path, default=PEERS.with_name("results.jsonl"))
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after so long")
     parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="such as: real idle fleet")
     options = parser.parse_args()
