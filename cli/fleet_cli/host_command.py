@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet_cli import exits
 from fleet_cli.commands import open_store
-from fleet_cli.render.hosts import facts_lines, hosts_document, hosts_lines
+from fleet_cli.render.hosts.listing import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_cli.terminal.progress import open_progress
@@ -20,7 +20,9 @@ def run_host_command(
     if states is None:
         return exits.INTERRUPTED
     if as_json:
-        from fleet_cli.render.documents import print_document  # It brings all of the analysis, which is slow to import.
+        from fleet_cli.render.documents.run import (
+            print_document,  # It brings all of the analysis, which is slow to import.
+        )
 
         print_document(hosts_document(states))
     else:

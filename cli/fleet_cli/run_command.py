@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import click
 
 from fleet_cli import exits
-from fleet_cli.render import documents
-from fleet_cli.render.gates import decision_lines
-from fleet_cli.render.readings import reading_lines
+from fleet_cli.render.documents.run import print_document, run_document
+from fleet_cli.render.results.gates import decision_lines
+from fleet_cli.render.results.readings import reading_lines
 from fleet_cli.render.text import print_lines
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_cli.terminal.progress import open_progress
@@ -51,7 +51,7 @@ def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], 
 
 def report(reading: Reading, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:
     if as_json:
-        documents.print_document(documents.run_document(reading))
+        print_document(run_document(reading))
     else:
         print_lines(reading_lines(reading, whole_errors=False))
     if interrupted:

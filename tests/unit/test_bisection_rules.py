@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fleet_cli.render.bisections import bisection_fields, headline, version_rows
+from fleet_cli.render.searches.bisections import bisection_fields, headline, version_rows
 from tests.rig.searches import bisected, trial
 
 

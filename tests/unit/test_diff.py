@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_cli.render.diffs import diff_document
+from fleet_cli.render.diagnosis.diffs import diff_document
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_trace

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet_cli.render.diffs import diff_lines
+from fleet_cli.render.diagnosis.diffs import diff_lines
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_trace

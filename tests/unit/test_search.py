@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from fleet_cli.render.explanations import experiment_rows
+from fleet_cli.render.searches.explanations import experiment_rows
 from fleet_coordinator.analysis.experiments.answers import answer as answer_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_proto.schema.records_pb2 import Change

@@ -5,7 +5,7 @@ import random
 import click
 import pytest
 
-from fleet_cli.render.summary import summary_blocks
+from fleet_cli.render.results.summary import summary_blocks
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.statistics import brevity, pairs
 from fleet_coordinator.evidence.series import LONG_CALLS

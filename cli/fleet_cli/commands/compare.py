@@ -15,8 +15,9 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     Cells are matched by their host, variant and matrix point. CELL chooses some by any of those, between slashes.
     The verdicts are unpaired, so the load at each time is part of them.
     """
-    from fleet_cli.render import documents, gaps
-    from fleet_cli.render.comparisons import comparison_lines
+    from fleet_cli.render.diagnosis import gaps
+    from fleet_cli.render.documents.run import print_document, run_document
+    from fleet_cli.render.results.comparisons import comparison_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs
     from fleet_coordinator.catalogue.readings import Reading, read
@@ -26,6 +27,6 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
         first, second = (read(store, store.find_run(run), with_explanation=False).result for run in runs)
     result = compare_runs(first, second, *cells)
     if as_json:
-        documents.print_document(documents.run_document(Reading(result.evidence, result)))
+        print_document(run_document(Reading(result.evidence, result)))
     else:
         print_lines([*comparison_lines(result), *(gaps.hotspot_lines(result, None) if hotspots else ())])

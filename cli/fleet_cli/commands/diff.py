@@ -24,8 +24,8 @@ def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as
     folders with a trace for each rank, or two outputs of PyTorch's or vLLM's collect_env. A is the baseline.
     Traces without a GPU are compared by op.
     """
-    from fleet_cli.render import diffs
-    from fleet_cli.render.documents import print_document
+    from fleet_cli.render.diagnosis import diffs
+    from fleet_cli.render.documents.run import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.diff.inputs import diff_files
 

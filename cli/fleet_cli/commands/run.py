@@ -63,14 +63,14 @@ def run(
         check_gates(spec, saved, gates)
         spec.measure.gates.extend(gates)
         if dry_run:
-            from fleet_cli.render.preview import print_preview
+            from fleet_cli.render.results.preview import print_preview
 
             print_preview(spec, preview(spec, saved, secrets), as_json)
             return exits.DONE
 
         from dataclasses import replace
 
-        from fleet_cli.render.readings import reading_lines
+        from fleet_cli.render.results.readings import reading_lines
         from fleet_cli.run_command import explain, measure, report
         from fleet_coordinator.runs.runner import Runner
 

@@ -40,8 +40,8 @@ def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     The filters on cells must all fit one cell. Names take a shell's wildcards. A filter that is given twice means
     either value, but for --package and --library it means both.
     """
-    from fleet_cli.render.documents import print_document
-    from fleet_cli.render.runs import runs_document, runs_lines
+    from fleet_cli.render.catalogue.runs import runs_document, runs_lines
+    from fleet_cli.render.documents.run import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.index import find_runs
     from fleet_coordinator.catalogue.queries import Query

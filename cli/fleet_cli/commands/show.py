@@ -31,9 +31,11 @@ def show(
 
     RUN is an id, a unique prefix of one, or `last`. The JSON document always holds all of the additions.
     """
-    from fleet_cli.render import documents, gaps, sides
-    from fleet_cli.render.kernels import kernel_lines
-    from fleet_cli.render.readings import reading_lines
+    from fleet_cli.render.diagnosis import gaps
+    from fleet_cli.render.diagnosis.kernels import kernel_lines
+    from fleet_cli.render.documents.run import print_document, run_document
+    from fleet_cli.render.results import sides
+    from fleet_cli.render.results.readings import reading_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.readings import read
 
@@ -42,7 +44,7 @@ def show(
     if save:
         _save(reading.result, save)
     if as_json:
-        documents.print_document(documents.run_document(reading))
+        print_document(run_document(reading))
         return
     print_lines(reading_lines(reading, whole_errors=True))
     if hotspots:

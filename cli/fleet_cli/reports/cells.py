@@ -6,9 +6,9 @@ from statistics import median
 import click
 
 from fleet_cli.render import units
-from fleet_cli.render.kernels import traced_pairs
-from fleet_cli.render.sides import side_groups
-from fleet_cli.render.summary import headline_text, machine_text, row_name, series_labels, variant_names
+from fleet_cli.render.diagnosis.kernels import traced_pairs
+from fleet_cli.render.results.sides import side_groups
+from fleet_cli.render.results.summary import headline_text, machine_text, row_name, series_labels, variant_names
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Section, Strip, Table, Text, code, filled
 from fleet_coordinator.analysis.diagnosis import differences

@@ -2,7 +2,7 @@
 
 import click
 
-from fleet_cli.render.diffs import answer, trace_rows
+from fleet_cli.render.diagnosis.diffs import answer, trace_rows
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, Tone, filled
 from fleet_coordinator import __version__

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 
 import click
 
-from fleet_cli.render import bisections, explanations, units
-from fleet_cli.render.gaps import title, where_lines
-from fleet_cli.render.stuck import stuck_lines
-from fleet_cli.render.summary import figure_text, variant_names
+from fleet_cli.render import units
+from fleet_cli.render.diagnosis.gaps import title, where_lines
+from fleet_cli.render.diagnosis.stuck import stuck_lines
+from fleet_cli.render.results.summary import figure_text, variant_names
+from fleet_cli.render.searches import bisections, explanations
 from fleet_cli.reports import cells, gaps
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis

@@ -5,10 +5,10 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
-from fleet_cli.render.bisections import bisection_fields, bisection_warnings
-from fleet_cli.render.diagnoses import diagnosis_fields, observed_fields
+from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
+from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
-from fleet_cli.render.proofs import proof_fields
+from fleet_cli.render.searches.bisections import bisection_fields, bisection_warnings
 from fleet_cli.render.text import print_text
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleet_cli.render.explanations import fix_of, sentence
+from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.statistics.comparisons import Comparison

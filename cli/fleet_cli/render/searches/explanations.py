@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from fleet_cli.render.extents import moved_rows, moved_text
+from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof

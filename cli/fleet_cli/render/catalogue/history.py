@@ -5,8 +5,8 @@ from dataclasses import asdict
 from datetime import datetime
 
 from fleet_cli.render import units
-from fleet_cli.render.documents import Document, cell_identity, timestamp
-from fleet_cli.render.gaps import change_text
+from fleet_cli.render.diagnosis.gaps import change_text
+from fleet_cli.render.documents.run import Document, cell_identity, timestamp
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.history import Line, Point
 from fleet_coordinator.wording.names import full_name, listed

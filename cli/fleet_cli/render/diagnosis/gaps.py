@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from fleet_cli.render.explanations import ends_of, sentence
-from fleet_cli.render.stuck import stuck_lines
+from fleet_cli.render.diagnosis.stuck import stuck_lines
+from fleet_cli.render.searches.explanations import ends_of, sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.diagnosis.contrasts import Difference
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis

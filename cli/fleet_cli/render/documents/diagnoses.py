@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from fleet_cli.render.kernels import cell_trace_fields, kernel_fields
+from fleet_cli.render.diagnosis.kernels import cell_trace_fields, kernel_fields
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from fleet_cli.render import units
+from fleet_cli.render.diagnosis.gaps import gap_lines
+from fleet_cli.render.diagnosis.stuck import stuck_lines
 from fleet_cli.render.errors import error_lines
-from fleet_cli.render.gaps import gap_lines
-from fleet_cli.render.stuck import stuck_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from fleet_cli.render import summary, units
-from fleet_cli.render.bisections import bisection_lines, bisection_warnings
-from fleet_cli.render.explanations import answer_lines, explanation_title
-from fleet_cli.render.gaps import gap_lines
+from fleet_cli.render import units
+from fleet_cli.render.diagnosis.gaps import gap_lines
+from fleet_cli.render.results import summary
+from fleet_cli.render.searches.bisections import bisection_lines, bisection_warnings
+from fleet_cli.render.searches.explanations import answer_lines, explanation_title
 from fleet_cli.render.text import dim, heading, joined
 from fleet_coordinator.catalogue.readings import Reading
 

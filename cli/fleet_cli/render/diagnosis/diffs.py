@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from fleet_cli.render.diagnoses import finding_fields, hotspot_fields
-from fleet_cli.render.gaps import finding_rows, hotspot_rows, labelled
-from fleet_cli.render.kernels import Document, match_fields, match_lines, trace_fields
-from fleet_cli.render.summary import warning_lines
+from fleet_cli.render.diagnosis.gaps import finding_rows, hotspot_rows, labelled
+from fleet_cli.render.diagnosis.kernels import Document, match_fields, match_lines, trace_fields
+from fleet_cli.render.documents.diagnoses import finding_fields, hotspot_fields
+from fleet_cli.render.results.summary import warning_lines
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline
 from fleet_coordinator.diff.dumps import DumpDiff, bears_on_speed

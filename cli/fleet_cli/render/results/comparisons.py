@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fleet_cli.render import units
-from fleet_cli.render.gaps import gap_lines
-from fleet_cli.render.summary import figure_text, row_name, warning_lines
+from fleet_cli.render.diagnosis.gaps import gap_lines
+from fleet_cli.render.results.summary import figure_text, row_name, warning_lines
 from fleet_cli.render.text import dim, heading, joined, table
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.names import cell_path, listed

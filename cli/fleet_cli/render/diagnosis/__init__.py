@@ -1,0 +1,1 @@
+"""Terminal text that says where the time of a gap went, and why."""

@@ -1,0 +1,1 @@
+"""What `hosts`, `deploy`, `doctor` and `gc` print about hosts."""

@@ -1,0 +1,1 @@
+"""What `explain` and `bisect` print about their experiments."""
