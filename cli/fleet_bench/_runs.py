@@ -10,7 +10,8 @@ from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from fleet_cli.render.documents.run import document_text, run_document
+from fleet_cli.render.documents.encoding import document_text
+from fleet_cli.render.documents.run import run_document
 from fleet_coordinator.analysis.diagnosis.findings.remedy import toml_value
 from fleet_coordinator.catalogue.index import find_runs
 from fleet_coordinator.catalogue.queries import Query

@@ -20,9 +20,7 @@ def run_host_command(
     if states is None:
         return exits.INTERRUPTED
     if as_json:
-        from fleet_cli.render.documents.run import (
-            print_document,  # It brings all of the analysis, which is slow to import.
-        )
+        from fleet_cli.render.documents.encoding import print_document
 
         print_document(hosts_document(states))
     else:

@@ -128,7 +128,8 @@ def _print_json_error(message: str, stopped_run: str | None = None) -> None:
     """A run that has stopped comes with all that the store has of it."""
     if "--json" not in sys.argv[1:]:
         return
-    from fleet_cli.render.documents.run import print_document, run_document
+    from fleet_cli.render.documents.encoding import print_document
+    from fleet_cli.render.documents.run import run_document
 
     document = {"run": stopped_run} if stopped_run else {}
     if stopped_run:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import click
 
 from fleet_cli import exits
-from fleet_cli.render.documents.run import print_document, run_document
+from fleet_cli.render.documents.encoding import print_document
+from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
 from fleet_cli.render.results.readings import reading_lines
 from fleet_cli.render.text import print_lines

@@ -16,7 +16,8 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     The verdicts are unpaired, so the load at each time is part of them.
     """
     from fleet_cli.render.diagnosis import gaps
-    from fleet_cli.render.documents.run import print_document, run_document
+    from fleet_cli.render.documents.encoding import print_document
+    from fleet_cli.render.documents.run import run_document
     from fleet_cli.render.results.comparisons import comparison_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs

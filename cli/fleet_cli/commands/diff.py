@@ -25,7 +25,7 @@ def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as
     Traces without a GPU are compared by op.
     """
     from fleet_cli.render.diagnosis import diffs
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.diff.inputs import diff_files
 

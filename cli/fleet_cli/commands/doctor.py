@@ -14,7 +14,7 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
 
     Without HOST, it checks this machine and every saved host that needs no allocation. It deploys where needed.
     """
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
     from fleet_cli.render.text import print_lines
     from fleet_cli.terminal.interrupts import run_interruptibly

@@ -18,7 +18,7 @@ def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json
     `fleet import` takes it in elsewhere. RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.outputs import writing
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_notes
     from fleet_coordinator.sharing.export import export_run
 

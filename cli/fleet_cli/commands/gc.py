@@ -19,7 +19,7 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     Stored runs keep their files, and without --wheels, every wheel that could not be fetched again. A running run keeps
     all that it needs. Without HOST, it cleans this machine and every saved host that needs no allocation.
     """
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
     from fleet_cli.terminal.interrupts import run_interruptibly

@@ -20,7 +20,7 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     import itertools
 
     from fleet_cli.render.catalogue.history import history_document, history_lines
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
     from fleet_coordinator.catalogue.readings import load

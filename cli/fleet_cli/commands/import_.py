@@ -14,7 +14,7 @@ def import_(path: Path, as_json: bool) -> None:
     It runs nothing, and an archive that is refused, or is here already, changes nothing.
     """
     from fleet_cli.render.catalogue.imports import imported_lines
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.sharing.intake import import_archive
 

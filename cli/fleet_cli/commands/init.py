@@ -22,7 +22,7 @@ def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     wheel or a version, as NAME==VERSION, and becomes a variant. No file is ever overwritten. A file that would run
     nothing, such as a pytest or asv suite, is refused.
     """
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import dim, print_lines
     from fleet_coordinator.starters.writer import write_starter
 

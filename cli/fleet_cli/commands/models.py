@@ -11,7 +11,7 @@ def models(as_json: bool) -> None:
     All have random weights, and download nothing on a host.
     """
     from fleet_cli.render.catalogue.models import models_document, models_lines
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
 
     if as_json:

@@ -35,7 +35,7 @@ def report(
     The HTML is one file that needs no network. RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.outputs import write_text
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_text
     from fleet_coordinator.catalogue.readings import read
 

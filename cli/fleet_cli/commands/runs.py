@@ -41,7 +41,7 @@ def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     either value, but for --package and --library it means both.
     """
     from fleet_cli.render.catalogue.runs import runs_document, runs_lines
-    from fleet_cli.render.documents.run import print_document
+    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.index import find_runs
     from fleet_coordinator.catalogue.queries import Query

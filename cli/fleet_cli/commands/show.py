@@ -33,7 +33,8 @@ def show(
     """
     from fleet_cli.render.diagnosis import gaps
     from fleet_cli.render.diagnosis.kernels import kernel_lines
-    from fleet_cli.render.documents.run import print_document, run_document
+    from fleet_cli.render.documents.encoding import print_document
+    from fleet_cli.render.documents.run import run_document
     from fleet_cli.render.results import sides
     from fleet_cli.render.results.readings import reading_lines
     from fleet_cli.render.text import print_lines

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from fleet_cli.render import units
 from fleet_cli.render.diagnosis.gaps import change_text
-from fleet_cli.render.documents.run import Document, cell_identity, timestamp
+from fleet_cli.render.documents.encoding import Document, timestamp
+from fleet_cli.render.documents.run import cell_identity
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.history import Line, Point
 from fleet_coordinator.wording.names import full_name, listed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from fleet_cli.render.documents.run import Document, timestamp
+from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.text import dim, joined
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.store.store import LogEntry

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from fleet_cli.render import units
-from fleet_cli.render.documents.run import Document, timestamp
+from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.text import dim, joined, table
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.catalogue.listings import Listing

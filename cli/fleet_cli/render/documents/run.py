@@ -1,15 +1,10 @@
-"""The JSON documents of a run. Their fields are a contract: add to them, but rename and remove nothing."""
-
-import json
-import math
-from datetime import UTC, datetime
-from typing import Any
+"""The JSON document of a run."""
 
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
+from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.searches.bisections import bisection_fields, bisection_warnings
-from fleet_cli.render.text import print_text
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
@@ -21,34 +16,6 @@ from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
-
-FORMAT = 1
-
-Document = dict[str, Any]
-
-
-def print_document(document: Document) -> None:
-    print_text(document_text(document))
-
-
-def document_text(document: Document) -> str:
-    try:
-        return json.dumps({"format": FORMAT, **document}, allow_nan=False)
-    except ValueError:
-        return json.dumps(_finite({"format": FORMAT, **document}))
-
-
-def _finite(value: Any) -> Any:
-    """TOML has inf and nan, and JSON has not."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def run_heading(evidence: RunEvidence) -> Document:

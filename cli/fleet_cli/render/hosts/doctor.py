@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from fleet_cli.render.documents.run import Document
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.text import dim, heading, styled, table
 from fleet_coordinator.doctor.checks import Diagnosis
 

@@ -1,7 +1,7 @@
 """What `fleet gc` freed."""
 
 from fleet_cli.render import units
-from fleet_cli.render.documents.run import Document
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import table
 from fleet_coordinator.hosts.saved import HostState

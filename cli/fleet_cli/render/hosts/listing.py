@@ -15,7 +15,7 @@ from fleet_coordinator.wording.units import counted
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 
 if TYPE_CHECKING:
-    from fleet_cli.render.documents.run import Document
+    from fleet_cli.render.documents.encoding import Document
 
 _COLOURS = {"ready": "green", "failed": "red"}
 _SECCOMP = {"0": "off", "1": "strict", "2": "filter"}

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_cli.render import units
-from fleet_cli.render.documents.run import Document, cell_identity, print_document
+from fleet_cli.render.documents.encoding import Document, print_document
+from fleet_cli.render.documents.run import cell_identity
 from fleet_cli.render.text import dim, heading, joined, print_lines, table
 from fleet_coordinator.analysis.diagnosis.differences import flat_settings
 from fleet_coordinator.planning.preview import Preview
