@@ -33,8 +33,8 @@ def copies(stored, count):
 
 def widened(stored, points):
     """The run's two cells, with all their evidence, at so many matrix points."""
+    from fleet_coordinator.privacy.message_fields import change_texts
     from fleet_proto.values import to_table
-    from fleet_proto.walk import change_texts
 
     wide = type(stored)(run=stored.run, status=stored.status, started=stored.started, hosts=stored.hosts)
     wide.run.id, plan = "ffffffff", wide.plans.add(number=1, host="local", measure=stored.plans[0].measure)

@@ -12,6 +12,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.evidence.placeholders import make_comparable
 from fleet_coordinator.privacy.files import learn_shipped
+from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_coordinator.privacy.settings import masked
 from fleet_proto.privacy.private_variables import learn_variables, mask_variables
@@ -22,7 +23,6 @@ from fleet_proto.schema.agent_pb2 import Event, Recipe, Table
 from fleet_proto.schema.evidence_pb2 import ProcessMap, TrialResult
 from fleet_proto.schema.records_pb2 import Cell, Change, Run, StoredRun
 from fleet_proto.values import from_table, to_table
-from fleet_proto.walk import change_texts
 
 _MAY_HOLD_SECRET = re.compile(rf"{NAME_PARTS}|://|login|\w{{12}}|[ \"']-[pua]", re.IGNORECASE)
 _PRINTED_VARIABLE = re.compile(r"""^(?:declare -x |export )?([A-Z][A-Z0-9_]*)=["']?(.*?)["']?$""", re.MULTILINE)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.privacy.files import learn_shipped
+from fleet_coordinator.privacy.message_fields import texts_in
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import File, Recipe
-from fleet_proto.walk import texts_in
 
 _SALT_FILE = "host-salt"
 

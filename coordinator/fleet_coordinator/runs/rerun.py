@@ -14,6 +14,7 @@ from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.planning.plans import identify
 from fleet_coordinator.planning.repeats import Repeats
+from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver
 from fleet_coordinator.runs.runner import is_locked
@@ -24,7 +25,6 @@ from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.errors import HostError
 from fleet_proto.privacy.secrets import PLACEHOLDER, Secrets
 from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
-from fleet_proto.walk import change_texts
 
 
 def repeating_run(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:

@@ -12,6 +12,7 @@ from typing import Any
 
 import tomli_w
 
+from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.sharing.shipped import stored_spec
 from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
@@ -20,7 +21,6 @@ from fleet_coordinator.spec.stored import as_written
 from fleet_deploy.ssh.config import ssh_settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import SavedHost, StoredRun
-from fleet_proto.walk import change_texts
 
 HOME, USER = "/home/user", "user"
 _USUAL_HOME = r"/(?:home\d*|Users)/[^/\s\"':;,()<>]+"

@@ -13,6 +13,7 @@ from typing import IO
 from fleet_coordinator.catalogue.masking import mask_stored_runs
 from fleet_coordinator.catalogue.recall import learn_spec_file
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
 from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_written, withhold_credentials
@@ -22,7 +23,6 @@ from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
-from fleet_proto.walk import messages_in
 
 _BLOCK_BYTES = 1 << 20
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fleet_coordinator.privacy.message_fields import messages_in, texts_in
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 from fleet_proto.schema.records_pb2 import StoredRun
-from fleet_proto.walk import messages_in, texts_in
 
 # An agent's folder is named by its machine's name, and a digest of that and the machine id.
 _AGENTS_FOLDER = re.compile(r"(?:agent|fleet[\w-]*)/[\w-]+-([0-9a-f]{8})\b")
