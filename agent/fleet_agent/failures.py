@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shutil
 
@@ -10,11 +9,10 @@ import structlog
 
 from fleet_agent.bridge import LOG_FILE
 from fleet_agent.host.folders import Folders
-from fleet_proto.errors import FleetError, HostError
+from fleet_proto.errors import DISK_FULL_ERRNOS, FleetError, HostError
 from fleet_proto.schema.evidence_pb2 import Problem
 
 _LEAST_FREE_BYTES = 1_000_000
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 log = structlog.get_logger()
 
@@ -32,7 +30,7 @@ def check_space(folders: Folders, failure: Problem) -> None:
     if disk.total and disk.free < _LEAST_FREE_BYTES:
         raise no_space(folders)
     said = [failure.message, *failure.last_lines]
-    if any(os.strerror(number) in line for line in said for number in _NO_SPACE):
+    if any(os.strerror(number) in line for line in said for number in DISK_FULL_ERRNOS):
         raise HostError(
             "no space is left for a file that a trial writes",
             f"free some in {folders.machine.parent}, in the host's TMPDIR, or wherever the trial writes",
@@ -43,7 +41,7 @@ def check_space(folders: Folders, failure: Problem) -> None:
 def as_fleet_error(error: Exception, folders: Folders) -> FleetError:
     if isinstance(error, FleetError):
         return error
-    if isinstance(error, OSError) and error.errno in _NO_SPACE:
+    if isinstance(error, OSError) and error.errno in DISK_FULL_ERRNOS:
         return no_space(folders)
     log.error("unexpected error", exc_info=error)
     return HostError(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 from typing import Iterable
 
 from fleet_proto.schema.evidence_pb2 import Problem
+
+DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
 
 
 class FleetError(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any, Callable, Mapping
 
-from fleet_proto.schema.agent_pb2 import Environment, File, Recipe, Table, Value
+from fleet_proto.schema.agent_pb2 import Environment, Table, Value
 
 
 class NumberText(str):
@@ -51,17 +51,6 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
         return [map_texts(item, change) for item in value]
     changed = change(value) if isinstance(value, str) else value
     return int(changed) if isinstance(changed, NumberText) else changed
-
-
-def files_of(recipe: Recipe) -> list[File]:
-    """All that a host needs in its cache."""
-    environment = recipe.environment
-    return [
-        *([environment.python_archive] * environment.HasField("python_archive")),
-        *environment.wheels,
-        *(file for swap in environment.swaps for file in (swap.library, *swap.companions)),
-        *recipe.files,
-    ]
 
 
 def environment_key(environment: Environment) -> str:

@@ -20,6 +20,7 @@ import threading
 import time
 from pathlib import Path
 
+from fleet_proto.errors import DISK_FULL_ERRNOS
 from fleet_proto.flocks import flock
 from fleet_proto.machine_folder import LEASE_MINUTES
 
@@ -37,7 +38,7 @@ class Lease:
             try:
                 descriptor = os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if error.errno not in DISK_FULL_ERRNOS:
                     raise
                 return
             flock(descriptor, fcntl.LOCK_EX)

@@ -10,12 +10,13 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.question import cell_indexes
+from fleet_coordinator.store.recipe_files import files_of
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.protocol import CHUNK_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.values import files_of, from_table, map_texts
+from fleet_proto.values import from_table, map_texts
 
 _ATTEMPTS = 3
 

@@ -1,14 +1,13 @@
-"""Goes through a message and all that lies within it, whatever its type."""
+"""Visits every nested message and every string of a protobuf message, whatever its type."""
 
-from __future__ import annotations
-
-from typing import Any, Callable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from google.protobuf.message import Message
 
 
 def messages_in(message: Message) -> Iterator[Any]:
-    """Itself first."""
+    """Yields `message`, and then every message nested in it."""
     yield message
     for field, value in message.ListFields():
         if field.message_type and not field.message_type.GetOptions().map_entry:
@@ -28,7 +27,7 @@ def texts_in(message: Message) -> list[str]:
 
 
 def change_texts(message: Message, change: Callable[[str, str], str]) -> None:
-    """In place. `change` gets each string with its field's name, as "Cell.host". A map's keys stay."""
+    """Replaces each string in place by `change(string, field)`, where `field` is like "Cell.host". Map keys stay."""
     for inner in messages_in(message):
         for field, value in inner.ListFields():
             name = f"{inner.DESCRIPTOR.name}.{field.name}"

@@ -12,10 +12,10 @@ from fleet_coordinator.catalogue.readings import read
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.archives import Archive, open_archive
+from fleet_coordinator.store.recipe_files import files_of
 from fleet_coordinator.store.store import Store
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
-from fleet_proto.values import files_of
 
 # In the year 5138.
 _LATEST_SECONDS = 1e11

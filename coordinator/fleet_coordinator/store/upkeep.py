@@ -1,7 +1,6 @@
 """Frees the coordinator's own caches. FLEET_HOME may hold other files too, so only those on fleet's records go."""
 
 import contextlib
-import errno
 import math
 import shutil
 from collections import defaultdict
@@ -12,8 +11,9 @@ from pathlib import Path
 from fleet_coordinator.packages.files import PARTIAL_PREFIX, files_made
 from fleet_coordinator.packages.origins import Origin, origin_of, published, still_served, stored_index_urls
 from fleet_coordinator.progress import Progress
+from fleet_coordinator.store.recipe_files import files_of
 from fleet_coordinator.store.store import Store
-from fleet_proto.values import files_of
+from fleet_proto.errors import DISK_FULL_ERRNOS
 
 # Some file systems date files only to the second, or two.
 _SLACK_SECONDS = 2
@@ -101,7 +101,7 @@ async def collect(store: Store, progress: Progress, with_wheels: bool = False) -
             stack.enter_context(store.no_run_begins())
         except OSError as error:
             # Where there is no space for the lock, there is none for a new run either.
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in DISK_FULL_ERRNOS:
                 raise
         held = _Holdings(store)
         losses = list(held.losses(served))

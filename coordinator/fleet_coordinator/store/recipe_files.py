@@ -1,0 +1,11 @@
+"""The stored files that a recipe refers to."""
+
+from fleet_proto.schema.agent_pb2 import File, Recipe
+
+
+def files_of(recipe: Recipe) -> list[File]:
+    """Returns every file that a host needs in its cache to run the recipe."""
+    environment = recipe.environment
+    python = [environment.python_archive] if environment.HasField("python_archive") else []
+    swapped = [file for swap in environment.swaps for file in (swap.library, *swap.companions)]
+    return [*python, *environment.wheels, *swapped, *recipe.files]
