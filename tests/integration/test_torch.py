@@ -2,7 +2,8 @@
 
 import pytest
 
-from fleet_deploy.indexes.configuration import configured_indexes, local_path
+from fleet_deploy.indexes.configuration import configured_indexes
+from fleet_proto.urls import local_path
 from tests.rig.fleet import cell, is_alive, warning_kinds, warnings_of
 from tests.rig.sshd import free_port
 from tests.rig.workloads import ONE_ROUND, OPS, PROFILED

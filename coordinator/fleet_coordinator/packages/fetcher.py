@@ -13,11 +13,11 @@ from fleet_coordinator.packages.question import Question
 from fleet_coordinator.packages.refusals import no_wheel
 from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin
 from fleet_coordinator.packages.wheels import Wheel
-from fleet_deploy.indexes.configuration import local_path
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import Package
+from fleet_proto.urls import local_path
 
 
 class Fetcher:

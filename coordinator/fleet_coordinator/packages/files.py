@@ -16,9 +16,9 @@ from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
 from fleet_deploy.archives import sha256_of
-from fleet_deploy.indexes.configuration import local_path
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.urls import local_path
 
 if TYPE_CHECKING:
     from fleet_coordinator.packages.downloads import Downloader

@@ -15,8 +15,9 @@ from packaging.version import Version
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.targets import Target
-from fleet_deploy.indexes.configuration import Indexes, local_path
+from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.uv import run_uv
+from fleet_proto.urls import local_path
 
 
 @dataclass(frozen=True)

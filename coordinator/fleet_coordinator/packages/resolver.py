@@ -20,12 +20,13 @@ from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.memo import Notes, Once, stamp
 from fleet_coordinator.packages.question import Question, is_pinned, project_of, valid_versions, write_project
 from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
-from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.packages.wheels import Wheel, best_wheel
-from fleet_deploy.indexes.configuration import Indexes, local_path
+from fleet_coordinator.packages.targets import Target, best_wheels
+from fleet_coordinator.packages.wheels import Wheel
+from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.logins import IndexLogins
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
+from fleet_proto.urls import local_path
 
 # Where every requirement is pinned, holding their dependencies' versions still for a while does no harm.
 _HELD_SECONDS = 24 * 3600
@@ -235,7 +236,7 @@ def _pin(package: dict[str, Any], target: Target, folder: Path) -> Pin:
     wheels = {
         Wheel.named(file.filename, file.url, file.sha256): file for file in files if file.filename.endswith(".whl")
     }
-    if best := best_wheel(wheels, target):
+    if best := best_wheels(wheels, target):
         return wheels[best[-1]]
     if "sdist" in package:
         return pin(package["sdist"])

@@ -1,10 +1,12 @@
 """The platform and Python that a cell's packages must fit."""
 
 import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging import tags
 
+from fleet_coordinator.packages.wheels import Wheel
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 
@@ -73,3 +75,28 @@ def _ranks(target: Target) -> dict[tags.Tag, int]:
         *tags.compatible_tags(version, "cp{}{}".format(*version), target.platforms),
     ]
     return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
+
+
+def best_wheels(wheels: Iterable[Wheel], target: Target) -> list[Wheel]:
+    """Those that fit best: none, one, or several that the tags cannot tell apart."""
+    ranked = [(rank, wheel) for wheel in dict.fromkeys(wheels) if (rank := target.rank(wheel.tags)) is not None]
+    best = min((rank for rank, _ in ranked), default=None)
+    return [wheel for rank, wheel in ranked if rank == best]
+
+
+def choose_wheel(wheels: Sequence[Wheel], target: Target) -> Wheel:
+    """The one of a project's wheels, all for the right architecture and Python, that the target gets."""
+    best = best_wheels(wheels, target)
+    if len(best) > 1:
+        raise FleetError(
+            f"both {best[0].url} and {best[1].url} fit this host equally well",
+            "to compare two wheels of one project, give each a variant of its own",
+        )
+    if best:
+        return best[0]
+    wheel = wheels[0]
+    platforms = " or ".join(sorted({tag.platform for tag in wheel.tags}))
+    raise FleetError(
+        f"{wheel.filename} needs {platforms}, and this host has {target.libc} {target.libc_version} with {target.abi}",
+        f"give it a wheel for {target.platforms[0]} or older",
+    )

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
-from fleet_coordinator.packages.targets import Target
-from fleet_deploy.indexes.configuration import local_path
 from fleet_proto.errors import FleetError
+from fleet_proto.urls import local_path
 
 _NEWEST_MINOR = 20
 
@@ -102,28 +101,3 @@ def for_python(wheels: Sequence[Wheel], python: str) -> list[Wheel]:
             "remove `python` to get the version that the wheel needs",
         )
     return fitting
-
-
-def best_wheel(wheels: Iterable[Wheel], target: Target) -> list[Wheel]:
-    """Those that fit best: none, one, or several that the tags cannot tell apart."""
-    ranked = [(rank, wheel) for wheel in dict.fromkeys(wheels) if (rank := target.rank(wheel.tags)) is not None]
-    best = min((rank for rank, _ in ranked), default=None)
-    return [wheel for rank, wheel in ranked if rank == best]
-
-
-def choose(wheels: Sequence[Wheel], target: Target) -> Wheel:
-    """The one of a project's wheels, all for the right architecture and Python, that the target gets."""
-    best = best_wheel(wheels, target)
-    if len(best) > 1:
-        raise FleetError(
-            f"both {best[0].url} and {best[1].url} fit this host equally well",
-            "to compare two wheels of one project, give each a variant of its own",
-        )
-    if best:
-        return best[0]
-    wheel = wheels[0]
-    platforms = " or ".join(sorted({tag.platform for tag in wheel.tags}))
-    raise FleetError(
-        f"{wheel.filename} needs {platforms}, and this host has {target.libc} {target.libc_version} with {target.abi}",
-        f"give it a wheel for {target.platforms[0]} or older",
-    )

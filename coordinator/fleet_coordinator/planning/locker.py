@@ -12,7 +12,7 @@ from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.files import check_hash
 from fleet_coordinator.packages.question import Question, spec_indexes
 from fleet_coordinator.packages.resolver import Resolver
-from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.packages.targets import Target, choose_wheel
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
 from fleet_coordinator.planning.host_files import HostFiles
@@ -117,7 +117,7 @@ class Locker:
         recipe = await self._recipes.recipe(settings, cell)
         python, setup = await self._python(agent, settings, cell, wanted)
         target = Target.of(agent.welcome.facts, python.environment.python)
-        chosen = [wheels.choose(wheels.for_python(choice, target.python), target) for choice in choices]
+        chosen = [choose_wheel(wheels.for_python(choice, target.python), target) for choice in choices]
 
         # A wheel's name may tell already, and the rest is known once its requirements are resolved.
         self._check_driver(

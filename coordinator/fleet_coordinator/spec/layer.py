@@ -15,7 +15,7 @@ from fleet_coordinator.spec.libraries import read_preload, read_replacements
 from fleet_coordinator.spec.programs import read_command, read_metrics, read_script, read_window, read_words
 from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
-from fleet_deploy.indexes.configuration import as_url, local_path
+from fleet_proto.urls import as_url, local_path
 
 ARCHITECTURES = ("x86_64", "aarch64")
 MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory")

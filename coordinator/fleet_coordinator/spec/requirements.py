@@ -12,8 +12,8 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name
 from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
 from fleet_coordinator.spec.values import Field
-from fleet_deploy.indexes.configuration import as_url, local_path
 from fleet_proto.privacy.secret_places import with_escaped_login
+from fleet_proto.urls import as_url, local_path
 
 _EXAMPLE = '["numpy==1.26.4"]'
 _MOST_FILES = 100

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
-from urllib.request import url2pathname
 
 import tomli
 
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secret_places import with_escaped_login
+from fleet_proto.urls import as_url, local_path
 
 _TRUE = ("1", "true", "yes", "on")
 
@@ -45,20 +45,9 @@ class Indexes:
         return [url for url in (self.index_url, *self.extra_index_urls, *self.find_links) if url]
 
 
-def as_url(location: str, folder: Path) -> str:
-    if "://" in location:
-        return with_escaped_login(location)
-    return (folder / os.path.expanduser(location)).absolute().as_uri()
-
-
 def with_userinfo(url: str, userinfo: str) -> str:
     """In place of any `user:password` that the address has."""
     return re.sub(r"(?<=://)([^/?#]*@)?", lambda _: f"{userinfo}@" if userinfo else "", url, count=1)
-
-
-def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
 @functools.cache
