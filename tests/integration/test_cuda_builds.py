@@ -2,9 +2,9 @@
 
 import pytest
 
-from fleet_coordinator.packages.library_sources import LibrarySource
 from fleet_coordinator.planning.gpu_checks import check_driver
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts
 from tests.integration.test_gpus import with_programs

@@ -15,8 +15,8 @@ from fleet_agent.environments import venvs
 from fleet_agent.host import facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
-from fleet_coordinator.packages.question import Question
-from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.resolution.query import Question
+from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.uv import uv_binary

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
-from fleet_coordinator.packages.question import Question, spec_indexes
-from fleet_coordinator.packages.releases import find_uploads
-from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.index_pages import find_uploads
+from fleet_coordinator.packages.resolution.query import Question, spec_indexes
+from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes
 from fleet_deploy.indexes.logins import IndexLogins

@@ -107,7 +107,7 @@ class Query:
     def _architectures(self) -> list[str]:
         if not self.architectures:
             return []
-        from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
+        from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 
         for name in (name for name in self.architectures if canonical_arch(name) not in ARCHITECTURES):
             raise InputError(f"unknown architecture `{name}`", suggest(name, ARCHITECTURES, "architectures"))

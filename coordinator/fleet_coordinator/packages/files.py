@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
-from fleet_coordinator.packages.memo import Notes, Once, stamp
+from fleet_coordinator.packages.caches import Notes, Once, stamp
 from fleet_coordinator.progress import Progress
 from fleet_deploy.archives import sha256_of
 from fleet_proto.errors import FleetError

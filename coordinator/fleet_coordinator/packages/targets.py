@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from packaging import tags
 
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 

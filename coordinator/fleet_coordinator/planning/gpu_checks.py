@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import references, unlocked_cell
-from fleet_coordinator.spec.layer import ARCHITECTURES, canonical_arch
+from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.errors import FleetError

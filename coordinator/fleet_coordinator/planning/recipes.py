@@ -8,10 +8,10 @@ from fleet_coordinator import models
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
-from fleet_coordinator.packages.memo import Once
+from fleet_coordinator.packages.caches import Once
 from fleet_coordinator.planning import hub
 from fleet_coordinator.planning.workspace import Workspace, lay_out, named_in_words
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.spec import Spec
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File, Metric, Program, Recipe, Window, Workload

@@ -13,15 +13,15 @@ from packaging.requirements import Requirement
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.logs import log
-from fleet_coordinator.packages.companions import COMPANION_RULES, with_companions
-from fleet_coordinator.packages.fetcher import Fetcher
-from fleet_coordinator.packages.library_sources import LibrarySource
-from fleet_coordinator.packages.memo import Notes, Once
-from fleet_coordinator.packages.question import Question, cell_indexes, stored_indexes
-from fleet_coordinator.packages.resolver import Resolver
-from fleet_coordinator.packages.shelves import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
+from fleet_coordinator.packages.caches import Notes, Once
+from fleet_coordinator.packages.libraries.containers import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
+from fleet_coordinator.packages.libraries.dependencies import COMPANION_RULES, with_companions
+from fleet_coordinator.packages.resolution.query import Question, cell_indexes, stored_indexes
+from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.planning.host_files import HostFiles
+from fleet_coordinator.planning.locking.host_files import HostFiles
+from fleet_coordinator.spec.settings.library_references import LibrarySource
 from fleet_deploy.conda import packages
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File, Swap

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from fleet_coordinator import models
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError, as_text
 
 MOST_FILES = 50_000

@@ -12,8 +12,8 @@ from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
+from fleet_coordinator.planning.locking.reruns import Repeats
 from fleet_coordinator.planning.plans import identify
-from fleet_coordinator.planning.repeats import Repeats
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver

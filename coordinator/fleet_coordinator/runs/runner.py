@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.evidence.folding import PlanEvidence
 from fleet_coordinator.hosts.agent import reconnect_seconds
-from fleet_coordinator.planning.locker import Locker
+from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver

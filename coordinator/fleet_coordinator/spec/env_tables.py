@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec import toml
-from fleet_coordinator.spec.layer import MEASURE_KEYS, SETTING_KEYS, TOP_LEVEL_KEYS
+from fleet_coordinator.spec.settings.keys import MEASURE_KEYS, SETTING_KEYS, TOP_LEVEL_KEYS
 
 _KEY_ON_ITS_LINE = re.compile(
     rf"^[ \t]*({'|'.join((*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS))})(?=[ \t]*=)", re.MULTILINE

@@ -11,7 +11,8 @@ from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
-from fleet_coordinator.spec.layer import (
+from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
+from fleet_coordinator.spec.settings.keys import (
     ARCHITECTURES,
     MEASURE_KEYS,
     SETTING_KEYS,
@@ -20,9 +21,8 @@ from fleet_coordinator.spec.layer import (
     canonical_arch,
     read_layer,
 )
-from fleet_coordinator.spec.libraries import with_whole_pattern
-from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
-from fleet_coordinator.spec.settings import merged
+from fleet_coordinator.spec.settings.libraries import with_whole_pattern
+from fleet_coordinator.spec.settings.resolved import merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.tags import expand_tags

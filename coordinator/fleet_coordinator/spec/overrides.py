@@ -7,8 +7,8 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec import toml
-from fleet_coordinator.spec.layer import TOP_LEVEL_KEYS
-from fleet_coordinator.spec.libraries import with_whole_pattern
+from fleet_coordinator.spec.settings.keys import TOP_LEVEL_KEYS
+from fleet_coordinator.spec.settings.libraries import with_whole_pattern
 
 
 @dataclass(frozen=True)

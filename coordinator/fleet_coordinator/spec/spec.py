@@ -8,11 +8,11 @@ from typing import Any
 
 from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
-from fleet_coordinator.packages import wheels
-from fleet_coordinator.packages.wheels import Wheel
-from fleet_coordinator.spec.layer import ARCHITECTURES, Layer, canonical_arch, is_version
-from fleet_coordinator.spec.programs import check_figures
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings import wheels
+from fleet_coordinator.spec.settings.keys import ARCHITECTURES, Layer, canonical_arch, is_version
+from fleet_coordinator.spec.settings.programs import check_figures
+from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.schema.records_pb2 import Measure
 
 

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.folding import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
-from fleet_coordinator.planning.locker import Locker
+from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.bisect import subjects

@@ -12,12 +12,12 @@ from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.packages.library_sources import LibrarySource
-from fleet_coordinator.packages.question import spec_indexes
-from fleet_coordinator.packages.releases import find_uploads
+from fleet_coordinator.packages.index_pages import find_uploads
+from fleet_coordinator.packages.resolution.query import spec_indexes
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.spec.requirements import Request
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.requirements import Request
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.conda import packages
 from fleet_proto.schema.records_pb2 import Bisection

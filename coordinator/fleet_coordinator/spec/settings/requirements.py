@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name
 
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
 from fleet_coordinator.spec.values import Field
 from fleet_proto.privacy.secret_places import with_escaped_login

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes
 from fleet_proto.errors import FleetError
 

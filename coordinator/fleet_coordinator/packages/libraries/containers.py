@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.spec.settings.library_references import LibrarySource
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.library_names import is_library, matches, narrowed
 from fleet_proto.linkage import Linkage

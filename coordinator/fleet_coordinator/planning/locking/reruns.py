@@ -6,8 +6,8 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.planning.interpreters import Interpreters
-from fleet_coordinator.planning.refits import at_hand, from_index
+from fleet_coordinator.planning.locking.interpreters import Interpreters
+from fleet_coordinator.planning.locking.relocking import at_hand, from_index
 from fleet_coordinator.planning.swaps import Swapper
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import Cell, Lock, Package

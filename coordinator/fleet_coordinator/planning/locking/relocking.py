@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.packages.fetcher import Fetcher
-from fleet_coordinator.packages.question import Question, stored_indexes
-from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.resolution.query import Question, stored_indexes
+from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table, map_texts
 

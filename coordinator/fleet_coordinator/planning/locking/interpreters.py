@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.packages.memo import Once
-from fleet_coordinator.spec.layer import is_version
+from fleet_coordinator.packages.caches import Once
+from fleet_coordinator.spec.settings.keys import is_version
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Environment, FoundPython, PythonQuery, Setup

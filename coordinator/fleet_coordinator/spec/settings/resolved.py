@@ -8,11 +8,11 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from fleet_coordinator import models
-from fleet_coordinator.packages.library_sources import LibrarySource
 from fleet_coordinator.privacy.settings import masked
-from fleet_coordinator.spec.layer import WHAT_TO_RUN, Layer, WorkloadFile
-from fleet_coordinator.spec.programs import ScriptFile
-from fleet_coordinator.spec.requirements import Request
+from fleet_coordinator.spec.settings.keys import WHAT_TO_RUN, Layer, WorkloadFile
+from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.programs import ScriptFile
+from fleet_coordinator.spec.settings.requirements import Request
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES
 

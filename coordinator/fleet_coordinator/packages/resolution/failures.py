@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_coordinator.packages.question import Question, project_of
+from fleet_coordinator.packages.resolution.query import Question, project_of
 from fleet_coordinator.packages.targets import Target
 from fleet_proto.errors import FleetError
 

@@ -1,7 +1,7 @@
 """The `preload` and `replace_libraries` settings."""
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.packages.library_sources import LibrarySource
+from fleet_coordinator.spec.settings.library_references import LibrarySource
 from fleet_coordinator.spec.values import Field
 
 _LIBRARY = '"conda:jemalloc#libjemalloc.so"'

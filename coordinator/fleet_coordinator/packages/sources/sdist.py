@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.measurement_lock import MeasurementLock
+from fleet_coordinator.packages.caches import Notes, Once
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.packages.memo import Notes, Once
-from fleet_coordinator.packages.question import Question
-from fleet_coordinator.packages.refusals import no_wheel
-from fleet_coordinator.packages.resolver import NO_COMPILERS, Pin
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.packages.resolution.failures import no_wheel
+from fleet_coordinator.packages.resolution.query import Question
+from fleet_coordinator.packages.resolution.resolver import NO_COMPILERS, Pin
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File

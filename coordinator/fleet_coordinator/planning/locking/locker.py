@@ -7,21 +7,21 @@ from dataclasses import replace
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.packages import wheels
-from fleet_coordinator.packages.fetcher import Fetcher
 from fleet_coordinator.packages.files import check_hash
-from fleet_coordinator.packages.question import Question, spec_indexes
-from fleet_coordinator.packages.resolver import Resolver
+from fleet_coordinator.packages.resolution.query import Question, spec_indexes
+from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target, choose_wheel
-from fleet_coordinator.packages.wheels import Wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
-from fleet_coordinator.planning.host_files import HostFiles
-from fleet_coordinator.planning.interpreters import Chosen, Interpreters
+from fleet_coordinator.planning.locking.host_files import HostFiles
+from fleet_coordinator.planning.locking.interpreters import Chosen, Interpreters
+from fleet_coordinator.planning.locking.requests import request_text, split_requests
 from fleet_coordinator.planning.plans import identify, references, unlocked_cell
 from fleet_coordinator.planning.recipes import Recipes
-from fleet_coordinator.planning.requests import request_text, split_requests
 from fleet_coordinator.planning.swaps import Swapper
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings import wheels
+from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError, HostError

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.packages.shelves import Shelf
+from fleet_coordinator.packages.libraries.containers import Shelf
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import stem
 from fleet_proto.linkage import Linkage, Unloadable, linkage_if_any, read_linkage

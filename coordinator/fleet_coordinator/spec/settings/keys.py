@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
-from fleet_coordinator.spec.libraries import read_preload, read_replacements
-from fleet_coordinator.spec.programs import read_command, read_metrics, read_script, read_window, read_words
-from fleet_coordinator.spec.requirements import Requests, read_requirements, read_wheels
+from fleet_coordinator.spec.settings.libraries import read_preload, read_replacements
+from fleet_coordinator.spec.settings.programs import read_command, read_metrics, read_script, read_window, read_words
+from fleet_coordinator.spec.settings.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
 

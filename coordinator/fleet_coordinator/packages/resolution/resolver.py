@@ -17,11 +17,11 @@ import tomli
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
-from fleet_coordinator.packages.memo import Notes, Once, stamp
-from fleet_coordinator.packages.question import Question, is_pinned, project_of, valid_versions, write_project
-from fleet_coordinator.packages.refusals import Unreachable, explain, no_wheel
+from fleet_coordinator.packages.caches import Notes, Once, stamp
+from fleet_coordinator.packages.resolution.failures import Unreachable, explain, no_wheel
+from fleet_coordinator.packages.resolution.query import Question, is_pinned, project_of, valid_versions, write_project
 from fleet_coordinator.packages.targets import Target, best_wheels
-from fleet_coordinator.packages.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.logins import IndexLogins
 from fleet_deploy.indexes.uv import UvFailed, run_uv

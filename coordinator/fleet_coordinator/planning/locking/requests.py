@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from fleet_coordinator.spec.requirements import Request
-from fleet_coordinator.spec.settings import Settings
+from fleet_coordinator.spec.settings.requirements import Request
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
 

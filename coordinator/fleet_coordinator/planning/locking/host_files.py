@@ -3,7 +3,7 @@
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch
-from fleet_coordinator.packages.memo import Once
+from fleet_coordinator.packages.caches import Once
 from fleet_proto.schema.agent_pb2 import File, HostFile
 
 

@@ -1,0 +1,1 @@
+"""Takes the shared libraries that a cell preloads or swaps in out of packages and folders."""

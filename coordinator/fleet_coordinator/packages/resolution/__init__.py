@@ -1,0 +1,1 @@
+"""Resolves requirements to exact files, with uv."""

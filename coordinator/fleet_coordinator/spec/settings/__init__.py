@@ -1,0 +1,1 @@
+"""The settings of a cell: reading each key, and combining the layers."""
