@@ -13,7 +13,8 @@ import pytest
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.index_pages import find_uploads
-from fleet_coordinator.packages.resolution.query import Question, spec_indexes
+from fleet_coordinator.packages.indexes import spec_indexes
+from fleet_coordinator.packages.resolution.query import Question
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes

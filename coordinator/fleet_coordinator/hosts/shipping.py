@@ -9,7 +9,7 @@ import grpc
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
-from fleet_coordinator.packages.resolution.query import cell_indexes
+from fleet_coordinator.packages.indexes import cell_indexes
 from fleet_coordinator.store.recipe_files import files_of
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError, HostError

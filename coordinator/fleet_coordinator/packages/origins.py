@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_notes
-from fleet_coordinator.packages.resolution.query import cell_indexes, stored_indexes
+from fleet_coordinator.packages.indexes import cell_indexes, stored_indexes
 from fleet_coordinator.progress import Progress
 from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError

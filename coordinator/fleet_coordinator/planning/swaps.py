@@ -14,9 +14,10 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.caches import Notes, Once
+from fleet_coordinator.packages.indexes import cell_indexes, stored_indexes
 from fleet_coordinator.packages.libraries.containers import FolderShelf, HostShelf, Shelf, WheelShelf, choose_in_prefix
 from fleet_coordinator.packages.libraries.dependencies import COMPANION_RULES, with_companions
-from fleet_coordinator.packages.resolution.query import Question, cell_indexes, stored_indexes
+from fleet_coordinator.packages.resolution.query import Question
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target

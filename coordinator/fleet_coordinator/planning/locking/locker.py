@@ -8,7 +8,8 @@ from dataclasses import replace
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.files import check_hash
-from fleet_coordinator.packages.resolution.query import Question, spec_indexes
+from fleet_coordinator.packages.indexes import spec_indexes
+from fleet_coordinator.packages.resolution.query import Question
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target, choose_wheel

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.packages.resolution.query import Question, stored_indexes
+from fleet_coordinator.packages.indexes import stored_indexes
+from fleet_coordinator.packages.resolution.query import Question
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.sdist import Fetcher
 from fleet_coordinator.packages.targets import Target

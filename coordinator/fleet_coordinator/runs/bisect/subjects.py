@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.packages.index_pages import find_uploads
-from fleet_coordinator.packages.resolution.query import spec_indexes
+from fleet_coordinator.packages.indexes import spec_indexes
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.spec.settings.library_references import LibrarySource
 from fleet_coordinator.spec.settings.requirements import Request
