@@ -14,8 +14,8 @@ from fleet_cli.render.documents.encoding import document_text
 from fleet_cli.render.documents.run import run_document
 from fleet_coordinator.analysis.diagnosis.findings.remedy import toml_value
 from fleet_coordinator.catalogue.index import find_runs
+from fleet_coordinator.catalogue.loading import Reading, read
 from fleet_coordinator.catalogue.queries import Query
-from fleet_coordinator.catalogue.readings import Reading, read
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.samples import Sample, samples_of
 from fleet_coordinator.store.store import Store

@@ -134,7 +134,7 @@ def _print_json_error(message: str, stopped_run: str | None = None) -> None:
     document = {"run": stopped_run} if stopped_run else {}
     if stopped_run:
         from fleet_cli.commands import open_store
-        from fleet_coordinator.catalogue.readings import read
+        from fleet_coordinator.catalogue.loading import read
 
         # The store may be what is broken.
         with contextlib.suppress(Exception), open_store() as store:

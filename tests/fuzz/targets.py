@@ -20,7 +20,7 @@ from fleet_cli.reports.runs import run_page
 from fleet_coordinator.analysis.facts import cpus
 from fleet_coordinator.analysis.facts.gpus import host_gpus
 from fleet_coordinator.analysis.facts.libraries import library_name
-from fleet_coordinator.catalogue.readings import read
+from fleet_coordinator.catalogue.loading import read
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.home import Home
 from fleet_coordinator.planning.preview import preview

@@ -43,7 +43,7 @@ def bisect(
     """
     if (package is None) == (library is None):
         raise click.UsageError("give one of --package and --library")
-    from fleet_cli.run_command import measure, report
+    from fleet_cli.measuring import measure, report
     from fleet_coordinator.runs.bisect.bisector import Bisector
     from fleet_coordinator.runs.bisect.subjects import read_library, read_package
     from fleet_coordinator.spec.load import load_spec

@@ -21,7 +21,7 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     from fleet_cli.render.results.comparisons import comparison_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs
-    from fleet_coordinator.catalogue.readings import Reading, read
+    from fleet_coordinator.catalogue.loading import Reading, read
 
     runs, _, cells = zip(*(word.partition(":") for word in (baseline, candidate)), strict=True)
     with open_store() as store:

@@ -32,7 +32,7 @@ def deploy(
     HOST is a saved name, tag:TAG, or anything that ssh takes. It needs only sshd: no root, Python or network. An option
     that is left out keeps what was saved.
     """
-    from fleet_cli.host_command import run_host_command
+    from fleet_cli.host_actions import run_host_command
     from fleet_coordinator.hosts.saved import Changes
 
     return run_host_command(lambda hosts: hosts.deploy(names, Changes(ssh, via, folder, tags, untags)), as_json)

@@ -17,8 +17,8 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
     from fleet_cli.render.text import print_lines
+    from fleet_cli.terminal.displays import open_progress
     from fleet_cli.terminal.interrupts import run_interruptibly
-    from fleet_cli.terminal.progress import open_progress
     from fleet_coordinator.doctor.visit import visit
 
     with open_store() as store, open_progress() as progress:

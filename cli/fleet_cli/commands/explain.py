@@ -16,8 +16,8 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     It moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
     slow one until the gap closes, and tries the findings' remedies. RUN is an id, a unique prefix of one, or `last`.
     """
-    from fleet_cli import run_command
-    from fleet_coordinator.catalogue.readings import read
+    from fleet_cli import measuring
+    from fleet_coordinator.catalogue.loading import read
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.runs.resume import check_own
 
@@ -29,6 +29,6 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
         check_own(explained.evidence.run)
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
-        reading, interrupted = run_command.explain(store, explained, sets, seconds)
-    status = run_command.report(reading, interrupted, as_json)
+        reading, interrupted = measuring.explain(store, explained, sets, seconds)
+    status = measuring.report(reading, interrupted, as_json)
     return exits.DONE if reading is explained else status

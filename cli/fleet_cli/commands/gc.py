@@ -22,8 +22,8 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
+    from fleet_cli.terminal.displays import open_progress
     from fleet_cli.terminal.interrupts import run_interruptibly
-    from fleet_cli.terminal.progress import open_progress
     from fleet_coordinator.hosts.saved import Hosts, HostState
     from fleet_coordinator.store import upkeep
 

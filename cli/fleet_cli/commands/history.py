@@ -23,7 +23,7 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
-    from fleet_coordinator.catalogue.readings import load
+    from fleet_coordinator.catalogue.loading import load
     from fleet_coordinator.errors import InputError, suggest
 
     with open_store() as store:

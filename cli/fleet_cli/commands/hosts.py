@@ -16,6 +16,6 @@ def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     from fleet_deploy.ssh.background_import import start_importing_asyncssh
 
     start_importing_asyncssh()
-    from fleet_cli.host_command import run_host_command
+    from fleet_cli.host_actions import run_host_command
 
     return run_host_command(lambda hosts: hosts.survey(with_tags(names, tags)), as_json, with_facts=True)

@@ -17,7 +17,7 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
     from fleet_cli.render.catalogue.logs import log_lines, log_records
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.catalogue.readings import read_logs
+    from fleet_coordinator.catalogue.loading import read_logs
     from fleet_coordinator.errors import InputError, suggest
 
     with open_store() as store:

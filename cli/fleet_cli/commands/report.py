@@ -7,7 +7,7 @@ from fleet_cli.commands import examples, json_option, open_store, output_option
 from fleet_cli.completions import HOST, RUN
 
 if TYPE_CHECKING:
-    from fleet_coordinator.catalogue.readings import Reading
+    from fleet_coordinator.catalogue.loading import Reading
     from fleet_coordinator.home import Home
 
 _FORMATS = ("html", "markdown", "csv", "pyperf", "bencher")
@@ -37,7 +37,7 @@ def report(
     from fleet_cli.outputs import write_text
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_text
-    from fleet_coordinator.catalogue.readings import read
+    from fleet_coordinator.catalogue.loading import read
 
     if form is None and output and output.suffix.lower() == ".json":
         raise click.UsageError("a .json file needs --format pyperf or bencher; `fleet show --json` prints all of a run")

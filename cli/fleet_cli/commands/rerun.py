@@ -29,9 +29,9 @@ def rerun(
 
     It needs neither the spec nor its wheels' addresses. RUN is an id, a unique prefix of one, or `last`.
     """
+    from fleet_cli.measuring import measure, report
     from fleet_cli.render.catalogue.imports import execution_notice
-    from fleet_cli.run_command import measure, report
-    from fleet_coordinator.catalogue.readings import read
+    from fleet_coordinator.catalogue.loading import read
     from fleet_coordinator.runs.rerun import Repeater, plans_with_secrets, repeating_run
 
     with open_store() as store:

@@ -20,8 +20,8 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     All that was measured is kept, and so is a round that a host finished by itself.
     RUN is an id, a unique prefix of one, or `last`.
     """
-    from fleet_cli.run_command import measure, report
-    from fleet_coordinator.catalogue.readings import read
+    from fleet_cli.measuring import measure, report
+    from fleet_coordinator.catalogue.loading import read
     from fleet_coordinator.runs.resume import is_finished
     from fleet_coordinator.runs.resume import resume as resume_run
 

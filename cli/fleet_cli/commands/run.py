@@ -70,8 +70,8 @@ def run(
 
         from dataclasses import replace
 
+        from fleet_cli.measuring import explain, measure, report
         from fleet_cli.render.results.readings import reading_lines
-        from fleet_cli.run_command import explain, measure, report
         from fleet_coordinator.runs.runner import Runner
 
         measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))

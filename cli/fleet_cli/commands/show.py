@@ -38,7 +38,7 @@ def show(
     from fleet_cli.render.results import sides
     from fleet_cli.render.results.readings import reading_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.catalogue.readings import read
+    from fleet_coordinator.catalogue.loading import read
 
     with open_store() as store:
         reading = read(store, store.find_run(run))

@@ -16,6 +16,6 @@ def undeploy(names: tuple[str, ...], tags: tuple[str, ...], forget: bool, as_jso
     """
     if not names and not tags:
         raise click.UsageError("Name a host, or give --tag.")
-    from fleet_cli.host_command import run_host_command
+    from fleet_cli.host_actions import run_host_command
 
     return run_host_command(lambda hosts: hosts.undeploy(with_tags(names, tags), forget), as_json)

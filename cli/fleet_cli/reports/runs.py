@@ -17,7 +17,7 @@ from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table,
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.catalogue.readings import Reading
+from fleet_coordinator.catalogue.loading import Reading
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.shipped import entry_sources, stored_spec
 from fleet_coordinator.wording.names import contrasted, full_name, listed

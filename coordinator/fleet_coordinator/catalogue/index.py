@@ -10,8 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fleet_coordinator.catalogue.listings import Listing, listing_of, terms_of
+from fleet_coordinator.catalogue.loading import read
 from fleet_coordinator.catalogue.queries import Query
-from fleet_coordinator.catalogue.readings import read
 from fleet_coordinator.store.store import Store
 
 _SCHEMA = """

@@ -7,7 +7,7 @@ from functools import partial
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
-from fleet_coordinator.catalogue.recall import check_known, recall, renewals
+from fleet_coordinator.catalogue.secret_recovery import check_known, recall, renewals
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 
 from fleet_coordinator.analysis.statistics import pairs
-from fleet_coordinator.catalogue.readings import load, read
-from fleet_coordinator.catalogue.recall import secrets_of
+from fleet_coordinator.catalogue.loading import load, read
+from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.hosts.agent import reconnect_seconds

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from fleet_coordinator.catalogue.masking import mask_stored_runs
-from fleet_coordinator.catalogue.recall import learn_spec_file
+from fleet_coordinator.catalogue.secret_recovery import learn_spec_file
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.aliases import Aliases

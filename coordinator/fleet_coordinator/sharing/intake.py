@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_coordinator.catalogue.readings import read
+from fleet_coordinator.catalogue.loading import read
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.archives import Archive, open_archive

@@ -4,7 +4,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from fleet_coordinator.catalogue.recall import recall
+from fleet_coordinator.catalogue.secret_recovery import recall
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.home import Home

@@ -12,9 +12,9 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import HostEvidence, PlanEvidence, RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.store import transfer
-from fleet_coordinator.store.claims import Claim, all_claims, claimed_since, no_new_claims
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.run_locks import Claim, all_claims, claimed_since, no_new_claims
 from fleet_proto.errors import as_text
 from fleet_proto.schema.agent_pb2 import Event, File, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.catalogue.readings import Reading
+from fleet_coordinator.catalogue.loading import Reading
 from fleet_coordinator.evidence.folding import CellEvidence, HostEvidence, RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.protocol import GPU_MEMORY

@@ -8,7 +8,7 @@ from fleet_cli.render.results import summary
 from fleet_cli.render.searches.bisections import bisection_lines, bisection_warnings
 from fleet_cli.render.searches.explanations import answer_lines, explanation_title
 from fleet_cli.render.text import dim, heading, joined
-from fleet_coordinator.catalogue.readings import Reading
+from fleet_coordinator.catalogue.loading import Reading
 
 Blocks = list[Sequence[str]]
 

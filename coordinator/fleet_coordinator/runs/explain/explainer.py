@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.experiments.changes import inquire
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.catalogue.readings import load
+from fleet_coordinator.catalogue.loading import load
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid

@@ -7,8 +7,8 @@ from fleet_cli import exits
 from fleet_cli.commands import open_store
 from fleet_cli.render.hosts.listing import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
+from fleet_cli.terminal.displays import open_progress
 from fleet_cli.terminal.interrupts import run_interruptibly
-from fleet_cli.terminal.progress import open_progress
 from fleet_coordinator.hosts.saved import Hosts, HostState
 
 

@@ -10,13 +10,13 @@ from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
 from fleet_cli.render.results.readings import reading_lines
 from fleet_cli.render.text import print_lines
+from fleet_cli.terminal.displays import open_progress
 from fleet_cli.terminal.interrupts import run_interruptibly
-from fleet_cli.terminal.progress import open_progress
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.index import find_runs
+from fleet_coordinator.catalogue.loading import Reading, read
 from fleet_coordinator.catalogue.queries import Query
-from fleet_coordinator.catalogue.readings import Reading, read
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver
 from fleet_coordinator.store.store import Store
@@ -36,7 +36,7 @@ def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[Re
 def explain(store: Store, explained: Reading, secrets: Secrets | Sequence[str], budget: float) -> tuple[Reading, bool]:
     """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
     from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
-    from fleet_coordinator.catalogue.recall import secrets_of
+    from fleet_coordinator.catalogue.secret_recovery import secrets_of
     from fleet_coordinator.runs.explain.explainer import Explainer, explaining_run
 
     run = explaining_run(explained.result, budget)
