@@ -14,7 +14,7 @@ from fleet_cli.render.documents.encoding import document_text
 from fleet_cli.render.documents.run import run_document
 from fleet_coordinator.analysis.diagnosis.findings.remedy import toml_value
 from fleet_coordinator.catalogue.index import find_runs
-from fleet_coordinator.catalogue.loading import Reading, read
+from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
 from fleet_coordinator.catalogue.queries import Query
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.samples import Sample, samples_of
@@ -49,9 +49,9 @@ class Run:
     _home: Home = field(repr=False, compare=False)
 
     @cached_property
-    def _reading(self) -> Reading:
+    def _analysed(self) -> AnalysedRun:
         with contextlib.closing(Store(self._home)) as store:
-            return read(store, self.id)
+            return load_analysed(store, self.id)
 
     def comparisons(self) -> list[Comparison]:
         """The primary ones first."""
@@ -67,16 +67,16 @@ class Run:
                 ratio=each.as_measured.ratio,
                 interval=each.as_measured.interval,
             )
-            for each in self._reading.result.comparisons
+            for each in self._analysed.result.comparisons
         ]
 
     def samples(self) -> list[Sample]:
         """One row for each raw sample, as `pandas.DataFrame` takes them."""
-        return list(samples_of(self._reading.result))
+        return list(samples_of(self._analysed.result))
 
     def document(self) -> dict[str, Any]:
         """What `fleet show --json` prints, with hotspots, findings, causes and warnings."""
-        return dict(json.loads(document_text(run_document(self._reading))))
+        return dict(json.loads(document_text(run_document(self._analysed))))
 
 
 def load(run: str = "last") -> Run:

@@ -134,11 +134,11 @@ def _print_json_error(message: str, stopped_run: str | None = None) -> None:
     document = {"run": stopped_run} if stopped_run else {}
     if stopped_run:
         from fleet_cli.commands import open_store
-        from fleet_coordinator.catalogue.loading import read
+        from fleet_coordinator.catalogue.loading import load_analysed
 
         # The store may be what is broken.
         with contextlib.suppress(Exception), open_store() as store:
-            document = run_document(read(store, stopped_run))
+            document = run_document(load_analysed(store, stopped_run))
     print_document({**document, "error": message})
 
 

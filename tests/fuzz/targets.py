@@ -14,13 +14,13 @@ from fleet_agent.probe.process import mapped_code
 from fleet_cli.render.diagnosis.diffs import diff_document, diff_lines
 from fleet_cli.render.documents.encoding import document_text
 from fleet_cli.render.documents.run import run_document
-from fleet_cli.render.results.readings import reading_lines
+from fleet_cli.render.results.readings import run_lines
 from fleet_cli.reports.markdown import as_markdown
 from fleet_cli.reports.runs import run_page
 from fleet_coordinator.analysis.facts import cpus
 from fleet_coordinator.analysis.facts.gpus import host_gpus
 from fleet_coordinator.analysis.facts.libraries import library_name
-from fleet_coordinator.catalogue.loading import read
+from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.home import Home
 from fleet_coordinator.planning.preview import preview
@@ -103,8 +103,8 @@ def archive(data, folder):
     """What gets in must be fit to be shown."""
     with contextlib.suppress(FleetError), contextlib.closing(Store(Home(folder), in_memory=True)) as store:
         imported = import_archive(store, written(folder, "given", data if data.startswith(b"PK") else _sealed(data)))
-        reading = read(store, imported.runs[0])
-        document_text(run_document(reading)), reading_lines(reading, True), as_markdown(run_page(reading, store.home))
+        analysed = load_analysed(store, imported.runs[0])
+        document_text(run_document(analysed)), run_lines(analysed, True), as_markdown(run_page(analysed, store.home))
 
 
 def seeds(name, folder):

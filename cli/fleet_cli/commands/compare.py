@@ -21,13 +21,13 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     from fleet_cli.render.results.comparisons import comparison_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs
-    from fleet_coordinator.catalogue.loading import Reading, read
+    from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
 
     runs, _, cells = zip(*(word.partition(":") for word in (baseline, candidate)), strict=True)
     with open_store() as store:
-        first, second = (read(store, store.find_run(run), with_explanation=False).result for run in runs)
+        first, second = (load_analysed(store, store.find_run(run), with_explanation=False).result for run in runs)
     result = compare_runs(first, second, *cells)
     if as_json:
-        print_document(run_document(Reading(result.evidence, result)))
+        print_document(run_document(AnalysedRun(result.evidence, result)))
     else:
         print_lines([*comparison_lines(result), *(gaps.hotspot_lines(result, None) if hotspots else ())])

@@ -17,7 +17,7 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     slow one until the gap closes, and tries the findings' remedies. RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli import measuring
-    from fleet_coordinator.catalogue.loading import read
+    from fleet_coordinator.catalogue.loading import load_analysed
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.runs.resume import check_own
 
@@ -25,10 +25,10 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     with open_store() as store:
         found = store.find_run(run)
         found = store.load(found).run.explains or found
-        explained = read(store, found, with_explanation=False)
+        explained = load_analysed(store, found, with_explanation=False)
         check_own(explained.evidence.run)
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
-        reading, interrupted = measuring.explain(store, explained, sets, seconds)
-    status = measuring.report(reading, interrupted, as_json)
-    return exits.DONE if reading is explained else status
+        analysed, interrupted = measuring.explain(store, explained, sets, seconds)
+    status = measuring.report(analysed, interrupted, as_json)
+    return exits.DONE if analysed is explained else status

@@ -23,12 +23,12 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
-    from fleet_coordinator.catalogue.loading import load
+    from fleet_coordinator.catalogue.loading import load_masked
     from fleet_coordinator.errors import InputError, suggest
 
     with open_store() as store:
         names = {run: title for run, title, _, _ in store.headings()}
-        named = (load(store, run) for run, title in names.items() if title == name)
+        named = (load_masked(store, run) for run, title in names.items() if title == name)
         measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
         runs = list(itertools.islice(measured, limit))
     if not runs and name in names.values():

@@ -17,11 +17,11 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
     from fleet_cli.render.catalogue.logs import log_lines, log_records
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.catalogue.loading import read_logs
+    from fleet_coordinator.catalogue.loading import load_logs
     from fleet_coordinator.errors import InputError, suggest
 
     with open_store() as store:
-        evidence, entries = read_logs(store, store.find_run(run))
+        evidence, entries = load_logs(store, store.find_run(run))
     records = log_records(evidence, entries)
     variants = [cell.variant for plan in evidence.plans for cell in plan.plan.cells]
     for key, wanted, known in (("host", host, evidence.run.hosts), ("variant", variant, variants)):

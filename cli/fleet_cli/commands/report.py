@@ -7,7 +7,7 @@ from fleet_cli.commands import examples, json_option, open_store, output_option
 from fleet_cli.completions import HOST, RUN
 
 if TYPE_CHECKING:
-    from fleet_coordinator.catalogue.loading import Reading
+    from fleet_coordinator.catalogue.loading import AnalysedRun
     from fleet_coordinator.home import Home
 
 _FORMATS = ("html", "markdown", "csv", "pyperf", "bencher")
@@ -37,7 +37,7 @@ def report(
     from fleet_cli.outputs import write_text
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_text
-    from fleet_coordinator.catalogue.loading import read
+    from fleet_coordinator.catalogue.loading import load_analysed
 
     if form is None and output and output.suffix.lower() == ".json":
         raise click.UsageError("a .json file needs --format pyperf or bencher; `fleet show --json` prints all of a run")
@@ -46,33 +46,33 @@ def report(
     if chosen and form in ("html", "markdown"):
         raise click.UsageError("--host and --variant are for the formats csv, pyperf and bencher")
     with open_store() as store:
-        reading = read(store, store.find_run(run))
-        text = _text(reading, form, chosen, store.home)
-    output = output or (Path(f"fleet-{reading.evidence.run.id}.html") if form == "html" else None)
+        analysed = load_analysed(store, store.find_run(run))
+        text = _text(analysed, form, chosen, store.home)
+    output = output or (Path(f"fleet-{analysed.evidence.run.id}.html") if form == "html" else None)
     file = None if output is None or str(output) == "-" else output
     if file:
         write_text(file, text)
     if as_json:
-        print_document({"run": reading.evidence.run.id, "file": file and str(file), "text": None if file else text})
+        print_document({"run": analysed.evidence.run.id, "file": file and str(file), "text": None if file else text})
     elif file:
         print_lines([str(file)] if file.is_file() else [])
     else:
         print_text(text.removesuffix("\n"))
 
 
-def _text(reading: "Reading", form: str, chosen: dict[str, str], home: "Home") -> str:
+def _text(analysed: "AnalysedRun", form: str, chosen: dict[str, str], home: "Home") -> str:
     from dataclasses import replace
 
     from fleet_cli.reports import data, html, markdown, runs
     from fleet_coordinator.errors import InputError, suggest
 
     if form in ("html", "markdown"):
-        return (html.as_html if form == "html" else markdown.as_markdown)(runs.run_page(reading, home))
-    result = reading.result
+        return (html.as_html if form == "html" else markdown.as_markdown)(runs.run_page(analysed, home))
+    result = analysed.result
     for key, name in chosen.items():
         known = [getattr(each.cell, key) for each in result.cells]
         if name not in known:
-            raise InputError(f"run {reading.evidence.run.id} has no {key} `{name}`", suggest(name, known, f"{key}s"))
+            raise InputError(f"run {analysed.evidence.run.id} has no {key} `{name}`", suggest(name, known, f"{key}s"))
         result = replace(result, cells=[each for each in result.cells if getattr(each.cell, key) == name])
     return (
         data.as_csv(result)

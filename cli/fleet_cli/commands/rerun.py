@@ -31,11 +31,11 @@ def rerun(
     """
     from fleet_cli.measuring import measure, report
     from fleet_cli.render.catalogue.imports import execution_notice
-    from fleet_coordinator.catalogue.loading import read
+    from fleet_coordinator.catalogue.loading import load_analysed
     from fleet_coordinator.runs.rerun import Repeater, plans_with_secrets, repeating_run
 
     with open_store() as store:
-        source = read(store, store.find_run(run), with_explanation=False).result.evidence
+        source = load_analysed(store, store.find_run(run), with_explanation=False).result.evidence
         record = repeating_run(source, with_tags(hosts, tags), store.saved_hosts())
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         for plan in plans:
@@ -44,7 +44,7 @@ def rerun(
             click.echo("\n".join(execution_notice(source.run, plans, record.hosts, store.home)), err=True)
             if not yes and sys.stdin.isatty() and sys.stderr.isatty():
                 click.confirm("Execute it?", abort=True, err=True)
-        reading, interrupted = measure(
+        analysed, interrupted = measure(
             store, lambda progress: Repeater.for_new_run(record, plans, store, secrets, progress)
         )
-    return report(reading, interrupted, as_json, gates)
+    return report(analysed, interrupted, as_json, gates)

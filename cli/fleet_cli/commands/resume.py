@@ -21,7 +21,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.measuring import measure, report
-    from fleet_coordinator.catalogue.loading import read
+    from fleet_coordinator.catalogue.loading import load_analysed
     from fleet_coordinator.runs.resume import is_finished
     from fleet_coordinator.runs.resume import resume as resume_run
 
@@ -33,7 +33,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
                 click.echo(
                     f"Run {evidence.run.id} did not end for lack of budget, so it gets no more rounds.", err=True
                 )
-            outcome = read(store, evidence.run.id), False
+            outcome = load_analysed(store, evidence.run.id), False
         else:
             outcome = measure(store, lambda progress: resume_run(evidence, store, sets, seconds, gates, progress))
     return report(*outcome, as_json, gates)

@@ -71,14 +71,14 @@ def run(
         from dataclasses import replace
 
         from fleet_cli.measuring import explain, measure, report
-        from fleet_cli.render.results.readings import reading_lines
+        from fleet_cli.render.results.readings import run_lines
         from fleet_coordinator.runs.runner import Runner
 
         measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
         if interrupted or not explains:
             return report(measured, interrupted, as_json, gates)
-        reading, interrupted = explain(store, measured, secrets, read_budget(DEFAULT_BUDGET))
-    if reading is not measured and not as_json:
-        print_lines([*reading_lines(replace(measured, explanation=reading.explanation), whole_errors=False), ""])
-    status = report(reading, interrupted, as_json, gates)
+        analysed, interrupted = explain(store, measured, secrets, read_budget(DEFAULT_BUDGET))
+    if analysed is not measured and not as_json:
+        print_lines([*run_lines(replace(measured, explanation=analysed.explanation), whole_errors=False), ""])
+    status = report(analysed, interrupted, as_json, gates)
     return exits.FAILED if measured.failed and not interrupted else status

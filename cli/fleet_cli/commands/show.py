@@ -36,20 +36,20 @@ def show(
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.documents.run import run_document
     from fleet_cli.render.results import sides
-    from fleet_cli.render.results.readings import reading_lines
+    from fleet_cli.render.results.readings import run_lines
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.catalogue.loading import read
+    from fleet_coordinator.catalogue.loading import load_analysed
 
     with open_store() as store:
-        reading = read(store, store.find_run(run))
+        analysed = load_analysed(store, store.find_run(run))
     if save:
-        _save(reading.result, save)
+        _save(analysed.result, save)
     if as_json:
-        print_document(run_document(reading))
+        print_document(run_document(analysed))
         return
-    print_lines(reading_lines(reading, whole_errors=True))
+    print_lines(run_lines(analysed, whole_errors=True))
     if hotspots:
-        print_lines(gaps.hotspot_lines(reading.result, reading.explanation))
+        print_lines(gaps.hotspot_lines(analysed.result, analysed.explanation))
     for wanted, lines in (
         (env, sides.environment_lines),
         (libs, sides.library_lines),
@@ -57,7 +57,7 @@ def show(
         (kernels, kernel_lines),
     ):
         if wanted:
-            print_lines(lines(reading.result))
+            print_lines(lines(analysed.result))
 
 
 def _save(result: "Result", folder: Path) -> None:

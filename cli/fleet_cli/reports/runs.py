@@ -17,7 +17,7 @@ from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table,
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.catalogue.loading import Reading
+from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.shipped import entry_sources, stored_spec
 from fleet_coordinator.wording.names import contrasted, full_name, listed
@@ -31,14 +31,14 @@ _MOST_WARNINGS = 300
 _MOST_UNFOLDED = 12
 
 
-def _gaps(reading: Reading) -> Gaps:
+def _gaps(analysed: AnalysedRun) -> Gaps:
     """The worst of the primary ones first."""
 
     def rank(found: Comparison) -> tuple[object, ...]:
         size = abs(math.log(found.judgement.ratio)) if found.judgement.ratio else math.inf
         return not found.primary, found.kind == "matrix", found.judgement.verdict != "slower", -size
 
-    every = diagnosed(reading.result, reading.explanation)
+    every = diagnosed(analysed.result, analysed.explanation)
     return sorted(
         (each for each in every if each[0].shows_gap and each[0].is_diagnosed), key=lambda each: rank(each[0])
     )
@@ -59,10 +59,10 @@ def _ends(found: Comparison) -> tuple[str, str]:
     return found.baseline.cell.id, found.candidate.cell.id
 
 
-def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
-    result = reading.result
-    if reading.bisection:
-        return bisections.headline(reading.bisection), ""
+def _answer(analysed: AnalysedRun, shown: Gaps) -> tuple[str, Tone]:
+    result = analysed.result
+    if analysed.bisection:
+        return bisections.headline(analysed.bisection), ""
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
     compared = [each for each in compared if each.rounds or each.shows_gap]
     failed = [cell for cell in result.cells if cell.problem]
@@ -93,9 +93,9 @@ def _answer(reading: Reading, shown: Gaps) -> tuple[str, Tone]:
     return " ".join(sentences) + failures, first.judgement.verdict
 
 
-def _lead(reading: Reading, shown: Gaps) -> Iterator[Block]:
+def _lead(analysed: AnalysedRun, shown: Gaps) -> Iterator[Block]:
     for comparison, diagnosis in shown[:1]:
-        proof = reading.explanation.answer_to(comparison) if reading.explanation else None
+        proof = analysed.explanation.answer_to(comparison) if analysed.explanation else None
         if proof:
             yield Paragraph(explanations.sentence(comparison, proof), "by experiment")
         if proof and (fix := explanations.fix_of(proof)):
@@ -124,12 +124,12 @@ def _gap_section(comparison: Comparison, diagnosis: Diagnosis, place: int) -> Se
     return Section(title(comparison), blocks, is_folded=place > 0, is_detail=place >= 3)
 
 
-def _experiments(reading: Reading) -> Iterator[Block]:
-    if reading.bisection:
-        header, *rows = bisections.version_rows(reading.bisection)
+def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
+    if analysed.bisection:
+        header, *rows = bisections.version_rows(analysed.bisection)
         yield Table.of(header, rows)
-    for comparison in reading.result.comparisons if reading.explanation else ():
-        if reading.explanation and (answer := reading.explanation.answer_to(comparison)):
+    for comparison in analysed.result.comparisons if analysed.explanation else ():
+        if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
             slow = contrasted(explanations.ends_of(comparison))[1]
             header, *rows = (
                 [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, slow)
@@ -138,8 +138,8 @@ def _experiments(reading: Reading) -> Iterator[Block]:
             yield Table.of([header[0], "rounds", "speed-up", "interval", "recovers", "outcome"], rows)
 
 
-def _problems(reading: Reading) -> Iterator[Block]:
-    result = reading.result
+def _problems(analysed: AnalysedRun) -> Iterator[Block]:
+    result = analysed.result
     problems = [(name, host.problem) for name, host in result.evidence.hosts.items()]
     problems += [
         (full_name(c.cell), c.problem) for c in result.cells if c.problem != result.evidence.hosts[c.cell.host].problem
@@ -148,17 +148,17 @@ def _problems(reading: Reading) -> Iterator[Block]:
         if problem:
             yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] * bool(problem.hint))
             yield from [Code("\n".join(problem.last_lines))] * bool(problem.last_lines)
-    warnings = [*(bisections.bisection_warnings(reading.bisection) if reading.bisection else []), *result.warnings]
+    warnings = [*(bisections.bisection_warnings(analysed.bisection) if analysed.bisection else []), *result.warnings]
     yield Table.of(["warning", "summary"], [[each.kind, each.summary] for each in warnings], _MOST_WARNINGS)
 
 
-def _command(reading: Reading) -> list[str]:
-    run, bisection = reading.result.evidence.run, reading.evidence.run.bisection
+def _command(analysed: AnalysedRun) -> list[str]:
+    run, bisection = analysed.result.evidence.run, analysed.evidence.run.bisection
     spec, words = stored_spec(run), ["fleet", "run", "spec.toml"]
     # The spec alone does not have the two versions of a repeated bisection.
-    if run.repeats and not set(variant_names(reading.result)) <= set(spec.get("variants") or ["default"]):
+    if run.repeats and not set(variant_names(analysed.result)) <= set(spec.get("variants") or ["default"]):
         return ["fleet", "rerun", run.id]
-    if reading.bisection:
+    if analysed.bisection:
         library = bisection.library
         source = f"{library.pattern}=" * bool(library.pattern) + f"{library.channel}:{library.package}#{library.file}"
         package = bisection.package + f"[{','.join(bisection.extras)}]" * bool(bisection.extras)
@@ -171,17 +171,17 @@ def _command(reading: Reading) -> list[str]:
     return words + [word for override in run.overrides for word in ("--set", override)]
 
 
-def _spec(reading: Reading, home: Home) -> Iterator[Block]:
-    run = reading.result.evidence.run
+def _spec(analysed: AnalysedRun, home: Home) -> Iterator[Block]:
+    run = analysed.result.evidence.run
     yield Code(run.spec_text.strip(), "toml")
-    for name, source in entry_sources(reading.result.evidence, home).items():
+    for name, source in entry_sources(analysed.result.evidence, home).items():
         yield Section(name, [Code(source.strip(), "python")])
-    yield Code(shlex.join(_command(reading)), "sh")
+    yield Code(shlex.join(_command(analysed)), "sh")
 
 
-def run_page(reading: Reading, home: Home) -> Page:
-    result, evidence, shown = reading.result, reading.evidence, _gaps(reading)
-    sentence, tone = _answer(reading, shown)
+def run_page(analysed: AnalysedRun, home: Home) -> Page:
+    result, evidence, shown = analysed.result, analysed.evidence, _gaps(analysed)
+    sentence, tone = _answer(analysed, shown)
     started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
     parts = [f"run {evidence.run.id}", started, evidence.status, f"fleet {evidence.run.fleet_version}"]
     why: list[Block] = [_gap_section(*each, place) for place, each in enumerate(shown[:_MOST_GAPS])]
@@ -196,16 +196,16 @@ def run_page(reading: Reading, home: Home) -> Page:
         " · ".join(parts),
         sentence,
         tone,
-        list(_lead(reading, shown)),
+        list(_lead(analysed, shown)),
         filled(
             Section("Results", [cells.results_table(result), others]),
-            Section("Warnings and errors" if result.failed else "Warnings", list(_problems(reading))),
+            Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
             Section("Trials", list(cells.plots(result)), is_detail=True),
             Section("Where the time went", why),
             cells.op_section(result),
             cells.kernel_section(result),
             *cells.fact_sections(result),
-            Section("Experiments", list(_experiments(reading))),
-            Section("Spec", list(_spec(reading, home))),
+            Section("Experiments", list(_experiments(analysed))),
+            Section("Spec", list(_spec(analysed, home))),
         ),
     )

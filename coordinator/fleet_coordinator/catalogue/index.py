@@ -1,4 +1,4 @@
-"""Finds runs without reading their evidence. The index is only a cache, and is made anew when the rules change."""
+"""Finds runs without analysed their evidence. The index is only a cache, and is made anew when the rules change."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fleet_coordinator.catalogue.listings import Listing, listing_of, terms_of
-from fleet_coordinator.catalogue.loading import read
+from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.catalogue.queries import Query
 from fleet_coordinator.store.store import Store
 
@@ -96,9 +96,9 @@ class Index:
         self._read += 1
         if self._read == _WORTH_A_WORD:
             self._on_long_work()
-        reading = read(self._store, run, with_explanation=False)
-        listing, terms = json.dumps(list(asdict(listing_of(reading)).values())), json.dumps(terms_of(reading))
-        if reading.evidence.status != "running":
+        analysed = load_analysed(self._store, run, with_explanation=False)
+        listing, terms = json.dumps(list(asdict(listing_of(analysed)).values())), json.dumps(terms_of(analysed))
+        if analysed.evidence.status != "running":
             self._unsaved.append((run, stamp, listing, terms))
         if len(self._unsaved) == _ENTRIES_A_COMMIT:
             self._save()

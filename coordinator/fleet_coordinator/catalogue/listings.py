@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
-from fleet_coordinator.catalogue.loading import Reading
+from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.folding import CellEvidence
 from fleet_coordinator.wording.names import listed
 from fleet_proto.values import from_table
@@ -35,16 +35,16 @@ class Listing:
     figure: list[Any] = field(default_factory=list)
 
 
-def listing_of(reading: Reading) -> Listing:
-    evidence, result, run = reading.evidence, reading.result, reading.evidence.run
+def listing_of(analysed: AnalysedRun) -> Listing:
+    evidence, result, run = analysed.evidence, analysed.result, analysed.evidence.run
     heading = run.id, run.name, evidence.status, evidence.started, evidence.ended, list(evidence.hosts)
     known = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
-    if reading.explanation:
-        causes = [cause.change.name for answer in reading.explanation.answers for cause in answer.causes]
+    if analysed.explanation:
+        causes = [cause.change.name for answer in analysed.explanation.answers for cause in answer.causes]
         return Listing(
             *known, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
         )
-    if bisection := reading.bisection:
+    if bisection := analysed.bisection:
         found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
         return Listing(*known, answer=f"bisects {subject_name(bisection.record)}: {found}")
     judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
@@ -57,12 +57,12 @@ def listing_of(reading: Reading) -> Listing:
     return Listing(*known, figure=[cell.main_series, cell.typical(cell.main_series), cell.unit(cell.main_series)])
 
 
-def terms_of(reading: Reading) -> dict[str, Any]:
-    result = reading.result
+def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
+    result = analysed.result
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
     cells = [_cell_terms(cell) for cell in result.cells]
     # A host that was never reached may have no cells.
-    cells += [{"host": host} for host in reading.evidence.hosts if all(cell["host"] != host for cell in cells)]
+    cells += [{"host": host} for host in analysed.evidence.hosts if all(cell["host"] != host for cell in cells)]
     return {"verdicts": sorted({each.judgement.verdict for each in compared}), "cells": cells}
 
 

@@ -11,7 +11,7 @@ from fleet_coordinator.store.store import LogEntry, Store
 
 
 @dataclass(frozen=True)
-class Reading:
+class AnalysedRun:
     # Of the run that was asked for.
     evidence: RunEvidence
     # For an explanation, that of the explained run; for a bisection, that of its two neighbours.
@@ -26,12 +26,12 @@ class Reading:
         return self.result.failed or bool(self.bisection and self.bisection.status == "failed")
 
 
-def load(store: Store, run: str) -> RunEvidence:
+def load_masked(store: Store, run: str) -> RunEvidence:
     """For all that is shown. `Store.load` gives a run as it was stored, perhaps with secrets in clear."""
     return masked_evidence(store.load(run), store.home.files)
 
 
-def read_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
+def load_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
     evidence, entries = store.load(run), store.logs(run)
     masker = Masker.of_evidence(evidence, store.home.files)
     for entry in entries:
@@ -39,12 +39,12 @@ def read_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
     return masked_evidence(evidence, store.home.files), entries
 
 
-def read(store: Store, run: str, with_explanation: bool = True) -> Reading:
-    evidence = load(store, run)
+def load_analysed(store: Store, run: str, with_explanation: bool = True) -> AnalysedRun:
+    evidence = load_masked(store, run)
     if evidence.run.explains:
-        return Reading(evidence, read(store, evidence.run.explains, False).result, Explanation(evidence))
+        return AnalysedRun(evidence, load_analysed(store, evidence.run.explains, False).result, Explanation(evidence))
     if evidence.run.HasField("bisection"):
         bisection = Bisection(evidence)
-        return Reading(evidence, bisection.result, bisection=bisection)
+        return AnalysedRun(evidence, bisection.result, bisection=bisection)
     latest = store.latest_explanation(run) if with_explanation else None
-    return Reading(evidence, conclude(evidence), Explanation(load(store, latest)) if latest else None)
+    return AnalysedRun(evidence, conclude(evidence), Explanation(load_masked(store, latest)) if latest else None)

@@ -45,7 +45,7 @@ def learn_spec_file(run: Run, secrets: Secrets) -> None:
             _offer(document, secrets)
 
 
-def recall(evidence: RunEvidence, sets: Sequence[str]) -> Secrets:
+def recover_secrets(evidence: RunEvidence, sets: Sequence[str]) -> Secrets:
     """With those that an earlier release stored in clear, and that were masked as the run was read."""
     run = evidence.run
     secrets = evidence.secrets if isinstance(evidence, MaskedEvidence) else Secrets(run.salt)
@@ -68,7 +68,7 @@ def check_known(cell: Cell, secrets: Secrets, run: Run, command: str) -> None:
 
 def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secrets:
     """Secrets are never stored. The spec's file, or `sets`, must give back all that the run's cells need."""
-    secrets = recall(evidence, sets)
+    secrets = recover_secrets(evidence, sets)
     for cell in (cell for plan in evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")):
         check_known(cell, secrets, evidence.run, command)
     return secrets

@@ -7,7 +7,7 @@ from functools import partial
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
-from fleet_coordinator.catalogue.secret_recovery import check_known, recall, renewals
+from fleet_coordinator.catalogue.secret_recovery import check_known, recover_secrets, renewals
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
@@ -60,7 +60,10 @@ def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
 
 def plans_with_secrets(source: RunEvidence, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
     """A secret may have another value by now, or be another person's."""
-    secrets, plans = recall(source, sets), [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans]
+    secrets, plans = (
+        recover_secrets(source, sets),
+        [Plan.FromString(plan.plan.SerializeToString()) for plan in source.plans],
+    )
     for cell in (cell for plan in plans for cell in plan.cells if cell.HasField("recipe")):
         change_texts(cell, partial(_renewed, renewals(cell, sets, secrets)))
         check_known(cell, secrets, source.run, command)

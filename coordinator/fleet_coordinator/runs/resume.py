@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from fleet_coordinator.analysis.statistics import pairs
-from fleet_coordinator.catalogue.loading import load, read
+from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
@@ -73,13 +73,13 @@ def resume(
         return recorder
 
     if run.repeats:
-        source = read(store, run.repeats, with_explanation=False).result.evidence
+        source = load_analysed(store, run.repeats, with_explanation=False).result.evidence
         plans, secrets = plans_with_secrets(source, sets, f"resume {run.id}")
         for plan in plans:
             plan.measure.earlier_seconds = 0
             _renew(plan.measure, budget, gates)
         return Repeater(store, reopen(), plans, secrets, progress)
-    secrets = secrets_of(load(store, run.explains or run.id), sets, f"resume {run.id}")
+    secrets = secrets_of(load_masked(store, run.explains or run.id), sets, f"resume {run.id}")
     if run.explains:
         return Explainer(store, reopen(), secrets, progress)
     if run.HasField("bisection"):

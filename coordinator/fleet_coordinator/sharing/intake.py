@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_coordinator.catalogue.loading import read
+from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.archives import Archive, open_archive
@@ -82,8 +82,8 @@ def _try_out(store: Store, archive: Archive, path: Path) -> None:
         with contextlib.closing(Store(store.home, in_memory=True)) as trial:
             trial.add_runs(archive.runs)
             for run in ids:
-                reading = read(trial, run)
-                _ = reading.result.warnings, reading.explanation and reading.explanation.answers, trial.logs(run)
+                analysed = load_analysed(trial, run)
+                _ = analysed.result.warnings, analysed.explanation and analysed.explanation.answers, trial.logs(run)
     except Exception:
         raise InputError(f"{path} holds a run that fleet cannot have written", "do not trust it") from None
 

@@ -4,7 +4,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from fleet_coordinator.catalogue.secret_recovery import recall
+from fleet_coordinator.catalogue.secret_recovery import recover_secrets
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.home import Home
@@ -29,7 +29,7 @@ def stored_spec(run: Run) -> dict[str, Any]:
 def entry_sources(evidence: RunEvidence, home: Home) -> dict[str, str]:
     """The masked text of the user's own workloads and scripts, where they are few and short enough to quote."""
     recipes = [cell.recipe for plan in evidence.plans for cell in plan.plan.cells]
-    secrets = recall(evidence, ())
+    secrets = recover_secrets(evidence, ())
     learn_shipped((file for recipe in recipes for file in recipe.files), home.files, secrets)
     entries = {
         file.path: home.files / file.sha256

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.catalogue.loading import Reading
+from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.folding import CellEvidence, HostEvidence, RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.protocol import GPU_MEMORY
@@ -28,24 +28,24 @@ def run_heading(evidence: RunEvidence) -> Document:
     }
 
 
-def run_document(reading: Reading) -> Document:
-    result, bisection = reading.result, reading.bisection
+def run_document(analysed: AnalysedRun) -> Document:
+    result, bisection = analysed.result, analysed.bisection
     warnings = [*(bisection_warnings(bisection) if bisection else []), *result.warnings]
     others = {name: host for other in result.evidence.other_runs.values() for name, host in other.hosts.items()}
     hosts = (
-        others | result.evidence.hosts | {name: host for name, host in reading.evidence.hosts.items() if host.problem}
+        others | result.evidence.hosts | {name: host for name, host in analysed.evidence.hosts.items() if host.problem}
     )
     return {
-        **run_heading(reading.evidence),
-        "explains": reading.evidence.run.explains or None,
-        "repeats": reading.evidence.run.repeats or None,
+        **run_heading(analysed.evidence),
+        "explains": analysed.evidence.run.explains or None,
+        "repeats": analysed.evidence.run.repeats or None,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in warnings],
         "hosts": [_host(host) for host in hosts.values()],
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
-            _comparison(comparison, diagnosis, reading)
-            for comparison, diagnosis in diagnosed(result, reading.explanation)
+            _comparison(comparison, diagnosis, analysed)
+            for comparison, diagnosis in diagnosed(result, analysed.explanation)
         ],
     }
 
@@ -99,8 +99,8 @@ def _metric(known: CellEvidence, series: str) -> Document:
     }
 
 
-def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) -> Document:
-    run = reading.result.evidence.run.id
+def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: AnalysedRun) -> Document:
+    run = analysed.result.evidence.run.id
 
     def side(cell: Cell) -> Document:
         return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
@@ -123,5 +123,5 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, reading: Reading) 
         "interval": list(judgement.interval) if judgement.interval else None,
         "rounds": comparison.rounds,
         **diagnosis_fields(comparison, diagnosis),
-        **proof_fields(comparison, reading.explanation),
+        **proof_fields(comparison, analysed.explanation),
     }

@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.experiments.changes import inquire
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.catalogue.loading import load
+from fleet_coordinator.catalogue.loading import load_masked
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid
@@ -41,7 +41,7 @@ def explaining_run(result: Result, budget_seconds: float) -> Run | None:
 class Explainer(Searcher):
     def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
         super().__init__(store, recorder, secrets, progress)
-        self._explained = load(store, self._record.explains)
+        self._explained = load_masked(store, self._record.explains)
         self._cells = {cell.id: cell for plan in self._explained.plans for cell in plan.plan.cells}
 
     @classmethod
