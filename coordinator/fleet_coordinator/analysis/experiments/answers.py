@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.cures import Cure, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent, Moved
+from fleet_coordinator.analysis.experiments.inquiries import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.schema.records_pb2 import Change, Inquiry

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.changes import can_be_tried
 from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent
+from fleet_coordinator.analysis.experiments.inquiries import can_be_tried
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Search
 from fleet_proto.schema.records_pb2 import Change, Inquiry

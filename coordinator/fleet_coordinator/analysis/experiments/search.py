@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.experiments.changes import INSTALLED, reversal_of
+from fleet_coordinator.analysis.experiments.inquiries import INSTALLED, reversal_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_proto.schema.records_pb2 import Inquiry
 

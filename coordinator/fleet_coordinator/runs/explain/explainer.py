@@ -4,8 +4,8 @@ import sqlite3
 
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.experiments import outcomes
-from fleet_coordinator.analysis.experiments.changes import inquire
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
+from fleet_coordinator.analysis.experiments.inquiries import inquire
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import load_masked

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fleet_coordinator.analysis.experiments.changes import PRELOAD_ORDER, swap_key
+from fleet_coordinator.analysis.experiments.inquiries import PRELOAD_ORDER, swap_key
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
