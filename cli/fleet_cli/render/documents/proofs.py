@@ -4,27 +4,26 @@ from typing import Any
 
 from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
+from fleet_coordinator.analysis.experiments.changes import Change
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_proto.schema.records_pb2 import Change
 
 Document = dict[str, Any]
 
 
 def _change(change: Change) -> Document:
-    return {"kind": change.kind, "name": change.name}
+    return {"kind": change.recorded_kind, "name": change.name}
 
 
 def _cause(cause: Cause, candidate_is_slower: bool, together: bool) -> Document:
     change = cause.change
-    fast, slow = change.fast if change.HasField("fast") else None, change.slow if change.HasField("slow") else None
 
     def direction(fast: str | None, slow: str | None) -> Document:
         return {"from": fast, "to": slow} if candidate_is_slower else {"from": slow, "to": fast}
 
     return {
         **_change(change),
-        **direction(fast, slow),
+        **direction(change.fast, change.slow),
         "recovered": cause.recovered,
         "package": change.inside or None,
         "with": [_change(companion) for companion in cause.companions],
@@ -56,7 +55,7 @@ def proof_fields(comparison: Comparison, explanation: Explanation | None) -> Doc
 def _experiments(answer: Answer) -> list[Document]:
     return [
         {
-            "changes": [_change(change) for change in answer.inquiry.changes if change.key in step.changes],
+            "changes": [_change(change) for key, change in answer.changes.items() if key in step.changes],
             "outcome": outcome.state,
             "reason": outcome.reason or None,
             "rounds": outcome.rounds,

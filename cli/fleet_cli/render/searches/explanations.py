@@ -9,16 +9,15 @@ from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof
+from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.cures import Cure
 from fleet_coordinator.analysis.experiments.explanation import Explanation
-from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_coordinator.analysis.experiments.search import Keys, Step
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.wording.units import counted, factor
-from fleet_proto.schema.records_pb2 import Cell, Change
-from fleet_proto.values import from_table
+from fleet_proto.schema.records_pb2 import Cell
 
 _COLOURS = {"confirmed": "green", "refuted": "red"}
 _WORSE = 0.9
@@ -32,27 +31,10 @@ def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
     return cells if comparison.judgement.verdict == "slower" else cells[::-1]
 
 
-def _is(change: Change) -> str:
-    name = "params." * (change.kind == "param") + change.name
-    fast, slow = change.fast or '""', change.slow or '""'
-    if change.inside:
-        return f"its {change.inside} wheel bundles {slow} in place of {fast}"
-    if change.key == "python" and change.kind == ENVIRONMENT:
-        return f"its whole environment is {slow} and not {fast}"
-    if change.kind == ENVIRONMENT:
-        return f"its `{change.name}` gives it another environment"
-    is_file = change.kind in ("package", "library")
-    if not change.HasField("fast"):
-        return f"it has {name} {slow}" if is_file else f"it sets {name} to {slow}"
-    if not change.HasField("slow"):
-        return f"it lacks {name} {fast}" if is_file else f"it does not set {name} to {fast}"
-    return f"{name} is {slow} and not {fast}"
-
-
 def _because(proof: Proof) -> str:
     causes, named = proof.causes, [cause.change for cause in proof.causes]
     add_up = len(causes) > 1 and not proof.causes_overlap
-    text = " and ".join(_is(cause.change) + f" ({cause.recovered:.0%})" * add_up for cause in causes)
+    text = " and ".join(cause.change.clause + f" ({cause.recovered:.0%})" * add_up for cause in causes)
     if any(change in named for change in causes[0].companions):
         return f"{text}, which could not be tried apart"
     for cause in (cause for cause in causes if cause.brought_back is not None):
@@ -119,13 +101,12 @@ def _conclusion(comparison: Comparison, answer: Answer) -> str:
     return f"{gap}, and {tried}{rest}."
 
 
-def _names(search: Search, keys: Keys) -> str:
-    changes = [change for key, change in search.changes.items() if key in keys]
-    others = [search.changes[key].name for key in search.movable if key not in keys]
-    if len(changes) > 2 and len(others) < min(len(changes), 3) and keys <= set(search.movable):
-        return f"all {len(changes)}" if not others else f"all but {listed(others)}"
-    words = {"remedy": "remedy: {0.fast}", "reversal": "keeping its own {0.name}"}
-    return listed([words.get(change.kind, "{0.name}").format(change) for change in changes], 4)
+def _names(answer: Answer, keys: Keys) -> str:
+    movable = answer.search.movable
+    others = [answer.changes[key].name for key in movable if key not in keys]
+    if len(keys) > 2 and len(others) < min(len(keys), 3) and keys <= set(movable):
+        return f"all but {listed(others)}" if others else f"all {len(keys)}"
+    return listed([change.table_label for key, change in answer.changes.items() if key in keys], 4)
 
 
 def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
@@ -156,27 +137,26 @@ def _gap_of(answer: Answer) -> float:
     return now or answer.inquiry.gap
 
 
-def _measured_against(answer: Answer, search: Search, step: Step) -> str:
+def _measured_against(answer: Answer, step: Step) -> str:
     """A row recovers a part of the gap in its own rounds, and says so where that is not the answer's gap."""
     outcome = answer.outcomes[step]
     gap = outcome.gap if outcome.has_gap and not answer.inquiry.across_hosts else None
-    if step.end not in (search.end(), step.changes):
+    if step.end not in (answer.search.end(), step.changes):
         gain = f", which gains {factor(gap)}×" if gap else ""
-        return f"  (against changing {_names(search, step.end)}{gain})"
+        return f"  (against changing {_names(answer, step.end)}{gain})"
     if gap and abs(math.log(gap) / math.log(_gap_of(answer)) - 1) > _DRIFT:
         return f"  (the gap was {factor(gap)}× in these rounds)"
     return ""
 
 
 def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
-    search = Search(answer.inquiry, answer.outcomes)
     rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
     for step, outcome in answer.outcomes.items():
         recovered, interval = answer.recovered(outcome), outcome.speedup_interval
         is_measured = interval and outcome.speedup and outcome.state not in ("pending", "skipped")
         rows.append(
             [
-                _names(search, step.changes),
+                _names(answer, step.changes),
                 str(outcome.rounds or ""),
                 f"{factor(outcome.speedup or 0)}×" if is_measured else "",
                 dim("[{}, {}]".format(*map(factor, interval))) if is_measured and interval else "",
@@ -185,7 +165,7 @@ def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
                 else "",
                 joined(
                     likeness(step, outcome, answer.inquiry.across_hosts),
-                    dim(_measured_against(answer, search, step)),
+                    dim(_measured_against(answer, step)),
                 ),
             ]
         )
@@ -194,25 +174,24 @@ def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
 
 def _may_need_setup(python: Change) -> bool:
     """`setup` decides which packages are inherited, and where a version or a bare name is looked up."""
-    return python.kind == ENVIRONMENT or "/" not in from_table(python.fix).get("python", "")
+    return python.kind is ChangeKind.ENVIRONMENT or "/" not in python.fix.settings.get("python", "")
 
 
 def fix_of(answer: Answer) -> Remedy:
     """A proof's changes, or else the remedy that worked best. One that can be pasted goes before advice."""
-    search = Search(answer.inquiry, {})
 
     def fix(keys: Keys) -> Remedy:
-        if "python" in keys and "setup" in search.changes and _may_need_setup(search.changes["python"]):
+        if "python" in keys and "setup" in answer.changes and _may_need_setup(answer.changes["python"]):
             keys |= {"setup"}
-        changes = (change for key, change in search.changes.items() if key in keys)
-        return sum((Remedy(from_table(change.fix), change.advice) for change in changes), Remedy())
+        changes = (change for key, change in answer.changes.items() if key in keys)
+        return sum((change.fix for change in changes), Remedy())
 
     proof = min(answer.proofs, key=lambda proof: bool(fix(proof.keys).advice), default=None)
     working = (each for each in answer.inquiry.remedies if answer.remedies[each.finding].works)
     cures = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
     recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
     if cure and (proof is None or recovered > proof.recovered + 0.2):
-        return fix(search.closure(cure))
+        return fix(answer.search.closure(cure))
     return fix(proof.keys) if proof else Remedy()
 
 
@@ -238,7 +217,7 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
         yield from ("", "  These moved together, and no experiment told them apart:", "")
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     notes = [["finding", _cure_text(finding, cure)] for finding, cure in answer.remedies.items()]
-    if any(cause.change.kind == ENVIRONMENT for cause in answer.causes):
+    if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
         notes.append(["to narrow", "give the slow side one of these at a time, in `wheel` or `replace_libraries`"])
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):

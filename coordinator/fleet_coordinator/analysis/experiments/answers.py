@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.cures import Cure, judge_remedy, recovered_of
-from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent, Moved
-from fleet_coordinator.analysis.experiments.inquiries import INSTALLED, reversal_of
+from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
-from fleet_proto.schema.records_pb2 import Change, Inquiry
+from fleet_proto.schema.records_pb2 import Inquiry
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 
@@ -47,9 +47,9 @@ class Proof:
 
 @dataclass(frozen=True)
 class Answer:
-    # Its changes are named by what they really moved.
-    inquiry: Inquiry
-    outcomes: Mapping[Step, Outcome]
+    search: Search
+    # The search's changes by key, renamed after what they really moved.
+    changes: dict[str, Change]
     status: Status
     # Several, if the gap needs them all and so each closes it.
     proofs: list[Proof]
@@ -59,6 +59,14 @@ class Answer:
     # By a finding's kind.
     remedies: dict[str, Cure]
     is_finished: bool
+
+    @property
+    def inquiry(self) -> Inquiry:
+        return self.search.inquiry
+
+    @property
+    def outcomes(self) -> Mapping[Step, Outcome]:
+        return self.search.outcomes
 
     @property
     def causes(self) -> list[Cause]:
@@ -85,7 +93,9 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     smallest = [keys for keys in closing if not any(other < keys for other in closing)]
     proofs = [proof for keys in sorted(smallest, key=len) if (proof := _proof(search, keys, closing[keys]))]
     insides = {search.changes[key].inside for proof in proofs for key in proof.keys}
-    opened = {key for key, change in search.changes.items() if change.kind == "package" and change.name in insides}
+    opened = {
+        key for key, change in search.changes.items() if change.kind is ChangeKind.PACKAGE and change.name in insides
+    }
     proofs = [_as_moved(proof, extents) for proof in proofs if opened.isdisjoint(proof.keys)]
 
     states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None
@@ -109,14 +119,10 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     remaining = [key for key in search.movable if key in (within - harmless or within)]
     helping = (step.changes for step, o in outcomes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
-    named = Inquiry()
-    named.CopyFrom(inquiry)
-    for change in named.changes:
-        change.CopyFrom(extents[change.key].change)
     narrowed = {cause.change.inside for proof in proofs for cause in proof.causes}
     return Answer(
-        named,
-        outcomes,
+        search,
+        {key: extent.change for key, extent in extents.items()},
         status,
         proofs,
         [extents[key].change for key in remaining],
@@ -131,7 +137,7 @@ def _closing(search: Search) -> dict[Keys, Outcome]:
     end = search.end()
     closing: dict[Keys, Outcome] = {}
     for step, outcome in sorted(search.outcomes.items(), key=lambda item: (item[0].end != end, -len(item[0].end))):
-        is_real = all(search.changes[key].kind not in ("remedy", "reversal") for key in step.changes)
+        is_real = all(search.changes[key].can_be_cause for key in step.changes)
         if outcome.closes and is_real and (step.end == end or step.end in closing):
             closing.setdefault(step.changes, outcome)
     return closing
@@ -159,7 +165,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     named = [key for key in search.changes if key in (lost or keys)]
     crash_apart = not lost and len(named) > 1 and any(search.closure([key]) != keys for key in named)
     # Packages may do that although their wheels do not say so. Any other such set may hold an innocent.
-    if crash_apart and (len(named) > _MOST_INSEPARABLE or any(search.changes[k].kind not in INSTALLED for k in named)):
+    if crash_apart and (len(named) > _MOST_INSEPARABLE or not all(search.changes[k].kind.is_installed for k in named)):
         return None
     recovered = recovered_of(search.inquiry, outcome) or 0
     add_up = 0 < sum(lost.values()) < _OVERLAPPING
@@ -177,9 +183,8 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
 
 def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
     """From a package to its library, if that alone makes the fast wheel like the slow one."""
-    inside = (change for change in search.changes.values() if change.inside == cause.change.name)
-    for library in inside if cause.change.kind == "package" else ():
-        outcome = search.outcomes.get(Step(keys | {reversal_of(library.key)}, search.end()))
+    for library in search.bundled_in(cause.change):
+        outcome = search.outcomes.get(Step(keys | {library.reverse_key}, search.end()))
         if outcome and outcome.state == "slow":
             back = 1 - (outcome.recovered() or 0)
             return Cause(library, cause.recovered * min(1, back), cause.companions, back)
@@ -191,11 +196,12 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
     causes: dict[str, Cause] = {}
     for cause in proof.causes:
         extent, companions = extents[cause.change.key], [extents[change.key].change for change in cause.companions]
-        whole = next((extents[key] for key in cause.change.needs if extents[key].change.kind == ENVIRONMENT), None)
+        whole = next(
+            (extents[key] for key in cause.change.needs if extents[key].change.kind is ChangeKind.ENVIRONMENT), None
+        )
         if whole:
             change = cause.change
-            versions = (getattr(change, side) if change.HasField(side) else None for side in ("fast", "slow"))
-            extent = Extent(whole.change, [Moved("package", change.name, *versions), *whole.moved])
+            extent = Extent(whole.change, [Moved("package", change.name, change.fast, change.slow), *whole.moved])
             companions = [companion for companion in companions if companion.key != whole.change.key]
         named = replace(cause, change=extent.change, companions=companions, moved=extent.moved)
         if earlier := causes.get(extent.change.key):

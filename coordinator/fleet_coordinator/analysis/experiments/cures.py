@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT, Extent
+from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
+from fleet_coordinator.analysis.experiments.extents import Extent
 from fleet_coordinator.analysis.experiments.inquiries import can_be_tried
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Search
-from fleet_proto.schema.records_pb2 import Change, Inquiry
-from fleet_proto.values import from_table
+from fleet_proto.schema.records_pb2 import Inquiry
 
 # Findings that blame one library, which an experiment on that library can therefore confirm.
 _OF_A_LIBRARY = ("blas", "openmp-runtime", "openmp-multiple", "unoptimised", "simd", "allocator")
@@ -37,7 +37,7 @@ def judge_remedy(
     across_hosts = search.inquiry.across_hosts
     recovered = recovered_of(search.inquiry, outcome)
     changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
-    if not all(can_be_tried(from_table(change.fix)) for change in changes if change.kind == "remedy"):
+    if not all(can_be_tried(change.fix.settings) for change in changes if change.kind is ChangeKind.REMEDY):
         return Cure()
     if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
         return Cure()
@@ -50,10 +50,10 @@ def judge_remedy(
 
 def _exceeds(change: Change, finding: str, narrowed: Collection[str]) -> bool:
     """Whether the change replaces more than the finding blames, so that any other mechanism would be cured too."""
-    if change.kind == ENVIRONMENT:
+    if change.kind is ChangeKind.ENVIRONMENT:
         return True
-    if change.kind not in ("package", "python") or finding == "changed-code":
+    if change.kind not in (ChangeKind.PACKAGE, ChangeKind.PYTHON) or finding == "changed-code":
         return False
-    if finding == "pure-python" and not change.HasField("slow"):
+    if finding == "pure-python" and change.slow is None:
         return False
     return not (finding in _OF_A_LIBRARY and change.name in narrowed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.facts.returned import deviation, is_nothing, steady_value, stray_value, values_of
 from fleet_coordinator.evidence.folding import CellEvidence
 from fleet_proto.protocol import THREAD_VARIABLES
@@ -15,16 +16,16 @@ _ROUNDS_TO_BE_STEADY = 4
 def _seen(key: str, process: ProcessMap) -> object:
     """What a process shows of the thing that a change moves; None where it shows nothing."""
     kind, _, name = key.partition(" ")
-    if kind == "env":
+    if kind == ChangeKind.ENV:
         return process.variables.get(name)
-    if kind == "threads":
+    if kind == ChangeKind.THREADS:
         return [process.variables.get(variable) for variable in THREAD_VARIABLES]
-    if kind == "package":
+    if kind == ChangeKind.PACKAGE:
         own = {library.sha256 for library in process.libraries if library.package == name}
         return "shadowed" if name.replace("-", "_") in process.shadowing else own or None
     # An OpenMP runtime may pin the calling thread, whatever `cpus` says.
     is_pinned = any(variable.endswith(("AFFINITY", "_PLACES", "_PROC_BIND")) for variable in process.variables)
-    return list(process.cpus) if kind == "cpus" and not is_pinned else None
+    return list(process.cpus) if kind == ChangeKind.CPUS and not is_pinned else None
 
 
 def why_void(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
@@ -32,7 +33,7 @@ def why_void(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hyb
     if fast.process and slow.process and hybrid.process:
         for key in changes:
             wanted, was, got = (_seen(key, process) for process in (fast.process, slow.process, hybrid.process))
-            if got == was != wanted and (got is not None or key.startswith("env ")):
+            if got == was != wanted and (got is not None or key.startswith(ChangeKind.ENV)):
                 return f"the change of {key.rpartition(' ')[2]} did not take effect"
     return _why_other_work(fast, slow, hybrid)
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.answers import Answer, answer
+from fleet_coordinator.analysis.experiments.changes import changes_of
 from fleet_coordinator.analysis.experiments.extents import extents_of
 from fleet_coordinator.analysis.experiments.outcomes import outcome_of
 from fleet_coordinator.analysis.experiments.search import Step
@@ -40,7 +41,7 @@ class Explanation:
         for number, inquiry in enumerate(self.evidence.run.inquiries):
             plans = self.plans_of(number)
             outcomes = {step: outcome_of(plan) for step, plan in plans.items()}
-            answers.append(answer(inquiry, outcomes, extents_of(inquiry.changes, list(plans.values()))))
+            answers.append(answer(inquiry, outcomes, extents_of(changes_of(inquiry).values(), list(plans.values()))))
         return answers
 
     def answer_to(self, comparison: Comparison) -> Answer | None:

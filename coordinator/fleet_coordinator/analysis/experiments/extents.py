@@ -1,21 +1,20 @@
 """All that a change really moved, as an experiment's own cells show it. That may be far more than its name says."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library
-from fleet_proto.schema.records_pb2 import Change, Package
+from fleet_proto.schema.records_pb2 import Package
 
-ENVIRONMENT = "environment"
 # These decide where programs, modules and libraries are found.
 _SEARCH_PATHS = frozenset({"PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"})
-_WHAT_RUNS = ("model", "workload", "script", "command", "files", "args")
 _INSTALLERS = ("pip", "setuptools", "wheel", "packaging")
 # The runtimes whose choice most often decides a program's speed.
 _TELLING_ROLES = ("blas", "openmp", "dnn", "allocator")
@@ -52,7 +51,7 @@ def _environment_name(python: Interpreter) -> str:
     return re.sub(r"/lib(64)?/python[\d.t]+/(site|dist)-packages$", "", own[0])
 
 
-def extents_of(changes: Sequence[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
+def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
     """By a change's key. Each is taken from the experiment that moved the fewest other changes with it."""
     trials = []
     for plan in plans:
@@ -75,44 +74,49 @@ def _extent(
     change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
 ) -> Extent:
     """Left out is what the hybrid's `others` account for, and the `bundled` libraries, which are tried apart."""
-    packages = {other.name for other in others if other.kind == "package"}
-    variables = {other.name for other in others if other.kind == "env"}
-    if any(other.kind == "threads" for other in others):
+    packages = {other.name for other in others if other.kind is ChangeKind.PACKAGE}
+    variables = {other.name for other in others if other.kind is ChangeKind.ENV}
+    if any(other.kind is ChangeKind.THREADS for other in others):
         variables.update(THREAD_VARIABLES)
     # The libraries and the interpreter that a process loads cannot be shared out between two such changes.
-    moves_python = any(other.kind == "python" for other in others)
+    moves_python = any(other.kind is ChangeKind.PYTHON for other in others)
     loaded = [] if moves_python else [*_libraries(hybrid, slow, packages), *_running_python(hybrid, slow)]
 
     pythons = [cell.cell.recipe.environment.python for cell in (hybrid, slow)]
-    shown = Change()
-    shown.CopyFrom(change)
+    shown = change
     moved: list[Moved] = []
-    if change.kind == "python":
+    if change.kind is ChangeKind.PYTHON:
         moved = [*_libraries(hybrid, slow, packages), *_packages(hybrid, slow, packages)]
         if any(python.package_folders for python in pythons):
-            shown.kind = shown.name = ENVIRONMENT
-            shown.fast, shown.slow = _environment_names(*pythons)
+            fast_name, slow_name = _environment_names(*pythons)
+            shown = replace(change, kind=ChangeKind.ENVIRONMENT, name="environment", fast=fast_name, slow=slow_name)
             moved += _interpreter(*pythons)
         elif pythons[0].version != pythons[1].version:
             # The version comes with a compiler, flags and bundled code of its own.
             moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
-    elif change.kind == "package" and not any(other.kind in ("python", "library") for other in others):
+    elif change.kind is ChangeKind.PACKAGE and not any(
+        other.kind in (ChangeKind.PYTHON, ChangeKind.LIBRARY) for other in others
+    ):
         moved = _with_package(change.name, bundled, packages, hybrid, slow)
-    elif change.kind == "setup":
+    elif change.kind is ChangeKind.SETUP:
         names = [name for name in _variables(hybrid, slow) if name not in variables]
         moved = [*loaded, *(Moved("env", name) for name in names)]
         if loaded and not _SEARCH_PATHS.isdisjoint(names):
-            shown.kind = ENVIRONMENT
-    elif change.kind in ("wrap", "command"):
+            shown = replace(change, kind=ChangeKind.ENVIRONMENT)
+    elif change.kind in (ChangeKind.WRAP, ChangeKind.COMMAND):
         moved = [*_files(hybrid, slow), *loaded]
         if any(each.kind == "python" for each in moved):
-            shown.kind = ENVIRONMENT
-    elif change.kind in _WHAT_RUNS:
-        entries = {name for cell in (hybrid, slow) for name in _entries(cell)} if change.kind != "files" else set()
+            shown = replace(change, kind=ChangeKind.ENVIRONMENT)
+    elif change.kind in (*CODE_KINDS, ChangeKind.ARGS):
+        entries = (
+            {name for cell in (hybrid, slow) for name in _entries(cell)}
+            if change.kind is not ChangeKind.FILES
+            else set()
+        )
         moved = [each for each in _files(hybrid, slow) if each.name not in entries]
-    elif change.kind == "env" and change.name in _SEARCH_PATHS:
+    elif change.kind is ChangeKind.ENV and change.name in _SEARCH_PATHS:
         moved = loaded
-    elif change.kind == "library":
+    elif change.kind is ChangeKind.LIBRARY:
         moved = _companions(hybrid, slow) if not others else []
     return Extent(shown, moved)
 

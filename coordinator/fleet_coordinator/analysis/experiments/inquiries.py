@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
@@ -15,7 +16,7 @@ from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     same_variables,
 )
 from fleet_coordinator.analysis.diagnosis.gap import Gap
-from fleet_coordinator.analysis.experiments.extents import ENVIRONMENT
+from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.analysis.facts.libraries import file_name, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.cpu_lists import cpu_list
@@ -24,22 +25,15 @@ from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.evidence_pb2 import Library
-from fleet_proto.schema.records_pb2 import Change, Inquiry
-from fleet_proto.values import from_table, to_table
+from fleet_proto.schema.records_pb2 import Inquiry
+from fleet_proto.values import from_table
 
 _SUSPECTED_SHARE = 0.3
-# Those that decide what the venv holds. They stand together, since a hybrid that parts them may well not run.
-INSTALLED = ("package", "python", "library")
-PRELOAD_ORDER = "preload order"
 
 
-def _change(kind: str, name: str, fast: object, slow: object, fix: Remedy, key: str = "", **fields: Any) -> Change:
+def _change(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy, key: str = "") -> Change:
     fast_text, slow_text = (None if value is None else value_text(value) for value in (fast, slow))
-    key = key or (kind if kind == name else f"{kind} {name}")
-    settings = to_table(fix.settings)
-    return Change(
-        key=key, kind=kind, name=name, fast=fast_text, slow=slow_text, fix=settings, advice=fix.advice, **fields
-    )
+    return Change(key or (name if kind == name else f"{kind} {name}"), kind, name, fast_text, slow_text, fix)
 
 
 def _recipe(side: Side) -> Recipe:
@@ -72,7 +66,7 @@ def _packages(gap: Gap) -> Iterator[Change]:
                 continue
         if wanted and had and versions[0] == versions[1]:
             versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
-        yield _change("package", name, versions[0], versions[1], fast_package(gap, name))
+        yield _change(ChangeKind.PACKAGE, name, versions[0], versions[1], fast_package(gap, name))
 
 
 def _python(gap: Gap) -> Iterator[Change]:
@@ -84,10 +78,12 @@ def _python(gap: Gap) -> Iterator[Change]:
         ]
         inherits = [bool(python.package_folders) for python in (fast, slow)]
         fix = package_of(gap.fast, "python") + Remedy({"inherit": inherits[0]} if inherits[0] != inherits[1] else {})
-        yield _change("python", ENVIRONMENT if any(inherits) else "python", names[0], names[1], fix, "python")
+        yield _change(
+            ChangeKind.PYTHON, "environment" if any(inherits) else "python", names[0], names[1], fix, "python"
+        )
     minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
     if not _is_one_host(gap) and minors[0] != minors[1] and not slow.package_folders:
-        yield _change("python", "python", minors[0], slow.version, Remedy({"python": minors[0]}))
+        yield _change(ChangeKind.PYTHON, "python", minors[0], slow.version, Remedy({"python": minors[0]}))
 
 
 def _threads_are_mixed(fast: Recipe, slow: Recipe) -> bool:
@@ -110,42 +106,45 @@ def _variables(gap: Gap) -> Iterator[Change]:
         if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):
             is_fleets_own = re.search("<(venv|scratch|cache)>", values[0] or "") and name not in recipes[0].env
             fix = Remedy(advice=f"remove env.{name}") if is_fleets_own else same_variables(gap, [name])
-            yield _change("env", name, values[0], values[1], fix)
+            yield _change(ChangeKind.ENV, name, values[0], values[1], fix)
 
 
 def _settings(gap: Gap) -> Iterator[Change]:
-    def of(key: str, otherwise: Remedy) -> Change:
+    def of(kind: ChangeKind, otherwise: Remedy) -> Change:
+        key = kind.value
         fast, slow = (side.settings.get(key) for side in (gap.fast, gap.slow))
-        return _change(key, key, fast, slow, otherwise if fast is None else Remedy({key: fast}))
+        return _change(kind, key, fast, slow, otherwise if fast is None else Remedy({key: fast}))
 
     fast, slow = _recipe(gap.fast), _recipe(gap.slow)
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
     for name in sorted({*wanted, *had}) if fast.HasField("program") == slow.HasField("program") else ():
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
-            yield _change("param", name, wanted.get(name), had.get(name), fix)
+            yield _change(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
     running = [len(side.load.threads) for side in (gap.fast, gap.slow)]
     if _threads_are_mixed(fast, slow) or all(name in slow.env for name in THREAD_VARIABLES):
         pass
     elif fast.threads != slow.threads:
-        yield of("threads", Remedy(advice="remove `threads`"))
+        yield of(ChangeKind.THREADS, Remedy(advice="remove `threads`"))
     elif not _is_one_host(gap) and not fast.threads.isdigit() and 0 < running[0] != running[1]:
-        yield _change("threads", "threads", running[0], fast.threads or running[1], Remedy({"threads": running[0]}))
+        yield _change(
+            ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], Remedy({"threads": running[0]})
+        )
     if fast.cpus != slow.cpus and set(fast.cpus) <= set(gap.slow.facts.usable_cpus):
-        yield of("cpus", Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
+        yield of(ChangeKind.CPUS, Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
     if _is_one_host(gap) and fast.environment.setup.lines != slow.environment.setup.lines:
-        yield of("setup", Remedy({"setup": []}))
-    for key in ("wrap", "cwd"):
-        if _is_one_host(gap) and getattr(fast, key) != getattr(slow, key):
-            yield of(key, Remedy({"wrap": []}) if key == "wrap" else Remedy(advice="remove `cwd`"))
+        yield of(ChangeKind.SETUP, Remedy({"setup": []}))
+    if _is_one_host(gap) and fast.wrap != slow.wrap:
+        yield of(ChangeKind.WRAP, Remedy({"wrap": []}))
+    if _is_one_host(gap) and fast.cwd != slow.cwd:
+        yield of(ChangeKind.CWD, Remedy(advice="remove `cwd`"))
     # The files that arguments name move with them, and a workload's params or a program's arguments with its kind.
     if fast.program.args != slow.program.args and fast.HasField("program") and slow.HasField("program"):
-        yield of("args", Remedy({"args": []}))
-    keys = "model", "workload", "script", "command", "files"
-    differing = [key for key in keys if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
+        yield of(ChangeKind.ARGS, Remedy({"args": []}))
+    differing = [key for key in CODE_KINDS if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
     if differing:
-        yield of(next((key for key in differing if key in gap.fast.settings), "files"), Remedy({"files": []}))
-    for key in ("metrics", "window"):
+        yield of(next((key for key in differing if key in gap.fast.settings), ChangeKind.FILES), Remedy({"files": []}))
+    for key in (ChangeKind.METRICS, ChangeKind.WINDOW):
         if not differing and getattr(fast, key) != getattr(slow, key):
             yield of(key, Remedy(advice=f"remove `{key}`"))
 
@@ -172,16 +171,16 @@ def _swaps(gap: Gap) -> Iterator[Change]:
             fix = Remedy({"preload": gap.fast.settings.get("preload", [])})
         original = "the original" if swap.pattern else None
         sources = [each.source if each else original for each in (wanted, had)]
-        yield _change("library", stem(swap.pattern or swap.library.path).strip("*-"), sources[0], sources[1], fix, key)
+        yield _change(
+            ChangeKind.LIBRARY, stem(swap.pattern or swap.library.path).strip("*-"), sources[0], sources[1], fix, key
+        )
     # Of two preloaded libraries that define one symbol, the first wins.
     orders = [[key for key in side if key.startswith("preload ") and all(key in s for s in sides)] for side in sides]
     if orders[0] != orders[1]:
         wanted_order, own_order = (side.settings.get("preload", []) for side in (gap.fast, gap.slow))
-        yield _change("library", "preload", wanted_order, own_order, Remedy({"preload": wanted_order}), PRELOAD_ORDER)
-
-
-def swap_key(pattern: str, library: str) -> str:
-    return f"replace {pattern}" if pattern else f"preload {stem(library)}"
+        yield _change(
+            ChangeKind.LIBRARY, "preload", wanted_order, own_order, Remedy({"preload": wanted_order}), PRELOAD_ORDER
+        )
 
 
 def _bundled(side: Side, package: str) -> list[Library]:
@@ -212,13 +211,11 @@ def _inside(gap: Gap, package: str) -> Iterator[Change]:
             role == "openmp" and gap.contention >= _SUSPECTED_SHARE
         )
         fix = library_of(gap.fast, twins[0], library)
-        yield _change("library", stem(name), *texts, fix, key, inside=package, suspected=bool(role) and is_hot)
-        back = library_of(gap.slow, library, twins[0])
-        yield _change("reversal", stem(name), *texts, back, reversal_of(key), inside=package)
-
-
-def reversal_of(key: str) -> str:
-    return f"reversed {key}"
+        change = Change(
+            key, ChangeKind.LIBRARY, stem(name), *texts, fix, inside=package, suspected=bool(role) and is_hot
+        )
+        yield change
+        yield change.reverse(library_of(gap.slow, library, twins[0]))
 
 
 def _described(library: Library) -> str:
@@ -248,7 +245,7 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
     """The changes that a remedy is made of, and one more for whatever else it sets."""
     rest, keys = _atoms(finding.remedy.settings), []
     for change in changes:
-        atoms = _atoms(from_table(change.fix))
+        atoms = _atoms(change.fix.settings)
         if atoms and not change.inside and all(atom in rest and rest[atom] == value for atom, value in atoms.items()):
             keys.append(change.key)
             rest = {atom: value for atom, value in rest.items() if atom not in atoms}
@@ -261,7 +258,7 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
         ),
         Remedy(),
     )
-    return keys, _change("remedy", finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
+    return keys, _change(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
 
 
 def inquire(diagnosis: Diagnosis) -> Inquiry:
@@ -275,7 +272,7 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     for finding in diagnosis.findings:
         keys, other = _remedy(finding, changes)
         named += keys
-        if other and not can_be_tried(from_table(other.fix)):
+        if other and not can_be_tried(other.fix.settings):
             continue
         remedies |= {other.key: other} if other else {}
         if keys or other:
@@ -286,22 +283,18 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         difference.name.removeprefix("params.") for difference in diagnosis.differences if difference.touches_hotspot
     }
 
-    def rank(change: Change) -> int:
-        if change.key in named:
-            return named.index(change.key)
-        return len(named) + (
-            0
-            if ("python" if change.kind == "python" else change.name) in touched
-            else 1
-            if change.kind not in ("env", "package")
-            else 2
-        )
+    def is_touched(change: Change) -> bool:
+        return ("python" if change.kind is ChangeKind.PYTHON else change.name) in touched
 
-    for change in sorted(changes, key=rank):
-        change.suspected = rank(change) <= len(named)
-        inquiry.changes.append(change)
-    inquiry.changes.extend(
-        inner for change in changes if change.kind == "package" for inner in _inside(gap, change.name)
-    )
-    inquiry.changes.extend(remedies.values())
+    def rank(change: Change) -> tuple[int, int]:
+        """Order by suspicion: in a finding's remedy, tied to a hotspot, one of the few settings, and the rest."""
+        if change.key in named:
+            return 0, named.index(change.key)
+        if is_touched(change):
+            return 1, 0
+        return (3 if change.kind in (ChangeKind.ENV, ChangeKind.PACKAGE) else 2), 0
+
+    ranked = [replace(each, suspected=each.key in named or is_touched(each)) for each in sorted(changes, key=rank)]
+    bundled = [inner for each in changes if each.kind is ChangeKind.PACKAGE for inner in _inside(gap, each.name)]
+    inquiry.changes.extend(change.to_record() for change in (*ranked, *bundled, *remedies.values()))
     return inquiry

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
+from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
@@ -86,7 +87,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
     outcome = replace(outcome, beyond=max(_beyond(*logs), _beyond_after_start(cells, rounds[:look]), key=_distance))
     # A remedy is no mixture of the ends, and may well beat both.
-    is_remedy = any(key.startswith("remedy ") for key in experiment.changes)
+    is_remedy = any(key.startswith(ChangeKind.REMEDY) for key in experiment.changes)
     if outcome.beyond * _TOO_FAST < 1 and not (is_remedy or returns_an_ends_value(*cells)):
         return Outcome("skipped", len(rounds), reason="it is so much faster than both ends that it may skip the work")
     return outcome

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.experiments.inquiries import INSTALLED, reversal_of
+from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind, changes_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_proto.schema.records_pb2 import Inquiry
 
@@ -38,8 +38,18 @@ class Search:
     def __init__(self, inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> None:
         self.inquiry = inquiry
         self.outcomes = outcomes
-        self.changes = {change.key: change for change in inquiry.changes}
-        self.movable = [change.key for change in inquiry.changes if not change.inside and change.kind != "remedy"]
+        self.changes = changes_of(inquiry)
+        self.movable = [key for key, change in self.changes.items() if change.can_be_cause and not change.inside]
+
+    def in_order(self, keys: Keys) -> list[Change]:
+        """Return the changes with these keys, the likeliest cause first."""
+        return [change for key, change in self.changes.items() if key in keys]
+
+    def bundled_in(self, package: Change) -> list[Change]:
+        """Return the changes that each move one library of the package's wheel."""
+        if package.kind is not ChangeKind.PACKAGE:
+            return []
+        return [change for change in self.changes.values() if change.inside == package.name and change.can_be_cause]
 
     def closure(self, keys: Iterable[str]) -> Keys:
         """With all that they only install together with."""
@@ -90,7 +100,7 @@ class Search:
         """On one host, all changes make the fast side. On another they may help or not, and may not even run."""
         if not self.inquiry.across_hosts:
             return frozenset(self.movable)
-        plain = [key for key in self.movable if self.changes[key].kind not in INSTALLED]
+        plain = [key for key in self.movable if not self.changes[key].kind.is_installed]
         for keys in filter(None, map(self.closure, (self.movable, plain))):
             outcome = self._outcome(Step(keys, keys))
             if outcome.state != "skipped":
@@ -114,8 +124,8 @@ class Search:
     def _smallest(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys:
         """`base` with the pool closes the gap. Of the pool's shortest start that does, the last change is needed."""
         found = self._suspect(base, pool, end)
-        first_is_installed = self.changes[pool[0]].kind in INSTALLED
-        pool = sorted(pool, key=lambda key: (self.changes[key].kind in INSTALLED) != first_is_installed)
+        first_is_installed = self.changes[pool[0]].kind.is_installed
+        pool = sorted(pool, key=lambda key: self.changes[key].kind.is_installed != first_is_installed)
         while found is None:
             low, high = self._narrow(base, pool, end)
             base, pool = self.closure([*base, *pool[low:high]]), pool[:low]
@@ -125,7 +135,7 @@ class Search:
     def _narrow(self, base: Keys, pool: Sequence[str], end: Keys) -> tuple[int, int]:
         """Two lengths of the pool's start, of which the longer closes the gap. A skipped hybrid is stepped around."""
         low, high = 0, len(pool)
-        kinds = [self.changes[key].kind in INSTALLED for key in pool]
+        kinds = [self.changes[key].kind.is_installed for key in pool]
         while high - low > 1:
             seams = [k for k in range(low + 1, high) if kinds[k - 1] != kinds[k]]
             splits = dict.fromkeys([(low + high) // 2, *seams, (low + 3 * high) // 4, (3 * low + high + 3) // 4])
@@ -151,9 +161,8 @@ class Search:
         return keys
 
     def _go_inside(self, found: Keys, end: Keys) -> None:
-        for package in (change for key, change in self.changes.items() if key in found and change.kind == "package"):
-            inside = (change for change in self.changes.values() if change.inside == package.name)
-            libraries = [change.key for change in inside if change.kind == "library"]
+        for package in self.in_order(found):
+            libraries = [change.key for change in self.bundled_in(package)]
             base = self.without(found, self.closure([package.key]))
             if libraries and (self._suspect(base, libraries, end) or self._closes([*base, *libraries], end)):
                 self._smallest(base, libraries, end)
@@ -166,6 +175,6 @@ class Search:
     def _is_to_blame(self, library: str, base: Keys, found: Keys, end: Keys) -> bool:
         """A wheel that is linked to LLVM's OpenMP does not run on GNU's, but the other wheel runs on LLVM's."""
         closes = self._closes([*base, library], end)
-        if closes is None and reversal_of(library) in self.changes:
-            return self._outcome(Step(found | {reversal_of(library)}, end)).state == "slow"
+        if closes is None and (reverse := self.changes[library].reverse_key) in self.changes:
+            return self._outcome(Step(found | {reverse}, end)).state == "slow"
         return bool(closes)

@@ -81,8 +81,7 @@ class Explainer(Searcher):
             async with self._reserved(agent, plan_number):
                 if step not in plans:
                     await self._plan(plan_number, number, step, search, hybrids)
-                changes = [change for change in inquiry.changes if change.key in step.changes]
-                name = named_hybrid(self._cells[inquiry.slow], changes).variant
+                name = named_hybrid(self._cells[inquiry.slow], search.in_order(step.changes)).variant
                 title = f"experiment {len({*known, step})}: {name}"
                 plans[step] = await self._measure(agent, plan_number, outcomes.next_round, title)
             known[step] = outcomes.outcome_of(plans[step])
@@ -130,7 +129,7 @@ class Explainer(Searcher):
         async def cell_of(keys: Keys) -> Cell:
             if keys == frozenset(search.movable) and not inquiry.across_hosts:
                 return fast
-            changes = [change for change in inquiry.changes if change.key in keys]
+            changes = search.in_order(keys)
             try:
                 return await hybrids.make(changes)
             except (HostError, sqlite3.Error):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fleet_coordinator.analysis.experiments.inquiries import PRELOAD_ORDER, swap_key
+from fleet_coordinator.analysis.experiments.changes import PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
@@ -15,14 +15,13 @@ from fleet_coordinator.planning.swaps import Swapper
 from fleet_coordinator.runs.explain.moves import apply_settings, move_setting
 from fleet_coordinator.wording.names import cell_name, listed
 from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
-from fleet_proto.schema.records_pb2 import Cell, Change, Package
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import environment_key, from_table, to_table
 
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
     """Without a recipe, as one that could not be made is stored."""
-    words = {"remedy": "the remedy for ", "reversal": "its own "}
-    names = [words.get(change.kind, "") + change.name for change in changes]
+    names = [change.label for change in changes]
     cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
     cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
     identify(cell)
@@ -42,20 +41,22 @@ class Hybrids:
         settings, environment = from_table(self._slow.settings), cell.recipe.environment
         packages = {package.name: package for package in self._slow.lock.packages}
         # Python comes first, since it decides which wheels and libraries fit.
-        for change in sorted(changes, key=lambda change: (change.kind != "python", change.key == PRELOAD_ORDER)):
-            if change.kind == "python":
+        for change in sorted(
+            changes, key=lambda change: (change.kind is not ChangeKind.PYTHON, change.key == PRELOAD_ORDER)
+        ):
+            if change.kind is ChangeKind.PYTHON:
                 await self._move_python(change, environment, packages)
             elif change.key == PRELOAD_ORDER:
                 places = {_key(swap): place for place, swap in enumerate(self._fast.recipe.environment.swaps)}
                 environment.swaps.sort(key=lambda swap: (swap.pattern, places.get(_key(swap), len(places))))
-            elif change.kind == "package":
+            elif change.kind is ChangeKind.PACKAGE:
                 packages.pop(change.name, None)
                 packages |= {
                     package.name: package for package in self._fast.lock.packages if package.name == change.name
                 }
-            elif change.kind in ("library", "reversal", "remedy"):
+            elif change.kind in (ChangeKind.LIBRARY, ChangeKind.REMEDY):
                 await self._swap(change, environment, settings)
-                apply_settings(cell.recipe, from_table(change.fix))
+                apply_settings(cell.recipe, change.fix.settings)
             else:
                 move_setting(cell.recipe, self._fast.recipe, self._slow.recipe, change)
             settings = _with_fix(settings, change)
@@ -72,6 +73,7 @@ class Hybrids:
     async def _move_python(self, change: Change, environment: Environment, packages: dict[str, Package]) -> None:
         wanted = self._fast.recipe.environment
         if self._fast.host != self._slow.host:
+            assert change.fast
             wanted = (await Interpreters(self._context).choose(self._agent, change.fast, False, Setup())).environment
         environment.python.CopyFrom(wanted.python)
         environment.ClearField("python_archive")
@@ -93,14 +95,14 @@ class Hybrids:
         )
 
     async def _swap(self, change: Change, environment: Environment, settings: dict[str, Any]) -> None:
-        fix, agent, python = from_table(change.fix), self._agent, environment.python
+        fix, agent, python = change.fix.settings, self._agent, environment.python
         if change.inside:
             ((pattern, source),) = fix["replace_libraries"].items()
-            donor = self._slow if change.kind == "reversal" else self._fast
+            donor = change.source(self._fast, self._slow)
             package = next(package for package in donor.lock.packages if package.name == change.inside)
             await have(self._context, package.wheel, [donor])
             swaps = [await self._swapper.from_wheel(agent, pattern, source, package.wheel, python)]
-        elif change.kind == "remedy":
+        elif change.kind is ChangeKind.REMEDY:
             entries = [*(("", source) for source in fix.get("preload", [])), *fix.get("replace_libraries", {}).items()]
             swaps = [
                 await self._swapper.swap(agent, name, source, python, settings) for name, source in entries if source
@@ -126,11 +128,11 @@ def _replace_swaps(environment: Environment, dropped: set[str], added: Iterable[
 def _with_fix(settings: dict[str, Any], change: Change) -> dict[str, Any]:
     """The settings say what the hybrid is, and where its packages can be had again. Only its recipe is run."""
     settings = dict(settings)
-    table = {"env": "env", "param": "params"}.get(change.kind)
+    table = {ChangeKind.ENV: "env", ChangeKind.PARAM: "params"}.get(change.kind)
     if table:
         settings[table] = {name: value for name, value in settings.get(table, {}).items() if name != change.name}
     else:
         settings.pop(change.kind, None)
-    for key, value in from_table(change.fix).items():
+    for key, value in change.fix.settings.items():
         settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
     return settings

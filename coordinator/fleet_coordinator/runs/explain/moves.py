@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
-from fleet_proto.schema.records_pb2 import Change
 from fleet_proto.values import from_table, to_table
 
 
@@ -18,35 +18,35 @@ def _forget_variable(recipe: Recipe, name: str) -> None:
 def move_setting(recipe: Recipe, fast: Recipe, slow: Recipe, change: Change) -> None:
     """Where both ask for the same and their hosts give them different things, the fix says what the fast one got."""
     name = change.name
-    if change.kind == "env":
+    if change.kind is ChangeKind.ENV:
         asked = [(side.env.get(name), name in side.unset, name in side.pass_env) for side in (fast, slow)]
         _forget_variable(recipe, name)
         recipe.env.update({name: fast.env[name]} if name in fast.env else {})
         recipe.unset.extend([name] * (name in fast.unset))
         recipe.pass_env.extend([name] * (name in fast.pass_env))
         if asked[0] == asked[1] or (name in THREAD_VARIABLES and fast.threads != slow.threads):
-            seen = {"env": {name: change.fast.replace("$", "$$")}} if change.HasField("fast") else {"unset": [name]}
+            seen = {"env": {name: change.fast.replace("$", "$$")}} if change.fast is not None else {"unset": [name]}
             apply_settings(recipe, seen)
-    elif change.kind == "param":
+    elif change.kind is ChangeKind.PARAM:
         params = {key: value for key, value in from_table(recipe.workload.params).items() if key != name}
         wanted = {key: value for key, value in from_table(fast.workload.params).items() if key == name}
         recipe.workload.params.CopyFrom(to_table(params | wanted))
-    elif change.kind == "threads":
-        recipe.threads = fast.threads if fast.threads != slow.threads else change.fast
-    elif change.kind == "cpus":
+    elif change.kind is ChangeKind.THREADS:
+        recipe.threads = fast.threads if fast.threads != slow.threads else str(change.fast)
+    elif change.kind is ChangeKind.CPUS:
         recipe.cpus[:] = fast.cpus
-    elif change.kind == "setup":
+    elif change.kind is ChangeKind.SETUP:
         recipe.environment.setup.CopyFrom(fast.environment.setup)
-    elif change.kind == "wrap":
+    elif change.kind is ChangeKind.WRAP:
         recipe.wrap[:] = fast.wrap
-    elif change.kind == "cwd":
+    elif change.kind is ChangeKind.CWD:
         recipe.cwd = fast.cwd
-    elif change.kind == "metrics":
+    elif change.kind is ChangeKind.METRICS:
         del recipe.metrics[:]
         recipe.metrics.extend(fast.metrics)
-    elif change.kind == "window":
+    elif change.kind is ChangeKind.WINDOW:
         _move_window(recipe, fast)
-    elif change.kind == "args":
+    elif change.kind is ChangeKind.ARGS:
         recipe.program.args[:] = fast.program.args
         _add_files(recipe, fast)
     else:

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
+from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.shipping import have
 from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
@@ -41,8 +42,8 @@ def _meets(package: Package | None, requirement: Requirement) -> bool:
 async def tie(context: RunContext, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
     """A package that moves takes along those that it needs, and those that would no longer get what they need."""
     wanted, had = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
-    changes = {change.name: change for change in inquiry.changes if change.kind == "package"}
-    moves_python = any(change.kind == "python" for change in inquiry.changes)
+    changes = {change.name: change for change in inquiry.changes if change.kind == ChangeKind.PACKAGE}
+    moves_python = any(change.kind == ChangeKind.PYTHON for change in inquiry.changes)
     for name, change in changes.items():
         for requirement in await _requirements(context, wanted.get(name), fast, slow):
             other = canonicalize_name(requirement.name)
