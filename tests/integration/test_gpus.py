@@ -13,7 +13,7 @@ import pytest
 from fleet_agent.gpus import smi
 from fleet_agent.probe import hooked
 from fleet_coordinator.analysis.facts.gpus import gpu_hazards
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Gpu, ProcessMap, TrialResult, Usage
 from fleet_proto.schema.records_pb2 import Cell
 from tests.rig.fleet import cell, host_states, hotspots, warning_kinds, warnings_of

@@ -3,7 +3,7 @@
 from fleet_coordinator.analysis.diagnosis import findings
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import Cell, Package

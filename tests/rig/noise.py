@@ -12,7 +12,7 @@ import statistics
 from pathlib import Path
 
 from fleet_coordinator.analysis.statistics import brevity, pairs
-from fleet_coordinator.evidence.folding import PlanEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Event, Finished
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, Series, TrialResult
 from fleet_proto.schema.records_pb2 import Cell, JobRecord, Measure, Pair, Plan

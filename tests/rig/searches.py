@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.experiments.answers import answer
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.search import Search
 from fleet_coordinator.analysis.statistics import pairs
-from fleet_coordinator.evidence.folding import HostEvidence, RunEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.evidence_pb2 import Series, TrialResult, ValueDigest
 from fleet_proto.schema.records_pb2 import Change, Experiment, Inquiry, Run
 from tests.rig.noise import add_round, new_plan, recorded_trials

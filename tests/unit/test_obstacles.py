@@ -4,7 +4,7 @@ import pytest
 
 from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.evidence.folding import HostEvidence, RunEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialResult
 from fleet_proto.schema.records_pb2 import Run
 from tests.rig.noise import add_round, new_plan

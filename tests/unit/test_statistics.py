@@ -9,7 +9,7 @@ from scipy import stats
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import brevity, pairs, verdicts
 from fleet_coordinator.analysis.statistics.intervals import median_interval
-from fleet_coordinator.evidence.folding import HostEvidence, RunEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.agent_pb2 import Finished
 from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
 from fleet_proto.schema.records_pb2 import Run

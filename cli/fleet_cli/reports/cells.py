@@ -18,7 +18,7 @@ from fleet_coordinator.analysis.kernels.matches import find_matches
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
 from fleet_proto.schema.evidence_pb2 import Library

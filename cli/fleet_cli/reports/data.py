@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.intervals import median_interval
 from fleet_coordinator.analysis.statistics.verdicts import ERROR
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.sharing.samples import Sample, samples_of
 from fleet_coordinator.wording.names import point_name

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import twin_key, unpaired
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.placeholders import make_comparable
 from fleet_coordinator.wording.names import cell_path, listed, point_name
 from fleet_proto.schema.records_pb2 import Cell

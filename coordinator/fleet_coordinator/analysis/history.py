@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.diagnosis.contrasts import Difference, find_diff
 from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.statistics.comparisons import unpaired
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.wording.names import cell_path
 from fleet_proto.schema.records_pb2 import Cell

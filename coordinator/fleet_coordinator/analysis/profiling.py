@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.statistics import first_calls, pairs
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.evidence_pb2 import (
     PROFILER_FIRST_CALL,

@@ -9,7 +9,8 @@ from fleet_coordinator.analysis.hazards import find_hazards
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
-from fleet_coordinator.evidence.folding import CellEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from fleet_coordinator.analysis.facts.returned import deviation, steady_value
 from fleet_coordinator.analysis.statistics import pairs, verdicts
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, contrasted, full_name, listed, series_name
 from fleet_coordinator.wording.units import factor
 from fleet_proto.schema.records_pb2 import Cell

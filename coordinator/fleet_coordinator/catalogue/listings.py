@@ -7,7 +7,7 @@ from typing import Any
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
 from fleet_coordinator.catalogue.loading import AnalysedRun
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import listed
 from fleet_proto.values import from_table
 

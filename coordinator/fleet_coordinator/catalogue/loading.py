@@ -6,7 +6,7 @@ from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.catalogue.masking import Masker, masked_evidence
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry, Store
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from google.protobuf.message import Message
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import RunEvidence
 from fleet_coordinator.evidence.placeholders import make_comparable
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.privacy.files import learn_shipped
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.privacy.scanner import learn_tokens

@@ -8,7 +8,7 @@ from typing import Any
 
 from fleet_coordinator.catalogue.masking import MaskedEvidence
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import lacking_secret

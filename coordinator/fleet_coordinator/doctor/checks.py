@@ -7,7 +7,8 @@ from itertools import pairwise
 from statistics import median, quantiles
 from typing import Literal
 
-from fleet_coordinator.evidence.folding import CellEvidence, HostEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 

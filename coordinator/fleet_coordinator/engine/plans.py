@@ -10,7 +10,8 @@ from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.statistics import brevity, pairs
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch, ship

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import RunStopped
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, check_same_machine
 from fleet_coordinator.hosts.saved import address_of, remember
 from fleet_coordinator.logs import log

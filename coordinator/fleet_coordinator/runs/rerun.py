@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.catalogue.secret_recovery import check_known, recover_secrets, renewals
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.planning.locking.reruns import Repeats
 from fleet_coordinator.planning.plans import identify

@@ -7,7 +7,7 @@ from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import reconnect_seconds
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.bisect.bisector import Bisector

@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.engine.plans import PlanRunner
-from fleet_coordinator.evidence.folding import PlanEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import reconnect_seconds
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.engine.plans import PlanRunner
-from fleet_coordinator.evidence.folding import PlanEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver

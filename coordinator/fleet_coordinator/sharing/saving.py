@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.traces.files import read_recording
 from fleet_coordinator.wording.names import contrasted
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet_coordinator.catalogue.secret_recovery import recover_secrets
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.spec import toml

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.folding import HostEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.store import transfer
 from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.text import dim, joined
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry
 from fleet_coordinator.wording.names import value_text
 from fleet_proto.values import from_table

@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
 from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
 
 Document = dict[str, Any]

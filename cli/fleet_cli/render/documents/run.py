@@ -11,7 +11,8 @@ from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
-from fleet_coordinator.evidence.folding import CellEvidence, HostEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell

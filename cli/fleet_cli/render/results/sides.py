@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import contrasted, full_name, point_name
 from fleet_coordinator.wording.units import seconds
 from fleet_proto.schema.evidence_pb2 import Library

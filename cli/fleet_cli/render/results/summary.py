@@ -15,7 +15,8 @@ from fleet_coordinator.analysis.result import Result, cell_status
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_METRICS, Comparison
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.evidence.folding import CellEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
 from fleet_coordinator.wording.units import counted, factor

@@ -12,7 +12,7 @@ from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.evidence.folding import RunEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import contrasted
 
 _TOUCHED = 0.1

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, samples
 from fleet_proto.protocol import MAIN_PHASE
 

@@ -6,7 +6,7 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, largest
 from fleet_coordinator.analysis.hotspots.native import native_times
 from fleet_coordinator.analysis.hotspots.stacks import Stack, stacks_of
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import HostFacts
 
 _MOST_STACKS = 5

@@ -12,7 +12,9 @@ from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema import records_pb2
 

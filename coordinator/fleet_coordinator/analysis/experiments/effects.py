@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.facts.returned import deviation, is_nothing, steady_value, stray_value, values_of
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import ProcessMap
 from fleet_proto.values import from_table

@@ -11,7 +11,8 @@ from fleet_coordinator.analysis.experiments.outcomes import outcome_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.evidence.folding import PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 
 

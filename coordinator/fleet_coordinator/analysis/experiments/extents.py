@@ -7,7 +7,8 @@ from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library

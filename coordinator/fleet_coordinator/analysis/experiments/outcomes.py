@@ -10,7 +10,8 @@ from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
 from fleet_coordinator.wording.names import series_name
 from fleet_proto.protocol import MAIN_PHASE

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet_coordinator.analysis.facts.libraries import title
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording import units
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from fleet_coordinator.cpu_lists import cpu_numbers
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Usage
 
 # A thread that wanted less of a CPU than this, beside the busiest one, is only keeping house.

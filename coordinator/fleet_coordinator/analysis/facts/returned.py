@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import ValueDigest
 
 # Relative to the largest number of a group. Two correct builds round differently, and narrow types round more.

@@ -6,7 +6,8 @@ from typing import Any
 
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.load import Load, load_of
-from fleet_coordinator.evidence.folding import CellEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.protocol import INTERPRETER
 from fleet_proto.schema.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
 from fleet_proto.schema.records_pb2 import Package

@@ -5,7 +5,7 @@ from statistics import fmean, median
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.timeline import Timeline, kernel_seconds
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.traces.trace import Trace
 
 

@@ -3,7 +3,8 @@
 from statistics import fmean, median
 
 from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples
 
 # One such call lasts as long as a whole warm-up of short ones.

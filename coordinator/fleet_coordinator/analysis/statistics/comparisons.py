@@ -7,7 +7,9 @@ from statistics import fmean, median
 from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
 from fleet_coordinator.analysis.statistics.first_calls import Story, story_of
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence, RunEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import costs, samples, series_of
 from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell, Pair

@@ -9,7 +9,7 @@ from typing import Literal
 
 from fleet_coordinator.analysis.facts.compilers import compiler_of
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import PythonFunction
 
 # What the slow side's first call spends its extra time on. "cached" stands for a gap that only later calls have.

@@ -1,7 +1,7 @@
 """What --fail-on covers, and when a comparison leaves it in doubt."""
 
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.protocol import GPU_MEMORY
 
 

@@ -5,7 +5,8 @@ from statistics import fmean
 
 from fleet_coordinator.analysis.statistics import first_calls, gates, stalls, verdicts
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
-from fleet_coordinator.evidence.folding import CellEvidence, PlanEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import costs, samples, series_of
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair

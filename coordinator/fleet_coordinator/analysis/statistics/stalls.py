@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.evidence.folding import CellEvidence
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS, LONG_SECONDS, calls_in, costs
 from fleet_proto.schema.evidence_pb2 import TrialResult
 

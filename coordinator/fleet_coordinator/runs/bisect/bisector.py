@@ -7,7 +7,7 @@ from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.errors import InputError, suggest
-from fleet_coordinator.evidence.folding import PlanEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
