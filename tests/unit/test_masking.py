@@ -12,9 +12,9 @@ import pytest
 from fleet_coordinator.catalogue.masking import mask_stored_runs
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.placeholders import make_comparable
-from fleet_coordinator.privacy.files import masked_file
+from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.settings import masked
-from fleet_coordinator.sharing.contents import holds_credentials
+from fleet_coordinator.sharing.contents import holds_credentials, masked_copy, masker_of_shipped
 from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
@@ -205,6 +205,30 @@ def test_a_binary_private_key_is_known_and_its_public_key_is_not(tmp_path, algor
     key.write_public_key(tmp_path / "public", "pkcs8-der")
     held = [holds_credentials(File(path="a.der", sha256=name), tmp_path) for name in ("private", "public")]
     assert held == [True, False]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_secrets_are_found_in_files_saved_on_windows(tmp_path, encoding):
+    def saved(path, text):
+        size = (tmp_path / path).write_bytes(f"\ufeff{text}\r\n".encode(encoding))
+        return File(path=path, sha256=path, size=size)
+
+    assert holds_credentials(saved("server.pem", "-----BEGIN PRIVATE KEY-----\r\nMIIF"), tmp_path)
+    secrets = Secrets("salt")
+    learn_shipped([saved(".pgpass", "localhost:5432:sales:ada:Zq7xwKp3mv")], tmp_path, secrets)
+    mask = masker_of_shipped(saved("notes.txt", "café Zq7xwKp3mv"), secrets)
+    (tmp_path / "copies").mkdir()
+    copy = masked_copy(tmp_path / "notes.txt", tmp_path / "copies", [mask])
+    assert copy.read_bytes().decode(encoding) == f"\ufeffcafé {secrets.placeholder('Zq7xwKp3mv')}\r\n"
+
+
+@pytest.mark.parametrize(("content", "is_kept"), [(b"harmless", True), (b"Zq7xwKp3mv", False)])
+def test_binary_data_that_starts_like_utf_16_is_still_searched(tmp_path, content, is_kept):
+    secrets, path = Secrets("salt"), tmp_path / "audio.pcm"
+    secrets.hide("Zq7xwKp3mv")
+    path.write_bytes(b"\xfe\xff\xd8\0\0" + content)
+    (tmp_path / "copies").mkdir()
+    assert masked_copy(path, tmp_path / "copies", [secrets.mask_data]) == (path if is_kept else None)
 
 
 @pytest.mark.parametrize(("member", "expected"), [("app/.env", True), ("app/main.py", False)])

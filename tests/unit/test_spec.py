@@ -269,6 +269,12 @@ def test_a_spec_saved_on_windows_reads_the_same(load, encode):
     assert tables(load(encode(f"{BENCH}threads = 2\n".replace("\n", "\r\n")))) == tables(load("threads = 2"))
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_a_spec_in_another_encoding_is_refused(load, encoding):
+    with pytest.raises(InputError, match="not UTF-8 text"):
+        load(f"{BENCH}# café\n".encode(encoding))
+
+
 WHEELS = """wheel = [
     "https://example.org/torch-2.3.0-cp39-cp39-manylinux2014_aarch64.whl",
     "https://example.org/torch-2.3.0%2Bcpu-cp310-cp310-linux_x86_64.whl",

@@ -1,6 +1,5 @@
 """The output of `python -m torch.utils.collect_env` or `vllm collect-env`, as people paste it."""
 
-import codecs
 import re
 from dataclasses import dataclass
 
@@ -64,16 +63,6 @@ class Dump:
         if self.last_package and not is_condas and package > self.last_package:
             return False
         return any(kind == "package" and name.endswith(" (conda)") == is_condas for kind, name in self.facts)
-
-
-def decode(data: bytes) -> str:
-    """PowerShell redirects in UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def parse(text: str) -> Dump | None:

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import webencodings
+
 from fleet_coordinator.analysis.kernels.timeline import Timeline
 from fleet_coordinator.diff import collect_env
 from fleet_coordinator.diff.collect_env import Dump
@@ -52,7 +54,7 @@ def _read(path: Path) -> Trace | Dump:
             return read_trace(path)
         with _seekable(path) as file:
             may_be_dump = kind_of(file) == "other" and file.stat().st_size <= collect_env.MOST_BYTES
-            dump = collect_env.parse(collect_env.decode(file.read_bytes())) if may_be_dump else None
+            dump = collect_env.parse(webencodings.decode(file.read_bytes(), "utf-8")[0]) if may_be_dump else None
             return dump or read_files(((file, str(path)),), or_ops=True)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "check that file") from None

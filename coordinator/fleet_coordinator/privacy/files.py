@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import webencodings
+
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_proto.privacy.secret_names import is_secret, looks_random
 from fleet_proto.privacy.secrets import Secrets
@@ -43,10 +45,13 @@ def masked_file(path: str, text: str, secrets: Secrets) -> str:
 
 
 def small_texts(files: Iterable[File], folder: Path) -> Iterator[tuple[str, str]]:
-    """The path and the text of each file that is small enough to be somebody's settings."""
-    for path, sha256 in dict.fromkeys((file.path, file.sha256) for file in files if file.size <= _LONGEST_BYTES):
-        with contextlib.suppress(OSError, UnicodeDecodeError):
-            yield path, (folder / sha256).read_text(encoding="utf-8-sig")
+    """Yields the path and the text of each stored text file that is small enough to be source code or settings."""
+    for file in files:
+        if file.size <= _LONGEST_BYTES:
+            with contextlib.suppress(OSError):
+                text, _ = webencodings.decode((folder / file.sha256).read_bytes(), "utf-8")
+                if "\0" not in text:
+                    yield file.path, re.sub(r"\r\n?", "\n", text)
 
 
 def learn_shipped(files: Iterable[File], folder: Path, secrets: Secrets) -> None:

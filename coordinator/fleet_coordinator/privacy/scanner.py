@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Any
 
+import webencodings
+
 from fleet_proto.privacy.secret_names import looks_random
 from fleet_proto.privacy.secrets import Secrets
 
@@ -31,7 +33,7 @@ def _rules(detectors: str) -> list[re.Pattern[str]]:
 
 def is_private_key(data: bytes) -> bool:
     """Whether the data is a key's file. Code or prose that only mentions a key's header is not."""
-    text = data.decode("utf-8-sig", "replace")
+    text, _ = webencodings.decode(data, "utf-8")
     return _is_der_key(data) or _is_json_web_key(text) or bool(_AGE_KEY.search(text)) or _has_key_header(text)
 
 

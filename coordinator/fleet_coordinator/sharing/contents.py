@@ -1,6 +1,8 @@
 """Which of a run's files go into an archive, and how each is masked."""
 
 import contextlib
+import gzip
+import io
 import re
 import tarfile
 import zipfile
@@ -9,8 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+import webencodings
+
 from fleet_coordinator.privacy.files import is_for_credentials, masked_file
 from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
+from fleet_coordinator.traces.files import opened
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
@@ -18,7 +23,10 @@ from fleet_proto.schema.records_pb2 import StoredRun
 # Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
 _LARGEST_SEARCHED_BYTES = 1 << 20
 _LARGEST_KEY_BYTES = 128 << 10
+_BLOCK_CHARACTERS = 1 << 20
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$")
+
+Mask = Callable[[str], str]
 
 
 def holds_credentials(file: File, folder: Path) -> bool:
@@ -58,7 +66,7 @@ def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
     return sorted(withheld)
 
 
-def masker_of_shipped(file: File, secrets: Secrets) -> Callable[[str], str]:
+def masker_of_shipped(file: File, secrets: Secrets) -> Mask:
     """The user's own code and data must go on working."""
 
     def mask(text: str) -> str:
@@ -68,7 +76,7 @@ def masker_of_shipped(file: File, secrets: Secrets) -> Callable[[str], str]:
     return mask
 
 
-def masker_of_written(file: File, secrets: Secrets) -> Callable[[str], str]:
+def masker_of_written(file: File, secrets: Secrets) -> Mask:
     """A trace or a collected file is a trial's output."""
 
     def mask(text: str) -> str:
@@ -80,3 +88,37 @@ def masker_of_written(file: File, secrets: Secrets) -> Callable[[str], str]:
         return secrets.mask(text)
 
     return mask
+
+
+def masked_copy(path: Path, folder: Path, masks: Sequence[Mask]) -> Path | None:
+    """Writes a masked copy of a file into `folder`, in the file's own encoding, and returns the copy's path.
+
+    Returns `path` if there is nothing to mask, and None for a binary file that masking would break.
+    """
+    with opened(path) as file:
+        _, encoding = webencodings.decode(file.read(2), "utf-8")
+    # Search the raw bytes of every file, since binary data may start like UTF-16 by chance.
+    result = _rewrite(path, folder / path.name, masks, "utf-8", "surrogateescape")
+    if result == path and encoding.name != "utf-8":
+        return _rewrite(path, folder / path.name, masks, encoding.name, "replace")
+    return result
+
+
+def _rewrite(path: Path, copy: Path, masks: Sequence[Mask], encoding: str, errors: str) -> Path | None:
+    is_changed, is_text = False, True
+    with io.TextIOWrapper(opened(path), encoding, errors, newline="\n") as source, copy.open("wb") as file:
+        target = gzip.GzipFile("", "wb", 3, file, mtime=0) if isinstance(source.buffer, gzip.GzipFile) else file
+        with target, contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
+            # Each block runs to the end of a line, so that no secret is cut in two.
+            while block := source.read(_BLOCK_CHARACTERS) + source.readline(_BLOCK_CHARACTERS):
+                masked = block
+                for mask in masks:
+                    masked = mask(masked)
+                is_changed |= masked != block
+                is_text &= "\0" not in block
+                if is_text:
+                    target.write(masked.encode(encoding, errors))
+    if is_changed and is_text:
+        return copy
+    copy.unlink()
+    return None if is_changed else path

@@ -1,11 +1,7 @@
 """Gathers a run, with all that `fleet show` and `fleet rerun` need of it."""
 
-import contextlib
-import gzip
 import os
 import tempfile
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -16,15 +12,12 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
-from fleet_coordinator.sharing.contents import masker_of_shipped, masker_of_written, withhold_credentials
+from fleet_coordinator.sharing.contents import masked_copy, masker_of_shipped, masker_of_written, withhold_credentials
 from fleet_coordinator.store.store import Store
-from fleet_coordinator.traces.files import opened
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
-
-_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
@@ -80,7 +73,7 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
         for sha256, (name, mask) in maskers.items():
             if sha256 not in paths:
                 continue
-            clean = _cleaned(paths[sha256], Path(folder), [mask, aliases.in_file] if aliases else [mask])
+            clean = masked_copy(paths[sha256], Path(folder), [mask, aliases.in_file] if aliases else [mask])
             if clean is None:
                 exported.notes.append(f"{name} holds a secret or a name, and is no text, so it was left out")
                 del paths[sha256]
@@ -97,27 +90,6 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
                 aliases.apply(stored)
         write_archive(target, runs, paths)
     return exported
-
-
-def _cleaned(path: Path, folder: Path, changes: list[Callable[[str], str]]) -> Path | None:
-    """The file itself if it needs no change, and None if it needs one that would break it."""
-    copy, is_changed, is_text = folder / path.name, False, True
-    with opened(path) as source, contextlib.ExitStack() as stack:
-        target = stack.enter_context(copy.open("wb"))
-        packed = (
-            stack.enter_context(gzip.GzipFile("", "wb", 3, target, 0)) if isinstance(source, gzip.GzipFile) else target
-        )
-        with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
-            for block in iter(lambda: source.read(_BLOCK_BYTES) + source.readline(_BLOCK_BYTES), b""):
-                text = block.decode(errors="surrogateescape")
-                for change in changes:
-                    text = change(text)
-                changed = text.encode(errors="surrogateescape")
-                is_changed, is_text = is_changed or changed != block, is_text and b"\0" not in block
-                packed.write(changed if is_text else b"")
-    if not (is_changed and is_text):
-        copy.unlink()
-    return path if not is_changed else copy if is_text else None
 
 
 def _refer_to(runs: list[StoredRun], old: str, path: Path) -> str:

@@ -8,7 +8,7 @@ from fleet_coordinator.catalogue.secret_recovery import recover_secrets
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.home import Home
-from fleet_coordinator.privacy.files import learn_shipped, masked_file
+from fleet_coordinator.privacy.files import learn_shipped, masked_file, small_texts
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.settings.resolved import merged
@@ -32,11 +32,10 @@ def entry_sources(evidence: RunEvidence, home: Home) -> dict[str, str]:
     secrets = recover_secrets(evidence, ())
     learn_shipped((file for recipe in recipes for file in recipe.files), home.files, secrets)
     entries = {
-        file.path: home.files / file.sha256
+        file.path: file
         for recipe in recipes
         for file in recipe.files
         if file.path in (recipe.workload.path, recipe.program.script) and file.size <= _LONGEST_QUOTED_BYTES
     }
-    own = [(name, path) for name, path in entries.items() if path.is_file() and not name.startswith("fleet_models/")]
-    texts = {name: path.read_text(encoding="utf-8-sig", errors="replace") for name, path in own[:_MOST_QUOTED]}
-    return {name: masked_file(name, text, secrets) for name, text in texts.items()}
+    own = [file for path, file in entries.items() if not path.startswith("fleet_models/")]
+    return {path: masked_file(path, text, secrets) for path, text in small_texts(own[:_MOST_QUOTED], home.files)}

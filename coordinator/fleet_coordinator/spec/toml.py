@@ -1,11 +1,11 @@
 """Text files as people save them, and TOML with its mistakes pointed out."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
 import tomli
+import webencodings
 
 from fleet_coordinator.errors import InputError
 from fleet_proto.privacy.secret_names import NAME_PARTS, looks_random
@@ -34,11 +34,10 @@ def read_text(path: Path, what: str) -> str:
         raise InputError(f"cannot read {what} {path}: {error.strerror}", "check its path") from None
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{what} {path} is larger than {MAX_TEXT_BYTES >> 20} MiB", "check that it is the right file")
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text, _ = webencodings.decode(data, "utf-8", "strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text", "save the file as UTF-8") from None
     if "\0" in text:
         raise InputError(f"{what} {path} is not UTF-8 text", "save the file as UTF-8")

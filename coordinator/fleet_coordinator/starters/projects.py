@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import webencodings
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator.errors import InputError
@@ -101,7 +102,7 @@ def _at(table: Any, path: str) -> Any:
 
 def _from_pyproject(path: Path) -> tuple[str, list[str]]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8"))
+        table = tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8")[0])
     except (OSError, ValueError):
         return "", []
     places = (
@@ -123,8 +124,8 @@ def _from_pyproject(path: Path) -> tuple[str, list[str]]:
 def _from_setup_cfg(path: Path) -> tuple[str, list[str]]:
     settings = configparser.ConfigParser(interpolation=None)
     try:
-        settings.read(path, encoding="utf-8")
-    except (configparser.Error, ValueError):
+        settings.read_string(webencodings.decode(path.read_bytes(), "utf-8")[0])
+    except (OSError, configparser.Error):
         return "", []
     lists = " ".join(settings.get("options", key, fallback="") for key in ("py_modules", "packages"))
     return settings.get("metadata", "name", fallback=""), lists.replace(",", " ").split()
