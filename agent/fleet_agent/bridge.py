@@ -152,7 +152,7 @@ def stop(arguments: list[str]) -> None:
         sys.exit(STILL_WORKING)
     if entered:
         entered[0].recv(1)  # The door closes when the agent has gone.
-    os.execv(sys.executable, _command("in_use", arguments))
+    os.execv(sys.executable, _command("await_exit", arguments))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from fleet_agent.host.folders import Folders
-from fleet_agent.server import upkeep
+from fleet_agent.server import garbage
 from fleet_agent.server.spool import Spool
 from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File
 from tests.rig.fleet import host_states
@@ -176,5 +176,5 @@ def test_a_host_keeps_the_collected_files_of_a_round_that_it_finished_alone(tmp_
     collected, other = plant(folders.files, ["a" * 64, "b" * 64])
     event = Event(collected=CollectedFiles(files=[File(path="out.csv", sha256=collected.name)]))
     Spool(folders.run("0123abcd-1") / "events" / "1.2").add(event)
-    upkeep.collect(folders, {"0123abcd"}, asked=0)
+    garbage.collect(folders, {"0123abcd"}, asked=0)
     assert lost([collected, other]) == [other]

@@ -17,7 +17,7 @@ from fleet_agent.host import file_cache, leases, reservations
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
 from fleet_agent.host.turns import Turns
-from fleet_agent.server import upkeep
+from fleet_agent.server import garbage
 from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.machine_folder import COLLECTING
 from fleet_proto.schema.agent_pb2 import Environment, File, FileChunk, Needs, Swap
@@ -68,7 +68,7 @@ def lease_of_another_node(folder, purpose, seconds_old=0):
 
 
 def collect(folders, ended=()):
-    return upkeep.collect(folders, set(ended), asked=time.time() + 1)
+    return garbage.collect(folders, set(ended), asked=time.time() + 1)
 
 
 @pytest.mark.parametrize("number", [524, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fleet_agent.environments.login_variables import LIBRARY_PATH, kept_variables, with_drivers
 from fleet_agent.environments.swaps.layout import loader_paths
 from fleet_agent.host.logins import Login
-from fleet_agent.host.variables import LIBRARY_PATH, kept_variables, with_drivers
 from fleet_proto.privacy.private_variables import assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES

@@ -20,7 +20,7 @@ from fleet_agent.host.folders import Folders, remove
 from fleet_agent.host.logins import Login, Logins
 from fleet_agent.logs import configure_logs
 from fleet_agent.processes import warden
-from fleet_agent.server import in_use
+from fleet_agent.server import await_exit
 from fleet_agent.server.jobs import Jobs
 from fleet_agent.server.service import Service
 from fleet_proto import protocol
@@ -120,7 +120,7 @@ def main(folder: str, uv: str) -> None:
     only_one = leases.try_alone(Path.cwd(), "serving")
     if only_one is None:
         sys.exit(ALREADY_RUNNING)
-    held = [only_one, in_use.mark(Path(folder))]
+    held = [only_one, await_exit.mark(Path(folder))]
     if os.path.getsize(os.path.join(folder, LOG_FILE)) > MAX_LOG_BYTES:
         os.truncate(os.path.join(folder, LOG_FILE), 0)
     warden.adopt_orphans()

@@ -18,7 +18,7 @@ from fleet_agent.host.facts import host_facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Logins
 from fleet_agent.host.turns import Turns
-from fleet_agent.server import upkeep
+from fleet_agent.server import garbage
 from fleet_agent.server.jobs import Jobs
 from fleet_proto import protocol
 from fleet_proto.errors import FleetError
@@ -131,4 +131,4 @@ class Service(AgentServicer):
     async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
         asked, ended = time.time(), set(request.ended_runs)
         async with self._refusing(context), self._turns.hold_machine(request.login):
-            return await asyncio.get_event_loop().run_in_executor(None, upkeep.collect, self._folders, ended, asked)
+            return await asyncio.get_event_loop().run_in_executor(None, garbage.collect, self._folders, ended, asked)
