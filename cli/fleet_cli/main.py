@@ -106,7 +106,7 @@ def _report(error: Exception) -> int:
 
     if isinstance(error, sqlite3.DatabaseError):
         from fleet_coordinator.home import Home
-        from fleet_coordinator.store.database import store_error
+        from fleet_coordinator.store.sqlite.database import store_error
 
         error = store_error(error, Home.find().store)
     elif isinstance(error, OSError) and error.strerror:

@@ -25,27 +25,27 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     from fleet_cli.terminal.displays import open_progress
     from fleet_cli.terminal.interrupts import run_interruptibly
     from fleet_coordinator.hosts.saved import Hosts, HostState
-    from fleet_coordinator.store import upkeep
+    from fleet_coordinator.store import garbage
 
     chosen = with_tags(names, tags)
     if dry_run and not wheels:
         raise click.UsageError("--dry-run goes with --wheels")
     if dry_run:
         with open_store() as store, open_progress() as progress:
-            lost = run_interruptibly(upkeep.stored_wheels(store, progress), progress)
+            lost = run_interruptibly(garbage.stored_wheels(store, progress), progress)
         if lost is None:
             return exits.INTERRUPTED
         if as_json:
-            print_document(gc_document(upkeep.Freed(0, [], lost), []))
+            print_document(gc_document(garbage.Freed(0, [], lost), []))
         else:
             print_lines(lost_lines(lost, "would lose") or ["No run has stored wheels to lose."])
         return exits.DONE
 
-    async def collect() -> tuple[upkeep.Freed | None, list[HostState]]:
+    async def collect() -> tuple[garbage.Freed | None, list[HostState]]:
         """This machine's files go first, since on a full disk its agent may need their space."""
         hosts = Hosts(store, progress)
         includes_here = any(host.name == "local" for host in hosts.known(chosen))
-        here = await upkeep.collect(store, progress, wheels) if wheels or includes_here else None
+        here = await garbage.collect(store, progress, wheels) if wheels or includes_here else None
         return here, await hosts.collect(chosen)
 
     with open_store() as store, open_progress() as progress:

@@ -12,8 +12,8 @@ from fleet_coordinator.hosts.agent import Agent, check_same_machine
 from fleet_coordinator.hosts.saved import address_of, remember
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.store.database import store_error
 from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.sqlite.database import store_error
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets

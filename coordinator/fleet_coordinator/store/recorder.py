@@ -6,8 +6,8 @@ Events and log lines wait for the next commit, since an agent can send a job's e
 import time
 from collections.abc import Mapping
 
-from fleet_coordinator.store.database import OF_PLAN, Database, of_plan, transaction
 from fleet_coordinator.store.run_locks import Claim
+from fleet_coordinator.store.sqlite.database import OF_PLAN, Database, of_plan, transaction
 from fleet_proto.schema.agent_pb2 import Event, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem
 from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run

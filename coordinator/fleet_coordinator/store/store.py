@@ -12,10 +12,10 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.home import Home
-from fleet_coordinator.store import transfer
-from fleet_coordinator.store.database import OF_PLAN, of_plan, open_database, transaction
+from fleet_coordinator.store import stored_runs
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.run_locks import Claim, all_claims, claimed_since, no_new_claims
+from fleet_coordinator.store.sqlite.database import OF_PLAN, of_plan, open_database, transaction
 from fleet_proto.errors import as_text
 from fleet_proto.schema.agent_pb2 import Event, File, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem
@@ -113,12 +113,12 @@ class Store:
 
     def whole_run(self, run: str) -> StoredRun:
         with transaction(self._database, "DEFERRED"):
-            return transfer.read_run(self._database, run)
+            return stored_runs.read_run(self._database, run)
 
     def add_runs(self, runs: Iterable[StoredRun]) -> None:
         with transaction(self._database):
             for stored in (stored for stored in runs if self.started(stored.run.id) is None):
-                transfer.write_run(self._database, stored)
+                stored_runs.write_run(self._database, stored)
 
     def latest_explanation(self, run: str) -> str | None:
         query = "SELECT record FROM runs WHERE id != ? AND instr(record, ?) ORDER BY started DESC"

@@ -5,7 +5,7 @@ from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import table
 from fleet_coordinator.hosts.saved import HostState
-from fleet_coordinator.store.upkeep import Freed
+from fleet_coordinator.store.garbage import Freed
 
 _WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "it has no agent"}
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet_coordinator.errors import DiskFull, InputError
-from fleet_coordinator.store.read_only import connect_read_only
+from fleet_coordinator.store.sqlite.read_only import connect_read_only
 from fleet_proto.errors import FleetError
 
 FORMAT = 1
