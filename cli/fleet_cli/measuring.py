@@ -71,7 +71,7 @@ def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Seque
 
 def _variants(result: Result) -> list[str]:
     """Those that the spec names. A bisection's cells are versions, and not among them."""
-    from fleet_coordinator.sharing.shipped import stored_spec
+    from fleet_coordinator.sharing.quoting import stored_spec
 
     named = list(stored_spec(result.evidence.run).get("variants", ()))
     return named if all(known.cell.variant in named for known in result.cells) else []

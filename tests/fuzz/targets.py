@@ -24,7 +24,7 @@ from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.home import Home
 from fleet_coordinator.planning.preview import preview
-from fleet_coordinator.sharing.intake import import_archive
+from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError, as_text

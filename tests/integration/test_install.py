@@ -43,7 +43,7 @@ def test_an_installed_fleet_runs_here_and_over_ssh(tmp_path, start_sshd, origin)
     subprocess.run([uv_binary(), "venv", "--quiet", "--python", sys.executable, venv], check=True)
     subprocess.run([uv_binary(), "pip", "install", "--quiet", "--python", venv, origin(source)], check=True)
     shutil.rmtree(source)
-    assert os.access(next(venv.glob("lib/*/site-packages/fleet_deploy/ssh/askpass")), os.X_OK)
+    assert os.access(next(venv.glob("lib/*/site-packages/fleet_deploy/ssh/openssh/askpass")), os.X_OK)
 
     fleet = Fleet(tmp_path / "elsewhere", command=str(venv / "bin" / "fleet"))
     fleet.ssh_config.write_text(start_sshd().entry("box"))

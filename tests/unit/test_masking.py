@@ -14,8 +14,8 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.placeholders import make_comparable
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.settings import masked
+from fleet_coordinator.sharing.anonymous.identifiers import Identifiers
 from fleet_coordinator.sharing.contents import holds_credentials, masked_copy, masker_of_shipped
-from fleet_coordinator.sharing.identifiers import Identifiers
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.overrides import parse_override

@@ -13,7 +13,7 @@ from hypothesis import strategies as some
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.export import export_run
-from fleet_coordinator.sharing.intake import import_archive
+from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets

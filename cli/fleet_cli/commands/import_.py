@@ -16,7 +16,7 @@ def import_(path: Path, as_json: bool) -> None:
     from fleet_cli.render.catalogue.imports import imported_lines
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.sharing.intake import import_archive
+    from fleet_coordinator.sharing.importing import import_archive
 
     with open_store() as store:
         imported = import_archive(store, path)

@@ -19,7 +19,7 @@ from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.home import Home
-from fleet_coordinator.sharing.shipped import entry_sources, stored_spec
+from fleet_coordinator.sharing.quoting import entry_sources, stored_spec
 from fleet_coordinator.wording.names import contrasted, full_name, listed
 from fleet_coordinator.wording.units import counted
 

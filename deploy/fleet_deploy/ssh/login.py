@@ -36,7 +36,7 @@ _turns = weakref.WeakKeyDictionary()
 
 async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str], None]) -> Shell:
     (route, takes_ssh), _ = await asyncio.gather(asyncio.to_thread(_plan, target), asyncssh_imported())
-    from fleet_deploy.ssh.direct import SshMayDoBetter, direct_shell
+    from fleet_deploy.ssh.in_process.connection import SshMayDoBetter, direct_shell
 
     failure = None
     if not takes_ssh:
@@ -47,7 +47,7 @@ async def ssh_shell(target: str, credentials: Credentials, report: Callable[[str
                 raise attempt.error from None
             failure = attempt
 
-    from fleet_deploy.ssh.pipe import piped_shell
+    from fleet_deploy.ssh.openssh.process import piped_shell
 
     try:
         async with _turn(route[0]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_cli.render.text import clean, dim, joined, styled
 from fleet_coordinator.home import Home
-from fleet_coordinator.sharing.intake import Imported
+from fleet_coordinator.sharing.importing import Imported
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.schema.records_pb2 import Plan, Run

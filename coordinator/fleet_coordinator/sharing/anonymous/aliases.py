@@ -13,8 +13,8 @@ from typing import Any
 import tomli_w
 
 from fleet_coordinator.privacy.message_fields import change_texts
-from fleet_coordinator.sharing.identifiers import Identifiers
-from fleet_coordinator.sharing.shipped import stored_spec
+from fleet_coordinator.sharing.anonymous.identifiers import Identifiers
+from fleet_coordinator.sharing.quoting import stored_spec
 from fleet_coordinator.spec.overrides import parse_override
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.stored import as_written

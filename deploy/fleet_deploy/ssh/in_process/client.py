@@ -10,7 +10,7 @@ import asyncssh
 
 from fleet_deploy.ssh.config import SshSettings
 from fleet_deploy.ssh.credentials import Credentials, asks_for_the_password
-from fleet_deploy.ssh.host_keys import HostKeys
+from fleet_deploy.ssh.in_process.host_keys import HostKeys
 from fleet_deploy.ssh.user_keys import Agent, keys_to_offer, unlocks
 
 _MOST_PASSWORDS = 3

@@ -14,9 +14,9 @@ import asyncssh
 
 from fleet_deploy.shell import CLOSE_SECONDS, Shell, group_ending
 from fleet_deploy.ssh import errors
-from fleet_deploy.ssh.client import Client
 from fleet_deploy.ssh.config import SshSettings
 from fleet_deploy.ssh.credentials import Credentials, ask_nobody
+from fleet_deploy.ssh.in_process.client import Client
 from fleet_proto.errors import FleetError
 
 # A cut link hangs for good without keepalives.

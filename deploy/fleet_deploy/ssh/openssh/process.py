@@ -13,7 +13,7 @@ from fleet_deploy.shell import CLOSE_SECONDS, Shell, ShellEnded, group_ending
 from fleet_deploy.ssh import errors
 from fleet_deploy.ssh.config import SshSettings
 from fleet_deploy.ssh.credentials import Credentials
-from fleet_deploy.ssh.questions import Questions
+from fleet_deploy.ssh.openssh.prompts import Questions
 from fleet_proto.errors import FleetError
 
 # What a configuration may say for the sake of interactive logins. An ssh that does not print one may not know it.

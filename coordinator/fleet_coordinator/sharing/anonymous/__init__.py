@@ -1,0 +1,1 @@
+"""`fleet export --anonymous`: replaces the names and ids that identify people and machines."""

@@ -1,0 +1,1 @@
+"""Logs in with the asyncssh library, which needs no subprocess for each host."""
