@@ -1,14 +1,14 @@
-"""Joins stdin and stdout to the agent's socket, and starts the agent first if none is running.
+"""Connects stdin and stdout to the agent's gRPC socket, and starts the agent first if none is running.
 
     python -I -S bridge.py (connect | attach | stop) FOLDER UV IMPORT_PATH...
 
-`attach` starts an agent of this bridge's own, which ends with it: under a scheduler, nothing may outlive the
-allocation, nor serve another one.
+`attach` starts a private agent, which exits with this bridge: under a scheduler, no process may outlive its
+allocation or serve another one.
 
-Before any gRPC it prints one line, "fleet-bridge ok LOGIN" or "fleet-bridge failed REASON".
+Before any gRPC traffic, the bridge prints one line: "fleet-bridge ok LOGIN" or "fleet-bridge failed REASON".
 
-It starts anew for every connection, so it keeps to the interpreter's built-in modules: `socket`, `json` and the like
-would triple its start.
+A bridge starts for every connection, so it imports only built-in modules: `socket`, `json` and the like would triple
+its start-up time.
 """
 
 from __future__ import annotations
@@ -21,18 +21,21 @@ import select
 import sys
 import time
 
-# Relative to the working folder, because a socket's path may have only 107 characters.
+# The sockets are relative to the working folder, because a socket's path may have only 107 characters.
 GRPC_SOCKET = "grpc.sock"
-DOOR_SOCKET = "door.sock"
+# For the requests "login" and "stop". After an upgrade, the new bridge must still stop the old local agent, so neither
+# this file name nor the form of a request may change.
+CONTROL_SOCKET = "door.sock"
 LOG_FILE = "agent.log"
+# The exit status of an agent that finds another one serving its folder.
 ALREADY_RUNNING = 75
 STILL_WORKING = "the agent is working for a run"
-# Under qemu-user, each new process learns from these which CPU it is to be.
+# Under qemu-user, these variables tell each new process which CPU to emulate.
 EMULATOR_VARIABLES = ("QEMU_CPU", "QEMU_LD_PREFIX")
 TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
 START_SECONDS = 120
-_DOOR_SECONDS = 30
-# Coordinators ping every few seconds. Over a cut link, sshd would keep this process for hours.
+_CONTROL_TIMEOUT_SECONDS = 30
+# Coordinators ping every few seconds. Without this timeout, sshd would keep a bridge for hours after its link broke.
 SILENCE_SECONDS = 120
 
 # structlog imports rich wherever it finds it, which would only cost the agent time and memory.
@@ -60,33 +63,30 @@ def _connect(name: str) -> _socket.socket:
     return connection
 
 
-def _knock(request: dict[str, object]) -> tuple[_socket.socket, str] | None:
-    """The agent's answer at its door, or None if no agent is there. Both ends are the same interpreter.
-
-    After an upgrade in place, this file also knocks at older local agents, so the request's form must stay.
-    """
-    data = marshal.dumps(request)
+def _ask_agent(request: dict[str, object]) -> tuple[_socket.socket, str] | None:
+    """Sends a control request. Returns the open connection and the answer, or None if no agent is listening."""
+    data = marshal.dumps(request)  # The agent runs on the same interpreter.
     try:
-        door = _connect(DOOR_SOCKET)
-        door.settimeout(_DOOR_SECONDS)
-        door.sendall(len(data).to_bytes(4, "big") + data)
-        answer = door.recv(100).decode().strip()
-        door.settimeout(None)
+        control = _connect(CONTROL_SOCKET)
+        control.settimeout(_CONTROL_TIMEOUT_SECONDS)
+        control.sendall(len(data).to_bytes(4, "big") + data)
+        answer = control.recv(100).decode().strip()
+        control.settimeout(None)
     except OSError:
         return None
-    return (door, answer) if answer else None
+    return (control, answer) if answer else None
 
 
 def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_socket.socket, str]:
     import subprocess
 
     log_file = os.path.join(arguments[0], LOG_FILE)
-    # A daemon outlives this login, so it keeps only what its interpreter may need to start.
+    # The agent outlives this login, so it gets only the variables that its interpreter may need to start.
     variables = {name: os.environ[name] for name in ("HOME", *TO_START_PROGRAMS) if name in os.environ}
     command = _command("daemon", arguments)
     deadline, daemon = time.monotonic() + START_SECONDS, None
     while time.monotonic() < deadline:
-        # The agent that was in the way may have been on its way out.
+        # The agent that was already running may have been exiting, so try again.
         if daemon is None or daemon.poll() == ALREADY_RUNNING:
             with open(log_file, "ab") as log:
                 daemon = subprocess.Popen(
@@ -96,13 +96,13 @@ def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_soc
             with open(log_file, errors="replace") as text:
                 raise BridgeError((text.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
         time.sleep(0.01)
-        entered = _knock(request)
-        if entered:
-            return entered
+        answered = _ask_agent(request)
+        if answered:
+            return answered
     raise BridgeError(f"no answer in {START_SECONDS} s")
 
 
-def _send(agent: _socket.socket) -> None:
+def _forward_stdin(agent: _socket.socket) -> None:
     try:
         while select.select([0], [], [], SILENCE_SECONDS)[0]:
             data = os.read(0, 1 << 20)
@@ -119,20 +119,20 @@ def connect(arguments: list[str], attached: bool) -> None:
     request: dict[str, object] = {"command": "login", "variables": dict(os.environ), "cpus": cpus}
     try:
         if attached:
-            own = f"attached-{os.urandom(4).hex()}"
+            private = f"attached-{os.urandom(4).hex()}"
             try:
-                os.mkdir(own, 0o700)
-            except OSError:  # A full disk is when people collect.
-                own = f"/dev/shm/fleet-{own}"
-                os.mkdir(own, 0o700)
-            os.chdir(own)
-        door, login = _knock(request) or _start_agent(arguments, request)
+                os.mkdir(private, 0o700)
+            except OSError:  # `fleet gc` must work on a full disk.
+                private = f"/dev/shm/fleet-{private}"
+                os.mkdir(private, 0o700)
+            os.chdir(private)
+        control, login = _ask_agent(request) or _start_agent(arguments, request)
         agent = _connect(GRPC_SOCKET)
     except (BridgeError, OSError) as error:
         print("fleet-bridge failed", error, flush=True)
         return
     print("fleet-bridge ok", login, flush=True)
-    _thread.start_new_thread(_send, (agent,))
+    _thread.start_new_thread(_forward_stdin, (agent,))
     try:
         for data in iter(lambda: agent.recv(1 << 20), b""):
             sys.stdout.buffer.write(data)
@@ -140,18 +140,18 @@ def connect(arguments: list[str], attached: bool) -> None:
     except OSError:
         pass
     try:
-        door.shutdown(_socket.SHUT_WR)
-        door.recv(1)  # An attached agent closes the door only by ending.
+        control.shutdown(_socket.SHUT_WR)
+        control.recv(1)  # An attached agent closes this connection only by exiting.
     except OSError:
         pass
 
 
 def stop(arguments: list[str]) -> None:
-    entered = _knock({"command": "stop"})
-    if entered and entered[1] == "busy":
+    answered = _ask_agent({"command": "stop"})
+    if answered and answered[1] == "busy":
         sys.exit(STILL_WORKING)
-    if entered:
-        entered[0].recv(1)  # The door closes when the agent has gone.
+    if answered:
+        answered[0].recv(1)  # The connection closes when the agent has exited.
     os.execv(sys.executable, _command("await_exit", arguments))
 
 

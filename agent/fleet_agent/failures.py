@@ -1,4 +1,4 @@
-"""Turns whatever went wrong inside the agent into words for the user."""
+"""Turns the agent's exceptions, and a full disk, into errors for the user."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ def no_space(folders: Folders) -> FleetError:
 
 
 def check_space(folders: Folders, failure: Problem) -> None:
-    """A trial that fails for lack of space says nothing of its cell. Its host fails instead, which can be resumed."""
+    """Raises HostError if a trial failed for lack of disk space. Its cell is not to blame, and the run can resume."""
     disk = shutil.disk_usage(folders.machine)
     if disk.total and disk.free < _LEAST_FREE_BYTES:
         raise no_space(folders)
-    said = [failure.message, *failure.last_lines]
-    if any(os.strerror(number) in line for line in said for number in DISK_FULL_ERRNOS):
+    output = [failure.message, *failure.last_lines]
+    if any(os.strerror(number) in line for line in output for number in DISK_FULL_ERRNOS):
         raise HostError(
             "no space is left for a file that a trial writes",
             f"free some in {folders.machine.parent}, in the host's TMPDIR, or wherever the trial writes",
-            said,
+            output,
         )
 
 

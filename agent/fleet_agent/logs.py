@@ -1,4 +1,4 @@
-"""The agent's structlog set-up: JSON lines to its own log, and a job's lines into that job's events too."""
+"""Sets up structlog: JSON lines go to the agent's log, and lines logged during a job also become its events."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _copy_to_job(_logger: Any, level: str, event: MutableMapping[str, Any]) -> M
 
 
 class _Stderr:
-    """A full disk must not turn a log line into a failure."""
+    """A logger that ignores write errors, so that a full disk cannot make logging fail a job."""
 
     def msg(self, line: str) -> None:
         with contextlib.suppress(OSError):

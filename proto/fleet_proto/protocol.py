@@ -1,4 +1,8 @@
-"""Constants of the protocol that the .proto files cannot hold."""
+"""The constants and rules of the protocol that the .proto files cannot express."""
+
+from __future__ import annotations
+
+from fleet_proto.schema.agent_pb2 import Event, File
 
 VERSION = 1
 
@@ -50,3 +54,13 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 CALL_MARK = "fleet call"
 # The series of the most GPU memory that a trial held.
 GPU_MEMORY = "peak_gpu_memory"
+
+
+def returned_files(event: Event) -> list[File]:
+    """Lists the files that a job returns with this event: those in any File field of the event's body."""
+    body = event.WhichOneof("body")
+    files: list[File] = []
+    for field, value in getattr(event, body).ListFields() if body else ():
+        if field.message_type is File.DESCRIPTOR:
+            files += [value] if isinstance(value, File) else value
+    return files

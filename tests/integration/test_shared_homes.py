@@ -16,7 +16,7 @@ from fleet_agent.environments import pythons, venvs
 from fleet_agent.host import file_cache, leases, reservations
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
-from fleet_agent.host.turns import Turns
+from fleet_agent.host.machine_lock import WaitingCalls
 from fleet_agent.server import garbage
 from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.machine_folder import COLLECTING
@@ -32,7 +32,7 @@ COUNTER = """
 import asyncio, pathlib, sys, time
 from fleet_agent.host import leases
 folder = pathlib.Path(sys.argv[1])
-leases.pause = lambda: leases.random.random() / 100
+leases.retry_delay = lambda: leases.random.random() / 100
 for _ in range(20):
     with asyncio.run(leases.alone(folder, "counting")):
         count = int((folder / "count").read_text())
@@ -115,7 +115,7 @@ def test_a_dead_holders_lease_ends_at_once_on_its_node_and_after_a_minute_on_ano
 def test_a_build_that_lost_its_lease_marks_nothing_ready(nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(venvs, "_flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
     environment = Environment(key=KEY, python=pythons.own_python())
-    with (tmp_path / "lock").open("w") as lock, pytest.raises(venvs.Disturbed):
+    with (tmp_path / "lock").open("w") as lock, pytest.raises(venvs.BuildInterrupted):
         asyncio.run(venvs.build(nodes[0], environment, Login({}, []), lock.fileno()))
     assert not venvs.is_built(nodes[0], environment)
 
@@ -133,7 +133,7 @@ def test_a_large_file_that_another_node_is_receiving_is_not_written_again(nodes)
         yield FileChunk(sha256=HASH, size=1 << 30, data=b"would not have the hash")
 
     async def receive():
-        receiving = asyncio.ensure_future(file_cache.receive(nodes[0], Turns(), chunks()))
+        receiving = asyncio.ensure_future(file_cache.receive(nodes[0], WaitingCalls(), chunks()))
         await asyncio.sleep(0.1)
         plant(nodes[1].files / HASH)
         other.unlink()
@@ -150,12 +150,12 @@ def test_gc_spares_what_another_node_has_reserved_or_is_using(nodes, on_home):
     reserved = [plant(two.files / HASH), plant(venvs.folder_of(two, Environment(key=KEY)) / "file")]
     used = [plant(two.uv_cache / "file"), lease_of_another_node(two.files, "partial")]
     unreserved = plant(two.files / ("b" * 64))
-    lease_of_another_node(two.leases, venvs.building(two.uv_cache))
+    lease_of_another_node(two.leases, venvs.build_lease(two.uv_cache))
     assert on_home(lambda: collect(one)).kept_runs == ["0123abcd"]
     assert [path.exists() for path in (*reserved, *used, unreserved)] == [True] * 4 + [False]
 
     # Its coordinator has died, and the node finishes the round alone.
-    lease_of_another_node(two.leases, reservations.at_work(RUN))
+    lease_of_another_node(two.leases, reservations.job_lease(RUN))
     on_home(lambda: collect(one, ended=["0123abcd"]))
     assert all(path.exists() for path in reserved)
 

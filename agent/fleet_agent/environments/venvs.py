@@ -35,7 +35,7 @@ _MOST_COMPILERS = 16
 log = structlog.get_logger()
 
 
-class Disturbed(Exception):
+class BuildInterrupted(Exception):
     """Somebody killed or suspended the build, which says nothing of the environment."""
 
 
@@ -54,13 +54,13 @@ def is_built(folders: Folders, environment: Environment) -> bool:
         return False
 
 
-def building(uv_cache: Path) -> str:
+def build_lease(uv_cache: Path) -> str:
     """The purpose of a build's lease. One build at a time uses a cache, so uv's own locks are not needed."""
     return f"building-{uv_cache.name}"
 
 
 async def build(folders: Folders, environment: Environment, login: Login, lock: int) -> None:
-    with await leases.alone(folders.leases, building(folders.uv_cache)) as lease:
+    with await leases.alone(folders.leases, build_lease(folders.uv_cache)) as lease:
         if not is_built(folders, environment):
             await _build(folders, environment, login, lock, lease)
 
@@ -76,7 +76,7 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
         if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.shared) < 1e6):
             raise no_space(folders)
         if status == -signal.SIGKILL or lease.is_lost:
-            raise Disturbed
+            raise BuildInterrupted
         return status, output
 
     async def uv(*arguments: str) -> None:
@@ -113,7 +113,7 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
         # A power cut must not leave the mark without the files. Nor should they be written out during the first trials.
         await loop.run_in_executor(None, _flush_file_system, venv)
         if lease.is_lost:
-            raise Disturbed
+            raise BuildInterrupted
         (venv / READY).touch()
     except BaseException:
         # Without the lease, the folder may be another node's by now.

@@ -32,7 +32,7 @@ def boot_id() -> str:
 
 
 def parse_fields(text: str) -> dict[str, str]:
-    """The first value of each key in a file of /proc. In cpuinfo, those are the first processor's."""
+    """Parses the `key: value` lines of a /proc file. The first value wins, so cpuinfo gives the first processor."""
     fields: dict[str, str] = {}
     for line in text.splitlines():
         key, colon, value = line.partition(":")
@@ -58,7 +58,7 @@ def _libc() -> tuple[str, str]:
 
 
 def _macos_version() -> str:
-    """macOS tells a Python that was built for an old one that it is 10.16, but tells its own tool the truth."""
+    """Returns the real version. A Python built for an old macOS is told 10.16, so then `sw_vers` is asked."""
     version = platform.mac_ver()[0]
     if version == "10.16":
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
@@ -81,26 +81,26 @@ def free_bytes(folder: Path) -> int:
 
 
 def _meminfo(key: str) -> int:
-    """In bytes, unless it is a count."""
+    """Returns a value of /proc/meminfo: a size in bytes, or a plain count."""
     number, _, unit = parse_fields(_read("/proc/meminfo")).get(key, "0").partition(" ")
     return int(number) * (1024 if unit else 1)
 
 
 def available_memory() -> int:
-    """What a trial could take before the host, or the agent's cgroup, runs out. 0 if unknown."""
+    """Returns the bytes that a trial could use before the host or the agent's cgroup runs out, or 0 if unknown."""
     available = _meminfo("MemAvailable") or _meminfo("MemFree") + _meminfo("Cached")
     return min(filter(None, [available, cgroups.limits().memory_bytes]), default=0)
 
 
 def _topology() -> tuple[int, int]:
-    """Cores and sockets."""
+    """Returns the numbers of physical cores and of sockets."""
     folders = glob.glob(f"{_CPUS}/cpu[0-9]*/topology")
     cores = {_read(f"{folder}/thread_siblings_list") for folder in folders}
     return len(cores), len({_read(f"{folder}/physical_package_id") for folder in folders})
 
 
 def _is_emulated(arch: str, cpuinfo: dict[str, str]) -> bool:
-    """qemu-user fakes uname, /proc/cpuinfo and /proc/self/exe, but neither of the two files read here."""
+    """Detects qemu and Rosetta. qemu-user fakes uname, cpuinfo and /proc/self/exe, but not the two paths read here."""
     emulator = ""
     with contextlib.suppress(OSError):
         emulator = os.path.basename(os.readlink(f"/proc/self/task/{os.getpid()}/exe"))

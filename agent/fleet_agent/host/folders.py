@@ -1,4 +1,4 @@
-"""Where things lie on a host. Agents of all versions, on all machines with one home, share files and environments."""
+"""fleet's folders on a host. All agent versions, on all machines with one home, share files and environments."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from fleet_proto.machine_folder import SHARED_FOLDER
 
 @dataclass(frozen=True)
 class Folders:
+    # ROOT/MACHINE/agents/VERSION, from which the other folders follow.
     agent: Path
+    # The uv executable.
     uv: Path
 
     @classmethod
@@ -33,7 +35,7 @@ class Folders:
 
     @property
     def py_spy(self) -> Path:
-        """Both a bundle and an installation of fleet have it beside uv."""
+        """The py-spy executable. It lies beside uv, both in an agent's bundle and in an installation of fleet."""
         return self.uv.with_name("py-spy")
 
     @property
@@ -54,7 +56,7 @@ class Folders:
 
     @property
     def wheels(self) -> Path:
-        """Links to cached files under their wheels' names, which installers need."""
+        """Holds links to cached wheels under their proper file names, which installers need."""
         return self.shared / "wheels"
 
     @property
@@ -63,22 +65,22 @@ class Folders:
 
     @property
     def pythons(self) -> Path:
-        """Interpreters that fleet has shipped."""
+        """Holds the interpreters that fleet has shipped."""
         return self.shared / "pythons"
 
     @property
     def uv_cache(self) -> Path:
-        """One for each platform, since uv also keeps what it has learnt of interpreters."""
+        """uv's cache. Each platform has its own, since uv also caches facts about interpreters."""
         return self.shared / "uv" / f"platform-{platform_key()}"
 
     @property
     def caches(self) -> Path:
-        """One compile cache for each cell. Compiled code is for this machine's CPU and GPU."""
+        """Holds each cell's compile cache. It is not shared, since compiled code suits only this CPU and GPU."""
         return self.machine / "caches"
 
     @property
     def runs(self) -> Path:
-        """Reservations, spooled events and working folders."""
+        """Holds each run's reservation, spooled events and working folders."""
         return self.machine / "runs"
 
     def run(self, run: str) -> Path:
@@ -87,19 +89,19 @@ class Folders:
 
 @functools.lru_cache(maxsize=None)
 def platform_key() -> str:
-    """Equal on machines that can run one another's environments."""
+    """Returns a key that is equal on machines that can run one another's environments."""
     return hashlib.sha256(os.fsencode(platform_name())).hexdigest()[:8]
 
 
 def plain_name(name: str) -> str:
-    """Refuses a name from the wire that would lead out of its folder."""
+    """Returns a file name that came from the coordinator, after checking that it cannot lead out of its folder."""
     if not re.fullmatch(r"\w[\w.+!-]*", name):
         raise FleetError(f"the agent cannot use {name!r} as a file's name")
     return name
 
 
 def remove(path: Path | str) -> None:
-    """Remove a file or a tree, even one that a workload has made read-only."""
+    """Removes a file or a tree, even one that a workload has made read-only."""
     if os.path.islink(path) or not os.path.isdir(path):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)

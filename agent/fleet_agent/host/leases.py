@@ -1,7 +1,7 @@
-"""Marks and locks that hold across the nodes of a shared home, where flock may be absent or stay within one node.
+"""Locks and in-use markers for nodes that share a home folder, where flock may be missing or local to one node.
 
-A lease is a file whose name says what it is for and who holds it, and whose holder touches it every few seconds. Other
-nodes take it for dead after a minute without that. Its own node can tell at once, by flock or by the holder's pid.
+A lease is a file whose name gives its purpose and its holder. The holder touches the file every few seconds, and other
+nodes treat a lease as dead after a minute without a touch. The holder's node can tell at once, by flock or by the PID.
 No name is ever used twice, so removing a dead lease cannot remove a live one.
 """
 
@@ -29,7 +29,7 @@ _NAME = re.compile(r"(?P<purpose>.+)-(?P<machine>[0-9a-f]{8})\.(?P<pids>[0-9a-f]
 
 
 class Lease:
-    """Held from its making. On a disk too full for an empty file it holds nothing, so that `gc` still works there."""
+    """Acquired on construction. If the disk is too full for the file, nothing is held, so that `gc` still works."""
 
     def __init__(self, folder: Path, purpose: str) -> None:
         self._descriptor: int | None = None
@@ -42,7 +42,7 @@ class Lease:
                     raise
                 return
             flock(descriptor, fcntl.LOCK_EX)
-            # Until it was locked, it looked dead.
+            # Before the flock, another process may have taken the file for a dead lease and removed it.
             if self.path.exists():
                 break
             os.close(descriptor)
@@ -51,13 +51,13 @@ class Lease:
 
     @property
     def is_lost(self) -> bool:
-        """Others took it for dead, as when this process was suspended."""
+        """Whether another process removed this lease as dead, which happens if this process was suspended."""
         return self._descriptor is not None and self.path.name not in os.listdir(self.path.parent)
 
     def release(self) -> None:
         if self._descriptor is not None:
             _renewer().paths.discard(self.path)
-            # Closed first, since NFS keeps a removed file under another name for as long as it is open.
+            # Close before removing, since NFS keeps a removed file under another name for as long as it is open.
             os.close(self._descriptor)
             self._descriptor = None
         with contextlib.suppress(OSError):
@@ -71,7 +71,7 @@ class Lease:
 
 
 def holders(folder: Path, purpose: str) -> list[Path]:
-    """The live leases for a purpose."""
+    """Returns the live leases for a purpose."""
     return [path for path in all_leases(folder) if purpose_of(path) == purpose and is_live(path)]
 
 
@@ -84,7 +84,7 @@ def purpose_of(lease: Path) -> str:
 
 
 def try_alone(folder: Path, purpose: str) -> Lease | None:
-    """None if another has a lease for this purpose. Of two that try at once, both may get None, and never both one."""
+    """Returns an exclusive lease, or None if the purpose has a holder. Two simultaneous callers may both get None."""
     lease = Lease(folder, purpose)
     if any(path != lease.path for path in holders(folder, purpose)):
         lease.release()
@@ -92,26 +92,27 @@ def try_alone(folder: Path, purpose: str) -> Lease | None:
     return lease
 
 
-def pause() -> float:
-    """Between two tries. It varies, so that two that met do not meet again."""
+def retry_delay() -> float:
+    """Returns the seconds to wait before another try. They are random, so that two callers do not collide again."""
     return random.uniform(0.05, 0.5)
 
 
 async def alone(folder: Path, purpose: str) -> Lease:
+    """Waits for an exclusive lease."""
     while True:
         lease = None if holders(folder, purpose) else try_alone(folder, purpose)
         if lease:
             return lease
-        await asyncio.sleep(pause())
+        await asyncio.sleep(retry_delay())
 
 
 def is_live(lease: Path) -> bool:
-    """Removes one that is not."""
+    """Tells whether a lease's holder is alive, and removes the lease if not."""
     holder = _NAME.fullmatch(lease.name)
     if holder is None:
         return False
     try:
-        # Opening it makes NFS ask the server for its times.
+        # Opening the file makes NFS fetch fresh timestamps from the server.
         with lease.open("rb") as file:
             is_unlocked = holder["machine"] == _machine() and flock(file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
             has_ended = holder["pids"] == _pid_space() and not _exists(int(holder["pid"]))
@@ -128,7 +129,7 @@ def is_live(lease: Path) -> bool:
 
 
 def _now(folder: Path) -> float:
-    """By the file server's clock, which also stamps the leases."""
+    """Returns the time by the file server's clock, which also sets the leases' timestamps."""
     os.utime(folder)
     return folder.stat().st_mtime
 
@@ -136,7 +137,7 @@ def _now(folder: Path) -> float:
 def _exists(pid: int) -> bool:
     try:
         os.kill(pid, 0)
-    except OSError:  # A holder is this user's.
+    except OSError:  # Also for EPERM: holders run as this user, so another user's process has reused the PID.
         return False
     return True
 
@@ -156,7 +157,7 @@ def _machine() -> str:
 
 @functools.lru_cache(maxsize=None)
 def _pid_space() -> str:
-    """Equal for processes to which a pid means the same."""
+    """Returns an id that two processes share only if they see the same PIDs: same machine, boot and namespace."""
     return _digest("/proc/sys/kernel/random/boot_id", start=_machine() + _pid_namespace())
 
 
@@ -167,7 +168,7 @@ def _pid_namespace() -> str:
 
 
 class _Renewer:
-    """A thread, since the event loop may be held up for long by a slow file server."""
+    """Touches the held leases from a thread, since a slow file server can block the event loop for long."""
 
     def __init__(self) -> None:
         self.paths: set[Path] = set()

@@ -1,6 +1,6 @@
 """The logins through which coordinators are connected.
 
-An agent outlives the login that started it, so "the host's own environment" is that of the login behind each job.
+An agent outlives the login that started it, so each job takes its variables and CPUs from the login that sent the job.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from fleet_proto.errors import FleetError
 class Login:
     variables: dict[str, str]
     cpus: list[int]
-    # The variables that a cell's set-up lines left, which its trials get without being asked.
+    # The names of the variables that a cell's `setup` lines changed. Trials get these without `pass_env`.
     prepared: tuple[str, ...] = ()
-    # The folders that those lines put on PATH, and the resource limits that they changed.
+    # The folders that the `setup` lines put on PATH, and the limits that they changed, as (resource, soft, hard).
     added_to_path: tuple[str, ...] = ()
     limits: tuple[tuple[int, int, int], ...] = ()
 
     def expand_path(self, path: str) -> str:
-        """A path of the host's, which starts at the home."""
+        """Makes a path on this host absolute. Both `~/` and a relative path start at the login's home folder."""
         home = self.variables.get("HOME", "/")
         return os.path.join(home, path[2:] if path.startswith("~/") else os.path.expanduser(path))
 
@@ -37,7 +37,8 @@ class Logins:
         return bool(self._open)
 
     @contextlib.contextmanager
-    def entered(self, login: Login) -> Iterator[str]:
+    def register(self, login: Login) -> Iterator[str]:
+        """Yields the token by which gRPC calls can name this login until the context ends."""
         token = os.urandom(8).hex()
         self._open[token] = login
         try:

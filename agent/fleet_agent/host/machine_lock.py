@@ -1,8 +1,8 @@
-"""One thing at a time on a machine, in order of arrival, whichever agent or user asks.
+"""The machine's lock, which lets one job run at a time, in order of arrival, across all agents and users.
 
-The lock is an abstract socket, and so is each waiter's ticket. These need no file that all users can write, and the
-kernel frees them when their owner dies. A waiter sleeps in the backlog of the sockets that come before it, because
-the kernel resets those connections when the socket closes. Only the lock excludes; the tickets just give the order.
+The lock is an abstract Unix socket, and so is each waiter's ticket. Such sockets need no world-writable file, and the
+kernel frees them when their owner dies. A waiter connects to the sockets ahead of it, and wakes when the kernel resets
+a connection because its socket has closed. Only the lock gives mutual exclusion; the tickets give the order.
 """
 
 from __future__ import annotations
@@ -21,16 +21,16 @@ from typing import AsyncIterator, Callable
 _ADDRESS = "\0fleet-machine-lock"
 _FILE_WITHOUT_ABSTRACT_SOCKETS = "/tmp/fleet-machine.lock"
 _BACKLOG = 4096
-# Each costs a connection. Those further back are taken to be alive until the queue moves up.
+# Watching a ticket costs a connection. Tickets beyond this many are assumed to be open until the queue moves up.
 _MOST_WATCHED = 32
-# A waiter that leaves the machine free for this long is suspended, and those behind it go first.
-_TURN_SECONDS = 2
+# If the first waiter leaves the lock free for this long, it must be suspended, and the waiters behind it go first.
+_SKIP_SECONDS = 2
 _POLL_SECONDS = 0.05
 
 
 @contextlib.asynccontextmanager
 async def hold_machine(on_wait: Callable[[int], None] = lambda _: None) -> AsyncIterator[int]:
-    """Yields the descriptor that is the lock.
+    """Waits for the machine's lock, and yields its file descriptor.
 
     `on_wait` gets the number of jobs that come first, the holder included, and again whenever that number falls.
     """
@@ -44,8 +44,31 @@ async def hold_machine(on_wait: Callable[[int], None] = lambda _: None) -> Async
         os.close(lock)
 
 
+class WaitingCalls:
+    """Tracks the places in the queue of gRPC calls that need the lock. Unlike jobs, they have no events to report one.
+
+    A coordinator makes one such call at a time on each login, and meanwhile polls FindPlace.
+    """
+
+    def __init__(self) -> None:
+        self._places: dict[str, int] = {}
+
+    def place(self, login: str) -> int:
+        """Returns how many jobs come before the login's call, or 0 if it is not waiting."""
+        return self._places.get(login, 0)
+
+    @contextlib.asynccontextmanager
+    async def hold_machine(self, login: str) -> AsyncIterator[int]:
+        try:
+            async with hold_machine(lambda ahead: self._places.update({login: ahead})) as lock:
+                self._places.pop(login, None)
+                yield lock
+        finally:
+            self._places.pop(login, None)
+
+
 def _tickets() -> list[str]:
-    """The addresses of all who wait, the earliest first."""
+    """Returns the addresses of all waiters' tickets, the earliest first."""
     with contextlib.suppress(OSError), open("/proc/net/unix", errors="replace") as sockets:
         names = re.findall(rf"@({re.escape(_ADDRESS[1:])}-\d+-\w+)$", sockets.read(), re.MULTILINE)
         return sorted({f"\0{name}" for name in names})
@@ -79,9 +102,9 @@ def _try_lock() -> int | None:
 
 
 async def _queue(ahead: list[str], on_wait: Callable[[int], None]) -> int:
-    """`ahead` was listed before this ticket existed, so no two waiters can wait for each other."""
+    """Waits behind the tickets `ahead`. They were listed before this waiter had one, so waiters cannot deadlock."""
     ticket = f"{_ADDRESS}-{time.monotonic_ns():020}-{os.urandom(4).hex()}"
-    told = sys.maxsize
+    reported = sys.maxsize
     with _listening(ticket), contextlib.closing(_Watcher()) as watcher:
         while True:
             ahead = watcher.still_open(ahead)
@@ -89,18 +112,18 @@ async def _queue(ahead: list[str], on_wait: Callable[[int], None]) -> int:
             if lock is not None:
                 return lock
             is_held = watcher.is_open(_ADDRESS)
-            place = len(ahead) + is_held
-            if 0 < place < told:
-                told = place
+            place = len(ahead) + (1 if is_held else 0)
+            if 0 < place < reported:
+                reported = place
                 on_wait(place)
-            if not place:  # Somebody has bound the lock, and is about to listen on it.
+            if not place:  # Another process has bound the lock's socket, but is not listening yet.
                 await asyncio.sleep(_POLL_SECONDS)
-            elif not await watcher.one_closes(None if is_held else _TURN_SECONDS) and not watcher.is_open(_ADDRESS):
+            elif not await watcher.one_closes(None if is_held else _SKIP_SECONDS) and not watcher.is_open(_ADDRESS):
                 del ahead[0]
 
 
 async def _poll(on_wait: Callable[[int], None]) -> int:
-    """Without abstract sockets there is no queue."""
+    """Polls for the lock on systems that have no abstract sockets, and therefore no queue."""
     on_wait(0)
     while True:
         await asyncio.sleep(_POLL_SECONDS)
@@ -110,7 +133,7 @@ async def _poll(on_wait: Callable[[int], None]) -> int:
 
 
 class _Watcher:
-    """Knows which of other processes' sockets are still open, without polling."""
+    """Tracks which of other processes' sockets are still open, without polling."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_event_loop()
@@ -124,7 +147,7 @@ class _Watcher:
             status = connection.connect_ex(address)
             if status:
                 connection.close()
-                if status == errno.EAGAIN:  # Its backlog is full, so it has to be asked again.
+                if status == errno.EAGAIN:  # The socket's backlog is full, so this socket has to be polled.
                     self._loop.call_later(_POLL_SECONDS, self._changed.set)
                 return status == errno.EAGAIN
             self._connections[address] = connection
@@ -139,7 +162,7 @@ class _Watcher:
         return found
 
     async def one_closes(self, seconds: float | None) -> bool:
-        """False if none has in that time."""
+        """Waits for a watched socket to close. Returns False on a timeout."""
         self._changed.clear()
         # Before Python 3.12, wait_for may swallow a cancellation that comes together with the event.
         change = asyncio.ensure_future(self._changed.wait())

@@ -1,4 +1,4 @@
-"""What each run needs of a host, so that no collection takes it, on whichever node that runs."""
+"""Records which cached files, environments and cells each run needs, so that `fleet gc` on any node keeps them."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ RESERVED = "reserved"
 
 
 def reserve(folders: Folders, needs: Needs) -> None:
-    """Once this returns, whatever of it is there stays. It blocks while a collection chooses what to take.
+    """Adds `needs` to the run's reservation. After this returns, no garbage collection deletes any of them.
 
     Reserving takes no lock, so hundreds of nodes can do it at once. A collection that begins later reads the
-    reservation, and one that began earlier is waited for. That one may have removed the run's folder.
+    reservation. This function waits for one that began earlier, and writes again if that one deleted the run's folder.
     """
     # An interpreter's folder is named by the start of its archive's hash.
     names = {*needs.files, *(sha256[:16] for sha256 in needs.files), *needs.environments, *needs.cells}
@@ -31,19 +31,19 @@ def reserve(folders: Folders, needs: Needs) -> None:
             with (run / RESERVED).open("a") as file:
                 file.write("".join(f"\n{plain_name(name)}\n" for name in names))
             while leases.holders(folders.leases, COLLECTING):
-                time.sleep(leases.pause())
+                time.sleep(leases.retry_delay())
             if RESERVED in os.listdir(run) and names <= reserved_by(run):
                 folders.make()
                 return
 
 
 def reserved_by(run: Path) -> set[str]:
-    """Nothing, if the run has been released meanwhile."""
+    """Returns the names that a run has reserved, or an empty set if the run has been released."""
     with contextlib.suppress(FileNotFoundError):
         return set((run / RESERVED).read_text().split())
     return set()
 
 
-def at_work(run: str) -> str:
-    """The purpose of a job's lease. A round goes on after its coordinator has died, and still needs its files."""
+def job_lease(run: str) -> str:
+    """Returns the purpose of a running job's lease. The lease keeps the run's files even if its coordinator dies."""
     return f"job-{plain_name(run)}"

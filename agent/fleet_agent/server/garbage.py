@@ -1,9 +1,8 @@
-"""Frees all that no run has reserved, on this machine or on another that shares its home."""
+"""A host's part of `fleet gc`: deletes what no run has reserved, for every machine that shares this home folder."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import fnmatch
 import os
 import stat
@@ -12,32 +11,33 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from fleet_agent.environments.venvs import READY, building
+from fleet_agent.environments.venvs import READY, build_lease
 from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, remove
-from fleet_agent.host.reservations import RESERVED, at_work, reserved_by
+from fleet_agent.host.reservations import RESERVED, job_lease, reserved_by
 from fleet_agent.server.spool import read_spool
-from fleet_proto.flocks import flock
-from fleet_proto.machine_folder import COLLECTING, LOCK_FILE, MACHINE_FOLDER, MADE_BY_FLEET, SHARED_FOLDER
+from fleet_proto.machine_folder import COLLECTING, MACHINE_FOLDER, MADE_BY_FLEET, SHARED_FOLDER
+from fleet_proto.protocol import returned_files
 from fleet_proto.schema.agent_pb2 import Collected
 
 # A coordinator that died never releases its run, so a reservation ends when the run has been silent this long.
 _RESERVATION_SECONDS = 24 * 3600
+# How long the events of an ended run are kept for `fleet resume`.
 _SPOOL_SECONDS = 7 * 24 * 3600
-# A folder that is still being unpacked has been written to more recently than this.
+# A half-unpacked folder counts as abandoned when nothing has been written to it for this long.
 _ABANDONED_SECONDS = 600
 _CACHED = ("files", "wheels", "envs", "caches", "pythons")
 
 
 def _children(folder: Path) -> list[Path]:
-    """Another node may remove the folder at any moment."""
+    """Lists a folder, which another node may remove at any moment."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return list(folder.iterdir())
     return []
 
 
 def _made_in(folder: Path) -> list[Path]:
-    """What fleet has made in one of its folders. That may be a link to a disk with other files on it."""
+    """Lists only the entries that fleet made, since the folder may be a link to a disk with the user's files."""
     patterns = MADE_BY_FLEET[folder.name]
     return [path for path in _children(folder) if any(fnmatch.fnmatchcase(path.name, each) for each in patterns)]
 
@@ -48,14 +48,14 @@ def _text(file: Path) -> str:
     return ""
 
 
-def _trial_files(run: Path) -> set[str]:
-    """The traces and collected files that a run's spooled events name, of which this may be the only copy."""
+def _returned_by(run: Path) -> set[str]:
+    """Returns the hashes of the files that a run's jobs returned. The coordinator may not have fetched them yet."""
     events = (event for spool in _children(run / "events") for event in read_spool(spool))
-    return {file.sha256 for event in events for file in (*event.kernels.files, *event.collected.files)}
+    return {file.sha256 for event in events for file in returned_files(event)}
 
 
 def _age(path: Path) -> float:
-    """Since it, or anything straight in it, last changed."""
+    """Returns the seconds since the path, or any of its direct children, last changed."""
     with contextlib.suppress(OSError):
         return time.time() - max(entry.lstat().st_mtime for entry in (path, *_children(path)))
     return 0
@@ -65,8 +65,8 @@ def _is_being_deployed(agent: Path) -> bool:
     return not (agent / "start").exists() and _age(agent) < _ABANDONED_SECONDS
 
 
-def _is_idle(agent: Path) -> bool:
-    """Stops an agent of another version if it has nothing to do."""
+def _stop_if_idle(agent: Path) -> bool:
+    """Stops the agent of another version unless it is busy. Returns whether its folder can be deleted."""
     if not (agent / "start").exists():
         return not _is_being_deployed(agent)
 
@@ -76,8 +76,8 @@ def _is_idle(agent: Path) -> bool:
     return not start("check") or start("stop")
 
 
-class _Census:
-    """What the runs and agents of all machines need, read while nothing more can be reserved."""
+class _Inventory:
+    """What the runs and agents of all machines still need. It is read while no new reservation can be granted."""
 
     def __init__(self, folders: Folders, machines: list[Path], ended_runs: set[str], asked: float) -> None:
         self._folders = folders
@@ -88,22 +88,22 @@ class _Census:
         self._ended = [run for run in runs if run not in self.live]
         self._expired = [run for run in self._ended if _age(run) > _SPOOL_SECONDS]
         self._kept = {name for run in self.live for name in reserved_by(run)}
-        self._kept.update(name for run in self._ended if run not in self._expired for name in _trial_files(run))
+        self._kept.update(name for run in self._ended if run not in self._expired for name in _returned_by(run))
 
     def _is_live(self, run: Path, ended_runs: set[str], asked: float) -> bool:
-        """A run that had ended when the collection was asked for may have been resumed while that waited."""
-        if at_work(run.name) in self._jobs:
+        if job_lease(run.name) in self._jobs:
             return True
         try:
             renewed = (run / RESERVED).stat().st_mtime
         except (FileNotFoundError, NotADirectoryError):
             return False
+        # A run that had ended when the collection was `asked` for may have been resumed since.
         return _age(run) <= _RESERVATION_SECONDS and (run.name.partition("-")[0] not in ended_runs or renewed > asked)
 
     def unwanted(self, idle_agents: list[Path]) -> Iterator[Path]:
         yield from idle_agents
         yield from self._expired
-        # A run's events are small, and may hold a round that `fleet resume` has yet to take.
+        # A run's events are small, and may hold a round that `fleet resume` has not fetched yet.
         spooled = (run for run in self._ended if run not in self._expired)
         yield from (part for run in spooled for part in _children(run) if part.name != "events")
 
@@ -112,19 +112,20 @@ class _Census:
         pythons = self._pythons_in_use(agents)
         busy = {run.parent.parent for run in self.live}
         for folder in (self._folders.shared, *self._machines):
-            # Only this machine is held. On another, an agent of the first release may be building, with no lease.
+            # The first release kept its caches in each machine's folder. Only this machine is locked, so on another
+            # machine with a live run those caches may be in use.
             if folder in busy and folder != self._folders.machine:
                 continue
             if folder != self._folders.shared:
                 yield from _made_in(folder / "uv")
             for path in (path for name in _CACHED for path in _made_in(folder / name)):
-                # An environment's name goes on after its key.
+                # An environment's folder is named KEY-PLATFORM.
                 is_reserved = path.name.partition("-")[0] in self._kept
-                if not (is_reserved or path in pythons or _is_arriving(path, folder in busy)):
+                if not (is_reserved or path in pythons or _is_being_written(path)):
                     yield path
 
     def _pythons_in_use(self, agents: list[Path]) -> set[Path]:
-        """An interpreter is also needed by the agents that run on it, and by reserved environments made from it."""
+        """Returns the shipped interpreters that an agent runs on, or that a reserved environment was made from."""
         shared, own = _made_in(self._folders.pythons), [_made_in(machine / "pythons") for machine in self._machines]
         venvs = (venv for folder in (self._folders.shared, *self._machines) for venv in _made_in(folder / "envs"))
         users = [venv / "pyvenv.cfg" for venv in venvs if venv.name.partition("-")[0] in self._kept]
@@ -137,11 +138,10 @@ class _Census:
         }
 
 
-def _is_arriving(path: Path, is_machine_busy: bool) -> bool:
+def _is_being_written(path: Path) -> bool:
+    """Tells whether the path is a file that is being received, or an interpreter that is being unpacked."""
     if path.name.startswith("partial-"):
-        # The first release's are no leases, and belong to a run of their machine.
-        return is_machine_busy or leases.is_live(path)
-    # An interpreter that is being unpacked.
+        return leases.is_live(path)
     return ".partial-" in path.name and _age(path) < _ABANDONED_SECONDS
 
 
@@ -150,52 +150,48 @@ def _machines(folders: Folders) -> list[Path]:
     return sorted({folders.machine, *(path for path in named if (path / "agents").is_dir())})
 
 
-def _lock_out_others(folders: Folders, held: contextlib.ExitStack) -> list[Path]:
-    """So that no reservation is granted between reading them and moving the rest. Returns the machines' folders."""
-    lease = leases.try_alone(folders.leases, COLLECTING)
-    while lease is None:
-        time.sleep(leases.pause())
+def _block_reservations(folders: Folders) -> leases.Lease:
+    """Waits for the lease that keeps out other collections, and makes new reservations wait."""
+    while True:
         lease = leases.try_alone(folders.leases, COLLECTING)
-    held.enter_context(lease)
-    machines = _machines(folders)
-    for machine in machines:
-        with contextlib.suppress(FileNotFoundError):
-            flock(held.enter_context((machine / LOCK_FILE).open("r+b")).fileno(), fcntl.LOCK_EX)
-    return machines
+        if lease:
+            return lease
+        time.sleep(leases.retry_delay())
 
 
 def collect(folders: Folders, ended_runs: set[str], asked: float) -> Collected:
-    """The caller holds the machine, so no build or trial is under way on this one."""
+    """Deletes all that is not needed. The caller holds the machine's lock, so no build or trial is running here."""
     trash = folders.shared / "trash"
-    idle = [agent for agent in _made_in(folders.agent.parent) if agent != folders.agent and _is_idle(agent)]
+    idle = [agent for agent in _made_in(folders.agent.parent) if agent != folders.agent and _stop_if_idle(agent)]
     folders.make()
     with contextlib.ExitStack() as held:
-        machines = _lock_out_others(folders, held)
-        census = _Census(folders, machines, ended_runs, asked)
-        unwanted = list(census.unwanted(idle))
+        held.enter_context(_block_reservations(folders))
+        machines = _machines(folders)
+        inventory = _Inventory(folders, machines, ended_runs, asked)
+        unwanted = list(inventory.unwanted(idle))
         for cache in _made_in(folders.uv_cache.parent):
-            no_build = leases.try_alone(folders.leases, building(cache))
+            no_build = leases.try_alone(folders.leases, build_lease(cache))
             if no_build:
                 held.enter_context(no_build)
                 unwanted.append(cache)
-        moved, stuck = _move(unwanted, trash)
-        freed = _size(stuck)
+        moved, stuck = _move_to_trash(unwanted, trash)
+        freed = _freed_bytes(stuck)
         for path in stuck:
             remove(path / READY)
             remove(path)
-    freed += _size(moved)
+    freed += _freed_bytes(moved)
     for folder in (trash, *(machine / "trash" for machine in machines)):
         for path in _made_in(folder):
             remove(path)
         with contextlib.suppress(OSError):
             folder.rmdir()
-    return Collected(freed_bytes=freed, kept_runs=sorted({run.name.partition("-")[0] for run in census.live}))
+    return Collected(freed_bytes=freed, kept_runs=sorted({run.name.partition("-")[0] for run in inventory.live}))
 
 
-def _move(paths: list[Path], trash: Path) -> tuple[list[Path], list[Path]]:
-    """Returns the new places, and the paths that stayed.
+def _move_to_trash(paths: list[Path], trash: Path) -> tuple[list[Path], list[Path]]:
+    """Moves paths into the trash, and returns their new paths and the paths that could not be moved.
 
-    Moving is quick and whole, but even that takes space, and a full disk is when people collect.
+    A rename is quick and atomic, so reservations are blocked only briefly. On a full disk, even a rename can fail.
     """
     moved, stuck = [], []
     for path in paths:
@@ -209,8 +205,8 @@ def _move(paths: list[Path], trash: Path) -> tuple[list[Path], list[Path]]:
     return moved, stuck
 
 
-def _size(paths: list[Path]) -> int:
-    """Only files with no link elsewhere give their space back."""
+def _freed_bytes(paths: list[Path]) -> int:
+    """Returns the bytes that deleting the paths frees. A file with a hard link elsewhere frees none."""
     links: dict[int, int] = {}
     freed = 0
     for top in paths:

@@ -1,4 +1,4 @@
-"""Builds and rounds: each runs once, alone on the machine, whether or not anybody is watching."""
+"""Runs jobs: each one once, alone on the machine, whether or not a coordinator is watching its events."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, plain_name, remove
 from fleet_agent.host.logins import Login
 from fleet_agent.host.machine_lock import hold_machine
-from fleet_agent.host.reservations import at_work
+from fleet_agent.host.reservations import job_lease
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.logs import job_log
+from fleet_agent.running_job import RunningJob
 from fleet_agent.server.spool import Spool, read_spool
 from fleet_agent.trials.runner import TrialRunner
-from fleet_proto.schema.agent_pb2 import Began, Event, Finished, Job, JobName, Waiting
+from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Waiting
 
 
 class Jobs:
@@ -27,6 +28,7 @@ class Jobs:
         self._folders = folders
         self._libraries = Libraries(folders)
         self.setups = Setups()
+        # A job is identified by the path of its spool.
         self._spools: dict[Path, Spool] = {}
         self._tasks: dict[Path, asyncio.Future[None]] = {}
         self._cancelled: set[Path] = set()
@@ -50,6 +52,7 @@ class Jobs:
             async for event in self._spools[path].follow(after):
                 yield event
             return
+        # This process does not run the job. If the spool has no end, the agent that ran the job died.
         for event in read_spool(path):
             if event.number > after:
                 after = event.number
@@ -60,7 +63,7 @@ class Jobs:
 
     async def cancel(self, name: JobName) -> None:
         path = self._path(name)
-        await asyncio.sleep(0)  # A task that has not begun could not report its end.
+        await asyncio.sleep(0)  # Let a new task start: one that is cancelled before that cannot report its end.
         task = self._tasks.get(path)
         if task:
             # A second cancellation would cut the clean-up short.
@@ -70,7 +73,7 @@ class Jobs:
             await asyncio.wait([task])
 
     async def abandon(self) -> None:
-        """End all jobs because the agent is going. They count as lost, so their coordinators run them again."""
+        """Ends all jobs because the agent is exiting. They count as lost, so their coordinators run them again."""
         tasks = list(self._tasks.items())
         for path, task in tasks:
             if path not in self._cancelled:
@@ -91,15 +94,16 @@ class Jobs:
         finished = Finished(outcome=Finished.OUTCOME_COMPLETE)
         began = None
         try:
-            if job.HasField("round") or not venvs.is_built(self._folders, job.build):
+            # An environment that is already built needs no wait for the machine.
+            if not (job.HasField("build") and venvs.is_built(self._folders, job.build)):
                 async with hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead)))) as lock:
                     began = time.monotonic()
                     spool.add(Event(began=Began()))
-                    with leases.Lease(self._folders.leases, at_work(job.name.run)):
-                        await self._work(job, login, lock, spool)
+                    with leases.Lease(self._folders.leases, job_lease(job.name.run)):
+                        await self._work(RunningJob(job, self._folders, lock, spool.add), login)
         except asyncio.CancelledError:
             finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
-        except venvs.Disturbed:
+        except venvs.BuildInterrupted:
             finished.outcome = Finished.OUTCOME_LOST
         except Exception as error:
             finished.outcome = Finished.OUTCOME_FAILED
@@ -111,11 +115,16 @@ class Jobs:
         if spool.on_disk:
             del self._spools[path]
 
-    async def _work(self, job: Job, login: Login, lock: int, spool: Spool) -> None:
-        if job.HasField("build"):
-            prepared = await self.setups.apply(job.build.setup, login, job.name.run, job.salt, lock)
-            await venvs.build(self._folders, job.build, prepared, lock)
-            return
-        for trial in job.round.trials:
-            prepared = await self.setups.apply(trial.recipe.environment.setup, login, job.name.run, job.salt, lock)
-            await TrialRunner(self._folders, self._libraries, job, trial, prepared, spool.add).run(lock)
+    async def _work(self, job: RunningJob, login: Login) -> None:
+        """Does what the job's kind asks for. A new kind of job gets a branch here."""
+        request = job.request
+
+        async def after_setup(environment: Environment) -> Login:
+            return await self.setups.apply(environment.setup, login, request.name.run, request.salt, job.lock)
+
+        if request.HasField("build"):
+            await venvs.build(job.folders, request.build, await after_setup(request.build), job.lock)
+        else:
+            for trial in request.round.trials:
+                prepared = await after_setup(trial.recipe.environment)
+                await TrialRunner(job.folders, self._libraries, request, trial, prepared, job.emit).run(job.lock)

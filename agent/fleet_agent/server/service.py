@@ -17,7 +17,7 @@ from fleet_agent.host import file_cache, reservations
 from fleet_agent.host.facts import host_facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Logins
-from fleet_agent.host.turns import Turns
+from fleet_agent.host.machine_lock import WaitingCalls
 from fleet_agent.server import garbage
 from fleet_agent.server.jobs import Jobs
 from fleet_proto import protocol
@@ -31,13 +31,14 @@ class Service(AgentServicer):
         self._folders = folders
         self._logins = logins
         self._jobs = jobs
-        self._turns = Turns()
+        self._waiting = WaitingCalls()
 
     @contextlib.asynccontextmanager
-    async def _refusing(self, context: Any) -> AsyncIterator[None]:
+    async def _reporting_errors(self, context: Any) -> AsyncIterator[None]:
+        """WaitingCalls any exception into a gRPC status that carries a Problem."""
         try:
             yield
-        except asyncio.CancelledError:  # An Exception before Python 3.8.
+        except asyncio.CancelledError:  # Before Python 3.8, it is a subclass of Exception.
             raise
         except Exception as error:
             problem = as_fleet_error(error, self._folders).problem
@@ -46,7 +47,7 @@ class Service(AgentServicer):
             await context.abort(code, problem.message, ((protocol.PROBLEM_KEY, problem.SerializeToString()),))
 
     async def Handshake(self, request: pb.Hello, context: Any) -> pb.Welcome:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             if request.protocol != protocol.VERSION:
                 raise FleetError(
                     f"the agent speaks protocol {protocol.VERSION}, and the coordinator {request.protocol}",
@@ -69,66 +70,64 @@ class Service(AgentServicer):
         return pb.Done()
 
     async def FindPlace(self, request: pb.Hello, context: Any) -> pb.Waiting:
-        return pb.Waiting(ahead=self._turns.place(request.login))
+        return pb.Waiting(ahead=self._waiting.place(request.login))
 
     async def FindPython(self, request: pb.PythonQuery, context: Any) -> pb.FoundPython:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             login = plain = self._logins.get(request.login)
             if request.setup.lines:
-                async with self._turns.hold_machine(request.login) as lock:
+                async with self._waiting.hold_machine(request.login) as lock:
                     login = await self._jobs.setups.apply(request.setup, login, request.run, request.salt, lock)
             return await asyncio.get_event_loop().run_in_executor(None, pythons.find_python, request, plain, login)
 
     async def Reserve(self, request: pb.Needs, context: Any) -> pb.Hashes:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             await asyncio.get_event_loop().run_in_executor(None, reservations.reserve, self._folders, request)
             return pb.Hashes(sha256=file_cache.find_missing(self._folders, request.files))
 
     async def TakeFile(self, request: pb.HostFile, context: Any) -> pb.File:
-        def reserve(sha256: str) -> None:
-            reservations.reserve(self._folders, pb.Needs(run=request.run, files=[sha256]))
-
-        async with self._refusing(context), self._turns.hold_machine(request.login):
+        async with self._reporting_errors(context), self._waiting.hold_machine(request.login):
             path = self._logins.get(request.login).expand_path(request.path)
-            return await asyncio.get_event_loop().run_in_executor(None, file_cache.take, self._folders, path, reserve)
+            loop = asyncio.get_event_loop()
+            return await loop.run_in_executor(None, file_cache.take, self._folders, request.run, path)
 
     async def GetFile(self, request: pb.File, context: Any) -> AsyncIterator[pb.FileChunk]:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             for chunk in file_cache.chunks_of(self._folders, request.sha256):
                 yield chunk
 
     async def PutFile(self, request_iterator: AsyncIterator[pb.FileChunk], context: Any) -> pb.Done:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             try:
-                await file_cache.receive(self._folders, self._turns, request_iterator)
+                await file_cache.receive(self._folders, self._waiting, request_iterator)
             except (OSError, FleetError):
-                # A refusal that meets the caller in the middle of a write reaches it without its reason.
+                # Read to the end, since gRPC drops an error's details if the caller is still writing.
                 async for _ in request_iterator:
                     pass
                 raise
         return pb.Done()
 
     async def Start(self, request: pb.Job, context: Any) -> pb.Done:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             self._jobs.start(request, self._logins.get(request.login))
         return pb.Done()
 
     async def Watch(self, request: pb.WatchRequest, context: Any) -> AsyncIterator[pb.Event]:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             async for event in self._jobs.watch(request.name, request.after):
                 yield event
 
     async def Cancel(self, request: pb.JobName, context: Any) -> pb.Done:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             await self._jobs.cancel(request)
         return pb.Done()
 
     async def Release(self, request: pb.RunName, context: Any) -> pb.Done:
-        async with self._refusing(context):
+        async with self._reporting_errors(context):
             self._jobs.release(request.run)
         return pb.Done()
 
     async def Collect(self, request: pb.CollectRequest, context: Any) -> pb.Collected:
         asked, ended = time.time(), set(request.ended_runs)
-        async with self._refusing(context), self._turns.hold_machine(request.login):
+        async with self._reporting_errors(context), self._waiting.hold_machine(request.login):
             return await asyncio.get_event_loop().run_in_executor(None, garbage.collect, self._folders, ended, asked)

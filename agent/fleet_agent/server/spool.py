@@ -15,7 +15,7 @@ _LENGTH = struct.Struct(">I")
 
 
 class Spool:
-    """The events of a job that this process runs. They stay in memory too, so a full disk loses none."""
+    """Records the events of a job that this process runs. They stay in memory too, so a full disk loses none."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -49,7 +49,7 @@ class Spool:
 
 
 def read_spool(path: Path) -> Iterator[Event]:
-    """The whole events in a file, which a crash may have cut or, after a power loss, padded with zeros."""
+    """Yields a spool's complete events. A crash may have truncated the file, or a power loss padded it with zeros."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         while True:
             header = file.read(_LENGTH.size)

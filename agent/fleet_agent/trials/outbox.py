@@ -11,11 +11,11 @@ import zlib
 from pathlib import Path
 from typing import IO, Iterator
 
-from fleet_agent.host import file_cache, reservations
+from fleet_agent.host import file_cache
 from fleet_agent.trials.executions import Site
 from fleet_proto.errors import as_text
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File, Needs
+from fleet_proto.schema.agent_pb2 import CollectedFiles, Event, File
 
 _MOST_FILES = 1000
 _MOST_BYTES = 2 << 30
@@ -71,16 +71,13 @@ def _bounded(blocks: Iterator[bytes], room: int) -> Iterator[bytes]:
 
 
 async def keep(site: Site, path: Path, name: str, room: int, packed: bool = False) -> File:
-    def reserve(sha256: str) -> None:
-        reservations.reserve(site.folders, Needs(run=site.run, files=[sha256]))
-
     def store() -> File:
         try:
             repacked = _is_gzip_with_secret(path, site.secrets)
             with gzip.open(path) if repacked else path.open("rb") as source:
                 blocks = _masked(source, site.secrets, is_trace=packed)
                 blocks = _packed(blocks) if packed or repacked else blocks
-                return file_cache.store(site.folders, _bounded(blocks, room), reserve)
+                return file_cache.store(site.folders, site.run, _bounded(blocks, room))
         except OSError as error:
             raise LeftOut(f"could not be copied: {error.strerror or error}") from None
         except (EOFError, zlib.error):
