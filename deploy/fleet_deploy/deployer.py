@@ -32,11 +32,11 @@ class Report(Protocol):
 
 
 # Takes a step that has just succeeded ("login", "platform" or "folder"), and what it found.
-Passed = Callable[[str, str], None]
+OnStepPassed = Callable[[str, str], None]
 
 
 # What to do where this version's agent is absent. The protocol only grows, so any version can be asked to collect.
-Deploy = Literal["as needed", "never", "use any version"]
+DeployPolicy = Literal["as needed", "never", "use any version"]
 
 
 class NotDeployed(FleetError):
@@ -44,7 +44,7 @@ class NotDeployed(FleetError):
 
 
 @dataclass
-class Remains:
+class LeftoverFolders:
     """A host's folders that are still there after it was undeployed."""
 
     # On other machines, and not visible from the one that was reached.
@@ -57,7 +57,7 @@ def is_local(host: SavedHost) -> bool:
     return not host.ssh and not host.via
 
 
-async def _install_local(shell: Shell, folder: str, deploy: Deploy) -> bool:
+async def _install_local(shell: Shell, folder: str, deploy: DeployPolicy) -> bool:
     """False if that failed, as on a full disk, and an agent from before an upgrade would do."""
     try:
         await install.install_local(shell, folder)
@@ -84,7 +84,11 @@ class Deployer:
         self._heavy = heavy
 
     async def connect(
-        self, host: SavedHost, report: Report, deploy: Deploy = "as needed", passed: Passed = lambda *_: None
+        self,
+        host: SavedHost,
+        report: Report,
+        deploy: DeployPolicy = "as needed",
+        passed: OnStepPassed = lambda *_: None,
     ) -> Link:
         shell = await self._open_shell(host, report)
         try:
@@ -114,10 +118,10 @@ class Deployer:
             await shell.close()
             raise
 
-    async def undeploy(self, host: SavedHost, report: Report) -> Remains:
+    async def undeploy(self, host: SavedHost, report: Report) -> LeftoverFolders:
         shell = await self._open_shell(host, report)
         try:
-            machine, remains = await survey_machine(shell), Remains()
+            machine, remains = await survey_machine(shell), LeftoverFolders()
             folders = dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders])
             for folder in folders:
                 here = folder.endswith(f"/{machine.key}")

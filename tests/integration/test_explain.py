@@ -10,8 +10,8 @@ import subprocess
 import sys
 
 import pytest
+from uv import find_uv_bin
 
-from fleet_deploy.indexes.uv import uv_binary
 from tests.rig.fleet import Fleet, stop_agents, wait_for
 from tests.rig.libraries import bundling_wheel, compile_library
 from tests.rig.wheels import make_wheel
@@ -190,8 +190,8 @@ def test_python_itself_can_be_the_cause(fleet, old_python):
 def own_environment(fleet, name, *packages):
     """A venv of the user's own."""
     venv, made = fleet.folder / name, [make_wheel(fleet.folder / "built", *each.split("==")) for each in packages]
-    subprocess.run([uv_binary(), "venv", "-q", "--python", sys.executable, venv], check=True)
-    subprocess.run([uv_binary(), "pip", "install", "-q", "--no-cache", "--python", venv, *made], check=True)
+    subprocess.run([find_uv_bin(), "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--no-cache", "--python", venv, *made], check=True)
     return venv
 
 

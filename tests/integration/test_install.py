@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from uv import find_uv_bin
 
-from fleet_deploy.indexes.uv import uv_binary
 from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.paths import ROOT
 from tests.rig.workloads import ONE_ROUND, SLEEP
@@ -25,7 +25,7 @@ def copy_of_checkout(folder):
 
 
 def built_wheel(source):
-    subprocess.run([uv_binary(), "build", "--quiet", "--python", sys.executable, source], check=True)
+    subprocess.run([find_uv_bin(), "build", "--quiet", "--python", sys.executable, source], check=True)
     return next((source / "dist").glob("*.whl"))
 
 
@@ -40,8 +40,8 @@ def git_url(source):
 @pytest.mark.parametrize("origin", [built_wheel, git_url])
 def test_an_installed_fleet_runs_here_and_over_ssh(tmp_path, start_sshd, origin):
     source, venv = copy_of_checkout(tmp_path / "source"), tmp_path / "venv"
-    subprocess.run([uv_binary(), "venv", "--quiet", "--python", sys.executable, venv], check=True)
-    subprocess.run([uv_binary(), "pip", "install", "--quiet", "--python", venv, origin(source)], check=True)
+    subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", sys.executable, venv], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "--quiet", "--python", venv, origin(source)], check=True)
     shutil.rmtree(source)
     assert os.access(next(venv.glob("lib/*/site-packages/fleet_deploy/ssh/openssh/askpass")), os.X_OK)
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
+from uv import find_uv_bin
 
-from fleet_deploy.indexes.uv import uv_binary
 from tests.rig.fleet import cell
 from tests.rig.wheels import make_wheel, sha256, write_index
 from tests.rig.workloads import SAY, said, unprofiled
@@ -22,8 +22,8 @@ def run(fleet, settings, expression="1", rounds=1, status=0, variables=None):
 def theirs(tmp_path):
     """A venv of the user's own, with a source build of `base` that no index has, and an editable package."""
     venv, wheel = tmp_path / "their env", make_wheel(tmp_path / "built", "base", "2.5.0a0+git1234")
-    subprocess.run([uv_binary(), "venv", "-q", "--python", sys.executable, venv], check=True)
-    subprocess.run([uv_binary(), "pip", "install", "-q", "--no-cache", "--python", venv, wheel], check=True)
+    subprocess.run([find_uv_bin(), "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--no-cache", "--python", venv, wheel], check=True)
     (tmp_path / "checkout").mkdir()
     (tmp_path / "checkout" / "editable.py").write_text("VERSION = 'checkout'")
     (next(venv.glob("lib/*/site-packages")) / "editable.pth").write_text(f"{tmp_path / 'checkout'}\n")
@@ -64,7 +64,7 @@ def test_inherited_packages_are_seen_recorded_fitted_to_and_never_changed(fleet,
 def test_a_models_default_requirements_never_shadow_inherited_ones(fleet, theirs):
     for name, version in (("torch", "0.1"), ("numpy", "0.2"), ("transformers", "99")):
         wheel = make_wheel(fleet.folder / "built", name, version, "raise RuntimeError('my own build')")
-        subprocess.run([uv_binary(), "pip", "install", "-q", "--no-cache", "--python", theirs, wheel], check=True)
+        subprocess.run([find_uv_bin(), "pip", "install", "-q", "--no-cache", "--python", theirs, wheel], check=True)
     failed = cell(fleet.run(f'model = "hf_DistilBert"\npython = "{theirs}/bin/python"\ninherit = true', status=3))
     assert failed["inherited"] == ["base", "numpy", "torch", "transformers"]
     assert "my own build" in failed["error"]

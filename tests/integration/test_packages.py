@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from uv import find_uv_bin
 
 from fleet_agent.environments import venvs
 from fleet_agent.host import facts
@@ -19,7 +20,6 @@ from fleet_coordinator.packages.resolution.query import Question
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes
-from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Environment, File
 from tests.rig.fleet import cell, warning_kinds
@@ -303,7 +303,7 @@ def test_a_python_built_for_an_old_macos_learns_the_real_version(tmp_path, monke
 
 def test_python_3_6_gets_its_wheels_with_bytecode(tmp_path, old_python):
     folders, wheel = (
-        Folders.create(tmp_path / "machine/agents" / "one", Path(uv_binary())),
+        Folders.create(tmp_path / "machine/agents" / "one", Path(find_uv_bin())),
         make_wheel(tmp_path, "old", "1.0"),
     )
     environment = Environment(key="old", wheels=[File(path=wheel.name, sha256=sha256(wheel))])

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from uv import find_uv_bin
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.index_pages import find_uploads
@@ -19,7 +20,6 @@ from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes
 from fleet_deploy.indexes.logins import IndexLogins
-from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.errors import FleetError
 from tests.rig.fleet import cell
 from tests.rig.web import Web
@@ -73,7 +73,7 @@ class User:
         return self.named
 
     def uv_login(self, service=None):
-        command = [uv_binary(), "auth", "login", service or self.server, "--username=ada", "--password=-"]
+        command = [find_uv_bin(), "auth", "login", service or self.server, "--username=ada", "--password=-"]
         subprocess.run(command, input=PASSWORD, text=True, check=True, capture_output=True)
         return self.index
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from fleet_agent.environments import pythons, venvs
 from fleet_agent.host import file_cache, leases, reservations
@@ -18,7 +19,6 @@ from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
 from fleet_agent.host.machine_lock import WaitingCalls
 from fleet_agent.server import garbage
-from fleet_deploy.indexes.uv import uv_binary
 from fleet_proto.machine_folder import COLLECTING
 from fleet_proto.schema.agent_pb2 import Environment, File, FileChunk, Needs, Swap
 from tests.rig.fleet import host_states
@@ -52,7 +52,7 @@ def nodes(tmp_path):
     agents = [tmp_path / f"node{n}-0000000{n}" / "agents" / ("0" * 12) for n in (1, 2)]
     for agent in agents:
         plant(agent / "start")
-    return [Folders.create(agent, Path(uv_binary())) for agent in agents]
+    return [Folders.create(agent, Path(find_uv_bin())) for agent in agents]
 
 
 def plant(path):

@@ -207,10 +207,10 @@ def test_the_system_s_configuration_and_canonical_names(user, start_sshd, fresh)
     del fresh.variables["FLEET_SSH_CONFIG"]
     script = """if True:
         import asyncio
-        from fleet_deploy import credentials, ssh
+        from fleet_deploy.ssh import credentials, login
         async def visit(host):
             try:
-                shell = await ssh.ssh_shell(host, credentials.Credentials(credentials.ask_nobody), print)
+                shell = await login.ssh_shell(host, credentials.Credentials(credentials.ask_nobody), print)
             except Exception as error:
                 return print(error)
             print(await shell.run("echo here"))

@@ -19,10 +19,10 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     from fleet_cli.render.text import print_lines
     from fleet_cli.terminal.displays import open_progress
     from fleet_cli.terminal.interrupts import run_interruptibly
-    from fleet_coordinator.doctor.checkup import visit
+    from fleet_coordinator.doctor.checkup import check_hosts
 
     with open_store() as store, open_progress() as progress:
-        found = run_interruptibly(visit(store, with_tags(names, tags), progress), progress)
+        found = run_interruptibly(check_hosts(store, with_tags(names, tags), progress), progress)
     if found is None:
         return exits.INTERRUPTED
     if as_json:

@@ -28,14 +28,14 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Checkup:
     host: str
     checks: list[Check]
     # How far two trials of the same code typically lie apart, as a fraction.
     noise: float | None
 
 
-def diagnose(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, str]) -> Diagnosis:
+def checkup_of(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, str]) -> Checkup:
     """`passed` are the steps of connecting that succeeded, with what each found."""
     found = dict(passed)
     if host.welcome:
@@ -63,7 +63,7 @@ def diagnose(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, st
             checks.append(Check(step, "skipped"))
     noise = _noise(cell) if cell and "trial" in found else None
     checks.append(_noise_check(noise))
-    return Diagnosis(host.name, [*checks, *(_hazards(host.welcome.facts) if host.welcome else ())], noise)
+    return Checkup(host.name, [*checks, *(_hazards(host.welcome.facts) if host.welcome else ())], noise)
 
 
 def _noise(cell: CellEvidence) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.doctor.checks import Diagnosis, diagnose
+from fleet_coordinator.doctor.checks import Checkup, checkup_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.runner import Runner
@@ -15,7 +15,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import SavedHost
 
 
-async def visit(store: Store, names: Sequence[str], progress: Progress) -> list[Diagnosis]:
+async def check_hosts(store: Store, names: Sequence[str], progress: Progress) -> list[Checkup]:
     """With no names: this machine, and the saved hosts that need no allocation."""
     saved = store.saved_hosts()
     names = names or ["local", *(name for name, host in saved.items() if not host.via)]
@@ -37,4 +37,4 @@ async def visit(store: Store, names: Sequence[str], progress: Progress) -> list[
                 store.save_host(host)
         result = conclude(scratch.load(runner.id))
     cells = {cell.cell.host: cell for cell in result.cells}
-    return [diagnose(host, cells.get(name), passed[name]) for name, host in result.evidence.hosts.items()]
+    return [checkup_of(host, cells.get(name), passed[name]) for name, host in result.evidence.hosts.items()]

@@ -17,7 +17,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.hosts.waits import WaitClock
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress
-from fleet_deploy.deployer import Deploy, Deployer, Passed
+from fleet_deploy.deployer import Deployer, DeployPolicy, OnStepPassed
 from fleet_deploy.link import Link
 from fleet_deploy.shell import LinkBroke
 from fleet_deploy.ssh.credentials import LoginRefused
@@ -79,8 +79,8 @@ class Agent:
         host: SavedHost,
         deployer: Deployer,
         progress: Progress,
-        deploy: Deploy = "as needed",
-        passed: Passed = lambda *_: None,
+        deploy: DeployPolicy = "as needed",
+        passed: OnStepPassed = lambda *_: None,
     ) -> "Agent":
         """A host that cannot be reached fails at once. Only a link that breaks after the login is tried again."""
         progress.show(host.name, "connecting")
@@ -188,7 +188,7 @@ def check_same_machine(before: HostFacts, now: HostFacts) -> None:
 
 
 async def _open(
-    host: SavedHost, deployer: Deployer, progress: Progress, deploy: Deploy, passed: Passed
+    host: SavedHost, deployer: Deployer, progress: Progress, deploy: DeployPolicy, passed: OnStepPassed
 ) -> tuple[Link, Welcome]:
     link = await deployer.connect(host, partial(progress.show, host.name), deploy, passed)
     try:

@@ -13,7 +13,7 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.store.store import Store
-from fleet_deploy.deployer import Deploy, Deployer, NotDeployed, Remains, is_local
+from fleet_deploy.deployer import Deployer, DeployPolicy, LeftoverFolders, NotDeployed, is_local
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.schema.agent_pb2 import Collected, CollectRequest, Welcome
 from fleet_proto.schema.evidence_pb2 import HostFacts
@@ -124,7 +124,7 @@ class Hosts:
         async def remove(host: SavedHost) -> HostState:
             if run := next((run for run, hosts in running.items() if host.name in hosts), None):
                 raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
-            remains = Remains()
+            remains = LeftoverFolders()
             if not only_forget:
                 self._progress.show(host.name, "removing the agent")
                 remains = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
@@ -134,7 +134,7 @@ class Hosts:
         return await self._on_each(self.known(names), remove)
 
     async def _visit(
-        self, host: SavedHost, deploy: Deploy, errand: Callable[[Agent], Awaitable[Collected]] | None = None
+        self, host: SavedHost, deploy: DeployPolicy, errand: Callable[[Agent], Awaitable[Collected]] | None = None
     ) -> HostState:
         try:
             agent = await Agent.connect(host, self._deployer, self._progress, deploy)

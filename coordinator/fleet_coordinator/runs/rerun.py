@@ -23,7 +23,8 @@ from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.errors import HostError
-from fleet_proto.privacy.secrets import PLACEHOLDER, Secrets
+from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 
 

@@ -27,10 +27,6 @@ class UvFailed(FleetError):
     """Its message is uv's own explanation, on one line."""
 
 
-def uv_binary() -> str:
-    return str(find_uv_bin())
-
-
 async def run_uv(
     *arguments: str, folder: Path, cache: Path, indexes: Indexes, variables: Mapping[str, str] | None = None
 ) -> None:
@@ -42,7 +38,7 @@ async def run_uv(
         "UV_INDEX": " ".join([await logins.for_uv(url) for url in indexes.extra_index_urls]),
         "UV_FIND_LINKS": ",".join([(await logins.for_uv(link)).replace(",", "%2C") for link in indexes.find_links]),
     }
-    uv = [*launcher_for(Path(inherited.get("UV_CACHE_DIR", cache))), uv_binary()]
+    uv = [*launcher_for(Path(inherited.get("UV_CACHE_DIR", cache))), find_uv_bin()]
     command = [*uv, *arguments, "--no-config", "--quiet", "--color=never", f"--python={sys.executable}"]
     status, errors = await run_program(
         command + ["--no-index"] * indexes.no_index,

@@ -69,10 +69,10 @@ async def is_installed(shell: Shell, root: str, folder: str) -> bool:
 
 
 async def install_local(shell: Shell, folder: str) -> None:
-    from fleet_deploy.indexes.uv import uv_binary
+    from uv import find_uv_bin
 
     paths = dict.fromkeys(str(installed_at(module)) for module in _AGENT_IMPORTS)
-    await _write_start(shell, folder, sys.executable, uv_binary(), list(paths))
+    await _write_start(shell, folder, sys.executable, find_uv_bin(), list(paths))
 
 
 async def install_python(

@@ -14,8 +14,7 @@ from urllib.parse import quote, unquote
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy import secret_places
 from fleet_proto.privacy.secret_names import is_number, is_ordinary, is_secret, is_words, looks_random
-from fleet_proto.privacy.secret_places import PLACEHOLDER as PLACEHOLDER
-from fleet_proto.privacy.secret_places import Place
+from fleet_proto.privacy.secret_places import PLACEHOLDER, Place
 from fleet_proto.values import NumberText
 
 # Searching free text for anything shorter would blank out ordinary words and figures.

@@ -4,16 +4,16 @@ import dataclasses
 
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.text import dim, heading, styled, table
-from fleet_coordinator.doctor.checks import Diagnosis
+from fleet_coordinator.doctor.checks import Checkup
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-def doctor_document(found: list[Diagnosis]) -> Document:
+def doctor_document(found: list[Checkup]) -> Document:
     return {"hosts": [dataclasses.asdict(host) for host in found]}
 
 
-def doctor_lines(found: list[Diagnosis]) -> list[str]:
+def doctor_lines(found: list[Checkup]) -> list[str]:
     lines = []
     for host in found:
         rows = []
