@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fleet_agent.probe.digest import digest
+from fleet_agent.probe.workloads.digest import digest
 from fleet_coordinator.analysis.facts.returned import deviation
 from fleet_proto.schema.evidence_pb2 import ValueDigest
 

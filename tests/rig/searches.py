@@ -4,7 +4,7 @@ import collections
 import itertools
 import random
 
-from fleet_agent.probe.digest import digest
+from fleet_agent.probe.workloads.digest import digest
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.answers import answer
 from fleet_coordinator.analysis.experiments.bisection import Bisection

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet_agent.probe import op_events
-from fleet_agent.probe.op_events import events_of, op_rows
+from fleet_agent.probe.profilers import op_events
+from fleet_agent.probe.profilers.op_events import events_of, op_rows
 from fleet_agent.profiling import perf, py_spy, vectors
 from fleet_agent.profiling.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
@@ -120,9 +120,10 @@ def test_kernel_time_goes_to_the_call_or_fault_that_entered_the_kernel():
 
 def test_only_the_timed_loop_of_the_calling_thread_is_kept():
     probe = "/x/fleet_agent/probe/"
+    main = f"thread (1): MainThread;main ({probe}workloads/trial.py:1)"
     lines = [
-        f"thread (1): MainThread;main ({probe}trial.py:1);run ({probe}timing.py:4);f (/a (b)/bench.py:2) 7",
-        f"thread (1): MainThread;main ({probe}trial.py:1);send ({probe}pipe.py:4);dumps (/lib/json.py:2) 3",
+        f"{main};run ({probe}workloads/timing.py:4);f (/a (b)/bench.py:2) 7",
+        f"{main};send ({probe}pipe.py:4);dumps (/lib/json.py:2) 3",
         "thread (2): worker;g (<string>:1) 5",
     ]
     stacks = py_spy.read_stacks(lines, native=False, probe=probe).python

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fleet_agent
-from fleet_agent.trials.programs.shell import Shell
+from fleet_agent.trials.programs.shells.traps import Shell
 
 FILES = {
     "crash.py": "raise RuntimeError('out of memory')",

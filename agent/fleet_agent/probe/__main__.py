@@ -17,7 +17,7 @@ def main() -> None:
         int(word) if word.isdigit() else os.open(word, mode)
         for word, mode in zip(sys.argv[1:], (os.O_RDONLY, os.O_WRONLY))
     )
-    __import__("_fleet_probe.trial").trial.main(order, report)
+    __import__("_fleet_probe.workloads.trial").workloads.trial.main(order, report)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def main() -> None:
     package = type(sys)("_fleet_probe")
     package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
     sys.modules[package.__name__] = package
-    questions = __import__("_fleet_probe.questions").questions.questions
+    questions = __import__("_fleet_probe.inspection.library_queries").inspection.library_queries.questions
     path = os.path.realpath(sys.argv[1])
     ctypes.CDLL(path)
     versions = {}

@@ -14,8 +14,8 @@ from fleet_proto.schema.evidence_pb2 import NativeSamples
 READY = "Sampling process"
 
 _FRAME = re.compile(r"(.*?) \((?!anonymous namespace\))([/<].*?|[^()]*?)(?::\d+)?\)")
-_TIMED_LOOP = "/fleet_agent/probe/timing.py", "/fleet_agent/probe/lazy.py"
-_HOOK, _HOOKED = "/fleet_agent/probe/hook/sitecustomize.py", "/fleet_agent/probe/hooked.py"
+_TIMED_LOOP = "/fleet_agent/probe/workloads/timing.py", "/fleet_agent/probe/workloads/lazy.py"
+_HOOK, _HOOKED = "/fleet_agent/probe/hook/sitecustomize.py", "/fleet_agent/probe/programs/hooked.py"
 
 # A file and a name.
 Function = Tuple[str, str]

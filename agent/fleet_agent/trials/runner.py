@@ -25,10 +25,11 @@ from fleet_agent.libraries.hidden_modules import hidden_modules, modules_in_fron
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.libraries.owners import package_folders
 from fleet_agent.libraries.process_maps import process_map
-from fleet_agent.trials import outbox, workspace
+from fleet_agent.trials import workspace
+from fleet_agent.trials.artifacts import outbox
 from fleet_agent.trials.executions import Site
 from fleet_agent.trials.programs.trial import ProgramTrial
-from fleet_agent.trials.workload_trial import WorkloadTrial
+from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import GPU_MEMORY

@@ -108,7 +108,7 @@ def _install() -> None:
         before = set(sys.modules)
         package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
         package.__path__ = [os.path.dirname(_HERE)]
-        hooked = __import__("_fleet_probe.hooked").hooked
+        hooked = __import__("_fleet_probe.programs.hooked").programs.hooked
         hooked.install(_MODE, _FOLDER, listeners)
         hooked.hide(set(sys.modules) - before)
     # Tracebacks and warnings step over the frames of that file, and must over this one too.

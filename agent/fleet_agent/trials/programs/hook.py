@@ -10,12 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleet_agent.probe.hooked import ASK
+from fleet_agent.probe.programs.hooked import ASK
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Account
 from fleet_agent.profiling.admission import with_hook
 from fleet_agent.trials.executions import Execution, Site
-from fleet_agent.trials.report import Report
+from fleet_agent.trials.output.report import Report
 
 _LONGEST_ANSWER_SECONDS = 60
 _MOST_STARTUP_BYTES = 8 << 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from fleet_agent.trials import kernel_traces
+from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.executions import Site
 from fleet_agent.trials.programs.profiles import follow_tracers
 from fleet_agent.trials.programs.program import Program

@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
-from fleet_agent.probe.bindings import bindings
+from fleet_agent.probe.inspection.bindings import bindings
 from fleet_agent.probe.process import lines, mapped_code
 from fleet_agent.processes import procfs
 from fleet_agent.trials.programs.hook import Hook

@@ -9,7 +9,7 @@ from typing import Awaitable, Callable, Sequence
 from fleet_agent.trials import workspace
 from fleet_agent.trials.executions import Execution, Site
 from fleet_agent.trials.programs.hook import Hook
-from fleet_agent.trials.programs.shell import Shell
+from fleet_agent.trials.programs.shells.traps import Shell
 from fleet_proto.protocol import MAIN_PHASE
 
 

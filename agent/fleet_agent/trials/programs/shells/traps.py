@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from fleet_agent.trials.failures import Crash
-from fleet_agent.trials.programs.shell_crashes import Statuses, failed_commands, is_guarded
+from fleet_agent.trials.programs.shells.crashes import Statuses, failed_commands, is_guarded
 
 _SEVERAL_COMMANDS = re.compile(r"[|;\n`]|\$\(|(?<![<>&])&(?![>&])")
 # Nothing in it is expanded or redirected, so its words are known without a shell.

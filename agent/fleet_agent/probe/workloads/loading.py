@@ -66,8 +66,8 @@ def explain(error: BaseException) -> Dict[str, str]:
         return {"message": error.args[0], "hint": error.args[1]}
     import traceback
 
-    frames = error.__traceback__
-    ours: Tuple[str, ...] = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<frozen ")
+    frames, probe = error.__traceback__, os.path.dirname(os.path.dirname(__file__))
+    ours: Tuple[str, ...] = (probe, os.path.dirname(importlib.__file__), "<frozen ")
     if "asyncio" in sys.modules:
         ours += (os.path.dirname(str(sys.modules["asyncio"].__file__)),)
     while frames and frames.tb_frame.f_code.co_filename.startswith(ours):

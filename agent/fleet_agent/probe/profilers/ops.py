@@ -7,9 +7,10 @@ import sys
 from time import perf_counter
 from typing import Any, Callable, List, Tuple
 
-from . import onednn, process
+from .. import process
+from ..pipe import Pipe
+from . import onednn
 from .op_events import Event, events_of, find_kernels, op_rows
-from .pipe import Pipe
 
 TRACE_SECONDS = 2.0
 MOST_CALLS = 20

@@ -5,9 +5,9 @@ from itertools import repeat
 from time import perf_counter
 from typing import Any, Callable, Dict, List
 
-from . import gpus
+from .. import gpus
+from ..pipe import Pipe
 from .lazy import Finisher
-from .pipe import Pipe
 
 SAMPLES = 20
 # Shorter calls are batched up to this length, beside which reading the clock costs nothing.

@@ -11,8 +11,8 @@ import sys
 import time
 from typing import Any, Callable, Dict, Iterable, List
 
-from . import process
-from .pipe import Pipe
+from .. import process
+from ..pipe import Pipe
 
 ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
@@ -51,7 +51,7 @@ def _load(name: str) -> Any:
     theirs = {other: sys.modules.get(other) for other in _hidden}
     sys.modules.update(_hidden)
     try:
-        return getattr(__import__("_fleet_probe." + name), name)
+        return __import__("_fleet_probe." + name, fromlist=["*"])
     finally:
         for other, module in theirs.items():
             del sys.modules[other]
@@ -85,7 +85,7 @@ def _note_path(folder: str) -> None:
 
 def _inspect(pipe: Pipe) -> None:
     state = process.state()
-    modules, inspection = process.modules(), _load("inspection")
+    modules, inspection = process.modules(), _load("inspection.steps")
     pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
     pipe.send(modules=modules, **_load("gpus").state())
     inspection.report(pipe)
@@ -117,7 +117,7 @@ class _Tracer:
 
     def _start(self) -> None:
         if not self._has_run and hasattr(sys.modules.get("torch"), "autograd"):
-            ops = _load("ops")
+            ops = _load("profilers.ops")
             self._has_run, self._pid, self._profile = True, os.getpid(), ops.new_profile()
             self._profile.__enter__()
             self._began = time.monotonic()
@@ -125,7 +125,7 @@ class _Tracer:
 
     def stop(self, cut_short: str = "") -> None:
         if self._profile is not None and self._pid == os.getpid():
-            op_events, ops = _load("op_events"), _load("ops")
+            op_events, ops = _load("profilers.op_events"), _load("profilers.ops")
             ops.unbound()
             profile, self._profile, seconds = self._profile, None, time.monotonic() - self._began
             profile.__exit__(None, None, None)
@@ -169,7 +169,7 @@ class _KernelTracer(_Tracer):
         if self._has_run or not _load("gpus").torch_is_at_work():
             return
         self._is_starting, self._has_run, self._pid = True, True, os.getpid()
-        tracer = _load("kernels").Tracer()
+        tracer = _load("profilers.kernels").Tracer()
         if tracer.problem:
             _open(self._folder).enter("done", kernels={"problem": tracer.problem})
         else:

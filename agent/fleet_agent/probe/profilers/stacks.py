@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any, Callable, Dict, List, Tuple
 
-from .pipe import Pipe
+from ..pipe import Pipe
 from .subnormals import Subnormals
 
 _BATCH_SECONDS = 0.05

@@ -9,7 +9,7 @@ import resource
 import signal
 from typing import Any, Callable, Dict, List
 
-from .pipe import Pipe
+from ..pipe import Pipe
 
 _SECONDS_A_STEP = 20
 _SECONDS_A_QUESTION = 5
@@ -74,7 +74,7 @@ class _Inspection:
         self._pipe.send(configuration=self._configuration)
 
     def _ask(self) -> None:
-        from .questions import questions
+        from .library_queries import questions
 
         bound = {provider for caller, role, provider, _ in self._bindings if role == "openmp" and caller != provider}
         for path, component, ask in questions(bound):

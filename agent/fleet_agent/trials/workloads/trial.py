@@ -15,9 +15,10 @@ from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Pipe, nameless_file
 from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.profiles import Subject, first_call_profile
-from fleet_agent.trials import kernel_traces, workspace
+from fleet_agent.trials import workspace
+from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.executions import Execution, Site
-from fleet_agent.trials.report import Report
+from fleet_agent.trials.output.report import Report
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.agent_pb2 import Event
 from fleet_proto.schema.evidence_pb2 import (
@@ -30,7 +31,7 @@ from fleet_proto.schema.evidence_pb2 import (
 )
 from fleet_proto.values import from_table
 
-_PROBE = Path(__file__).parents[1] / "probe" / "__main__.py"
+_PROBE = Path(__file__).parents[2] / "probe" / "__main__.py"
 # The rest of a slower call is not waited for, nor are its Python calls counted.
 _LONGEST_COUNTED_SECONDS = 2
 

@@ -8,11 +8,13 @@ import sys
 import time
 from typing import Any, Callable, Dict, Union
 
-from . import gpus, inspection, process, timing, workload
+from .. import gpus, process
+from ..inspection import steps as inspection
+from ..pipe import Pipe
+from ..usage import Meter
+from . import loading, timing
 from .digest import digest
 from .lazy import Finisher
-from .pipe import Pipe
-from .usage import Meter
 
 
 def main(order_descriptor: int, report_descriptor: int) -> None:
@@ -30,7 +32,7 @@ def main(order_descriptor: int, report_descriptor: int) -> None:
         if isinstance(leaving.code, str):
             os.write(2, leaving.code.encode(errors="replace") + b"\n")
     except BaseException as error:
-        pipe.send(error=workload.explain(error))
+        pipe.send(error=loading.explain(error))
         status = 1
     # Tearing down a framework takes long, and a thread that the workload left would never let the process end.
     os._exit(status)
@@ -38,15 +40,15 @@ def main(order_descriptor: int, report_descriptor: int) -> None:
 
 def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     if order["profile"] == "ops":
-        from .onednn import ask_for_timestamps
+        from ..profilers.onednn import ask_for_timestamps
 
         ask_for_timestamps()
     pipe.enter("setup")
     began = time.perf_counter()
-    built = workload.set_up(order["path"], order["function"], order["params"])
+    built = loading.set_up(order["path"], order["function"], order["params"])
     setup = timing.ended_at(None) - began
     if order["profile"] == "first_call":
-        from .first_call import sampled
+        from ..profilers.first_call import sampled
 
         pipe.enter("first_call", path=process.search_path())
         pipe.enter("done", first_stacks=sampled(lambda: _call_first(built, pipe)))
@@ -57,12 +59,12 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
     timer = timing.Timer(call, pipe, order["brief"])
     seconds = 0.0 if order["once"] else timer.warm_up()
     if order["profile"] == "ops":
-        from .ops import trace_ops
+        from ..profilers.ops import trace_ops
 
         pipe.enter("trace")
         trace_ops(timer.run, order["profile_seconds"], pipe)
     elif order["profile"] in ("kernels", "nsys"):
-        from .kernels import run_for_nsys, trace_kernels
+        from ..profilers.kernels import run_for_nsys, trace_kernels
 
         pipe.enter("kernels")
         if order["profile"] == "nsys":
@@ -70,7 +72,7 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         else:
             trace_kernels(timer.run, seconds, order, pipe)
     elif order["profile"] == "stacks":
-        from .loop import keep_calling
+        from ..profilers.stacks import keep_calling
 
         keep_calling(timer.run, seconds, order["stop_file"], pipe)
     else:
@@ -85,12 +87,12 @@ def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
         inspection.report(pipe)
 
 
-def _call_first(built: Union[workload.Call, Dict[str, workload.Call]], pipe: Pipe) -> Callable[[], Any]:
+def _call_first(built: Union[loading.Call, Dict[str, loading.Call]], pipe: Pipe) -> Callable[[], Any]:
     """Reports the first call's time and value, and returns the callable for later calls."""
     phases = built if isinstance(built, dict) else {"": built}
     finishers = {name: Finisher(call, lambda: pipe.enter("finish")) for name, call in phases.items()}
 
-    def joined(calls: Dict[str, workload.Call]) -> workload.Call:
+    def joined(calls: Dict[str, loading.Call]) -> loading.Call:
         return timing.Phases(calls) if isinstance(built, dict) else calls[""]
 
     first = joined({name: finisher.first_call for name, finisher in finishers.items()})

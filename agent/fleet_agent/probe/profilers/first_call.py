@@ -6,7 +6,7 @@ import threading
 from time import perf_counter
 from typing import Any, Callable, Dict, List, Tuple
 
-from .process import lines
+from ..process import lines
 
 _PAUSE_SECONDS = 0.001
 

@@ -4,8 +4,9 @@ import os
 import sys
 from typing import Any, Callable, Dict, Optional
 
-from . import gpus, ops, process
-from .pipe import Pipe
+from .. import gpus, process
+from ..pipe import Pipe
+from . import ops
 
 # The same as in fleet_proto, which the probe cannot import.
 CALL_MARK = "fleet call"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Mapping
 
 from fleet_agent.gpus.smi import find_program
-from fleet_agent.trials import outbox
+from fleet_agent.trials.artifacts import outbox
 from fleet_agent.trials.executions import Site
 from fleet_proto.errors import as_text
 from fleet_proto.schema.agent_pb2 import Event, KernelTrace

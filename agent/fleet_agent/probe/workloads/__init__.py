@@ -1,0 +1,1 @@
+"""Loads a workload, calls it and times it."""
