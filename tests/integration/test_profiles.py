@@ -11,7 +11,7 @@ import pytest
 
 from fleet_agent.host.logins import Login
 from fleet_agent.profiling.sampling import Sampler
-from fleet_coordinator.traces import kineto
+from fleet_coordinator.traces.formats import kineto
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
 from tests.rig.wheels import make_wheel

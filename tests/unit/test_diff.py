@@ -365,7 +365,7 @@ def test_the_way_a_dump_was_pasted_is_no_difference(tmp_path, paste):
     assert [(each["name"], each["candidate"]) for each in found] == [("PyTorch version", "2.4.0")]
 
 
-@pytest.mark.parametrize("limit", ["events._MOST_SPANS", "chrome_json.MOST_UNPACKED_BYTES"])
+@pytest.mark.parametrize("limit", ["events._MOST_SPANS", "formats.chrome_json.MOST_UNPACKED_BYTES"])
 def test_a_trace_past_a_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr(f"fleet_coordinator.traces.{limit}", 100)
     with pytest.raises(InputError, match="too large"):

@@ -8,9 +8,9 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.gpus import gpu_hazards
 from fleet_coordinator.analysis.facts.libraries import file_name, providers
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_coordinator.analysis.kernels.of_run import timeline_of
+from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.rules import unexplained_slowness
-from fleet_coordinator.analysis.kernels.stragglers import straggler_of
+from fleet_coordinator.analysis.kernels.rules.stragglers import straggler_of
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.traces.trace import Trace
 from fleet_coordinator.wording.names import full_name, listed

@@ -13,10 +13,10 @@ from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, largest
 from fleet_coordinator.analysis.kernels import rules
 from fleet_coordinator.analysis.kernels.gap import KernelGap, kernel_hotspot
 from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches
-from fleet_coordinator.analysis.kernels.remnants import lacks_steps, remnants
-from fleet_coordinator.analysis.kernels.stragglers import straggler_of
+from fleet_coordinator.analysis.kernels.rules.stragglers import straggler_of
 from fleet_coordinator.analysis.kernels.timeline import HOST_FLOORS, KERNEL_FLOORS, Timeline
 from fleet_coordinator.analysis.warnings import Warning
+from fleet_coordinator.diff.truncated import lacks_steps, remnants
 from fleet_coordinator.wording import units
 
 # The part of the time that must be in ops with one ratio of calls, for that to be the ratio of the steps' lengths.

@@ -38,7 +38,7 @@ def _save(cell: CellEvidence, folder: Path) -> Iterator[Path]:
         source, target = cell.folder / file.sha256, folder.joinpath(*[] if file in traces else ["collected"], *parts)
         target.parent.mkdir(parents=True, exist_ok=True)
         if file in traces and file.path.endswith(".sqlite.gz"):
-            from fleet_coordinator.traces import perfetto
+            from fleet_coordinator.traces.formats import perfetto
 
             target = target.with_name("trace.json.gz")
             recording = read_recording(source, file.path)

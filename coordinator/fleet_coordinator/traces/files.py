@@ -50,8 +50,8 @@ def kind_of(path: Path) -> Kind:
 
 
 def read_recording(path: Path, shown: str) -> "Recording":
-    from fleet_coordinator.traces import kineto, nsys
-    from fleet_coordinator.traces.chrome_json import NoTrace
+    from fleet_coordinator.traces.formats import kineto, nsys
+    from fleet_coordinator.traces.formats.chrome_json import NoTrace
 
     kind = kind_of(path)
     if kind == "empty":
@@ -141,7 +141,7 @@ def read_files(files: Sequence[tuple[Path, str]], or_ops: bool = False) -> Trace
 
     With `or_ops`, files of which none has a kernel give a trace of their ops.
     """
-    from fleet_coordinator.traces.ranks import ranks_of
+    from fleet_coordinator.traces.reduction.ranks import ranks_of
 
     traces = {device: Trace("", [], device=device) for device in get_args(Device)}
     errors, sources = [], set()

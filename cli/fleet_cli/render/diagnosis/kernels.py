@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet_cli.render.text import dim, heading, table
+from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches, shapes_text
-from fleet_coordinator.analysis.kernels.of_run import timeline_of
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, figure_of, is_communication, kernel_seconds
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.traces.kernel_names import Kernel

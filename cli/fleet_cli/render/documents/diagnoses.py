@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.facts.gpus import loaded_cuda
 from fleet_coordinator.analysis.facts.load import load_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
-from fleet_coordinator.analysis.kernels.of_run import timeline_of
+from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.cells import CellEvidence

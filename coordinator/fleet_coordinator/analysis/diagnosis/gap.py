@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.hotspots.native import Native, library_key
 from fleet_coordinator.analysis.hotspots.ops import op_hotspots
 from fleet_coordinator.analysis.hotspots.python import Python
 from fleet_coordinator.analysis.hotspots.system import system_hotspots
-from fleet_coordinator.analysis.kernels.of_run import kernel_gap
+from fleet_coordinator.analysis.kernels.cells import kernel_gap
 from fleet_proto.schema.evidence_pb2 import Library
 
 # Below this ratio, one process's luck could hide the gap, and so its absence says nothing.

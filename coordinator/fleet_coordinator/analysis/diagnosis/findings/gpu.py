@@ -16,7 +16,7 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels import rules
-from fleet_coordinator.analysis.kernels.suspicion import Suspicion
+from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion
 from fleet_coordinator.analysis.strengths import DIRECT
 from fleet_proto.schema.evidence_pb2 import Library
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fleet_coordinator.traces import idle
 from fleet_coordinator.traces.events import Events, Numbered
 from fleet_coordinator.traces.kernel_names import decode
-from fleet_coordinator.traces.launches import (
+from fleet_coordinator.traces.reduction import idle
+from fleet_coordinator.traces.reduction.cpu_ops import ops_as_kernels
+from fleet_coordinator.traces.reduction.launches import (
     Columns,
     Floats,
     Integers,
@@ -19,8 +20,7 @@ from fleet_coordinator.traces.launches import (
     read_shapes,
     taken,
 )
-from fleet_coordinator.traces.ops import ops_as_kernels
-from fleet_coordinator.traces.steps import find_steps
+from fleet_coordinator.traces.reduction.steps import find_steps
 from fleet_coordinator.traces.trace import Rank, Shapes, Steps, Work
 
 # Medians and spreads need no more. Totals are of all steps.

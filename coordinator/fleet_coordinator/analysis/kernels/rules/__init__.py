@@ -1,15 +1,15 @@
 """Applies the rules that need only two traces."""
 
-from fleet_coordinator.analysis.kernels import idleness, other_kernels, other_work, stragglers
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.suspicion import Suspicion, share_of
+from fleet_coordinator.analysis.kernels.rules import idle_gpu, more_calls, slower_calls, stragglers
+from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion, share_of
 from fleet_coordinator.analysis.strengths import SUPPORT
 from fleet_coordinator.traces.kernel_names import GRAPH
 
 
 def suspicions(gap: KernelGap) -> list[Suspicion]:
     """The likeliest of each kind, the likeliest first."""
-    rules = (other_kernels, other_work) if gap.device == "CPU" else (stragglers, other_kernels, other_work, idleness)
+    rules = (slower_calls, more_calls) if gap.device == "CPU" else (stragglers, slower_calls, more_calls, idle_gpu)
     found = [each for rule in rules for each in rule.find(gap)]
     found = [each for each in found if each.share >= SUPPORT]
     if any(each.kind == "straggler" for each in found):
@@ -25,7 +25,7 @@ def unexplained_slowness(gap: KernelGap) -> str:
     """In words, if much of the gap is in kernels for which no rule can be to blame."""
     same = [
         (match, share)
-        for match, share in other_kernels.slower_calls(gap)
+        for match, share in slower_calls.slower_calls(gap)
         if match.family != GRAPH
         and not match.swap
         and (match.first.shapes, match.first.dtypes) == (match.second.shapes, match.second.dtypes)

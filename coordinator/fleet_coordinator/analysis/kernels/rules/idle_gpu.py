@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.suspicion import Suspicion, contrast, cost
+from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion, contrast, cost
 from fleet_coordinator.analysis.kernels.timeline import Timeline
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.traces.trace import IDLE_CAUSES

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.matches import Match, Part
-from fleet_coordinator.analysis.kernels.suspicion import Shared, Suspicion, contrast, match_costs, share_of, subjects
+from fleet_coordinator.analysis.kernels.rules.suspicion import (
+    Shared,
+    Suspicion,
+    contrast,
+    match_costs,
+    share_of,
+    subjects,
+)
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
 from fleet_coordinator.traces.kernel_names import GRAPH, Kernel
 

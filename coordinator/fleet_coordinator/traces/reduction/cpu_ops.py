@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fleet_coordinator.traces.events import Events, Numbered, Spans
-from fleet_coordinator.traces.launches import Columns, Launches
+from fleet_coordinator.traces.reduction.launches import Columns, Launches
 
 
 def ops_as_kernels(events: Events) -> tuple[Events, Launches]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.suspicion import Suspicion, match_costs, share_of, subjects
+from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion, match_costs, share_of, subjects
 from fleet_coordinator.analysis.kernels.timeline import Timeline, figure_of, is_communication, kernel_seconds, summed
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.traces.trace import Rank, Steps

@@ -4,8 +4,8 @@ from typing import IO, Any
 
 import msgspec
 
-from fleet_coordinator.traces.chrome_json import EventStream
 from fleet_coordinator.traces.events import Events, Recording
+from fleet_coordinator.traces.formats.chrome_json import EventStream
 from fleet_proto.protocol import CALL_MARK
 
 SOURCE = "Kineto"

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from fleet_coordinator.traces.launches import Columns, Floats, Integers
+from fleet_coordinator.traces.reduction.launches import Columns, Floats, Integers
 
 _SYNCHRONISING = re.compile(
     r"(cu|cuda|hip)((Stream|Device|Ctx|Event|Thread)Synchronize|Memcpy(DtoH|WithStream)?(_v2)?$)"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fleet_coordinator.traces.events import Events
-from fleet_coordinator.traces.launches import Floats, Integers
+from fleet_coordinator.traces.reduction.launches import Floats, Integers
 from fleet_coordinator.traces.trace import StepSource
 
 _MOST_ANCHORS = 100

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fleet_coordinator.traces.chrome_json import NoTrace
 from fleet_coordinator.traces.events import Events, Recording
+from fleet_coordinator.traces.formats.chrome_json import NoTrace
 from fleet_coordinator.traces.kernel_names import GRAPH
 
 SOURCE = "Nsight Systems"

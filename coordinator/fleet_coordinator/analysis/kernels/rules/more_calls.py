@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.suspicion import (
+from fleet_coordinator.analysis.kernels.rules.suspicion import (
     Suspicion,
     contrast,
     cost,
