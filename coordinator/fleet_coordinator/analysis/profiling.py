@@ -78,7 +78,7 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
     """Halving a gap takes four times the samples to find it."""
     measure, call = evidence.plan.measure, cell.typical("time") or 0
-    if cell.cell.recipe.HasField("program"):
+    if not cell.kind.times_calls:
         # For sampling, it only sets the rate: all of the program or its window is taken.
         whole = call * (cell.cell.recipe.window.count or 1)
         seconds = 4 * whole + _LONGEST_SECONDS if profiler != PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)

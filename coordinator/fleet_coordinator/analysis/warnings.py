@@ -213,7 +213,7 @@ def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
         prefix, before, after = _sides(comparison)
         phase, verdict = comparison.metric.removeprefix("phase:"), comparison.judgement.verdict
         summary = f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, though not clearly as a whole"
-        if comparison.candidate.cell.recipe.HasField("program"):
+        if comparison.candidate.kind.has_startup:
             summary += ". Start-up can hide that: make the program work longer, or judge it by `metrics`"
         yield Warning("hidden-gap", summary)
 

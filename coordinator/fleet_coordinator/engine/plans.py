@@ -13,6 +13,7 @@ from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS
+from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
@@ -243,7 +244,7 @@ def revealed(stored: Recipe, secrets: Secrets) -> Recipe:
     recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
     recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
     recipe.wrap[:] = map(secrets.reveal, stored.wrap)
-    if stored.HasField("program"):
+    if kind_of(stored).has_command_line:
         recipe.program.line = secrets.reveal(stored.program.line)
         recipe.program.command[:] = map(secrets.reveal, stored.program.command)
         recipe.program.args[:] = map(secrets.reveal, stored.program.args)

@@ -10,6 +10,7 @@ from statistics import fmean, median
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
+from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
 from fleet_coordinator.traces.files import read_files
 from fleet_coordinator.traces.trace import Trace
 from fleet_proto.schema.agent_pb2 import CollectedFiles, File, KernelTrace
@@ -57,6 +58,10 @@ class CellEvidence:
     folder: Path = Path()
 
     @property
+    def kind(self) -> TrialKind:
+        return kind_of(self.cell.recipe)
+
+    @property
     def files(self) -> list[File]:
         """All that its trials brought back."""
         return [*(self.kernels.files if self.kernels else ()), *(self.collected.files if self.collected else ())]
@@ -92,7 +97,7 @@ class CellEvidence:
             if series.name.startswith("metric:") and series.higher_is_better != self.is_rate(series.name):
                 kept = self.trials[number] = TrialResult.FromString(kept.SerializeToString())
                 kept.series[place].higher_is_better = not series.higher_is_better
-        if is_long(kept) and not self.cell.recipe.HasField("program"):
+        if is_long(kept) and self.kind.times_calls:
             self.long_trials[number] = kept
 
     def typical(self, series: str) -> float | None:

@@ -161,7 +161,7 @@ def where_lines(gap: Gap | None) -> list[str]:
         return ["not known: a profile is of the whole process, whose time does not follow this figure"]
     shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
     # That all of it is in the workload's own function goes without saying.
-    if gap.slow.evidence.cell.recipe.HasField("workload"):
+    if gap.slow.evidence.kind.times_calls:
         shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
     rows = hotspot_rows(shown or gap.hotspots[:1])
     if any(

@@ -85,7 +85,7 @@ def series_labels(cells: Sequence[CellEvidence], result: Result) -> dict[str, st
     metrics = {f"metric:{metric.name}": metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
     phases = {
-        name: "  after start-up" if cell.cell.recipe.HasField("program") else f"  {name.removeprefix('phase:')}"
+        name: "  after start-up" if cell.kind.has_startup else f"  {name.removeprefix('phase:')}"
         for cell in cells
         for name in cell.series("phase:")
     }
@@ -181,7 +181,7 @@ def _stuck_alone(result: Result) -> Iterator[list[str]]:
 
 def _calls(cell: CellEvidence) -> list[str]:
     """How many were timed in all, and in the longest trial. A stall that comes less often than that was not seen."""
-    if cell.cell.recipe.HasField("program"):
+    if not cell.kind.times_calls:
         return ["", ""]
     calls = [calls_in(trial) for trial in cell.trials.values()]
     return [f"{sum(calls):,}", dim(f"up to {max(calls):,} a trial") if calls[1:] else ""]
@@ -194,8 +194,8 @@ def _other_figures(result: Result) -> list[str]:
         for comparison in result.comparisons
         if comparison.shows_gap and not comparison.judgement.provisional
     }
-    are_programs = all(cell.cell.recipe.HasField("program") for cell in cells)
-    set_up = "start-up" if are_programs else "set-up"
+    has_startup = all(cell.kind.has_startup for cell in cells)
+    set_up = "start-up" if has_startup else "set-up"
     rows = [["", "trials", "calls", "", set_up, "", "first call", "", "peak memory", "", "on the GPU", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials)), *_calls(cell)]

@@ -20,6 +20,7 @@ from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_O
 from fleet_coordinator.analysis.facts.libraries import file_name, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.cpu_lists import cpu_list
+from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.wording.names import value_text
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
@@ -117,7 +118,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
 
     fast, slow = _recipe(gap.fast), _recipe(gap.slow)
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
-    for name in sorted({*wanted, *had}) if fast.HasField("program") == slow.HasField("program") else ():
+    for name in sorted({*wanted, *had}) if kind_of(fast) == kind_of(slow) else ():
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
             yield _change(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
@@ -139,7 +140,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
     if _is_one_host(gap) and fast.cwd != slow.cwd:
         yield of(ChangeKind.CWD, Remedy(advice="remove `cwd`"))
     # The files that arguments name move with them, and a workload's params or a program's arguments with its kind.
-    if fast.program.args != slow.program.args and fast.HasField("program") and slow.HasField("program"):
+    if fast.program.args != slow.program.args and kind_of(fast).has_command_line and kind_of(slow).has_command_line:
         yield of(ChangeKind.ARGS, Remedy({"args": []}))
     differing = [key for key in CODE_KINDS if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
     if differing:

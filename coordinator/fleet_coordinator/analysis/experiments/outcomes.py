@@ -111,8 +111,8 @@ def _distance(ratio: float) -> float:
 
 def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) -> float:
     """Python's start-up can hide that a program does nothing else."""
-    is_program = all(cell.cell.recipe.HasField("program") for cell in cells)
-    logs = _log_costs(cells, rounds, MAIN_PHASE, median) if is_program else None
+    has_startup = all(cell.kind.has_startup for cell in cells)
+    logs = _log_costs(cells, rounds, MAIN_PHASE, median) if has_startup else None
     if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
         return 1
     return min(1, _beyond(*logs))

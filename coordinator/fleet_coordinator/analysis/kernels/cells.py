@@ -14,7 +14,7 @@ def timeline_of(cell: CellEvidence, name: str) -> Timeline | None:
     trace = cell.gpu_trace
     if not (isinstance(trace, Trace) and cell.kernels):
         return None
-    if not cell.kernels.calls or (trace.step_source == "marks" and cell.cell.recipe.HasField("workload")):
+    if not cell.kernels.calls or (trace.step_source == "marks" and cell.kind.times_calls):
         return Timeline(name, trace)
     in_step = fmean(median(kernel_seconds(rank, lambda _: True)) for rank in trace.ranks)
     return Timeline(name, trace, trace.kernel_seconds / len(trace.ranks) / (in_step or 1) / cell.kernels.calls)

@@ -40,7 +40,7 @@ def is_steady(cell: CellEvidence) -> bool:
 def long_seconds(evidence: PlanEvidence, name: str) -> float:
     """For how long the cell's next trial looks for stalls; 0 for an ordinary trial."""
     cell, plan = evidence.cells[name], evidence.plan
-    if cell.cell.recipe.HasField("program"):
+    if not cell.kind.times_calls:
         return 0
     if plan.HasField("experiment"):
         others = [other for other in evidence.cells.values() if other is not cell]

@@ -4,6 +4,7 @@ from typing import Any
 
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.cpu_lists import cpu_numbers
+from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.values import from_table, to_table
@@ -67,14 +68,14 @@ def _move_window(recipe: Recipe, fast: Recipe) -> None:
 def _move_what_runs(recipe: Recipe, fast: Recipe, slow: Recipe) -> None:
     """Its params or arguments stay, unless a workload takes a program's place, or a program a workload's."""
     own = Recipe.FromString(recipe.SerializeToString())
-    is_alike = fast.HasField("program") == slow.HasField("program")
+    is_alike = kind_of(fast) == kind_of(slow)
     for field in ("program", "workload", "files", "metrics"):
         recipe.ClearField(field)
     recipe.folder = fast.folder
     recipe.files.extend(fast.files)
     recipe.metrics.extend(fast.metrics)
     _move_window(recipe, fast)
-    if fast.HasField("program"):
+    if kind_of(fast).has_command_line:
         recipe.program.CopyFrom(fast.program)
         recipe.program.args[:] = own.program.args if is_alike else fast.program.args
         _add_files(recipe, own)
