@@ -1,4 +1,4 @@
-"""The packages that an interpreter of the host's own already has."""
+"""Lists the packages that one of the host's own interpreters has installed, for cells that `inherit` them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from fleet_agent.host.logins import Login
 from fleet_proto.errors import FleetError, as_text, last_lines
 from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
-# Its site folders, and all of sys.path, where editable installs and PYTHONPATH add more.
-_FOLDERS = """
+# Prints an interpreter's site folders, and then all of sys.path, to which editable installs and PYTHONPATH add more.
+_PRINT_FOLDERS = """
 import json, os, site, sys
 sites = list(getattr(site, "getsitepackages", list)()) + [getattr(site, "USER_SITE", None)]
 paths = [os.path.abspath(path) for path in sys.path if path and os.path.isdir(path)]
@@ -26,8 +26,8 @@ _METADATA = ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "*.egg-info", "EGG-I
 
 
 def inherited_packages(python: str, login: Login) -> tuple[list[str], list[InheritedPackage]]:
-    """The folders that a venv must add to see them, and the packages. Of two with one name, the first wins."""
-    # A PYTHONPATH that the trial will not get must not count.
+    """Returns the interpreter's site folders and its packages. Of two with one name, the first on sys.path wins."""
+    # Ignore the login's PYTHONPATH and the like, since a trial gets them only from `setup` lines.
     variables = {
         name: value
         for name, value in login.variables.items()
@@ -35,7 +35,7 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
     }
     try:
         answer = subprocess.run(
-            [python, "-B", "-c", _FOLDERS],
+            [python, "-B", "-c", _PRINT_FOLDERS],
             env=variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -45,8 +45,8 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
     except subprocess.TimeoutExpired:
         raise FleetError(f"{python} hangs as it starts", "look for a dead file server among its folders") from None
     if answer.returncode:
-        said = last_lines(answer.stderr.decode(errors="replace"))
-        raise FleetError(f"{python} fails as it starts", "repair that environment", said)
+        output = last_lines(answer.stderr.decode(errors="replace"))
+        raise FleetError(f"{python} fails as it starts", "repair that environment", output)
     sites, paths = json.loads(answer.stdout.splitlines()[-1])
     packages: dict[str, InheritedPackage] = {}
     for folder in paths:
@@ -61,6 +61,7 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
 
 
 def packages_identity(folders: Iterable[str]) -> str:
+    """Returns a hash that changes whenever a package is installed into these folders, or removed."""
     entries = (entry for folder in folders for entry in sorted(Path(folder).glob("*.*-*")) if entry.suffix in _RECORDS)
     stamps = [(str(entry), int(entry.lstat().st_mtime)) for entry in entries]
     return hashlib.sha256(repr(stamps).encode(errors="replace")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The few variables of a login that every trial gets: who the user is, and what chooses or finds the GPU."""
+"""Chooses the few variables of a login that every trial gets: the user's identity, and what selects or finds a GPU."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from fleet_proto.privacy.private_variables import CHOOSES_OR_FINDS_GPU
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 
-_OF_THE_USER = ("HOME", "USER", "LOGNAME", "LANG")
+_USER_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG")
 _DRIVERS = ("libcuda.so.1", "libnvidia-ml.so.1")
 _ACTIVE_ENVIRONMENT = re.compile(r"VIRTUAL_ENV|CONDA_PREFIX(_\d+)?")
 
 
 def kept_variables(login: Mapping[str, str], inherits: bool) -> dict[str, str]:
-    """A cell that `inherits` the host's packages also needs their libraries."""
+    """Returns the login's variables that a trial keeps. A cell that `inherits` packages keeps their libraries too."""
     kept = {
         name: value
         for name, value in login.items()
-        if name in (*_OF_THE_USER, *EMULATOR_VARIABLES) or CHOOSES_OR_FINDS_GPU.fullmatch(name)
+        if name in (*_USER_VARIABLES, *EMULATOR_VARIABLES) or CHOOSES_OR_FINDS_GPU.fullmatch(name)
     }
     folders = [
         folder
@@ -34,14 +34,14 @@ def kept_variables(login: Mapping[str, str], inherits: bool) -> dict[str, str]:
 
 
 def with_drivers(library_path: str, login: Mapping[str, str]) -> str:
-    """A spec that sets the path, to choose some library, must not lose the GPU by that."""
+    """Appends the login's GPU driver folders to a spec's LD_LIBRARY_PATH, so that setting it cannot hide the GPU."""
     own = library_path.split(":")
     drivers = [folder for folder in _library_folders(login) if folder not in own and _holds_driver(folder)]
     return ":".join(filter(None, [library_path, *drivers]))
 
 
 def _library_folders(login: Mapping[str, str]) -> list[str]:
-    """An empty or relative entry would mean the trial's own folder."""
+    """Returns the absolute entries of LD_LIBRARY_PATH. Any other entry would point into the trial's folder."""
     return [folder for folder in login.get(LIBRARY_PATH, "").split(":") if os.path.isabs(folder)]
 
 
@@ -50,7 +50,7 @@ def _holds_driver(folder: str) -> bool:
 
 
 def _is_in_python_environment(folder: str, login: Mapping[str, str]) -> bool:
-    """The path outranks a wheel's RUNPATH, so another environment's libtorch or cuDNN would replace the cell's."""
+    """Spots other environments' folders. On LD_LIBRARY_PATH, their libtorch or cuDNN would replace the cell's own."""
     real = os.path.realpath(folder) + "/"
     prefixes = [value for name, value in login.items() if value and _ACTIVE_ENVIRONMENT.fullmatch(name)]
     is_in_prefix = any(real.startswith(os.path.realpath(prefix) + "/") for prefix in prefixes)

@@ -16,7 +16,7 @@ from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import FoundPython, PythonQuery
 from fleet_proto.schema.evidence_pb2 import Interpreter
 
-# Version managers keep interpreters off PATH, or behind shims that refuse all but the chosen one.
+# Version managers keep interpreters off PATH, or behind shims that run only the selected version.
 _KNOWN_FOLDERS = (
     "/usr/local/bin",
     "/usr/bin",
@@ -30,7 +30,7 @@ _KNOWN_FOLDERS = (
     "{home}/anaconda3/bin",
 )
 
-# Prints the interpreter behind any shim or venv.
+# Prints the implementation, version, ABI and path of the real interpreter behind any shim or venv.
 _DESCRIBE = """
 import os, sys
 assert sys.version_info >= (3, 6)
@@ -48,7 +48,7 @@ def own_python() -> Interpreter:
 
 
 def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
-    """`login` is the plain one after the query's set-up lines."""
+    """Finds the interpreter that the query asks for. `plain` is the login before its `setup` lines, `login` after."""
     if query.path:
         return _at_path(query, login)
 
@@ -56,12 +56,13 @@ def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
         # Wheels for a free-threaded or debug build are different files, so such a build is never picked by version.
         return f"{python.version}.".startswith(f"{query.version}.") and python.abi[-1] not in "td"
 
-    # Set-up lines that put no Python on PATH must leave a cell with the one that it would have had without them.
     own, name = own_python(), "python" + ".".join(query.version.split(".")[:2])
-    offered = _candidates(name, login) if query.inherit else (f"{folder}/{name}" for folder in login.added_to_path)
-    for path in itertools.chain(
-        offered, () if query.inherit else itertools.chain([own.path], _candidates(name, plain))
-    ):
+    paths = _candidates(name, login)
+    if not query.inherit:
+        # Unless the `setup` lines put a Python on PATH, a cell gets the same one as it would without them.
+        added = [f"{folder}/{name}" for folder in login.added_to_path]
+        paths = itertools.chain(added, [own.path], _candidates(name, plain))
+    for path in paths:
         python = own if path == own.path else describe(path, login.variables)
         if python and fits(python):
             return _with_packages(python, path, query, login)
@@ -115,7 +116,7 @@ def _candidates(pattern: str, login: Login) -> Iterator[str]:
 
 
 def describe(path: str, variables: dict[str, str]) -> Interpreter | None:
-    """None unless this is a CPython 3 that runs."""
+    """Runs an interpreter to identify it. Returns None unless it is a working CPython 3.6 or later."""
     try:
         answer = subprocess.run(
             [path, "-I", "-B", "-c", _DESCRIBE],

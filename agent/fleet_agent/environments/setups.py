@@ -1,4 +1,4 @@
-"""A cell's `setup` lines, run once in a login shell, and the variables that they leave."""
+"""Runs a cell's `setup` lines once in a login shell, and remembers the variables and limits that they set."""
 
 from __future__ import annotations
 
@@ -20,20 +20,20 @@ from fleet_proto.privacy.private_variables import assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Environment, Recipe, Setup
 
-_SHELLS_OWN = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
-# `module load` changes nothing if the login has loaded that module already, and yet the cell needs these.
+_SHELL_INTERNALS = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
+# These count as set even if they did not change: `module load` does nothing if the login has that module already.
 _SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
-_SCRIPT = "FLEET_SETUP_SCRIPT"
+_SCRIPT_VARIABLE = "FLEET_SETUP_SCRIPT"
 _PATH_BEFORE = "FLEET_PATH_BEFORE"
 _RESOURCES = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
-_DUMP = f"""
+_PRINT_STATE = f"""
 import json, os, resource
 print(json.dumps({{"variables": dict(os.environ), "limits": [[n, *resource.getrlimit(n)] for n in {_RESOURCES}]}}))
 """
 
 
 @dataclass(frozen=True)
-class _Left:
+class _Changes:
     # None stands for a variable that the lines removed.
     variables: dict[str, str | None]
     added_to_path: tuple[str, ...]
@@ -42,24 +42,27 @@ class _Left:
 
 class Setups:
     def __init__(self) -> None:
-        # By run and key.
-        self._changes: dict[tuple[str, str], _Left] = {}
+        # Keyed by the run and the Setup's key.
+        self._changes: dict[tuple[str, str], _Changes] = {}
 
     def forget(self, run: str) -> None:
         self._changes = {key: changes for key, changes in self._changes.items() if key[0] != run}
 
     async def apply(self, setup: Setup, login: Login, run: str, salt: str, lock: int) -> Login:
+        """Returns the login as the lines leave it. They run only the first time that a run needs them."""
         if not setup.lines:
             return login
         if (run, setup.key) not in self._changes:
             self._changes[run, setup.key] = await _run(setup, login, lock, salt)
-        left = self._changes[run, setup.key]
-        variables = {name: value for name, value in {**login.variables, **left.variables}.items() if value is not None}
-        return Login(variables, login.cpus, tuple(left.variables), left.added_to_path, left.limits)
+        changes = self._changes[run, setup.key]
+        variables = {
+            name: value for name, value in {**login.variables, **changes.variables}.items() if value is not None
+        }
+        return Login(variables, login.cpus, tuple(changes.variables), changes.added_to_path, changes.limits)
 
 
 def _commands(lines: list[str], shell: str) -> list[str]:
-    """Lines joined until each piece is whole, so that an `if` may span several and a failure still names its line."""
+    """Groups lines into complete shell commands, so that an `if` can span lines and an error can name its command."""
     commands, pending = [], ""
     for line in "\n".join(lines).splitlines():
         pending += line + "\n"
@@ -70,22 +73,24 @@ def _commands(lines: list[str], shell: str) -> list[str]:
     return [command for command in (*commands, pending.strip()) if command]
 
 
-async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Left:
+async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Changes:
     shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
     env = shutil.which("env", path=os.defpath) or "env"
     commands = _commands(list(setup.lines), shell)
     with nameless_file() as notes, nameless_file() as exported:
-        # Each command is noted before it runs, and the variables after the last. A variable carries the script,
-        # since other users can read a command line.
+        # The script writes each command's number to `notes` before running it, and the final state after the last.
+        # It is passed in a variable, since other users can read a command line.
         note = f"/dev/fd/{notes.fileno()}"
-        script = [f'unset {_SCRIPT}; export {_PATH_BEFORE}="$PATH"']
-        # What a failing line prints may show any variable, also one that the login scripts or earlier lines have set.
+        script = [f'unset {_SCRIPT_VARIABLE}; export {_PATH_BEFORE}="$PATH"']
+        # A failing command may print any variable, so the current ones go to `exported`, for masking the output.
         export = f"{quote(env)} -0 >/dev/fd/{exported.fileno()}"
         for number, line in enumerate(commands):
             script += [f"{export}; echo {number} >{note}; eval {quote(line)} || {{ set -- $?; {export}; exit $1; }}"]
-        script += [f"{quote(sys.executable)} -I -S -c {quote(_DUMP)} >{note}"]
-        variables = {**login.variables, _SCRIPT: "\n".join(script)}
-        command = Command([shell, "-l", "-c", f'eval "${_SCRIPT}"'], variables, login.expand_path("."), login.cpus)
+        script += [f"{quote(sys.executable)} -I -S -c {quote(_PRINT_STATE)} >{note}"]
+        variables = {**login.variables, _SCRIPT_VARIABLE: "\n".join(script)}
+        command = Command(
+            [shell, "-l", "-c", f'eval "${_SCRIPT_VARIABLE}"'], variables, login.expand_path("."), login.cpus
+        )
         try:
             ending = run_to_end(command, lock, [notes.fileno(), exported.fileno()])
             status, output = await asyncio.wait_for(ending, setup.timeout_seconds)
@@ -104,22 +109,21 @@ async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Left:
         what = f"the setup line `{commands[int(noted)]}`" if noted.isdigit() else "the login shell for `setup`"
         hint = f"try it on this host in `{shell} -l`"
         raise FleetError(secrets.mask(f"{what} {outcome}"), hint, last_lines(secrets.mask(output)))
-    return _left(login.variables, json.loads(noted), "\n".join(commands))
+    return _changes(login.variables, json.loads(noted), "\n".join(commands))
 
 
-def _left(before: dict[str, str], dump: dict[str, Any], text: str) -> _Left:
+def _changes(before: dict[str, str], dump: dict[str, Any], text: str) -> _Changes:
     after = dump["variables"]
     path_before = after.pop(_PATH_BEFORE, "").split(":")
     path = after.get("PATH", "").split(":")
     named = _SEARCH_PATHS | assigned_in(text)
-    names = (name for name in {*before, *after} if name not in _SHELLS_OWN and not name.startswith("BASH_FUNC_"))
-    return _Left(
+    names = (name for name in {*before, *after} if name not in _SHELL_INTERNALS and not name.startswith("BASH_FUNC_"))
+    # A folder that only moved towards the front of PATH counts as added.
+    added = tuple(folder for n, folder in enumerate(path) if folder not in path_before[: n + 1])
+    return _Changes(
         variables={
             name: after.get(name) for name in sorted(names) if name in named or before.get(name) != after.get(name)
         },
-        # One that was only moved to the front counts too.
-        added_to_path=tuple(folder for n, folder in enumerate(path) if folder not in path_before[: n + 1])
-        if path != path_before
-        else (),
+        added_to_path=added,
         limits=tuple((n, soft, hard) for n, soft, hard in dump["limits"] if (soft, hard) != resource.getrlimit(n)),
     )

@@ -22,7 +22,7 @@ _COMPILE_CACHES = {
     "NUMBA_CACHE_DIR": "numba",
     "CUDA_CACHE_PATH": "cuda",
 }
-# fleet does not turn these caches on, but where a login has, each cell still keeps its own.
+# fleet does not turn these caches on, but if a login has set one, each cell still gets a folder of its own.
 _LOGINS_COMPILE_CACHES = {
     "TRITON_HOME": "triton-home",
     "PYTORCH_KERNEL_CACHE_PATH": "torch-kernels",
@@ -39,6 +39,8 @@ _REFERENCE = re.compile(r"\$\$|\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 @dataclass(frozen=True)
 class Places:
+    """The folders that fleet chooses for a trial: its venv, its temporary folder and its compile cache."""
+
     venv: Path
     scratch: Path
     cache: Path
@@ -47,12 +49,12 @@ class Places:
 @dataclass
 class Variables:
     values: dict[str, str]
-    # Asked of the host, which does not set them.
+    # The names in `pass_env` or `${NAME}` that the host does not set.
     missing: list[str] = field(default_factory=list)
 
 
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
-    """Also tells `secrets` of every secret that could have found its way into them."""
+    """Builds a trial's variables, and registers with `secrets` every secret that they may contain."""
     host = login.variables
     base = kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
     base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
@@ -61,7 +63,7 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     base.setdefault("TMPDIR", str(places.scratch))
     base.update(_own_caches(recipe, base, places.cache))
     if base.get("PYTHONPATH") and "PYTHONPATH" in login.prepared:
-        # `module load` offers packages this way, and the cell's own wheels must still come first.
+        # `module load` offers packages through PYTHONPATH, but the cell's own wheels must still come first.
         own = places.venv.glob("lib/python*/site-packages")
         base["PYTHONPATH"] = ":".join([*map(str, own), base["PYTHONPATH"]])
     if recipe.environment.python.package_folders:
@@ -77,7 +79,7 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
             return "$"
         if name not in base and name not in host:
             variables.missing.append(name)
-        # A spec that names the library path gets all of the host's.
+        # ${LD_LIBRARY_PATH} expands to the host's whole value, and not to the filtered one.
         expanded[name] = base[name] if name in base and name != LIBRARY_PATH else host.get(name, "")
         return expanded[name]
 
@@ -89,21 +91,21 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     for name, paths in loader_paths(recipe.environment, places.venv).items():
         if paths:
             variables.values[name] = ":".join(filter(None, [*paths, variables.values.get(name)]))
-    # Set-up lines can copy any of the login's variables into another, or into a file.
+    # `setup` lines can copy any of the login's variables into another, or into a file.
     learn_variables(host if recipe.environment.setup.lines else expanded, recipe, secrets)
     learn_variables(variables.values, recipe, secrets)
     return variables
 
 
 def _own_caches(recipe: Recipe, given: dict[str, str], cache: Path) -> dict[str, str]:
-    """A cache that cells share would hand one cell the code that another compiled. Only the spec can ask for that."""
+    """Points compile caches at the cell's own folder, so that cells share no compiled code unless the spec says so."""
     asked = {*recipe.pass_env, *assigned_in("\n".join(recipe.environment.setup.lines))}.intersection(given)
     folders = {**_COMPILE_CACHES, **{name: each for name, each in _LOGINS_COMPILE_CACHES.items() if name in given}}
     return {name: str(cache / folder) for name, folder in folders.items() if name not in asked}
 
 
 def portable(values: dict[str, str], places: Places) -> dict[str, str]:
-    """With fleet's own folders named by their role, so that two cells differ only where it matters."""
+    """Replaces fleet's folders in the values by <venv>, <scratch> and <cache>, so that cells can be compared."""
 
     def rename(value: str) -> str:
         for role, folder in vars(places).items():

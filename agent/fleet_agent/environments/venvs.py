@@ -1,4 +1,4 @@
-"""Isolated venvs, built by uv from cached wheels and never changed afterwards."""
+"""Builds isolated venvs with uv, from cached wheels. A venv never changes once it is built."""
 
 from __future__ import annotations
 
@@ -26,28 +26,29 @@ from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import launcher_for
 from fleet_proto.schema.agent_pb2 import Environment, File
 
-# A venv's scripts hold its path, so it cannot be built aside and renamed. It counts only once it has this file.
+# A venv's scripts hold its path, so it cannot be built elsewhere and renamed. This file marks a finished venv.
 READY = "fleet-ready"
-# Packages' own tests are most of the source of NumPy and its like, and no workload's. uv cannot leave them out.
+# Tests are most of the source of NumPy and its like, and no workload imports them, so they get no bytecode.
+# uv cannot exclude them, which is why compileall is used.
 _TESTS = "/site-packages/.+/tests/"
-_MOST_COMPILERS = 16
+_MAX_COMPILE_WORKERS = 16
 
 log = structlog.get_logger()
 
 
 class BuildInterrupted(Exception):
-    """Somebody killed or suspended the build, which says nothing of the environment."""
+    """The build was killed or suspended from outside. The environment is not to blame, so it can be tried again."""
 
 
 def folder_of(folders: Folders, environment: Environment) -> Path:
-    """Machines of one platform share it, unless it has swaps, whose layout follows the machine's own libraries."""
-    users = folders.machine.name.rpartition("-")[2] if environment.swaps else platform_key()
-    return folders.environments / f"{plain_name(environment.key)}-{users}"
+    """Returns the venv's path. Machines of one platform share a venv, unless swaps tie it to a machine's libraries."""
+    scope = folders.machine.name.rpartition("-")[2] if environment.swaps else platform_key()
+    return folders.environments / f"{plain_name(environment.key)}-{scope}"
 
 
 def is_built(folders: Folders, environment: Environment) -> bool:
-    """By listings, since NFS may remember for a minute that a file was, or was not, there."""
     venv = folder_of(folders, environment)
+    # List the folders, since NFS may remember for a minute whether a file exists.
     try:
         return venv.name in os.listdir(venv.parent) and READY in os.listdir(venv)
     except FileNotFoundError:
@@ -55,7 +56,7 @@ def is_built(folders: Folders, environment: Environment) -> bool:
 
 
 def build_lease(uv_cache: Path) -> str:
-    """The purpose of a build's lease. One build at a time uses a cache, so uv's own locks are not needed."""
+    """Returns the purpose of a build's lease. It admits one build to a cache at a time, so uv needs no locks."""
     return f"building-{uv_cache.name}"
 
 
@@ -90,11 +91,11 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
             )
 
     async def compile_bytecode(python: Path) -> None:
-        """A file that does not compile is no failure."""
-        words = str(python), "-I", "-S", "-W", "ignore", "-m", "compileall", "-qq", "-x", _TESTS, str(venv / "lib")
-        _, output = await run(*words, f"-j{min(len(login.cpus) or os.cpu_count() or 1, _MOST_COMPILERS)}")
-        if "Traceback" in output:  # Its workers need /dev/shm.
-            await run(*words)
+        """Compiles the venv's modules, ignoring any that have errors."""
+        command = str(python), "-I", "-S", "-W", "ignore", "-m", "compileall", "-qq", "-x", _TESTS, str(venv / "lib")
+        _, output = await run(*command, f"-j{min(len(login.cpus) or os.cpu_count() or 1, _MAX_COMPILE_WORKERS)}")
+        if "Traceback" in output:  # compileall's workers need /dev/shm, so try again without them.
+            await run(*command)
 
     loop = asyncio.get_event_loop()
     try:
@@ -102,7 +103,7 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
             await loop.run_in_executor(None, _unpack_python, folders, environment.python_archive)
         await uv("venv", "--no-project", f"--python={folders.shared / environment.python.path}", str(venv))
         if environment.wheels:
-            wheels = [str(_under_its_name(folders, wheel)) for wheel in environment.wheels]
+            wheels = [str(_named_wheel(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
             await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", *wheels)
             await compile_bytecode(python)
@@ -110,13 +111,13 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
             _inherit(venv, list(environment.python.package_folders))
         if environment.swaps:
             await loop.run_in_executor(None, layout.install, folders, environment, venv)
-        # A power cut must not leave the mark without the files. Nor should they be written out during the first trials.
+        # Flush now, so that a power cut cannot leave READY without the files, and write-back disturbs no trial.
         await loop.run_in_executor(None, _flush_file_system, venv)
         if lease.is_lost:
             raise BuildInterrupted
         (venv / READY).touch()
     except BaseException:
-        # Without the lease, the folder may be another node's by now.
+        # Without the lease, another node may be building in this folder by now.
         if not lease.is_lost:
             remove(venv)
         raise
@@ -129,13 +130,13 @@ def _unpack_python(folders: Folders, archive: File) -> None:
         partial = _partial_of(folder)
         try:
             with tarfile.open(file_cache.cached(folders, archive.sha256)) as tar:
-                # The coordinator made it, and its links stay inside. Pythons before 3.12 ignore this attribute.
+                # The coordinator made the archive, so it is trusted. Pythons before 3.12 ignore this attribute.
                 tar.extraction_filter = lambda member, _: member
                 tar.extractall(partial)
             _flush_file_system(partial)
             partial.rename(folder)
         except OSError:
-            if not folder.exists():  # A node of another platform may have been first.
+            if not folder.exists():  # A node of another platform may have unpacked the same archive first.
                 raise
         finally:
             remove(partial)
@@ -146,9 +147,10 @@ def _partial_of(path: Path) -> Path:
 
 
 def _inherit(venv: Path, package_folders: list[str]) -> None:
-    """Unlike --system-site-packages, this also sees the packages of an interpreter that is itself in a venv.
+    """Adds the inherited folders to the venv's sys.path, behind its own packages.
 
-    addsitedir follows the .pth files of editable installs. The venv's own packages stay in front.
+    Unlike --system-site-packages, this works for an interpreter that is itself in a venv. addsitedir also follows the
+    .pth files of editable installs.
     """
     (site_packages,) = venv.glob("lib/python*/site-packages")
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in package_folders]
@@ -162,8 +164,8 @@ def _flush_file_system(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _under_its_name(folders: Folders, wheel: File) -> Path:
-    """The path stays the same from build to build, so uv unpacks each wheel once."""
+def _named_wheel(folders: Folders, wheel: File) -> Path:
+    """Links a cached wheel under its proper file name. The path never changes, so uv unpacks each wheel once."""
     named = folders.wheels / plain_name(wheel.sha256) / plain_name(wheel.path)
     if not named.exists():
         named.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Installed modules that a trial did not import, because another file of the same name came first."""
+"""Finds installed modules that a trial did not import, because another file of that name came first on sys.path."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fleet_proto.schema.evidence_pb2 import HiddenModule
 
 
 def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], workspace: Path) -> list[HiddenModule]:
-    """`imported` has modules' names and files, and `folders` are those of the cell's packages."""
+    """Finds the `imported` modules, given as (name, file), that hide a module in the cell's package `folders`."""
     roots = tuple(f"{root}/" for folder in folders for root in (folder, folder.resolve()))
     foreign = {name: file for name, file in imported if not file.startswith(roots)}
     installed = {name: own for name, file in foreign.items() for own in [_installed(name, folders)] if own}
@@ -21,13 +21,13 @@ def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], wor
     installed = {name: own for name, own in installed.items() if own != os.path.realpath(foreign[name])}
     owners = wheel_owners(folders, list(installed.values())) if installed else {}
     return [
-        HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_short(foreign[name], workspace)))
+        HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_relative(foreign[name], workspace)))
         for name, own in sorted(installed.items())
     ]
 
 
 def modules_in_front(search_paths: list[list[str]], folders: list[Path]) -> Iterator[tuple[str, str]]:
-    """For processes whose imports are not known: the name and file of each module that they would find first."""
+    """Yields the name and file of each module that precedes the package folders, for processes with unknown imports."""
     packages = {folder.resolve() for folder in folders}
     for path in {tuple(each) for each in search_paths}:
         for folder in itertools.takewhile(lambda each: each.resolve() not in packages, map(Path, path)):
@@ -38,16 +38,16 @@ def modules_in_front(search_paths: list[list[str]], folders: list[Path]) -> Iter
 
 
 def _installed(name: str, folders: list[Path]) -> str:
-    """A file of the installed module of that name; empty if there is none."""
+    """Returns a file of the installed module `name`, or "" if it is not installed."""
     if not all(part.isidentifier() for part in name.split(".")):
         return ""
     path = name.replace(".", "/")
-    # The last is for a namespace package, which any file of its name hides.
+    # The last pattern finds a namespace package, which any file of the same name hides.
     patterns = f"{path}/__init__.py", f"{path}.py", f"{path}.so", f"{path}.*.so", f"{path}/**/*.py"
     found = (file for folder in folders for pattern in patterns for file in folder.resolve().glob(pattern))
     return str(next(found, ""))
 
 
-def _short(file: str, workspace: Path) -> str:
+def _relative(file: str, workspace: Path) -> str:
     inside = next((f"{root}/" for root in (workspace, workspace.resolve()) if file.startswith(f"{root}/")), "")
     return file[len(inside) :]

@@ -1,4 +1,4 @@
-"""The hash, the owner and the identity of each file that a trial had mapped as code."""
+"""Describes each file that a trial had mapped as code: its hash, its package, and which known library it is."""
 
 from __future__ import annotations
 
@@ -17,26 +17,29 @@ from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library
 
 
-class _Known(NamedTuple):
+class _CacheEntry(NamedTuple):
+    # The file's device, inode, size and modification time.
     stamp: str
     system_package: str
-    # A serialised Library, in hexadecimal, with the fields that follow from the content.
+    # A serialised Library, in hexadecimal, with the fields that depend only on the file's content.
     content: str
 
 
 class Libraries:
-    """Remembers its answers on disk: hashing torch, or asking dpkg, takes longer than a small trial."""
+    """Describes libraries, with a cache on disk: hashing torch, or asking dpkg, takes longer than a small trial."""
 
     def __init__(self, folders: Folders) -> None:
         self._file = folders.machine / f"libraries-{_rules_version()}.json"
-        self._ours = f"{os.path.realpath(folders.machine.parent)}/"
+        self._fleet_root = f"{os.path.realpath(folders.machine.parent)}/"
         self._shipped_pythons = f"{os.path.realpath(folders.pythons)}/"
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, _CacheEntry] = {}
         with contextlib.suppress(OSError, ValueError, TypeError):
-            self._known = {path: _Known(*known) for path, known in dict(json.loads(self._file.read_text())).items()}
+            self._known = {
+                path: _CacheEntry(*known) for path, known in dict(json.loads(self._file.read_text())).items()
+            }
 
     def describe(self, paths: list[str], venv: Path, python: Interpreter) -> list[Library]:
-        problems = self._learn(paths)
+        problems = self._update_cache(paths)
         wheels = wheel_owners(package_folders(venv, python), paths)
         libraries = []
         for path in paths:
@@ -51,9 +54,9 @@ class Libraries:
             libraries.append(library)
         return libraries
 
-    def _learn(self, paths: list[str]) -> dict[str, str]:
-        """Returns why each file that cannot be read cannot. That may pass, so it is not remembered."""
-        # Environments share their files through hard links, and so their stamps.
+    def _update_cache(self, paths: list[str]) -> dict[str, str]:
+        """Caches the new or changed files. Returns an error for each unreadable one, which is not cached."""
+        # Environments share files through hard links, so a new path may have a stamp that is already known.
         contents = {known.stamp: known.content for known in self._known.values()}
         problems, new = {}, {}
         for path in paths:
@@ -69,10 +72,10 @@ class Libraries:
             except OSError as error:
                 problems[path] = error.strerror or str(error)
         if new:
-            owners = system_owners([path for path in new if not path.startswith(self._ours)])
+            owners = system_owners([path for path in new if not path.startswith(self._fleet_root)])
             self._known = {path: known for path, known in self._known.items() if path in paths or os.path.exists(path)}
             for path, (stamp, content) in new.items():
-                self._known[path] = _Known(stamp, owners.get(path, ""), content)
+                self._known[path] = _CacheEntry(stamp, owners.get(path, ""), content)
             with contextlib.suppress(OSError):
                 partial = self._file.with_suffix(f".{os.getpid()}")
                 partial.write_text(json.dumps(self._known))
@@ -89,6 +92,6 @@ def _content(path: str, size: int) -> str:
 
 
 def _rules_version() -> str:
-    """Agents of all versions share a machine's folder, and none may take the answers of another's rules."""
+    """Hashes the code that identifies libraries, so that an agent never uses results cached by different code."""
     sources = [Path(__file__), *sorted(Path(__file__).with_name("elf").glob("*.py"))]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""Which package installed a file."""
+"""Finds which wheel or system package installed a file."""
 
 from __future__ import annotations
 
@@ -32,15 +32,17 @@ def system_owners(paths: list[str]) -> dict[str, str]:
     if paths and shutil.which("dpkg-query"):
         # Where /lib is a link to /usr/lib, dpkg may know a file by either name.
         names = {name: path for path in paths for name in (path, path.replace("/usr/", "/", 1))}
-        found = (line.partition(": ") for line in _ask("dpkg-query", "--search", *names))
+        found = (line.partition(": ") for line in _output_lines("dpkg-query", "--search", *names))
         return {names[name]: package.partition(":")[0] for package, _, name in found if name in names}
     if paths and shutil.which("rpm"):
-        answers = {path: _ask("rpm", "--query", "--queryformat", "%{NAME}\\n", "--file", path) for path in paths}
+        answers = {
+            path: _output_lines("rpm", "--query", "--queryformat", "%{NAME}\\n", "--file", path) for path in paths
+        }
         return {path: lines[0] for path, lines in answers.items() if lines and " " not in lines[0]}
     return {}
 
 
-def _ask(*command: str) -> list[str]:
+def _output_lines(*command: str) -> list[str]:
     try:
         answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.SubprocessError):

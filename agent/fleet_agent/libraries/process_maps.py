@@ -1,4 +1,4 @@
-"""The ProcessMap of a trial, from what its probe saw and what the mapped files hold."""
+"""Builds a trial's ProcessMap from the probe's report and from the contents of the mapped files."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def process_map(
         processes=_processes(list(described), facts.get("processes", []), secrets),
         unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
     )
-    # A value may read otherwise by now than the one that the trial got.
+    # `portable` and `as_text` may have changed a secret value, so register the values in this form too.
     learn_variables(process.variables, trial.recipe, secrets)
     mask_variables(process, trial.recipe, secrets)
     return process
@@ -60,7 +60,7 @@ def _unseen(facts: dict[str, Any]) -> dict[str, str]:
 
 def _bindings(libraries: dict[str, Library], seen: list[list[str]]) -> Iterator[Binding]:
     for caller, role, provider, symbol in seen:
-        # The others were loaded by the inspection itself.
+        # A library that is not in the map was loaded by the probe's own inspection.
         if caller not in libraries or provider not in libraries:
             continue
         # A runtime that calls its own entry points is not one of its users.
@@ -80,7 +80,7 @@ def _add_answers(libraries: dict[str, Library], answers: dict[str, dict[str, dic
 
 
 def _share_mkl_answers(libraries: list[Library]) -> None:
-    """MKL comes in layers. Callers are bound to one, another knows the version, and a third the threads."""
+    """Copies facts among MKL's libraries: callers link to one, a second knows the version, and a third the threads."""
     folders: dict[str, list[Component]] = {}
     for library in libraries:
         if library.identity.implementation == "mkl":
@@ -93,7 +93,7 @@ def _share_mkl_answers(libraries: list[Library]) -> None:
 
 
 def _add_torch_versions(libraries: list[Library], configuration: dict[str, str]) -> None:
-    """torch hides the symbols of the oneDNN that it links, so only torch can say which that is."""
+    """Takes the version of torch's built-in oneDNN from torch's configuration, since its symbols are hidden."""
     for library in libraries:
         for component in library.embedded:
             if library.package == "torch" and component.implementation == "onednn" and not component.version:

@@ -1,4 +1,4 @@
-"""What /proc tells of another process. One that has gone gives empty answers."""
+"""Reads facts about another process from /proc. For a process that has exited, the answers are empty."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 
 from fleet_agent.probe.process import lines
 
-# By the kernel function in which a thread sleeps.
+# What a thread is waiting for, by a pattern for the kernel function in which it sleeps.
 _SLEEPS = (
     ("lock", "futex"),
     ("sleep", "nanosleep|hrtimer"),
@@ -30,13 +30,13 @@ def program(pid: int) -> str:
 
 
 def is_python(pid: int) -> bool:
-    """Its file is hidden where ptrace is forbidden, and is the emulator's under one."""
+    """Checks argv[0] as well as the executable, which is hidden without ptrace, and is qemu under emulation."""
     names = map(os.path.basename, (program(pid), *words(pid)[:1]))
     return any(re.fullmatch(r"(platform-)?python[\d.]*[dmt]*", name) for name in names)
 
 
 def name(pid: int) -> str:
-    """For Python, with its script or module. Its other arguments may hold secrets."""
+    """Returns the program's name, plus the script or module for Python. Other arguments may hold secrets."""
     given = words(pid)
     own = os.path.basename(given[0] if given else program(pid))
     for word in given[1:] if is_python(pid) else []:
@@ -51,7 +51,7 @@ def rank(pid: int) -> str:
 
 
 def stat(pid: int) -> list[str]:
-    """From its state on, which is the third field."""
+    """Returns the fields of /proc/PID/stat from the third one, the state, onwards."""
     return "".join(lines(f"/proc/{pid}/stat")).rpartition(")")[2].split()
 
 
@@ -60,7 +60,7 @@ def parent(pid: int) -> int:
 
 
 def state(pid: int) -> str:
-    """Of its main thread: "running", "ended", or what it sleeps on."""
+    """Returns the main thread's state: "running", "ended", or what it is waiting for."""
     letter = "".join(stat(pid)[:1])
     if letter != "S":
         return {"D": "io", "Z": "ended", "": "ended"}.get(letter, "running")
@@ -73,7 +73,7 @@ def status(pid: int, key: str) -> str:
 
 
 def own_pid(pid: int) -> int:
-    """As it knows itself, which differs inside a container."""
+    """Returns the PID that the process sees for itself, which differs inside a container."""
     return int(status(pid, "NSpid") or pid)
 
 

@@ -1,4 +1,4 @@
-"""Process trees under a warden, as seen from the agent."""
+"""Starts a command under a warden (see warden.py), reads its output, and waits until all its processes have ended."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from fleet_agent.processes import procfs, warden
 
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 1024 * 1024
-_REST_SECONDS = 0.25
+_READ_INTERVAL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -28,34 +28,34 @@ class Command:
     variables: dict[str, str]
     folder: str
     cpus: Sequence[int] = ()
-    # For the whole tree; 0 for no limit.
+    # The memory limit of the whole tree; 0 for no limit.
     memory_bytes: int = 0
-    # Removed by the warden if the agent dies first.
+    # A temporary folder, which the warden removes if the agent dies first.
     scratch: str = ""
-    # Each as a resource's number, and its soft and hard limit.
+    # For setrlimit, as (resource, soft, hard).
     limits: Sequence[tuple[int, int, int]] = ()
 
 
 @dataclass(frozen=True)
 class Account:
-    """Of a tree that has ended."""
+    """What the warden reports about a process tree that has ended."""
 
-    # The command's own; negative for a signal.
+    # The command's exit status; negative for a signal.
     status: int = -signal.SIGKILL
-    # What the tree held when it was ended for passing its limit.
+    # The bytes that the tree held when it was killed for exceeding its memory limit; 0 if it was not.
     excess_memory: int = 0
-    # The most that its processes were seen to hold together; 0 if the command was always alone.
+    # The peak bytes of all processes together; 0 if the tree never had more than one process.
     tree_memory: int = 0
     pid: int = 0
-    # By the monotonic clock: just before its exec, and when it had exited.
+    # time.monotonic() just before the command's exec, and at its exit.
     began: float = 0
     ended: float = 0
-    # Of the whole tree, in the order of getrusage.
+    # The fields of getrusage, for the whole tree.
     resources: tuple[float, ...] = (0,) * 16
 
 
 def nameless_file() -> IO[bytes]:
-    """For what may hold a secret, so in memory wherever the host has a folder there."""
+    """Opens an unlinked temporary file for data that may hold secrets. It is in memory if the host has /dev/shm."""
     return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
@@ -63,9 +63,9 @@ class Pipe:
     """A pipe that the agent reads a few times a second. Waking for every write would disturb what is being timed."""
 
     def __init__(self, consume: Callable[[bytes], None], eager: bool = False, path: Path | None = None) -> None:
-        """An eager one is read at once, for when it matters when something was written. With a path, it is a FIFO."""
+        """An `eager` pipe is read at once, for callers that time its data. With a `path`, the pipe is a named FIFO."""
         self._consume = consume
-        self._torrent = eager
+        self._eager = eager
         if path:
             os.mkfifo(path, 0o600)
             self._reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -76,18 +76,18 @@ class Pipe:
         with contextlib.suppress(OSError):
             fcntl.fcntl(self._reading, _F_SETPIPE_SZ, _PIPE_BYTES)
         self._loop = asyncio.get_event_loop()
-        self._resting = self._loop.call_soon(self._listen)
+        self._next_listen = self._loop.call_soon(self._listen)
 
     def _listen(self) -> None:
         self._loop.add_reader(self._reading, self._on_data)
 
     def _on_data(self) -> None:
-        # A writer that fills the pipe would be slowed by waiting, so from then on it is served at once.
+        # A writer that fills the pipe would be slowed by waiting, so after a large read the pipe becomes eager.
         size = self.read()
-        self._torrent = self._torrent or size >= 16 * 1024
-        if not (size and self._torrent):
+        self._eager = self._eager or size >= 16 * 1024
+        if not (size and self._eager):
             self._loop.remove_reader(self._reading)
-            self._resting = self._loop.call_later(_REST_SECONDS, self._listen)
+            self._next_listen = self._loop.call_later(_READ_INTERVAL_SECONDS, self._listen)
 
     def read(self) -> int:
         try:
@@ -99,7 +99,7 @@ class Pipe:
         return len(data)
 
     def close(self) -> None:
-        self._resting.cancel()
+        self._next_listen.cancel()
         self._loop.remove_reader(self._reading)
         self.read()
         os.close(self._reading)
@@ -107,10 +107,10 @@ class Pipe:
 
 
 class ProcessTree:
-    """A command and all that it starts. All that the agent has at one time belong to one job."""
+    """A command and all its descendants. The trees that exist at one time all belong to the job that has the lock."""
 
     def __init__(self, command: Command, output: Pipe, lock: int, passed: Sequence[int] = ()) -> None:
-        # The warden holds the machine's lock too, so that even after the agent's death it lasts as long as the tree.
+        # The warden holds the machine's lock too, so that the lock outlasts the tree even if the agent dies.
         self._warden = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", warden.__file__],
             stdin=subprocess.PIPE,
@@ -132,12 +132,12 @@ class ProcessTree:
             self._lifeline.flush()
 
     def pids(self) -> list[int]:
-        """Parents before their children. Until its exec, the command is a copy of the warden, and is left out."""
+        """Returns the tree's PIDs, parents first. Before its exec, the command is a fork of the warden: no PIDs."""
         pids = [] if self._ended.is_set() else warden.descendants(self._warden.pid)
         return [] if pids and procfs.words(pids[0]) == procfs.words(self._warden.pid) else pids
 
     def signal(self, number: int) -> None:
-        """To the command alone."""
+        """Sends a signal to the command, but not to its descendants."""
         for pid in warden.descendants(self._warden.pid)[:1]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
@@ -147,7 +147,7 @@ class ProcessTree:
             self._lifeline.close()
 
     async def wait(self) -> int:
-        """The command's exit status, negative for a signal. No process is left afterwards, even if cancelled."""
+        """Returns the exit status, negative for a signal. No process is left afterwards, even on cancellation."""
         try:
             await self._ended.wait()
         finally:
@@ -157,7 +157,7 @@ class ProcessTree:
             with self._status:
                 status = self._status.read()
             self._warden.wait()
-            # If the warden itself was killed, its tree has fallen to the agent.
+            # If the warden itself was killed, the agent has adopted its tree, and must end it.
             if not status:
                 warden.end_descendants({})
         self.account = Account(**marshal.loads(status)) if status else Account()
@@ -165,7 +165,7 @@ class ProcessTree:
 
 
 async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) -> tuple[int, str]:
-    """The exit status of a tool, and the end of its output."""
+    """Runs a command, and returns its exit status and the last megabyte of its output."""
     kept = bytearray()
 
     def keep(data: bytes) -> None:

@@ -1,7 +1,7 @@
-"""Runs one command, and ends all that it started when it exits, when told to, or when the agent dies.
+"""The warden runs one command, and ends all of its descendants when it exits, on request, or when the agent dies.
 
-The agent starts this file as a script. It sends a marshalled order on stdin, and closing stdin means "stop". The
-command's output goes to stderr. Once no process is left, stdout gets the fields of a processes.Account, marshalled.
+The agent starts this file as a script, and sends the marshalled command on stdin. Closing stdin means "stop". The
+command's output goes to stderr. Once no process is left, stdout gets the fields of a trees.Account, marshalled.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import select
 import sys
 import time
 
-# A warden starts for every trial, and `signal` adds a quarter to its start by wrapping these in enums.
+# A warden starts for every trial, and the enums of `signal` would add a quarter to its start-up time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
@@ -23,10 +23,10 @@ else:
 
 GRACE_SECONDS = 2.0
 COULD_NOT_START = 127
-# Between two readings of the tree's memory. A young tree is read sooner, since it may not live long.
+# Seconds between two readings of the tree's memory. A new tree is read more often, since it may not live long.
 _SHORTEST_PAUSE, _USUAL_PAUSE = 0.01, 0.05
-# However large the tree, reading its memory takes at most this part of one CPU.
-_MOST_LOAD = 0.01
+# However large the tree, reading its memory takes at most this fraction of one CPU.
+_MAX_LOAD = 0.01
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
@@ -38,7 +38,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of descendants that lose theirs, so that neither setsid nor a double fork escapes."""
+    """Makes this process the parent of its orphaned descendants, so that neither setsid nor a double fork escapes."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -64,7 +64,7 @@ def descendants(root: int) -> list[int]:
             for thread in _numbers_in(f"/proc/{pid}/task"):
                 found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
         return found[1:]
-    # A kernel without those lists leaves only reading every process's parent.
+    # This kernel has no `children` files, so read the parent of every process.
     children: dict[int, list[int]] = {}
     for pid in _numbers_in("/proc"):
         for parent in _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[1:2]:
@@ -74,45 +74,45 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def _bytes(text: bytes, key: bytes) -> int:
+def _field_bytes(text: bytes, key: bytes) -> int:
     return 1024 * sum(int(line.split()[1]) for line in text.splitlines() if line.startswith(key))
 
 
-class _Memory:
-    """Follows what the tree holds."""
+class _MemoryWatcher:
+    """Polls the tree's memory use, to find its peak and to notice when it exceeds the limit."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._began = time.monotonic()
         self._next_exact = self._cost = 0.0
-        # The most that was seen while the tree had several processes. One process knows its own peak better.
+        # The peak while the tree had several processes. For a single process, the kernel's own figure is exact.
         self.peak = 0
-        # What the tree holds, once that is over the limit.
+        # The bytes in use if they exceed the limit, or else 0.
         self.excess = 0
 
     def pause(self) -> float:
         usual = min(_USUAL_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - self._began) / 4))
-        return min(1.0, max(usual, self._cost / _MOST_LOAD))
+        return min(1.0, max(usual, self._cost / _MAX_LOAD))
 
     def read(self, command: int) -> None:
         began = time.process_time()
         pids = descendants(os.getpid())
         statuses = [_read(f"/proc/{pid}/status") for pid in pids]
-        used = sum(_bytes(status, b"VmRSS:") for status in statuses)
+        used = sum(_field_bytes(status, b"VmRSS:") for status in statuses)
         self._cost = time.process_time() - began
         if pids and pids != [command]:
-            self.peak = max(self.peak, *(_bytes(status, b"VmHWM:") for status in statuses))
+            self.peak = max(self.peak, *(_field_bytes(status, b"VmHWM:") for status in statuses))
         if len(pids) > 1 and (used > self._limit or (used > self.peak and time.monotonic() > self._next_exact)):
-            # Forked workers share pages, which the cheap figure counts once for each.
+            # Summing RSS counts the pages that forked workers share once for each. PSS is exact, but slow to read.
             file = "smaps_rollup" if os.path.exists("/proc/self/smaps_rollup") else "smaps"
-            used = sum(_bytes(_read(f"/proc/{pid}/{file}"), b"Pss:") for pid in pids)
+            used = sum(_field_bytes(_read(f"/proc/{pid}/{file}"), b"Pss:") for pid in pids)
             self.peak = max(self.peak, used)
-            self._next_exact = time.monotonic() + (time.process_time() - began) / (4 * _MOST_LOAD)
+            self._next_exact = time.monotonic() + (time.process_time() - began) / (4 * _MAX_LOAD)
         self.excess = used if used > self._limit else 0
 
 
 def _reap(statuses: dict[int, int]) -> bool:
-    """Collect the children that have ended, and say whether any is left."""
+    """Adds the exit statuses of ended children to `statuses`, and returns whether any child is left."""
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -139,7 +139,7 @@ def _group_of(pid: int) -> int:
 
 
 def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
-    """TERM, then KILL, until this process has no child. Without /proc, only the process group can be found."""
+    """Sends TERM, then KILL, until this process has no child. Without /proc, only the process `group` is reached."""
 
     def everyone() -> list[int]:
         return descendants(os.getpid()) if sys.platform == "linux" else []
@@ -150,14 +150,14 @@ def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
         return
     _signal([pid for pid in everyone() if _group_of(pid) != group], signal.SIGTERM)
     began = time.monotonic()
-    # A process that waits for a dead file server or GPU cannot be killed, so there is an end to trying.
+    # A process that waits for a dead file server or GPU cannot be killed, so give up after a minute.
     while _reap(statuses) and time.monotonic() < began + 60:
         if time.monotonic() > began + GRACE_SECONDS:
-            _signal(everyone() + [-group] * bool(group), signal.SIGKILL)
+            _signal([*everyone(), -group] if group else everyone(), signal.SIGKILL)
         time.sleep(0.005)
 
 
-def _find(program: str, variables: dict[str, str]) -> str:
+def _which(program: str, variables: dict[str, str]) -> str:
     if "/" in program:
         return program
     for folder in variables.get("PATH", os.defpath).split(":"):
@@ -167,7 +167,7 @@ def _find(program: str, variables: dict[str, str]) -> str:
     raise OSError("command not found")
 
 
-def _become(
+def _exec(
     command: list[str],
     variables: dict[str, str],
     folder: str,
@@ -187,7 +187,7 @@ def _become(
             os.sched_setaffinity(0, cpus)
         for number, soft, hard in limits:
             resource.setrlimit(number, (soft, hard))
-        path = _find(command[0], variables)
+        path = _which(command[0], variables)
         os.write(clock, marshal.dumps(time.monotonic()))
         os.execve(path, command, variables)
     except (OSError, ValueError) as error:
@@ -213,12 +213,12 @@ def main() -> None:
     began, clock = os.pipe()
     child = os.fork()
     if child == 0:
-        # Where Yama lets only ancestors read a process, the agent's samplers count as such.
+        # Yama may let only ancestors trace a process. This also admits the samplers, which descend from the agent.
         _prctl(_PR_SET_PTRACER, agent)
-        _become(command, variables, folder, cpus, limits, clock)
+        _exec(command, variables, folder, cpus, limits, clock)
     os.close(clock)
     statuses: dict[int, int] = {}
-    memory = _Memory(limit)
+    memory = _MemoryWatcher(limit)
     while True:
         ready = select.select([0, woken], [], [], memory.pause() if limit else None)[0]
         if woken in ready:
@@ -244,7 +244,7 @@ def main() -> None:
     }
     try:
         os.write(1, marshal.dumps(account))
-    except BrokenPipeError:  # The agent has died, and cannot tidy up.
+    except BrokenPipeError:  # The agent has died, so it cannot remove the temporary folder.
         if scratch:
             import shutil
 

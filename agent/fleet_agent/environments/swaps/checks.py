@@ -1,4 +1,4 @@
-"""Checks, from a trial's library map, that each swap took effect and that nothing else changed with it."""
+"""Checks, from a trial's library map, that each swap took effect and changed nothing else."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class _Loaded:
     path: str
     sha256: str
     linkage: Linkage
-    # One of the swaps' own files.
+    # Whether the file is a swap's library, or one of its companions.
     swapped_in: bool
 
     @property
@@ -74,7 +74,7 @@ def _check_no_original(swap: Swap, targets: Targets, loaded: list[_Loaded]) -> N
 def _check_used(swap: Swap, targets: Targets, loaded: list[_Loaded]) -> None:
     copies = [library for library in loaded if library.sha256 == swap.library.sha256]
     needed = any(targets.names.intersection(library.linkage.needed) for library in loaded)
-    # What stands in for an inherited file is loaded at the start, whether or not anything wants it.
+    # The replacement of an inherited file is always loaded at start-up, so its presence does not show that it was used.
     opened = any(library.name in targets.names.difference(targets.inherited) for library in copies)
     if copies and (needed or opened):
         return
@@ -93,18 +93,19 @@ def _check_used(swap: Swap, targets: Targets, loaded: list[_Loaded]) -> None:
 
 
 def _check_companions(swap: Swap, named: set[str], loaded: list[_Loaded], venv: Path) -> None:
+    """Fails if a swap ran with a foreign copy of one of its parts, or if other libraries used its companions."""
     others = [library for library in loaded if not library.swapped_in]
     folder = os.path.realpath(search_folder(venv).parent)
     for companion in swap.companions:
         name = companion.path
-        # A wheel's hash stands for the content, so whoever asks for such a name wants this very library.
+        # A name with auditwheel's hash identifies the content, so every library that links to it wants this very file.
         if name in named or is_hashed(name):
             continue
         hint = f"if that is meant to change too, give {name} an entry of its own in `replace_libraries`"
         if is_part_of(swap, companion):
-            strangers = [library.path for library in others if name in library.names]
-            if strangers:
-                raise FleetError(f"{swap.source} needs its own {name}, but the process loaded {strangers[0]}", hint)
+            foreign = [library.path for library in others if name in library.names]
+            if foreign:
+                raise FleetError(f"{swap.source} needs its own {name}, but the process loaded {foreign[0]}", hint)
         elif any(library.sha256 == companion.sha256 and library.path.startswith(folder) for library in loaded):
             users = [library.name for library in others if name in library.linkage.needed]
             if users:

@@ -1,4 +1,4 @@
-"""Puts an environment's swaps into its venv, where the loader will meet them first."""
+"""Puts an environment's swaps into its venv, where the dynamic loader finds them before the originals."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
-from fleet_agent.environments.swaps.targets import Surroundings, Targets
+from fleet_agent.environments.swaps.targets import ReachableLibraries, Targets
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders, plain_name
 from fleet_proto.errors import FleetError
@@ -22,7 +22,7 @@ def search_folder(venv: Path) -> Path:
 
 
 def is_part_of(swap: Swap, companion: File) -> bool:
-    """As libcublasLt is of libcublas: the two work only in one version, so they move together."""
+    """Tells whether a companion belongs to the swapped library, as libcublasLt to libcublas. Versions must match."""
     return stem(companion.path).startswith(stem(swap.library.path).partition("_")[0])
 
 
@@ -32,9 +32,9 @@ def install(folders: Folders, environment: Environment, venv: Path) -> None:
             f"the loader cannot be given libraries in {folders.shared}, whose path has a colon or a semicolon",
             "move it, with FLEET_HOME or `fleet deploy HOST --folder PATH`",
         )
-    surroundings = Surroundings(venv, environment.python.package_folders)
-    targets = {swap.pattern: surroundings.targets(swap.pattern) for swap in environment.swaps if swap.pattern}
-    named = _named(environment, targets)
+    reachable = ReachableLibraries(venv, environment.python.package_folders)
+    targets = {swap.pattern: reachable.targets(swap.pattern) for swap in environment.swaps if swap.pattern}
+    named = _replacements(environment, targets)
     companions = _companions(environment, named)
     parts = {file.path: file for swap in environment.swaps for file in swap.companions if is_part_of(swap, file)}
     preloads = [swap.library for swap in environment.swaps if not swap.pattern]
@@ -43,11 +43,11 @@ def install(folders: Folders, environment: Environment, venv: Path) -> None:
         _link(_private_copy(folders, venv, file), path)
 
     (venv / _FOLDER).mkdir()
-    for path in surroundings.bundled:
+    for path in reachable.bundled:
         replacement = named.get(path.name) or parts.get(path.name)
         if replacement:
             link(replacement, path)
-    # Left off the search path, a bundled library is still mapped from its place in its wheel.
+    # A bundled library was replaced in place above. It stays off the search path, so that it is loaded from there.
     bundled = {name for found in targets.values() for name in found.bundled}
     needed = {file.path for swap in environment.swaps for file in swap.companions}
     for name, file in {**companions, **named}.items():
@@ -55,7 +55,7 @@ def install(folders: Folders, environment: Environment, venv: Path) -> None:
             link(file, search_folder(venv) / name)
     for file in preloads:
         _private_copy(folders, venv, file)
-        if _splits(venv):
+        if _has_space(venv):
             link(file, search_folder(venv) / _preload_name(venv, file))
     _load_at_start(venv, [name for found in targets.values() for name in found.inherited])
     (venv / _FOLDER / "targets.json").write_text(json.dumps({key: vars(found) for key, found in targets.items()}))
@@ -67,25 +67,26 @@ def installed_targets(venv: Path) -> dict[str, Targets]:
 
 
 def loader_paths(environment: Environment, venv: Path) -> dict[str, list[str]]:
-    """What goes in front of the loader's variables."""
+    """Returns the entries to put at the front of LD_PRELOAD and LD_LIBRARY_PATH."""
     return {
         "LD_PRELOAD": [_preload_name(venv, swap.library) for swap in environment.swaps if not swap.pattern],
         "LD_LIBRARY_PATH": [str(search_folder(venv))] if environment.swaps and search_folder(venv).exists() else [],
     }
 
 
-def _splits(venv: Path) -> bool:
-    """LD_PRELOAD is split at spaces, and LD_LIBRARY_PATH is not."""
+def _has_space(venv: Path) -> bool:
+    """LD_PRELOAD is split at spaces, so such a venv preloads by bare names, found through LD_LIBRARY_PATH."""
     return " " in str(venv)
 
 
 def _preload_name(venv: Path, file: File) -> str:
-    """A bare name must be one that neither the interpreter's RPATH nor another swap has."""
+    """Returns a file's entry in LD_PRELOAD. A bare name gets a suffix, so that no other library can have that name."""
     copy = place_of(venv, file)
-    return f"{copy.name}.{int(file.sha256[:8], 16)}" if _splits(venv) else str(copy)
+    return f"{copy.name}.{int(file.sha256[:8], 16)}" if _has_space(venv) else str(copy)
 
 
-def _named(environment: Environment, targets: dict[str, Targets]) -> dict[str, File]:
+def _replacements(environment: Environment, targets: dict[str, Targets]) -> dict[str, File]:
+    """Maps each library name that a pattern matches to the file that replaces it."""
     swaps: dict[str, Swap] = {}
     for swap in environment.swaps:
         for name in sorted(targets[swap.pattern].names) if swap.pattern else ():
@@ -116,7 +117,7 @@ def place_of(venv: Path, file: File) -> Path:
 
 
 def _private_copy(folders: Folders, venv: Path, file: File) -> Path:
-    """One for each content, since the loader maps a file once however many names it has. It is no link to the cache."""
+    """Copies a file out of the cache into the venv. Equal files share one inode, so the loader maps them once."""
     path = place_of(venv, file)
     if not path.parent.exists():
         path.parent.mkdir()
@@ -139,14 +140,14 @@ def _link(copy: Path, path: Path) -> None:
 
 
 def _load_at_start(venv: Path, names: list[str]) -> None:
-    """The loader searches for no name that it has already loaded.
+    """Makes Python load these replacements at start-up, so that the loader never searches for the originals.
 
-    Unlike LD_PRELOAD, this leaves the library's symbols local, so it takes over no other library's callers.
+    Unlike LD_PRELOAD, this keeps a library's symbols local, so it cannot capture calls meant for other libraries.
     """
     if names:
         (site_packages,) = venv.glob("lib/python*/site-packages")
-        # The bare name teaches the loader that name. The path goes first, so that a replacement with the original's
-        # soname wins even where the interpreter's own RPATH leads to the original, as in conda.
+        # Opening the bare name registers that name with the loader. The full path is opened first, so that a
+        # replacement with the original's soname wins even if the interpreter's RPATH has the original, as in conda.
         opened = [*(str(search_folder(venv) / name) for name in names), *names]
         lines = [f"import _ctypes; _ctypes.dlopen({name!a}, _ctypes.RTLD_LOCAL)\n" for name in opened]
         (site_packages / "00-fleet-swaps.pth").write_text("".join(lines))

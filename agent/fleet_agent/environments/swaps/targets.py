@@ -1,4 +1,4 @@
-"""Which libraries a pattern of `replace_libraries` stands for, before any process has loaded one."""
+"""Works out which libraries a pattern in `replace_libraries` means, before any process has loaded them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from fleet_proto.linkage import linkage_if_any
 
 @dataclass(frozen=True)
 class Targets:
-    """The names under which a process may ask for the library."""
+    """The names under which a process may ask for the library that a pattern means."""
 
-    # Of files in the venv.
+    # Names of files in the venv.
     bundled: list[str]
-    # Of files beside the interpreter or in inherited packages, which an RPATH finds before any variable is heeded.
+    # Names of files beside the interpreter or in inherited packages. An RPATH finds these before LD_LIBRARY_PATH.
     inherited: list[str]
-    # Those that the loader would search the host for.
+    # Names that the loader would look up in the host's library folders.
     searched: list[str]
 
     @property
@@ -31,8 +31,8 @@ class Targets:
         return {*self.bundled, *self.inherited, *self.searched}
 
 
-class Surroundings:
-    """The libraries within reach of a new venv."""
+class ReachableLibraries:
+    """The libraries that a new venv could load: its own, the inherited ones, and the system's."""
 
     def __init__(self, venv: Path, package_folders: Iterable[str]) -> None:
         self.bundled = _libraries_below([str(venv)])
@@ -43,9 +43,9 @@ class Surroundings:
         self._needed: set[str] | None = None
 
     def targets(self, pattern: str) -> Targets:
-        """The nearest place that has a match settles which library is meant."""
+        """Resolves a pattern. Bundled libraries come first, then inherited ones, their dependencies, and the system."""
         bundled, searched = (_names(_matching(pattern, paths)) for paths in (self.bundled, self._system))
-        # A link that only a compiler uses must not be opened, since an RPATH would lead from it to the original.
+        # Skip development symlinks such as libfoo.so: opening that name would follow an RPATH to the original.
         inherited = _names(path for path in _matching(pattern, self._inherited) if self._is_asked_for(path))
         needed = sorted(name for name in self._needed_names() if matches(pattern, name) and "/" not in name)
         nearest = narrowed(pattern, bundled or inherited or needed or searched)
@@ -54,7 +54,7 @@ class Surroundings:
         if bundled:
             bundled = nearest
         elif not nearest and is_library(pattern) and re.fullmatch(r"\w[\w.+-]*", pattern):
-            return Targets([], [], [pattern])  # It may lie on an LD_LIBRARY_PATH, which only a trial knows.
+            return Targets([], [], [pattern])  # The library may be on the trial's LD_LIBRARY_PATH, unknown here.
         inherited = [name for name in narrowed(pattern, inherited) if stem(name) in stems and name not in bundled]
         searched = sorted(name for name in {*needed, *searched} - {*bundled, *inherited} if stem(name) in stems)
         return Targets(bundled, inherited, searched)
@@ -78,7 +78,7 @@ def check_unambiguous(pattern: str, names: list[str]) -> None:
 
 
 def _matching(pattern: str, paths: list[Path]) -> list[Path]:
-    """A process asks for a link's name, and a library map shows that of the file behind it."""
+    """Matches both a symlink's name, which programs ask for, and its target's name, which a library map shows."""
     return [path for path in paths if matches(pattern, path.name) or matches(pattern, _real_name(path))]
 
 

@@ -1,4 +1,4 @@
-"""Checks a swap by the version that the loaded library gave. The right file may be mapped, and another do its work."""
+"""Checks a swap by the version that its library reported. The right file may be loaded while another does the work."""
 
 from __future__ import annotations
 
@@ -15,9 +15,8 @@ from fleet_proto.library_names import is_library, stem
 from fleet_proto.schema.agent_pb2 import Environment, Swap
 from fleet_proto.schema.evidence_pb2 import Library, ProcessMap
 
-_ALONE = Path(__file__).parents[2] / "probe" / "alone.py"
-_LONGEST_SECONDS = 30
-_WHOLE_SOURCE = "take it from a wheel, a conda package or a folder that has all of its parts"
+_PROBE = Path(__file__).parents[2] / "probe" / "alone.py"
+_TIMEOUT_SECONDS = 30
 
 
 def verify_versions(
@@ -27,22 +26,24 @@ def verify_versions(
     venv: Path,
     variables: Mapping[str, str],
 ) -> None:
-    """`answers` are what the trial's libraries said, by path and component."""
+    """Raises FleetError if a swap had no effect. `answers` has what each library reported, by path and component."""
     ours = {file.sha256 for swap in environment.swaps for file in (swap.library, *swap.companions)}
     others = [library for library in process.libraries if library.sha256 not in ours]
     for swap in environment.swaps:
         for library in process.libraries:
             given = answers.get(library.path, {}) if library.sha256 == swap.library.sha256 else {}
-            said = {component: answer["version"] for component, answer in given.items() if answer.get("version")}
-            if said:
-                _check(swap, library, said, _versions_alone(swap, venv, variables), others)
+            reported = {component: answer["version"] for component, answer in given.items() if answer.get("version")}
+            if reported:
+                _check(swap, library, reported, _versions_alone(swap, venv, variables), others)
 
 
-def _check(swap: Swap, library: Library, said: dict[str, str], own: dict[str, str], others: list[Library]) -> None:
-    for component, version in said.items():
-        if own.get(component, version) != version:
+def _check(
+    swap: Swap, library: Library, reported: dict[str, str], alone: dict[str, str], others: list[Library]
+) -> None:
+    for component, version in reported.items():
+        if alone.get(component, version) != version:
             raise FleetError(
-                f"{swap.source} did not take effect: it is {component} {own[component]}, "
+                f"{swap.source} did not take effect: it is {component} {alone[component]}, "
                 f"but in the trial it gave its version as {version}",
                 "another library does its work there. Give that one an entry of its own in `replace_libraries`",
             )
@@ -53,26 +54,26 @@ def _check(swap: Swap, library: Library, said: dict[str, str], own: dict[str, st
         if os.path.basename(other.path).startswith(prefix)
         and other.identity.implementation == library.identity.implementation
     ]
-    # A workload may not have opened any part yet, and a library that came without its own cannot answer alone.
-    if not own and not any(file.path.startswith(prefix) for file in swap.companions):
+    # A library that came without its parts, and gave no version alone, will open the original's parts beside it.
+    if not alone and not any(file.path.startswith(prefix) for file in swap.companions):
         parts += sorted(str(path) for path in Path(library.path).parent.glob(f"{prefix}*") if is_library(path.name))
     if parts:
         raise FleetError(
-            f"{swap.source} did not take effect: it gave its version as {', '.join(said.values())}, "
+            f"{swap.source} did not take effect: it gave its version as {', '.join(reported.values())}, "
             f"and still works with the original's {parts[0]}",
-            _WHOLE_SOURCE,
+            "take it from a wheel, a conda package or a folder that has all of its parts",
         )
 
 
 def _versions_alone(swap: Swap, venv: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """Empty where it cannot say, as when it needs a library that only the workload's packages lead to."""
-    command = [str(venv / "bin" / "python"), "-I", "-S", "-B", str(_ALONE), str(place_of(venv, swap.library))]
+    """Asks the swapped library for its versions in a separate process. The result is empty if it cannot load there."""
+    command = [str(venv / "bin" / "python"), "-I", "-S", "-B", str(_PROBE), str(place_of(venv, swap.library))]
     with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_LONGEST_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             env={name: value for name, value in variables.items() if name != "LD_PRELOAD"},
             cwd="/",
         )

@@ -1,4 +1,4 @@
-"""What a library's file says of itself: what it is, and how it was built. Nothing here looks at a name."""
+"""Tells what a shared library is, and how it was built, from the file's content and never from its name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fleet_proto.schema.evidence_pb2 import Library
 
 
 def examine(path: str) -> Library:
-    """The fields that follow from the content alone. Raises OSError if it cannot be read."""
+    """Returns the fields of a Library that depend only on its content. Raises OSError if the file cannot be read."""
     with open(path, "rb") as file:
         try:
             elf = ElfFile(file.fileno())
@@ -31,8 +31,9 @@ def examine(path: str) -> Library:
 
 
 def _unoptimised(elf: ElfFile, command_lines: list[list[str]]) -> str:
+    """Returns the evidence that the library was compiled without optimisation, or "" if it is weak."""
     spilling, judged = machine_code.spilling_functions(elf)
-    # Only some of a file's objects may have recorded their flags, so the code can overrule them either way.
+    # Only some of a file's objects may have recorded their flags, so the machine code can overrule them either way.
     if command_lines and not any(map(build.optimises, command_lines)) and spilling >= 0.25 * judged:
         return "built with -O0" if "-O0" in command_lines[0] else "built with no -O option, which means -O0"
     if spilling and spilling >= 0.6 * judged:

@@ -1,4 +1,4 @@
-"""The compilers and flags that a file records."""
+"""Reads the compilers and compiler flags that an ELF file records."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import struct
 
 from fleet_proto.elf_file import ElfFile
 
-# The strings of the debugging information hold each unit's DW_AT_producer, so its tree need not be read.
-_MOST_STRINGS = 16 << 20
+_MAX_DEBUG_BYTES = 16 << 20
+# .debug_str holds each compilation unit's DW_AT_producer, so these patterns find the flags without parsing DWARF.
 _PRODUCERS = (re.compile(rb"GNU (?:C|Fortran|GIMPLE)[\w+]* \d[^\0]*"), re.compile(rb"clang version \d[^\0]*"))
 _OPTION = re.compile(r"-(?:O\w*|[mfgD][^/]*|std=.+)")
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 
 
 def compilers(elf: ElfFile) -> list[str]:
@@ -20,13 +20,13 @@ def compilers(elf: ElfFile) -> list[str]:
 
 
 def command_lines(elf: ElfFile) -> list[list[str]]:
-    """Each distinct set of options, without those that name files."""
+    """Returns each distinct list of compiler options in the file, without the options that name files."""
     lines = _strings(elf, ".GCC.command.line")
     # Before release 11, GCC wrote each option as a string of its own.
     loose = [line for line in lines if line.startswith("-")]
     lines = [line for line in lines if not line.startswith("-")] + [" ".join(loose)]
-    if not any(" -" in line for line in lines) and not _barely_described(elf):
-        strings = elf.content(elf.sections.get(".debug_str"), _MOST_STRINGS)
+    if not any(" -" in line for line in lines) and not _has_little_debug_info(elf):
+        strings = elf.content(elf.sections.get(".debug_str"), _MAX_DEBUG_BYTES)
         lines = [line.decode(errors="replace") for producer in _PRODUCERS for line in producer.findall(strings)]
     found = dict.fromkeys(_options(line) for line in lines)
     # The compiler's own start-up and support code says nothing of the library.
@@ -39,8 +39,8 @@ def optimises(options: list[str]) -> bool:
 
 def flags(lines: list[list[str]]) -> str:
     shown = sorted(" ".join(options) for options in lines)
-    more = [f"and {len(shown) - _MOST_SHOWN} more"] if len(shown) > _MOST_SHOWN else []
-    return "; ".join(shown[:_MOST_SHOWN] + more)
+    more = [f"and {len(shown) - _MAX_SHOWN} more"] if len(shown) > _MAX_SHOWN else []
+    return "; ".join(shown[:_MAX_SHOWN] + more)
 
 
 def _options(line: str) -> tuple[str, ...]:
@@ -49,13 +49,13 @@ def _options(line: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(option for option in options if option not in levels or option == levels[-1]))
 
 
-def _barely_described(elf: ElfFile) -> bool:
-    """Whether the debugging information is only that of some archive that was linked in, whose flags would mislead."""
-    ranges = elf.content(elf.sections.get(".debug_aranges"), _MOST_STRINGS)
-    if len(ranges) in (0, _MOST_STRINGS) or len(ranges) % 16 or ranges[10] != 8 or ".text" not in elf.sections:
+def _has_little_debug_info(elf: ElfFile) -> bool:
+    """Tells whether the debug information covers under half of the code, as when only a linked-in archive has any."""
+    ranges = elf.content(elf.sections.get(".debug_aranges"), _MAX_DEBUG_BYTES)
+    if len(ranges) in (0, _MAX_DEBUG_BYTES) or len(ranges) % 16 or ranges[10] != 8 or ".text" not in elf.sections:
         return False
     text = elf.sections[".text"]
-    # A unit's header has the size of one range, and never reads as one that lies in the code.
+    # A unit's header is as large as one (start, size) pair. Read as a pair, it never lies in .text, so it is ignored.
     pairs = struct.iter_unpack(elf.order + "QQ", ranges)
     described = sum(size for start, size in pairs if text.address <= start < start + size <= text.address + text.size)
     return text.size > 4096 + 2 * described

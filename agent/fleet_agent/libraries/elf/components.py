@@ -1,4 +1,4 @@
-"""The well-known libraries, and the marks by which each is known."""
+"""Recognises well-known libraries, such as OpenBLAS and libgomp, by their symbols and strings."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ class Signature(NamedTuple):
     role: str
     implementation: str
     present: Callable[[Contents], bool]
-    # How its own symbols start. A file is this library if most of its symbols are such, and otherwise embeds it.
+    # A pattern for the start of the library's symbols. If most of a file's symbols match, the file is this library.
+    # Otherwise the file only embeds it.
     own: str
     version: Callable[[Contents], str] = lambda _: ""
-    # For a library so large that its symbols outnumber those of whatever links it.
+    # A further test that the file is only this library, needed if its symbols outnumber those of a file that embeds it.
     alone: Callable[[Contents], bool] = lambda _: True
 
 
@@ -27,29 +28,37 @@ _LINEAR = (
 )
 _MALLOC = r"_*(libc_)?(\w*alloc|c?free|\w*memalign|Z[nd][wal])|"
 _DGETRF = r"(?:\w+_)?dgetrf_(?:64_?)?"
-# LLVM has never changed the version that its runtime had when Intel gave it away, and at first kept Intel's name too.
-_DONATED = "OMP version: 5.0.20140926"
+# LLVM's OpenMP still reports the version that it had when Intel donated it. Early releases also kept Intel's name.
+_LLVM_OPENMP_VERSION = "OMP version: 5.0.20140926"
 
 
 def _linear(role: str, implementation: str, present: Callable[[Contents], bool], version: str = "") -> Signature:
+    """Makes the signature of a linear algebra library. A file with many foreign C++ symbols only embeds it."""
+
     def alone(file: Contents) -> bool:
         return file.count(r"_ZNK?\d+(?!\d|__|mkl|oneapi|nvpl|tbb|sycl)") < 100
 
-    return Signature(role, implementation, present, _LINEAR, lambda file: file.quote(version) if version else "", alone)
+    return Signature(
+        role, implementation, present, _LINEAR, lambda file: file.find_text(version) if version else "", alone
+    )
 
 
 def _is_llvm_openmp(file: Contents) -> bool:
-    return file.says("LLVM OMP version") or file.says(_DONATED)
+    return file.has_text("LLVM OMP version") or file.has_text(_LLVM_OPENMP_VERSION)
 
 
 def _is_openblas(file: Contents) -> bool:
-    # Debian splits off OpenBLAS's entry points as libblas.so.3, which knows the rest by its private names.
+    # Debian splits off OpenBLAS's entry points as libblas.so.3, which imports OpenBLAS's private symbols.
     entry_points = file.defines("dgemm_") and file.imports_like("blas_memory_alloc")
-    return entry_points or file.defines_like(r"(?:\w+_)?openblas_get_config\w*") or file.says("BLAS : Bad memory unall")
+    return (
+        entry_points
+        or file.defines_like(r"(?:\w+_)?openblas_get_config\w*")
+        or file.has_text("BLAS : Bad memory unall")
+    )
 
 
 def _is_mkl(file: Contents) -> bool:
-    return file.defines_like(r"mkl_(?:blas|serv|vml_kernel)_\w+|MKL_Get_Version") or file.says("MKL FATAL ERROR")
+    return file.defines_like(r"mkl_(?:blas|serv|vml_kernel)_\w+|MKL_Get_Version") or file.has_text("MKL FATAL ERROR")
 
 
 def _is_atlas(file: Contents) -> bool:
@@ -57,7 +66,7 @@ def _is_atlas(file: Contents) -> bool:
 
 
 def _is_reference_blas(file: Contents) -> bool:
-    """It has no mark of its own, but every tuned BLAS is larger, or starts threads, or hands its work on."""
+    """Recognises netlib's BLAS by exclusion: every tuned BLAS is larger, starts threads, or calls another library."""
     return (
         file.defines("dgemm_", "dtbsv_", "zhpr2_", "lsame_", "xerbla_")
         and file.code_bytes < 1_000_000
@@ -70,11 +79,11 @@ def _is_glibc(file: Contents) -> bool:
 
 
 def _glibc_version(file: Contents) -> str:
-    return file.quote(r"GNU C Library [^\n\0]*release version (\d+(?:\.\d+)+)")
+    return file.find_text(r"GNU C Library [^\n\0]*release version (\d+(?:\.\d+)+)")
 
 
 def _is_musl(file: Contents) -> bool:
-    return file.defines("__libc_start_main") and file.says("musl libc (")
+    return file.defines("__libc_start_main") and file.has_text("musl libc (")
 
 
 def _cuda(implementation: str, mark: str, own: str, version: str = "") -> Signature:
@@ -83,11 +92,11 @@ def _cuda(implementation: str, mark: str, own: str, version: str = "") -> Signat
         implementation,
         lambda file: file.defines_like(mark),
         own,
-        lambda file: file.quote(version) if version else "",
+        lambda file: file.find_text(version) if version else "",
     )
 
 
-# Where a file could be either of two as a whole, the earlier is what it is.
+# If several signatures could be a file's identity, the first one wins.
 _SIGNATURES = (
     Signature("interpreter", "cpython", lambda file: file.defines_like("_PyEval_EvalFrameDefault"), "_?Py"),
     Signature("libc", "glibc", _is_glibc, _ANY, _glibc_version),
@@ -98,22 +107,22 @@ _SIGNATURES = (
     Signature(
         "openmp",
         "libiomp",
-        lambda file: file.says("Intel(R) OMP version") and not _is_llvm_openmp(file),
+        lambda file: file.has_text("Intel(R) OMP version") and not _is_llvm_openmp(file),
         _OPENMP,
-        lambda file: file.quote(r"Intel\(R\) OMP version: (\d+(?:\.\d+)+)"),
+        lambda file: file.find_text(r"Intel\(R\) OMP version: (\d+(?:\.\d+)+)"),
     ),
-    # Its symbols prove nothing: every other runtime, and every tracer, defines them too.
+    # libgomp's symbols prove nothing: every other OpenMP runtime, and every tracer, defines them too.
     Signature(
         "openmp",
         "libgomp",
-        lambda file: file.says("\nlibgomp: "),
+        lambda file: file.has_text("\nlibgomp: "),
         _OPENMP,
         lambda file: file.newest_symbol_version("GOMP"),
     ),
     _linear("blas", "flexiblas", lambda file: file.defines("flexiblas_get_version")),
     _linear("blas", "openblas", _is_openblas, r"OpenBLAS (\d+(?:\.\d+)+(?:\.dev)?) "),
     _linear("blas", "mkl", _is_mkl),
-    _linear("blas", "blis", lambda file: file.defines("bli_gemm") or file.says("libblis: Aborting")),
+    _linear("blas", "blis", lambda file: file.defines("bli_gemm") or file.has_text("libblis: Aborting")),
     Signature("blas", "armpl", lambda file: file.defines_like("armplversion|armplinfo"), _ANY),
     _linear("blas", "nvpl", lambda file: file.defines_like(r"nvpl_blas_(?:get_version|core_\w+)")),
     _linear("blas", "atlas", _is_atlas),
@@ -124,37 +133,39 @@ _SIGNATURES = (
         "onednn",
         lambda file: (
             file.defines_like("(?:dnnl|mkldnn)_primitive_create")
-            or file.says("info,oneDNN v%d")
-            or file.says("_verbose,info,DNNL v%d")
-            or file.says("_verbose,info,Intel(R) MKL-DNN v%d")
+            or file.has_text("info,oneDNN v%d")
+            or file.has_text("_verbose,info,DNNL v%d")
+            or file.has_text("_verbose,info,Intel(R) MKL-DNN v%d")
         ),
         r"dnnl_|mkldnn_|_Z\w{0,8}(4dnnl|6mkldnn)",
     ),
     Signature(
         "acl",
         "acl",
-        lambda file: file.says("arm_compute_version=") or file.defines("_ZN11arm_compute5graph5Graph11remove_nodeEj"),
+        lambda file: (
+            file.has_text("arm_compute_version=") or file.defines("_ZN11arm_compute5graph5Graph11remove_nodeEj")
+        ),
         r"\w*(arm_compute|arm_gemm|arm_conv)",
-        lambda file: file.quote(r"arm_compute_version=v(\d+(?:\.\d+)+)"),
+        lambda file: file.find_text(r"arm_compute_version=v(\d+(?:\.\d+)+)"),
     ),
     Signature(
         "allocator",
         "jemalloc",
-        lambda file: file.says("<jemalloc>: "),
+        lambda file: file.has_text("<jemalloc>: "),
         _MALLOC + r"je_|\w*mallctl",
-        lambda file: file.quote(r"\0([1-9]\d*\.\d+\.\d+)-\d+-g[0-9a-f]{40}\0"),
+        lambda file: file.find_text(r"\0([1-9]\d*\.\d+\.\d+)-\d+-g[0-9a-f]{40}\0"),
     ),
     Signature(
         "allocator",
         "tcmalloc",
         lambda file: file.defines("tc_malloc", "tc_version") or file.defines("TCMallocInternalMalloc"),
         _MALLOC + r"tc_|\w*([Mm]alloc|Heap|Profil|4base|SpinLock|FLAG)",
-        lambda file: file.quote(r"gperftools (\d+(?:\.\d+)+)"),
+        lambda file: file.find_text(r"gperftools (\d+(?:\.\d+)+)"),
     ),
     Signature(
         "allocator",
         "mimalloc",
-        lambda file: file.defines("mi_malloc", "mi_version") or file.says("mimalloc: error: "),
+        lambda file: file.defines("mi_malloc", "mi_version") or file.has_text("mimalloc: error: "),
         _MALLOC + "_?mi_",
     ),
     _cuda("driver", "cuInit", "cu"),
@@ -184,14 +195,14 @@ _SIGNATURES = (
         lambda file: file.defines("__gxx_personality_v0", "_ZSt20__throw_length_errorPKc"),
         r"_Z[A-Z]{0,4}(S[tasiod]|\d+__(gnu|cxx))|__cxa",
         lambda file: file.newest_symbol_version("GLIBCXX"),
-        # Static linking takes only what is used, and nothing uses this.
+        # Static linking takes only the symbols in use, and no program uses this one.
         lambda file: file.defines("_ZNSt10ostrstream6freezeEb"),
     ),
 )
 
 
 def components(elf: ElfFile) -> tuple[Component | None, list[Component]]:
-    """What the file is as a whole, and what else is in it."""
+    """Returns the known library that the file is, if any, and the known libraries that are embedded in it."""
     file = Contents(elf)
     identity, embedded = None, []
     for signature in (signature for signature in _SIGNATURES if signature.present(file)):

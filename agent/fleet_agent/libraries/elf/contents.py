@@ -1,4 +1,4 @@
-"""The questions that tell one library from another, asked of its symbols and its constant text."""
+"""Searches a library's dynamic symbols and constant strings (.rodata) for what sets it apart from other libraries."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from fleet_proto.elf_file import ElfFile
 
 # Some CUDA libraries keep hundreds of megabytes of kernels among their constants.
-_MOST_TEXT = 64 << 20
+_MAX_TEXT_BYTES = 64 << 20
 
 
 class Contents:
@@ -16,28 +16,28 @@ class Contents:
         self._defined, imported = elf.symbols()
         self._defined_lines = b"\n" + b"\n".join(name for name in self._defined if not name.startswith(b"_Z")) + b"\n"
         self._imported_lines = b"\n" + b"\n".join(imported) + b"\n"
-        self._text = elf.content(elf.sections.get(".rodata"), _MOST_TEXT)
+        self._text = elf.content(elf.sections.get(".rodata"), _MAX_TEXT_BYTES)
         self.code_bytes = elf.sections[".text"].size if ".text" in elf.sections else 0
 
     def defines(self, *names: str) -> bool:
         return all(name.encode() in self._defined for name in names)
 
     def defines_like(self, pattern: str) -> bool:
-        """Among the names that are not C++."""
+        """Tells whether the pattern matches the whole of a defined symbol. Mangled C++ names are not searched."""
         return re.search(f"\n(?:{pattern})\n".encode(), self._defined_lines) is not None
 
     def imports_like(self, pattern: str) -> bool:
         return re.search(f"\n(?:{pattern})\n".encode(), self._imported_lines) is not None
 
     def count(self, start: str = "") -> int:
-        """Of the symbols that it defines, those that start so."""
+        """Counts the defined symbols whose start matches the pattern `start`."""
         return sum(1 for _ in filter(re.compile(start.encode()).match, self._defined))
 
-    def says(self, text: str) -> bool:
+    def has_text(self, text: str) -> bool:
         return text.encode() in self._text
 
-    def quote(self, pattern: str) -> str:
-        """The pattern's group, if all the places that match agree on it."""
+    def find_text(self, pattern: str) -> str:
+        """Returns the pattern's group in the constant strings, or "" unless all matches agree on it."""
         found = set(re.findall(pattern.encode(), self._text))
         return found.pop().decode(errors="replace") if len(found) == 1 else ""
 

@@ -1,6 +1,6 @@
-"""Tells unoptimised code by its habit: a function first stores its arguments to the stack, and later loads them back.
+"""Detects unoptimised machine code, in which a function spills its arguments to the stack and later loads them back.
 
-Optimised code does that too when it runs out of registers, or takes an argument's address, so neither counts.
+Optimised code also spills when it runs out of registers or takes an argument's address, so those cases do not count.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from typing import Iterator
 
 from fleet_proto.elf_file import ElfFile
 
-_SAMPLE = 200
-_MOST_BYTES = 2048
-# A function this short that stores nothing may only lack arguments, as start-up code and a module's entry point do.
+_SAMPLE_SIZE = 200
+_MAX_FUNCTION_BYTES = 2048
+# A function this short that spills nothing is not judged: it may have no arguments, like a module's entry point.
 _SHORT_BYTES = 96
-# Version 1, with a count of 4 bytes and a table of 4-byte offsets from the section: what every linker writes.
+# The header of .eh_frame_hdr as every linker writes it: version 1, a 4-byte count, and 4-byte relative offsets.
 _UNWIND_TABLE = b"\x01\x1b\x03\x3b"
 
 _X86_FIRST_STORE = re.compile(
@@ -33,7 +33,7 @@ _X86_FIRST_STORE = re.compile(
 
 
 def spilling_functions(elf: ElfFile) -> tuple[int, int]:
-    """How many of a sample have the habit, and how many could be judged."""
+    """Samples the file's functions. Returns how many spill their arguments, and how many could be judged."""
     spills = {62: _x86_spills, 183: _arm_spills}.get(elf.machine)
     if spills is None or elf.order != "<":
         return 0, 0
@@ -42,7 +42,7 @@ def spilling_functions(elf: ElfFile) -> tuple[int, int]:
 
 
 def _sample(elf: ElfFile) -> Iterator[bytes]:
-    """Functions are found through the table for unwinding, which stripping leaves in place."""
+    """Yields the code of evenly spaced functions. They are found in the unwind table, which survives stripping."""
     text, unwind = elf.sections.get(".text"), elf.sections.get(".eh_frame_hdr")
     if text is None or unwind is None or unwind.size < 12 or elf.read(unwind.offset, 4) != _UNWIND_TABLE:
         return
@@ -54,10 +54,10 @@ def _sample(elf: ElfFile) -> Iterator[bytes]:
         (offset,) = struct.unpack("<i", elf.read(unwind.offset + 12 + 8 * index, 4))
         return int(unwind.address + offset - text.address)
 
-    for index in sorted({place * count // _SAMPLE for place in range(_SAMPLE)} - {count}):
+    for index in sorted({place * count // _SAMPLE_SIZE for place in range(_SAMPLE_SIZE)} - {count}):
         first, end = start(index), min(start(index + 1), text.size)
         if 0 <= first < end:
-            yield elf.read(text.offset + first, min(end - first, _MOST_BYTES))
+            yield elf.read(text.offset + first, min(end - first, _MAX_FUNCTION_BYTES))
 
 
 def _x86_spills(code: bytes) -> bool:
