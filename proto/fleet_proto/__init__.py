@@ -2,6 +2,6 @@
 
 import os
 
-# gRPC reads these once, on import. Its fork handlers crash children that only exec, and its own log is noise on stderr.
+# gRPC reads these on import. Its fork handlers can crash a subprocess before its exec, and its log is noise on stderr.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")

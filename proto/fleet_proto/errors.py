@@ -1,4 +1,4 @@
-"""The one kind of exception that is shown to users without a traceback."""
+"""The exceptions that users see without a traceback, and how they travel over the wire."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT)
 
 
 class FleetError(Exception):
-    """Names a cause and the next step."""
+    """An error for the user: its cause, a hint on what to do next, and the end of a failed program's output."""
 
     def __init__(self, message: str, hint: str = "", last_lines: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -34,15 +34,15 @@ class FleetError(Exception):
 
 
 class HostError(FleetError):
-    """No cell is to blame, and all could go on once the host is repaired."""
+    """A fault of the host and not of any cell. The run can be resumed once the host is repaired."""
 
 
 def as_text(text: str) -> str:
-    """Replace the lone surrogates that undecodable names leave in a string, which protobuf refuses."""
+    """Replaces lone surrogates, which come from undecodable file names and which protobuf refuses."""
     return text.encode("utf-8", "replace").decode()
 
 
 def last_lines(text: str, count: int = 15) -> list[str]:
-    """The end of a program's output, short enough to stand in an error."""
+    """Returns the last non-empty lines of a program's output, shortened for an error message."""
     lines = [line.rstrip() for line in text.splitlines() if line.strip()][-count:]
     return [line if len(line) <= 400 else line[:400] + "…" for line in lines]

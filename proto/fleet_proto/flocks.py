@@ -1,7 +1,7 @@
-"""File systems without flock, as on large clusters.
+"""Copes with file systems that have no flock, as on large clusters.
 
 uv and the conda solver refuse to work where they cannot lock their caches. As a script, this file runs such a program
-so that its every flock succeeds and does nothing:
+so that every flock call succeeds and does nothing:
 
     python -I -S flocks.py PROGRAM ARGUMENT...
 """
@@ -16,9 +16,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-# 524 is the kernel's own ENOTSUPP, which Cray's DVS lets through.
+# 524 is the kernel's own ENOTSUPP, which Cray's DVS file system leaks to programs.
 _NO_FLOCK = (524, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
-# By architecture: seccomp's name for it, and the number of the system call.
+# For each architecture: its AUDIT_ARCH constant, and the number of the flock system call.
 _FLOCK_CALL = {"x86_64": (0xC000003E, 73), "aarch64": (0xC00000B7, 32)}
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER_MODE = 22, 38, 2
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
@@ -26,7 +26,7 @@ _SKIP_WITH_SUCCESS, _ALLOW = 0x00050000, 0x7FFF0000
 
 
 def flock(descriptor: int, operation: int) -> bool:
-    """Like fcntl.flock, but False where the file system has none."""
+    """Calls fcntl.flock, and returns False if the file system does not support it."""
     try:
         fcntl.flock(descriptor, operation)
     except OSError as error:
@@ -37,18 +37,18 @@ def flock(descriptor: int, operation: int) -> bool:
 
 
 def launcher_for(cache: Path) -> list[str]:
-    """The words to put before a program that locks files in `cache`, which need not exist yet. Mostly none."""
+    """Returns the command prefix for a program that locks files in `cache`: empty if flock works there."""
     folder = next(folder for folder in (cache, *cache.absolute().parents) if folder.is_dir())
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             can_lock = flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:  # The program will meet the same fault, and name it.
+    except OSError:  # The program will hit the same error, and report it.
         return []
     return [] if can_lock else [sys.executable, "-I", "-S", __file__]
 
 
 def _skip_flock() -> None:
-    """By a seccomp filter, since uv is linked statically. Where the kernel refuses that, nothing changes."""
+    """Makes flock a no-op with a seccomp filter, if the kernel allows one. LD_PRELOAD cannot, since uv is static."""
     import ctypes
 
     architecture, call = _FLOCK_CALL[os.uname().machine]

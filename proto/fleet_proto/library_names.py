@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from fnmatch import fnmatchcase
 
-# auditwheel adds one to each library that it bundles, and another each time that it is bundled again.
+# auditwheel adds a hash to the name of each library that it bundles, and another if the library is bundled again.
 _HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.)")
 _SUFFIX = re.compile(r"\.so(?=\.\d|$)")
 
@@ -19,12 +19,12 @@ def is_hashed(name: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """`libgomp` for libgomp-a34b3233.so.1.0.0."""
+    """Returns a name without its hash and suffix: `libgomp` for libgomp-a34b3233.so.1.0.0."""
     return _SUFFIX.split(_HASH.split(name)[0])[0]
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Shell-style. A pattern may leave out a wheel's hash, the end of the version, or all from the hash or `.so` on."""
+    """Matches a shell pattern, which may omit the name's hash, the end of its version, or all but its stem."""
     forms = {name, stem(name)}
     for whole in (name, _HASH.sub("", name)):
         parts = whole.split(".")
@@ -33,6 +33,6 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def narrowed(pattern: str, names: list[str]) -> list[str]:
-    """Of the names that match, those that are meant: `libcublas*` is not libcublasLt where there is a libcublas."""
+    """Keeps the best of the matching `names`. If libcublas is among them, `libcublas*` does not mean libcublasLt."""
     exact = [name for name in names if name == pattern]
     return exact or [name for name in names if stem(name) == pattern.rstrip("*")] or names

@@ -1,7 +1,7 @@
-"""The names of all that fleet makes on a host. `gc` and `undeploy` remove nothing else.
+"""The names of all files and folders that fleet makes on a host. `gc` and `undeploy` remove nothing else.
 
-Each machine has a folder, and beside those lies one that all of them share. The first release had no shared folder, and
-kept everything in the machine's. Each name is a pattern that a shell and fnmatch read alike.
+Each machine has a folder, and one shared folder lies beside those. The first release kept everything in the machine's
+folder, so both places are cleaned. Each name is a pattern that means the same to a shell and to fnmatch.
 """
 
 
@@ -14,19 +14,19 @@ _VERSION, _KEY, _SHA256 = _hex(12), _hex(16), _hex(64)
 SHARED_FOLDER = "shared"
 MACHINE_FOLDER = f"*-{_hex(8)}"
 
-# What follows a lease's purpose in its file's name: its holder's machine, pid namespace and pid, and a random number.
+# A lease file's name is its purpose plus this suffix: the holder's machine, PID namespace and PID, and a random number.
 LEASE = f"-{_hex(8)}.{_hex(8)}.[0-9]*.{_hex(8)}"
 # A lease that has not been touched for this long is dead.
 LEASE_MINUTES = 1
-# The purposes of a running agent's lease, in its version's folder, and of the lease of whoever removes shared files.
-IN_USE, COLLECTING = "in-use", "collecting"
+# The purpose of the lease that a running agent holds in its version's folder.
+IN_USE = "in-use"
+# The purpose of the lease that `gc` and `undeploy` hold while they remove shared files.
+COLLECTING = "collecting"
 
-# The first release's agents lock it while they reserve or collect.
-LOCK_FILE = "upkeep.lock"
-# Straight in a machine's folder.
-OWN_FILES = (LOCK_FILE, f"libraries-{_VERSION}.*")
+# The files directly in a machine's folder. Only the first release made the lock file.
+OWN_FILES = ("upkeep.lock", f"libraries-{_VERSION}.*")
 
-# By folder, in a machine's folder or the shared one.
+# The entries of each sub-folder of a machine's folder, or of the shared one.
 MADE_BY_FLEET = {
     "agents": (_VERSION, f"{_VERSION}-{_hex(6)}", f"{_VERSION}.partial-*"),
     "caches": (_KEY,),
@@ -37,6 +37,6 @@ MADE_BY_FLEET = {
     "trash": (_KEY,),
     "uv": (f"platform-{_hex(8)}", "*-v[0-9]", "*-v[0-9][0-9]", "CACHEDIR.TAG", ".gitignore", ".lock", ".tmp??????"),
     "wheels": (_SHA256,),
-    # Last, since whoever removes all of these holds one.
+    # This comes last, since `undeploy` holds a lease while it removes the entries in this order.
     "leases": (f"*{LEASE}",),
 }

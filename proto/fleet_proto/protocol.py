@@ -6,7 +6,7 @@ from fleet_proto.schema.agent_pb2 import Event, File
 
 VERSION = 1
 
-# Within a version the protocol only grows, and an agent lists the parts that it has.
+# Within a version the protocol only grows, and an agent lists the features that it supports.
 CAPABILITIES = (
     "files",
     "environments",
@@ -22,6 +22,7 @@ CAPABILITIES = (
     "gpus",
 )
 
+# The key of the gRPC trailer that carries a failed call's Problem.
 PROBLEM_KEY = "fleet-problem-bin"
 CHUNK_BYTES = 512 * 1024
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
@@ -29,30 +30,30 @@ MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-    # Left to probe the bandwidth, gRPC grows its window until a large wheel sits in memory.
+    # With bandwidth probing on, gRPC grows its window until a whole large wheel is buffered in memory.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
 )
 
-# A coordinator speaks at least this often, so a bridge that hears nothing for much longer has lost it.
+# A coordinator pings at least this often, so a bridge can treat a much longer silence as a broken link.
 PING_SECONDS = 20
 
 # However slow a call is, it is sampled or traced for no longer than this.
 LONGEST_SAMPLING_SECONDS = 60
 
-# Stands for a library's path in samples that say only that the interpreter was running.
+# Stands for a library's path in a sample that shows only that the Python interpreter was running.
 INTERPRETER = "python"
 
-# Stands for the width of Arm's SVE, which its instructions do not tell.
+# Stands for the vector width of an Arm SVE instruction, which does not encode one.
 SCALABLE_VECTOR_BITS = 2048
 
-# The series of a program's time without Python's start, imports and exit.
+# The name of the series with a program's time without Python's start, imports and exit.
 MAIN_PHASE = "phase:main"
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# The range around each call of a workload in a kernel trace.
+# The name of the annotation that marks each call of a workload in a kernel trace.
 CALL_MARK = "fleet call"
-# The series of the most GPU memory that a trial held.
+# The name of the series with a trial's peak GPU memory.
 GPU_MEMORY = "peak_gpu_memory"
 
 

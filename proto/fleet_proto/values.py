@@ -1,4 +1,4 @@
-"""Between Python's own values and messages."""
+"""Converts between plain Python values, as read from TOML, and the Table and Value messages."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fleet_proto.schema.agent_pb2 import Environment, Table, Value
 
 
 class NumberText(str):
-    """The digits of a whole number that is a secret. `map_texts` turns them back into the number."""
+    """A secret that is an integer, held as text so that it can be masked. `map_texts` turns it back into an int."""
 
 
 def to_table(values: Mapping[str, Any]) -> Table:
@@ -44,7 +44,7 @@ def _from_value(value: Value) -> Any:
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy with each string changed, however deep it lies."""
+    """Returns a copy of nested dicts and lists, with `change` applied to every string value."""
     if isinstance(value, dict):
         return {key: map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):

@@ -54,7 +54,7 @@ class _ProfilerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Profiler.Val
     """A Profile that is `of_first_call`."""
 
 class Profiler(_Profiler, metaclass=_ProfilerEnumTypeWrapper):
-    """What a trial whose purpose is a profile takes."""
+    """Which kind of profile a trial with PURPOSE_PROFILE produces."""
 
 PROFILER_OPS: Profiler.ValueType  # 0
 """An OpTrace."""
@@ -78,9 +78,9 @@ class Problem(_message.Message):
     OF_HOST_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     hint: _builtins.str
-    """The next step."""
+    """What the user can do next."""
     of_host: _builtins.bool
-    """No cell is to blame, and all could go on once the host is repaired."""
+    """The host is at fault and not a cell, so the run can be resumed once the host is repaired."""
     @_builtins.property
     def last_lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the failing program printed last."""
@@ -213,7 +213,7 @@ class HostFacts(_message.Message):
     vendor: _builtins.str
     """The machine's maker, from DMI."""
     cores: _builtins.int
-    """Physical cores, and the packages that hold them."""
+    """The numbers of physical cores and of CPU sockets."""
     sockets: _builtins.int
     cgroup_cpus: _builtins.float
     """The tightest limits of the agent's cgroups, or 0 for none."""
@@ -223,17 +223,17 @@ class HostFacts(_message.Message):
     """"always", "madvise" or "never"."""
     reserved_huge_page_bytes: _builtins.int
     emulated: _builtins.bool
-    """Its instructions are translated in software, so its times say nothing of the CPU that it claims to have."""
+    """The host runs under an emulator, so its timings say nothing about the CPU that it reports."""
     load: _builtins.float
     free_bytes: _builtins.int
-    """On the file system of the agent's folder."""
+    """The free space on the file system of the agent's folder."""
     gpu_driver: _builtins.str
     cuda_version: _builtins.str
-    """The newest that the driver runs."""
+    """The newest CUDA version that the driver supports."""
     gpu_problem: _builtins.str
-    """Why nvidia-smi could not tell, if the host has it."""
+    """The error from nvidia-smi, if the host has that program and it failed."""
     lacks_gpu: _builtins.bool
-    """It has no GPU's device file, of any maker, and no nvidia-smi that finds a GPU."""
+    """The host has no GPU device file of any maker, and no nvidia-smi that finds a GPU."""
     @_builtins.property
     def cpuinfo(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The first processor's entry in /proc/cpuinfo."""
@@ -244,7 +244,7 @@ class HostFacts(_message.Message):
 
     @_builtins.property
     def numa_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each node's CPUs, as "0-23,48-71"."""
+        """Each NUMA node's CPUs, as "0-23,48-71"."""
 
     @_builtins.property
     def governors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -304,7 +304,7 @@ Global___HostFacts: _TypeAlias = HostFacts  # noqa: Y015
 
 @_typing.final
 class Gpu(_message.Message):
-    """An NVIDIA GPU at one moment. A number that it does not report is 0."""
+    """An NVIDIA GPU at one moment. A number that the GPU does not report is 0."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -395,30 +395,30 @@ class Gpu(_message.Message):
     used_bytes: _builtins.int
     processes: _builtins.int
     clock_mhz: _builtins.int
-    """Of its multiprocessors."""
+    """The clock of the streaming multiprocessors."""
     max_clock_mhz: _builtins.int
     application_clock_mhz: _builtins.int
     max_memory_clock_mhz: _builtins.int
     power_limit_watts: _builtins.float
     default_power_watts: _builtins.float
     pcie_generation: _builtins.int
-    """The most that this host gives it, and the lanes in use."""
+    """The highest PCIe generation that this GPU and host support together, and the lanes in use."""
     pcie_width: _builtins.int
     numa_node: _builtins.int
     nvlinks: _builtins.int
     @_builtins.property
     def throttling(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What holds its clocks down now, as "sw_power_cap", and for how long each reason ever has."""
+        """The reasons why the GPU is throttled now, as "sw_power_cap", and the total time throttled for each reason."""
 
     @_builtins.property
     def throttled_seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
     def modes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """"persistence", "compute", "ecc" and "mig"."""
+        """The keys are "persistence", "compute", "ecc" and "mig"."""
 
     @_builtins.property
     def peers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """From another GPU's PCI address to the way there, as "NVLink ×12" or "a PCIe switch"."""
+        """From another GPU's PCI address to the link between the two, as "NVLink ×12" or "a PCIe switch"."""
 
     def __init__(
         self,
@@ -465,7 +465,7 @@ class Interpreter(_message.Message):
     PACKAGE_FOLDERS_FIELD_NUMBER: _builtins.int
     PACKAGES_IDENTITY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """For one that fleet ships, relative to the machine's folder."""
+    """Absolute, or for an interpreter that fleet ships, relative to the host's shared folder."""
     version: _builtins.str
     """In full, as "3.11.7"."""
     abi: _builtins.str
@@ -473,10 +473,10 @@ class Interpreter(_message.Message):
     identity: _builtins.str
     """Changes whenever the interpreter's file does."""
     packages_identity: _builtins.str
-    """Changes whenever a package is installed into those folders, or removed."""
+    """Changes whenever a package is installed into `package_folders`, or removed."""
     @_builtins.property
     def package_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For `inherit`: the folders of its own packages, in the order of its sys.path."""
+        """For `inherit`: the interpreter's site folders, in the order of its sys.path."""
 
     def __init__(
         self,
@@ -523,8 +523,9 @@ Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 
 @_typing.final
 class Series(_message.Message):
-    """"time" and "phase:NAME" have seconds a call, and "metric:NAME" the figures that were printed. "setup" and
-    "first_call" have one figure in seconds, and "peak_rss" and "peak_gpu_memory" one in bytes.
+    """One measured quantity of a trial. The samples of "time" and "phase:NAME" are seconds per call, and those of
+    "metric:NAME" are the figures that the trial printed. "setup" and "first_call" have one sample in seconds, and
+    "peak_rss" and "peak_gpu_memory" have one in bytes.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -536,7 +537,7 @@ class Series(_message.Message):
     name: _builtins.str
     higher_is_better: _builtins.bool
     unit: _builtins.str
-    """Of a metric: the spec's, or else the one that its figures were converted to."""
+    """For a metric: the unit in the spec, or else the unit that its figures were converted to."""
     @_builtins.property
     def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
@@ -568,7 +569,7 @@ class ValueDigest(_message.Message):
         VALUES_FIELD_NUMBER: _builtins.int
         BITS_FIELD_NUMBER: _builtins.int
         bits: _builtins.int
-        """The width of the type that they were computed in."""
+        """The width of the floating-point type in which the values were computed."""
         @_builtins.property
         def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
         def __init__(
@@ -637,7 +638,7 @@ class Usage(_message.Message):
     throttled_seconds: _builtins.float
     """How long a cgroup's CPU quota held the trial back."""
     busy_seconds: _builtins.float
-    """On the trial's CPUs: the time of all processes, the trial's included, and what a hypervisor took from them."""
+    """For the trial's CPUs: the time used by all processes, the trial's included, and the time stolen by a hypervisor."""
     stolen_seconds: _builtins.float
     @_builtins.property
     def threads(self) -> _containers.RepeatedCompositeFieldContainer[Global___ThreadUse]:
@@ -676,9 +677,9 @@ class ThreadUse(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     cpu_seconds: _builtins.float
     queued_seconds: _builtins.float
-    """Ready to run, and waiting for a CPU."""
+    """The time that the thread was ready to run, but waiting for a CPU."""
     cpus: _builtins.str
-    """The CPUs that it may run on, as "0-3,8"."""
+    """The CPUs that the thread may run on, as "0-3,8"."""
     def __init__(
         self,
         *,
@@ -713,9 +714,9 @@ class TrialFailure(_message.Message):
         KIND_FLOODED: TrialFailure._Kind.ValueType  # 6
         KIND_OUT_OF_MEMORY: TrialFailure._Kind.ValueType  # 7
         KIND_KILLED: TrialFailure._Kind.ValueType  # 8
-        """By SIGKILL or SIGTERM that fleet did not send."""
+        """Ended by a SIGKILL or SIGTERM that fleet did not send."""
         KIND_NO_FIGURES: TrialFailure._Kind.ValueType  # 9
-        """It ended well, but without the figures that its metrics or its window need."""
+        """The trial succeeded, but did not print the figures that its metrics or its window need."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: TrialFailure.Kind.ValueType  # 0
@@ -727,9 +728,9 @@ class TrialFailure(_message.Message):
     KIND_FLOODED: TrialFailure.Kind.ValueType  # 6
     KIND_OUT_OF_MEMORY: TrialFailure.Kind.ValueType  # 7
     KIND_KILLED: TrialFailure.Kind.ValueType  # 8
-    """By SIGKILL or SIGTERM that fleet did not send."""
+    """Ended by a SIGKILL or SIGTERM that fleet did not send."""
     KIND_NO_FIGURES: TrialFailure.Kind.ValueType  # 9
-    """It ended well, but without the figures that its metrics or its window need."""
+    """The trial succeeded, but did not print the figures that its metrics or its window need."""
 
     KIND_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
@@ -739,7 +740,7 @@ class TrialFailure(_message.Message):
     stage: _builtins.str
     """"setup", "first_call", "warm_up", "sample" or "report"; empty before set-up."""
     seconds_in_call: _builtins.float
-    """For a timeout inside a call: how long that call had run, at the least."""
+    """For a timeout inside a call: a lower bound on how long that call had run."""
     @_builtins.property
     def problem(self) -> Global___Problem: ...
     def __init__(
@@ -789,7 +790,7 @@ class TrialResult(_message.Message):
     batch: _builtins.int
     """Calls in each sample."""
     second_call: _builtins.float
-    """The seconds of the call that began its warm-up, if it had one."""
+    """The seconds that the workload's second call took, which is the first of the warm-up. 0 without a warm-up."""
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___Series]: ...
     @_builtins.property
@@ -804,7 +805,7 @@ class TrialResult(_message.Message):
     def failure(self) -> Global___TrialFailure: ...
     @_builtins.property
     def gpus_before(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]:
-        """Just outside a timed trial, and in the middle of a sampled one."""
+        """The GPUs' state just before and after a timed trial, and in the middle of a profiled one."""
 
     @_builtins.property
     def gpus_after(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
@@ -840,7 +841,7 @@ Global___TrialResult: _TypeAlias = TrialResult  # noqa: Y015
 
 @_typing.final
 class Component(_message.Message):
-    """A well-known library, as told from a file's content."""
+    """A well-known library, as recognised from a file's content."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -855,7 +856,7 @@ class Component(_message.Message):
     """In lower case: "libgomp", "libomp", "libiomp", "openblas", "mkl", "onednn", "glibc" and the like."""
     version: _builtins.str
     kernel: _builtins.str
-    """What it chose or was set to at run time, where it can be asked: "Haswell", and its limit of threads."""
+    """If the library reports them at run time: the CPU kernel that it chose, as "Haswell", and its thread limit."""
     threads: _builtins.int
     def __init__(
         self,
@@ -895,18 +896,18 @@ class Library(_message.Message):
     package: _builtins.str
     """The wheel or system package that installed the file, if any."""
     flags: _builtins.str
-    """As the compiler recorded them, if it did."""
+    """The compiler flags, if the file records them."""
     unoptimised: _builtins.str
-    """Why it seems compiled without optimisation, in words with their numbers; empty if it does not."""
+    """The evidence, in words, that the file was compiled without optimisation; empty if there is none."""
     problem: _builtins.str
-    """Why it could not be read: "deleted", "truncated", "not an ELF file", or the system's own words."""
+    """Why the file could not be read: "deleted", "truncated", "not an ELF file", or the system's error message."""
     @_builtins.property
     def identity(self) -> Global___Component:
-        """What the file is as a whole; absent if it is not recognised."""
+        """The known library that this file is; absent if it is not recognised."""
 
     @_builtins.property
     def embedded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Component]:
-        """What is linked into it statically, or comes with it, as MKL in libtorch_cpu and LAPACK in OpenBLAS."""
+        """Known libraries that are linked in statically or built in, as MKL in libtorch_cpu and LAPACK in OpenBLAS."""
 
     @_builtins.property
     def compilers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -934,7 +935,7 @@ Global___Library: _TypeAlias = Library  # noqa: Y015
 
 @_typing.final
 class Binding(_message.Message):
-    """Where a caller's calls into a runtime really go, read from its global offset table."""
+    """Which library really serves another library's calls to a symbol, read from the caller's global offset table."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -975,13 +976,13 @@ class Process(_message.Message):
     LIBRARIES_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Its program, and for Python its script."""
+    """The program's name, and for Python also the script's."""
     rank: _builtins.str
-    """The value of its RANK variable, or of a launcher's like it."""
+    """The value of RANK, or of MPI's or Slurm's equivalent."""
     count: _builtins.int
     @_builtins.property
     def libraries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Places among the map's libraries."""
+        """Indexes into ProcessMap.libraries."""
 
     def __init__(
         self,
@@ -1001,7 +1002,7 @@ Global___Process: _TypeAlias = Process  # noqa: Y015
 
 @_typing.final
 class ProcessMap(_message.Message):
-    """The measured process as it stood after timing, or all those of a program together."""
+    """The libraries and settings of the measured process after timing. For a program, those of all its processes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1085,12 +1086,12 @@ class ProcessMap(_message.Message):
     threads: _builtins.int
     uses_gpu: _builtins.bool
     salt_id: _builtins.str
-    """Placeholders among the variables can be compared only between maps that have the same one."""
+    """Identifies the salt of the placeholders in `variables`. They can be compared only between maps with one salt."""
     @_builtins.property
     def libraries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Library]: ...
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The variables that it started with. Folders that fleet chose stand as <venv>, <scratch> and <cache>."""
+        """The variables that the trial started with. Folders that fleet chose appear as <venv>, <scratch> and <cache>."""
 
     @_builtins.property
     def missing_variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1106,7 +1107,7 @@ class ProcessMap(_message.Message):
     def bindings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Binding]: ...
     @_builtins.property
     def configuration(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """How Python and the imported frameworks say that they were built and are set, under keys such as "torch.BLAS_INFO"."""
+        """The build options and settings that Python and imported frameworks report, under keys such as "torch.BLAS_INFO"."""
 
     @_builtins.property
     def unseen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1116,7 +1117,7 @@ class ProcessMap(_message.Message):
     def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Process]: ...
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The UUIDs of those that it is known to use."""
+        """The UUIDs of the GPUs that the trial is known to use."""
 
     @_builtins.property
     def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___HiddenModule]:
@@ -1165,9 +1166,9 @@ class HiddenModule(_message.Message):
     IMPORTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     package: _builtins.str
-    """The project that installed it."""
+    """The project that installed the hidden module."""
     imported: _builtins.str
-    """What was imported in its place. A shipped file's path is relative."""
+    """The file that was imported instead. A shipped file's path is relative."""
     def __init__(
         self,
         *,
@@ -1203,14 +1204,14 @@ class Op(_message.Message):
     self_seconds: _builtins.float
     total_seconds: _builtins.float
     within: _builtins.str
-    """The outermost op that it ran under, which may be itself."""
+    """The outermost op under which this op ran, which may be this op itself."""
     @_builtins.property
     def dtypes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of its tensors, each once."""
+        """The distinct dtypes of the op's tensors."""
 
     @_builtins.property
     def kernels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """oneDNN's names for the implementations that it ran, as "jit:avx2"."""
+        """oneDNN's names for the implementations that the op ran, as "jit:avx2"."""
 
     def __init__(
         self,
@@ -1246,7 +1247,7 @@ class OpTrace(_message.Message):
     """Calls of the workload that the trace covers."""
     seconds: _builtins.float
     cut_short: _builtins.str
-    """If the trace was ended inside its first call: why. Its ops are then those of only `seconds` of that call."""
+    """The reason, if the trace was ended inside its first call. `ops` then covers only `seconds` of that call."""
     @_builtins.property
     def ops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Op]: ...
     def __init__(
@@ -1275,12 +1276,12 @@ class PythonFunction(_message.Message):
     PACKAGE_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     file: _builtins.str
-    """From the folder that it was imported from, as "scipy/optimize/_nnls.py"."""
+    """Relative to the folder on sys.path that holds it, as "scipy/optimize/_nnls.py"."""
     name: _builtins.str
     package: _builtins.str
     """The project that installed the file: "python" for the standard library, and empty for the cell's own files."""
     calls: _builtins.float
-    """In one call of the workload, if the Profile is `counted`."""
+    """How often one call of the workload calls this function, if the Profile is `counted`."""
     def __init__(
         self,
         *,
@@ -1308,14 +1309,14 @@ class PythonStack(_message.Message):
     IN_STARTUP_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     other_thread: _builtins.bool
-    """Not the thread that calls the workload. It may have been asleep."""
+    """The stack is not from the thread that calls the workload. Its thread may have been asleep."""
     process: _builtins.int
-    """A place among the Profile's processes."""
+    """An index into Profile.processes."""
     in_startup: _builtins.bool
-    """Of a program: it was importing."""
+    """For a program: the samples were taken while Python was importing."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Places among the Profile's functions, the outermost first."""
+        """Indexes into Profile.functions, the outermost first."""
 
     def __init__(
         self,
@@ -1343,9 +1344,9 @@ class SampledProcess(_message.Message):
     IS_WORKER_FIELD_NUMBER: _builtins.int
     WAITED_FIELD_NUMBER: _builtins.int
     is_worker: _builtins.bool
-    """Another of them started it."""
+    """Another sampled process started this one."""
     waited: _builtins.float
-    """The part of its life in which it slept while it had workers."""
+    """The fraction of the process's life that it spent asleep while it had workers."""
     def __init__(
         self,
         *,
@@ -1375,14 +1376,14 @@ class NativeSamples(_message.Message):
     "python" for the interpreter, and a source file where it finds debugging information.
     """
     symbol: _builtins.str
-    """Empty where the library has none for that address."""
+    """Empty if the library has no symbol for the sampled address."""
     kernel_entry: _builtins.str
     """For time in the kernel: a system call's name, "page fault", or "other"."""
     samples: _builtins.int
     vector_bits: _builtins.int
     """The width of the sampled instruction: 0 for a scalar one, 2048 for Arm's scalable vectors. Only perf gives it."""
     in_startup: _builtins.bool
-    """Of a program: taken while Python was starting, importing or ending."""
+    """For a program: the samples were taken while Python was starting, importing or ending."""
     def __init__(
         self,
         *,
@@ -1467,23 +1468,26 @@ class Profile(_message.Message):
     OF_FIRST_CALL_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     seconds_a_call: _builtins.float
-    """While it was sampled."""
+    """The time of one call while the sampler was running."""
     partial: _builtins.bool
     """The samples cover only part of one call."""
     counted: _builtins.bool
+    """Whether PythonFunction.calls is filled in."""
     native_tool: _builtins.str
     """"perf", which sees all threads while they run, or "py-spy", which sees Python's threads, even asleep."""
     sees_kernel: _builtins.bool
     """Whether samples in the kernel were allowed."""
     met_subnormals: _builtins.bool
-    """Whether the calling thread met subnormal operands, and whether it flushes them to zero. Only x86 records the first."""
+    """Whether the calling thread met subnormal operands, and whether it flushes them to zero. Only x86 records
+    `met_subnormals`.
+    """
     flushes_subnormals: _builtins.bool
     outside_python: _builtins.float
-    """The part of the time, after any start-up, in which no Python process was there."""
+    """The fraction of the time, after any start-up, in which the trial had no Python process."""
     stuck: _builtins.bool
-    """Taken in the last second of a timed trial that passed its timeout."""
+    """The profile was taken in the last second of a timed trial that exceeded its timeout."""
     of_first_call: _builtins.bool
-    """It has the Python stacks of a workload's first call, and nothing else."""
+    """The profile has only the Python stacks of a workload's first call."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonFunction]: ...
     @_builtins.property
@@ -1496,13 +1500,13 @@ class Profile(_message.Message):
 
     @_builtins.property
     def problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """From "python" or "native" to the reason why that level is lacking, or was taken in a poorer way."""
+        """From "python" or "native" to the reason why those samples are missing, or were taken by a poorer method."""
 
     @_builtins.property
     def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SampledProcess]: ...
     @_builtins.property
     def last_processes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For such a one: what each of its processes that had no children was running, and its state."""
+        """For a `stuck` profile: the name and state of each process that had no children."""
 
     def __init__(
         self,

@@ -37,11 +37,11 @@ class Package(_message.Message):
     origin: _builtins.str
     """Where the wheel came from, without credentials."""
     request: _builtins.str
-    """What the spec says of this project; empty for a dependency that it does not name."""
+    """The spec's requirement for this project; empty for a dependency that it does not name."""
     kept: _builtins.bool
-    """Given as a `wheel` or built here, so the run keeps the file. Other packages can be fetched again."""
+    """The wheel was given as `wheel` or built locally, so the run keeps the file. Other packages can be fetched again."""
     inherited: _builtins.bool
-    """Installed beside the host's interpreter. It has no wheel, and its origin is its folder."""
+    """The package is already installed for the host's interpreter. It has no wheel, and `origin` is its folder."""
     @_builtins.property
     def wheel(self) -> _agent_pb2.File: ...
     def __init__(
@@ -98,19 +98,19 @@ class Cell(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     UNCHECKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """The hash of its settings, lock, recipe, host and name."""
+    """The hash of the cell's settings, lock, recipe, host and name."""
     host: _builtins.str
     arch: _builtins.str
     variant: _builtins.str
     run: _builtins.str
-    """Its run's id, where it is compared with a cell of another run. Never stored."""
+    """The id of the cell's run, set only while it is compared with a cell of another run. Never stored."""
     @_builtins.property
     def matrix(self) -> _agent_pb2.Table:
         """From an axis's dotted key to its value."""
 
     @_builtins.property
     def settings(self) -> _agent_pb2.Table:
-        """After all layers, in the spec's own keys."""
+        """The settings after all layers are applied, under the spec's own keys."""
 
     @_builtins.property
     def lock(self) -> Global___Lock: ...
@@ -120,7 +120,7 @@ class Cell(_message.Message):
 
     @_builtins.property
     def unchecked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The packages and libraries that come from an earlier lock, because their index gave no answer. No part of the id."""
+        """The packages and libraries that come from an earlier lock, because their index did not answer. Not hashed in `id`."""
 
     def __init__(
         self,
@@ -161,7 +161,7 @@ class Pair(_message.Message):
     baseline: _builtins.str
     candidate: _builtins.str
     series: _builtins.str
-    """The series that it is judged by; empty for "time". Two cells have a pair for each of their metrics."""
+    """The name of the series that is compared; empty for "time". Two cells have a pair for each of their metrics."""
     def __init__(
         self,
         *,
@@ -200,9 +200,9 @@ class Measure(_message.Message):
     unpaired_margin: _builtins.float
     profile: _builtins.bool
     memory_bytes: _builtins.int
-    """0 for 90% of what is available."""
+    """A trial's memory limit; 0 for 90% of the available memory."""
     earlier_seconds: _builtins.float
-    """After a resume: the seconds that were spent before it, from which the budget counts anew."""
+    """The seconds spent before the last resume. They do not count against `budget_seconds`."""
     @_builtins.property
     def gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The values of --fail-on. The series that they cover get rounds until the gate can decide."""
@@ -245,7 +245,7 @@ class Plan(_message.Message):
     """Counts from 1 within a run."""
     host: _builtins.str
     among_others: _builtins.bool
-    """Its cells are also compared with those of other plans."""
+    """The plan's cells are also compared with those of other plans."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]: ...
     @_builtins.property
@@ -254,7 +254,7 @@ class Plan(_message.Message):
     def measure(self) -> Global___Measure: ...
     @_builtins.property
     def experiment(self) -> Global___Experiment:
-        """If present, it decides when to stop, and not the pairs."""
+        """If present, the experiment decides when to stop, instead of the pairs."""
 
     def __init__(
         self,
@@ -277,7 +277,7 @@ Global___Plan: _TypeAlias = Plan  # noqa: Y015
 
 @_typing.final
 class Experiment(_message.Message):
-    """Which end of a gap is a hybrid like?"""
+    """Tests whether a hybrid performs like the fast end of a gap, or like the slow end."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -296,17 +296,17 @@ class Experiment(_message.Message):
     slow: _builtins.str
     hybrid: _builtins.str
     by_means: _builtins.bool
-    """The gap lies in the trials' means, and not in their medians."""
+    """The gap shows in the trials' means, and not in their medians."""
     expected_gap: _builtins.float
-    """The ratio that was measured before."""
+    """The ratio between the two ends, as measured earlier."""
     inquiry: _builtins.int
-    """In an explanation: a place among the run's inquiries, and the keys of the changes that make the hybrid and the
-    fast end from the slow one.
+    """For `fleet explain`: an index into Run.inquiries, the keys of the changes that turn the slow end into the hybrid,
+    and the keys of those that turn it into the fast end.
     """
     fast_is_hybrid: _builtins.bool
-    """The fast end is no cell of the explained run."""
+    """The fast end is itself a hybrid, and not a cell of the explained run."""
     series: _builtins.str
-    """As a Pair's."""
+    """The same as Pair.series."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -357,20 +357,20 @@ class Change(_message.Message):
     """
     name: _builtins.str
     fast: _builtins.str
-    """In words; absent where that side lacks the thing."""
+    """The value on each side, in words; absent if that side has none."""
     slow: _builtins.str
     advice: _builtins.str
     inside: _builtins.str
     """For a bundled library: its package."""
     suspected: _builtins.bool
-    """A finding or a hotspot points to it."""
+    """A finding or a hotspot points to this change."""
     @_builtins.property
     def fix(self) -> _agent_pb2.Table:
-        """The settings that make the change, and what they cannot say."""
+        """The settings that make the change, and advice in words for any part that settings cannot express."""
 
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The keys of changes without which it cannot be installed."""
+        """The keys of other changes without which this one cannot be installed."""
 
     def __init__(
         self,
@@ -449,9 +449,9 @@ class Inquiry(_message.Message):
     across_hosts: _builtins.bool
     by_means: _builtins.bool
     is_tied: _builtins.bool
-    """The changes have their `needs`."""
+    """Each change's `needs` has been worked out."""
     series: _builtins.str
-    """As a Pair's."""
+    """The same as Pair.series."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The likeliest cause first."""
@@ -501,7 +501,7 @@ class Bisection(_message.Message):
         package: _builtins.str
         file: _builtins.str
         pattern: _builtins.str
-        """For the file that it replaces, if the user gave one."""
+        """The pattern for the library to replace, if the user gave one."""
         def __init__(
             self,
             *,
@@ -546,12 +546,12 @@ class Bisection(_message.Message):
     PASSED_OVER_FIELD_NUMBER: _builtins.int
     IS_NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     package: _builtins.str
-    """One of these two is varied."""
+    """The bisection varies either `package` or `library`."""
     good: _builtins.str
-    """As the user wrote them."""
+    """The two end versions, as the user wrote them."""
     bad: _builtins.str
     variant: _builtins.str
-    """Whose settings are taken."""
+    """The variant whose settings every cell uses."""
     is_newest_first: _builtins.bool
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
@@ -559,11 +559,11 @@ class Bisection(_message.Message):
     def extras(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From the good end to the bad one. They are the names of the cells."""
+        """The versions to search, from the good end to the bad one. They are also the names of the cells."""
 
     @_builtins.property
     def passed_over(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """From a version in the range to the reason why it is not among those."""
+        """From a version in the range to the reason why `versions` leaves it out."""
 
     def __init__(
         self,
@@ -608,7 +608,7 @@ class JobRecord(_message.Message):
     profiler: _evidence_pb2.Profiler.ValueType
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In the order of their trials."""
+        """The ids of the job's cells, in the order of their trials."""
 
     def __init__(
         self,
@@ -660,13 +660,13 @@ class Run(_message.Message):
     explains: _builtins.str
     """For `fleet explain`: the id of the explained run."""
     budget_seconds: _builtins.float
-    """For those two: the measuring time that each start has on each host."""
+    """For `explain` and `bisect`: the measuring time on each host, granted anew at each start or resume."""
     repeats: _builtins.str
     """For `fleet rerun`: the id of the repeated run."""
     is_imported: _builtins.bool
-    """It came out of an archive, so its code and its hosts' names are somebody else's."""
+    """The run was imported from an archive, so its code and its hosts' names are somebody else's."""
     is_masked: _builtins.bool
-    """Its records were masked before they were stored. The first release missed many secrets."""
+    """The run's secrets were masked before they were stored. The first release missed many secrets."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -679,7 +679,7 @@ class Run(_message.Message):
     def bisection(self) -> Global___Bisection: ...
     @_builtins.property
     def withheld_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The paths of shipped files that held credentials, and that its archive therefore lacks."""
+        """The paths of shipped files that held credentials, and that the run's archive therefore lacks."""
 
     def __init__(
         self,
@@ -874,20 +874,20 @@ class SavedHost(_message.Message):
     MACHINE_FOLDERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ssh: _builtins.str
-    """Anything that ssh takes; empty to start from the coordinator."""
+    """Any destination that ssh accepts; empty to start from the coordinator's own machine."""
     via: _builtins.str
-    """A command that is given `sh` as its last word, and runs it on the machine."""
+    """A command prefix, such as `srun`, that runs the `sh` appended to it on the target machine."""
     folder: _builtins.str
-    """Where the agent lives, if not in the home."""
+    """Where the agent is installed, if not in the home folder."""
     @_builtins.property
     def facts(self) -> _evidence_pb2.HostFacts:
-        """As last seen."""
+        """The facts from the last connection."""
 
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def machine_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Every machine folder that it has had, since a scheduler hands out many machines."""
+        """Every machine folder that this host has used, since a scheduler hands out many machines."""
 
     def __init__(
         self,
