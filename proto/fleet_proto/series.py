@@ -1,0 +1,66 @@
+"""The names of the series of samples that a trial reports.
+
+On the wire, in the store and in JSON, a name is text such as `time`, `phase:forward` or `metric:speed`.
+Only this module parses and writes that text.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class SeriesKind(enum.Enum):
+    """Who defines a series. Each value is the prefix of the text form."""
+
+    # A part of a call's time, which a workload names.
+    PHASE = "phase:"
+    # A figure that a program prints, which the spec names.
+    METRIC = "metric:"
+    # One of fleet's own measurements. It comes last because its empty prefix fits any text.
+    BUILT_IN = ""
+
+
+@dataclass(frozen=True)
+class SeriesName:
+    label: str
+    kind: SeriesKind = SeriesKind.BUILT_IN
+
+    @classmethod
+    def phase(cls, label: str) -> SeriesName:
+        return cls(label, SeriesKind.PHASE)
+
+    @classmethod
+    def metric(cls, label: str) -> SeriesName:
+        return cls(label, SeriesKind.METRIC)
+
+    @classmethod
+    def parse(cls, text: str) -> SeriesName:
+        kind = next(kind for kind in SeriesKind if text.startswith(kind.value))
+        return cls(text[len(kind.value) :], kind)
+
+    def __str__(self) -> str:
+        return self.kind.value + self.label
+
+    @property
+    def is_phase(self) -> bool:
+        return self.kind is SeriesKind.PHASE
+
+    @property
+    def is_metric(self) -> bool:
+        return self.kind is SeriesKind.METRIC
+
+    @property
+    def is_memory(self) -> bool:
+        return self in (PEAK_RSS, GPU_MEMORY)
+
+
+# The seconds of one call, of one step of a program's window, or of a whole program.
+TIME = SeriesName("time")
+SETUP = SeriesName("setup")
+FIRST_CALL = SeriesName("first_call")
+# The most bytes that a trial held, in main memory and on its GPUs.
+PEAK_RSS = SeriesName("peak_rss")
+GPU_MEMORY = SeriesName("peak_gpu_memory")
+# A program's time without Python's start, imports and exit.
+MAIN_PHASE = SeriesName.phase("main")
