@@ -142,7 +142,8 @@ class PlanRunner:
             long_calls=LONG_CALLS if long_seconds else 0,
             long_seconds=long_seconds,
             is_brief=is_brief,
-            times_second_call=is_brief and brevity.is_steady(known),
+            is_steady=is_brief and brevity.is_steady(known),
+            times_second_call=is_brief and brevity.needs_no_warm_up(known),
             watch_gpus=known.process is None or known.uses_gpu,
         )
         if record.purpose == PURPOSE_PROFILE:

@@ -43,7 +43,7 @@ class Hello(_message.Message):
     LOGIN_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     login: _builtins.str
-    """From the bridge's greeting. It names the login whose variables and CPUs trials start from."""
+    """The login's id, from the bridge's greeting. Trials start with that login's variables and CPUs."""
     def __init__(
         self,
         *,
@@ -110,7 +110,7 @@ class Setup(_message.Message):
     LINES_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
-    """An agent runs them once for each key in a run."""
+    """Within a run, an agent runs the lines only once for each key."""
     timeout_seconds: _builtins.float
     @_builtins.property
     def lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -142,9 +142,9 @@ class PythonQuery(_message.Message):
     SALT_FIELD_NUMBER: _builtins.int
     login: _builtins.str
     version: _builtins.str
-    """As "3.11" or "3.11.7"."""
+    """For example "3.11" or "3.11.7"."""
     path: _builtins.str
-    """Or a name on PATH."""
+    """The interpreter's path, or its name on PATH."""
     inherit: _builtins.bool
     run: _builtins.str
     salt: _builtins.str
@@ -180,11 +180,11 @@ class FoundPython(_message.Message):
     PACKAGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def python(self) -> _evidence_pb2.Interpreter:
-        """Absent if the host has none of the wanted version."""
+        """Absent if the host has no interpreter of the wanted version."""
 
     @_builtins.property
     def present(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In that case, the versions that it has."""
+        """If `python` is absent: the versions that the host does have."""
 
     @_builtins.property
     def packages(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.InheritedPackage]: ...
@@ -338,7 +338,7 @@ class FileChunk(_message.Message):
     LOGIN_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     sha256: _builtins.str
-    """These three are set in the first chunk."""
+    """`sha256`, `size` and `login` are set only in the first chunk."""
     size: _builtins.int
     login: _builtins.str
     data: _builtins.bytes
@@ -418,7 +418,7 @@ Global___Value: _TypeAlias = Value  # noqa: Y015
 
 @_typing.final
 class Table(_message.Message):
-    """Unlike a map, it keeps its order."""
+    """A TOML table. Unlike a protobuf map, it keeps the order of its entries."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -506,11 +506,11 @@ class Environment(_message.Message):
     def wheels(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
     def python_archive(self) -> Global___File:
-        """Holds the interpreter, if fleet ships it."""
+        """The archive that contains the interpreter, if fleet ships one."""
 
     @_builtins.property
     def setup(self) -> Global___Setup:
-        """The interpreter may need its variables even to start."""
+        """Part of the environment because the interpreter may need the set-up's variables even to start."""
 
     @_builtins.property
     def swaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Swap]: ...
@@ -543,14 +543,14 @@ class Swap(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     COMPANIONS_FIELD_NUMBER: _builtins.int
     pattern: _builtins.str
-    """For the names of the files that it replaces; empty for a preload."""
+    """Matches the names of the files that the library replaces. Empty for a preload."""
     source: _builtins.str
-    """As the spec has it, without credentials."""
+    """Where the library came from, as written in the spec but without credentials."""
     @_builtins.property
     def library(self) -> Global___File: ...
     @_builtins.property
     def companions(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
-        """Libraries of the same source that it needs."""
+        """Other libraries from the same source that `library` depends on."""
 
     def __init__(
         self,
@@ -576,7 +576,7 @@ class Workload(_message.Message):
     FUNCTION_FIELD_NUMBER: _builtins.int
     PARAMS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """One of the recipe's files."""
+    """The path of one of the recipe's files."""
     function: _builtins.str
     @_builtins.property
     def params(self) -> Global___Table: ...
@@ -597,7 +597,7 @@ Global___Workload: _TypeAlias = Workload  # noqa: Y015
 
 @_typing.final
 class Program(_message.Message):
-    """What is timed whole, in place of a workload."""
+    """A script or command, which is timed whole. Exactly one of `script`, `command` and `line` is set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -606,9 +606,9 @@ class Program(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     ARGS_FIELD_NUMBER: _builtins.int
     script: _builtins.str
-    """One of the recipe's files, which the venv's Python runs; or else a command's words."""
+    """The path of one of the recipe's files, which the venv's Python runs."""
     line: _builtins.str
-    """Or else a line for `sh -c`."""
+    """A line for `sh -c`."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -661,7 +661,7 @@ Global___Metric: _TypeAlias = Metric  # noqa: Y015
 
 @_typing.final
 class Window(_message.Message):
-    """The steady part of a long job, by the matches of one metric."""
+    """The measured part of a long job: after `skip` matches of one metric, the next `count` matches."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -728,11 +728,11 @@ class Recipe(_message.Message):
     WINDOW_FIELD_NUMBER: _builtins.int
     COLLECT_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
-    """Where among the files the trial starts."""
+    """The trial's working directory, relative to the root of the shipped files."""
     threads: _builtins.str
     """A number, "all", or empty to leave the libraries' defaults."""
     cwd: _builtins.str
-    """If given, the trial starts there: a folder among the files, or else one of the host's."""
+    """If set, the working directory in place of `folder`: a folder among the shipped files, or else one on the host."""
     @_builtins.property
     def environment(self) -> Global___Environment: ...
     @_builtins.property
@@ -757,7 +757,7 @@ class Recipe(_message.Message):
     def window(self) -> Global___Window: ...
     @_builtins.property
     def collect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Patterns of files that a trial writes."""
+        """Glob patterns for the files that a trial writes and that are to be brought back."""
 
     def __init__(
         self,
@@ -804,6 +804,7 @@ class Trial(_message.Message):
     NEEDS_NSYS_FIELD_NUMBER: _builtins.int
     TIMED_SETUP_SECONDS_FIELD_NUMBER: _builtins.int
     IS_BRIEF_FIELD_NUMBER: _builtins.int
+    IS_STEADY_FIELD_NUMBER: _builtins.int
     TIMES_SECOND_CALL_FIELD_NUMBER: _builtins.int
     LONG_CALLS_FIELD_NUMBER: _builtins.int
     LONG_SECONDS_FIELD_NUMBER: _builtins.int
@@ -814,23 +815,26 @@ class Trial(_message.Message):
     map_process: _builtins.bool
     """Whether to report a ProcessMap."""
     memory_bytes: _builtins.int
-    """For its whole process tree; 0 for 90% of what is available."""
+    """The memory limit of the whole process tree; 0 for 90% of the host's available memory."""
     profiler: _evidence_pb2.Profiler.ValueType
-    """For a profile: which one, and for about how long."""
+    """For a profiling trial: the profiler, and about how long it should run."""
     profile_seconds: _builtins.float
     timed_peak_bytes: _builtins.int
-    """What the cell's timed trials took, so that a program's own growth is not taken for a profiler's."""
+    """The peak memory of the cell's timed trials, so that a program's own growth is not blamed on a profiler."""
     watch_gpus: _builtins.bool
-    """Whether to look at the GPUs around it."""
+    """Whether to read the GPUs' state before and after a timed trial, or during a sampled one."""
     needs_nsys: _builtins.bool
-    """For a kernel trace: the cell runs no torch, so only nsys can take it; and how long its window takes to open."""
+    """For a kernel trace: the cell does not use torch, so only nsys can take the trace."""
     timed_setup_seconds: _builtins.float
+    """For a trace by nsys: how long the window took to open in the timed trials."""
     is_brief: _builtins.bool
-    """Its verdict is already plain, so a few samples of a slow call will do."""
+    """The cell's gap is already plain, so take only a few samples of a slow call."""
+    is_steady: _builtins.bool
+    """For a brief trial: earlier samples were alike, so one sample is enough."""
     times_second_call: _builtins.bool
-    """Its calls are also long and alike from the second on, so that one is the only sample."""
+    """For a steady trial: skip the warm-up, and time only the second call."""
     long_calls: _builtins.int
-    """Go on until the samples hold this many calls or seconds, so that rare stalls are seen."""
+    """Keep sampling until the samples cover this many calls or this many seconds, so that rare stalls are seen."""
     long_seconds: _builtins.float
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
@@ -851,13 +855,14 @@ class Trial(_message.Message):
         needs_nsys: _builtins.bool = ...,
         timed_setup_seconds: _builtins.float = ...,
         is_brief: _builtins.bool = ...,
+        is_steady: _builtins.bool = ...,
         times_second_call: _builtins.bool = ...,
         long_calls: _builtins.int = ...,
         long_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -962,12 +967,12 @@ class Job(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     login: _builtins.str
     salt: _builtins.str
-    """For the digests that stand in for the host's secrets. Unlike a run's salt, it is in no record."""
+    """Salts the digests that replace the host's secrets. Unlike a run's salt, this salt is never stored with a run."""
     @_builtins.property
     def name(self) -> Global___JobName: ...
     @_builtins.property
     def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """From each secret in the recipes or their files to its placeholder, so that the trials' output can be masked."""
+        """Maps each secret in the recipes or their files to its placeholder, so that the trials' output can be masked."""
 
     @_builtins.property
     def build(self) -> Global___Environment: ...
@@ -1000,7 +1005,7 @@ class WatchRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     after: _builtins.int
-    """The last event that the caller has, or 0."""
+    """The number of the last event that the caller already has, or 0."""
     @_builtins.property
     def name(self) -> Global___JobName: ...
     def __init__(
@@ -1019,7 +1024,7 @@ Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
 
 @_typing.final
 class KernelTrace(_message.Message):
-    """Its files lie in the agent's cache, reserved for the run, as do those of CollectedFiles."""
+    """The files of a KernelTrace or of CollectedFiles are in the agent's file cache, reserved for the run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1029,9 +1034,9 @@ class KernelTrace(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     calls: _builtins.float
-    """The timed calls that it covers; 0 if that is not known."""
+    """The number of timed calls that the trace covers; 0 if unknown."""
     problem: _builtins.str
-    """Why there are no files, or not all."""
+    """Why some or all of the files are missing."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
         """Gzipped: Kineto's JSON for each process, or one export of Nsight Systems."""
@@ -1064,7 +1069,7 @@ class CollectedFiles(_message.Message):
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each follows the word `collect` in a sentence."""
+        """Each problem is worded to follow "`collect` ", as in "found nothing that the trial wrote for *.log"."""
 
     def __init__(
         self,
@@ -1157,7 +1162,7 @@ class Finished(_message.Message):
         OUTCOME_FAILED: Finished._Outcome.ValueType  # 2
         OUTCOME_CANCELLED: Finished._Outcome.ValueType  # 3
         OUTCOME_LOST: Finished._Outcome.ValueType  # 4
-        """The agent or the host went down under the job."""
+        """The agent or the host went down while the job ran."""
 
     class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper): ...
     OUTCOME_UNSPECIFIED: Finished.Outcome.ValueType  # 0
@@ -1165,7 +1170,7 @@ class Finished(_message.Message):
     OUTCOME_FAILED: Finished.Outcome.ValueType  # 2
     OUTCOME_CANCELLED: Finished.Outcome.ValueType  # 3
     OUTCOME_LOST: Finished.Outcome.ValueType  # 4
-    """The agent or the host went down under the job."""
+    """The agent or the host went down while the job ran."""
 
     OUTCOME_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int

@@ -95,7 +95,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Ping(self, request, context):
-        """Shows both ends that the link is alive.
+        """Lets the coordinator and the bridge both see that the connection is alive.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,7 +108,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Reserve(self, request, context):
-        """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks.
+        """Protects a run's files and environments from Collect, and returns the hashes that the file cache lacks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,7 +121,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def TakeFile(self, request, context):
-        """Copies a file of the host's own into the file cache, and reserves it.
+        """Copies a file from a path on the host into the file cache, and reserves the copy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,7 +134,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Start(self, request, context):
-        """Returns at once. A job's id runs once, however often it is started.
+        """Starts a job without waiting for it. Repeating the call with the same job id does nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -148,7 +148,7 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Cancel(self, request, context):
-        """Returns when none of the job's processes is left.
+        """Ends a job, and returns when none of its processes is left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,14 +162,15 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Collect(self, request, context):
-        """Frees all that no run has reserved, and idle agents of other versions.
+        """Deletes the files and environments that no run has reserved, and idle agents of other versions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def FindPlace(self, request, context):
-        """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits.
+        """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
+        or 0 if no such call is waiting.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

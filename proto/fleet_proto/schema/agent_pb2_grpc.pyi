@@ -37,26 +37,28 @@ class AgentStub:
     def __new__(cls, channel: _aio.Channel) -> AgentAsyncStub: ...
     Handshake: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Welcome]
     Ping: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Done, _agent_pb2.Done]
-    """Shows both ends that the link is alive."""
+    """Lets the coordinator and the bridge both see that the connection is alive."""
     FindPython: _grpc.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _agent_pb2.FoundPython]
     Reserve: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Needs, _agent_pb2.Hashes]
-    """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
+    """Protects a run's files and environments from Collect, and returns the hashes that the file cache lacks."""
     PutFile: _grpc.StreamUnaryMultiCallable[_agent_pb2.FileChunk, _agent_pb2.Done]
     TakeFile: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]
-    """Copies a file of the host's own into the file cache, and reserves it."""
+    """Copies a file from a path on the host into the file cache, and reserves the copy."""
     GetFile: _grpc.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]
     Start: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]
-    """Returns at once. A job's id runs once, however often it is started."""
+    """Starts a job without waiting for it. Repeating the call with the same job id does nothing."""
     Watch: _grpc.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]
     """Streams a job's events from any number on, and ends after Finished."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_agent_pb2.JobName, _agent_pb2.Done]
-    """Returns when none of the job's processes is left."""
+    """Ends a job, and returns when none of its processes is left."""
     Release: _grpc.UnaryUnaryMultiCallable[_agent_pb2.RunName, _agent_pb2.Done]
     """Drops a run's reservation, spooled events and working folders."""
     Collect: _grpc.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]
-    """Frees all that no run has reserved, and idle agents of other versions."""
+    """Deletes the files and environments that no run has reserved, and idle agents of other versions."""
     FindPlace: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]
-    """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
+    """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
+    or 0 if no such call is waiting.
+    """
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -67,26 +69,28 @@ class AgentAsyncStub(AgentStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Handshake: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Welcome]  # type: ignore[assignment]
     Ping: _aio.UnaryUnaryMultiCallable[_agent_pb2.Done, _agent_pb2.Done]  # type: ignore[assignment]
-    """Shows both ends that the link is alive."""
+    """Lets the coordinator and the bridge both see that the connection is alive."""
     FindPython: _aio.UnaryUnaryMultiCallable[_agent_pb2.PythonQuery, _agent_pb2.FoundPython]  # type: ignore[assignment]
     Reserve: _aio.UnaryUnaryMultiCallable[_agent_pb2.Needs, _agent_pb2.Hashes]  # type: ignore[assignment]
-    """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
+    """Protects a run's files and environments from Collect, and returns the hashes that the file cache lacks."""
     PutFile: _aio.StreamUnaryMultiCallable[_agent_pb2.FileChunk, _agent_pb2.Done]  # type: ignore[assignment]
     TakeFile: _aio.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]  # type: ignore[assignment]
-    """Copies a file of the host's own into the file cache, and reserves it."""
+    """Copies a file from a path on the host into the file cache, and reserves the copy."""
     GetFile: _aio.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]  # type: ignore[assignment]
     Start: _aio.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]  # type: ignore[assignment]
-    """Returns at once. A job's id runs once, however often it is started."""
+    """Starts a job without waiting for it. Repeating the call with the same job id does nothing."""
     Watch: _aio.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]  # type: ignore[assignment]
     """Streams a job's events from any number on, and ends after Finished."""
     Cancel: _aio.UnaryUnaryMultiCallable[_agent_pb2.JobName, _agent_pb2.Done]  # type: ignore[assignment]
-    """Returns when none of the job's processes is left."""
+    """Ends a job, and returns when none of its processes is left."""
     Release: _aio.UnaryUnaryMultiCallable[_agent_pb2.RunName, _agent_pb2.Done]  # type: ignore[assignment]
     """Drops a run's reservation, spooled events and working folders."""
     Collect: _aio.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]  # type: ignore[assignment]
-    """Frees all that no run has reserved, and idle agents of other versions."""
+    """Deletes the files and environments that no run has reserved, and idle agents of other versions."""
     FindPlace: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]  # type: ignore[assignment]
-    """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
+    """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
+    or 0 if no such call is waiting.
+    """
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """A refusal has the status FAILED_PRECONDITION, or DATA_LOSS for a damaged
@@ -106,7 +110,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.Done,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
-        """Shows both ends that the link is alive."""
+        """Lets the coordinator and the bridge both see that the connection is alive."""
 
     @_abc_1.abstractmethod
     def FindPython(
@@ -121,7 +125,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.Needs,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Hashes, _abc.Awaitable[_agent_pb2.Hashes]]:
-        """Keeps what a run needs from being collected, and answers with the hashes that the file cache lacks."""
+        """Protects a run's files and environments from Collect, and returns the hashes that the file cache lacks."""
 
     @_abc_1.abstractmethod
     def PutFile(
@@ -136,7 +140,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.HostFile,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.File, _abc.Awaitable[_agent_pb2.File]]:
-        """Copies a file of the host's own into the file cache, and reserves it."""
+        """Copies a file from a path on the host into the file cache, and reserves the copy."""
 
     @_abc_1.abstractmethod
     def GetFile(
@@ -151,7 +155,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.Job,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
-        """Returns at once. A job's id runs once, however often it is started."""
+        """Starts a job without waiting for it. Repeating the call with the same job id does nothing."""
 
     @_abc_1.abstractmethod
     def Watch(
@@ -167,7 +171,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.JobName,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
-        """Returns when none of the job's processes is left."""
+        """Ends a job, and returns when none of its processes is left."""
 
     @_abc_1.abstractmethod
     def Release(
@@ -183,7 +187,7 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.CollectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Collected, _abc.Awaitable[_agent_pb2.Collected]]:
-        """Frees all that no run has reserved, and idle agents of other versions."""
+        """Deletes the files and environments that no run has reserved, and idle agents of other versions."""
 
     @_abc_1.abstractmethod
     def FindPlace(
@@ -191,6 +195,8 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.Hello,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Waiting, _abc.Awaitable[_agent_pb2.Waiting]]:
-        """The place in the machine's queue of the login's FindPython, PutFile, TakeFile or Collect; 0 if none waits."""
+        """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
+        or 0 if no such call is waiting.
+        """
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,44 +1,65 @@
-"""How long a workload's next trial is. The sign test is exact for any number of samples, so fewer cost no errors."""
+"""Chooses the length of a workload's next trial: brief, ordinary, or long enough to meet rare stalls.
 
+The sign test is exact for any number of samples in a trial, so brief trials do not raise the error rate.
+"""
+
+from collections.abc import Callable
 from statistics import fmean, median
 
 from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples
+from fleet_proto.schema.evidence_pb2 import TrialResult
 
-# One such call lasts as long as a whole warm-up of short ones.
-_LONG_SECONDS = 0.02
-_ALIKE, _SLACK = 1.5, 1.05
+# A call of this length lasts as long as the whole warm-up of a workload with short calls.
+_LONG_CALL_SECONDS = 0.02
+_WIDEST_STEADY_RATIO = 1.5
+# The factor by which a second call may lie outside the range of the samples, and still count as warm.
+_SLACK = 1.05
 
 
 def is_plain(evidence: PlanEvidence, cell: str) -> bool:
-    """Whether the cell's trials so far are far apart from all that it is compared with."""
+    """Whether the cell's times so far are far apart from those of every cell that it is compared with."""
     plan = evidence.plan
     own = pairs.pairs_with(evidence, cell)
-    # Means count too, since a brief trial could miss the stalls that take a gap back.
+    # Means count too, since a brief trial could miss rare stalls that cancel a gap between the medians.
     sides = (
         [[[median(trial), fmean(trial)] for trial in side] for side in pairs.paired_trials(evidence, pair, "time")]
         for pair in own
     )
-    is_free = own and not (plan.measure.rounds or plan.among_others or any(pair.series for pair in own))
-    return bool(is_free) and all(before and verdicts.are_far_apart(before, after) for before, after in sides)
+    may_be_brief = own and not (plan.measure.rounds or plan.among_others or any(pair.series for pair in own))
+    return bool(may_be_brief) and all(before and verdicts.are_far_apart(before, after) for before, after in sides)
 
 
 def is_steady(cell: CellEvidence) -> bool:
-    """Whether long calls were alike from the second on, in at least half of its trials that had a warm-up."""
-    warmed = [(trial.second_call, samples(trial, "time")) for trial in cell.trials.values() if trial.second_call]
-    steady = sum(
-        bool(times)
-        and min(times) >= max(_LONG_SECONDS, max(times) / _ALIKE)
-        and min(times) / _SLACK <= second <= max(times) * _SLACK
-        for second, times in warmed
-    )
-    return 2 * steady >= len(warmed) > 0 and not cell.uses_gpu
+    """Whether the cell's calls are so long and alike that a brief trial needs only one sample."""
+    return _holds_in_half_of_trials(cell, _has_steady_samples)
+
+
+def needs_no_warm_up(cell: CellEvidence) -> bool:
+    """Whether the cell is steady from its second call on, so that the second call can be the only sample."""
+
+    def is_warm_at_once(trial: TrialResult) -> bool:
+        times = samples(trial, "time")
+        return _has_steady_samples(trial) and min(times) / _SLACK <= trial.second_call <= max(times) * _SLACK
+
+    return not cell.uses_gpu and _holds_in_half_of_trials(cell, is_warm_at_once)
+
+
+def _has_steady_samples(trial: TrialResult) -> bool:
+    times = samples(trial, "time")
+    return bool(times) and min(times) >= _LONG_CALL_SECONDS and max(times) <= _WIDEST_STEADY_RATIO * min(times)
+
+
+def _holds_in_half_of_trials(cell: CellEvidence, test: Callable[[TrialResult], bool]) -> bool:
+    """Whether at least half of the trials that had a warm-up pass the test. Only those trials have a `second_call`."""
+    warmed = [trial for trial in cell.trials.values() if trial.second_call]
+    return bool(warmed) and 2 * sum(map(test, warmed)) >= len(warmed)
 
 
 def long_seconds(evidence: PlanEvidence, name: str) -> float:
-    """For how long the cell's next trial looks for stalls; 0 for an ordinary trial."""
+    """Returns for how many seconds the cell's next trial samples in search of stalls, or 0 for an ordinary trial."""
     cell, plan = evidence.cells[name], evidence.plan
     if not cell.kind.times_calls:
         return 0
@@ -52,10 +73,10 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
         return stalls.seconds_to_match(cell, others)
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
         return LONG_SECONDS
-    # The first round shows whether a gap is plain. Only fixed rounds that are all needed for an interval cannot wait.
+    # Wait for the first round, which shows whether the gap is plain, unless the spec fixes enough rounds for a verdict.
     is_too_soon = not cell.trials and plan.measure.rounds < verdicts.looks(pairs.error_of(evidence))[0]
     if is_too_soon or cell.long_trials:
         return 0
-    # Stalls could only widen a plain gap on its slow side.
+    # The slow side of a plain gap needs no long trial, since stalls there could only widen the gap.
     fastest = (min(pairs.ends_of(evidence, pair), key=lambda end: end.typical("time") or 0) for pair in own)
     return 0 if is_plain(evidence, name) and not any(end is cell for end in fastest) else LONG_SECONDS
