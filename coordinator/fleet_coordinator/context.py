@@ -5,6 +5,7 @@ import asyncio
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
+from fleet_coordinator.packages.caches import SharedTasks
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.privacy.agents import host_salt
 from fleet_coordinator.progress import Progress
@@ -24,6 +25,7 @@ class RunContext:
         self.secrets = secrets
         self.host_salt = host_salt(home)
         self.measurement_lock = MeasurementLock()
+        self.shared_tasks = SharedTasks()
         self.files = Files(home, progress, self.measurement_lock)
         self.deployer = Deployer(home.local_agent, home.cache, progress.ask, self.measurement_lock.heavy_work)
         self.transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)

@@ -23,7 +23,7 @@ from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.home import Home
-from fleet_coordinator.planning.preview import preview
+from fleet_coordinator.planning.preview import Preview
 from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
@@ -47,7 +47,7 @@ def spec(data, folder):
     written(folder, "requirements.txt", data)
     secrets = Secrets("salt")
     with contextlib.suppress(FleetError):
-        preview(load_spec(written(folder, "spec.toml", data), secrets), {}, secrets)
+        list(Preview(load_spec(written(folder, "spec.toml", data), secrets), {}, secrets).cells())
 
 
 def requirements(data, folder):

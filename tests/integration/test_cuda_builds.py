@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_coordinator.planning.gpu_checks import check_driver
-from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.library_references import LibraryReference
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts
@@ -41,7 +41,7 @@ def test_a_model_on_the_gpu_is_refused_a_newer_major_version(versions):
         (model(env={"LD_LIBRARY_PATH": "/usr/local/cuda/compat"}), DRIVER, CUDA_13),
         (model(setup=["module load cuda-compat"]), DRIVER, CUDA_13),
         (model(wrap=["srun"]), DRIVER, CUDA_13),
-        (model(preload=[LibrarySource.parse("conda:cuda-compat#libcuda.so.1")]), DRIVER, CUDA_13),
+        (model(preload=[LibraryReference.parse("conda:cuda-compat#libcuda.so.1")]), DRIVER, CUDA_13),
     ],
 )
 def test_what_may_work_is_let_through(settings, facts, versions):

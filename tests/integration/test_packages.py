@@ -7,7 +7,6 @@ import shutil
 import sys
 import tarfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from uv import find_uv_bin
@@ -16,8 +15,9 @@ from fleet_agent.environments import venvs
 from fleet_agent.host import facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
-from fleet_coordinator.packages.resolution.query import Question
-from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.indexes import CellIndexes
+from fleet_coordinator.packages.resolution.query import Query
+from fleet_coordinator.packages.resolution.uv import resolve_with_uv
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes
 from fleet_proto.errors import FleetError
@@ -273,10 +273,10 @@ def test_cells_keep_the_baselines_version_although_an_extra_index_has_it_only_fo
 def test_an_index_that_wants_credentials_is_hinted_at(tmp_path, strategy, said):
     web = Web(tmp_path / "private", credentials="ada:secret")
     target = Target(ARCH, "glibc", "2.28", "3.11.0", "cp311")
-    question = Question(("private==1",), (), Indexes(web.url, strategy=strategy), {}, target, {}, {})
+    query = Query(("private==1",), CellIndexes(Indexes(web.url, strategy=strategy)), target)
     try:
         with pytest.raises(FleetError, match="no such package") as refusal:
-            asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
+            asyncio.run(resolve_with_uv(query, tmp_path))
     finally:
         web.stop()
     assert f"{said} credentials" in refusal.value.hint
@@ -288,8 +288,8 @@ def test_a_lock_for_a_mac_takes_the_newest_release_that_its_macos_runs(tmp_path,
     for release, needs in (("1", 11), ("2", 13), ("3", 14)):
         make_wheel(tmp_path / "wheels", "torch", release, tag=f"cp311-none-macosx_{needs}_0_arm64")
     indexes = Indexes(find_links=((tmp_path / "wheels").as_uri(),), no_index=True)
-    question = Question(("torch",), (), indexes, {}, Target("aarch64", "macos", macos, "3.11.0", "cp311"), {}, {})
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
+    query = Query(("torch",), CellIndexes(indexes), Target("aarch64", "macos", macos, "3.11.0", "cp311"))
+    (pin,) = asyncio.run(resolve_with_uv(query, tmp_path))
     assert pin.version == version
 
 

@@ -7,16 +7,15 @@ import ssl
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from uv import find_uv_bin
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.index_pages import find_uploads
-from fleet_coordinator.packages.indexes import spec_indexes
-from fleet_coordinator.packages.resolution.query import Question
-from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.indexes import CellIndexes
+from fleet_coordinator.packages.resolution.query import Query
+from fleet_coordinator.packages.resolution.uv import resolve_with_uv
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes
 from fleet_deploy.indexes.logins import IndexLogins
@@ -141,6 +140,11 @@ def user(tmp_path, private, monkeypatch):
     configured_indexes.cache_clear()
 
 
+def only_indexes(index_url, find_links, sources):
+    settings = {"index_url": index_url, "extra_index_urls": [], "find_links": find_links, "sources": sources}
+    return CellIndexes.from_settings(settings)
+
+
 async def download(url, index_urls=()):
     async with contextlib.aclosing(Downloader()) as downloader, downloader.get(url, index_urls) as answer:
         return b"".join([block async for block in answer.blocks])
@@ -157,16 +161,16 @@ async def download(url, index_urls=()):
 def test_an_index_is_locked_listed_and_downloaded_from(user, private, tmp_path, way, as_source):
     url = getattr(user, way)()
     sources = {"ours": url} if as_source else {}
-    indexes = spec_indexes(tmp_path.as_uri() if as_source else url, [], [], sources)
-    question = Question(("ours",), (), indexes, sources, TARGET, {}, {})
+    indexes = only_indexes(tmp_path.as_uri() if as_source else url, [], sources)
+    query = Query(("ours",), indexes, TARGET)
 
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
+    (pin,) = asyncio.run(resolve_with_uv(query, tmp_path))
     assert "s3cr3t" not in pin.url
-    content = asyncio.run(download(pin.url, [*indexes.urls, *sources.values()]))
+    content = asyncio.run(download(pin.url, indexes.urls))
     assert content == (private.folder / "files" / "ours-2.0-py3-none-any.whl").read_bytes()
-    uploads = asyncio.run(find_uploads("ours", indexes, sources.get("ours"), tmp_path))
+    uploads = asyncio.run(find_uploads("ours", indexes, tmp_path))
     assert [str(upload.version) for upload in uploads] == ["1.0", "2.0"]
-    assert asyncio.run(find_uploads("absent", indexes, sources.get("ours"), tmp_path)) == []
+    assert asyncio.run(find_uploads("absent", indexes, tmp_path)) == []
 
 
 @pytest.mark.parametrize("way", ["uv_login_for_the_index_alone", "keyring", "variables_of_an_explicit_index"])
@@ -185,9 +189,9 @@ def test_a_login_does_not_follow_a_redirect_to_another_server(user, private, tmp
 def test_a_login_that_fleet_found_for_a_page_of_links_is_not_in_the_lock(user, private, tmp_path):
     user.keyring()
     user.set("KEPT_FOR", private.url.removeprefix("http://"))
-    indexes = spec_indexes(tmp_path.as_uri(), [], [f"{user.named}/ours/"], {})
-    question = Question(("ours",), (), indexes, {}, TARGET, {}, {})
-    (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
+    indexes = only_indexes(tmp_path.as_uri(), [f"{user.named}/ours/"], {})
+    query = Query(("ours",), indexes, TARGET)
+    (pin,) = asyncio.run(resolve_with_uv(query, tmp_path))
     assert "s3cr3t" not in pin.url
     assert asyncio.run(download(pin.url, indexes.urls)).startswith(b"PK")
 
@@ -231,9 +235,9 @@ def test_pips_client_certificate_serves_the_lock_and_the_download(user, tmp_path
     make_wheel(web.folder, "ours", "1.0")
     write_index(web.folder)
     user.write(".config/pip/pip.conf", f"[global]\nclient-cert = {pem}\ntrusted-host = 127.0.0.1")
-    question = Question(("ours",), (), spec_indexes(web.url, [], [], {}), {}, TARGET, {}, {})
+    query = Query(("ours",), only_indexes(web.url, [], {}), TARGET)
     try:
-        (pin,) = asyncio.run(Resolver(SimpleNamespace(cache=tmp_path), measurement_lock=None)._resolve(question))
+        (pin,) = asyncio.run(resolve_with_uv(query, tmp_path))
         assert asyncio.run(download(pin.url)).startswith(b"PK")
     finally:
         web.stop()

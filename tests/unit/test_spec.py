@@ -7,7 +7,7 @@ import pytest
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
-from fleet_coordinator.planning.preview import check_ahead
+from fleet_coordinator.planning.preview import Preview
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.spec import wheel_choices
 from fleet_proto.errors import FleetError
@@ -72,7 +72,7 @@ def test_libraries_can_be_matrix_axes_which_set_removes(load):
 
 def test_a_spec_that_leaves_nothing_to_run_is_refused(load):
     with pytest.raises(InputError, match="`only` leaves nothing to run on a, b"):
-        check_ahead(load('hosts = ["a", "b"]\nonly = ["local"]'), {}, Secrets("salt"))
+        Preview(load('hosts = ["a", "b"]\nonly = ["local"]'), {}, Secrets("salt")).check_cells()
 
 
 def test_layers_of_other_hosts_and_architectures_do_not_apply(load):

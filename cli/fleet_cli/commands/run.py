@@ -52,20 +52,21 @@ def run(
     Agents are deployed where they are needed. Ctrl-C stops the trials and keeps what was measured.
     """
     from fleet_cli.render.text import print_lines
-    from fleet_coordinator.planning.preview import check_ahead, check_gates, preview
+    from fleet_coordinator.planning.preview import Preview
     from fleet_coordinator.spec.load import load_spec
     from fleet_proto.privacy.secrets import Secrets
 
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()
         spec = load_spec(path, secrets, sets, with_tags(hosts, tags), saved)
-        check_ahead(spec, saved, secrets)
-        check_gates(spec, saved, gates)
+        preview = Preview(spec, saved, secrets)
+        preview.check_cells()
+        preview.check_gates(gates)
         spec.measure.gates.extend(gates)
         if dry_run:
             from fleet_cli.render.results.preview import print_preview
 
-            print_preview(spec, preview(spec, saved, secrets), as_json)
+            print_preview(preview, as_json)
             return exits.DONE
 
         from dataclasses import replace

@@ -9,14 +9,13 @@ import grpc
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
-from fleet_coordinator.packages.indexes import cell_indexes
+from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.store.recipe_files import files_of
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.protocol import CHUNK_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.values import from_table, map_texts
 
 _ATTEMPTS = 3
 
@@ -85,7 +84,7 @@ async def have(context: RunContext, file: File, cells: Sequence[Cell]) -> None:
         return
     for cell in cells:
         for package in (package for package in cell.lock.packages if package.wheel == file and "://" in package.origin):
-            servers = cell_indexes(map_texts(from_table(cell.settings), context.secrets.reveal))
+            servers = CellIndexes.of_cell(cell, context.secrets).urls
             await context.files.fetch_again(context.secrets.reveal(package.origin), file, servers)
             return
     raise HostError(f"{file.path} is no longer in {context.home.files}", "run the spec again")

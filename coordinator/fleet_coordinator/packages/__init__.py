@@ -1,1 +1,1 @@
-"""From requirements and wheels to a lock, and from a lock to files by hash."""
+"""Turns what a spec asks for into exact package and library files, stored by their hashes."""

@@ -1,4 +1,4 @@
-"""Answers that are kept so as not to be worked out twice."""
+"""Caches that keep work from being done twice: within one run, and from run to run."""
 
 import asyncio
 import contextlib
@@ -7,28 +7,30 @@ import json
 import os
 from collections.abc import Callable, Coroutine, Hashable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-class Once(Generic[T]):
-    """Work that many cells and hosts may ask for at once, done a single time for each key."""
+class SharedTasks:
+    """Runs work once for each key, and gives its result or exception to every cell and host that asks."""
 
     def __init__(self) -> None:
-        self._tasks: dict[Hashable, asyncio.Task[T]] = {}
+        self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
 
-    async def get(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def run(self, key: tuple[str, Hashable], work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """A key starts with the kind of work, so that the keys of different kinds cannot collide."""
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(work())
-            # Marks a failure as seen, in case all who asked have gone by then.
+            # asyncio logs an exception that nobody retrieves, as happens when all callers have been cancelled.
             self._tasks[key].add_done_callback(lambda task: task.cancelled() or task.exception())
-        # One host giving up must not cancel what others wait for.
-        return await asyncio.shield(self._tasks[key])
+        task: asyncio.Task[T] = self._tasks[key]
+        # Cancelling one caller must not cancel the task for the others.
+        return await asyncio.shield(task)
 
 
-class Notes:
-    """Small JSON answers on disk. Losing one costs only time."""
+class DiskCache:
+    """Keeps small JSON values in a folder. I/O errors are ignored, since a lost value only costs time."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -42,16 +44,16 @@ class Notes:
         except (OSError, ValueError):
             return None
 
-    def put(self, key: str, answer: Any) -> None:
+    def put(self, key: str, value: Any) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             partial = self._path(key).with_suffix(f".{os.urandom(4).hex()}")
-            partial.write_text(json.dumps(answer))
+            partial.write_text(json.dumps(value))
             partial.replace(self._path(key))
 
 
-def stamp(path: Path) -> list[int]:
-    """Changes whenever the file does."""
+def file_stamp(path: Path) -> list[int]:
+    """Returns a value that changes whenever the file does."""
     try:
         stat = path.stat()
     except OSError:

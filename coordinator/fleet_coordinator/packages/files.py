@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
-from fleet_coordinator.packages.caches import Notes, Once, stamp
+from fleet_coordinator.packages.caches import DiskCache, SharedTasks, file_stamp
 from fleet_coordinator.progress import Progress
 from fleet_deploy.archives import sha256_of
 from fleet_proto.errors import FleetError
@@ -29,9 +29,9 @@ _ATTEMPTS = 3
 PARTIAL_PREFIX = ".fleet-partial-"
 
 
-def hash_notes(home: Home) -> Notes:
+def hash_notes(home: Home) -> DiskCache:
     """By a path or an address: the version of the file that was last seen there, and its hash."""
-    return Notes(home.cache / "hashes")
+    return DiskCache(home.cache / "hashes")
 
 
 def _ledger(home: Home) -> Path:
@@ -67,7 +67,7 @@ class Files:
         self._ledger = _ledger(home)
         self._progress = progress
         self._measurement_lock = measurement_lock
-        self._fetches: Once[str] = Once()
+        self._fetches = SharedTasks()
         self._downloader: Downloader | None = None
 
     def path(self, sha256: str) -> Path:
@@ -95,12 +95,12 @@ class Files:
         `with_credentials` are addresses whose credentials also serve for files on the same server.
         """
         if not (sha256 and self.has(sha256)):
-            found = await self._fetches.get(url, lambda: self._get(url, name, with_credentials))
+            found = await self._fetches.run(("fetch", url), lambda: self._get(url, name, with_credentials))
             check_hash(url, found, sha256)
             sha256 = found
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
-    async def fetch_wheel(self, url: str, name: str, sha256: str, with_credentials: Sequence[str] = ()) -> File:
+    async def fetch_verified(self, url: str, name: str, sha256: str, with_credentials: Sequence[str] = ()) -> File:
         """For a hash that the user wrote, which may by mistake be that of another wheel that is already here."""
         note = None if local_path(url) else self._notes.get(url)
         if not (sha256 and note and note["sha256"] == sha256):
@@ -148,7 +148,7 @@ class Files:
 
     async def _copy(self, path: Path, name: str) -> str:
         """A copy and never a link, since people rebuild a wheel in place."""
-        version, size = stamp(path), path.stat().st_size
+        version, size = file_stamp(path), path.stat().st_size
         if known := self._remembered(str(path), version):
             return known
         with path.open("rb") as file:

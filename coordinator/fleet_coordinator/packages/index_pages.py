@@ -14,6 +14,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from fleet_coordinator.packages.downloads import Downloader, Refused
+from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.targets import Target
 from fleet_deploy.indexes.configuration import Indexes
 from fleet_deploy.indexes.uv import run_uv
@@ -82,8 +83,9 @@ async def _default_index(cache: Path) -> str:
         return Path(name, "index.txt").read_text().split()[1]
 
 
-async def find_uploads(project: str, indexes: Indexes, source: str | None, cache: Path) -> list[Upload]:
+async def find_uploads(project: str, cell_indexes: CellIndexes, cache: Path) -> list[Upload]:
     """From the project's own source if it has one, and else from everywhere."""
+    indexes, source = cell_indexes.general, cell_indexes.by_project.get(project)
     roots = [source] if source else []
     if not (source or indexes.no_index):
         roots = [*indexes.extra_index_urls, indexes.index_url or await _default_index(cache)]

@@ -1,31 +1,43 @@
-"""The indexes that a cell searches: those that its settings name, and otherwise the user's own."""
+"""The indexes that a cell searches."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from fleet_deploy.indexes.configuration import Indexes, configured_indexes
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.values import from_table, map_texts
+
+INDEX_KEYS = ("index_url", "extra_index_urls", "find_links", "sources")
 
 
-def spec_indexes(
-    index_url: str | None, extra_index_urls: list[str] | None, find_links: list[str] | None, sources: dict[str, str]
-) -> Indexes:
-    """Each setting that the spec leaves out is the user's own."""
-    indexes = configured_indexes()
-    if index_url is not None:
-        indexes = dataclasses.replace(indexes, index_url=index_url)
-    if extra_index_urls is not None:
-        indexes = dataclasses.replace(indexes, extra_index_urls=tuple(extra_index_urls), strategy=Indexes.strategy)
-    if find_links is not None:
-        indexes = dataclasses.replace(indexes, find_links=tuple(find_links))
-    return dataclasses.replace(indexes, no_index=False) if index_url or extra_index_urls or sources else indexes
+@dataclass(frozen=True)
+class CellIndexes:
+    general: Indexes
+    # The spec's `sources`: for some projects, the URL of the only index that they may come from.
+    by_project: dict[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """The user's uv or pip configuration fills in each index setting that is absent or None."""
+        index_url, extra_index_urls, find_links, by_project = map(settings.get, INDEX_KEYS)
+        general = configured_indexes()
+        if index_url is not None:
+            general = replace(general, index_url=index_url)
+        if extra_index_urls is not None:
+            general = replace(general, extra_index_urls=tuple(extra_index_urls), strategy=Indexes.strategy)
+        if find_links is not None:
+            general = replace(general, find_links=tuple(find_links))
+        if index_url or extra_index_urls or by_project:
+            general = replace(general, no_index=False)
+        return cls(general, by_project or {})
 
-def stored_indexes(settings: dict[str, Any]) -> Indexes:
-    """From a stored cell's settings."""
-    own = settings.get("index_url"), settings.get("extra_index_urls"), settings.get("find_links")
-    return spec_indexes(*own, settings.get("sources", {}))
+    @classmethod
+    def of_cell(cls, cell: Cell, secrets: Secrets) -> Self:
+        """Returns a stored cell's indexes, with their credentials restored."""
+        return cls.from_settings(map_texts(from_table(cell.settings), secrets.reveal))
 
-
-def cell_indexes(settings: dict[str, Any]) -> list[str]:
-    """The addresses of all indexes of a stored cell."""
-    return [*stored_indexes(settings).urls, *settings.get("sources", {}).values()]
+    @property
+    def urls(self) -> list[str]:
+        return [*self.general.urls, *self.by_project.values()]

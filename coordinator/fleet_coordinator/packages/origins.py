@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_notes
-from fleet_coordinator.packages.indexes import cell_indexes, stored_indexes
+from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.progress import Progress
 from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
@@ -31,7 +31,7 @@ def origin_of(package: Package) -> Origin:
 
 def published(packages: Iterable[Package], cell: Cell) -> list[Package]:
     """The releases from an index's server. Folders, find-links pages, and nightly and local builds do not last."""
-    linking = set(map(_server, stored_indexes(from_table(cell.settings)).find_links))
+    linking = set(map(_server, CellIndexes.from_settings(from_table(cell.settings)).general.find_links))
     return [
         package
         for package in packages
@@ -42,7 +42,7 @@ def published(packages: Iterable[Package], cell: Cell) -> list[Package]:
 
 def stored_index_urls(cell: Cell) -> list[str]:
     """Without the credentials that only a placeholder stands for."""
-    urls = cell_indexes(from_table(cell.settings))
+    urls = CellIndexes.from_settings(from_table(cell.settings)).urls
     return [with_userinfo(url, "") if PLACEHOLDER.search(url) else url for url in urls]
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging import tags
+from packaging.utils import parse_wheel_filename
 
-from fleet_coordinator.spec.settings.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel, for_python
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 
@@ -61,6 +62,9 @@ class Target:
                 names += [f"manylinux_2_{minor}", *filter(None, [_OLD_NAMES.get(minor)])]
         return [f"{name}_{self.arch}" for name in (*names, "linux")]
 
+    def accepts(self, wheel_filename: str) -> bool:
+        return self.rank(parse_wheel_filename(wheel_filename)[3]) is not None
+
     def rank(self, wheel_tags: frozenset[tags.Tag]) -> int | None:
         """Lower is better, and None does not fit."""
         ranks = _ranks(self)
@@ -86,6 +90,7 @@ def best_wheels(wheels: Iterable[Wheel], target: Target) -> list[Wheel]:
 
 def choose_wheel(wheels: Sequence[Wheel], target: Target) -> Wheel:
     """The one of a project's wheels, all for the right architecture and Python, that the target gets."""
+    wheels = for_python(wheels, target.python)
     best = best_wheels(wheels, target)
     if len(best) > 1:
         raise FleetError(

@@ -18,11 +18,11 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
         matrix=to_table({key: masked(value, secrets, key) for key, value in draft.matrix.items()}),
         settings=to_table(draft.settings.as_table(secrets)),
     )
-    identify(cell)
+    set_id(cell)
     return cell
 
 
-def identify(cell: Cell) -> None:
+def set_id(cell: Cell) -> None:
     contents = Cell()
     contents.CopyFrom(cell)
     contents.ClearField("id")
@@ -30,19 +30,19 @@ def identify(cell: Cell) -> None:
     cell.id = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
 
 
-def references(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict[int, int]]:
+def baselines(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict[int, int]]:
     """By place among the drafts: each one's baseline at its matrix point, and its variant's first matrix point.
 
     Where `only` keeps the baseline off a host, the first variant that does run there takes its place.
     """
-    baselines: dict[int, int] = {}
+    of_point: dict[int, int] = {}
     first_points: dict[str, int] = {}
     for place, draft in enumerate(drafts):
         first_points.setdefault(draft.variant, place)
-        if draft.variant == spec.baseline or draft.point not in baselines:
-            baselines[draft.point] = place
+        if draft.variant == spec.baseline or draft.point not in of_point:
+            of_point[draft.point] = place
     return (
-        {place: baselines[draft.point] for place, draft in enumerate(drafts) if baselines[draft.point] != place},
+        {place: of_point[draft.point] for place, draft in enumerate(drafts) if of_point[draft.point] != place},
         {place: first_points[d.variant] for place, d in enumerate(drafts) if first_points[d.variant] != place},
     )
 
@@ -53,12 +53,12 @@ def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
 
 
 def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Cell]) -> Plan:
-    of_variants, of_points = references(spec, drafts)
+    of_variants, of_points = baselines(spec, drafts)
     kinds = (("variant", True, of_variants), ("matrix", not of_variants, of_points))
     pairs = [
         Pair(kind=kind, primary=primary, baseline=cells[baseline].id, candidate=cells[candidate].id, series=series)
-        for kind, primary, baselines in kinds
-        for candidate, baseline in baselines.items()
+        for kind, primary, pairing in kinds
+        for candidate, baseline in pairing.items()
         for series in judged_series(drafts[baseline], drafts[candidate])
     ]
     return Plan(

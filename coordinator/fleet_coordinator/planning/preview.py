@@ -1,12 +1,12 @@
-"""A spec's cells as far as they can be resolved without touching a host or the network."""
+"""Resolves a spec's cells as far as is possible without a host or the network, for early checks and for --dry-run."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.planning.plans import references, unlocked_cell
+from fleet_coordinator.planning.plans import baselines, unlocked_cell
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name, listed
@@ -17,83 +17,95 @@ from fleet_proto.values import from_table, to_table
 
 
 @dataclass(frozen=True)
-class Preview:
+class PreviewCell:
     cell: Cell
-    # For a host not yet seen: the settings that each architecture would change, or None if the cell would not run.
+    # For a host of unknown architecture: the settings that each one would change, or None if the cell would not run.
     if_arch: dict[str, dict[str, Any] | None]
 
 
-def _known_arch(host: str, saved: dict[str, SavedHost]) -> str | None:
-    return canonical_arch(platform.machine()) if host == "local" else saved[host].facts.arch if host in saved else None
+class Preview:
+    def __init__(self, spec: Spec, saved: Mapping[str, SavedHost], secrets: Secrets) -> None:
+        self.spec = spec
+        self._secrets = secrets
+        archs = {host: _known_arch(host, saved) for host in spec.hosts}
+        self._drafts = {host: spec.cells(host, arch) for host, arch in archs.items()}
+        # Only for the hosts of known architecture: each draft's cell, or the reason why it cannot run there.
+        self._resolved = {
+            host: [self._resolve(draft, arch) for draft in self._drafts[host]] for host, arch in archs.items() if arch
+        }
 
+    def _resolve(self, draft: Draft, arch: str) -> Cell | InputError:
+        cell = unlocked_cell(draft, arch, self._secrets)
+        try:
+            check_runnable(draft)
+            choices, python = wheel_choices(self.spec, draft, arch)
+        except FleetError as error:
+            return InputError(f"{full_name(cell)}: {error.message}", error.hint)
+        settings = from_table(cell.settings) | {"python": python}
+        if choices:
+            settings["wheel"] = [self._secrets.mask_urls(wheel.text) for choice in choices for wheel in choice]
+        cell.settings.CopyFrom(to_table(settings))
+        return cell
 
-def check_ahead(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> None:
-    """Refuse a spec that leaves nothing to run, or has a cell that can run on none of its hosts."""
-    errors: dict[tuple[str, int], InputError | None] = {}
-    for host in spec.hosts:
-        arch = _known_arch(host, saved)
-        for draft in spec.cells(host, arch):
-            try:
-                if arch:
-                    _resolved(spec, draft, arch, secrets)
-                errors[draft.variant, draft.point] = None
-            except InputError as error:
-                errors.setdefault((draft.variant, draft.point), error)
-    if not errors:
-        raise InputError(f"`only` leaves nothing to run on {', '.join(spec.hosts)}", "change `only`, or the hosts")
-    if refusal := next(filter(None, errors.values()), None):
-        raise refusal
+    def check_cells(self) -> None:
+        """Refuses a spec that leaves nothing to run, or that has a cell which can run on none of its hosts."""
+        errors: dict[tuple[str, int], InputError | None] = {}
+        for host, drafts in self._drafts.items():
+            for index, draft in enumerate(drafts):
+                if host in self._resolved and isinstance(error := self._resolved[host][index], InputError):
+                    errors.setdefault((draft.variant, draft.point), error)
+                else:
+                    errors[draft.variant, draft.point] = None
+        if not errors:
+            hosts = ", ".join(self.spec.hosts)
+            raise InputError(f"`only` leaves nothing to run on {hosts}", "change `only`, or the hosts")
+        if refusal := next(filter(None, errors.values()), None):
+            raise refusal
 
+    def check_gates(self, gates: Sequence[str]) -> None:
+        """Refuses a --fail-on that would lack a comparison. A spec with a single variant is still measured."""
+        spec = self.spec
+        if not gates or len(spec.variants) == 1:
+            return
+        compared: list[Draft] = []
+        for drafts in self._drafts.values():
+            for pairing in baselines(spec, drafts):
+                compared += [drafts[index] for pair in pairing.items() for index in pair]
+        left_out = [name for name in spec.variants if all(draft.variant != name for draft in compared)]
+        if left_out:
+            raise InputError(
+                f"--fail-on cannot decide: `only` leaves {listed(left_out)} uncompared on {listed(spec.hosts)}",
+                "change `only` or the hosts, or leave out --fail-on",
+            )
+        if "first_call" in gates and all(draft.settings.is_program for draft in compared):
+            raise InputError("--fail-on first_call: a script or command has no first call", "gate on `setup` instead")
 
-def check_gates(spec: Spec, saved: dict[str, SavedHost], gates: Sequence[str]) -> None:
-    """Refuse a --fail-on that is sure to lack a comparison of variants. One variant alone is still measured."""
-    if not gates or len(spec.variants) == 1:
-        return
-    compared: list[Draft] = []
-    for host in spec.hosts:
-        drafts = spec.cells(host, _known_arch(host, saved))
-        for pairing in references(spec, drafts):
-            compared += [drafts[place] for pair in pairing.items() for place in pair]
-    left_out = [name for name in spec.variants if all(draft.variant != name for draft in compared)]
-    if left_out:
-        raise InputError(
-            f"--fail-on cannot decide: `only` leaves {listed(left_out)} uncompared on {listed(spec.hosts)}",
-            "change `only` or the hosts, or leave out --fail-on",
-        )
-    if "first_call" in gates and all(draft.settings.script or draft.settings.command for draft in compared):
-        raise InputError("--fail-on first_call: a script or command has no first call", "gate on `setup` instead")
+    def cells(self) -> Iterator[PreviewCell]:
+        """Yields what --dry-run shows. Raises the error of the first cell that cannot run."""
+        for host in self.spec.hosts:
+            if host not in self._resolved:
+                yield from self._cells_of_unknown_arch(host)
+            for cell in self._resolved.get(host, []):
+                if isinstance(cell, InputError):
+                    raise cell
+                yield PreviewCell(cell, {})
 
-
-def preview(spec: Spec, saved: dict[str, SavedHost], secrets: Secrets) -> list[Preview]:
-    previews = []
-    for host in spec.hosts:
-        arch = _known_arch(host, saved)
-        if arch:
-            previews += [Preview(_resolved(spec, draft, arch, secrets), {}) for draft in spec.cells(host, arch)]
-            continue
-        by_arch = {name: {(d.variant, d.point): d for d in spec.cells(host, name)} for name in ARCHITECTURES}
-        for draft in spec.cells(host, None):
-            common = draft.settings.as_table(secrets)
+    def _cells_of_unknown_arch(self, host: str) -> Iterator[PreviewCell]:
+        by_arch = {arch: {(d.variant, d.point): d for d in self.spec.cells(host, arch)} for arch in ARCHITECTURES}
+        for draft in self._drafts[host]:
+            common = draft.settings.as_table(self._secrets)
             if_arch: dict[str, dict[str, Any] | None] = {}
-            for name, drafts in by_arch.items():
-                own = drafts.get((draft.variant, draft.point))
-                table = own.settings.as_table(secrets) if own else {}
-                changed = {key: value for key, value in table.items() if common.get(key) != value} if own else None
-                if changed != {}:
-                    if_arch[name] = changed
-            previews.append(Preview(unlocked_cell(draft, None, secrets), if_arch))
-    return previews
+            for arch, drafts in by_arch.items():
+                if own := drafts.get((draft.variant, draft.point)):
+                    table = own.settings.as_table(self._secrets)
+                    if changed := {key: value for key, value in table.items() if common.get(key) != value}:
+                        if_arch[arch] = changed
+                else:
+                    if_arch[arch] = None
+            yield PreviewCell(unlocked_cell(draft, None, self._secrets), if_arch)
 
 
-def _resolved(spec: Spec, draft: Draft, arch: str, secrets: Secrets) -> Cell:
-    cell = unlocked_cell(draft, arch, secrets)
-    try:
-        check_runnable(draft)
-        choices, python = wheel_choices(spec, draft, arch)
-    except FleetError as error:
-        raise InputError(f"{full_name(cell)}: {error.message}", error.hint) from None
-    settings = from_table(cell.settings) | {"python": python}
-    if choices:
-        settings["wheel"] = [secrets.mask_urls(wheel.text) for choice in choices for wheel in choice]
-    cell.settings.CopyFrom(to_table(settings))
-    return cell
+def _known_arch(host: str, saved: Mapping[str, SavedHost]) -> str | None:
+    if host == "local":
+        return canonical_arch(platform.machine())
+    return saved[host].facts.arch if host in saved else None

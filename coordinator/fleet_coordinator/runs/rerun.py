@@ -12,8 +12,8 @@ from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
-from fleet_coordinator.planning.locking.reruns import Repeats
-from fleet_coordinator.planning.plans import identify
+from fleet_coordinator.planning.locking.reruns import adapt_cell
+from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.driver import Driver
@@ -77,7 +77,6 @@ class Repeater(Driver):
     ) -> None:
         super().__init__(store, recorder, secrets, progress)
         self._sources = plans
-        self._repeats = Repeats(self.context)
 
     @classmethod
     def for_new_run(cls, run: Run, plans: list[Plan], store: Store, secrets: Secrets, progress: Progress) -> "Repeater":
@@ -110,14 +109,14 @@ class Repeater(Driver):
             twins = [other for each in self._sources for other in each.cells if twin_key(other) == twin_key(cell)]
             old, error = cell.id, None
             try:
-                await self._repeats.fit(cell, agent, twins)
+                await adapt_cell(self.context, agent, cell, twins)
             except (HostError, sqlite3.Error):
                 raise
             except Exception as failure:
                 error = self.context.to_user_error(failure)
                 cell.ClearField("recipe")
             cell.host, cell.arch = agent.name, arch
-            identify(cell)
+            set_id(cell)
             ids[old] = cell.id
             if error:
                 problems[cell.id] = error.problem

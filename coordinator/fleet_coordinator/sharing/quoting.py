@@ -11,7 +11,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.privacy.files import learn_shipped, masked_file, small_texts
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.overrides import parse_override
-from fleet_coordinator.spec.settings.resolved import merged
+from fleet_coordinator.spec.settings.layers import merged
 from fleet_proto.schema.records_pb2 import Run
 
 _MOST_QUOTED, _LONGEST_QUOTED_BYTES = 3, 8000

@@ -17,12 +17,11 @@ from fleet_coordinator.spec.settings.keys import (
     MEASURE_KEYS,
     SETTING_KEYS,
     TOP_LEVEL_KEYS,
-    Layer,
     canonical_arch,
     read_layer,
 )
+from fleet_coordinator.spec.settings.layers import Layer, merged
 from fleet_coordinator.spec.settings.libraries import with_whole_pattern
-from fleet_coordinator.spec.settings.resolved import merged
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
 from fleet_coordinator.spec.tags import expand_tags
@@ -136,7 +135,7 @@ class _Reader:
 
     def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
         layer = read_layer(table, also)
-        for name in layer.values.get("only", []):
+        for name in layer.get("only", []):
             if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
                 hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")
                 raise table.child("only", name).error(f"unknown host or architecture `{name}`", hint)

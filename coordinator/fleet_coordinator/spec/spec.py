@@ -9,7 +9,8 @@ from typing import Any
 from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.spec.settings import wheels
-from fleet_coordinator.spec.settings.keys import ARCHITECTURES, Layer, canonical_arch, is_version
+from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, is_version
+from fleet_coordinator.spec.settings.layers import Layer
 from fleet_coordinator.spec.settings.programs import check_figures
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.wheels import Wheel
@@ -20,7 +21,7 @@ from fleet_proto.schema.records_pb2 import Measure
 class Section:
     """The top level or a variant, with its own [arch] and [host] tables."""
 
-    layer: Layer = field(default_factory=Layer)
+    layer: Layer = field(default_factory=dict)
     by_arch: dict[str, Layer] = field(default_factory=dict)
     by_host: dict[str, Layer] = field(default_factory=dict)
 
@@ -85,14 +86,13 @@ def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
 def check_runnable(draft: Draft) -> None:
     """What can be wrong only with the layers taken together."""
     settings = draft.settings
-    is_program = bool(settings.script or settings.command)
-    if not (is_program or settings.workload or settings.model):
+    if not (settings.is_program or settings.workload or settings.model):
         raise InputError("nothing says what to run", 'add script = "train.py", or a `workload`, `model` or `command`')
-    if is_program and settings.params:
+    if settings.is_program and settings.params:
         raise InputError(
             "a script or command gets no `params`", 'give it args = ["--size", "3"], or variables in `env`'
         )
-    if not is_program and (settings.args or settings.window):
+    if not settings.is_program and (settings.args or settings.window):
         key = "args" if settings.args else "window"
         raise InputError(
             f"`{key}` is for a script or command", "a workload or model takes `params`, and ends by itself"

@@ -1,15 +1,16 @@
-"""The places that hold a library and its companions: a wheel, a conda prefix, or a folder here or on a host."""
+"""The containers that hold a library and its dependencies: a wheel, a conda prefix, or a folder here or on a host."""
 
+import contextlib
 import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_deploy.conda.packages import Unpacked
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.library_names import is_library, matches, narrowed
 from fleet_proto.linkage import Linkage
@@ -18,114 +19,140 @@ from fleet_proto.schema.agent_pb2 import File
 _MOST_LISTED = 30
 
 
-class Shelf(Protocol):
-    async def take(self, place: str) -> File:
-        """Puts it among the coordinator's files."""
+class Container(Protocol):
+    async def take(self, path: str) -> File:
+        """Copies one of the container's files into the coordinator's files."""
 
-    async def find(self, name: str, needer: str, linkage: Linkage) -> str | None:
-        """The place of a library that the one at `needer` asks for."""
+    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+        """Returns the path of the library `name`, searching as the one at `needed_by`, with that linkage, would."""
 
 
-class WheelShelf:
+class PackageContents(Container, Protocol):
+    name: str
+
+    def match(self, pattern: str) -> str:
+        """Returns the path of the one library that matches the FILE of pypi:…#FILE or conda:…#FILE."""
+
+
+class WheelContents:
     def __init__(self, files: Files, name: str, archive: zipfile.ZipFile) -> None:
+        self.name = name
         self._files = files
-        self._name = name
         self._archive = archive
 
-    def choose(self, source: LibrarySource) -> str:
-        # A wheel cannot hold links, so it may have one library under several names.
+    def match(self, pattern: str) -> str:
+        # A wheel cannot hold symlinks, so it may have copies of one library under several names.
         members = {info.filename: (info.CRC, info.file_size) for info in self._archive.infolist() if not info.is_dir()}
-        return _choose(source, self._name, [members])
+        return _only_match(pattern, self.name, [members])
 
-    async def take(self, place: str) -> File:
+    async def take(self, path: str) -> File:
         try:
-            with self._archive.open(place) as member:
-                return await self._files.add(posixpath.basename(place), member)
+            with self._archive.open(path) as member:
+                return await self._files.add(posixpath.basename(path), member)
         except (zipfile.BadZipFile, zlib.error, EOFError):
-            raise FleetError(f"{place} is damaged in {self._name}", "check that wheel") from None
+            raise FleetError(f"{path} is damaged in {self.name}", "check that wheel") from None
 
-    async def find(self, name: str, needer: str, linkage: Linkage) -> str | None:
-        places = [place for place in self._archive.namelist() if posixpath.basename(place) == name]
-        near = [posixpath.normpath(place) for place in _near(name, needer, linkage)]
-        return next((place for place in (*near, *places) if place in places), None)
+    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+        paths = [path for path in self._archive.namelist() if posixpath.basename(path) == name]
+        searched = [posixpath.normpath(path) for path in _origin_paths(name, needed_by, linkage)]
+        return next((path for path in (*searched, *paths) if path in paths), None)
 
 
-class FolderShelf:
-    """On the coordinator. `also` are further folders to search."""
+@contextlib.asynccontextmanager
+async def open_wheel(files: Files, wheel: File) -> AsyncIterator[WheelContents]:
+    try:
+        archive = zipfile.ZipFile(files.path(wheel.sha256))
+    except zipfile.BadZipFile:
+        raise FleetError(
+            f"{wheel.path} is not a wheel", "check that it is whole, and not a web page such as a login form"
+        ) from None
+    with archive:
+        yield WheelContents(files, wheel.path, archive)
 
-    def __init__(self, files: Files, also: Sequence[Path] = ()) -> None:
+
+class LocalFolder:
+    def __init__(self, files: Files, extra_folders: Sequence[Path] = ()) -> None:
         self._files = files
-        self._also = also
+        self._extra_folders = extra_folders
 
-    async def take(self, place: str) -> File:
-        path = Path(place).resolve()
-        return await self._files.fetch(path.as_uri(), path.name)
+    async def take(self, path: str) -> File:
+        real = Path(path).resolve()
+        return await self._files.fetch(real.as_uri(), real.name)
 
-    async def find(self, name: str, needer: str, linkage: Linkage) -> str | None:
-        real = Path(needer).resolve()
-        places = [*map(Path, _near(name, str(real), linkage)), *(path / name for path in (real.parent, *self._also))]
-        return next((str(place) for place in places if place.is_file()), None)
+    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+        real = Path(needed_by).resolve()
+        paths = [*map(Path, _origin_paths(name, str(real), linkage))]
+        paths += [folder / name for folder in (real.parent, *self._extra_folders)]
+        return next((str(path) for path in paths if path.is_file()), None)
 
 
-class HostShelf:
-    """Only what a library looks for beside itself is taken. The host's loader finds the rest where it lies."""
+class CondaPrefix(LocalFolder):
+    def __init__(self, files: Files, unpacked: Unpacked) -> None:
+        super().__init__(files, [unpacked.prefix / "lib"])
+        self.name = unpacked.name
+        self._unpacked = unpacked
 
-    def __init__(self, bring: Callable[[str], Awaitable[File]]) -> None:
-        self._bring = bring
+    def match(self, pattern: str) -> str:
+        """Falls back on the dependencies' files, since many conda packages only depend on the one with the library."""
+        prefix = self._unpacked.prefix
+        groups = [
+            {path: (prefix / path).resolve() for path in paths if (prefix / path).is_file()}
+            for paths in (self._unpacked.own_files, self._unpacked.other_files)
+        ]
+        return str(prefix / _only_match(pattern, self.name, groups))
 
-    async def take(self, place: str) -> File:
-        return await self._bring(place)
 
-    async def find(self, name: str, needer: str, linkage: Linkage) -> str | None:
-        for place in _near(name, needer, linkage):
+class HostFolder:
+    """Finds only the dependencies that are relative to $ORIGIN. The host's loader still finds the others itself."""
+
+    def __init__(self, copy_file: Callable[[str], Awaitable[File]]) -> None:
+        self._copy_file = copy_file
+
+    async def take(self, path: str) -> File:
+        return await self._copy_file(path)
+
+    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+        for path in _origin_paths(name, needed_by, linkage):
             try:
-                await self._bring(place)
+                await self._copy_file(path)
             except HostError:
                 raise
             except FleetError:
                 continue
-            return place
+            return path
         return None
 
 
-def choose_in_prefix(source: LibrarySource, package: str, prefix: Path, own: list[str], others: list[str]) -> str:
-    """The dependencies' files come second, because many a conda package only names the one that has its library."""
-    tiers = [
-        {place: (prefix / place).resolve() for place in places if (prefix / place).is_file()}
-        for places in (own, others)
-    ]
-    return str(prefix / _choose(source, package, tiers))
-
-
-def _near(name: str, needer: str, linkage: Linkage) -> list[str]:
-    origin = posixpath.dirname(needer) or "."
+def _origin_paths(name: str, needed_by: str, linkage: Linkage) -> list[str]:
+    """Returns the paths at which the $ORIGIN entries of a library's search path would find `name`."""
+    origin = posixpath.dirname(needed_by) or "."
     relative = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?", folder) for folder in linkage.search_path)
     return [posixpath.join(origin + (found[1] or ""), name) for found in relative if found]
 
 
-def _choose(source: LibrarySource, package: str, tiers: Sequence[Mapping[str, Hashable]]) -> str:
-    """A tier maps each place to something that is equal for equal files."""
-    folder, pattern = posixpath.split(source.file)
-    for tier in tiers:
+def _only_match(wanted: str, package: str, groups: Sequence[Mapping[str, Hashable]]) -> str:
+    """Searches the groups of files in order. Each maps a path to a value that is equal for copies of one file."""
+    folder, pattern = posixpath.split(wanted)
+    for group in groups:
         names = {
-            place: name
-            for place in sorted(tier)
-            if is_library(name := posixpath.basename(place)) or name == pattern
-            if matches(pattern, name) and (not folder or matches(f"*/{folder}", f"/{posixpath.dirname(place)}"))
+            path: name
+            for path in sorted(group)
+            if is_library(name := posixpath.basename(path)) or name == pattern
+            if matches(pattern, name) and (not folder or matches(f"*/{folder}", f"/{posixpath.dirname(path)}"))
         }
-        meant = narrowed(pattern, list(names.values()))
-        distinct = {tier[place]: place for place, name in names.items() if name in meant}
+        closest = narrowed(pattern, list(names.values()))
+        distinct = {group[path]: path for path, name in names.items() if name in closest}
         if len(distinct) > 1:
             raise FleetError(
-                f"`{source.file}` matches several files in {package}: {_listed(list(distinct.values()))}",
+                f"`{wanted}` matches several files in {package}: {_listed(list(distinct.values()))}",
                 "name one of them after the #",
             )
         if distinct:
             return distinct.popitem()[1]
-    libraries = (sorted({posixpath.basename(place) for place in tier if is_library(place)}) for tier in tiers)
+    libraries = (sorted({posixpath.basename(path) for path in group if is_library(path)}) for group in groups)
     present = next(filter(None, libraries), None)
     raise FleetError(
-        f"{package} has no file `{source.file}`",
+        f"{package} has no file `{wanted}`",
         f"its libraries are {_listed(present)}" if present else "it has no shared library at all; name another package",
     )
 

@@ -1,4 +1,4 @@
-"""Takes a library from its shelf, checked, with the libraries there that it needs or opens."""
+"""Takes a library from its container, checked, with the libraries there that it needs or opens."""
 
 import asyncio
 import dataclasses
@@ -7,23 +7,23 @@ import re
 from pathlib import Path
 
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.packages.libraries.containers import Shelf
+from fleet_coordinator.packages.libraries.containers import Container
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import stem
 from fleet_proto.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
 from fleet_proto.schema.agent_pb2 import File, Swap
 
 # Part of the key of a remembered swap. Change it whenever a library would bring other companions.
-COMPANION_RULES = "needed and opened"
+DEPENDENCY_RULES = "needed and opened"
 # A process has one library of each name, so a companion among these would be every other library's too.
 _SHARED_BY_ALL = re.compile(
     r"(ld-.*|lib(c|m|mvec|dl|rt|util|pthread|resolv|stdc\+\+|gcc_s|z|gomp|omp|iomp5|cuda|python3.*))\.so(\.\d+)*"
 )
 
 
-async def with_companions(files: Files, shelf: Shelf, place: str, source: str, arch: str) -> Swap:
+async def take_with_dependencies(files: Files, container: Container, place: str, source: str, arch: str) -> Swap:
     """A swap that has its files, and no pattern or source yet."""
-    library = await shelf.take(place)
+    library = await container.take(place)
     linkage = _checked(files, library, source, arch)
     swap = Swap(library=library)
     swap.library.path = re.sub(r"^\W|[^\w.+-]", "_", library.path)
@@ -33,11 +33,11 @@ async def with_companions(files: Files, shelf: Shelf, place: str, source: str, a
     async def bring(name: str, needer: str, linkage: Linkage) -> bool:
         if name in seen:
             return True
-        found = "/" not in name and not _SHARED_BY_ALL.fullmatch(name) and await shelf.find(name, needer, linkage)
+        found = "/" not in name and not _SHARED_BY_ALL.fullmatch(name) and await container.find(name, needer, linkage)
         if not found:
             return False
         seen.add(name)
-        file = await shelf.take(found)
+        file = await container.take(found)
         its_linkage = linkage_if_any(files.path(file.sha256))
         if its_linkage.arch == arch:
             swap.companions.add(path=name, sha256=file.sha256, size=file.size)

@@ -2,14 +2,14 @@
 
 import re
 
-from fleet_coordinator.packages.resolution.query import Question, project_of
+from fleet_coordinator.packages.resolution.query import Query, project_of
 from fleet_coordinator.packages.targets import Target
 from fleet_proto.errors import FleetError
 
 _NO_ANSWER = re.compile(r"error sending request|server error \(5\d\d|429 Too Many Requests|timed out")
 
 
-class Unreachable(FleetError):
+class IndexUnreachable(FleetError):
     """An index gave no answer, which says nothing of what it has."""
 
 
@@ -21,7 +21,7 @@ def no_wheel(project: str, target: Target) -> FleetError:
     )
 
 
-def explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
+def translate_uv_error(reason: str, query: Query, sdists: list[str]) -> FleetError:
     reason = re.sub(r"\bfleet-cell(==0)?\b", "the spec", reason)
     if missing := re.search(r"there (?:is no version|are no versions) of ([^\s,]+)", reason):
         return FleetError(
@@ -31,22 +31,22 @@ def explain(reason: str, question: Question, sdists: list[str]) -> FleetError:
     if missing := re.search(r"(\S+) was not found in the (?:package registry|provided package locations)", reason):
         refused = " An index refused the credentials." if re.search(r"\b40[13] (Unauth|Forbid)", reason) else ""
         # Where it looks in all indexes, uv passes over a 401 or 403 without a word.
-        if not refused and question.indexes.strategy != "first-index":
+        if not refused and query.indexes.general.strategy != "first-index":
             refused = " An index that refuses the credentials looks empty."
         return FleetError(
             f"no such package: no index has {missing[1]}", f"check its spelling, and the index settings.{refused}"
         )
     if sdists and re.search(r"Failed to (download and )?build|no usable wheels|no source distribution", reason):
-        asked = [text for text in question.requirements if project_of(text) == sdists[-1]]
-        return no_wheel(asked[0] if asked else sdists[-1], question.target)
+        asked = [text for text in query.requirements if project_of(text) == sdists[-1]]
+        return no_wheel(asked[0] if asked else sdists[-1], query.target)
     if "No solution found" in reason:
         return FleetError(
-            f"the requirements cannot be met for Python {question.target.python} on {question.target.arch}: "
+            f"the requirements cannot be met for Python {query.target.python} on {query.target.arch}: "
             + reason.partition("dependencies")[2].strip(": ")[:1200],
             "change a requirement, or `python`"
             + ". An inherited package stays unless `requirements` asks for another version of it"
-            * bool(question.inherited),
+            * bool(query.inherited),
         )
-    return (Unreachable if _NO_ANSWER.search(reason) else FleetError)(
+    return (IndexUnreachable if _NO_ANSWER.search(reason) else FleetError)(
         f"cannot lock the packages: {reason[:1200]}", "check the index settings, and that this machine reaches them"
     )

@@ -1,1 +1,35 @@
-"""Where packages come from."""
+"""The places that packages come from, one in each file. `source.py` has their interface.
+
+To add a source, subclass `Source` in a new file here, add the type that asks for it to `Wanted`, and give that type
+a case in `choose`.
+"""
+
+from packaging.requirements import Requirement
+
+from fleet_coordinator.packages.resolution.query import Pin
+from fleet_coordinator.packages.sources.conda import CondaSource
+from fleet_coordinator.packages.sources.index import IndexSource
+from fleet_coordinator.packages.sources.named_wheel import NamedWheelSource
+from fleet_coordinator.packages.sources.sdist import SdistSource
+from fleet_coordinator.packages.sources.source import Locked, Source, SourceContext
+from fleet_coordinator.spec.settings.library_references import CondaSpec
+from fleet_coordinator.spec.settings.wheels import Wheel
+
+# The ways to ask for a package.
+Wanted = Requirement | Pin | Wheel | CondaSpec
+
+
+def choose(wanted: Wanted, context: SourceContext) -> Source:
+    match wanted:
+        case Requirement() | Pin():
+            return IndexSource(wanted, context)
+        case Wheel():
+            return NamedWheelSource(wanted, context)
+        case CondaSpec():
+            return CondaSource(wanted, context)
+
+
+async def lock(wanted: Wanted, context: SourceContext) -> Locked:
+    """Locks a package at its source. Hosts install only wheels, so an sdist that the source returns is built."""
+    locked = await choose(wanted, context).lock()
+    return await SdistSource(locked, context).lock() if locked.is_sdist else locked

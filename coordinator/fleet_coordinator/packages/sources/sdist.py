@@ -1,83 +1,56 @@
-"""Turns a resolution into a lock: one wheel for each project, with its file at hand."""
+"""A wheel that the coordinator builds from a pure-Python sdist."""
 
-import asyncio
+import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from fleet_coordinator.home import Home
-from fleet_coordinator.measurement_lock import MeasurementLock
-from fleet_coordinator.packages.caches import Notes, Once
-from fleet_coordinator.packages.files import Files
+from fleet_coordinator.packages.caches import DiskCache
 from fleet_coordinator.packages.resolution.failures import no_wheel
-from fleet_coordinator.packages.resolution.query import Question
-from fleet_coordinator.packages.resolution.resolver import NO_COMPILERS, Pin
-from fleet_coordinator.spec.settings.wheels import Wheel
+from fleet_coordinator.packages.resolution.uv import NO_COMPILERS
+from fleet_coordinator.packages.sources.source import Locked, Source
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import Package
-from fleet_proto.urls import local_path
 
 
-class Fetcher:
-    def __init__(self, home: Home, files: Files, measurement_lock: MeasurementLock) -> None:
-        self._cache = home.cache
-        self._files = files
-        self._measurement_lock = measurement_lock
-        self._built = Notes(home.cache / "sdists")
-        self._builds: Once[File | None] = Once()
+class SdistSource(Source[Locked]):
+    """`wanted` is the sdist, as another source has locked it."""
 
-    async def packages(self, question: Question, pins: Sequence[Pin]) -> list[Package]:
-        results = await asyncio.gather(*(self._package(question, pin) for pin in pins), return_exceptions=True)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
-        return [result for result in results if isinstance(result, Package)]
+    async def lock(self) -> Locked:
+        sdist, target = self.wanted.package, self.context.target
+        wheel = await self.context.shared_tasks.run(("sdist", sdist.wheel.sha256), lambda: self._wheel(sdist.wheel))
+        if wheel is None or not target.accepts(wheel.path):
+            raise no_wheel(f"{sdist.name} {sdist.version}", target)
+        package = Package(name=sdist.name, version=sdist.version, wheel=wheel, origin=sdist.origin, kept=True)
+        return Locked(package, wheel.sha256, self.wanted.is_unchecked)
 
-    async def _package(self, question: Question, pin: Pin) -> Package:
-        servers = [*question.indexes.urls, *question.sources.values()]
-        sha256 = pin.sha256 or (self._files.last_hash_at(pin.url) if pin.unchecked else "")
-        if local_path(pin.url):
-            # It may have been rebuilt in place, while a page beside it still gives the old hash.
-            file = await self._files.fetch_wheel(pin.url, pin.filename, sha256)
-        else:
-            file = await self._files.fetch(pin.url, pin.filename, sha256, servers)
-        if not pin.filename.endswith(".whl"):
-            built = await self._builds.get(file.sha256, lambda: self._build(file, question))
-            if built is None or question.target.rank(Wheel.named(built.path, "", "").tags) is None:
-                raise no_wheel(f"{pin.name} {pin.version}", question.target)
-            return Package(name=pin.name, version=pin.version, wheel=built, origin=pin.url, kept=True)
-        return Package(name=pin.name, version=pin.version, wheel=file, origin=pin.url)
+    async def _wheel(self, sdist: File) -> File | None:
+        """Reuses an earlier run's wheel where it can, because a second build would have another hash."""
+        builds = DiskCache(self.context.cache / "sdists")
+        earlier = builds.get(sdist.sha256)
+        if earlier and self.context.files.has(earlier["sha256"]):
+            return File(**earlier)
+        if wheel := await self._build(sdist):
+            builds.put(sdist.sha256, {"path": wheel.path, "sha256": wheel.sha256, "size": wheel.size})
+        return wheel
 
-    async def _build(self, sdist: File, question: Question) -> File | None:
-        """The wheel of a pure-Python sdist. It is kept, because a second build would have another hash."""
-        known = self._built.get(sdist.sha256)
-        if known and self._files.has(known["sha256"]):
-            return File(**known)
-        with tempfile.TemporaryDirectory(prefix="fleet-build-") as name:
-            folder = Path(name)
-            source = folder / Path(sdist.path).name
-            source.write_bytes(self._files.path(sdist.sha256).read_bytes())
+    async def _build(self, sdist: File) -> File | None:
+        """Returns None if the built wheel is not pure Python."""
+        context, filename = self.context, Path(sdist.path).name
+        with tempfile.TemporaryDirectory(prefix="fleet-build-") as folder:
+            shutil.copyfile(context.files.path(sdist.sha256), Path(folder, filename))
             try:
-                async with self._measurement_lock.heavy_work():
+                async with context.measurement_lock.heavy_work():
                     await run_uv(
-                        *["build", "--wheel", "--out-dir=built", source.name],
-                        folder=folder,
-                        cache=self._cache / "uv",
-                        indexes=question.indexes,
+                        *["build", "--wheel", "--out-dir=built", filename],
+                        folder=Path(folder),
+                        cache=context.cache / "uv",
+                        indexes=context.indexes.general,
                         variables=NO_COMPILERS,
                     )
             except UvFailed as error:
-                refusal = no_wheel(sdist.path, question.target)
-                raise FleetError(
-                    f"{sdist.path} has no wheel, and does not build as pure Python",
-                    refusal.hint,
-                    [error.message[-400:]],
-                ) from None
-            wheel = next((folder / "built").glob("*-none-any.whl"), None)
-            if wheel is None:
-                return None
-            file = await self._files.fetch(wheel.as_uri(), wheel.name)
-        self._built.put(sdist.sha256, {"path": file.path, "sha256": file.sha256, "size": file.size})
-        return file
+                message = f"{sdist.path} has no wheel, and does not build as pure Python"
+                raise FleetError(message, no_wheel(sdist.path, context.target).hint, [error.message[-400:]]) from None
+            wheel = next(Path(folder, "built").glob("*-none-any.whl"), None)
+            return await context.files.fetch(wheel.as_uri(), wheel.name) if wheel else None

@@ -1,4 +1,4 @@
-"""What a cell asks of the resolver, once its host's interpreter is known."""
+"""Works out what a cell asks of the resolver, once the packages that it inherits are known."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
-from fleet_proto.schema.evidence_pb2 import InheritedPackage
+from fleet_proto.schema.records_pb2 import Package
 
 
-def split_requests(settings: Settings, inherited: Sequence[InheritedPackage]) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The requirements to install, and the inherited versions that stay in view.
+def split_requests(settings: Settings, inherited: Sequence[Package]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Returns the requirements to install, and the versions of the inherited packages that the cell keeps.
 
-    An inherited package is shadowed only by a `wheel`, or by a requirement of the spec's own that it does not meet.
+    An inherited package is replaced only by a `wheel`, or by a requirement in the spec that it does not meet.
     """
     kept = {
         package.name: package.version
@@ -25,8 +25,8 @@ def split_requests(settings: Settings, inherited: Sequence[InheritedPackage]) ->
 
 
 def _meets(version: str, request: Request) -> bool:
-    if request.default or request.wheels:
-        return request.default
+    if request.is_model_default or request.wheels:
+        return request.is_model_default
     specifiers = [Requirement(text).specifier for text in request.requirements]
     try:
         return all(specifier.contains(Version(version), prereleases=True) for specifier in specifiers)
@@ -35,7 +35,7 @@ def _meets(version: str, request: Request) -> bool:
 
 
 def request_text(settings: Settings, project: str) -> str:
-    """All that the spec says of a project. Empty for a dependency that it does not name."""
+    """Returns everything that the spec says about a project. It is empty for a dependency that the spec omits."""
     request = settings.requests.get(project, Request())
     asked = [*(wheel.url for wheel in request.wheels), *request.requirements]
     if request.requirements:

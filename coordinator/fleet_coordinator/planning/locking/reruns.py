@@ -1,107 +1,91 @@
-"""Takes a stored cell to a host. Its packages and files stay; only its interpreter is found anew."""
+"""Adapts a stored cell to a host for a rerun. Its files and versions stay, and its interpreter is found again."""
 
 from collections.abc import Sequence
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
-from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.planning.locking.interpreters import Interpreters
-from fleet_coordinator.planning.locking.relocking import at_hand, from_index
-from fleet_coordinator.planning.swaps import Swapper
+from fleet_coordinator.packages.indexes import INDEX_KEYS, CellIndexes
+from fleet_coordinator.packages.libraries.swaps import lock_swap
+from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.planning.locking.host_access import source_context
+from fleet_coordinator.planning.locking.interpreters import find_python
+from fleet_coordinator.planning.locking.relocking import already_locked, relock
+from fleet_coordinator.planning.recipes import make_environment
+from fleet_coordinator.spec.settings.library_references import LibraryReference
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import Cell, Lock, Package
-from fleet_proto.values import environment_key, from_table, map_texts
+from fleet_proto.values import from_table
+
+_CREDENTIALS_HINT = "its server's credentials are not stored; give the address with them again, as --set {}=URL"
 
 
-class Repeats:
-    def __init__(self, context: RunContext) -> None:
-        self._context = context
-        self._interpreters = Interpreters(context)
-        self._swapper = Swapper(context)
+async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Sequence[Cell]) -> None:
+    """Changes the cell in place. `twins` are the cells of the same variant and matrix point on all stored hosts."""
+    if not cell.HasField("recipe"):
+        raise FleetError("it was never locked, so there is nothing to repeat", "mend its spec, and use `fleet run`")
+    for file in cell.recipe.files:
+        if not context.files.has(file.sha256):
+            hint = "import an archive that has it, or use `fleet run`"
+            raise FleetError(f"its file {file.path} is not in the store", hint)
+    settings, stored = from_table(cell.settings), cell.recipe.environment
+    inherits, minor = bool(settings.get("inherit")), ".".join(stored.python.version.split(".")[:2])
+    wanted = settings.get("python") or ("python3" if inherits else minor)
+    python = await find_python(context, agent, wanted, inherits, stored.setup)
+    cell.ClearField("unchecked")  # A rerun wants the stored builds, whatever their indexes have now.
+    sources = source_context(context, agent, python.environment.python, CellIndexes.of_cell(cell, context.secrets))
 
-    async def fit(self, cell: Cell, agent: Agent, twins: Sequence[Cell]) -> None:
-        """In place. `twins` are the same variant and matrix point on all of the stored run's hosts."""
-        if not cell.HasField("recipe"):
-            raise FleetError("it was never locked, so there is nothing to repeat", "mend its spec, and use `fleet run`")
-        for file in (file for file in cell.recipe.files if not self._context.files.has(file.sha256)):
-            raise FleetError(
-                f"its file {file.path} is not in the store", "import an archive that has it, or use `fleet run`"
-            )
-        settings, environment, facts = from_table(cell.settings), cell.recipe.environment, agent.welcome.facts
-        inherits, minor = bool(settings.get("inherit")), ".".join(environment.python.version.split(".")[:2])
-        wanted = settings.get("python") or ("python3" if inherits else minor)
-        chosen = await self._interpreters.choose(agent, wanted, inherits, environment.setup)
-        cell.ClearField("unchecked")  # A repeat wants the stored builds, whatever their indexes have now.
-        for field in ("python", "python_archive", "wheels"):
-            environment.ClearField(field)
-        environment.MergeFrom(chosen.environment)
+    installed = (package for package in cell.lock.packages if not package.inherited)
+    packages = {each.name: await _package(context, sources, each, cell, twins) for each in installed}
+    packages = {each.name: each for each in python.inherited} | packages
+    lock = Lock(packages=[packages[name] for name in sorted(packages)])
+    requests = {package.name: package.request for package in cell.lock.packages}
+    for package in lock.packages:
+        if package.inherited:
+            package.request = requests.get(package.name, "")
+    swaps = list(stored.swaps)
+    if cell.arch != sources.target.arch:
+        swaps = [(await lock_swap(each.pattern, LibraryReference.parse(each.source), sources)).swap for each in swaps]
+    cell.lock.CopyFrom(lock)
+    cell.recipe.environment.CopyFrom(make_environment(python.environment, lock, swaps))
 
-        target = Target.of(facts, environment.python)
-        packages = [await self._package(each, cell, target, twins) for each in cell.lock.packages if not each.inherited]
-        environment.wheels.extend(package.wheel for package in packages)
-        own, requests = {package.name for package in packages}, {each.name: each.request for each in cell.lock.packages}
-        packages += [
-            Package(
-                name=each.name,
-                version=each.version,
-                origin=each.folder,
-                inherited=True,
-                request=requests.get(each.name, ""),
-            )
-            for each in chosen.inherited
-            if each.name not in own
-        ]
-        del cell.lock.packages[:]
-        cell.lock.packages.extend(sorted(packages, key=lambda package: package.name))
-        for swap in environment.swaps if cell.arch != facts.arch else ():
-            revealed = map_texts(settings, self._context.secrets.reveal)
-            swap.CopyFrom(await self._swapper.swap(agent, swap.pattern, swap.source, environment.python, revealed))
-        environment.key = environment_key(environment)
 
-    async def _package(self, package: Package, cell: Cell, target: Target, twins: Sequence[Cell]) -> Package:
-        """An index's release of the same version is never taken for a wheel of the user's own."""
-        found = at_hand(package, target, twins)
-        if found is None and package.kept:
-            raise FleetError(
-                f"{package.wheel.path} does not fit this host's {target.arch} and Python {target.python}",
-                "a rerun has only the wheels that were stored; choose a host that they fit, or use `fleet run`",
-            )
-        found = Package.FromString((found or await self._from_index(package, cell, target)).SerializeToString())
-        try:
-            await have(self._context, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
-        except FleetError as error:
-            if not found.kept:
-                # It may have come through a mirror that only its first user reaches.
-                return await self._same_from_index(found, cell, target)
+async def _package(
+    context: RunContext, sources: SourceContext, package: Package, cell: Cell, twins: Sequence[Cell]
+) -> Package:
+    """A wheel that the user gave is never replaced by an index's release of the same version."""
+    target = sources.target
+    found = already_locked(package, target, twins)
+    if found is None and package.kept:
+        raise FleetError(
+            f"{package.wheel.path} does not fit this host's {target.arch} and Python {target.python}",
+            "a rerun has only the wheels that were stored; choose a host that they fit, or use `fleet run`",
+        )
+    if found is None:
+        return await _from_index(context, sources, package, cell)
+    try:
+        await have(context, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
+        return found
+    except FleetError as error:
+        if found.kept:
+            hint = "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels"
             raise FleetError(
                 f"the store does not have {found.wheel.path}, and cannot fetch it again: {error.message}",
-                self._credentials_hint("wheel", found.origin)
-                or "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels",
+                _CREDENTIALS_HINT.format("wheel") if context.secrets.unknown_in(found.origin) else hint,
             ) from None
-        return found
+    # The stored URL may be that of a mirror which only the run's first user can reach.
+    again = await _from_index(context, sources, found, cell)
+    if again.wheel.path == found.wheel.path and again.wheel.sha256 != found.wheel.sha256:
+        raise FleetError(f"the index now has another build of {found.wheel.path}", "use `fleet run` to lock it anew")
+    return again
 
-    def _credentials_hint(self, key: str, text: str) -> str:
-        """Empty unless an address in the text has credentials that are no longer known."""
-        hint = f"its server's credentials are not stored; give the address with them again, as --set {key}=URL"
-        return hint * self._context.secrets.unknown_in(text)
 
-    async def _from_index(self, package: Package, cell: Cell, target: Target) -> Package:
-        try:
-            return await from_index(self._context, package, target, cell)
-        except FleetError as error:
-            settings = from_table(cell.settings)
-            indexes = [settings.get(key) for key in ("index_url", "extra_index_urls", "find_links", "sources")]
-            if hint := self._credentials_hint("index_url", str(indexes)):
-                raise FleetError(
-                    f"cannot fetch {package.name} {package.version} again: {error.message}", hint
-                ) from None
+async def _from_index(context: RunContext, sources: SourceContext, package: Package, cell: Cell) -> Package:
+    try:
+        return await relock(package, sources, context.secrets)
+    except FleetError as error:
+        settings = from_table(cell.settings)
+        if not context.secrets.unknown_in(str([settings.get(key) for key in INDEX_KEYS])):
             raise
-
-    async def _same_from_index(self, package: Package, cell: Cell, target: Target) -> Package:
-        found = await self._from_index(package, cell, target)
-        if found.wheel.path == package.wheel.path and found.wheel.sha256 != package.wheel.sha256:
-            raise FleetError(
-                f"the index now has another build of {package.wheel.path}", "use `fleet run` to lock it anew"
-            )
-        return found
+        message = f"cannot fetch {package.name} {package.version} again: {error.message}"
+        raise FleetError(message, _CREDENTIALS_HINT.format("index_url")) from None

@@ -104,11 +104,9 @@ class Bisector(Searcher):
             self.context.progress.show(agent.name, f"listing the versions of {subject_name(record)}")
             async with self._reserved(agent, 0):
                 settings = subjects.with_version(record, draft.settings, "0")
-                target = await locker.target(agent, replace(draft, settings=settings))
+                sources = await locker.sources(agent, replace(draft, settings=settings))
             try:
-                subjects.fill_range(
-                    record, await subjects.find_releases(record, settings, target, self.context.home.cache)
-                )
+                subjects.fill_range(record, await subjects.find_releases(record, sources))
             except InputError as error:
                 self._refusal = error
                 return False

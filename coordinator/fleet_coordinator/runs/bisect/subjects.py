@@ -1,10 +1,7 @@
 """What a bisection varies: a package, or the package that a library comes from."""
 
 import re
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -12,27 +9,17 @@ from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.packages.index_pages import find_uploads
-from fleet_coordinator.packages.indexes import spec_indexes
-from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.packages import sources
+from fleet_coordinator.packages.sources.source import Release, SourceContext
+from fleet_coordinator.spec.settings.library_references import CondaSpec, LibraryReference
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.wording.names import listed
-from fleet_deploy.conda import packages
 from fleet_proto.schema.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
     "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it replaces a file of another name"
 )
-
-
-@dataclass(frozen=True)
-class Release:
-    version: str
-    is_early: bool
-    # Why it cannot be tried; empty if it can.
-    obstacle: str = ""
 
 
 def read_package(text: str) -> Bisection:
@@ -60,39 +47,27 @@ def with_version(record: Bisection, settings: Settings, version: str) -> Setting
         asked = [Requirement(text) for text in settings.requests.get(record.package, Request()).requirements]
         extras = ",".join(sorted({*record.extras, *(extra for each in asked for extra in each.extras)}))
         request = Request(requirements=(f"{record.package}{extras and f'[{extras}]'}=={version}",))
-        return replace(settings, requests=settings.requests | {record.package: request})
+        return settings.with_layer({"requests": {record.package: request}})
     library = record.library
-    source = LibrarySource.parse(f"{library.channel}:{library.package}=={version}#{library.file}")
+    source = LibraryReference.parse(f"{library.channel}:{library.package}=={version}#{library.file}")
 
-    def is_same(other: LibrarySource) -> bool:
+    def is_same(other: LibraryReference) -> bool:
         return other.kind == source.kind and re.split(r"[^\w.-]", other.where)[0] == library.package
 
-    def pinned(other: LibrarySource) -> LibrarySource:
-        return LibrarySource.parse(f"{source.text.rpartition('#')[0]}#{other.file}") if is_same(other) else other
+    def pinned(other: LibraryReference) -> LibraryReference:
+        return LibraryReference.parse(f"{source.text.rpartition('#')[0]}#{other.file}") if is_same(other) else other
 
     replacements = {pattern: pinned(other) for pattern, other in settings.replace_libraries.items()}
     if library.pattern or not any(map(is_same, (*settings.preload, *replacements.values()))):
         replacements[library.pattern or library.file.rpartition("/")[2]] = source
-    return replace(settings, preload=[*map(pinned, settings.preload)], replace_libraries=replacements)
+    return settings.with_layer({"preload": [*map(pinned, settings.preload)], "replace_libraries": replacements})
 
 
-async def find_releases(record: Bisection, settings: Settings, target: Target, cache: Path) -> list[Release]:
-    """The oldest first."""
+async def find_releases(record: Bisection, context: SourceContext) -> list[Release]:
+    """Returns the releases of the bisected package, oldest first."""
     name = subject_name(record)
-    if record.library.channel == "conda":
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache, prefix="partial-") as folder:
-            versions = await packages.versions(name, target.arch, target.libc, cache, Path(folder))
-        return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
-    indexes = spec_indexes(settings.index_url, settings.extra_index_urls, settings.find_links, settings.sources)
-    uploads = await find_uploads(name, indexes, settings.sources.get(name), cache)
-    releases = []
-    for version in sorted({upload.version for upload in uploads}):
-        fitting = [upload for upload in uploads if upload.version == version and upload.fits(target)]
-        lacking = f"no wheel for Python {target.python.rpartition('.')[0]} on {target.arch}"
-        obstacle = lacking if not fitting else "yanked" if all(upload.yanked for upload in fitting) else ""
-        releases.append(Release(str(version), version.is_prerelease, obstacle))
-    return releases
+    wanted = CondaSpec(name) if record.library.channel == "conda" else Requirement(name)
+    return await sources.choose(wanted, context).releases()
 
 
 def _is_version(release: Release, wanted: str, exactly: bool) -> bool:
@@ -145,7 +120,7 @@ def fill_range(record: Bisection, releases: Sequence[Release]) -> None:
     for release in dict.fromkeys([*(twins if label(ends[0]) != label(ends[1]) else []), *between]):
         if (
             release in ends
-            or (release.is_early and not any(end.is_early for end in ends))
+            or (release.is_prerelease and not any(end.is_prerelease for end in ends))
             or label(release) != label(ends[1])
         ):
             continue

@@ -12,7 +12,7 @@ from fleet_coordinator.catalogue.loading import load_masked
 from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid
-from fleet_coordinator.runs.explain.ties import tie
+from fleet_coordinator.runs.explain.package_needs import record_needs
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
 from fleet_coordinator.store.recorder import Recorder
 from fleet_coordinator.store.store import Store
@@ -88,7 +88,7 @@ class Explainer(Searcher):
 
     async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
-        await tie(self.context, inquiry, fast, slow)
+        await record_needs(self.context, inquiry, fast, slow)
         if inquiry.across_hosts:
             await self._drop_immovable(inquiry, hybrids, fast, slow)
         inquiry.is_tied = True
@@ -105,7 +105,7 @@ class Explainer(Searcher):
                 dropped.add(change.key)
             elif "python" not in changes:
                 try:
-                    await hybrids.fitting(package, slow.recipe.environment)
+                    await hybrids.fit_package(package, slow.recipe.environment.python)
                 except HostError:
                     raise
                 except FleetError:

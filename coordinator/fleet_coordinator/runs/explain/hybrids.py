@@ -1,138 +1,156 @@
-"""Makes a hybrid: a gap's slow cell, with some things as the fast one has them. Nothing else is resolved again."""
+"""Makes hybrids. A hybrid is a gap's slow cell with some changes, and everything else locked as it was."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from fleet_coordinator.analysis.experiments.changes import PRELOAD_ORDER, Change, ChangeKind, swap_key
+from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.context import RunContext
+from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import have
-from fleet_coordinator.packages.targets import Target
-from fleet_coordinator.planning.locking.interpreters import Interpreters
-from fleet_coordinator.planning.locking.relocking import at_hand, from_index
-from fleet_coordinator.planning.plans import identify
-from fleet_coordinator.planning.swaps import Swapper
-from fleet_coordinator.runs.explain.moves import apply_settings, move_setting
+from fleet_coordinator.packages.indexes import CellIndexes
+from fleet_coordinator.packages.libraries.swaps import lock_swap, swap_from_wheel
+from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.planning.locking.host_access import source_context
+from fleet_coordinator.planning.locking.interpreters import find_python
+from fleet_coordinator.planning.locking.relocking import already_locked, relock
+from fleet_coordinator.planning.plans import set_id
+from fleet_coordinator.planning.recipes import make_environment, make_recipe
+from fleet_coordinator.planning.workspace import Workspace
+from fleet_coordinator.runs.explain.change_layers import layers_for
+from fleet_coordinator.spec.settings.layers import apply_layers
+from fleet_coordinator.spec.settings.library_references import LibraryReference
 from fleet_coordinator.wording.names import cell_name, listed
 from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
+from fleet_proto.schema.evidence_pb2 import Interpreter
 from fleet_proto.schema.records_pb2 import Cell, Package
-from fleet_proto.values import environment_key, from_table, to_table
+from fleet_proto.values import from_table, map_texts, to_table
 
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
-    """Without a recipe, as one that could not be made is stored."""
+    """Returns a hybrid that has a name and an id but no recipe, which is how one that cannot be made is stored."""
     names = [change.label for change in changes]
     cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
     cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
-    identify(cell)
+    set_id(cell)
     return cell
 
 
 class Hybrids:
+    """Makes the hybrids of one gap, for the slow side's host."""
+
     def __init__(self, context: RunContext, agent: Agent, fast: Cell, slow: Cell) -> None:
         self._context = context
         self._agent = agent
         self._fast, self._slow = fast, slow
-        self._swapper = Swapper(context)
 
     async def make(self, changes: list[Change]) -> Cell:
         cell = named_hybrid(self._slow, changes)
-        cell.recipe.CopyFrom(self._slow.recipe)
-        settings, environment = from_table(self._slow.settings), cell.recipe.environment
-        packages = {package.name: package for package in self._slow.lock.packages}
-        # Python comes first, since it decides which wheels and libraries fit.
-        for change in sorted(
-            changes, key=lambda change: (change.kind is not ChangeKind.PYTHON, change.key == PRELOAD_ORDER)
-        ):
-            if change.kind is ChangeKind.PYTHON:
-                await self._move_python(change, environment, packages)
-            elif change.key == PRELOAD_ORDER:
-                places = {_key(swap): place for place, swap in enumerate(self._fast.recipe.environment.swaps)}
-                environment.swaps.sort(key=lambda swap: (swap.pattern, places.get(_key(swap), len(places))))
-            elif change.kind is ChangeKind.PACKAGE:
-                packages.pop(change.name, None)
-                packages |= {
-                    package.name: package for package in self._fast.lock.packages if package.name == change.name
-                }
-            elif change.kind in (ChangeKind.LIBRARY, ChangeKind.REMEDY):
-                await self._swap(change, environment, settings)
-                apply_settings(cell.recipe, change.fix.settings)
-            else:
-                move_setting(cell.recipe, self._fast.recipe, self._slow.recipe, change)
-            settings = _with_fix(settings, change)
+        # Python goes first, since it decides which packages are inherited, and preloads are ordered once all are there.
+        changes = sorted(changes, key=lambda each: (each.kind is not ChangeKind.PYTHON, each.key == PRELOAD_ORDER))
+        settings, fast, slow = (from_table(side.settings) for side in (self._slow, self._fast, self._slow))
+        for change in changes:
+            settings = apply_layers(settings, layers_for(change, settings, fast, slow))
 
-        cell.lock.packages.extend([await self.fitting(packages[name], environment) for name in sorted(packages)])
-        del environment.wheels[:]
-        environment.wheels.extend(package.wheel for package in cell.lock.packages if not package.inherited)
-        environment.key = environment_key(environment)
+        python = await self._python(changes)
+        swaps = await self._swaps(changes, self._sources(python.python, settings))
+        packages = self._packages(changes, python.python)
+        cell.lock.packages.extend([await self.fit_package(packages[name], python.python) for name in sorted(packages)])
         settings["requirements"] = [f"{package.name}=={package.version}" for package in cell.lock.packages]
-        cell.settings.CopyFrom(to_table({key: value for key, value in settings.items() if value and key != "wheel"}))
-        identify(cell)
+        settings = {key: value for key, value in settings.items() if value and key != "wheel"}
+
+        environment = make_environment(python, cell.lock, swaps)
+        cell.settings.CopyFrom(to_table(settings))
+        cell.recipe.CopyFrom(make_recipe(settings, self._workspace(changes), environment, self._context.secrets))
+        set_id(cell)
         return cell
 
-    async def _move_python(self, change: Change, environment: Environment, packages: dict[str, Package]) -> None:
-        wanted = self._fast.recipe.environment
-        if self._fast.host != self._slow.host:
-            assert change.fast
-            wanted = (await Interpreters(self._context).choose(self._agent, change.fast, False, Setup())).environment
-        environment.python.CopyFrom(wanted.python)
-        environment.ClearField("python_archive")
-        if wanted.HasField("python_archive"):
-            environment.python_archive.CopyFrom(wanted.python_archive)
-        for name in [name for name, package in packages.items() if package.inherited]:
-            del packages[name]
-        if wanted.python.package_folders:
-            packages |= {p.name: p for p in self._fast.lock.packages if p.inherited and p.name not in packages}
-
-    async def fitting(self, package: Package, environment: Environment) -> Package:
-        """The same release, in a wheel for this host and Python."""
-        target = Target.of(self._agent.welcome.facts, environment.python)
+    async def fit_package(self, package: Package, python: Interpreter) -> Package:
+        """Returns the same release as a wheel that fits this host and Python."""
         if package.inherited:
             return package
         owner = self._fast if package in self._fast.lock.packages else self._slow
-        return at_hand(package, target, (self._fast, self._slow)) or await from_index(
-            self._context, package, target, owner
-        )
+        sources = self._sources(python, from_table(owner.settings))
+        locked = already_locked(package, sources.target, (self._fast, self._slow))
+        return locked or await relock(package, sources, self._context.secrets)
 
-    async def _swap(self, change: Change, environment: Environment, settings: dict[str, Any]) -> None:
-        fix, agent, python = change.fix.settings, self._agent, environment.python
+    def _sources(self, python: Interpreter, settings: dict[str, Any]) -> SourceContext:
+        indexes = CellIndexes.from_settings(map_texts(settings, self._context.secrets.reveal))
+        return source_context(self._context, self._agent, python, indexes)
+
+    async def _python(self, changes: list[Change]) -> Environment:
+        """Returns an environment that has the hybrid's interpreter and setup lines."""
+        fast, slow = self._fast.recipe.environment, self._slow.recipe.environment
+        python = Environment()
+        python.CopyFrom(slow)
+        for change in changes:
+            if change.kind is ChangeKind.PYTHON and self._fast.host == self._slow.host:
+                python.CopyFrom(fast)
+            elif change.kind is ChangeKind.PYTHON:
+                assert change.fast
+                python.CopyFrom(
+                    (await find_python(self._context, self._agent, change.fast, False, Setup())).environment
+                )
+        python.setup.CopyFrom((fast if any(each.kind is ChangeKind.SETUP for each in changes) else slow).setup)
+        return python
+
+    def _packages(self, changes: list[Change], python: Interpreter) -> dict[str, Package]:
+        fast, packages = ({each.name: each for each in cell.lock.packages} for cell in (self._fast, self._slow))
+        for change in changes:
+            if change.kind is ChangeKind.PYTHON:
+                # Inherited packages come and go with their interpreter.
+                packages = {name: each for name, each in packages.items() if not each.inherited}
+                if python.package_folders:
+                    packages = {name: each for name, each in fast.items() if each.inherited} | packages
+            elif change.kind is ChangeKind.PACKAGE and change.name in fast:
+                packages[change.name] = fast[change.name]
+            elif change.kind is ChangeKind.PACKAGE:
+                packages.pop(change.name, None)
+        return packages
+
+    def _workspace(self, changes: list[Change]) -> Workspace:
+        fast, workspace = Workspace.of(self._fast.recipe), Workspace.of(self._slow.recipe)
+        for change in changes:
+            # A program's arguments may name files, and the code and the arguments may come from different sides.
+            if change.kind is ChangeKind.ARGS:
+                workspace = workspace.with_files_of(fast)
+            elif change.kind in CODE_KINDS:
+                has_arguments = kind_of(self._fast.recipe).has_command_line
+                workspace = fast.with_files_of(workspace) if has_arguments else fast
+        return workspace
+
+    async def _swaps(self, changes: list[Change], sources: SourceContext) -> list[Swap]:
+        swaps = list(self._slow.recipe.environment.swaps)
+        for change in changes:
+            if change.key == PRELOAD_ORDER:
+                order = {_key(swap): index for index, swap in enumerate(self._fast.recipe.environment.swaps)}
+                swaps.sort(key=lambda swap: order.get(_key(swap), len(order)))
+            elif change.kind in (ChangeKind.LIBRARY, ChangeKind.REMEDY):
+                added = await self._swaps_added_by(change, sources)
+                replaced = {change.key, *map(_key, added)}
+                swaps = [*(swap for swap in swaps if _key(swap) not in replaced), *added]
+        # A spec's swaps are in this order too, so equal environments get equal keys and are built only once.
+        return sorted(swaps, key=lambda swap: swap.pattern)
+
+    async def _swaps_added_by(self, change: Change, sources: SourceContext) -> list[Swap]:
+        fix = change.fix.settings
         if change.inside:
-            ((pattern, source),) = fix["replace_libraries"].items()
+            ((pattern, library),) = fix["replace_libraries"].items()
             donor = change.source(self._fast, self._slow)
-            package = next(package for package in donor.lock.packages if package.name == change.inside)
-            await have(self._context, package.wheel, [donor])
-            swaps = [await self._swapper.from_wheel(agent, pattern, source, package.wheel, python)]
-        elif change.kind is ChangeKind.REMEDY:
-            entries = [*(("", source) for source in fix.get("preload", [])), *fix.get("replace_libraries", {}).items()]
-            swaps = [
-                await self._swapper.swap(agent, name, source, python, settings) for name, source in entries if source
+            wheel = next(package.wheel for package in donor.lock.packages if package.name == change.inside)
+            await have(self._context, wheel, [donor])
+            return [await swap_from_wheel(pattern, LibraryReference.parse(library), wheel, sources)]
+        if change.kind is ChangeKind.REMEDY:
+            entries = [
+                *(("", library) for library in fix.get("preload", [])),
+                *fix.get("replace_libraries", {}).items(),
             ]
         else:
             swaps = [swap for swap in self._fast.recipe.environment.swaps if _key(swap) == change.key]
-            if self._fast.arch != self._slow.arch:
-                swaps = [await self._swapper.swap(agent, s.pattern, s.source, python, settings) for s in swaps]
-        _replace_swaps(environment, {change.key, *map(_key, swaps)}, swaps)
+            if self._fast.arch == self._slow.arch:
+                return swaps
+            entries = [(swap.pattern, swap.source) for swap in swaps]
+        return [(await lock_swap(name, LibraryReference.parse(text), sources)).swap for name, text in entries if text]
 
 
 def _key(swap: Swap) -> str:
     return swap_key(swap.pattern, swap.library.path)
-
-
-def _replace_swaps(environment: Environment, dropped: set[str], added: Iterable[Swap]) -> None:
-    kept = [Swap.FromString(swap.SerializeToString()) for swap in environment.swaps if _key(swap) not in dropped]
-    del environment.swaps[:]
-    # In the order in which a spec's are locked, so that equal environments are built once.
-    environment.swaps.extend(sorted([*kept, *added], key=lambda swap: swap.pattern))
-
-
-def _with_fix(settings: dict[str, Any], change: Change) -> dict[str, Any]:
-    """The settings say what the hybrid is, and where its packages can be had again. Only its recipe is run."""
-    settings = dict(settings)
-    table = {ChangeKind.ENV: "env", ChangeKind.PARAM: "params"}.get(change.kind)
-    if table:
-        settings[table] = {name: value for name, value in settings.get(table, {}).items() if name != change.name}
-    else:
-        settings.pop(change.kind, None)
-    for key, value in change.fix.settings.items():
-        settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
-    return settings

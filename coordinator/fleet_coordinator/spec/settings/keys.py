@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
+from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.settings.libraries import read_preload, read_replacements
 from fleet_coordinator.spec.settings.programs import read_command, read_metrics, read_script, read_window, read_words
 from fleet_coordinator.spec.settings.requirements import Requests, read_requirements, read_wheels
@@ -22,7 +23,6 @@ MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "pro
 TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
-WHAT_TO_RUN = ("workload", "model", "script", "command")
 
 
 @dataclass(frozen=True)
@@ -33,35 +33,31 @@ class WorkloadFile:
     function: str
 
 
-@dataclass
-class Layer:
-    requests: Requests = field(default_factory=Requests)
-    # All other settings, by key.
-    values: dict[str, Any] = field(default_factory=dict)
-
-
 def canonical_arch(name: str) -> str:
     return _ARCH_ALIASES.get(name.lower(), name.lower() if name.lower() in ARCHITECTURES else name)
 
 
 def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
     """`also` names the keys that this table may hold besides settings, which the caller reads."""
-    layer = Layer()
+    layer: Layer = {}
+    requests = Requests()
     settings = {key: setting for key, setting in table.items("{ threads = 1 }") if key not in also}
     chosen = [key for key in WHAT_TO_RUN if key in settings]
     if len(chosen) > 1:
         raise table.error(f"`{chosen[0]}` and `{chosen[1]}` both say what to run", "keep one of them in each layer")
     for key, setting in settings.items():
         if key == "wheel":
-            read_wheels(setting, layer.requests)
+            read_wheels(setting, requests)
         elif key == "requirements":
-            read_requirements(setting, layer.requests)
+            read_requirements(setting, requests)
         elif key in _READERS:
-            layer.values[key] = _READERS[key](setting)
+            layer[key] = _READERS[key](setting)
         else:
             raise _unknown(table, key, also)
-    for key, urls in layer.requests.indexes.items():
-        layer.values.setdefault(key, urls[-1] if key == "index_url" else urls)
+    for key, urls in requests.indexes.items():
+        layer.setdefault(key, urls[-1] if key == "index_url" else urls)
+    if requests.by_project:
+        layer["requests"] = requests.by_project
     return layer
 
 

@@ -1,20 +1,22 @@
 """The `preload` and `replace_libraries` settings."""
 
+from typing import Literal
+
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.library_references import LibraryReference
 from fleet_coordinator.spec.values import Field
 
 _LIBRARY = '"conda:jemalloc#libjemalloc.so"'
 
 
-def read_preload(setting: Field) -> list[LibrarySource]:
+def read_preload(setting: Field) -> list[LibraryReference]:
     texts = [] if _is_none(setting) else setting.texts(f"[{_LIBRARY}]")
     return [_source(setting, text) for text in dict.fromkeys(texts)]
 
 
-def read_replacements(setting: Field) -> dict[str, LibrarySource | None]:
-    """None keeps the original, whatever an earlier layer said."""
-    replacements: dict[str, LibrarySource | None] = {}
+def read_replacements(setting: Field) -> dict[str, LibraryReference | Literal[False]]:
+    """False keeps the original library, whatever an earlier layer said."""
+    replacements: dict[str, LibraryReference | Literal[False]] = {}
     entries = list(setting.items('{ "libgomp*" = "conda:llvm-openmp#libomp.so" }'))
     while entries:
         pattern, entry = entries.pop(0)
@@ -24,7 +26,7 @@ def read_replacements(setting: Field) -> dict[str, LibrarySource | None]:
         elif not pattern.strip() or "/" in pattern or "\0" in pattern:
             raise setting.error(f"`{pattern}` is not a pattern for a file's name", 'give no folder, as in "libgomp*"')
         elif _is_none(entry):
-            replacements[pattern.strip()] = None
+            replacements[pattern.strip()] = False
         else:
             entry = setting.child(f'"{pattern}"', entry.value)
             replacements[pattern.strip()] = _source(entry, entry.text(_LIBRARY))
@@ -43,8 +45,8 @@ def _is_none(setting: Field) -> bool:
     return setting.value is False or setting.value == ""
 
 
-def _source(setting: Field, text: str) -> LibrarySource:
+def _source(setting: Field, text: str) -> LibraryReference:
     try:
-        return LibrarySource.parse(text, setting.folder)
+        return LibraryReference.parse(text, setting.folder)
     except InputError as error:
         raise setting.error(error.message, error.hint) from None

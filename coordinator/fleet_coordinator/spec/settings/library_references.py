@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.privacy.secret_places import PLACEHOLDER, with_escaped_login
 from fleet_proto.privacy.secrets import Secrets
 
@@ -17,7 +19,12 @@ FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FIL
 
 
 @dataclass(frozen=True)
-class LibrarySource:
+class CondaSpec:
+    text: str
+
+
+@dataclass(frozen=True)
+class LibraryReference:
     # As it was written.
     text: str
     kind: Literal["path", "host", "pypi", "conda"]
@@ -27,7 +34,7 @@ class LibrarySource:
     file: str = ""
 
     @classmethod
-    def parse(cls, text: str, folder: Path = Path()) -> "LibrarySource":
+    def parse(cls, text: str, folder: Path = Path()) -> "LibraryReference":
         """A relative path starts at `folder`."""
         prefixed = re.fullmatch(r"(host|pypi|conda) *:(.*)", text, re.IGNORECASE | re.DOTALL)
         if not prefixed:
@@ -46,6 +53,19 @@ class LibrarySource:
         if kind == "pypi":
             return cls(text, "pypi", _requirement(package), file)
         return cls(text, "conda", _conda_spec(package), file)
+
+    @property
+    def package(self) -> Requirement | Wheel | CondaSpec | None:
+        """The package that holds the library, or None for a library that is given by its path."""
+        if self.kind != "pypi":
+            return CondaSpec(self.where) if self.kind == "conda" else None
+        requirement = Requirement(self.where)
+        if not requirement.url:
+            return requirement
+        parts = urlsplit(requirement.url)
+        filename, sha256 = unquote(parts.path).rpartition("/")[2], parse_qs(parts.fragment).get("sha256", [""])[0]
+        # This wheel is never installed, so its version and tags do not matter.
+        return Wheel(filename, requirement.url.partition("#")[0], sha256.lower(), requirement.name, "", frozenset())
 
     @property
     def shown(self) -> str:

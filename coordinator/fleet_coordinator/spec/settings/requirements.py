@@ -34,8 +34,8 @@ class Request:
     requirements: tuple[str, ...] = ()
     # From --hash in a requirements file. The locked wheel must have one of them.
     hashes: frozenset[str] = frozenset()
-    # A model's own, and not the spec's.
-    default: bool = False
+    # The requirement comes from a built-in model, and not from the spec.
+    is_model_default: bool = False
 
 
 @dataclass

@@ -9,14 +9,12 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.privacy.settings import masked
-from fleet_coordinator.spec.settings.keys import WHAT_TO_RUN, Layer, WorkloadFile
-from fleet_coordinator.spec.settings.library_references import LibrarySource
+from fleet_coordinator.spec.settings.keys import WorkloadFile
+from fleet_coordinator.spec.settings.layers import Layer, apply_layers
+from fleet_coordinator.spec.settings.library_references import LibraryReference
 from fleet_coordinator.spec.settings.programs import ScriptFile
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.protocol import THREAD_VARIABLES
-
-_TABLES = ("env", "params", "sources", "replace_libraries", "metrics", "window")
 
 
 @dataclass
@@ -35,8 +33,8 @@ class Settings:
     pass_env: list[str] = field(default_factory=list)
     threads: int | str | None = None
     cpus: str | None = None
-    preload: list[LibrarySource] = field(default_factory=list)
-    replace_libraries: dict[str, LibrarySource] = field(default_factory=dict)
+    preload: list[LibraryReference] = field(default_factory=list)
+    replace_libraries: dict[str, LibraryReference] = field(default_factory=dict)
     workload: WorkloadFile | None = None
     model: str | None = None
     script: ScriptFile | None = None
@@ -54,30 +52,21 @@ class Settings:
 
     @classmethod
     def from_layers(cls, layers: Iterable[Layer]) -> "Settings":
-        settings = cls()
-        for layer in layers:
-            settings._lay(layer)
-        settings.env = {name: value for name, value in settings.env.items() if name not in settings.unset}
-        settings.replace_libraries = {key: source for key, source in settings.replace_libraries.items() if source}
+        settings = cls(**apply_layers({}, layers))
         if settings.window and len(settings.metrics) == 1:
             settings.window = {"metric": next(iter(settings.metrics))} | settings.window
         if settings.model:
             texts = models.named(settings.model).requirements
-            defaults = {Requirement(text).name: Request(requirements=(text,), default=True) for text in texts}
+            defaults = {Requirement(text).name: Request(requirements=(text,), is_model_default=True) for text in texts}
             settings.requests = defaults | settings.requests
         return settings
 
-    def _lay(self, layer: Layer) -> None:
-        values = layer.values
-        self.requests = self.requests | layer.requests.by_project
-        if not values.keys().isdisjoint(WHAT_TO_RUN):
-            self.workload = self.model = self.script = self.command = None
-        # A variable that this layer sets outranks whatever an earlier one said of it.
-        now_set = {*values.get("env", ()), *(THREAD_VARIABLES if "threads" in values else ())}
-        self.env = {name: value for name, value in self.env.items() if name not in now_set}
-        self.unset = [name for name in self.unset if name not in now_set]
-        for key, value in values.items():
-            setattr(self, key, merged(getattr(self, key), value) if key in _TABLES else value)
+    @property
+    def is_program(self) -> bool:
+        return bool(self.script or self.command)
+
+    def with_layer(self, layer: Layer) -> "Settings":
+        return Settings(**apply_layers(vars(self), [layer]))
 
     def as_table(self, secrets: Secrets) -> dict[str, Any]:
         """In the spec's own keys, without what is unset, and with placeholders for secrets."""
@@ -112,12 +101,3 @@ class Settings:
             "collect": self.collect,
         }
         return {key: masked(value, secrets, key) for key, value in table.items() if value}
-
-
-def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    both = {
-        key: merged(earlier[key], value)
-        for key, value in later.items()
-        if isinstance(value, dict) and isinstance(earlier.get(key), dict)
-    }
-    return earlier | later | both

@@ -2,8 +2,10 @@
 
 import re
 import sys
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
@@ -59,6 +61,12 @@ class Wheel:
                 onwards = found[1] == "py" or tag.abi == "abi3"
                 minors.update(range(oldest, _NEWEST_MINOR + 1) if onwards else [oldest])
         return minors
+
+
+def read_metadata(wheel: Path) -> bytes:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        return archive.read(name)
 
 
 def _arch(platform: str) -> str:

@@ -39,7 +39,7 @@ def _meets(package: Package | None, requirement: Requirement) -> bool:
         return True
 
 
-async def tie(context: RunContext, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
+async def record_needs(context: RunContext, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
     """A package that moves takes along those that it needs, and those that would no longer get what they need."""
     wanted, had = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
     changes = {change.name: change for change in inquiry.changes if change.kind == ChangeKind.PACKAGE}

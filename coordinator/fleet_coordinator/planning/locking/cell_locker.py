@@ -1,0 +1,145 @@
+"""Locks one cell: finds its Python, resolves and fetches its packages and libraries, and gives it its recipe."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from fleet_coordinator.context import RunContext
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.packages import sources
+from fleet_coordinator.packages.indexes import CellIndexes
+from fleet_coordinator.packages.libraries.swaps import lock_swap
+from fleet_coordinator.packages.resolution.query import Pin, Query
+from fleet_coordinator.packages.resolution.resolver import Resolver
+from fleet_coordinator.packages.sources.source import Locked, SourceContext
+from fleet_coordinator.packages.targets import choose_wheel
+from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
+from fleet_coordinator.planning.locking.host_access import source_context
+from fleet_coordinator.planning.locking.interpreters import HostPython, find_python
+from fleet_coordinator.planning.locking.requests import request_text, split_requests
+from fleet_coordinator.planning.plans import set_id
+from fleet_coordinator.planning.recipes import make_environment, make_recipe
+from fleet_coordinator.planning.workspace import Workspace, store_workspace
+from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
+from fleet_coordinator.wording.names import full_name
+from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Setup
+from fleet_proto.schema.records_pb2 import Cell, Lock, Package
+from fleet_proto.values import from_table
+
+# By project: its version, and what the cell's spec says about it.
+Versions = dict[str, tuple[str, str]]
+
+
+class CellLocker:
+    def __init__(self, context: RunContext, agent: Agent, spec: Spec, draft: Draft, cell: Cell) -> None:
+        self._context = context
+        self._agent = agent
+        self._spec = spec
+        self._draft, self._settings = draft, draft.settings
+        self._cell = cell
+
+    async def lock(
+        self,
+        earlier_files: set[tuple[str, str]],
+        preferred: Callable[[], Awaitable[Versions]],
+        announce: Callable[[Versions], None],
+    ) -> None:
+        """Completes the cell in place. Cheap checks come first, so that errors show before any large download.
+
+        `preferred` waits for the versions that this cell should follow. `announce` passes its own on to other cells.
+        """
+        settings, cell, files = self._settings, self._cell, self._context.files
+        check_runnable(self._draft)
+        check_gpu(settings, self._agent.welcome.facts)
+        choices, _ = wheel_choices(self._spec, self._draft, cell.arch)
+        workspace = await store_workspace(self._context, settings, self._spec.path.parent)
+        _check_unchanged(workspace, earlier_files)
+        python, context = await self.python_and_sources()
+        wheels = [choose_wheel(choice, context.target) for choice in choices]
+        # A local version such as +cu130 shows a mismatch with the driver before the wheel is fetched.
+        self._check_driver({wheel.project: wheel.version for wheel in wheels if "+" in wheel.version})
+        named = {wheel: (await sources.lock(wheel, context)).package for wheel in wheels}
+
+        requirements, inherited = split_requests(settings, python.inherited)
+        wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
+        query = Query(requirements, context.indexes, context.target, wheel_files, inherited=inherited)
+        pins, followed = await self._resolve(context.resolver, query, preferred)
+        resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in wheels}
+        announce(followed | {name: (version, self._request(name)) for name, version in resolved.items()})
+        self._check_driver(resolved)
+
+        libraries = [*(("", library) for library in settings.preload), *sorted(settings.replace_libraries.items())]
+        swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
+        fetched = await _lock_all(pins, context)
+        kept = [package for package in python.inherited if package.name in inherited and package.name not in resolved]
+        cell.lock.CopyFrom(self._make_lock([*(each.package for each in fetched), *named.values(), *kept]))
+        environment = make_environment(python.environment, cell.lock, [each.swap for each in swaps])
+        cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
+        cell.unchecked.extend(f"{each.package.name} {each.package.version}" for each in fetched if each.is_unchecked)
+        cell.unchecked.extend(each.swap.source for each in swaps if each.is_unchecked)
+        set_id(cell)
+
+    async def python_and_sources(self) -> tuple[HostPython, SourceContext]:
+        """Finds the cell's interpreter, and returns it with the context in which the cell's packages are found."""
+        setup, cell = Setup(), self._cell
+        if self._settings.setup:
+            lines = from_table(cell.settings)["setup"]
+            setup = Setup(key=cell.id, lines=lines, timeout_seconds=self._spec.measure.timeout_seconds)
+        _, wanted = wheel_choices(self._spec, self._draft, cell.arch)
+        python = await find_python(self._context, self._agent, wanted, self._settings.inherit, setup)
+        indexes = CellIndexes.from_settings(vars(self._settings))
+        return python, source_context(self._context, self._agent, python.environment.python, indexes)
+
+    async def _resolve(
+        self, resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
+    ) -> tuple[list[Pin], Versions]:
+        """Returns the pins, and the versions of the cell that this one follows."""
+        guess = await resolver.guess(query)
+        followed = await preferred() if query.requirements or query.wheels else {}
+        # A project that this cell asks for in another way, such as from another index, is meant to differ.
+        shared = {name: version for name, (version, asked) in followed.items() if self._request(name) in ("", asked)}
+        if guess is not None and all(shared.get(pin.name, pin.version) == pin.version for pin in guess):
+            return guess, followed
+        return await resolver.resolve(replace(query, preferred=shared)), followed
+
+    def _request(self, project: str) -> str:
+        return self._context.secrets.mask_urls(request_text(self._settings, project))
+
+    def _check_driver(self, versions: dict[str, str]) -> None:
+        if warning := check_driver(self._settings, self._agent.welcome.facts, versions):
+            self._context.progress.show(full_name(self._cell), warning, unit="aside")
+
+    def _make_lock(self, packages: Sequence[Package]) -> Lock:
+        lock = Lock(packages=sorted(packages, key=lambda package: package.name))
+        for package in lock.packages:
+            self._check_listed_hashes(package)
+            package.request = self._request(package.name)
+            package.origin = self._context.secrets.mask_urls(package.origin)
+        return lock
+
+    def _check_listed_hashes(self, package: Package) -> None:
+        request, wheel = self._settings.requests.get(package.name), package.wheel
+        is_built = package.kept and not package.origin.partition("?")[0].endswith(".whl")
+        if request and request.hashes and wheel.sha256 not in request.hashes and not (package.inherited or is_built):
+            raise FleetError(
+                f"wrong hash: {wheel.path} has the SHA-256 {wheel.sha256}, which its requirement does not list",
+                "if you trust it, add it to the requirements file",
+            )
+
+
+def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) -> None:
+    """`earlier_files` has the path and hash of each file that the run shipped before it was resumed."""
+    earlier_paths = {path for path, _ in earlier_files}
+    for file in workspace.files:
+        if file.path in earlier_paths and (file.path, file.sha256) not in earlier_files:
+            raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
+
+
+async def _lock_all(pins: Sequence[Pin], context: SourceContext) -> list[Locked]:
+    """Waits for every download, so that the error that is raised does not depend on their timing."""
+    results = await asyncio.gather(*(sources.lock(pin, context) for pin in pins), return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if isinstance(result, Locked)]
