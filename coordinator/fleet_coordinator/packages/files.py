@@ -1,4 +1,4 @@
-"""The coordinator's files, addressed by SHA-256, and the ways in which they get there."""
+"""The coordinator's files, addressed by SHA-256. They are copied, downloaded, or received from a host."""
 
 import asyncio
 import contextlib
@@ -23,14 +23,14 @@ from fleet_proto.urls import local_path
 if TYPE_CHECKING:
     from fleet_coordinator.packages.downloads import Downloader
 
-# Below this, hashing a file again is quicker than remembering its hash, and not worth a line of progress.
+# A smaller file gets no progress line, and is quicker to hash again than to look up in the cache.
 _LARGE_BYTES = 1024 * 1024
 _ATTEMPTS = 3
 PARTIAL_PREFIX = ".fleet-partial-"
 
 
-def hash_notes(home: Home) -> DiskCache:
-    """By a path or an address: the version of the file that was last seen there, and its hash."""
+def hash_cache(home: Home) -> DiskCache:
+    """Returns the cache that maps a path or URL to the version and hash of the file that was last seen there."""
     return DiskCache(home.cache / "hashes")
 
 
@@ -39,17 +39,17 @@ def _ledger(home: Home) -> Path:
 
 
 def files_made(home: Home) -> set[str]:
-    """The hashes that were stored since the cache was last emptied. Some are in no run's plan, such as an sdist."""
+    """Returns the hashes of the files stored since the cache was last emptied. No plan names some, such as sdists."""
     try:
         return set(_ledger(home).read_text(errors="replace").split())
     except FileNotFoundError:
         return set()
 
 
-def check_hash(url: str, found: str, promised: str) -> None:
-    if promised and found != promised:
+def check_hash(url: str, found: str, expected: str) -> None:
+    if expected and found != expected:
         raise FleetError(
-            f"wrong hash: {local_path(url) or url} has the SHA-256 {found}, not {promised}",
+            f"wrong hash: {local_path(url) or url} has the SHA-256 {found}, not {expected}",
             "the file has changed or is damaged. If you trust it, correct or remove the hash",
         )
 
@@ -63,7 +63,7 @@ async def _blocks(stream: IO[bytes]) -> AsyncIterator[bytes]:
 class Files:
     def __init__(self, home: Home, progress: Progress, measurement_lock: MeasurementLock) -> None:
         self._folder = home.files
-        self._notes = hash_notes(home)
+        self._hashes = hash_cache(home)
         self._ledger = _ledger(home)
         self._progress = progress
         self._measurement_lock = measurement_lock
@@ -74,7 +74,7 @@ class Files:
         return self._folder / sha256
 
     def has(self, sha256: str) -> bool:
-        """Also dates the file, which keeps `fleet gc` off it while this run lasts."""
+        """Also updates the file's mtime, so that `fleet gc` leaves the file alone while this run lasts."""
         try:
             os.utime(self.path(sha256))
         except FileNotFoundError:
@@ -89,50 +89,50 @@ class Files:
         if self._downloader:
             await self._downloader.aclose()
 
-    async def fetch(self, url: str, name: str, sha256: str = "", with_credentials: Sequence[str] = ()) -> File:
-        """The file at a URL, which must have the hash if one is given.
+    async def fetch(self, url: str, name: str, sha256: str = "", index_urls: Sequence[str] = ()) -> File:
+        """Stores the file at a URL, unless a file with the given hash is already stored. A given hash must match.
 
-        `with_credentials` are addresses whose credentials also serve for files on the same server.
+        The credentials in `index_urls` are also tried for a file on the same server.
         """
         if not (sha256 and self.has(sha256)):
-            found = await self._fetches.run(("fetch", url), lambda: self._get(url, name, with_credentials))
+            found = await self._fetches.run(("fetch", url), lambda: self._get(url, name, index_urls))
             check_hash(url, found, sha256)
             sha256 = found
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
-    async def fetch_verified(self, url: str, name: str, sha256: str, with_credentials: Sequence[str] = ()) -> File:
-        """For a hash that the user wrote, which may by mistake be that of another wheel that is already here."""
-        note = None if local_path(url) else self._notes.get(url)
-        if not (sha256 and note and note["sha256"] == sha256):
-            check_hash(url, (await self.fetch(url, name, "", with_credentials)).sha256, sha256)
-        return await self.fetch(url, name, sha256, with_credentials)
+    async def fetch_verified(self, url: str, name: str, sha256: str, index_urls: Sequence[str] = ()) -> File:
+        """Like `fetch`, but checks the URL's own hash, since the given one may wrongly be another stored file's."""
+        seen = None if local_path(url) else self._hashes.get(url)
+        if not (sha256 and seen and seen["sha256"] == sha256):
+            check_hash(url, (await self.fetch(url, name, "", index_urls)).sha256, sha256)
+        return await self.fetch(url, name, sha256, index_urls)
 
     def last_hash_at(self, url: str) -> str:
-        """Empty if nothing was downloaded from there."""
-        note = self._notes.get(url)
-        return note["sha256"] if note else ""
+        """Returns the hash of the last download from the URL, or an empty string."""
+        seen = self._hashes.get(url)
+        return seen["sha256"] if seen else ""
 
-    async def fetch_again(self, url: str, file: File, with_credentials: Sequence[str]) -> None:
-        check_hash(url, await self._get(url, file.path, with_credentials), file.sha256)
+    async def fetch_again(self, url: str, file: File, index_urls: Sequence[str]) -> None:
+        check_hash(url, await self._get(url, file.path, index_urls), file.sha256)
 
     async def receive(self, file: File, blocks: AsyncIterator[bytes]) -> None:
         try:
-            await self._take(blocks, file.path, "fetching from the host", file.size)
+            await self._store(blocks, file.path, "fetching from the host", file.size)
         finally:
             self._progress.clear(file.path)
 
     async def add(self, name: str, stream: IO[bytes]) -> File:
         try:
-            sha256 = await self._take(_blocks(stream), name, "unpacking", 0)
+            sha256 = await self._store(_blocks(stream), name, "unpacking", 0)
         finally:
             self._progress.clear(name)
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
-    async def _get(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
+    async def _get(self, url: str, name: str, index_urls: Sequence[str]) -> str:
         path = local_path(url)
         try:
             async with self._measurement_lock.heavy_work():
-                return await (self._copy(path, name) if path else self._download(url, name, with_credentials))
+                return await (self._copy(path, name) if path else self._download(url, name, index_urls))
         except OSError as error:
             ours = not error.filename or Path(error.filename) != path
             raise FleetError(
@@ -142,45 +142,45 @@ class Files:
         finally:
             self._progress.clear(name)
 
-    def _remembered(self, key: str, version: object) -> str | None:
-        note = self._notes.get(key)
-        return note["sha256"] if version and note and note["version"] == version and self.has(note["sha256"]) else None
+    def _cached_hash(self, key: str, version: object) -> str | None:
+        seen = self._hashes.get(key)
+        return seen["sha256"] if version and seen and seen["version"] == version and self.has(seen["sha256"]) else None
 
     async def _copy(self, path: Path, name: str) -> str:
-        """A copy and never a link, since people rebuild a wheel in place."""
+        """Makes a copy and never a hard link, since people rebuild wheels in place."""
         version, size = file_stamp(path), path.stat().st_size
-        if known := self._remembered(str(path), version):
+        if known := self._cached_hash(str(path), version):
             return known
         with path.open("rb") as file:
-            sha256 = await self._take(_blocks(file), name, "copying", size)
+            sha256 = await self._store(_blocks(file), name, "copying", size)
         if size >= _LARGE_BYTES:
-            self._notes.put(str(path), {"version": version, "sha256": sha256})
+            self._hashes.put(str(path), {"version": version, "sha256": sha256})
         return sha256
 
-    async def _download(self, url: str, name: str, with_credentials: Sequence[str]) -> str:
+    async def _download(self, url: str, name: str, index_urls: Sequence[str]) -> str:
         from fleet_coordinator.packages.downloads import Downloader, Interrupted
 
         self._downloader = self._downloader or Downloader()
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                async with self._downloader.get(url, with_credentials) as answer:
-                    # A nightly wheel changes under one address, so the server's word on its version decides.
-                    if known := self._remembered(url, answer.version):
+                async with self._downloader.get(url, index_urls) as download:
+                    # A nightly wheel changes while its URL stays the same, so the response's headers decide.
+                    if known := self._cached_hash(url, download.version):
                         return known
                     began = time.monotonic()
-                    sha256 = await self._take(answer.blocks, name, "downloading", answer.size)
+                    sha256 = await self._store(download.blocks, name, "downloading", download.size)
                     break
             except Interrupted:
                 if attempt == _ATTEMPTS:
                     raise
                 await asyncio.sleep(attempt / 2)
-        self._notes.put(url, {"version": answer.version, "sha256": sha256})
+        self._hashes.put(url, {"version": download.version, "sha256": sha256})
         log.info(
             "downloaded", file=name, bytes=self.path(sha256).stat().st_size, seconds=round(time.monotonic() - began, 2)
         )
         return sha256
 
-    async def _take(self, blocks: AsyncIterator[bytes], name: str, verb: str, size: int) -> str:
+    async def _store(self, blocks: AsyncIterator[bytes], name: str, verb: str, size: int) -> str:
         digest = hashlib.sha256()
         with self._partial() as file:
             async for block in blocks:

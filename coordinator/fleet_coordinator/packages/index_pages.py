@@ -1,4 +1,4 @@
-"""The releases of a project that indexes and find-links offer. uv reads the same pages, but cannot list them."""
+"""Lists a project's files on indexes and find-links pages. uv reads the same pages, but cannot list them."""
 
 import contextlib
 import re
@@ -36,12 +36,12 @@ class Upload:
         return target.rank(self.tags) is not None
 
 
-# A file's name, the Pythons that it needs, and whether it is yanked.
+# A file's name, its Requires-Python, and whether it is yanked.
 Entry = tuple[str, str, bool]
 
 
 def _entries(page: bytes) -> list[Entry]:
-    # A find-links page may link to parts of itself, which the parser would take for hashes.
+    # A find-links page may link to its own anchors, whose #fragments the parser would take for hashes.
     text = re.sub(r"#[\w-]*(?=[\"'])", "", page.decode(errors="replace"))
     files = from_project_details_html(text, "any")["files"]
     return [(file["filename"], file.get("requires-python", ""), bool(file.get("yanked"))) for file in files]
@@ -58,7 +58,7 @@ def _uploads(project: str, entries: list[Entry]) -> Iterator[Upload]:
                 yield Upload(version, tags, requires_python, yanked)
 
 
-async def _read(downloader: Downloader, url: str, others: Sequence[str]) -> list[Entry]:
+async def _read(downloader: Downloader, url: str, index_urls: Sequence[str]) -> list[Entry]:
     path = local_path(url)
     if path:
         page = path / "index.html" if url.endswith("/") and (path / "index.html").exists() else path
@@ -66,8 +66,8 @@ async def _read(downloader: Downloader, url: str, others: Sequence[str]) -> list
             return [(file.name, "", False) for file in page.iterdir()]
         return _entries(page.read_bytes()) if page.exists() else []
     try:
-        async with downloader.get(url, others) as answer:
-            return _entries(b"".join([block async for block in answer.blocks]))
+        async with downloader.get(url, index_urls) as download:
+            return _entries(b"".join([block async for block in download.blocks]))
     except Refused as refusal:
         # Some indexes answer 403 for a project that they lack.
         if refusal.status in (403, 404, 410):
@@ -76,6 +76,7 @@ async def _read(downloader: Downloader, url: str, others: Sequence[str]) -> list
 
 
 async def _default_index(cache: Path) -> str:
+    """Asks uv which index it uses when none is configured."""
     with tempfile.TemporaryDirectory(prefix="fleet-lock-") as name:
         Path(name, "nothing.in").touch()
         arguments = "pip", "compile", "nothing.in", "--emit-index-url", "--no-header", "--output-file=index.txt"
@@ -84,12 +85,12 @@ async def _default_index(cache: Path) -> str:
 
 
 async def find_uploads(project: str, cell_indexes: CellIndexes, cache: Path) -> list[Upload]:
-    """From the project's own source if it has one, and else from everywhere."""
-    indexes, source = cell_indexes.general, cell_indexes.by_project.get(project)
-    roots = [source] if source else []
-    if not (source or indexes.no_index):
+    """Searches only the project's own index if the spec gives it one, and otherwise all indexes and find-links."""
+    indexes, own_index = cell_indexes.general, cell_indexes.by_project.get(project)
+    roots = [own_index] if own_index else []
+    if not (own_index or indexes.no_index):
         roots = [*indexes.extra_index_urls, indexes.index_url or await _default_index(cache)]
     pages = [f"{root.rstrip('/')}/{project}/" for root in roots]
-    pages += [] if source else [link.rstrip("/") if local_path(link) else link for link in indexes.find_links]
+    pages += [] if own_index else [link.rstrip("/") if local_path(link) else link for link in indexes.find_links]
     async with contextlib.aclosing(Downloader()) as downloader:
         return [upload for page in pages for upload in _uploads(project, await _read(downloader, page, roots))]

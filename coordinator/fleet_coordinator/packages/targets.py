@@ -11,7 +11,7 @@ from fleet_coordinator.spec.settings.wheels import Wheel, for_python
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 
-_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 # The glibc versions that uv's --python-platform knows.
 _UV_GLIBCS = (17, 28, *range(31, 41))
 
@@ -46,12 +46,12 @@ class Target:
 
     @property
     def uv_variables(self) -> dict[str, str]:
-        """uv's name for macOS has no version, and it assumes an old one unless it is told."""
+        """uv's platform name for macOS has no version, and without this variable uv assumes an old macOS."""
         return {"MACOSX_DEPLOYMENT_TARGET": "{}.{}".format(*self._libc)} if self.libc == "macos" else {}
 
     @functools.cached_property
     def platforms(self) -> list[str]:
-        """Best first."""
+        """The platform tags that the target accepts, best first."""
         if self.libc == "macos":
             return list(tags.mac_platforms(self._libc, "arm64" if self.arch == "aarch64" else self.arch))
         names = []
@@ -59,14 +59,14 @@ class Target:
             if self.libc == "musl":
                 names.append(f"musllinux_1_{minor}")
             else:
-                names += [f"manylinux_2_{minor}", *filter(None, [_OLD_NAMES.get(minor)])]
+                names += [f"manylinux_2_{minor}", *filter(None, [_LEGACY_MANYLINUX.get(minor)])]
         return [f"{name}_{self.arch}" for name in (*names, "linux")]
 
     def accepts(self, wheel_filename: str) -> bool:
         return self.rank(parse_wheel_filename(wheel_filename)[3]) is not None
 
     def rank(self, wheel_tags: frozenset[tags.Tag]) -> int | None:
-        """Lower is better, and None does not fit."""
+        """Returns how well a wheel with these tags fits: lower is better, and None means that it does not fit."""
         ranks = _ranks(self)
         return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
 
@@ -82,14 +82,14 @@ def _ranks(target: Target) -> dict[tags.Tag, int]:
 
 
 def best_wheels(wheels: Iterable[Wheel], target: Target) -> list[Wheel]:
-    """Those that fit best: none, one, or several that the tags cannot tell apart."""
+    """Returns the wheels that fit the target best. There are several if their tags rank equally."""
     ranked = [(rank, wheel) for wheel in dict.fromkeys(wheels) if (rank := target.rank(wheel.tags)) is not None]
     best = min((rank for rank, _ in ranked), default=None)
     return [wheel for rank, wheel in ranked if rank == best]
 
 
 def choose_wheel(wheels: Sequence[Wheel], target: Target) -> Wheel:
-    """The one of a project's wheels, all for the right architecture and Python, that the target gets."""
+    """Returns the wheel that the target gets. The wheels are all of one project, and for the right architecture."""
     wheels = for_python(wheels, target.python)
     best = best_wheels(wheels, target)
     if len(best) > 1:

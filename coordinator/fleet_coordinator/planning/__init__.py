@@ -1,1 +1,1 @@
-"""From a spec to the plan of each host."""
+"""Turns a spec into a plan for each host."""

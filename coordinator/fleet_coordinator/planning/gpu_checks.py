@@ -1,4 +1,4 @@
-"""Whether a host can run a cell on its GPU, as far as is known before gigabytes of CUDA are fetched."""
+"""Checks that a host can run a cell on its GPU, before gigabytes of CUDA packages are downloaded."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _LOADER_VARIABLES = {"LD_LIBRARY_PATH", "LD_PRELOAD"}
 
 
 def check_gpu(settings: Settings, facts: HostFacts) -> None:
-    """A wrapper may lead to another machine."""
+    """Refuses a GPU model on a host without a GPU, unless `wrap` is set, which may run it on another machine."""
     if _needs_gpu(settings) and facts.lacks_gpu and not settings.wrap:
         reason = f": {facts.gpu_problem}" if facts.gpu_problem else ""
         raise FleetError(
@@ -21,7 +21,7 @@ def check_gpu(settings: Settings, facts: HostFacts) -> None:
 
 
 def check_driver(settings: Settings, facts: HostFacts, versions: Mapping[str, str]) -> str:
-    """Refuses packages, given by project, that are sure to fail on the driver. Returns a caution for those that may.
+    """Raises if the packages' versions are sure to fail on the host's driver. Returns a warning if they might.
 
     A driver runs every minor version of its own major version of CUDA, and all earlier ones.
     """
@@ -46,12 +46,12 @@ def check_driver(settings: Settings, facts: HostFacts, versions: Mapping[str, st
 
 
 def _needs_gpu(settings: Settings) -> bool:
-    """Only fleet's own models are known to. Other code may use a CUDA build on the CPU."""
+    """Only a built-in model is known to need a GPU. A user's code may run a CUDA build on the CPU."""
     return bool(settings.model) and str(settings.params.get("device")).startswith("cuda")
 
 
 def _cuda_build(versions: Mapping[str, str]) -> tuple[str, int] | None:
-    """The project that settles which major version of CUDA is needed, and that version."""
+    """Returns the project that decides which major version of CUDA is needed, and that version."""
     local = versions.get("torch", "").partition("+")[2]
     if tagged := re.match(r"cu(\d+)\d", local):
         return "torch", int(tagged[1])
@@ -68,11 +68,11 @@ def _cuda_build(versions: Mapping[str, str]) -> tuple[str, int] | None:
 
 
 def _may_have_another_driver(settings: Settings) -> bool:
-    """Than the one that nvidia-smi found at login, such as that of NVIDIA's forward-compatibility package."""
-    sources = [source.text for source in (*settings.preload, *settings.replace_libraries.values())]
+    """Whether the trial may load another driver than nvidia-smi reported, such as NVIDIA's cuda-compat."""
+    libraries = [library.text for library in (*settings.preload, *settings.replace_libraries.values())]
     return bool(
         settings.wrap
         or settings.setup
         or _LOADER_VARIABLES.intersection([*settings.env, *settings.unset])
-        or any(re.search(r"libcuda\b", name) for name in (*sources, *settings.replace_libraries))
+        or any(re.search(r"libcuda\b", name) for name in (*libraries, *settings.replace_libraries))
     )

@@ -1,4 +1,4 @@
-"""The configuration of a Hugging Face model. No weights are fetched, and a host never has to reach the hub."""
+"""Fetches a Hugging Face model's config.json. No weights are fetched, and hosts never have to reach the hub."""
 
 import asyncio
 import json
@@ -10,8 +10,8 @@ from fleet_coordinator.home import Home
 from fleet_proto.errors import FleetError
 
 
-def local_configuration(model: str, spec_folder: Path) -> Path | None:
-    """For hf:./folder and the like."""
+def _local_configuration(model: str, spec_folder: Path) -> Path | None:
+    """Returns the path of config.json for a model such as hf:./folder, or None for a model on the hub."""
     name = model.removeprefix(models.HUB_PREFIX)
     if not name.startswith((".", "/", "~/")):
         return None
@@ -32,7 +32,7 @@ def _download(name: str, cache: Path) -> Path:
     except errors.LocalEntryNotFoundError:
         hint = "check its name and the connection, or give a folder with its config.json as hf:./FOLDER"
         raise FleetError(f"the hub gave no answer for the model `{name}`", hint) from None
-    except Exception as error:  # Its errors, and those of its HTTP client, have no common base.
+    except Exception as error:  # The errors of huggingface_hub and its HTTP client have no common base.
         reason = str(error).strip().partition("\n")[0].partition(" (Request ID")[0]
         hint = "write it as hf:OWNER/NAME or hf:OWNER/NAME@REVISION; a private one needs HF_TOKEN"
         raise FleetError(f"unknown model `hf:{name}`: {reason}", hint) from None
@@ -40,7 +40,7 @@ def _download(name: str, cache: Path) -> Path:
 
 async def configuration(model: str, spec_folder: Path, home: Home) -> Path:
     name = model.removeprefix(models.HUB_PREFIX)
-    path = local_configuration(model, spec_folder) or await asyncio.to_thread(_download, name, home.cache / "hub")
+    path = _local_configuration(model, spec_folder) or await asyncio.to_thread(_download, name, home.cache / "hub")
     try:
         kind = dict(json.loads(path.read_bytes())).get("model_type")
     except OSError as error:

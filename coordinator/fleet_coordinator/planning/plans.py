@@ -1,4 +1,4 @@
-"""Which cells a host has, and which of them are compared."""
+"""Makes a host's plan: its cells, and the pairs among them that are compared."""
 
 import hashlib
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
 
 
 def set_id(cell: Cell) -> None:
+    """Sets the id to the hash of the cell's contents."""
     contents = Cell()
     contents.CopyFrom(cell)
     contents.ClearField("id")
@@ -31,30 +32,31 @@ def set_id(cell: Cell) -> None:
 
 
 def baselines(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict[int, int]]:
-    """By place among the drafts: each one's baseline at its matrix point, and its variant's first matrix point.
+    """Returns two maps from a draft's index to the index of the draft that it is compared with.
 
-    Where `only` keeps the baseline off a host, the first variant that does run there takes its place.
+    The first leads to the baseline variant at the same matrix point, and the second to the same variant at its first
+    matrix point. Where `only` keeps the baseline off a host, the first variant that does run there takes its place.
     """
     of_point: dict[int, int] = {}
     first_points: dict[str, int] = {}
-    for place, draft in enumerate(drafts):
-        first_points.setdefault(draft.variant, place)
+    for index, draft in enumerate(drafts):
+        first_points.setdefault(draft.variant, index)
         if draft.variant == spec.baseline or draft.point not in of_point:
-            of_point[draft.point] = place
+            of_point[draft.point] = index
     return (
-        {place: of_point[draft.point] for place, draft in enumerate(drafts) if of_point[draft.point] != place},
-        {place: first_points[d.variant] for place, d in enumerate(drafts) if first_points[d.variant] != place},
+        {index: of_point[draft.point] for index, draft in enumerate(drafts) if of_point[draft.point] != index},
+        {index: first_points[d.variant] for index, d in enumerate(drafts) if first_points[d.variant] != index},
     )
 
 
 def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
-    """The metrics that both have, or else their time."""
+    """Returns the series by which a pair is judged: the metrics that both cells have, or else "" for their time."""
     return [f"metric:{name}" for name in baseline.settings.metrics if name in candidate.settings.metrics] or [""]
 
 
 def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Cell]) -> Plan:
-    of_variants, of_points = baselines(spec, drafts)
-    kinds = (("variant", True, of_variants), ("matrix", not of_variants, of_points))
+    by_variant, by_matrix = baselines(spec, drafts)
+    kinds = (("variant", True, by_variant), ("matrix", not by_variant, by_matrix))
     pairs = [
         Pair(kind=kind, primary=primary, baseline=cells[baseline].id, candidate=cells[candidate].id, series=series)
         for kind, primary, pairing in kinds

@@ -1,1 +1,1 @@
-"""The spec: reading it, checking it, and resolving its layers into each cell's settings."""
+"""Reads and checks a spec, and combines its layers into each cell's settings."""

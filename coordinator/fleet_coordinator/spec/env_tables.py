@@ -1,4 +1,4 @@
-"""Refuses a setting that has slipped under an [env] header, where it would only be a variable."""
+"""Refuses a setting that was written under an [env] header by mistake, where it would only set a variable."""
 
 import re
 from collections.abc import Iterator
@@ -7,11 +7,9 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec import toml
-from fleet_coordinator.spec.settings.keys import MEASURE_KEYS, SETTING_KEYS, TOP_LEVEL_KEYS
+from fleet_coordinator.spec.settings.keys import ALL_KEYS, MEASURE_KEYS
 
-_KEY_ON_ITS_LINE = re.compile(
-    rf"^[ \t]*({'|'.join((*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS))})(?=[ \t]*=)", re.MULTILINE
-)
+_KEY_AT_LINE_START = re.compile(rf"^[ \t]*({'|'.join(ALL_KEYS)})(?=[ \t]*=)", re.MULTILINE)
 _MARK = "--on-line-"
 
 
@@ -28,16 +26,16 @@ def _env_tables(layer: Any, path: str = "") -> Iterator[tuple[str, dict[str, Any
 
 
 def check_env_tables(text: str, path: Path) -> None:
-    """`env.model = …`, a quoted key, and a name that the spec reads as `$model` are sure to be meant as variables."""
-    toml.parse(text, path)
-    # A parsed document does not say how a key was written, so those that start a line are marked first.
+    """Allows a setting's name as a variable if it is written as `env.model` or in quotes, or is used as `$model`."""
+    toml.parse(text, path)  # Reports syntax errors, before the text is changed below.
+    # A parsed document does not say how a key was written, so bare keys at the start of a line get a suffix.
     lines = enumerate(text.split("\n"), 1)
-    marked = "\n".join(_KEY_ON_ITS_LINE.sub(rf"\g<0>{_MARK}{number}", line) for number, line in lines)
+    marked = "\n".join(_KEY_AT_LINE_START.sub(rf"\g<0>{_MARK}{number}", line) for number, line in lines)
     for header, table in _env_tables(toml.parse(marked, path)):
         for key, _, number in (name.partition(_MARK) for name in table):
             if number and not re.search(rf"\$\{{?{key}\b", text):
-                way_out = "move it under [measure]" if key in MEASURE_KEYS else "move it above that header"
+                advice = "move it under [measure]" if key in MEASURE_KEYS else "move it above that header"
                 raise InputError(
                     f"{path}, line {number}: `{key}` stands under [{header}], so it would only set a variable",
-                    f'{way_out}; or, if you do mean a variable, put its name in quotes: "{key}" = …',
+                    f'{advice}; or, if you do mean a variable, put its name in quotes: "{key}" = …',
                 )

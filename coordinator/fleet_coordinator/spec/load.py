@@ -1,4 +1,4 @@
-"""Reads a spec's structure: its hosts, variants, matrix and [measure], and the layers within them."""
+"""Loads a spec: its hosts, variants, matrix and [measure], and the layers of settings in them."""
 
 import contextlib
 import math
@@ -30,7 +30,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Measure, Run, SavedHost
 from fleet_proto.values import map_texts
 
-MOST_CELLS_A_HOST = 1000
+MOST_CELLS_PER_HOST = 1000
 MOST_HOSTS = 2000
 MOST_CELLS = 20_000
 MOST_ROUNDS = 10_000
@@ -43,21 +43,21 @@ def load_spec(
     hosts: Sequence[str] = (),
     saved: Mapping[str, SavedHost] | None = None,
 ) -> Spec:
-    """`hosts` replace the spec's own. The saved ones give tags, and further names for [host.NAME] and `only`."""
+    """`hosts` replaces the spec's list. `saved` hosts supply the tags, and may be named in [host.NAME] and `only`."""
     text = toml.read_text(path, "the spec")
     check_env_tables(text, path)
-    return _masking_errors(path, text, secrets, sets, hosts, saved or {})
+    return _load_masking_errors(path, text, secrets, sets, hosts, saved or {})
 
 
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
-    """The spec as the run stored it, whatever has become of its file. Its paths still start at that file's folder."""
+    """Loads the copy of the spec that a run stored. Relative paths still start at the original file's folder."""
     if any(map(secrets.unknown_in, (run.spec_text, *run.overrides))):
         raise lacking_secret(run, f"resume {run.id}")
-    return _masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
+    return _load_masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
 
 
 def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
-    """`key` is the dotted key of the setting that holds the secret."""
+    """Returns the error for a stored run whose secret is no longer known. `key` is the setting that held it."""
     needed = f"the secret in {key.removeprefix('env.')}" if key else "a secret"
     has_spec = run.spec_path and not run.is_imported
     lack = f"and neither {run.spec_path} nor --set has it" if has_spec else "which is not stored"
@@ -68,7 +68,7 @@ def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
     )
 
 
-def _masking_errors(
+def _load_masking_errors(
     path: Path, text: str, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Mapping[str, SavedHost]
 ) -> Spec:
     try:
@@ -82,14 +82,14 @@ def _load(
 ) -> Spec:
     document = toml.parse(text, path)
     overrides = [parse_override(argument) for argument in sets]
-    # First, so that every later message can be cleared of secrets.
+    # Masking teaches `secrets` the secrets in the overrides, so that no later error message shows them.
     with contextlib.suppress(RecursionError):
         masked([override.table for override in overrides], secrets)
     clean_text = stored_text(text, document, secrets)
     stored_overrides = [
         stored for pair in zip(sets, overrides, strict=True) for stored in stored_override(*pair, secrets)
     ]
-    # A stored spec has placeholders.
+    # A spec that a run stored has placeholders for its secrets.
     document = map_texts(document, secrets.reveal)
     overrides = [Override(override.key, map_texts(override.value, secrets.reveal)) for override in overrides]
 
@@ -107,7 +107,7 @@ def _load(
         raise top.error(
             f"it has {len(hosts or own_hosts):,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs"
         )
-    reader = _Reader(known_hosts=["local", *own_hosts, *hosts, *saved])
+    reader = _LayerReader(known_hosts=["local", *own_hosts, *hosts, *saved])
 
     section = reader.section(top, TOP_LEVEL_KEYS)
     variants = reader.variants(fields.get("variants"))
@@ -123,13 +123,15 @@ def _load(
         top=section,
         variants=variants,
         axes=reader.axes(fields.get("matrix"), settings),
-        last_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
+        override_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
     )
     _check_cells(spec, top)
     return spec
 
 
-class _Reader:
+class _LayerReader:
+    """Reads the tables that hold layers, and checks the hosts and architectures that they name."""
+
     def __init__(self, known_hosts: list[str]) -> None:
         self._hosts = list(dict.fromkeys(known_hosts))
 
@@ -171,8 +173,8 @@ class _Reader:
 
     def variants(self, table: Field | None) -> dict[str, Section]:
         variants = {}
-        if table and isinstance(table.value, dict) and len(table.value) > MOST_CELLS_A_HOST:
-            raise table.error(f"there are {len(table.value):,}; the limit is {MOST_CELLS_A_HOST:,}", "split the spec")
+        if table and isinstance(table.value, dict) and len(table.value) > MOST_CELLS_PER_HOST:
+            raise table.error(f"there are {len(table.value):,}; the limit is {MOST_CELLS_PER_HOST:,}", "split the spec")
         for name, variant in table.items("{ old = {}, new = {} }, or as [variants.NAME] tables") if table else ():
             if not isinstance(variant.value, dict):
                 raise variant.error("expected a variant's table", "put settings under [variants.NAME]")
@@ -193,9 +195,9 @@ class _Reader:
             axis = table.child(".".join(key), values)
             if not isinstance(values, list) or not values:
                 raise axis.wrong_type("a list of values", "[1, 2]")
-            if len(values) > MOST_CELLS_A_HOST:
+            if len(values) > MOST_CELLS_PER_HOST:
                 raise axis.error(
-                    f"it has {len(values):,} values; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix"
+                    f"it has {len(values):,} values; the limit is {MOST_CELLS_PER_HOST:,}", "shrink the matrix"
                 )
             points = [
                 (_label(key, axis, value), self.layer(replace(table, value=nested(key, value)))) for value in values
@@ -208,7 +210,7 @@ class _Reader:
 
 
 def _check_variant(edit: Override, variants: object) -> None:
-    """--set may add a variant, but one that is nearly the name of another is a slip."""
+    """--set may add a variant, but a name that is close to an existing variant's is taken for a typo."""
     if edit.key[0] == "variants" and edit.key[1:] and isinstance(variants, dict) and edit.key[1] not in variants:
         hint = suggest(edit.key[1], variants, "variants")
         if hint.startswith("did you mean"):
@@ -252,10 +254,10 @@ def _measure(table: Field | None) -> Measure:
 
 
 def _check_cells(spec: Spec, top: Field) -> None:
-    """Refuse now what would be wrong whichever architecture a host turns out to have."""
+    """Refuses too many cells, and any cell that would be invalid on every architecture."""
     count = len(spec.variants) * math.prod(len(axis.points) for axis in spec.axes)
-    if count > MOST_CELLS_A_HOST:
-        raise top.error(f"it gives {count:,} cells a host; the limit is {MOST_CELLS_A_HOST:,}", "shrink the matrix")
+    if count > MOST_CELLS_PER_HOST:
+        raise top.error(f"it gives {count:,} cells a host; the limit is {MOST_CELLS_PER_HOST:,}", "shrink the matrix")
     if count * len(spec.hosts) > MOST_CELLS:
         raise top.error(
             f"it gives {count * len(spec.hosts):,} cells; the limit is {MOST_CELLS:,}", "split it into several runs"

@@ -1,4 +1,4 @@
-"""A checked spec, and the cells that it gives on a host."""
+"""A loaded spec, and the cells that it defines on a host."""
 
 import inspect
 import itertools
@@ -11,7 +11,7 @@ from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.spec.settings import wheels
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, is_version
 from fleet_coordinator.spec.settings.layers import Layer
-from fleet_coordinator.spec.settings.programs import check_figures
+from fleet_coordinator.spec.settings.programs import check_metrics
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.schema.records_pb2 import Measure
@@ -19,7 +19,7 @@ from fleet_proto.schema.records_pb2 import Measure
 
 @dataclass
 class Section:
-    """The top level or a variant, with its own [arch] and [host] tables."""
+    """The spec's top level or one variant, with its [arch] and [host] tables."""
 
     layer: Layer = field(default_factory=dict)
     by_arch: dict[str, Layer] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Section:
 @dataclass(frozen=True)
 class Axis:
     key: str
-    # Each value as written, and as a layer.
+    # Each of the axis's values, with the layer that sets it.
     points: list[tuple[Any, Layer]]
 
 
@@ -43,7 +43,7 @@ class Draft:
     host: str
     variant: str
     matrix: dict[str, Any]
-    # The matrix point's place in the spec's order.
+    # The index of the matrix point.
     point: int
     settings: Settings
 
@@ -51,7 +51,7 @@ class Draft:
 @dataclass(frozen=True)
 class Spec:
     path: Path
-    # With placeholders for secrets, as are the overrides.
+    # The text and the overrides have placeholders for their secrets.
     text: str
     overrides: list[str]
     name: str
@@ -61,16 +61,16 @@ class Spec:
     top: Section
     variants: dict[str, Section]
     axes: list[Axis]
-    last_layers: list[Layer]
+    override_layers: list[Layer]
 
     def cells(self, host: str, arch: str | None) -> list[Draft]:
-        """For an unknown architecture, no [arch] table applies and `only` excludes by host alone."""
+        """If `arch` is None, no [arch] table applies, and an `only` that names any architecture keeps the cell."""
         drafts = []
         for point, choices in enumerate(itertools.product(*(axis.points for axis in self.axes))):
             matrix = {axis.key: value for axis, (value, _) in zip(self.axes, choices, strict=True)}
             for name, variant in self.variants.items():
                 layers = [*self.top.layers(host, arch), *variant.layers(host, arch), *(layer for _, layer in choices)]
-                settings = Settings.from_layers([*layers, *self.last_layers])
+                settings = Settings.from_layers([*layers, *self.override_layers])
                 if _runs_on(settings.only, host, arch):
                     drafts.append(Draft(host, name, matrix, point, settings))
         return drafts
@@ -84,7 +84,7 @@ def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
 
 
 def check_runnable(draft: Draft) -> None:
-    """What can be wrong only with the layers taken together."""
+    """Checks the rules that span several settings, which is only possible once the layers are combined."""
     settings = draft.settings
     if not (settings.is_program or settings.workload or settings.model):
         raise InputError("nothing says what to run", 'add script = "train.py", or a `workload`, `model` or `command`')
@@ -97,12 +97,13 @@ def check_runnable(draft: Draft) -> None:
         raise InputError(
             f"`{key}` is for a script or command", "a workload or model takes `params`, and ends by itself"
         )
-    check_figures(settings.metrics, settings.window)
+    check_metrics(settings.metrics, settings.window)
     if settings.model:
         _check_params(settings.model, settings.params)
 
 
 def check_comparable(drafts: list[Draft]) -> None:
+    """Checks that each metric has the same direction and unit in all cells."""
     firsts: dict[str, dict[str, str]] = {}
     for name, metric in (item for draft in drafts for item in draft.settings.metrics.items()):
         for key, default in (("better", "lower"), ("unit", "")):
@@ -112,7 +113,7 @@ def check_comparable(drafts: list[Draft]) -> None:
 
 
 def wheel_choices(spec: Spec, draft: Draft, arch: str) -> tuple[list[list[Wheel]], str]:
-    """Each project's wheels that suit this architecture and Python, and the version or path of that Python."""
+    """Returns, for each project, the named wheels that suit the cell, and the version or path of the cell's Python."""
     variant = draft.variant if len(spec.variants) > 1 else None
     requests = draft.settings.requests.values()
     choices = [wheels.for_arch(request.wheels, arch, variant) for request in requests if request.wheels]

@@ -1,4 +1,4 @@
-"""A spec and its overrides as a run stores them: with placeholders for their secrets."""
+"""Masks the secrets in a spec and its overrides, for a run to store."""
 
 import json
 from collections.abc import Iterator
@@ -14,8 +14,9 @@ from fleet_proto.privacy.secrets import Secrets
 
 
 def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
+    """Returns the original text if it has no secret, and otherwise the masked document without its comments."""
     try:
-        # Twice, since a secret may stand unnamed in one place and named in a later one.
+        # The first pass only learns the secrets, since a value may be used before the key that shows it to be one.
         masked(document, secrets)
         clean = masked(document, secrets)
     except RecursionError:
@@ -29,7 +30,7 @@ def stored_text(text: str, document: dict[str, Any], secrets: Secrets) -> str:
 
 
 def as_written(value: Any) -> Any:
-    """tomli-w writes a Decimal digit for digit, so that 3.10 stays 3.10."""
+    """Turns floats into Decimals, which tomli-w writes digit for digit, so that 3.10 does not become 3.1."""
     if isinstance(value, dict):
         return {key: as_written(item) for key, item in value.items()}
     if isinstance(value, list):

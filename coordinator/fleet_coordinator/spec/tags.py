@@ -1,4 +1,4 @@
-"""`tag:NAME` in a list of hosts."""
+"""Expands `tag:NAME` in a list of hosts."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ from fleet_proto.schema.records_pb2 import SavedHost
 
 
 def expand_tags(names: Sequence[str], saved: Mapping[str, SavedHost]) -> list[str]:
-    """Each host once, in order."""
+    """Replaces each tag by the saved hosts that have it, and drops duplicates."""
     hosts = []
     for name in names:
         if not name.strip() or as_text(name) != name:

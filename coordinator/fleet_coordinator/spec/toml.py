@@ -1,4 +1,4 @@
-"""Text files as people save them, and TOML with its mistakes pointed out."""
+"""Reads users' text files and parses TOML, with advice on common mistakes."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ MAX_TEXT_BYTES = 4 * 1024 * 1024
 
 
 class Float(float):
-    """Remembers how it was written, since `python = 3.10` does not mean 3.1."""
+    """A float that keeps its source text, since `python = 3.10` does not mean 3.1."""
 
     text: str
 
@@ -65,7 +65,7 @@ def parse(text: str, path: Path) -> dict[str, Any]:
 
 
 def _shown(line: str) -> list[str]:
-    """Nothing is known yet of which values are secrets, so a line that may hold one is left out."""
+    """Returns the line to quote in an error, or nothing if it may hold a secret, which cannot be masked this early."""
     return [] if re.search(rf"(?i){NAME_PARTS}|://.*[@?]", line) or looks_random(line) else [line[:200]]
 
 

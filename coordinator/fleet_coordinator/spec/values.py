@@ -1,4 +1,4 @@
-"""Checks one value of a spec, and knows where it stood for when it is wrong."""
+"""A value in a spec, with methods that check its type and with its location for error messages."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.toml import Float
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-_DEEPEST = 20
+_MAX_DEPTH = 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Field:
     # The spec's file name, or "--set".
     source: str
     key: tuple[str, ...]
-    # Where relative paths start.
+    # The folder that relative paths start at.
     folder: Path
 
     def child(self, key: str, value: Any) -> "Field":
@@ -41,7 +41,7 @@ class Field:
         return self.value.strip()
 
     def word(self, example: str) -> str:
-        """A string, or a number as it was written."""
+        """Returns a string, or a number's source text."""
         if isinstance(self.value, Float):
             return self.value.text
         if type(self.value) is int or (isinstance(self.value, str) and "\0" not in self.value):
@@ -49,7 +49,7 @@ class Field:
         raise self.wrong_type("a string or a number", example)
 
     def texts(self, example: str) -> list[str]:
-        """A list of strings, or one string alone."""
+        """Returns a list of strings. A single string counts as a list of one."""
         items = [self.value] if isinstance(self.value, str) else self.value
         if not isinstance(items, list):
             raise self.wrong_type("a list of strings", example)
@@ -82,7 +82,7 @@ class Field:
         return number
 
     def seconds(self) -> float:
-        """From "90s", "5m", "1h30m" or a number of seconds."""
+        """Parses a duration: "90s", "5m", "1h30m" or a number of seconds."""
         text = str(self.value).lower().replace(" ", "")
         text += "s" if re.fullmatch(r"[\d.]+", text) else ""
         part = r"(\d+(?:\.\d+)?)(ms|sec|min|s|m|h)"
@@ -93,7 +93,7 @@ class Field:
         return seconds
 
     def size(self) -> int:
-        """In bytes, from "16GB" or "512MiB". A bare number is refused, since nobody means 16 bytes."""
+        """Returns the bytes in "16GB" or "512MiB". A bare number is refused, since nobody means 16 bytes."""
         found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt])(i?)b?", str(self.value).strip().lower())
         size = int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)) if found else 0
         if not 1e6 <= size < 2**63:
@@ -113,9 +113,9 @@ class Field:
         return path
 
     def plain(self) -> Any:
-        """A value that can be given to a workload."""
+        """Returns the value as built-in types. Refuses what cannot be sent to a workload, such as a date."""
         value = self.value
-        if len(self.key) > _DEEPEST:
+        if len(self.key) > _MAX_DEPTH:
             raise self.error("this is nested too deeply", "flatten it")
         if isinstance(value, dict):
             return {key: field.plain() for key, field in self.items("{}")}

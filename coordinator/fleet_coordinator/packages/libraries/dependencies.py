@@ -1,4 +1,4 @@
-"""Takes a library from its container, checked, with the libraries there that it needs or opens."""
+"""Takes a library out of its container, with the libraries there that it links to or opens with dlopen."""
 
 import asyncio
 import dataclasses
@@ -13,59 +13,63 @@ from fleet_proto.library_names import stem
 from fleet_proto.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
 from fleet_proto.schema.agent_pb2 import File, Swap
 
-# Part of the key of a remembered swap. Change it whenever a library would bring other companions.
+# Part of a cached swap's key. Change this text whenever the rules below would find other dependencies.
 DEPENDENCY_RULES = "needed and opened"
-# A process has one library of each name, so a companion among these would be every other library's too.
-_SHARED_BY_ALL = re.compile(
+# Never taken along: a process loads one library of each name, so our copy would replace everyone else's.
+_SYSTEM_LIBRARIES = re.compile(
     r"(ld-.*|lib(c|m|mvec|dl|rt|util|pthread|resolv|stdc\+\+|gcc_s|z|gomp|omp|iomp5|cuda|python3.*))\.so(\.\d+)*"
 )
 
 
-async def take_with_dependencies(files: Files, container: Container, place: str, source: str, arch: str) -> Swap:
-    """A swap that has its files, and no pattern or source yet."""
-    library = await container.take(place)
-    linkage = _checked(files, library, source, arch)
+async def take_with_dependencies(files: Files, container: Container, path: str, source: str, arch: str) -> Swap:
+    """Returns a swap that has its files, but no pattern or source yet. `source` names the library in errors."""
+    library = await container.take(path)
+    linkage = _checked_linkage(files, library, source, arch)
     swap = Swap(library=library)
     swap.library.path = re.sub(r"^\W|[^\w.+-]", "_", library.path)
+    # libcudnn and libcudnn_graph are one family.
     family = stem(library.path).partition("_")[0]
-    seen, waiting = {linkage.soname}, [(place, library, linkage)]
+    seen, waiting = {linkage.soname}, [(path, library, linkage)]
 
-    async def bring(name: str, needer: str, linkage: Linkage) -> bool:
+    async def add_dependency(name: str, needed_by: str, linkage: Linkage) -> bool:
+        """Returns whether the library was found."""
         if name in seen:
             return True
-        found = "/" not in name and not _SHARED_BY_ALL.fullmatch(name) and await container.find(name, needer, linkage)
+        found = (
+            "/" not in name and not _SYSTEM_LIBRARIES.fullmatch(name) and await container.find(name, needed_by, linkage)
+        )
         if not found:
             return False
         seen.add(name)
         file = await container.take(found)
-        its_linkage = linkage_if_any(files.path(file.sha256))
-        if its_linkage.arch == arch:
+        own_linkage = linkage_if_any(files.path(file.sha256))
+        if own_linkage.arch == arch:
             swap.companions.add(path=name, sha256=file.sha256, size=file.size)
-            waiting.append((found, file, its_linkage))
+            waiting.append((found, file, own_linkage))
         return True
 
     while waiting:
-        needer, file, linkage = waiting.pop(0)
+        needed_by, file, linkage = waiting.pop(0)
         for name in linkage.needed:
-            await bring(name, needer, linkage)
+            await add_dependency(name, needed_by, linkage)
         beside = dataclasses.replace(linkage, search_path=("$ORIGIN", *linkage.search_path))
         version = linkage.soname.partition(".so")[2]
-        is_of_family = file is library or Path(needer).name.startswith(family)
-        for name in await asyncio.to_thread(_parts_named_in, files.path(file.sha256), family) if is_of_family else ():
-            # A name without a version is mostly given the library's own as it is opened.
-            if not (name.endswith(".so") and await bring(name + version, needer, beside)):
-                await bring(name, needer, beside)
+        is_of_family = file is library or Path(needed_by).name.startswith(family)
+        for name in await asyncio.to_thread(_family_names_in, files.path(file.sha256), family) if is_of_family else ():
+            # A library usually appends its own version to an unversioned name before it calls dlopen.
+            if not (name.endswith(".so") and await add_dependency(name + version, needed_by, beside)):
+                await add_dependency(name, needed_by, beside)
     return swap
 
 
-def _parts_named_in(library: Path, family: str) -> list[str]:
-    """The loader's tables do not list what a library opens with dlopen, as libcudnn does libcudnn_graph."""
+def _family_names_in(library: Path, family: str) -> list[str]:
+    """Searches a library's bytes for names of its own family, as libcudnn has libcudnn_graph. It may dlopen those."""
     pattern = re.escape(family).encode() + rb"[_-][\w-]{1,100}\.so(?:\.\d+)*"
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return sorted({name.decode() for name in re.findall(pattern, content)})
 
 
-def _checked(files: Files, library: File, source: str, arch: str) -> Linkage:
+def _checked_linkage(files: Files, library: File, source: str, arch: str) -> Linkage:
     try:
         linkage = read_linkage(files.path(library.sha256))
         if linkage.is_program:

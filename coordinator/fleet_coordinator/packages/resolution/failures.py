@@ -1,4 +1,4 @@
-"""Why a cell's packages cannot be locked, in the user's words and not in uv's."""
+"""Translates uv's error messages into errors that speak of the spec."""
 
 import re
 
@@ -10,7 +10,7 @@ _NO_ANSWER = re.compile(r"error sending request|server error \(5\d\d|429 Too Man
 
 
 class IndexUnreachable(FleetError):
-    """An index gave no answer, which says nothing of what it has."""
+    """An index did not respond, so it may still have the packages."""
 
 
 def no_wheel(project: str, target: Target) -> FleetError:
@@ -30,7 +30,7 @@ def translate_uv_error(reason: str, query: Query, sdists: list[str]) -> FleetErr
         )
     if missing := re.search(r"(\S+) was not found in the (?:package registry|provided package locations)", reason):
         refused = " An index refused the credentials." if re.search(r"\b40[13] (Unauth|Forbid)", reason) else ""
-        # Where it looks in all indexes, uv passes over a 401 or 403 without a word.
+        # When uv searches all indexes, it silently ignores a 401 or 403.
         if not refused and query.indexes.general.strategy != "first-index":
             refused = " An index that refuses the credentials looks empty."
         return FleetError(
@@ -40,12 +40,13 @@ def translate_uv_error(reason: str, query: Query, sdists: list[str]) -> FleetErr
         asked = [text for text in query.requirements if project_of(text) == sdists[-1]]
         return no_wheel(asked[0] if asked else sdists[-1], query.target)
     if "No solution found" in reason:
+        hint = "change a requirement, or `python`"
+        if query.inherited:
+            hint += ". An inherited package stays unless `requirements` asks for another version of it"
         return FleetError(
             f"the requirements cannot be met for Python {query.target.python} on {query.target.arch}: "
             + reason.partition("dependencies")[2].strip(": ")[:1200],
-            "change a requirement, or `python`"
-            + ". An inherited package stays unless `requirements` asks for another version of it"
-            * bool(query.inherited),
+            hint,
         )
     return (IndexUnreachable if _NO_ANSWER.search(reason) else FleetError)(
         f"cannot lock the packages: {reason[:1200]}", "check the index settings, and that this machine reaches them"

@@ -1,4 +1,4 @@
-"""What a bisection varies: a package, or the package that a library comes from."""
+"""The subject of a bisection, which is a package or the package that a library comes from, and its versions."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from fleet_coordinator.wording.names import listed
 from fleet_proto.schema.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
-    "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it replaces a file of another name"
+    "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it reindices a file of another name"
 )
 
 
@@ -42,23 +42,32 @@ def read_library(text: str) -> Bisection:
 
 
 def with_version(record: Bisection, settings: Settings, version: str) -> Settings:
-    """A library takes the place of any that the settings have from its package, and else replaces its namesake."""
+    """Returns the settings with the subject at one version.
+
+    For a library, every library that the settings take from the same package gets that version. If there is none,
+    or the user gave a pattern, the library is added as a replacement.
+    """
     if record.package:
         asked = [Requirement(text) for text in settings.requests.get(record.package, Request()).requirements]
         extras = ",".join(sorted({*record.extras, *(extra for each in asked for extra in each.extras)}))
-        request = Request(requirements=(f"{record.package}{extras and f'[{extras}]'}=={version}",))
+        name = f"{record.package}[{extras}]" if extras else record.package
+        request = Request(requirements=(f"{name}=={version}",))
         return settings.with_layer({"requests": {record.package: request}})
     library = record.library
     source = LibraryReference.parse(f"{library.channel}:{library.package}=={version}#{library.file}")
 
-    def is_same(other: LibraryReference) -> bool:
+    def has_same_package(other: LibraryReference) -> bool:
         return other.kind == source.kind and re.split(r"[^\w.-]", other.where)[0] == library.package
 
     def pinned(other: LibraryReference) -> LibraryReference:
-        return LibraryReference.parse(f"{source.text.rpartition('#')[0]}#{other.file}") if is_same(other) else other
+        return (
+            LibraryReference.parse(f"{source.text.rpartition('#')[0]}#{other.file}")
+            if has_same_package(other)
+            else other
+        )
 
     replacements = {pattern: pinned(other) for pattern, other in settings.replace_libraries.items()}
-    if library.pattern or not any(map(is_same, (*settings.preload, *replacements.values()))):
+    if library.pattern or not any(map(has_same_package, (*settings.preload, *replacements.values()))):
         replacements[library.pattern or library.file.rpartition("/")[2]] = source
     return settings.with_layer({"preload": [*map(pinned, settings.preload)], "replace_libraries": replacements})
 
@@ -78,20 +87,20 @@ def _is_version(release: Release, wanted: str, exactly: bool) -> bool:
     return found == asked if exactly or asked.local else Version(found.public) == asked
 
 
-def _place(releases: Sequence[Release], name: str, wanted: str) -> int:
-    """A version without a local label, such as +cpu, stands for one that has it, if that is the only one."""
+def _index_of(releases: Sequence[Release], name: str, wanted: str) -> int:
+    """Returns the index of the wanted version. 2.1 also matches 2.1+cpu, if there is no other build of 2.1."""
     for exactly in (True, False):
-        places = [place for place, release in enumerate(releases) if _is_version(release, wanted, exactly)]
-        if len(places) == 1:
-            obstacle = releases[places[0]].obstacle
+        indices = [index for index, release in enumerate(releases) if _is_version(release, wanted, exactly)]
+        if len(indices) == 1:
+            obstacle = releases[indices[0]].obstacle
             if obstacle and obstacle != "yanked":
                 usable = [release.version for release in releases if not release.obstacle]
                 hint = f"those that have one are {listed(usable[::-1], 12)}" if usable else "set another `python`"
                 raise InputError(f"{name} {wanted} has {obstacle}", hint)
-            return places[0]
-        if places:
+            return indices[0]
+        if indices:
             raise InputError(
-                f"{name} {wanted} has several builds", f"name one of {listed([releases[p].version for p in places])}"
+                f"{name} {wanted} has several builds", f"name one of {listed([releases[p].version for p in indices])}"
             )
     raise InputError(
         f"{name} has no version {wanted}", f"it has {listed([release.version for release in releases[::-1]], 12)}"
@@ -99,25 +108,26 @@ def _place(releases: Sequence[Release], name: str, wanted: str) -> int:
 
 
 def fill_range(record: Bisection, releases: Sequence[Release]) -> None:
-    """The versions from the good end to the bad one. Pre-releases count only if an end is one."""
+    """Records the versions from the good end to the bad end. Pre-releases count only if an end is a pre-release."""
     name = subject_name(record)
     if not releases:
         raise InputError(f"no package is called `{name}`", "check its name, and the indexes that the spec names")
-    good, bad = (_place(releases, name, version) for version in (record.good, record.bad))
+    good, bad = (_index_of(releases, name, version) for version in (record.good, record.bad))
     if good == bad:
         raise InputError(f"--good and --bad are both {releases[good].version}", "give two versions")
     ends = releases[good], releases[bad]
     record.is_newest_first = good > bad
 
     def label(release: Release) -> str:
+        """Returns the local version label, such as "cpu", without any commit hash."""
         return re.sub(r"\.?g?(it)?[0-9a-f]{7,}.*", "", release.version.partition("+")[2])
 
     ordered = list(releases[::-1] if good > bad else releases)
-    # Between two labels, the good version's own build for the bad label comes first, and so shows the label's part.
-    twins = [each for each in releases if each.version.partition("+")[0] == ends[0].version.partition("+")[0]]
+    # If the ends have different labels, the good version with the bad label comes first, to test the label alone.
+    relabelled = [each for each in releases if each.version.partition("+")[0] == ends[0].version.partition("+")[0]]
     between = ordered[ordered.index(ends[0]) + 1 : ordered.index(ends[1])]
     record.versions.append(ends[0].version)
-    for release in dict.fromkeys([*(twins if label(ends[0]) != label(ends[1]) else []), *between]):
+    for release in dict.fromkeys([*(relabelled if label(ends[0]) != label(ends[1]) else []), *between]):
         if (
             release in ends
             or (release.is_prerelease and not any(end.is_prerelease for end in ends))

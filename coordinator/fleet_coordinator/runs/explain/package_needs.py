@@ -1,8 +1,6 @@
-"""Which of two sides' packages only install together, from what their wheels require."""
+"""Finds the package changes that can only be made together, from the requirements in the wheels' metadata."""
 
 import contextlib
-import re
-import zipfile
 from email.parser import BytesHeaderParser
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,16 +10,17 @@ from packaging.version import InvalidVersion
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.shipping import have
+from fleet_coordinator.spec.settings.wheels import read_metadata
 from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
 
 
 async def _requirements(context: RunContext, package: Package | None, cell: Cell, on: Cell) -> list[Requirement]:
+    """Returns the requirements of one of `cell`'s packages that apply to the Python and architecture of `on`."""
     if package is None or package.inherited:
         return []
     await have(context, package.wheel, [cell])
-    with zipfile.ZipFile(context.files.path(package.wheel.sha256)) as wheel:
-        name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        texts = BytesHeaderParser().parsebytes(wheel.read(name)).get_all("Requires-Dist", [])
+    metadata = read_metadata(context.files.path(package.wheel.sha256))
+    texts = BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
     python = on.recipe.environment.python.version
     platform = {"python_full_version": python, "python_version": python.rpartition(".")[0], "platform_machine": on.arch}
     platform |= {"sys_platform": "linux", "platform_system": "Linux", "extra": ""}
@@ -40,18 +39,18 @@ def _meets(package: Package | None, requirement: Requirement) -> bool:
 
 
 async def record_needs(context: RunContext, inquiry: Inquiry, fast: Cell, slow: Cell) -> None:
-    """A package that moves takes along those that it needs, and those that would no longer get what they need."""
-    wanted, had = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
+    """Fills in each package change's `needs`: the dependencies that must move with it, and the dependents."""
+    in_fast, in_slow = ({package.name: package for package in cell.lock.packages} for cell in (fast, slow))
     changes = {change.name: change for change in inquiry.changes if change.kind == ChangeKind.PACKAGE}
     moves_python = any(change.kind == ChangeKind.PYTHON for change in inquiry.changes)
     for name, change in changes.items():
-        for requirement in await _requirements(context, wanted.get(name), fast, slow):
+        for requirement in await _requirements(context, in_fast.get(name), fast, slow):
             other = canonicalize_name(requirement.name)
-            if other in changes and not _meets(had.get(other), requirement):
+            if other in changes and not _meets(in_slow.get(other), requirement):
                 change.needs.append(changes[other].key)
-        for requirement in await _requirements(context, had.get(name), slow, slow):
+        for requirement in await _requirements(context, in_slow.get(name), slow, slow):
             other = canonicalize_name(requirement.name)
-            if other in changes and not _meets(wanted.get(other), requirement):
+            if other in changes and not _meets(in_fast.get(other), requirement):
                 changes[other].needs.append(change.key)
-        if moves_python and name in wanted and wanted[name].inherited:
+        if moves_python and name in in_fast and in_fast[name].inherited:
             change.needs.append("python")

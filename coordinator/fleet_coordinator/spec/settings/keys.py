@@ -1,4 +1,4 @@
-"""One layer of settings, checked and normalised. Every setting may stand in every layer."""
+"""Reads a table of a spec as a layer, checking and normalising each key. Every setting is allowed in every layer."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64
 
 @dataclass(frozen=True)
 class WorkloadFile:
-    # As written in the spec, and as found.
+    # The path as the spec has it, and resolved against the spec's folder.
     text: str
     path: Path
     function: str
@@ -38,7 +38,7 @@ def canonical_arch(name: str) -> str:
 
 
 def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
-    """`also` names the keys that this table may hold besides settings, which the caller reads."""
+    """`also` lists the other keys that the table may have. The caller reads those itself."""
     layer: Layer = {}
     requests = Requests()
     settings = {key: setting for key, setting in table.items("{ threads = 1 }") if key not in also}
@@ -53,7 +53,7 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
         elif key in _READERS:
             layer[key] = _READERS[key](setting)
         else:
-            raise _unknown(table, key, also)
+            raise _unknown_key(table, key, also)
     for key, urls in requests.indexes.items():
         layer.setdefault(key, urls[-1] if key == "index_url" else urls)
     if requests.by_project:
@@ -61,7 +61,7 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
     return layer
 
 
-def _unknown(table: Field, key: str, also: tuple[str, ...]) -> Exception:
+def _unknown_key(table: Field, key: str, also: tuple[str, ...]) -> Exception:
     if key in MEASURE_KEYS:
         return table.error(f"`{key}` belongs under [measure]", f"move it there, or pass --set measure.{key}=…")
     if key in TOP_LEVEL_KEYS:
@@ -93,7 +93,7 @@ def _sources(setting: Field) -> dict[str, str]:
 
 
 def is_version(python: str) -> bool:
-    """As opposed to a path, or a name on the host's PATH."""
+    """Whether the `python` setting is a version, and not a path or a name on the host's PATH."""
     return bool(re.fullmatch(r"[\d.]+", python))
 
 
@@ -117,21 +117,16 @@ def _env(setting: Field) -> dict[str, str]:
     entries = setting.items('{ OMP_PROC_BIND = "true" }')
     variables = {}
     for name, value in entries:
-        if _is_key(name) and isinstance(value.value, list | dict | bool):
-            raise setting.error(f"`{name}` does not belong under env", _way_out_of_env(name))
+        if name in ALL_KEYS and isinstance(value.value, list | dict | bool):
+            hint = (
+                "move it under [measure]" if name in MEASURE_KEYS else "move it out of env, above that table's header"
+            )
+            raise setting.error(f"`{name}` does not belong under env", hint)
         variables[_variable_name(setting, name)] = value.word('"…", in quotes')
     return variables
 
 
-def _is_key(name: str) -> bool:
-    return name in (*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS)
-
-
-def _way_out_of_env(key: str) -> str:
-    return "move it under [measure]" if key in MEASURE_KEYS else "move it out of env, above that table's header"
-
-
-def _names(setting: Field) -> list[str]:
+def _variable_names(setting: Field) -> list[str]:
     return [_variable_name(setting, name) for name in setting.texts('["LD_LIBRARY_PATH"]')]
 
 
@@ -198,8 +193,8 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "inherit": Field.boolean,
     "setup": lambda setting: setting.texts('["module load cuda/11.3"]'),
     "env": _env,
-    "unset": _names,
-    "pass_env": _names,
+    "unset": _variable_names,
+    "pass_env": _variable_names,
     "threads": _threads,
     "cpus": _cpus,
     "preload": read_preload,
@@ -219,3 +214,4 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "only": lambda setting: setting.texts('["aarch64"]'),
 }
 SETTING_KEYS = ("wheel", "requirements", *_READERS)
+ALL_KEYS = (*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS)

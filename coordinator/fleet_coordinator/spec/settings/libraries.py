@@ -1,4 +1,4 @@
-"""The `preload` and `replace_libraries` settings."""
+"""Reads the `preload` and `replace_libraries` settings."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ _LIBRARY = '"conda:jemalloc#libjemalloc.so"'
 
 def read_preload(setting: Field) -> list[LibraryReference]:
     texts = [] if _is_none(setting) else setting.texts(f"[{_LIBRARY}]")
-    return [_source(setting, text) for text in dict.fromkeys(texts)]
+    return [_reference(setting, text) for text in dict.fromkeys(texts)]
 
 
 def read_replacements(setting: Field) -> dict[str, LibraryReference | Literal[False]]:
@@ -21,7 +21,7 @@ def read_replacements(setting: Field) -> dict[str, LibraryReference | Literal[Fa
     while entries:
         pattern, entry = entries.pop(0)
         if isinstance(entry.value, dict) and entry.value:
-            # Without quotes, TOML takes the dots of libgomp.so.1 for tables within tables.
+            # TOML parses an unquoted key such as libgomp.so.1 as nested tables.
             entries[:0] = [(f"{pattern}.{rest}", inner) for rest, inner in entry.items("{}")]
         elif not pattern.strip() or "/" in pattern or "\0" in pattern:
             raise setting.error(f"`{pattern}` is not a pattern for a file's name", 'give no folder, as in "libgomp*"')
@@ -29,12 +29,12 @@ def read_replacements(setting: Field) -> dict[str, LibraryReference | Literal[Fa
             replacements[pattern.strip()] = False
         else:
             entry = setting.child(f'"{pattern}"', entry.value)
-            replacements[pattern.strip()] = _source(entry, entry.text(_LIBRARY))
+            replacements[pattern.strip()] = _reference(entry, entry.text(_LIBRARY))
     return replacements
 
 
 def with_whole_pattern(key: tuple[str, ...]) -> tuple[str, ...]:
-    """In a dotted key, all that follows `replace_libraries` is one pattern."""
+    """Joins the parts of a dotted key that follow `replace_libraries`, since together they are one pattern."""
     if "replace_libraries" not in key[:-1] or "params" in key[: key.index("replace_libraries")]:
         return key
     start = key.index("replace_libraries") + 1
@@ -45,7 +45,7 @@ def _is_none(setting: Field) -> bool:
     return setting.value is False or setting.value == ""
 
 
-def _source(setting: Field, text: str) -> LibraryReference:
+def _reference(setting: Field, text: str) -> LibraryReference:
     try:
         return LibraryReference.parse(text, setting.folder)
     except InputError as error:

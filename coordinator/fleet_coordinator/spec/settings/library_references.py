@@ -1,4 +1,4 @@
-"""Where a library to preload or swap in comes from."""
+"""Parses a spec's reference to a library: a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.privacy.secret_places import PLACEHOLDER, with_escaped_login
 from fleet_proto.privacy.secrets import Secrets
 
-FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE"
+_FORMS = "a library is a path, host:PATH, pypi:REQUIREMENT#FILE or conda:SPEC#FILE"
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class CondaSpec:
 
 @dataclass(frozen=True)
 class LibraryReference:
-    # As it was written.
+    # The reference as the spec has it.
     text: str
     kind: Literal["path", "host", "pypi", "conda"]
     # A path, a requirement or a conda spec.
     where: str
-    # A name or a pattern within the package.
+    # The library's file name in the package, which may be a pattern.
     file: str = ""
 
     @classmethod
@@ -69,7 +69,7 @@ class LibraryReference:
 
     @property
     def shown(self) -> str:
-        """Without credentials."""
+        """The reference's text without any credentials."""
         text = Secrets("").mask_urls(self.text)
         return re.sub(rf"{PLACEHOLDER.pattern}@|[?/]{PLACEHOLDER.pattern}", "", text)
 
@@ -79,7 +79,7 @@ def _path(text: str, folder: Path) -> str:
     if os.path.isfile(path):
         return str(path)
     if re.match(r"\w+:", text):
-        raise InputError(f"fleet cannot take a library from `{text}`", FORMS)
+        raise InputError(f"fleet cannot take a library from `{text}`", _FORMS)
     reason = "is not a file" if os.path.exists(path) else "does not exist"
     raise InputError(
         f"the library {text} {reason}", f"paths start at {folder}; for a file on the host, write host:PATH"

@@ -1,4 +1,4 @@
-"""The settings of a script or command, and of the figures that a trial prints."""
+"""Reads the settings of a script or command, and those of the metrics that a trial prints."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ _MOST_MATCHES = 1_000_000
 
 @dataclass(frozen=True)
 class ScriptFile:
-    # As written in the spec, and as found.
+    # The path as the spec has it, and resolved against the spec's folder.
     text: str
     path: Path
 
@@ -31,7 +31,7 @@ def read_script(setting: Field) -> ScriptFile:
 
 
 def read_words(setting: Field) -> list[str]:
-    """A list, or one string that is split as a shell would. Nothing in it is expanded."""
+    """Reads a list of words, or splits a string as a shell would, but without expanding anything."""
     example = '["--size", "3"]'
     if isinstance(setting.value, list):
         return [replace(setting, value=item).word(example) for item in setting.value]
@@ -90,13 +90,15 @@ def read_window(setting: Field) -> dict[str, Any]:
     fields = _table(setting, '{ metric = "speed", skip = 5, count = 20 }', ("metric", "skip", "count"))
     window: dict[str, Any] = {}
     for key, field in fields.items():
-        is_zero = key == "skip" and str(field.value) == "0"
-        window[key] = field.text('"speed"') if key == "metric" else 0 if is_zero else field.count(_MOST_MATCHES, "20")
+        if key == "metric":
+            window[key] = field.text('"speed"')
+        else:
+            window[key] = 0 if (key, str(field.value)) == ("skip", "0") else field.count(_MOST_MATCHES, "20")
     return window
 
 
-def check_figures(metrics: dict[str, dict[str, str]], window: dict[str, Any]) -> None:
-    """Once the layers are laid, since each may give a part."""
+def check_metrics(metrics: dict[str, dict[str, str]], window: dict[str, Any]) -> None:
+    """Checks the combined settings, since each layer may give only a part of a metric or of the window."""
     for name, metric in metrics.items():
         if "pattern" not in metric:
             raise InputError(f"the metric `{name}` has no pattern", f"write it as metrics = {_METRIC}")

@@ -1,4 +1,4 @@
-"""The `wheel` and `requirements` settings, both of which ask for projects."""
+"""Reads the `wheel` and `requirements` settings, both of which ask for projects."""
 
 import os
 import re
@@ -28,11 +28,11 @@ _INDEX_OPTIONS = {
 
 @dataclass(frozen=True)
 class Request:
-    """What one layer asks of one project: wheels to choose from, or else requirements."""
+    """What one layer says about one project: either wheels to choose from, or requirements."""
 
     wheels: tuple[Wheel, ...] = ()
     requirements: tuple[str, ...] = ()
-    # From --hash in a requirements file. The locked wheel must have one of them.
+    # The --hash values in a requirements file. The locked wheel must have one of these hashes.
     hashes: frozenset[str] = frozenset()
     # The requirement comes from a built-in model, and not from the spec.
     is_model_default: bool = False
@@ -40,8 +40,10 @@ class Request:
 
 @dataclass
 class Requests:
+    """Collects the requests of one layer while it is read."""
+
     by_project: dict[str, Request] = field(default_factory=dict)
-    # Index options from requirements files, under the spec's keys.
+    # The index options in requirements files, by the spec's key for each.
     indexes: dict[str, list[str]] = field(default_factory=dict)
     files_read: int = 0
 
@@ -107,10 +109,10 @@ def read_requirements(setting: Field, requests: Requests) -> None:
         _read_file(setting, setting.existing(text, "the requirements file"), requests, ())
         return
     for text in setting.texts(_EXAMPLE):
-        _add(setting, text, setting.folder, requests, "")
+        _add_line(setting, text, setting.folder, requests, "")
 
 
-def _add(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
+def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
     hashes = frozenset(re.findall(r"--hash[= ]sha256:(\w+)", text))
     text = re.sub(r"\s+--hash[= ]\S+", "", text)
     if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
@@ -156,7 +158,7 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
         option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
         if option is None:
             if line:
-                _add(setting, line, path.parent, requests, where)
+                _add_line(setting, line, path.parent, requests, where)
         elif option[1] in ("-r", "--requirement"):
             _read_file(setting, path.parent / _unquoted(option[2]), requests, (*including, path.resolve()))
         elif option[1] in _INDEX_OPTIONS:

@@ -1,4 +1,4 @@
-"""A cell's settings: what is left when its layers are laid over one another."""
+"""A cell's settings, after all of its layers have been applied."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Settings:
     workload: WorkloadFile | None = None
     model: str | None = None
     script: ScriptFile | None = None
-    # Words, or a line for the shell.
+    # An argument list, or a line for the shell.
     command: list[str] | str | None = None
     params: dict[str, Any] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Settings:
         return Settings(**apply_layers(vars(self), [layer]))
 
     def as_table(self, secrets: Secrets) -> dict[str, Any]:
-        """In the spec's own keys, without what is unset, and with placeholders for secrets."""
+        """Returns the form that a cell stores: the spec's keys that are set, with placeholders for secrets."""
         table = {
             "workload": self.workload and f"{self.workload.text}:{self.workload.function}",
             "model": self.model,
@@ -92,8 +92,8 @@ class Settings:
             "sources": self.sources,
             "threads": self.threads,
             "cpus": self.cpus,
-            "preload": [source.text for source in self.preload],
-            "replace_libraries": {pattern: source.text for pattern, source in self.replace_libraries.items()},
+            "preload": [library.text for library in self.preload],
+            "replace_libraries": {pattern: each.text for pattern, each in self.replace_libraries.items()},
             "env": self.env,
             "unset": self.unset,
             "pass_env": self.pass_env,

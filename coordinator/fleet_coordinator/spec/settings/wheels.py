@@ -1,4 +1,4 @@
-"""Wheels that a spec names, and the choice among them by their tags."""
+"""The wheels that a spec names, and which architectures and Pythons their tags allow."""
 
 import re
 import sys
@@ -20,12 +20,12 @@ _NEWEST_MINOR = 20
 class Wheel:
     filename: str
     url: str
-    # Empty where none was promised.
+    # Empty if the spec or the index gives no hash.
     sha256: str
     project: str
     version: str
     tags: frozenset[Tag]
-    # As "[fast,gpu]".
+    # For example "[fast,gpu]".
     extras: str = ""
 
     @classmethod
@@ -37,22 +37,23 @@ class Wheel:
 
     @property
     def text(self) -> str:
-        """As a spec would give it."""
-        return f"{local_path(self.url) or self.url}{self.sha256 and '#sha256='}{self.sha256}"
+        """The wheel as a spec would name it."""
+        location = str(local_path(self.url) or self.url)
+        return f"{location}#sha256={self.sha256}" if self.sha256 else location
 
     @property
     def host_path(self) -> str:
-        """Empty unless it lies on the host."""
+        """The PATH of a wheel that is named as host:PATH, and otherwise empty."""
         return self.url.removeprefix("host:") if self.url.startswith("host:") else ""
 
     @property
     def built_for(self) -> set[str]:
-        """Architectures, or "any"."""
+        """The architectures in the wheel's tags. A portable wheel has "any"."""
         return {_arch(tag.platform) for tag in self.tags}
 
     @property
     def pythons(self) -> set[int]:
-        """The minor versions of Python 3 that can install it."""
+        """The minor versions of Python 3 that can install the wheel."""
         minors: set[int] = set()
         for tag in self.tags:
             found = re.fullmatch(r"(cp|py)3(\d*)", tag.interpreter)
@@ -77,7 +78,7 @@ def _arch(platform: str) -> str:
 
 
 def for_arch(wheels: Sequence[Wheel], arch: str, variant: str | None) -> list[Wheel]:
-    """Those of one project's wheels that this architecture can run. `variant` is only for the hint."""
+    """Returns the wheels, all of one project, that the architecture can run. `variant` is used in the error's hint."""
     fitting = [wheel for wheel in wheels if not wheel.built_for.isdisjoint({arch, "any"})]
     if not fitting:
         built = " and ".join(sorted({name for wheel in wheels for name in wheel.built_for}))
@@ -90,7 +91,7 @@ def for_arch(wheels: Sequence[Wheel], arch: str, variant: str | None) -> list[Wh
 
 
 def default_python(choices: Iterable[Sequence[Wheel]]) -> str:
-    """The coordinator's version if some wheel of each project allows it, and otherwise the nearest one that is."""
+    """Returns the Python version nearest to the coordinator's for which every project has a wheel."""
     choices = list(choices)
     allowed = set(range(6, _NEWEST_MINOR + 1))
     for wheels in choices:
