@@ -4,6 +4,8 @@ To add a source, subclass `Source` in a new file here, add the type that asks fo
 a case in `choose`.
 """
 
+from typing import Any
+
 from packaging.requirements import Requirement
 
 from fleet_coordinator.packages.resolution.query import Pin
@@ -19,7 +21,7 @@ from fleet_coordinator.spec.settings.wheels import Wheel
 Wanted = Requirement | Pin | Wheel | CondaSpec
 
 
-def choose(wanted: Wanted, context: SourceContext) -> Source:
+def choose(wanted: Wanted, context: SourceContext) -> Source[Any]:
     match wanted:
         case Requirement() | Pin():
             return IndexSource(wanted, context)
