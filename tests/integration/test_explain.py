@@ -99,7 +99,7 @@ def test_the_answer_is_a_sentence_a_table_and_a_fix_that_works(proven):
     fleet, _, document = proven
     text = fleet("show", document["run"]).out
     assert "slower than old because engine is 2.0 and not 1.0" in text.splitlines()[2]
-    assert "like the fast end" in text
+    assert "about as fast as old" in text
     fix = document["comparisons"][0]["explanation"]["fix"]
     assert "under [variants.new]" in text
     assert text.endswith(f"\n  {fix}\n")
@@ -212,7 +212,7 @@ def test_two_whole_environments_are_the_cause_with_all_that_differs_in_them(flee
     carried = moved(comparison["causes"][0])
     assert (carried["package", "engine"], carried["package", "paint"]) == (("1.0", "2.0"), (None, "1.0"))
     assert "engine (2.0 and not 1.0)" in comparison["explanation"]["answer"]
-    assert "These moved together" in fleet("show", document["run"]).out
+    assert "These changed along with the cause" in fleet("show", document["run"]).out
     assert f"{a}/bin/" in comparison["explanation"]["fix"]
 
 

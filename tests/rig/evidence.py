@@ -1,5 +1,7 @@
 """Cells with made-up evidence, for the rules of diagnosis, which are pure functions of it."""
 
+from dataclasses import replace
+
 from fleet_coordinator.analysis.diagnosis import findings
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.side import Side
@@ -74,8 +76,8 @@ def op(name, seconds, count=1, within="", **fields):
 
 
 def gap_of(fast, slow):
-    fast.name, slow.name = "a", "b"
-    return Gap(fast, slow)
+
+    return Gap(replace(fast, name="a"), replace(slow, name="b"))
 
 
 def findings_of(fast, slow):

@@ -131,7 +131,7 @@ def test_a_package_that_is_only_taken_along_is_a_cause_if_it_has_a_part_of_the_g
 def test_a_row_of_the_table_gives_its_own_gap_where_that_has_drifted():
     ends, alone, rest = frozenset("01"), frozenset("0"), frozenset("1")
     known = {Step(alone, ends): experiment([1, 2, 1], calm()), Step(rest, ends): experiment([1, 3, 2.9], calm())}
-    _, proof, other = experiment_rows(answer_of(inquiry_of(2, ["0"]), known, {}), "b")
+    _, proof, other = experiment_rows(answer_of(inquiry_of(2, ["0"]), known, {}), "a", "b")
     assert "the gap was" not in proof[-1]
     assert re.search(r"the gap was (2\.99|3\.0\d)× in these rounds", other[-1])
 

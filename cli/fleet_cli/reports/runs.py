@@ -130,9 +130,9 @@ def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
         yield Table.of(header, rows)
     for comparison in analysed.result.comparisons if analysed.explanation else ():
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
-            slow = contrasted(explanations.ends_of(comparison))[1]
+            names = contrasted(explanations.ends_of(comparison))
             header, *rows = (
-                [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, slow)
+                [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, *names)
             )
             yield Paragraph(explanations.sentence(comparison, answer), points=list(answer.inquiry.immovable))
             yield Table.of([header[0], "rounds", "speed-up", "interval", "recovers", "outcome"], rows)

@@ -1,4 +1,12 @@
-"""How much a rule's evidence counts."""
+"""What the rules for findings share: the kinds that they can report, and how much their evidence counts."""
+
+from typing import Literal
+
+FindingKind = Literal[
+    "openmp-multiple", "openmp-runtime", "oversubscription", "affinity", "blas", "simd", "dtype-fallback",
+    "call-explosion", "pure-python", "unoptimised", "allocator", "denormals", "recompilation", "changed-code",
+    "gpu-kernel", "gpu-idle", "straggler",
+]  # fmt: skip
 
 # The share of the gap that a finding's hotspots must hold.
 SUPPORT = 0.3

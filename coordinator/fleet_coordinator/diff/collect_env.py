@@ -3,6 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from fleet_coordinator.analysis.diagnosis.contrasts import DifferenceKind
+
+# A fact's kind and name.
+FactKey = tuple[DifferenceKind, str]
+
 MOST_BYTES = 8 << 20
 UNKNOWN = "Could not collect"
 _KEYS = (
@@ -50,7 +55,7 @@ _PACKAGE = re.compile(r"\[(pip3?|conda|uv)\]\s*(.*)")
 @dataclass(frozen=True)
 class Dump:
     # By kind ("setting", "gpu", "cpu", "package", "variable") and name. A line that is missing has no entry.
-    facts: dict[tuple[str, str], str]
+    facts: dict[FactKey, str]
     # How many dumps the text held. The first is read.
     copies: int = 1
     # The last of pip's packages, which are in order, if the text ends amid them.
@@ -67,7 +72,7 @@ class Dump:
 
 def parse(text: str) -> Dump | None:
     """None if the text has too little of one."""
-    facts: dict[tuple[str, str], str] = {}
+    facts: dict[FactKey, str] = {}
     by_lower, last = {key.lower(): key for key in _KEYS}, ""
     last_package = None
     parts = [part for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
@@ -107,7 +112,7 @@ def parse(text: str) -> Dump | None:
     return Dump(told | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
 
 
-def _variables(parts: list[str]) -> tuple[dict[tuple[str, str], str], bool]:
+def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:
     """They end vLLM's dump, under a heading or, in its old layout, without one. Also whether the dump has that part."""
     lines: list[str] = []
     is_after_vllm = has_heading = False
@@ -126,11 +131,13 @@ def _variables(parts: list[str]) -> tuple[dict[tuple[str, str], str], bool]:
             break
     # A paste that lost its line breaks has all on one line. Otherwise `NAME=` within a line is part of a value.
     assignments = _NEXT_VARIABLE.split(lines[0]) if len(lines) == 1 else lines
-    found = {("variable", each[1]): each[2] for each in map(_VARIABLE.fullmatch, assignments) if each}
+    found: dict[FactKey, str] = {
+        ("variable", each[1]): each[2] for each in map(_VARIABLE.fullmatch, assignments) if each
+    }
     return found, has_heading or bool(found)
 
 
-def _topology(lines: list[str]) -> dict[tuple[str, str], str]:
+def _topology(lines: list[str]) -> dict[FactKey, str]:
     """The kinds of link between its GPUs, from the matrix of `nvidia-smi topo -m`."""
     rows = [line.split()[1:] for line in lines if re.match(r"GPU\d+ (X|NV\d+|SYS|NODE|PHB|PXB|PIX) ", line)]
     links = sorted({link for row in rows for link in row[: len(rows)]} - {"X"})
@@ -142,11 +149,11 @@ def _plain(line: str) -> str:
     return " ".join(text.split()).strip("`")
 
 
-def _kind(key: str) -> str:
+def _kind(key: str) -> DifferenceKind:
     return "gpu" if re.search("CUDA|GPU|Nvidia|cuDNN|HIP|MIOpen|ROCM|XPU|CCL", key) else "setting"
 
 
-def _package(installer: str, text: str) -> dict[tuple[str, str], str]:
+def _package(installer: str, text: str) -> dict[FactKey, str]:
     found = re.match(r"([\w.-]+)(?:==| \(| @ | )([^\s)]*\d[^\s)]*)\)?(?: (\S+))?", text)
     if not found:
         return {}

@@ -8,7 +8,7 @@ from secrets import token_hex
 
 from fleet_coordinator.analysis.diagnosis.contrasts import Difference
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.diff.collect_env import UNKNOWN, Dump
+from fleet_coordinator.diff.collect_env import UNKNOWN, Dump, FactKey
 from fleet_coordinator.wording.names import listed
 from fleet_proto.privacy.secret_names import is_secret
 from fleet_proto.privacy.secrets import Secrets
@@ -31,7 +31,7 @@ class DumpDiff:
     candidate: Dump
     names: tuple[str, str]
 
-    def _value(self, dump: Dump, key: tuple[str, str]) -> tuple[bool, str | None]:
+    def _value(self, dump: Dump, key: FactKey) -> tuple[bool, str | None]:
         """Whether the dump tells, and what. A package or variable that is not in its list is not there."""
         if key in dump.facts:
             return dump.facts[key] != UNKNOWN, dump.facts[key]
@@ -40,7 +40,7 @@ class DumpDiff:
         return key[0] == "package" and dump.would_list(key[1]), None
 
     @cached_property
-    def _keys(self) -> list[tuple[str, str]]:
+    def _keys(self) -> list[FactKey]:
         return list(self.baseline.facts | self.candidate.facts)
 
     @cached_property

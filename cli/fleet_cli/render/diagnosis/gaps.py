@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
-from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
+from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level, totals
 from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
@@ -19,12 +19,12 @@ from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, li
 from fleet_coordinator.wording.units import count, counted, seconds
 
 _MOST_GAPS = 3
-_MOST_A_LEVEL = 2
-_WORTH_A_LINE = 0.1
+# The summary shows this many hotspots of each level, and only those with at least this share of the gap.
+_MOST_PER_LEVEL, _LEAST_SHARE = 2, 0.1
 _MOST_DIFFERENCES = 6
 _LONGEST_VALUE = 48
 _LONGEST_NAME = 76
-# Those that a user chose, and so would look for by name.
+# The kinds of difference that users set themselves, and so would look for by name.
 _CHOSEN = ("package", "setting", "variable")
 
 
@@ -35,9 +35,9 @@ def _gaps(result: Result, explanation: Explanation | None) -> list[tuple[Compari
 
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
     gaps = _gaps(result, explanation)
-    # Matrix points mostly differ by design, and so stand back where there are variants or hosts to tell apart.
+    # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
     wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
-    # The metrics of two cells share their profiles, so the first that has hotspots speaks for all.
+    # All metrics of a pair of cells share the same profiles, so show only one: the first that has hotspots.
     firsts = {
         (found.baseline.cell.id, found.candidate.cell.id, found.metric == "first_call"): found
         for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))
@@ -51,7 +51,7 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
 
 
 def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[str]:
-    """Every gap, with all of its hotspots, findings and differences."""
+    """Yield every gap, with all of its hotspots, findings and differences."""
     gaps = _gaps(result, explanation)
     for comparison, diagnosis in gaps:
         yield from ("", heading(title(comparison)))
@@ -62,15 +62,10 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
         for finding in diagnosis.findings:
             yield from ("", *labelled(list(finding_rows(finding))))
         names = contrasted(side.cell for side in (comparison.baseline, comparison.candidate))
+        shown = (d for d in diagnosis.differences if d.touches_hotspot or d.kind not in ("library", "build"))
         rows = [
-            [
-                dim(each.kind),
-                each.name,
-                *(_value(value) for value in (each.baseline, each.candidate)),
-                "◂ hot" * each.touches_hotspot,
-            ]
-            for each in diagnosis.differences
-            if each.touches_hotspot or each.kind not in ("library", "build")
+            [dim(d.kind), d.name, _value(d.baseline), _value(d.candidate), "◂ hot" if d.touches_hotspot else ""]
+            for d in shown
         ]
         yield from ("", *table([["differs", "", *names, ""], *rows], indent=2)) if rows else ()
     if not gaps:
@@ -85,9 +80,9 @@ def title(comparison: Comparison) -> str:
     elif comparison.kind == "host":
         shared = "" if cell_name(cells[0]) == "default" else f" for {cell_name(cells[0])}"
     elif comparison.kind == "matrix":
-        shared = f" for {cells[0].variant}" * (cells[0].variant != "default") + f" on {cells[0].host}"
+        shared = ("" if cells[0].variant == "default" else f" for {cells[0].variant}") + f" on {cells[0].host}"
     else:
-        shared = f" on {cells[0].host}" + f" at {point_name(cells[0])}" * bool(point_name(cells[0]))
+        shared = f" on {cells[0].host}" + (f" at {point}" if (point := point_name(cells[0])) else "")
     kind, _, name = comparison.metric.partition(":")
     return f"Why {slow} is slower than {fast}{shared}" + {
         "phase": f", in the phase `{name}`",
@@ -118,21 +113,18 @@ def _short(name: str) -> str:
 
 
 def _times(hotspot: Hotspot) -> str:
-    return (
-        f"{seconds(hotspot.slow.seconds)} against {seconds(hotspot.fast.seconds) if hotspot.fast.seconds else 'none'}"
-    )
+    fast, slow = hotspot.fast.seconds, hotspot.slow.seconds
+    return f"{seconds(slow)} against {seconds(fast) if fast else 'none'}"
 
 
 def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
     def calls(found: Hotspot) -> str:
         if found.from_calls is None:
             return ""
+        if found.from_calls < 0.2:
+            return "slower calls"
         ours, theirs = count(found.slow.calls or 0), count(found.fast.calls or 0)
-        return (
-            "slower calls"
-            if found.from_calls < 0.2
-            else f"{'more' if found.from_calls > 0.8 else 'more and slower'} calls: {ours} against {theirs}"
-        )
+        return f"{'more' if found.from_calls > 0.8 else 'more and slower'} calls: {ours} against {theirs}"
 
     return [
         [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found)), dim(calls(found))]
@@ -140,38 +132,34 @@ def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
     ]
 
 
-def _worth_a_line(gap: Gap, level: Level) -> list[Hotspot]:
-    """Where the time is spread over many symbols, their library says more."""
-    found = [
-        hotspot for hotspot in gap.at(level)[: _MOST_A_LEVEL + (level == "kernel")] if hotspot.share >= _WORTH_A_LINE
-    ]
+def _top_hotspots(gap: Gap, level: Level) -> list[Hotspot]:
+    """Return a level's hotspots for the summary. If the time is spread over many symbols, return their library."""
+    most = _MOST_PER_LEVEL + 1 if level == "kernel" else _MOST_PER_LEVEL
+    found = [hotspot for hotspot in gap.at(level)[:most] if hotspot.share >= _LEAST_SHARE]
     libraries = gap.native.library_hotspots()[:1] if level == "native" and not gap.is_on_gpu else []
-    return (
-        libraries if libraries and libraries[0].share > max(_WORTH_A_LINE, 2 * sum(h.share for h in found)) else found
-    )
+    is_spread = libraries and libraries[0].share > max(_LEAST_SHARE, 2 * sum(hotspot.share for hotspot in found))
+    return libraries if is_spread else found
 
 
 def where_lines(gap: Gap | None) -> list[str]:
     if gap is None:
         return ["not known: the gap has no ratio, since one side timed out or its figure is zero"]
     if gap.is_of_first_call:
-        rows = hotspot_rows(_worth_a_line(gap, "python"))
+        rows = hotspot_rows(_top_hotspots(gap, "python"))
         return table(rows, right=(0,), header=False) or ["not known: nothing stands out of the first calls' profiles"]
     if not gap.is_of_time:
         return ["not known: a profile is of the whole process, whose time does not follow this figure"]
-    shown = [found for level in LEVELS for found in _worth_a_line(gap, level)]
-    # That all of it is in the workload's own function goes without saying.
+    shown = [found for level in LEVELS for found in _top_hotspots(gap, level)]
+    # Leave out the workload's own function if it holds the whole gap, since that says nothing.
     if gap.slow.evidence.kind.times_calls:
         shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
     rows = hotspot_rows(shown or gap.hotspots[:1])
-    if any(
-        sum(found.share for found in shown if found.level == level) > 1.05
-        for level in ("op", "kernel", "python", "native")
-    ):
+    by_level = totals((found.level, found.share) for found in shown if found.level != "system")
+    if any(share > 1.05 for share in by_level.values()):
         rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
     before, after = (sum(asleep(side).values()) for side in (gap.fast, gap.slow))
     placed = sum(found.share for found in gap.hotspots if found.level == "python" or found.name in ("io", "lock wait"))
-    if not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _WORTH_A_LINE:
+    if not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _LEAST_SHARE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
         rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
     profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
@@ -201,18 +189,15 @@ def change_text(difference: Difference) -> str:
     before, after = (
         absent if value is None else _value(value) for value in (difference.baseline, difference.candidate)
     )
-    name = (
-        difference.name
-        if difference.kind in (*_CHOSEN, "library", "configuration", "binding", "gpu")
-        else f"{difference.kind} {difference.name}"
-    )
+    is_clear = difference.kind in (*_CHOSEN, "library", "configuration", "binding", "gpu")
+    name = difference.name if is_clear else f"{difference.kind} {difference.name}"
     return f"{name} {before} → {after}"
 
 
 def _differences(differences: list[Difference]) -> Iterator[str]:
-    """From the baseline to the candidate. Without a hotspot to go by, those that the spec chose stand in front."""
+    """Yield the differences that touch a hotspot, or else those that the user chose, and then a count of the rest."""
     hot = [each for each in differences if each.touches_hotspot and each.kind not in ("build", "library")]
-    # Beside a package that differs, that its files differ too is no news, unless they are runtimes.
+    # If a package differs, so do its libraries, so name only the runtimes among those.
     libraries = [each for each in differences if each.touches_hotspot and each.kind == "library"]
     hot += [each for each in libraries if not hot or each.is_runtime]
     first = hot or sorted(
@@ -224,11 +209,10 @@ def _differences(differences: list[Difference]) -> Iterator[str]:
     rest = [each for each in differences if each not in first and each.kind != "build"]
     named = [each.name for each in rest if each.kind in _CHOSEN]
     kinds = Counter("library" if each.kind == "library" else "other fact" for each in rest if each.kind not in _CHOSEN)
-    parts = [listed(named, 4)] * bool(named) + [
-        counted(n, kind).replace("librarys", "libraries") for kind, n in sorted(kinds.items())
-    ]
+    parts = [listed(named, 4)] if named else []
+    parts += [counted(n, kind).replace("librarys", "libraries") for kind, n in sorted(kinds.items())]
     if parts:
-        yield dim(f"{'and ' * bool(first)}{', '.join(parts)}")
+        yield dim(f"{'and ' if first else ''}{', '.join(parts)}")
     elif not first:
         yield "nothing that fleet recorded"
 
@@ -239,16 +223,9 @@ def _detail(cost: Cost) -> str:
 
 
 def _note(hotspot: Hotspot) -> str:
-    return "; ".join(
-        filter(
-            None,
-            [
-                hotspot.replaces and f"in place of {_short(hotspot.replaces)}",
-                hotspot.through and f"mostly in {hotspot.through}",
-                hotspot.slow.shapes[:60],
-            ],
-        )
-    )
+    replaces = hotspot.replaces and f"in place of {_short(hotspot.replaces)}"
+    through = hotspot.through and f"mostly in {hotspot.through}"
+    return "; ".join(filter(None, [replaces, through, hotspot.slow.shapes[:60]]))
 
 
 def _hotspot_table(gap: Gap) -> list[str]:
@@ -256,11 +233,8 @@ def _hotspot_table(gap: Gap) -> list[str]:
     for found in gap.hotspots:
         costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
         rows.append([f"{found.share:.0%}", found.level, _short(found.name), found.package, *costs, dim(_note(found))])
-    libraries = [
-        f"{found.share:.0%} {found.name}"
-        for found in gap.native.library_hotspots()
-        if found.share >= 0.05 and not gap.is_on_gpu
-    ]
     if len(rows) == 1:
         return [f"  {where_lines(gap)[0]}"]
-    return table(rows, right=(0, 4, 6), indent=2) + [dim(f"  by library: {', '.join(libraries)}")] * bool(libraries)
+    lines = table(rows, right=(0, 4, 6), indent=2)
+    libraries = [f"{found.share:.0%} {found.name}" for found in gap.native.library_hotspots() if found.share >= 0.05]
+    return [*lines, dim(f"  by library: {', '.join(libraries)}")] if libraries and not gap.is_on_gpu else lines

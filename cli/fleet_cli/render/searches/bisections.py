@@ -5,24 +5,25 @@ from typing import Any
 
 from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
-from fleet_coordinator.analysis.experiments.bisection import Bisection, Rise, subject_name
+from fleet_coordinator.analysis.experiments.bisection import Bisection, SpeedChange, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import factor
 
+# A version this many times faster or slower than both ends gets a `not-monotonic` warning.
 _BEYOND = 1.3
 
 
 def _times(ratio: float | None, is_slower: bool = True) -> str:
-    """`is_slower` gives the direction where there is no ratio."""
+    """Word a ratio as "2× slower". Without a ratio, `is_slower` gives the direction."""
     if ratio is None:
         return "worse" if is_slower else "better"
     return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
 
 
-def _rise(rise: Rise, bisection: Bisection) -> str:
-    return f"{_times(rise.ratio, bisection.good_is_fast)} from {rise.before} to {rise.after}"
+def _speed_change(step: SpeedChange, bisection: Bisection) -> str:
+    return f"{_times(step.ratio, bisection.good_is_fast)} from {step.before} to {step.after}"
 
 
 def _series_name(bisection: Bisection) -> str:
@@ -54,7 +55,7 @@ def headline(bisection: Bisection) -> str:
         return f"The search is not finished: {state}."
     if bisection.status in ("no gap", "undecided"):
         return _without_search(bisection, ends)
-    main = next(rise for rise in bisection.rises if rise.before == good)
+    main = next(step for step in bisection.speed_changes if step.before == good)
     text = f"{name} {bad} is {_times(main.ratio, bisection.good_is_fast)} than {good}"
     if bisection.series == "first_call":
         text += " in its first call"
@@ -64,7 +65,7 @@ def headline(bisection: Bisection) -> str:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
     elif bisection.record.is_newest_first == bisection.good_is_fast:
         text += f", so {good if bisection.record.is_newest_first else bad} is the fix"
-    if others := " and ".join(_rise(rise, bisection) for rise in bisection.rises if rise != main):
+    if others := " and ".join(_speed_change(step, bisection) for step in bisection.speed_changes if step != main):
         whole = f" of {factor(max(gap.ratio, 1 / gap.ratio))}×" if gap.ratio else ""
         text = f"The gap{whole} came in several steps: {text}, and it is also {others}"
     if moved := bisection.moved_packages(good, bad):
@@ -128,7 +129,7 @@ def version_rows(bisection: Bisection) -> list[list[str]]:
     unit, is_rate = (good.unit(bisection.series), good.is_rate(bisection.series)) if good else ("", False)
     for row in (row for row in _versions(bisection) if row["verdict"] != "untried"):
         figure = "" if row["figure"] is None else units.figure(row["figure"], bisection.series, unit)
-        # A rate's figures fall as its costs rise, and the ratio beside them must do the same.
+        # Ratios are of costs. Invert them for a rate, so that they move in the same direction as its figures.
         ratio = f"{factor(1 / row['ratio'] if is_rate else row['ratio'])}×" if row["ratio"] else ""
         verdict = ": ".join(filter(None, [row["verdict"], row["reason"]]))
         rows.append([row["version"], str(row["rounds"] or ""), figure, ratio, verdict])
@@ -142,10 +143,10 @@ def bisection_lines(bisection: Bisection) -> Iterator[str]:
     if untried := [row["version"] for row in versions if row["verdict"] == "untried"]:
         yield dim(f"  not measured: {listed(untried, 12)}")
     if bisection.status == "unfinished" and bisection.evidence.status == "complete":
-        yield dim("  the release that ran this search ended it too early: bisect again")
-    for rise in bisection.rises:
-        if set(rise.between) & set(untried) and rise.before != bisection.neighbours[0]:
-            yield dim(f"  to narrow the other step, bisect again with --good {rise.before} --bad {rise.after}")
+        yield dim("  the release of fleet that ran this search ended it too early: bisect again")
+    for step in bisection.speed_changes:
+        if set(step.between) & set(untried) and step.before != bisection.neighbours[0]:
+            yield dim(f"  to narrow the other step, bisect again with --good {step.before} --bad {step.after}")
 
 
 def bisection_fields(bisection: Bisection) -> dict[str, Any]:
@@ -157,6 +158,8 @@ def bisection_fields(bisection: Bisection) -> dict[str, Any]:
         "answer": headline(bisection),
         "last_good": good,
         "first_bad": bad,
-        "steps": [{"from": r.before, "to": r.after, "ratio": r.ratio, "between": r.between} for r in bisection.rises],
+        "steps": [
+            {"from": r.before, "to": r.after, "ratio": r.ratio, "between": r.between} for r in bisection.speed_changes
+        ],
         "versions": _versions(bisection),
     }

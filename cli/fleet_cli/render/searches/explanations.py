@@ -7,26 +7,30 @@ from collections.abc import Iterator
 
 from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.cures import Cure
 from fleet_coordinator.analysis.experiments.explanation import Explanation
-from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.outcomes import Outcome, State
 from fleet_coordinator.analysis.experiments.search import Keys, Step
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.schema.records_pb2 import Cell
 
-_COLOURS = {"confirmed": "green", "refuted": "red"}
+_COLOURS: dict[FindingStatus, str] = {"confirmed": "green", "refuted": "red"}
+# A hybrid is called even slower than the slow side if its speed-up is certainly below this.
 _WORSE = 0.9
-# Two measurements of one gap are shown as one if their logarithms agree to this part.
+# A row gives its own gap if the logarithm of that differs from the answer's by more than this fraction.
 _DRIFT = 0.05
+# This much of the gap matters: left unexplained, it makes a cause partial; recovered too, it makes a remedy the fix.
+_LARGE_PART = 0.2
 
 
 def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
-    """The fast one first."""
+    """Return the comparison's fast cell and its slow cell."""
     cells = comparison.baseline.cell, comparison.candidate.cell
     return cells if comparison.judgement.verdict == "slower" else cells[::-1]
 
@@ -34,14 +38,14 @@ def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
 def _because(proof: Proof) -> str:
     causes, named = proof.causes, [cause.change for cause in proof.causes]
     add_up = len(causes) > 1 and not proof.causes_overlap
-    text = " and ".join(cause.change.clause + f" ({cause.recovered:.0%})" * add_up for cause in causes)
+    text = " and ".join(cause.change.clause + (f" ({cause.recovered:.0%})" if add_up else "") for cause in causes)
     if any(change in named for change in causes[0].companions):
-        return f"{text}, which could not be tried apart"
+        return f"{text}, which could not be tested separately"
     for cause in (cause for cause in causes if cause.brought_back is not None):
         text += f", which in the other wheel brings back {cause.brought_back:.0%} of the gap"
-    companions = [change.name for change in causes[0].companions]
-    text += f" (which moves only with {listed(companions, 3)})" * bool(companions)
-    return text + ", each of which slows it by itself" * proof.causes_overlap
+    if companions := [change.name for change in causes[0].companions]:
+        text += f" (which can only be changed together with {listed(companions, 3)})"
+    return f"{text}, each of which slows it by itself" if proof.causes_overlap else text
 
 
 def _speedup(outcome: Outcome) -> str:
@@ -50,10 +54,10 @@ def _speedup(outcome: Outcome) -> str:
 
 
 def sentence(comparison: Comparison, answer: Answer) -> str:
-    """With a second one where a cause moved more than its name says."""
+    """Return the answer as a sentence, with a second one if a cause moved more than its name says."""
     text = _conclusion(comparison, answer)
     if answer.moved:
-        text += f" No experiment told apart what moved together: {moved_text(answer.moved)}."
+        text += f" These changed along with the cause, and were not tested separately: {moved_text(answer.moved)}."
     return text
 
 
@@ -65,21 +69,24 @@ def _scope(comparison: Comparison) -> str:
     return " on average" if comparison.judgement.statistic == "mean" else ""
 
 
+def _undoing(proofs: list[Proof]) -> str:
+    if len(proofs) > 1:
+        return "undoing either" if len(proofs) == 2 else "undoing any one"
+    if len(proofs[0].causes) > 1:
+        return "undoing them"
+    return "undoing that" if proofs[0].causes[0].brought_back is None else "the other wheel"
+
+
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(ends_of(comparison))
     inquiry, proofs = answer.inquiry, answer.proofs
     gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}{_scope(comparison)}"
-    rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" * inquiry.across_hosts
+    rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" if inquiry.across_hosts else ""
     if proofs:
-        those = (
-            "either" if len(proofs) == 2 else "any one" if proofs[1:] else "them" if proofs[0].causes[1:] else "that"
-        )
-        is_wheel = those == "that" and proofs[0].causes[0].brought_back is not None
-        cure = "the other wheel" if is_wheel else f"undoing {those}"
-        together = ", which slow it only together" * (len(proofs) > 1)
+        part = " in part" if inquiry.across_hosts and answer.unexplained > _LARGE_PART else ""
+        together = ", which slow it only together" if len(proofs) > 1 else ""
         return (
-            f"{gap}{' in part' * (inquiry.across_hosts and answer.unexplained > 0.2)} because "
-            f"{' and '.join(map(_because, proofs))}{together}: {cure} makes it "
+            f"{gap}{part} because {' and '.join(map(_because, proofs))}{together}: {_undoing(proofs)} makes it "
             f"{_speedup(proofs[0].outcome)} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
         )
     remaining = listed([change.name for change in answer.remaining])
@@ -89,15 +96,15 @@ def _conclusion(comparison: Comparison, answer: Answer) -> str:
         return f"The gap is gone: {before}, and now takes {factor(again or 0)}×."
     if answer.status == "failed":
         reason = next(outcome.reason for outcome in answer.outcomes.values() if outcome.state == "failed")
-        return f"{gap}, but an end no longer runs: {reason}"
+        return f"{gap}, but one of the two no longer runs: {reason}"
     if answer.status == "unfinished":
         among = "" if inquiry.across_hosts else f": the cause is among {remaining}"
         return f"{gap}, and the search is not finished{among}."
-    if any(outcome.ends_are_blurred for outcome in answer.outcomes.values()) and not inquiry.across_hosts:
+    if any(outcome.ends_are_unresolved for outcome in answer.outcomes.values()) and not inquiry.across_hosts:
         return f"{gap}, but the experiments were too noisy to tell the two apart: the cause is among {remaining}."
     if answer.status == "undecided":
         return f"{gap}, and the cause is undecided among {remaining}{rest}."
-    tried = f"moving {remaining} does not help" if answer.remaining else "nothing that can be moved differs"
+    tried = f"changing {remaining} does not help" if answer.remaining else "nothing that fleet can change differs"
     return f"{gap}, and {tried}{rest}."
 
 
@@ -109,76 +116,69 @@ def _names(answer: Answer, keys: Keys) -> str:
     return listed([change.table_label for key, change in answer.changes.items() if key in keys], 4)
 
 
-def likeness(step: Step, outcome: Outcome, across_hosts: bool) -> str:
-    if across_hosts and step.changes == step.end and outcome.state in ("fast", "no gap"):
-        return "helps" if outcome.state == "fast" else "does not help"
+def _result(outcome: Outcome, fast: str, slow: str) -> str:
+    """Say how the hybrid did against the experiment's two ends, which have these names."""
     if outcome.state == "fast" and outcome.slower_than_fast and outcome.gap and outcome.speedup:
-        return f"like the fast end, but {factor(outcome.gap / outcome.speedup)}× is left"
+        return f"faster, but still {factor(outcome.gap / outcome.speedup)}× slower than {fast}"
     if outcome.state == "slow" and outcome.faster_than_slow:
-        return "nearer the slow end, but faster"
+        return f"faster, but still nearer to {slow} than to {fast}"
     if outcome.state == "slow" and outcome.speedup_interval and outcome.speedup_interval[1] < _WORSE:
-        return "slower still than the slow end"
-    words = {
-        "fast": "like the fast end",
-        "slow": "like the slow end",
-        "between": "between the ends",
-        "no gap": "the ends do not differ",
+        return f"even slower than {slow}"
+    words: dict[State, str] = {
+        "fast": f"about as fast as {fast}",
+        "slow": f"about as slow as {slow}",
+        "between": f"halfway between {slow} and {fast}",
+        "no gap": f"{slow} is no longer slower than {fast}",
         "pending": "not finished",
     }
-    reason = re.sub(r"\S*/site-packages/", "", outcome.reason)
-    return words.get(outcome.state, outcome.state) + f": {textwrap.shorten(reason, 140, placeholder='…')}" * bool(
-        reason
-    )
+    reason = textwrap.shorten(re.sub(r"\S*/site-packages/", "", outcome.reason), 140, placeholder="…")
+    return ": ".join(filter(None, [words.get(outcome.state, outcome.state), reason]))
 
 
 def _gap_of(answer: Answer) -> float:
-    """As the answer gives it: from the proof's own rounds, if both sides ran in those."""
+    """Return the ratio that the answer quotes: from the proof's own rounds, if both sides ran in those."""
     now = None if answer.inquiry.across_hosts or not answer.proofs else answer.proofs[0].outcome.gap
     return now or answer.inquiry.gap
 
 
-def _measured_against(answer: Answer, step: Step) -> str:
-    """A row recovers a part of the gap in its own rounds, and says so where that is not the answer's gap."""
-    outcome = answer.outcomes[step]
-    gap = outcome.gap if outcome.has_gap and not answer.inquiry.across_hosts else None
+def _remark(answer: Answer, step: Step, fast: str, slow: str) -> str:
+    """Return a row's last column: the result, and the gap that the row is measured against if not the answer's."""
+    outcome, note = answer.outcomes[step], ""
+    gap = outcome.gap if outcome.has_gap else None
+    if answer.inquiry.across_hosts:
+        if step.changes == step.end and outcome.state in ("fast", "no gap"):
+            return "helps" if outcome.state == "fast" else "does not help"
+        fast, gap = f"{slow} with {_names(answer, step.end)} changed", None
     if step.end not in (answer.search.end(), step.changes):
-        gain = f", which gains {factor(gap)}×" if gap else ""
-        return f"  (against changing {_names(answer, step.end)}{gain})"
-    if gap and abs(math.log(gap) / math.log(_gap_of(answer)) - 1) > _DRIFT:
-        return f"  (the gap was {factor(gap)}× in these rounds)"
-    return ""
+        fast, gain = "the reference", f", which is {factor(gap)}× faster than {slow}" if gap else ""
+        note = f"  (the reference is {slow} with {_names(answer, step.end)} changed{gain})"
+    elif gap and abs(math.log(gap) / math.log(_gap_of(answer)) - 1) > _DRIFT:
+        note = f"  (the gap was {factor(gap)}× in these rounds)"
+    return joined(_result(outcome, fast, slow), dim(note))
 
 
-def experiment_rows(answer: Answer, slow: str) -> list[list[str]]:
+def experiment_rows(answer: Answer, fast: str, slow: str) -> list[list[str]]:
     rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
     for step, outcome in answer.outcomes.items():
-        recovered, interval = answer.recovered(outcome), outcome.speedup_interval
-        is_measured = interval and outcome.speedup and outcome.state not in ("pending", "skipped")
-        rows.append(
-            [
-                _names(answer, step.changes),
-                str(outcome.rounds or ""),
-                f"{factor(outcome.speedup or 0)}×" if is_measured else "",
-                dim("[{}, {}]".format(*map(factor, interval))) if is_measured and interval else "",
-                f"{round(recovered * 100)}%"
-                if is_measured and recovered is not None and (outcome.has_gap or answer.inquiry.across_hosts)
-                else "",
-                joined(
-                    likeness(step, outcome, answer.inquiry.across_hosts),
-                    dim(_measured_against(answer, step)),
-                ),
-            ]
-        )
+        speedup = interval = share = ""
+        if outcome.speedup and outcome.speedup_interval and outcome.state not in ("pending", "skipped"):
+            low, high = outcome.speedup_interval
+            speedup, interval = f"{factor(outcome.speedup)}×", dim(f"[{factor(low)}, {factor(high)}]")
+            recovered = answer.recovered(outcome)
+            if recovered is not None and (outcome.has_gap or answer.inquiry.across_hosts):
+                share = f"{round(recovered * 100)}%"
+        remark = _remark(answer, step, fast, slow)
+        rows.append([_names(answer, step.changes), str(outcome.rounds or ""), speedup, interval, share, remark])
     return rows
 
 
 def _may_need_setup(python: Change) -> bool:
-    """`setup` decides which packages are inherited, and where a version or a bare name is looked up."""
+    """Whether the fix for Python also needs `setup`, which decides what is inherited and where Python is found."""
     return python.kind is ChangeKind.ENVIRONMENT or "/" not in python.fix.settings.get("python", "")
 
 
 def fix_of(answer: Answer) -> Remedy:
-    """A proof's changes, or else the remedy that worked best. One that can be pasted goes before advice."""
+    """Return a proof's changes, preferring settings to advice, unless a finding's remedy worked much better."""
 
     def fix(keys: Keys) -> Remedy:
         if "python" in keys and "setup" in answer.changes and _may_need_setup(answer.changes["python"]):
@@ -190,35 +190,40 @@ def fix_of(answer: Answer) -> Remedy:
     working = (each for each in answer.inquiry.remedies if answer.remedies[each.finding].works)
     cures = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
     recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
-    if cure and (proof is None or recovered > proof.recovered + 0.2):
+    if cure and (proof is None or recovered > proof.recovered + _LARGE_PART):
         return fix(answer.search.closure(cure))
     return fix(proof.keys) if proof else Remedy()
 
 
 def _cure_text(finding: str, cure: Cure) -> str:
     detail = "" if cure.recovered is None else f": its remedy recovers {round(cure.recovered * 100)}%"
-    if cure.wholes:
-        detail += f", but replaces all of {listed(cure.wholes, 3)}, which would cure any other cause in there too"
+    if cure.replaced_whole:
+        detail += (
+            f", but replaces all of {listed(cure.replaced_whole, 3)}, which would cure any other cause in there too"
+        )
     return joined(finding, " ", styled(cure.status, fg=_COLOURS.get(cure.status)), dim(detail))
 
 
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
-    """The variants of a bisection are versions, and not `of_spec`."""
+    """Yield one gap's answer. `of_spec` is false if the sides are a bisection's versions, which no spec names."""
     fast, slow = ends_of(comparison)
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
-    where += f"{shared}: " * (shared not in ("", "default"))
+    if shared not in ("", "default"):
+        where += f"{shared}: "
     if comparison.metric.startswith("metric:"):
         where += f"{series_name(comparison.metric)}: "
     yield heading(where + _conclusion(comparison, answer))
     if answer.outcomes:
-        yield from ("", *table(experiment_rows(answer, contrasted([fast, slow])[1]), right=(1, 2, 4), indent=2))
+        yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))
     if answer.moved:
-        yield from ("", "  These moved together, and no experiment told them apart:", "")
+        yield from ("", "  These changed along with the cause, and were not tested separately:", "")
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     notes = [["finding", _cure_text(finding, cure)] for finding, cure in answer.remedies.items()]
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
-        notes.append(["to narrow", "give the slow side one of these at a time, in `wheel` or `replace_libraries`"])
+        notes.append(
+            ["to narrow", "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"]
+        )
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])
@@ -227,7 +232,7 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     if notes:
         yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))
     if fix := fix_of(answer):
-        place = f", {table_name(fast, slow)}" * of_spec
+        place = f", {table_name(fast, slow)}" if of_spec else ""
         yield from ("", dim(f"  # The fix{place}. Merge it into any key of the same name:"))
         yield from (f"  {line}" for line in str(fix).splitlines())
 

@@ -1,4 +1,4 @@
-"""What moved along with a cause: the main things in a sentence, and more of them in a table."""
+"""Shows what changed along with a cause: the main things in a sentence, and more of them in a table."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ def _named(moved: Moved) -> str:
 
 
 def moved_text(moved: Sequence[Moved]) -> str:
-    """Each as the slow side has it."""
+    """Describe the moved things from the slow side's point of view, as in "blas (MKL and not OpenBLAS)"."""
     parts = [f"the interpreter ({each.slow} and not {each.fast})" for each in moved if each.kind == "python"]
     parts += [f"the build of {each.name}" for each in moved if each.kind == "build"]
     for kind, plural in _NOUNS.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis import differences
 from fleet_coordinator.analysis.diagnosis.differences import Row
@@ -9,10 +10,15 @@ from fleet_coordinator.analysis.facts.libraries import title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.schema.evidence_pb2 import Library
 
+DifferenceKind = Literal[
+    "setting", "package", "variable", "threads", "cpu", "host", "gpu",
+    "library", "binding", "kernel", "configuration", "build", "file",
+]  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Difference:
-    kind: str
+    kind: DifferenceKind
     name: str
     # None where that side lacks the thing.
     baseline: str | None
@@ -21,7 +27,7 @@ class Difference:
 
     @property
     def is_runtime(self) -> bool:
-        """Whether it is a library that was recognised, and so has more to show than its hash."""
+        """Whether this is an identified library, such as a BLAS, whose values give a title before the hash."""
         return self.kind == "library" and "," in f"{self.baseline}{self.candidate}"
 
 
@@ -34,7 +40,7 @@ def _library_text(library: Library | None) -> str | None:
 
 def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
     sides = baseline, candidate
-    kinds: dict[str, Callable[[Sequence[Side]], list[Row[str]]]] = {"setting": differences.setting_rows}
+    kinds: dict[DifferenceKind, Callable[[Sequence[Side]], list[Row[str]]]] = {"setting": differences.setting_rows}
     if all(side.evidence.cell.HasField("recipe") for side in sides):
         kinds |= {"package": differences.package_rows, "cpu": differences.cpu_rows, "host": differences.host_rows}
     observed = all(side.evidence.process for side in sides)

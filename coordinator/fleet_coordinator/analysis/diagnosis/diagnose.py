@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.diagnosis import findings
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference, find_differences
+from fleet_coordinator.analysis.diagnosis.contrasts import Difference, DifferenceKind, find_differences
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of
@@ -15,17 +15,18 @@ from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import contrasted
 
-_TOUCHED = 0.1
+# A package, library or cost with this share of the gap marks the differences that concern it.
+_HOT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    # None where the comparison shows no gap, or none of a known size.
+    # None if the comparison shows no gap, or a gap of unknown size.
     gap: Gap | None = None
     findings: list[Finding] = field(default_factory=list)
-    # Those that touch a hotspot first.
+    # The differences that touch a hotspot come first.
     differences: list[Difference] = field(default_factory=list)
-    # Of a slow side that timed out.
+    # Where the slow side was, if it timed out.
     stuck: Stuck | None = None
 
     @property
@@ -51,25 +52,25 @@ def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
     return Diagnosis(gap, found, sorted(marked, key=lambda each: not each.touches_hotspot))
 
 
-def _touched(gap: Gap, found: list[Finding]) -> set[tuple[str, str]]:
+def _touched(gap: Gap, found: list[Finding]) -> set[tuple[DifferenceKind, str]]:
+    """Return the kind and name of each possible difference that a hotspot or a finding points to."""
     touched = {suspect for finding in found for suspect in finding.suspects}
-    touched |= {("package", name) for name in gap.changed_packages if gap.share_of_package(name) >= _TOUCHED}
+    touched |= {("package", name) for name in gap.changed_packages if gap.share_of_package(name) >= _HOT_SHARE}
     for library, share in gap.hot_libraries:
-        if share >= _TOUCHED:
+        if share >= _HOT_SHARE:
             names = [library_name(each.path) for each in (library, gap.twin(library)) if each]
-            touched |= {(kind, name) for name in names for kind in ("library", "build")}
+            touched |= {("library", name) for name in names} | {("build", name) for name in names}
             touched |= {("binding", library.identity.role), ("kernel", library.identity.implementation)}
-    if max(gap.contention, gap.lost_parallelism) >= _TOUCHED:
+    if max(gap.contention, gap.lost_parallelism) >= _HOT_SHARE:
         touched |= {("threads", name) for name in ("asked", "running", "affinity")}
     for settings in (finding.remedy.settings for finding in found):
         touched |= {("variable", name) for name in (*settings.get("env", ()), *settings.get("unset", ()))}
         touched |= {("setting", key) for key in settings if key != "params"}
-    # What the workload is and is given bears on every hotspot.
-    return touched | {
-        ("setting", key) for key in ("workload", "model", "params", "script", "command", "args") if gap.hotspots
-    }
+    if gap.hotspots:  # The measured code and its inputs affect every hotspot.
+        touched |= {("setting", key) for key in ("workload", "model", "params", "script", "command", "args")}
+    return touched
 
 
-def _touches(difference: Difference, touched: set[tuple[str, str]]) -> bool:
+def _touches(difference: Difference, touched: set[tuple[DifferenceKind, str]]) -> bool:
     group = {"setting": difference.name.partition(".")[0], "binding": difference.name.partition(" ")[0]}
     return (difference.kind, group.get(difference.kind, difference.name.partition(" #")[0])) in touched

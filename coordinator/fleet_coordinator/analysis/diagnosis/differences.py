@@ -1,4 +1,4 @@
-"""Cells side by side, one kind of fact at a time, with the differences first."""
+"""Tables of several cells side by side, one table for each kind of fact. The rows that differ come first."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Row(Generic[T]):
     name: str
-    # One for each cell; None where it lacks the thing.
+    # One value for each cell, or None where the cell lacks the thing.
     values: list[T | None]
     differs: bool
 
@@ -41,22 +41,20 @@ def _known(facts: dict[str, object]) -> dict[str, str]:
 def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in table.items():
-        flat |= (
-            flat_settings(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value_text(value)}
-        )
+        name = prefix + key
+        flat |= flat_settings(value, f"{name}.") if isinstance(value, dict) else {name: value_text(value)}
     return flat
 
 
 def setting_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Those that the packages, the variables and the threads do not already show."""
+    """List the settings, except those that the tables of packages, variables and threads show."""
     elsewhere = ("wheel", "requirements", "env", "unset", "pass_env", "threads")
-    return _rows(
-        [flat_settings({key: v for key, v in side.settings.items() if key not in elsewhere}) for side in sides]
-    )
+    tables = ({key: value for key, value in side.settings.items() if key not in elsewhere} for side in sides)
+    return _rows([flat_settings(table) for table in tables])
 
 
 def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Two builds of one version are told apart by their hashes."""
+    """List the packages' versions, with the wheel's hash where one version has several builds."""
     builds: dict[tuple[str, str], set[str]] = {}
     for package in (package for side in sides for package in side.packages.values()):
         builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
@@ -75,7 +73,7 @@ def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def asked_variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """For when a side has no process to show what it got."""
+    """List the variables that the spec sets, for when a side has no recorded process to read them from."""
     return _rows([dict(side.settings.get("env", {})) for side in sides])
 
 
@@ -97,15 +95,15 @@ def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def process_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Of a program: each process's number of libraries, and its runtimes."""
+    """List a program's processes, each with its number of libraries and its OpenMP and BLAS runtimes."""
 
     def processes(side: Side) -> dict[str, str]:
         found = {}
         for process in sorted(side.process.processes, key=lambda process: len(process.libraries)):
             libraries = [side.process.libraries[place] for place in process.libraries]
             runtimes = [library_name(each.path) for each in libraries if each.identity.role in ("openmp", "blas")]
-            text = f"{len(libraries)} libraries{': ' * bool(runtimes)}{', '.join(runtimes)}"
-            found[process.name + f", rank {process.rank}" * bool(process.rank)] = text
+            name = f"{process.name}, rank {process.rank}" if process.rank else process.name
+            found[name] = f"{len(libraries)} libraries" + (f": {', '.join(runtimes)}" if runtimes else "")
         return found
 
     return _rows([processes(side) for side in sides])
@@ -136,7 +134,7 @@ def host_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def gpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Empty unless some side works on a GPU."""
+    """List the GPUs and CUDA libraries, if any side uses a GPU."""
     if not any(side.evidence.uses_gpu for side in sides):
         return []
     return _rows([host_gpus(side.facts) | loaded_cuda(side.process) for side in sides])
@@ -153,7 +151,7 @@ def _named_libraries(side: Side) -> dict[str, Library]:
 
 
 def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
-    """A package's library that has one role on all sides is one row, whatever each side calls it."""
+    """List the loaded libraries. A package's libraries with the same role share a row, even if their names differ."""
     named = [_named_libraries(side) for side in sides]
     unmatched = {
         (library.package, library.identity.role): name
@@ -168,7 +166,7 @@ def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
     rows = _rows(named, lambda library: library.sha256 or library.path)
 
     def order(row: Row[Library]) -> tuple[bool, ...]:
-        """Runtimes, then other shared libraries, then a package's many extension modules."""
+        """Sort runtimes first, then other shared libraries, then the many extension modules."""
         is_known = any(library and library.identity.role for library in row.values)
         return not row.differs, not is_known, not row.name.startswith("lib"), None not in row.values
 
@@ -176,7 +174,7 @@ def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
 
 
 def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Of the libraries that all sides have, and that record any."""
+    """List the compilers and flags of the libraries that all sides load, where the files record them."""
 
     def build(library: Library | None) -> str | None:
         parts = [", ".join(library.compilers), library.flags, library.unoptimised] if library else []
@@ -188,24 +186,25 @@ def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """By a role and the package of its callers, where their calls go. Callers that a side lacks are left out."""
+    """List which library serves each role for each calling package, for the callers that all sides have."""
 
     def bindings(side: Side) -> dict[str, str]:
         found: dict[str, set[str]] = {}
         for binding in (binding for binding in side.process.bindings if binding.caller != binding.provider):
             caller, provider = side.library(binding.caller), side.library(binding.provider)
-            # Everything calls malloc, and nearly always the same one.
+            # Nearly every library calls the same malloc, so one row stands for all callers.
             callers = "all" if binding.role == "allocator" else caller.package or library_name(caller.path)
             what = title(provider.identity, version=False) if provider.identity.role else library_name(provider.path)
-            found.setdefault(f"{binding.role} of {callers}", set()).add(
-                f"{what} from {provider.package or 'the spec or host'}"
-            )
+            origin = provider.package or "the spec or host"
+            found.setdefault(f"{binding.role} of {callers}", set()).add(f"{what} from {origin}")
         return {name: " and ".join(sorted(providers)) for name, providers in found.items()}
 
     return [row for row in _rows([bindings(side) for side in sides]) if None not in row.values]
 
 
 def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """List the CPU-specific kernels that libraries such as OpenBLAS have chosen."""
+
     def kernels(side: Side) -> dict[str, str]:
         found: dict[str, set[str]] = {}
         for component in (each for library in side.process.libraries for each in (library.identity, *library.embedded)):
@@ -217,7 +216,7 @@ def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def op_rows(sides: Sequence[Side]) -> list[Row[Cost]]:
-    """The largest difference in self time first, or for one cell, the largest self time."""
+    """List torch's ops by their difference in self time, or by self time if there is only one cell."""
     traced = [op_costs(side.evidence.trace) if side.evidence.trace else {} for side in sides]
     names = {key: name for costs in traced for key, (name, _) in costs.items()}
 

@@ -1,4 +1,4 @@
-"""How many seconds each side's profile stands for, and whether profiles can speak for a gap at all."""
+"""Sizes a comparison's gap in seconds, and decides whether the profiles can explain that gap."""
 
 import math
 from dataclasses import replace
@@ -11,13 +11,16 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, samples
 from fleet_proto.protocol import MAIN_PHASE
 
+# A metric can be diagnosed only if the slow side's process takes this many times longer. See `_time_follows_metric`.
 _LONGER, _MUCH_LONGER = 1.05, 1.25
+# A side takes longer if it does so in this fraction of the rounds.
 _MOST_ROUNDS = 0.8
-_TINY = 1e-9
+# `Side.other_seconds` of zero would mean that a program is not split, so each part gets at least this.
+_LEAST_SECONDS = 1e-9
 
 
 def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | None:
-    """Its size is the verdict's own, which the pairing has cleared of drift."""
+    """Return the comparison's gap, if it has a ratio. Unlike two medians, that paired ratio is free of drift."""
     judgement, series = comparison.judgement, comparison.metric
     if not comparison.shows_gap or not judgement.ratio:
         return None
@@ -28,28 +31,27 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
         return replace(comparison, metric=name).own_figure(side.evidence) or 0
 
     if series == "first_call":
-        slow.seconds, fast.seconds = seconds(slow, series), seconds(slow, series) / ratio
-        fast.is_first_call = slow.is_first_call = True
-        return Gap(fast, slow, is_of_time=False)
+        slow = replace(slow, seconds=seconds(slow, series), is_first_call=True)
+        return Gap(replace(fast, seconds=slow.seconds / ratio, is_first_call=True), slow, is_of_time=False)
     whole, main = ([seconds(side, name) for side in (fast, slow)] for name in ("time", MAIN_PHASE))
-    has_startup = all(main) and all(side.evidence.cell.recipe.HasField("program") for side in (fast, slow))
+    has_startup = all(main) and all(side.recipe.HasField("program") for side in (fast, slow))
     if series.startswith("metric:"):
-        # A profile is of the whole process, and a metric may be of any part. So only the process's own times count.
+        # A profile covers the whole process, while a metric may measure any part of it. So the process's time is used.
         before, after = main if has_startup else whole
         is_longer = before > 0 and _takes_longer(slow.evidence, fast.evidence, MAIN_PHASE if has_startup else "time")
-        is_of_time = is_longer and _accounts_for(fast.evidence, slow.evidence, series, before, after)
+        is_of_time = is_longer and _time_follows_metric(fast.evidence, slow.evidence, series, before, after)
         gap = after - before if is_of_time else after * (1 - 1 / ratio)
     else:
         gap = seconds(slow, series) * (1 - 1 / ratio)
         is_of_time = series == "time" or _won_back(fast.evidence, slow.evidence) < gap / 2
-    slow.seconds, fast.seconds = whole[1], whole[1] - gap
+    fast, slow = replace(fast, seconds=whole[1] - gap), replace(slow, seconds=whole[1])
     if has_startup:
-        _set_startup_apart(fast, slow, whole[1] - main[1], gap if series != "time" else main[1] - main[0])
+        fast, slow = _split_off_startup(fast, slow, whole[1] - main[1], gap if series != "time" else main[1] - main[0])
     return Gap(fast, slow, is_of_time)
 
 
 def _takes_longer(slow: CellEvidence, fast: CellEvidence, series: str) -> bool:
-    """In nearly all rounds."""
+    """Whether `slow` takes longer than `fast` in nearly all rounds."""
     rounds = (
         (samples(slow.trials[number], series), samples(fast.trials[number], series))
         for number in slow.trials.keys() & fast.trials.keys()
@@ -58,10 +60,10 @@ def _takes_longer(slow: CellEvidence, fast: CellEvidence, series: str) -> bool:
     return sum(longer) >= _MOST_ROUNDS * len(longer)
 
 
-def _accounts_for(fast: CellEvidence, slow: CellEvidence, series: str, before: float, after: float) -> bool:
-    """Whether the process's extra time, from `before` to `after`, is likely to be that of this metric."""
+def _time_follows_metric(fast: CellEvidence, slow: CellEvidence, series: str, before: float, after: float) -> bool:
+    """Whether the process's extra time, from `before` to `after` seconds, is likely to be what the metric measures."""
 
-    def size(name: str) -> float:
+    def log_ratio(name: str) -> float:
         ours, theirs = (max(cell.typical(name) or 0, ALMOST_ZERO) for cell in (fast, slow))
         return math.log(ours / theirs if slow.is_rate(name) else theirs / ours)
 
@@ -69,25 +71,29 @@ def _accounts_for(fast: CellEvidence, slow: CellEvidence, series: str, before: f
         return median(sum(samples(trial, series)) for trial in cell.trials.values())
 
     shared = [name for name in slow.series("metric:") if name in fast.series("metric:")]
-    rivals = [name for name in shared if slow.is_speed(name)] or shared
-    if after < _LONGER * before or series not in rivals or size(series) < max(map(size, rivals)) / 2:
+    candidates = [name for name in shared if slow.is_speed(name)] or shared
+    # Of several metrics, only those that changed at least half as much as any other can claim the extra time.
+    if after < _LONGER * before or series not in candidates or log_ratio(series) < max(map(log_ratio, candidates)) / 2:
         return False
     adds_up = slow.unit(series) == "s" and 0.5 < (total(slow) - total(fast)) / (after - before) < 2
-    moves_alike = math.log(after / before) > size(series) / 2
-    return adds_up or moves_alike or (len(rivals) == 1 and after > _MUCH_LONGER * before)
+    moves_alike = math.log(after / before) > log_ratio(series) / 2
+    return adds_up or moves_alike or (len(candidates) == 1 and after > _MUCH_LONGER * before)
 
 
 def _won_back(fast: CellEvidence, slow: CellEvidence) -> float:
-    """The seconds by which the slow side is faster in other phases, which its profile mixes with the slow phase."""
+    """Return the seconds that the slow side gains in other phases. A profile mixes those with the slow phase."""
     faster = (name for name in slow.series("phase:") if name in fast.series(name) and _takes_longer(fast, slow, name))
     return sum((fast.typical(name) or 0) - (slow.typical(name) or 0) for name in faster)
 
 
-def _set_startup_apart(fast: Side, slow: Side, startup: float, main_gap: float) -> None:
-    """Leaves each side's `seconds` to be those of the part that holds most of the gap."""
+def _split_off_startup(fast: Side, slow: Side, startup: float, main_gap: float) -> tuple[Side, Side]:
+    """Return the sides narrowed to the start-up or to the rest of the program, whichever holds most of the gap."""
     gap, main = slow.seconds - fast.seconds, slow.seconds - startup
     main_gap = max(min(main_gap, main), gap - startup)
     is_startup = main_gap < gap / 2
-    for side, parts in ((slow, (main, startup)), (fast, (main - main_gap, startup - gap + main_gap))):
-        side.seconds, side.other_seconds = (max(_TINY, part) for part in (parts[::-1] if is_startup else parts))
-        side.is_startup = is_startup
+
+    def split(side: Side, *parts: float) -> Side:
+        seconds, other = (max(_LEAST_SECONDS, part) for part in (parts[::-1] if is_startup else parts))
+        return replace(side, seconds=seconds, other_seconds=other, is_startup=is_startup)
+
+    return split(fast, main - main_gap, startup - gap + main_gap), split(slow, main, startup)

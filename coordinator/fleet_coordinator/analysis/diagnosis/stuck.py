@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, largest
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Level, largest, totals
 from fleet_coordinator.analysis.hotspots.native import native_times
 from fleet_coordinator.analysis.hotspots.stacks import Stack, stacks_of
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -14,9 +14,9 @@ _MOST_STACKS = 5
 
 @dataclass(frozen=True)
 class Stuck:
-    # With its part of the samples, the commonest first.
+    # Each stack with its fraction of the samples, the most frequent first.
     stacks: list[tuple[Stack, float]]
-    # Their shares are of that second, which is all gap.
+    # There is no fast side to subtract, so the shares are fractions of that last second.
     hotspots: list[Hotspot]
     processes: list[str]
 
@@ -27,15 +27,13 @@ def stuck_of(cell: CellEvidence) -> Stuck | None:
     side = Side(CellEvidence(cell.cell, process=cell.process, profile=cell.stuck), HostFacts(), "", 1)
     stacks = sorted((item for item in stacks_of(side, {}).seconds.items() if item[0]), key=lambda item: -item[1])
     running = cell.stuck.states.get("running", 0) / max(1, sum(cell.stuck.states.values()))
-    python = [(str(stack[-1]), stack[-1].package, share) for stack, share in stacks]
-    native = [(time.name, time.library.package, time.seconds * running) for time in native_times(side)]
+    shares: dict[Level, dict[tuple[str, str], float]] = {
+        "python": totals(((str(stack[-1]), stack[-1].package), share) for stack, share in stacks),
+        "native": totals(((time.name, time.library.package), time.seconds * running) for time in native_times(side)),
+    }
     hotspots = []
-    for level, places in (("python", python), ("native", native)):
-        shares: dict[tuple[str, str], float] = {}
-        for name, package, share in places:
-            shares[name, package] = shares.get((name, package), 0) + share
+    for level, found in shares.items():
         hotspots += largest(
-            Hotspot(level, name, share, Cost(), Cost(), package)  # type: ignore[arg-type]
-            for (name, package), share in shares.items()
+            Hotspot(level, name, share, Cost(), Cost(), owner) for (name, owner), share in found.items()
         )
     return Stuck(stacks[:_MOST_STACKS], hotspots, list(cell.stuck.last_processes))

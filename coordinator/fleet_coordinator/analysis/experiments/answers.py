@@ -1,4 +1,4 @@
-"""What an inquiry's experiments prove. It goes by their outcomes alone, whatever the order of their choice."""
+"""Draws the answer from an inquiry's experiments. It depends only on their outcomes, and not on their order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,21 +13,24 @@ from fleet_proto.schema.records_pb2 import Inquiry
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 
-# Changes that only run together are named together, up to this many.
+# Changes that only run together are named as one joint cause, if there are no more than this.
 _MOST_INSEPARABLE = 3
-# Causes whose parts of the gap come to more than this do not add up: each slows it by itself.
+# If the causes' fractions of the gap sum to more than this, they do not add up: each is enough to cause the slowdown.
 _OVERLAPPING = 1.3
+# A change that is proven to be needed is given at least this fraction, however noisy the estimate.
+_LEAST_LOST = 0.01
 
 
 @dataclass(frozen=True)
 class Cause:
     change: Change
+    # The fraction of the gap that is due to this cause.
     recovered: float
-    # Changes that it only installs or runs with.
+    # The changes that this one cannot be installed or run without.
     companions: list[Change] = field(default_factory=list)
-    # For a library that could not be moved itself: the part of the gap that came back with it, in the fast wheel.
+    # For a library that was proven by its reverse change: the fraction of the gap that the reverse brought back.
     brought_back: float | None = None
-    # All else that moved with the change, and that no experiment told apart from it.
+    # Everything else that changed along with it, and that no experiment tested separately.
     moved: list[Moved] = field(default_factory=list)
 
 
@@ -51,12 +54,12 @@ class Answer:
     # The search's changes by key, renamed after what they really moved.
     changes: dict[str, Change]
     status: Status
-    # Several, if the gap needs them all and so each closes it.
+    # There are several if the slowdown needs all of them at once, so that undoing any one closes the gap.
     proofs: list[Proof]
-    # Without a proof: the changes among which the cause is still to be found, and the others.
+    # For when there is no proof: the changes that may still be the cause, and those that cannot be.
     remaining: list[Change]
     ruled_out: list[Change]
-    # By a finding's kind.
+    # The verdict on each finding's remedy, by the finding's kind.
     remedies: dict[str, Cure]
     is_finished: bool
 
@@ -78,7 +81,7 @@ class Answer:
 
     @property
     def unexplained(self) -> float:
-        """The part of the gap that neither a cause nor a remedy wins back."""
+        """The fraction of the gap that neither a cause nor a remedy recovers."""
         cures = [cure.recovered or 0 for cure in self.remedies.values() if cure.works]
         return max(0, 1 - max([0, *cures, *(proof.recovered for proof in self.proofs)]))
 
@@ -115,7 +118,7 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     harmless = {
         key for step, o in outcomes.items() if o.state == "slow" and not o.faster_than_slow for key in step.changes
     }
-    # Causes that add up may each be too small to show.
+    # If every change seems harmless, all remain: causes that add up may each be too small to measure.
     remaining = [key for key in search.movable if key in (within - harmless or within)]
     helping = (step.changes for step, o in outcomes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
@@ -133,7 +136,7 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
 
 
 def _closing(search: Search) -> dict[Keys, Outcome]:
-    """Each set of real differences that is as fast as the fast end, or as another set that is."""
+    """Return the sets of changes that were as fast as the fast end, or as fast as another such set."""
     end = search.end()
     closing: dict[Keys, Outcome] = {}
     for step, outcome in sorted(search.outcomes.items(), key=lambda item: (item[0].end != end, -len(item[0].end))):
@@ -144,14 +147,15 @@ def _closing(search: Search) -> dict[Keys, Outcome]:
 
 
 def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
-    """Each change must be shown to be needed, unless the rest cannot be had without it."""
+    """Return a proof if each change is shown to be needed, or cannot be left out of a hybrid that runs."""
+    # For each change, the fraction of the speed-up that is lost without it.
     lost: dict[str, float] = {}
     helping: dict[str, float] = {}
     for key in keys:
         rest = search.without(keys, [key])
         without = search.outcomes.get(Step(rest, keys)) if rest else None
         if without and without.closes is False:
-            lost[key] = max(0.01, 1 - (without.recovered() or 0))
+            lost[key] = max(_LEAST_LOST, 1 - (without.recovered() or 0))
             if without.faster_than_slow and rest <= search.closure([key]):
                 helping |= dict.fromkeys(rest, (without.recovered() or 0) / len(rest))
         elif rest and not (without and without.state == "skipped"):
@@ -159,12 +163,12 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     only_needed = {
         key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])
     }
-    # What a package only takes along is a cause too, if it won back part of the gap by itself.
+    # A change that is only there as another's dependency is a cause only if it recovered part of the gap alone.
     lost = {key: part for key, part in lost.items() if key not in only_needed} | helping
-    # Where nothing could be left out, none of them is shown to be innocent.
+    # If no hybrid with fewer changes would run, no change has been cleared, so all are named.
     named = [key for key in search.changes if key in (lost or keys)]
     crash_apart = not lost and len(named) > 1 and any(search.closure([key]) != keys for key in named)
-    # Packages may do that although their wheels do not say so. Any other such set may hold an innocent.
+    # A few packages can have undeclared ties. Any other inseparable set may hold a harmless change, and proves nothing.
     if crash_apart and (len(named) > _MOST_INSEPARABLE or not all(search.changes[k].kind.is_installed for k in named)):
         return None
     recovered = recovered_of(search.inquiry, outcome) or 0
@@ -182,7 +186,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
 
 
 def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
-    """From a package to its library, if that alone makes the fast wheel like the slow one."""
+    """Narrow a package down to a library, if putting that library into the fast wheel brings the gap back."""
     for library in search.bundled_in(cause.change):
         outcome = search.outcomes.get(Step(keys | {library.reverse_key}, search.end()))
         if outcome and outcome.state == "slow":
@@ -192,7 +196,7 @@ def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
 
 
 def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
-    """An inherited package moves only with its whole environment, and so is no cause apart from that."""
+    """Rename the causes after what they really moved. Inherited packages merge into their environment's cause."""
     causes: dict[str, Cause] = {}
     for cause in proof.causes:
         extent, companions = extents[cause.change.key], [extents[change.key].change for change in cause.companions]

@@ -1,4 +1,4 @@
-"""Where a bisection stands, and what it needs next, from its stored plans alone."""
+"""The state of a bisection and the next version to measure, worked out from its stored plans alone."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -20,9 +20,9 @@ from fleet_proto.schema import records_pb2
 
 Status = Literal["found", "unfinished", "undecided", "no gap", "failed"]
 
-# A version that lies this far outside the ends may be a single broken release, and so does not steer the search.
+# A version this many times faster or slower than both ends may be one broken release, and does not steer the search.
 _OUTLYING = 1.5
-# This many such versions are no accident: the speed really was outside the ends for a while.
+# With this many outlying versions, the speed really was outside the ends for a while, and they do count.
 _PLATEAU = 4
 
 
@@ -31,12 +31,12 @@ def subject_name(record: records_pb2.Bisection) -> str:
 
 
 @dataclass(frozen=True)
-class Rise:
-    """A change of speed between two measured versions, the one nearer the good end first."""
+class SpeedChange:
+    """A change of speed between two measured versions, of which `before` is nearer to the good end."""
 
     before: str
     after: str
-    # The time of the second over that of the first; None where one of the two figures is zero.
+    # The time of `after` over that of `before`, or None if either figure is zero.
     ratio: float | None
     # Versions between them that were not, or could not be, measured.
     between: list[str]
@@ -46,7 +46,7 @@ class Bisection:
     def __init__(self, evidence: RunEvidence) -> None:
         self.evidence = evidence
         self.record = evidence.run.bisection
-        # From the good end to the bad one.
+        # Ordered from the good end to the bad one.
         self.versions = list(self.record.versions)
         self.experiments = {
             plan.cells[plan.plan.experiment.hybrid].cell.variant: plan
@@ -57,7 +57,7 @@ class Bisection:
         self._skip_outliers()
 
     def _skip_outliers(self) -> None:
-        """A version far outside the ends counts only where the other versions leave the change next to it."""
+        """Skip versions far outside the ends, unless the other versions narrow the change down to them."""
         outliers = {
             version: outcome
             for version, outcome in self.outcomes.items()
@@ -71,7 +71,7 @@ class Bisection:
             self.outcomes |= {version: outliers[version] for version in self.versions[low:high] if version in outliers}
 
     def pair_plan(self, before: str, after: str) -> PlanEvidence | None:
-        """The latest that compares just these two."""
+        """Return the latest plan that compares just these two versions."""
         plans = (plan for plan in reversed(self.evidence.plans) if not plan.plan.HasField("experiment"))
         return next((plan for plan in plans if [cell.variant for cell in plan.plan.cells] == [before, after]), None)
 
@@ -81,7 +81,7 @@ class Bisection:
 
     @cached_property
     def series(self) -> str:
-        """The one that the search goes by: the first call, where the ends' real gap lies in that."""
+        """The series that the search follows. That is the first call if the ends' real gap lies there."""
         if begun := next(iter(self.experiments.values()), None):
             return series_of(begun.plan.experiment)
         if self.ends is None:
@@ -97,12 +97,12 @@ class Bisection:
 
     @cached_property
     def gap(self) -> Judgement:
-        """Of the bad end against the good one."""
+        """The judgement of the bad end against the good one."""
         return self._judge(self.ends) if self.ends else Judgement()
 
     @property
     def expected_gap(self) -> float:
-        """The slow end's cost over the fast one's; 1 where one of them is zero."""
+        """The slow end's cost over the fast end's, or 1 if either is zero."""
         ratio = self.gap.ratio or 1
         return max(ratio, 1 / ratio)
 
@@ -119,7 +119,7 @@ class Bisection:
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The places of the last version known to be good, and of the first known to be bad."""
+        """The indexes of the last version known to be good and of the first known to be bad."""
         sides = [self.is_good(self.outcomes.get(version, Outcome())) for version in self.versions]
         high = next((place for place, good in enumerate(sides) if good is False), len(sides) - 1)
         return max((place for place, good in enumerate(sides[:high]) if good), default=0), high
@@ -141,10 +141,10 @@ class Bisection:
         states = {outcome.state for outcome in self.outcomes.values()}
         if "failed" in states or len(self.ends.alive()) < 2:
             return "failed"
-        # An earlier release went on from ends that its spec's budget had cut short.
+        # Check the ends only before the first experiment: older stored runs searched on though the ends lacked rounds.
         if not self.experiments and pairs.unfinished_cells(self.ends):
             return "unfinished"
-        if self.gap.verdict == "inconclusive" or any(outcome.ends_are_blurred for outcome in self.outcomes.values()):
+        if self.gap.verdict == "inconclusive" or any(outcome.ends_are_unresolved for outcome in self.outcomes.values()):
             return "undecided"
         if self.gap.verdict == "same" or "no gap" in states:
             return "no gap"
@@ -152,7 +152,7 @@ class Bisection:
 
     @cached_property
     def result(self) -> Result:
-        """The two neighbours as a run of their own, or the ends until those are measured."""
+        """The comparison of the two neighbours, as if it were a run. Until that is measured, the ends' comparison."""
         last = self.pair_plan(*self.neighbours) if self.status == "found" else None
         shown = last if last and last.rounds else self.ends
         run = records_pb2.Run()
@@ -173,7 +173,7 @@ class Bisection:
         return self._judge(plan).ratio if plan else None
 
     def ratio_to_good(self, version: str) -> float | None:
-        """From rounds with the good end. The neighbours are kept as far apart as their own comparison found them."""
+        """Return a version's cost over the good end's. The neighbours' ratios are fitted to their direct comparison."""
         good, bad = self.neighbours
         direct = self._direct_ratio(good, bad) if self.status == "found" else None
         if direct and version == bad != self.versions[-1] and (ratio := self._paired_ratio(good)):
@@ -183,7 +183,7 @@ class Bisection:
         return self._paired_ratio(version)
 
     def figure(self, version: str) -> float | None:
-        """The good end's time or metric, scaled by the ratio. A version's own median has its experiment's drift."""
+        """Return the good end's figure times the version's ratio. The version's own median would include drift."""
         if self.ends is None:
             return None
         good, bad = pairs.ends_of(self.ends, self.ends.plan.pairs[0])
@@ -199,8 +199,8 @@ class Bisection:
         return next((known for known in plan.cells.values() if known.cell.variant == version), None) if plan else None
 
     @property
-    def rises(self) -> list[Rise]:
-        """The one between the neighbours, and any that lies before or after it."""
+    def speed_changes(self) -> list[SpeedChange]:
+        """The change of speed between the neighbours, and any other before or after them."""
         if self.status != "found":
             return []
         low, high = self.bounds
@@ -217,26 +217,26 @@ class Bisection:
         spans = [(low, high)]
         spans += [(like_good, low)] if low in measured and stands_apart(low, True) else []
         spans += [(high, like_bad)] if high in measured and stands_apart(high, False) else []
-        return [self._rise(*span) for span in sorted(spans)]
+        return [self._speed_change(*span) for span in sorted(spans)]
 
-    def _rise(self, first: int, last: int) -> Rise:
+    def _speed_change(self, first: int, last: int) -> SpeedChange:
         before, after = self.versions[first], self.versions[last]
         ratio = self._direct_ratio(before, after)
         earlier, later = self.ratio_to_good(before), self.ratio_to_good(after)
         if ratio is None and earlier and later:
             ratio = later / earlier
         every = self.whole_range
-        return Rise(before, after, ratio, every[every.index(before) + 1 : every.index(after)])
+        return SpeedChange(before, after, ratio, every[every.index(before) + 1 : every.index(after)])
 
     @property
     def whole_range(self) -> list[str]:
-        """With the versions that were passed over. Only Python's indexes have such, so Python's order applies."""
+        """All versions, including those passed over. Only Python indexes have those, so PEP 440's order applies."""
         if not self.record.passed_over:
             return self.versions
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 
     def moved_packages(self, before: str, after: str) -> list[str]:
-        """The other packages that differ between two versions' environments."""
+        """Describe the other packages that differ between two versions' environments."""
         cells = {
             cell.variant: cell for plan in self.evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")
         }

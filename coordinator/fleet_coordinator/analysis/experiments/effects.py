@@ -1,4 +1,4 @@
-"""Whether a hybrid is what it was meant to be. The agent has already checked its swapped libraries."""
+"""Checks that a hybrid's changes took effect, and that it does the same work. The agent checks swapped libraries."""
 
 from collections.abc import Iterable
 
@@ -9,12 +9,12 @@ from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import ProcessMap
 from fleet_proto.values import from_table
 
-# Fewer rounds cannot tell an end that returns one value from one that returns random ones.
+# It takes this many rounds to tell an end that returns a fixed value from one that returns random values.
 _ROUNDS_TO_BE_STEADY = 4
 
 
 def _seen(key: str, process: ProcessMap) -> object:
-    """What a process shows of the thing that a change moves; None where it shows nothing."""
+    """Return the value that a process map shows for the change with this key, or None if the map cannot show it."""
     kind, _, name = key.partition(" ")
     if kind == ChangeKind.ENV:
         return process.variables.get(name)
@@ -28,8 +28,8 @@ def _seen(key: str, process: ProcessMap) -> object:
     return list(process.cpus) if kind == ChangeKind.CPUS and not is_pinned else None
 
 
-def why_void(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
-    """Empty if the hybrid counts as evidence."""
+def why_invalid(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
+    """Return the reason why the hybrid is not valid evidence, or "" if it is valid."""
     if fast.process and slow.process and hybrid.process:
         for key in changes:
             wanted, was, got = (_seen(key, process) for process in (fast.process, slow.process, hybrid.process))
@@ -48,7 +48,7 @@ def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence
         return ""
     if ends_agree:
         return f"it returns {_unlike(stray.preview, fast)}, where both ends return {values_of(fast)[0].preview}"
-    # With params from both ends, the hybrid is asked for a result that neither end was asked for.
+    # A hybrid that mixes the two ends' params may rightly return a third value.
     if _params(hybrid) not in (_params(fast), _params(slow)) and not is_nothing(stray):
         return ""
     theirs = " and ".join(dict.fromkeys(values_of(end)[0].preview for end in (fast, slow)))
@@ -56,6 +56,7 @@ def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence
 
 
 def _unlike(preview: str, *ends: CellEvidence) -> str:
+    """Describe a stray value, whose short preview may look the same as an end's."""
     return "other contents" if any(values_of(end)[0].preview == preview for end in ends) else preview
 
 
@@ -64,7 +65,7 @@ def _params(cell: CellEvidence) -> dict[str, object]:
 
 
 def returns_an_ends_value(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> bool:
-    """Whether a result vouches for the hybrid's having done the work. None does not, and a program has no result."""
+    """Whether the hybrid's return value shows that it did the work. None shows nothing, and programs have no value."""
     own = steady_value(hybrid)
     has_steady_end = any(steady_value(end) for end in (fast, slow))
     return own is not None and not is_nothing(own) and has_steady_end and stray_value(hybrid, (fast, slow)) is None

@@ -1,4 +1,4 @@
-"""A stored `fleet explain`, read back."""
+"""A stored run of `fleet explain`, with the answers that its experiments give."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +21,7 @@ def step_of(plan: PlanEvidence) -> Step:
 
 
 def is_wanted(comparison: Comparison) -> bool:
+    """Whether `fleet explain` takes up this comparison, provided that it shows a gap."""
     return comparison.primary or (comparison.kind == "host" and comparison.is_diagnosed)
 
 
@@ -53,13 +54,13 @@ class Explanation:
 
     @property
     def failed(self) -> bool:
-        """A hybrid that fails is only skipped."""
+        """Whether a host or an end failed. A hybrid that fails is merely skipped."""
         hosts = self.evidence.hosts.values()
         return any(host.problem for host in hosts) or any(each.status == "failed" for each in self.answers)
 
 
 def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
-    """Each finding has the status that the experiments gave it, and those that they refuted come last."""
+    """Pair each comparison with its diagnosis, giving findings their status from the experiments, refuted last."""
     found = []
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         given = explanation.answer_to(comparison) if explanation else None

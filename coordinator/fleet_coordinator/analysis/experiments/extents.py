@@ -1,4 +1,7 @@
-"""All that a change really moved, as an experiment's own cells show it. That may be far more than its name says."""
+"""Lists everything that a change really moved, by comparing a hybrid with the slow side.
+
+That can be far more than the change's name says: another Python may bring other packages and another BLAS.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -14,15 +17,17 @@ from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library
 from fleet_proto.schema.records_pb2 import Package
 
-# These decide where programs, modules and libraries are found.
+# These variables decide where programs, modules and libraries are found.
 _SEARCH_PATHS = frozenset({"PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"})
 _INSTALLERS = ("pip", "setuptools", "wheel", "packaging")
 # The runtimes whose choice most often decides a program's speed.
-_TELLING_ROLES = ("blas", "openmp", "dnn", "allocator")
+_RUNTIME_ROLES = ("blas", "openmp", "dnn", "allocator")
 
 
 @dataclass(frozen=True)
 class Moved:
+    """One thing that changed along with a change."""
+
     kind: Literal["python", "build", "package", "library", "env", "file"]
     name: str
     # None where that side lacks the thing. A variable's values are left out, since they may be secret.
@@ -32,20 +37,20 @@ class Moved:
 
 @dataclass(frozen=True)
 class Extent:
-    # The change, as an answer names it.
+    # The change, renamed if it turned out to move a whole environment.
     change: Change
     moved: list[Moved]
 
 
 def _environment_names(fast: Interpreter, slow: Interpreter) -> tuple[str, str]:
-    """By their prefixes, or in full where those are the same."""
+    """Name two environments by their prefixes, or by their full paths if the prefixes are the same."""
     if _environment_name(fast) != _environment_name(slow):
         return _environment_name(fast), _environment_name(slow)
     return f"{fast.path} with {':'.join(fast.package_folders)}", f"{slow.path} with {':'.join(slow.package_folders)}"
 
 
 def _environment_name(python: Interpreter) -> str:
-    """The prefix that holds its packages, or else the interpreter."""
+    """Name an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
     if not python.package_folders:
         return f"a fresh venv of {python.path}"
     own = [folder for folder in python.package_folders if "/.local/lib/" not in folder] or python.package_folders
@@ -53,7 +58,7 @@ def _environment_name(python: Interpreter) -> str:
 
 
 def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
-    """By a change's key. Each is taken from the experiment that moved the fewest other changes with it."""
+    """Map each change's key to its extent, taken from the hybrid that had the fewest other changes."""
     trials = []
     for plan in plans:
         experiment = plan.plan.experiment
@@ -74,12 +79,12 @@ def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> di
 def _extent(
     change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
 ) -> Extent:
-    """Left out is what the hybrid's `others` account for, and the `bundled` libraries, which are tried apart."""
+    """Find one change's extent, less what the hybrid's other changes explain and the `bundled` libraries."""
     packages = {other.name for other in others if other.kind is ChangeKind.PACKAGE}
     variables = {other.name for other in others if other.kind is ChangeKind.ENV}
     if any(other.kind is ChangeKind.THREADS for other in others):
         variables.update(THREAD_VARIABLES)
-    # The libraries and the interpreter that a process loads cannot be shared out between two such changes.
+    # If another change moves Python, differences in the loaded libraries and interpreter are put down to that change.
     moves_python = any(other.kind is ChangeKind.PYTHON for other in others)
     loaded = [] if moves_python else [*_libraries(hybrid, slow, packages), *_running_python(hybrid, slow)]
 
@@ -93,7 +98,7 @@ def _extent(
             shown = replace(change, kind=ChangeKind.ENVIRONMENT, name="environment", fast=fast_name, slow=slow_name)
             moved += _interpreter(*pythons)
         elif pythons[0].version != pythons[1].version:
-            # The version comes with a compiler, flags and bundled code of its own.
+            # Another version is also another build, with its own compiler, flags and bundled code.
             moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
     elif change.kind is ChangeKind.PACKAGE and not any(
         other.kind in (ChangeKind.PYTHON, ChangeKind.LIBRARY) for other in others
@@ -110,7 +115,7 @@ def _extent(
             shown = replace(change, kind=ChangeKind.ENVIRONMENT)
     elif change.kind in (*CODE_KINDS, ChangeKind.ARGS):
         entries = (
-            {name for cell in (hybrid, slow) for name in _entries(cell)}
+            {name for cell in (hybrid, slow) for name in _entry_points(cell)}
             if change.kind is not ChangeKind.FILES
             else set()
         )
@@ -118,28 +123,28 @@ def _extent(
     elif change.kind is ChangeKind.ENV and change.name in _SEARCH_PATHS:
         moved = loaded
     elif change.kind is ChangeKind.LIBRARY:
-        moved = _companions(hybrid, slow) if not others else []
+        moved = [] if others else _companions(hybrid, slow)
     return Extent(shown, moved)
 
 
 def _with_package(
     name: str, bundled: Sequence[Change], others: set[str], hybrid: CellEvidence, slow: CellEvidence
 ) -> list[Moved]:
-    """An inherited package and a wheel are builds of their own, on libraries of their own, whatever their versions."""
+    """Return the runtimes that moved with a package, or its build and all libraries if only one side inherits it."""
     libraries = _libraries(hybrid, slow, others)
     builds = [next((each for each in cell.cell.lock.packages if each.name == name), None) for cell in (hybrid, slow)]
     if builds[0] and builds[1] and builds[0].inherited != builds[1].inherited:
         return [*libraries, Moved("build", name, _origin(builds[0]), _origin(builds[1]))]
     tried = {each.name for each in bundled}
     roles = {each.identity.role for each in _loaded(slow) if stem(file_name(each.path)) not in tried}
-    return [each for each in libraries if each.name in _TELLING_ROLES and each.name in roles and each.fast]
+    return [each for each in libraries if each.name in _RUNTIME_ROLES and each.name in roles and each.fast]
 
 
 def _origin(package: Package) -> str:
     return package.origin if package.inherited else package.wheel.path
 
 
-def _entries(cell: CellEvidence) -> tuple[str, str]:
+def _entry_points(cell: CellEvidence) -> tuple[str, str]:
     return cell.cell.recipe.workload.path, cell.cell.recipe.program.script
 
 
@@ -155,17 +160,17 @@ def _loaded(cell: CellEvidence) -> Sequence[Library]:
 
 
 def _running_python(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
-    """The interpreter that the process really ran, which a wrapper or a command may choose for itself."""
+    """Compare the interpreters that really ran, since a wrapper or a command may choose its own."""
     fast_python, slow_python = (
         next((library for library in _loaded(cell) if library.identity.role == "interpreter"), None)
         for cell in (hybrid, slow)
     )
     if fast_python and slow_python and fast_python.sha256 != slow_python.sha256:
-        yield Moved("python", "python", *_told_apart([fast_python], [slow_python]))
+        yield Moved("python", "python", *_describe_pair([fast_python], [slow_python]))
 
 
 def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
-    """Those whose compiled code was loaded come first, and the tools that install packages last."""
+    """Return the packages that differ: first those whose compiled code was loaded, and last installers such as pip."""
 
     def build(cell: CellEvidence, package: Package) -> str:
         if not package.inherited:
@@ -188,7 +193,7 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
 
 
 def _libraries(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
-    """Runtimes such as the BLAS come first, by their role. Python's own files and extension modules are left out."""
+    """Return the shared libraries that differ, runtimes first. The interpreter and extension modules are left out."""
     if not (hybrid.process and slow.process):
         return []
 
@@ -198,20 +203,20 @@ def _libraries(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> 
             role, name = library.identity.role, file_name(library.path)
             is_module = ".cpython-" in name or ".abi3." in name or not name.startswith("lib")
             if not (is_module or role == "interpreter" or library.package in left_out):
-                groups.setdefault(role if role in _TELLING_ROLES else library_name(name), []).append(library)
+                groups.setdefault(role if role in _RUNTIME_ROLES else library_name(name), []).append(library)
         return groups
 
     wanted, had = grouped(hybrid), grouped(slow)
     moved = []
-    for name in sorted({*wanted, *had}, key=lambda name: (name not in _TELLING_ROLES, name)):
+    for name in sorted({*wanted, *had}, key=lambda name: (name not in _RUNTIME_ROLES, name)):
         ours, theirs = wanted.get(name, []), had.get(name, [])
         if {library.sha256 for library in ours} != {library.sha256 for library in theirs}:
-            moved.append(Moved("library", name, *_told_apart(ours, theirs)))
+            moved.append(Moved("library", name, *_describe_pair(ours, theirs)))
     return moved
 
 
-def _told_apart(fast: list[Library], slow: list[Library]) -> tuple[str | None, str | None]:
-    """Each side's libraries by what they are, and by their hashes where that is the same."""
+def _describe_pair(fast: list[Library], slow: list[Library]) -> tuple[str | None, str | None]:
+    """Describe each side's libraries, adding hashes if the descriptions would otherwise be the same."""
 
     def described(libraries: list[Library], with_hash: bool) -> str | None:
         texts = []
@@ -239,7 +244,7 @@ def _files(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
 
 
 def _companions(hybrid: CellEvidence, slow: CellEvidence) -> list[Moved]:
-    """The libraries that a swapped one needs, and brings along from its own source."""
+    """Return the dependencies that a swapped library brought along from its own source."""
     ours, theirs = (
         {file_name(file.path): file.sha256[:8] for swap in swaps for file in swap.companions}
         for swaps in (cell.cell.recipe.environment.swaps for cell in (hybrid, slow))

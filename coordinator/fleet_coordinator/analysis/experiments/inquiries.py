@@ -1,4 +1,4 @@
-"""What can be moved from a gap's fast side to its slow one, the likeliest cause first."""
+"""Builds a gap's inquiry: all that can be moved from the fast side to the slow one, the likeliest cause first."""
 
 import json
 import re
@@ -19,6 +19,7 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.analysis.facts.libraries import file_name, title
 from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.analysis.strengths import SUPPORT
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.wording.names import value_text
@@ -26,10 +27,11 @@ from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.evidence_pb2 import Library
-from fleet_proto.schema.records_pb2 import Inquiry
+from fleet_proto.schema.records_pb2 import Inquiry, Package
 from fleet_proto.values import from_table
 
-_SUSPECTED_SHARE = 0.3
+# The settings whose lists are sets of independent items.
+_SET_KEYS = ("unset", "requirements", "wheel")
 
 
 def _change(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy, key: str = "") -> Change:
@@ -37,12 +39,14 @@ def _change(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy
     return Change(key or (name if kind == name else f"{kind} {name}"), kind, name, fast_text, slow_text, fix)
 
 
-def _recipe(side: Side) -> Recipe:
-    return side.evidence.cell.recipe
-
-
-def _is_one_host(gap: Gap) -> bool:
-    return gap.fast.evidence.cell.host == gap.slow.evidence.cell.host
+def _comes_with_host(gap: Gap, wanted: Package | None, had: Package | None) -> bool:
+    """Whether a package differs only because each host has its own dependencies, builds and inherited packages."""
+    if wanted is None:
+        return not (had and had.request)
+    if wanted.inherited or had is None:
+        return wanted.inherited
+    is_same_release = wanted.version.split("+")[0] == had.version.split("+")[0]
+    return (is_same_release and not gap.is_same_arch) or (wanted.version, wanted.request) == (had.version, had.request)
 
 
 def _packages(gap: Gap) -> Iterator[Change]:
@@ -50,45 +54,30 @@ def _packages(gap: Gap) -> Iterator[Change]:
     for name in sorted({*gap.changed_packages, *(fast.packages.keys() - slow.packages.keys())} - {"python"}):
         wanted, had = fast.packages.get(name), slow.packages.get(name)
         if (wanted is None or wanted.inherited) and (had is None or had.inherited):
-            continue  # It comes and goes with its interpreter.
+            continue  # An inherited package moves with its interpreter.
+        if not gap.is_same_host and _comes_with_host(gap, wanted, had):
+            continue
         versions = [package.version if package else None for package in (wanted, had)]
-        if not _is_one_host(gap):
-            # Each platform has dependencies and builds of its own, which nobody asked for.
-            is_platforms_own = (
-                fast.facts.arch != slow.facts.arch
-                and wanted
-                and had
-                and wanted.version.split("+")[0] == had.version.split("+")[0]
-            )
-            is_unasked = (had and not (wanted or had.request)) or (
-                wanted and had and versions[0] == versions[1] and wanted.request == had.request
-            )
-            if is_platforms_own or is_unasked or (wanted and wanted.inherited):
-                continue
         if wanted and had and versions[0] == versions[1]:
             versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
         yield _change(ChangeKind.PACKAGE, name, versions[0], versions[1], fast_package(gap, name))
 
 
 def _python(gap: Gap) -> Iterator[Change]:
-    fast, slow = (_recipe(side).environment.python for side in (gap.fast, gap.slow))
-    if _is_one_host(gap) and fast != slow:
-        names = [
-            p.version if fast.version != slow.version else f"{p.path}{' (inherit)' * bool(p.package_folders)}"
-            for p in (fast, slow)
-        ]
+    fast, slow = (side.recipe.environment.python for side in (gap.fast, gap.slow))
+    if gap.is_same_host and fast != slow:
+        paths = [f"{python.path} (inherit)" if python.package_folders else python.path for python in (fast, slow)]
+        texts = paths if fast.version == slow.version else [fast.version, slow.version]
         inherits = [bool(python.package_folders) for python in (fast, slow)]
         fix = package_of(gap.fast, "python") + Remedy({"inherit": inherits[0]} if inherits[0] != inherits[1] else {})
-        yield _change(
-            ChangeKind.PYTHON, "environment" if any(inherits) else "python", names[0], names[1], fix, "python"
-        )
+        yield Change("python", ChangeKind.PYTHON, "environment" if any(inherits) else "python", texts[0], texts[1], fix)
     minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
-    if not _is_one_host(gap) and minors[0] != minors[1] and not slow.package_folders:
+    if not gap.is_same_host and minors[0] != minors[1] and not slow.package_folders:
         yield _change(ChangeKind.PYTHON, "python", minors[0], slow.version, Remedy({"python": minors[0]}))
 
 
 def _threads_are_mixed(fast: Recipe, slow: Recipe) -> bool:
-    """`threads` and a variable that it sets would be two changes of one thing, so its variables are moved instead."""
+    """Whether `threads` differs while the spec also names a variable that it sets. Then only the variables move."""
     named = {name for recipe in (fast, slow) for name in (*recipe.env, *recipe.unset)}
     return fast.threads != slow.threads and not named.isdisjoint(THREAD_VARIABLES)
 
@@ -97,12 +86,12 @@ def _variables(gap: Gap) -> Iterator[Change]:
     def asked(recipe: Recipe, name: str) -> object:
         return recipe.env.get(name), name in recipe.unset, name in recipe.pass_env
 
-    recipes, seen = (_recipe(gap.fast), _recipe(gap.slow)), (gap.fast.process.variables, gap.slow.process.variables)
+    recipes, seen = (gap.fast.recipe, gap.slow.recipe), (gap.fast.process.variables, gap.slow.process.variables)
     named = {name for recipe in recipes for name in (*recipe.env, *recipe.unset, *recipe.pass_env)}
     of_threads = THREAD_VARIABLES if _threads_are_mixed(*recipes) else ()
     for name in sorted({*named, *of_threads}):
         values = [variables.get(name) for variables in seen]
-        is_hosts_own = not _is_one_host(gap) and values[0] != values[1] and "/" not in f"{values}"
+        is_hosts_own = not gap.is_same_host and values[0] != values[1] and "/" not in f"{values}"
         is_asked = asked(recipes[0], name) != asked(recipes[1], name)
         if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):
             is_fleets_own = re.search("<(venv|scratch|cache)>", values[0] or "") and name not in recipes[0].env
@@ -116,7 +105,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
         fast, slow = (side.settings.get(key) for side in (gap.fast, gap.slow))
         return _change(kind, key, fast, slow, otherwise if fast is None else Remedy({key: fast}))
 
-    fast, slow = _recipe(gap.fast), _recipe(gap.slow)
+    fast, slow = gap.fast.recipe, gap.slow.recipe
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
     for name in sorted({*wanted, *had}) if kind_of(fast) == kind_of(slow) else ():
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
@@ -124,22 +113,21 @@ def _settings(gap: Gap) -> Iterator[Change]:
             yield _change(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
     running = [len(side.load.threads) for side in (gap.fast, gap.slow)]
     if _threads_are_mixed(fast, slow) or all(name in slow.env for name in THREAD_VARIABLES):
-        pass
+        pass  # `_variables` moves the thread counts.
     elif fast.threads != slow.threads:
         yield of(ChangeKind.THREADS, Remedy(advice="remove `threads`"))
-    elif not _is_one_host(gap) and not fast.threads.isdigit() and 0 < running[0] != running[1]:
-        yield _change(
-            ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], Remedy({"threads": running[0]})
-        )
+    elif not gap.is_same_host and not fast.threads.isdigit() and 0 < running[0] != running[1]:
+        fix = Remedy({"threads": running[0]})
+        yield _change(ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], fix)
     if fast.cpus != slow.cpus and set(fast.cpus) <= set(gap.slow.facts.usable_cpus):
         yield of(ChangeKind.CPUS, Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
-    if _is_one_host(gap) and fast.environment.setup.lines != slow.environment.setup.lines:
+    if gap.is_same_host and fast.environment.setup.lines != slow.environment.setup.lines:
         yield of(ChangeKind.SETUP, Remedy({"setup": []}))
-    if _is_one_host(gap) and fast.wrap != slow.wrap:
+    if gap.is_same_host and fast.wrap != slow.wrap:
         yield of(ChangeKind.WRAP, Remedy({"wrap": []}))
-    if _is_one_host(gap) and fast.cwd != slow.cwd:
+    if gap.is_same_host and fast.cwd != slow.cwd:
         yield of(ChangeKind.CWD, Remedy(advice="remove `cwd`"))
-    # The files that arguments name move with them, and a workload's params or a program's arguments with its kind.
+    # Between a workload and a program, the params or arguments move with the code instead.
     if fast.program.args != slow.program.args and kind_of(fast).has_command_line and kind_of(slow).has_command_line:
         yield of(ChangeKind.ARGS, Remedy({"args": []}))
     differing = [key for key in CODE_KINDS if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
@@ -151,18 +139,15 @@ def _settings(gap: Gap) -> Iterator[Change]:
 
 
 def _swaps(gap: Gap) -> Iterator[Change]:
-    """The spec's own `preload` and `replace_libraries`."""
+    """Yield the differences in the spec's `preload` and `replace_libraries`."""
     sides = [
-        {swap_key(swap.pattern, swap.library.path): swap for swap in _recipe(side).environment.swaps}
+        {swap_key(swap.pattern, swap.library.path): swap for swap in side.recipe.environment.swaps}
         for side in (gap.fast, gap.slow)
     ]
     for key in sorted(sides[0] | sides[1]):
         wanted, had = (side.get(key) for side in sides)
-        if (
-            wanted
-            and had
-            and (wanted.library == had.library or (not _is_one_host(gap) and wanted.source == had.source))
-        ):
+        is_same_source = wanted and had and wanted.source == had.source
+        if (wanted and had and wanted.library == had.library) or (is_same_source and not gap.is_same_host):
             continue
         swap = wanted or had
         assert swap
@@ -172,32 +157,26 @@ def _swaps(gap: Gap) -> Iterator[Change]:
             fix = Remedy({"preload": gap.fast.settings.get("preload", [])})
         original = "the original" if swap.pattern else None
         sources = [each.source if each else original for each in (wanted, had)]
-        yield _change(
-            ChangeKind.LIBRARY, stem(swap.pattern or swap.library.path).strip("*-"), sources[0], sources[1], fix, key
-        )
-    # Of two preloaded libraries that define one symbol, the first wins.
+        name = stem(swap.pattern or swap.library.path).strip("*-")
+        yield Change(key, ChangeKind.LIBRARY, name, sources[0], sources[1], fix)
+    # The order matters too: if two preloaded libraries define the same symbol, the first wins.
     orders = [[key for key in side if key.startswith("preload ") and all(key in s for s in sides)] for side in sides]
     if orders[0] != orders[1]:
         wanted_order, own_order = (side.settings.get("preload", []) for side in (gap.fast, gap.slow))
-        yield _change(
-            ChangeKind.LIBRARY, "preload", wanted_order, own_order, Remedy({"preload": wanted_order}), PRELOAD_ORDER
-        )
+        fix = Remedy({"preload": wanted_order})
+        yield _change(ChangeKind.LIBRARY, "preload", wanted_order, own_order, fix, PRELOAD_ORDER)
 
 
 def _bundled(side: Side, package: str) -> list[Library]:
-    """Shared libraries, as opposed to the extension modules that Python imports."""
+    """Return the shared libraries that were loaded from a package, without its extension modules."""
     own = (library for library in side.process.libraries if library.package == package and library.sha256)
     return [library for library in own if file_name(library.path).startswith("lib") and ".cpython-" not in library.path]
 
 
-def _inside(gap: Gap, package: str) -> Iterator[Change]:
-    """Each of the slow wheel's libraries of which the fast wheel has another, by its name or its role.
-
-    Each comes with its reversal, which puts it into the fast wheel.
-    """
-    if gap.fast.facts.arch != gap.slow.facts.arch or not all(
-        package in s.packages and not s.packages[package].inherited for s in (gap.fast, gap.slow)
-    ):
+def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
+    """Yield a change, and its reverse, for each bundled library whose counterpart in the fast wheel differs."""
+    both_have_wheel = all(package in s.packages and not s.packages[package].inherited for s in (gap.fast, gap.slow))
+    if not (gap.is_same_arch and both_have_wheel):
         return
     hot = {library.path: share for library, share in gap.hot_libraries}
     for library in _bundled(gap.slow, package):
@@ -208,13 +187,10 @@ def _inside(gap: Gap, package: str) -> Iterator[Change]:
         if len(twins) != 1 or twins[0].sha256 == library.sha256:
             continue
         texts, key = (_described(twins[0]), _described(library)), f"bundled {package}/{name}"
-        is_hot = hot.get(library.path, 0) >= _SUSPECTED_SHARE or (
-            role == "openmp" and gap.contention >= _SUSPECTED_SHARE
-        )
+        share = max(hot.get(library.path, 0), gap.contention if role == "openmp" else 0)
+        is_suspect = bool(role) and share >= SUPPORT
         fix = library_of(gap.fast, twins[0], library)
-        change = Change(
-            key, ChangeKind.LIBRARY, stem(name), *texts, fix, inside=package, suspected=bool(role) and is_hot
-        )
+        change = Change(key, ChangeKind.LIBRARY, stem(name), *texts, fix, inside=package, suspected=is_suspect)
         yield change
         yield change.reverse(library_of(gap.slow, library, twins[0]))
 
@@ -224,46 +200,46 @@ def _described(library: Library) -> str:
     return f"{title(library.identity)} ({name})" if library.identity.role else f"{name} ({library.sha256[:8]})"
 
 
-def _atoms(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
-    """A table of settings as the single things that it sets."""
-    atoms: dict[tuple[str, str], Any] = {}
+def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
+    """Split a table of settings into single entries, keyed by the setting and the name within that setting."""
+    entries: dict[tuple[str, str], Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
-            atoms |= {(key, name): item for name, item in value.items()}
-        elif key in ("unset", "requirements", "wheel"):
-            atoms |= {(key, item): item for item in value}
+            entries |= {(key, name): item for name, item in value.items()}
+        elif key in _SET_KEYS:
+            entries |= {(key, item): item for item in value}
         else:
-            atoms[key, ""] = value
-    return atoms
+            entries[key, ""] = value
+    return entries
 
 
 def can_be_tried(settings: dict[str, Any]) -> bool:
-    """A hybrid gets packages and interpreters only from the fast side, as changes, and never from a remedy's words."""
+    """Whether a hybrid can have these settings. Its packages and Python can only come from the gap's two sides."""
     return settings.keys().isdisjoint(("python", "requirements", "wheel"))
 
 
 def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
-    """The changes that a remedy is made of, and one more for whatever else it sets."""
-    rest, keys = _atoms(finding.remedy.settings), []
+    """Split a finding's remedy into the keys of existing changes, and one new change for whatever else it sets."""
+    rest, keys = _entries(finding.remedy.settings), []
     for change in changes:
-        atoms = _atoms(change.fix.settings)
-        if atoms and not change.inside and all(atom in rest and rest[atom] == value for atom, value in atoms.items()):
+        entries = _entries(change.fix.settings)
+        if (
+            entries
+            and not change.inside
+            and all(entry in rest and rest[entry] == value for entry, value in entries.items())
+        ):
             keys.append(change.key)
-            rest = {atom: value for atom, value in rest.items() if atom not in atoms}
+            rest = {entry: value for entry, value in rest.items() if entry not in entries}
     if not rest:
         return keys, None
-    fix = sum(
-        (
-            Remedy({key: [value] if key in ("unset", "requirements", "wheel") else {name: value} if name else value})
-            for (key, name), value in rest.items()
-        ),
-        Remedy(),
-    )
+    fix = Remedy()
+    for (key, name), value in rest.items():
+        fix += Remedy({key: [value] if key in _SET_KEYS else {name: value} if name else value})
     return keys, _change(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
 
 
 def inquire(diagnosis: Diagnosis) -> Inquiry:
-    """Its changes and remedies, but not the ties among its packages, which only their wheels can tell."""
+    """Return the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
     gap = diagnosis.gap
     assert gap
     changes = [*_packages(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
@@ -275,20 +251,18 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         named += keys
         if other and not can_be_tried(other.fix.settings):
             continue
-        remedies |= {other.key: other} if other else {}
-        if keys or other:
-            inquiry.remedies.add(
-                finding=finding.kind, share=min(1, finding.share), changes=keys + ([other.key] if other else [])
-            )
-    touched = {
-        difference.name.removeprefix("params.") for difference in diagnosis.differences if difference.touches_hotspot
-    }
+        if other:
+            remedies[other.key] = other
+            keys.append(other.key)
+        if keys:
+            inquiry.remedies.add(finding=finding.kind, share=min(1, finding.share), changes=keys)
+    touched = {each.name.removeprefix("params.") for each in diagnosis.differences if each.touches_hotspot}
 
     def is_touched(change: Change) -> bool:
         return ("python" if change.kind is ChangeKind.PYTHON else change.name) in touched
 
     def rank(change: Change) -> tuple[int, int]:
-        """Order by suspicion: in a finding's remedy, tied to a hotspot, one of the few settings, and the rest."""
+        """Sort first what a remedy names, then what a hotspot touches, and last the many variables and packages."""
         if change.key in named:
             return 0, named.index(change.key)
         if is_touched(change):
@@ -296,6 +270,8 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         return (3 if change.kind in (ChangeKind.ENV, ChangeKind.PACKAGE) else 2), 0
 
     ranked = [replace(each, suspected=each.key in named or is_touched(each)) for each in sorted(changes, key=rank)]
-    bundled = [inner for each in changes if each.kind is ChangeKind.PACKAGE for inner in _inside(gap, each.name)]
+    bundled = [
+        inner for each in changes if each.kind is ChangeKind.PACKAGE for inner in _bundled_changes(gap, each.name)
+    ]
     inquiry.changes.extend(change.to_record() for change in (*ranked, *bundled, *remedies.values()))
     return inquiry

@@ -1,4 +1,4 @@
-"""Why a run, or some of its comparisons, cannot be explained, and what would help."""
+"""Tells the user why a run, or some of its comparisons, cannot be explained, and what would help."""
 
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
 from fleet_coordinator.analysis.result import Result
@@ -8,11 +8,10 @@ from fleet_coordinator.wording.names import contrasted, listed, series_name
 from fleet_coordinator.wording.units import counted
 
 _LEAST_MINUTES = 5
-_NOTHING_YET = "lacks rounds, and so has nothing to explain yet"
 
 
 def why_unexplained(result: Result) -> str:
-    """A line for each reason why `fleet explain` leaves something out. Empty if it takes up every gap."""
+    """Return one line for each reason why `fleet explain` leaves a comparison out, or "" if it takes up every gap."""
     run = result.evidence.run.id
     wanted = [comparison for comparison in result.comparisons if is_wanted(comparison)]
     sound = [each for each in wanted if not (each.baseline.problem or each.candidate.problem)]
@@ -65,7 +64,7 @@ def _why_undecided(result: Result, undecided: list[Comparison]) -> str:
         resume = f"fleet resume {run.id} --budget {minutes}m"
         return f"Run {run.id} lacks rounds: {untold}. Add more with `{resume}`, and explain it again."
     if first.rounds < verdicts.looks(verdicts.ERROR)[-1] and not run.HasField("bisection"):
-        subject = "lacks rounds" if any(map(is_explainable, result.comparisons)) else _NOTHING_YET
+        so = "" if any(map(is_explainable, result.comparisons)) else ", and so has nothing to explain yet"
         more = f"--set measure.rounds={max(32, 4 * first.rounds)}"
-        return f"Run {run.id} {subject}: {untold}. Run its spec again with `{more}`."
+        return f"Run {run.id} lacks rounds{so}: {untold}. Run its spec again with `{more}`."
     return f"Run {run.id} is too noisy: {untold}. Try a quieter host, or more work in a call."

@@ -1,4 +1,4 @@
-"""Which end a hybrid is like. Its plan has a fast end, a slow end and the hybrid, which may be the fast end."""
+"""Judges one experiment: is the hybrid as fast as the fast end, or as slow as the slow end?"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
-from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_void
+from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_invalid
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -16,14 +16,15 @@ from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
 from fleet_coordinator.wording.names import series_name
 from fleet_proto.protocol import MAIN_PHASE
 
+# docs/experiments.md says when each state holds.
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
 
 LOOKS = verdicts.looks(verdicts.ERROR)
-# A hybrid differs from an end if it lies this far from it: a tenth of the gap, in logarithms, and at least 10%.
-_PART_OF_GAP, _LEAST = 0.1, math.log(1.1)
-# This many times faster than both ends, a hybrid has more likely left the work out than done it better.
+# A hybrid differs from an end if they are a tenth of the gap apart, in logarithms, and at least 10% apart.
+_PART_OF_GAP, _LEAST_DISTANCE = 0.1, math.log(1.1)
+# A hybrid that is this many times faster than both ends has probably skipped the work.
 _TOO_FAST = 10
-# Below this, what is left of a program after its start-up is mostly the error in measuring the start-up.
+# If a program runs for less than this after its start-up, that time is mostly error in measuring the start-up.
 _LEAST_MAIN_SECONDS = 1e-3
 
 
@@ -37,28 +38,29 @@ class Outcome:
     speedup_interval: Interval | None = None
     slower_than_fast: bool = False
     faster_than_slow: bool = False
-    # Why it was skipped, or an end failed.
+    # Why the hybrid was skipped, or why an end failed.
     reason: str = ""
     # The hybrid's time over the fast end's.
     left: float | None = None
-    # Where the hybrid lies outside the ends: its time over the nearer end's. Otherwise 1.
+    # If the hybrid is faster or slower than both ends, its time over the nearer end's. Otherwise 1.
     beyond: float = 1
     # The rounds ran out before they showed whether the ends differ at all.
-    ends_are_blurred: bool = False
+    ends_are_unresolved: bool = False
 
     @property
     def closes(self) -> bool | None:
-        """Whether the hybrid leaves no gap to speak of; None if it is evidence for neither."""
+        """Whether the hybrid closes the gap, or None if the experiment is no evidence either way."""
         if self.state in ("fast", "slow", "between"):
             return self.state == "fast" and not self.slower_than_fast
         return None
 
     @property
     def has_gap(self) -> bool:
+        """Whether the ends differed, and the hybrid could be placed against them."""
         return self.closes is not None
 
     def recovered(self, gap: float | None = None) -> float | None:
-        """The part of the gap's seconds that the hybrid has won back."""
+        """Return the fraction of the gap's seconds that the hybrid saves."""
         gap = gap or self.gap
         return (1 - 1 / self.speedup) / (1 - 1 / gap) if self.speedup and gap and gap > 1 else None
 
@@ -74,7 +76,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
         return Outcome("skipped", reason=hybrid.problem.message)
     cells, series = (fast, slow, hybrid), series_of(experiment)
     rounds = sorted(fast.trials.keys() & slow.trials.keys() & hybrid.trials.keys())
-    if rounds and (reason := why_void(experiment.changes, fast, slow, hybrid)):
+    if rounds and (reason := why_invalid(experiment.changes, fast, slow, hybrid)):
         return Outcome("skipped", len(rounds), reason=reason)
     look = max((look for look in LOOKS if look <= len(rounds)), default=0)
     if not look:
@@ -87,7 +89,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
         return Outcome("skipped", len(rounds), reason=f"its {series_name(series)} is zero, unlike either end's")
     outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
     outcome = replace(outcome, beyond=max(_beyond(*logs), _beyond_after_start(cells, rounds[:look]), key=_distance))
-    # A remedy is no mixture of the ends, and may well beat both.
+    # A remedy is not a mixture of the two ends, so it may really beat both.
     is_remedy = any(key.startswith(ChangeKind.REMEDY) for key in experiment.changes)
     if outcome.beyond * _TOO_FAST < 1 and not (is_remedy or returns_an_ends_value(*cells)):
         return Outcome("skipped", len(rounds), reason="it is so much faster than both ends that it may skip the work")
@@ -97,7 +99,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
 def _log_costs(
     cells: Sequence[CellEvidence], rounds: Sequence[int], series: str, figure: Callable[[list[float]], float]
 ) -> list[list[float]] | None:
-    """For each cell, one for each round. None if a trial lacks the series."""
+    """Return each cell's log cost in each round, or None if a trial lacks the series."""
     as_mean = any(cell.has_zeros(series) for cell in cells)
     found = [[costs(cell.trials[number], series, as_mean) for number in rounds] for cell in cells]
     if not all(map(all, found)):
@@ -110,7 +112,7 @@ def _distance(ratio: float) -> float:
 
 
 def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) -> float:
-    """Python's start-up can hide that a program does nothing else."""
+    """Like `_beyond`, for a program's time after start-up, since start-up can hide that the work was skipped."""
     has_startup = all(cell.kind.has_startup for cell in cells)
     logs = _log_costs(cells, rounds, MAIN_PHASE, median) if has_startup else None
     if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
@@ -119,6 +121,7 @@ def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) ->
 
 
 def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float]) -> float:
+    """Return the hybrid's time over the nearer end's if it clearly lies outside both ends, and otherwise 1."""
     against_ends = [_differences(hybrid, end) for end in (fast, slow)]
     if all(high < 0 for _, _, high in against_ends):
         return math.exp(max(middle for middle, _, _ in against_ends))
@@ -128,7 +131,7 @@ def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float
 
 
 def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
-    """The median of first minus second, and its interval."""
+    """Return the median of `first` minus `second`, and the two bounds of its interval."""
     values = [a - b for a, b in zip(first, second, strict=True)]
     interval = median_interval(values, verdicts.ERROR)
     assert interval
@@ -138,12 +141,13 @@ def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float
 def judge(
     fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float], margin: float, expected: float, rounds: int
 ) -> Outcome:
-    """From the logarithms of each round's times, at a look. `expected` is the ratio that is being explained."""
+    """Judge a hybrid from each round's log times. `expected` is the ratio of the gap that is being explained."""
     gap, gap_low, gap_high = _differences(slow, fast)
     left, left_low, _ = _differences(hybrid, fast)
     won, won_low, won_high = _differences(slow, hybrid)
+    # The hybrid against the midpoint between the ends.
     _, low, high = _differences(hybrid, [(a + b) / 2 for a, b in zip(fast, slow, strict=True)])
-    limit, apart = math.log1p(margin), max(_LEAST, _PART_OF_GAP * gap)
+    limit, apart = math.log1p(margin), max(_LEAST_DISTANCE, _PART_OF_GAP * gap)
     slower_than_fast, faster_than_slow = (
         m > apart and least > apart / 2 for m, least in ((left, left_low), (won, won_low))
     )
@@ -157,7 +161,7 @@ def judge(
     elif high < 0 or low > 0:
         state = "fast" if high < 0 else "slow"
     elif left_low > 0 and won_low > 0 and (is_last or max(-low, high) < gap / 4):
-        # At the midpoint itself, where one of two equal causes puts it, no number of rounds would move it to a side.
+        # One of two equal causes puts a hybrid right at the midpoint, where more rounds would never pick a side.
         state = "between"
     else:
         state = "undecided" if is_last else "pending"
@@ -166,7 +170,7 @@ def judge(
         state, rounds, math.exp(gap), math.exp(won), interval, slower_than_fast, faster_than_slow, left=math.exp(left)
     )
     if state == "undecided" and not ends_differ:
-        return replace(outcome, reason="the ends could not be told apart", ends_are_blurred=True)
+        return replace(outcome, reason="the ends could not be told apart", ends_are_unresolved=True)
     return outcome
 
 

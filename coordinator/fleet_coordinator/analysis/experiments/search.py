@@ -1,4 +1,4 @@
-"""Chooses the next experiment of an inquiry. It keeps no state: it goes over the outcomes so far until it lacks one."""
+"""Chooses an inquiry's next experiment, by replaying the search over the outcomes so far until one is missing."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,28 +10,33 @@ from fleet_proto.schema.records_pb2 import Inquiry
 
 Keys = frozenset[str]
 
+# This many suspected changes are tried one at a time before the search starts halving.
 _SUSPECTS_ALONE = 2
+# If the hybrid at the halfway split does not run, this many other splits are tried.
 _OTHER_SPLITS = 3
+# If a wheel does not run with all of its libraries swapped, this many are tried one at a time.
 _FEW_LIBRARIES = 3
-# Sets of which each would close the gap.
+# The search looks for up to this many separate sets of changes that each close the gap.
 _MOST_ALTERNATIVES = 3
 
 
 @dataclass(frozen=True)
 class Step:
-    """The changes that make the hybrid from the slow side, and those that make the fast end."""
+    """One experiment: the keys of the changes that turn the slow side into the hybrid, and into the fast end."""
 
     changes: Keys
     end: Keys
 
 
 class _Unmeasured(Exception):
+    """Unwinds the search when it needs the outcome of a step that has not been measured."""
+
     def __init__(self, step: Step) -> None:
         self.step = step
 
 
 class _GapGone(Exception):
-    pass
+    """Unwinds the search when an end fails, or the ends no longer differ."""
 
 
 class Search:
@@ -52,20 +57,21 @@ class Search:
         return [change for change in self.changes.values() if change.inside == package.name and change.can_be_cause]
 
     def closure(self, keys: Iterable[str]) -> Keys:
-        """With all that they only install together with."""
+        """Return `keys` with every change that they need in order to be installed."""
         found = list(keys)
         for key in found:
             found += [needed for needed in self.changes[key].needs if needed not in found]
         return frozenset(found)
 
     def without(self, keys: Keys, dropped: Iterable[str]) -> Keys:
+        """Return `keys` less the `dropped` changes and every change that needs one of those."""
         gone = set(dropped)
         return frozenset(key for key in keys if gone.isdisjoint(self.closure([key])))
 
     def next_step(self) -> Step | None:
         try:
             with contextlib.suppress(_GapGone):
-                if end := self._reach():
+                if end := self._find_end():
                     self._isolate(end)
                 for remedy in self.inquiry.remedies:
                     self._outcome(self.step_of_remedy(remedy.changes))
@@ -78,9 +84,9 @@ class Search:
         return Step(changes, changes if self.inquiry.across_hosts else frozenset(self.movable))
 
     def end(self) -> Keys:
-        """The changes of the fast end, as far as that is known."""
+        """Return the changes that make the fast end, or none if that end is not yet known."""
         try:
-            return self._reach()
+            return self._find_end()
         except (_Unmeasured, _GapGone):
             return frozenset()
 
@@ -88,7 +94,7 @@ class Search:
         outcome = self.outcomes.get(step)
         if outcome is None or outcome.state == "pending":
             raise _Unmeasured(step)
-        lacks_gap = outcome.state == "no gap" or outcome.ends_are_blurred
+        lacks_gap = outcome.state == "no gap" or outcome.ends_are_unresolved
         if outcome.state == "failed" or (lacks_gap and not self.inquiry.across_hosts):
             raise _GapGone
         return outcome
@@ -96,8 +102,12 @@ class Search:
     def _closes(self, keys: Iterable[str], end: Keys) -> bool | None:
         return self._outcome(Step(self.closure(keys), end)).closes
 
-    def _reach(self) -> Keys:
-        """On one host, all changes make the fast side. On another they may help or not, and may not even run."""
+    def _find_end(self) -> Keys:
+        """Return the changes that make the fast end. On one host that is all of them, which gives the fast side.
+
+        Across hosts it takes an experiment, since the changes may not help. If they do not even run, the ones that
+        install nothing are tried.
+        """
         if not self.inquiry.across_hosts:
             return frozenset(self.movable)
         plain = [key for key in self.movable if not self.changes[key].kind.is_installed]
@@ -108,7 +118,7 @@ class Search:
         return frozenset()
 
     def _isolate(self, end: Keys) -> None:
-        """If all the other changes close the gap as well, then its causes act only together."""
+        """Find a set of causes. If the remaining changes close the gap too, search those as well."""
         pool = [key for key in self.movable if key in end]
         for _ in range(_MOST_ALTERNATIVES):
             found = self._smallest(frozenset(), pool, end)
@@ -117,13 +127,18 @@ class Search:
             if not pool or not self._closes(pool, end):
                 return
 
-    def _suspect(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys | None:
+    def _try_suspects(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys | None:
         suspects = [key for key in pool if self.changes[key].suspected][:_SUSPECTS_ALONE]
         return next((self.closure([*base, key]) for key in suspects if self._closes([*base, key], end)), None)
 
     def _smallest(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys:
-        """`base` with the pool closes the gap. Of the pool's shortest start that does, the last change is needed."""
-        found = self._suspect(base, pool, end)
+        """Return a minimal set that closes the gap, given that `base` with the whole `pool` closes it.
+
+        The last change of the shortest prefix of `pool` that closes the gap is needed. That change joins `base`, and
+        the search repeats on the changes before it.
+        """
+        found = self._try_suspects(base, pool, end)
+        # Keep the installed changes next to one another, since a hybrid that has only some of them may not run.
         first_is_installed = self.changes[pool[0]].kind.is_installed
         pool = sorted(pool, key=lambda key: self.changes[key].kind.is_installed != first_is_installed)
         while found is None:
@@ -133,12 +148,12 @@ class Search:
         return self._shrink(found, end)
 
     def _narrow(self, base: Keys, pool: Sequence[str], end: Keys) -> tuple[int, int]:
-        """Two lengths of the pool's start, of which the longer closes the gap. A skipped hybrid is stepped around."""
+        """Bisect for two prefix lengths of `pool`: only the longer closes the gap. Hybrids that fail are avoided."""
         low, high = 0, len(pool)
-        kinds = [self.changes[key].kind.is_installed for key in pool]
+        installed = [self.changes[key].kind.is_installed for key in pool]
         while high - low > 1:
-            seams = [k for k in range(low + 1, high) if kinds[k - 1] != kinds[k]]
-            splits = dict.fromkeys([(low + high) // 2, *seams, (low + 3 * high) // 4, (3 * low + high + 3) // 4])
+            borders = [k for k in range(low + 1, high) if installed[k - 1] != installed[k]]
+            splits = dict.fromkeys([(low + high) // 2, *borders, (low + 3 * high) // 4, (3 * low + high + 3) // 4])
             for split in [split for split in splits if low < split < high][: 1 + _OTHER_SPLITS]:
                 closes = self._closes([*base, *pool[:split]], end)
                 if closes is not None:
@@ -149,7 +164,7 @@ class Search:
         return low, high
 
     def _shrink(self, keys: Keys, end: Keys) -> Keys:
-        """Single changes are dropped against the set itself, which shows best whether they add anything to it."""
+        """Drop the changes that are not needed. Dropping just one is measured against the full set, to be sensitive."""
         ordered = [key for key in self.changes if key in keys]
         size = len(ordered) // 2
         while size:
@@ -161,10 +176,11 @@ class Search:
         return keys
 
     def _go_inside(self, found: Keys, end: Keys) -> None:
+        """For each package among the causes, look for the bundled libraries that account for its effect."""
         for package in self.in_order(found):
             libraries = [change.key for change in self.bundled_in(package)]
             base = self.without(found, self.closure([package.key]))
-            if libraries and (self._suspect(base, libraries, end) or self._closes([*base, *libraries], end)):
+            if libraries and (self._try_suspects(base, libraries, end) or self._closes([*base, *libraries], end)):
                 self._smallest(base, libraries, end)
             elif libraries and self._closes([*base, *libraries], end) is None:
                 suspects = [key for key in libraries if self.changes[key].suspected or len(libraries) <= _FEW_LIBRARIES]
@@ -173,7 +189,10 @@ class Search:
                         break
 
     def _is_to_blame(self, library: str, base: Keys, found: Keys, end: Keys) -> bool:
-        """A wheel that is linked to LLVM's OpenMP does not run on GNU's, but the other wheel runs on LLVM's."""
+        """Try one library. If that hybrid does not run, try whether the reverse change brings the gap back.
+
+        For example, a wheel linked to LLVM's OpenMP does not run on GNU's, but one linked to GNU's runs on LLVM's.
+        """
         closes = self._closes([*base, library], end)
         if closes is None and (reverse := self.changes[library].reverse_key) in self.changes:
             return self._outcome(Step(found | {reverse}, end)).state == "slow"

@@ -1,8 +1,8 @@
-"""Tells a Python function that runs only to compile."""
+"""Recognises the Python functions that belong to a compiler."""
 
 import re
 
-# Modules that run only to compile, and none through which compiled code is then called.
+# Patterns for FILE:FUNCTION. They match only code that compiles, and not the wrappers that call the compiled result.
 KNOWN = {
     "torch.compile": r"torch/_dynamo/(convert_frame|symbolic_convert|output_graph)\.py"
     r"|torch/_inductor/(graph|scheduler|codegen/.*)\.py",
@@ -20,12 +20,15 @@ KNOWN = {
     "Python's `re`": r"(re/_compiler|sre_compile)\.py",
 }
 _PATTERNS = {name: re.compile(pattern) for name, pattern in KNOWN.items()}
-# Template engines, query builders and expression evaluators name their compilers plainly enough.
+# Template engines, query builders and expression evaluators mostly call such a function `compile` or the like.
 _BY_NAME = re.compile(r"_*(re)?compile(_(expr\w*|source|template|fn|func\w*|w_cache))?")
 
 
 def compiler_of(file: str, name: str, package: str) -> str:
-    """The compiler's name, or its package's; empty for any other function. The user's own are never compilers."""
+    """Return the name of the compiler that a function belongs to, or "" if it belongs to none.
+
+    A function that is only named like a compiler gives its package's name, which is empty for the user's own code.
+    """
     bare_name = name if file == "<child process>" else name.rpartition(".")[2]
     known = next((compiler for compiler, pattern in _PATTERNS.items() if pattern.match(f"{file}:{bare_name}")), "")
     return known or (package if package != "python" and _BY_NAME.fullmatch(bare_name) else "")

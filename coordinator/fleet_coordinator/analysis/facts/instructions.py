@@ -2,7 +2,7 @@
 
 import re
 
-# Each with a rank that orders those of one architecture. The first that fits counts.
+# A title, a rank and a pattern. Within one architecture, a higher rank is a wider or newer set. The first match wins.
 _SETS = (
     ("AMX", 7, "amx"),
     ("AVX-512", 6, "avx_?512|avx10|x86_v4|zmm|skx|skylakex|cooperlake|sapphirerapids"),
@@ -19,10 +19,10 @@ _ANY = re.compile(f"(?<![a-z])(?:{'|'.join(words for _, _, words in _SETS)})(?![
 
 
 def instruction_set(name: str) -> tuple[int, str]:
-    """Its rank and title, or 0 if the name tells none."""
+    """Return the rank and title of the instruction set that a name mentions, or (0, "") if it mentions none."""
     return next(((rank, title) for title, rank, pattern in _PATTERNS if pattern.search(name)), (0, ""))
 
 
 def without_instruction_set(symbol: str) -> str:
-    """Alike for one function's builds for different sets."""
+    """Strip the instruction set from a symbol, so that a function's AVX2 and SSE builds get the same name."""
     return re.sub(r"[\W_]+", " ", _ANY.sub("", symbol.partition("<")[0])).strip().lower()

@@ -1,4 +1,4 @@
-"""How libraries are named, and told from one another across cells."""
+"""Names shared libraries, for display and for matching them between cells."""
 
 import re
 from collections.abc import Iterator
@@ -30,12 +30,13 @@ def file_name(path: str) -> str:
 
 
 def library_name(path: str) -> str:
-    """A file's name without what changes from one build to the next: its hash, ABI tag and version."""
+    """Return a library's file name without the hash, ABI tag and version, which change from build to build."""
     name = re.sub(r"(\.(cpython-[^.]+|abi3))?\.so(\.[\w.]+)?( \(deleted\))?$", "", file_name(path))
     return re.sub(r"(-r\d+)?-[0-9a-f]{8}\b.*|-\d+(\.\d+)+$", "", name)
 
 
 def short_path(path: str) -> str:
+    """Strip the leading folders of one of fleet's venvs from a path."""
     return re.sub(r"^.*/envs/[0-9a-f-]+/(lib/python[\d.]+/site-packages/)?", "", path)
 
 
@@ -51,7 +52,7 @@ def components(library: Library, *roles: str) -> Iterator[Component]:
 
 
 def providers(process: ProcessMap, role: str) -> dict[str, list[str]]:
-    """By the path of each library that serves this role, the paths of those that are bound to it."""
+    """Map the path of each library that provides a role, such as "blas", to the paths of its callers."""
     callers: dict[str, list[str]] = {}
     for binding in process.bindings:
         if binding.role == role and binding.caller != binding.provider:

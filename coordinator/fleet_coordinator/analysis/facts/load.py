@@ -1,4 +1,4 @@
-"""How a cell's timed trials used the machine. It comes from counters alone, so no profiler has disturbed it."""
+"""How a cell's timed trials used the machine, from the kernel's counters, which no profiler has disturbed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,20 +8,20 @@ from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Usage
 
-# A thread that wanted less of a CPU than this, beside the busiest one, is only keeping house.
+# A thread counts as busy if it ran, or waited to run, for at least this fraction of the busiest thread's time.
 _BUSY = 0.03
 
 
 @dataclass(frozen=True)
 class Load:
-    """Times are seconds for each second that was timed."""
+    """Times are given per timed second, so `user=2` means two busy CPUs."""
 
     user: float = 0
     system: float = 0
-    # Of the thread that calls the workload.
+    # Time that the workload's calling thread waited for a CPU, and time that a cgroup's quota paused the trial.
     queued: float = 0
     throttled: float = 0
-    # On the same CPUs: other processes, and what the hypervisor took.
+    # Time on the trial's CPUs that went to other processes, and to the hypervisor.
     others: float = 0
     stolen: float = 0
     faults_a_second: float = 0
@@ -40,7 +40,7 @@ class Load:
 
     @property
     def most_crowded(self) -> tuple[int, frozenset[int]]:
-        """The set of CPUs with the most busy threads to each, and how many threads are confined to it."""
+        """The CPU set with the most busy threads per CPU, as (threads confined to the set, the set)."""
         confined = ((sum(own <= cpus for own in self.threads), cpus) for cpus in {*self.threads, self.cpus} if cpus)
         return max(confined, key=lambda found: found[0] / len(found[1]), default=(0, frozenset()))
 
@@ -67,10 +67,10 @@ def load_of(cell: CellEvidence) -> Load:
         return median(figure(usage) / usage.wall_seconds for usage in used)
 
     def overall(figure: Callable[[Usage], float]) -> float:
-        """For what the kernel counts in ticks or periods, of which one short trial may hold none."""
+        """Average over all trials. The kernel counts these figures in ticks, and a short trial may get no tick."""
         return sum(map(figure, used)) / wall
 
-    # A program's threads are seen in only one of its trials.
+    # For a program, only one trial records the threads.
     threaded = [usage for usage in used if usage.threads] or used
     waits = (usage.threads[0].queued_seconds / usage.wall_seconds if usage.threads else 0 for usage in threaded)
     cpu = typical(lambda usage: usage.user_seconds + usage.system_seconds)

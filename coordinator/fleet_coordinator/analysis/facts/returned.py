@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import ValueDigest
 
-# Relative to the largest number of a group. Two correct builds round differently, and narrow types round more.
+# Allowed rounding error by a float's width in bits, relative to the largest number. Correct builds round differently.
 _TOLERANCES = {8: 0.25, 16: 0.02, 32: 1e-4}
 _TOLERANCE_OF_DOUBLES = 1e-5
-# Results that should be zero, such as residuals, differ by any factor.
+# Smaller absolute differences are ignored: results that should be zero, such as residuals, can differ by any factor.
 _NEGLIGIBLE = 1e-12
-# Two ends whose numbers lie no further apart than this show how loosely the workload's result is defined.
+# If an experiment's two ends differ by at most this fraction, the difference is taken as the workload's imprecision.
 _IMPRECISE = 0.01
 
 
 def deviation(first: ValueDigest, second: ValueDigest) -> float:
-    """0 within rounding. Otherwise the largest relative difference, or infinity where it is no matter of degree."""
-    if first.checksum != second.checksum or [len(g.values) for g in first.floats] != [
-        len(g.values) for g in second.floats
-    ]:
+    """Return the largest relative difference beyond rounding, or infinity if more than finite floats differ."""
+    sizes = [[len(group.values) for group in value.floats] for value in (first, second)]
+    if first.checksum != second.checksum or sizes[0] != sizes[1]:
         return math.inf
     worst = 0.0
     for ours, theirs in zip(first.floats, second.floats, strict=True):
@@ -35,14 +34,14 @@ def deviation(first: ValueDigest, second: ValueDigest) -> float:
 
 
 def steady_value(cell: CellEvidence) -> ValueDigest | None:
-    """None where its own trials disagree, as with unseeded random numbers, for then a difference means nothing."""
+    """Return the value that all of a cell's trials returned, or None if they disagree, as random numbers do."""
     values = [trial.value for trial in cell.trials.values()]
     steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
     return values[0] if steady else None
 
 
 def values_of(cell: CellEvidence) -> list[ValueDigest]:
-    """Empty for a program, which returns nothing."""
+    """Return the value of each trial. A program has none."""
     return [trial.value for trial in cell.trials.values() if trial.value.checksum]
 
 
@@ -51,7 +50,7 @@ def is_nothing(value: ValueDigest) -> bool:
 
 
 def _could_return(cell: CellEvidence, value: ValueDigest, allowance: float) -> bool:
-    """Where the cell's own trials disagree, the value is held only to what they have in common."""
+    """Whether the cell might return `value`. If the cell's own trials vary, only what they share is compared."""
     seen = values_of(cell)
     if not seen:
         return True
@@ -63,7 +62,7 @@ def _could_return(cell: CellEvidence, value: ValueDigest, allowance: float) -> b
 
 
 def stray_value(cell: CellEvidence, ends: Sequence[CellEvidence]) -> ValueDigest | None:
-    """The first of the cell's values that is like neither end's."""
+    """Return the first of the cell's values that neither end of the experiment might return."""
     first, second = map(steady_value, ends)
     apart = deviation(first, second) if first and second else 0
     allowance = 2 * apart if apart <= _IMPRECISE else 0

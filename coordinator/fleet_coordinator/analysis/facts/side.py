@@ -1,4 +1,4 @@
-"""One end of a comparison, with all that is known of it."""
+"""One of the two cells of a comparison, with its host's facts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,24 +9,31 @@ from fleet_coordinator.analysis.facts.load import Load, load_of
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.protocol import INTERPRETER
+from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
 from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.values import from_table
 
+# The stand-in path for machine code that lies in no file, such as a JIT's output.
 GENERATED = "[generated code]"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Side:
     evidence: CellEvidence
     facts: HostFacts
     name: str
-    # Of one timed call. A program's start-up and the rest of it are diagnosed apart, and these are of one of the two.
+    # The time being diagnosed, for one call. A program is split into its start-up and the rest: `seconds` is the part
+    # that holds most of the gap, `other_seconds` is the other part, and `is_startup` says which is which.
     seconds: float = 0
     other_seconds: float = 0
     is_startup: bool = False
-    # Its `seconds` and its profile are of a workload's first call.
+    # `seconds` and `profile` describe a workload's first call, and not its later calls.
     is_first_call: bool = False
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.evidence.cell.recipe
 
     @cached_property
     def load(self) -> Load:
@@ -42,6 +49,7 @@ class Side:
 
     @cached_property
     def profile(self) -> Profile:
+        """The samples that belong to the time in `seconds`."""
         if self.is_first_call:
             return self.evidence.first_call_profile or Profile()
         whole, part = self.evidence.profile or Profile(), Profile()
@@ -51,9 +59,9 @@ class Side:
         del part.stacks[:], part.native[:]
         part.stacks.extend(stack for stack in whole.stacks if stack.in_startup == self.is_startup)
         part.native.extend(found for found in whole.native if found.in_startup == self.is_startup)
-        # It is of the whole, in which a gap in one part may not show.
+        # The profiled time covers the whole program, so it cannot show whether this part was slow.
         part.seconds_a_call = 0
-        part.outside_python *= not self.is_startup
+        part.outside_python = 0 if self.is_startup else whole.outside_python
         return part
 
     @property
@@ -66,21 +74,20 @@ class Side:
 
     @property
     def python(self) -> str:
-        return self.evidence.cell.recipe.environment.python.version
+        return self.recipe.environment.python.version
 
     @cached_property
     def _libraries(self) -> dict[str, Library]:
-        known = {library.path: library for library in self.process.libraries}
-        interpreter = next((library for library in known.values() if library.identity.role == "interpreter"), None)
+        """The loaded libraries, by path and also by file name."""
+        libraries = self.process.libraries
+        interpreter = next((library for library in libraries if library.identity.role == "interpreter"), None)
         stand_in = Library(path=INTERPRETER, package="python", identity=Component(role="interpreter"))
+        known = {file_name(each.path): each for each in reversed(libraries)} | {each.path: each for each in libraries}
         return known | {INTERPRETER: interpreter or stand_in, "": Library(path=GENERATED)}
 
     def library(self, path: str) -> Library:
-        """A sampled trial may load a file that the mapped one did not, or load it from another scratch folder."""
-        if path not in self._libraries:
-            alike = (library for library in self.process.libraries if file_name(library.path) == file_name(path))
-            self._libraries[path] = next(alike, Library(path=path))
-        return self._libraries[path]
+        """Look up a path from a profile, whose trial may have loaded more files, or used another scratch folder."""
+        return self._libraries.get(path) or self._libraries.get(file_name(path)) or Library(path=path)
 
     def version(self, package: str) -> str:
         if package == "python":

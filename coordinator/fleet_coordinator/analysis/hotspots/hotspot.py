@@ -3,28 +3,31 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from fleet_coordinator.traces.kernel_names import Kernel
 
 K = TypeVar("K", bound=Hashable)
 Level = Literal["op", "kernel", "python", "native", "system"]
-LEVELS: tuple[Level, ...] = ("op", "kernel", "python", "native", "system")
+LEVELS: tuple[Level, ...] = get_args(Level)
 
+# A level lists only its largest hotspots, and none with less of the gap than this.
 LEAST_SHARE = 0.02
-MOST_A_LEVEL = 10
+MOST_PER_LEVEL = 10
 _STANDARD_ERRORS = 3
-# What has less than this part of its time on the other side counts as absent there.
-_TRACE = 0.1
+# Code counts as absent from a side where it takes at most this fraction of its time on the other side.
+_ABSENT_FRACTION = 0.1
+# A replaces B only if the fast side spends this many times longer in B than in A.
+_REPLACED_FACTOR = 3
 
 
 @dataclass(frozen=True)
 class Cost:
-    """On one side, for one call of the workload."""
+    """What a hotspot costs on one side, for one call of the workload."""
 
     seconds: float = 0
     calls: float | None = None
-    # Of an op: its costliest shapes, and its dtypes and kernels, the costliest first.
+    # For a torch op: its costliest input shapes, and its dtypes and kernels, the costliest first.
     shapes: str = ""
     dtypes: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
@@ -34,16 +37,17 @@ class Cost:
 class Hotspot:
     level: Level
     name: str
+    # The slow side's extra time here, as a fraction of the gap.
     share: float
     fast: Cost
     slow: Cost
-    # That owns the code; empty for the cell's own files, and where there is no code.
+    # The package that owns the code. Empty for the user's own files and for system costs.
     package: str = ""
-    # What the fast side runs in its place. `fast` is then that one's cost.
+    # The code that the fast side runs instead, if any. `fast` is then the cost of that code.
     replaces: str = ""
-    # The standard library's function that takes most of its time.
+    # The standard library function, if any, in which this function spends most of its time.
     through: str = ""
-    # Of a kernel: the part of its extra time that is due to more calls, and what its name tells on each side.
+    # For a GPU kernel: the fraction of the extra time that is due to more calls, and each side's parsed kernel name.
     from_calls: float | None = None
     decoded: tuple[Kernel | None, Kernel | None] = (None, None)
 
@@ -56,38 +60,48 @@ class Noise:
     samples: int
 
     def variance(self, part: float) -> float:
-        one = self.seconds / max(1, self.samples)
-        return (part + one) * max(one, self.seconds - part) / max(1, self.samples)
+        """The binomial variance of `part` seconds, with one sample added so that zero samples are uncertain too."""
+        one_sample = self.seconds / max(1, self.samples)
+        return (part + one_sample) * max(one_sample, self.seconds - part) / max(1, self.samples)
 
 
 def stands_out(extra: float, fast: float, slow: float, noise: tuple[Noise, Noise]) -> bool:
+    """Whether `extra` seconds exceed the sampling error of the two sides' times."""
     return extra > _STANDARD_ERRORS * math.sqrt(noise[0].variance(fast) + noise[1].variance(slow))
 
 
-def net_extra(
-    fast: Mapping[K, float], slow: Mapping[K, float], kinships: Sequence[Callable[[K], Hashable]] = ()
-) -> tuple[dict[K, float], dict[K, K]]:
-    """Each thing's extra seconds on the slow side, and what it replaces on the fast one.
+def totals(amounts: Iterable[tuple[K, float]]) -> dict[K, float]:
+    """Add up the amounts that have the same key."""
+    sums: dict[K, float] = {}
+    for key, amount in amounts:
+        sums[key] = sums.get(key, 0) + amount
+    return sums
 
-    What only the slow side runs is credited with what only the fast side runs, the closest kin first. Otherwise a
-    renamed function would seem to be pure loss.
+
+def net_extra(
+    fast: Mapping[K, float], slow: Mapping[K, float], groupings: Sequence[Callable[[K], Hashable]] = ()
+) -> tuple[dict[K, float], dict[K, K]]:
+    """Return each key's extra seconds on the slow side, and the fast side's key that it replaces, if any.
+
+    The time of code that only the fast side runs is subtracted from code that only the slow side runs; otherwise a
+    renamed function would look like pure loss. Keys cancel within each of the `groupings` in turn, and then overall.
     """
     extra = {key: slow.get(key, 0) - fast.get(key, 0) for key in (*slow, *fast)}
-    new = [key for key in slow if fast.get(key, 0) <= _TRACE * slow[key]]
-    gone = [key for key in fast if slow.get(key, 0) <= _TRACE * fast[key]]
+    new = [key for key in slow if fast.get(key, 0) <= _ABSENT_FRACTION * slow[key]]
+    gone = [key for key in fast if slow.get(key, 0) <= _ABSENT_FRACTION * fast[key]]
     replaced: dict[K, K] = {}
-    for kinship in (*kinships, None):
-        families: dict[Hashable, tuple[list[K], list[K]]] = {}
+    for grouping in (*groupings, None):
+        groups: dict[Hashable, tuple[list[K], list[K]]] = {}
         for side, keys in enumerate((new, gone)):
             for key in (key for key in keys if extra[key]):
-                families.setdefault(kinship(key) if kinship else None, ([], []))[side].append(key)
-        for gainers, losers in families.values():
+                groups.setdefault(grouping(key) if grouping else None, ([], []))[side].append(key)
+        for gainers, losers in groups.values():
             gained, lost = sum(extra[key] for key in gainers), -sum(extra[key] for key in losers)
             if gained <= 0 or lost <= 0:
                 continue
             first, other = max(gainers, key=extra.__getitem__), min(losers, key=extra.__getitem__)
-            is_plain = 2 * extra[first] > gained and -2 * extra[other] > lost
-            if kinship and is_plain and -extra[other] > 3 * fast.get(first, 0):
+            both_dominate = extra[first] > gained / 2 and -extra[other] > lost / 2
+            if grouping and both_dominate and -extra[other] > _REPLACED_FACTOR * fast.get(first, 0):
                 replaced.setdefault(first, other)
             for keys, total in ((gainers, gained), (losers, lost)):
                 extra.update({key: extra[key] * (1 - min(gained, lost) / total) for key in keys})
@@ -96,4 +110,4 @@ def net_extra(
 
 def largest(hotspots: Iterable[Hotspot]) -> list[Hotspot]:
     ordered = sorted((found for found in hotspots if found.share >= LEAST_SHARE), key=lambda found: -found.share)
-    return ordered[:MOST_A_LEVEL]
+    return ordered[:MOST_PER_LEVEL]

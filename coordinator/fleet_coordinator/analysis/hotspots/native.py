@@ -1,4 +1,4 @@
-"""Native libraries and symbols, across all threads."""
+"""Hotspots in native libraries and symbols, across all threads."""
 
 import re
 from collections.abc import Callable
@@ -8,19 +8,19 @@ from functools import cached_property
 from fleet_coordinator.analysis.facts.instructions import without_instruction_set
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
-from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out, totals
 from fleet_proto.schema.evidence_pb2 import Library
 
 KERNEL = "[kernel]"
 NO_SYMBOL = "(no symbol)"
 
-# A library, as matched across sides, and a symbol.
+# A `library_key` and a symbol. It names the same code on both sides.
 Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class NativeTime:
-    # For time in the kernel, the library and symbol that entered it.
+    # For time in the OS kernel, `library` and `symbol` are the caller, and `kernel_entry` is the system call or fault.
     library: Library
     symbol: str
     kernel_entry: str
@@ -39,35 +39,38 @@ class NativeTime:
 
 
 def library_key(library: Library) -> str:
-    """By content where that is recognised, and else by name. Compiled caches name their files by hash alone."""
+    """Return the name that matches a library between the sides: what it was identified as, or else its file's name."""
     name = library.identity.implementation or library_name(library.path)
     name = f"{library.identity.role} {name}" if library.identity.role else name
+    # Compilers' caches name their files by a hash alone, which differs between the sides.
     return "compiled" if re.fullmatch(r"[a-z0-9]{32,}(\.\w+)*", name) else name
 
 
 def native_times(side: Side) -> list[NativeTime]:
-    """Threads that run at once share the call's time, so that both sides add up to the time that a user waits."""
+    """Convert a side's native samples to seconds of one call. Parallel threads share the call's wall time."""
     profile, load = side.profile, side.load
     total = sum(found.samples for found in profile.native)
-    seconds, unseen = side.seconds, 0.0
+    seconds, hidden_kernel = side.seconds, 0.0
     if profile.native_tool == "perf" and load.timed_seconds:
         seconds *= min(1, load.cpu)
         if load.cpu and not (profile.sees_kernel or any(found.kernel_entry for found in profile.native)):
-            unseen = seconds * load.system / load.cpu
+            hidden_kernel = seconds * load.system / load.cpu
     times = [
         NativeTime(
             side.library(found.library),
             found.symbol,
             found.kernel_entry,
-            (seconds - unseen) * found.samples / total,
+            (seconds - hidden_kernel) * found.samples / total,
             found.vector_bits,
         )
         for found in profile.native
     ]
-    return times + [NativeTime(Library(), "", "other", unseen)] * bool(unseen)
+    return [*times, NativeTime(Library(), "", "other", hidden_kernel)] if hidden_kernel else times
 
 
-class Native:
+class NativeProfiles:
+    """Both sides' native samples. `taken` is false unless both sides have usable ones."""
+
     def __init__(self, fast: Side, slow: Side, usable: bool) -> None:
         self.taken = usable and bool(fast.profile.native_tool and slow.profile.native_tool)
         self.fast, self.slow = (native_times(side) if self.taken else [] for side in (fast, slow))
@@ -79,33 +82,30 @@ class Native:
         return Noise(sum(time.seconds for time in times), sum(found.samples for found in side.profile.native))
 
     def seconds(self, wanted: Callable[[NativeTime], object]) -> tuple[float, float]:
-        """On the fast side and on the slow one."""
+        """Return the seconds of the `wanted` samples, on the fast side and on the slow one."""
         before, after = (sum(time.seconds for time in times if wanted(time)) for times in (self.fast, self.slow))
         return before, after
 
     def share(self, wanted: Callable[[NativeTime], object]) -> float:
+        """Return the share of the gap in the `wanted` samples, or 0 if it is within the sampling error."""
         before, after = self.seconds(wanted)
         return (after - before) / self._gap if stands_out(after - before, before, after, self._noise) else 0
 
     @cached_property
     def _by_library(self) -> list[tuple[Library, Hotspot]]:
-        sums: list[dict[str, float]] = [{}, {}]
-        for total, times in zip(sums, (self.fast, self.slow), strict=True):
-            for time in times:
-                total[time.key[0]] = total.get(time.key[0], 0) + time.seconds
-        extra, replaced = net_extra(sums[0], sums[1], [_role])
+        before, after = (totals((time.key[0], time.seconds) for time in side) for side in (self.fast, self.slow))
+        extra, replaced = net_extra(before, after, [_role])
+        libraries = {time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry}
         found = []
-        for key, library in {
-            time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry
-        }.items():
-            if stands_out(extra[key], sums[0].get(key, 0), sums[1][key], self._noise):
-                costs = Cost(sums[0].get(replaced.get(key, key), 0)), Cost(sums[1][key])
+        for key, library in libraries.items():
+            if stands_out(extra[key], before.get(key, 0), after[key], self._noise):
+                costs = Cost(before.get(replaced.get(key, key), 0)), Cost(after[key])
                 name, share = file_name(library.path), extra[key] / self._gap
                 found.append((library, Hotspot("native", name, share, *costs, library.package)))
         return sorted(found, key=lambda pair: -pair[1].share)
 
     def hot_libraries(self) -> list[tuple[Library, float]]:
-        """The slow side's, with their shares, the largest first."""
+        """Return the slow side's libraries with their shares of the gap, the largest first."""
         return [(library, hotspot.share) for library, hotspot in self._by_library]
 
     def library_hotspots(self) -> list[Hotspot]:
@@ -113,11 +113,11 @@ class Native:
 
     def hotspots(self) -> list[Hotspot]:
         (before, old), (after, new) = _by_key(self.fast), _by_key(self.slow)
-        kinships: list[Callable[[Key], object]] = [
+        groupings: list[Callable[[Key], object]] = [
             lambda key: without_instruction_set(key[1]) or key[0],
             lambda key: key if key[0] == KERNEL else _role(key[0]),
         ]
-        extra, replaced = net_extra(before, after, kinships)
+        extra, replaced = net_extra(before, after, groupings)
         return [
             Hotspot(
                 "native",
@@ -138,8 +138,6 @@ def _role(key: str) -> str:
 
 
 def _by_key(times: list[NativeTime]) -> tuple[dict[Key, float], dict[Key, NativeTime]]:
-    """Each key's seconds, and its largest part."""
-    seconds: dict[Key, float] = {}
-    for time in times:
-        seconds[time.key] = seconds.get(time.key, 0) + time.seconds
+    """Return each key's total seconds, and the costliest entry with that key."""
+    seconds = totals((time.key, time.seconds) for time in times)
     return seconds, {time.key: time for time in sorted(times, key=lambda time: time.seconds)}

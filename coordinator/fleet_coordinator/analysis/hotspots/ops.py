@@ -1,4 +1,4 @@
-"""Torch ops, by self time."""
+"""Hotspots in torch ops, by self time."""
 
 import re
 from collections.abc import Callable
@@ -8,17 +8,17 @@ from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, K, net_extra
 from fleet_proto.schema.evidence_pb2 import Op, OpTrace
 
-# One process was traced on each side, and its ops vary by this much from another's.
+# An op's time varies by about this fraction between processes, and each side has only one traced process.
 _NOISE = 0.05
 
 
 def op_name(name: str) -> str:
-    """The profiler numbers compiled graphs and names them by hash, differently in each environment."""
+    """Drop a compiled graph's number or hash from an op's name, since those differ in each environment."""
     return re.sub(r"(CompiledFxGraph) \w+", r"\1", name)
 
 
 def op_key(name: str) -> str:
-    """The same through torch's releases, which added the namespace and numbered the backward functions."""
+    """Return a name that matches across torch's releases, which added `aten::` and numbered the backward functions."""
     return re.sub(r"^aten::|(?<=Backward)\d+$", "", op_name(name))
 
 
@@ -44,14 +44,14 @@ def _costs(trace: OpTrace, seconds: float | None, key_of: Callable[[Op], K]) -> 
 
 
 def op_costs(trace: OpTrace, seconds: float | None = None) -> dict[str, tuple[str, Cost]]:
-    """By key: the op's name and cost. With `seconds`, the trace is scaled to a call of that length."""
+    """Map each `op_key` to the op's name and cost. With `seconds`, the trace is scaled to a call of that length."""
     return _costs(trace, seconds, lambda op: op_key(op.name))
 
 
 def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
-    """All of them, however small: a rule may need the sum of many.
+    """Return every op that got slower, however little, since a finding may add up many small ones.
 
-    One op replaces another under the same outermost op, as a convolution's fallback does its oneDNN kernel.
+    An op can replace another inside the same outermost op, as a convolution's fallback replaces its oneDNN kernel.
     """
     if not (fast.evidence.trace and slow.evidence.trace) or slow.is_startup:
         return []

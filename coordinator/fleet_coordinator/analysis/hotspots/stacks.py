@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.analysis.hotspots.hotspot import totals
 
-_WAITS = re.compile(r"(threading|queue|selectors|subprocess|(concurrent/futures|multiprocessing)/\w+)\.py")
-# The part of its life that a process must sleep beside its workers.
-_LAUNCHER = 0.25
-_INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_WAITING_MODULES = re.compile(r"(threading|queue|selectors|subprocess|(concurrent/futures|multiprocessing)/\w+)\.py")
+# A process that sleeps for over this fraction of its life while its workers run is only their launcher.
+_LAUNCHER_SLEEP = 0.25
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,11 @@ class Function:
 
     @property
     def bare_name(self) -> str:
-        """Without its class, which Pythons before 3.11 do not give."""
+        """The name without its class, which Python records only from 3.11 on."""
         return self.name.rpartition(".")[2]
 
 
-# The outermost first.
+# The outermost function comes first.
 Stack = tuple[Function, ...]
 
 
@@ -36,16 +37,16 @@ Stack = tuple[Function, ...]
 class Stacks:
     seconds: dict[Stack, float]
     samples: int
-    # Empty if they were not counted.
+    # How often each function is called in one call of the workload. Empty if calls were not counted.
     calls: dict[Function, float]
 
 
 def _is_waiting(stack: Stack) -> bool:
-    return bool(stack and stack[-1].package == "python" and _WAITS.fullmatch(stack[-1].file))
+    return bool(stack and stack[-1].package == "python" and _WAITING_MODULES.fullmatch(stack[-1].file))
 
 
 def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
-    """They are the calling thread's. While it waits for workers or other Python threads, theirs stand in for it."""
+    """Convert the calling thread's stacks to seconds. Its time spent waiting goes to the stacks that it waits for."""
     profile = side.profile
     functions = [renamed.get(function, function) for function in functions_of(side)]
     own: Counter[Stack] = Counter()
@@ -57,8 +58,8 @@ def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
         if not ((found.other_thread or is_worker) and _is_waiting(stack)):
             (threads if found.other_thread else workers if is_worker else own)[stack] += found.samples
     total, others = own.total(), workers or threads
-    # A launcher polls in a loop of its own, which no name gives away. It is where such a process mostly is.
-    polls = any(not process.is_worker and process.waited > _LAUNCHER for process in profile.processes)
+    # A launcher's polling loop cannot be recognised by name, so its most frequent stack is taken to be that loop.
+    polls = any(not process.is_worker and process.waited > _LAUNCHER_SLEEP for process in profile.processes)
     polling = [stack for stack, _ in own.most_common(1) if polls and workers.total() > total / 2]
     in_python = side.seconds * (1 - profile.outside_python)
     working = (stack for stack in own if not (others and (_is_waiting(stack) or stack in polling)))
@@ -67,9 +68,7 @@ def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
     if total and waiting > 1e-6 * side.seconds:
         for stack, samples in others.items():
             seconds[stack] = seconds.get(stack, 0) + waiting * samples / others.total()
-    calls: dict[Function, float] = {}
-    for function, counted in zip(functions, profile.functions, strict=True) if profile.counted else ():
-        calls[function] = calls.get(function, 0) + counted.calls
+    calls = totals(zip(functions, (each.calls for each in profile.functions), strict=True)) if profile.counted else {}
     return Stacks(seconds, total, calls)
 
 
@@ -78,17 +77,17 @@ def functions_of(side: Side) -> list[Function]:
 
 
 def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[Function, Function]:
-    """From the fast side's name to the slow side's, where only one function can be meant."""
+    """Match functions that moved to another class or file, if unambiguous. Maps the fast side's to the slow side's."""
     sides, moved = (set(fast), set(slow)), {}
-    likenesses: list[Callable[[Function], tuple[str, str]]] = [
+    matchers: list[Callable[[Function], tuple[str, str]]] = [
         lambda function: (function.file, function.bare_name),
         lambda function: (function.package, function.name),
     ]
-    for likeness in likenesses:
+    for matcher in matchers:
         unmatched: dict[tuple[str, str], tuple[list[Function], list[Function]]] = {}
         for place, functions in enumerate(sides):
             for function in functions - sides[1 - place]:
-                unmatched.setdefault(likeness(function), ([], []))[place].append(function)
+                unmatched.setdefault(matcher(function), ([], []))[place].append(function)
         for before, after in unmatched.values():
             if len(before) == len(after) == 1 and not before[0].name.startswith(("<", "__")):
                 moved[before[0]] = after[0]
@@ -97,11 +96,14 @@ def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[
 
 
 def folded(stack: Stack, changed: Collection[str]) -> Stack:
-    """A package that differs answers for the standard library that it calls, and a function for its comprehensions."""
+    """Drop the frames whose time belongs to their caller.
+
+    Those are comprehensions, recursive calls, and the standard library when a package in `changed` calls it.
+    """
     kept: list[Function] = []
     caller = ""
     for function in stack:
-        is_inline = function.bare_name in _INLINE and bool(kept) and kept[-1].file == function.file
+        is_inline = function.bare_name in _COMPREHENSIONS and bool(kept) and kept[-1].file == function.file
         if not (is_inline or (function.package == "python" and caller in changed) or function in kept):
             kept.append(function)
         caller = caller if function.package == "python" else function.package

@@ -1,43 +1,43 @@
-"""Costs that belong to no code of the workload's. They overlap where one thread spins on another's CPU."""
+"""Hotspots in system costs, such as page faults. Costs can overlap, as spinning and waiting for a CPU do."""
 
 import re
+from typing import Literal
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
-from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
-from fleet_coordinator.analysis.hotspots.native import Native, NativeTime
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, totals
+from fleet_coordinator.analysis.hotspots.native import NativeProfiles, NativeTime
+
+SystemCost = Literal["page faults", "cpu wait", "throttling", "spinning", "lock wait", "io", "start-up"]
 
 _SPINNING = re.compile(r"blas_thread_server|exec_blas(_async_wait)?$|sched_yield|pthread_spin|spin_?wait", re.I)
 _INPUT_OUTPUT = re.compile(r"p?(read|write)v?(64|2)?|f(data)?sync|(open|newfstat)at|statx|close|send\w*|recv\w*")
-# Where the kernel cannot be sampled, its time counts as faults as far as they could account for it at this price.
+# When the OS kernel cannot be sampled, system time is put down to page faults, up to this much for each fault.
 _MOST_SECONDS_A_FAULT = 10e-6
-# The counters vary by this part of a call from trial to trial.
-_NOISE = 0.02
+# A cost must grow by more than it varies between trials: these fractions of a call, plus of the cost itself.
+_NOISE_OF_CALL, _NOISE_OF_COST = 0.02, 0.1
 
 
 def is_spinning(time: NativeTime) -> bool:
-    """An OpenMP runtime does next to nothing but wait."""
+    """Whether the time is busy-waiting. All time in an OpenMP runtime counts, since a runtime does little else."""
     if time.kernel_entry:
         return time.kernel_entry == "sched_yield"
     return time.library.identity.role == "openmp" or bool(_SPINNING.search(time.symbol))
 
 
 def asleep(side: Side) -> dict[str, float]:
-    """The seconds of a call in which no thread ran or could, by what the calling thread was waiting for."""
+    """Return the seconds of a call in which no thread was runnable, by what the calling thread was waiting for."""
     load, states = side.load, {state: count for state, count in side.profile.states.items() if state != "running"}
     idle = side.seconds * max(0, 1 - load.cpu - load.queued - load.stolen) if load.timed_seconds else 0
-    # Where the thread was hardly ever found asleep, the counters' remainder is their own error.
+    # If under 5% of the samples found the thread asleep, `idle` is mostly counter error, and is scaled down.
     total = max(sum(states.values()), 0.05 * side.profile.states.get("running", 0))
     return {state: idle * count / total for state, count in states.items()}
 
 
-def _costs(side: Side, times: list[NativeTime]) -> dict[str, float]:
+def _costs(side: Side, times: list[NativeTime]) -> dict[SystemCost, float]:
     load, waits = side.load, asleep(side)
-    in_kernel: dict[str, float] = {}
-    for time in times:
-        entry = "io" if _INPUT_OUTPUT.fullmatch(time.kernel_entry) else time.kernel_entry
-        in_kernel[entry] = in_kernel.get(entry, 0) + time.seconds
+    in_kernel = totals(("io" if _INPUT_OUTPUT.fullmatch(t.kernel_entry) else t.kernel_entry, t.seconds) for t in times)
     faults = min(load.system, load.faults_a_second * _MOST_SECONDS_A_FAULT) / max(1, load.cpu) * side.seconds
-    # A quota's pauses show as waiting for a CPU, or on some kernels as nothing at all.
+    # Most kernels count a quota's pauses as waiting for a CPU. On the others, the pauses are only missing CPU time.
     throttled = min(load.throttled, max(load.queued, 1 - load.cpu))
     return {
         "page faults": in_kernel.get("page fault", 0) if times and side.profile.sees_kernel else faults,
@@ -50,10 +50,10 @@ def _costs(side: Side, times: list[NativeTime]) -> dict[str, float]:
     }
 
 
-def system_hotspots(fast: Side, slow: Side, native: Native) -> list[Hotspot]:
+def system_hotspots(fast: Side, slow: Side, native: NativeProfiles) -> list[Hotspot]:
     before, after = _costs(fast, native.fast), _costs(slow, native.slow)
     return [
         Hotspot("system", name, (seconds - before[name]) / gap_seconds(fast, slow), Cost(before[name]), Cost(seconds))
         for name, seconds in after.items()
-        if seconds - before[name] > _NOISE * slow.seconds + 0.1 * before[name]
+        if seconds - before[name] > _NOISE_OF_CALL * slow.seconds + _NOISE_OF_COST * before[name]
     ]

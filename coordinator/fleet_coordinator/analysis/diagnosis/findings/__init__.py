@@ -21,25 +21,28 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.strengths import SUPPORT, SYMPTOM
 
-# Of two that are about as likely, the earlier is the more specific.
+# The most specific rules come first, which decides the order of findings that are about equally likely.
 _MECHANISMS = (
     *(openmp_multiple, affinity, oversubscription, openmp_runtime, recompilation, dtype_fallback, unoptimised),
     *(blas, simd, denormals, allocator, pure_python, call_explosion),
 )
+# If no mechanism reaches this likelihood, `changed_code` at least says where the time went.
 _EXPLAINED = 0.5
-# Beside the likeliest.
-_WORTH_SAYING = 0.3
+# A finding is dropped if its likelihood is below this fraction of the highest.
+_LEAST_RELATIVE_LIKELIHOOD = 0.3
+# Likelihoods are noisy, so the ranking rounds them to this many steps between 0 and 1.
+_RANKING_STEPS = 5
 
 
 def find(gap: Gap) -> list[Finding]:
-    """The likeliest first."""
+    """Return the gap's findings, the likeliest first."""
     found = gpu.find(gap)
-    # A host that waits for its GPU seems slow wherever it waits.
+    # Skip the CPU rules if the GPU explains the gap, since they would blame whatever code waits for the GPU.
     if not (gap.is_on_gpu or any(finding.likelihood > SYMPTOM for finding in found)):
         on_host = [finding for rule in _MECHANISMS if (finding := rule.find(gap)) and finding.share >= SUPPORT]
         if all(finding.likelihood < _EXPLAINED for finding in on_host):
             on_host += filter(None, [changed_code.find(gap)])
         found = on_host + [finding for finding in found if all(finding.kind != other.kind for other in on_host)]
-    least = max((finding.likelihood for finding in found), default=0) * _WORTH_SAYING
+    least = max((finding.likelihood for finding in found), default=0) * _LEAST_RELATIVE_LIKELIHOOD
     found = [finding for finding in found if finding.likelihood >= least]
-    return sorted(found, key=lambda finding: -round(finding.likelihood * 5))
+    return sorted(found, key=lambda finding: -round(finding.likelihood * _RANKING_STEPS))

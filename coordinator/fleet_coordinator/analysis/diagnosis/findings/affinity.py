@@ -1,17 +1,14 @@
 """Threads are confined to fewer CPUs than they could use."""
 
-from fleet_coordinator.analysis.diagnosis.findings.finding import (
-    Finding,
-    contention_costs,
-    contrast,
-    variable_contrasts,
-)
+from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.wording import units
 
 _PINNING = r"^(GOMP_CPU_AFFINITY|KMP_(AFFINITY|HW_SUBSET|PLACE_THREADS)|OMP_(PLACES|PROC_BIND))$"
+_CPU_LISTS = ("GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES")
 
 
 def find(gap: Gap) -> Finding | None:
@@ -28,19 +25,13 @@ def find(gap: Gap) -> Finding | None:
     remedy = same_variables(gap, variables)
     if gap.slow.settings.get("cpus") != gap.fast.settings.get("cpus"):
         remedy += Remedy({"cpus": gap.fast.settings.get("cpus", cpu_list(usable))})
-    pinned = [
-        name for name in gap.slow.process.variables if name in ("GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES")
-    ]
+    pinned = [name for name in gap.slow.process.variables if name in _CPU_LISTS]
     remedy = remedy or (Remedy({"unset": pinned}) if pinned else Remedy(advice="find what calls sched_setaffinity"))
     return Finding(
         "affinity",
-        f"{gap.slow.name} confines {units.counted(threads, 'busy thread')} to CPU{'s' * (len(cpus) > 1)} "
+        f"{gap.slow.name} confines {units.counted(threads, 'busy thread')} to {'CPUs' if len(cpus) > 1 else 'CPU'} "
         f"{cpu_list(cpus)}; {gap.fast.name} has {len(fast.threads)} on {cpu_list(fast.cpus)}",
-        [
-            *contention_costs(gap),
-            contrast(gap, "CPUs kept busy", f"{fast.cpu:.1f}", f"{slow.cpu:.1f}"),
-            *variable_contrasts(gap, variables),
-        ],
+        [*words.contention_costs(gap), words.busy_cpus(gap), *words.variable_contrasts(gap, variables)],
         remedy,
         max(gap.contention, gap.lost_parallelism if gap.hotspots else 0),
         suspects=[("threads", "affinity")],

@@ -1,9 +1,9 @@
-"""The time goes to getting memory and giving it back."""
+"""The time goes to allocating and freeing memory, or to the page faults that follow."""
 
 import re
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.finding import NOTABLE_SHARE, Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_swaps, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import components, providers
@@ -17,7 +17,7 @@ _SYSTEM_CALLS = ("mmap", "mmap_pgoff", "munmap", "mremap", "brk", "madvise", "mp
 _SYMBOLS = re.compile(
     r"_*(libc_|int_|GI___libc_)?(malloc|calloc|realloc|c?free|memalign)|malloc_consolidate|unlink_chunk|tracemalloc|_PyMem_Debug"
 )
-# glibc's largest threshold for mapping, and a heap that is as good as never trimmed.
+# Make glibc keep freed memory: its largest allowed mmap threshold, and a trim threshold too high to be reached.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4294967296"}
 
 
@@ -38,19 +38,16 @@ def find(gap: Gap) -> Finding | None:
     sides = gap.fast, gap.slow
     variables, allocators = gap.changed_variables(_TUNING), [_allocator(side) for side in sides]
     pages = [f"{side.facts.page_bytes >> 10} KiB, huge pages {side.facts.transparent_huge_pages}" for side in sides]
-    counts = [units.count(side.load.faults_a_second * side.seconds) for side in sides]
-    evidence = [
-        *words.system_costs(gap, "page faults"),
-        *[words.contrast(gap, "page faults a call", *counts)] * (faults > 0.1),
-        *[words.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls)] * (calls > 0.1),
-        *words.variable_contrasts(gap, variables),
-    ]
+    evidence = words.system_costs(gap, "page faults")
+    if faults > NOTABLE_SHARE:
+        counts = (units.count(side.load.faults_a_second * side.seconds) for side in sides)
+        evidence.append(words.contrast(gap, "page faults a call", *counts))
+    if calls > NOTABLE_SHARE:
+        evidence.append(words.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls))
+    evidence += words.variable_contrasts(gap, variables)
     doing = "faulting in fresh pages" if faults >= calls else "allocating and freeing memory"
-    remedy = Remedy(
-        {"env": _KEEP_MEMORY}
-        if faults >= calls and allocators[1] == "glibc"
-        else {"preload": ["conda:jemalloc#libjemalloc.so"]}
-    )
+    can_tune_glibc = faults >= calls and allocators[1] == "glibc"
+    remedy = Remedy({"env": _KEEP_MEMORY} if can_tune_glibc else {"preload": ["conda:jemalloc#libjemalloc.so"]})
     if variables:
         reason, strength, remedy = f", under {', '.join(variables)}", DIRECT, same_variables(gap, variables)
     elif allocators[0] != allocators[1]:
@@ -60,13 +57,6 @@ def find(gap: Gap) -> Finding | None:
         reason, strength = f", with pages of {pages[1]} where {gap.fast.name} has {pages[0]}", SYMPTOM
     else:
         reason, strength = "", HINT  # Code that merely uses more memory looks the same.
-    suspects = [("binding", "allocator"), ("host", "page size"), ("host", "huge pages")]
-    return Finding(
-        "allocator",
-        f"{gap.slow.name} spends the time {doing}{reason}",
-        evidence,
-        remedy,
-        faults + calls,
-        strength,
-        suspects,
-    )
+    suspects: Suspects = [("binding", "allocator"), ("host", "page size"), ("host", "huge pages")]
+    summary = f"{gap.slow.name} spends the time {doing}{reason}"
+    return Finding("allocator", summary, evidence, remedy, faults + calls, strength, suspects)

@@ -1,19 +1,21 @@
 """Something is called far more often, and the calls themselves are no slower."""
 
-from fleet_coordinator.analysis.diagnosis.findings.changed_code import remedy_for, suspect_package, under
+from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_clause, remedy_for, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contrast, hotspot_cost
 from fleet_coordinator.analysis.diagnosis.gap import Gap
-from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level
 from fleet_coordinator.analysis.hotspots.ops import op_costs
 from fleet_coordinator.analysis.strengths import SYMPTOM
 from fleet_coordinator.wording import units
 
-_MANY = 100
+_LEAST_CALLS = 100
 _TIMES_MORE = 10
+# Code that the fast side never calls may only be renamed. It must be called this many times more than anything there.
+_TIMES_MORE_IF_NEW = 3
 
 
-def _counts(gap: Gap, level: str) -> list[list[float]]:
-    """On each side, of everything that it calls."""
+def _counts(gap: Gap, level: Level) -> list[list[float]]:
+    """Return, for each side, the call count of every function or op."""
     if level == "python":
         return [list(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
     traces = [side.evidence.trace for side in (gap.fast, gap.slow)]
@@ -21,13 +23,14 @@ def _counts(gap: Gap, level: str) -> list[list[float]]:
 
 
 def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
-    """What the fast side never calls may only have a new name, unless that side calls nothing nearly as often."""
+    """Return the hotspots that the slow side calls far more often than the fast side does."""
     most = max(_counts(gap, hotspots[0].level)[0], default=0) if hotspots else 0
     return [
         hotspot
         for hotspot in hotspots
         if hotspot.fast.calls is not None
-        and (hotspot.slow.calls or 0) >= max(_MANY, _TIMES_MORE * hotspot.fast.calls or 3 * most)
+        and (hotspot.slow.calls or 0)
+        >= max(_LEAST_CALLS, _TIMES_MORE * hotspot.fast.calls or _TIMES_MORE_IF_NEW * most)
     ]
 
 
@@ -38,11 +41,8 @@ def find(gap: Gap) -> Finding | None:
         return None
     first, package = hotspots[0], suspect_package(gap)
     fast, slow = (units.count(cost.calls or 0) for cost in (first.fast, first.slow))
-    totals = contrast(
-        gap,
-        f"all {'ops' if first.level == 'op' else 'Python calls'}",
-        *(units.count(sum(counts)) for counts in _counts(gap, first.level)),
-    )
+    all_calls = (units.count(sum(counts)) for counts in _counts(gap, first.level))
+    totals = contrast(gap, "all ops" if first.level == "op" else "all Python calls", *all_calls)
     is_cut = first.level == "op" and gap.slow.evidence.trace and gap.slow.evidence.trace.cut_short
     slow = f"at least {slow}" if is_cut else slow
     instead = f"{fast} times" if first.fast.calls else "never"
@@ -50,7 +50,7 @@ def find(gap: Gap) -> Finding | None:
     return Finding(
         "call-explosion",
         f"{gap.slow.name} calls {first.name} {slow} times in each call, and {gap.fast.name} "
-        f"{instead}{under(gap, package)}",
+        f"{instead}{package_clause(gap, package)}",
         [*(hotspot_cost(gap, hotspot) for hotspot in hotspots[:3]), totals],
         remedy_for(gap, package, f"batch the calls of {first.name}, or keep their result"),
         sum(hotspot.share for hotspot in hotspots),

@@ -1,7 +1,7 @@
-"""Where no mechanism fits: where the time went, which package owns that code, and whether that package differs."""
+"""The fallback when no mechanism fits: names the slow code and its package, and says whether that package differs."""
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.finding import NOTABLE_SHARE, Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_package, same_params
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Hotspot
@@ -9,21 +9,21 @@ from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.strengths import SUPPORT, SYMPTOM
 from fleet_coordinator.wording import units
 
-_WAITS = {"sleep": "asleep", "child": "waiting for child processes"}
+_WAIT_LABELS = {"sleep": "asleep", "child": "waiting for child processes"}
 
 
 def suspect_package(gap: Gap) -> str:
-    """Of those that differ and that the gap lies in or under, the one that owns the most of its hotspots."""
+    """Of the packages that differ and hold enough of the gap, return the one whose own hotspots are the largest."""
     shares = {name: share for name in gap.changed_packages if (share := gap.share_of_package(name)) >= SUPPORT}
 
     def owned(name: str) -> float:
-        # The interpreter runs every package's Python, so it is the last to be suspected.
+        # All Python code runs in the interpreter, so "python" is suspected only if no other package is.
         return -1 if name == "python" else sum(hotspot.share for hotspot in gap.hotspots if hotspot.package == name)
 
     return max(shares, key=lambda name: (owned(name), shares[name]), default="")
 
 
-def _change(gap: Gap, package: str) -> str:
+def _how_it_differs(gap: Gap, package: str) -> str:
     fast, slow = gap.fast.version(package), gap.slow.version(package)
     if fast == slow:
         return f"is another build of {slow}"
@@ -32,34 +32,38 @@ def _change(gap: Gap, package: str) -> str:
     return f"is {slow} in {gap.slow.name} and {fast or 'absent'} in {gap.fast.name}"
 
 
-def under(gap: Gap, package: str) -> str:
-    return f"; {package} {_change(gap, package)}" if package else ""
+def package_clause(gap: Gap, package: str) -> str:
+    """Return a clause for a summary that says how `package` differs. Without a package, it is empty."""
+    return f"; {package} {_how_it_differs(gap, package)}" if package else ""
 
 
 def remedy_for(gap: Gap, package: str, advice: str) -> Remedy:
+    """Return the remedy that copies the fast side's package if that differs, and else its params, with `advice`."""
     return same_package(gap, package) or same_params(gap) + Remedy(advice=advice)
 
 
-def _place(gap: Gap, package: str) -> Hotspot | None:
-    """A function or op says more to a reader than a symbol, unless it is only the workload's own."""
-    code = [hotspot for hotspot in gap.hotspots if hotspot.level != "system"]
-    weights = {"op": 1.5, "kernel": 1, "python": 1.5, "native": 1}
-    return max(
-        code,
-        key=lambda h: (
-            h.share
-            * weights[h.level]
-            * (2 if package and h.package == package else 1 if h.package else 0.5)
-            * (0.2 if h.level == "native" and h.package == "python" else 1)
-        ),
-        default=None,
-    )
+def _prominence(hotspot: Hotspot, suspect: str) -> float:
+    """Weight a hotspot's share by how much its name tells the reader.
+
+    Every level divides the same gap, so the top hotspots of several levels often have nearly equal shares. The weights
+    are rough preferences that choose which of those the finding names.
+    """
+    # Users know ops and Python functions from their own code, but rarely know symbols and GPU kernels.
+    prominence = hotspot.share * (1.5 if hotspot.level in ("op", "python") else 1)
+    if not hotspot.package:
+        return prominence / 2  # Mostly the workload's own function, which holds all of any gap.
+    if hotspot.package == suspect:
+        prominence *= 2  # The package that differs is where the reader should look.
+    if hotspot.level == "native" and hotspot.package == "python":
+        prominence /= 5  # All Python code runs in the interpreter's symbols, so they say the least.
+    return prominence
 
 
 def find(gap: Gap) -> Finding | None:
     package = suspect_package(gap)
-    place = _place(gap, package)
-    # Code that stands waiting for a CPU is not the slower for it.
+    code = [hotspot for hotspot in gap.hotspots if hotspot.level != "system"]
+    place = max(code, key=lambda hotspot: _prominence(hotspot, package), default=None)
+    # If over half of the gap is spent waiting for a CPU, the code that happens to wait is not to blame.
     if place is None or (not package and gap.system("cpu wait", "throttling") > 0.5):
         return None
     share = gap.share_of_package(package) if package else sum(hotspot.share for hotspot in gap.at(place.level))
@@ -67,8 +71,8 @@ def find(gap: Gap) -> Finding | None:
         return None
     summary = f"{place.share:.0%} of the gap is in {place.name}"
     if package:
-        summary += f"; {'its package' if place.package == package else 'it runs under'} {package}"
-        summary += f"{'' if place.package == package else ', which'} {_change(gap, package)}"
+        subject = f"its package {package}" if place.package == package else f"it runs under {package}, which"
+        summary += f"; {subject} {_how_it_differs(gap, package)}"
     elif place.package:
         version = gap.slow.version(place.package)
         same = version and place.package not in gap.changed_packages
@@ -76,20 +80,19 @@ def find(gap: Gap) -> Finding | None:
     elif place.level == "python":
         summary += ", in your own files"
 
-    tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > 0.1]
+    tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > NOTABLE_SHARE]
     evidence = [words.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]
     if place.slow.calls and place.fast.calls and place.slow.calls != place.fast.calls:
         evidence.append(words.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls)))
-    for state, text in _WAITS.items():
+    for state, text in _WAIT_LABELS.items():
         fast, slow = (asleep(side).get(state, 0) for side in (gap.fast, gap.slow))
-        evidence += [words.cost(gap, text, fast, slow, (slow - fast) / gap.seconds)] * (
-            slow - fast > SUPPORT * gap.seconds
-        )
+        if slow - fast > SUPPORT * gap.seconds:
+            evidence.append(words.cost(gap, text, fast, slow, (slow - fast) / gap.seconds))
 
     remedy = same_package(gap, package)
     if gap.lost_parallelism >= SUPPORT:
-        evidence.append(words.contrast(gap, "CPUs kept busy", f"{gap.fast.load.cpu:.1f}", f"{gap.slow.load.cpu:.1f}"))
+        evidence.append(words.busy_cpus(gap))
         if gap.fast.settings.get("threads") != gap.slow.settings.get("threads"):
             remedy = Remedy({"threads": gap.fast.settings.get("threads", len(gap.fast.load.threads))})
     remedy = remedy or same_params(gap) or Remedy(advice="`fleet explain` finds which of the differences matters")
-    return Finding("changed-code", summary, evidence, remedy, share, SYMPTOM, [("package", package)] * bool(package))
+    return Finding("changed-code", summary, evidence, remedy, share, SYMPTOM, [("package", package)] if package else [])

@@ -23,8 +23,8 @@ def find(gap: Gap) -> Finding | None:
     if not slow.met_subnormals or slow.flushes_subnormals or not fast.seconds_a_call:
         return None
     cpus = [cpu_name(side.facts) for side in (gap.fast, gap.slow)]
-    only_here = fast.flushes_subnormals or (not fast.met_subnormals and gap.fast.facts.arch == gap.slow.facts.arch)
-    if not only_here and cpus[0] == cpus[1]:
+    only_on_slow_side = fast.flushes_subnormals or (not fast.met_subnormals and gap.is_same_arch)
+    if not only_on_slow_side and cpus[0] == cpus[1]:
         return None
     not_arithmetic = {
         time.name
@@ -37,9 +37,10 @@ def find(gap: Gap) -> Finding | None:
     if not hotspots:
         return None
     first = hotspots[0]
-    other = "flushes them to zero" if fast.flushes_subnormals else "meets none" if only_here else f"runs on {cpus[0]}"
+    other = "meets none" if only_on_slow_side else f"runs on {cpus[0]}"
     flush = "call torch.set_flush_denormal(True)" if first.package == "torch" else "set values that small to zero"
     if fast.flushes_subnormals:
+        other = "flushes them to zero"
         flush += f"; in {gap.fast.name}, importing a library built with -ffast-math may have set that mode"
     return Finding(
         "denormals",
@@ -51,5 +52,5 @@ def find(gap: Gap) -> Finding | None:
         ],
         same_params(gap) + Remedy(advice=flush),
         sum(hotspot.share for hotspot in hotspots),
-        DIRECT if only_here else HINT,
+        DIRECT if only_on_slow_side else HINT,
     )

@@ -1,29 +1,39 @@
-"""A finding, and the words that many share."""
+"""A finding, and the functions that write its lines of evidence."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fleet_coordinator.analysis.diagnosis.contrasts import DifferenceKind
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.hotspots.native import library_key
-from fleet_coordinator.analysis.strengths import DIRECT
+from fleet_coordinator.analysis.hotspots.system import SystemCost
+from fleet_coordinator.analysis.strengths import DIRECT, FindingKind
 from fleet_coordinator.wording import units
 from fleet_proto.schema.evidence_pb2 import Library
+
+# A finding stays suspected until an experiment has tried its remedy.
+FindingStatus = Literal["suspected", "confirmed", "refuted"]
+# Differences, each given by its kind and name.
+Suspects = list[tuple[DifferenceKind, str]]
+# A cost with no more of the gap than this is left out of a finding's evidence.
+NOTABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
+    kind: FindingKind
     summary: str
     evidence: list[str]
     remedy: Remedy
+    # The share of the gap that the finding claims, and how strongly the evidence points to this mechanism.
     share: float
     strength: float = DIRECT
-    # The differences that it points to besides those in its remedy, each as a kind and a name.
-    suspects: list[tuple[str, str]] = field(default_factory=list)
-    status: Literal["suspected", "confirmed", "refuted"] = "suspected"
+    # The differences that the finding points to, besides those in its remedy.
+    suspects: Suspects = field(default_factory=list)
+    status: FindingStatus = "suspected"
 
     @property
     def likelihood(self) -> float:
@@ -31,20 +41,18 @@ class Finding:
 
 
 def cost(gap: Gap, what: str, fast: float, slow: float, share: float) -> str:
-    return (
-        f"{what}: {units.seconds(slow)} a call in {gap.slow.name}, {units.seconds(fast)} in {gap.fast.name} "
-        f"({share:.0%} of the gap)"
-    )
+    return f"{contrast(gap, what, units.seconds(fast), f'{units.seconds(slow)} a call')} ({share:.0%} of the gap)"
 
 
 def hotspot_cost(gap: Gap, hotspot: Hotspot) -> str:
     what = f"{hotspot.name}, in place of {hotspot.replaces}" if hotspot.replaces else hotspot.name
-    what += f", mostly in {hotspot.through}" * bool(hotspot.through)
+    if hotspot.through:
+        what += f", mostly in {hotspot.through}"
     return cost(gap, what, hotspot.fast.seconds, hotspot.slow.seconds, hotspot.share)
 
 
-def system_costs(gap: Gap, *names: str) -> list[str]:
-    return [hotspot_cost(gap, hotspot) for hotspot in gap.at("system") if hotspot.name in names and hotspot.share > 0.1]
+def system_costs(gap: Gap, *names: SystemCost) -> list[str]:
+    return [hotspot_cost(gap, each) for each in gap.at("system") if each.name in names and each.share > NOTABLE_SHARE]
 
 
 def contention_costs(gap: Gap) -> list[str]:
@@ -55,16 +63,20 @@ def contrast(gap: Gap, what: str, fast: object, slow: object) -> str:
     return f"{what}: {slow} in {gap.slow.name}, {fast} in {gap.fast.name}"
 
 
+def busy_cpus(gap: Gap) -> str:
+    return contrast(gap, "CPUs kept busy", f"{gap.fast.load.cpu:.1f}", f"{gap.slow.load.cpu:.1f}")
+
+
 def variable_contrasts(gap: Gap, names: list[str]) -> list[str]:
     fast, slow = gap.fast.process.variables, gap.slow.process.variables
     return [contrast(gap, name, fast.get(name, "unset"), slow.get(name, "unset")) for name in names]
 
 
 def owned(library: Library) -> str:
+    """Return a library's file name, preceded by the package that owns it, if any."""
     return f"{library.package}'s {file_name(library.path)}" if library.package else file_name(library.path)
 
 
 def library_cost(gap: Gap, library: Library, share: float) -> str:
-    return cost(
-        gap, file_name(library.path), *gap.native.seconds(lambda time: time.key[0] == library_key(library)), share
-    )
+    fast, slow = gap.native.seconds(lambda time: time.key[0] == library_key(library))
+    return cost(gap, file_name(library.path), fast, slow, share)

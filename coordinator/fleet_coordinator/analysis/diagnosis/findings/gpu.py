@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
     library_of,
@@ -54,6 +54,7 @@ def _tied(gap: Gap, suspicion: Suspicion) -> Finding:
         or (same_params(gap, suspicion.params) if suspicion.params else Remedy())
         or (same_package(gap, "torch") + found.remedy)
     )
+    cpu: Suspects = [("cpu", "name")] if suspicion.kind == "gpu-idle" and not variables else []
     return replace(
         found,
         summary=summary,
@@ -65,7 +66,7 @@ def _tied(gap: Gap, suspicion: Suspicion) -> Finding:
             *(("package", slow.package) for _, slow in libraries),
             *(("gpu", title(slow.identity, version=False)) for _, slow in libraries),
             *(("configuration", key) for key, _, _ in settings),
-            *[("cpu", "name")] * (suspicion.kind == "gpu-idle" and not variables),
+            *cpu,
             ("gpu", "GPU"),
         ],
     )

@@ -1,28 +1,27 @@
-"""Callers are bound to different OpenMP runtimes, whose pools spin on the CPUs that the other needs."""
+"""Libraries are bound to different OpenMP runtimes, whose idle threads spin on the CPUs that the others need."""
 
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contention_costs, contrast, owned
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name, providers
+from fleet_coordinator.analysis.hotspots.hotspot import totals
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.wording.names import listed
 
-# A runtime with less of a side's time is only being asked something, such as its number of threads.
-_POOL_AT_WORK = 0.01
+# A runtime with less than this fraction of a side's time is only being queried, say for its number of threads.
+_LEAST_ACTIVE_FRACTION = 0.01
 
 
 def _running(times: list[NativeTime]) -> list[str]:
-    seconds: dict[str, float] = {}
-    for time in (time for time in times if time.library.identity.role == "openmp"):
-        seconds[time.library.path] = seconds.get(time.library.path, 0) + time.seconds
-    least = _POOL_AT_WORK * sum(time.seconds for time in times)
+    seconds = totals((time.library.path, time.seconds) for time in times if time.library.identity.role == "openmp")
+    least = _LEAST_ACTIVE_FRACTION * sum(time.seconds for time in times)
     return [path for path in seconds if seconds[path] >= least]
 
 
 def find(gap: Gap) -> Finding | None:
     before, after = (providers(side.process, "openmp") for side in (gap.fast, gap.slow))
     running = _running(gap.native.fast), _running(gap.native.slow)
-    # Only perf sees a pool's own threads. A runtime that is bound but never runs costs nothing.
+    # A runtime that never runs costs nothing. Only perf samples the pools' threads; without it, count bound runtimes.
     by_perf = gap.native.taken and gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf"
     pools = (len(running[0]), len(running[1])) if by_perf else (len(before), len(after))
     if len(after) < 2 or pools[1] < 2 or pools[0] >= pools[1]:

@@ -1,7 +1,7 @@
-"""The time goes to waiting in an OpenMP runtime that is another one, or that is set to wait in another way."""
+"""The time goes to waiting in OpenMP, and the slow side has another runtime or another wait policy."""
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, library_of, same_swaps, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, providers, title
@@ -19,7 +19,7 @@ _BUILDS = {
 
 
 def _runtime(side: Side, times: list[NativeTime]) -> Library | None:
-    """The one that ran, or else the one that is bound."""
+    """Return the OpenMP runtime that was sampled, or else the one that libraries are bound to."""
     ran = (time.library for time in times if time.library.identity.role == "openmp")
     return next(ran, None) or next(map(side.library, providers(side.process, "openmp")), None)
 
@@ -29,12 +29,12 @@ def find(gap: Gap) -> Finding | None:
     if fast is None or slow is None:
         return None
     if fast.sha256 != slow.sha256 and any(time.library.sha256 == fast.sha256 for time in gap.native.slow):
-        return None  # The other one runs beside it, and not in its place.
+        return None  # The slow side runs both runtimes, which is the case for `openmp_multiple`.
     variables = gap.changed_variables(_WAITING)
     evidence = [*words.contention_costs(gap), *words.variable_contrasts(gap, variables)]
     callers = providers(gap.slow.process, "openmp").get(slow.path, [])
     caller = file_name(max(callers, key=lambda path: gap.slow.library(path).size, default="the workload"))
-    suspects = [("library", library_name(slow.path)), ("binding", "openmp")]
+    suspects: Suspects = [("library", library_name(slow.path)), ("binding", "openmp")]
     builds = (
         f"{title(library.identity)} in {file_name(library.path)} ({library.sha256[:8]})" for library in (fast, slow)
     )
@@ -45,9 +45,9 @@ def find(gap: Gap) -> Finding | None:
     if variables and not other_kind:
         summary = f"{runtime} waits in another way in {gap.slow.name}, under {', '.join(variables)}"
         return Finding("openmp-runtime", summary, evidence, same_variables(gap, variables), gap.contention)
-    if not other_kind and (fast.sha256 == slow.sha256 or gap.fast.facts.arch != gap.slow.facts.arch):
+    if not other_kind and (fast.sha256 == slow.sha256 or not gap.is_same_arch):
         return None
-    # More threads or fewer CPUs put time into any runtime.
+    # Any runtime waits longer with more threads per CPU, so extra crowding weakens the evidence.
     alike = gap.slow.load.crowding <= max(1, gap.fast.load.crowding)
     remedy = same_swaps(gap)
     if not remedy and other_kind:
@@ -57,8 +57,7 @@ def find(gap: Gap) -> Finding | None:
         f"{title(fast.identity, version=False) if other_kind else 'another build of it'} in {gap.fast.name}"
     )
     strength = DIRECT if other_kind and alike else SYMPTOM if other_kind or alike else HINT
-    # With the whole package as its remedy, an experiment would confirm it whatever else had changed there.
-    remedy = (
-        remedy or library_of(gap.fast, fast, slow) or Remedy(advice=f"use {gap.fast.name}'s {file_name(fast.path)}")
-    )
+    # The remedy swaps only the library: swapping its whole package would confirm the finding for any cause in there.
+    advice = f"use {gap.fast.name}'s {file_name(fast.path)}"
+    remedy = remedy or library_of(gap.fast, fast, slow) or Remedy(advice=advice)
     return Finding("openmp-runtime", summary, [*evidence, runtimes], remedy, gap.contention, strength, suspects)

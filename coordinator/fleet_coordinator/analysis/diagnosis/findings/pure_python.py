@@ -1,7 +1,7 @@
 """The interpreter does what compiled code does on the fast side."""
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.changed_code import remedy_for, suspect_package, under
+from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_clause, remedy_for, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, package_of, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -11,18 +11,19 @@ from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.schema.evidence_pb2 import Library
 
 _SWITCHING = r"PURE|PYTHON_IMPLEMENTATION|(DISABLE|NO|SKIP|USE|WITHOUT)_(JIT|C_?EXT\w*|EXTENSIONS?|SPEEDUPS|CYTHON)"
-# Of the fast side's time, in a library that the slow side has and hardly uses, or does not have at all.
-_DID_THE_WORK, _DID_SOME = 0.15, 0.03
+# The least fraction of the fast side's time in a library, if the slow side still loads that library and if it does not.
+_LEAST_IF_LOADED, _LEAST_IF_ABSENT = 0.15, 0.03
 
 
-def is_interpreter(time: NativeTime) -> bool:
+def _is_interpreter(time: NativeTime) -> bool:
     return time.library.identity.role == "interpreter" and not time.kernel_entry
 
 
-def _given_up(gap: Gap, package: str, switched: bool) -> tuple[Library, bool] | None:
-    """A compiled library of the fast side that no longer does the work, and whether the slow side lacks it.
+def _abandoned_library(gap: Gap, package: str, switched: bool) -> tuple[Library, bool] | None:
+    """Return a compiled library that only the fast side really uses, and whether the slow side fails to load it.
 
-    In a much longer call, a library that does the same work may get no sample, so there must be a reason for its going.
+    Few samples alone prove little in a much longer call. So the library must also be absent, belong to the suspect
+    `package`, or be `switched` off by a variable.
     """
     compiled = {
         time.key[0]: time.library
@@ -34,14 +35,14 @@ def _given_up(gap: Gap, package: str, switched: bool) -> tuple[Library, bool] | 
     for key, library in compiled.items():
         fast, slow = (sum(t.seconds for t in side if t.key[0] == key) for side in (gap.native.fast, gap.native.slow))
         is_absent = library.path != GENERATED and key not in loaded
-        did_the_work = fast > (_DID_SOME if is_absent else _DID_THE_WORK) * gap.fast.seconds
+        did_the_work = fast > (_LEAST_IF_ABSENT if is_absent else _LEAST_IF_LOADED) * gap.fast.seconds
         if did_the_work and slow < fast / 4 and (is_absent or switched or library.package == package):
             return library, is_absent
     return None
 
 
 def _missing_packages(gap: Gap) -> Remedy:
-    """Those that only the fast side has, and that it loads code from."""
+    """Return the remedy that installs the packages which only the fast side has and loads libraries from."""
     used = {library.package for library in gap.fast.process.libraries}
     names = sorted(used & (gap.fast.packages.keys() - gap.slow.packages.keys()))
     asked = [name for name in names if gap.fast.packages[name].request]
@@ -50,12 +51,12 @@ def _missing_packages(gap: Gap) -> Remedy:
 
 def find(gap: Gap) -> Finding | None:
     package, variables = suspect_package(gap), gap.changed_variables(_SWITCHING)
-    found = _given_up(gap, package, bool(variables))
+    found = _abandoned_library(gap, package, bool(variables))
     if found is None:
         return None
-    (library, is_absent), share = found, gap.native.share(is_interpreter)
+    (library, is_absent), share = found, gap.native.share(_is_interpreter)
     evidence = [
-        words.cost(gap, "the interpreter", *gap.native.seconds(is_interpreter), share),
+        words.cost(gap, "the interpreter", *gap.native.seconds(_is_interpreter), share),
         *(words.hotspot_cost(gap, hotspot) for hotspot in gap.at("python")[:1]),
         *words.variable_contrasts(gap, variables),
     ]
@@ -64,13 +65,11 @@ def find(gap: Gap) -> Finding | None:
     if library.package in gap.fast.packages.keys() - gap.slow.packages.keys():
         evidence.append(f"{gap.slow.name} has no {library.package}")
         remedy = remedy or _missing_packages(gap)
-    elif library.package in gap.slow.packages and (wheel := gap.slow.packages[library.package].wheel.path).endswith(
-        "-none-any.whl"
-    ):
-        evidence.append(f"{gap.slow.name} has {wheel}, which holds no compiled code")
+    elif (installed := gap.slow.packages.get(library.package)) and installed.wheel.path.endswith("-none-any.whl"):
+        evidence.append(f"{gap.slow.name} has {installed.wheel.path}, which holds no compiled code")
     return Finding(
         "pure-python",
-        f"{gap.slow.name} does in Python what {work} does in {gap.fast.name}{under(gap, package)}",
+        f"{gap.slow.name} does in Python what {work} does in {gap.fast.name}{package_clause(gap, package)}",
         evidence,
         remedy or remedy_for(gap, package, f"install a build that has {work}"),
         share,

@@ -8,6 +8,7 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.compilers import KNOWN, compiler_of
+from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.wording import units
 
 _CACHING = r"CACHE_(SIZE|LIMIT)|RECOMPILE|DISABLE_CACHES?|PRIMITIVE_CACHE|LRU_CACHE|ALWAYS_COMPILE"
@@ -15,12 +16,14 @@ _CACHING = r"CACHE_(SIZE|LIMIT)|RECOMPILE|DISABLE_CACHES?|PRIMITIVE_CACHE|LRU_CA
 
 def find(gap: Gap) -> Finding | None:
     compilers = {f: compiler_of(f.file, f.name, f.package) for stack in gap.python.slow.seconds for f in stack}
-    shares = {
-        name: gap.python.share(lambda function, name=name: compilers.get(function) == name)  # type: ignore[misc]
-        for name in set(compilers.values()) - {""}
-    }
+
+    def share_of(compiler: str) -> float:
+        return gap.python.share(lambda function: compilers.get(function) == compiler)
+
+    shares = {name: share_of(name) for name in set(compilers.values()) - {""}}
     if not shares:
-        return _primitives(gap)
+        return _find_in_onednn(gap)
+    # Of compilers whose shares agree to a tenth, prefer a known one to one that was guessed from a function's name.
     name = max(sorted(shares), key=lambda name: (round(shares[name], 1), name in KNOWN))
     evidence = [words.cost(gap, "compiling", *gap.python.seconds(lambda f: compilers.get(f) == name), shares[name])]
     entries = [next((f for f in stack if compilers[f] == name), None) for stack in gap.python.slow.seconds]
@@ -39,19 +42,19 @@ def find(gap: Gap) -> Finding | None:
     )
 
 
-def _primitives(gap: Gap) -> Finding | None:
-    """oneDNN generates each kernel's machine code when its cache lacks it."""
-    generating = re.compile(r"Xbyak|jit_generator|::generate$|create_kernel")
-    share = gap.native.share(lambda time: generating.search(time.symbol))
-    variables = gap.changed_variables(_CACHING)
+def _find_in_onednn(gap: Gap) -> Finding | None:
+    """Return the finding that oneDNN keeps generating kernels, as it does whenever its cache lacks one."""
+    share, variables = gap.native.share(_is_generating), gap.changed_variables(_CACHING)
+    cost = words.cost(gap, "generating code", *gap.native.seconds(_is_generating), share)
+    advice = "use fewer shapes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY"
     return Finding(
         "recompilation",
         f"oneDNN keeps generating kernels in the warm calls of {gap.slow.name}",
-        [
-            words.cost(gap, "generating code", *gap.native.seconds(lambda time: generating.search(time.symbol)), share),
-            *words.variable_contrasts(gap, variables),
-        ],
-        same_variables(gap, variables)
-        or remedy_for(gap, "", "use fewer shapes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY"),
+        [cost, *words.variable_contrasts(gap, variables)],
+        same_variables(gap, variables) or remedy_for(gap, "", advice),
         share,
     )
+
+
+def _is_generating(time: NativeTime) -> bool:
+    return bool(re.search(r"Xbyak|jit_generator|::generate$|create_kernel", time.symbol))

@@ -1,4 +1,4 @@
-"""What to change on the slow side, as settings of a spec. Its text is always TOML."""
+"""A remedy is what to change on the slow side, as settings of a spec. Its text is always valid TOML."""
 
 import json
 import re
@@ -12,13 +12,14 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.privacy.secret_places import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import Library
 
+# These tables are written as dotted keys, one entry on each line.
 _TABLES = ("env", "params", "sources", "replace_libraries")
 
 
 @dataclass(frozen=True)
 class Remedy:
     settings: dict[str, Any] = field(default_factory=dict)
-    # What no setting can do.
+    # Instructions for the user, where no setting can make the change.
     advice: str = ""
 
     def __bool__(self) -> bool:
@@ -58,18 +59,18 @@ def _lines(settings: dict[str, Any]) -> Iterator[str]:
 
 
 def same_variables(gap: Gap, names: list[str]) -> Remedy:
-    """Gives the slow side the fast side's values, as the spec wrote them where it did."""
+    """Return the remedy that gives these variables the fast side's values, as the spec wrote them if it did."""
     written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
     env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
     unset = [name for name in names if name not in values]
     secret = [name for name, value in env.items() if PLACEHOLDER.search(value)]
     env = {name: value for name, value in env.items() if name not in secret}
-    advice = f"give it the secret {' and '.join(secret)} that {gap.fast.name} has" * bool(secret)
+    advice = f"give it the secret {' and '.join(secret)} that {gap.fast.name} has" if secret else ""
     return Remedy({key: value for key, value in (("env", env), ("unset", unset)) if value}, advice)
 
 
 def package_of(side: Side, name: str) -> Remedy:
-    """Asks for a package as this side has it."""
+    """Return the remedy that installs a package as `side` has it."""
     if name == "python":
         return Remedy({"python": side.settings.get("python", side.python)})
     package = side.packages.get(name)
@@ -84,7 +85,7 @@ def package_of(side: Side, name: str) -> Remedy:
 
 
 def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
-    """Takes one library out of this side's wheel. Empty if it lies in none."""
+    """Return the remedy that swaps in a library from a wheel of `side`, or an empty one if no wheel has it."""
     wheel = side.packages.get(library.package)
     if wheel is None or wheel.inherited:
         return Remedy()
@@ -94,7 +95,10 @@ def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
 
 
 def fast_package(gap: Gap, name: str) -> Remedy:
-    """An inherited package meets a requirement for its own version, so only the wheel itself can replace it."""
+    """Return the remedy that installs the fast side's package.
+
+    A requirement would not replace an inherited package of the same version, so that case names the wheel itself.
+    """
     wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
     is_met = wanted and had and had.inherited and had.version.partition("+")[0] == wanted.version
     if wanted and is_met and wanted.origin.partition("?")[0].endswith(".whl"):
@@ -103,12 +107,12 @@ def fast_package(gap: Gap, name: str) -> Remedy:
 
 
 def same_package(gap: Gap, name: str) -> Remedy:
-    """Empty if both sides have the same one already."""
+    """Like `fast_package`, but empty if the package does not differ between the sides."""
     return fast_package(gap, name) if name in gap.changed_packages else Remedy()
 
 
 def same_params(gap: Gap, naming: str = "") -> Remedy:
-    """For the params or a script's arguments that differ, and whose name or slow value fits the pattern."""
+    """Return the remedy that copies the fast side's params or arguments, if their name or slow value fits `naming`."""
     fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
     differing = (key for key in fast if fast[key] != slow.get(key))
     params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
@@ -119,7 +123,7 @@ def same_params(gap: Gap, naming: str = "") -> Remedy:
 
 
 def same_swaps(gap: Gap) -> Remedy:
-    """Undoes what the spec itself did to the libraries."""
+    """Return the remedy that copies the fast side's `preload` and `replace_libraries`."""
     remedy = Remedy()
     if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
         remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})

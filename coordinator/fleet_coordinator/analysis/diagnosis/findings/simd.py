@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fleet_coordinator.analysis.diagnosis.findings import finding as words
 from fleet_coordinator.analysis.diagnosis.findings.blas import is_blas
@@ -17,15 +18,23 @@ from fleet_proto.protocol import SCALABLE_VECTOR_BITS
 
 _LIMITING = r"CPU_(FEATURES|CAPABILITY|DISABLE|NAME)|MAX_CPU_ISA|SIMD|ENABLE_AVX|_(ia32|arm)cap$|^GLIBC_TUNABLES$"
 _DISPATCH = {"numpy": "numpy.simd", "torch": "torch.cpu_capability"}
-# Of a function's time.
+# The fast side's set must rank above these. Every x86-64 build has SSE2, whether or not its flags say so.
+_BASELINE_RANK, _SSE_RANK = instruction_set("baseline")[0], instruction_set("sse2")[0]
+# A function counts as vectorised if this fraction of its time is in vector instructions of one width or wider.
 _VECTORISED = 0.2
 
-# A share, the package, the sets of the fast side and the slow one, and the evidence.
-Sign = tuple[float, str, str, str, list[str]]
+
+class Sign(NamedTuple):
+    share: float
+    package: str
+    # The names of each side's instruction set.
+    fast: str
+    slow: str
+    evidence: list[str]
 
 
 def _in_names(gap: Gap) -> Iterator[Sign]:
-    """One function or oneDNN kernel whose name tells a lower set on the slow side."""
+    """Find functions and oneDNN kernels whose names mention a lower instruction set on the slow side."""
     in_blas = {time.name for time in gap.native.slow if is_blas(time)}
     named = [(op, op.fast.kernels[0], op.slow.kernels[0]) for op in gap.ops if op.fast.kernels and op.slow.kernels]
     for hotspot in gap.at("native"):
@@ -36,50 +45,43 @@ def _in_names(gap: Gap) -> Iterator[Sign]:
         lower = [
             (hotspot, instruction_set(fast)[1], instruction_set(slow)[1] or "baseline")
             for hotspot, fast, slow in named
-            if hotspot.level == level and instruction_set(fast)[0] > max(1, instruction_set(slow)[0])
+            if hotspot.level == level and instruction_set(fast)[0] > max(_BASELINE_RANK, instruction_set(slow)[0])
         ]
         if lower:
             (first, fast, slow), share = lower[0], sum(hotspot.share for hotspot, _, _ in lower)
-            yield share, first.package, fast, slow, [words.hotspot_cost(gap, hotspot) for hotspot, _, _ in lower[:2]]
+            yield Sign(share, first.package, fast, slow, [words.hotspot_cost(gap, each) for each, _, _ in lower[:2]])
 
 
 def _in_dispatch(gap: Gap) -> Iterator[Sign]:
-    """A package that says that it has fewer features, and whose own libraries take the time."""
+    """Find packages that report a lower instruction set on the slow side, with the share in their own libraries."""
     for package, key in _DISPATCH.items():
         fast, slow = (max(map(instruction_set, text.split()), default=(0, "")) for text in gap.configured(key))
         if fast[0] > slow[0] > 0:
             share = gap.native.share(lambda time, name=package: time.library.package == name and not is_blas(time))  # type: ignore[misc]
             hot = [words.hotspot_cost(gap, hotspot) for hotspot in gap.at("native") if hotspot.package == package]
-            yield share, package, fast[1], slow[1], hot[:2]
+            yield Sign(share, package, fast[1], slow[1], hot[:2])
+
+
+def _enabled_by(flags: str) -> tuple[int, str]:
+    """Return the rank and title of the highest instruction set that a compiler's -m flags enable."""
+    targets = re.findall(r"(?<!\S)-m(?!no-|tune)(?:arch=)?(\S+)", flags.replace("x86-64-", "x86_"))
+    return max(map(instruction_set, targets), default=(0, ""))
 
 
 def _in_flags(gap: Gap) -> Iterator[Sign]:
+    """Find hot libraries that were compiled for a lower instruction set on the slow side."""
     for library, share in gap.hot_libraries[:3]:
         twin = gap.twin(library)
         if twin and twin.flags and library.flags:
-            fast, slow = (
-                max(
-                    map(
-                        instruction_set,
-                        re.findall(r"(?<!\S)-m(?!no-|tune)(?:arch=)?(\S+)", each.flags.replace("x86-64-", "x86_")),
-                    ),
-                    default=(0, ""),
-                )
-                for each in (twin, library)
-            )
-            if fast[0] > max(2, slow[0]):
+            fast, slow = _enabled_by(twin.flags), _enabled_by(library.flags)
+            if fast[0] > max(_SSE_RANK, slow[0]):
                 flags = words.contrast(gap, f"flags of {words.owned(library)}", twin.flags, library.flags)
-                yield (
-                    share,
-                    library.package,
-                    fast[1],
-                    slow[1] or "baseline",
-                    [words.library_cost(gap, library, share), flags],
-                )
+                evidence = [words.library_cost(gap, library, share), flags]
+                yield Sign(share, library.package, fast[1], slow[1] or "baseline", evidence)
 
 
 def _in_instructions(gap: Gap) -> Iterator[Sign]:
-    """The same function, or a stripped library, whose sampled instructions are narrower."""
+    """Find functions, or stripped libraries, whose sampled instructions are narrower on the slow side."""
     if not gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf":
         return
     keys = {
@@ -103,28 +105,25 @@ def _in_instructions(gap: Gap) -> Iterator[Sign]:
         width = "SVE" if bits == SCALABLE_VECTOR_BITS else f"{bits}-bit"
         parts = words.contrast(gap, f"its time in {width} vector instructions", f"{before:.0%}", f"{after:.0%}")
         share = sum(hotspot.share for hotspot, *_ in narrower)
-        yield share, first.package, f"{width} vector", "scalar or narrower", [words.hotspot_cost(gap, first), parts]
+        evidence = [words.hotspot_cost(gap, first), parts]
+        yield Sign(share, first.package, f"{width} vector", "scalar or narrower", evidence)
 
 
 def find(gap: Gap) -> Finding | None:
-    if gap.fast.facts.arch != gap.slow.facts.arch:
+    if not gap.is_same_arch:
         return None
-    sign = max(
-        (*_in_names(gap), *_in_dispatch(gap), *_in_flags(gap), *_in_instructions(gap)),
-        key=lambda sign: round(sign[0] * 3),
-        default=None,
-    )
+    # The most explicit signs come first. Shares are rounded to thirds, so that only a much larger one wins over them.
+    signs = (*_in_names(gap), *_in_dispatch(gap), *_in_flags(gap), *_in_instructions(gap))
+    sign = max(signs, key=lambda sign: round(sign.share * 3), default=None)
     if sign is None:
         return None
     share, package, fast, slow, evidence = sign
     variables = gap.changed_variables(_LIMITING)
     lacking = [name for name in telling_features(gap.fast.facts) if name not in telling_features(gap.slow.facts)]
-    evidence += [f"the CPU of {gap.slow.name} lacks {listed(lacking, 4)}"] * bool(lacking)
-    advice = (
-        f"run it on a CPU with {fast}{' instructions' * (' ' in fast)}"
-        if lacking
-        else f"use a build of {package or 'it'} with {fast} code"
-    )
+    advice = f"use a build of {package or 'it'} with {fast} code"
+    if lacking:
+        evidence.append(f"the CPU of {gap.slow.name} lacks {listed(lacking, 4)}")
+        advice = f"run it on a CPU with {fast}{' instructions' if ' ' in fast else ''}"
     return Finding(
         "simd",
         f"{package or 'the workload'} runs {slow} code in {gap.slow.name}, and {fast} code in {gap.fast.name}",

@@ -10,17 +10,18 @@ from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.schema.evidence_pb2 import Library
 
+# Ranks the values of -O from the slowest code to the fastest.
 _LEVELS = {"0": 0, "g": 1, "": 2, "1": 2, "s": 3, "z": 3, "2": 4, "3": 5, "fast": 5}
 
 
 def _level(flags: str) -> str | None:
-    """The last one counts."""
+    """Return the value of the last -O flag, which is the one that the compiler obeys."""
     found = re.findall(r"(?<!\S)-O(\d|[gsz]|fast|)(?!\S)", flags)
     return found[-1] if found and found[-1] in _LEVELS else None
 
 
 def _how(gap: Gap, library: Library) -> tuple[str, float] | None:
-    """How its build falls short of its twin's, and how strong a sign that is."""
+    """Return how a library is less optimised than the fast side's counterpart, and the strength of that evidence."""
     twin = gap.twin(library)
     if twin is None or twin.sha256 == library.sha256:
         return (library.unoptimised, SYMPTOM) if twin is None and library.unoptimised else None
@@ -32,11 +33,9 @@ def _how(gap: Gap, library: Library) -> tuple[str, float] | None:
     debug_key = {"torch": "torch.BUILD_TYPE", "python": "python.debug"}.get(library.package, "")
     if [value in ("Debug", "true") for value in gap.configured(debug_key)] == [False, True]:
         return "a debug build", DIRECT
-    # Some builds that have PGO do not say so.
-    if library.identity.role == "interpreter" and ["PGO" in v for v in gap.configured("python.optimizations")] == [
-        True,
-        False,
-    ]:
+    # This is weak evidence, since some builds use profile-guided optimisation without reporting it.
+    fast_has_pgo, slow_has_pgo = ("PGO" in text for text in gap.configured("python.optimizations"))
+    if library.identity.role == "interpreter" and fast_has_pgo and not slow_has_pgo:
         return f"it states no profile-guided optimisation, and that of {gap.fast.name} does", SYMPTOM
     return None
 

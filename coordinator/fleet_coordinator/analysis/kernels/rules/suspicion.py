@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
+from fleet_coordinator.analysis.strengths import FindingKind
 from fleet_coordinator.wording import units
 
 Shared = Sequence[tuple[Match, float]]
@@ -19,7 +20,7 @@ _LONGEST_NAME = 100
 class Suspicion:
     """It becomes a finding as it is, or in a run, once it is tied to what differs."""
 
-    kind: str
+    kind: FindingKind
     summary: str
     evidence: list[str]
     advice: str
