@@ -19,7 +19,7 @@ from fleet_deploy.installation.bundle import agent_version, installed_at
 from fleet_deploy.shell import LinkBroke, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines
 
-_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "grpc", "google.protobuf", "structlog", "typing_extensions")
+_AGENT_IMPORTS = ("fleet_agent", "fleet_proto", "elftools", "grpc", "google.protobuf", "structlog", "typing_extensions")
 
 _ATTEMPTS = 3
 _DAMAGED = "damaged-in-transfer"

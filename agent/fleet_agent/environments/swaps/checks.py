@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_agent.environments.swaps.layout import installed_targets, is_part_of, search_folder
+from fleet_agent.environments.swaps.linkage import Linkage, read_linkage
 from fleet_agent.environments.swaps.targets import Targets, check_unambiguous
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_hashed, is_library, matches, narrowed, stem
-from fleet_proto.linkage import Linkage, linkage_if_any
 from fleet_proto.schema.agent_pb2 import Environment, Swap
 from fleet_proto.schema.evidence_pb2 import ProcessMap
 
@@ -38,7 +38,7 @@ def verify(environment: Environment, process_map: ProcessMap, venv: Path) -> Non
         return
     ours = {file.sha256 for swap in environment.swaps for file in (swap.library, *swap.companions)}
     loaded = [
-        _Loaded(library.path, library.sha256, linkage_if_any(library.path), library.sha256 in ours)
+        _Loaded(library.path, library.sha256, read_linkage(library.path), library.sha256 in ours)
         for library in process_map.libraries
     ]
     targets = installed_targets(venv)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable
 
+from fleet_agent.environments.swaps.linkage import read_linkage
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_library, matches, narrowed, stem
-from fleet_proto.linkage import linkage_if_any
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class ReachableLibraries:
         return Targets(bundled, inherited, searched)
 
     def _is_asked_for(self, path: Path) -> bool:
-        return path.name in self._needed_names() or linkage_if_any(path).soname in ("", path.name)
+        return path.name in self._needed_names() or read_linkage(path).soname in ("", path.name)
 
     def _needed_names(self) -> set[str]:
         if self._needed is None:
-            self._needed = {name for path in (*self.bundled, *self._inherited) for name in linkage_if_any(path).needed}
+            self._needed = {name for path in (*self.bundled, *self._inherited) for name in read_linkage(path).needed}
         return self._needed
 
 

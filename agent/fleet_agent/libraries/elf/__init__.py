@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import struct
+import errno
+
+from elftools.common.exceptions import ELFParseError
 
 from fleet_agent.libraries.elf import build, machine_code
 from fleet_agent.libraries.elf.components import components
-from fleet_proto.elf_file import BadFile, ElfFile
+from fleet_agent.libraries.elf.reader import BadFile, ElfFile
 from fleet_proto.schema.evidence_pb2 import Library
 
 
@@ -14,7 +16,7 @@ def examine(path: str) -> Library:
     """Returns the fields of a Library that depend only on its content. Raises OSError if the file cannot be read."""
     with open(path, "rb") as file:
         try:
-            elf = ElfFile(file.fileno())
+            elf = ElfFile(file)
             identity, embedded = components(elf)
             command_lines = build.command_lines(elf)
             return Library(
@@ -26,7 +28,12 @@ def examine(path: str) -> Library:
             )
         except BadFile as error:
             return Library(problem=str(error))
-        except (struct.error, IndexError, ValueError, OverflowError):
+        except ELFParseError:
+            return Library(problem="truncated")
+        except Exception as error:
+            # On a damaged file, pyelftools raises errors of many types, such as EINVAL for an absurd offset.
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:
+                raise
             return Library(problem="a damaged ELF file")
 
 

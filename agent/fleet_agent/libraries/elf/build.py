@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 
-from fleet_proto.elf_file import ElfFile
+from fleet_agent.libraries.elf.reader import ElfFile
 
 _MAX_DEBUG_BYTES = 16 << 20
 # .debug_str holds each compilation unit's DW_AT_producer, so these patterns find the flags without parsing DWARF.
@@ -26,7 +26,7 @@ def command_lines(elf: ElfFile) -> list[list[str]]:
     loose = [line for line in lines if line.startswith("-")]
     lines = [line for line in lines if not line.startswith("-")] + [" ".join(loose)]
     if not any(" -" in line for line in lines) and not _has_little_debug_info(elf):
-        strings = elf.content(elf.sections.get(".debug_str"), _MAX_DEBUG_BYTES)
+        strings = elf.content(".debug_str", _MAX_DEBUG_BYTES)
         lines = [line.decode(errors="replace") for producer in _PRODUCERS for line in producer.findall(strings)]
     found = dict.fromkeys(_options(line) for line in lines)
     # The compiler's own start-up and support code says nothing of the library.
@@ -51,16 +51,16 @@ def _options(line: str) -> tuple[str, ...]:
 
 def _has_little_debug_info(elf: ElfFile) -> bool:
     """Tells whether the debug information covers under half of the code, as when only a linked-in archive has any."""
-    ranges = elf.content(elf.sections.get(".debug_aranges"), _MAX_DEBUG_BYTES)
+    ranges = elf.content(".debug_aranges", _MAX_DEBUG_BYTES)
     if len(ranges) in (0, _MAX_DEBUG_BYTES) or len(ranges) % 16 or ranges[10] != 8 or ".text" not in elf.sections:
         return False
-    text = elf.sections[".text"]
+    first, length = elf.sections[".text"]["sh_addr"], elf.sections[".text"]["sh_size"]
     # A unit's header is as large as one (start, size) pair. Read as a pair, it never lies in .text, so it is ignored.
-    pairs = struct.iter_unpack(elf.order + "QQ", ranges)
-    described = sum(size for start, size in pairs if text.address <= start < start + size <= text.address + text.size)
-    return text.size > 4096 + 2 * described
+    pairs = struct.iter_unpack(elf.byte_order + "QQ", ranges)
+    described = sum(size for start, size in pairs if first <= start < start + size <= first + length)
+    return length > 4096 + 2 * described
 
 
 def _strings(elf: ElfFile, section: str) -> list[str]:
-    content = elf.content(elf.sections.get(section), 1 << 20).decode(errors="replace")
+    content = elf.content(section, 1 << 20).decode(errors="replace")
     return [string.strip() for string in content.split("\0") if string.strip()]

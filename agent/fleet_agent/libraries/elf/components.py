@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, NamedTuple
 
 from fleet_agent.libraries.elf.contents import Contents
-from fleet_proto.elf_file import ElfFile
+from fleet_agent.libraries.elf.reader import ElfFile
 from fleet_proto.schema.evidence_pb2 import Component
 
 

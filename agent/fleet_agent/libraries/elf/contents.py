@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fleet_proto.elf_file import ElfFile
+from fleet_agent.libraries.elf.reader import ElfFile
 
 # Some CUDA libraries keep hundreds of megabytes of kernels among their constants.
 _MAX_TEXT_BYTES = 64 << 20
@@ -16,8 +16,8 @@ class Contents:
         self._defined, imported = elf.symbols()
         self._defined_lines = b"\n" + b"\n".join(name for name in self._defined if not name.startswith(b"_Z")) + b"\n"
         self._imported_lines = b"\n" + b"\n".join(imported) + b"\n"
-        self._text = elf.content(elf.sections.get(".rodata"), _MAX_TEXT_BYTES)
-        self.code_bytes = elf.sections[".text"].size if ".text" in elf.sections else 0
+        self._text = elf.content(".rodata", _MAX_TEXT_BYTES)
+        self.code_bytes = elf.sections[".text"]["sh_size"] if ".text" in elf.sections else 0
 
     def defines(self, *names: str) -> bool:
         return all(name.encode() in self._defined for name in names)
@@ -42,6 +42,6 @@ class Contents:
         return found.pop().decode(errors="replace") if len(found) == 1 else ""
 
     def newest_symbol_version(self, family: str) -> str:
-        pattern = re.compile(family.encode() + rb"_(\d+(?:\.\d+)*)")
-        numbers = [match.group(1).decode() for match in map(pattern.fullmatch, self._elf.symbol_versions()) if match]
+        pattern = re.compile(family + r"_(\d+(?:\.\d+)*)")
+        numbers = [match.group(1) for match in map(pattern.fullmatch, self._elf.symbol_versions()) if match]
         return f"{family} {max(numbers, key=lambda number: [*map(int, number.split('.'))])}" if numbers else ""

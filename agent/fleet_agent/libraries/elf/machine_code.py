@@ -9,7 +9,7 @@ import re
 import struct
 from typing import Iterator
 
-from fleet_proto.elf_file import ElfFile
+from fleet_agent.libraries.elf.reader import ElfFile
 
 _SAMPLE_SIZE = 200
 _MAX_FUNCTION_BYTES = 2048
@@ -34,8 +34,8 @@ _X86_FIRST_STORE = re.compile(
 
 def spilling_functions(elf: ElfFile) -> tuple[int, int]:
     """Samples the file's functions. Returns how many spill their arguments, and how many could be judged."""
-    spills = {62: _x86_spills, 183: _arm_spills}.get(elf.machine)
-    if spills is None or elf.order != "<":
+    spills = {"EM_X86_64": _x86_spills, "EM_AARCH64": _arm_spills}.get(elf.machine)
+    if spills is None or elf.byte_order != "<":
         return 0, 0
     verdicts = [(spills(code), len(code)) for code in _sample(elf)]
     return sum(spilt for spilt, _ in verdicts), sum(spilt or size > _SHORT_BYTES for spilt, size in verdicts)
@@ -44,20 +44,20 @@ def spilling_functions(elf: ElfFile) -> tuple[int, int]:
 def _sample(elf: ElfFile) -> Iterator[bytes]:
     """Yields the code of evenly spaced functions. They are found in the unwind table, which survives stripping."""
     text, unwind = elf.sections.get(".text"), elf.sections.get(".eh_frame_hdr")
-    if text is None or unwind is None or unwind.size < 12 or elf.read(unwind.offset, 4) != _UNWIND_TABLE:
+    if text is None or unwind is None or unwind["sh_size"] < 12 or elf.read(unwind["sh_offset"], 4) != _UNWIND_TABLE:
         return
-    (count,) = struct.unpack("<I", elf.read(unwind.offset + 8, 4))
+    (count,) = struct.unpack("<I", elf.read(unwind["sh_offset"] + 8, 4))
 
     def start(index: int) -> int:
         if index == count:
-            return text.size
-        (offset,) = struct.unpack("<i", elf.read(unwind.offset + 12 + 8 * index, 4))
-        return int(unwind.address + offset - text.address)
+            return text["sh_size"]
+        (offset,) = struct.unpack("<i", elf.read(unwind["sh_offset"] + 12 + 8 * index, 4))
+        return int(unwind["sh_addr"] + offset - text["sh_addr"])
 
     for index in sorted({place * count // _SAMPLE_SIZE for place in range(_SAMPLE_SIZE)} - {count}):
-        first, end = start(index), min(start(index + 1), text.size)
+        first, end = start(index), min(start(index + 1), text["sh_size"])
         if 0 <= first < end:
-            yield elf.read(text.offset + first, min(end - first, _MAX_FUNCTION_BYTES))
+            yield elf.read(text["sh_offset"] + first, min(end - first, _MAX_FUNCTION_BYTES))
 
 
 def _x86_spills(code: bytes) -> bool:

@@ -1,11 +1,15 @@
-"""Names a host's CPU as people know it."""
+"""Gives a host's CPU the name that people know, from the /proc/cpuinfo stored with a run.
+
+archspec cannot replace these tables: it detects only the machine that it runs on, and of six real cpuinfo files it
+named two chips, gave only the core for Graviton2 and Graviton3, and called Kunpeng 920 and Phytium FT-2000+ "aarch64".
+"""
 
 import contextlib
 import re
 
 from fleet_proto.schema.evidence_pb2 import HostFacts
 
-# By the implementer and part of an Arm core.
+# Arm cores, by "CPU implementer" and "CPU part".
 _ARM = {
     0x41: {
         0xD03: "Cortex-A53",
@@ -27,7 +31,7 @@ _ARM = {
     0x70: {0x661: "Phytium FT-1500A", 0x662: "Phytium FT-2000+", 0x663: "Phytium FTC663", 0x862: "Phytium FTC862"},
     0xC0: {0xAC3: "AmpereOne", 0xAC4: "AmpereOne"},
 }
-# Arm's own cores are in many chips. The machine's maker tells which, and so does the timer's rate, shown as BogoMIPS.
+# Arm's own cores are in many chips. The machine's maker identifies the chip, or else the timer's rate (BogoMIPS).
 _CHIPS_BY_MAKER = {
     "amazon": {
         "Cortex-A72": "Graviton",
@@ -42,7 +46,7 @@ _CHIPS_BY_MAKER = {
 }
 _CHIPS_BY_TIMER = {("Neoverse N1", 243): "Graviton2", ("Neoverse V1", 2100): "Graviton3"}
 
-# By model, within family 6.
+# Intel's generations, by model number within family 6.
 _INTEL = {
     45: "Sandy Bridge",
     62: "Ivy Bridge",
@@ -67,14 +71,14 @@ _INTEL = {
     174: "Granite Rapids",
     175: "Sierra Forest",
 }
-# By family: the first model of each generation.
+# AMD's generations, by family and then by their first model number. "" starts a range that has no name here.
 _AMD = {
     23: {0x00: "Zen", 0x30: "Zen 2"},
     25: {0x00: "Zen 3", 0x10: "Zen 4", 0x20: "Zen 3", 0x60: "Zen 4"},
     26: {0x00: "Zen 5", 0x50: "", 0x60: "Zen 5", 0x80: ""},
 }
 
-# Those that choose a kernel in BLAS, oneDNN or NumPy.
+# The CPU features that decide which kernel BLAS, oneDNN or NumPy chooses.
 _TELLING_FEATURES = (
     *("avx", "avx2", "fma", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_bf16", "amx_int8"),
     *("amx_fp16", "asimd", "asimdhp", "asimddp", "atomics", "sve", "sve2", "bf16", "i8mm", "sme"),
@@ -82,12 +86,13 @@ _TELLING_FEATURES = (
 
 
 def model_name(facts: HostFacts) -> str:
-    """As the CPU calls itself, without trade marks."""
+    """Returns the CPU's model name without trade marks or clock rate. For an Arm CPU, returns the core's name."""
     name = re.sub(r"\((R|TM)\)|\bCPU\b|\bProcessor\b|@.*|\d+-Core", "", facts.cpuinfo.get("model name", ""))
     return " ".join(name.split()) if "CPU part" not in facts.cpuinfo else _arm_core(facts)
 
 
 def cpu_name(facts: HostFacts) -> str:
+    """Returns the chip or generation, such as "Graviton3" or "Zen 4", or else the model name or architecture."""
     with contextlib.suppress(ValueError, KeyError):
         return (
             (_arm_chip(facts) if "CPU part" in facts.cpuinfo else _x86_generation(facts))
@@ -107,7 +112,7 @@ def _arm_core(facts: HostFacts) -> str:
 def _arm_chip(facts: HostFacts) -> str:
     core, maker = _arm_core(facts), facts.vendor.lower().partition(" ")[0]
     timer = int(float(facts.cpuinfo.get("BogoMIPS", "0")))
-    # An emulator has no such timer, and Graviton3 is the only Neoverse V1 that it could be standing in for.
+    # An emulator's timer rate identifies no chip, but Graviton3 is the only chip with Neoverse V1 cores.
     emulated = "Graviton3" if facts.emulated and core == "Neoverse V1" else ""
     return _CHIPS_BY_MAKER.get(maker, {}).get(core) or _CHIPS_BY_TIMER.get((core, timer), emulated)
 
@@ -134,4 +139,5 @@ def telling_features(facts: HostFacts) -> list[str]:
 
 
 def describe_cpu(facts: HostFacts) -> str:
-    return f"{cpu_name(facts)} ×{len(facts.usable_cpus) or facts.cpu_count}{' (emulated)' * facts.emulated}"
+    description = f"{cpu_name(facts)} ×{len(facts.usable_cpus) or facts.cpu_count}"
+    return f"{description} (emulated)" if facts.emulated else description

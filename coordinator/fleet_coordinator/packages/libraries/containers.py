@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
+from fleet_coordinator.packages.libraries.linkage import Linkage
 from fleet_deploy.conda.packages import Unpacked
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.library_names import is_library, matches, narrowed
-from fleet_proto.linkage import Linkage
 from fleet_proto.schema.agent_pb2 import File
 
 _MOST_LISTED = 30

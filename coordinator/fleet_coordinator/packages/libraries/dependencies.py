@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.libraries.containers import Container
+from fleet_coordinator.packages.libraries.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import stem
-from fleet_proto.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
 from fleet_proto.schema.agent_pb2 import File, Swap
 
 # Part of a cached swap's key. Change this text whenever the rules below would find other dependencies.

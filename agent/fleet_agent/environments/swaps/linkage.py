@@ -1,0 +1,26 @@
+"""Reads the names by which the dynamic loader knows a shared library and its dependencies."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Linkage(NamedTuple):
+    soname: str = ""
+    needed: tuple[str, ...] = ()
+
+
+def read_linkage(path: Path | str) -> Linkage:
+    """Returns an empty Linkage for a file that cannot be read as a library."""
+    from elftools.elf.elffile import ELFFile  # Imported late, since it would add 0.1 s to the agent's start.
+
+    try:
+        with open(path, "rb") as file:
+            tags = [tag for segment in ELFFile(file).iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+    except Exception:  # On a damaged file, pyelftools raises errors of many types.
+        return Linkage()
+    return Linkage(
+        soname=next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), ""),
+        needed=tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"),
+    )
