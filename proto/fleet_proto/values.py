@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any, Callable, Mapping
 
-from fleet_proto.schema.agent_pb2 import Environment, Table, Value
+from fleet_proto.schema.agent_pb2 import Table, Value
 
 
 class NumberText(str):
@@ -51,14 +50,3 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
         return [map_texts(item, change) for item in value]
     changed = change(value) if isinstance(value, str) else value
     return int(changed) if isinstance(changed, NumberText) else changed
-
-
-def environment_key(environment: Environment) -> str:
-    """Covers all that decides what the venv holds, and nothing else."""
-    contents = Environment()
-    contents.CopyFrom(environment)
-    contents.ClearField("key")
-    contents.ClearField("setup")
-    for swap in contents.swaps:
-        swap.ClearField("source")
-    return hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Derives a cell's recipe from its settings. Every recipe is made here, whether for a spec's cell or for a hybrid."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from fleet_coordinator.planning.workspace import Workspace
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Environment, Metric, Program, Recipe, Swap, Window, Workload
 from fleet_proto.schema.records_pb2 import Lock
-from fleet_proto.values import environment_key, map_texts, to_table
+from fleet_proto.values import map_texts, to_table
 
 
 def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Environment, secrets: Secrets) -> Recipe:
@@ -51,8 +52,19 @@ def make_environment(python: Environment, lock: Lock, swaps: Iterable[Swap]) -> 
         wheels=[package.wheel for package in lock.packages if not package.inherited],
         swaps=swaps,
     )
-    environment.key = environment_key(environment)
+    environment.key = _environment_key(environment)
     return environment
+
+
+def _environment_key(environment: Environment) -> str:
+    """Hashes everything that decides what the venv holds, and nothing else."""
+    contents = Environment()
+    contents.CopyFrom(environment)
+    contents.ClearField("key")
+    contents.ClearField("setup")
+    for swap in contents.swaps:
+        swap.ClearField("source")
+    return hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
 
 
 def is_program(settings: dict[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from fleet_coordinator.sharing.contents import masked_copy, masker_of_shipped, m
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
+from fleet_proto.protocol import returned_files
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
 
@@ -44,7 +45,7 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     if withheld := withhold_credentials(runs, store.home.files):
         exported.notes.append(f"files that hold credentials were left out: {listed(withheld, 8)}")
     shipped = [file for cell in cells for file in cell.recipe.files]
-    written = [file for r in runs for e in r.events for file in (*e.event.kernels.files, *e.event.collected.files)]
+    written = [file for r in runs for e in r.events for file in returned_files(e.event)]
     own = [*written, *shipped]
     whole = [file for swap in swaps for file in (swap.library, *swap.companions)]
     whole += [package.wheel for package in packages if with_wheels]

@@ -13,11 +13,14 @@ class Linkage(NamedTuple):
 
 def read_linkage(path: Path | str) -> Linkage:
     """Returns an empty Linkage for a file that cannot be read as a library."""
-    from elftools.elf.elffile import ELFFile  # Imported late, since it would add 0.1 s to the agent's start.
+    # Imported late, since pyelftools would add 0.1 s to the agent's start.
+    from elftools.elf.dynamic import DynamicSegment
+    from elftools.elf.elffile import ELFFile
 
     try:
         with open(path, "rb") as file:
-            tags = [tag for segment in ELFFile(file).iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+            segments = ELFFile(file).iter_segments()
+            tags = [tag for each in segments if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
     except Exception:  # On a damaged file, pyelftools raises errors of many types.
         return Linkage()
     return Linkage(

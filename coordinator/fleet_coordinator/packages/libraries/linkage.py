@@ -44,12 +44,15 @@ def read_linkage(path: Path) -> Linkage:
 
 
 def _read(file: BinaryIO, size: int) -> Linkage:
-    from elftools.elf.elffile import ELFFile  # Imported late, since it would add 0.1 s to every run.
+    # Imported late, since pyelftools would add 0.1 s to every run.
+    from elftools.elf.dynamic import DynamicSegment
+    from elftools.elf.elffile import ELFFile
 
     elf = ELFFile(file)
-    if any(segment["p_offset"] + segment["p_filesz"] > size for segment in elf.iter_segments("PT_LOAD")):
+    segments = list(elf.iter_segments())
+    if any(each["p_type"] == "PT_LOAD" and each["p_offset"] + each["p_filesz"] > size for each in segments):
         raise EOFError
-    tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+    tags = [tag for each in segments if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
     if not tags:
         raise Unloadable("it is not dynamically linked")
 
