@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import signal
@@ -18,7 +17,7 @@ from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
 from fleet_coordinator.catalogue.queries import Query
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.samples import Sample, samples_of
-from fleet_coordinator.store.store import Store
+from fleet_coordinator.store.store import open_store
 from fleet_coordinator.wording.names import cell_path
 from fleet_proto.errors import FleetError
 
@@ -50,7 +49,7 @@ class Run:
 
     @cached_property
     def _analysed(self) -> AnalysedRun:
-        with contextlib.closing(Store(self._home)) as store:
+        with open_store(self._home) as store:
             return load_analysed(store, self.id)
 
     def comparisons(self) -> list[Comparison]:
@@ -81,7 +80,7 @@ class Run:
 
 def load(run: str = "last") -> Run:
     """By its id, a unique prefix of one, or "last". Raises FleetError if there is no such run."""
-    with contextlib.closing(Store(Home.find())) as store:
+    with open_store() as store:
         evidence = store.load(store.find_run(run))
     started = datetime.fromtimestamp(evidence.started, UTC)
     return Run(evidence.run.id, evidence.run.name, evidence.status, started, store.home)
@@ -108,7 +107,7 @@ def runs(
         () if word is None else (word,) for word in (name, host, arch, model, package, library, verdict, status)
     ]
     query = Query(*words, *(moment.isoformat() if isinstance(moment, date) else moment for moment in (since, until)))
-    with contextlib.closing(Store(Home.find())) as store:
+    with open_store() as store:
         found = find_runs(store, query, limit)
     return [
         Run(each.run, each.name, each.status, datetime.fromtimestamp(each.started, UTC), store.home) for each in found

@@ -21,7 +21,7 @@ class _Stored(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         import itertools
 
-        from fleet_cli.commands import open_store
+        from fleet_coordinator.store.store import open_store
 
         with contextlib.suppress(Exception), open_store() as store:
             fitting = (

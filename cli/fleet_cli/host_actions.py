@@ -1,24 +1,35 @@
 """What the commands that act on hosts have in common."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+import click
 
 from fleet_cli import exits
-from fleet_cli.commands import open_store
 from fleet_cli.render.hosts.listing import facts_lines, hosts_document, hosts_lines
 from fleet_cli.render.text import print_lines
-from fleet_cli.terminal.displays import open_progress
+from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.hosts.saved import Hosts, HostState
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.store.store import Store, open_store
+
+T = TypeVar("T")
+
+
+def run_with_progress(work: Callable[[Store, Progress], Coroutine[Any, Any, T]]) -> T:
+    """Runs the work while showing its progress. Ctrl-C cancels the work, and ends the command with no output."""
+    with open_store() as store, open_display() as display:
+        result = run_interruptibly(work(store, display), display)
+    if result is None:
+        raise click.Abort
+    return result
 
 
 def run_host_command(
     act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]], as_json: bool, with_facts: bool = False
 ) -> int:
-    with open_store() as store, open_progress() as progress:
-        states = run_interruptibly(act(Hosts(store, progress)), progress)
-    if states is None:
-        return exits.INTERRUPTED
+    states = run_with_progress(lambda store, progress: act(Hosts(store, progress)))
     if as_json:
         from fleet_cli.render.documents.encoding import print_document
 

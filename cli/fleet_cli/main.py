@@ -98,18 +98,12 @@ def main() -> None:
 def _report(error: Exception) -> int:
     """Prints an error that the user can act on, and returns the exit status. Any other is a bug, with a traceback."""
     import errno
-    import sqlite3
 
     from fleet_cli.render.errors import error_text, print_error
     from fleet_coordinator.errors import DiskFull, RunStopped
     from fleet_proto.errors import FleetError
 
-    if isinstance(error, sqlite3.DatabaseError):
-        from fleet_coordinator.home import Home
-        from fleet_coordinator.store.sqlite.database import store_error
-
-        error = store_error(error, Home.find().store)
-    elif isinstance(error, OSError) and error.strerror:
+    if isinstance(error, OSError) and error.strerror:
         kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else FleetError
         error = kind(f"{error.filename or 'fleet'}: {error.strerror}", "check the space and permissions of FLEET_HOME")
     if not isinstance(error, FleetError):
@@ -133,8 +127,8 @@ def _print_json_error(message: str, stopped_run: str | None = None) -> None:
 
     document = {"run": stopped_run} if stopped_run else {}
     if stopped_run:
-        from fleet_cli.commands import open_store
         from fleet_coordinator.catalogue.loading import load_analysed
+        from fleet_coordinator.store.store import open_store
 
         # The store may be what is broken.
         with contextlib.suppress(Exception), open_store() as store:

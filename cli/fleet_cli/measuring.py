@@ -10,46 +10,40 @@ from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
 from fleet_cli.render.results.readings import run_lines
 from fleet_cli.render.text import print_lines
-from fleet_cli.terminal.displays import open_progress
+from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.catalogue.index import find_runs
-from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
-from fleet_coordinator.catalogue.queries import Query
-from fleet_coordinator.progress import Progress
-from fleet_coordinator.runs.driver import Driver
+from fleet_coordinator.catalogue.index import index_run
+from fleet_coordinator.catalogue.loading import AnalysedRun, analyse
+from fleet_coordinator.runs.driver import PreparedRun
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
 
 
-def measure(store: Store, make_driver: Callable[[Progress], Driver]) -> tuple[AnalysedRun, bool]:
-    """The run, and whether it was interrupted."""
-    with open_progress() as progress:
-        driver = make_driver(progress)
-        run_interruptibly(driver.run(store.saved_hosts()), progress)
-    # Indexes it, so that no later search has many runs to catch up on.
-    find_runs(store, Query(), 1)
-    return load_analysed(store, driver.id), driver.was_interrupted
+def measure(store: Store, prepared: PreparedRun) -> tuple[AnalysedRun, bool]:
+    """Starts a run and shows its progress. Returns what it measured, and whether it was interrupted."""
+    with open_display() as display:
+        driver = prepared.start(store, display)
+        finished = run_interruptibly(driver.run(store.saved_hosts()), display)
+    analysed = analyse(store, finished or store.load(driver.id))
+    index_run(store, analysed)  # Otherwise a later `fleet runs` would have many runs to load.
+    return analysed, finished is None
 
 
 def explain(
-    store: Store, explained: AnalysedRun, secrets: Secrets | Sequence[str], budget: float
+    store: Store, explained: AnalysedRun, get_secrets: Callable[[], Secrets], budget: float
 ) -> tuple[AnalysedRun, bool]:
-    """`secrets` may be the --set arguments that give them again. Without a gap, the run comes back as it is."""
+    """Like `measure`, for the experiments that explain a run's gaps. Without a gap, returns `explained` itself."""
     from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
-    from fleet_coordinator.catalogue.secret_recovery import secrets_of
-    from fleet_coordinator.runs.explain.explainer import Explainer, explaining_run
+    from fleet_coordinator.runs.explain.explainer import Explainer, explanation_record
 
-    run = explaining_run(explained.result, budget)
+    run = explanation_record(explained.result, budget)
     if obstacle := why_unexplained(explained.result):
         click.echo(obstacle, err=True)
     if run is None:
         return explained, False
-    known = (
-        secrets if isinstance(secrets, Secrets) else secrets_of(explained.evidence, secrets, f"explain {run.explains}")
-    )
-    return measure(store, lambda progress: Explainer.for_new_run(run, store, known, progress))
+    return measure(store, PreparedRun(run, get_secrets(), Explainer))
 
 
 def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:

@@ -1,8 +1,7 @@
-"""What all of a run's hosts share."""
+"""The services that all hosts of one run share."""
 
 import asyncio
 
-from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import SharedTasks
@@ -10,6 +9,8 @@ from fleet_coordinator.packages.files import Files
 from fleet_coordinator.privacy.agents import host_salt
 from fleet_coordinator.progress import Progress
 from fleet_coordinator.store.recorder import Recorder
+from fleet_coordinator.store.sqlite.database import StoreError
+from fleet_coordinator.store.store import Store
 from fleet_deploy.deployer import Deployer
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
@@ -18,8 +19,9 @@ _TRANSFERS_AT_ONCE = 12
 
 
 class RunContext:
-    def __init__(self, home: Home, recorder: Recorder, progress: Progress, secrets: Secrets) -> None:
-        self.home = home
+    def __init__(self, store: Store, recorder: Recorder, progress: Progress, secrets: Secrets) -> None:
+        self.store = store
+        self.home = home = store.home
         self.recorder = recorder
         self.progress = progress
         self.secrets = secrets
@@ -31,7 +33,7 @@ class RunContext:
         self.transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
 
     def to_user_error(self, failure: Exception) -> FleetError:
-        """Free of secrets. Even a bug of fleet's own should cost only the cell or host that met it."""
+        """Turns any exception into an error with its secrets masked, so that even a bug fails only one cell or host."""
         if isinstance(failure, OSError) and failure.strerror:
             where = failure.filename or self.home.folder
             failure = HostError(f"on the coordinator, {where}: {failure.strerror}", "check its space and permissions")
@@ -40,3 +42,9 @@ class RunContext:
             hint = f"this is a bug in fleet; `fleet logs {self.recorder.run}` has the details for a report"
             failure = FleetError(f"unexpected {type(failure).__name__}: {failure}", hint)
         return self.secrets.mask_error(failure)
+
+    def to_cell_error(self, failure: Exception) -> FleetError:
+        """Like `to_user_error`, but raises the failure again if it concerns the whole host or the store."""
+        if isinstance(failure, HostError | StoreError):
+            raise failure
+        return self.to_user_error(failure)

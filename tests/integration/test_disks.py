@@ -166,14 +166,14 @@ def test_a_claim_is_a_posix_lock_that_outlasts_its_holders_own_looks(fresh):
     probe = "import fcntl, sys; fcntl.lockf(open(sys.argv[1]), fcntl.LOCK_SH | fcntl.LOCK_NB)"
     with contextlib.closing(Store(Home(fresh.home))) as store:
         recorder = store.begin_run(Run(name="claimed", hosts=["local"]))
-        assert list(store.claimed_runs()) == [recorder.run]
+        assert list(store.running_runs()) == [recorder.run]
         with pytest.raises(InputError, match="still running"):
             store.reopen_run(recorder.run)
         probed = subprocess.run([sys.executable, "-c", probe, store.home.running / recorder.run], capture_output=True)
         assert b"BlockingIOError" in probed.stderr
         assert fresh("runs", "--json").json["runs"][0]["status"] == "running"
         recorder.end("interrupted")
-        assert store.claimed_runs() == {}
+        assert store.running_runs() == {}
 
 
 def test_a_slow_search_of_the_runs_does_not_keep_writers_out(fresh):

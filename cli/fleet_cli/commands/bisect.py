@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget
 from fleet_cli.completions import HOST
+from fleet_cli.options import budget_option, examples, json_option, override_option, read_budget
 
 
 @click.command(
@@ -21,7 +21,7 @@ from fleet_cli.completions import HOST
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
 @click.option("--variant", metavar="NAME", help="Take this variant's settings, and not the baseline's.")
 @click.option("--host", metavar="HOST", type=HOST, help="Measure here, and not on the spec's first host.")
-@click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")
+@override_option
 @budget_option
 @json_option
 def bisect(
@@ -44,9 +44,10 @@ def bisect(
     if (package is None) == (library is None):
         raise click.UsageError("give one of --package and --library")
     from fleet_cli.measuring import measure, report
-    from fleet_coordinator.runs.bisect.bisector import Bisector
+    from fleet_coordinator.runs.bisect.bisector import prepare_bisection
     from fleet_coordinator.runs.bisect.subjects import read_library, read_package
     from fleet_coordinator.spec.load import load_spec
+    from fleet_coordinator.store.store import open_store
     from fleet_proto.errors import as_text
     from fleet_proto.privacy.secrets import Secrets
 
@@ -56,5 +57,5 @@ def bisect(
     with open_store() as store:
         secrets = Secrets(store.salt)
         spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())
-        outcome = measure(store, lambda progress: Bisector.for_new_run(spec, record, seconds, store, secrets, progress))
+        outcome = measure(store, prepare_bisection(spec, record, seconds, secrets))
     return report(*outcome, as_json)

@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
 from fleet_cli.completions import RUN
+from fleet_cli.options import examples, json_option
 
 
 @click.command(epilog=examples("fleet compare 7f3a last", "fleet compare 7f3a:nightly 91bc:c7g/release/threads=16"))
@@ -22,6 +22,7 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs
     from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
+    from fleet_coordinator.store.store import open_store
 
     runs, _, cells = zip(*(word.partition(":") for word in (baseline, candidate)), strict=True)
     with open_store() as store:

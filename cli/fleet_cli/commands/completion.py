@@ -1,6 +1,6 @@
 import click
 
-from fleet_cli.commands import examples
+from fleet_cli.options import examples
 
 
 @click.command(

@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, json_option
 from fleet_cli.completions import HOST
+from fleet_cli.options import examples, json_option
 
 
 @click.command(

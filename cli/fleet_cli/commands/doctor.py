@@ -1,8 +1,8 @@
 import click
 
 from fleet_cli import exits
-from fleet_cli.commands import examples, json_option, open_store, tag_option, with_tags
 from fleet_cli.completions import HOST
+from fleet_cli.options import examples, json_option, tag_option, with_tags
 
 
 @click.command(epilog=examples("fleet doctor", "fleet doctor kylin"))
@@ -14,17 +14,13 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
 
     Without HOST, it checks this machine and every saved host that needs no allocation. It deploys where needed.
     """
+    from fleet_cli.host_actions import run_with_progress
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
     from fleet_cli.render.text import print_lines
-    from fleet_cli.terminal.displays import open_progress
-    from fleet_cli.terminal.interrupts import run_interruptibly
     from fleet_coordinator.doctor.checkup import check_hosts
 
-    with open_store() as store, open_progress() as progress:
-        found = run_interruptibly(check_hosts(store, with_tags(names, tags), progress), progress)
-    if found is None:
-        return exits.INTERRUPTED
+    found = run_with_progress(lambda store, progress: check_hosts(store, with_tags(names, tags), progress))
     if as_json:
         print_document(doctor_document(found))
     else:

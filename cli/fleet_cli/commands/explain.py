@@ -1,8 +1,8 @@
 import click
 
 from fleet_cli import exits
-from fleet_cli.commands import budget_option, examples, json_option, open_store, read_budget, secret_option
 from fleet_cli.completions import RUN
+from fleet_cli.options import budget_option, examples, json_option, read_budget, secret_option
 
 
 @click.command(epilog=examples("fleet explain last", "fleet explain 7f3a --budget 2h --json"))
@@ -18,17 +18,21 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     """
     from fleet_cli import measuring
     from fleet_coordinator.catalogue.loading import load_analysed
+    from fleet_coordinator.catalogue.secret_recovery import secrets_of
     from fleet_coordinator.errors import InputError
-    from fleet_coordinator.runs.resume import check_own
+    from fleet_coordinator.runs.resume import refuse_if_imported
+    from fleet_coordinator.store.store import open_store
 
     seconds = read_budget(budget)
     with open_store() as store:
         found = store.find_run(run)
-        found = store.load(found).run.explains or found
+        found = store.record(found).explains or found
         explained = load_analysed(store, found, with_explanation=False)
-        check_own(explained.evidence.run)
+        refuse_if_imported(explained.evidence.run)
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
-        analysed, interrupted = measuring.explain(store, explained, sets, seconds)
+        analysed, interrupted = measuring.explain(
+            store, explained, lambda: secrets_of(explained.evidence, sets, f"explain {found}"), seconds
+        )
     status = measuring.report(analysed, interrupted, as_json)
     return exits.DONE if analysed is explained else status

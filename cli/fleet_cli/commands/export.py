@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.commands import examples, json_option, open_store, output_option
 from fleet_cli.completions import RUN
+from fleet_cli.options import examples, json_option, output_option
 
 
 @click.command(epilog=examples("fleet export last", "fleet export 7f3a --wheels --anonymous -o regression.fleet"))
@@ -21,6 +21,7 @@ def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_notes
     from fleet_coordinator.sharing.export import export_run
+    from fleet_coordinator.store.store import open_store
 
     if as_json and str(output) == "-":
         raise click.UsageError("--json and the archive cannot both go to stdout; give a file to -o")

@@ -1,8 +1,8 @@
 import click
 
 from fleet_cli import exits
-from fleet_cli.commands import examples, json_option, open_store, tag_option, with_tags
 from fleet_cli.completions import HOST
+from fleet_cli.options import examples, json_option, tag_option, with_tags
 
 
 @click.command(epilog=examples("fleet gc", "fleet gc kylin", "fleet gc --wheels --dry-run"))
@@ -19,40 +19,34 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     Stored runs keep their files, and without --wheels, every wheel that could not be fetched again. A running run keeps
     all that it needs. Without HOST, it cleans this machine and every saved host that needs no allocation.
     """
+    from fleet_cli.host_actions import run_with_progress
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.hosts.gc import gc_document, gc_lines, lost_lines
     from fleet_cli.render.text import print_lines
-    from fleet_cli.terminal.displays import open_progress
-    from fleet_cli.terminal.interrupts import run_interruptibly
     from fleet_coordinator.hosts.saved import Hosts, HostState
+    from fleet_coordinator.progress import Progress
     from fleet_coordinator.store import garbage
+    from fleet_coordinator.store.store import Store
 
     chosen = with_tags(names, tags)
     if dry_run and not wheels:
         raise click.UsageError("--dry-run goes with --wheels")
     if dry_run:
-        with open_store() as store, open_progress() as progress:
-            lost = run_interruptibly(garbage.stored_wheels(store, progress), progress)
-        if lost is None:
-            return exits.INTERRUPTED
+        lost = run_with_progress(garbage.irreplaceable_wheels)
         if as_json:
             print_document(gc_document(garbage.Freed(0, [], lost), []))
         else:
             print_lines(lost_lines(lost, "would lose") or ["No run has stored wheels to lose."])
         return exits.DONE
 
-    async def collect() -> tuple[garbage.Freed | None, list[HostState]]:
+    async def collect(store: Store, progress: Progress) -> tuple[garbage.Freed | None, list[HostState]]:
         """This machine's files go first, since on a full disk its agent may need their space."""
         hosts = Hosts(store, progress)
         includes_here = any(host.name == "local" for host in hosts.known(chosen))
         here = await garbage.collect(store, progress, wheels) if wheels or includes_here else None
         return here, await hosts.collect(chosen)
 
-    with open_store() as store, open_progress() as progress:
-        collected = run_interruptibly(collect(), progress)
-    if collected is None:
-        return exits.INTERRUPTED
-    here, states = collected
+    here, states = run_with_progress(collect)
     if as_json:
         print_document(gc_document(here, states))
     else:

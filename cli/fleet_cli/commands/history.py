@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
 from fleet_cli.completions import HOST, NAME
+from fleet_cli.options import examples, json_option
 
 
 @click.command(epilog=examples("fleet history distilbert", "fleet history distilbert --host c7g --limit 100"))
@@ -25,6 +25,7 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
     from fleet_coordinator.analysis.history import history_of
     from fleet_coordinator.catalogue.loading import load_masked
     from fleet_coordinator.errors import InputError, suggest
+    from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
         names = {run: title for run, title, _, _ in store.headings()}

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
+from fleet_cli.options import examples, json_option
 
 
 @click.command("import", epilog=examples("fleet import regression.fleet"))
@@ -17,6 +17,7 @@ def import_(path: Path, as_json: bool) -> None:
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.sharing.importing import import_archive
+    from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
         imported = import_archive(store, path)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.commands import examples, json_option
+from fleet_cli.options import examples, json_option
 
 
 @click.command(

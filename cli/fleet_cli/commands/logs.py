@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
 from fleet_cli.completions import HOST, RUN
+from fleet_cli.options import examples, json_option
 
 
 @click.command(epilog=examples("fleet logs last", "fleet logs 7f3a --host c7g --variant nightly"))
@@ -19,6 +19,7 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.loading import load_logs
     from fleet_coordinator.errors import InputError, suggest
+    from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
         evidence, entries = load_logs(store, store.find_run(run))

@@ -1,6 +1,6 @@
 import click
 
-from fleet_cli.commands import examples, json_option
+from fleet_cli.options import examples, json_option
 
 
 @click.command(epilog=examples("fleet models", "fleet init resnet50"))

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet_cli.commands import examples, json_option, open_store, output_option
 from fleet_cli.completions import HOST, RUN
+from fleet_cli.options import examples, json_option, output_option
 
 if TYPE_CHECKING:
     from fleet_coordinator.catalogue.loading import AnalysedRun
@@ -38,6 +38,7 @@ def report(
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_text
     from fleet_coordinator.catalogue.loading import load_analysed
+    from fleet_coordinator.store.store import open_store
 
     if form is None and output and output.suffix.lower() == ".json":
         raise click.UsageError("a .json file needs --format pyperf or bencher; `fleet show --json` prints all of a run")

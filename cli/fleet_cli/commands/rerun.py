@@ -1,9 +1,10 @@
 import sys
+from functools import partial
 
 import click
 
-from fleet_cli.commands import examples, fail_on_option, json_option, open_store, secret_option, tag_option, with_tags
 from fleet_cli.completions import HOST, RUN
+from fleet_cli.options import examples, fail_on_option, json_option, secret_option, tag_option, with_tags
 
 
 @click.command(epilog=examples("fleet rerun last", "fleet rerun 7f3a --host c7g --set env.HF_TOKEN=..."))
@@ -32,11 +33,13 @@ def rerun(
     from fleet_cli.measuring import measure, report
     from fleet_cli.render.catalogue.imports import execution_notice
     from fleet_coordinator.catalogue.loading import load_analysed
-    from fleet_coordinator.runs.rerun import Repeater, plans_with_secrets, repeating_run
+    from fleet_coordinator.runs.driver import PreparedRun
+    from fleet_coordinator.runs.rerun import Rerunner, plans_with_secrets, rerun_record
+    from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
         source = load_analysed(store, store.find_run(run), with_explanation=False).result.evidence
-        record = repeating_run(source, with_tags(hosts, tags), store.saved_hosts())
+        record = rerun_record(source, with_tags(hosts, tags), store.saved_hosts())
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         for plan in plans:
             plan.measure.gates[:], plan.measure.earlier_seconds = gates, 0
@@ -44,7 +47,5 @@ def rerun(
             click.echo("\n".join(execution_notice(source.run, plans, record.hosts, store.home)), err=True)
             if not yes and sys.stdin.isatty() and sys.stderr.isatty():
                 click.confirm("Execute it?", abort=True, err=True)
-        analysed, interrupted = measure(
-            store, lambda progress: Repeater.for_new_run(record, plans, store, secrets, progress)
-        )
+        analysed, interrupted = measure(store, PreparedRun(record, secrets, partial(Rerunner, plans=plans)))
     return report(analysed, interrupted, as_json, gates)

@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, fail_on_option, json_option, open_store, read_budget, secret_option
 from fleet_cli.completions import RUN
+from fleet_cli.options import examples, fail_on_option, json_option, read_budget, secret_option
 
 
 @click.command(epilog=examples("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=..."))
@@ -21,9 +21,9 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     RUN is an id, a unique prefix of one, or `last`.
     """
     from fleet_cli.measuring import measure, report
-    from fleet_coordinator.catalogue.loading import load_analysed
-    from fleet_coordinator.runs.resume import is_finished
-    from fleet_coordinator.runs.resume import resume as resume_run
+    from fleet_coordinator.catalogue.loading import analyse
+    from fleet_coordinator.runs.resume import is_finished, prepare_resume
+    from fleet_coordinator.store.store import open_store
 
     seconds = None if budget is None else read_budget(budget)
     with open_store() as store:
@@ -33,7 +33,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
                 click.echo(
                     f"Run {evidence.run.id} did not end for lack of budget, so it gets no more rounds.", err=True
                 )
-            outcome = load_analysed(store, evidence.run.id), False
+            outcome = analyse(store, evidence), False
         else:
-            outcome = measure(store, lambda progress: resume_run(evidence, store, sets, seconds, gates, progress))
+            outcome = measure(store, prepare_resume(store, evidence, sets, seconds, gates))
     return report(*outcome, as_json, gates)

@@ -3,17 +3,17 @@ from pathlib import Path
 import click
 
 from fleet_cli import exits
-from fleet_cli.commands import (
+from fleet_cli.completions import HOST
+from fleet_cli.options import (
     DEFAULT_BUDGET,
     examples,
     fail_on_option,
     json_option,
-    open_store,
+    override_option,
     read_budget,
     tag_option,
     with_tags,
 )
-from fleet_cli.completions import HOST
 
 
 @click.command(
@@ -32,7 +32,7 @@ from fleet_cli.completions import HOST
     help="Run here, in place of the spec's hosts. Repeatable.",
 )
 @tag_option
-@click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable.")
+@override_option
 @click.option("--explain", "explains", is_flag=True, help="Then prove the cause of any gap, as `fleet explain` does.")
 @fail_on_option
 @click.option("--dry-run", is_flag=True, help="Print the resolved cells, and touch no host.")
@@ -54,6 +54,7 @@ def run(
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.planning.preview import Preview
     from fleet_coordinator.spec.load import load_spec
+    from fleet_coordinator.store.store import open_store
     from fleet_proto.privacy.secrets import Secrets
 
     with open_store() as store:
@@ -73,12 +74,12 @@ def run(
 
         from fleet_cli.measuring import explain, measure, report
         from fleet_cli.render.results.readings import run_lines
-        from fleet_coordinator.runs.runner import Runner
+        from fleet_coordinator.runs.runner import prepare_run
 
-        measured, interrupted = measure(store, lambda progress: Runner.for_new_run(spec, store, secrets, progress))
+        measured, interrupted = measure(store, prepare_run(spec, secrets))
         if interrupted or not explains:
             return report(measured, interrupted, as_json, gates)
-        analysed, interrupted = explain(store, measured, secrets, read_budget(DEFAULT_BUDGET))
+        analysed, interrupted = explain(store, measured, lambda: secrets, read_budget(DEFAULT_BUDGET))
     if analysed is not measured and not as_json:
         print_lines([*run_lines(replace(measured, explanation=analysed.explanation), whole_errors=False), ""])
     status = report(analysed, interrupted, as_json, gates)

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from fleet_cli.commands import F, examples, json_option, open_store
 from fleet_cli.completions import HOST, NAME
+from fleet_cli.options import F, examples, json_option
 
 _SHOWN = 20
 
@@ -45,6 +45,7 @@ def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.index import find_runs
     from fleet_coordinator.catalogue.queries import Query
+    from fleet_coordinator.store.store import open_store
 
     def warn() -> None:
         click.echo("Indexing stored runs, which is done once.", err=True)

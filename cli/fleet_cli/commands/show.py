@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet_cli.commands import examples, json_option, open_store
 from fleet_cli.completions import RUN
+from fleet_cli.options import examples, json_option
 
 if TYPE_CHECKING:
     from fleet_coordinator.analysis.result import Result
@@ -39,6 +39,7 @@ def show(
     from fleet_cli.render.results.readings import run_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.loading import load_analysed
+    from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
         analysed = load_analysed(store, store.find_run(run))

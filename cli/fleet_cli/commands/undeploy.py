@@ -1,7 +1,7 @@
 import click
 
-from fleet_cli.commands import examples, json_option, tag_option, with_tags
 from fleet_cli.completions import HOST
+from fleet_cli.options import examples, json_option, tag_option, with_tags
 
 
 @click.command(epilog=examples("fleet undeploy c7g", "fleet undeploy --tag cloud --forget"))

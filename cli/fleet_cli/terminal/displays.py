@@ -1,119 +1,125 @@
-"""Progress on stderr: lines that update in place on a terminal, and plain lines anywhere else."""
+"""Shows progress on stderr: as lines that update in place on a terminal, and as plain lines anywhere else."""
 
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 import click
 
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
-from fleet_cli.render.units import duration, size, verdict
+from fleet_cli.render.units import size
 from fleet_cli.terminal import prompts
-from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.progress import Progress, Wait
-from fleet_proto.errors import FleetError
+from fleet_cli.terminal.wording import describe, describe_with_bytes
+from fleet_coordinator.progress import (
+    Deploying,
+    Done,
+    Failed,
+    GapFound,
+    ProgressEvent,
+    TrialBegan,
+    WaitEnded,
+    Waiting,
+    Working,
+)
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
 
-_PLAIN_SECONDS = 5
-_PLAIN_SECONDS_IN_ONE_PLACE = 30
-_MOST_LIVE_LINES = 12
+_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES_OF_A_STALLED_WAIT = 30
+_MAX_LIVE_LINES = 12
 
 
-def _sentence(text: str, done: int, total: int, unit: str) -> str:
-    if unit == "round":
-        return f"round {done} of {total}"
-    if not done:
-        return text
-    return f"{text}: {size(done)}" + (f" of {size(total)}" if total else "")
-
-
-def _wait_sentence(wait: Wait) -> str:
-    def whole(seconds: float) -> str:
-        return f"{seconds:.0f}s" if seconds < 59.5 else duration(seconds)
-
-    parts = [f"{wait.ahead} ahead in the queue"] if wait.ahead else []
-    if wait.seconds >= 1:
-        parts.append(f"{whole(wait.seconds)} so far")
-    if wait.total_seconds >= wait.seconds + 1:
-        parts.append(f"{whole(wait.total_seconds)} with earlier waits")
-    return f"waiting for the machine: {', '.join(parts)}".removesuffix(": ")
-
-
-def _verdict_line(host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> str:
-    return clean(f"{host}: {candidate} against {baseline}: {click.unstyle(verdict(judgement))}; {next_step}")
-
-
-class _Errors:
-    """Many cells often fail for one reason, and its details are worth reading once."""
+class Display(ABC):
+    """A `Progress` that prints errors and early verdicts as lasting lines, and leaves other events to subclasses."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._seen_errors: set[str] = set()
 
-    def lines(self, where: str, error: FleetError) -> list[str]:
-        lines = error_lines(error.problem, where, whole=error.message not in self._seen)
-        self._seen.add(error.message)
-        return lines
+    def report(self, event: ProgressEvent) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not end the run.
+            if isinstance(event, Failed):
+                # Many cells often fail for one reason, so its details are printed only once.
+                is_new = event.error.message not in self._seen_errors
+                self._seen_errors.add(event.error.message)
+                self._print("\n".join(error_lines(event.error.problem, event.topic, is_new)))
+            elif isinstance(event, GapFound):
+                self._print(clean(f"{event.topic}: {describe(event)}"))
+            else:
+                self._update(event)
+
+    @abstractmethod
+    async def ask(self, prompt: str, secret: bool, /) -> str | None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _update(self, event: ProgressEvent) -> None: ...
+
+    @abstractmethod
+    def _print(self, text: str) -> None: ...
 
 
-class PlainProgress:
+class PlainDisplay(Display):
+    """Prints a new step at once, and a step's advance only every few seconds."""
+
     def __init__(self) -> None:
-        self._errors = _Errors()
-        self._asides: set[tuple[str, str]] = set()
-        # Lines that came while the user was being asked something.
+        super().__init__()
+        self._printed_once: set[str] = set()
+        # Lines that are held back while the user is being asked something.
         self._held: list[str] | None = None
-        self._last: dict[str, tuple[object, str, float]] = {}
+        # By topic: the step that was last printed, its text, and when.
+        self._steps: dict[str, tuple[object, str, float]] = {}
         # By host: the wait that was last printed, and when.
-        self._waits: dict[str, tuple[Wait, float]] = {}
+        self._waits: dict[str, tuple[Waiting, float]] = {}
 
-    def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
-        """A new step is printed at once, a step's advance every few seconds, and an aside only once."""
-        if unit == "aside":
-            if (topic, text) not in self._asides:
-                self._asides.add((topic, text))
-                self._print(clean(f"{topic}: {text}"))
-            return
-        step, sentence = (total if unit == "round" else text), _sentence(text, done, total, unit)
-        last_step, last_sentence, when = self._last.get(topic, (None, "", 0))
-        if step != last_step or (sentence != last_sentence and time.monotonic() > when + _PLAIN_SECONDS):
-            self._last[topic] = step, sentence, time.monotonic()
-            begins = step != last_step and unit == "bytes" and done
-            self._print(
-                clean(f"{topic}: {text}{f' ({size(total)})' if total else ''}" if begins else f"{topic}: {sentence}")
-            )
+    def _update(self, event: ProgressEvent) -> None:
+        match event:
+            case Working() | Deploying():
+                is_transfer = event.done_bytes and event.total_bytes
+                first = f"{describe(event)} ({size(event.total_bytes)})" if is_transfer else describe(event)
+                self._advance(event.topic, describe(event), first, describe_with_bytes(event))
+            case TrialBegan():
+                self._advance(event.topic, event.goal, describe(event), describe(event))
+            case Waiting():
+                self._wait(event)
+            case Done():
+                self._steps.pop(event.topic, None)
+            case WaitEnded():
+                pass
+            case _:
+                line = clean(f"{event.topic}: {describe(event)}")
+                if line not in self._printed_once:
+                    self._printed_once.add(line)
+                    self._print(line)
 
-    def wait(self, host: str, wait: Wait | None) -> None:
-        """Two commands that take turns wait in every round, so only some waits get a line."""
-        if wait is None:
-            return
+    def _advance(self, topic: str, step: object, first_text: str, text: str) -> None:
+        last_step, last_text, when = self._steps.get(topic, (None, "", 0))
+        if step != last_step or (text != last_text and time.monotonic() > when + _SECONDS_BETWEEN_LINES):
+            self._steps[topic] = step, text, time.monotonic()
+            self._print(clean(f"{topic}: {text if step == last_step else first_text}"))
+
+    def _wait(self, wait: Waiting) -> None:
+        """Prints only some waits, because two commands that share a machine wait for each other in every round."""
         now = time.monotonic()
-        if host in self._waits:
-            last, when = self._waits[host]
+        if wait.topic in self._waits:
+            last, when = self._waits[wait.topic]
             is_same_wait = now - wait.seconds <= when
             if is_same_wait and wait.ahead != last.ahead:
                 pause = 1
             elif is_same_wait and last.seconds >= 1:
-                pause = _PLAIN_SECONDS_IN_ONE_PLACE
+                pause = _SECONDS_BETWEEN_LINES_OF_A_STALLED_WAIT
             else:
-                pause = _PLAIN_SECONDS
+                pause = _SECONDS_BETWEEN_LINES
             if now < when + pause:
                 return
-        self._waits[host] = wait, now
-        self._print(clean(f"{host}: {_wait_sentence(wait)}"))
-
-    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
-        self._print(_verdict_line(host, candidate, baseline, judgement, next_step))
-
-    def clear(self, topic: str) -> None:
-        self._last.pop(topic, None)
-
-    def error(self, where: str, error: FleetError) -> None:
-        self._print("\n".join(self._errors.lines(where, error)))
+        self._waits[wait.topic] = wait, now
+        self._print(clean(f"{wait.topic}: {describe(wait)}"))
 
     async def ask(self, prompt: str, secret: bool, /) -> str | None:
         held: list[str] = []
@@ -122,34 +128,33 @@ class PlainProgress:
             return await prompts.ask(prompt, secret)
         finally:
             self._held = None
-            for text in held:
-                self._print(text)
+            with contextlib.suppress(OSError):
+                for text in held:
+                    self._print(text)
 
     def close(self) -> None:
-        self._last.clear()
+        self._steps.clear()
 
     def _print(self, text: str) -> None:
-        if self._held is not None:
-            self._held.append(text)
-            return
-        with contextlib.suppress(OSError):  # A closed terminal must not cost the run.
+        if self._held is None:
             click.echo(text, err=True)
+        else:
+            self._held.append(text)
 
 
-class LiveProgress:
-    """Redraws only when there is news, so that nothing runs beside a trial on this machine but what it causes."""
+class LiveDisplay(Display):
+    """Gives each topic a line with a bar. It redraws only on an event, since a timer could disturb a local trial."""
 
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
         from rich.table import Column
 
-        self._errors = _Errors()
-        self._tasks: dict[str, tuple[TaskID, str]] = {}
-        # By topic: what its line says when it is not waiting.
-        self._sentences: dict[str, str] = {}
-        self._drawn = 0.0
-        self._display = progress.Progress(
+        super().__init__()
+        # By topic: its line, the step that the line shows, and its text outside a wait.
+        self._lines: dict[str, tuple[TaskID, str, str]] = {}
+        self._last_drawn = 0.0
+        self._bars = progress.Progress(
             progress.TextColumn(
                 "{task.description}", "bold", markup=False, table_column=Column(max_width=36, no_wrap=True)
             ),
@@ -160,67 +165,63 @@ class LiveProgress:
             transient=True,
             redirect_stdout=False,
         )
-        self._display.start()
+        self._bars.start()
 
-    def show(self, topic: str, text: str, done: int = 0, total: int = 0, *, unit: str = "bytes") -> None:
-        task, before = self._tasks.get(topic) or (self._display.add_task(clean(topic), text="", visible=False), "")
-        self._tasks[topic] = task, text
-        sentence = _sentence(text, done, total, unit) + (f" · {text}" if unit == "round" else "")
-        self._sentences[topic] = sentence
-        visible = list(self._tasks).index(topic) < _MOST_LIVE_LINES
-        self._display.update(
-            task, completed=done - (unit == "round"), total=total or 1, text=clean(sentence), visible=visible
+    def _update(self, event: ProgressEvent) -> None:
+        topic = event.topic
+        match event:
+            case Working() | Deploying():
+                self._set_line(topic, describe(event), describe_with_bytes(event), event.done_bytes, event.total_bytes)
+            case TrialBegan():
+                self._set_line(topic, event.cell, f"{describe(event)} · {event.cell}", event.round - 1, event.goal)
+            case Waiting() | WaitEnded():
+                # A wait replaces only the line's text, so the bar keeps its place.
+                if topic not in self._lines:
+                    self._set_line(topic, "", "")
+                line, _, text = self._lines[topic]
+                self._bars.update(line, text=clean(describe(event) if isinstance(event, Waiting) else text))
+                self._draw()
+            case Done():
+                if topic in self._lines:
+                    self._bars.remove_task(self._lines.pop(topic)[0])
+                    self._draw()
+            case _:
+                self._set_line(topic, describe(event), describe(event))
+
+    def _set_line(self, topic: str, step: str, text: str, done: int = 0, total: int = 0) -> None:
+        line, last_step, _ = self._lines.get(topic) or (
+            self._bars.add_task(clean(topic), text="", visible=False),
+            "",
+            "",
         )
-        if visible and (text != before or time.monotonic() > self._drawn + 0.1):
+        self._lines[topic] = line, step, text
+        visible = list(self._lines).index(topic) < _MAX_LIVE_LINES
+        self._bars.update(line, completed=done, total=total or 1, text=clean(text), visible=visible)
+        if visible and (step != last_step or time.monotonic() > self._last_drawn + 0.1):
             self._draw()
-
-    def wait(self, host: str, wait: Wait | None) -> None:
-        """The wait takes the place of the host's text, and its bar stays."""
-        if host not in self._tasks:
-            self.show(host, "")
-        sentence = _wait_sentence(wait) if wait else self._sentences[host]
-        self._display.update(self._tasks[host][0], text=clean(sentence))
-        self._draw()
-
-    def clear(self, topic: str) -> None:
-        if topic in self._tasks:
-            self._display.remove_task(self._tasks.pop(topic)[0])
-            self._draw()
-
-    def verdict(self, host: str, candidate: str, baseline: str, judgement: Judgement, next_step: str) -> None:
-        self._print(_verdict_line(host, candidate, baseline, judgement, next_step))
-
-    def error(self, where: str, error: FleetError) -> None:
-        self._print("\n".join(self._errors.lines(where, error)))
 
     async def ask(self, prompt: str, secret: bool, /) -> str | None:
-        self._display.stop()
+        self._bars.stop()
         try:
             return await prompts.ask(prompt, secret)
         finally:
-            self._display.start()
+            self._bars.start()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._display.stop()
+            self._bars.stop()
 
     def _print(self, text: str) -> None:
         from rich.text import Text
 
-        with contextlib.suppress(OSError):
-            self._display.console.print(Text.from_ansi(text), soft_wrap=True)
+        self._bars.console.print(Text.from_ansi(text), soft_wrap=True)
 
     def _draw(self) -> None:
-        if not self._display.live.is_started:
-            return
-        self._drawn = time.monotonic()
-        with contextlib.suppress(OSError):
-            self._display.refresh()
+        if self._bars.live.is_started:
+            self._last_drawn = time.monotonic()
+            self._bars.refresh()
 
 
-@contextlib.contextmanager
-def open_progress() -> Iterator[Progress]:
-    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    progress: Progress = LiveProgress() if live else PlainProgress()
-    with contextlib.closing(progress):
-        yield progress
+def open_display() -> contextlib.AbstractContextManager[Display]:
+    is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return contextlib.closing(LiveDisplay() if is_live else PlainDisplay())

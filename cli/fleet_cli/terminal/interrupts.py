@@ -9,7 +9,8 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from fleet_cli import exits
-from fleet_coordinator.progress import Progress
+from fleet_cli.terminal.displays import Display
+from fleet_coordinator.progress import Step, Working
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 _SAME_SIGNAL_SECONDS = 1
 
 
-def run_interruptibly(work: Coroutine[Any, Any, T], progress: Progress) -> T | None:
+def run_interruptibly(work: Coroutine[Any, Any, T], display: Display) -> T | None:
     """None if it was interrupted. The first signal cancels the work, and a later one leaves at once."""
 
     async def main() -> T | None:
@@ -29,9 +30,9 @@ def run_interruptibly(work: Coroutine[Any, Any, T], progress: Progress) -> T | N
             if first is None:
                 first = loop.time()
                 task.cancel()
-                progress.show("fleet", "stopping; press Ctrl-C again to leave at once")
+                display.report(Working("fleet", Step.STOPPING))
             elif loop.time() > first + _SAME_SIGNAL_SECONDS:
-                progress.close()
+                display.close()
                 os._exit(exits.INTERRUPTED)
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -39,7 +39,7 @@ def listing_of(analysed: AnalysedRun) -> Listing:
     evidence, result, run = analysed.evidence, analysed.result, analysed.evidence.run
     heading = run.id, run.name, evidence.status, evidence.started, evidence.ended, list(evidence.hosts)
     known = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
-    if analysed.explanation:
+    if run.explains and analysed.explanation:
         causes = [cause.change.name for answer in analysed.explanation.answers for cause in answer.causes]
         return Listing(
             *known, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"

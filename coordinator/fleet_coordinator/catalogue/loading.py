@@ -1,20 +1,19 @@
-"""Reads a stored run of any kind, together with the run that explains it or that it explains."""
+"""Loads a stored run with its secrets masked, and analyses it together with any explanation of it."""
 
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
-from fleet_coordinator.catalogue.masking import Masker, masked_evidence
+from fleet_coordinator.catalogue.masking import Masker
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry, Store
 
 
 @dataclass(frozen=True)
 class AnalysedRun:
-    # Of the run that was asked for.
     evidence: RunEvidence
-    # For an explanation, that of the explained run; for a bisection, that of its two neighbours.
+    # For an explanation, the result of the run that it explains. For a bisection, that of the two neighbours.
     result: Result
     explanation: Explanation | None = None
     bisection: Bisection | None = None
@@ -27,8 +26,11 @@ class AnalysedRun:
 
 
 def load_masked(store: Store, run: str) -> RunEvidence:
-    """For all that is shown. `Store.load` gives a run as it was stored, perhaps with secrets in clear."""
-    return masked_evidence(store.load(run), store.home.files)
+    return _masked(store, store.load(run))
+
+
+def _masked(store: Store, evidence: RunEvidence) -> RunEvidence:
+    return Masker.of_evidence(evidence, store.home.files).evidence(evidence)
 
 
 def load_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
@@ -36,15 +38,20 @@ def load_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
     masker = Masker.of_evidence(evidence, store.home.files)
     for entry in entries:
         masker.event(entry.event)
-    return masked_evidence(evidence, store.home.files), entries
+    return masker.evidence(evidence), entries
 
 
 def load_analysed(store: Store, run: str, with_explanation: bool = True) -> AnalysedRun:
-    evidence = load_masked(store, run)
+    return analyse(store, store.load(run), with_explanation)
+
+
+def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True) -> AnalysedRun:
+    """Masks evidence from `Store.load` in place, and analyses it."""
+    evidence = _masked(store, stored)
     if evidence.run.explains:
         return AnalysedRun(evidence, load_analysed(store, evidence.run.explains, False).result, Explanation(evidence))
     if evidence.run.HasField("bisection"):
         bisection = Bisection(evidence)
         return AnalysedRun(evidence, bisection.result, bisection=bisection)
-    latest = store.latest_explanation(run) if with_explanation else None
+    latest = store.latest_explanation(evidence.run.id) if with_explanation else None
     return AnalysedRun(evidence, conclude(evidence), Explanation(load_masked(store, latest)) if latest else None)

@@ -161,27 +161,25 @@ class Masker:
         elif kind in ("output", "log", "finished"):
             self.texts(getattr(event, kind))
 
-
-def masked_evidence(evidence: RunEvidence, files: Path) -> MaskedEvidence:
-    """Uses up its argument."""
-    masker = Masker.of_evidence(evidence, files)
-    cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
-    if not evidence.run.is_masked:
-        masker.run(evidence.run)
+    def evidence(self, evidence: RunEvidence) -> MaskedEvidence:
+        """Masks a run's evidence in place, and returns it together with the secrets that were found."""
+        cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
+        if not evidence.run.is_masked:
+            self.run(evidence.run)
+            for cell in cells:
+                self.cell(cell.cell)
+        for host in evidence.hosts.values():
+            self.texts(host.problem or None)
         for cell in cells:
-            masker.cell(cell.cell)
-    for host in evidence.hosts.values():
-        masker.texts(host.problem or None)
-    for cell in cells:
-        masker.texts(cell.problem)
-        for failure in cell.profile_failures.values():
-            masker.texts(failure.problem)
-        for result in filter(None, (*cell.trials.values(), cell.failed_trial)):
-            masker.result(result)
-        if cell.process:
-            masker.process(cell.process)
-    make_comparable([cell.process for cell in cells if cell.process])
-    return MaskedEvidence(**vars(evidence), secrets=masker.secrets)
+            self.texts(cell.problem)
+            for failure in cell.profile_failures.values():
+                self.texts(failure.problem)
+            for result in filter(None, (*cell.trials.values(), cell.failed_trial)):
+                self.result(result)
+            if cell.process:
+                self.process(cell.process)
+        make_comparable([cell.process for cell in cells if cell.process])
+        return MaskedEvidence(**vars(evidence), secrets=self.secrets)
 
 
 def mask_stored_runs(runs: Sequence[StoredRun], files: Path) -> Secrets:

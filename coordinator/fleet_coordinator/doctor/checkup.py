@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.doctor.checks import Checkup, checkup_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Progress
-from fleet_coordinator.runs.runner import Runner
+from fleet_coordinator.runs.runner import prepare_run
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
@@ -24,17 +24,16 @@ async def check_hosts(store: Store, names: Sequence[str], progress: Progress) ->
     passed: dict[str, dict[str, str]] = {name: {} for name in spec.hosts}
 
     with contextlib.closing(Store(store.home, in_memory=True)) as scratch:
-        runner = Runner.for_new_run(spec, scratch, secrets, progress)
+        runner = prepare_run(spec, secrets).start(scratch, progress)
 
         async def connect(host: SavedHost) -> Agent:
             return await Agent.connect(host, runner.context.deployer, progress, passed=passed[host.name].__setitem__)
 
         runner.connect = connect
         try:
-            await runner.run(saved)
+            result = conclude(await runner.run(saved))
         finally:
             for host in scratch.saved_hosts().values():
                 store.save_host(host)
-        result = conclude(scratch.load(runner.id))
     cells = {cell.cell.host: cell for cell in result.cells}
     return [checkup_of(host, cells.get(name), passed[name]) for name, host in result.evidence.hosts.items()]

@@ -17,12 +17,13 @@ from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
+from fleet_coordinator.progress import Failed, GapFound, HybridSkipped, Step, TrialBegan, Working
 from fleet_coordinator.wording.names import cell_name, full_name, listed
 from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
-from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
+from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING
 from fleet_proto.schema.records_pb2 import JobRecord
 from fleet_proto.values import from_table, map_texts, to_table
 
@@ -30,7 +31,7 @@ _LOSSES_OF_ONE_JOB = 4
 _MOST_ANNOUNCED = 5
 # In a single round, a burst of other work can put two equal cells far apart.
 _ROUNDS_FOR_A_HINT = 2
-_TRACING = {PROFILER_OPS: "tracing the ops of", PROFILER_KERNELS: "tracing the kernels of"}
+_TRACING_STEPS = {PROFILER_OPS: Step.TRACING_OPS, PROFILER_KERNELS: Step.TRACING_KERNELS}
 
 
 class _Moved(Exception):
@@ -50,6 +51,7 @@ class PlanRunner:
         self._evidence = evidence
         self._next_round = next_round
         self._plan = evidence.plan
+        self._report = context.progress.report
         self._folder = agent.welcome.folder
         self._shares_this_machine = is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
 
@@ -69,30 +71,32 @@ class PlanRunner:
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
             if self._evidence.rounds == _ROUNDS_FOR_A_HINT:
-                self._announce_gaps("measuring on")
+                self._report_gaps(will_profile=False)
             await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
         # A search's budget may end a plan early, and profiles must know the gap.
         owed = {} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)
         if owed:
-            self._announce_gaps("profiling to see why")
+            self._report_gaps(will_profile=True)
         for profiler, cells in owed.items():
             await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
-    def _announce_gaps(self, next_step: str) -> None:
-        """Prints verdicts early; Ctrl-C keeps them."""
+    def _report_gaps(self, will_profile: bool) -> None:
+        """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
         if self._plan.HasField("experiment"):
             return
         evidence, gaps = self._evidence, []
         for pair in (pair for pair in self._plan.pairs if pair.primary):
-            if pairs.first_call_story(evidence, pair):
-                later = "" if pairs.first_calls_agree(evidence, pair) else " in later calls"
-                subjects = {"first_call": " in the first call", "time": later}
-            else:
-                subjects = {pair.series: f" in {pair.series.partition(':')[2]}" if pair.series else ""}
-            gaps += [(pair, subject, pairs.judge(evidence, pair, series)[0]) for series, subject in subjects.items()]
-        for pair, subject, judgement in [gap for gap in gaps if gap[2].shows_gap][:_MOST_ANNOUNCED]:
             baseline, candidate = (cell_name(end.cell) for end in pairs.ends_of(evidence, pair))
-            self._context.progress.verdict(self._agent.name, candidate, baseline + subject, judgement, next_step)
+            has_first_call = pairs.first_call_story(evidence, pair)
+            differs = bool(has_first_call) and not pairs.first_calls_agree(evidence, pair)
+            for series in ("first_call", "time") if has_first_call else (pair.series,):
+                judgement = pairs.judge(evidence, pair, series)[0]
+                if judgement.shows_gap:
+                    gaps.append(
+                        GapFound(self._agent.name, baseline, candidate, series, judgement, differs, will_profile)
+                    )
+        for gap in gaps[:_MOST_ANNOUNCED]:
+            self._report(gap)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
         environment = revealed(cells[0].cell.recipe, self._context.secrets).environment
@@ -105,7 +109,7 @@ class PlanRunner:
             for cell in cells:
                 cell.problem = error.problem
                 self._context.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
-                self._report(cell, error)
+                self._report_failure(cell, error)
 
     async def _round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
@@ -113,7 +117,7 @@ class PlanRunner:
         # A trial's own failure was shown as it came. This is for one that only the whole round's evidence shows.
         for known in (self._evidence.cells[cell] for cell in cells):
             if known.problem and not known.failed_trial:
-                self._report(known, FleetError.from_problem(known.problem))
+                self._report_failure(known, FleetError.from_problem(known.problem))
         await self._fetch()
 
     async def _fetch(self) -> None:
@@ -182,7 +186,7 @@ class PlanRunner:
     async def _follow(self, record: JobRecord, job: Job | None) -> Finished:
         def on_event(event: Event) -> None:
             self._evidence.add(record, event)
-            self._show(record, event)
+            self._report_event(record, event)
 
         quiet = record.purpose and self._shares_this_machine
         gate = self._context.measurement_lock.measuring if quiet else contextlib.nullcontext
@@ -191,41 +195,34 @@ class PlanRunner:
         finally:
             self._agent.wait_clock.stop()
 
-    def _show(self, record: JobRecord, event: Event) -> None:
+    def _report_event(self, record: JobRecord, event: Event) -> None:
         def name(cell: str) -> str:
             return cell_name(self._evidence.cells[cell].cell)
 
-        progress, host = self._context.progress, self._agent.name
+        host = self._agent.name
         if event.HasField("waiting"):
             self._agent.wait_clock.waiting(event.waiting.ahead)
             return
         self._agent.wait_clock.stop()
         if event.HasField("began") and not record.purpose:
-            progress.show(host, f"building the environment of {listed([*map(name, record.cells)], 2)}")
+            self._report(Working(host, Step.BUILDING, listed([*map(name, record.cells)], 2)))
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
-            doing = _TRACING.get(record.profiler, "sampling")
-            progress.show(host, f"{doing} {name(event.trial_began.cell)}")
+            step = _TRACING_STEPS.get(record.profiler, Step.SAMPLING)
+            self._report(Working(host, step, name(event.trial_began.cell)))
         elif event.HasField("trial_began"):
-            progress.show(host, name(event.trial_began.cell), record.round, self._goal(record.round), unit="round")
+            self._report(TrialBegan(host, name(event.trial_began.cell), record.round, self._goal(record.round)))
         elif event.result.HasField("failure") and record.purpose == PURPOSE_TIMING:
-            self._show_failure(event.result)
+            cell = self._evidence.cells[event.result.cell]
+            if cell.forgives(event.result):
+                self._report(Working(host, Step.REPEATING_KILLED_TRIAL, cell_name(cell.cell)))
+            else:
+                self._report_failure(cell, FleetError.from_problem(event.result.failure.problem))
 
-    def _show_failure(self, result: TrialResult) -> None:
-        cell = self._evidence.cells[result.cell]
-        if cell.forgives(result):
-            self._context.progress.show(
-                self._agent.name, f"a trial of {cell_name(cell.cell)} was killed; its round runs again"
-            )
-        else:
-            self._report(cell, FleetError.from_problem(result.failure.problem))
-
-    def _report(self, cell: CellEvidence, error: FleetError) -> None:
+    def _report_failure(self, cell: CellEvidence, error: FleetError) -> None:
         if cell.cell.id == self._plan.experiment.hybrid:
-            self._context.progress.show(
-                self._agent.name, f"skipping {cell_name(cell.cell)}: {error.message}", unit="aside"
-            )
+            self._report(HybridSkipped(self._agent.name, cell_name(cell.cell), error))
         else:
-            self._context.progress.error(full_name(cell.cell), error)
+            self._report(Failed(full_name(cell.cell), error))
 
     def _goal(self, number: int) -> int:
         """The round after which the run may next end."""

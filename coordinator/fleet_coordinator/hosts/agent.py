@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from functools import partial
 from typing import TypeVar
 
 import grpc
@@ -16,7 +15,7 @@ from fleet_coordinator.analysis.facts.cpus import describe_cpu
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.hosts.waits import WaitClock
 from fleet_coordinator.logs import log
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import Deploying, Progress, Step, Working
 from fleet_deploy.deployer import Deployer, DeployPolicy, OnStepPassed
 from fleet_deploy.link import Link
 from fleet_deploy.shell import LinkBroke
@@ -83,7 +82,7 @@ class Agent:
         passed: OnStepPassed = lambda *_: None,
     ) -> "Agent":
         """A host that cannot be reached fails at once. Only a link that breaks after the login is tried again."""
-        progress.show(host.name, "connecting")
+        progress.report(Working(host.name, Step.CONNECTING))
         for _ in range(_FIRST_ATTEMPTS - 1):
             with contextlib.suppress(LinkBroke, _Disconnected):
                 return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
@@ -116,7 +115,7 @@ class Agent:
             f"the connection was lost {_LOSSES_IN_ONE_CALL} times in one step", "`fleet doctor` may say why"
         )
 
-    async def call_in_turn(self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext) -> T:
+    async def call_queued(self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext) -> T:
         """For a request that may wait for the machine, and names its link's login. The wait is shown."""
 
         async def watched(link: Link) -> T:
@@ -145,7 +144,7 @@ class Agent:
             if self._link is not lost or self._gone:
                 return
             log.warning("connection lost", host=self.name)
-            self._progress.show(self.name, "the connection was lost; reconnecting")
+            self._progress.report(Working(self.name, Step.RECONNECTING))
             await lost.close()
             try:
                 self._link, welcome = await self._reopen()
@@ -156,7 +155,7 @@ class Agent:
             self.welcome = welcome
             self.on_reconnect()
             log.info("reconnected", host=self.name, boot=welcome.facts.boot_id, pid=welcome.pid)
-            self._progress.show(self.name, "reconnected")
+            self._progress.report(Working(self.name, Step.RECONNECTED))
 
     async def _reopen(self) -> tuple[Link, Welcome]:
         began, pause = time.monotonic(), 0.25
@@ -190,7 +189,7 @@ def check_same_machine(before: HostFacts, now: HostFacts) -> None:
 async def _open(
     host: SavedHost, deployer: Deployer, progress: Progress, deploy: DeployPolicy, passed: OnStepPassed
 ) -> tuple[Link, Welcome]:
-    link = await deployer.connect(host, partial(progress.show, host.name), deploy, passed)
+    link = await deployer.connect(host, lambda *line: progress.report(Deploying(host.name, *line)), deploy, passed)
     try:
         hello = Hello(protocol=protocol.VERSION, login=link.login)
         welcome = await link.stub.Handshake(hello, timeout=_HANDSHAKE_SECONDS)

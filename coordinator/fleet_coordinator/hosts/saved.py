@@ -10,7 +10,7 @@ from functools import partial
 
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import Deploying, Done, Failed, Progress, Step, Working
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.store.store import Store
 from fleet_deploy.deployer import Deployer, DeployPolicy, LeftoverFolders, NotDeployed, is_local
@@ -119,15 +119,16 @@ class Hosts:
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
         stored = set(self._store.run_ids())
-        running = {run: self._store.load(run).hosts for run in self._store.claimed_runs() if run in stored}
+        running = {run: self._store.record(run).hosts for run in self._store.running_runs() if run in stored}
 
         async def remove(host: SavedHost) -> HostState:
             if run := next((run for run, hosts in running.items() if host.name in hosts), None):
                 raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
             remains = LeftoverFolders()
             if not only_forget:
-                self._progress.show(host.name, "removing the agent")
-                remains = await self._deployer.undeploy(host, partial(self._progress.show, host.name))
+                report = self._progress.report
+                report(Working(host.name, Step.REMOVING_AGENT))
+                remains = await self._deployer.undeploy(host, lambda *line: report(Deploying(host.name, *line)))
             self._store.forget_host(host.name)
             return HostState(host, "removed", unseen=remains.unseen, left=remains.left)
 
@@ -148,12 +149,12 @@ class Hosts:
             return HostState(host, "ready", agent.welcome)
 
     async def _collect(self, agent: Agent) -> Collected:
-        self._progress.show(agent.name, "collecting")
-        return await agent.call_in_turn(lambda link: link.stub.Collect(self._collect_request(link.login)))
+        self._progress.report(Working(agent.name, Step.COLLECTING))
+        return await agent.call_queued(lambda link: link.stub.Collect(self._collect_request(link.login)))
 
     def _collect_request(self, login: str) -> CollectRequest:
         """Made at the last moment, since a run may be resumed while a host is being reached."""
-        running = self._store.claimed_runs()
+        running = self._store.running_runs()
         return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running], login=login)
 
     async def _on_each(self, hosts: list[SavedHost], act: _Act) -> list[HostState]:
@@ -161,10 +162,10 @@ class Hosts:
             try:
                 return await act(host)
             except FleetError as error:
-                self._progress.error(host.name, error)
+                self._progress.report(Failed(host.name, error))
                 return HostState(host, "failed", error=error)
             finally:
-                self._progress.clear(host.name)
+                self._progress.report(Done(host.name))
 
         tasks = [asyncio.create_task(on_one(host)) for host in hosts]
         # Unlike a plain gather, this lets every host finish tidying up after an interrupt.

@@ -10,6 +10,7 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages.indexes import CellIndexes
+from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.store.recipe_files import files_of
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError, HostError
@@ -37,7 +38,8 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None
         with context.files.path(file.sha256).open("rb") as source:
             yield FileChunk(sha256=file.sha256, size=file.size, login=login, data=source.read(CHUNK_BYTES))
             while data := source.read(CHUNK_BYTES):
-                context.progress.show(agent.name, "shipping files", sent + source.tell(), total)
+                done = sent + source.tell()
+                context.progress.report(Working(agent.name, Step.SHIPPING, done_bytes=done, total_bytes=total))
                 yield FileChunk(data=data)
 
     async def send(file: File) -> None:
@@ -47,9 +49,9 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None
                 await _put(link, chunks(file, link.login))
 
         for _ in range(_ATTEMPTS):
-            await have(context, file, cells)
+            await ensure_cached(context, file, cells)
             try:
-                await agent.call_in_turn(put, context.measurement_lock.heavy_work)
+                await agent.call_queued(put, context.measurement_lock.heavy_work)
                 return
             except DamagedTransfer as error:
                 log.warning("transfer damaged", host=agent.name, file=file.path, reason=error.message)
@@ -78,7 +80,7 @@ async def _put(link: Link, chunks: AsyncIterator[FileChunk]) -> None:
     await call
 
 
-async def have(context: RunContext, file: File, cells: Sequence[Cell]) -> None:
+async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) -> None:
     """Fetch a package again if it has been collected or damaged here since it was locked."""
     if context.files.has(file.sha256):
         return

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from fleet_coordinator.logs import log
-from fleet_coordinator.progress import Progress, Wait
+from fleet_coordinator.progress import Progress, WaitEnded, Waiting
 
 # Each tick may redraw a terminal beside somebody else's trial, so a long wait has fewer.
 _FIRST_TICKS_SECONDS, _LATER_TICKS_SECONDS = 1, 5
@@ -26,7 +26,7 @@ class WaitClock:
         else:
             self._began = time.monotonic()
         seconds = time.monotonic() - self._began
-        self._progress.wait(self._host, Wait(ahead, seconds, self._earlier_seconds + seconds))
+        self._progress.report(Waiting(self._host, ahead, seconds, self._earlier_seconds + seconds))
         pause = _FIRST_TICKS_SECONDS if seconds < _LONG_WAIT_SECONDS else _LATER_TICKS_SECONDS
         self._tick = asyncio.get_running_loop().call_later(pause, self.waiting, ahead)
 
@@ -35,6 +35,6 @@ class WaitClock:
             self._tick.cancel()
             self._tick, seconds = None, time.monotonic() - self._began
             self._earlier_seconds += seconds
-            self._progress.wait(self._host, None)
+            self._progress.report(WaitEnded(self._host))
             if seconds >= _LONG_WAIT_SECONDS:
                 log.info("waited for the machine", host=self._host, seconds=round(seconds))

@@ -14,7 +14,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import DiskCache, SharedTasks, file_stamp
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import Done, Progress, Step, Working
 from fleet_deploy.archives import sha256_of
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File
@@ -117,15 +117,15 @@ class Files:
 
     async def receive(self, file: File, blocks: AsyncIterator[bytes]) -> None:
         try:
-            await self._store(blocks, file.path, "fetching from the host", file.size)
+            await self._store(blocks, file.path, Step.FETCHING, file.size)
         finally:
-            self._progress.clear(file.path)
+            self._progress.report(Done(file.path))
 
     async def add(self, name: str, stream: IO[bytes]) -> File:
         try:
-            sha256 = await self._store(_blocks(stream), name, "unpacking", 0)
+            sha256 = await self._store(_blocks(stream), name, Step.UNPACKING, 0)
         finally:
-            self._progress.clear(name)
+            self._progress.report(Done(name))
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
     async def _get(self, url: str, name: str, index_urls: Sequence[str]) -> str:
@@ -140,7 +140,7 @@ class Files:
                 f"check the space left for {self._folder}" if ours else "check that file",
             ) from None
         finally:
-            self._progress.clear(name)
+            self._progress.report(Done(name))
 
     def _cached_hash(self, key: str, version: object) -> str | None:
         seen = self._hashes.get(key)
@@ -152,7 +152,7 @@ class Files:
         if known := self._cached_hash(str(path), version):
             return known
         with path.open("rb") as file:
-            sha256 = await self._store(_blocks(file), name, "copying", size)
+            sha256 = await self._store(_blocks(file), name, Step.COPYING, size)
         if size >= _LARGE_BYTES:
             self._hashes.put(str(path), {"version": version, "sha256": sha256})
         return sha256
@@ -168,7 +168,7 @@ class Files:
                     if known := self._cached_hash(url, download.version):
                         return known
                     began = time.monotonic()
-                    sha256 = await self._store(download.blocks, name, "downloading", download.size)
+                    sha256 = await self._store(download.blocks, name, Step.DOWNLOADING, download.size)
                     break
             except Interrupted:
                 if attempt == _ATTEMPTS:
@@ -180,14 +180,14 @@ class Files:
         )
         return sha256
 
-    async def _store(self, blocks: AsyncIterator[bytes], name: str, verb: str, size: int) -> str:
+    async def _store(self, blocks: AsyncIterator[bytes], name: str, step: Step, size: int) -> str:
         digest = hashlib.sha256()
         with self._partial() as file:
             async for block in blocks:
                 digest.update(block)
                 file.write(block)
                 if max(size, file.tell()) >= _LARGE_BYTES:
-                    self._progress.show(name, verb, file.tell(), size)
+                    self._progress.report(Working(name, step, done_bytes=file.tell(), total_bytes=size))
             if not self.has(digest.hexdigest()):
                 file.flush()
                 os.fsync(file.fileno())

@@ -11,7 +11,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_cache
 from fleet_coordinator.packages.indexes import CellIndexes
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import Done, Progress, Step, Working
 from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secret_places import PLACEHOLDER
@@ -81,7 +81,7 @@ async def still_served(
     async def ask(url: str, sha256: str) -> None:
         async with slots:
             if _server(url) not in unreachable:
-                progress.show("coordinator", "asking the indexes which packages they still have")
+                progress.report(Working("coordinator", Step.CHECKING_INDEXES))
                 try:
                     if await hash_at(url) == sha256:
                         served.add((url, sha256))
@@ -94,5 +94,5 @@ async def still_served(
         async with contextlib.aclosing(Downloader()) as downloader:
             # Skip URLs with credentials: the password is not stored, and a wrong one may lock the account.
             await asyncio.gather(*(ask(*origin) for origin in origins if "@" not in origin[0].split("/")[2]))
-        progress.clear("coordinator")
+        progress.report(Done("coordinator"))
     return served

@@ -1,102 +1,128 @@
-"""What runs of every kind share: their hosts work at once, and one that fails takes only its own part with it."""
+"""What runs of every kind share: all hosts work at once, and a host that fails does not stop the others."""
 
 import asyncio
 import contextlib
-import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 
+from fleet_coordinator import __version__
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import RunStopped
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.hosts.agent import Agent, check_same_machine
+from fleet_coordinator.hosts.agent import Agent, check_same_machine, reconnect_seconds
 from fleet_coordinator.hosts.saved import address_of, remember
 from fleet_coordinator.logs import log
-from fleet_coordinator.progress import Progress
-from fleet_coordinator.store.recorder import Recorder
-from fleet_coordinator.store.sqlite.database import store_error
+from fleet_coordinator.progress import Done, Failed, Progress
+from fleet_coordinator.store.sqlite.database import StoreError
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import RunName
-from fleet_proto.schema.evidence_pb2 import HostFacts
-from fleet_proto.schema.records_pb2 import SavedHost
+from fleet_proto.schema.agent_pb2 import RunName, Welcome
+from fleet_proto.schema.records_pb2 import Run, SavedHost
 
 _RELEASE_SECONDS = 5
 _FLUSH_SECONDS = 1
 
 
-class Driver:
-    def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
-        self.id = recorder.run
-        self.context = RunContext(store.home, recorder, progress, secrets)
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run whose input has been checked. The store is not changed until `start`."""
+
+    # Has an id only if the run is being resumed.
+    record: Run
+    secrets: Secrets
+    make_driver: Callable[[RunContext], "Driver"]
+
+    def start(self, store: Store, progress: Progress) -> "Driver":
+        reconnect_seconds()  # Refuses a bad FLEET_RECONNECT_SECONDS now, rather than when a connection is lost.
+        if self.record.id:
+            recorder = store.reopen_run(self.record.id)
+        else:
+            self.record.fleet_version, self.record.is_masked = __version__, True
+            recorder = store.begin_run(self.record)
+        log.send_to(recorder.log, self.secrets)
+        return self.make_driver(RunContext(store, recorder, progress, self.secrets))
+
+
+class Driver(ABC):
+    """Takes a run from whatever the store has of it to its end. A subclass says what to do on each host."""
+
+    def __init__(self, context: RunContext) -> None:
+        self.id = context.recorder.run
+        self.context = context
         self.connect: Callable[[SavedHost], Awaitable[Agent]] = lambda host: Agent.connect(
-            host, self.context.deployer, progress
+            host, context.deployer, context.progress
         )
-        self.was_interrupted = False
-        self._store = store
-        self._recorder = recorder
-        self._earlier: RunEvidence = store.load(self.id)
-        log.send_to(recorder.log, secrets)
+        self._store = context.store
+        self._recorder = context.recorder
+        # What was stored before this command began. A new run has no plans in it.
+        self._earlier = context.store.load(self.id)
 
-    async def _work_on(self, host: SavedHost) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def _work_on(self, host: SavedHost) -> None: ...
 
-    def _status(self) -> str:
-        """Once no host has more to do."""
-        raise NotImplementedError
+    @abstractmethod
+    def _status(self, evidence: RunEvidence) -> str:
+        """Returns the status to store once every host has finished."""
 
-    async def run(self, saved: dict[str, SavedHost]) -> None:
+    async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
+        """Returns the finished run's evidence. If this is cancelled, the run is stored as interrupted."""
         try:
-            await self._run(saved)
-        except sqlite3.Error as error:
-            raise RunStopped(self.id, store_error(error, self._store.home.store)) from None
+            return await self._run(saved)
+        except StoreError as error:
+            raise RunStopped(self.id, error.to_user_error()) from None
 
-    async def _run(self, saved: dict[str, SavedHost]) -> None:
-        status, self.was_interrupted = "interrupted", True
+    async def _run(self, saved: dict[str, SavedHost]) -> RunEvidence:
+        status = "interrupted"
         try:
             async with asyncio.TaskGroup() as tasks:
                 hosts = [tasks.create_task(self._run_host(address_of(name, saved))) for name in self._earlier.run.hosts]
-                # A long job's news should reach `fleet show` and `fleet logs` while it runs.
+                # Commit regularly, so that `fleet show` and `fleet logs` see a long job's events while it runs.
                 while (await asyncio.wait(hosts, timeout=_FLUSH_SECONDS))[1]:
                     self._recorder.flush()
-            status, self.was_interrupted = self._status(), False
-        except* sqlite3.Error as errors:
+            evidence = self._store.load(self.id)
+            status = self._status(evidence)
+        except* StoreError as errors:
             raise errors.exceptions[0] from None
         finally:
             await self.context.files.close()
-            self._recorder.end(status)
+            ended = self._recorder.end(status)
+        evidence.status, evidence.ended = status, ended
+        return evidence
 
     async def _run_host(self, host: SavedHost) -> None:
-        # Some errors quote this command, so its secrets are learnt first.
+        # Some errors quote the --via command, so its secrets have to be known by then.
         self.context.secrets.mask_shell(host.via)
         try:
             await self._work_on(host)
-        except sqlite3.Error:
+        except StoreError:
             raise
         except Exception as failure:
             self._fail(host.name, self.context.to_user_error(failure))
         finally:
-            self.context.progress.clear(host.name)
+            self.context.progress.report(Done(host.name))
 
     def _fail(self, host: str, error: FleetError) -> None:
         self._recorder.host_failed(host, error.problem)
         log.error("host failed", host=host, reason=error.message)
-        self.context.progress.error(host, error)
+        self.context.progress.report(Failed(host, error))
 
     @contextlib.asynccontextmanager
-    async def _reached(self, host: SavedHost, must_be: HostFacts | None) -> AsyncIterator[Agent]:
+    async def _connected(self, host: SavedHost, same_as: Welcome | None) -> AsyncIterator[Agent]:
+        """Connects to a host. If earlier work is to go on, the host must be of the same kind as it was in `same_as`."""
         async with contextlib.aclosing(await self.connect(host)) as agent:
             agent.on_reconnect = lambda: remember(self._store, agent)
             remember(self._store, agent)
-            if must_be:
-                check_same_machine(must_be, agent.welcome.facts)
+            if same_as:
+                check_same_machine(same_as.facts, agent.welcome.facts)
             self._recorder.host_reached(agent.name, agent.welcome)
             log.info("connected", host=agent.name, agent=agent.welcome.version, folder=agent.welcome.folder)
             yield agent
 
     @contextlib.asynccontextmanager
     async def _reserved(self, agent: Agent, plan: int) -> AsyncIterator[None]:
-        """The host keeps what the plan needs; afterwards too, if a job is open, whose events a resume will want."""
+        """Has the host keep a plan's files and events. An unfinished job keeps them afterwards too, for a resume."""
         agent.run = f"{self.id}-{plan}"
         try:
             yield

@@ -1,19 +1,18 @@
-"""Takes up a run that was interrupted, that ran out of budget, or of which a host failed."""
+"""`fleet resume`: continues a run that was interrupted, ran out of budget, or lost a host."""
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.hosts.agent import reconnect_seconds
-from fleet_coordinator.progress import Progress
 from fleet_coordinator.runs.bisect.bisector import Bisector
-from fleet_coordinator.runs.driver import Driver
+from fleet_coordinator.runs.driver import Driver, PreparedRun
 from fleet_coordinator.runs.explain.explainer import Explainer
-from fleet_coordinator.runs.rerun import Repeater, plans_with_secrets
+from fleet_coordinator.runs.rerun import Rerunner, plans_with_secrets
 from fleet_coordinator.runs.runner import Runner, is_locked
 from fleet_coordinator.spec.load import reload_spec
 from fleet_coordinator.spec.spec import Spec
@@ -23,8 +22,8 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Measure, Run
 
 
-def check_own(run: Run) -> None:
-    """An imported run's interpreters and hosts are not this user's, and its trials cannot be joined by new ones."""
+def refuse_if_imported(run: Run) -> None:
+    """An imported run was measured on somebody else's hosts, so no trial from here can be added to it."""
     if run.is_imported:
         raise InputError(
             f"run {run.id} was imported, and so cannot go on here", f"repeat it first: fleet rerun {run.id}"
@@ -36,7 +35,7 @@ def _is_search(run: Run) -> bool:
 
 
 def is_finished(evidence: RunEvidence) -> bool:
-    """A run that spent its budget is `complete` too, but more rounds may still settle it."""
+    """Tells whether there is nothing to resume. A `complete` run may still have stopped for lack of budget."""
     can_go_on = not (_is_search(evidence.run) or evidence.run.is_imported)
     return evidence.status == "complete" and not (can_go_on and any(map(pairs.lacks_budget, evidence.plans)))
 
@@ -46,60 +45,58 @@ def _renew(measure: Measure, budget: float | None, gates: Sequence[str]) -> None
     measure.gates.extend([gate for gate in gates if gate not in measure.gates])
 
 
-def resume(
-    evidence: RunEvidence,
-    store: Store,
-    sets: Sequence[str],
-    budget: float | None,
-    gates: Sequence[str],
-    progress: Progress,
-) -> Driver:
-    """Nothing is changed unless the run can go on."""
-    reconnect_seconds()
-    run = evidence.run
-    check_own(run)
-
-    def reopen() -> Recorder:
-        recorder = store.reopen_run(run.id)
-        if _is_search(run):
-            run.budget_seconds = budget or run.budget_seconds
-            recorder.amend(run)
-            return recorder
-        for plan in evidence.plans:
-            if budget or pairs.is_budget_spent(plan):
-                plan.plan.measure.earlier_seconds = plan.seconds
-            _renew(plan.plan.measure, budget, gates)
-            recorder.plan(plan.plan)
-        return recorder
-
+def prepare_resume(
+    store: Store, evidence: RunEvidence, sets: Sequence[str], budget: float | None, gates: Sequence[str]
+) -> PreparedRun:
+    run, command = evidence.run, f"resume {evidence.run.id}"
+    refuse_if_imported(run)
+    make_driver: Callable[[RunContext], Driver]
     if run.repeats:
         source = load_analysed(store, run.repeats, with_explanation=False).result.evidence
-        plans, secrets = plans_with_secrets(source, sets, f"resume {run.id}")
+        plans, secrets = plans_with_secrets(source, sets, command)
         for plan in plans:
             plan.measure.earlier_seconds = 0
             _renew(plan.measure, budget, gates)
-        return Repeater(store, reopen(), plans, secrets, progress)
-    secrets = secrets_of(load_masked(store, run.explains or run.id), sets, f"resume {run.id}")
-    if run.explains:
-        return Explainer(store, reopen(), secrets, progress)
-    if run.HasField("bisection"):
-        whole = reload_spec(run, secrets, store.saved_hosts())
-        return Bisector(store, reopen(), whole, secrets, progress)
-    spec = _spec_if_needed(evidence, secrets, store)
-    if spec:
-        _renew(spec.measure, budget, gates)
-    return Runner(store, reopen(), spec, secrets, progress)
+        make_driver = partial(Rerunner, plans=plans)
+    else:
+        secrets = secrets_of(load_masked(store, run.explains or run.id), sets, command)
+        if run.explains:
+            make_driver = Explainer
+        elif run.HasField("bisection"):
+            make_driver = partial(Bisector, spec=reload_spec(run, secrets, store.saved_hosts()))
+        else:
+            if spec := _spec_if_needed(evidence, secrets, store):
+                _renew(spec.measure, budget, gates)
+            make_driver = partial(Runner, spec=spec)
+
+    def renew_and_make_driver(context: RunContext) -> Driver:
+        _store_new_budget(context.recorder, evidence, budget, gates)
+        return make_driver(context)
+
+    return PreparedRun(run, secrets, renew_and_make_driver)
+
+
+def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float | None, gates: Sequence[str]) -> None:
+    if _is_search(evidence.run):
+        evidence.run.budget_seconds = budget or evidence.run.budget_seconds
+        recorder.amend(evidence.run)
+        return
+    for plan in evidence.plans:
+        if budget or pairs.is_budget_spent(plan):
+            plan.plan.measure.earlier_seconds = plan.seconds
+        _renew(plan.plan.measure, budget, gates)
+        recorder.plan(plan.plan)
 
 
 def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Spec | None:
-    """Locked cells need nothing of the spec. Nor is it missed if it would only give failed ones another try."""
-    if len(evidence.plans) == len(evidence.run.hosts):
-        if all(map(is_locked, evidence.plans)):
+    """Reloads the spec if some cell is not locked yet. The spec is optional when only failed cells need it."""
+    has_all_plans = len(evidence.plans) == len(evidence.run.hosts)
+    if has_all_plans and all(map(is_locked, evidence.plans)):
+        return None
+    try:
+        return reload_spec(evidence.run, secrets, store.saved_hosts())
+    except InputError:
+        cells = (cell for plan in evidence.plans for cell in plan.cells.values())
+        if has_all_plans and all(cell.problem or cell.cell.HasField("recipe") for cell in cells):
             return None
-        if all(
-            known.problem or known.cell.HasField("recipe") for plan in evidence.plans for known in plan.cells.values()
-        ):
-            with contextlib.suppress(InputError):
-                return reload_spec(evidence.run, secrets, store.saved_hosts())
-            return None
-    return reload_spec(evidence.run, secrets, store.saved_hosts())
+        raise

@@ -1,29 +1,38 @@
-"""Drives the run of a spec: each of its hosts from connecting to its last round."""
+"""`fleet run`: locks a spec's cells on each host, and measures them."""
 
-from functools import cached_property
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
 
-from fleet_coordinator import __version__
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.hosts.agent import reconnect_seconds
+from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
-from fleet_coordinator.progress import Progress
-from fleet_coordinator.runs.driver import Driver
+from fleet_coordinator.progress import Step, Working
+from fleet_coordinator.runs.driver import Driver, PreparedRun
 from fleet_coordinator.spec.spec import Draft, Spec
-from fleet_coordinator.store.recorder import Recorder
-from fleet_coordinator.store.store import Store
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.records_pb2 import Cell, Run, SavedHost
+from fleet_proto.schema.records_pb2 import Cell, Plan, Run, SavedHost
 
 
-def is_locked(plan: PlanEvidence) -> bool:
-    return bool(plan.cells) and all(cell.HasField("recipe") for cell in plan.plan.cells)
+def locked_cells(*plans: Plan) -> list[Cell]:
+    """Returns the cells whose packages are locked. Only those have a recipe."""
+    return [cell for plan in plans for cell in plan.cells if cell.HasField("recipe")]
+
+
+def is_locked(plan: PlanEvidence | None) -> bool:
+    return plan is not None and 0 < len(plan.plan.cells) == len(locked_cells(plan.plan))
+
+
+def prepare_run(spec: Spec, secrets: Secrets) -> PreparedRun:
+    return PreparedRun(run_record(spec, secrets), secrets, partial(Runner, spec=spec))
 
 
 def run_record(spec: Spec, secrets: Secrets) -> Run:
@@ -34,42 +43,51 @@ def run_record(spec: Spec, secrets: Secrets) -> Run:
         spec_path=as_text(str(spec.path)),
         spec_text=spec.text,
         overrides=spec.overrides,
-        fleet_version=__version__,
         salt=secrets.salt,
-        is_masked=True,
     )
 
 
-class Runner(Driver):
-    def __init__(
-        self, store: Store, recorder: Recorder, spec: Spec | None, secrets: Secrets, progress: Progress
-    ) -> None:
-        """Without a spec, only the cells that are already locked go on."""
-        super().__init__(store, recorder, secrets, progress)
-        self._spec = spec
-        self._plans = {plan.plan.host: plan for plan in self._earlier.plans}
-        self._numbers = {host: number for number, host in enumerate(self._earlier.run.hosts, 1)}
+class OnePlanPerHost(Driver):
+    """What runs and reruns share: each host has one plan, whose number is the host's place in the run's list."""
 
-    @classmethod
-    def for_new_run(cls, spec: Spec, store: Store, secrets: Secrets, progress: Progress) -> "Runner":
-        """Creates the run, so that its id is known even if it is interrupted."""
-        reconnect_seconds()
-        return cls(store, store.begin_run(run_record(spec, secrets)), spec, secrets, progress)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
+        self._earlier_plans = {plan.plan.host: plan for plan in self._earlier.plans}
+
+    def _status(self, evidence: RunEvidence) -> str:
+        return "partial" if conclude(evidence).failed else "complete"
+
+    async def _run_plan(
+        self, host: SavedHost, has_begun: bool, store_plan: Callable[[Agent, int], Awaitable[None]]
+    ) -> None:
+        """Connects, lets `store_plan` make or complete the host's plan, and runs that plan."""
+        number = list(self._earlier.run.hosts).index(host.name) + 1
+        same_as = self._earlier.hosts[host.name].welcome if has_begun else None
+        async with self._connected(host, same_as) as agent, self._reserved(agent, number):
+            await store_plan(agent, number)
+            await PlanRunner(self.context, agent, self._store.load_plan(self.id, number)).run()
+
+
+class Runner(OnePlanPerHost):
+    def __init__(self, context: RunContext, spec: Spec | None) -> None:
+        """Without a spec, only the cells that are already locked go on."""
+        super().__init__(context)
+        self._spec = spec
 
     @cached_property
     def _locker(self) -> Locker | None:
-        locked = [cell for plan in self._earlier.plans for cell in plan.plan.cells if cell.HasField("recipe")]
+        locked = locked_cells(*(plan.plan for plan in self._earlier.plans))
         return Locker(self._spec, self.context, locked) if self._spec else None
 
-    def _status(self) -> str:
-        result = conclude(self._store.load(self.id))
-        if not result.cells and not result.failed:
+    def _status(self, evidence: RunEvidence) -> str:
+        if not any(plan.cells for plan in evidence.plans) and not any(host.problem for host in evidence.hosts.values()):
             nothing = FleetError("`only` leaves nothing to run on any of the hosts", "change `only`, or the hosts")
-            self._fail(self._earlier.run.hosts[0], nothing)
-        return "partial" if result.failed or not result.cells else "complete"
+            self._fail(evidence.run.hosts[0], nothing)
+            evidence.hosts[evidence.run.hosts[0]].problem = nothing.problem
+        return super()._status(evidence)
 
     async def _work_on(self, host: SavedHost) -> None:
-        locker, earlier, number = self._locker, self._plans.get(host.name), self._numbers[host.name]
+        locker, earlier = self._locker, self._earlier_plans.get(host.name)
         try:
             if (
                 earlier
@@ -78,27 +96,23 @@ class Runner(Driver):
             ):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:
-                return  # `only` leaves this host nothing, and to reach it might be to queue.
-            before = self._earlier.hosts[host.name].welcome
-            has_locks = earlier and any(cell.HasField("recipe") for cell in earlier.plan.cells)
-            async with (
-                self._reached(host, before.facts if before and has_locks else None) as agent,
-                self._reserved(agent, number),
-            ):
-                if locker and not (earlier and is_locked(earlier)):
-                    drafts, cells = self._draft(locker.spec, agent.name, agent.welcome.facts.arch)
-                    self.context.progress.show(agent.name, "locking packages")
-                    problems = await locker.lock(agent, drafts, cells)
-                    self._recorder.plan(make_plan(locker.spec, agent.name, drafts, cells), problems)
-                await PlanRunner(self.context, agent, self._store.load_plan(self.id, number)).run()
+                return  # `only` leaves this host no cell, and connecting could mean waiting for a scheduler.
+            await self._run_plan(host, bool(earlier and locked_cells(earlier.plan)), self._lock)
         finally:
             if locker:
                 locker.host_ended(host.name)
 
+    async def _lock(self, agent: Agent, _number: int) -> None:
+        if self._locker and not is_locked(self._earlier_plans.get(agent.name)):
+            drafts, cells = self._draft(self._locker.spec, agent.name, agent.welcome.facts.arch)
+            self.context.progress.report(Working(agent.name, Step.LOCKING))
+            problems = await self._locker.lock(agent, drafts, cells)
+            self._recorder.plan(make_plan(self._locker.spec, agent.name, drafts, cells), problems)
+
     def _draft(self, spec: Spec, host: str, arch: str | None) -> tuple[list[Draft], list[Cell]]:
-        """Stores the host's cells, so that they are there whatever happens next. Those locked earlier stay so."""
-        earlier = self._plans[host].plan.cells if host in self._plans else []
-        locked = {twin_key(cell): cell for cell in earlier if cell.HasField("recipe")}
+        """Stores the host's cells before they are locked, so that a failed host still shows them. Locks are kept."""
+        earlier = self._earlier_plans.get(host)
+        locked = {twin_key(cell): cell for cell in locked_cells(earlier.plan)} if earlier else {}
         drafts = spec.cells(host, arch)
         cells = [unlocked_cell(draft, arch, self.context.secrets) for draft in drafts]
         cells = [locked.get(twin_key(cell), cell) for cell in cells]

@@ -1,17 +1,15 @@
-"""Runs one plan after another on a host, within a budget."""
+"""What `explain` and `bisect` share: they run one plan after another on a host, within a budget."""
 
 import itertools
 from collections.abc import Callable, Sequence
 
 from fleet_coordinator.analysis import profiling
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import ProgressEvent
 from fleet_coordinator.runs.driver import Driver
-from fleet_coordinator.store.recorder import Recorder
-from fleet_coordinator.store.store import Store
-from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Measure, Pair, Plan
 
 
@@ -27,21 +25,21 @@ def experiment_plan(number: int, cells: Sequence[Cell], experiment: Experiment, 
 
 
 class Searcher(Driver):
-    """Each start, and each resume, has the whole budget for every host."""
+    """Every host gets the whole budget, and gets it again on each resume."""
 
-    def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
-        super().__init__(store, recorder, secrets, progress)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
         self._record = self._earlier.run
-        self._numbers = itertools.count(max((plan.plan.number for plan in self._earlier.plans), default=0) + 1)
+        self._plan_numbers = itertools.count(max((plan.plan.number for plan in self._earlier.plans), default=0) + 1)
         self._spent = dict.fromkeys(self._record.hosts, 0.0)
 
     def _has_budget(self, host: str) -> bool:
         return self._spent[host] < self._record.budget_seconds
 
     async def _measure(
-        self, agent: Agent, number: int, next_round: Callable[[PlanEvidence], list[str]], title: str
+        self, agent: Agent, number: int, next_round: Callable[[PlanEvidence], list[str]], announcement: ProgressEvent
     ) -> PlanEvidence:
-        """Takes up a stored plan, within a reservation of its number."""
+        """Runs what is left of a stored plan. The caller has reserved the plan's number on the host."""
         plan = self._store.load_plan(self.id, number)
         start, before = self._spent[agent.name], plan.seconds
 
@@ -50,6 +48,6 @@ class Searcher(Driver):
             return next_round(evidence) if self._has_budget(agent.name) else []
 
         if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
-            self.context.progress.show(agent.name, title, unit="aside")
+            self.context.progress.report(announcement)
             await PlanRunner(self.context, agent, plan, within_budget).run()
         return plan

@@ -31,9 +31,9 @@ class Exported:
 
 def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool) -> Exported:
     """A run takes along the run that it explains, or its latest explanation."""
-    related = store.load(run).run.explains or store.latest_explanation(run)
+    related = store.record(run).explains or store.latest_explanation(run)
     names = [run, *filter(None, [related])]
-    if running := next(filter(store.running_since, names), None):
+    if running := next((name for name in names if name in store.running_runs()), None):
         raise InputError(f"run {running} is still going on", "export it when it has ended")
     runs, exported = [store.whole_run(name) for name in names], Exported(names)
     secrets = mask_stored_runs(runs, store.home.files)

@@ -57,7 +57,7 @@ def _take(store: Store, archive: Archive, runs: list[StoredRun], files: list[str
     with tempfile.TemporaryDirectory(dir=store.home.folder, prefix="partial-") as folder:
         unpacked = {name: archive.unpack(name, Path(folder)) for name in files}
         # Until the run is there, `fleet gc` would take its files for nobody's.
-        with store.no_run_begins():
+        with store.blocking_new_runs():
             store.home.files.mkdir(exist_ok=True)
             for name, file in unpacked.items():
                 file.replace(store.home.files / name)

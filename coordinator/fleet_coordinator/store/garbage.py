@@ -1,4 +1,4 @@
-"""Frees the coordinator's own caches. FLEET_HOME may hold other files too, so only those on fleet's records go."""
+"""Frees the coordinator's caches for `fleet gc`. It removes only what fleet made, as users may keep files there too."""
 
 import contextlib
 import math
@@ -15,42 +15,42 @@ from fleet_coordinator.store.recipe_files import files_of
 from fleet_coordinator.store.store import Store
 from fleet_proto.errors import DISK_FULL_ERRNOS
 
-# Some file systems date files only to the second, or two.
-_SLACK_SECONDS = 2
+# Some file systems round modification times to two seconds.
+_MTIME_SLACK_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Freed:
     bytes: int
-    # While any run is going on, the cache folder stays, since a lock or an agent may be in the making there.
+    # The ids of running runs. They keep the cache folder, where they may be resolving packages or assembling an agent.
     running: list[str]
-    # By a run's id: the names of the wheels that it has lost, and could not fetch again.
+    # By run id: the names of the removed wheels that the run cannot download again.
     lost_wheels: dict[str, list[str]]
-    # Of such wheels that stay.
+    # The size of the wheels that were kept because they cannot be downloaded again.
     kept_wheel_bytes: int = 0
 
 
 @dataclass
 class _Wheel:
-    # By a run's id: its name there.
+    # By run id: the wheel's file name in that run.
     names: dict[str, str] = field(default_factory=dict)
-    # By a run's id: where that run would fetch it again. None if that place does not last.
+    # By run id: where that run would download the wheel again. None stands for an address that may not last.
     origins: dict[str, set[Origin | None]] = field(default_factory=lambda: defaultdict(set))
 
     def runs_that_need_it(self, served: set[Origin]) -> list[str]:
         return [run for run, origins in self.origins.items() if not origins <= served]
 
 
-class _Holdings:
-    """What the stored runs refer to, by SHA-256."""
+class _References:
+    """The files that the stored runs refer to, by SHA-256."""
 
     def __init__(self, store: Store) -> None:
-        self.running = store.claimed_runs()
-        # All but wheels, and the wheels of running runs.
+        self.running = store.running_runs()
+        # Files that always stay: everything except the wheels of runs that have ended.
         self.needed = {file.sha256 for file in store.all_trial_files()}
         wheels: dict[str, _Wheel] = defaultdict(_Wheel)
         self.index_urls: set[str] = set()
-        # An archive's addresses are a stranger's, and are never asked.
+        # The addresses in an imported run were chosen by a stranger, so they are never contacted.
         imported = store.imported_runs()
         for run, plan in store.all_plans():
             for cell in plan.cells:
@@ -64,7 +64,7 @@ class _Holdings:
                     wheel = wheels[package.wheel.sha256]
                     wheel.names[run] = package.wheel.path
                     wheel.origins[run].add(origin_of(package) if package in lasting else None)
-        # The others that are still here.
+        # The wheels that are on disk and may be removed.
         self.wheels = {
             sha256: wheel
             for sha256, wheel in wheels.items()
@@ -72,56 +72,58 @@ class _Holdings:
         }
 
     def losses(self, served: set[Origin]) -> Iterator[tuple[str, str, str]]:
-        """Each wheel that a run could not fetch again: the run, the wheel's hash and its name."""
+        """Yields (run, hash, name) for each wheel that a run could not download again."""
         for sha256, wheel in self.wheels.items():
             yield from ((run, sha256, wheel.names[run]) for run in wheel.runs_that_need_it(served))
 
 
-async def _served(store: Store, progress: Progress) -> set[Origin]:
-    holdings = _Holdings(store)
-    wheels = holdings.wheels.values()
+async def _served_origins(store: Store, progress: Progress) -> set[Origin]:
+    references = _References(store)
+    wheels = references.wheels.values()
     origins = {origin for wheel in wheels for origins in wheel.origins.values() for origin in origins if origin}
-    return await still_served(origins, sorted(holdings.index_urls), store.home, progress)
+    return await still_served(origins, sorted(references.index_urls), store.home, progress)
 
 
-async def stored_wheels(store: Store, progress: Progress) -> dict[str, list[str]]:
-    """By a run's id: the names of those that `fleet gc --wheels` would take from it."""
-    served, names = await _served(store, progress), defaultdict(list)
-    for run, _, name in _Holdings(store).losses(served):
+async def irreplaceable_wheels(store: Store, progress: Progress) -> dict[str, list[str]]:
+    """Returns, by run id, the names of the wheels that `fleet gc --wheels` would remove for good."""
+    served, names = await _served_origins(store, progress), defaultdict(list)
+    for run, _, name in _References(store).losses(served):
         names[run].append(name)
     return dict(names)
 
 
 async def collect(store: Store, progress: Progress, with_wheels: bool = False) -> Freed:
-    """Runs keep their files and traces, and unless `with_wheels`, each wheel that could not be fetched again."""
+    """Removes what no run needs. Wheels that cannot be downloaded again are removed only `with_wheels`."""
     home, freed = store.home, 0
-    served = await _served(store, progress)
+    served = await _served_origins(store, progress)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(store.no_run_begins())
+            stack.enter_context(store.blocking_new_runs())
         except OSError as error:
             # Where there is no space for the lock, there is none for a new run either.
             if error.errno not in DISK_FULL_ERRNOS:
                 raise
-        held = _Holdings(store)
-        losses = list(held.losses(served))
+        references = _References(store)
+        losses = list(references.losses(served))
         only_copies = {sha256 for _, sha256, _ in losses}
-        unwanted = (files_made(home) | held.wheels.keys()) - held.needed - (set() if with_wheels else only_copies)
-        since = min(held.running.values(), default=math.inf) - _SLACK_SECONDS
+        unwanted = (
+            (files_made(home) | references.wheels.keys()) - references.needed - (set() if with_wheels else only_copies)
+        )
+        since = min(references.running.values(), default=math.inf) - _MTIME_SLACK_SECONDS
         for file in home.files.glob("*"):
             if file.name in unwanted or file.name.startswith(PARTIAL_PREFIX):
                 freed += _remove_if_older(file, since)
-        if not held.running:
+        if not references.running:
             freed += _remove_cache(home.cache)
     lost = defaultdict(list)
     for run, sha256, name in losses:
         if not (home.files / sha256).exists():
             lost[run].append(name)
-    return Freed(freed, list(held.running), dict(lost), sum(_size(home.files / sha256) for sha256 in only_copies))
+    return Freed(freed, list(references.running), dict(lost), sum(_size(home.files / sha256) for sha256 in only_copies))
 
 
 def _remove_if_older(file: Path, since: float) -> int:
-    """A running run dates each file that it uses, before its plan names any."""
+    """Returns the bytes freed. A newer file may belong to a running run, which touches files before it lists them."""
     with contextlib.suppress(FileNotFoundError):
         if file.lstat().st_mtime < since:
             size = _size(file)
@@ -141,6 +143,7 @@ def _remove_cache(cache: Path) -> int:
 
 
 def _size(path: Path) -> int:
+    """Returns the disk space of a file, shared out among its hard links."""
     try:
         stat = path.lstat()
     except FileNotFoundError:

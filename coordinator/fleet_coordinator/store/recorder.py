@@ -1,29 +1,30 @@
 """Writes one run into the store.
 
-Events and log lines wait for the next commit, since an agent can send a job's events again. All else is stored at once.
+Events and log lines wait for the next commit, since an agent can send a job's events again. The rest is stored at once.
 """
 
 import time
 from collections.abc import Mapping
 
-from fleet_coordinator.store.run_locks import Claim
-from fleet_coordinator.store.sqlite.database import OF_PLAN, Database, of_plan, transaction
+from fleet_coordinator.store.run_locks import RunLock
+from fleet_coordinator.store.sqlite.database import Database
+from fleet_coordinator.store.sqlite.opening import job_range
 from fleet_proto.schema.agent_pb2 import Event, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem
 from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run
 
-_FAILURE = "REPLACE INTO failures VALUES (?, ?, ?, ?)"
+_WRITE_FAILURE = "REPLACE INTO failures VALUES (?, ?, ?, ?)"
 
 
 class Recorder:
-    def __init__(self, database: Database, run: str, claim: Claim) -> None:
+    def __init__(self, database: Database, run: str, lock: RunLock) -> None:
         self.run = run
         self._database = database
-        self._claim = claim
+        self._lock = lock
         self._last_events: dict[str, int] = {}
 
     def _write_later(self, statement: str, *values: object) -> None:
-        self._database.write_later(statement, [self.run, *values])
+        self._database.write_later(statement, self.run, *values)
 
     def _write(self, statement: str, *values: object) -> None:
         self._write_later(statement, *values)
@@ -33,13 +34,13 @@ class Recorder:
         self._database.flush()
 
     def amend(self, run: Run) -> None:
-        self._database.execute("UPDATE runs SET record = ? WHERE id = ?", [run.SerializeToString(), self.run])
+        self._database.execute("UPDATE runs SET record = ? WHERE id = ?", run.SerializeToString(), self.run)
 
     def discard(self) -> None:
-        """For a run that was refused before it had a plan."""
-        with transaction(self._database):
+        """Deletes a run that has no plan yet."""
+        with self._database.transaction():
             for table, column in (("logs", "run"), ("run_hosts", "run"), ("runs", "id")):
-                self._database.execute(f"DELETE FROM {table} WHERE {column} = ?", [self.run])
+                self._database.execute(f"DELETE FROM {table} WHERE {column} = ?", self.run)
 
     def host_reached(self, host: str, welcome: Welcome) -> None:
         self._write("REPLACE INTO run_hosts VALUES (?, ?, ?, NULL)", host, welcome.SerializeToString())
@@ -53,20 +54,20 @@ class Recorder:
         )
 
     def plan(self, plan: Plan, problems: Mapping[str, Problem] | None = None) -> None:
-        """A plan is written as soon as its cells are known, and again once they are locked or have failed."""
+        """Stores a plan, in place of any earlier version of it. `problems` maps the ids of failed cells to why."""
         for cell, problem in (problems or {}).items():
-            self._write_later(_FAILURE, plan.number, cell, problem.SerializeToString())
+            self._write_later(_WRITE_FAILURE, plan.number, cell, problem.SerializeToString())
         self._write("REPLACE INTO plans VALUES (?, ?, ?)", plan.number, plan.SerializeToString())
 
     def cell_failed(self, plan: int, cell: str, problem: Problem) -> None:
-        """For a failure outside any trial."""
-        self._write(_FAILURE, plan, cell, problem.SerializeToString())
+        """Stores a failure that happened outside any trial, such as in a build."""
+        self._write(_WRITE_FAILURE, plan, cell, problem.SerializeToString())
 
     def job(self, job: JobRecord) -> None:
         self._write("INSERT INTO jobs VALUES (?, ?, ?)", job.id, job.SerializeToString())
 
     def event(self, job: str, event: Event) -> bool:
-        """False if it was there already."""
+        """Queues an event for storing. Returns False if the job already has that event."""
         if event.number <= self.last_event(job):
             return False
         self._last_events[job] = event.number
@@ -77,26 +78,28 @@ class Recorder:
     def last_event(self, job: str) -> int:
         if job not in self._last_events:
             query = "SELECT coalesce(max(number), 0) FROM events WHERE run = ? AND job = ?"
-            self._last_events[job] = self._database.execute(query, [self.run, job]).fetchone()[0]
+            self._last_events[job] = self._database.value(query, self.run, job)
         return self._last_events[job]
 
     def has_open_job(self, plan: int) -> bool:
         self.flush()
-        query = f"""
-            SELECT 1 FROM jobs WHERE run = ? AND id {OF_PLAN} AND NOT EXISTS (
+        query = """
+            SELECT 1 FROM jobs WHERE run = ? AND id BETWEEN ? AND ? AND NOT EXISTS (
                 SELECT 1 FROM events WHERE events.run = jobs.run AND job = id AND kind = 'finished'
             )"""
-        return bool(self._database.execute(query, [self.run, *of_plan(plan)]).fetchone())
+        return bool(self._database.value(query, self.run, *job_range(plan)))
 
     def log(self, line: Log) -> None:
         self._write_later("INSERT INTO logs VALUES (?, ?, ?)", time.time(), line.SerializeToString())
 
-    def end(self, status: str) -> None:
+    def end(self, status: str) -> float:
+        """Stores the run's final status, and releases its lock. Returns the time of the end."""
+        ended = time.time()
         try:
-            values = [status, time.time(), self.run]
-            self._database.write_later("UPDATE runs SET status = ?, ended = ? WHERE id = ?", values)
+            self._database.write_later("UPDATE runs SET status = ?, ended = ? WHERE id = ?", status, ended, self.run)
             self.flush()
         finally:
-            # Once the claim is gone, another coordinator may be writing this run.
+            # Once the lock is released, another coordinator may be writing this run.
             self._database.drop_pending()
-            self._claim.release()
+            self._lock.release()
+        return ended

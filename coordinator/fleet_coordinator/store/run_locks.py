@@ -1,4 +1,4 @@
-"""Which runs a live coordinator is working on. A lock on a file ends with its holder, however that dies.
+"""Marks the runs that a live coordinator is working on, with a file lock that is freed however its holder dies.
 
 These are POSIX locks, like SQLite's own, because some cluster file systems keep `flock` within one node.
 """
@@ -13,18 +13,19 @@ from pathlib import Path
 
 from fleet_coordinator.errors import InputError
 
+_ATTEMPTS = 25
 # A process does not see its own POSIX locks, and loses one as soon as it closes any descriptor of the file.
-_own_claims: set[Path] = set()
+_held_by_this_process: set[Path] = set()
 
 
-class Claim:
+class RunLock:
     def __init__(self, folder: Path, run: str) -> None:
         self._path = folder / run
-        with no_new_claims(folder, fcntl.LOCK_SH):
-            # Whoever only looks holds the lock for an instant.
-            for _ in range(0 if self._path in _own_claims else 25):
+        with lock_folder(folder, fcntl.LOCK_SH):
+            # Retry, because `locked_since` in another process holds the lock for an instant.
+            for _ in range(0 if self._path in _held_by_this_process else _ATTEMPTS):
                 if self._try_lock():
-                    _own_claims.add(self._path)
+                    _held_by_this_process.add(self._path)
                     return
                 time.sleep(0.02)
         raise InputError(f"run {run} is still running", f"`fleet show {run}` tells how far it is")
@@ -35,7 +36,7 @@ class Claim:
             on_failure.callback(os.close, self._descriptor)
             with contextlib.suppress(BlockingIOError, PermissionError, FileNotFoundError):
                 fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder may have removed the file between the opening and the lock.
+                # The previous holder may have removed the file between `open` and `lockf`.
                 if os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
                     os.utime(self._descriptor)
                     on_failure.pop_all()
@@ -46,22 +47,23 @@ class Claim:
         with contextlib.suppress(OSError):
             self._path.unlink()
         os.close(self._descriptor)
-        _own_claims.discard(self._path)
+        _held_by_this_process.discard(self._path)
 
 
 @contextlib.contextmanager
-def no_new_claims(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+def lock_folder(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Holds the lock of the whole folder. While it is held exclusively, no run can start or resume."""
     folder.mkdir(exist_ok=True)
     with (folder / ".lock").open("a+b") as lock:
         fcntl.lockf(lock, mode)
         yield
 
 
-def claimed_since(folder: Path, run: str) -> float | None:
-    """By the file system's clock, which also dates the store's files."""
+def locked_since(folder: Path, run: str) -> float | None:
+    """Returns when a run was locked, or None if it is not. The time is the file system's, as in files' mtimes."""
     path = folder / run
     with contextlib.suppress(OSError):
-        if path in _own_claims:
+        if path in _held_by_this_process:
             return path.stat().st_mtime
         with path.open("rb") as file:
             try:
@@ -71,6 +73,6 @@ def claimed_since(folder: Path, run: str) -> float | None:
     return None
 
 
-def all_claims(folder: Path) -> dict[str, float]:
+def locked_runs(folder: Path) -> dict[str, float]:
     runs = [path.name for path in folder.glob("*") if re.fullmatch(r"[0-9a-f]{8}", path.name) and path.is_file()]
-    return {run: since for run in runs if (since := claimed_since(folder, run))}
+    return {run: since for run in runs if (since := locked_since(folder, run))}

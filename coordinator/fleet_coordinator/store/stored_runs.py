@@ -1,16 +1,17 @@
-"""A run's rows as one message, and back."""
+"""Converts between a run's rows and one StoredRun message, for export and import."""
 
-import sqlite3
+from typing import Any
 
+from fleet_coordinator.store.sqlite.database import Database
 from fleet_proto.schema.records_pb2 import StoredRun
 
 
-def read_run(database: sqlite3.Connection, run: str) -> StoredRun:
-    def rows(what: str) -> sqlite3.Cursor:
-        return database.execute(f"SELECT {what} WHERE run = ? ORDER BY rowid", [run])
+def read_run(database: Database, run: str) -> StoredRun:
+    def rows(what: str) -> list[Any]:
+        return database.execute(f"SELECT {what} WHERE run = ? ORDER BY rowid", run)
 
     query = "SELECT status, started, ended, record FROM runs WHERE id = ?"
-    status, started, ended, record = database.execute(query, [run]).fetchone()
+    ((status, started, ended, record),) = database.execute(query, run)
     stored = StoredRun(status=status, started=started, ended=ended)
     stored.run.MergeFromString(record)
     for name, welcome, problem in rows("host, welcome, problem FROM run_hosts"):
@@ -31,7 +32,7 @@ def read_run(database: sqlite3.Connection, run: str) -> StoredRun:
     return stored
 
 
-def write_run(database: sqlite3.Connection, stored: StoredRun) -> None:
+def write_run(database: Database, stored: StoredRun) -> None:
     ended = stored.ended if stored.HasField("ended") else None
     tables: dict[str, list[tuple[object, ...]]] = {
         "runs": [(stored.run.name, stored.status, stored.started, ended, stored.run.SerializeToString())],
@@ -49,6 +50,5 @@ def write_run(database: sqlite3.Connection, stored: StoredRun) -> None:
         "logs": [(each.time, each.log.SerializeToString()) for each in stored.logs],
     }
     for table, rows in tables.items():
-        if rows:
-            statement = f"INSERT INTO {table} VALUES (?{', ?' * len(rows[0])})"
-            database.executemany(statement, [(stored.run.id, *row) for row in rows])
+        for row in rows:
+            database.execute(f"INSERT INTO {table} VALUES (?{', ?' * len(row)})", stored.run.id, *row)

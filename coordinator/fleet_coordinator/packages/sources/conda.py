@@ -9,6 +9,7 @@ from pathlib import Path
 from fleet_coordinator.packages.caches import DiskCache
 from fleet_coordinator.packages.libraries.containers import CondaPrefix
 from fleet_coordinator.packages.sources.source import Locked, Release, Source
+from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.spec.settings.library_references import CondaSpec
 from fleet_deploy.conda import packages
 from fleet_proto.schema.records_pb2 import Package
@@ -36,7 +37,7 @@ class CondaSource(Source[CondaSpec]):
     @contextlib.asynccontextmanager
     async def open(self, locked: Locked) -> AsyncIterator[CondaPrefix]:
         spec, context = locked.package.name, self.context
-        context.progress.show(context.host.name, f"getting {spec} from conda-forge")
+        context.progress.report(Working(context.host.name, Step.GETTING_LIBRARY, spec))
         with self._temporary_folder() as folder:
             yield CondaPrefix(context.files, await packages.unpack(spec, *self._platform, context.cache, folder))
 

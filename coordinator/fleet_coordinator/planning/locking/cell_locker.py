@@ -20,6 +20,7 @@ from fleet_coordinator.planning.locking.requests import request_text, split_requ
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace, store_workspace
+from fleet_coordinator.progress import Caution
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError
@@ -108,7 +109,7 @@ class CellLocker:
 
     def _check_driver(self, versions: dict[str, str]) -> None:
         if warning := check_driver(self._settings, self._agent.welcome.facts, versions):
-            self._context.progress.show(full_name(self._cell), warning, unit="aside")
+            self._context.progress.report(Caution(full_name(self._cell), warning))
 
     def _make_lock(self, packages: Sequence[Package]) -> Lock:
         lock = Lock(packages=sorted(packages, key=lambda package: package.name))

@@ -24,7 +24,7 @@ class _AgentHost:
 
     async def copy_file(self, path: str) -> File:
         async def copy() -> File:
-            file = await self.agent.call_in_turn(
+            file = await self.agent.call_queued(
                 lambda link: link.stub.TakeFile(HostFile(login=link.login, run=self.agent.run, path=path))
             )
             await fetch(self.context, self.agent, file)

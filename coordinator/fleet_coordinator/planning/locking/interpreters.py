@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.spec.settings.keys import is_version
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError
@@ -35,8 +36,8 @@ async def _find(context: RunContext, agent: Agent, wanted: str, inherit: bool, s
         return await link.stub.FindPython(query)
 
     if setup.lines:
-        context.progress.show(agent.name, "running the setup lines")
-    found = await (agent.call_in_turn(ask) if setup.lines else agent.call(ask))
+        context.progress.report(Working(agent.name, Step.RUNNING_SETUP))
+    found = await (agent.call_queued(ask) if setup.lines else agent.call(ask))
     if found.HasField("python"):
         inherited = [Package(name=p.name, version=p.version, origin=p.folder, inherited=True) for p in found.packages]
         return HostPython(Environment(python=found.python, setup=setup), inherited)
@@ -44,7 +45,7 @@ async def _find(context: RunContext, agent: Agent, wanted: str, inherit: bool, s
     if inherit:
         raise FleetError(f"{missing}, so there is none to inherit from", "give the interpreter's path as `python`")
     facts = agent.welcome.facts
-    context.progress.show(agent.name, f"getting Python {wanted} from conda-forge, since the host has none")
+    context.progress.report(Working(agent.name, Step.GETTING_PYTHON, wanted))
     try:
         async with context.measurement_lock.heavy_work():
             packed = await context.deployer.pythons.packed(wanted, facts.arch, facts.libc, facts.libc_version)

@@ -1,7 +1,6 @@
 """Locks all cells of a host, in an order that makes them agree on the versions that the spec leaves open."""
 
 import asyncio
-import sqlite3
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,9 +9,9 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.planning.locking.cell_locker import CellLocker, Versions
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
+from fleet_coordinator.progress import Failed
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_coordinator.wording.names import full_name
-from fleet_proto.errors import HostError
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Cell
 
@@ -62,12 +61,10 @@ class Locker:
                     await locker.lock(
                         self._earlier_files, partial(preferred, index), partial(_set_once, versions[index])
                     )
-            except (HostError, sqlite3.Error):
-                raise
             except Exception as failure:
-                error = self._context.to_user_error(failure)
+                error = self._context.to_cell_error(failure)
                 problems[cell.id] = error.problem
-                self._context.progress.error(full_name(cell), error)
+                self._context.progress.report(Failed(full_name(cell), error))
             finally:
                 _set_once(versions[index], _versions(cell))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.hosts.shipping import have
+from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.indexes import INDEX_KEYS, CellIndexes
 from fleet_coordinator.packages.libraries.swaps import lock_swap
 from fleet_coordinator.packages.sources.source import SourceContext
@@ -64,7 +64,7 @@ async def _package(
     if found is None:
         return await _from_index(context, sources, package, cell)
     try:
-        await have(context, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
+        await ensure_cached(context, found.wheel, [Cell(settings=cell.settings, lock=Lock(packages=[found]))])
         return found
     except FleetError as error:
         if found.kept:

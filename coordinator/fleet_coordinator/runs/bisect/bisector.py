@@ -1,71 +1,64 @@
 """`fleet bisect`: measures the two ends, halves the versions between them, and profiles the two neighbours."""
 
 from dataclasses import replace
+from functools import partial
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
+from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.progress import ComparingVersions, Step, TryingVersion, Working
 from fleet_coordinator.runs.bisect import subjects
-from fleet_coordinator.runs.runner import run_record
+from fleet_coordinator.runs.driver import PreparedRun
+from fleet_coordinator.runs.runner import is_locked, locked_cells, run_record
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
 from fleet_coordinator.spec.spec import Draft, Spec
-from fleet_coordinator.store.recorder import Recorder
-from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema import records_pb2
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Pair, Plan, SavedHost
 
 
+def prepare_bisection(spec: Spec, record: records_pb2.Bisection, budget: float, secrets: Secrets) -> PreparedRun:
+    record.variant = record.variant or spec.baseline
+    if record.variant not in spec.variants:
+        hint = suggest(record.variant, spec.variants, "variants")
+        raise InputError(f"the spec has no variant `{record.variant}`", hint)
+    run = run_record(replace(spec, hosts=spec.hosts[:1]), secrets)
+    run.budget_seconds = budget
+    run.bisection.CopyFrom(record)
+    return PreparedRun(run, secrets, partial(Bisector, spec=spec))
+
+
 class Bisector(Searcher):
-    def __init__(self, store: Store, recorder: Recorder, spec: Spec, secrets: Secrets, progress: Progress) -> None:
-        super().__init__(store, recorder, secrets, progress)
+    def __init__(self, context: RunContext, spec: Spec) -> None:
+        super().__init__(context)
         self._spec = replace(spec, hosts=list(self._record.hosts))
-        # Found only once the host's platform is known.
+        # Bad input that shows only once the host's platform is known. The run is then deleted.
         self._refusal: InputError | None = None
-        planned = (cell for plan in self._earlier.plans for cell in plan.plan.cells)
-        self._cells = {cell.variant: cell for cell in planned if cell.HasField("recipe")}
+        # The locked cells, by version.
+        self._cells = {cell.variant: cell for cell in locked_cells(*(plan.plan for plan in self._earlier.plans))}
 
-    @classmethod
-    def for_new_run(
-        cls,
-        spec: Spec,
-        record: records_pb2.Bisection,
-        budget: float,
-        store: Store,
-        secrets: Secrets,
-        progress: Progress,
-    ) -> "Bisector":
-        reconnect_seconds()
-        record.variant = record.variant or spec.baseline
-        if record.variant not in spec.variants:
-            raise InputError(
-                f"the spec has no variant `{record.variant}`", suggest(record.variant, spec.variants, "variants")
-            )
-        run = run_record(replace(spec, hosts=spec.hosts[:1]), secrets)
-        run.budget_seconds = budget
-        run.bisection.CopyFrom(record)
-        return cls(store, store.begin_run(run), spec, secrets, progress)
-
-    async def run(self, saved: dict[str, SavedHost]) -> None:
-        await super().run(saved)
+    async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
+        evidence = await super().run(saved)
         if self._refusal:
             self._recorder.discard()
             raise self.context.secrets.mask_error(self._refusal)
+        return evidence
 
     def _state(self) -> Bisection:
         return Bisection(self._store.load(self.id))
 
-    def _status(self) -> str:
-        state = self._state()
-        if state.status == "failed" or any(host.problem for host in state.evidence.hosts.values()):
+    def _status(self, evidence: RunEvidence) -> str:
+        state = Bisection(evidence)
+        if state.status == "failed" or any(host.problem for host in evidence.hosts.values()):
             return "partial"
         return "interrupted" if state.status == "unfinished" or self._lacks_hotspots(state) else "complete"
 
@@ -75,8 +68,7 @@ class Bisector(Searcher):
         return state.status == "found" and bool(not last or _next_round_of_pair(last) or profiling.owed(last))
 
     async def _work_on(self, host: SavedHost) -> None:
-        before = self._earlier.hosts[host.name].welcome
-        async with self._reached(host, before.facts if before and self._cells else None) as agent:
+        async with self._connected(host, self._earlier.hosts[host.name].welcome if self._cells else None) as agent:
             locker = Locker(self._spec, self.context, list(self._cells.values()))
             draft = self._draft(agent)
             if draft is None or not await self._list_versions(agent, locker, draft):
@@ -90,7 +82,7 @@ class Bisector(Searcher):
                 await self._compare(agent, locker, draft, state.pair_plan(*state.neighbours), *state.neighbours)
 
     def _draft(self, agent: Agent) -> Draft | None:
-        """At the first point of any matrix."""
+        """Returns the cell to bisect: the chosen variant, at the first point of the spec's matrix."""
         variant = self._record.bisection.variant
         drafts = self._spec.cells(agent.name, agent.welcome.facts.arch)
         draft = next((replace(draft, matrix={}) for draft in drafts if draft.variant == variant), None)
@@ -101,7 +93,7 @@ class Bisector(Searcher):
     async def _list_versions(self, agent: Agent, locker: Locker, draft: Draft) -> bool:
         record = self._record.bisection
         if not record.versions:
-            self.context.progress.show(agent.name, f"listing the versions of {subject_name(record)}")
+            self.context.progress.report(Working(agent.name, Step.LISTING_VERSIONS, subject_name(record)))
             async with self._reserved(agent, 0):
                 settings = subjects.with_version(record, draft.settings, "0")
                 sources = await locker.sources(agent, replace(draft, settings=settings))
@@ -116,13 +108,13 @@ class Bisector(Searcher):
     async def _lock(
         self, agent: Agent, locker: Locker, draft: Draft, *versions: str
     ) -> tuple[list[Cell], dict[str, Problem]]:
-        """Each prefers the good end's versions of all other packages."""
+        """Locks a cell for each version. All other packages keep the good end's versions where they can."""
         record = self._record.bisection
         wanted = list(dict.fromkeys([record.versions[0], *versions]))
         drafts = [replace(draft, variant=v, settings=subjects.with_version(record, draft.settings, v)) for v in wanted]
         arch = agent.welcome.facts.arch
         cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, self.context.secrets) for each in drafts]
-        self.context.progress.show(agent.name, "locking packages")
+        self.context.progress.report(Working(agent.name, Step.LOCKING))
         problems = await locker.lock(agent, drafts, cells)
         self._cells |= {cell.variant: cell for cell in cells if cell.HasField("recipe")}
         return [cells[wanted.index(version)] for version in versions], problems
@@ -130,24 +122,25 @@ class Bisector(Searcher):
     async def _compare(
         self, agent: Agent, locker: Locker, draft: Draft, stored: PlanEvidence | None, before: str, after: str
     ) -> None:
-        """Ends that have versions between them need no profiles, unless none of those turns out to run."""
-        number = stored.plan.number if stored else next(self._numbers)
+        """Measures two versions against each other: first the range's ends, and last the two neighbours."""
+        number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
-            if not (stored and all(cell.HasField("recipe") for cell in stored.plan.cells)):
+            if not is_locked(stored):
                 cells, problems = await self._lock(agent, locker, draft, before, after)
                 pair = Pair(kind="variant", primary=True, baseline=cells[0].id, candidate=cells[1].id)
                 pair.series = judged_series(draft, draft)[0]
                 plan = Plan(number=number, host=agent.name, cells=cells, pairs=[pair], measure=self._spec.measure)
                 plan.measure.rounds = 0
+                # The ends are profiled only if they are also the neighbours.
                 plan.measure.profile &= number > 1 or len(self._record.bisection.versions) == 2
                 self._recorder.plan(plan, problems)
-            await self._measure(agent, number, _next_round_of_pair, f"comparing {before} with {after}")
+            await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
 
     async def _try(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
         version = state.next_version
         assert version
         stored = state.experiments.get(version)
-        number = stored.plan.number if stored else next(self._numbers)
+        number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
             if not stored:
                 cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
@@ -156,9 +149,9 @@ class Bisector(Searcher):
                 cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
                 self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)
             low, high = state.bounds
-            await self._measure(agent, number, outcomes.next_round, f"trying {version}, of {high - low - 1} left")
+            await self._measure(agent, number, outcomes.next_round, TryingVersion(agent.name, version, high - low - 1))
 
 
 def _next_round_of_pair(plan: PlanEvidence) -> list[str]:
-    """The search needs the pair's verdict, so it draws on the bisection's budget and not on the spec's."""
+    """Measures until the pair has a verdict, ignoring the spec's budget, since the search cannot go on without it."""
     return pairs.unfinished_cells(plan) if len(plan.alive()) == 2 else []

@@ -1,32 +1,28 @@
 """`fleet explain`: for each gap of a run, measures hybrids on its slow side's host until the search has its answer."""
 
-import sqlite3
-
-from fleet_coordinator import __version__
+from fleet_coordinator import progress
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.experiments.inquiries import inquire
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import load_masked
-from fleet_coordinator.hosts.agent import Agent, reconnect_seconds
-from fleet_coordinator.progress import Progress
+from fleet_coordinator.context import RunContext
+from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid
 from fleet_coordinator.runs.explain.package_needs import record_needs
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
-from fleet_coordinator.store.recorder import Recorder
-from fleet_coordinator.store.store import Store
 from fleet_coordinator.wording.names import cell_name
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, Run, SavedHost
 
 
-def explaining_run(result: Result, budget_seconds: float) -> Run | None:
-    """None if there is no gap to explain."""
+def explanation_record(result: Result, budget_seconds: float) -> Run | None:
+    """Returns the record of a run that explains the result's gaps, or None if there is no gap to explain."""
     explained = result.evidence.run
-    run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, fleet_version=__version__)
-    run.salt, run.spec_path, run.is_masked = explained.salt, explained.spec_path, True
+    run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
+    run.spec_path = explained.spec_path
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         if is_explainable(comparison) and diagnosis.gap:
             inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
@@ -34,23 +30,19 @@ def explaining_run(result: Result, budget_seconds: float) -> Run | None:
             inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
             run.inquiries.append(inquiry)
             host = diagnosis.gap.slow.evidence.cell.host
-            run.hosts.extend([host] * (host not in run.hosts))
+            if host not in run.hosts:
+                run.hosts.append(host)
     return run if run.inquiries else None
 
 
 class Explainer(Searcher):
-    def __init__(self, store: Store, recorder: Recorder, secrets: Secrets, progress: Progress) -> None:
-        super().__init__(store, recorder, secrets, progress)
-        self._explained = load_masked(store, self._record.explains)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
+        self._explained = load_masked(self._store, self._record.explains)
         self._cells = {cell.id: cell for plan in self._explained.plans for cell in plan.plan.cells}
 
-    @classmethod
-    def for_new_run(cls, run: Run, store: Store, secrets: Secrets, progress: Progress) -> "Explainer":
-        reconnect_seconds()
-        return cls(store, store.begin_run(run), secrets, progress)
-
-    def _status(self) -> str:
-        explanation = Explanation(self._store.load(self.id))
+    def _status(self, evidence: RunEvidence) -> str:
+        explanation = Explanation(evidence)
         if explanation.failed:
             return "partial"
         return "complete" if all(answer.is_finished for answer in explanation.answers) else "interrupted"
@@ -63,8 +55,7 @@ class Explainer(Searcher):
             if self._cells[each.inquiry.slow].host == host.name and not each.is_finished
         ]
         if wanted:
-            welcome = self._explained.hosts[host.name].welcome
-            async with self._reached(host, welcome.facts if welcome else None) as agent:
+            async with self._connected(host, self._explained.hosts[host.name].welcome) as agent:
                 for number in wanted:
                     await self._inquire(agent, number)
 
@@ -77,13 +68,13 @@ class Explainer(Searcher):
         known = {step: outcomes.outcome_of(plan) for step, plan in plans.items()}
         search = Search(inquiry, known)
         while self._has_budget(agent.name) and (step := search.next_step()):
-            plan_number = plans[step].plan.number if step in plans else next(self._numbers)
+            plan_number = plans[step].plan.number if step in plans else next(self._plan_numbers)
             async with self._reserved(agent, plan_number):
                 if step not in plans:
                     await self._plan(plan_number, number, step, search, hybrids)
                 name = named_hybrid(self._cells[inquiry.slow], search.in_order(step.changes)).variant
-                title = f"experiment {len({*known, step})}: {name}"
-                plans[step] = await self._measure(agent, plan_number, outcomes.next_round, title)
+                began = progress.ExperimentBegan(agent.name, len({*known, step}), name)
+                plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
             known[step] = outcomes.outcome_of(plans[step])
 
     async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
@@ -95,7 +86,7 @@ class Explainer(Searcher):
         self._recorder.amend(self._record)
 
     async def _drop_immovable(self, inquiry: Inquiry, hybrids: Hybrids, fast: Cell, slow: Cell) -> None:
-        """Packages that have no wheel for this host, and those that only the other platform depends on."""
+        """Removes the packages that have no wheel for the slow host, or that only the fast host's platform needs."""
         changes = {change.key: change for change in inquiry.changes}
         needed = {key for change in inquiry.changes if change.HasField("slow") for key in change.needs}
         dropped = set()
@@ -132,14 +123,12 @@ class Explainer(Searcher):
             changes = search.in_order(keys)
             try:
                 return await hybrids.make(changes)
-            except (HostError, sqlite3.Error):
-                raise
             except Exception as failure:
                 unmade = named_hybrid(slow, changes)
-                problems[unmade.id] = self.context.to_user_error(failure).problem
+                problems[unmade.id] = self.context.to_cell_error(failure).problem
                 return unmade
 
-        self.context.progress.show(slow.host, f"making a hybrid of {cell_name(slow)}")
+        self.context.progress.report(progress.Working(slow.host, progress.Step.MAKING_HYBRID, cell_name(slow)))
         end = await cell_of(step.end)
         hybrid = end if step.changes == step.end else await cell_of(step.changes)
         experiment = Experiment(

@@ -6,7 +6,7 @@ from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_O
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.hosts.shipping import have
+from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.libraries.swaps import lock_swap, swap_from_wheel
 from fleet_coordinator.packages.sources.source import SourceContext
@@ -137,7 +137,7 @@ class Hybrids:
             ((pattern, library),) = fix["replace_libraries"].items()
             donor = change.source(self._fast, self._slow)
             wheel = next(package.wheel for package in donor.lock.packages if package.name == change.inside)
-            await have(self._context, wheel, [donor])
+            await ensure_cached(self._context, wheel, [donor])
             return [await swap_from_wheel(pattern, LibraryReference.parse(library), wheel, sources)]
         if change.kind is ChangeKind.REMEDY:
             entries = [

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.hosts.shipping import have
+from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.spec.settings.wheels import read_metadata
 from fleet_proto.schema.records_pb2 import Cell, Inquiry, Package
 
@@ -18,7 +18,7 @@ async def _requirements(context: RunContext, package: Package | None, cell: Cell
     """Returns the requirements of one of `cell`'s packages that apply to the Python and architecture of `on`."""
     if package is None or package.inherited:
         return []
-    await have(context, package.wheel, [cell])
+    await ensure_cached(context, package.wheel, [cell])
     metadata = read_metadata(context.files.path(package.wheel.sha256))
     texts = BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
     python = on.recipe.environment.python.version
