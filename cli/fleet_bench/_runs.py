@@ -60,7 +60,7 @@ class Run:
                 primary=each.primary,
                 baseline=cell_path(each.baseline.cell),
                 candidate=cell_path(each.candidate.cell),
-                metric=each.metric,
+                metric=str(each.series),
                 verdict=each.judgement.verdict,
                 provisional=each.judgement.provisional,
                 ratio=each.as_measured.ratio,

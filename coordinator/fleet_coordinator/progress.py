@@ -6,6 +6,7 @@ from typing import Protocol
 
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_proto.errors import FleetError
+from fleet_proto.series import SeriesName
 
 
 class Step(Enum):
@@ -89,7 +90,7 @@ class GapFound(ProgressEvent):
 
     baseline: str
     candidate: str
-    series: str
+    series: SeriesName
     judgement: Judgement
     # Whether the first call has another verdict than the later calls.
     first_call_differs: bool

@@ -11,11 +11,12 @@ import random
 import statistics
 from pathlib import Path
 
-from fleet_coordinator.analysis.statistics import brevity, pairs
+from fleet_coordinator.analysis.statistics import brevity, pairs, stopping
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Event, Finished
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, Series, TrialResult
 from fleet_proto.schema.records_pb2 import Cell, JobRecord, Measure, Pair, Plan
+from fleet_proto.series import TIME
 
 
 @functools.cache
@@ -59,7 +60,7 @@ def replay(change, count, seed=0):
     for _ in range(count):
         plan, place = new_plan(), dice.randrange(len(trials))
         is_long = False
-        while pairs.next_round(plan):
+        while stopping.next_round(plan):
             # Asking is slow, and a pair that has left its long trials never goes back to them.
             is_long = (is_long or plan.rounds < 2) and any(brevity.long_seconds(plan, cell) for cell in plan.cells)
             # A long trial is ten recorded processes in a row, which makes it noisier than a real one.
@@ -68,8 +69,8 @@ def replay(change, count, seed=0):
                 taken[name] = [sample for step in range(length) for sample in trials[(place + step) % len(trials)]]
                 place += length
             add_round(plan, {"a": taken["a"], "b": change(taken["b"])})
-        judgement, rounds = pairs.judge(plan, plan.plan.pairs[0], "time")
-        outcomes.append((judgement.verdict, rounds))
+        (pair,) = pairs.judged_pairs(plan)
+        outcomes.append((pair.judge(TIME).verdict, pair.rounds(TIME)))
     counts = collections.Counter(verdict for verdict, _ in outcomes)
     shares = {verdict: counts[verdict] / count for verdict in ("slower", "faster", "same", "inconclusive")}
     return shares, statistics.median(rounds for _, rounds in outcomes)

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.answers import answer
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.search import Search
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.evidence_pb2 import Series, TrialResult, ValueDigest
 from fleet_proto.schema.records_pb2 import Change, Experiment, Inquiry, Run
@@ -87,14 +87,14 @@ def bisected(truth, count, drift=lambda: 1, series=""):
         evidence.plans.append(plan)
 
     ends = ["1", str(count)]
-    measure(ends, pairs.unfinished_cells)
+    measure(ends, stopping.unfinished_cells)
     while (state := Bisection(evidence)).status == "unfinished":
         fast, slow, hybrid = (f"local-{version}" for version in (*ends, state.next_version))
         experiment = Experiment(fast=fast, slow=slow, hybrid=hybrid, expected_gap=state.expected_gap)
-        experiment.series, experiment.by_means = state.series, state.gap.statistic == "mean"
+        experiment.series, experiment.by_means = str(state.series), state.gap.statistic == "mean"
         measure([*ends, state.next_version], outcomes.next_round, experiment)
     if state.status == "found":
-        measure(state.neighbours, pairs.unfinished_cells)
+        measure(state.neighbours, stopping.unfinished_cells)
     return Bisection(evidence)
 
 

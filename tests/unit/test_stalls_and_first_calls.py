@@ -7,7 +7,7 @@ import pytest
 
 from fleet_cli.render.results.summary import summary_blocks
 from fleet_coordinator.analysis.gating import decide
-from fleet_coordinator.analysis.statistics import brevity, pairs
+from fleet_coordinator.analysis.statistics import brevity, stopping
 from fleet_coordinator.evidence.series import LONG_CALLS
 from fleet_proto.schema.agent_pb2 import Metric
 from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction, PythonStack, Series, TrialResult
@@ -23,7 +23,7 @@ def steps(seconds, every=0, stall=0):
 def run(host="local", **calls):
     """A plan run to its end, with trials as long as the engine would ask for."""
     plan = new_plan("".join(calls), host)
-    while cells := pairs.next_round(plan):
+    while cells := stopping.next_round(plan):
         trials = {}
         for cell in cells:
             times, longest = [calls[cell[-1]](number) for number in range(1, 21)], brevity.long_seconds(plan, cell)
@@ -130,8 +130,8 @@ def with_first_calls(a, b, under=None):
 )
 def test_a_first_call_with_a_gap_of_its_own_is_primary_unless_it_compiles(a, b, under, primary, story):
     result = with_first_calls(a, b, under)
-    assert {found.metric: found.judgement.verdict for found in result.primary} == primary
-    assert result.primary[0].first_calls == story
+    assert {str(found.series): found.judgement.verdict for found in result.primary} == primary
+    assert result.primary[0].first_call_discrepancy == story
     assert ("later calls" in summary(result)) == bool(story)
     assert result.primary[0].is_contradicted == (set(primary.values()) == {"slower", "faster"})
 
@@ -191,7 +191,7 @@ def test_an_undecided_rate_is_shown_as_measured():
 def test_a_gated_series_gets_rounds_until_the_gate_can_decide():
     def rounds(gates):
         plan = new_plan(gates=gates)
-        while pairs.next_round(plan):
+        while stopping.next_round(plan):
             memory = 100 if plan.rounds == 3 else 150
             add_round(plan, {"a": trial(time=[1], peak_rss=[100]), "b": trial(time=[1], peak_rss=[memory])})
         return plan.rounds, decide(result_of(plan), ["memory"], "ab")
@@ -206,5 +206,5 @@ def test_a_first_call_that_does_the_work_is_seen_across_hosts():
         for _ in range(8):
             add_round(plan, {"a": trial(first_call=[first], time=[later])})
     plans[1].cells["two-a"].first_call_profile = Profile(of_first_call=True)
-    found = [(c.metric, c.judgement.verdict, c.is_diagnosed) for c in result_of(*plans).comparisons]
+    found = [(str(c.series), c.judgement.verdict, c.is_diagnosed) for c in result_of(*plans).comparisons]
     assert found == [("time", "faster", False), ("first_call", "slower", True)]

@@ -7,12 +7,13 @@ import pytest
 from scipy import stats
 
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.analysis.statistics import brevity, pairs, verdicts
+from fleet_coordinator.analysis.statistics import brevity, stopping, verdicts
 from fleet_coordinator.analysis.statistics.intervals import median_interval
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.agent_pb2 import Finished
 from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
 from fleet_proto.schema.records_pb2 import Run
+from fleet_proto.series import TIME
 from tests.rig.noise import add_round, new_plan, replay, scaled, stalling
 
 
@@ -26,7 +27,7 @@ def result_of(*plans, lost=()):
 def measured(times, host="local", noise=0.002, seed=0, **measure):
     """A plan run to its end, in which each variant takes about its time."""
     plan, dice = new_plan("".join(times), host, **measure), random.Random(seed)
-    while cells := pairs.next_round(plan):
+    while cells := stopping.next_round(plan):
         add_round(plan, {cell[-1]: [times[cell[-1]] * dice.lognormvariate(0, noise)] * 5 for cell in cells}, seconds=1)
     return plan
 
@@ -84,7 +85,7 @@ def test_too_few_rounds_call_only_a_gap_of_twice_between_all_samples(candidate, 
 
 def test_a_settled_cell_leaves_the_rounds_and_the_baseline_stays_for_the_rest():
     plan = new_plan("abc")
-    while cells := pairs.next_round(plan):
+    while cells := stopping.next_round(plan):
         times = {"a": 1, "b": 2, "c": (0.9, 1.1)[plan.rounds % 2]}
         add_round(plan, {cell[-1]: [times[cell[-1]]] for cell in cells})
     assert [len(cell.trials) for cell in plan.cells.values()] == [128, 9, 128]
@@ -110,7 +111,7 @@ def test_an_interrupted_round_is_left_out(outcome):
     plan = new_plan()
     add_round(plan, {"a": [5], "b": [5]}, outcome)
     add_round(plan, {"a": [1], "b": [1]})
-    assert (plan.rounds, [cell.typical("time") for cell in plan.cells.values()]) == (1, [1, 1])
+    assert (plan.rounds, [cell.typical(TIME) for cell in plan.cells.values()]) == (1, [1, 1])
 
 
 def finished_trial():
@@ -150,7 +151,7 @@ def test_unpaired_intervals_combine_each_sides_own():
 def test_a_regression_on_one_host_alone_is_an_interaction():
     result = result_of(measured({"a": 1, "b": 1}, "xeon"), measured({"a": 1.05, "b": 2.1}, "c7g"))
     found = [(c.kind, c.primary, c.paired, c.candidate.cell.id, c.judgement.verdict) for c in result.comparisons]
-    assert [row for row, c in zip(found, result.comparisons, strict=True) if c.metric == "time"] == [
+    assert [row for row, c in zip(found, result.comparisons, strict=True) if c.series == TIME] == [
         ("variant", True, True, "xeon-b", "same"),
         ("variant", True, True, "c7g-b", "slower"),
         ("host", False, False, "c7g-a", "same"),

@@ -3,6 +3,7 @@
 from fleet_cli.render.text import Styled, dim, joined, styled
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.wording.units import factor, seconds, three_digits
+from fleet_proto.series import SeriesName
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
 
@@ -16,8 +17,8 @@ def size(value: float) -> str:
     return f"{three_digits(value / 1e9)} GB"
 
 
-def figure(value: float, series: str, unit: str) -> str:
-    if series.startswith("metric:") and unit != "s":
+def figure(value: float, series: SeriesName, unit: str) -> str:
+    if series.is_metric and unit != "s":
         return f"{three_digits(value) if 0.1 <= value < 1e9 else format(value, '.3g')} {unit}".strip()
     return seconds(value)
 

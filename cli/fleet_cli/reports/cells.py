@@ -19,9 +19,9 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.series import TIME, SeriesName
 
 # Beyond these, a page would grow with the square of a large run.
 MOST_GROUPS = 12
@@ -48,7 +48,7 @@ def verdict_text(judgement: Judgement | None) -> Text:
     return Text(words, judgement.ratio or (judgement.interval or [1])[0], judgement.verdict, interval)
 
 
-def _figure(result: Result, cell: CellEvidence | None, series: str) -> Text:
+def _figure(result: Result, cell: CellEvidence | None, series: SeriesName) -> Text:
     number = result.figure(cell, series) if cell else None
     text = click.unstyle(headline_text(result, cell, series))
     return Text(text, number or 0, "slower" if cell and cell.problem else "")
@@ -57,7 +57,7 @@ def _figure(result: Result, cell: CellEvidence | None, series: str) -> Text:
 def results_table(result: Result) -> Table:
     """Hosts by variants. Very many variants get a row each."""
     judged = {
-        (found.candidate.cell.id, found.metric): found.as_shown
+        (found.candidate.cell.id, found.series): found.as_shown
         for found in result.headline
         if found.rounds or found.judgement.provisional
     }
@@ -90,17 +90,17 @@ def other_comparisons(result: Result) -> Table:
         names = full_name(found.candidate.cell), full_name(found.baseline.cell) + relative
         return [found.kind, *names, row_name(found), verdict_text(found.as_shown)]
 
-    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
-    others = [each for each in result.comparisons if (each.baseline.cell.id, each.candidate.cell.id) not in primary]
+    primary = {found.cell_ids for found in result.primary}
+    others = [each for each in result.comparisons if each.cell_ids not in primary]
     return Table.of(["across", "cell", "against", "figure", "ratio"], [row(found) for found in others], 1000)
 
 
 def plots(result: Result) -> Iterator[Plot]:
     """One for each host, matrix point and figure. Cells that would stand alone in theirs share one."""
-    groups: dict[tuple[str, str, str], list[CellEvidence]] = {}
+    groups: dict[tuple[str, str, SeriesName], list[CellEvidence]] = {}
     has_variants = len(variant_names(result)) > 1
     for known in (known for known in result.cells if known.trials):
-        for series in known.series("metric:") or ["time"]:
+        for series in known.metrics or [TIME]:
             place = (known.cell.host, point_name(known.cell)) if has_variants else ("", "")
             groups.setdefault((*place, series), []).append(known)
     for (host, point, series), cells in groups.items():
@@ -109,16 +109,12 @@ def plots(result: Result) -> Iterator[Plot]:
             Strip(
                 name,
                 click.unstyle(headline_text(result, known, series)),
-                [
-                    (number, median(found))
-                    for number, trial in known.trials.items()
-                    if (found := samples(trial, series))
-                ],
+                [(number, median(found)) for number, found in known.samples_by_round(series).items()],
             )
             for name, known in zip(names, cells, strict=True)
         ]
-        unit = "s" if series == "time" else cells[0].unit(series)
-        yield Plot(" · ".join(filter(None, [host, point, series.removeprefix("metric:")])), strips, unit)
+        unit = "s" if series == TIME else cells[0].unit(series)
+        yield Plot(" · ".join(filter(None, [host, point, series.label])), strips, unit)
 
 
 def _library_text(library: Library | None) -> Text:

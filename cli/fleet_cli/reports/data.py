@@ -17,6 +17,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.sharing.samples import Sample, samples_of
 from fleet_coordinator.wording.names import point_name
+from fleet_proto.series import TIME, SeriesName
 
 _SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
@@ -37,30 +38,30 @@ def as_csv(result: Result) -> str:
     return text.getvalue()
 
 
-def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEvidence, str, list[list[float]]]]:
+def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEvidence, SeriesName, list[list[float]]]]:
     """With a name that other runs of the spec share. What all cells were chosen by is left out of it."""
     for known in (known for known in result.cells if known.trials):
         parts = {"host": known.cell.host, "variant": known.cell.variant, "matrix": point_name(known.cell)}
         name = (
             "/".join(text for part, text in parts.items() if text and part not in unnamed) or result.evidence.run.name
         )
-        for series in ("time", *known.series("phase:"), *known.series("metric:")):
-            trials = [found for trial in known.trials.values() if (found := samples(trial, series))]
-            yield name + f"/{series}" * (series != "time"), known, series, trials
+        for series in (TIME, *known.phases, *known.metrics):
+            trials = list(known.samples_by_round(series).values())
+            yield name if series == TIME else f"{name}/{series}", known, series, trials
     if not any(known.trials for known in result.cells):
         raise InputError(
             f"run {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
         )
 
 
-def _is_time(known: CellEvidence, series: str) -> bool:
-    return not series.startswith("metric:") or known.unit(series) in _SECONDS
+def _is_time(known: CellEvidence, series: SeriesName) -> bool:
+    return not series.is_metric or known.unit(series) in _SECONDS
 
 
-def _fewest(result: Result, known: CellEvidence, series: str) -> Iterator[int]:
+def _fewest(result: Result, known: CellEvidence, series: SeriesName) -> Iterator[int]:
     """For each of the cell's trials: the fewest samples that any cell of its host has in that round."""
     cells = next(plan.cells.values() for plan in result.evidence.plans if known.cell.id in plan.cells)
-    for number in (number for number, trial in known.trials.items() if samples(trial, series)):
+    for number in known.samples_by_round(series):
         yield min(filter(None, (len(samples(cell.trials[number], series)) for cell in cells if number in cell.trials)))
 
 

@@ -55,10 +55,6 @@ def _sentence(found: Comparison) -> str:
     return f"It is not settled whether {after} is as fast as {before}{where}."
 
 
-def _ends(found: Comparison) -> tuple[str, str]:
-    return found.baseline.cell.id, found.candidate.cell.id
-
-
 def _answer(analysed: AnalysedRun, shown: Gaps) -> tuple[str, Tone]:
     result = analysed.result
     if analysed.bisection:
@@ -86,7 +82,9 @@ def _answer(analysed: AnalysedRun, shown: Gaps) -> tuple[str, Tone]:
         f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(sorted(verdicts, reverse=True))
     )
     # Where the first call and the later ones tell different stories, the answer gives both.
-    twins = (c for c in result.comparisons if c.first_calls and c is not first and _ends(c) == _ends(first))
+    twins = (
+        c for c in result.comparisons if c.first_call_discrepancy and c is not first and c.cell_ids == first.cell_ids
+    )
     sentences = [_sentence(each) for each in (first, *twins)]
     if len(verdicts) > len(sentences):
         sentences.append(f"Of {len(verdicts)} comparisons: {tally}.")

@@ -5,6 +5,7 @@ import click
 from fleet_cli.render.units import duration, size, verdict
 from fleet_coordinator import progress
 from fleet_coordinator.progress import Step
+from fleet_proto.series import FIRST_CALL
 
 # `{}` stands for the event's subject.
 _STEPS = {
@@ -79,10 +80,10 @@ def _describe_wait(wait: progress.Waiting) -> str:
 
 
 def _describe_gap(gap: progress.GapFound) -> str:
-    if gap.series == "first_call":
+    if gap.series == FIRST_CALL:
         scope = " in the first call"
-    elif name := gap.series.partition(":")[2]:
-        scope = f" in {name}"
+    elif gap.series.is_metric:
+        scope = f" in {gap.series.label}"
     else:
         scope = " in later calls" if gap.first_call_differs else ""
     next_step = "profiling to see why" if gap.will_profile else "measuring on"

@@ -39,7 +39,7 @@ def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> D
 
 
 def _covered(result: Result, gate: str, missing: list[str]) -> Iterator[Comparison]:
-    judged = {(found.candidate.cell.id, found.metric): found for found in result.headline}
+    judged = {(found.candidate.cell.id, found.series): found for found in result.headline}
     for pair in {found.candidate.cell.id: found for found in result.primary}.values():
         before, after = contrasted([pair.baseline.cell, pair.candidate.cell])
         names = covered_series(gate, pair.baseline, pair.candidate)

@@ -9,9 +9,9 @@ from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.statistics.comparisons import unpaired
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.evidence.series import samples
 from fleet_coordinator.wording.names import cell_path
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import SeriesName
 
 _KINDS = ("package", "library", "cpu", "host", "gpu", "setting", "variable")
 
@@ -34,7 +34,7 @@ class Point:
 @dataclass(frozen=True)
 class Line:
     cell: Cell
-    series: str
+    series: SeriesName
     unit: str
     points: list[Point]
 
@@ -55,8 +55,8 @@ def _changes(before: Side, after: Side) -> Iterator[Difference]:
 
 def history_of(runs: Iterable[RunEvidence]) -> list[Line]:
     """The runs come oldest first."""
-    lines: dict[tuple[str, str, str], Line] = {}
-    latest: dict[tuple[str, str, str], Side] = {}
+    lines: dict[tuple[str, SeriesName, str], Line] = {}
+    latest: dict[tuple[str, SeriesName, str], Side] = {}
     for evidence in runs:
         for plan in evidence.plans:
             for known in plan.cells.values():
@@ -65,12 +65,10 @@ def history_of(runs: Iterable[RunEvidence]) -> list[Line]:
                     (key for key in lines if key[0] == path and not known.trials), (path, series, known.unit(series))
                 )
                 line, before = lines.setdefault(key, Line(known.cell, *key[1:], [])), latest.get(key)
-                trials = [median(found) for trial in known.trials.values() if (found := samples(trial, series))]
+                trials = [median(found) for found in known.samples_by_round(series).values()]
                 judgement, changes = None, []
                 if before and trials:
-                    judgement = next(
-                        unpaired("run", before.evidence, known, plan.plan.measure.unpaired_margin)
-                    ).judgement
+                    judgement = unpaired("run", before.evidence, known, plan.plan.measure.unpaired_margin)[0].judgement
                     changes = sorted(_changes(before, side), key=lambda each: [*_KINDS, "file"].index(each.kind))
                 latest |= {key: side} if trials else {}
                 line.points.append(Point(evidence.run.id, evidence.started, trials, judgement, changes))

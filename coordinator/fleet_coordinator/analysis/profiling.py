@@ -13,6 +13,7 @@ from fleet_proto.schema.evidence_pb2 import (
     PROFILER_STACKS,
     Profiler,
 )
+from fleet_proto.series import PEAK_RSS, TIME
 
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
 # For starting the samplers, and for ending a trace.
@@ -29,10 +30,11 @@ class Bounds:
 
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
     """For each of its pairs, the gap's part of the slower side's time; 0 where none was shown."""
-    gaps, whole = [], evidence.cells[cell].typical("time") or 1
+    gaps, whole = [], evidence.cells[cell].typical(TIME) or 1
     for pair in pairs.pairs_with(evidence, cell):
-        phase = pairs.hidden_phase(evidence, pair)
-        found, part = pairs.judge(evidence, pair, phase)[0], (evidence.cells[cell].typical(phase) or whole) / whole
+        phase = pair.hidden_phase
+        found = pair.judge(phase or pair.series)
+        part = (evidence.cells[cell].typical(phase or TIME) or whole) / whole
         shown = found.ratio if found.shows_gap else None
         gaps.append(part * (1 - min(shown, 1 / shown)) if shown else 0)
     return gaps
@@ -44,11 +46,11 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     if plan.HasField("experiment"):
         return False
     own = pairs.pairs_with(evidence, cell.cell.id)
-    gaps = [pair for pair in own if pairs.first_call_story(evidence, pair) not in ("", "cached")]
+    gaps = [pair for pair in own if pair.first_call_discrepancy not in ("", "cached")]
     if not plan.measure.profile:
-        return not all(pairs.first_calls_agree(evidence, pair) for pair in gaps)
+        return not all(pair.first_calls_agree for pair in gaps)
     # It is not yet known what such a cell will be compared with.
-    return bool(gaps) or ((plan.among_others or not own) and first_calls.is_far_longer(cell))
+    return bool(gaps) or ((plan.among_others or not own) and first_calls.has_very_slow_first_call(cell))
 
 
 def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
@@ -77,7 +79,7 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
     """Halving a gap takes four times the samples to find it."""
-    measure, call = evidence.plan.measure, cell.typical("time") or 0
+    measure, call = evidence.plan.measure, cell.typical(TIME) or 0
     if not cell.kind.times_calls:
         # For sampling, it only sets the rate: all of the program or its window is taken.
         whole = call * (cell.cell.recipe.window.count or 1)
@@ -88,10 +90,10 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueT
     else:
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
         least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
-        if any(pairs.stall_rounds(evidence, pair) for pair in pairs.pairs_with(evidence, cell.cell.id)):
+        if any(pair.has_stalls for pair in pairs.pairs_with(evidence, cell.cell.id)):
             wanted += [trial.usage.wall_seconds for trial in cell.long_trials.values()]
         seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
     longest_trial = max(trial.seconds for trial in cell.trials.values())
     timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
-    memory = int(1.5 * (cell.typical("peak_rss") or 0)) + _SPARE_BYTES
+    memory = int(1.5 * (cell.typical(PEAK_RSS) or 0)) + _SPARE_BYTES
     return Bounds(seconds, timeout, min(memory, measure.memory_bytes or memory))

@@ -6,12 +6,13 @@ from functools import cached_property
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem
+from fleet_proto.series import SeriesName
 
 
 @dataclass(frozen=True)
@@ -33,25 +34,25 @@ class Result:
     @cached_property
     def headline(self) -> list[Comparison]:
         """All comparisons, of any series, between the cells that have a primary one."""
-        ends = {(found.baseline.cell.id, found.candidate.cell.id) for found in self.primary}
-        return [found for found in self.comparisons if (found.baseline.cell.id, found.candidate.cell.id) in ends]
+        ends = {found.cell_ids for found in self.primary}
+        return [found for found in self.comparisons if found.cell_ids in ends]
 
     @cached_property
-    def figures(self) -> dict[tuple[str, str], float | None]:
+    def figures(self) -> dict[tuple[str, SeriesName], float | None]:
         """By cell and series: the figures to show beside the headline's ratios.
 
         A candidate's is the baseline's times their ratio. Its own median may be of other moments of a drifting machine,
         and would then seem to contradict the ratio, which compares within each round.
         """
-        figures: dict[tuple[str, str], float | None] = {}
+        figures: dict[tuple[str, SeriesName], float | None] = {}
         for found in sorted(self.headline, key=lambda found: found.judgement.statistic != "mean"):
-            base = figures.setdefault((found.baseline.cell.id, found.metric), found.own_figure(found.baseline))
+            base = figures.setdefault((found.baseline.cell.id, found.series), found.own_figure(found.baseline))
             ratio = found.as_measured.ratio
             own = base * ratio if base and ratio else found.own_figure(found.candidate)
-            figures[found.candidate.cell.id, found.metric] = own
+            figures[found.candidate.cell.id, found.series] = own
         return figures
 
-    def figure(self, cell: CellEvidence, series: str) -> float | None:
+    def figure(self, cell: CellEvidence, series: SeriesName) -> float | None:
         key = cell.cell.id, series
         return self.figures[key] if key in self.figures else cell.typical(series)
 
@@ -72,7 +73,7 @@ def conclude(evidence: RunEvidence) -> Result:
     for plan in evidence.plans:
         problem: Problem | None = evidence.hosts[plan.plan.host].problem
         # A host that fails takes with it only the cells that still needed it.
-        for cell in pairs.next_round(plan) if problem else []:
+        for cell in stopping.next_round(plan) if problem else []:
             plan.cells[cell].problem = problem
     comparisons = compare(evidence)
     cells = [cell for plan in evidence.plans for cell in plan.cells.values()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.returned import deviation, steady_value
-from fleet_coordinator.analysis.statistics import pairs, verdicts
+from fleet_coordinator.analysis.statistics import pairs, stopping, verdicts
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -13,6 +13,7 @@ from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, contrasted, full_name, listed, series_name
 from fleet_coordinator.wording.units import factor
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
 
@@ -31,7 +32,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
             found += _identical(comparison)
         if comparison.is_diagnosed:
             found += [*_stalls(comparison), *_hidden_gap(comparison)]
-        if comparison.first_calls and comparison.metric == "first_call":
+        if comparison.first_call_discrepancy and comparison.series == FIRST_CALL:
             found.append(_first_calls(comparison))
     for plan in evidence.plans:
         resume = f"add rounds with `fleet resume {evidence.run.id} --budget TIME`"
@@ -40,7 +41,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
                 found += _undecided(comparison, plan, resume)
         for cell in plan.cells.values():
             found += [*_missing_evidence(cell), *_bursts(cell), *_unchecked(cell.cell)]
-        if plan.plan.measure.rounds and pairs.lacks_budget(plan):
+        if plan.plan.measure.rounds and stopping.lacks_budget(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
             found.append(Warning("budget", f"{summary}; raise measure.budget, or {resume}"))
     if evidence.other_runs:
@@ -167,7 +168,7 @@ def _identical(comparison: Comparison) -> Iterator[Warning]:
 
 
 def _stalls(comparison: Comparison) -> Iterator[Warning]:
-    sides, series = (comparison.baseline, comparison.candidate), comparison.metric
+    sides, series = (comparison.baseline, comparison.candidate), comparison.series
     if comparison.judgement.statistic == "mean" and not any(side.has_zeros(series) for side in sides):
         prefix, *names = _sides(comparison)
         excesses = [(comparison.own_figure(side) or 1) / (side.typical(series) or 1) for side in sides]
@@ -187,31 +188,31 @@ def _first_calls(first: Comparison) -> Warning:
         "compilation": f"the first call of {slow} is slower because it compiles, which does not trip --fail-on slower",
         "cached": f"the first calls of {before} and {after} take about as long, so the gap in later calls may be only "
         f"that of a cache. {fresh}",
-    }[first.first_calls]
+    }[first.first_call_discrepancy]
     return Warning("first-call", prefix + summary)
 
 
 def _has_one_unit(comparison: Comparison) -> bool:
-    return comparison.baseline.is_comparable(comparison.candidate, comparison.metric)
+    return comparison.baseline.is_comparable(comparison.candidate, comparison.series)
 
 
 def _different_units(comparison: Comparison) -> Iterator[Warning]:
     if not _has_one_unit(comparison):
-        name = comparison.metric.removeprefix("metric:")
+        name = comparison.series.label
         summary = f"{_sides(comparison)[0]}`{name}` was printed in units that do not convert; give it a `unit`"
         yield Warning("different-units", summary)
 
 
 def _bursts(cell: CellEvidence) -> Iterator[Warning]:
-    if not cell.is_timed("time"):
+    if not cell.is_timed(TIME):
         summary = f"{full_name(cell.cell)} printed its whole window at once, so it has no time a step"
         yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
 
 
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
-    if comparison.metric.startswith("phase:"):
+    if comparison.series.is_phase:
         prefix, before, after = _sides(comparison)
-        phase, verdict = comparison.metric.removeprefix("phase:"), comparison.judgement.verdict
+        phase, verdict = comparison.series.label, comparison.judgement.verdict
         summary = f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, though not clearly as a whole"
         if comparison.candidate.kind.has_startup:
             summary += ". Start-up can hide that: make the program work longer, or judge it by `metrics`"
@@ -223,9 +224,9 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     if comparison.baseline.problem or comparison.candidate.problem or not rounds or not _has_one_unit(comparison):
         return
     prefix, before, after = _sides(comparison)
-    if comparison.metric != "time":
-        prefix += f"{series_name(comparison.metric)}: "
-    if pairs.is_budget_spent(plan):
+    if comparison.series != TIME:
+        prefix += f"{series_name(comparison.series)}: "
+    if stopping.is_budget_spent(plan):
         advice = f"; raise measure.budget, or {resume}"
     else:
         advice = "; raise measure.rounds" if plan.plan.measure.rounds else ""

@@ -54,7 +54,7 @@ def listing_of(analysed: AnalysedRun) -> Listing:
     if len(result.cells) != 1 or not result.cells[0].trials:
         return Listing(*known)
     cell = result.cells[0]
-    return Listing(*known, figure=[cell.main_series, cell.typical(cell.main_series), cell.unit(cell.main_series)])
+    return Listing(*known, figure=[str(cell.main_series), cell.typical(cell.main_series), cell.unit(cell.main_series)])
 
 
 def terms_of(analysed: AnalysedRun) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import samples
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
+from fleet_proto.series import TIME
 
 STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
 
@@ -68,7 +69,7 @@ def checkup_of(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, 
 
 def _noise(cell: CellEvidence) -> float | None:
     """The upper quartile of the differences between neighbouring trials, which are what a round compares."""
-    figures = [math.log(median(samples(trial, "time"))) for trial in cell.trials.values()]
+    figures = [math.log(median(samples(trial, TIME))) for trial in cell.trials.values()]
     steps = [abs(later - earlier) for earlier, later in pairwise(figures)]
     return math.expm1(quantiles(steps, n=4, method="inclusive")[2]) if len(steps) >= 3 else None
 

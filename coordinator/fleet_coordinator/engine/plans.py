@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
-from fleet_coordinator.analysis.statistics import brevity, pairs
+from fleet_coordinator.analysis.statistics import brevity, pairs, stopping
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -25,6 +25,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
 from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING
 from fleet_proto.schema.records_pb2 import JobRecord
+from fleet_proto.series import FIRST_CALL, PEAK_RSS, SETUP, TIME
 from fleet_proto.values import from_table, map_texts, to_table
 
 _LOSSES_OF_ONE_JOB = 4
@@ -44,7 +45,7 @@ class PlanRunner:
         context: RunContext,
         agent: Agent,
         evidence: PlanEvidence,
-        next_round: Callable[[PlanEvidence], list[str]] = pairs.next_round,
+        next_round: Callable[[PlanEvidence], list[str]] = stopping.next_round,
     ) -> None:
         self._context = context
         self._agent = agent
@@ -74,7 +75,7 @@ class PlanRunner:
                 self._report_gaps(will_profile=False)
             await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
         # A search's budget may end a plan early, and profiles must know the gap.
-        owed = {} if pairs.next_round(self._evidence) else profiling.owed(self._evidence)
+        owed = {} if stopping.next_round(self._evidence) else profiling.owed(self._evidence)
         if owed:
             self._report_gaps(will_profile=True)
         for profiler, cells in owed.items():
@@ -84,13 +85,13 @@ class PlanRunner:
         """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
         if self._plan.HasField("experiment"):
             return
-        evidence, gaps = self._evidence, []
-        for pair in (pair for pair in self._plan.pairs if pair.primary):
-            baseline, candidate = (cell_name(end.cell) for end in pairs.ends_of(evidence, pair))
-            has_first_call = pairs.first_call_story(evidence, pair)
-            differs = bool(has_first_call) and not pairs.first_calls_agree(evidence, pair)
-            for series in ("first_call", "time") if has_first_call else (pair.series,):
-                judgement = pairs.judge(evidence, pair, series)[0]
+        gaps = []
+        for pair in (pair for pair in pairs.judged_pairs(self._evidence) if pair.record.primary):
+            baseline, candidate = (cell_name(end.cell) for end in pair.sides)
+            has_first_call = bool(pair.first_call_discrepancy)
+            differs = has_first_call and not pair.first_calls_agree
+            for series in (FIRST_CALL, TIME) if has_first_call else (pair.series,):
+                judgement = pair.judge(series)
                 if judgement.shows_gap:
                     gaps.append(
                         GapFound(self._agent.name, baseline, candidate, series, judgement, differs, will_profile)
@@ -154,8 +155,8 @@ class PlanRunner:
             bounds = profiling.bounds(self._evidence, known, record.profiler)
             trial.profiler, trial.profile_seconds = record.profiler, bounds.seconds
             trial.timeout_seconds, trial.memory_bytes = bounds.timeout_seconds, bounds.memory_bytes
-            trial.timed_peak_bytes = round(known.typical("peak_rss") or 0)
-            trial.timed_setup_seconds = known.typical("setup") or 0
+            trial.timed_peak_bytes = round(known.typical(PEAK_RSS) or 0)
+            trial.timed_setup_seconds = known.typical(SETUP) or 0
             trial.needs_nsys = not known.runs_torch
         return trial
 
@@ -230,7 +231,7 @@ class PlanRunner:
             return next((look for look in outcomes.LOOKS if look >= number), number)
         alive = {cell.cell.id for cell in self._evidence.alive()}
         if not any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs):
-            return max(number, self._plan.measure.rounds or pairs.LONE_TRIALS)
+            return max(number, self._plan.measure.rounds or stopping.LONE_TRIALS)
         return next((look for look in pairs.looks_of(self._evidence) if look >= number), number)
 
 

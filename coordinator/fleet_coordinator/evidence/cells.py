@@ -1,5 +1,6 @@
 """What is known of one cell: its trials, its profiles and its failures."""
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,36 +26,38 @@ from fleet_proto.schema.evidence_pb2 import (
     TrialResult,
 )
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
-_TIMED = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")
+# Matches the unit of a time or of a rate, such as "ms", "images/s" or "fps".
+_SPEED_UNIT = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")
+# Lines of output that arrive closer together than this came from one write.
 _BURST_SECONDS = 1e-4
 
 
 @dataclass
 class CellEvidence:
     cell: Cell
-    # The good trials of complete rounds, by round.
+    # The successful trials of complete rounds, by the number of the round.
     trials: dict[int, TrialResult] = field(default_factory=dict)
-    # Those of a workload's that were long enough to meet rare stalls.
+    # The subset of a workload's trials that ran long enough to meet rare stalls.
     long_trials: dict[int, TrialResult] = field(default_factory=dict)
+    # Why the cell failed, and the trial in which it did, if the cause was a trial.
     problem: Problem | None = None
-    # The trial that gave the problem, if one did.
     failed_trial: TrialResult | None = None
     process: ProcessMap | None = None
     trace: OpTrace | None = None
     profile: Profile | None = None
     first_call_profile: Profile | None = None
-    # Of the trial that timed out.
+    # The stacks that were sampled just before a trial timed out.
     stuck: Profile | None = None
-    # By profiler: why its trial ended early. What it had gathered by then is kept.
+    # Why each profiler's trial ended early, if it did. What the profiler had gathered by then is kept.
     profile_failures: dict[Profiler.ValueType, TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
     kernels: KernelTrace | None = None
     collected: CollectedFiles | None = None
-    # As they stood while the cell was sampled.
+    # The state of the GPUs while the cell was being timed.
     gpus_at_work: Sequence[Gpu] = ()
-    # Holds the files of those two, by their hashes.
     folder: Path = Path()
 
     @property
@@ -63,7 +66,7 @@ class CellEvidence:
 
     @property
     def files(self) -> list[File]:
-        """All that its trials brought back."""
+        """The kernel traces and the collected files that the cell's trials wrote."""
         return [*(self.kernels.files if self.kernels else ()), *(self.collected.files if self.collected else ())]
 
     @property
@@ -87,67 +90,86 @@ class CellEvidence:
             return "its file is not in the store"
 
     def forgives(self, trial: TrialResult) -> bool:
-        """One kill from outside may be an accident, and only costs its round. A second is the cell's own doing."""
+        """Whether a failed trial only costs its round. One kill from outside may be an accident, but not two."""
         return trial.failure.kind == TrialFailure.KIND_KILLED and not self.was_killed
 
     def add_trial(self, number: int, trial: TrialResult) -> None:
-        """The unit that a metric was printed in may show which way is better, and only the trial knows that unit."""
+        """Keep the trial, with each metric marked as a rate or a cost."""
+        # The trial is stored first because `is_rate` needs the unit that it printed.
         kept = self.trials[number] = trial
-        for place, series in enumerate(trial.series):
-            if series.name.startswith("metric:") and series.higher_is_better != self.is_rate(series.name):
-                kept = self.trials[number] = TrialResult.FromString(kept.SerializeToString())
-                kept.series[place].higher_is_better = not series.higher_is_better
+        for index, series in enumerate(trial.series):
+            name = SeriesName.parse(series.name)
+            if name.is_metric and series.higher_is_better != self.is_rate(name):
+                kept = self.trials[number] = copy.deepcopy(kept)
+                kept.series[index].higher_is_better = not series.higher_is_better
         if is_long(kept) and self.kind.times_calls:
             self.long_trials[number] = kept
 
-    def typical(self, series: str) -> float | None:
-        """The median of the trials' medians, or of their means where there are zeros."""
-        of_trial = fmean if self.has_zeros(series) else median
-        figures = [of_trial(found) for trial in self.trials.values() if (found := samples(trial, series))]
-        return median(figures) if figures else None
-
-    def has_zeros(self, series: str) -> bool:
-        return series.startswith("metric:") and any(has_zero(trial, series) for trial in self.trials.values())
-
-    def series(self, kind: str) -> list[str]:
-        """The names of those that start with "phase:" or "metric:", in their own order."""
-        found = (each.name for trial in self.trials.values() for each in trial.series)
-        return [name for name in dict.fromkeys(found) if name.startswith(kind)]
+    @property
+    def series(self) -> list[SeriesName]:
+        """The names of all series that any trial has, in the order in which they were reported."""
+        names = dict.fromkeys(each.name for trial in self.trials.values() for each in trial.series)
+        return [SeriesName.parse(name) for name in names]
 
     @property
-    def main_series(self) -> str:
-        return [*self.series("metric:"), "time"][0]
+    def phases(self) -> list[SeriesName]:
+        return [series for series in self.series if series.is_phase]
 
-    def is_rate(self, series: str) -> bool:
-        """Whether higher is better."""
-        metric = next((each for each in self.cell.recipe.metrics if f"metric:{each.name}" == series), None)
-        if metric is None:
+    @property
+    def metrics(self) -> list[SeriesName]:
+        return [series for series in self.series if series.is_metric]
+
+    @property
+    def main_series(self) -> SeriesName:
+        """The first metric, or the time if the cell has no metrics."""
+        return next(iter(self.metrics), TIME)
+
+    def samples_by_round(self, series: SeriesName) -> dict[int, list[float]]:
+        """Return the samples of each trial that has the series."""
+        return {number: found for number, trial in self.trials.items() if (found := samples(trial, series))}
+
+    def typical(self, series: SeriesName) -> float | None:
+        """Return the median of the trials' medians, or of their means if any sample is zero."""
+        of_trial = fmean if self.has_zeros(series) else median
+        figures = [of_trial(found) for found in self.samples_by_round(series).values()]
+        return median(figures) if figures else None
+
+    def has_zeros(self, series: SeriesName) -> bool:
+        return series.is_metric and any(has_zero(trial, series) for trial in self.trials.values())
+
+    def unit(self, series: SeriesName) -> str:
+        return next((find(trial, series).unit for trial in self.trials.values()), "")
+
+    def is_rate(self, series: SeriesName) -> bool:
+        """Whether higher is better, by the spec's `better` or else by a guess from the metric's unit and name."""
+        metric = next((each for each in self.cell.recipe.metrics if each.name == series.label), None)
+        if metric is None or not series.is_metric:
             return False
         if better := self._metric_settings.get(metric.name, {}).get("better"):
-            return bool(better == "higher")
+            return better == "higher"
         return higher_is_better(metric.name, metric.pattern, self.unit(series) or metric.unit)
 
     @cached_property
     def _metric_settings(self) -> dict[str, dict[str, str]]:
         return dict(from_table(self.cell.settings).get("metrics", {}))
 
-    def is_speed(self, series: str) -> bool:
+    def is_speed(self, series: SeriesName) -> bool:
         """Whether a metric is a time or a rate, as far as its unit and direction tell."""
         unit = self.unit(series)
-        return bool(_TIMED.search(unit)) if unit else self.is_rate(series)
+        return bool(_SPEED_UNIT.search(unit)) if unit else self.is_rate(series)
 
-    def is_timed(self, series: str) -> bool:
-        """False for the steps of a job that printed its whole window in one write, which no clock saw apart."""
-        is_of_steps = series in ("time", "setup") and self.cell.recipe.HasField("window")
-        return not (is_of_steps and (self.typical("time") or 1) < _BURST_SECONDS)
+    def is_timed(self, series: SeriesName) -> bool:
+        """Whether the series was really timed. Steps were not, if the program printed its whole window in one write."""
+        is_of_steps = series in (TIME, SETUP) and self.cell.recipe.HasField("window")
+        return not (is_of_steps and (self.typical(TIME) or 1) < _BURST_SECONDS)
 
-    def is_comparable(self, other: "CellEvidence", series: str) -> bool:
-        """Without a unit in the spec, each trial has the one that it printed. Rates are alike whatever they count."""
-        if not series.startswith("metric:"):
+    def is_comparable(self, other: "CellEvidence", series: SeriesName) -> bool:
+        """Whether both cells have the series in one unit and one direction.
+
+        Unless the spec gives a metric's unit, each trial has the unit that it printed. All rates a second count as one.
+        """
+        if not series.is_metric:
             return True
         units = {find(trial, series).unit for cell in (self, other) for trial in cell.trials.values()} - {""}
         has_one_unit = len({"/s" if unit.endswith("/s") else unit for unit in units}) < 2
         return has_one_unit and (not (self.trials and other.trials) or self.is_rate(series) == other.is_rate(series))
-
-    def unit(self, series: str) -> str:
-        return next((find(trial, series).unit for trial in self.trials.values()), "")

@@ -1,39 +1,45 @@
-"""A trial's series as costs, so that all rules can take lower to be better."""
+"""Reads the samples of a trial, either as they were measured or as costs, of which lower is always better."""
 
 from statistics import fmean
 
 from fleet_proto.schema.evidence_pb2 import Series, TrialResult
 from fleet_proto.schema.records_pb2 import Experiment, Inquiry, Pair
+from fleet_proto.series import TIME, SeriesName
 
-# Stands for zero, which has no logarithm and no inverse.
+# Replaces a zero, which has no logarithm and no inverse.
 ALMOST_ZERO = 1e-100
-# A workload's trial is long once its samples hold either of these.
+# A workload's trial is called long if its samples cover this many calls, or this many seconds.
 LONG_CALLS, LONG_SECONDS = 200, 2.0
 
 
-def find(trial: TrialResult, series: str) -> Series:
-    return next((found for found in trial.series if found.name == series), Series())
+def find(trial: TrialResult, series: SeriesName) -> Series:
+    """Return the trial's series of this name, or an empty series if the trial has none."""
+    name = str(series)
+    return next((found for found in trial.series if found.name == name), Series())
 
 
-def samples(trial: TrialResult, series: str) -> list[float]:
+def samples(trial: TrialResult, series: SeriesName) -> list[float]:
     return list(find(trial, series).samples)
 
 
 def calls_in(trial: TrialResult) -> int:
-    """Those that were sampled."""
-    return len(find(trial, "time").samples) * max(1, trial.batch)
+    """Count the calls that the trial timed. One sample may be the mean of a batch of calls."""
+    return len(find(trial, TIME).samples) * max(1, trial.batch)
 
 
 def is_long(trial: TrialResult) -> bool:
-    return calls_in(trial) >= LONG_CALLS or sum(find(trial, "time").samples) * max(1, trial.batch) >= LONG_SECONDS
+    return calls_in(trial) >= LONG_CALLS or sum(find(trial, TIME).samples) * max(1, trial.batch) >= LONG_SECONDS
 
 
-def has_zero(trial: TrialResult, series: str) -> bool:
-    return series.startswith("metric:") and 0 in find(trial, series).samples
+def has_zero(trial: TrialResult, series: SeriesName) -> bool:
+    return series.is_metric and 0 in find(trial, series).samples
 
 
-def costs(trial: TrialResult, series: str, as_mean: bool = False) -> list[float]:
-    """The samples, with rates inverted. A trial with a zero gives only its mean, since a median would hide zeros."""
+def costs(trial: TrialResult, series: SeriesName, as_mean: bool = False) -> list[float]:
+    """Return the samples, with rates inverted so that lower is better.
+
+    A trial that has a zero gives only its mean, since a median would hide the zeros.
+    """
     found = find(trial, series)
     values = list(found.samples)
     if values and (as_mean or has_zero(trial, series)):
@@ -41,5 +47,6 @@ def costs(trial: TrialResult, series: str, as_mean: bool = False) -> list[float]
     return [1 / value for value in values] if found.higher_is_better else values
 
 
-def series_of(record: Pair | Experiment | Inquiry) -> str:
-    return record.series or "time"
+def series_of(record: Pair | Experiment | Inquiry) -> SeriesName:
+    """Return the series that the record is judged by, which is the time unless the record names another."""
+    return SeriesName.parse(record.series) if record.series else TIME

@@ -7,6 +7,7 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
+from fleet_proto.series import SeriesName
 from fleet_proto.values import to_table
 
 
@@ -51,7 +52,9 @@ def baselines(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict
 
 def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
     """Returns the series by which a pair is judged: the metrics that both cells have, or else "" for their time."""
-    return [f"metric:{name}" for name in baseline.settings.metrics if name in candidate.settings.metrics] or [""]
+    return [
+        str(SeriesName.metric(name)) for name in baseline.settings.metrics if name in candidate.settings.metrics
+    ] or [""]
 
 
 def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Cell]) -> Plan:

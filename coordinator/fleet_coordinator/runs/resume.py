@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.context import RunContext
@@ -37,7 +37,7 @@ def _is_search(run: Run) -> bool:
 def is_finished(evidence: RunEvidence) -> bool:
     """Tells whether there is nothing to resume. A `complete` run may still have stopped for lack of budget."""
     can_go_on = not (_is_search(evidence.run) or evidence.run.is_imported)
-    return evidence.status == "complete" and not (can_go_on and any(map(pairs.lacks_budget, evidence.plans)))
+    return evidence.status == "complete" and not (can_go_on and any(map(stopping.lacks_budget, evidence.plans)))
 
 
 def _renew(measure: Measure, budget: float | None, gates: Sequence[str]) -> None:
@@ -82,7 +82,7 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
         recorder.amend(evidence.run)
         return
     for plan in evidence.plans:
-        if budget or pairs.is_budget_spent(plan):
+        if budget or stopping.is_budget_spent(plan):
             plan.plan.measure.earlier_seconds = plan.seconds
         _renew(plan.plan.measure, budget, gates)
         recorder.plan(plan.plan)

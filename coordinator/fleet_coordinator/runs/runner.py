@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.plans import PlanRunner
@@ -92,7 +92,7 @@ class Runner(OnePlanPerHost):
             if (
                 earlier
                 and is_locked(earlier)
-                and not (pairs.next_round(earlier) or profiling.owed(earlier) or earlier.unfetched())
+                and not (stopping.next_round(earlier) or profiling.owed(earlier) or earlier.unfetched())
             ):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:

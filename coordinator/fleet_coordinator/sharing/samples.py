@@ -6,6 +6,7 @@ from typing import TypedDict
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.names import point_name
 from fleet_proto.schema.evidence_pb2 import Series
+from fleet_proto.series import SeriesName
 
 
 class Sample(TypedDict):
@@ -26,7 +27,8 @@ class Sample(TypedDict):
 
 
 def unit_of(series: Series) -> str:
-    return series.unit if series.name.startswith("metric:") else "B" if series.name.startswith("peak_") else "s"
+    name = SeriesName.parse(series.name)
+    return series.unit if name.is_metric else "B" if name.is_memory else "s"
 
 
 def samples_of(result: Result) -> Iterator[Sample]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, SeriesName
 from fleet_proto.values import from_table
 
 
@@ -62,7 +62,7 @@ def listed(items: list[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
-def series_name(series: str) -> str:
-    kind, _, name = series.partition(":")
-    plain = {"first_call": "the first call", "setup": "set-up", "peak_rss": "peak memory", GPU_MEMORY: "GPU memory"}
-    return f"the phase `{name}`" if kind == "phase" else name or plain.get(series, series)
+def series_name(series: SeriesName) -> str:
+    """Name a series inside a sentence."""
+    plain = {FIRST_CALL: "the first call", SETUP: "set-up", PEAK_RSS: "peak memory", GPU_MEMORY: "GPU memory"}
+    return f"the phase `{series.label}`" if series.is_phase else plain.get(series, series.label)

@@ -12,6 +12,7 @@ from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.history import Line, Point
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
+from fleet_proto.series import TIME
 
 _WIDTH = 36
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -32,8 +33,8 @@ def history_document(name: str, lines: list[Line]) -> Document:
     cells = [
         {
             **cell_identity(line.cell),
-            "metric": line.series,
-            "unit": line.unit or "s" * (line.series == "time") or None,
+            "metric": str(line.series),
+            "unit": "s" if line.series == TIME else line.unit or None,
             "points": [*map(point, line.points)],
         }
         for line in lines
@@ -76,5 +77,6 @@ def history_lines(name: str, lines: list[Line], runs: int) -> Iterator[str]:
                     _changes(point),
                 ]
             )
-        yield from ("", joined(heading(full_name(line.cell)), dim(f"  {line.series.partition(':')[2]}".rstrip())))
+        metric = f"  {line.series.label}" if line.series.is_metric else ""
+        yield from ("", joined(heading(full_name(line.cell)), dim(metric)))
         yield from table(rows, right=(2,), indent=2, header=False)

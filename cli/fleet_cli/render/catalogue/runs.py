@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.catalogue.listings import Listing
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted
+from fleet_proto.series import SeriesName
 
 
 def runs_document(listings: Sequence[Listing]) -> Document:
@@ -58,4 +59,4 @@ def _headline(listing: Listing) -> str:
             units.verdict(Judgement(*listing.worst)), dim(f" (of {listing.judged} comparisons)" * (listing.judged > 1))
         )
     series, value, unit = listing.figure or ("", None, "")
-    return listing.answer if value is None else units.figure(value, series, unit)
+    return listing.answer if value is None else units.figure(value, SeriesName.parse(series), unit)

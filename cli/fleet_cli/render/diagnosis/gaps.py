@@ -15,8 +15,9 @@ from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, L
 from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name
+from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name, series_name
 from fleet_coordinator.wording.units import count, counted, seconds
+from fleet_proto.series import FIRST_CALL
 
 _MOST_GAPS = 3
 # The summary shows this many hotspots of each level, and only those with at least this share of the gap.
@@ -39,7 +40,7 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
     wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
     # All metrics of a pair of cells share the same profiles, so show only one: the first that has hotspots.
     firsts = {
-        (found.baseline.cell.id, found.candidate.cell.id, found.metric == "first_call"): found
+        (found.baseline.cell.id, found.candidate.cell.id, found.series == FIRST_CALL): found
         for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))
     }
     shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
@@ -83,13 +84,16 @@ def title(comparison: Comparison) -> str:
         shared = ("" if cells[0].variant == "default" else f" for {cells[0].variant}") + f" on {cells[0].host}"
     else:
         shared = f" on {cells[0].host}" + (f" at {point}" if (point := point_name(cells[0])) else "")
-    kind, _, name = comparison.metric.partition(":")
-    return f"Why {slow} is slower than {fast}{shared}" + {
-        "phase": f", in the phase `{name}`",
-        "metric": f", by {name}",
-        "first_call": ", in the first call",
-        "time": ", in later calls" if comparison.first_calls else "",
-    }.get(kind, "")
+    return f"Why {slow} is slower than {fast}{shared}{_series_clause(comparison)}"
+
+
+def _series_clause(comparison: Comparison) -> str:
+    series = comparison.series
+    if series.is_metric:
+        return f", by {series.label}"
+    if series.is_phase or series == FIRST_CALL:
+        return f", in {series_name(series)}"
+    return ", in later calls" if comparison.first_call_discrepancy else ""
 
 
 def labelled(rows: list[tuple[str, str]]) -> list[str]:

@@ -14,8 +14,8 @@ from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
-from fleet_proto.protocol import GPU_MEMORY
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 
@@ -68,21 +68,21 @@ def cell_identity(cell: Cell) -> Document:
 
 def _cell(known: CellEvidence) -> Document:
     cell = known.cell
-    peak = known.typical("peak_rss")
+    peak = known.typical(PEAK_RSS)
     return {
         **cell_identity(cell),
         "status": cell_status(known),
         "error": error_text(known.problem) if known.problem else None,
-        "seconds": known.typical("time"),
+        "seconds": known.typical(TIME),
         "trials": len(known.trials),
         "calls": [calls_in(trial) for trial in known.trials.values()],
-        "setup_seconds": known.typical("setup"),
-        "first_call_seconds": known.typical("first_call"),
+        "setup_seconds": known.typical(SETUP),
+        "first_call_seconds": known.typical(FIRST_CALL),
         "peak_rss_bytes": None if peak is None else round(peak),
         "peak_gpu_memory_bytes": round(known.typical(GPU_MEMORY) or 0) or None,
-        "phases": {name.removeprefix("phase:"): known.typical(name) for name in known.series("phase:")},
-        "metrics": {name.removeprefix("metric:"): _metric(known, name) for name in known.series("metric:")},
-        "samples": [samples(trial, "time") for trial in known.trials.values()],
+        "phases": {name.label: known.typical(name) for name in known.phases},
+        "metrics": {name.label: _metric(known, name) for name in known.metrics},
+        "samples": [samples(trial, TIME) for trial in known.trials.values()],
         "settings": from_table(cell.settings),
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages},
@@ -91,7 +91,7 @@ def _cell(known: CellEvidence) -> Document:
     }
 
 
-def _metric(known: CellEvidence, series: str) -> Document:
+def _metric(known: CellEvidence, series: SeriesName) -> Document:
     return {
         "value": known.typical(series),
         "unit": known.unit(series) or None,
@@ -106,7 +106,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
     def side(cell: Cell) -> Document:
         return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
-    is_rate = comparison.baseline.is_rate(comparison.metric)
+    is_rate = comparison.baseline.is_rate(comparison.series)
     judgement = comparison.as_measured
     return {
         "kind": comparison.kind,
@@ -115,7 +115,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "baseline": side(comparison.baseline.cell),
         "candidate": side(comparison.candidate.cell),
         "relative_to": comparison.relative_to,
-        "metric": comparison.metric,
+        "metric": str(comparison.series),
         "better": "higher" if is_rate else "lower",
         "statistic": judgement.statistic,
         "verdict": judgement.verdict,

@@ -16,7 +16,7 @@ def comparison_lines(result: Result) -> list[str]:
     for found in result.comparisons:
         names = dict.fromkeys(cell_path(side.cell) for side in (found.baseline, found.candidate))
         figures = (
-            figure_text(side, found.metric, found.own_figure(side)) for side in (found.baseline, found.candidate)
+            figure_text(side, found.series, found.own_figure(side)) for side in (found.baseline, found.candidate)
         )
         verdict = [units.verdict(found.as_shown), units.interval(found.as_shown)]
         rows.append([" → ".join(names), dim(row_name(found)), *figures, *verdict])

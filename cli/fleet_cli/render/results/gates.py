@@ -7,7 +7,7 @@ import click
 from fleet_cli.render import units
 from fleet_coordinator.analysis.gating import Decision
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, full_name, series_name
 
@@ -16,10 +16,10 @@ _MOST_LINES = 10
 
 def _line(found: Comparison) -> str:
     verdict = click.unstyle(units.verdict(found.as_shown))
-    if found.metric.startswith("peak_"):
+    if found.series.is_memory:
         verdict = verdict.replace("slower", "larger")
     ends = f"{full_name(found.candidate.cell)} against {cell_name(found.baseline.cell)}"
-    return f"{ends}, in {series_name(found.metric)}: {verdict}"
+    return f"{ends}, in {series_name(found.series)}: {verdict}"
 
 
 def decision_lines(decision: Decision, result: Result) -> Iterator[str]:
@@ -33,5 +33,5 @@ def decision_lines(decision: Decision, result: Result) -> Iterator[str]:
     yield from (f"  {reason}" for reason in reasons[:_MOST_LINES])
     if reasons[_MOST_LINES:]:
         yield f"  and {len(reasons) - _MOST_LINES} more"
-    if decision.in_doubt and not decision.tripped and any(map(pairs.lacks_budget, result.evidence.plans)):
+    if decision.in_doubt and not decision.tripped and any(map(stopping.lacks_budget, result.evidence.plans)):
         yield f"  for more rounds: fleet resume {result.evidence.run.id} --budget TIME, with the same --fail-on"

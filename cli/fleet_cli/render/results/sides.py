@@ -14,6 +14,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import contrasted, full_name, point_name
 from fleet_coordinator.wording.units import seconds
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.series import TIME
 
 _MOST_COLUMNS = 4
 _WIDEST_COLUMN = 100
@@ -131,7 +132,7 @@ def _traced(cell: CellEvidence) -> float:
 
 
 def _timed(cell: CellEvidence) -> float:
-    return cell.typical("time") or 0
+    return cell.typical(TIME) or 0
 
 
 def op_lines(result: Result) -> Iterator[str]:

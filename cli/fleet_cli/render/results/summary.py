@@ -12,8 +12,8 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation, is_e
 from fleet_coordinator.analysis.facts.cpus import describe_cpu
 from fleet_coordinator.analysis.facts.gpus import gpu_names
 from fleet_coordinator.analysis.result import Result, cell_status
-from fleet_coordinator.analysis.statistics import pairs
-from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_METRICS, Comparison
+from fleet_coordinator.analysis.statistics import stopping
+from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_SERIES, Comparison
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -22,6 +22,7 @@ from fleet_coordinator.wording.names import cell_name, contrasted, full_name, po
 from fleet_coordinator.wording.units import counted, factor
 from fleet_coordinator.wording.units import seconds as as_time
 from fleet_proto.schema.evidence_pb2 import HostFacts
+from fleet_proto.series import FIRST_CALL, TIME, SeriesName
 
 
 def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
@@ -64,7 +65,7 @@ def _title(result: Result) -> str:
     return joined(heading(evidence.run.name), " · ", " · ".join(parts), status_mark(evidence))
 
 
-def figure_text(cell: CellEvidence | None, series: str, figure: float | None = None) -> str:
+def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | None = None) -> str:
     """Of that figure, or else of the cell's own median."""
     if cell is None:
         return "–"
@@ -76,23 +77,23 @@ def figure_text(cell: CellEvidence | None, series: str, figure: float | None = N
     return units.figure(figure, series, cell.unit(series))
 
 
-def headline_text(result: Result, cell: CellEvidence | None, series: str) -> str:
+def headline_text(result: Result, cell: CellEvidence | None, series: SeriesName) -> str:
     return figure_text(cell, series, result.figure(cell, series) if cell else None)
 
 
-def series_labels(cells: Sequence[CellEvidence], result: Result) -> dict[str, str]:
+def series_labels(cells: Sequence[CellEvidence], result: Result) -> dict[SeriesName, str]:
     """The rows of these cells, with their labels. Metrics come first, and phases stand under the whole."""
-    metrics = {f"metric:{metric.name}": metric.name for cell in cells for metric in cell.cell.recipe.metrics}
+    metrics = {SeriesName.metric(metric.name): metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
     phases = {
-        name: "  after start-up" if cell.kind.has_startup else f"  {name.removeprefix('phase:')}"
+        name: "  after start-up" if cell.kind.has_startup else f"  {name.label}"
         for cell in cells
-        for name in cell.series("phase:")
+        for name in cell.phases
     }
     own = {cell.cell.id for cell in cells}
-    if any(c.first_calls and not own.isdisjoint((c.baseline.cell.id, c.candidate.cell.id)) for c in result.headline):
-        return metrics | {"first_call": "first call", "time": "later calls"} | phases
-    return metrics | {"time": whole if metrics or phases else ""} | phases
+    if any(c.first_call_discrepancy and not own.isdisjoint(c.cell_ids) for c in result.headline):
+        return metrics | {FIRST_CALL: "first call", TIME: "later calls"} | phases
+    return metrics | {TIME: whole if metrics or phases else ""} | phases
 
 
 def _verdict(comparison: Comparison | None) -> list[str]:
@@ -108,7 +109,7 @@ def machine_text(facts: HostFacts, result: Result) -> str:
 
 def _answer(result: Result) -> list[str]:
     """Two variants stand side by side. Otherwise each cell has a line. Each metric and phase has one more."""
-    verdicts = {(found.candidate.cell.id, found.metric): _verdict(found) for found in result.headline}
+    verdicts = {(found.candidate.cell.id, found.series): _verdict(found) for found in result.headline}
     baselines, variants = {found.baseline.cell.id for found in result.primary}, variant_names(result)
     groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
     for cell in result.cells:
@@ -138,9 +139,9 @@ def _answer(result: Result) -> list[str]:
 
 def row_name(comparison: Comparison) -> str:
     """Of its series; empty for the plain time."""
-    if comparison.first_calls:
-        return "first call" if comparison.metric == "first_call" else "later calls"
-    return comparison.metric.partition(":")[2]
+    if comparison.first_call_discrepancy:
+        return "first call" if comparison.series == FIRST_CALL else "later calls"
+    return comparison.series.label if comparison.series.is_metric or comparison.series.is_phase else ""
 
 
 def _metric_name(comparison: Comparison) -> str:
@@ -148,10 +149,8 @@ def _metric_name(comparison: Comparison) -> str:
 
 
 def _matrix_points(result: Result) -> list[str]:
-    primary = {(found.baseline.cell.id, found.candidate.cell.id) for found in result.primary}
-    found = [
-        c for c in result.comparisons if c.kind == "matrix" and (c.baseline.cell.id, c.candidate.cell.id) not in primary
-    ]
+    primary = {found.cell_ids for found in result.primary}
+    found = [c for c in result.comparisons if c.kind == "matrix" and c.cell_ids not in primary]
     rows = [
         [full_name(c.candidate.cell), dim(f"against {point_name(c.baseline.cell)}"), _metric_name(c), *_verdict(c)]
         for c in found
@@ -190,7 +189,7 @@ def _calls(cell: CellEvidence) -> list[str]:
 def _other_figures(result: Result) -> list[str]:
     cells = [cell for cell in result.cells if cell.trials]
     gaps = {
-        (comparison.candidate.cell.id, comparison.metric): comparison.judgement.ratio
+        (comparison.candidate.cell.id, comparison.series): comparison.judgement.ratio
         for comparison in result.comparisons
         if comparison.shows_gap and not comparison.judgement.provisional
     }
@@ -199,15 +198,15 @@ def _other_figures(result: Result) -> list[str]:
     rows = [["", "trials", "calls", "", set_up, "", "first call", "", "peak memory", "", "on the GPU", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials)), *_calls(cell)]
-        for metric in SECONDARY_METRICS:
-            figure, ratio = result.figure(cell, metric) or 0, gaps.get((cell.cell.id, metric))
+        for series in SECONDARY_SERIES:
+            figure, ratio = result.figure(cell, series) or 0, gaps.get((cell.cell.id, series))
             if not figure:
                 row += ["", ""]
                 continue
-            is_size = metric.startswith("peak_")
+            is_size = series.is_memory
             notes = [f"{factor(ratio)}×"] if ratio else []
             # Only a cell's first trial finds its compile cache empty.
-            cold = max(samples(next(iter(cell.trials.values())), metric), default=0)
+            cold = max(samples(next(iter(cell.trials.values())), series), default=0)
             notes += [f"{as_time(cold)} in the first trial"] if not is_size and cold > 1.5 * figure + 1 else []
             row += [units.size(figure) if is_size else as_time(figure), dim(", ".join(notes))]
         rows.append(row)
@@ -241,6 +240,6 @@ def _next_step(result: Result, explanation: Explanation | None) -> list[str]:
     commands += [f"fleet logs {run}"] * any(cell.failed_trial for cell in result.cells)
     evidence = result.evidence
     unfinished = evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values())
-    unfinished = unfinished or any(map(pairs.lacks_budget, evidence.plans))
+    unfinished = unfinished or any(map(stopping.lacks_budget, evidence.plans))
     commands += [f"fleet resume {run}"] * (unfinished and not is_imported)
     return [dim(f"more: {', '.join(commands)}")] if commands else []

@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import factor
+from fleet_proto.series import FIRST_CALL, TIME
 
 # A version this many times faster or slower than both ends gets a `not-monotonic` warning.
 _BEYOND = 1.3
@@ -27,7 +28,7 @@ def _speed_change(step: SpeedChange, bisection: Bisection) -> str:
 
 
 def _series_name(bisection: Bisection) -> str:
-    return "first call" if bisection.series == "first_call" else bisection.series.removeprefix("metric:")
+    return "first call" if bisection.series == FIRST_CALL else bisection.series.label
 
 
 def _without_search(bisection: Bisection, ends: str) -> str:
@@ -57,7 +58,7 @@ def headline(bisection: Bisection) -> str:
         return _without_search(bisection, ends)
     main = next(step for step in bisection.speed_changes if step.before == good)
     text = f"{name} {bad} is {_times(main.ratio, bisection.good_is_fast)} than {good}"
-    if bisection.series == "first_call":
+    if bisection.series == FIRST_CALL:
         text += " in its first call"
     elif gap.statistic == "mean":
         text += " on average"
@@ -90,13 +91,13 @@ def _versions(bisection: Bisection) -> list[dict[str, Any]]:
     rows, passed_over = [], bisection.record.passed_over
     for version in bisection.whole_range:
         cell, figure = bisection.cell_of(version), bisection.figure(version)
-        is_of_metric = bisection.series.startswith("metric:")
+        is_of_metric = bisection.series.is_metric
         rows.append(
             {
                 "version": version,
                 "verdict": "skipped" if version in passed_over else _judged(bisection, version),
                 "figure": figure,
-                "seconds": cell.typical("time") if cell and is_of_metric else figure,
+                "seconds": cell.typical(TIME) if cell and is_of_metric else figure,
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
                 "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),
@@ -153,7 +154,7 @@ def bisection_fields(bisection: Bisection) -> dict[str, Any]:
     good, bad = bisection.neighbours if bisection.status == "found" else (None, None)
     return {
         "subject": subject_name(bisection.record),
-        "metric": bisection.series,
+        "metric": str(bisection.series),
         "outcome": bisection.status,
         "answer": headline(bisection),
         "last_good": good,

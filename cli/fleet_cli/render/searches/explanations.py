@@ -19,6 +19,7 @@ from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import FIRST_CALL
 
 _COLOURS: dict[FindingStatus, str] = {"confirmed": "green", "refuted": "red"}
 # A hybrid is called even slower than the slow side if its speed-up is certainly below this.
@@ -62,9 +63,9 @@ def sentence(comparison: Comparison, answer: Answer) -> str:
 
 
 def _scope(comparison: Comparison) -> str:
-    if comparison.metric == "first_call":
+    if comparison.series == FIRST_CALL:
         return " in its first call"
-    if comparison.first_calls:
+    if comparison.first_call_discrepancy:
         return " in later calls"
     return " on average" if comparison.judgement.statistic == "mean" else ""
 
@@ -211,8 +212,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     if shared not in ("", "default"):
         where += f"{shared}: "
-    if comparison.metric.startswith("metric:"):
-        where += f"{series_name(comparison.metric)}: "
+    if comparison.series.is_metric:
+        where += f"{series_name(comparison.series)}: "
     yield heading(where + _conclusion(comparison, answer))
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, samples
-from fleet_proto.protocol import MAIN_PHASE
+from fleet_proto.series import FIRST_CALL, MAIN_PHASE, TIME, SeriesName
 
 # A metric can be diagnosed only if the slow side's process takes this many times longer. See `_time_follows_metric`.
 _LONGER, _MUCH_LONGER = 1.05, 1.25
@@ -21,36 +21,36 @@ _LEAST_SECONDS = 1e-9
 
 def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | None:
     """Return the comparison's gap, if it has a ratio. Unlike two medians, that paired ratio is free of drift."""
-    judgement, series = comparison.judgement, comparison.metric
+    judgement, series = comparison.judgement, comparison.series
     if not comparison.shows_gap or not judgement.ratio:
         return None
     fast, slow = (baseline, candidate) if judgement.verdict == "slower" else (candidate, baseline)
     ratio = max(judgement.ratio, 1 / judgement.ratio)
 
-    def seconds(side: Side, name: str) -> float:
-        return replace(comparison, metric=name).own_figure(side.evidence) or 0
+    def seconds(side: Side, name: SeriesName) -> float:
+        return replace(comparison, series=name).own_figure(side.evidence) or 0
 
-    if series == "first_call":
+    if series == FIRST_CALL:
         slow = replace(slow, seconds=seconds(slow, series), is_first_call=True)
         return Gap(replace(fast, seconds=slow.seconds / ratio, is_first_call=True), slow, is_of_time=False)
-    whole, main = ([seconds(side, name) for side in (fast, slow)] for name in ("time", MAIN_PHASE))
+    whole, main = ([seconds(side, name) for side in (fast, slow)] for name in (TIME, MAIN_PHASE))
     has_startup = all(main) and all(side.recipe.HasField("program") for side in (fast, slow))
-    if series.startswith("metric:"):
+    if series.is_metric:
         # A profile covers the whole process, while a metric may measure any part of it. So the process's time is used.
         before, after = main if has_startup else whole
-        is_longer = before > 0 and _takes_longer(slow.evidence, fast.evidence, MAIN_PHASE if has_startup else "time")
+        is_longer = before > 0 and _takes_longer(slow.evidence, fast.evidence, MAIN_PHASE if has_startup else TIME)
         is_of_time = is_longer and _time_follows_metric(fast.evidence, slow.evidence, series, before, after)
         gap = after - before if is_of_time else after * (1 - 1 / ratio)
     else:
         gap = seconds(slow, series) * (1 - 1 / ratio)
-        is_of_time = series == "time" or _won_back(fast.evidence, slow.evidence) < gap / 2
+        is_of_time = series == TIME or _won_back(fast.evidence, slow.evidence) < gap / 2
     fast, slow = replace(fast, seconds=whole[1] - gap), replace(slow, seconds=whole[1])
     if has_startup:
-        fast, slow = _split_off_startup(fast, slow, whole[1] - main[1], gap if series != "time" else main[1] - main[0])
+        fast, slow = _split_off_startup(fast, slow, whole[1] - main[1], gap if series != TIME else main[1] - main[0])
     return Gap(fast, slow, is_of_time)
 
 
-def _takes_longer(slow: CellEvidence, fast: CellEvidence, series: str) -> bool:
+def _takes_longer(slow: CellEvidence, fast: CellEvidence, series: SeriesName) -> bool:
     """Whether `slow` takes longer than `fast` in nearly all rounds."""
     rounds = (
         (samples(slow.trials[number], series), samples(fast.trials[number], series))
@@ -60,17 +60,19 @@ def _takes_longer(slow: CellEvidence, fast: CellEvidence, series: str) -> bool:
     return sum(longer) >= _MOST_ROUNDS * len(longer)
 
 
-def _time_follows_metric(fast: CellEvidence, slow: CellEvidence, series: str, before: float, after: float) -> bool:
+def _time_follows_metric(
+    fast: CellEvidence, slow: CellEvidence, series: SeriesName, before: float, after: float
+) -> bool:
     """Whether the process's extra time, from `before` to `after` seconds, is likely to be what the metric measures."""
 
-    def log_ratio(name: str) -> float:
+    def log_ratio(name: SeriesName) -> float:
         ours, theirs = (max(cell.typical(name) or 0, ALMOST_ZERO) for cell in (fast, slow))
         return math.log(ours / theirs if slow.is_rate(name) else theirs / ours)
 
     def total(cell: CellEvidence) -> float:
         return median(sum(samples(trial, series)) for trial in cell.trials.values())
 
-    shared = [name for name in slow.series("metric:") if name in fast.series("metric:")]
+    shared = [name for name in slow.metrics if name in fast.metrics]
     candidates = [name for name in shared if slow.is_speed(name)] or shared
     # Of several metrics, only those that changed at least half as much as any other can claim the extra time.
     if after < _LONGER * before or series not in candidates or log_ratio(series) < max(map(log_ratio, candidates)) / 2:
@@ -82,7 +84,7 @@ def _time_follows_metric(fast: CellEvidence, slow: CellEvidence, series: str, be
 
 def _won_back(fast: CellEvidence, slow: CellEvidence) -> float:
     """Return the seconds that the slow side gains in other phases. A profile mixes those with the slow phase."""
-    faster = (name for name in slow.series("phase:") if name in fast.series(name) and _takes_longer(fast, slow, name))
+    faster = (name for name in slow.phases if name in fast.phases and _takes_longer(fast, slow, name))
     return sum((fast.typical(name) or 0) - (slow.typical(name) or 0) for name in faster)
 
 

@@ -9,14 +9,16 @@ from packaging.version import Version
 
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.pairs import judged_pairs
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema import records_pb2
+from fleet_proto.series import FIRST_CALL, TIME, SeriesName
 
 Status = Literal["found", "unfinished", "undecided", "no gap", "failed"]
 
@@ -80,20 +82,20 @@ class Bisection:
         return self.evidence.plans[0] if self.evidence.plans else None
 
     @cached_property
-    def series(self) -> str:
+    def series(self) -> SeriesName:
         """The series that the search follows. That is the first call if the ends' real gap lies there."""
         if begun := next(iter(self.experiments.values()), None):
             return series_of(begun.plan.experiment)
         if self.ends is None:
-            return "time"
-        pair = self.ends.plan.pairs[0]
-        story = pairs.first_call_story(self.ends, pair)
-        if story == "work" or (story == "imports" and not pairs.judge(self.ends, pair)[0].shows_gap):
-            return "first_call"
-        return series_of(pair)
+            return TIME
+        pair = judged_pairs(self.ends)[0]
+        discrepancy = pair.first_call_discrepancy
+        if discrepancy == "work" or (discrepancy == "imports" and not pair.judge(pair.series).shows_gap):
+            return FIRST_CALL
+        return pair.series
 
     def _judge(self, plan: PlanEvidence) -> Judgement:
-        return pairs.judge(plan, plan.plan.pairs[0], self.series)[0]
+        return judged_pairs(plan)[0].judge(self.series)
 
     @cached_property
     def gap(self) -> Judgement:
@@ -142,7 +144,7 @@ class Bisection:
         if "failed" in states or len(self.ends.alive()) < 2:
             return "failed"
         # Check the ends only before the first experiment: older stored runs searched on though the ends lacked rounds.
-        if not self.experiments and pairs.unfinished_cells(self.ends):
+        if not self.experiments and stopping.unfinished_cells(self.ends):
             return "unfinished"
         if self.gap.verdict == "inconclusive" or any(outcome.ends_are_unresolved for outcome in self.outcomes.values()):
             return "undecided"
@@ -186,7 +188,7 @@ class Bisection:
         """Return the good end's figure times the version's ratio. The version's own median would include drift."""
         if self.ends is None:
             return None
-        good, bad = pairs.ends_of(self.ends, self.ends.plan.pairs[0])
+        good, bad = judged_pairs(self.ends)[0].sides
         ends = Comparison("variant", good, bad, self.gap, self.ends.rounds, self.series)
         base, ratio = ends.own_figure(good), self.ratio_to_good(version)
         if base and ratio:

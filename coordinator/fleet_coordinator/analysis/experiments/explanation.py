@@ -48,7 +48,7 @@ class Explanation:
 
     def answer_to(self, comparison: Comparison) -> Answer | None:
         ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}
-        same_series = (each for each in self.answers if series_of(each.inquiry) == comparison.metric)
+        same_series = (each for each in self.answers if series_of(each.inquiry) == comparison.series)
         found = (each for each in same_series if {each.inquiry.fast, each.inquiry.slow} == ends)
         return next(found, None) if is_explainable(comparison) else None
 

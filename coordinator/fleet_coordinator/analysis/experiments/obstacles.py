@@ -2,10 +2,11 @@
 
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics import pairs, verdicts
+from fleet_coordinator.analysis.statistics import stopping, verdicts
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import contrasted, listed, series_name
 from fleet_coordinator.wording.units import counted
+from fleet_proto.series import TIME
 
 _LEAST_MINUTES = 5
 
@@ -41,7 +42,7 @@ def why_unexplained(result: Result) -> str:
 
 def _series_names(comparisons: list[Comparison]) -> str:
     names = (
-        series_name(each.metric) if each.kind != "matrix" or is_wanted(each) else "the matrix" for each in comparisons
+        series_name(each.series) if each.kind != "matrix" or is_wanted(each) else "the matrix" for each in comparisons
     )
     return listed(list(dict.fromkeys(names)))
 
@@ -50,15 +51,15 @@ def _why_undecided(result: Result, undecided: list[Comparison]) -> str:
     run, first = result.evidence.run, undecided[0]
     baseline, candidate = contrasted([first.baseline.cell, first.candidate.cell])
     question = f"whether {candidate} differs from {baseline}"
-    if first.first_calls or first.metric != "time":
-        question += " in later calls" if first.metric == "time" else f" in {series_name(first.metric)}"
+    if first.first_call_discrepancy or first.series != TIME:
+        question += " in later calls" if first.series == TIME else f" in {series_name(first.series)}"
     if undecided[1:]:
         question += f", and for {counted(len(undecided) - 1, 'more comparison')}"
-    if not first.baseline.is_comparable(first.candidate, first.metric):
+    if not first.baseline.is_comparable(first.candidate, first.series):
         return f"Run {run.id} cannot tell {question}: their figures have different units or directions."
     untold = f"{counted(first.rounds, 'round')} did not tell {question}"
     cells = {side.cell.id for each in undecided for side in (each.baseline, each.candidate)}
-    plans = [plan for plan in result.evidence.plans if not cells.isdisjoint(pairs.unfinished_cells(plan))]
+    plans = [plan for plan in result.evidence.plans if not cells.isdisjoint(stopping.unfinished_cells(plan))]
     if plans:
         minutes = max(_LEAST_MINUTES, *(round(2 * plan.seconds / 60) for plan in plans))
         resume = f"fleet resume {run.id} --budget {minutes}m"

@@ -14,7 +14,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
 from fleet_coordinator.wording.names import series_name
-from fleet_proto.protocol import MAIN_PHASE
+from fleet_proto.series import MAIN_PHASE, SeriesName
 
 # docs/experiments.md says when each state holds.
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
@@ -97,7 +97,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
 
 
 def _log_costs(
-    cells: Sequence[CellEvidence], rounds: Sequence[int], series: str, figure: Callable[[list[float]], float]
+    cells: Sequence[CellEvidence], rounds: Sequence[int], series: SeriesName, figure: Callable[[list[float]], float]
 ) -> list[list[float]] | None:
     """Return each cell's log cost in each round, or None if a trial lacks the series."""
     as_mean = any(cell.has_zeros(series) for cell in cells)

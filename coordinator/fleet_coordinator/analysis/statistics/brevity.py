@@ -11,6 +11,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples
 from fleet_proto.schema.evidence_pb2 import TrialResult
+from fleet_proto.series import TIME
 
 # A call of this length lasts as long as the whole warm-up of a workload with short calls.
 _LONG_CALL_SECONDS = 0.02
@@ -24,11 +25,8 @@ def is_plain(evidence: PlanEvidence, cell: str) -> bool:
     plan = evidence.plan
     own = pairs.pairs_with(evidence, cell)
     # Means count too, since a brief trial could miss rare stalls that cancel a gap between the medians.
-    sides = (
-        [[[median(trial), fmean(trial)] for trial in side] for side in pairs.paired_trials(evidence, pair, "time")]
-        for pair in own
-    )
-    may_be_brief = own and not (plan.measure.rounds or plan.among_others or any(pair.series for pair in own))
+    sides = ([[[median(trial), fmean(trial)] for trial in side] for side in pair.trials(TIME)] for pair in own)
+    may_be_brief = own and not (plan.measure.rounds or plan.among_others or any(pair.record.series for pair in own))
     return bool(may_be_brief) and all(before and verdicts.are_far_apart(before, after) for before, after in sides)
 
 
@@ -41,14 +39,14 @@ def needs_no_warm_up(cell: CellEvidence) -> bool:
     """Whether the cell is steady from its second call on, so that the second call can be the only sample."""
 
     def is_warm_at_once(trial: TrialResult) -> bool:
-        times = samples(trial, "time")
+        times = samples(trial, TIME)
         return _has_steady_samples(trial) and min(times) / _SLACK <= trial.second_call <= max(times) * _SLACK
 
     return not cell.uses_gpu and _holds_in_half_of_trials(cell, is_warm_at_once)
 
 
 def _has_steady_samples(trial: TrialResult) -> bool:
-    times = samples(trial, "time")
+    times = samples(trial, TIME)
     return bool(times) and min(times) >= _LONG_CALL_SECONDS and max(times) <= _WIDEST_STEADY_RATIO * min(times)
 
 
@@ -67,9 +65,9 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
         others = [other for other in evidence.cells.values() if other is not cell]
         return stalls.seconds_to_match(cell, others) if plan.experiment.by_means else 0
     own = pairs.pairs_with(evidence, name)
-    stalling = [pair for pair in own if pairs.stall_rounds(evidence, pair)]
+    stalling = [pair for pair in own if pair.has_stalls]
     if stalling:
-        others = [end for pair in stalling for end in pairs.ends_of(evidence, pair) if end is not cell]
+        others = [end for pair in stalling for end in pair.sides if end is not cell]
         return stalls.seconds_to_match(cell, others)
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
         return LONG_SECONDS
@@ -78,5 +76,5 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
     if is_too_soon or cell.long_trials:
         return 0
     # The slow side of a plain gap needs no long trial, since stalls there could only widen the gap.
-    fastest = (min(pairs.ends_of(evidence, pair), key=lambda end: end.typical("time") or 0) for pair in own)
+    fastest = (min(pair.sides, key=lambda end: end.typical(TIME) or 0) for pair in own)
     return 0 if is_plain(evidence, name) and not any(end is cell for end in fastest) else LONG_SECONDS

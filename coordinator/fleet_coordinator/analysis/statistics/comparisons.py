@@ -1,38 +1,39 @@
-"""All of a run's comparisons: those that its plans pair, and those across hosts."""
+"""Makes all of a run's comparisons: those of its plans' pairs, and those across hosts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
-from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
-from fleet_coordinator.analysis.statistics.first_calls import Story, story_of
+from fleet_coordinator.analysis.statistics import first_calls, stalls, verdicts
+from fleet_coordinator.analysis.statistics.pairs import JudgedPair, judged_pairs
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.evidence.series import costs, samples, series_of
-from fleet_proto.protocol import GPU_MEMORY
-from fleet_proto.schema.records_pb2 import Cell, Pair
+from fleet_coordinator.evidence.series import costs, samples
+from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
 
-SECONDARY_METRICS = ("setup", "first_call", "peak_rss", GPU_MEMORY)
+SECONDARY_SERIES = (SETUP, FIRST_CALL, PEAK_RSS, GPU_MEMORY)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    # What differs between the two cells: "variant", "matrix", "host" or "run". An "interaction" compares two ratios.
     kind: str
     baseline: CellEvidence
     candidate: CellEvidence
-    # Of costs: for a metric that is better higher, its ratio is baseline over candidate.
+    # Its ratio is of costs, so for a rate it is the baseline's figure over the candidate's.
     judgement: Judgement
-    # For an unpaired comparison, the smaller side's trials.
+    # An unpaired comparison counts the trials of the side that has fewer.
     rounds: int
-    metric: str = "time"
+    series: SeriesName = TIME
     primary: bool = False
-    # For an interaction: the variant against which each host's ratio was taken.
+    # In an interaction, each host's ratio was taken against this variant.
     relative_to: str | None = None
     is_diagnosed: bool = True
-    # On the comparisons of a pair's `time` and `first_call`, where those two tell different stories.
-    first_calls: Story = ""
+    # Set on both the `time` and the `first_call` comparison of two cells, if those comparisons disagree.
+    first_call_discrepancy: first_calls.Discrepancy = ""
     # The later calls show a gap, and the first calls, which did the real work, show the opposite one.
     is_contradicted: bool = False
 
@@ -41,54 +42,55 @@ class Comparison:
         return self.kind in ("variant", "matrix")
 
     @property
-    def as_measured(self) -> Judgement:
-        """With a ratio that is candidate over baseline for a rate too."""
-        return self.judgement.turned_over() if self.baseline.is_rate(self.metric) else self.judgement
+    def cell_ids(self) -> tuple[str, str]:
+        return self.baseline.cell.id, self.candidate.cell.id
 
     @property
     def shows_gap(self) -> bool:
         return self.judgement.shows_gap
 
     @property
+    def as_measured(self) -> Judgement:
+        """The judgement with the candidate's figure over the baseline's as its ratio, even for a rate."""
+        return self.judgement.inverted() if self.baseline.is_rate(self.series) else self.judgement
+
+    @property
     def as_shown(self) -> Judgement:
-        """A gap is worded as a factor of "slower" or "faster". Any other ratio is that of the figures beside it."""
+        """The judgement to print. A gap's ratio goes with "slower" or "faster", and any other with the two figures."""
         return self.judgement if self.shows_gap else self.as_measured
 
     def own_figure(self, cell: CellEvidence) -> float | None:
-        """One side's figure, by the statistic that the verdict rests on."""
-        typical = cell.typical(self.metric)
+        """Return one side's median or mean, whichever the verdict rests on."""
+        typical = cell.typical(self.series)
         if not typical or self.judgement.statistic == "median":
             return typical
-        if any(side.has_zeros(self.metric) for side in (self.baseline, self.candidate)):
-            return median(fmean(samples(trial, self.metric)) for trial in cell.trials.values())
+        if any(side.has_zeros(self.series) for side in (self.baseline, self.candidate)):
+            return median(fmean(samples(trial, self.series)) for trial in cell.trials.values())
         trials = cell.long_trials or cell.trials
-        cost = median(fmean(found) for trial in trials.values() if (found := costs(trial, self.metric)))
-        return 1 / cost if cell.is_rate(self.metric) else cost
+        cost = median(fmean(found) for trial in trials.values() if (found := costs(trial, self.series)))
+        return 1 / cost if cell.is_rate(self.series) else cost
 
 
 def twin_key(cell: Cell) -> tuple[str, bytes]:
-    """Equal for the cells that differ only in their host."""
+    """Return a key that is equal for cells that differ only in their host."""
     return cell.variant, cell.matrix.SerializeToString()
 
 
 def compare(evidence: RunEvidence) -> list[Comparison]:
-    """Primary comparisons first. Of the others, those without a trial on each side or a bound are left out."""
+    """Return the primary comparisons, followed by every other one that has a round or a bound from a timeout."""
     primary: list[Comparison] = []
     others: list[Comparison] = []
     secondary: list[Comparison] = []
-    for plan in evidence.plans:
-        for pair in plan.plan.pairs:
-            own = _paired(plan, pair, series_of(pair))
-            story = pairs.first_call_story(plan, pair)
-            found = _with_first_calls(own, _paired(plan, pair, "first_call"), story) if story else [own]
+    for pairs in map(judged_pairs, evidence.plans):
+        for pair in pairs:
+            found = [_paired(pair, pair.series)]
+            if pair.first_call_discrepancy:
+                found = _with_first_calls(found[0], _paired(pair, FIRST_CALL), pair.first_call_discrepancy)
             primary += [each for each in found if each.primary]
-            (secondary if pair.primary else others).extend(each for each in found if not each.primary)
-        for pair in {(pair.baseline, pair.candidate): pair for pair in plan.plan.pairs if pair.primary}.values():
-            hidden = pairs.hidden_phase(plan, pair)
-            rest = [*(["time"] if pair.series else []), *plan.cells[pair.baseline].series("phase:"), *SECONDARY_METRICS]
-            if pairs.first_call_story(plan, pair):
-                rest.remove("first_call")
-            secondary += [replace(_paired(plan, pair, series), is_diagnosed=series == hidden) for series in rest]
+            (secondary if pair.record.primary else others).extend(each for each in found if not each.primary)
+        # Two cells have a pair for each of their metrics, but need their other series compared only once.
+        for pair in {(p.record.baseline, p.record.candidate): p for p in pairs if p.record.primary}.values():
+            secondary += _secondary(pair)
     first = next((plan for plan in evidence.plans if plan.plan.host == evidence.run.hosts[0]), None)
     for plan in evidence.plans:
         if first and plan is not first:
@@ -96,20 +98,30 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
     return primary + [comparison for comparison in others + secondary if comparison.rounds or comparison.shows_gap]
 
 
-def _paired(plan: PlanEvidence, pair: Pair, series: str) -> Comparison:
-    judgement, rounds = pairs.judge(plan, pair, series)
-    baseline, candidate = plan.cells[pair.baseline], plan.cells[pair.candidate]
-    primary = pair.primary and series == series_of(pair)
-    return Comparison(pair.kind, baseline, candidate, judgement, rounds, series, primary)
+def _paired(pair: JudgedPair, series: SeriesName) -> Comparison:
+    primary = pair.record.primary and series == pair.series
+    return Comparison(pair.record.kind, *pair.sides, pair.judge(series), pair.rounds(series), series, primary)
 
 
-def _with_first_calls(later: Comparison, first: Comparison, story: Story) -> list[Comparison]:
-    """A gap of the first calls' own is primary, unless it is compilation, which a program pays for once."""
-    counts = story in ("work", "imports")
-    is_opposed = story == "work" and later.shows_gap and later.judgement.verdict != first.judgement.verdict
+def _secondary(pair: JudgedPair) -> list[Comparison]:
+    """Compare the series that the pair is not judged by. Of these, only a phase with a hidden gap is diagnosed."""
+    names = [*([TIME] if pair.record.series else []), *pair.baseline.phases, *SECONDARY_SERIES]
+    if pair.first_call_discrepancy:
+        names.remove(FIRST_CALL)
+    hidden = pair.hidden_phase
+    return [replace(_paired(pair, series), is_diagnosed=series == hidden) for series in names]
+
+
+def _with_first_calls(later: Comparison, first: Comparison, why: first_calls.Discrepancy) -> list[Comparison]:
+    """Mark two comparisons that disagree.
+
+    A gap between the first calls becomes primary, unless it is compilation, which a program pays for only once.
+    """
+    counts = why in ("work", "imports")
+    is_opposed = why == "work" and later.shows_gap and later.judgement.verdict != first.judgement.verdict
     return [
-        replace(later, first_calls=story, is_contradicted=is_opposed, is_diagnosed=not is_opposed),
-        replace(first, first_calls=story, primary=counts and later.primary, is_diagnosed=counts),
+        replace(later, first_call_discrepancy=why, is_contradicted=is_opposed, is_diagnosed=not is_opposed),
+        replace(first, first_call_discrepancy=why, primary=counts and later.primary, is_diagnosed=counts),
     ]
 
 
@@ -121,22 +133,22 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
             yield from unpaired("host", baseline, candidate, other.plan.measure.unpaired_margin)
 
 
-def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> Iterator[Comparison]:
-    """By each metric that both have, or else by their time, with first calls that have a story of their own."""
-    if metrics := [name for name in baseline.series("metric:") if name in candidate.series(name)]:
-        yield from (_unpaired(kind, baseline, candidate, series, margin) for series in metrics)
-        return
-    later = _unpaired(kind, baseline, candidate, "time", margin)
+def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> list[Comparison]:
+    """Compare two cells by each metric that both have, or else by their time and, if it disagrees, their first call."""
+    if metrics := [series for series in baseline.metrics if series in candidate.metrics]:
+        return [_unpaired(kind, baseline, candidate, series, margin) for series in metrics]
+    later = _unpaired(kind, baseline, candidate, TIME, margin)
     # Only a profile can tell work from compilation, which differs between any two machines.
     if not (baseline.first_call_profile or candidate.first_call_profile):
-        yield later
-        return
-    first = _unpaired(kind, baseline, candidate, "first_call", margin)
-    story = story_of(baseline, candidate, first.judgement, later.judgement)
-    yield from _with_first_calls(later, first, story) if story else [later]
+        return [later]
+    first = _unpaired(kind, baseline, candidate, FIRST_CALL, margin)
+    why = first_calls.discrepancy(baseline, candidate, first.judgement, later.judgement)
+    return _with_first_calls(later, first, why) if why else [later]
 
 
-def _unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, series: str, margin: float) -> Comparison:
+def _unpaired(
+    kind: str, baseline: CellEvidence, candidate: CellEvidence, series: SeriesName, margin: float
+) -> Comparison:
     sides = baseline, candidate
     as_mean = any(side.has_zeros(series) for side in sides)
     before, after = (
@@ -152,34 +164,31 @@ def _unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, series
             [[fmean(costs(trial, series))] for trial in (side.long_trials if has_stalls else side.trials).values()]
             for side, has_stalls in zip(sides, stalling, strict=True)
         )
-        totals = replace(verdicts.judge_unpaired(ours, theirs, margin), statistic="mean")
-        judgement = stalls.reconciled(judgement, totals, totals.ratio or 1, margin)
+        by_means = replace(verdicts.judge_unpaired(ours, theirs, margin), statistic="mean")
+        judgement = stalls.reconciled(judgement, by_means, by_means.ratio or 1, margin)
     return Comparison(kind, baseline, candidate, judgement, rounds, series)
 
 
 def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:
-    """Whether a variant costs more on one host than on the first: the ratio of the two hosts' ratios."""
+    """Compare each variant's ratio on the other host with its ratio on the first host."""
 
-    def by_ends(plan: PlanEvidence) -> dict[object, Pair]:
-        variant_pairs = (pair for pair in plan.plan.pairs if pair.kind == "variant")
-        return {
-            (p.series, *(twin_key(plan.cells[c].cell) for c in (p.baseline, p.candidate))): p for p in variant_pairs
-        }
+    def variant_pairs(plan: PlanEvidence) -> dict[object, JudgedPair]:
+        found = (pair for pair in judged_pairs(plan) if pair.record.kind == "variant")
+        return {(pair.series, *(twin_key(side.cell) for side in pair.sides)): pair for pair in found}
 
-    on_first = by_ends(first)
-    for ends, pair in by_ends(other).items():
-        if ends not in on_first:
+    on_first = variant_pairs(first)
+    for key, pair in variant_pairs(other).items():
+        if key not in on_first:
             continue
-        before = verdicts.log_ratios(*pairs.paired_trials(first, on_first[ends], series_of(pair)))
-        after = verdicts.log_ratios(*pairs.paired_trials(other, pair, series_of(pair)))
+        before, after = (verdicts.log_ratios(*each.trials(pair.series)) for each in (on_first[key], pair))
         if before and after:
             yield Comparison(
                 "interaction",
-                first.cells[on_first[ends].candidate],
-                other.cells[pair.candidate],
+                on_first[key].candidate,
+                pair.candidate,
                 verdicts.judge_logs(before, after, other.plan.measure.unpaired_margin),
                 rounds=min(len(before), len(after)),
-                metric=series_of(pair),
-                relative_to=other.cells[pair.baseline].cell.variant,
+                series=pair.series,
+                relative_to=pair.baseline.cell.variant,
                 is_diagnosed=False,
             )

@@ -1,19 +1,25 @@
-"""What --fail-on covers, and when a comparison leaves it in doubt."""
+"""Says which series a `--fail-on` gate covers, and when a comparison leaves the gate undecided."""
 
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_proto.protocol import GPU_MEMORY
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, SeriesName
+
+_REQUIRED = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK_RSS]}
 
 
-def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[str]:
-    """For a gate other than `slower`, which covers the primary comparisons. It is enough that one side has a series."""
-    if gate == "slower":
-        return []
-    prefix = {"phases": "phase:", "memory": GPU_MEMORY}.get(gate)
-    optional = [name for cell in (baseline, candidate) for name in cell.series(prefix)] if prefix else []
-    return list(dict.fromkeys({"phases": [], "memory": ["peak_rss"]}.get(gate, [gate]) + optional))
+def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
+    """Return the series that a gate adds to the primary comparisons, which `slower` covers.
+
+    A phase or the GPU's memory is covered if at least one side has it.
+    """
+    seen = dict.fromkeys(baseline.series + candidate.series)
+    if gate == "phases":
+        return [series for series in seen if series.is_phase]
+    if gate == "memory" and GPU_MEMORY in seen:
+        return [PEAK_RSS, GPU_MEMORY]
+    return _REQUIRED.get(gate, [])
 
 
 def is_in_doubt(judgement: Judgement, margin: float) -> bool:
-    """Inconclusive, with no estimate or with one beyond the margin on the bad side."""
+    """Whether the judgement is inconclusive, and its ratio is either unknown or slower by more than the margin."""
     return judgement.verdict == "inconclusive" and (judgement.ratio is None or judgement.ratio > 1 + margin)

@@ -1,4 +1,4 @@
-"""The exact sign test's interval for a median. It assumes nothing of the noise but that rounds are independent."""
+"""A confidence interval for a median, from the exact sign test. It assumes only that rounds are independent."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ Interval = tuple[float, float]
 
 @functools.cache
 def _rank(count: int, error: float) -> int:
-    """The largest k for which the k-th smallest and k-th largest values miss the median with at most this chance."""
+    """Return the largest k whose k-th smallest and k-th largest values miss the median with at most this chance."""
     numerator, denominator = error.as_integer_ratio()
     ways, tail = 1, 0
     for k in range(count // 2):
@@ -21,7 +21,7 @@ def _rank(count: int, error: float) -> int:
 
 
 def median_interval(values: Sequence[float], error: float) -> Interval | None:
-    """None where there are too few values."""
+    """Return an interval that misses the true median with at most the chance `error`, or None for too few values."""
     k = _rank(len(values), error)
     ordered = sorted(values)
     return (ordered[k - 1], ordered[-k]) if k else None

@@ -1,6 +1,6 @@
 """The rules that turn samples into a verdict. docs/method.md gives their reasons and their measured error rates.
 
-A trial here is just its samples, and lower is better.
+In this module a trial is just a list of costs, so lower is better.
 """
 
 import math
@@ -18,8 +18,9 @@ Trials = Sequence[Sequence[float]]
 # The chance of a wrong interval, shared among a host's primary comparisons.
 ERROR = 0.01
 _LATER_LOOKS = (16, 32, 64, 128)
+# With too few rounds for an interval, a gap is shown only if all samples of the two sides are this far apart.
 _OBVIOUS_RATIO = 2
-# A ratio beyond this has a zero on one side, and so no size.
+# A log ratio beyond this comes from ALMOST_ZERO on one side, so its size means nothing.
 _BOUNDLESS = math.log(1e30)
 
 
@@ -30,22 +31,27 @@ class Judgement:
     ratio: float | None = None
     interval: tuple[float, float | None] | None = None
     statistic: Literal["median", "mean"] = "median"
+    # The verdict rests on too few rounds or on a timeout, or a side failed before it was settled.
     provisional: bool = False
+    # One side's figure is zero.
     against_zero: bool = False
 
     @property
     def shows_gap(self) -> bool:
         return self.verdict in ("slower", "faster")
 
-    def turned_over(self) -> "Judgement":
-        """With the figures of a rate, where these are of its cost."""
+    def inverted(self) -> "Judgement":
+        """Return the judgement with the reciprocal ratio and interval, which turns those of a cost into a rate's."""
         low, high = self.interval or (0, 0)
         interval = (1 / high if high else 0.0, 1 / low if low else None) if self.interval else None
         return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
 
 
 def looks(error: float) -> list[int]:
-    """After how many rounds to judge. Judging after every round would give chance too many tries."""
+    """Return the "looks": the numbers of rounds after which a comparison may stop.
+
+    Testing after every round would raise the rate of false verdicts.
+    """
     first = fewest_values(error)
     return [first, *(rounds for rounds in _LATER_LOOKS if rounds > first)]
 
@@ -63,13 +69,14 @@ def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
 
 
 def judge_paired(baseline: Trials, candidate: Trials, margin: float, error: float) -> Judgement:
-    """The two sides' trials come from the same rounds, in the same order."""
+    """Judge two sides whose trials come from the same rounds, in the same order."""
     differences = log_ratios(baseline, candidate)
     interval = median_interval(differences, error)
     if interval is None:
         return _too_few(baseline, candidate, median(differences))
     (low, high), middle, limit = interval, median(differences), math.log1p(margin)
 
+    # Frequent slow calls move the trials' means and not their medians. Means decide where they show the larger gap.
     of_means = [_log(fmean(b)) - _log(fmean(a)) for a, b in zip(baseline, candidate, strict=True)]
     means = median_interval(of_means, error) or interval
     if means[0] > max(limit, high):
@@ -90,7 +97,7 @@ def judge_unpaired(baseline: Trials, candidate: Trials, margin: float) -> Judgem
 
 
 def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float) -> Judgement:
-    """Two unpaired sets of logarithms: of times, or of each host's own ratios."""
+    """Judge two unpaired sets of logarithms, either of times or of each host's own ratios."""
     middle, limit = median(candidate) - median(baseline), math.log1p(margin)
     before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
     if before is None or after is None:
@@ -115,7 +122,7 @@ def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
 def _judgement(
     verdict: Verdict, middle: float, interval: Interval | None, statistic: Literal["median", "mean"] = "median"
 ) -> Judgement:
-    """From logarithms."""
+    """Make a Judgement from the logarithms of a ratio and of its interval."""
     if abs(middle) > _BOUNDLESS:
         return Judgement(verdict, statistic=statistic, against_zero=True)
     if interval is None:

@@ -6,7 +6,7 @@ from functools import partial
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
-from fleet_coordinator.analysis.statistics import pairs
+from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -145,7 +145,7 @@ class Bisector(Searcher):
             if not stored:
                 cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
                 experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=state.expected_gap)
-                experiment.series = state.series
+                experiment.series = str(state.series)
                 cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
                 self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)
             low, high = state.bounds
@@ -154,4 +154,4 @@ class Bisector(Searcher):
 
 def _next_round_of_pair(plan: PlanEvidence) -> list[str]:
     """Measures until the pair has a verdict, ignoring the spec's budget, since the search cannot go on without it."""
-    return pairs.unfinished_cells(plan) if len(plan.alive()) == 2 else []
+    return stopping.unfinished_cells(plan) if len(plan.alive()) == 2 else []

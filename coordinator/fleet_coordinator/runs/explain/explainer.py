@@ -26,7 +26,7 @@ def explanation_record(result: Result, budget_seconds: float) -> Run | None:
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         if is_explainable(comparison) and diagnosis.gap:
             inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
-            inquiry.gap, inquiry.series = max(ratio, 1 / ratio), comparison.metric
+            inquiry.gap, inquiry.series = max(ratio, 1 / ratio), str(comparison.series)
             inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
             run.inquiries.append(inquiry)
             host = diagnosis.gap.slow.evidence.cell.host

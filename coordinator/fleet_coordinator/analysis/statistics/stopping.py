@@ -1,0 +1,38 @@
+"""Decides which cells of a plan get another round."""
+
+from fleet_coordinator.analysis.statistics.pairs import judged_pairs
+from fleet_coordinator.evidence.plans import PlanEvidence
+
+# The trials of a cell that is in no pair. They are enough for an interval that one outlier does not stretch.
+LONE_TRIALS = 16
+
+
+def unfinished_cells(evidence: PlanEvidence) -> list[str]:
+    """Return the cells that need more rounds. A cell whose pairs are all settled drops out, so its verdicts stand."""
+    alive = {known.cell.id for known in evidence.alive()}
+    settled: set[str] = set()
+    wanted: set[str] = set()
+    for pair in (pair for pair in judged_pairs(evidence) if pair.record.primary):
+        ends = {pair.record.baseline, pair.record.candidate}
+        if pair.is_settled:
+            settled |= ends
+        elif ends <= alive:
+            wanted |= ends
+    enough = evidence.plan.measure.rounds or LONE_TRIALS
+    wanted |= {cell for cell in alive - settled if len(evidence.cells[cell].trials) < enough}
+    return [cell for cell in evidence.cells if cell in wanted]
+
+
+def is_budget_spent(evidence: PlanEvidence) -> bool:
+    """Whether the time budget is used up. Every cell gets its first trial, however small the budget."""
+    measure = evidence.plan.measure
+    is_spent = evidence.seconds - measure.earlier_seconds >= measure.budget_seconds
+    return is_spent and all(cell.trials for cell in evidence.alive())
+
+
+def lacks_budget(evidence: PlanEvidence) -> bool:
+    return is_budget_spent(evidence) and bool(unfinished_cells(evidence))
+
+
+def next_round(evidence: PlanEvidence) -> list[str]:
+    return [] if is_budget_spent(evidence) else unfinished_cells(evidence)
