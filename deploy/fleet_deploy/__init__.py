@@ -1,1 +1,1 @@
-"""Reaching a host and putting an agent there."""
+"""Connects to a host, and installs fleet's agent there."""

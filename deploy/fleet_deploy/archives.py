@@ -1,4 +1,4 @@
-"""Archives for hosts."""
+"""Packs and hashes the tar files that are sent to hosts."""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from pathlib import Path
 
 
 def pack(archive: Path, members: Iterable[tuple[str, Path]], level: int) -> None:
-    """Files belong to whoever unpacks them, and nobody else can read them."""
+    """Writes a gzipped tar file whose members name no owner, and are readable only by whoever unpacks them."""
     import tarfile
 
-    def private(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    def make_private(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
         member.uname = member.gname = ""
         member.mode = 0o700 if member.mode & 0o100 else 0o600
@@ -17,7 +17,7 @@ def pack(archive: Path, members: Iterable[tuple[str, Path]], level: int) -> None
 
     with tarfile.open(archive, "w:gz", compresslevel=level, format=tarfile.GNU_FORMAT) as tar:
         for name, path in members:
-            tar.add(path.resolve(), name, filter=private)
+            tar.add(path.resolve(), name, filter=make_private)
 
 
 def sha256_of(path: Path) -> str:

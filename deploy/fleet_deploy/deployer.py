@@ -1,17 +1,16 @@
-"""From a host's address to a link with its agent, deploying the agent where it is absent."""
-
-from __future__ import annotations
+"""Connects to a host's agent, and first installs the agent if the host lacks it."""
 
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fleet_deploy.conda.pythons import Pythons
+from fleet_deploy.conda.pythons import PythonCache
 from fleet_deploy.installation import install
-from fleet_deploy.installation.bundle import Bundles, Platform, agent_version
+from fleet_deploy.installation.bundle import BundleCache, Platform, agent_version
 from fleet_deploy.installation.folders import agents_folder, check_folder
 from fleet_deploy.installation.survey import Machine, System, survey_machine, survey_python, survey_system
 from fleet_deploy.installation.uninstall import uninstall, uninstall_shared
@@ -23,19 +22,18 @@ from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
 from fleet_proto.schema.records_pb2 import SavedHost
 
-# For an agent on a host that has none. The coordinator's own, which is also what cells ask for by default.
+# The Python version that is shipped to a host with none. Cells default to this version too, so they can reuse it.
 _AGENT_PYTHON = f"3.{sys.version_info.minor}"
 
 
-class Report(Protocol):
+class ReportProgress(Protocol):
     def __call__(self, text: str, done: int = 0, total: int = 0, /) -> None: ...
 
 
-# Takes a step that has just succeeded ("login", "platform" or "folder"), and what it found.
+# Called with the name of a step that has succeeded ("login", "platform" or "folder"), and with what the step found.
 OnStepPassed = Callable[[str, str], None]
 
-
-# What to do where this version's agent is absent. The protocol only grows, so any version can be asked to collect.
+# What to do if the host lacks this version's agent. `fleet gc` can use any version, since the protocol only grows.
 DeployPolicy = Literal["as needed", "never", "use any version"]
 
 
@@ -45,11 +43,11 @@ class NotDeployed(FleetError):
 
 @dataclass
 class LeftoverFolders:
-    """A host's folders that are still there after it was undeployed."""
+    """The folders that `fleet undeploy` could not remove."""
 
-    # On other machines, and not visible from the one that was reached.
+    # Folders of other cluster nodes, which the node that was reached cannot see.
     unseen: list[str] = field(default_factory=list)
-    # With files in them that fleet did not make.
+    # Folders that hold files which fleet did not make.
     left: list[str] = field(default_factory=list)
 
 
@@ -58,7 +56,7 @@ def is_local(host: SavedHost) -> bool:
 
 
 async def _install_local(shell: Shell, folder: str, deploy: DeployPolicy) -> bool:
-    """False if that failed, as on a full disk, and an agent from before an upgrade would do."""
+    """Installs the local agent. If that fails (as on a full disk) and an older agent is acceptable, returns False."""
     try:
         await install.install_local(shell, folder)
     except FleetError:
@@ -76,17 +74,17 @@ class Deployer:
         ask: Ask = ask_nobody,
         heavy: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
-        """`heavy` is entered around work that would disturb a measurement on this machine."""
-        self.pythons = Pythons(cache)
+        """`heavy` makes a context manager that wraps work which would disturb a measurement on this machine."""
+        self.pythons = PythonCache(cache)
         self._local_folder = local_folder
-        self._bundles = Bundles(cache)
+        self._bundles = BundleCache(cache)
         self._credentials = Credentials(ask)
         self._heavy = heavy
 
     async def connect(
         self,
         host: SavedHost,
-        report: Report,
+        report: ReportProgress,
         deploy: DeployPolicy = "as needed",
         passed: OnStepPassed = lambda *_: None,
     ) -> Link:
@@ -118,33 +116,32 @@ class Deployer:
             await shell.close()
             raise
 
-    async def undeploy(self, host: SavedHost, report: Report) -> LeftoverFolders:
+    async def undeploy(self, host: SavedHost, report: ReportProgress) -> LeftoverFolders:
         shell = await self._open_shell(host, report)
         try:
-            machine, remains = await survey_machine(shell), LeftoverFolders()
+            machine, leftovers = await survey_machine(shell), LeftoverFolders()
             folders = dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders])
             for folder in folders:
                 here = folder.endswith(f"/{machine.key}")
                 outcome = await uninstall(shell, folder, is_this_machine=here)
                 if outcome == "left":
-                    remains.left.append(folder)
+                    leftovers.left.append(folder)
                 elif outcome == "absent" and not here:
-                    remains.unseen.append(folder)
+                    leftovers.unseen.append(folder)
             for root in dict.fromkeys(folder.rpartition("/")[0] for folder in folders):
                 if await uninstall_shared(shell, root) == "left":
-                    remains.left.append(f"{root}/{SHARED_FOLDER}")
-            return remains
+                    leftovers.left.append(f"{root}/{SHARED_FOLDER}")
+            return leftovers
         finally:
             await shell.close()
 
     def _root(self, host: SavedHost, machine: Machine) -> str:
         return str(self._local_folder) if is_local(host) else agents_folder(host, machine)
 
-    async def _open_shell(self, host: SavedHost, report: Report) -> Shell:
+    async def _open_shell(self, host: SavedHost, report: ReportProgress) -> Shell:
         if host.ssh:
-            from fleet_deploy.ssh.login import (
-                ssh_shell,  # A run on this machine alone never pays for importing asyncssh.
-            )
+            # Imported late, so that a purely local run loads no SSH code.
+            from fleet_deploy.ssh.login import ssh_shell
 
             shell = await ssh_shell(host.ssh, self._credentials, report)
         else:
@@ -157,22 +154,16 @@ class Deployer:
             raise
         return shell
 
-    async def _deploy(self, shell: Shell, system: System, shared: str, folder: str, report: Report) -> None:
+    async def _deploy(self, shell: Shell, system: System, shared: str, folder: str, report: ReportProgress) -> None:
         found = await survey_python(shell)
         async with self._heavy():
-            if found is None:
-                report(f"getting Python {_AGENT_PYTHON} from conda-forge, since the host has none for the agent")
-                packed = await self.pythons.packed(_AGENT_PYTHON, system.arch, system.libc)
-                size = packed.archive.stat().st_size
-                found = (
-                    _AGENT_PYTHON,
-                    await install.install_python(
-                        shell, shared, folder, packed, lambda sent: report("shipping Python", sent, size)
-                    ),
-                )
-            version, python = found
+            if found:
+                version, python = found
+            else:
+                version = _AGENT_PYTHON
+                report(f"getting Python {version} from conda-forge, since the host has none for the agent")
+                packed = await self.pythons.packed(version, system.arch, system.libc)
+                python = await install.install_python(shell, shared, folder, packed, partial(report, "shipping Python"))
             report(f"assembling the agent for {system.arch} and Python {version}")
             archive = await self._bundles.archive(Platform(system.arch, system.libc, version))
-            await install.install(
-                shell, folder, python, archive, lambda sent: report("deploying the agent", sent, archive.stat().st_size)
-            )
+            await install.install(shell, folder, python, archive, partial(report, "deploying the agent"))

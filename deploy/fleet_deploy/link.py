@@ -1,6 +1,6 @@
-"""gRPC through a bridge's stdin and stdout.
+"""Carries gRPC over the stdin and stdout of the bridge, the process on the host that relays to the agent.
 
-gRPC connects only to sockets, so a private one on the coordinator is joined to the shell that has become the bridge.
+gRPC connects only to sockets, so the coordinator listens on a private Unix socket and relays its bytes to the bridge.
 """
 
 from __future__ import annotations
@@ -20,21 +20,21 @@ from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Done
 from fleet_proto.schema.agent_pb2_grpc import AgentStub
 
-_LONGEST_TEMPORARY_FOLDER = 70
-_MOST_UNANSWERED = 3
+_MAX_TEMP_PATH_LENGTH = 70
+_MAX_UNANSWERED_PINGS = 3
 
 
 def socket_folder() -> str:
-    """A socket's path must be short. `fleet gc` needs one even when the disk is full, and then memory has to serve."""
+    """Makes a private folder whose path is short enough for a Unix socket."""
     for place in (os.environ.get("TMPDIR", ""), "/tmp"):
-        if place and len(os.path.abspath(place)) <= _LONGEST_TEMPORARY_FOLDER:
+        if place and len(os.path.abspath(place)) <= _MAX_TEMP_PATH_LENGTH:
             with contextlib.suppress(OSError):
                 return tempfile.mkdtemp(prefix="fleet-", dir=os.path.abspath(place))
-    return tempfile.mkdtemp(prefix="fleet-", dir="/dev/shm")
+    return tempfile.mkdtemp(prefix="fleet-", dir="/dev/shm")  # `fleet gc` must work when the disk is full.
 
 
 class Link:
-    """One connection to an agent. Once it is lost, every call on it fails as UNAVAILABLE."""
+    """One connection to an agent. After the connection is lost, every gRPC call fails with UNAVAILABLE."""
 
     def __init__(self, shell: Shell, login: str) -> None:
         self.login = login
@@ -43,10 +43,10 @@ class Link:
         self._folder = socket_folder()
         self._socket = f"{self._folder}/agent.sock"
         self._server: asyncio.Server | None = None
-        self._unanswered = 0
-        self._pumps: list[asyncio.Task[None]] = []
+        self._unanswered_pings = 0
+        self._tasks: list[asyncio.Task[None]] = []
         options = [*protocol.CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
-        # A refusal's reason travels as metadata, which by default gRPC drops at random from 8 KiB, and always from 16.
+        # Error details travel as metadata, which by default gRPC drops at random from 8 KiB, and always from 16 KiB.
         options.append(("grpc.max_metadata_size", 1 << 20))
         self._channel = grpc.aio.insecure_channel(
             f"unix:{self._socket}", [*options, ("grpc.default_authority", "agent")]
@@ -55,10 +55,10 @@ class Link:
 
     @classmethod
     async def open(cls, shell: Shell, folder: str, attached: bool) -> Link:
-        """An attached agent serves this link alone, and ends with it."""
+        """Replaces the shell with the bridge. With `attached`, the agent serves only this link, and exits with it."""
         hint = f"its log is {folder}/agent.log on that host; `fleet undeploy` and `fleet deploy` install it afresh"
         try:
-            greeting = await shell.become(
+            greeting = await shell.exec(
                 f"sh {quote(folder)}/start {'attach' if attached else 'connect'}", "fleet-bridge"
             )
         except LinkBroke:
@@ -69,36 +69,36 @@ class Link:
         if outcome != "ok":
             raise FleetError(f"the agent did not start: {rest}", hint)
         link = cls(shell, login=rest)
-        link._server = await asyncio.start_unix_server(link._join, link._socket, limit=1 << 20)
+        link._server = await asyncio.start_unix_server(link._on_grpc_connection, link._socket, limit=1 << 20)
         return link
 
-    def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The bridge carries one connection, so nothing more may connect.
+    def _on_grpc_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # The bridge carries a single connection, so refuse any further one.
         self._stop_listening()
 
-        async def outwards() -> None:
+        async def to_agent() -> None:
             with contextlib.closing(writer), contextlib.suppress(OSError):
                 while (data := await reader.read(1 << 20)) and await self._shell.write(data):
                     pass
 
-        async def inwards() -> None:
+        async def from_agent() -> None:
             with contextlib.closing(writer), contextlib.suppress(OSError):
                 while data := await self._shell.read():
-                    self._unanswered = 0
+                    self._unanswered_pings = 0
                     writer.write(data)
                     await writer.drain()
 
-        async def listen_for_life() -> None:
-            """SSH has keepalives of its own, but a scheduler's command or a frozen agent would hang for good."""
+        async def keep_alive() -> None:
+            """Drops a link that stops answering pings. SSH's keepalives miss a hung scheduler or a frozen agent."""
             with contextlib.closing(writer):
-                while self._unanswered < _MOST_UNANSWERED:
+                while self._unanswered_pings < _MAX_UNANSWERED_PINGS:
                     await asyncio.sleep(protocol.PING_SECONDS)
-                    self._unanswered += 1
+                    self._unanswered_pings += 1
                     with contextlib.suppress(grpc.aio.AioRpcError):
                         await self.stub.Ping(Done(), timeout=5)
                 writer.transport.abort()
 
-        self._pumps = [asyncio.create_task(pump()) for pump in (outwards, inwards, listen_for_life)]
+        self._tasks = [asyncio.create_task(task()) for task in (to_agent, from_agent, keep_alive)]
 
     def _stop_listening(self) -> None:
         if self._server:
@@ -111,6 +111,6 @@ class Link:
         self.closed = True
         await self._channel.close()
         self._stop_listening()
-        for pump in self._pumps:
-            pump.cancel()
+        for task in self._tasks:
+            task.cancel()
         await self._shell.close()

@@ -1,10 +1,8 @@
 """A POSIX shell on a host, driven through its stdin and stdout.
 
-One shell surveys the host, receives the agent and at last becomes the bridge. Scripts travel on stdin, so the user's
-login shell, whatever it is, has only to start `sh`, and nothing of ours stands on its command line.
+One shell surveys the host, receives the agent, and finally execs the bridge. Scripts are sent on stdin, so the user's
+login shell (of any kind) only has to start `sh`, and no script appears on a command line.
 """
-
-from __future__ import annotations
 
 import asyncio
 import contextlib
@@ -12,16 +10,20 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
+from fleet_deploy import subprocesses
 from fleet_proto.errors import FleetError, last_lines
 
-# How long a shell may take to end by itself, which includes ending an attached agent's trial.
+# How long a shell may take to exit after its stdin closes. An attached agent must end its trial in this time.
 CLOSE_SECONDS = 3
-_SCRIPT_SECONDS = 600
-_GREETING_PAUSE_SECONDS = 1
-# For login scripts that read stdin. A shell ignores those that are left.
+_SCRIPT_TIMEOUT_SECONDS = 600
+_HANDSHAKE_RETRY_SECONDS = 1
+# Padding for login scripts that read from stdin. `sh` ignores the empty lines that they leave.
 _EMPTY_LINES = "\n" * 32
+
+# Called with the bytes sent so far, and the total.
+OnSent = Callable[[int, int], None]
 
 
 class Reader(Protocol):
@@ -39,7 +41,7 @@ class ShellEnded(FleetError):
 
 
 class LinkBroke(ShellEnded):
-    """It ended without a word, so another try may succeed."""
+    """A working shell ended with no error message, which suggests a lost connection. A retry may succeed."""
 
 
 class Shell:
@@ -49,22 +51,29 @@ class Shell:
         stdout: Reader,
         stderr: Reader,
         close: Callable[[int], Awaitable[None]],
-        faults: tuple[type[Exception], ...] = (),
+        link_errors: tuple[type[Exception], ...] = (),
     ) -> None:
-        """`close` gets a process group to end on the host, or 0. `faults` are raised by a broken link."""
+        """`close` receives a process group to end on the host, or 0. `link_errors` are what a broken link raises."""
         self.on_error_line: Callable[[str], None] | None = None
         self._group = 0
         self._answered = False
         self._stdin = stdin
         self._stdout = stdout
         self._close = close
-        self._faults: tuple[type[Exception], ...] = (OSError, *faults)
-        self._mark = f"fleet-{os.urandom(6).hex()}"
+        self._link_errors: tuple[type[Exception], ...] = (OSError, *link_errors)
+        self._marker = f"fleet-{os.urandom(6).hex()}"
         self._errors = b""
-        self._listening = asyncio.create_task(self._listen(stderr))
+        self._stderr_task = asyncio.create_task(self._collect_stderr(stderr))
 
-    async def _listen(self, stderr: Reader) -> None:
-        with contextlib.suppress(*self._faults):
+    @classmethod
+    def of_process(cls, process: asyncio.subprocess.Process, close: Callable[[int], Awaitable[None]]) -> Self:
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        return cls(process.stdin, process.stdout, process.stderr, close)
+
+    async def _collect_stderr(self, stderr: Reader) -> None:
+        with contextlib.suppress(*self._link_errors):
             while data := await stderr.read(65536):
                 self._errors = (self._errors + data)[-8192:]
                 if self.on_error_line and data.strip():
@@ -72,94 +81,96 @@ class Shell:
 
     @property
     def errors(self) -> str:
-        """The end of what has come on stderr."""
+        """The last few kilobytes of the shell's stderr."""
         return self._errors.decode(errors="replace")
 
     async def close(self) -> None:
         try:
             await self._close(self._group)
         finally:
-            self._listening.cancel()
+            self._stderr_task.cancel()
 
     async def read(self) -> bytes:
-        """Empty once the link is gone."""
+        """Returns the next bytes of stdout, or b"" if the link is lost."""
         try:
             return await self._stdout.read(1 << 20)
-        except self._faults:
+        except self._link_errors:
             return b""
 
     async def write(self, data: bytes) -> bool:
-        """False once the link is gone."""
+        """Sends bytes to stdin, and returns False if the link is lost."""
         try:
             self._stdin.write(data)
             await self._stdin.drain()
-        except self._faults:
+        except self._link_errors:
             return False
         return True
 
-    async def greet(self, seconds: float | None, excused: Callable[[], bool] = lambda: False) -> None:
-        """Wait until `sh` is what reads stdin. A pause at whose end the shell is `excused` does not count.
+    async def handshake(self, seconds: float | None, is_prompting: Callable[[], bool] = lambda: False) -> None:
+        """Waits until `sh` reads stdin. Time during which `is_prompting()` is true does not count towards `seconds`.
 
-        A login script may take any part of the input, so the greeting is repeated, and is harmless if cut anywhere.
+        A login script may consume any part of stdin, so the test command is repeated, and its fragments are harmless.
         """
-        mark, waited = f"fleet-{os.urandom(6).hex()}", 0
-        answer = asyncio.create_task(self._read_until(mark))
+        marker, waited = f"fleet-{os.urandom(6).hex()}", 0
+        answer = asyncio.create_task(self._read_until(marker))
         try:
             while not answer.done():
                 if seconds is not None and waited >= seconds:
-                    raise self._silence(seconds)
-                await self.write(f"{_EMPTY_LINES}echo\necho {mark} $0\n".encode())
-                await asyncio.wait([answer], timeout=_GREETING_PAUSE_SECONDS)
-                if not excused():
-                    waited += _GREETING_PAUSE_SECONDS
+                    raise self._timeout_error(seconds)
+                await self.write(f"{_EMPTY_LINES}echo\necho {marker} $0\n".encode())
+                await asyncio.wait([answer], timeout=_HANDSHAKE_RETRY_SECONDS)
+                if not is_prompting():
+                    waited += _HANDSHAKE_RETRY_SECONDS
         finally:
             answer.cancel()
-        if os.path.basename(answer.result()[1]) != "sh":  # A login script has started another shell, as by `exec zsh`.
-            await self.write(f"exec sh -c 'echo; echo {self._mark}; exec sh'\n".encode())
-            await self._until(self._mark)
+        if os.path.basename(answer.result()[1]) != "sh":  # A login script switched shells, as with `exec zsh`.
+            await self.write(f"exec sh -c 'echo; echo {self._marker}; exec sh'\n".encode())
+            await self._wait_for(self._marker)
 
-    async def run(self, script: str, patient: bool = False) -> tuple[int, str]:
-        """The script's exit status and its output. Only a `patient` call waits without end."""
-        await self._send(f"echo; echo {self._mark}; (\n{script}\n) </dev/null 2>&1; printf '\\n{self._mark} %d\\n' $?")
-        await self._until(self._mark, patient)
-        output, status = await self._until(self._mark, patient)
+    async def run(self, script: str, no_timeout: bool = False) -> tuple[int, str]:
+        """Runs a script, and returns its exit status and its combined stdout and stderr."""
+        await self._send(
+            f"echo; echo {self._marker}; (\n{script}\n) </dev/null 2>&1; printf '\\n{self._marker} %d\\n' $?"
+        )
+        await self._wait_for(self._marker, no_timeout)
+        output, status = await self._wait_for(self._marker, no_timeout)
         return int(status), output.strip()
 
-    async def feed(self, script: str, file: Path, on_sent: Callable[[int], None]) -> str:
-        """Run a script that reads exactly this file from stdin, and return its output.
+    async def feed(self, script: str, file: Path, on_sent: OnSent) -> str:
+        """Runs a script that reads exactly `file` from stdin, and returns the script's output.
 
-        If it fails the shell exits, lest it run the rest of the file.
+        If the script fails, the shell exits, so that it cannot execute the rest of the file as commands.
         """
-        await self._send(f"echo {self._mark}; (\n{script}\n) 2>&1 || exit; printf '\\n{self._mark}\\n'")
-        await self._until(self._mark)
+        await self._send(f"echo {self._marker}; (\n{script}\n) 2>&1 || exit; printf '\\n{self._marker}\\n'")
+        await self._wait_for(self._marker)
         with file.open("rb") as source:
             while (data := source.read(1 << 20)) and await self.write(data):
-                on_sent(source.tell())
-        return (await self._until(self._mark))[0].strip()
+                on_sent(source.tell(), file.stat().st_size)
+        return (await self._wait_for(self._marker))[0].strip()
 
-    async def become(self, command: str, greeting: str) -> str:
-        """Replace the shell by a command, and return the rest of the line with which it greets."""
+    async def exec(self, command: str, greeting: str) -> str:
+        """Replaces the shell with a command, and returns the rest of the output line that starts with `greeting`."""
         await self._send(f"exec {command}")
-        return (await self._until(greeting))[1]
+        return (await self._wait_for(greeting))[1]
 
-    async def hand_over(self, command: str) -> None:
-        """Run a command that starts another shell, and speak to that from now on."""
-        await self._send(f"echo; echo {self._mark} $$; {command}\nexit")
-        self._group = int((await self._until(self._mark))[1])
+    async def enter_nested_shell(self, command: str) -> None:
+        """Runs a command that starts another shell, which then receives all further scripts."""
+        await self._send(f"echo; echo {self._marker} $$; {command}\nexit")
+        self._group = int((await self._wait_for(self._marker))[1])
 
     async def _send(self, script: str) -> None:
-        # In braces, the shell reads all of it before it runs any, and leaves what follows to the script.
+        # Braces make the shell read the whole script before running it, which leaves the rest of stdin to the script.
         await self.write(f"{{ {script}\n}}\n".encode(errors="surrogateescape"))
 
-    async def _until(self, mark: str, patient: bool = False) -> tuple[str, str]:
-        """The text before a line that starts with the mark, and the rest of that line."""
+    async def _wait_for(self, marker: str, no_timeout: bool = False) -> tuple[str, str]:
+        """Returns the output before the next line that starts with `marker`, and the rest of that line."""
         try:
-            async with asyncio.timeout(None if patient else _SCRIPT_SECONDS):
-                return await self._read_until(mark)
+            async with asyncio.timeout(None if no_timeout else _SCRIPT_TIMEOUT_SECONDS):
+                return await self._read_until(marker)
         except TimeoutError:
-            raise self._silence(_SCRIPT_SECONDS) from None
+            raise self._timeout_error(_SCRIPT_TIMEOUT_SECONDS) from None
 
-    def _silence(self, seconds: float) -> FleetError:
+    def _timeout_error(self, seconds: float) -> FleetError:
         return FleetError(
             f"the login succeeded, but its shell did not answer in {seconds} s",
             "look for a home on a dead file server, or for a command in a login script, such as ~/.bashrc, that "
@@ -167,52 +178,44 @@ class Shell:
             last_lines(self.errors, 5),
         )
 
-    async def _read_until(self, mark: str) -> tuple[str, str]:
+    async def _read_until(self, marker: str) -> tuple[str, str]:
         text = ""
         while True:
             try:
                 line = (await self._stdout.readline()).decode(errors="surrogateescape")
-            except ValueError:  # A line too long for the reader's buffer, which has dropped it.
+            except ValueError:  # The reader dropped a line that was too long for its buffer.
                 continue
-            except self._faults:
+            except self._link_errors:
                 line = ""
             if not line:
-                await asyncio.wait([self._listening], timeout=1)
-                said = last_lines(self.errors + text, 5)
-                if self._answered and not said:
+                await asyncio.wait([self._stderr_task], timeout=1)
+                messages = last_lines(self.errors + text, 5)
+                if self._answered and not messages:
                     raise LinkBroke("the connection was lost", "check the link, and try again")
-                raise ShellEnded("the host's shell ended early", "check that a login there can run `sh`", said)
-            if line.startswith(mark):
-                # What login scripts wrote explains nothing that goes wrong later.
-                self._errors, self._answered = self._errors if self.on_error_line else b"", True
-                return text, line[len(mark) :].strip()
+                raise ShellEnded("the host's shell ended early", "check that a login there can run `sh`", messages)
+            if line.startswith(marker):
+                self._answered = True
+                if not self.on_error_line:
+                    self._errors = b""  # Output of login scripts would only confuse a later error message.
+                return text, line[len(marker) :].strip()
             text = (text + line)[-65536:]
 
 
-def group_ending(group: int) -> str:
-    """The input for a second shell on a host that ends a process group there."""
+def kill_group_script(group: int) -> str:
+    """Returns the stdin for a second shell on the host, which sends SIGTERM to a process group."""
     return f"{_EMPTY_LINES}kill -TERM -{group}\n"
 
 
 async def local_shell() -> Shell:
-    # In a session of its own, so that Ctrl-C leaves the link up for the clean-up.
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        "/bin/sh", stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=1 << 20
-    )
-    stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
-    assert stdin
-    assert stdout
-    assert stderr
+    process = await subprocesses.start(["/bin/sh"])
 
     async def close(_group: int) -> None:
-        stdin.close()
-        # A job that is still queued reads no stdin, and gives up its place only on a signal.
+        assert process.stdin
+        process.stdin.close()
+        # A scheduler's job that is still queued does not read stdin, and leaves the queue only on a signal.
         for number, seconds in ((signal.SIGTERM, CLOSE_SECONDS), (signal.SIGKILL, 3 * CLOSE_SECONDS)):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), seconds)
+            if await subprocesses.exits_within(process, seconds):
                 return
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, number)
+            subprocesses.signal_group(process, number)
 
-    return Shell(stdin, stdout, stderr, close)
+    return Shell.of_process(process, close)

@@ -1,50 +1,43 @@
-"""Runs a program on the coordinator, and ends all of it if the caller is cancelled."""
+"""Starts, waits for and signals subprocesses on the coordinator."""
 
 import asyncio
 import contextlib
 import os
 import signal
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 
 
-async def run_program(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> tuple[int, str]:
-    """Its exit status, and what it wrote to stderr."""
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        cwd=folder,
-        env=variables,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
-        start_new_session=True,
+async def start(command: Sequence[str], env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Process:
+    """Starts a piped subprocess in its own session, so that Ctrl-C does not cut a link that clean-up still needs."""
+    return await asyncio.create_subprocess_exec(
+        *command, cwd=cwd, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True, limit=1 << 20
     )
-    _, errors = await _communicate(process)
-    return await process.wait(), errors.decode(errors="replace")
 
 
-async def program_output(command: Sequence[str], variables: Mapping[str, str], text: str) -> str:
-    """What it prints when it is given the text. Empty if it fails, or is not installed."""
+async def run(
+    command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, stdin: str = ""
+) -> CompletedProcess[str]:
+    """Runs a subprocess to its end. If the caller is cancelled, the whole process group is killed."""
+    process = await start(command, env, cwd)
     try:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            env=variables,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
-            start_new_session=True,
-        )
-    except OSError:
-        return ""
-    output, _ = await _communicate(process, f"{text}\n".encode())
-    return "" if process.returncode else output.decode(errors="replace")
-
-
-async def _communicate(process: asyncio.subprocess.Process, given: bytes | None = None) -> tuple[bytes, bytes]:
-    try:
-        return await process.communicate(given)
+        stdout, stderr = (data.decode(errors="replace") for data in await process.communicate(stdin.encode()))
     except asyncio.CancelledError:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        signal_group(process, signal.SIGKILL)
         await process.wait()
         raise
+    return CompletedProcess(command, await process.wait(), stdout, stderr)
+
+
+async def exits_within(process: Process, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)
+        return True
+    return False
+
+
+def signal_group(process: Process, number: signal.Signals) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from fleet_deploy.shell import Shell, ShellEnded
 from fleet_proto.errors import FleetError
 
-# Otherwise srun holds back small messages for good, and a login's variables may have it label or redirect them.
+# By default srun buffers small messages indefinitely. The login's variables may also make it label or redirect them.
 _PLAIN_STDIO = "SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; unset SLURM_LABELIO SLURM_STDINMODE SLURM_STDOUTMODE"
 
 
 async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -> None:
-    """Afterwards the shell is one on that machine. It returns only when a queued job has started."""
+    """Moves the shell to the machine that `command` reaches. If a scheduler queues the job, waits until it starts."""
     name = command.split()[0]
 
-    def tell(line: str) -> None:
+    def report_stderr(line: str) -> None:
         report(f"queued: {line}" if "queued" in line else line)
 
     report(f"waiting for {name}")
-    shell.on_error_line = tell
+    shell.on_error_line = report_stderr
     try:
-        await shell.hand_over(f"{_PLAIN_STDIO}; {command} sh")
-        await shell.greet(None)
+        await shell.enter_nested_shell(f"{_PLAIN_STDIO}; {command} sh")
+        await shell.handshake(None)
     except ShellEnded as error:
         raise FleetError(
             f"the job was refused: `{command}` ended without giving a shell",

@@ -1,4 +1,4 @@
-"""Packages from conda-forge, as the coordinator asks fleet_deploy.conda.worker for them."""
+"""Gets packages from conda-forge, by running `fleet_deploy.conda.worker` as a subprocess."""
 
 import json
 import os
@@ -7,11 +7,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_deploy.subprocesses import run_program
+from fleet_deploy import subprocesses
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import launcher_for
 
-# An exit status of fleet_deploy.conda.worker.
+# The worker's exit status when no package satisfies the request.
 UNSOLVABLE = 4
 SUBDIRS = {
     ("glibc", "x86_64"): "linux-64",
@@ -26,11 +26,11 @@ class ChannelFailed(FleetError):
 
 
 @dataclass(frozen=True)
-class Unpacked:
+class UnpackedPackage:
     prefix: Path
-    # With its version and build.
+    # As "NAME VERSION BUILD".
     name: str
-    # From the prefix: the package's own files, and those of its dependencies.
+    # Paths relative to `prefix`: the package's own files, and the files of its dependencies.
     own_files: list[str]
     other_files: list[str]
 
@@ -40,16 +40,16 @@ def channel() -> str:
 
 
 async def run_conda(what: str, arguments: list[str], cache: Path, folder: Path) -> list[str] | None:
-    """None when it is done, or else the solver's reasons why nothing fits."""
+    """Runs the worker. Returns None on success, or the solver's explanation if no package satisfies the request."""
     command = [sys.executable, "-m", "fleet_deploy.conda.worker", *arguments, str(cache / "conda"), str(folder)]
-    status, errors = await run_program([*launcher_for(cache), *command], folder, os.environ)
-    if status not in (0, UNSOLVABLE):
+    done = await subprocesses.run([*launcher_for(cache), *command], os.environ, folder)
+    if done.returncode not in (0, UNSOLVABLE):
         raise ChannelFailed(
             f"cannot get {what} from conda-forge",
             "this machine must reach conda-forge, or the mirror of it that FLEET_CONDA_CHANNEL names",
-            last_lines(errors, 4),
+            last_lines(done.stderr, 4),
         )
-    return last_lines(errors, 6) if status else None
+    return last_lines(done.stderr, 6) if done.returncode else None
 
 
 def _subdir(arch: str, libc: str) -> str:
@@ -59,20 +59,20 @@ def _subdir(arch: str, libc: str) -> str:
 
 
 async def versions(name: str, arch: str, libc: str, cache: Path, folder: Path) -> list[str]:
-    """The oldest first."""
+    """Returns a package's versions, oldest first."""
     if await run_conda(name, ["versions", name, _subdir(arch, libc)], cache, folder) is not None:
         return []
     return list(json.loads((folder / "versions.json").read_text()))
 
 
-async def unpack(spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> Unpacked:
-    """A package and its dependencies, in an empty folder."""
+async def unpack(spec: str, arch: str, libc: str, libc_version: str, cache: Path, folder: Path) -> UnpackedPackage:
+    """Installs a package and its dependencies into the empty `folder`."""
     await _solve("package", spec, arch, libc, libc_version, cache, folder)
-    return Unpacked(folder / "prefix", **json.loads((folder / "package.json").read_text()))
+    return UnpackedPackage(folder / "prefix", **json.loads((folder / "package.json").read_text()))
 
 
 async def builds(spec: str, arch: str, libc: str, libc_version: str, cache: Path) -> str:
-    """The files that `unpack` would take now, with their hashes. None is downloaded."""
+    """Returns the names and hashes of the files that `unpack` would install now, without downloading them."""
     with tempfile.TemporaryDirectory(prefix="fleet-conda-") as folder:
         await _solve("builds", spec, arch, libc, libc_version, cache, Path(folder))
         return Path(folder, "builds.txt").read_text()

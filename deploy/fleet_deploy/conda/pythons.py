@@ -1,4 +1,4 @@
-"""Interpreters to ship to hosts that have no fitting one."""
+"""Packs Python interpreters from conda-forge, for hosts that lack the version that is needed."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ class PackedPython:
 
     @property
     def folder(self) -> str:
-        """Its place in a host's shared folder."""
+        """The interpreter's folder, relative to the host's shared folder."""
         return f"pythons/{self.sha256[:16]}"
 
     @property
@@ -30,8 +30,8 @@ class PackedPython:
         return Interpreter(path=f"{self.folder}/bin/python3", version=self.version, abi=abi, identity=self.sha256)
 
 
-class Pythons:
-    """Each is packed once, however many hosts wait for it."""
+class PythonCache:
+    """Packs each interpreter once, even if many hosts ask for it at the same time."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache
@@ -41,7 +41,7 @@ class Pythons:
         subdir = SUBDIRS.get((libc, arch))
         if subdir is None:
             raise FleetError(f"conda-forge has no Python for {arch} with {libc}", f"install Python {version} there")
-        # A build for the oldest glibc serves every host, and makes them alike.
+        # Prefer the build for the oldest glibc: it runs on every host, so all hosts get the same interpreter.
         for glibc in dict.fromkeys(["2.17", libc_version if libc == "glibc" else "2.17"]):
             folder = self._cache / "pythons" / f"{version}-{subdir}-{glibc}"
             async with self._packing:

@@ -5,7 +5,7 @@
     python -m fleet_deploy.conda.worker builds SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
     python -m fleet_deploy.conda.worker versions NAME SUBDIR CACHE OUTPUT_FOLDER
 
-It is a program of its own, because the solver takes hundreds of megabytes that a coordinator should not keep.
+It runs as a subprocess, because the solver uses hundreds of megabytes that the coordinator should not keep.
 """
 
 import asyncio
@@ -23,12 +23,12 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 from fleet_deploy.archives import pack
 from fleet_deploy.conda.packages import UNSOLVABLE, channel
 
-_UNUSED = (
+_LEFT_OUT_OF_PYTHON = (
     *("conda-meta", "share", "man", "sbin", "compiler_compat", "*-conda*-linux-gnu", "lib/*.a", "lib/pkgconfig"),
     *("lib/cmake", "lib/icu", "lib/terminfo", "lib/*tcl*", "lib/tk*", "lib/libtk*", "lib/tdbc*", "lib/thread*"),
     *("lib/python3*/test", "lib/python3*/idlelib", "lib/python3*/tkinter", "lib/python3*/ensurepip"),
     *("lib/python3*/config-*/*.a", "lib/python3*/site-packages/*", "lib/lib*san.so*"),
-    # This folder is searched before the host's own, so an OpenMP runtime here would replace the one being measured.
+    # lib/ is searched before the host's folders, so an OpenMP runtime here would replace the one being measured.
     "lib/libgomp*",
 )
 
@@ -57,7 +57,7 @@ async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output:
         cache_dir=Path(cache, "packages"),
         execute_link_scripts=False,
         show_progress=False,
-        # The prefix is written into some libraries, whose hashes must not vary with a temporary folder's name.
+        # Some libraries embed the prefix, and their hashes must not depend on a temporary folder's name.
         alternative_target_prefix="/nonexistent",
     )
     installed = [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
@@ -84,7 +84,7 @@ async def list_versions(name: str, subdir: str, cache: str, output: str) -> None
 
 
 async def pack_python(version: str, subdir: str, glibc: str, cache: str, output: str) -> None:
-    # grpcio and most wheels take libstdc++ for granted, and a host with no Python may well lack it.
+    # grpcio and most wheels need libstdc++, which a host without Python may lack.
     specs = [f"python {version}.*", *(["libstdcxx-ng"] if subdir.startswith("linux") else [])]
     records = await _solve(specs, subdir, glibc, cache)
     prefix = Path(output, "python")
@@ -94,7 +94,7 @@ async def pack_python(version: str, subdir: str, glibc: str, cache: str, output:
     others = [
         path for folder in ("bin", "include") for path in (prefix / folder).iterdir() if path.name[:6] != "python"
     ]
-    for path in [*others, *(path for pattern in _UNUSED for path in prefix.glob(pattern))]:
+    for path in [*others, *(path for pattern in _LEFT_OUT_OF_PYTHON for path in prefix.glob(pattern))]:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:

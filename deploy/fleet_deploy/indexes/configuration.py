@@ -1,6 +1,4 @@
-"""Where packages come from: the user's uv configuration, then pip's, which uv itself does not read."""
-
-from __future__ import annotations
+"""Reads the user's package indexes from uv's configuration, and then from pip's, which uv itself ignores."""
 
 import configparser
 import functools
@@ -27,13 +25,13 @@ class Indexes:
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
-    # pip takes the best version from all of its indexes, and so does a spec. uv's own default stops at the first.
+    # Like pip, take the best version from all indexes. uv's default stops at the first index that has the package.
     strategy: str = "unsafe-best-match"
-    # How to connect, as variables that uv understands.
+    # Settings for TLS, proxies and keyrings, as environment variables for uv.
     connection: dict[str, str] = field(default_factory=dict)
     # Every `[[index]]` of uv's configuration, with its credentials, whether or not a cell uses it.
     declared: tuple[str, ...] = field(default=(), repr=False)
-    # Those among them with `authenticate = "always"`.
+    # The declared indexes that have `authenticate = "always"`.
     always_authenticated: tuple[str, ...] = field(default=(), repr=False)
 
     @property
@@ -46,7 +44,7 @@ class Indexes:
 
 
 def with_userinfo(url: str, userinfo: str) -> str:
-    """In place of any `user:password` that the address has."""
+    """Returns the URL with its `user:password` part replaced by `userinfo`, or removed if `userinfo` is empty."""
     return re.sub(r"(?<=://)([^/?#]*@)?", lambda _: f"{userinfo}@" if userinfo else "", url, count=1)
 
 
@@ -56,10 +54,10 @@ def configured_indexes() -> Indexes:
 
     def from_pip(key: str) -> tuple[str, ...]:
         urls = (as_url(location, Path.cwd()) for location in pip.get(key, "").split())
-        # pip passes over a folder that is not there, where uv would stop.
+        # pip skips a folder that does not exist, whereas uv would fail.
         return tuple(url for url in urls if (path := local_path(url)) is None or path.exists())
 
-    # uv can ask only the `keyring` command, which reads the same stores as the module that pip may import.
+    # uv can only call the `keyring` command, which reads the same stores as the `keyring` module that pip imports.
     pip_keyring = "subprocess" if pip.get("keyring-provider", "disabled") != "disabled" else ""
     connection = {
         "SSL_CERT_FILE": os.environ.get("SSL_CERT_FILE") or pip.get("cert", ""),
@@ -86,13 +84,13 @@ def configured_indexes() -> Indexes:
 
 
 def _uses_system_keychain(uv: dict[str, Any]) -> bool:
-    """For `uv auth login`. It is the only one of uv's preview features that fleet passes on."""
+    """Returns whether `uv auth login` uses the system's keychain. No other preview feature of uv is passed on."""
     features = f"{os.environ.get('UV_PREVIEW_FEATURES', '')} {uv.get('preview-features', '')}"
     return "native-auth" in features or os.environ.get("UV_PREVIEW", str(uv.get("preview"))).lower() in _TRUE
 
 
 def _config_folders() -> list[Path]:
-    """From the system's to the user's, so that later ones win."""
+    """Returns the XDG configuration folders, from the lowest priority (the system's) to the highest (the user's)."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     return [*map(Path, reversed(system)), Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")]
 
@@ -126,13 +124,13 @@ def _uv_settings() -> dict[str, Any]:
 
 
 def _named_index(entry: str) -> dict[str, Any]:
-    """From `URL` or `NAME=URL`."""
+    """Parses `URL` or `NAME=URL`."""
     named = re.fullmatch(r"([\w.-]+)=(.*)", entry)
     return {"name": named[1], "url": named[2]} if named else {"url": entry}
 
 
 def _add_uv_layer(settings: dict[str, Any], layer: dict[str, Any], folder: Path) -> None:
-    """As in uv, a later layer's lists go in front of an earlier one's, and its other settings replace them."""
+    """Merges `layer` into `settings` as uv does: its lists are prepended, and its other settings replace old ones."""
     lists = {key: [as_url(url, folder) for url in layer.pop(key, [])] for key in ("extra-index-url", "find-links")}
     lists |= {"declared": [], "always-authenticated": []}
     for index in reversed(layer.pop("index", [])):

@@ -1,4 +1,4 @@
-"""Reads a netrc file. Python's own reader gives up on files that uv takes, such as one with a line `#machine old`."""
+"""Reads a netrc file. The standard library's `netrc` rejects files that uv accepts, as with a line `#machine old`."""
 
 import os
 import re
@@ -10,7 +10,7 @@ _MACRO = re.compile(r"\s*macdef\s.*?(\n\n|\Z)", re.DOTALL)
 
 
 def netrc_login(host: str) -> tuple[str, str] | None:
-    """The user and the password for a host, or else the default ones. Others may be able to read the file."""
+    """Returns the user and the password for a host, or else the `default` entry's. File permissions are not checked."""
     files = (os.path.expanduser(file) for file in (os.environ.get("NETRC", ""), "~/.netrc"))
     try:
         entries = _entries(Path(next(filter(os.path.exists, files), os.devnull)).read_text("utf-8", "replace"))
@@ -23,13 +23,13 @@ def netrc_login(host: str) -> tuple[str, str] | None:
 def _entries(text: str) -> dict[str, dict[str, str]]:
     entries: dict[str, dict[str, str]] = {}
     entry: dict[str, str] = {}
-    keyword, place = "", 0
-    while word := _WORD.match(text, place):
-        # A value may start with `#`.
-        if not keyword and (skipped := _COMMENT.match(text, place) or _MACRO.match(text, place)):
-            place = skipped.end()
+    keyword, position = "", 0
+    while word := _WORD.match(text, position):
+        # `#` starts a comment only where a keyword is expected, since a password may start with `#`.
+        if not keyword and (skipped := _COMMENT.match(text, position) or _MACRO.match(text, position)):
+            position = skipped.end()
             continue
-        value, place = re.sub(r"\\(.)", r"\1", word[2] or word[1]), word.end()
+        value, position = re.sub(r"\\(.)", r"\1", word[2] or word[1]), word.end()
         if keyword == "machine" or (not keyword and value == "default"):
             entry = entries[value] = {}
             keyword = ""

@@ -1,6 +1,4 @@
-"""Assembles the agent for a host's platform: fleet's files as installed here, their dependencies, uv and py-spy."""
-
-from __future__ import annotations
+"""Builds the agent's archive for a host's platform: fleet's installed files, their dependencies, uv and py-spy."""
 
 import asyncio
 import contextlib
@@ -34,7 +32,7 @@ class Platform:
 
 
 def installed_at(module: str) -> Path:
-    """The folder on sys.path that holds a module, found without importing it."""
+    """Returns the folder on sys.path that holds a module, without importing the module."""
     spec = importlib.util.find_spec(module)
     if spec is None or spec.origin is None:
         raise FleetError(f"this installation of fleet lacks {module}", "install fleet again")
@@ -56,8 +54,8 @@ def agent_version() -> str:
     return digest.hexdigest()[:12]
 
 
-class Bundles:
-    """Each platform's archive is assembled once, however many hosts wait for it."""
+class BundleCache:
+    """Builds each platform's archive once, even if many hosts ask for it at the same time."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache
@@ -91,14 +89,14 @@ class Bundles:
 
         try:
             await install("lib", platform.tag, platform.python, *_REQUIREMENTS)
-            # The build for musl is static, so it runs whatever libraries and Python a host has.
+            # uv's musl build is statically linked, so it needs none of the host's libraries.
             await install("uv", f"{platform.arch}-unknown-linux-musl", "3.11", f"uv>=0.10.12,<={version('uv')}")
         except UvFailed as error:
             raise FleetError(
                 f"cannot assemble the agent for {platform.arch} and Python {platform.python}: {error.message}",
                 "this machine must reach a package index; fleet uses the one in your uv or pip configuration",
             ) from None
-        # A host without it lacks only Python's stacks, and says so.
+        # py-spy is optional: without it, a host reports that it cannot sample Python stacks.
         with contextlib.suppress(UvFailed):
             await install("py-spy", platform.tag, "3.11", _PY_SPY)
 

@@ -1,4 +1,4 @@
-"""The folder that holds the agents on a host: where it is, and whether it will do."""
+"""Chooses the folder for the agents on a host, and checks that it is usable."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import SavedHost
 
-# The agent with an interpreter, twice over while they are unpacked.
+# Room for the agent and an interpreter, twice over while they are unpacked.
 NEEDED_MEGABYTES = 150
 
-# Prints why the folder in $1 will not do, or nothing. Hosts that share a home each check it under their own $probe.
-_FAULT = f"""
+# `fault FOLDER` prints why the folder is unusable, or nothing. The name $probe is random, since hosts may share a home.
+_FAULT_FUNCTION = f"""
 fault() (
     umask 077
     [ ! -e "$1" ] || {{ [ -O "$1" ] && [ ! -L "$1" ]; }} || {{ echo "belongs to another user"; exit; }}
@@ -28,7 +28,7 @@ fault() (
 )
 """
 
-_ALTERNATIVE = """
+_FIND_ALTERNATIVE = """
 for place in "$SCRATCH" "/scratch/$USER" /scratch /local /data /var/tmp /tmp; do
     [ -d "$place" ] && [ -w "$place" ] || continue
     said=$(fault "$place/.fleet-$probe")
@@ -39,7 +39,7 @@ done
 
 
 def agents_folder(host: SavedHost, machine: Machine) -> str:
-    """A chosen folder may be one that all users share, so each gets a name of their own in it."""
+    """Returns the agents' folder. Under a folder that the user chose, which may be shared, its name has the user id."""
     if not host.folder:
         return f"{machine.home}/.fleet-agent"
     folder = host.folder if host.folder.startswith("/") else f"{machine.home}/{re.sub(r'^~(/|$)', '', host.folder)}"
@@ -47,14 +47,14 @@ def agents_folder(host: SavedHost, machine: Machine) -> str:
 
 
 async def check_folder(shell: Shell, host: SavedHost, folder: str) -> None:
-    prelude = f"probe=check-{os.urandom(4).hex()}\n{_FAULT}"
+    prelude = f"probe=check-{os.urandom(4).hex()}\n{_FAULT_FUNCTION}"
     _, fault = await shell.run(f"{prelude}fault {quote(folder)}")
     if fault:
-        _, output = await shell.run(f"{prelude}[ ! -O {quote(folder)} ] || rmdir {quote(folder)}{_ALTERNATIVE}")
-        raise FleetError(f"{folder} {fault}", _offer(host, re.search(r"^other=(.*)$", output, re.MULTILINE)))
+        _, output = await shell.run(f"{prelude}[ ! -O {quote(folder)} ] || rmdir {quote(folder)}{_FIND_ALTERNATIVE}")
+        raise FleetError(f"{folder} {fault}", _hint(host, re.search(r"^other=(.*)$", output, re.MULTILINE)))
 
 
-def _offer(host: SavedHost, other: re.Match[str] | None) -> str:
+def _hint(host: SavedHost, other: re.Match[str] | None) -> str:
     command = f"`{_deploy_command(host)} --folder {quote(other[1]) if other else 'PATH'}`"
     if other:
         return f"{other[1]} would do: run {command}"

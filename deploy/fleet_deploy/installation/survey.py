@@ -1,6 +1,4 @@
-"""What a shell can learn of a host before an agent is there."""
-
-from __future__ import annotations
+"""Finds out a host's identity, platform and Python with shell commands, before any agent is there."""
 
 import hashlib
 import re
@@ -10,7 +8,7 @@ from dataclasses import dataclass
 from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError, last_lines
 
-# Every connection begins with this, so on Linux it starts no program.
+# Every connection runs this script, so for speed it uses only shell built-ins on Linux.
 _MACHINE = """
 read -r name </proc/sys/kernel/hostname || name=$(uname -n)
 read -r id </etc/machine-id
@@ -23,8 +21,8 @@ printf 'system=%s\\narch=%s\\n' "$(uname -s)" "$(uname -m)"
 if glibc=$(getconf GNU_LIBC_VERSION); then echo "glibc=${glibc#* }"; else ls /lib/ld-musl-* && echo musl=yes; fi
 """
 
-# Prints nothing unless grpcio will load, which takes libstdc++ from the system.
-_FIT_FOR_THE_AGENT = """
+# Prints nothing unless this Python can load grpcio, which needs the system's libstdc++.
+_CHECK_PYTHON = """
 import ctypes, os, sys, zlib
 assert sys.implementation.name == "cpython" and sys.version_info >= (3, 7) and sys.abiflags in ("", "m")
 ctypes.CDLL("libstdc++.so.6")
@@ -32,10 +30,10 @@ print("python=" + os.path.realpath(sys.executable))
 print("version=%d.%d" % sys.version_info[:2])
 """
 
-_PYTHON = f"""
+_FIND_PYTHON = f"""
 for python in python3 /usr/bin/python3 {" ".join(f"python3.{minor}" for minor in range(15, 6, -1))} python \\
     /usr/libexec/platform-python; do
-    "$python" -I -c {shlex.quote(_FIT_FOR_THE_AGENT)} 2>/dev/null && break
+    "$python" -I -c {shlex.quote(_CHECK_PYTHON)} 2>/dev/null && break
 done
 """
 
@@ -45,7 +43,7 @@ class Machine:
     name: str
     home: str
     user_id: str
-    # Names this machine's folder, since the hosts of a cluster share one home.
+    # The name of this machine's own folder. Each machine needs one, since a cluster's nodes share a home.
     key: str
 
 
@@ -54,7 +52,7 @@ class System:
     name: str
     arch: str
     libc: str
-    # Empty where the host has no getconf.
+    # Empty if the host has no `getconf`.
     libc_version: str
 
 
@@ -95,6 +93,6 @@ def check_platform(system: System) -> None:
 
 
 async def survey_python(shell: Shell) -> tuple[str, str] | None:
-    """The minor version and the path of an interpreter that can run the agent."""
-    found = _fields((await shell.run(_PYTHON))[1])
+    """Returns the version (as "3.9") and the path of an interpreter that can run the agent, or None."""
+    found = _fields((await shell.run(_FIND_PYTHON))[1])
     return (found["version"], found["python"]) if "version" in found else None

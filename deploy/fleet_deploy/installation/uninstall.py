@@ -1,4 +1,4 @@
-"""Takes a machine's agents and their files off a host."""
+"""Removes a machine's agents and their files from a host."""
 
 import os
 from shlex import quote
@@ -16,11 +16,11 @@ from fleet_proto.machine_folder import (
     SHARED_FOLDER,
 )
 
-# A folder is "left" for the files in it that fleet did not make.
+# "left" means that the folder stays, because it holds files which fleet did not make.
 Outcome = Literal["absent", "in use", "removed", "left"]
 
 _IN_USE = "another-machine-uses-it"
-# `sweep FOLDER PATTERNS` removes what fits in FOLDER, in batches that fit on a command line.
+# `sweep FOLDER PATTERNS` removes the matching entries of FOLDER, in batches that fit on a command line.
 _SWEEP = """
 remove() { [ $# = 0 ] || rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@"; rm -rf "$@"; }; }
 sweep() (
@@ -33,27 +33,21 @@ sweep() (
     remove "$@"
 )
 """
-# Fails if another machine's agent is running: by its lease, or by the lock that the first release's agents hold.
-_LOOK = f"""
-look() {{
-    [ -z "$(find "$1" -maxdepth 1 -name '{IN_USE}-*' -mmin -{LEASE_MINUTES} 2>/dev/null)" ] || return
-    [ ! -e "$1/in-use.lock" ] || flock -n "$1/in-use.lock" true 2>/dev/null || [ $? != 1 ]
-}}
-"""
 
 
 async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> Outcome:
-    """Stops a machine's agents of every version, and removes all that they stored. Any other file keeps its folder.
+    """Stops a machine's agents of every version, and removes all that they stored.
 
-    Another machine's folder is one that a scheduler's node left in a shared home. Only its leases tell if it is in use.
+    The folder may belong to another cluster node that shares this home. If that node's agent is running, this fails.
     """
     folder = quote(machine_folder)
     if (await shell.run(f"[ -O {folder} ]"))[0]:
         return "absent"
     agents = " ".join(f"{folder}/agents/{pattern}" for pattern in MADE_BY_FLEET["agents"])
     stop = '! sh "$agent/start" check 2>/dev/null || sh "$agent/start" stop'
-    check = stop if is_this_machine else 'look "$agent"'
-    if (await shell.run(f"{_LOOK}for agent in {agents}; do {check} || exit; done"))[0]:
+    has_no_lease = f"""[ -z "$(find "$agent" -maxdepth 1 -name '{IN_USE}-*' -mmin -{LEASE_MINUTES} 2>/dev/null)" ]"""
+    check = stop if is_this_machine else has_no_lease
+    if (await shell.run(f"for agent in {agents}; do {check} || exit; done"))[0]:
         raise FleetError(
             f"an agent in {machine_folder} is working for a run", "wait for that run to end, or interrupt it"
         )
@@ -61,9 +55,9 @@ async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) ->
 
 
 async def uninstall_shared(shell: Shell, root: str) -> Outcome:
-    """Removes what machines share, once the last of them has gone.
+    """Removes the files that machines share, unless some machine still has an agent.
 
-    It holds a collection's lease meanwhile, so that a machine that is just being deployed waits for it.
+    Meanwhile it holds the garbage collection lease, so that a machine that is just being deployed waits.
     """
     shared = f"{root}/{SHARED_FOLDER}"
     if (await shell.run(f"[ -O {quote(shared)} ]"))[0]:
@@ -79,16 +73,16 @@ async def uninstall_shared(shell: Shell, root: str) -> Outcome:
     return await _remove(shell, shared, unless_used)
 
 
-async def _remove(shell: Shell, path: str, first: str) -> Outcome:
+async def _remove(shell: Shell, path: str, prelude: str) -> Outcome:
     folder, parent = quote(path), quote(path.rpartition("/")[0])
     steps = [f"sweep {folder}/{name} {quote(' '.join(made))} || exit" for name, made in MADE_BY_FLEET.items()]
     emptied = [*(f"{folder}/{name}" for name in MADE_BY_FLEET), folder, parent]
     steps += [f"sweep {folder} {quote(' '.join(OWN_FILES))}", f"rmdir {' '.join(emptied)} 2>/dev/null; true"]
-    status, output = await shell.run("\n".join([_SWEEP, first, *steps]), patient=True)
+    status, output = await shell.run("\n".join([_SWEEP, prelude, *steps]), no_timeout=True)
     if status:
         raise FleetError(f"cannot remove {path}", "remove it by hand", last_lines(output))
     if output.strip() == _IN_USE:
         return "in use"
-    # Another node that is being undeployed at the same moment may still have its lease there, and will remove the rest.
+    # Ignore collection leases: they belong to nodes that are being undeployed too, and that will remove the rest.
     _, kept = await shell.run(f"find {folder}/. ! -type d ! -name '{COLLECTING}-*' 2>/dev/null | head -n 1")
     return "left" if kept else "removed"

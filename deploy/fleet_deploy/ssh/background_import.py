@@ -1,4 +1,4 @@
-"""Imports asyncssh in the background. Half of that time goes to waiting for the compiler, as it seeks libraries."""
+"""Imports asyncssh in a thread. Half of its import time is spent waiting for a compiler, run to locate libraries."""
 
 import asyncio
 import functools
@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 @functools.cache
 def start_importing_asyncssh() -> Future[object]:
-    # It warns of ciphers that cryptography has deprecated.
+    # asyncssh triggers warnings about ciphers that the `cryptography` package has deprecated.
     warnings.filterwarnings("ignore", module="asyncssh")
     return ThreadPoolExecutor(1).submit(importlib.import_module, "asyncssh")
 

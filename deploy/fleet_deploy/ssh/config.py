@@ -1,6 +1,4 @@
-"""What the user's ssh configuration says of one target, as `ssh -G` prints it."""
-
-from __future__ import annotations
+"""The user's ssh configuration for one target, as `ssh -G` prints it."""
 
 import getpass
 import os
@@ -18,24 +16,24 @@ from fleet_proto.errors import FleetError
 CONNECT_SECONDS = 20
 
 # A `Match exec` command may wait for the user to sign in somewhere.
-_READ_SECONDS = 300
-_MOST_JUMPS = 8
+_TIMEOUT_SECONDS = 300
+_MAX_JUMPS = 8
 _TARGET = re.compile(
     r"(?:ssh://)?(?:(?P<user>\S+)@)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^\s@/]+?))(?::(?P<port>\d{1,5}))?/?"
 )
 
-# The values of each option, under its name in lower case.
+# Maps each option's lower-case name to its values.
 Options = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class SshSettings:
-    # As the user wrote it.
+    # The target as the user wrote it, such as "ada@box:2222". `alias` is only its host part.
     target: str
     alias: str
     # The path of `ssh`, if this machine has it.
     program: str | None
-    # What names the configuration and the target on the command line of `ssh`.
+    # The arguments that make `ssh` use the same configuration file and target.
     arguments: list[str]
     options: Options
 
@@ -65,19 +63,19 @@ class SshSettings:
 
     @property
     def proxy_command(self) -> str:
-        return self._with_tokens(self.get("proxycommand"))
+        return self._expand_tokens(self.get("proxycommand"))
 
     @property
     def jumps(self) -> list[str]:
-        return [jump for jump in self._with_tokens(self.get("proxyjump")).split(",") if jump]
+        return [jump for jump in self._expand_tokens(self.get("proxyjump")).split(",") if jump]
 
     @property
-    def has_a_master(self) -> bool:
+    def has_control_master(self) -> bool:
         return os.path.exists(self.get("controlpath"))
 
     @property
-    def starts_a_master(self) -> bool:
-        """One that outlasts the login. Not one that is to confirm each use, since fleet would not be there to ask."""
+    def starts_control_master(self) -> bool:
+        """Whether `ssh` would start a persistent ControlMaster. "ask" mode does not count: nobody could answer."""
         wanted = all(map(self.is_on, ("controlpath", "controlmaster", "controlpersist")))
         return wanted and "ask" not in self.get("controlmaster")
 
@@ -106,7 +104,7 @@ class SshSettings:
 
     @property
     def command(self) -> str:
-        """The ssh command line that reaches the same place."""
+        """The ssh command line that reaches the same target, for hints in error messages."""
         chosen = os.environ.get("FLEET_SSH_CONFIG")
         target = f"ssh://{self.target}" if re.search(r"^[^/]*:\d+$", self.target) else self.target
         return f"ssh {f'-F {chosen} ' if chosen else ''}{target}"
@@ -115,11 +113,11 @@ class SshSettings:
         return [self._path(name) for name in self.options.get(option, []) if name != "none"]
 
     def _path(self, name: str) -> Path:
-        name = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), self._with_tokens(name))
+        name = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), self._expand_tokens(name))
         return Path(os.path.expanduser(name))
 
-    def _with_tokens(self, text: str) -> str:
-        """`ssh -G` leaves the tokens in commands and in the names of keys."""
+    def _expand_tokens(self, text: str) -> str:
+        """Expands tokens such as %h, which `ssh -G` leaves in commands and in the paths of keys."""
         if "%" not in text:
             return text
         tokens = {
@@ -139,11 +137,11 @@ class SshSettings:
 
 
 def ssh_route(target: str, depth: int = 0) -> list[SshSettings]:
-    """The jump hosts in order, and then the target."""
+    """Returns the settings of each jump host in order, followed by the target's."""
     settings = ssh_settings(target)
     if not settings.jumps:
         return [settings]
-    if depth == _MOST_JUMPS:
+    if depth == _MAX_JUMPS:
         raise FleetError(f"the ProxyJump of {target} leads in a circle", "repair the ssh configuration")
     first, *others = settings.jumps
     return [*ssh_route(first, depth + 1), *map(ssh_settings, others), settings]
@@ -165,11 +163,11 @@ def ssh_settings(target: str) -> SshSettings:
 
 
 def _split(target: str) -> tuple[str, str, str]:
-    """The user, the host and the port, of which only the host is never empty."""
+    """Splits a target into user, host and port. The user and the port may be empty."""
     parts = _TARGET.fullmatch(target)
     if target.count(":") > 1 and not re.search(r"\[|://", target):  # A bare IPv6 address has no port.
         parts = _TARGET.fullmatch(re.sub(r"[^@]*$", r"[\g<0>]", target, count=1))
-    # Like ssh, refuse what a ProxyCommand's shell could take for more than a name.
+    # Like ssh, refuse characters that are special to the shell which runs a ProxyCommand.
     if not parts or re.search(r"^-|[@/\[]-|[`'\"$\\;&<>|(){}\x00-\x1f]", target) or int(parts["port"] or 0) > 65535:
         raise FleetError(
             f"{target!r} is not a host that ssh takes", "write it as HOST, USER@HOST or ssh://USER@HOST:PORT"
@@ -179,18 +177,18 @@ def _split(target: str) -> tuple[str, str, str]:
 
 def _printed_options(command: list[str]) -> Options:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_READ_SECONDS)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise unreadable_configuration(str(error)) from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace")
-        if name := re.search(r'Could not resolve host(?:name)? "?([^\s":]+)', said):  # With CanonicalizeHostname.
+        stderr = done.stderr.decode(errors="replace")
+        if name := re.search(r'Could not resolve host(?:name)? "?([^\s":]+)', stderr):  # From CanonicalizeHostname.
             raise unknown_host(name[1])
-        raise unreadable_configuration("; ".join(said.strip().splitlines()[-3:]) or "`ssh -G` failed")
+        raise unreadable_configuration("; ".join(stderr.strip().splitlines()[-3:]) or "`ssh -G` failed")
     options: Options = {}
     for line in os.fsdecode(done.stdout).splitlines():
         option, _, value = line.partition(" ")
-        # These files stand on one line without quotes, though their names may have spaces.
+        # `ssh -G` prints all known_hosts files on one line without quotes, although a path may have spaces.
         values = re.split(r" (?=[/~])", value) if option.endswith("knownhostsfile") else [value]
         options.setdefault(option.lower(), []).extend(values)
     return options

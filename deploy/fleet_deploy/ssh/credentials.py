@@ -1,4 +1,4 @@
-"""Passphrases and passwords: each is asked for once, and kept only in memory."""
+"""Asks the user for each passphrase and password once, and keeps the answers only in memory."""
 
 import asyncio
 import re
@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fleet_proto.errors import FleetError
 
-# Takes a prompt and whether the answer is a secret. Gives None if there is nobody to ask.
+# Called with a prompt and whether to hide the typed answer. Returns None if there is no user to ask.
 Ask = Callable[[str, bool], Awaitable[str | None]]
 
 
 class LoginRefused(FleetError):
-    """By the host, or by fleet for the host's key. Trying again would not help."""
+    """The host refused the login, or fleet refused the host's key. A retry would not help."""
 
 
 async def ask_nobody(_prompt: str, _secret: bool) -> None:
@@ -20,34 +20,34 @@ async def ask_nobody(_prompt: str, _secret: bool) -> None:
 
 
 def asks_for_the_password(prompt: str) -> bool:
-    """And for nothing more: the answer to "Password + OTP:" is good only once, and is no other host's business."""
+    """Returns whether a prompt asks for the password alone. The answer to "Password + OTP:" must never be reused."""
     return re.fullmatch(r"(?i)\s*password( for [^\s+]+)?\s*:?\s*", prompt) is not None
 
 
 class Credentials:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
-        self._one_question = asyncio.Lock()
+        self._prompt_lock = asyncio.Lock()
         self._confirmed: dict[str, bool] = {}
         self._passphrases: dict[Path, str | None] = {}
-        # By user's name, the latest last.
+        # The passwords that were typed for each user name, oldest first.
         self._passwords: dict[str, list[str]] = {}
-        # By user's name and host: the one that was tried last, which is the right one once a login has succeeded.
+        # The last password tried for each user and host. After a successful login, it is the right one.
         self._last_tried: dict[tuple[str, str], str] = {}
 
     async def answer(self, prompt: str, secret: bool) -> str | None:
-        """For what is never the same twice, such as a one-time code."""
-        async with self._one_question:
+        """Asks without remembering the answer, as a one-time code requires."""
+        async with self._prompt_lock:
             return await self._ask(prompt, secret)
 
     async def confirm(self, question: str) -> bool:
-        async with self._one_question:
+        async with self._prompt_lock:
             if question not in self._confirmed:
                 self._confirmed[question] = (await self._ask(question, False) or "").strip().lower() == "yes"
             return self._confirmed[question]
 
     async def passphrase(self, key: Path, unlocks: Callable[[str], bool]) -> str | None:
-        async with self._one_question:
+        async with self._prompt_lock:
             if key not in self._passphrases:
                 found = None
                 for prompt in ("Passphrase", "Wrong. Passphrase", "Wrong. Passphrase"):
@@ -59,8 +59,8 @@ class Credentials:
             return self._passphrases[key]
 
     async def password(self, user: str, host: str, refused: list[str]) -> str | None:
-        """The hosts of a cluster share their passwords, so the user's latest is tried before asking again."""
-        async with self._one_question:
+        """Returns the next password to try. Cluster hosts share passwords, so the latest one is tried before asking."""
+        async with self._prompt_lock:
             known = self._passwords.setdefault(user, [])
             likely = [self._last_tried.get((user, host)), *known[-1:]]
             password = next((guess for guess in likely if guess is not None and guess not in refused), None)

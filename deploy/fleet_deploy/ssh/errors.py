@@ -37,7 +37,7 @@ def connection_refused(settings: SshSettings) -> FleetError:
     return FleetError(f"the connection to {_where(settings)} was refused", "check that sshd runs there, on that port")
 
 
-def beyond_the_jump_host(settings: SshSettings, reason: str) -> FleetError:
+def unreachable_from_jump_host(settings: SshSettings, reason: str) -> FleetError:
     return FleetError(
         f"the jump host cannot reach {_where(settings)}: {reason}",
         "check that the host is up. If the jump host forbids forwarding, set ProxyCommand to `ssh JUMP nc %h %p`",
@@ -55,11 +55,11 @@ def login_refused(settings: SshSettings, detail: str, unanswered: bool) -> Login
     return LoginRefused(f"{_where(settings)} refused the login of {settings.user}; {detail}", hint)
 
 
-def changed_host_key(settings: SshSettings, name: str, offered: str, holder: str) -> LoginRefused:
+def changed_host_key(settings: SshSettings, name: str, offered: str, known_hosts: str) -> LoginRefused:
     return LoginRefused(
-        f"the host key of {name} has changed: it offers {offered}, which is not the one in {holder}",
+        f"the host key of {name} has changed: it offers {offered}, which is not the one in {known_hosts}",
         "somebody may be intercepting the connection. If you know that the host was reinstalled, run "
-        f"`ssh-keygen -f {shlex.quote(holder)} -R {shlex.quote(name)}`, then `{settings.command}`",
+        f"`ssh-keygen -f {shlex.quote(known_hosts)} -R {shlex.quote(name)}`, then `{settings.command}`",
     )
 
 

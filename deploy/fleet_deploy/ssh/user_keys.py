@@ -1,4 +1,4 @@
-"""The user's keys, in the order in which to offer them to a host. An sshd hangs up after a few wrong ones."""
+"""Loads the user's keys, and orders them with the likeliest first, since sshd disconnects after a few wrong keys."""
 
 import base64
 import contextlib
@@ -12,8 +12,8 @@ import asyncssh
 from fleet_deploy.ssh.config import SshSettings
 
 
-class Agent(asyncssh.SSHAgentClient):
-    # Whether it would not sign with a key that the host accepts. One from `ssh-add -h` signs only for `ssh`.
+class SshAgent(asyncssh.SSHAgentClient):
+    # Whether the agent refused to sign. It does so for a key from `ssh-add -h`, which only `ssh` may use.
     has_refused = False
 
     async def sign(self, key_blob: bytes, data: bytes, flags: int = 0) -> bytes:
@@ -25,9 +25,9 @@ class Agent(asyncssh.SSHAgentClient):
 
 
 async def keys_to_offer(
-    settings: SshSettings, agent: Agent | None, passphrase: Callable[[Path], Awaitable[str | None]]
+    settings: SshSettings, agent: SshAgent | None, passphrase: Callable[[Path], Awaitable[str | None]]
 ) -> AsyncGenerator[asyncssh.SSHKeyPair, None]:
-    """Those of the ssh agent that the configuration names, the agent's others, unlocked files, and locked files."""
+    """Yields the ssh agent's keys (configured ones first), then unencrypted key files, then encrypted key files."""
     files = settings.identity_files
     certificates = _certificates([*settings.certificate_files, *(Path(f"{file}-cert.pub") for file in files)])
     contents = {file: data for file in files if (data := _read(file))}
@@ -39,13 +39,13 @@ async def keys_to_offer(
             if _plain_key(pair) in named or not settings.is_on("identitiesonly"):
                 for offer in _with_certificates(pair, certificates):
                     yield offer
-        for file in sorted(contents, key=lambda file: is_locked(contents[file])):
+        for file in sorted(contents, key=lambda file: _is_locked(contents[file])):
             data = contents[file]
-            if is_locked(data) and any(pair.public_data == public[file] for pair in held):
+            if _is_locked(data) and any(pair.public_data == public[file] for pair in held):
                 continue
             try:
-                key = _unlocked(data, await passphrase(file) if is_locked(data) else None)
-            except ValueError:  # ssh too passes over a file that is no key.
+                key = _import_key(data, await passphrase(file) if _is_locked(data) else None)
+            except ValueError:  # Like ssh, skip a file that is not a key.
                 continue
             for offer in _with_certificates(asyncssh.load_keypairs([key])[0], certificates):
                 yield offer
@@ -55,21 +55,21 @@ async def keys_to_offer(
 
 
 def unlocks(file: Path, passphrase: str) -> bool:
-    return not is_locked(_read(file), passphrase)
+    return not _is_locked(_read(file), passphrase)
 
 
-def is_locked(data: bytes, passphrase: str | None = None) -> bool:
+def _is_locked(data: bytes, passphrase: str | None = None) -> bool:
     try:
-        _unlocked(data, passphrase)
+        _import_key(data, passphrase)
     except ValueError as error:
-        # A key in OpenSSH's format may be rightly unlocked, and yet be of a kind that asyncssh lacks.
+        # An OpenSSH key may also fail with the right passphrase, if asyncssh does not support its type.
         return "passphrase" in str(error).lower() or (passphrase is not None and b"OPENSSH PRIVATE" not in data)
     return False
 
 
 @functools.cache
-def _unlocked(data: bytes, passphrase: str | None) -> asyncssh.SSHKey:
-    """Remembered, since unlocking is slow on purpose and there may be hundreds of hosts."""
+def _import_key(data: bytes, passphrase: str | None) -> asyncssh.SSHKey:
+    """Imports a private key. Cached, since decryption is slow by design and there may be hundreds of hosts."""
     return asyncssh.import_private_key(data, passphrase)
 
 
@@ -95,7 +95,7 @@ def _public_key(file: Path) -> bytes | None:
 
 
 def _plain_key(pair: asyncssh.SSHKeyPair) -> bytes:
-    """The public key, also of a certificate that the agent holds."""
+    """Returns the pair's public key. If the pair is a certificate, returns the key inside the certificate."""
     with contextlib.suppress(ValueError):
         return asyncssh.import_certificate(pair.algorithm + b" " + base64.b64encode(pair.public_data)).key.public_data
     return pair.public_data

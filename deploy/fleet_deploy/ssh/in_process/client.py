@@ -1,4 +1,4 @@
-"""Answers asyncssh's questions during one login: the host's key, the user's keys, passwords and one-time codes."""
+"""Answers asyncssh's callbacks during one login: the host's key, the user's keys, passwords and one-time codes."""
 
 import asyncio
 import contextlib
@@ -11,32 +11,33 @@ import asyncssh
 from fleet_deploy.ssh.config import SshSettings
 from fleet_deploy.ssh.credentials import Credentials, asks_for_the_password
 from fleet_deploy.ssh.in_process.host_keys import HostKeys
-from fleet_deploy.ssh.user_keys import Agent, keys_to_offer, unlocks
+from fleet_deploy.ssh.user_keys import SshAgent, keys_to_offer, unlocks
 
-_MOST_PASSWORDS = 3
+_MAX_ATTEMPTS = 3
 
 
 class Client(asyncssh.SSHClient):
     def __init__(self, settings: SshSettings, credentials: Credentials, deadline: asyncio.Timeout) -> None:
         self.keys = HostKeys(settings)
-        # Whether a question got no answer, and whether the host was sent one.
+        # Whether some prompt got no answer from the user, and whether some answer was sent to the host.
         self.unanswered = False
         self.answered = False
         self.passwords: list[str] = []
         self._settings = settings
         self._credentials = credentials
         self._deadline = deadline
-        self._agent = Agent(settings.agent_path) if settings.agent_path else None
+        self._agent = SshAgent(settings.agent_path) if settings.agent_path else None
         self._offers = keys_to_offer(settings, self._agent, self._passphrase)
         self._challenges = 0
 
     @property
-    def _is_left_to_ssh(self) -> bool:
-        """The user is then asked nothing, since `ssh` may get in with the agent's key."""
+    def _defers_to_openssh(self) -> bool:
+        """Whether the ssh agent refused to sign. `ssh` may still log in with that key, so the user is not prompted."""
         return bool(self._settings.program and self._agent and self._agent.has_refused)
 
     @contextlib.contextmanager
     def _waiting_for_the_user(self) -> Iterator[None]:
+        """Suspends the connection's timeout while the user types."""
         if self._deadline.expired():
             raise TimeoutError
         self._deadline.reschedule(None)
@@ -44,7 +45,7 @@ class Client(asyncssh.SSHClient):
         self._deadline.reschedule(asyncio.get_running_loop().time() + self._settings.connect_seconds)
 
     async def aclose(self) -> None:
-        # If the generator is still waiting for the user, the end of the connection cancels it.
+        # aclose() fails while the generator waits for the user. Closing the connection then cancels the generator.
         with contextlib.suppress(RuntimeError):
             await self._offers.aclose()
 
@@ -52,7 +53,7 @@ class Client(asyncssh.SSHClient):
         return self.keys.accept(key)
 
     async def public_key_auth_requested(self) -> asyncssh.SSHKeyPair | None:
-        return None if self._is_left_to_ssh else await anext(self._offers, None)
+        return None if self._defers_to_openssh else await anext(self._offers, None)
 
     async def _passphrase(self, key: Path) -> str | None:
         with self._waiting_for_the_user():
@@ -61,16 +62,16 @@ class Client(asyncssh.SSHClient):
         return passphrase
 
     async def password_auth_requested(self) -> str | None:
-        if len(self.passwords) >= _MOST_PASSWORDS or self.keys.has_changed or self._is_left_to_ssh:
+        if len(self.passwords) >= _MAX_ATTEMPTS or self.keys.has_changed or self._defers_to_openssh:
             return None
         with self._waiting_for_the_user():
             password = await self._credentials.password(self._settings.user, self._settings.alias, self.passwords)
         self.passwords += filter(None, [password])
-        return self._noted(password)
+        return self._record(password)
 
     def kbdint_auth_requested(self) -> str | None:
         self._challenges += 1
-        return None if self._challenges > _MOST_PASSWORDS or self.keys.has_changed or self._is_left_to_ssh else ""
+        return None if self._challenges > _MAX_ATTEMPTS or self.keys.has_changed or self._defers_to_openssh else ""
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
@@ -82,14 +83,14 @@ class Client(asyncssh.SSHClient):
             else:
                 with self._waiting_for_the_user():
                     text = f"{self._settings.alias} asks: {instructions} {prompt}"
-                    answer = self._noted(await self._credentials.answer(" ".join(text.split()) + " ", not echo))
+                    answer = self._record(await self._credentials.answer(" ".join(text.split()) + " ", not echo))
             if answer is None:
-                self._challenges = _MOST_PASSWORDS
+                self._challenges = _MAX_ATTEMPTS
                 return None
             answers.append(answer)
         return answers
 
-    def _noted(self, answer: str | None) -> str | None:
+    def _record(self, answer: str | None) -> str | None:
         self.unanswered |= answer is None
         self.answered |= answer is not None
         return answer

@@ -1,6 +1,4 @@
-"""A shell on a host through asyncssh, which starts no process and so scales to hundreds of hosts."""
-
-from __future__ import annotations
+"""Opens a shell on a host with asyncssh, which starts no subprocess and so scales to hundreds of hosts."""
 
 import asyncio
 import contextlib
@@ -12,18 +10,18 @@ from typing import Any
 
 import asyncssh
 
-from fleet_deploy.shell import CLOSE_SECONDS, Shell, group_ending
+from fleet_deploy.shell import CLOSE_SECONDS, Shell, kill_group_script
 from fleet_deploy.ssh import errors
 from fleet_deploy.ssh.config import SshSettings
 from fleet_deploy.ssh.credentials import Credentials, ask_nobody
 from fleet_deploy.ssh.in_process.client import Client
 from fleet_proto.errors import FleetError
 
-# A cut link hangs for good without keepalives.
+# Without keepalives, a cut connection would hang forever.
 KEEPALIVE_SECONDS = 2.5
 KEEPALIVE_MISSES = 3
 
-# Options that mean to asyncssh what they mean to ssh.
+# The ssh options that asyncssh interprets as `ssh` does.
 _PASSED_ON = (
     *("addressfamily", "bindaddress", "compression", "sendenv", "tcpkeepalive"),
     *("casignaturealgorithms", "kexalgorithms", "macs", "pubkeyacceptedalgorithms"),
@@ -33,17 +31,17 @@ _PASSED_ON = (
 _ALGORITHMS = ("kex_algs", "encryption_algs", "mac_algs", "pubkey_signature_algs", "ca_signature_algs")
 
 
-class SshMayDoBetter(Exception):
-    """The host was reached, and the login failed in a way that may be due to something that asyncssh lacks."""
+class RetryWithOpenSsh(Exception):
+    """The host was reached but the login failed, possibly because asyncssh lacks a feature that `ssh` has."""
 
     def __init__(self, error: FleetError, unanswered: bool) -> None:
         self.error = error
-        # The user has passed over a question, or is not there.
+        # Whether the user skipped a prompt, or there is no user to ask.
         self.unanswered = unanswered
 
 
-async def direct_shell(
-    route: list[SshSettings], credentials: Credentials, turn: Callable[[SshSettings], asyncio.Semaphore]
+async def asyncssh_shell(
+    route: list[SshSettings], credentials: Credentials, semaphore_for: Callable[[SshSettings], asyncio.Semaphore]
 ) -> Shell:
     connections: list[asyncssh.SSHClientConnection] = []
 
@@ -64,14 +62,14 @@ async def direct_shell(
     try:
         for settings in route:
             try:
-                async with turn(settings):
+                async with semaphore_for(settings):
                     connections.append(await _log_in(settings, connections[-1] if connections else None, credentials))
-            except (FleetError, SshMayDoBetter) as failure:
+            except (FleetError, RetryWithOpenSsh) as failure:
                 if settings is not route[-1]:
                     errors.at_the_jump_host(failure if isinstance(failure, FleetError) else failure.error)
                 raise
         try:
-            # Without an encoding it carries bytes, which asyncssh's own types do not always say.
+            # With encoding=None the streams carry bytes, which asyncssh's annotations do not always say.
             process: Any = await connections[-1].create_process("exec sh", encoding=None, request_pty=False)
         except asyncssh.Error as error:
             raise FleetError(
@@ -80,9 +78,9 @@ async def direct_shell(
     except BaseException:
         await disconnect()
         raise
-    shell = Shell(process.stdin, process.stdout, process.stderr, close, faults=(asyncssh.Error,))
+    shell = Shell(process.stdin, process.stdout, process.stderr, close, link_errors=(asyncssh.Error,))
     try:
-        await shell.greet(3 * route[-1].connect_seconds)
+        await shell.handshake(3 * route[-1].connect_seconds)
     except BaseException:
         await shell.close()
         raise
@@ -92,13 +90,13 @@ async def direct_shell(
 async def _end_group(
     connection: asyncssh.SSHClientConnection, shell: asyncssh.SSHClientProcess[bytes], group: int
 ) -> None:
-    """sshd signals nothing when a connection closes, so a job that is still queued would keep its place."""
+    """Ends a `--via` job. sshd sends no signal when a connection closes, so a queued job would stay queued."""
     with contextlib.suppress(asyncssh.Error, OSError):
         with contextlib.suppress(TimeoutError):
             shell.stdin.write_eof()
             await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
             return
-        await connection.run("exec sh", input=group_ending(group), request_pty=False, errors="replace", timeout=10)
+        await connection.run("exec sh", input=kill_group_script(group), request_pty=False, errors="replace", timeout=10)
         await asyncio.wait_for(shell.wait(), CLOSE_SECONDS)
 
 
@@ -116,7 +114,7 @@ async def _log_in(
             async with contextlib.aclosing(client), deadline:
                 return await _connect(settings, client, jump)
         except (asyncssh.Error, OSError, ValueError) as error:
-            key = None if accepted else client.keys.undecided
+            key = None if accepted else client.keys.key_to_confirm
             if not key or not await credentials.confirm(
                 f"The host key of {client.keys.name} is unknown: {key.get_algorithm()} {key.get_fingerprint()}. "
                 "Trust it (yes/no)? "
@@ -149,9 +147,9 @@ async def _connect(
 
 @functools.cache
 def _parsed(configuration: str) -> asyncssh.SSHClientConnectionOptions:
-    """asyncssh passes over an algorithm that it lacks in a file, and refuses one in an argument.
+    """Parses ssh options as a file, where asyncssh skips unknown algorithms. As arguments, it would reject them.
 
-    The file is a pipe, since `fleet gc` must log in when the disk is full.
+    The file is a pipe, since `fleet gc` must be able to log in when the disk is full.
     """
     reading, writing = os.pipe()
     with open(reading, "rb"):
@@ -160,26 +158,26 @@ def _parsed(configuration: str) -> asyncssh.SSHClientConnectionOptions:
         options = asyncssh.SSHClientConnectionOptions(
             config=[f"/dev/fd/{reading}"], client_keys=None, x509_trusted_certs=None
         )
-    # As lists, or asyncssh would match the file's names against all its algorithms again for each host.
+    # Store the resolved lists, or asyncssh would match the patterns against all its algorithms again for each host.
     lists = {kind: [name.decode() for name in getattr(options, kind)] for kind in _ALGORITHMS}
     return asyncssh.SSHClientConnectionOptions(options, config=None, **lists)
 
 
 def _ciphers(settings: SshSettings) -> str:
-    """AES-GCM first, if it is allowed: ChaCha20 costs asyncssh several times as much for each byte."""
+    """Returns the allowed ciphers with AES-GCM first, since ChaCha20 is several times slower in asyncssh."""
     allowed = settings.get("ciphers", "^aes128-gcm@openssh.com,aes256-gcm@openssh.com")
     if allowed[0] in "+-^":
         return allowed
     return ",".join(sorted(allowed.split(","), key=lambda name: "-gcm" not in name))
 
 
-def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetError | SshMayDoBetter:
+def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetError | RetryWithOpenSsh:
     if client.keys.refusal:
         return client.keys.refusal
     if isinstance(error, (socket.gaierror, UnicodeError)):
         return errors.unknown_host(settings.hostname)
     if isinstance(error, asyncssh.ChannelOpenError):
-        return errors.beyond_the_jump_host(settings, error.reason)
+        return errors.unreachable_from_jump_host(settings, error.reason)
     if isinstance(error, TimeoutError):
         return errors.timed_out(settings)
     if isinstance(error, ConnectionRefusedError) or ("Connect call failed" in str(error) and "Errno 111" in str(error)):
@@ -187,8 +185,8 @@ def _explain(error: Exception, settings: SshSettings, client: Client) -> FleetEr
     if isinstance(error, OSError) and not isinstance(error, ConnectionError):
         return errors.cannot_connect(settings, error.strerror or error)
     failure = _refusal(error, settings, client)
-    # More wrong passwords could lock the account.
-    return failure if client.answered else SshMayDoBetter(failure, client.unanswered)
+    # Do not retry after a password was sent: more wrong attempts could lock the account.
+    return failure if client.answered else RetryWithOpenSsh(failure, client.unanswered)
 
 
 def _refusal(error: Exception, settings: SshSettings, client: Client) -> FleetError:

@@ -1,6 +1,4 @@
-"""Decides on a host's key as ssh would. asyncssh alone cannot tell an unknown key from a changed one."""
-
-from __future__ import annotations
+"""Accepts or refuses a host's key as `ssh` would. asyncssh alone cannot tell an unknown key from a changed one."""
 
 import base64
 import contextlib
@@ -26,8 +24,8 @@ def _load(file: Path) -> asyncssh.SSHKnownHosts:
 
 
 @functools.lru_cache(8)
-def _parse(file: Path, *_version: int) -> asyncssh.SSHKnownHosts:
-    """Line by line: ssh passes over a damaged entry, and asyncssh would give up on the file."""
+def _parse(file: Path, *_size_and_mtime: int) -> asyncssh.SSHKnownHosts:
+    """Parses known_hosts line by line, since `ssh` skips a damaged entry and asyncssh would reject the whole file."""
     known = asyncssh.SSHKnownHosts()
     for line in file.read_text(errors="replace").splitlines():
         with contextlib.suppress(ValueError):
@@ -44,13 +42,13 @@ class HostKeys:
         self._files = {file: _load(file) for file in settings.known_hosts}
         self._accepted: list[asyncssh.SSHKey] = []
         self.refusal: FleetError | None = None
-        # With StrictHostKeyChecking off the login goes on, but like ssh it then sends no password or code.
+        # With StrictHostKeyChecking off, a changed key allows the login. Like `ssh`, fleet then sends no password.
         self.has_changed = False
-        # An unknown key that the configuration leaves to the user.
-        self.undecided: asyncssh.SSHKey | None = None
+        # An unknown key that the user must be asked about, under StrictHostKeyChecking=ask.
+        self.key_to_confirm: asyncssh.SSHKey | None = None
 
     def trusted(self, *_: object) -> tuple[list[Any], list[Any], list[Any]]:
-        """The keys, authorities and revoked keys that the files list for this host."""
+        """Returns the keys, the certificate authorities and the revoked keys that known_hosts lists for this host."""
         keys, authorities, revoked = self._listed(self.name)
         if self._port and not keys and not authorities:
             keys, authorities, also_revoked = self._listed(self._host)
@@ -62,7 +60,7 @@ class HostKeys:
         return [[key for match in matches for key in match[kind]] for kind in range(3)]
 
     def algorithms(self) -> str:
-        """The value of HostKeyAlgorithms. With no authority to vouch for a certificate, ask for the plain key."""
+        """Returns HostKeyAlgorithms, without certificate algorithms if no known authority could verify one."""
         allowed = self._settings.get("hostkeyalgorithms")
         keys, authorities, _ = self.trusted()
         if authorities:
@@ -75,19 +73,19 @@ class HostKeys:
         return ",".join(known or plain) or allowed
 
     def accept(self, key: asyncssh.SSHKey) -> bool:
-        """Called for a key that the known hosts do not vouch for."""
+        """Decides whether to accept a key that is not in known_hosts. If not, `refusal` says why."""
         checking = self._settings.get("stricthostkeychecking", "ask").lower()
         offered = f"{key.get_algorithm()} {key.get_fingerprint()}"
-        holder = next((file for file, known in self._files.items() if known.match(self.name, "", None)[0]), None)
-        self.has_changed = holder is not None
-        if checking in ("no", "off", "false") or (checking == "accept-new" and not holder):
-            if not holder:
+        listed_in = next((file for file, known in self._files.items() if known.match(self.name, "", None)[0]), None)
+        self.has_changed = listed_in is not None
+        if checking in ("no", "off", "false") or (checking == "accept-new" and not listed_in):
+            if not listed_in:
                 self.remember(key)
             return True
-        if holder:
-            self.refusal = errors.changed_host_key(self._settings, self.name, offered, str(holder))
+        if listed_in:
+            self.refusal = errors.changed_host_key(self._settings, self.name, offered, str(listed_in))
         else:
-            self.undecided = key if checking == "ask" else None
+            self.key_to_confirm = key if checking == "ask" else None
             self.refusal = errors.unknown_host_key(self._settings, self.name, offered)
         return False
 
@@ -100,12 +98,15 @@ class HostKeys:
                 return
             with contextlib.suppress(OSError):
                 file.parent.mkdir(mode=0o700, exist_ok=True)
-                unfinished = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
+                lacks_final_newline = file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n")
                 with file.open("a") as entries:
-                    entries.write("\n" * unfinished + f"{name} {algorithm} {text}\n")
+                    if lacks_final_newline:
+                        entries.write("\n")
+                    entries.write(f"{name} {algorithm} {text}\n")
 
 
 def _hashed(name: str) -> str:
+    """Returns a host's name in the form that HashKnownHosts writes."""
     salt = os.urandom(20)
     digest = hmac.digest(salt, name.encode(), "sha1")
     return f"|1|{base64.b64encode(salt).decode()}|{base64.b64encode(digest).decode()}"

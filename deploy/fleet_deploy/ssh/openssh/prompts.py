@@ -1,6 +1,6 @@
-"""Answers the questions of the `ssh` program, which come through `askpass`.
+"""Answers the prompts of the `ssh` program, which the `askpass` script relays over a Unix socket.
 
-So hosts ask one at a time and leave the terminal alone, and a passphrase or a password is asked for once.
+This way hosts prompt one at a time, `ssh` stays off the terminal, and each passphrase or password is typed only once.
 """
 
 import asyncio
@@ -17,54 +17,54 @@ from fleet_deploy.ssh.credentials import Credentials, asks_for_the_password
 from fleet_deploy.ssh.user_keys import unlocks
 
 _PASSPHRASE = re.compile(r"Enter passphrase for key '(.*)': ")
-# By the password method, and by keyboard-interactive, whose prompt is the host's own.
+# The prompts of two authentication methods: password, and keyboard-interactive, where the host words the prompt.
 _PASSWORD = re.compile(r"(?P<user>\S+)@(?P<host>\S+)'s password: ")
 _CHALLENGE = re.compile(r"\((?P<user>\S+)@(?P<host>\S+)\) (?P<prompt>.*)", re.DOTALL)
 
 
-class Questions:
+class PromptServer:
     def __init__(self, route: list[SshSettings], credentials: Credentials, report: Callable[[str], None]) -> None:
         self.unanswered = False
         # The host and the fingerprint of an unknown key that the user did not accept.
-        self.distrusted: tuple[str, str] | None = None
-        # Called when the host's question gets no answer. ssh would send an empty one, which counts as a wrong password.
+        self.rejected_host_key: tuple[str, str] | None = None
+        # Called when a host's prompt gets no answer. `ssh` would send an empty one, which counts as a wrong password.
         self.give_up: Callable[[], None] = lambda: None
         self._route = route
         self._credentials = credentials
         self._report = report
         self._passwords: dict[tuple[str, str], list[str]] = {}
-        self._open: set[asyncio.Task[None]] = set()
+        self._pending: set[asyncio.Task[None]] = set()
 
-    def are_open(self) -> bool:
-        return bool(self._open)
+    def is_prompting(self) -> bool:
+        return bool(self._pending)
 
     @contextlib.asynccontextmanager
-    async def served(self, socket: str) -> AsyncIterator[dict[str, str]]:
-        """Gives the variables that make ssh ask here."""
+    async def serving(self, socket: str) -> AsyncIterator[dict[str, str]]:
+        """Listens on `socket`, and yields the environment variables that make `ssh` send its prompts there."""
         server = await asyncio.start_unix_server(self._accept, socket)
         try:
             yield {
                 "SSH_ASKPASS": str(Path(__file__).with_name("askpass")),
                 "SSH_ASKPASS_REQUIRE": "force",
-                # Before OpenSSH 8.4, only a display makes ssh use the program.
+                # Before OpenSSH 8.4, `ssh` uses SSH_ASKPASS only if DISPLAY is set.
                 "DISPLAY": os.environ.get("DISPLAY") or "none",
                 "FLEET_ASKPASS_PYTHON": sys.executable,
                 "FLEET_ASKPASS_SOCKET": socket,
             }
         finally:
             server.close()
-            for task in self._open:
+            for task in self._pending:
                 task.cancel()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._serve(reader, writer))
-        self._open.add(task)
-        task.add_done_callback(self._open.discard)
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             kind, _, prompt = os.fsdecode(await reader.read()).partition("\n")
-            if kind == "none":  # No question, but a notice, such as to touch a security key.
+            if kind == "none":  # A notice that needs no answer, such as to touch a security key.
                 self._report(prompt)
             elif (answer := await self._answer(kind, prompt)) is not None:
                 writer.write(os.fsencode(answer) + b"\n")
@@ -86,11 +86,11 @@ class Questions:
             if await self._credentials.confirm(line.replace("/[fingerprint]", "")):
                 return "yes"
             if unknown := re.search(r"authenticity of host '(\S+) .*?((?:SHA256|MD5):[\w+/:]+)", line):
-                self.distrusted = unknown[1], unknown[2]
+                self.rejected_host_key = unknown[1], unknown[2]
             return "no"
         if (asked := _PASSPHRASE.fullmatch(prompt)) and (key := self._key(asked[1])):
             return await self._credentials.passphrase(key, functools.partial(unlocks, key))
-        # A PIN is not remembered: a wrong one, tried for each host, would lock its token.
+        # Never remember a PIN: a wrong one, retried for each host, would lock the security key.
         return await self._credentials.answer(f"{self._route[-1].alias}: {line}", True)
 
     async def _password(self, user: str, host: str) -> str | None:
@@ -101,6 +101,6 @@ class Questions:
         return password
 
     def _key(self, shown: str) -> Path | None:
-        """ssh shows the first hundred characters of a key's path."""
+        """Returns the key file that a prompt refers to. `ssh` shows only the first 100 characters of the path."""
         keys = {key for settings in self._route for key in settings.identity_files if str(key)[:100] == shown}
         return keys.pop() if len(keys) == 1 else None
