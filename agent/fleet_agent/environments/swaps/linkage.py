@@ -23,7 +23,8 @@ def read_linkage(path: Path | str) -> Linkage:
             tags = [tag for each in segments if isinstance(each, DynamicSegment) for tag in each.iter_tags()]
     except Exception:  # On a damaged file, pyelftools raises errors of many types.
         return Linkage()
-    return Linkage(
-        soname=next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), ""),
-        needed=tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"),
-    )
+
+    def names(kind: str) -> tuple[str, ...]:
+        return tuple(getattr(tag, kind) for tag in tags if tag["d_tag"] == f"DT_{kind.upper()}")
+
+    return Linkage(soname=next(iter(names("soname")), ""), needed=names("needed"))
