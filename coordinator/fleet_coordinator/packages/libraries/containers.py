@@ -11,7 +11,7 @@ from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.libraries.linkage import Linkage
-from fleet_deploy.conda.packages import Unpacked
+from fleet_deploy.conda.packages import UnpackedPackage
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.library_names import is_library, matches, narrowed
 from fleet_proto.schema.agent_pb2 import File
@@ -87,7 +87,7 @@ class LocalFolder:
 
 
 class CondaPrefix(LocalFolder):
-    def __init__(self, files: Files, unpacked: Unpacked) -> None:
+    def __init__(self, files: Files, unpacked: UnpackedPackage) -> None:
         super().__init__(files, [unpacked.prefix / "lib"])
         self.name = unpacked.name
         self._unpacked = unpacked
