@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
-from fleet_coordinator.analysis.experiments.cures import Cure, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.remedies import Cure, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.schema.records_pb2 import Inquiry
 

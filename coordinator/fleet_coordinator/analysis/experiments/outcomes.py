@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
-from fleet_coordinator.analysis.experiments.effects import returns_an_ends_value, why_invalid
+from fleet_coordinator.analysis.experiments.validity import returns_an_ends_value, why_invalid
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
 from fleet_coordinator.evidence.cells import CellEvidence
