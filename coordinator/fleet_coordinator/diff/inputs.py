@@ -55,7 +55,7 @@ def _read(path: Path) -> Trace | Dump:
         with _seekable(path) as file:
             may_be_dump = kind_of(file) == "other" and file.stat().st_size <= collect_env.MOST_BYTES
             dump = collect_env.parse(webencodings.decode(file.read_bytes(), "utf-8")[0]) if may_be_dump else None
-            return dump or read_files(((file, str(path)),), or_ops=True)
+            return dump or read_files(((file, str(path)),), allow_cpu=True)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "check that file") from None
 

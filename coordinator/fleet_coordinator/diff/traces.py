@@ -51,7 +51,7 @@ class TraceDiff:
 
     @classmethod
     def of(cls, baseline: Timeline, candidate: Timeline) -> "TraceDiff":
-        """Steps that were inferred may be a layer on one side, and a whole step or a whole loop on the other."""
+        """PerStep that were inferred may be a layer on one side, and a whole step or a whole loop on the other."""
         plain, sources = cls(baseline, candidate), {baseline.trace.step_source, candidate.trace.step_source}
         shared = [match for match in plain.matches if match.first.calls and match.second.calls]
         repeats = {side.trace.ranks[0].repeats for side in (baseline, candidate)}
@@ -125,7 +125,9 @@ class TraceDiff:
             for side in ([m.first for m in computing], [m.second for m in computing])
         )
         ours, theirs = self.baseline.trace, self.candidate.trace
-        differ = abs(after - before) > KERNEL_FLOORS[0] * max(before, after) and not (ours.is_cut or theirs.is_cut)
+        differ = abs(after - before) > KERNEL_FLOORS[0] * max(before, after) and not (
+            ours.is_truncated or theirs.is_truncated
+        )
         growth = after / before - 1 if before else 0
         follow = growth != 0 and (theirs.kernels / ours.kernels - 1) / growth > _LEAST_FOLLOWING
         return Totals(after - before, sum(map(_total_from_calls, computing)), differ, follow)
@@ -172,7 +174,7 @@ class TraceDiff:
             if side.scale != 1 and not self.stepless:
                 summary = f"a step of {other.name} has {units.count(side.scale)} times the calls of one of {side.name}"
                 yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
-            if not side.trace.is_cut and side.left_out > _MUCH_LEFT_OUT * side.extent:
+            if not side.trace.is_truncated and side.left_out > _MUCH_LEFT_OUT * side.extent:
                 yield Warning("left-out", _left_out_words(side))
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
             if side.trace.device == "GPU" and (late := straggler_of(side)) and not is_found:

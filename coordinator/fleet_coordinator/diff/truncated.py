@@ -13,7 +13,7 @@ _ALIKE = 0.02
 
 def lacks_steps(side: Timeline, other: Timeline) -> bool:
     """A cut takes kernels out of marked steps. Without marks, a mere part of a step may also seem to repeat."""
-    if not side.trace.is_cut:
+    if not side.trace.is_truncated:
         return False
     excess = side.launches / (other.launches or 1) - 1
     return side.trace.steps < _FEWEST_STEPS or (-excess if side.trace.step_source == "marks" else abs(excess)) > _ALIKE

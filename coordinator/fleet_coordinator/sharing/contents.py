@@ -15,7 +15,7 @@ import webencodings
 
 from fleet_coordinator.privacy.files import is_for_credentials, masked_file
 from fleet_coordinator.privacy.scanner import is_private_key, learn_tokens
-from fleet_coordinator.traces.files import opened
+from fleet_coordinator.traces.files import open_decompressed
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
@@ -95,7 +95,7 @@ def masked_copy(path: Path, folder: Path, masks: Sequence[Mask]) -> Path | None:
 
     Returns `path` if there is nothing to mask, and None for a binary file that masking would break.
     """
-    with opened(path) as file:
+    with open_decompressed(path) as file:
         _, encoding = webencodings.decode(file.read(2), "utf-8")
     # Search the raw bytes of every file, since binary data may start like UTF-16 by chance.
     result = _rewrite(path, folder / path.name, masks, "utf-8", "surrogateescape")
@@ -106,7 +106,7 @@ def masked_copy(path: Path, folder: Path, masks: Sequence[Mask]) -> Path | None:
 
 def _rewrite(path: Path, copy: Path, masks: Sequence[Mask], encoding: str, errors: str) -> Path | None:
     is_changed, is_text = False, True
-    with io.TextIOWrapper(opened(path), encoding, errors, newline="\n") as source, copy.open("wb") as file:
+    with io.TextIOWrapper(open_decompressed(path), encoding, errors, newline="\n") as source, copy.open("wb") as file:
         target = gzip.GzipFile("", "wb", 3, file, mtime=0) if isinstance(source.buffer, gzip.GzipFile) else file
         with target, contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
             # Each block runs to the end of a line, so that no secret is cut in two.

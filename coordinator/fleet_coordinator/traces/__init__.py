@@ -1,1 +1,1 @@
-"""GPU traces: one reader for each format, and the one model that they all give."""
+"""Reads profilers' trace files (`formats`) into raw `events`, and reduces those (`reduction`) to a small `trace`."""

@@ -1,4 +1,4 @@
-"""The events of one process, in columns, as a reader collects them. Times are in microseconds."""
+"""The raw events of one process, stored in columns to save memory. Times are in microseconds."""
 
 import re
 from array import array
@@ -10,7 +10,7 @@ from fleet_proto.protocol import CALL_MARK
 
 T = TypeVar("T", bound=Hashable)
 
-# The ranges that may mark a step, the most trusted first.
+# Names of ranges that mark a step, from the most reliable to the least.
 _MARKS = (
     re.compile(re.escape(CALL_MARK)),
     re.compile(r"ProfilerStep#\d+"),
@@ -18,18 +18,18 @@ _MARKS = (
 )
 _MOST_NAMES = 1000
 MOST_UNPACKED_BYTES = 20 << 30
-# With shapes that never repeat, each op would be a site of its own.
-_MOST_SITES = 200_000
-# Of one kind, in one process. A trace of 2 GB has about two million ops.
+# If shapes never repeat, every op call has a signature of its own. Beyond this limit, shapes are dropped.
+_MOST_SIGNATURES = 200_000
+# The limit for one kind of event in one process. A trace of 2 GB has about two million ops.
 _MOST_SPANS = 30_000_000
 
 
 class TooLarge(Exception):
-    """Its text is the limit."""
+    """A trace exceeds a size limit. The message names the limit."""
 
 
 class Numbered(dict[T, int], Generic[T]):
-    """Gives each new key the next number."""
+    """Assigns consecutive ids to keys as they are first looked up."""
 
     def __missing__(self, key: T) -> int:
         self[key] = len(self)
@@ -37,24 +37,26 @@ class Numbered(dict[T, int], Generic[T]):
 
 
 class Spans:
-    """`lane` is a thread or a GPU, and `what` a place among the Events' names or sites."""
+    """Timed events of one kind. `lane` is the id of a thread or GPU, and `label` that of a name or an op signature."""
 
     def __init__(self) -> None:
         self.start, self.length = array("d"), array("d")
-        self.lane, self.what = array("i"), array("i")
-        # They tie a kernel to its launch, and to its op; -1 for none.
+        self.lane, self.label = array("i"), array("i")
+        # The profiler's ids that link a kernel to its launch call and to its op; -1 for none.
         self.correlation, self.external = array("q"), array("q")
 
     def __len__(self) -> int:
         return len(self.start)
 
-    def add(self, start: float, length: float, lane: int, what: int, correlation: int = -1, external: int = -1) -> None:
+    def add(
+        self, start: float, length: float, lane: int, label: int, correlation: int = -1, external: int = -1
+    ) -> None:
         if len(self.start) == _MOST_SPANS:
             raise TooLarge(f"{_MOST_SPANS:,} events of one kind")
         self.start.append(start)
         self.length.append(length)
         self.lane.append(lane)
-        self.what.append(what)
+        self.label.append(label)
         self.correlation.append(correlation)
         self.external.append(external)
 
@@ -62,48 +64,49 @@ class Spans:
 @dataclass
 class Events:
     ops: Spans = field(default_factory=Spans)
-    # The host's calls of CUDA's runtime and driver.
+    # The host's calls of the CUDA runtime and driver APIs.
     calls: Spans = field(default_factory=Spans)
     kernels: Spans = field(default_factory=Spans)
-    # Memsets too.
+    # Memory copies and memsets.
     copies: Spans = field(default_factory=Spans)
-    # By how far they are trusted: each mark's start and end.
+    # The start and end of each step mark, by the index of its pattern in _MARKS.
     marks: dict[int, list[tuple[float, float]]] = field(default_factory=dict)
-    # All other ranges, by their names without numbers. They are steps if they hold nearly all of the work.
+    # All other ranges, by name with digits removed. They count as steps if they hold nearly all of the launches.
     ranges: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     names: Numbered[str] = field(default_factory=Numbered)
-    # An op's name, and its shapes and dtypes as JSON.
-    sites: Numbered[tuple[str, bytes, bytes]] = field(default_factory=Numbered)
+    # A signature is an op's name, with its shapes and dtypes as unparsed JSON.
+    signatures: Numbered[tuple[str, bytes, bytes]] = field(default_factory=Numbered)
     threads: Numbered[Hashable] = field(default_factory=Numbered)
     devices: Numbered[Hashable] = field(default_factory=Numbered)
-    # By a device's number in the trace.
+    # Each GPU's model, by its device number in the trace.
     gpus: dict[Hashable, str] = field(default_factory=dict)
     rank: int | None = None
-    # The trace broke off, so its last step may be incomplete.
-    is_cut: bool = False
+    # If true, the last step may be incomplete.
+    is_truncated: bool = False
 
-    def site(self, name: str, shapes: bytes, dtypes: bytes) -> int:
-        key = name, shapes, dtypes
-        return self.sites[key if len(self.sites) < _MOST_SITES or key in self.sites else (name, b"", dtypes)]
+    def signature_id(self, name: str, shapes: bytes, dtypes: bytes) -> int:
+        if len(self.signatures) >= _MOST_SIGNATURES and (name, shapes, dtypes) not in self.signatures:
+            shapes = b""
+        return self.signatures[name, shapes, dtypes]
 
-    def mark(self, name: str, start: float, length: float) -> bool:
-        """Keeps a range if it marks a step."""
+    def add_mark(self, name: str, start: float, length: float) -> bool:
+        """Records a range if its name marks a step, and returns whether it does."""
         for trust, pattern in enumerate(_MARKS):
             if pattern.fullmatch(name):
                 self.marks.setdefault(trust, []).append((start, start + length))
                 return True
         return False
 
-    def range(self, name: str, start: float, length: float) -> None:
-        """For a range that is no op."""
+    def add_range(self, name: str, start: float, length: float) -> None:
+        """Records a user's annotation, as a step mark or else as a plain range."""
         plain = re.sub(r"\d+", "", name[:200])
-        if not self.mark(name, start, length) and (plain in self.ranges or len(self.ranges) < _MOST_NAMES):
+        if not self.add_mark(name, start, length) and (plain in self.ranges or len(self.ranges) < _MOST_NAMES):
             self.ranges.setdefault(plain, []).append((start, start + length))
 
 
 @dataclass
 class Recording:
-    """All that one file holds."""
+    """The raw contents of one trace file."""
 
     source: str
     processes: list[Events]

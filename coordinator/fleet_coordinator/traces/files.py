@@ -1,4 +1,4 @@
-"""Tells what a file is by its content, and reads one trace from a file, a folder or a run's files."""
+"""Recognises trace files by their content, and reads one trace from a file, a folder or a run's stored files."""
 
 import contextlib
 import gzip
@@ -20,15 +20,15 @@ from fleet_coordinator.traces.trace import Device, Trace
 Kind = Literal["empty", "json", "sqlite", "nsys-rep", "other"]
 
 _SUFFIXES = (".json", ".gz", ".sqlite", ".sqlite3", ".db", ".nsys-rep", ".qdrep")
-_WHAT_IT_TAKES = "fleet reads torch.profiler's JSON, Nsight Systems' reports and exports, and collect_env's output"
+_SUPPORTED_FORMATS = "fleet reads torch.profiler's JSON, Nsight Systems' reports and exports, and collect_env's output"
 
 
 class NoKernels(InputError):
-    pass
+    """The file is a trace, but has no GPU kernels."""
 
 
-def opened(path: Path) -> IO[bytes]:
-    """Unpacked, if it is gzipped."""
+def open_decompressed(path: Path) -> IO[bytes]:
+    """Opens a file for reading, and decompresses it on the fly if it is gzipped."""
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
     return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
@@ -36,7 +36,7 @@ def opened(path: Path) -> IO[bytes]:
 
 def kind_of(path: Path) -> Kind:
     try:
-        with opened(path) as file:
+        with open_decompressed(path) as file:
             head = file.read1(1 << 14)  # type: ignore[attr-defined]
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a gzip file that is damaged from its start", "copy or pack it again") from None
@@ -49,7 +49,7 @@ def kind_of(path: Path) -> Kind:
     return "empty" if not text and len(head) < 1 << 14 else "json" if is_json else "other"
 
 
-def read_recording(path: Path, shown: str) -> "Recording":
+def read_recording(path: Path, shown: str) -> Recording:
     from fleet_coordinator.traces.formats import kineto, nsys
     from fleet_coordinator.traces.formats.chrome_json import NoTrace
 
@@ -64,19 +64,19 @@ def read_recording(path: Path, shown: str) -> "Recording":
             with _unpacked(path) as plain:
                 return nsys.read(plain)
         if kind == "json":
-            with opened(path) as stream:
+            with open_decompressed(path) as stream:
                 return kineto.read(stream)
     except TooLarge as limit:
         raise InputError(f"{shown} is too large: the limit is {limit}", "record fewer steps") from None
     except NoTrace:
         pass
     what = {"json": "JSON without `traceEvents`", "sqlite": "SQLite without Nsight Systems' tables"}.get(kind)
-    raise InputError(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _WHAT_IT_TAKES)
+    raise InputError(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _SUPPORTED_FORMATS)
 
 
 @contextlib.contextmanager
 def _exported(path: Path, shown: str) -> Iterator[Path]:
-    """nsys goes by a report's suffix, and may write beside it. So it gets a link in a folder of its own."""
+    """Yields a report's SQLite export. nsys needs the right suffix and may write beside it, so it gets a symlink."""
     export = ["export", "--type", "sqlite", "--output"]
     program = shutil.which("nsys")
     if program is None:
@@ -86,26 +86,24 @@ def _exported(path: Path, shown: str) -> Iterator[Path]:
             f"put nsys on PATH, or export it where nsys is: {command}",
         )
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder, _unpacked(path) as plain:
-        report, output = (Path(folder) / name for name in ("report" + _report_suffix(path), "report.sqlite"))
+        suffix = ".qdrep" if ".qdrep" in path.suffixes else ".nsys-rep"
+        report, output = Path(folder, f"report{suffix}"), Path(folder, "report.sqlite")
         report.symlink_to(plain.resolve())
         words = [program, *export, str(output), str(report)]
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if done.returncode or not output.exists():
-            said = " ".join((done.stderr or done.stdout).replace(str(report), shown).split())[-300:]
+            output_text = " ".join((done.stderr or done.stdout).replace(str(report), shown).split())[-300:]
             raise InputError(
-                f"{shown} is an Nsight Systems report that nsys could not export: {said}",
+                f"{shown} is an Nsight Systems report that nsys could not export: {output_text}",
                 "check that the file is whole, and that nsys is at least as new as the one that recorded it",
             )
         yield output
 
 
-def _report_suffix(path: Path) -> str:
-    return ".qdrep" if ".qdrep" in path.suffixes else ".nsys-rep"
-
-
 @contextlib.contextmanager
 def _unpacked(path: Path) -> Iterator[Path]:
-    with opened(path) as source:
+    """Yields the path of a decompressed copy, or the path itself if the file is not gzipped."""
+    with open_decompressed(path) as source:
         if not isinstance(source, gzip.GzipFile):
             yield path
             return
@@ -119,9 +117,9 @@ def _unpacked(path: Path) -> Iterator[Path]:
 
 
 def read_trace(path: Path) -> Trace:
-    """A folder has a file for each rank."""
+    """Reads a trace file, or a folder that has one file for each rank."""
     if not path.is_dir():
-        return read_files(((path, str(path)),), or_ops=True)
+        return read_files(((path, str(path)),), allow_cpu=True)
     files = [
         file for file in path.iterdir() if file.is_file() and file.name.endswith(_SUFFIXES) and file.name[0] != "."
     ]
@@ -129,17 +127,18 @@ def read_trace(path: Path) -> Trace:
     files = [file for file in files if not (file.suffix in (".nsys-rep", ".qdrep") and file.stem in exported)]
     if not files:
         raise InputError(f"{path} holds no traces", "a folder needs a .json, .json.gz or .sqlite file for each rank")
-    return read_files([(file, str(file)) for file in sorted(files, key=lambda file: _natural(file.name))], or_ops=True)
+    files.sort(key=lambda file: _natural_sort_key(file.name))
+    return read_files([(file, str(file)) for file in files], allow_cpu=True)
 
 
-def _natural(name: str) -> list[tuple[int, str]]:
+def _natural_sort_key(name: str) -> list[tuple[int, str]]:
     return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", name)]
 
 
-def read_files(files: Sequence[tuple[Path, str]], or_ops: bool = False) -> Trace:
-    """Each comes with the name to call it by. Of several, one that is no trace of a GPU is left out.
+def read_files(files: Sequence[tuple[Path, str]], allow_cpu: bool = False) -> Trace:
+    """Reads one trace from pairs of a path and the name that messages use for it. Unusable files are skipped.
 
-    With `or_ops`, files of which none has a kernel give a trace of their ops.
+    With `allow_cpu`, files without any kernels give a CPU-only trace of their ops.
     """
     from fleet_coordinator.traces.reduction.ranks import ranks_of
 
@@ -151,13 +150,13 @@ def read_files(files: Sequence[tuple[Path, str]], or_ops: bool = False) -> Trace
         except InputError as error:
             errors.append(error)
             continue
-        if lack := _lack_of_kernels(recording, shown):
-            errors.append(lack)
-            # A file that was cut may have lost its kernels, which come after its ops.
-            if not or_ops or any(events.is_cut and events.calls for events in recording.processes):
+        if no_kernels := _no_kernels_error(recording, shown):
+            errors.append(no_kernels)
+            # Kernels come after ops in the file, so a truncated GPU trace must not pass for a CPU-only one.
+            if not allow_cpu or any(events.is_truncated and events.calls for events in recording.processes):
                 continue
-        trace, named = traces["CPU" if lack else "GPU"], re.search(r"(?i)rank[-_ ]?(\d{1,6})", Path(shown).name)
-        for events in (events for events in recording.processes if (events.ops if lack else events.kernels)):
+        trace, named = traces["CPU" if no_kernels else "GPU"], re.search(r"(?i)rank[-_ ]?(\d{1,6})", Path(shown).name)
+        for events in (events for events in recording.processes if (events.ops if no_kernels else events.kernels)):
             guess = int(named[1]) if named and len(recording.processes) == 1 else len(trace.ranks)
             trace.ranks.extend(ranks_of(events, f"rank {guess if events.rank is None else events.rank}"))
         trace.facts.update(recording.facts)
@@ -166,16 +165,16 @@ def read_files(files: Sequence[tuple[Path, str]], or_ops: bool = False) -> Trace
     trace = traces["GPU" if traces["GPU"].ranks else "CPU"]
     if not trace.ranks:
         raise max(errors, key=lambda error: ("Nsight Systems report" in error.message, isinstance(error, NoKernels)))
-    # A folder often holds settings and results beside its traces.
+    # A folder often holds settings and results beside its traces, so files that are not traces get no warning.
     left_out = (error for error in errors if not (trace.device == "CPU" and isinstance(error, NoKernels)))
     trace.flaws.extend(
         f"{each.message}, and was left out" for each in left_out if not each.message.endswith("no trace")
     )
     source = " and ".join(sorted(source for device, source in sources if device == trace.device))
-    return replace(trace, source=source, ranks=sorted(trace.ranks, key=lambda rank: _natural(rank.name)))
+    return replace(trace, source=source, ranks=sorted(trace.ranks, key=lambda rank: _natural_sort_key(rank.name)))
 
 
-def _lack_of_kernels(recording: "Recording", shown: str) -> NoKernels | None:
+def _no_kernels_error(recording: Recording, shown: str) -> NoKernels | None:
     if any(events.kernels for events in recording.processes):
         return None
     if any("truncated" in flaw for flaw in recording.flaws):

@@ -1,13 +1,13 @@
-"""What a kernel's name tells. The conventions are NVIDIA's and the libraries' own, and undocumented."""
+"""Decodes a kernel's name. The naming conventions of NVIDIA and the libraries are undocumented, so this guesses."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-# Stands for the kernels of a graph that was recorded whole.
+# The pseudo-kernel for a CUDA graph that the profiler recorded as one event.
 GRAPH = "CUDA graph"
 
-# In each table, the first pattern that fits decides.
+# In each table, the first pattern that matches wins.
 _LIBRARIES = {
     "NCCL": r"^nccl",
     "RCCL": r"^(rccl|msccl)",
@@ -51,15 +51,15 @@ _LONGEST_NAME = 2000
 
 @dataclass(frozen=True)
 class Kernel:
-    # Without its namespaces, parameters and most of its template.
+    # The name without namespaces, parameters and most template arguments.
     name: str
-    # What kernels that do the same work share, whichever library they are from.
+    # The kind of work, such as "GEMM". Kernels of different libraries that do the same work have the same family.
     family: str
     library: str | None
     architecture: str | None
     dtype: str | None
     tile: str | None
-    # In elements.
+    # The alignment that the kernel assumes of its inputs, in elements.
     alignment: int | None
     tensor_cores: bool | None
     is_fused: bool
@@ -75,11 +75,11 @@ class Kernel:
         return ", ".join(filter(None, [self.library, self.architecture, self.dtype, tile, alignment or None, cores]))
 
 
-def _first(table: dict[str, str], text: str) -> str | None:
+def _first_match(table: dict[str, str], text: str) -> str | None:
     return next((name for name, pattern in table.items() if re.search(pattern, text)), None)
 
 
-def _short(full: str) -> str:
+def _short_name(full: str) -> str:
     text = full.replace("(anonymous namespace)", "anonymous").replace("<unnamed>", "anonymous").removeprefix("void ")
     text = re.sub(r"^std::enable_if<.*?>::type ", "", text)
     head, rest = re.match(r"([^<(]*)(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -94,8 +94,8 @@ def _short(full: str) -> str:
 @lru_cache(maxsize=20_000)
 def decode(full: str) -> Kernel:
     full = full[:_LONGEST_NAME]
-    name, bare = _short(full), full.removeprefix("void ")
-    family = _first(_FAMILIES, name)
+    name, bare = _short_name(full), full.removeprefix("void ")
+    family = _first_match(_FAMILIES, name)
     is_arithmetic = family in ("GEMM", "convolution", "attention")
     if family == "communication":
         family = " ".join(["NCCL", *name.split("_")[1:2]])
@@ -107,11 +107,11 @@ def decode(full: str) -> Kernel:
         cores = False if re.search(r"(?<![a-z])[shdcz]gemm|gem(v|mk1|mSN)|scudnn|implicit_convolve", name) else None
     return Kernel(
         name=name,
-        # How an elementwise kernel walks its tensors is no part of what it does, and Triton numbers its kernels.
+        # Ignore what does not change the work: how an elementwise kernel loops, and the number on a Triton kernel.
         family=family or re.sub(r"^(vectorized_|unrolled_)(?=elementwise)|(?<=\w)_[\dde]+$", "", name),
-        library=_first(_LIBRARIES, name) or _first(_LIBRARIES, bare),
+        library=_first_match(_LIBRARIES, name) or _first_match(_LIBRARIES, bare),
         architecture=architecture and f"sm{architecture[1] or _ARCHITECTURES[architecture[2].lower()]}",
-        dtype=_first(_DTYPES, name) or _first(_DTYPES, re.sub(r"\([^()]*\)$", "", bare)),
+        dtype=_first_match(_DTYPES, name) or _first_match(_DTYPES, re.sub(r"\([^()]*\)$", "", bare)),
         tile=tile[1] if tile and is_arithmetic else None,
         alignment=int(alignment[1]) if alignment else None,
         tensor_cores=cores if is_arithmetic and isinstance(cores, bool) else None,

@@ -1,42 +1,43 @@
-"""A trace, reduced to what each GPU did in each step. It is small, however long the trace was."""
+"""A trace, reduced to what each GPU did in each step. The result is small, however long the trace was."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 Shapes = tuple[tuple[int, ...], ...]
-# One figure for each step.
-Steps = list[float]
+# One number for each step.
+PerStep = list[float]
 StepSource = Literal["marks", "repeats", "whole"]
-# In a trace of a CPU, each op stands in for a kernel, with its self time.
+# In a CPU-only trace, each op is treated as a kernel that lasts for the op's self time.
 Device = Literal["GPU", "CPU"]
 
-# Why no kernel was running. `untold` is before a kernel whose launch is not in the trace. `other` is mostly a wait for
-# another stream or GPU, or for the next call.
+# The reasons why no kernel was running. `untold` means that the next kernel's launch is not in the trace. `other` is
+# mostly a wait for another stream or GPU, or for the next call of the workload.
 IDLE_CAUSES = ("blocking", "synchronisation", "copies", "allocation", "pause", "launching", "untold", "other")
 
 
 @dataclass(frozen=True)
 class Work:
-    """One kernel under one op at one set of shapes."""
+    """All launches of one kernel by one op with one set of input shapes."""
 
     kernel: str
-    # Empty where the trace has no op for it.
+    # Empty if the trace does not say which op launched the kernel.
     op: str
-    # The outermost op that it ran under.
+    # The outermost op on the stack at the launch.
     within: str
-    # Empty where they were not recorded, or change from step to step.
+    # Empty if shapes were not recorded, or change from step to step.
     shapes: Shapes
     dtypes: tuple[str, ...]
-    seconds: Steps
-    launches: Steps
-    # Its launches that were the first of their op, so that the sum over an op's kernels counts that op's calls.
-    calls: Steps
-    # In the whole trace, within steps or not.
+    seconds: PerStep
+    launches: PerStep
+    # Counts only each op call's first launch, so that the sum over an op's kernels is the number of calls of the op.
+    calls: PerStep
+    # The totals also include launches outside any step.
     total_seconds: float
     total_launches: int
 
     @property
     def is_op(self) -> bool:
+        """Whether this is an op of a CPU-only trace, and not a real kernel."""
         return self.kernel == self.op
 
 
@@ -47,27 +48,26 @@ class Rank:
     name: str
     gpu: str
     step_source: StepSource
-    # How many the trace has. Of very many, the lists here hold a sample.
+    # The number of steps in the trace. If there are very many, the per-step lists hold only a sample of them.
     steps: int
-    # If its one step is only a range that holds the launches: how often those repeat in it. Otherwise 0.
+    # If the only step is a range that may hold a whole loop: how often the launches repeat inside it. Otherwise 0.
     repeats: int
-    # From a step's first kernel to the next step's first, and the part of that in which some kernel ran.
-    wall: Steps
-    busy: Steps
+    # `wall` runs from a step's first kernel to the next step's. `busy` is the part of it in which any kernel ran.
+    wall: PerStep
+    busy: PerStep
     work: list[Work]
-    idle: dict[str, Steps]
-    synchronisations: Steps
+    idle: dict[str, PerStep]
+    synchronisations: PerStep
     # The op under which the host most often waited for the GPU.
     synchronising_op: str
-    # The costliest kind of copy, in CUPTI's words.
+    # CUPTI's name for the kind of copy that took the most time.
     copy: str
-    # The part of the kernels' time during which their own launch had not returned.
+    # The fraction of kernel time spent in kernels whose launch call returned only after they had finished.
     blocked: float
-    # Its file broke off.
-    is_cut: bool
-    # The seconds from its first launch or mark to the end of its last kernel or mark.
+    is_truncated: bool
+    # The seconds from the first launch or step mark to the end of the last kernel or step mark.
     extent: float
-    # The longest time in which no kernel ran, and the host's call that took most of it, if one did.
+    # The longest idle period in seconds, and the name of the CUDA call that took most of that period, if one did.
     longest_pause: tuple[float, str]
     uses_graphs: bool
 
@@ -77,11 +77,16 @@ class Trace:
     # "Kineto" or "Nsight Systems".
     source: str
     ranks: list[Rank]
-    # What it says of its own host: the GPU, and the versions of CUDA.
+    # The versions of the driver, CUDA and NCCL, as far as the trace names them.
     facts: dict[str, str] = field(default_factory=dict)
-    # What was wrong with its files, each as a sentence.
+    # A sentence for each problem with the trace's files, such as truncation.
     flaws: list[str] = field(default_factory=list)
     device: Device = "GPU"
+
+    @property
+    def work_noun(self) -> str:
+        """What messages call the things that this trace measures."""
+        return "ops" if self.device == "CPU" else "kernels"
 
     @property
     def kernels(self) -> int:
@@ -93,7 +98,7 @@ class Trace:
 
     @property
     def step_source(self) -> StepSource:
-        """That of its least certain rank."""
+        """How steps were found. Where the ranks differ, this is the least reliable of their methods."""
         return max((rank.step_source for rank in self.ranks), key=("marks", "repeats", "whole").index)
 
     @property
@@ -101,8 +106,8 @@ class Trace:
         return min(rank.steps for rank in self.ranks)
 
     @property
-    def is_cut(self) -> bool:
-        return any(rank.is_cut for rank in self.ranks)
+    def is_truncated(self) -> bool:
+        return any(rank.is_truncated for rank in self.ranks)
 
     @property
     def gpu(self) -> str:

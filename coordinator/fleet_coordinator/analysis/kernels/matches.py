@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost
 from fleet_coordinator.analysis.hotspots.ops import op_key, op_name
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, summed
 from fleet_coordinator.traces.kernel_names import Kernel, decode
-from fleet_coordinator.traces.trace import Shapes, Steps, Work
+from fleet_coordinator.traces.trace import PerStep, Shapes, Work
 
 # A rank's place in its trace, and some of its work.
 Placed = tuple[int, Work]
@@ -33,9 +33,9 @@ class Part:
         self.total_seconds = sum(work.total_seconds for work in self.work)
         self.total_launches = sum(work.total_launches for work in self.work)
 
-    def _figure(self, steps_of: Callable[[Work], Steps]) -> Figure:
+    def _figure(self, steps_of: Callable[[Work], PerStep]) -> Figure:
         ranks = self._timeline.trace.ranks
-        lists: dict[int, list[Steps]] = {}
+        lists: dict[int, list[PerStep]] = {}
         for place, work in self._placed:
             lists.setdefault(id(ranks[place]), []).append(steps_of(work))
         return self._timeline.figure(lambda rank: summed(rank, lists.get(id(rank), [])))

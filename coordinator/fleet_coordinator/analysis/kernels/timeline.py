@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean, median
 
 from fleet_coordinator.traces.kernel_names import decode
-from fleet_coordinator.traces.trace import Rank, Steps, Trace, Work
+from fleet_coordinator.traces.trace import PerStep, Rank, Trace, Work
 
 # The least part of the larger figure that counts as a difference, with several steps a side and with only one.
 KERNEL_FLOORS = 0.03, 0.10
@@ -27,17 +27,17 @@ class Figure:
         return self.value - other.value > max(self.spread or 0, other.spread or 0, floor * self.value)
 
 
-def figure_of(steps: Steps) -> Figure:
+def figure_of(steps: PerStep) -> Figure:
     """The spread is the steps' range. From five steps on, it leaves out a tenth at each end, and at least one."""
     ordered, trimmed = sorted(steps), max(1, len(steps) // 10) if len(steps) >= 5 else 0
     return Figure(median(ordered), ordered[-1 - trimmed] - ordered[trimmed] if len(steps) > 1 else None)
 
 
-def summed(rank: Rank, lists: Sequence[Steps]) -> Steps:
+def summed(rank: Rank, lists: Sequence[PerStep]) -> PerStep:
     return [sum(step) for step in zip(*lists, strict=True)] or [0.0] * len(rank.wall)
 
 
-def kernel_seconds(rank: Rank, wanted: Callable[[Work], bool]) -> Steps:
+def kernel_seconds(rank: Rank, wanted: Callable[[Work], bool]) -> PerStep:
     return summed(rank, [work.seconds for work in rank.work if wanted(work)])
 
 
@@ -52,7 +52,7 @@ class Timeline:
     # How many of the trace's steps make one of those that are compared.
     scale: float = 1
 
-    def figure(self, steps_of: Callable[[Rank], Steps]) -> Figure:
+    def figure(self, steps_of: Callable[[Rank], PerStep]) -> Figure:
         """The mean over its ranks."""
         figures = [figure_of(steps_of(rank)) for rank in self.trace.ranks]
         spreads = [figure.spread for figure in figures if figure.spread is not None]

@@ -1,4 +1,4 @@
-"""Reads the events of Chrome's trace format a megabyte at a time, through cuts and damage."""
+"""Streams the events of Chrome's trace format a megabyte at a time, tolerating truncated and damaged files."""
 
 import contextlib
 import json
@@ -14,19 +14,19 @@ from fleet_coordinator.traces.events import MOST_UNPACKED_BYTES, TooLarge
 T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 20
-# For one event, and for all that stands around the events.
+# The size limit for one event, and for the metadata before or after the list of events.
 _LONGEST_PART_BYTES = 16 << 20
 _OPENING = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|ts)")'
 _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN_EVENTS.encode()), re.compile(_BETWEEN_EVENTS)
 _SEPARATORS = re.compile(r"[\s,]*")
-# Kineto prints its numbers as C does.
+# Kineto prints numbers with C's printf, so it can write inf and nan, which are not JSON.
 _NOT_FINITE = re.compile(r'(?<=":)\s*-?(?:inf|nan|Infinity|NaN)\b')
 _UNDECODABLE = (ValueError, msgspec.MsgspecError, RecursionError)
 
 
 class NoTrace(Exception):
-    pass
+    """The file is JSON or SQLite, but holds no trace."""
 
 
 class EventStream(Generic[T]):
@@ -36,54 +36,54 @@ class EventStream(Generic[T]):
         self._one = msgspec.json.Decoder(event, strict=False)
         self._buffer = b""
         self._total = 0
-        self._is_drained = False
-        # Known once the events have been read: the other keys, and what was wrong.
+        self._is_at_end = False
+        # These are set once all events have been read. `metadata` holds the top-level keys other than the events.
         self.metadata: dict[str, Any] = {}
         self.is_whole = False
         self.damaged = 0
 
     def __iter__(self) -> Iterator[list[T]]:
-        self._open()
+        self._skip_to_events()
         while not self.is_whole:
             self._read()
-            yield self._quickly() or self._carefully()
-            if self._is_drained:
-                yield [] if self.is_whole else self._carefully()
+            yield self._decode_batch() or self._decode_singly()
+            if self._is_at_end:
+                yield [] if self.is_whole else self._decode_singly()
                 break
-        while self.is_whole and not self._is_drained and len(self._buffer) < _LONGEST_PART_BYTES:
+        while self.is_whole and not self._is_at_end and len(self._buffer) < _LONGEST_PART_BYTES:
             self._read()
         if self.is_whole:
-            self._learn(b"{" + self._buffer.lstrip(b", \t\r\n"))
+            self._add_metadata(b"{" + self._buffer.lstrip(b", \t\r\n"))
 
     def _read(self) -> None:
-        """In small pieces, since a compressed stream that is cut takes the last piece with it."""
+        """Appends a chunk to the buffer. It is read in small pieces, since a truncated gzip stream loses the last."""
         pieces, size = [self._buffer], 0
-        while size < _CHUNK_BYTES and not self._is_drained:
+        while size < _CHUNK_BYTES and not self._is_at_end:
             try:
                 pieces.append(self._stream.read1(1 << 16))  # type: ignore[attr-defined]
             except (EOFError, zlib.error, OSError):
                 pieces.append(b"")
             size += len(pieces[-1])
-            self._is_drained = not pieces[-1]
+            self._is_at_end = not pieces[-1]
         self._buffer, self._total = b"".join(pieces), self._total + size
         if self._total > MOST_UNPACKED_BYTES:
             raise TooLarge(f"{MOST_UNPACKED_BYTES >> 30} GiB")
 
-    def _open(self) -> None:
+    def _skip_to_events(self) -> None:
         while not (opening := _OPENING.search(self._buffer)):
-            if self._is_drained or len(self._buffer) > _LONGEST_PART_BYTES:
+            if self._is_at_end or len(self._buffer) > _LONGEST_PART_BYTES:
                 raise NoTrace
             self._read()
             self._buffer = self._buffer.removeprefix(b"\xef\xbb\xbf")
-        self._learn(self._buffer[: opening.start()].rstrip(b", \t\r\n") + b"}")
+        self._add_metadata(self._buffer[: opening.start()].rstrip(b", \t\r\n") + b"}")
         self._buffer = self._buffer[opening.end() :]
 
-    def _learn(self, text: bytes) -> None:
+    def _add_metadata(self, text: bytes) -> None:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             self.metadata.update(json.loads(text.decode(errors="replace"), strict=False))
 
-    def _quickly(self) -> list[T]:
-        """All of the buffer's whole events in one call. A wrong guess at where they end cannot decode."""
+    def _decode_batch(self) -> list[T]:
+        """Decodes all complete events in the buffer at once. Returns none if it guessed wrongly where they end."""
         ends = list(_BETWEEN_BYTES.finditer(self._buffer, max(0, len(self._buffer) - (1 << 15))))
         with contextlib.suppress(IndexError, *_UNDECODABLE):
             events: list[T] = self._many.decode(b"[%b]" % self._buffer[: ends[-1].start() + 1])
@@ -91,27 +91,28 @@ class EventStream(Generic[T]):
             return events
         return []
 
-    def _carefully(self) -> list[T]:
+    def _decode_singly(self) -> list[T]:
+        """Decodes the buffer's events one at a time, and skips the damaged ones."""
         text = _NOT_FINITE.sub(" null", self._buffer.decode(errors="surrogateescape"))
-        decoder, events, place = json.JSONDecoder(strict=False), [], 0
-        while (place := _SEPARATORS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
-            if text[place] == "]":
-                self.is_whole, place = True, place + 1
+        decoder, events, position = json.JSONDecoder(strict=False), [], 0
+        while (position := _SEPARATORS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            if text[position] == "]":
+                self.is_whole, position = True, position + 1
                 break
-            # An error counts the lines before it, so the decoder gets no more than the next events.
-            following = _BETWEEN_TEXT.search(text, place + (1 << 12))
+            # A JSONDecodeError counts all lines before the error, which is slow, so decode only a short slice.
+            following = _BETWEEN_TEXT.search(text, position + (1 << 12))
             try:
-                found, length = decoder.raw_decode(text[place : following.end() if following else None])
+                found, length = decoder.raw_decode(text[position : following.end() if following else None])
             except _UNDECODABLE:
-                following = _BETWEEN_TEXT.search(text, place)
-                if not following and len(text) - place < _LONGEST_PART_BYTES:
+                following = _BETWEEN_TEXT.search(text, position)
+                if not following and len(text) - position < _LONGEST_PART_BYTES:
                     break
-                self.damaged, place = self.damaged + 1, following.end() if following else len(text)
+                self.damaged, position = self.damaged + 1, following.end() if following else len(text)
                 continue
-            place += length
+            position += length
             try:
                 events.append(self._one.decode(json.dumps(found, ensure_ascii=False).encode(errors="replace")))
             except _UNDECODABLE:
                 self.damaged += 1
-        self._buffer = text[place:].encode(errors="surrogateescape")
+        self._buffer = text[position:].encode(errors="surrogateescape")
         return events

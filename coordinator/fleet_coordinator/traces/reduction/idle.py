@@ -1,4 +1,4 @@
-"""The gaps between a GPU's kernels, by what the host was doing in them."""
+"""Attributes the idle time between a GPU's kernels to what the host was doing meanwhile."""
 
 import re
 
@@ -16,12 +16,12 @@ _ALLOCATING = re.compile(
 )
 # How far the clocks of the host and the GPU may be apart, in microseconds.
 _SKEW = 2
-# A pause of the host takes so many microseconds, and the time of so many of its usual launches.
+# An idle period is a pause of the host if it exceeds this many microseconds, and this many typical launch intervals.
 SHORTEST_PAUSE, _PAUSE_LAUNCHES = 2000, 20
 
 
 def _calls_like(pattern: re.Pattern[str], calls: Columns, names: list[str]) -> Integers:
-    return np.flatnonzero(np.isin(calls.what, [place for place, name in enumerate(names) if pattern.match(name)]))
+    return np.flatnonzero(np.isin(calls.label, [index for index, name in enumerate(names) if pattern.match(name)]))
 
 
 def synchronising_calls(calls: Columns, names: list[str]) -> Integers:
@@ -34,7 +34,7 @@ def is_blocking(end: Floats, length: Floats, launch_start: Floats, launch_end: F
 
 
 def _covered(starts: Floats, ends: Floats, begin: Floats, until: Floats) -> Floats:
-    """How much of each interval lies inside any of the spans."""
+    """Returns how much of each interval (begin, until) lies inside any of the spans (starts, ends)."""
     if not len(starts):
         return np.zeros(len(begin))
     order = np.argsort(starts)
@@ -45,7 +45,7 @@ def _covered(starts: Floats, ends: Floats, begin: Floats, until: Floats) -> Floa
     return np.asarray(np.interp(until, moments, totals) - np.interp(begin, moments, totals))
 
 
-def gaps_before(
+def idle_before_kernels(
     start: Floats,
     length: Floats,
     launch_start: Floats,
@@ -55,12 +55,12 @@ def gaps_before(
     copies: tuple[Floats, Floats],
     since: float,
 ) -> dict[str, Floats]:
-    """By cause, the idle time before each kernel, from `since` on. They are in the order in which they started."""
+    """Returns, by cause, the idle time before each kernel from `since` on. The kernels must be sorted by start."""
     end = start + length
     begin = np.minimum(start, np.append(since, np.maximum.accumulate(end)[:-1]))
     allocating = _calls_like(_ALLOCATING, calls, names)
-    # A host can be held in a copy for far longer than the GPU spends on it.
-    held = [place for place in _calls_like(_COPYING, calls, names) if calls.length[place] > SHORTEST_PAUSE]
+    # The host can be blocked in a copy call for far longer than the GPU spends on the copy.
+    held = [index for index in _calls_like(_COPYING, calls, names) if calls.length[index] > SHORTEST_PAUSE]
     copying = np.append(copies[0], calls.start[held]), np.append(copies[1], calls.end[held])
     gaps = {"copies": _covered(*copying, begin, start)}
     rest = np.maximum(0, start - begin - gaps["copies"])
@@ -73,7 +73,7 @@ def gaps_before(
     causes = {
         "pause": is_late & (rest > max(SHORTEST_PAUSE, _PAUSE_LAUNCHES * usual)),
         "synchronisation": np.searchsorted(waits, start) > np.searchsorted(waits, begin - _SKEW),
-        # A short kernel may also end first by chance.
+        # A short kernel can finish before its launch returns by chance, so most of the kernel time must be blocking.
         "blocking": np.append(False, blocking[:-1]) & (2 * length[blocking].sum() > length.sum()),
         "launching": is_late,
         "untold": np.isinf(launch_end),

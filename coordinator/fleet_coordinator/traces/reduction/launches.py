@@ -1,4 +1,4 @@
-"""Ties each kernel to the call that launched it, and to the op that made that call."""
+"""Links each kernel to the CUDA call that launched it, and to the op that made that call."""
 
 import json
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ _DTYPES = {"float": "float32", "double": "float64", "c10::Half": "float16", "c10
 
 
 class Columns:
-    """Spans as arrays, without a copy."""
+    """A NumPy view of Spans, which copies nothing."""
 
     def __init__(self, spans: Spans) -> None:
         self.start: Floats = np.asarray(spans.start)
         self.length: Floats = np.asarray(spans.length)
         self.lane: Integers = np.asarray(spans.lane)
-        self.what: Integers = np.asarray(spans.what)
+        self.label: Integers = np.asarray(spans.label)
         self.correlation: Integers = np.asarray(spans.correlation)
         self.external: Integers = np.asarray(spans.external)
 
@@ -34,67 +34,69 @@ class Columns:
 
 @dataclass(frozen=True)
 class Launches:
-    """For each kernel, places among the calls and the ops; -1 for none."""
+    """For each kernel, the index of its launch call, of its innermost op and of its outermost op; -1 for none."""
 
     call: Integers
     op: Integers
     outermost: Integers
-    # For each call.
+    # For each CUDA call, the index of its innermost op.
     op_of_call: Integers
 
 
-def look_up(keys: Integers, wanted: Integers) -> Integers:
-    """The place of each wanted key among the keys. A negative one is never found."""
+def _indices_of(keys: Integers, wanted: Integers) -> Integers:
+    """Returns the index in `keys` of each wanted key, or -1 if the key is absent or negative."""
     if not len(keys):
         return np.full(len(wanted), -1)
     order = np.argsort(keys, kind="stable")
-    places = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
-    return np.where((keys[places] == wanted) & (wanted >= 0), places, -1)
+    indices = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
+    return np.where((keys[indices] == wanted) & (wanted >= 0), indices, -1)
 
 
-def taken(values: NDArray[Any], places: Integers, otherwise: Any = -1) -> NDArray[Any]:
-    return np.where(places >= 0, values[places] if len(values) else otherwise, otherwise)
+def take_or(values: NDArray[Any], indices: Integers, otherwise: Any = -1) -> NDArray[Any]:
+    """Returns values[indices], with `otherwise` wherever an index is -1."""
+    return np.where(indices >= 0, values[indices] if len(values) else otherwise, otherwise)
 
 
 def find_launches(events: Events) -> Launches:
-    """By nesting, since in some releases a kernel's `External id` only repeats its correlation."""
+    """Finds ops by nesting in time. `External id` is only a fallback, as some releases set it to the correlation id."""
     ops, calls, kernels = Columns(events.ops), Columns(events.calls), Columns(events.kernels)
-    call = look_up(calls.correlation, kernels.correlation)
+    call = _indices_of(calls.correlation, kernels.correlation)
     inner, outer = _enclosing(ops, calls)
-    op, outermost = taken(inner, call), taken(outer, call)
-    external = np.where(kernels.external >= 0, kernels.external, taken(calls.external, call))
-    named = look_up(ops.external, np.where((external == kernels.correlation) | (external == 0), -1, external))
+    op, outermost = take_or(inner, call), take_or(outer, call)
+    external = np.where(kernels.external >= 0, kernels.external, take_or(calls.external, call))
+    named = _indices_of(ops.external, np.where((external == kernels.correlation) | (external == 0), -1, external))
     return Launches(call, np.where(op < 0, named, op), np.where(op < 0, named, outermost), inner)
 
 
 def _enclosing(ops: Columns, calls: Columns) -> tuple[Integers, Integers]:
-    """For each call, the innermost and the outermost op that its thread was in."""
+    """Returns, for each CUDA call, the innermost and the outermost op that the calling thread was in."""
     inner, outer = np.full(len(calls.start), -1, np.int32), np.full(len(calls.start), -1, np.int32)
-    # A call is a moment, which follows the ops that start with it. Clocks of whole microseconds make many do that.
-    middles = calls.start + np.minimum(calls.length / 2, 0.5)
+    # Times rounded to microseconds make many calls start together with their op, so look just after a call's start.
+    moments = calls.start + np.minimum(calls.length / 2, 0.5)
     for thread in np.intersect1d(ops.lane, calls.lane):
-        own, asked = np.flatnonzero(ops.lane == thread), np.flatnonzero(calls.lane == thread)
-        own = own[np.lexsort((-ops.length[own], ops.start[own]))]
-        asked = asked[np.argsort(middles[asked], kind="stable")]
-        starts, ends, places = (ops.start[own]).data, (ops.start[own] + ops.length[own]).data, own.data
-        around: list[int] = []
+        thread_ops, thread_calls = np.flatnonzero(ops.lane == thread), np.flatnonzero(calls.lane == thread)
+        thread_ops = thread_ops[np.lexsort((-ops.length[thread_ops], ops.start[thread_ops]))]
+        thread_calls = thread_calls[np.argsort(moments[thread_calls], kind="stable")]
+        begins, lengths = ops.start[thread_ops], ops.length[thread_ops]
+        starts, ends, indices = begins.data, (begins + lengths).data, thread_ops.data
+        stack: list[int] = []
         following = 0
-        for place, moment in zip(asked.data, middles[asked].data, strict=True):
-            while following < len(places) and starts[following] <= moment:
+        for index, moment in zip(thread_calls.data, moments[thread_calls].data, strict=True):
+            while following < len(indices) and starts[following] <= moment:
                 if ends[following] >= moment:
-                    while around and ends[around[-1]] < moment:
-                        around.pop()
-                    around.append(following)
+                    while stack and ends[stack[-1]] < moment:
+                        stack.pop()
+                    stack.append(following)
                 following += 1
-            while around and ends[around[-1]] < moment:
-                around.pop()
-            if around:
-                inner[place], outer[place] = places[around[-1]], places[around[0]]
+            while stack and ends[stack[-1]] < moment:
+                stack.pop()
+            if stack:
+                inner[index], outer[index] = indices[stack[-1]], indices[stack[0]]
     return inner, outer
 
 
 def read_shapes(text: bytes) -> Shapes:
-    """Of the tensors that have any. A list of tensors gives its first few."""
+    """Parses the shapes of an op's tensor inputs. Of an input that is a list of tensors, only the first few count."""
 
     def tensors(value: Any, depth: int = 0) -> list[tuple[int, ...]]:
         if not isinstance(value, list) or not value or depth > 2:
@@ -107,7 +109,7 @@ def read_shapes(text: bytes) -> Shapes:
 
 
 def read_dtypes(text: bytes) -> tuple[str, ...]:
-    """The floating-point ones, each once."""
+    """Parses the distinct floating-point dtypes of an op's inputs."""
     found = _parsed(text)
     names = [name for name in found if isinstance(name, str)] if isinstance(found, list) else []
     return tuple(dict.fromkeys(_DTYPES.get(n) or n[5:].lower() for n in names if n in _DTYPES or "::Float8" in n))

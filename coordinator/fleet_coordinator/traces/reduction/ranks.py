@@ -18,24 +18,24 @@ from fleet_coordinator.traces.reduction.launches import (
     find_launches,
     read_dtypes,
     read_shapes,
-    taken,
+    take_or,
 )
-from fleet_coordinator.traces.reduction.steps import find_steps
-from fleet_coordinator.traces.trace import Rank, Shapes, Steps, Work
+from fleet_coordinator.traces.reduction.steps import Split, find_steps
+from fleet_coordinator.traces.trace import PerStep, Rank, Shapes, Work
 
-# Medians and spreads need no more. Totals are of all steps.
+# This many steps are enough for medians and spreads. Totals still count every step.
 _MOST_STEPS = 100
-_MOST_SHAPED = 2000
-_MOST_WORK = 5000
+# Limits on a rank's Work entries. Beyond the first, entries lose their shapes; beyond the second, they become "others".
+_MOST_SHAPED, _MOST_WORK = 2000, 5000
 _MOST_GPUS = 64
 _SECONDS = 1e-6
 
-# A kernel, its op, the outermost op, and the op's shapes and dtypes.
+# What identifies a Work: the kernel, its op, the outermost op, and the op's shapes and dtypes.
 _Key = tuple[str, str, str, Shapes, tuple[str, ...]]
 
 
 def ranks_of(events: Events, name: str) -> Iterator[Rank]:
-    """A process that ran no kernel has one rank, of its ops."""
+    """Yields a Rank for each GPU of a process. A process without kernels gets one Rank, made from its ops."""
     process = _Process(events, find_launches(events)) if events.kernels else _Process(*ops_as_kernels(events), True)
     events = process.events
     devices = list(events.devices)
@@ -46,18 +46,18 @@ def ranks_of(events: Events, name: str) -> Iterator[Rank]:
 
 
 class _Process:
-    def __init__(self, events: Events, launches: Launches, is_of_ops: bool = False) -> None:
-        self.events, self.launches, self.is_of_ops = events, launches, is_of_ops
-        self.names, self.sites = list(events.names), list(events.sites)
+    def __init__(self, events: Events, launches: Launches, is_cpu_only: bool = False) -> None:
+        self.events, self.launches, self.is_cpu_only = events, launches, is_cpu_only
+        self.names, self.signatures = list(events.names), list(events.signatures)
         self.ops, self.calls = Columns(events.ops), Columns(events.calls)
         self.kernels, self.copies = Columns(events.kernels), Columns(events.copies)
 
-    def op_name(self, site: int) -> str:
-        return self.sites[site][0] if site >= 0 else ""
+    def op_name(self, label: int) -> str:
+        return self.signatures[label][0] if label >= 0 else ""
 
 
 def _distinct(*columns: Integers) -> tuple[Integers, Integers]:
-    """The first place of each distinct row, and for each row, which of those it is."""
+    """Returns the first index of each distinct row, and for every row, the number of the distinct row it equals."""
     rows = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         _, firsts, rows = np.unique(rows * (int(column.max()) + 2) + column + 1, return_index=True, return_inverse=True)
@@ -65,55 +65,59 @@ def _distinct(*columns: Integers) -> tuple[Integers, Integers]:
 
 
 class _Gpu:
-    """Its arrays have one entry for each of its kernels, in the order of their launches."""
+    """Computes the Rank of one GPU. The arrays have one entry for each of the GPU's kernels, in launch order."""
 
     def __init__(self, process: _Process, lane: int) -> None:
         self._process, self._lane = process, lane
         kernels, calls, launches = process.kernels, process.calls, process.launches
         own = np.flatnonzero(kernels.lane == lane)
-        launched = taken(calls.start, launches.call[own], kernels.start[own])
+        launched = take_or(calls.start, launches.call[own], kernels.start[own])
         order = np.lexsort((kernels.start[own], launched))
         own, self._launched = own[order], launched[order]
         self._start, self._length = kernels.start[own], kernels.length[own]
-        self._returned = taken(calls.end, launches.call[own], -np.inf)
+        self._returned = take_or(calls.end, launches.call[own], -np.inf)
         self._op = launches.op[own]
-        columns = kernels.what[own], *(taken(process.ops.what, op[own]) for op in (launches.op, launches.outermost))
+        columns = kernels.label[own], *(take_or(process.ops.label, op[own]) for op in (launches.op, launches.outermost))
         firsts, self._work = _distinct(*columns)
         self._keys = [self._key(*(int(column[first]) for column in columns)) for first in firsts]
-        self._adopt_strays()
-        tokens: Numbered[tuple[str, str]] = Numbered()
-        # Ranges are often numbered by their layer or step.
-        kinds = ((op, re.sub(r"\d+", "", within)) if op else ("", decode(k).family) for k, op, within, *_ in self._keys)
-        of_work = np.array([tokens[kind] for kind in kinds])
-        cuts = find_steps(self._launched, of_work[self._work], process.events)
-        self._source, bounds, self._marked, self._repeats = cuts
-        if self._marked and len(bounds) == 2:
-            # A lone step waits for the kernels that were still queued when it began, and no other step has them.
-            bounds[0] = min(bounds[0], np.argmax(self._start >= self._marked[0]))
-        self._bounds = bounds[:-1] if process.events.is_cut and len(bounds) > 2 else bounds
-        inside = self._length[self._bounds[0] : self._bounds[-1]]
-        is_mostly_outside = 2 * inside.sum() < self._length.sum() or 2 * len(inside) < len(own)
-        if process.events.is_cut and self._source == "repeats" and is_mostly_outside:
-            self._source, self._bounds = "whole", np.array([0, len(own)])
+        self._assign_missing_ops()
+        self._source, self._bounds, self._marked, self._repeats = self._split_into_steps()
         steps = len(self._bounds) - 1
         self._sampled = np.unique(np.linspace(0, steps - 1, min(steps, _MOST_STEPS)).round().astype(int))
-        # Each kernel's place among the sampled steps, or -1.
-        places = np.full(steps + 2, -1)
-        places[self._sampled + 1] = np.arange(len(self._sampled))
-        self._step = places[np.searchsorted(self._bounds, np.arange(len(own)), side="right")]
+        # `_step` is the index of each kernel's step among the sampled steps, or -1 if its step is not among them.
+        indices = np.full(steps + 2, -1)
+        indices[self._sampled + 1] = np.arange(len(self._sampled))
+        self._step = indices[np.searchsorted(self._bounds, np.arange(len(own)), side="right")]
 
-    def _key(self, kernel: int, site: int, outermost: int) -> _Key:
+    def _split_into_steps(self) -> Split:
+        events, tokens = self._process.events, Numbered[tuple[str, str]]()
+        # Digits are dropped, because ranges are often numbered by their layer or step.
+        kinds = ((op, re.sub(r"\d+", "", within)) if op else ("", decode(k).family) for k, op, within, *_ in self._keys)
+        split = find_steps(self._launched, np.array([tokens[kind] for kind in kinds])[self._work], events)
+        bounds = split.bounds
+        if split.span and len(bounds) == 2:
+            # A single step waits for the kernels that were still queued when it began, so they count as its own.
+            bounds[0] = min(bounds[0], np.argmax(self._start >= split.span[0]))
+        if events.is_truncated and len(bounds) > 2:
+            bounds = bounds[:-1]
+        inside = self._length[bounds[0] : bounds[-1]]
+        is_mostly_outside = 2 * inside.sum() < self._length.sum() or 2 * len(inside) < len(self._length)
+        if events.is_truncated and split.source == "repeats" and is_mostly_outside:
+            return split._replace(source="whole", bounds=np.array([0, len(self._length)]))
+        return split._replace(bounds=bounds)
+
+    def _key(self, kernel: int, label: int, outermost: int) -> _Key:
         process = self._process
-        op, shapes, dtypes = process.sites[site] if site >= 0 else ("", b"", b"")
+        op, shapes, dtypes = process.signatures[label] if label >= 0 else ("", b"", b"")
         return process.names[kernel], op, process.op_name(outermost), read_shapes(shapes), read_dtypes(dtypes)
 
-    def _adopt_strays(self) -> None:
-        """A kernel whose op began before the trace did has none. It joins the commonest op of that kernel."""
+    def _assign_missing_ops(self) -> None:
+        """Assigns a kernel whose op began before the trace did, and so is missing, to its most common op."""
         counts = np.bincount(self._work)
-        commonest = {self._keys[place][0]: place for place in np.argsort(counts, kind="stable")}
-        for place, (kernel, op, *_) in enumerate(self._keys):
-            if not op and 4 * counts[place] < counts[commonest[kernel]]:
-                self._keys[place] = self._keys[commonest[kernel]]
+        commonest = {self._keys[index][0]: index for index in np.argsort(counts, kind="stable")}
+        for index, (kernel, op, *_) in enumerate(self._keys):
+            if not op and 4 * counts[index] < counts[commonest[kernel]]:
+                self._keys[index] = self._keys[commonest[kernel]]
 
     def _by_step(self, values: Floats, step: Integers) -> Floats:
         return np.asarray(np.bincount(step + 1, values, len(self._sampled) + 1)[1:], np.float64)
@@ -125,26 +129,26 @@ class _Gpu:
         spans = process.copies.start[copies], process.copies.end[copies]
         end = np.maximum.accumulate(times[0] + times[1])
         began, ended = self._marked or (times[0][0], end[-1])
-        # The time to a step's first launch is the profiler's as much as the host's, unless it is a stall.
-        is_late = process.is_of_ops or times[0][0] - began > idle.SHORTEST_PAUSE
-        gaps = idle.gaps_before(*times, process.calls, process.names, spans, began if is_late else times[0][0])
+        # The delay before the first kernel is mostly the profiler's own, so it counts as idle time only if it is long.
+        is_late = process.is_cpu_only or times[0][0] - began > idle.SHORTEST_PAUSE
+        gaps = idle.idle_before_kernels(*times, process.calls, process.names, spans, began if is_late else times[0][0])
         pauses = sum(gaps.values(), np.zeros(len(order)))
-        # Kernels on other streams overlap, and each counts only for what it adds.
+        # Kernels on different streams overlap, so each adds only the busy time that no earlier kernel covers.
         added = np.minimum(times[1], np.diff(end, prepend=times[0][0]))
         busy, idled = self._by_step(added, self._step[order]), {}
         for cause, lengths in gaps.items():
             idled[cause] = self._by_step(lengths, self._step[order])
             if len(self._sampled) > 1:
-                # What came before the first step is no part of it. It gets the gap that is usual before a step.
+                # The idle time before the first step belongs to set-up, so replace it by the other steps' median.
                 leading = np.empty(len(order))
                 leading[order] = lengths
                 before = leading[self._bounds[self._sampled]]
                 idled[cause][0] += np.median(before[1:]) - before[0]
-        if process.is_of_ops and len(self._sampled) == 1:
+        if process.is_cpu_only and len(self._sampled) == 1:
             idled["other"][0] += max(0, ended - end[-1])
         blocking = idle.is_blocking(self._start + self._length, self._length, self._launched, self._returned)
         synchronisations, synchronising_op = self._synchronisations()
-        by_copy = np.bincount(process.copies.what[copies], process.copies.length[copies], 1)
+        by_copy = np.bincount(process.copies.label[copies], process.copies.length[copies], 1)
         return Rank(
             name=name,
             gpu=gpu,
@@ -159,24 +163,26 @@ class _Gpu:
             synchronising_op=synchronising_op,
             copy=process.names[int(by_copy.argmax())] if len(copies) else "",
             blocked=float(self._length[blocking].sum() / (self._length.sum() or 1)),
-            is_cut=process.events.is_cut,
+            is_truncated=process.events.is_truncated,
             extent=float(max(ended, end[-1]) - min(began, self._launched[0])) * _SECONDS,
             longest_pause=self._pause(float(times[0][pauses.argmax()]), float(pauses.max())),
             uses_graphs=any("GraphLaunch" in name for name in process.names),
         )
 
     def _pause(self, until: float, length: float) -> tuple[float, str]:
+        """Returns an idle period's seconds, and the name of the CUDA call that covers most of it, if any."""
         calls = self._process.calls
         overlap = np.append(np.minimum(calls.end, until) - np.maximum(calls.start, until - length), 0)
         is_in_call = 2 * overlap.max() > length > 0
-        return length * _SECONDS, self._process.names[calls.what[overlap.argmax()]] if is_in_call else ""
+        return length * _SECONDS, self._process.names[calls.label[overlap.argmax()]] if is_in_call else ""
 
-    def _synchronisations(self) -> tuple[Steps, str]:
+    def _synchronisations(self) -> tuple[PerStep, str]:
+        """Returns how often the host waited for the GPU in each step, and the op that waited most often."""
         process = self._process
         waits = idle.synchronising_calls(process.calls, process.names)
-        step = taken(self._step, np.searchsorted(self._launched, process.calls.start[waits]) - 1)
-        sites = taken(process.ops.what, process.launches.op_of_call[waits[step >= 0]])
-        ops = Counter(filter(None, map(process.op_name, sites[:10_000].tolist())))
+        step = take_or(self._step, np.searchsorted(self._launched, process.calls.start[waits]) - 1)
+        labels = take_or(process.ops.label, process.launches.op_of_call[waits[step >= 0]])
+        ops = Counter(filter(None, map(process.op_name, labels[:10_000].tolist())))
         return self._by_step(np.ones(len(waits)), step).tolist(), "".join(op for op, _ in ops.most_common(1))
 
     def _all_work(self) -> list[Work]:
@@ -187,7 +193,7 @@ class _Gpu:
         is_first[self._op >= 0] = False
         is_first[np.unique(self._op, return_index=True)[1]] = True
 
-        def table(weights: Floats | None) -> list[Steps]:
+        def table(weights: Floats | None) -> list[PerStep]:
             return [row.tolist() for row in np.bincount(cells, weights, len(keys) * steps).reshape(-1, steps)]
 
         seconds, launches, calls = table(self._length[within] * _SECONDS), table(None), table(1.0 * is_first[within])
@@ -198,17 +204,20 @@ class _Gpu:
         ]
 
     def _merged(self) -> tuple[list[_Key], Integers]:
-        """Shapes that most steps lack would have a median of nothing, and so are given up. So are the cheapest."""
+        """Returns the keys of Work and each kernel's index among them. Shapes that most steps lack are dropped.
+
+        Work at such shapes would have a median of zero.
+        """
         shaped: Numbered[tuple[str, Shapes]] = Numbered()
-        site = np.array([shaped[op, shapes] for _, op, _, shapes, _ in self._keys])
+        label = np.array([shaped[op, shapes] for _, op, _, shapes, _ in self._keys])
         within = self._step >= 0
-        seen = np.unique(site[self._work[within]] * _MOST_STEPS + self._step[within]) // _MOST_STEPS
+        seen = np.unique(label[self._work[within]] * _MOST_STEPS + self._step[within]) // _MOST_STEPS
         is_steady = 2 * np.bincount(seen, minlength=len(shaped)) > len(self._sampled)
         merged: Numbered[_Key] = Numbered()
-        places = np.empty(len(self._keys), np.int64)
-        for place in np.argsort(-np.bincount(self._work, self._length), kind="stable"):
-            kernel, op, outermost, shapes, dtypes = self._keys[place]
-            shapes = shapes if is_steady[site[place]] and len(merged) < _MOST_SHAPED else ()
+        indices = np.empty(len(self._keys), np.int64)
+        for index in np.argsort(-np.bincount(self._work, self._length), kind="stable"):
+            kernel, op, outermost, shapes, dtypes = self._keys[index]
+            shapes = shapes if is_steady[label[index]] and len(merged) < _MOST_SHAPED else ()
             key = kernel, op, outermost, shapes, dtypes
-            places[place] = merged[key if len(merged) < _MOST_WORK or key in merged else ("others", "", "", (), ())]
-        return list(merged), places[self._work]
+            indices[index] = merged[key if len(merged) < _MOST_WORK or key in merged else ("others", "", "", (), ())]
+        return list(merged), indices[self._work]

@@ -1,4 +1,4 @@
-"""Cuts a GPU's kernels, in the order of their launches, into steps."""
+"""Splits a GPU's kernels, in launch order, into steps."""
 
 import re
 from typing import NamedTuple
@@ -11,42 +11,41 @@ from fleet_coordinator.traces.trace import StepSource
 
 _MOST_ANCHORS = 100
 _MOST_STRIDE = 4
-# Steps count as alike if their numbers of kernels are this close.
+# Two steps count as alike if their numbers of kernels differ by at most this fraction.
 _ALIKE = 0.1
-_LEAST_COVERAGE = 0.5
-_HELD = 0.8
+# The fraction of all launches that steps must hold: if they are inferred, and if they are ranges of any name.
+_LEAST_COVERAGE, _LEAST_RANGE_COVERAGE = 0.5, 0.8
 _LAYER = re.compile(r"(?i)layer|block")
 
 Marks = list[tuple[float, float]]
 
 
-class Cuts(NamedTuple):
+class Split(NamedTuple):
     source: StepSource
-    # The places at which steps begin, and the one at which the last ends.
+    # The index of each step's first kernel, followed by the index after the last step's last kernel.
     bounds: Integers
-    # For marks: when the first began, and the last ended.
+    # The start of the first mark and the end of the last, if the steps come from marks.
     span: tuple[float, float] | None = None
-    # For a lone range that is not called a step: how often its launches repeat. Those may be layers, or a loop's turns.
+    # If the only step is a range that may hold a whole loop: how often the launches repeat inside it.
     repeats: int = 0
 
 
-def find_steps(launched: Floats, tokens: Integers, events: Events) -> Cuts:
-    """Equal tokens stand for equal work."""
-    marked = [
-        cuts for trust in sorted(events.marks) if len((cuts := _marked(launched, events.marks[trust])).bounds) > 1
-    ]
-    if several := next((cuts for cuts in marked if len(cuts.bounds) > 2), None):
+def find_steps(launched: Floats, tokens: Integers, events: Events) -> Split:
+    """Finds steps by marks, else by other ranges, else by repetition. Kernels that do the same work share a token."""
+    splits = (_split_at_marks(launched, events.marks[trust]) for trust in sorted(events.marks))
+    marked = [split for split in splits if len(split.bounds) > 1]
+    if several := next((split for split in marked if len(split.bounds) > 2), None):
         return several
-    # One range that is only called a step may be any part of the trace.
+    # A single range that is merely named like a step may cover little of the trace, unlike fleet's or torch's marks.
     if marked and (min(events.marks) < 2 or np.ptp(marked[0].bounds) >= _LEAST_COVERAGE * len(launched)):
         return marked[0]
-    named = _best_range(launched, events.ranges)
+    named = _split_at_ranges(launched, events.ranges)
     if named and len(named.bounds) > 2:
         return named
-    repeats = _repeats(tokens)
+    repeats = _split_at_repeats(tokens)
     if named:
         return named._replace(repeats=0 if repeats is None else len(repeats) - 1)
-    return Cuts("whole", np.array([0, len(tokens)])) if repeats is None else Cuts("repeats", repeats)
+    return Split("whole", np.array([0, len(tokens)])) if repeats is None else Split("repeats", repeats)
 
 
 def _outermost(marks: Marks) -> Marks:
@@ -57,30 +56,30 @@ def _outermost(marks: Marks) -> Marks:
     return kept
 
 
-def _marked(launched: Floats, marks: Marks) -> Cuts:
-    """What is launched between two marks belongs to the earlier. A mark inside another is no step."""
+def _split_at_marks(launched: Floats, marks: Marks) -> Split:
+    """Splits at the start of each outermost mark, so a launch between two marks belongs to the earlier one."""
     kept = _outermost(marks)
     edges = [*(start for start, _ in kept), kept[-1][1]]
-    return Cuts("marks", np.unique(np.searchsorted(launched, edges)), (edges[0], edges[-1]))
+    return Split("marks", np.unique(np.searchsorted(launched, edges)), (edges[0], edges[-1]))
 
 
-def _best_range(launched: Floats, ranges: dict[str, Marks]) -> Cuts | None:
-    """Of the ranges that hold nearly all launches, the outermost that comes several times, or else any one."""
+def _split_at_ranges(launched: Floats, ranges: dict[str, Marks]) -> Split | None:
+    """Splits at ranges that hold nearly all launches. It prefers the outermost that recurs to one that occurs once."""
     found = []
     for name, marks in ranges.items():
         inside = np.diff(np.searchsorted(launched, _outermost(marks))).sum()
-        if inside >= _HELD * len(launched) and not _LAYER.search(name):
-            found.append(_marked(launched, marks))
-    return min(found, key=lambda cuts: (len(cuts.bounds) <= 2, len(cuts.bounds)), default=None)
+        if inside >= _LEAST_RANGE_COVERAGE * len(launched) and not _LAYER.search(name):
+            found.append(_split_at_marks(launched, marks))
+    return min(found, key=lambda split: (len(split.bounds) <= 2, len(split.bounds)), default=None)
 
 
-def _repeats(tokens: Integers) -> Integers | None:
-    """Looks for a token that recurs at even distances. That forgives threads whose launches interleave by chance."""
+def _split_at_repeats(tokens: Integers) -> Integers | None:
+    """Splits at a token that recurs at even distances. That tolerates threads whose launches interleave at random."""
     order = np.argsort(tokens, kind="stable")
     _, firsts, counts = np.unique(tokens[order], return_index=True, return_counts=True)
     best, best_score = None, _LEAST_COVERAGE
     recurring = [token for token in np.argsort(counts, kind="stable") if counts[token] > 1]
-    # Set-up leaves many rare tokens, so take a few of each count.
+    # Set-up code leaves many rare tokens, so try only three tokens of each frequency.
     rarest = [token for n, token in enumerate(recurring) if n < 3 or counts[recurring[n - 3]] != counts[token]]
     for token in rarest[:_MOST_ANCHORS]:
         for stride in range(1, _MOST_STRIDE + 1):
@@ -92,7 +91,7 @@ def _repeats(tokens: Integers) -> Integers | None:
 
 
 def _score(tokens: Integers, anchors: Integers) -> float:
-    """The part of the trace that lies in steps which are alike, less a little for having few of them."""
+    """Returns the fraction of the trace that lies in similar steps, with a small penalty for having few steps."""
     lengths = np.diff(anchors)
     period = int(np.median(lengths))
     if len(lengths) == 1:
@@ -101,7 +100,7 @@ def _score(tokens: Integers, anchors: Integers) -> float:
     alike = np.flatnonzero(np.abs(lengths - period) <= _ALIKE * period)
     if len(alike) < 2:
         return 0
-    # Two steps from the middle must also hold the same work.
+    # Equal length is not enough: two steps from the middle must also hold the same tokens.
     pair = alike[len(alike) // 2 - 1 :][:2]
     first, second = (np.bincount(tokens[anchors[n] : anchors[n + 1]], minlength=tokens.max() + 1) for n in pair)
     if np.minimum(first, second).sum() < (1 - _ALIKE) * period:
@@ -111,7 +110,7 @@ def _score(tokens: Integers, anchors: Integers) -> float:
 
 
 def _aligned(anchors: Integers, total: int) -> Integers:
-    """Any rotation of a step holds the same work. That which fits the trace's start or end leaves out the least."""
+    """Shifts the step bounds to meet the trace's start or end. The steps keep their work, and less is left out."""
     period, head, tail = int(np.median(np.diff(anchors))), int(anchors[0]), total - int(anchors[-1])
     shift = period - tail if tail <= period <= head + tail else head % period
     bounds = np.concatenate([[head - period], anchors, [anchors[-1] + period]]) - shift

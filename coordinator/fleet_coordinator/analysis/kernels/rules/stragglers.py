@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion, match_costs, share_of, subjects
 from fleet_coordinator.analysis.kernels.timeline import Timeline, figure_of, is_communication, kernel_seconds, summed
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
-from fleet_coordinator.traces.trace import Rank, Steps
+from fleet_coordinator.traces.trace import PerStep, Rank
 from fleet_coordinator.wording import units
 
 # Of a step.
@@ -64,10 +64,10 @@ def straggler_of(side: Timeline) -> Straggler | None:
     if lag <= max(spread, _LEAST_LAG * median(rank.wall)):
         return None
 
-    def computing(of: Rank) -> Steps:
+    def computing(of: Rank) -> PerStep:
         return kernel_seconds(of, lambda work: not is_communication(work))
 
-    def idle(of: Rank) -> Steps:
+    def idle(of: Rank) -> PerStep:
         return summed(of, list(of.idle.values()))
 
     figures = {"in collectives": (waits[late].value, usual)}
