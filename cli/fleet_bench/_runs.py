@@ -24,7 +24,7 @@ from fleet_proto.errors import FleetError
 
 @dataclass(frozen=True)
 class Comparison:
-    """Its fields are those of the JSON document. Each side is a cell's name, as "local/new/threads=2"."""
+    """One comparison, with the fields of the JSON document. Cells are named like "local/new/threads=2"."""
 
     kind: str
     primary: bool
@@ -53,7 +53,7 @@ class Run:
             return load_analysed(store, self.id)
 
     def comparisons(self) -> list[Comparison]:
-        """The primary ones first."""
+        """Returns all comparisons, the primary ones first."""
         return [
             Comparison(
                 kind=each.kind,
@@ -70,16 +70,16 @@ class Run:
         ]
 
     def samples(self) -> list[Sample]:
-        """One row for each raw sample, as `pandas.DataFrame` takes them."""
+        """Returns one row for each raw sample, in a form that `pandas.DataFrame` accepts."""
         return list(samples_of(self._analysed.result))
 
     def document(self) -> dict[str, Any]:
-        """What `fleet show --json` prints, with hotspots, findings, causes and warnings."""
+        """Returns what `fleet show --json` prints, with hotspots, findings, causes and warnings."""
         return dict(json.loads(document_text(run_document(self._analysed))))
 
 
 def load(run: str = "last") -> Run:
-    """By its id, a unique prefix of one, or "last". Raises FleetError if there is no such run."""
+    """Returns a run by its id, a unique prefix of an id, or "last". Raises FleetError if there is no such run."""
     with open_store() as store:
         evidence = store.load(store.find_run(run))
     started = datetime.fromtimestamp(evidence.started, UTC)
@@ -100,7 +100,7 @@ def runs(
     until: str | date | None = None,
     limit: int | None = None,
 ) -> list[Run]:
-    """The newest first, with the filters of `fleet runs`."""
+    """Returns the runs that pass the filters of `fleet runs`, newest first."""
     if limit is not None and limit < 0:
         raise FleetError(f"a limit cannot be {limit}", "give a number of runs, or None for all")
     words: list[Any] = [
@@ -125,9 +125,11 @@ def run(
 
     Raises FleetError for bad input. A cell or host that fails gives a run whose status is "partial".
     """
-    words = [f"--host={host}" for host in ([hosts] if isinstance(hosts, str) else hosts)] + ["--explain"] * explain
-    words += [f"--set={key}={toml_value(_plain(value))}" for key, value in (overrides or {}).items()]
-    # In a process of its own, it has its own event loop and signals, even when called from a notebook.
+    words = [f"--host={host}" for host in ([hosts] if isinstance(hosts, str) else hosts)]
+    if explain:
+        words.append("--explain")
+    words += [f"--set={key}={toml_value(_as_json_value(value))}" for key, value in (overrides or {}).items()]
+    # A subprocess has its own event loop and signal handlers, so this also works in a notebook.
     command = [sys.executable, "-P", "-m", "fleet_cli", "run", "--json", *words, "--", os.fspath(spec)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
@@ -142,7 +144,7 @@ def run(
     return load(document["explains"] or document["run"])
 
 
-def _plain(value: object) -> object:
+def _as_json_value(value: object) -> object:
     try:
         return json.loads(json.dumps(value, default=os.fspath))
     except TypeError:

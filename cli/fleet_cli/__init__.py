@@ -1,1 +1,1 @@
-"""The `fleet` command. Each command imports the coordinator only when it runs, so that help is instant."""
+"""The `fleet` command. It parses arguments, calls the coordinator, and shows the result."""

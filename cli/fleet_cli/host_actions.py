@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from fleet_cli import exits
+from fleet_cli.outputs import print_result
 from fleet_cli.render.hosts.listing import facts_lines, hosts_document, hosts_lines
-from fleet_cli.render.text import print_lines
 from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.hosts.saved import Hosts, HostState
@@ -30,10 +30,9 @@ def run_host_command(
     act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]], as_json: bool, with_facts: bool = False
 ) -> int:
     states = run_with_progress(lambda store, progress: act(Hosts(store, progress)))
-    if as_json:
-        from fleet_cli.render.documents.encoding import print_document
-
-        print_document(hosts_document(states))
-    else:
-        print_lines([*hosts_lines(states), *(facts_lines(states) if with_facts else ())])
+    print_result(
+        as_json,
+        lambda: hosts_document(states),
+        lambda: [*hosts_lines(states), *(facts_lines(states) if with_facts else ())],
+    )
     return exits.FAILED if any(state.error for state in states) else exits.DONE

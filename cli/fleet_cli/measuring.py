@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 import click
 
 from fleet_cli import exits
-from fleet_cli.render.documents.encoding import print_document
+from fleet_cli.outputs import print_result
 from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
 from fleet_cli.render.results.readings import run_lines
-from fleet_cli.render.text import print_lines
 from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.analysis.gating import decide
@@ -47,10 +46,8 @@ def explain(
 
 
 def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:
-    if as_json:
-        print_document(run_document(analysed))
-    else:
-        print_lines(run_lines(analysed, whole_errors=False))
+    """Prints a run, and returns the command's exit status."""
+    print_result(as_json, lambda: run_document(analysed), lambda: run_lines(analysed, whole_errors=False))
     if interrupted:
         return exits.INTERRUPTED
     if analysed.failed:
@@ -64,7 +61,7 @@ def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Seque
 
 
 def _variants(result: Result) -> list[str]:
-    """Those that the spec names. A bisection's cells are versions, and not among them."""
+    """Returns the spec's variants, or none if the run's cells are something else, such as a bisection's versions."""
     from fleet_coordinator.sharing.quoting import stored_spec
 
     named = list(stored_spec(result.evidence.run).get("variants", ()))

@@ -17,14 +17,14 @@ fail_on_option = click.option(
     "gates",
     multiple=True,
     type=click.Choice(["slower", "phases", "setup", "first_call", "memory"]),
-    help="Exit with 1 if that is worse than the baseline's, or with 4 if the run cannot tell. "
-    "`slower` is of the time, or of the spec's metrics. Repeatable.",
+    help="Exit with 1 if a variant is worse than the baseline in this respect, or with 4 if the run cannot tell. "
+    "`slower` covers the time, or the spec's metrics. Repeatable.",
 )
 override_option = click.option(
     "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable."
 )
 secret_option = click.option(
-    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Give again a secret that --set gave. Repeatable."
+    "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Supply a secret that the run got from --set. Repeatable."
 )
 DEFAULT_BUDGET = "30m"
 budget_option = click.option(

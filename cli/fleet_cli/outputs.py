@@ -1,20 +1,28 @@
-"""Files that a command writes. One appears only when it is whole, so a failure leaves the old one as it was."""
+"""Where a command's result goes: to stdout, as text or JSON, or into a file."""
 
 import contextlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from fleet_cli.render.documents.encoding import Document, print_document
+from fleet_cli.render.text import print_lines
 from fleet_coordinator.errors import InputError
+
+
+def print_result(as_json: bool, document: Callable[[], Document], lines: Callable[[], Iterable[str]]) -> None:
+    if as_json:
+        print_document(document())
+    else:
+        print_lines(lines())
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
-    """A device or a pipe, such as /dev/stdout, is written to and not replaced."""
-    import shutil
-
+    """Replaces a file only once the new one is complete. A device or pipe, such as /dev/stdout, is written to."""
     is_special = path.exists() and not path.is_file()
     try:
         if path.is_dir():

@@ -19,8 +19,8 @@ from fleet_cli.options import budget_option, examples, json_option, override_opt
 )
 @click.option("--good", required=True, metavar="VERSION", help="A fast version. It may be the newer one.")
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
-@click.option("--variant", metavar="NAME", help="Take this variant's settings, and not the baseline's.")
-@click.option("--host", metavar="HOST", type=HOST, help="Measure here, and not on the spec's first host.")
+@click.option("--variant", metavar="NAME", help="Use this variant's settings instead of the baseline's.")
+@click.option("--host", metavar="HOST", type=HOST, help="Measure on this host instead of the spec's first.")
 @override_option
 @budget_option
 @json_option
@@ -38,8 +38,8 @@ def bisect(
 ) -> int:
     """Find the release that changed the speed.
 
-    It checks both ends, halves the versions between them with no source build, and ends with the hotspots between
-    the two neighbours.
+    fleet measures the good and the bad version, and then halves the published versions between them, building none
+    from source. It ends by profiling the last good version against the first bad one.
     """
     if (package is None) == (library is None):
         raise click.UsageError("give one of --package and --library")

@@ -12,14 +12,13 @@ from fleet_cli.options import examples, json_option
 def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> None:
     """Compare the cells of two runs, the baseline first.
 
-    Cells are matched by their host, variant and matrix point. CELL chooses some by any of those, between slashes.
-    The verdicts are unpaired, so the load at each time is part of them.
+    Cells are matched by host, variant and matrix point. CELL selects cells by any of these, joined by slashes.
+    The two runs were measured at different times, so a change in the machine's load counts as a difference too.
     """
+    from fleet_cli.outputs import print_result
     from fleet_cli.render.diagnosis import gaps
-    from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.documents.run import run_document
     from fleet_cli.render.results.comparisons import comparison_lines
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.across_runs import compare_runs
     from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
     from fleet_coordinator.store.store import open_store
@@ -28,7 +27,8 @@ def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> Non
     with open_store() as store:
         first, second = (load_analysed(store, store.find_run(run), with_explanation=False).result for run in runs)
     result = compare_runs(first, second, *cells)
-    if as_json:
-        print_document(run_document(AnalysedRun(result.evidence, result)))
-    else:
-        print_lines([*comparison_lines(result), *(gaps.hotspot_lines(result, None) if hotspots else ())])
+    print_result(
+        as_json,
+        lambda: run_document(AnalysedRun(result.evidence, result)),
+        lambda: [*comparison_lines(result), *(gaps.hotspot_lines(result, None) if hotspots else ())],
+    )

@@ -12,11 +12,11 @@ from fleet_cli.options import examples, json_option
     )
 )
 @click.argument("names", metavar="HOST...", type=HOST, nargs=-1, required=True)
-@click.option("--ssh", metavar="TARGET", help="Reach the host here, and save that under the name HOST.")
+@click.option("--ssh", metavar="TARGET", help="The ssh destination to save under the name HOST.")
 @click.option("--via", metavar="COMMAND", help="Reach the machine with `COMMAND sh`, run here or at the --ssh target.")
-@click.option("--folder", metavar="PATH", help="Keep the agent and its caches here, and not in the home.")
+@click.option("--folder", metavar="PATH", help="Keep the agent and its caches here, not in the home folder.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Give the hosts this tag. Repeatable.")
-@click.option("--untag", "untags", multiple=True, metavar="TAG", help="Take this tag from them. Repeatable.")
+@click.option("--untag", "untags", multiple=True, metavar="TAG", help="Remove this tag from the hosts. Repeatable.")
 @json_option
 def deploy(
     names: tuple[str, ...],
@@ -29,10 +29,10 @@ def deploy(
 ) -> int:
     """Put an agent on each host, and save the host.
 
-    HOST is a saved name, tag:TAG, or anything that ssh takes. It needs only sshd: no root, Python or network. An option
-    that is left out keeps what was saved.
+    HOST is a saved name, tag:TAG, or any destination that ssh accepts. A host needs only sshd: no root, Python or
+    internet access. An option that is left out keeps its saved value.
     """
     from fleet_cli.host_actions import run_host_command
-    from fleet_coordinator.hosts.saved import Changes
+    from fleet_coordinator.hosts.saved import HostOptions
 
-    return run_host_command(lambda hosts: hosts.deploy(names, Changes(ssh, via, folder, tags, untags)), as_json)
+    return run_host_command(lambda hosts: hosts.deploy(names, HostOptions(ssh, via, folder, tags, untags)), as_json)

@@ -24,21 +24,16 @@ def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as
     folders with a trace for each rank, or two outputs of PyTorch's or vLLM's collect_env. A is the baseline.
     Traces without a GPU are compared by op.
     """
+    from fleet_cli.outputs import print_result, write_text
     from fleet_cli.render.diagnosis import diffs
-    from fleet_cli.render.documents.encoding import print_document
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.diff.inputs import diff_files
 
     found = diff_files(baseline, candidate)
     if output:
-        from fleet_cli.outputs import write_text
         from fleet_cli.reports import html, markdown
         from fleet_cli.reports.diffs import diff_page
 
         if output.exists() and any(map(output.samefile, (baseline, candidate))):
             raise click.UsageError(f"-o {output} would overwrite one of the two that are compared")
         write_text(output, (markdown.as_markdown if output.suffix == ".md" else html.as_html)(diff_page(found)))
-    if as_json:
-        print_document(diffs.diff_document(found))
-    else:
-        print_lines(diffs.diff_lines(found, kernels))
+    print_result(as_json, lambda: diffs.diff_document(found), lambda: diffs.diff_lines(found, kernels))

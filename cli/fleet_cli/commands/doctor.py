@@ -10,19 +10,16 @@ from fleet_cli.options import examples, json_option, tag_option, with_tags
 @tag_option
 @json_option
 def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
-    """Check each step from a login to a trial, and the noise.
+    """Check each step from login to trial, and measure the noise.
 
-    Without HOST, it checks this machine and every saved host that needs no allocation. It deploys where needed.
+    Without HOST, this checks the local machine and every saved host that is not behind a scheduler. Agents are
+    deployed where they are missing.
     """
     from fleet_cli.host_actions import run_with_progress
-    from fleet_cli.render.documents.encoding import print_document
+    from fleet_cli.outputs import print_result
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.doctor.checkup import check_hosts
 
     found = run_with_progress(lambda store, progress: check_hosts(store, with_tags(names, tags), progress))
-    if as_json:
-        print_document(doctor_document(found))
-    else:
-        print_lines(doctor_lines(found))
+    print_result(as_json, lambda: doctor_document(found), lambda: doctor_lines(found))
     return exits.FAILED if any(check.status == "failed" for host in found for check in host.checks) else exits.DONE

@@ -13,8 +13,9 @@ from fleet_cli.options import budget_option, examples, json_option, read_budget,
 def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     """Prove the cause of a run's gaps by experiment.
 
-    It moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
-    slow one until the gap closes, and tries the findings' remedies. RUN is an id, a unique prefix of one, or `last`.
+    fleet moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
+    slow side until the gap closes. It also tries the remedies that it suggested.
+    RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli import measuring
     from fleet_coordinator.catalogue.loading import load_analysed

@@ -9,13 +9,13 @@ from fleet_cli.options import examples, json_option, output_option
 @click.command(epilog=examples("fleet export last", "fleet export 7f3a --wheels --anonymous -o regression.fleet"))
 @click.argument("run", type=RUN)
 @output_option("[default: fleet-ID.fleet]")
-@click.option("--wheels", is_flag=True, help="Add its wheels, so that a rerun needs no address and no index.")
+@click.option("--wheels", is_flag=True, help="Include the run's wheels, so that a rerun downloads nothing.")
 @click.option("--anonymous", is_flag=True, help="Replace host names, user names, home folders and machines' ids.")
 @json_option
 def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json: bool) -> None:
     """Write a run, with all of its evidence, as one archive.
 
-    `fleet import` takes it in elsewhere. RUN is an id, a unique prefix of one, or `last`.
+    `fleet import` adds the archive to another store. RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli.outputs import writing
     from fleet_cli.render.documents.encoding import print_document

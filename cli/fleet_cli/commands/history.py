@@ -1,3 +1,5 @@
+import itertools
+
 import click
 
 from fleet_cli.completions import HOST, NAME
@@ -9,26 +11,23 @@ from fleet_cli.options import examples, json_option
 @click.option("--host", type=HOST, metavar="HOST", help="Only the cells of this host.")
 @click.option("--variant", metavar="NAME", help="Only the cells of this variant.")
 @click.option(
-    "--limit", "-n", type=click.IntRange(1, 10**9), default=30, show_default=True, metavar="N", help="The newest runs."
+    "--limit", "-n", type=click.IntRange(1, 10**9), default=30, show_default=True, metavar="N", help="How many runs."
 )
 @json_option
 def history(name: str, host: str | None, variant: str | None, limit: int, as_json: bool) -> None:
-    """Plot each cell of the runs of one name over time.
+    """Plot each cell over time, across the runs called NAME.
 
-    It marks where packages, libraries, files, settings or the host changed.
+    The plot marks where packages, libraries, files, settings or the host changed.
     """
-    import itertools
-
+    from fleet_cli.outputs import print_result
     from fleet_cli.render.catalogue.history import history_document, history_lines
-    from fleet_cli.render.documents.encoding import print_document
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.analysis.history import history_of
     from fleet_coordinator.catalogue.loading import load_masked
     from fleet_coordinator.errors import InputError, suggest
     from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
-        names = {run: title for run, title, _, _ in store.headings()}
+        names = {run.id: run.name for run in store.headings()}
         named = (load_masked(store, run) for run, title in names.items() if title == name)
         measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
         runs = list(itertools.islice(measured, limit))
@@ -42,7 +41,4 @@ def history(name: str, host: str | None, variant: str | None, limit: int, as_jso
         if wanted is not None and wanted not in known:
             raise InputError(f"those runs have no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
         lines = [line for line in lines if wanted in (None, getattr(line.cell, key))]
-    if as_json:
-        print_document(history_document(name, lines))
-    else:
-        print_lines(history_lines(name, lines, len(runs)))
+    print_result(as_json, lambda: history_document(name, lines), lambda: history_lines(name, lines, len(runs)))

@@ -11,7 +11,7 @@ from fleet_cli.options import examples, json_option, tag_option, with_tags
 def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     """Show this machine and the saved hosts side by side.
 
-    All are reached now, at once, except those behind a scheduler, which are shown as last seen. Nothing is deployed.
+    fleet connects to all hosts at once, and deploys nothing. A host behind a scheduler is shown as it was last seen.
     """
     from fleet_deploy.ssh.background_import import start_importing_asyncssh
 

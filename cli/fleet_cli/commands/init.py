@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -18,28 +19,15 @@ from fleet_cli.options import examples, json_option
 def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     """Write a short spec to start from.
 
-    WHAT is a script, a workload's file, or a model; without it, a small workload is written too. Each SIDE is a
-    wheel or a version, as NAME==VERSION, and becomes a variant. No file is ever overwritten. A file that would run
-    nothing, such as a pytest or asv suite, is refused.
+    WHAT is a script, a workload's file, or a model; without WHAT, a small workload is written too. Each SIDE is a
+    wheel or NAME==VERSION, and becomes a variant. No file is ever overwritten. A file that would run nothing, such as
+    a pytest or asv suite, is refused.
     """
-    from fleet_cli.render.documents.encoding import print_document
-    from fleet_cli.render.text import dim, print_lines
+    from fleet_cli.outputs import print_result
+    from fleet_cli.render.text import dim
     from fleet_coordinator.starters.writer import write_starter
 
     written = write_starter(words, output)
-    if as_json:
-        print_document({"files": [str(path) for path in written]})
-    else:
-        import shlex
-
-        spec = output.read_text(encoding="utf-8").splitlines()
-        wrote = f"Wrote {' and '.join(map(str, written))}:"
-        print_lines(
-            [
-                wrote,
-                "",
-                *(f"  {line}".rstrip() for line in spec),
-                "",
-                dim(f"next: fleet run {shlex.quote(str(output))}"),
-            ]
-        )
+    spec = [f"  {line}".rstrip() for line in output.read_text(encoding="utf-8").splitlines()]
+    files, next_step = list(map(str, written)), dim(f"next: fleet run {shlex.quote(str(output))}")
+    print_result(as_json, lambda: {"files": files}, lambda: [f"Wrote {' and '.join(files)}:", "", *spec, "", next_step])

@@ -10,13 +10,12 @@ from fleet_cli.options import examples, json_option
 @click.option("--variant", metavar="NAME", help="Only the lines of this variant.")
 @json_option
 def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None:
-    """Print what a run's trials wrote, and what fleet did.
+    """Print the output of a run's trials, and fleet's own log.
 
-    RUN is an id, a unique prefix of one, or `last`.
+    RUN is a run's id, a unique prefix of an id, or `last`.
     """
+    from fleet_cli.outputs import print_result
     from fleet_cli.render.catalogue.logs import log_lines, log_records
-    from fleet_cli.render.documents.encoding import print_document
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.loading import load_logs
     from fleet_coordinator.errors import InputError, suggest
     from fleet_coordinator.store.store import open_store
@@ -30,7 +29,4 @@ def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None
             if wanted not in known:
                 raise InputError(f"run {evidence.run.id} has no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
             records = [record for record in records if record[key] == wanted]
-    if as_json:
-        print_document({"run": evidence.run.id, "logs": records})
-    else:
-        print_lines(log_lines(records))
+    print_result(as_json, lambda: {"run": evidence.run.id, "logs": records}, lambda: log_lines(records))

@@ -25,14 +25,14 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 @output_option("[default: fleet-ID.html, or stdout for the other formats]")
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by the file's name, or html]")
 @click.option("--host", type=HOST, metavar="HOST", help="For csv, pyperf and bencher: only this host's cells.")
-@click.option("--variant", metavar="NAME", help="Likewise. The choice is left out of the benchmarks' names.")
+@click.option("--variant", metavar="NAME", help="Likewise for a variant, which the benchmarks' names then omit.")
 @json_option
 def report(
     run: str, output: Path | None, form: str | None, host: str | None, variant: str | None, as_json: bool
 ) -> None:
-    """Write a run as a page to hand over, or as data.
+    """Write a run as a page to share, or as data.
 
-    The HTML is one file that needs no network. RUN is an id, a unique prefix of one, or `last`.
+    The HTML page is one file that needs no network. RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli.outputs import write_text
     from fleet_cli.render.documents.encoding import print_document

@@ -10,7 +10,12 @@ from fleet_cli.options import examples, fail_on_option, json_option, secret_opti
 @click.command(epilog=examples("fleet rerun last", "fleet rerun 7f3a --host c7g --set env.HF_TOKEN=..."))
 @click.argument("run", type=RUN)
 @click.option(
-    "--host", "hosts", type=HOST, multiple=True, metavar="HOST", help="Run here, in place of its own hosts. Repeatable."
+    "--host",
+    "hosts",
+    type=HOST,
+    multiple=True,
+    metavar="HOST",
+    help="Run on this host instead of the run's own. Repeatable.",
 )
 @tag_option
 @secret_option
@@ -26,9 +31,10 @@ def rerun(
     gates: tuple[str, ...],
     as_json: bool,
 ) -> int:
-    """Repeat a run from its stored locks and files.
+    """Repeat a run with its stored packages and files.
 
-    It needs neither the spec nor its wheels' addresses. RUN is an id, a unique prefix of one, or `last`.
+    Neither the spec nor the wheels' URLs have to exist any more.
+    RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli.measuring import measure, report
     from fleet_cli.render.catalogue.imports import execution_notice

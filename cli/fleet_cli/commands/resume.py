@@ -9,7 +9,7 @@ from fleet_cli.options import examples, fail_on_option, json_option, read_budget
 @click.option(
     "--budget",
     metavar="TIME",
-    help="Further measuring time for each host. [default: what is left of its budget, or all of it again]",
+    help="More measuring time for each host. [default: the rest of the budget, or all of it again if it is spent]",
 )
 @secret_option
 @fail_on_option
@@ -17,8 +17,8 @@ from fleet_cli.options import examples, fail_on_option, json_option, read_budget
 def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str, ...], as_json: bool) -> int:
     """Finish a run that was interrupted, lost a host, or ran out of budget.
 
-    All that was measured is kept, and so is a round that a host finished by itself.
-    RUN is an id, a unique prefix of one, or `last`.
+    Everything that was measured is kept, including a round that a host finished while it was disconnected.
+    RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli.measuring import measure, report
     from fleet_coordinator.catalogue.loading import analyse

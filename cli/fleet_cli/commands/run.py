@@ -29,13 +29,13 @@ from fleet_cli.options import (
     multiple=True,
     metavar="HOST",
     type=HOST,
-    help="Run here, in place of the spec's hosts. Repeatable.",
+    help="Run on this host instead of the spec's. Repeatable.",
 )
 @tag_option
 @override_option
 @click.option("--explain", "explains", is_flag=True, help="Then prove the cause of any gap, as `fleet explain` does.")
 @fail_on_option
-@click.option("--dry-run", is_flag=True, help="Print the resolved cells, and touch no host.")
+@click.option("--dry-run", is_flag=True, help="Print the resolved cells, without connecting to any host.")
 @json_option
 def run(
     path: Path,

@@ -31,18 +31,21 @@ def _filter(option: str, field: str, text: str, kind: click.ParamType = click.ST
 @click.option("--since", metavar="WHEN", help="Started on or after this date, or within 12h, 7d or 4w.")
 @click.option("--until", metavar="WHEN", help="Started on or before this date.")
 @click.option(
-    "--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="List so many. [default: 20, or all with --json]"
+    "--limit",
+    "-n",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="How many runs to list. [default: 20, or all with --json]",
 )
 @json_option
 def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     """List past runs, the newest first.
 
-    The filters on cells must all fit one cell. Names take a shell's wildcards. A filter that is given twice means
-    either value, but for --package and --library it means both.
+    The filters on cells must all match the same cell. Names may hold shell wildcards. A repeated filter matches either
+    value, except that a repeated --package or --library needs both.
     """
+    from fleet_cli.outputs import print_result
     from fleet_cli.render.catalogue.runs import runs_document, runs_lines
-    from fleet_cli.render.documents.encoding import print_document
-    from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.index import find_runs
     from fleet_coordinator.catalogue.queries import Query
     from fleet_coordinator.store.store import open_store
@@ -52,9 +55,7 @@ def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
 
     query, is_filtered, most = Query(**filters), any(filters.values()), limit or (None if as_json else _SHOWN)
     with open_store() as store:
-        found = find_runs(store, query, most and most + is_filtered, warn)
+        # With a filter, one extra match tells whether there are older ones.
+        found = find_runs(store, query, most + 1 if most and is_filtered else most, warn)
         older = len(found[most:]) if is_filtered else store.count_runs() - len(found)
-    if as_json:
-        print_document(runs_document(found[:most]))
-    else:
-        print_lines(runs_lines(found[:most], older, is_filtered))
+    print_result(as_json, lambda: runs_document(found[:most]), lambda: runs_lines(found[:most], older, is_filtered))

@@ -29,7 +29,7 @@ def show(
 ) -> None:
     """Show a run's verdicts, and its cells side by side.
 
-    RUN is an id, a unique prefix of one, or `last`. The JSON document always holds all of the additions.
+    RUN is a run's id, a unique prefix of an id, or `last`. With --json, everything that the options add is included.
     """
     from fleet_cli.render.diagnosis import gaps
     from fleet_cli.render.diagnosis.kernels import kernel_lines

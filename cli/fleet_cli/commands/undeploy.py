@@ -7,7 +7,7 @@ from fleet_cli.options import examples, json_option, tag_option, with_tags
 @click.command(epilog=examples("fleet undeploy c7g", "fleet undeploy --tag cloud --forget"))
 @click.argument("names", metavar="HOST...", type=HOST, nargs=-1)
 @tag_option
-@click.option("--forget", is_flag=True, help="Only drop the saved host, for one that no longer exists.")
+@click.option("--forget", is_flag=True, help="Forget the host without connecting, if it no longer exists.")
 @json_option
 def undeploy(names: tuple[str, ...], tags: tuple[str, ...], forget: bool, as_json: bool) -> int:
     """Remove each host's agents and files, and forget the host.

@@ -9,16 +9,16 @@ from fleet_cli.render.text import clean
 
 
 async def ask(prompt: str, secret: bool) -> str | None:
-    """None if there is nobody to ask."""
+    """Returns the user's answer, or None if there is nobody to ask."""
     program, use = os.environ.get("SSH_ASKPASS"), os.environ.get("SSH_ASKPASS_REQUIRE")
     if not (program and use in ("force", "prefer")):
         with contextlib.suppress(OSError, termios.error):
             return await _on_terminal(clean(prompt), secret)
-    return await _through(program, clean(prompt)) if program and use != "never" else None
+    return await _with_askpass(program, clean(prompt)) if program and use != "never" else None
 
 
 async def _on_terminal(prompt: str, secret: bool) -> str:
-    """Not with getpass, which would stall every other host's link while the user types."""
+    """Reads a line without blocking the event loop. `getpass` would stall every host's link while the user types."""
     with open("/dev/tty", "r+b", buffering=0) as terminal:
         if os.tcgetpgrp(terminal.fileno()) != os.getpgrp():
             raise OSError("a job in the background would be stopped for reading")
@@ -34,10 +34,11 @@ async def _on_terminal(prompt: str, secret: bool) -> str:
         finally:
             loop.remove_reader(terminal)
             termios.tcsetattr(terminal, termios.TCSADRAIN, before)
-            terminal.write(b"\n" * secret)
+            if secret:
+                terminal.write(b"\n")
 
 
-async def _through(program: str, prompt: str) -> str | None:
+async def _with_askpass(program: str, prompt: str) -> str | None:
     try:
         process = await asyncio.create_subprocess_exec(
             program, prompt, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE

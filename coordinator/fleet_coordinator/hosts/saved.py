@@ -42,7 +42,7 @@ class HostState:
 
 
 @dataclass(frozen=True)
-class Changes:
+class HostOptions:
     """What `fleet deploy` is told of its hosts. None keeps what is saved."""
 
     ssh: str | None = None
@@ -89,7 +89,7 @@ class Hosts:
                 raise InputError(f"unknown host: `{name}` is not saved", suggest(name, known, "saved hosts"))
         return [address_of(name, self._saved) for name in chosen]
 
-    async def deploy(self, names: Sequence[str], changes: Changes) -> list[HostState]:
+    async def deploy(self, names: Sequence[str], changes: HostOptions) -> list[HostState]:
         names = expand_tags(names, self._saved)
         _check(names, changes)
         hosts = [address_of(name, self._saved) for name in names]
@@ -182,7 +182,7 @@ def _unless_scheduled(act: _Act) -> _Act:
     return guarded
 
 
-def _check(names: Sequence[str], changes: Changes) -> None:
+def _check(names: Sequence[str], changes: HostOptions) -> None:
     for option in ("ssh", "via", "folder"):
         text = getattr(changes, option) or ""
         if as_text(text) != text or "\n" in text:
