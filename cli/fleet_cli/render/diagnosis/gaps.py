@@ -140,7 +140,7 @@ def _top_hotspots(gap: Gap, level: Level) -> list[Hotspot]:
     """Return a level's hotspots for the summary. If the time is spread over many symbols, return their library."""
     most = _MOST_PER_LEVEL + 1 if level == "kernel" else _MOST_PER_LEVEL
     found = [hotspot for hotspot in gap.at(level)[:most] if hotspot.share >= _LEAST_SHARE]
-    libraries = gap.native.library_hotspots()[:1] if level == "native" and not gap.is_on_gpu else []
+    libraries = gap.library_hotspots[:1] if level == "native" else []
     is_spread = libraries and libraries[0].share > max(_LEAST_SHARE, 2 * sum(hotspot.share for hotspot in found))
     return libraries if is_spread else found
 
@@ -161,12 +161,12 @@ def where_lines(gap: Gap | None) -> list[str]:
     by_level = totals((found.level, found.share) for found in shown if found.level != "system")
     if any(share > 1.05 for share in by_level.values()):
         rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
-    before, after = (sum(asleep(side).values()) for side in (gap.fast, gap.slow))
+    before, after = (sum(asleep(side).values()) for side in gap.sides)
     placed = sum(found.share for found in gap.hotspots if found.level == "python" or found.name in ("io", "lock wait"))
     if not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _LEAST_SHARE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
         rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
-    profiled = any(side.evidence.profile or side.evidence.trace for side in (gap.fast, gap.slow))
+    profiled = any(side.evidence.profile or side.evidence.trace for side in gap.sides)
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
     ]
@@ -240,5 +240,5 @@ def _hotspot_table(gap: Gap) -> list[str]:
     if len(rows) == 1:
         return [f"  {where_lines(gap)[0]}"]
     lines = table(rows, right=(0, 4, 6), indent=2)
-    libraries = [f"{found.share:.0%} {found.name}" for found in gap.native.library_hotspots() if found.share >= 0.05]
-    return [*lines, dim(f"  by library: {', '.join(libraries)}")] if libraries and not gap.is_on_gpu else lines
+    libraries = [f"{found.share:.0%} {found.name}" for found in gap.library_hotspots if found.share >= 0.05]
+    return [*lines, dim(f"  by library: {', '.join(libraries)}")] if libraries else lines

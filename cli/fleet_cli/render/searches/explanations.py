@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.experiments.answers import Answer, Proof
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, State
-from fleet_coordinator.analysis.experiments.remedies import Cure
+from fleet_coordinator.analysis.experiments.remedies import RemedyVerdict
 from fleet_coordinator.analysis.experiments.search import Keys, Step
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
@@ -189,20 +189,20 @@ def fix_of(answer: Answer) -> Remedy:
 
     proof = min(answer.proofs, key=lambda proof: bool(fix(proof.keys).advice), default=None)
     working = (each for each in answer.inquiry.remedies if answer.remedies[each.finding].works)
-    cures = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
-    recovered, cure = max(cures, key=lambda pair: pair[0], default=(0, []))
-    if cure and (proof is None or recovered > proof.recovered + _LARGE_PART):
-        return fix(answer.search.closure(cure))
+    gains = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
+    recovered, remedy = max(gains, key=lambda pair: pair[0], default=(0, []))
+    if remedy and (proof is None or recovered > proof.recovered + _LARGE_PART):
+        return fix(answer.search.closure(remedy))
     return fix(proof.keys) if proof else Remedy()
 
 
-def _cure_text(finding: str, cure: Cure) -> str:
-    detail = "" if cure.recovered is None else f": its remedy recovers {round(cure.recovered * 100)}%"
-    if cure.replaced_whole:
+def _verdict_text(finding: str, verdict: RemedyVerdict) -> str:
+    detail = "" if verdict.recovered is None else f": its remedy recovers {round(verdict.recovered * 100)}%"
+    if verdict.replaced_whole:
         detail += (
-            f", but replaces all of {listed(cure.replaced_whole, 3)}, which would cure any other cause in there too"
+            f", but replaces all of {listed(verdict.replaced_whole, 3)}, which would cure any other cause in there too"
         )
-    return joined(finding, " ", styled(cure.status, fg=_COLOURS.get(cure.status)), dim(detail))
+    return joined(finding, " ", styled(verdict.status, fg=_COLOURS.get(verdict.status)), dim(detail))
 
 
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
@@ -220,7 +220,7 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     if answer.moved:
         yield from ("", "  These changed along with the cause, and were not tested separately:", "")
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
-    notes = [["finding", _cure_text(finding, cure)] for finding, cure in answer.remedies.items()]
+    notes = [["finding", _verdict_text(finding, verdict)] for finding, verdict in answer.remedies.items()]
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
         notes.append(
             ["to narrow", "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"]

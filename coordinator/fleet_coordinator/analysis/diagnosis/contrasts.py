@@ -1,6 +1,6 @@
 """All that differs between two cells, as one list."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +29,10 @@ class Difference:
     def is_runtime(self) -> bool:
         """Whether this is an identified library, such as a BLAS, whose values give a title before the hash."""
         return self.kind == "library" and "," in f"{self.baseline}{self.candidate}"
+
+
+def differing_keys(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
+    return [key for key in sorted({*first, *second}) if first.get(key) != second.get(key)]
 
 
 def _library_text(library: Library | None) -> str | None:

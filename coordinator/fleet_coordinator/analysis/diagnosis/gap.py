@@ -4,6 +4,7 @@ import math
 import re
 from functools import cached_property
 
+from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest
 from fleet_coordinator.analysis.hotspots.native import NativeProfiles, library_key
@@ -25,6 +26,7 @@ class Gap:
     def __init__(self, fast: Side, slow: Side, is_of_time: bool = True) -> None:
         """`is_of_time` is false if the timed calls' profiles do not cover the gap, which then gets no findings."""
         self.fast, self.slow, self.is_of_time = fast, slow, is_of_time
+        self.sides = fast, slow
         self.is_same_host = fast.evidence.cell.host == slow.evidence.cell.host
         self.is_same_arch = fast.facts.arch == slow.facts.arch
         self.is_of_first_call = slow.is_first_call
@@ -38,6 +40,7 @@ class Gap:
         self.native = NativeProfiles(fast, slow, self.sampled)
         self.kernels = kernel_gap(fast, slow) if is_of_time else None
         self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
+        self._by_library = [] if self.is_on_gpu else self.native.by_library()
 
     def _is_slow(self, profiled: float) -> bool:
         """Whether the slow side's profiled time is nearer to its own timed figure than to the fast side's."""
@@ -80,9 +83,14 @@ class Gap:
         under = 0 if package == "python" else self.python.share(lambda function: function.package == package)
         return max(under, in_libraries, sum(op.share for op in self.ops if op.package == package))
 
-    @cached_property
+    @property
     def hot_libraries(self) -> list[tuple[Library, float]]:
-        return [] if self.is_on_gpu else self.native.hot_libraries()
+        """The slow side's libraries with their shares of the gap, the largest first."""
+        return [(library, hotspot.share) for library, hotspot in self._by_library]
+
+    @property
+    def library_hotspots(self) -> list[Hotspot]:
+        return [hotspot for _, hotspot in self._by_library]
 
     @cached_property
     def changed_packages(self) -> list[str]:
@@ -101,12 +109,8 @@ class Gap:
         return [*changed, "python"] if fast.python != slow.python or (self.is_same_host and is_other_build) else changed
 
     def changed_variables(self, pattern: str) -> list[str]:
-        before, after = self.fast.process.variables, self.slow.process.variables
-        return [
-            name
-            for name in sorted({*before, *after})
-            if before.get(name) != after.get(name) and re.search(pattern, name)
-        ]
+        names = differing_keys(self.fast.process.variables, self.slow.process.variables)
+        return [name for name in names if re.search(pattern, name)]
 
     def configured(self, key: str) -> tuple[str, str]:
         return self.fast.process.configuration.get(key, ""), self.slow.process.configuration.get(key, "")

@@ -34,7 +34,7 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
         slow = replace(slow, seconds=seconds(slow, series), is_first_call=True)
         return Gap(replace(fast, seconds=slow.seconds / ratio, is_first_call=True), slow, is_of_time=False)
     whole, main = ([seconds(side, name) for side in (fast, slow)] for name in (TIME, MAIN_PHASE))
-    has_startup = all(main) and all(side.recipe.HasField("program") for side in (fast, slow))
+    has_startup = all(main) and all(side.evidence.kind.has_startup for side in (fast, slow))
     if series.is_metric:
         # A profile covers the whole process, while a metric may measure any part of it. So the process's time is used.
         before, after = main if has_startup else whole

@@ -7,7 +7,7 @@ from typing import Literal
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_coordinator.analysis.experiments.remedies import Cure, judge_remedy, recovered_of
+from fleet_coordinator.analysis.experiments.remedies import RemedyVerdict, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_proto.schema.records_pb2 import Inquiry
 
@@ -60,7 +60,7 @@ class Answer:
     remaining: list[Change]
     ruled_out: list[Change]
     # The verdict on each finding's remedy, by the finding's kind.
-    remedies: dict[str, Cure]
+    remedies: dict[str, RemedyVerdict]
     is_finished: bool
 
     @property
@@ -82,8 +82,8 @@ class Answer:
     @property
     def unexplained(self) -> float:
         """The fraction of the gap that neither a cause nor a remedy recovers."""
-        cures = [cure.recovered or 0 for cure in self.remedies.values() if cure.works]
-        return max(0, 1 - max([0, *cures, *(proof.recovered for proof in self.proofs)]))
+        by_remedies = [verdict.recovered or 0 for verdict in self.remedies.values() if verdict.works]
+        return max(0, 1 - max([0, *by_remedies, *(proof.recovered for proof in self.proofs)]))
 
     def recovered(self, outcome: Outcome) -> float | None:
         return recovered_of(self.inquiry, outcome)
@@ -95,11 +95,10 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     closing = _closing(search)
     smallest = [keys for keys in closing if not any(other < keys for other in closing)]
     proofs = [proof for keys in sorted(smallest, key=len) if (proof := _proof(search, keys, closing[keys]))]
-    insides = {search.changes[key].inside for proof in proofs for key in proof.keys}
-    opened = {
-        key for key, change in search.changes.items() if change.kind is ChangeKind.PACKAGE and change.name in insides
-    }
-    proofs = [_as_moved(proof, extents) for proof in proofs if opened.isdisjoint(proof.keys)]
+    # A proof for a bundled library supersedes the proof for its whole package.
+    proven = {key for proof in proofs for key in proof.keys}
+    superseded = {p.key for p in search.changes.values() if any(lib.key in proven for lib in search.bundled_in(p))}
+    proofs = [_as_moved(proof, extents) for proof in proofs if superseded.isdisjoint(proof.keys)]
 
     states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None
     status: Status
@@ -200,10 +199,8 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
     causes: dict[str, Cause] = {}
     for cause in proof.causes:
         extent, companions = extents[cause.change.key], [extents[change.key].change for change in cause.companions]
-        whole = next(
-            (extents[key] for key in cause.change.needs if extents[key].change.kind is ChangeKind.ENVIRONMENT), None
-        )
-        if whole:
+        needed = (extents[key] for key in cause.change.needs)
+        if whole := next((each for each in needed if each.change.kind is ChangeKind.ENVIRONMENT), None):
             change = cause.change
             extent = Extent(whole.change, [Moved("package", change.name, change.fast, change.slow), *whole.moved])
             companions = [companion for companion in companions if companion.key != whole.change.key]

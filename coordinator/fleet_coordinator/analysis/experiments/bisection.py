@@ -7,6 +7,7 @@ from typing import Literal
 
 from packaging.version import Version
 
+from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.analysis.statistics import stopping
@@ -245,5 +246,5 @@ class Bisection:
         if before not in cells or after not in cells:
             return []
         old, new = ({p.name: p.version for p in cells[version].lock.packages} for version in (before, after))
-        moved = (name for name in sorted({*old, *new} - {self.record.package}) if old.get(name) != new.get(name))
+        moved = (name for name in differing_keys(old, new) if name != self.record.package)
         return [f"{name} {old.get(name, 'absent')} → {new.get(name, 'absent')}" for name in moved]

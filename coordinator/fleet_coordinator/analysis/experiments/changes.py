@@ -127,6 +127,11 @@ class Change:
         return self.kind is not ChangeKind.REMEDY and not self.is_reversed
 
     @property
+    def can_be_tried(self) -> bool:
+        """A hybrid gets packages and Python only from the gap's two sides, so a remedy that asks for others is out."""
+        return self.kind is not ChangeKind.REMEDY or not self.fix.settings.keys() & {"python", "requirements", "wheel"}
+
+    @property
     def label(self) -> str:
         """The words after "with" in the name of a hybrid that has this change."""
         if self.kind is ChangeKind.REMEDY:

@@ -64,7 +64,7 @@ def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Com
     found = []
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         given = explanation.answer_to(comparison) if explanation else None
-        statuses = {kind: cure.status for kind, cure in given.remedies.items()} if given else {}
+        statuses = {kind: verdict.status for kind, verdict in given.remedies.items()} if given else {}
         findings = [replace(each, status=statuses.get(each.kind, each.status)) for each in diagnosis.findings]
         found.append((comparison, replace(diagnosis, findings=sorted(findings, key=lambda f: f.status == "refuted"))))
     return found

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -59,17 +60,17 @@ def _environment_name(python: Interpreter) -> str:
 
 def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
     """Map each change's key to its extent, taken from the hybrid that had the fewest other changes."""
-    trials = []
+    hybrids = []
     for plan in plans:
         experiment = plan.plan.experiment
         for made, cell in ((experiment.changes, experiment.hybrid), (experiment.end_changes, experiment.fast)):
             if plan.cells[cell].cell.HasField("recipe"):
-                trials.append((frozenset(made), plan.cells[cell], plan.cells[experiment.slow]))
-    trials.sort(key=lambda trial: (trial[1].process is None, len(trial[0])))
+                hybrids.append((frozenset(made), plan.cells[cell], plan.cells[experiment.slow]))
+    hybrids.sort(key=lambda each: (each[1].process is None, len(each[0])))
     extents = {}
     for change in changes:
-        if trial := next((trial for trial in trials if change.key in trial[0]), None):
-            keys, hybrid, slow = trial
+        if found := next((each for each in hybrids if change.key in each[0]), None):
+            keys, hybrid, slow = found
             others = [other for other in changes if other.key in keys and other.key != change.key]
             bundled = [each for each in changes if each.inside == change.name]
             extents[change.key] = _extent(change, others, bundled, hybrid, slow)
@@ -80,15 +81,17 @@ def _extent(
     change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
 ) -> Extent:
     """Find one change's extent, less what the hybrid's other changes explain and the `bundled` libraries."""
+    kinds = {other.kind for other in others}
     packages = {other.name for other in others if other.kind is ChangeKind.PACKAGE}
     variables = {other.name for other in others if other.kind is ChangeKind.ENV}
-    if any(other.kind is ChangeKind.THREADS for other in others):
+    if ChangeKind.THREADS in kinds:
         variables.update(THREAD_VARIABLES)
     # If another change moves Python, differences in the loaded libraries and interpreter are put down to that change.
-    moves_python = any(other.kind is ChangeKind.PYTHON for other in others)
-    loaded = [] if moves_python else [*_libraries(hybrid, slow, packages), *_running_python(hybrid, slow)]
+    loaded = [] if ChangeKind.PYTHON in kinds else [*_libraries(hybrid, slow, packages), *_running_python(hybrid, slow)]
+    files = _moved_files("file", _files(hybrid), _files(slow))
 
-    pythons = [cell.cell.recipe.environment.python for cell in (hybrid, slow)]
+    recipes = hybrid.cell.recipe, slow.cell.recipe
+    pythons = [recipe.environment.python for recipe in recipes]
     shown = change
     moved: list[Moved] = []
     if change.kind is ChangeKind.PYTHON:
@@ -100,30 +103,24 @@ def _extent(
         elif pythons[0].version != pythons[1].version:
             # Another version is also another build, with its own compiler, flags and bundled code.
             moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
-    elif change.kind is ChangeKind.PACKAGE and not any(
-        other.kind in (ChangeKind.PYTHON, ChangeKind.LIBRARY) for other in others
-    ):
+    elif change.kind is ChangeKind.PACKAGE and kinds.isdisjoint((ChangeKind.PYTHON, ChangeKind.LIBRARY)):
         moved = _with_package(change.name, bundled, packages, hybrid, slow)
-    elif change.kind is ChangeKind.SETUP:
-        names = [name for name in _variables(hybrid, slow) if name not in variables]
+    elif change.kind is ChangeKind.SETUP and hybrid.process and slow.process:
+        names = [n for n in differing_keys(hybrid.process.variables, slow.process.variables) if n not in variables]
         moved = [*loaded, *(Moved("env", name) for name in names)]
         if loaded and not _SEARCH_PATHS.isdisjoint(names):
             shown = replace(change, kind=ChangeKind.ENVIRONMENT)
     elif change.kind in (ChangeKind.WRAP, ChangeKind.COMMAND):
-        moved = [*_files(hybrid, slow), *loaded]
+        moved = [*files, *loaded]
         if any(each.kind == "python" for each in moved):
             shown = replace(change, kind=ChangeKind.ENVIRONMENT)
     elif change.kind in (*CODE_KINDS, ChangeKind.ARGS):
-        entries = (
-            {name for cell in (hybrid, slow) for name in _entry_points(cell)}
-            if change.kind is not ChangeKind.FILES
-            else set()
-        )
-        moved = [each for each in _files(hybrid, slow) if each.name not in entries]
+        entry_points = {path for recipe in recipes for path in (recipe.workload.path, recipe.program.script)}
+        moved = [file for file in files if change.kind is ChangeKind.FILES or file.name not in entry_points]
     elif change.kind is ChangeKind.ENV and change.name in _SEARCH_PATHS:
         moved = loaded
-    elif change.kind is ChangeKind.LIBRARY:
-        moved = [] if others else _companions(hybrid, slow)
+    elif change.kind is ChangeKind.LIBRARY and not others:
+        moved = _moved_files("library", _companions(hybrid), _companions(slow))
     return Extent(shown, moved)
 
 
@@ -142,10 +139,6 @@ def _with_package(
 
 def _origin(package: Package) -> str:
     return package.origin if package.inherited else package.wheel.path
-
-
-def _entry_points(cell: CellEvidence) -> tuple[str, str]:
-    return cell.cell.recipe.workload.path, cell.cell.recipe.program.script
 
 
 def _interpreter(fast: Interpreter, slow: Interpreter) -> Iterator[Moved]:
@@ -229,25 +222,15 @@ def _describe_pair(fast: list[Library], slow: list[Library]) -> tuple[str | None
     return described(fast, are_alike), described(slow, are_alike)
 
 
-def _variables(hybrid: CellEvidence, slow: CellEvidence) -> list[str]:
-    if not (hybrid.process and slow.process):
-        return []
-    ours, theirs = hybrid.process.variables, slow.process.variables
-    return [name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name)]
+def _moved_files(kind: Literal["file", "library"], fast: dict[str, str], slow: dict[str, str]) -> list[Moved]:
+    return [Moved(kind, name, fast.get(name), slow.get(name)) for name in differing_keys(fast, slow)]
 
 
-def _files(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
-    ours, theirs = ({file.path: file.sha256[:8] for file in cell.cell.recipe.files} for cell in (hybrid, slow))
-    for path in sorted({*ours, *theirs}):
-        if ours.get(path) != theirs.get(path):
-            yield Moved("file", path, ours.get(path), theirs.get(path))
+def _files(cell: CellEvidence) -> dict[str, str]:
+    return {file.path: file.sha256[:8] for file in cell.cell.recipe.files}
 
 
-def _companions(hybrid: CellEvidence, slow: CellEvidence) -> list[Moved]:
-    """Return the dependencies that a swapped library brought along from its own source."""
-    ours, theirs = (
-        {file_name(file.path): file.sha256[:8] for swap in swaps for file in swap.companions}
-        for swaps in (cell.cell.recipe.environment.swaps for cell in (hybrid, slow))
-    )
-    names = (name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name))
-    return [Moved("library", name, ours.get(name), theirs.get(name)) for name in names]
+def _companions(cell: CellEvidence) -> dict[str, str]:
+    """Return the hashes of the dependencies that swapped libraries brought along from their own sources."""
+    swaps = cell.cell.recipe.environment.swaps
+    return {file_name(file.path): file.sha256[:8] for swap in swaps for file in swap.companions}

@@ -64,7 +64,7 @@ def _packages(gap: Gap) -> Iterator[Change]:
 
 
 def _python(gap: Gap) -> Iterator[Change]:
-    fast, slow = (side.recipe.environment.python for side in (gap.fast, gap.slow))
+    fast, slow = (side.recipe.environment.python for side in gap.sides)
     if gap.is_same_host and fast != slow:
         paths = [f"{python.path} (inherit)" if python.package_folders else python.path for python in (fast, slow)]
         texts = paths if fast.version == slow.version else [fast.version, slow.version]
@@ -91,6 +91,7 @@ def _variables(gap: Gap) -> Iterator[Change]:
     of_threads = THREAD_VARIABLES if _threads_are_mixed(*recipes) else ()
     for name in sorted({*named, *of_threads}):
         values = [variables.get(name) for variables in seen]
+        # Two hosts can give the same request different values. A path from one host would mean nothing on the other.
         is_hosts_own = not gap.is_same_host and values[0] != values[1] and "/" not in f"{values}"
         is_asked = asked(recipes[0], name) != asked(recipes[1], name)
         if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):
@@ -100,10 +101,10 @@ def _variables(gap: Gap) -> Iterator[Change]:
 
 
 def _settings(gap: Gap) -> Iterator[Change]:
-    def of(kind: ChangeKind, otherwise: Remedy) -> Change:
-        key = kind.value
-        fast, slow = (side.settings.get(key) for side in (gap.fast, gap.slow))
-        return _change(kind, key, fast, slow, otherwise if fast is None else Remedy({key: fast}))
+    def setting(kind: ChangeKind, otherwise: Remedy) -> Change:
+        """`otherwise` is the fix if the fast side leaves the setting at its default."""
+        fast, slow = (side.settings.get(kind) for side in gap.sides)
+        return _change(kind, kind.value, fast, slow, otherwise if fast is None else Remedy({kind.value: fast}))
 
     fast, slow = gap.fast.recipe, gap.slow.recipe
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
@@ -111,38 +112,39 @@ def _settings(gap: Gap) -> Iterator[Change]:
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
             yield _change(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
-    running = [len(side.load.threads) for side in (gap.fast, gap.slow)]
+    running = [len(side.load.threads) for side in gap.sides]
     if _threads_are_mixed(fast, slow) or all(name in slow.env for name in THREAD_VARIABLES):
         pass  # `_variables` moves the thread counts.
     elif fast.threads != slow.threads:
-        yield of(ChangeKind.THREADS, Remedy(advice="remove `threads`"))
+        yield setting(ChangeKind.THREADS, Remedy(advice="remove `threads`"))
     elif not gap.is_same_host and not fast.threads.isdigit() and 0 < running[0] != running[1]:
         fix = Remedy({"threads": running[0]})
         yield _change(ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], fix)
     if fast.cpus != slow.cpus and set(fast.cpus) <= set(gap.slow.facts.usable_cpus):
-        yield of(ChangeKind.CPUS, Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
+        yield setting(ChangeKind.CPUS, Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
     if gap.is_same_host and fast.environment.setup.lines != slow.environment.setup.lines:
-        yield of(ChangeKind.SETUP, Remedy({"setup": []}))
+        yield setting(ChangeKind.SETUP, Remedy({"setup": []}))
     if gap.is_same_host and fast.wrap != slow.wrap:
-        yield of(ChangeKind.WRAP, Remedy({"wrap": []}))
+        yield setting(ChangeKind.WRAP, Remedy({"wrap": []}))
     if gap.is_same_host and fast.cwd != slow.cwd:
-        yield of(ChangeKind.CWD, Remedy(advice="remove `cwd`"))
+        yield setting(ChangeKind.CWD, Remedy(advice="remove `cwd`"))
     # Between a workload and a program, the params or arguments move with the code instead.
     if fast.program.args != slow.program.args and kind_of(fast).has_command_line and kind_of(slow).has_command_line:
-        yield of(ChangeKind.ARGS, Remedy({"args": []}))
+        yield setting(ChangeKind.ARGS, Remedy({"args": []}))
     differing = [key for key in CODE_KINDS if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
     if differing:
-        yield of(next((key for key in differing if key in gap.fast.settings), ChangeKind.FILES), Remedy({"files": []}))
+        kind = next((key for key in differing if key in gap.fast.settings), ChangeKind.FILES)
+        yield setting(kind, Remedy({"files": []}))
     for key in (ChangeKind.METRICS, ChangeKind.WINDOW):
         if not differing and getattr(fast, key) != getattr(slow, key):
-            yield of(key, Remedy(advice=f"remove `{key}`"))
+            yield setting(key, Remedy(advice=f"remove `{key}`"))
 
 
 def _swaps(gap: Gap) -> Iterator[Change]:
     """Yield the differences in the spec's `preload` and `replace_libraries`."""
     sides = [
         {swap_key(swap.pattern, swap.library.path): swap for swap in side.recipe.environment.swaps}
-        for side in (gap.fast, gap.slow)
+        for side in gap.sides
     ]
     for key in sorted(sides[0] | sides[1]):
         wanted, had = (side.get(key) for side in sides)
@@ -162,7 +164,7 @@ def _swaps(gap: Gap) -> Iterator[Change]:
     # The order matters too: if two preloaded libraries define the same symbol, the first wins.
     orders = [[key for key in side if key.startswith("preload ") and all(key in s for s in sides)] for side in sides]
     if orders[0] != orders[1]:
-        wanted_order, own_order = (side.settings.get("preload", []) for side in (gap.fast, gap.slow))
+        wanted_order, own_order = (side.settings.get("preload", []) for side in gap.sides)
         fix = Remedy({"preload": wanted_order})
         yield _change(ChangeKind.LIBRARY, "preload", wanted_order, own_order, fix, PRELOAD_ORDER)
 
@@ -175,7 +177,7 @@ def _bundled(side: Side, package: str) -> list[Library]:
 
 def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
     """Yield a change, and its reverse, for each bundled library whose counterpart in the fast wheel differs."""
-    both_have_wheel = all(package in s.packages and not s.packages[package].inherited for s in (gap.fast, gap.slow))
+    both_have_wheel = all(package in s.packages and not s.packages[package].inherited for s in gap.sides)
     if not (gap.is_same_arch and both_have_wheel):
         return
     hot = {library.path: share for library, share in gap.hot_libraries}
@@ -213,21 +215,12 @@ def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
     return entries
 
 
-def can_be_tried(settings: dict[str, Any]) -> bool:
-    """Whether a hybrid can have these settings. Its packages and Python can only come from the gap's two sides."""
-    return settings.keys().isdisjoint(("python", "requirements", "wheel"))
-
-
 def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
     """Split a finding's remedy into the keys of existing changes, and one new change for whatever else it sets."""
     rest, keys = _entries(finding.remedy.settings), []
     for change in changes:
         entries = _entries(change.fix.settings)
-        if (
-            entries
-            and not change.inside
-            and all(entry in rest and rest[entry] == value for entry, value in entries.items())
-        ):
+        if entries and entries.items() <= rest.items():
             keys.append(change.key)
             rest = {entry: value for entry, value in rest.items() if entry not in entries}
     if not rest:
@@ -242,14 +235,15 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     """Return the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
     gap = diagnosis.gap
     assert gap
-    changes = [*_packages(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
+    packages = list(_packages(gap))
+    changes = [*packages, *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
     inquiry = Inquiry(fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id)
     named: list[str] = []
     remedies: dict[str, Change] = {}
     for finding in diagnosis.findings:
         keys, other = _remedy(finding, changes)
         named += keys
-        if other and not can_be_tried(other.fix.settings):
+        if other and not other.can_be_tried:
             continue
         if other:
             remedies[other.key] = other
@@ -270,8 +264,6 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         return (3 if change.kind in (ChangeKind.ENV, ChangeKind.PACKAGE) else 2), 0
 
     ranked = [replace(each, suspected=each.key in named or is_touched(each)) for each in sorted(changes, key=rank)]
-    bundled = [
-        inner for each in changes if each.kind is ChangeKind.PACKAGE for inner in _bundled_changes(gap, each.name)
-    ]
+    bundled = [library for package in packages for library in _bundled_changes(gap, package.name)]
     inquiry.changes.extend(change.to_record() for change in (*ranked, *bundled, *remedies.values()))
     return inquiry

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.extents import Extent
-from fleet_coordinator.analysis.experiments.inquiries import can_be_tried
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Search
 from fleet_coordinator.analysis.strengths import FindingKind
@@ -17,7 +16,7 @@ _OF_A_LIBRARY: set[FindingKind] = {"blas", "openmp-runtime", "openmp-multiple", 
 
 
 @dataclass(frozen=True)
-class Cure:
+class RemedyVerdict:
     status: FindingStatus = "suspected"
     recovered: float | None = None
     works: bool = False
@@ -32,22 +31,22 @@ def recovered_of(inquiry: Inquiry, outcome: Outcome) -> float | None:
 
 def judge_remedy(
     search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], narrowed: Collection[str]
-) -> Cure:
+) -> RemedyVerdict:
     """Judge a remedy by the share that its finding claims. `narrowed` names the packages with a proven library."""
     outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
     across_hosts = search.inquiry.across_hosts
     recovered = recovered_of(search.inquiry, outcome)
     changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
-    if not all(can_be_tried(change.fix.settings) for change in changes if change.kind is ChangeKind.REMEDY):
-        return Cure()
+    if not all(change.can_be_tried for change in changes):
+        return RemedyVerdict()
     if recovered is None or not (outcome.has_gap or (across_hosts and outcome.state == "no gap")):
-        return Cure()
+        return RemedyVerdict()
     helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
     # Recovering half of the claimed share confirms a finding, and less than a quarter refutes it.
     if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
         replaced_whole = [change.name for change in changes if _exceeds(change, remedy.finding, narrowed)]
-        return Cure("suspected" if replaced_whole else "confirmed", recovered, True, replaced_whole)
-    return Cure("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
+        return RemedyVerdict("suspected" if replaced_whole else "confirmed", recovered, True, replaced_whole)
+    return RemedyVerdict("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
 
 
 def _exceeds(change: Change, finding: str, narrowed: Collection[str]) -> bool:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from fleet_coordinator.analysis.facts.instructions import without_instruction_set
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
@@ -75,11 +74,7 @@ class NativeProfiles:
         self.taken = usable and bool(fast.profile.native_tool and slow.profile.native_tool)
         self.fast, self.slow = (native_times(side) if self.taken else [] for side in (fast, slow))
         self._gap = gap_seconds(fast, slow)
-        self._noise = self._noise_of(fast, self.fast), self._noise_of(slow, self.slow)
-
-    @staticmethod
-    def _noise_of(side: Side, times: list[NativeTime]) -> Noise:
-        return Noise(sum(time.seconds for time in times), sum(found.samples for found in side.profile.native))
+        self._noise = _noise_of(fast, self.fast), _noise_of(slow, self.slow)
 
     def seconds(self, wanted: Callable[[NativeTime], object]) -> tuple[float, float]:
         """Return the seconds of the `wanted` samples, on the fast side and on the slow one."""
@@ -91,8 +86,8 @@ class NativeProfiles:
         before, after = self.seconds(wanted)
         return (after - before) / self._gap if stands_out(after - before, before, after, self._noise) else 0
 
-    @cached_property
-    def _by_library(self) -> list[tuple[Library, Hotspot]]:
+    def by_library(self) -> list[tuple[Library, Hotspot]]:
+        """Return a hotspot for each of the slow side's libraries that got slower, the largest first."""
         before, after = (totals((time.key[0], time.seconds) for time in side) for side in (self.fast, self.slow))
         extra, replaced = net_extra(before, after, [_role])
         libraries = {time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry}
@@ -103,13 +98,6 @@ class NativeProfiles:
                 name, share = file_name(library.path), extra[key] / self._gap
                 found.append((library, Hotspot("native", name, share, *costs, library.package)))
         return sorted(found, key=lambda pair: -pair[1].share)
-
-    def hot_libraries(self) -> list[tuple[Library, float]]:
-        """Return the slow side's libraries with their shares of the gap, the largest first."""
-        return [(library, hotspot.share) for library, hotspot in self._by_library]
-
-    def library_hotspots(self) -> list[Hotspot]:
-        return [hotspot for _, hotspot in self._by_library]
 
     def hotspots(self) -> list[Hotspot]:
         (before, old), (after, new) = _by_key(self.fast), _by_key(self.slow)
@@ -131,6 +119,10 @@ class NativeProfiles:
             for key, seconds in after.items()
             if stands_out(extra[key], before.get(key, 0), seconds, self._noise)
         ]
+
+
+def _noise_of(side: Side, times: list[NativeTime]) -> Noise:
+    return Noise(sum(time.seconds for time in times), sum(found.samples for found in side.profile.native))
 
 
 def _role(key: str) -> str:

@@ -35,12 +35,11 @@ def _allocator(side: Side) -> str:
 
 def find(gap: Gap) -> Finding | None:
     faults, calls = gap.system("page faults"), gap.native.share(_is_allocating)
-    sides = gap.fast, gap.slow
-    variables, allocators = gap.changed_variables(_TUNING), [_allocator(side) for side in sides]
-    pages = [f"{side.facts.page_bytes >> 10} KiB, huge pages {side.facts.transparent_huge_pages}" for side in sides]
+    variables, allocators = gap.changed_variables(_TUNING), [_allocator(side) for side in gap.sides]
+    pages = [f"{side.facts.page_bytes >> 10} KiB, huge pages {side.facts.transparent_huge_pages}" for side in gap.sides]
     evidence = words.system_costs(gap, "page faults")
     if faults > NOTABLE_SHARE:
-        counts = (units.count(side.load.faults_a_second * side.seconds) for side in sides)
+        counts = (units.count(side.load.faults_a_second * side.seconds) for side in gap.sides)
         evidence.append(words.contrast(gap, "page faults a call", *counts))
     if calls > NOTABLE_SHARE:
         evidence.append(words.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls))

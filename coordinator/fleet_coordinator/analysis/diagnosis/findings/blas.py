@@ -63,10 +63,10 @@ def find(gap: Gap) -> Finding | None:
             remedy = Remedy({"env": {"OPENBLAS_CORETYPE": fast_kernel}})
         strength = DIRECT if gap.is_same_arch else SYMPTOM
     elif gap.lost_parallelism >= SUPPORT and len(gap.slow.load.threads) < len(gap.fast.load.threads):
-        threads = [len(side.load.threads) for side in (gap.fast, gap.slow)]
+        threads = [len(side.load.threads) for side in gap.sides]
         summary = f"{title(slow_blas)} runs on {threads[1]} of the {threads[0]} threads that it has in {fast_name}"
         variables, share = gap.changed_variables(_THREAD_VARIABLES), min(share, gap.lost_parallelism)
-        asked = [side.settings.get("threads") for side in (gap.fast, gap.slow)]
+        asked = [side.settings.get("threads") for side in gap.sides]
         remedy = Remedy({"threads": threads[0]}) if asked[0] != asked[1] else same_variables(gap, variables) or remedy
         strength = SYMPTOM
     elif fast.library.sha256 != slow.library.sha256 and gap.is_same_arch and slow.library.identity.role:

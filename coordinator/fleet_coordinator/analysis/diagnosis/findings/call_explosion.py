@@ -18,7 +18,7 @@ def _counts(gap: Gap, level: Level) -> list[list[float]]:
     """Return, for each side, the call count of every function or op."""
     if level == "python":
         return [list(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
-    traces = [side.evidence.trace for side in (gap.fast, gap.slow)]
+    traces = [side.evidence.trace for side in gap.sides]
     return [[cost.calls or 0 for _, cost in op_costs(trace).values()] if trace else [] for trace in traces]
 
 

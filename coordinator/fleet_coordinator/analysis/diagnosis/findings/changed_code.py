@@ -85,7 +85,7 @@ def find(gap: Gap) -> Finding | None:
     if place.slow.calls and place.fast.calls and place.slow.calls != place.fast.calls:
         evidence.append(words.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls)))
     for state, text in _WAIT_LABELS.items():
-        fast, slow = (asleep(side).get(state, 0) for side in (gap.fast, gap.slow))
+        fast, slow = (asleep(side).get(state, 0) for side in gap.sides)
         if slow - fast > SUPPORT * gap.seconds:
             evidence.append(words.cost(gap, text, fast, slow, (slow - fast) / gap.seconds))
 

@@ -22,7 +22,7 @@ def find(gap: Gap) -> Finding | None:
     fast, slow = gap.fast.profile, gap.slow.profile
     if not slow.met_subnormals or slow.flushes_subnormals or not fast.seconds_a_call:
         return None
-    cpus = [cpu_name(side.facts) for side in (gap.fast, gap.slow)]
+    cpus = [cpu_name(side.facts) for side in gap.sides]
     only_on_slow_side = fast.flushes_subnormals or (not fast.met_subnormals and gap.is_same_arch)
     if not only_on_slow_side and cpus[0] == cpus[1]:
         return None

@@ -19,7 +19,7 @@ def _running(times: list[NativeTime]) -> list[str]:
 
 
 def find(gap: Gap) -> Finding | None:
-    before, after = (providers(side.process, "openmp") for side in (gap.fast, gap.slow))
+    before, after = (providers(side.process, "openmp") for side in gap.sides)
     running = _running(gap.native.fast), _running(gap.native.slow)
     # A runtime that never runs costs nothing. Only perf samples the pools' threads; without it, count bound runtimes.
     by_perf = gap.native.taken and gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf"

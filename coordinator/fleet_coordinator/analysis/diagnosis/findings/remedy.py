@@ -113,10 +113,10 @@ def same_package(gap: Gap, name: str) -> Remedy:
 
 def same_params(gap: Gap, naming: str = "") -> Remedy:
     """Return the remedy that copies the fast side's params or arguments, if their name or slow value fits `naming`."""
-    fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
+    fast, slow = (side.settings.get("params", {}) for side in gap.sides)
     differing = (key for key in fast if fast[key] != slow.get(key))
     params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
-    words = [side.settings.get("args", []) for side in (gap.fast, gap.slow)]
+    words = [side.settings.get("args", []) for side in gap.sides]
     if words[0] != words[1] and re.search(naming, " ".join(words[1]), re.I):
         return Remedy({"args": words[0]})
     return Remedy({"params": params} if params else {})
@@ -127,6 +127,6 @@ def same_swaps(gap: Gap) -> Remedy:
     remedy = Remedy()
     if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
         remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})
-    fast, slow = (side.settings.get("replace_libraries", {}) for side in (gap.fast, gap.slow))
+    fast, slow = (side.settings.get("replace_libraries", {}) for side in gap.sides)
     patterns = {pattern: fast.get(pattern, False) for pattern in fast | slow if fast.get(pattern) != slow.get(pattern)}
     return remedy + Remedy({"replace_libraries": patterns} if patterns else {})

@@ -52,12 +52,16 @@ def _in_names(gap: Gap) -> Iterator[Sign]:
             yield Sign(share, first.package, fast, slow, [words.hotspot_cost(gap, each) for each, _, _ in lower[:2]])
 
 
+def _share_outside_blas(gap: Gap, package: str) -> float:
+    return gap.native.share(lambda time: time.library.package == package and not is_blas(time))
+
+
 def _in_dispatch(gap: Gap) -> Iterator[Sign]:
     """Find packages that report a lower instruction set on the slow side, with the share in their own libraries."""
     for package, key in _DISPATCH.items():
         fast, slow = (max(map(instruction_set, text.split()), default=(0, "")) for text in gap.configured(key))
         if fast[0] > slow[0] > 0:
-            share = gap.native.share(lambda time, name=package: time.library.package == name and not is_blas(time))  # type: ignore[misc]
+            share = _share_outside_blas(gap, package)
             hot = [words.hotspot_cost(gap, hotspot) for hotspot in gap.at("native") if hotspot.package == package]
             yield Sign(share, package, fast[1], slow[1], hot[:2])
 
