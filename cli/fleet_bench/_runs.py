@@ -50,6 +50,11 @@ class Run:
     @cached_property
     def _analysed(self) -> AnalysedRun:
         with open_store(self._home) as store:
+            return load_analysed(store, self.id, with_traces=False)
+
+    @cached_property
+    def _analysed_with_traces(self) -> AnalysedRun:
+        with open_store(self._home) as store:
             return load_analysed(store, self.id)
 
     def comparisons(self) -> list[Comparison]:
@@ -75,7 +80,7 @@ class Run:
 
     def document(self) -> dict[str, Any]:
         """Returns what `fleet show --json` prints, with hotspots, findings, causes and warnings."""
-        return dict(json.loads(document_text(run_document(self._analysed))))
+        return dict(json.loads(document_text(run_document(self._analysed_with_traces))))
 
 
 def load(run: str = "last") -> Run:

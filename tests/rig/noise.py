@@ -31,7 +31,7 @@ def recorded_trials():
 def new_plan(cells="ab", host="local", **measure):
     """Each cell after the first is compared with it."""
     measure = {"budget_seconds": 300, "margin": 0.03, "unpaired_margin": 0.10, **measure}
-    return PlanEvidence(
+    return PlanEvidence.empty(
         Plan(
             host=host,
             cells=[Cell(id=f"{host}-{name}", host=host, variant=name) for name in cells],

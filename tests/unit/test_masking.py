@@ -11,7 +11,7 @@ import pytest
 
 from fleet_coordinator.catalogue.masking import mask_stored_runs
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.placeholders import make_comparable
+from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.sharing.anonymous.identifiers import Identifiers
@@ -276,8 +276,7 @@ def process_with(variables, salt):
 
 
 def test_private_variables_under_two_salts_are_not_said_to_differ():
-    ours, theirs = (process_with({"TEAM": "blue", "OMP_NUM_THREADS": salt}, salt) for salt in "12")
-    make_comparable([ours, theirs])
+    ours, theirs = comparable_copies([process_with({"TEAM": "blue", "OMP_NUM_THREADS": salt}, salt) for salt in "12"])
     assert [name for name in ours.variables if ours.variables[name] != theirs.variables[name]] == ["OMP_NUM_THREADS"]
 
 

@@ -47,7 +47,7 @@ def report(
     if chosen and form in ("html", "markdown"):
         raise click.UsageError("--host and --variant are for the formats csv, pyperf and bencher")
     with open_store() as store:
-        analysed = load_analysed(store, store.find_run(run))
+        analysed = load_analysed(store, store.find_run(run), with_traces=form in ("html", "markdown"))
         text = _text(analysed, form, chosen, store.home)
     output = output or (Path(f"fleet-{analysed.evidence.run.id}.html") if form == "html" else None)
     file = None if output is None or str(output) == "-" else output

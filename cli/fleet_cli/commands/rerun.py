@@ -44,7 +44,7 @@ def rerun(
     from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
-        source = load_analysed(store, store.find_run(run), with_explanation=False).result.evidence
+        source = load_analysed(store, store.find_run(run), with_explanation=False, with_traces=False).result.evidence
         record = rerun_record(source, with_tags(hosts, tags), store.saved_hosts())
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         for plan in plans:

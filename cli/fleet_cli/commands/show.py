@@ -44,7 +44,7 @@ def show(
     with open_store() as store:
         analysed = load_analysed(store, store.find_run(run))
     if save:
-        _save(analysed.result, save)
+        _save(analysed.result, store.home.files, save)
     if as_json:
         print_document(run_document(analysed))
         return
@@ -61,12 +61,12 @@ def show(
             print_lines(lines(analysed.result))
 
 
-def _save(result: "Result", folder: Path) -> None:
+def _save(result: "Result", files: Path, folder: Path) -> None:
     from fleet_cli.render.text import clean
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.sharing.saving import save_files
 
-    paths = save_files(result.cells, folder)
+    paths = save_files(result.cells, files, folder)
     if not paths:
         hint = "kernels are traced for cells that use a GPU, and `collect` names other files to bring back"
         raise InputError(f"run {result.evidence.run.id} has no traces or collected files to save", hint)

@@ -9,9 +9,11 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import twin_key, unpaired
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.placeholders import make_comparable
+from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.wording.names import cell_path, listed, point_name
 from fleet_proto.schema.records_pb2 import Cell
+
+_Match = tuple[CellEvidence, CellEvidence]
 
 
 def choose_cells(result: Result, name: str) -> list[CellEvidence]:
@@ -36,7 +38,7 @@ def _paths(cells: list[CellEvidence]) -> str:
     return listed([cell_path(cell.cell) for cell in cells], 12)
 
 
-def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[tuple[CellEvidence, CellEvidence]]:
+def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[_Match]:
     """By all of their names, or else by as much as tells each side's cells apart."""
     keys: list[Callable[[Cell], Hashable]] = [
         lambda cell: (cell.host, twin_key(cell)),
@@ -56,10 +58,16 @@ def _reached(result: Result, cells: list[CellEvidence]) -> list[CellEvidence]:
     return [cell for cell in cells if cell.trials or not result.evidence.hosts[cell.cell.host].problem]
 
 
-def _of_run(known: CellEvidence, run: str) -> CellEvidence:
-    cell = Cell.FromString(known.cell.SerializeToString())
-    cell.run, cell.id = run, f"{run} {cell.id}"
-    return replace(known, cell=cell, process=copy.deepcopy(known.process))
+def _labelled(matched: list[_Match], runs: tuple[str, str]) -> list[_Match]:
+    """Return copies of the cells that carry their run's id, and whose variables can be compared across the runs."""
+    processes = iter(comparable_copies([known.process for pair in matched for known in pair]))
+
+    def of_run(known: CellEvidence, run: str) -> CellEvidence:
+        cell = copy.deepcopy(known.cell)
+        cell.run, cell.id = run, f"{run} {cell.id}"
+        return replace(known, cell=cell, process=next(processes))
+
+    return [(of_run(one, runs[0]), of_run(other, runs[1])) for one, other in matched]
 
 
 def compare_runs(first: Result, second: Result, first_name: str = "", second_name: str = "") -> Result:
@@ -83,8 +91,7 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
     if any(one.cell.id == other.cell.id for one, other in matched) and runs[0] == runs[1]:
         raise InputError(f"both sides are the same cells of run {runs[0]}", "give two runs, or two cells as RUN:CELL")
     margin = max(plan.plan.measure.unpaired_margin for result in (first, second) for plan in result.evidence.plans)
-    pairs = [(_of_run(one, runs[0]), _of_run(other, runs[1])) for one, other in matched]
-    make_comparable([cell.process for pair in pairs for cell in pair if cell.process])
+    pairs = _labelled(matched, runs)
     used = {id(cell) for pair in matched for cell in pair}
     alone = [
         f"{run}:{cell_path(c.cell)}"

@@ -12,7 +12,6 @@ from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.rules import unexplained_slowness
 from fleet_coordinator.analysis.kernels.rules.stragglers import straggler_of
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.traces.trace import Trace
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -104,12 +103,12 @@ def _lacking(side: Side) -> Iterator[str]:
         yield f"{outcome}: under the profiler, {failure.problem.message}"
     if cell.trace and cell.trace.cut_short:
         yield f"its op trace covers only the start of one call: {cell.trace.cut_short}"
-    if isinstance(trace := cell.gpu_trace, Trace):
-        yield from (f"its kernel trace {flaw}" for flaw in trace.flaws)
-    elif trace:
-        yield f"no kernel trace: {trace}"
-    if cell.kernels and cell.kernels.files and cell.kernels.problem:
-        yield f"its kernel trace is incomplete: {cell.kernels.problem}"
+    if cell.gpu_trace:
+        yield from (f"its kernel trace {flaw}" for flaw in cell.gpu_trace.flaws)
+    if cell.gpu_trace_problem:
+        yield f"no kernel trace: {cell.gpu_trace_problem}"
+    if cell.kernels and cell.kernels.problem:
+        yield f"{'its kernel trace is incomplete' if cell.kernels.files else 'no kernel trace'}: {cell.kernels.problem}"
     yield from (f"`collect` {problem}" for problem in (cell.collected.problems if cell.collected else ()))
     if profile.partial:
         yield f"its samples cover only {LONGEST_SAMPLING_SECONDS} s of one call"

@@ -1,6 +1,6 @@
 """All that is concluded of a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
 from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.series import SeriesName
@@ -70,11 +71,12 @@ def cell_status(cell: CellEvidence) -> str:
 
 
 def conclude(evidence: RunEvidence) -> Result:
-    for plan in evidence.plans:
-        problem: Problem | None = evidence.hosts[plan.plan.host].problem
-        # A host that fails takes with it only the cells that still needed it.
-        for cell in stopping.next_round(plan) if problem else []:
-            plan.cells[cell].problem = problem
-    comparisons = compare(evidence)
-    cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
-    return Result(evidence, cells, comparisons)
+    plans = [_with_host_problem(plan, evidence.hosts[plan.plan.host].problem) for plan in evidence.plans]
+    evidence = replace(evidence, plans=plans)
+    return Result(evidence, evidence.cells, compare(evidence))
+
+
+def _with_host_problem(plan: PlanEvidence, problem: Problem | None) -> PlanEvidence:
+    """Return a copy of the plan in which a host's failure fails the cells that still needed a round."""
+    failed = {cell: replace(plan.cells[cell], problem=problem) for cell in stopping.next_round(plan)} if problem else {}
+    return replace(plan, cells=plan.cells | failed)

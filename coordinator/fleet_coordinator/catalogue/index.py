@@ -33,7 +33,7 @@ def find_runs(
             if not (listing and terms):
                 if next(loaded) == _SLOW_AFTER_RUNS:
                     on_slow_indexing()
-                listing, terms = _add(index, load_analysed(store, run, with_explanation=False))
+                listing, terms = _add(index, load_analysed(store, run, with_explanation=False, with_traces=False))
             if not query.needs_terms or query.fits_terms(json.loads(terms)):
                 yield Listing(*json.loads(listing))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
+from fleet_coordinator.catalogue.gpu_traces import read_gpu_traces
 from fleet_coordinator.catalogue.masking import Masker
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry, Store
@@ -41,15 +42,21 @@ def load_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
     return masker.evidence(evidence), entries
 
 
-def load_analysed(store: Store, run: str, with_explanation: bool = True) -> AnalysedRun:
-    return analyse(store, store.load(run), with_explanation)
+def load_analysed(store: Store, run: str, with_explanation: bool = True, with_traces: bool = True) -> AnalysedRun:
+    return analyse(store, store.load(run), with_explanation, with_traces)
 
 
-def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True) -> AnalysedRun:
-    """Masks evidence from `Store.load` in place, and analyses it."""
+def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, with_traces: bool = True) -> AnalysedRun:
+    """Masks evidence from `Store.load` in place, and analyses it.
+
+    Kernel traces are slow to read, and only diagnoses and warnings need them. Verdicts are the same without them.
+    """
     evidence = _masked(store, stored)
     if evidence.run.explains:
-        return AnalysedRun(evidence, load_analysed(store, evidence.run.explains, False).result, Explanation(evidence))
+        explained = load_analysed(store, evidence.run.explains, with_explanation=False, with_traces=with_traces)
+        return AnalysedRun(evidence, explained.result, Explanation(evidence))
+    if with_traces:
+        read_gpu_traces(evidence, store.home.files)
     if evidence.run.HasField("bisection"):
         bisection = Bisection(evidence)
         return AnalysedRun(evidence, bisection.result, bisection=bisection)

@@ -9,7 +9,7 @@ from pathlib import Path
 from google.protobuf.message import Message
 
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.evidence.placeholders import make_comparable
+from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.privacy.files import learn_shipped
 from fleet_coordinator.privacy.message_fields import change_texts
@@ -178,7 +178,8 @@ class Masker:
                 self.result(result)
             if cell.process:
                 self.process(cell.process)
-        make_comparable([cell.process for cell in cells if cell.process])
+        for cell, process in zip(cells, comparable_copies([cell.process for cell in cells]), strict=True):
+            cell.process = process
         return MaskedEvidence(**vars(evidence), secrets=self.secrets)
 
 

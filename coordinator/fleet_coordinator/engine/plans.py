@@ -123,7 +123,7 @@ class PlanRunner:
 
     async def _fetch(self) -> None:
         """What the trials have written. A file that is gone from the host costs only its evidence."""
-        for file in self._evidence.unfetched():
+        for file in self._evidence.files:
             try:
                 await fetch(self._context, self._agent, file)
             except HostError:

@@ -5,14 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean, median
 
-from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
-from fleet_coordinator.traces.files import read_files
 from fleet_coordinator.traces.trace import Trace
 from fleet_proto.schema.agent_pb2 import CollectedFiles, File, KernelTrace
 from fleet_proto.schema.evidence_pb2 import (
@@ -58,7 +55,9 @@ class CellEvidence:
     collected: CollectedFiles | None = None
     # The state of the GPUs while the cell was being timed.
     gpus_at_work: Sequence[Gpu] = ()
-    folder: Path = Path()
+    # The content of the files in `kernels`, or why they could not be read. Whoever loads the run supplies these.
+    gpu_trace: Trace | None = None
+    gpu_trace_problem: str = ""
 
     @property
     def kind(self) -> TrialKind:
@@ -76,18 +75,6 @@ class CellEvidence:
     @property
     def uses_gpu(self) -> bool:
         return bool(self.process and self.process.uses_gpu)
-
-    @cached_property
-    def gpu_trace(self) -> Trace | str:
-        """Or why it cannot be read, if there should be one."""
-        if not (self.kernels and self.kernels.files):
-            return self.kernels.problem if self.kernels else ""
-        try:
-            return read_files([(self.folder / file.sha256, file.path) for file in self.kernels.files])
-        except InputError as error:
-            return error.message
-        except OSError:
-            return "its file is not in the store"
 
     def forgives(self, trial: TrialResult) -> bool:
         """Whether a failed trial only costs its round. One kill from outside may be an accident, but not two."""

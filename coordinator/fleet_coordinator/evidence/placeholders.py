@@ -1,5 +1,6 @@
-"""Makes the placeholders of private variables differ between processes only where the values are known to."""
+"""Adjusts the placeholders of private variables, so that cells seem to differ only where the values are known to."""
 
+import copy
 from collections.abc import Sequence
 
 from fleet_proto.privacy.secret_places import PLACEHOLDER
@@ -8,24 +9,26 @@ from fleet_proto.schema.evidence_pb2 import ProcessMap
 _UNKNOWN = "<secret:000000000000>"
 
 
-def make_comparable(processes: Sequence[ProcessMap]) -> None:
-    """In place."""
-    # A variable that only one cell's settings name is private in the other cells, even where its value is the same.
+def comparable_copies(processes: Sequence[ProcessMap | None]) -> list[ProcessMap | None]:
+    """Return a copy of each process map, with variables that can be compared with those of the other copies."""
+    copies = [copy.deepcopy(process) for process in processes]
+    known = [process for process in copies if process]
+    # A variable that only one cell's settings name is masked in the other cells, even where its value is the same.
     shown = {
         placeholder: process.variables[name]
-        for process in processes
+        for process in known
         for name, placeholder in process.placeholders.items()
         if name in process.variables
     }
-    for process in processes:
+    for process in known:
         process.variables.update({name: shown[value] for name, value in process.variables.items() if value in shown})
-    if len({process.salt_id for process in processes}) > 1:
-        for name in {name for process in processes for name in process.variables}:
-            _forget_digests(name, [process for process in processes if name in process.variables])
+    for name in {name for process in known for name in process.variables}:
+        _forget_digests(name, [process for process in known if name in process.variables])
+    return copies
 
 
 def _forget_digests(name: str, processes: list[ProcessMap]) -> None:
-    """Digests under two salts, as of an imported run and of one's own, say nothing about each other."""
+    """Blank a variable's digests if they were made with different salts, as in an imported run and a local one."""
     if len({process.salt_id for process in processes}) > 1:
         is_private = any(PLACEHOLDER.fullmatch(process.variables[name]) for process in processes)
         for process in processes:

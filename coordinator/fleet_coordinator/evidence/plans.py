@@ -1,44 +1,46 @@
 """Folds the events of a plan into its cells' evidence. The engine does this live, and the store afterwards."""
 
-from pathlib import Path
+import copy
+from dataclasses import dataclass, field
 
 from fleet_coordinator.evidence import hidden_packages
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.agent_pb2 import Event, File, Finished
-from fleet_proto.schema.evidence_pb2 import (
-    PURPOSE_PROFILE,
-    PURPOSE_TIMING,
-    TrialResult,
-)
+from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
 from fleet_proto.schema.records_pb2 import JobRecord, Plan
 
 
+@dataclass
 class PlanEvidence:
-    def __init__(self, plan: Plan, files: Path = Path()) -> None:
-        self.plan = plan
-        self.cells = {cell.id: CellEvidence(cell, folder=files) for cell in plan.cells}
-        # Complete rounds of timing.
-        self.rounds = 0
-        # How long timing has held the machine, interrupted rounds included. A cell that joins late, because it was
-        # repaired before a resume, starts the count afresh.
-        self.seconds = 0.0
-        self._timed: set[str] = set()
-        self.jobs: dict[str, JobRecord] = {}
-        # The results so far of each job that has not finished.
-        self._open: dict[str, list[TrialResult]] = {}
+    plan: Plan
+    # By the cell's id.
+    cells: dict[str, CellEvidence]
+    jobs: dict[str, JobRecord] = field(default_factory=dict)
+    # The number of complete rounds of timing.
+    rounds: int = 0
+    # How long timing has held the machine, interrupted rounds included. The count starts again when a cell joins
+    # late, because it was repaired before a resume.
+    seconds: float = 0
+    _timed_cells: set[str] = field(default_factory=set)
+    # The results so far of each unfinished job, by the job's id.
+    _pending_results: dict[str, list[TrialResult]] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, plan: Plan) -> "PlanEvidence":
+        return cls(plan, {cell.id: CellEvidence(cell) for cell in plan.cells})
 
     def add_job(self, job: JobRecord) -> None:
-        self.jobs[job.id] = JobRecord.FromString(job.SerializeToString())
-        self._open[job.id] = []
-        if job.purpose == PURPOSE_TIMING and not self._timed.issuperset(job.cells):
-            self._timed.update(job.cells)
-            self.seconds = 0.0
+        self.jobs[job.id] = copy.deepcopy(job)
+        self._pending_results[job.id] = []
+        if job.purpose == PURPOSE_TIMING and not self._timed_cells.issuperset(job.cells):
+            self._timed_cells.update(job.cells)
+            self.seconds = 0
 
     def add(self, job: JobRecord, event: Event) -> None:
         if event.HasField("result"):
-            self._open.setdefault(job.id, []).append(event.result)
+            self._pending_results.setdefault(job.id, []).append(event.result)
             if event.result.gpus_at_work:
-                self.cells[event.result.cell].gpus_at_work = event.result.gpus_at_work
+                self.cells[event.result.cell].gpus_at_work = list(event.result.gpus_at_work)
         elif event.HasField("kernels"):
             self.cells[event.kernels.cell].kernels = event.kernels
         elif event.HasField("collected"):
@@ -57,27 +59,26 @@ class PlanEvidence:
             self._finish(job, event.finished)
 
     def _finish(self, job: JobRecord, finished: Finished) -> None:
-        results = self._open.pop(job.id, [])
-        # A host that goes down kills its trials, which says nothing of their cells.
-        failures = [
-            result for result in results if result.HasField("failure") and finished.outcome != Finished.OUTCOME_LOST
-        ]
-        whole = finished.outcome == Finished.OUTCOME_COMPLETE
-        for result in failures:
+        results = self._pending_results.pop(job.id, [])
+        # A host that goes down kills its trials, which is no fault of their cells.
+        is_lost = finished.outcome == Finished.OUTCOME_LOST
+        is_complete = finished.outcome == Finished.OUTCOME_COMPLETE
+        for result in (result for result in results if result.HasField("failure") and not is_lost):
             cell = self.cells[result.cell]
             if job.purpose == PURPOSE_PROFILE:
                 cell.profile_failures[job.profiler] = result.failure
             elif cell.forgives(result):
-                cell.was_killed, whole = True, False
+                cell.was_killed, is_complete = True, False
             else:
                 cell.problem, cell.failed_trial = result.failure.problem, result
-        if job.purpose == PURPOSE_TIMING:
-            self.seconds += finished.seconds
-            self.rounds += whole
-            for result in results if whole else []:
-                if not result.HasField("failure"):
-                    self.cells[result.cell].add_trial(job.round, result)
-            self._fail_hidden_packages()
+        if job.purpose != PURPOSE_TIMING:
+            return
+        self.seconds += finished.seconds
+        if is_complete:
+            self.rounds += 1
+            for result in (result for result in results if not result.HasField("failure")):
+                self.cells[result.cell].add_trial(job.round, result)
+        self._fail_hidden_packages()
 
     def _fail_hidden_packages(self) -> None:
         maps = {name: known.process for name, known in self.cells.items() if known.process}
@@ -87,18 +88,20 @@ class PlanEvidence:
                 known.trials, known.long_trials = {}, {}
 
     def unfinished_jobs(self) -> list[JobRecord]:
-        return [self.jobs[job] for job in self._open]
+        return [self.jobs[job] for job in self._pending_results]
 
     def attempts(self, job: JobRecord) -> int:
-        """How often this same build or round has been sent."""
+        """Count how often this build or round has been sent before. A build has no purpose, and goes by its cells."""
         return sum(
             (other.purpose, other.profiler, other.round) == (job.purpose, job.profiler, job.round)
             and (bool(job.purpose) or other.cells == job.cells)
             for other in self.jobs.values()
         )
 
-    def unfetched(self) -> list[File]:
-        return [file for cell in self.cells.values() for file in cell.files if not (cell.folder / file.sha256).exists()]
+    @property
+    def files(self) -> list[File]:
+        return [file for cell in self.cells.values() for file in cell.files]
 
     def alive(self) -> list[CellEvidence]:
+        """Return the cells that have not failed."""
         return [cell for cell in self.cells.values() if cell.problem is None]

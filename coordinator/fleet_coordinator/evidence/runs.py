@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Welcome
 from fleet_proto.schema.evidence_pb2 import (
@@ -14,7 +15,7 @@ from fleet_proto.schema.records_pb2 import Cell, Run
 @dataclass
 class HostEvidence:
     name: str
-    # None if its agent was never reached.
+    # What the host's agent said about itself and its machine. None if the agent was never reached.
     welcome: Welcome | None = None
     problem: Problem | None = None
 
@@ -24,13 +25,17 @@ class RunEvidence:
     run: Run
     status: str
     started: float
-    # None while it runs, or if its coordinator died.
+    # None while the run is going on, or if its coordinator died.
     ended: float | None
     hosts: dict[str, HostEvidence]
     plans: list[PlanEvidence]
-    # In a comparison of runs: the other one by its id, and the names of the cells that have no counterpart.
+    # Only `fleet compare` sets these: the baseline run under its id, and the names of cells with no counterpart.
     other_runs: dict[str, "RunEvidence"] = field(default_factory=dict)
     unmatched: list[str] = field(default_factory=list)
+
+    @property
+    def cells(self) -> list[CellEvidence]:
+        return [cell for plan in self.plans for cell in plan.cells.values()]
 
     def facts_of(self, cell: Cell) -> HostFacts:
         welcome = self.other_runs.get(cell.run, self).hosts[cell.host].welcome

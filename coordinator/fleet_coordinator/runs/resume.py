@@ -52,7 +52,7 @@ def prepare_resume(
     refuse_if_imported(run)
     make_driver: Callable[[RunContext], Driver]
     if run.repeats:
-        source = load_analysed(store, run.repeats, with_explanation=False).result.evidence
+        source = load_analysed(store, run.repeats, with_explanation=False, with_traces=False).result.evidence
         plans, secrets = plans_with_secrets(source, sets, command)
         for plan in plans:
             plan.measure.earlier_seconds = 0

@@ -92,7 +92,8 @@ class Runner(OnePlanPerHost):
             if (
                 earlier
                 and is_locked(earlier)
-                and not (stopping.next_round(earlier) or profiling.owed(earlier) or earlier.unfetched())
+                and not (stopping.next_round(earlier) or profiling.owed(earlier))
+                and all(self.context.files.has(file.sha256) for file in earlier.files)
             ):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:

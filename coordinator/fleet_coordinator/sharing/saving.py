@@ -16,7 +16,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", name).strip(".")[:100] or "_"
 
 
-def save_files(cells: list[CellEvidence], folder: Path) -> list[Path]:
+def save_files(cells: list[CellEvidence], files: Path, folder: Path) -> list[Path]:
     """A folder for each cell has its kernel traces, which `fleet diff` takes as they are, and `collected/`."""
     names = [_plain(name) for name in contrasted(cell.cell for cell in cells)]
     names = [
@@ -24,18 +24,18 @@ def save_files(cells: list[CellEvidence], folder: Path) -> list[Path]:
         for name, cell in zip(names, cells, strict=True)
     ]
     try:
-        return [path for name, cell in zip(names, cells, strict=True) for path in _save(cell, folder / name)]
+        return [path for name, cell in zip(names, cells, strict=True) for path in _save(cell, files, folder / name)]
     except OSError as error:
         raise InputError(
             f"cannot write {error.filename or folder}: {error.strerror}", "save to another folder"
         ) from None
 
 
-def _save(cell: CellEvidence, folder: Path) -> Iterator[Path]:
+def _save(cell: CellEvidence, files: Path, folder: Path) -> Iterator[Path]:
     traces = list(cell.kernels.files) if cell.kernels else []
-    for file in (file for file in cell.files if (cell.folder / file.sha256).exists()):
+    for file in (file for file in cell.files if (files / file.sha256).exists()):
         parts = [part for part in file.path.replace("\0", "").split("/") if part not in ("", ".", "..")] or ["_"]
-        source, target = cell.folder / file.sha256, folder.joinpath(*[] if file in traces else ["collected"], *parts)
+        source, target = files / file.sha256, folder.joinpath(*[] if file in traces else ["collected"], *parts)
         target.parent.mkdir(parents=True, exist_ok=True)
         if file in traces and file.path.endswith(".sqlite.gz"):
             from fleet_coordinator.traces.formats import perfetto

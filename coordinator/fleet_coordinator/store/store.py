@@ -192,7 +192,7 @@ class Store:
 
     def _plan(self, run: str, number: int) -> PlanEvidence:
         ((data,),) = self._select("record FROM plans", run, "AND number = ?", number)
-        plan = PlanEvidence(Plan.FromString(data), self.home.files)
+        plan = PlanEvidence.empty(Plan.FromString(data))
         jobs = job_range(number)
         for (data,) in self._select("record FROM jobs", run, "AND id BETWEEN ? AND ? ORDER BY rowid", *jobs):
             plan.add_job(JobRecord.FromString(data))

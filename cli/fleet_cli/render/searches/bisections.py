@@ -76,7 +76,7 @@ def headline(bisection: Bisection) -> str:
 
 def _judged(bisection: Bisection, version: str) -> str:
     if version in (bisection.versions[0], bisection.versions[-1]):
-        cells = bisection.ends.cells.values() if bisection.ends else ()
+        cells = () if bisection.status == "found" else bisection.result.cells
         if any(known.problem and known.cell.variant == version for known in cells):
             return "failed"
         return "good" if version == bisection.versions[0] else "bad"
