@@ -68,7 +68,7 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
         old, new = (
             Text(kernel.name, note=kernel.traits, is_code=True) if kernel else code(None) for kernel in match.kernels
         )
-        if match.is_op:
+        if match.work.is_op:
             old = new = Text("")
         costs = (cost_text(part.cost if part.work else None) for part in (match.first, match.second))
         shapes = dict.fromkeys(shapes_text(part.shapes[:3]) for part in (match.first, match.second) if part.shapes)
@@ -91,7 +91,7 @@ def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Nam
     """The first part of each match is the fast side's."""
 
     def stack(match: Match) -> tuple[str, ...]:
-        work, kernel = (match.second.work or match.first.work)[0], match_name(match).removeprefix(f"{match.op}: ")
+        work, kernel = match.work, match_name(match).removeprefix(f"{match.op}: ")
         outer = work.within.removeprefix("autograd::engine::evaluate_function: ")
         return tuple(dict.fromkeys(filter(None, [outer, match.op, kernel] if match.by_op else [match.family, kernel])))
 

@@ -1,4 +1,4 @@
-"""The output of `python -m torch.utils.collect_env` or `vllm collect-env`, as people paste it."""
+"""Parses the output of `python -m torch.utils.collect_env` or `vllm collect-env`, as people paste it."""
 
 import re
 from dataclasses import dataclass
@@ -16,32 +16,26 @@ _KEYS = (
     *("Is CUDA available", "CUDA runtime version", "CUDA_MODULE_LOADING set to", "GPU models and configuration"),
     *("Nvidia driver version", "cuDNN version", "Is XPU available", "HIP runtime version", "MIOpen runtime version"),
     *("Is XNNPACK available", "Caching allocator config", "XPU used to build PyTorch", "Intel GPU driver version"),
-    # vLLM's.
-    *(
-        "vLLM Version",
-        "vLLM Build Flags",
-        "ROCM Version",
-        "Neuron SDK Version",
-        "XPU runtime version",
-        "oneCCL version",
-    ),
+    # These are only in vLLM's dumps.
+    *("vLLM Version", "vLLM Build Flags", "ROCM Version", "Neuron SDK Version", "XPU runtime version"),
+    "oneCCL version",
     # From the checklist in PyTorch's template for issues.
     "CUDA/cuDNN version",
 )
 _MAY_BE_EMPTY = "CUDA_MODULE_LOADING set to"
-# Releases before 1.7 answer in the first way.
+# PyTorch before 1.7 prints Yes and No in place of True and False.
 _TRUTHS = {"Yes": "True", "No": "False"}
 _CPU_KEYS = re.compile(
     r"Architecture|CPU\(s\)|Vendor ID|Model name|Model|CPU family|Stepping|\w+\(s\) per \w+|Socket\(s\)|Flags|Features"
     r"|NUMA node\(s\)|CPU m(ax|in) MHz|L\d[di]?( cache)?|Hypervisor vendor|Frequency boost|Vulnerability [\w ]+"
 )
-# Quoting, fences, HTML, a terminal's colours, and the stamps of CI logs.
+# What pasting adds to a line: quoting, code fences, HTML, terminal colours, and the timestamps of CI logs.
 _DECORATION = re.compile(
     r"^(\d{4}-\d\d-\d\dT[\d:.]+Z |[>\s]|[-*] )+|```\w*|~~~|</?(details|summary|pre|code|br|p) ?/?>|\*\*"
     r"|\x1b\[[\d;]*m"
 )
 _EXAMPLE = re.compile(r" \(e\.g\.,[^)]*\)(?=:)")
-# Mail and chat may join lines, to each other or to what was typed before them.
+# Mail and chat programs may join lines. This finds where a dump's line starts inside a longer one.
 _LINE_START = re.compile(
     rf"(?i:<br ?/?>)|(?<=[ `])(?=(?:{'|'.join(map(re.escape, _KEYS))}|Versions of relevant libraries|CPU"
     r"|GPU Topology) *:|\[(?:pip3?|conda|uv)\] )|(?<= )(?=GPU \d+: )"
@@ -54,34 +48,35 @@ _PACKAGE = re.compile(r"\[(pip3?|conda|uv)\]\s*(.*)")
 
 @dataclass(frozen=True)
 class Dump:
-    # By kind ("setting", "gpu", "cpu", "package", "variable") and name. A line that is missing has no entry.
+    # A line that the dump lacks has no entry.
     facts: dict[FactKey, str]
-    # How many dumps the text held. The first is read.
+    # How many dumps the text held. Only the first is parsed.
     copies: int = 1
-    # The last of pip's packages, which are in order, if the text ends amid them.
+    # If the text ends inside pip's sorted list of packages: the last package before the end.
     last_package: str | None = None
-    # Only vLLM's list them, since its release 0.6.4.
+    # Whether the dump lists environment variables, as vLLM's do from 0.6.4 on.
     has_variables: bool = False
 
     def would_list(self, package: str) -> bool:
-        is_condas = package.endswith(" (conda)")
-        if self.last_package and not is_condas and package > self.last_package:
+        """Whether the dump would list this package if it were installed."""
+        is_conda = package.endswith(" (conda)")
+        if self.last_package and not is_conda and package > self.last_package:
             return False
-        return any(kind == "package" and name.endswith(" (conda)") == is_condas for kind, name in self.facts)
+        return any(kind == "package" and name.endswith(" (conda)") == is_conda for kind, name in self.facts)
 
 
 def parse(text: str) -> Dump | None:
-    """None if the text has too little of one."""
+    """Returns the dump in a text, or None if the text has too few of a dump's lines."""
     facts: dict[FactKey, str] = {}
     by_lower, last = {key.lower(): key for key in _KEYS}, ""
     last_package = None
     parts = [part for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
-    lines = [_plain(part) for part in parts]
+    lines = [_undecorated(part) for part in parts]
     starts = [place for place, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
-    # People also name their version in their own words.
+    # People also write "PyTorch version:" in their own text, so prefer those that the dump's next line follows.
     starts = [place for place in starts if "debug build" in "".join(lines[place : place + 3])] or starts
     begin, end = starts[0] if starts else 0, starts[1] if len(starts) > 1 else len(lines)
-    # The checklist may stand before a dump or after it, and only adds to it.
+    # The issue checklist may stand before or after the dump. It only adds facts, so it is read last.
     for line in filter(None, [*lines[begin:end], *lines[:begin]]):
         name, colon, value = (part.strip() for part in _EXAMPLE.sub("", line).partition(":"))
         if package := _PACKAGE.fullmatch(line):
@@ -106,18 +101,18 @@ def parse(text: str) -> Dump | None:
         last = ""
     if not starts and sum(kind != "cpu" for kind, _ in facts) < 2:
         return None
-    summed = {key: _summed(key[1], value) for key, value in facts.items()}
-    told = {key: value for key, value in summed.items() if value or key[1] == _MAY_BE_EMPTY}
+    normalised = {key: _normalised(key[1], value) for key, value in facts.items()}
+    told = {key: value for key, value in normalised.items() if value or key[1] == _MAY_BE_EMPTY}
     variables, has_variables = _variables(parts[begin:end])
     return Dump(told | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
 
 
 def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:
-    """They end vLLM's dump, under a heading or, in its old layout, without one. Also whether the dump has that part."""
+    """Returns the variables that end a vLLM dump, and whether it has that section, whose heading old ones lack."""
     lines: list[str] = []
     is_after_vllm = has_heading = False
     for part in parts:
-        line = _plain(part)
+        line = _undecorated(part)
         has_heading = has_heading or bool(re.search(r"(^|= )Environment Variables( =|$)", line))
         is_after_vllm = is_after_vllm or has_heading or line.lower().startswith("vllm version")
         if not is_after_vllm:
@@ -126,10 +121,10 @@ def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:
             break
         if any(map(_VARIABLE.fullmatch, _NEXT_VARIABLE.split(line))):
             lines.append(line)
-        # What follows is the reporter's own text, whose commands may set variables too.
+        # After the block comes the reporter's own text, whose commands may also set variables.
         if _BLOCK_END.search(part):
             break
-    # A paste that lost its line breaks has all on one line. Otherwise `NAME=` within a line is part of a value.
+    # A paste that lost its line breaks has all variables on one line. Otherwise, a later `NAME=` is part of the value.
     assignments = _NEXT_VARIABLE.split(lines[0]) if len(lines) == 1 else lines
     found: dict[FactKey, str] = {
         ("variable", each[1]): each[2] for each in map(_VARIABLE.fullmatch, assignments) if each
@@ -138,13 +133,13 @@ def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:
 
 
 def _topology(lines: list[str]) -> dict[FactKey, str]:
-    """The kinds of link between its GPUs, from the matrix of `nvidia-smi topo -m`."""
+    """Returns the kinds of link between the GPUs, from the matrix of `nvidia-smi topo -m`."""
     rows = [line.split()[1:] for line in lines if re.match(r"GPU\d+ (X|NV\d+|SYS|NODE|PHB|PXB|PIX) ", line)]
     links = sorted({link for row in rows for link in row[: len(rows)]} - {"X"})
     return {("gpu", "GPU topology"): ", ".join(links)} if links else {}
 
 
-def _plain(line: str) -> str:
+def _undecorated(line: str) -> str:
     text = _DECORATION.sub("", line[:10_000]).replace("\\[", "[").replace("\\]", "]").replace("\\_", "_")
     return " ".join(text.split()).strip("`")
 
@@ -164,7 +159,7 @@ def _package(installer: str, text: str) -> dict[FactKey, str]:
     return {("package", f"{name} (conda)"): version if build in (None, "pypi_0") else f"{version} {build}"}
 
 
-def _summed(name: str, value: str) -> str:
+def _normalised(name: str, value: str) -> str:
     if name.startswith("GPU models"):
         models = [model for line in value.splitlines() if (model := re.sub(r"^GPU ?\d+: | \(UUID.*", "", line))]
         return ", ".join(f"{model} ×{models.count(model)}".removesuffix(" ×1") for model in dict.fromkeys(models))

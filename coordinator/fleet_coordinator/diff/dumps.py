@@ -1,4 +1,4 @@
-"""What differs between two outputs of collect_env. They hold no timings, so nothing here is a finding."""
+"""Compares two outputs of collect_env. They hold no timings, so they give differences and never a finding."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from fleet_coordinator.wording.names import listed
 from fleet_proto.privacy.secret_names import is_secret
 from fleet_proto.privacy.secrets import Secrets
 
-_OF_SPEED = re.compile(
+_AFFECTS_SPEED = re.compile(
     r"(?i)^(py)?torch\b(?!-[a-z])|debug|^CUDA|^GPU|driver|cudnn|cublas|nccl|mkl|blas|omp|triton|flash|^numpy$|allocator"
     r"|vllm"
     r"|^(Architecture|Model name|CPU\(s\)|Flags|Features|Libc version|Python version)$"
@@ -32,7 +32,7 @@ class DumpDiff:
     names: tuple[str, str]
 
     def _value(self, dump: Dump, key: FactKey) -> tuple[bool, str | None]:
-        """Whether the dump tells, and what. A package or variable that is not in its list is not there."""
+        """Returns whether the dump knows this fact, and its value. An unlisted package or variable is known absent."""
         if key in dump.facts:
             return dump.facts[key] != UNKNOWN, dump.facts[key]
         if key[0] == "variable":
@@ -45,15 +45,15 @@ class DumpDiff:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """Those that often bear on speed come first, and are marked as touching."""
-        # Its salt is new each time, so a placeholder shows only that the two values differ.
+        """The differences, with those that often affect speed first."""
+        # The salt is random, so a secret's placeholder shows only that the two values differ.
         found, secrets = [], Secrets(token_hex())
         for key in self._keys:
             (knows_ours, ours), (knows_theirs, theirs) = (
                 self._value(dump, key) for dump in (self.baseline, self.candidate)
             )
             if key[1] in ("Flags", "Features") and ours and theirs:
-                ours, theirs = map(_only, (ours, theirs), (theirs, ours))
+                ours, theirs = map(_extra_features, (ours, theirs), (theirs, ours))
             if knows_ours and knows_theirs and ours != theirs:
                 if key[0] == "variable":
                     ours, theirs = (value and _masked(key[1], value, secrets) for value in (ours, theirs))
@@ -71,9 +71,9 @@ class DumpDiff:
         else:
             lacks = "it has no variables, thread counts,"
         last = f"{lacks} GPU clocks or timings, so it cannot say that any difference is the cause"
-        return [*self._gaps(), *(Warning("cannot-show", text) for text in (*_CANNOT_SHOW, last))]
+        return [*self._missing_facts(), *(Warning("cannot-show", text) for text in (*_CANNOT_SHOW, last))]
 
-    def _gaps(self) -> Iterator[Warning]:
+    def _missing_facts(self) -> Iterator[Warning]:
         for name, dump, other in zip(
             self.names, (self.baseline, self.candidate), (self.candidate, self.baseline), strict=True
         ):
@@ -93,10 +93,10 @@ def _masked(name: str, value: str, secrets: Secrets) -> str:
 
 
 def bears_on_speed(difference: Difference) -> bool:
-    return difference.kind == "variable" or bool(_OF_SPEED.search(difference.name.removesuffix(" (conda)")))
+    return difference.kind == "variable" or bool(_AFFECTS_SPEED.search(difference.name.removesuffix(" (conda)")))
 
 
-def _only(flags: str, others: str) -> str | None:
-    """The features of arithmetic that the others lack."""
+def _extra_features(flags: str, others: str) -> str | None:
+    """Returns the CPU flags for arithmetic that are in `flags` and not in `others`."""
     lacking = set(flags.split()) - set(others.split())
     return " ".join(sorted(filter(_FEATURES.search, lacking))) or None

@@ -1,4 +1,4 @@
-"""Reads the two things that `fleet diff` is given, which must be of one kind."""
+"""Reads the two arguments of `fleet diff`, which must be two traces or two dumps."""
 
 import contextlib
 import os
@@ -62,7 +62,7 @@ def _read(path: Path) -> Trace | Dump:
 
 @contextlib.contextmanager
 def _seekable(path: Path) -> Iterator[Path]:
-    """A pipe, as from <(ssh host cat trace.json), can be read only once."""
+    """Yields the path of a regular file. A pipe, as from <(ssh host cat trace.json), is copied, since it reads once."""
     if not stat.S_ISFIFO(path.stat().st_mode):
         yield path
         return
@@ -73,14 +73,14 @@ def _seekable(path: Path) -> Iterator[Path]:
 
 
 def short_names(first: Path, second: Path) -> tuple[str, str]:
-    """Each by the part of its path that tells it from the other."""
+    """Names each input by the innermost part of its path that differs from the other's."""
     ours, theirs = (_name_parts(path) for path in (first, second))
     names = next(((one, other) for one, other in zip(ours, theirs, strict=False) if one != other), None)
     return names if names and max(map(len, names)) <= _LONGEST_NAME else ("A", "B")
 
 
 def _name_parts(path: Path) -> list[str]:
-    """The innermost first. A file that is only called `trace` goes by its folder."""
+    """Returns a path's parts, the innermost first. A file that is just called `trace` is named by its folder."""
     last, *folders = (as_text(part) for part in reversed(Path(os.path.abspath(path)).parts))
     stem = last if path.is_dir() else re.sub(r"(?<=.)(\.pt\.trace)?\.(json|sqlite3?|db|txt|log|md)(\.gz)?$", "", last)
     return folders if stem == "trace" and path.is_file() else [stem, *folders]

@@ -1,4 +1,4 @@
-"""All that is concluded of two traces that no run has timed."""
+"""Compares two traces on their own, with no timings from a run: the verdict, hotspots, findings and warnings."""
 
 import math
 from collections.abc import Iterator
@@ -12,17 +12,20 @@ from fleet_coordinator.analysis.diagnosis.findings.gpu import as_finding
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, largest
 from fleet_coordinator.analysis.kernels import rules
 from fleet_coordinator.analysis.kernels.gap import KernelGap, kernel_hotspot
-from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches
+from fleet_coordinator.analysis.kernels.matches import Match, MatchSide, find_matches
 from fleet_coordinator.analysis.kernels.rules.stragglers import straggler_of
 from fleet_coordinator.analysis.kernels.timeline import HOST_FLOORS, KERNEL_FLOORS, Timeline
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.diff.truncated import lacks_steps, remnants
+from fleet_coordinator.diff.truncated import common_calls, lacks_steps
 from fleet_coordinator.wording import units
 
-# The part of the time that must be in ops with one ratio of calls, for that to be the ratio of the steps' lengths.
+# One side's steps are scaled only if ops with this fraction of the time agree on the ratio of their calls.
 _AGREEING = 0.9
-_MOSTLY = 0.7
+# Call counts explain the totals if they predict the extra time with less than this relative error,
+_MOST_ERROR = 0.3
+# and if the number of launches grows by at least this fraction of the time's growth.
 _LEAST_FOLLOWING = 0.25
+# A warning is given if more than this fraction of a trace is left out of its steps.
 _MUCH_LEFT_OUT = 0.2
 
 
@@ -31,16 +34,16 @@ class Totals:
     """The candidate's extra seconds in the whole trace, without collectives, which mostly wait."""
 
     extra: float
-    # What its number of launches would cost at the baseline's speed.
+    # The extra seconds that the candidate's number of calls would cost at the baseline's speed.
     from_calls: float
-    # Never where a trace is truncated, since its total then tells nothing.
+    # Whether the totals differ notably. Always false if a trace is truncated, since its total then means nothing.
     differ: bool
-    # Whether the number of all launches moves with the time.
+    # Whether the total number of launches changes in step with the total time.
     launches_follow: bool
 
     @property
     def is_explained_by_calls(self) -> bool:
-        is_near = abs(self.extra - self.from_calls) < (1 - _MOSTLY) * abs(self.extra)
+        is_near = abs(self.extra - self.from_calls) < _MOST_ERROR * abs(self.extra)
         return self.differ and self.launches_follow and is_near
 
 
@@ -51,7 +54,7 @@ class TraceDiff:
 
     @classmethod
     def of(cls, baseline: Timeline, candidate: Timeline) -> "TraceDiff":
-        """PerStep that were inferred may be a layer on one side, and a whole step or a whole loop on the other."""
+        """Scales one side if its steps hold a multiple of the other's calls, as when a layer was taken for a step."""
         plain, sources = cls(baseline, candidate), {baseline.trace.step_source, candidate.trace.step_source}
         shared = [match for match in plain.matches if match.first.calls and match.second.calls]
         repeats = {side.trace.ranks[0].repeats for side in (baseline, candidate)}
@@ -60,7 +63,7 @@ class TraceDiff:
         ratios = [(match.second.calls / match.first.calls, match.first.seconds.value) for match in shared]
         ratio = max(ratios, key=lambda each: each[1])[0]
         agreeing = sum(seconds for other, seconds in ratios if abs(math.log(other / ratio)) < 0.1)
-        # Ranges around whole loops may differ by a few turns, where layers and steps differ by a multiple.
+        # Two whole loops may differ by just a few iterations, whereas a layer and a step differ by a large factor.
         is_near = ratio == 1 if all(repeats) else 0.75 < ratio < 1.33
         if is_near or agreeing < _AGREEING * sum(seconds for _, seconds in ratios):
             return plain
@@ -70,23 +73,23 @@ class TraceDiff:
 
     @cached_property
     def matches(self) -> list[Match]:
-        """The largest difference first."""
+        """The matches, with the largest difference first."""
         return sorted(find_matches(self.baseline, self.candidate), key=lambda match: -abs(match.extra))
 
     @property
     def stepless(self) -> list[Timeline]:
-        """The sides that broke off too soon for their steps to be compared."""
+        """The sides that were truncated too early for their steps to be compared."""
         sides = self.baseline, self.candidate
         return [side for side, other in (sides, sides[::-1]) if lacks_steps(side, other)]
 
     @cached_property
     def _compared(self) -> tuple[Timeline, Timeline]:
         sides = self.baseline, self.candidate
-        return remnants(*sides, self.matches) if self.stepless else sides
+        return common_calls(*sides, self.matches) if self.stepless else sides
 
     @cached_property
     def gap(self) -> KernelGap | None:
-        """The steps' length decides. Where that varies too much, their kernels may still tell."""
+        """The gap in the steps' length or, if that varies too much, in their kernels' time; None if neither differs."""
         for figure, floors in (("wall", HOST_FLOORS), ("computing", KERNEL_FLOORS)):
             for fast, slow in (self._compared, self._compared[::-1]):
                 if getattr(slow, figure).exceeds(getattr(fast, figure), floors):
@@ -97,7 +100,7 @@ class TraceDiff:
 
     @property
     def verdict(self) -> Literal["slower", "faster", "inconclusive"]:
-        """Never `same`: one trace a side cannot show that."""
+        """The verdict is never `same`, since one trace a side cannot show that."""
         if self.gap is None or self.is_offset:
             return "inconclusive"
         return "slower" if self.gap.slow is self._compared[1] else "faster"
@@ -120,21 +123,18 @@ class TraceDiff:
     @cached_property
     def totals(self) -> Totals:
         computing = [match for match in self.matches if not match.is_communication]
-        before, after = (
-            sum(part.total_seconds for part in side)
-            for side in ([m.first for m in computing], [m.second for m in computing])
-        )
+        before = sum(match.first.total_seconds for match in computing)
+        after = sum(match.second.total_seconds for match in computing)
         ours, theirs = self.baseline.trace, self.candidate.trace
-        differ = abs(after - before) > KERNEL_FLOORS[0] * max(before, after) and not (
-            ours.is_truncated or theirs.is_truncated
-        )
+        is_truncated = ours.is_truncated or theirs.is_truncated
+        differ = abs(after - before) > KERNEL_FLOORS[0] * max(before, after) and not is_truncated
         growth = after / before - 1 if before else 0
         follow = growth != 0 and (theirs.kernels / ours.kernels - 1) / growth > _LEAST_FOLLOWING
         return Totals(after - before, sum(map(_total_from_calls, computing)), differ, follow)
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
-        """Without a gap in a step, those of the totals, if numbers of calls set these apart."""
+        """The gap's hotspots. Without a gap, those of the whole traces' totals, if call counts explain these."""
         if self.gap or not self.totals.is_explained_by_calls:
             return self.gap.hotspots if self.gap else []
         turned = self.matches if self.totals.extra > 0 else [match.turned() for match in self.matches]
@@ -142,7 +142,7 @@ class TraceDiff:
 
     @property
     def candidate_is_larger(self) -> bool:
-        """Whether it is the slow side of the hotspots."""
+        """Whether the candidate is the slow side in the hotspots."""
         return self.gap.slow is self._compared[1] if self.gap else self.totals.extra > 0
 
     @cached_property
@@ -161,9 +161,9 @@ class TraceDiff:
     @cached_property
     def warnings(self) -> list[Warning]:
         summary = "each trace is one observation, under a profiler: its steps' spread says nothing of another run's"
-        return [Warning("one-observation", summary), *self._of_both(), *self._of_each()]
+        return [Warning("one-observation", summary), *self._warnings_for_both(), *self._warnings_for_each()]
 
-    def _of_each(self) -> Iterator[Warning]:
+    def _warnings_for_each(self) -> Iterator[Warning]:
         for side, other in ((self.baseline, self.candidate), (self.candidate, self.baseline)):
             for flaw in side.trace.flaws:
                 yield Warning("truncated" if "truncated" in flaw else "damaged", flaw)
@@ -180,7 +180,7 @@ class TraceDiff:
             if side.trace.device == "GPU" and (late := straggler_of(side)) and not is_found:
                 yield Warning("straggler", late.words(side.name))
 
-    def _of_both(self) -> Iterator[Warning]:
+    def _warnings_for_both(self) -> Iterator[Warning]:
         ours, theirs = self.baseline, self.candidate
         if ours.trace.source != theirs.trace.source:
             kinds = f"{ours.name} is from {ours.trace.source}, and {theirs.name} from {theirs.trace.source}"
@@ -190,14 +190,12 @@ class TraceDiff:
             )
         if len(ours.trace.ranks) != len(theirs.trace.ranks):
             yield Warning(
-                "unlike-ranks", "the traces have other numbers of ranks; each figure is that of an average rank"
+                "unlike-ranks", "the traces have different numbers of ranks; each figure is that of an average rank"
             )
         shared = [match for match in self.matches if match.first.work and match.second.work]
-        parts = [match.first for match in shared], [match.second for match in shared]
-        if not self.stepless and all(
-            2 * sum(p.total_seconds for p in part) < s.trace.kernel_seconds
-            for part, s in zip(parts, (ours, theirs), strict=True)
-        ):
+        is_little_of_ours = 2 * sum(match.first.total_seconds for match in shared) < ours.trace.kernel_seconds
+        is_little_of_theirs = 2 * sum(match.second.total_seconds for match in shared) < theirs.trace.kernel_seconds
+        if is_little_of_ours and is_little_of_theirs and not self.stepless:
             yield Warning("unlike-work", "the traces have little in common, and may be of different programs")
         if self.gap and (slowness := rules.unexplained_slowness(self.gap)):
             yield Warning("gpu-slower", slowness)
@@ -221,7 +219,7 @@ def _total_from_calls(match: Match) -> float:
     return first.total_seconds * (_total_calls(second) / _total_calls(first) - 1)
 
 
-def _total_calls(part: Part) -> float:
+def _total_calls(part: MatchSide) -> float:
     return part.total_launches * (part.calls / part.launches if part.launches else 1)
 
 

@@ -1,32 +1,33 @@
-"""What can still be compared when a trace broke off before it had whole steps."""
+"""Salvages a comparison when a trace is truncated before it has enough whole steps."""
 
 from dataclasses import replace
 from statistics import fmean, median
 
-from fleet_coordinator.analysis.kernels.matches import Match, Part
+from fleet_coordinator.analysis.kernels.matches import Match, MatchSide
 from fleet_coordinator.analysis.kernels.timeline import Timeline
 from fleet_coordinator.traces.trace import IDLE_CAUSES
 
 _FEWEST_STEPS = 2
+# The largest relative difference in kernels per step at which a truncated trace's steps are still trusted.
 _ALIKE = 0.02
 
 
 def lacks_steps(side: Timeline, other: Timeline) -> bool:
-    """A cut takes kernels out of marked steps. Without marks, a mere part of a step may also seem to repeat."""
+    """Whether truncation spoiled a side's steps. Marked steps lose kernels, and inferred ones may be any fragment."""
     if not side.trace.is_truncated:
         return False
     excess = side.launches / (other.launches or 1) - 1
     return side.trace.steps < _FEWEST_STEPS or (-excess if side.trace.step_source == "marks" else abs(excess)) > _ALIKE
 
 
-def remnants(first: Timeline, second: Timeline, matches: list[Match]) -> tuple[Timeline, Timeline]:
-    """One step a side, with as many calls of each op that both have. Only at known shapes is one call like another."""
+def common_calls(first: Timeline, second: Timeline, matches: list[Match]) -> tuple[Timeline, Timeline]:
+    """Builds one step a side from the calls that both traces have at known shapes, with equal numbers of calls."""
     shared = [match for match in matches if match.is_at_one_size and match.first.calls and match.second.calls]
     calls = [min(match.first.calls, match.second.calls) for match in shared]
     return _step(first, [m.first for m in shared], calls), _step(second, [m.second for m in shared], calls)
 
 
-def _step(side: Timeline, parts: list[Part], calls: list[float]) -> Timeline:
+def _step(side: Timeline, parts: list[MatchSide], calls: list[float]) -> Timeline:
     ranks, work = side.trace.ranks, []
     for part, count in zip(parts, calls, strict=True):
         factor = count / part.calls * side.scale / len(ranks)
@@ -34,7 +35,7 @@ def _step(side: Timeline, parts: list[Part], calls: list[float]) -> Timeline:
             seconds, launches, firsts = ([factor * median(of)] for of in (each.seconds, each.launches, each.calls))
             work.append(replace(each, seconds=seconds, launches=launches, calls=firsts))
     busy, launched = sum(each.seconds[0] for each in work), sum(each.launches[0] for each in work)
-    # Any other idleness at a trace's start is mostly the profiler's own.
+    # Keep only the idle time of blocking launches. Any other, early in a trace, is mostly the profiler's own.
     blocked = side.figure(lambda rank: rank.idle["blocking"]).value * launched / (side.launches or 1)
     rank = replace(
         ranks[0],
@@ -42,7 +43,7 @@ def _step(side: Timeline, parts: list[Part], calls: list[float]) -> Timeline:
         wall=[busy + blocked],
         busy=[busy],
         work=work,
-        idle={cause: [blocked * (cause == "blocking")] for cause in IDLE_CAUSES},
+        idle={cause: [blocked if cause == "blocking" else 0] for cause in IDLE_CAUSES},
         synchronisations=[0],
         blocked=fmean(rank.blocked for rank in ranks),
     )

@@ -1,4 +1,4 @@
-"""What `fleet diff` prints."""
+"""Renders the result of `fleet diff` for the terminal and as JSON."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -24,16 +24,9 @@ def diff_document(found: TraceDiff | DumpDiff) -> Document:
         "differences": [asdict(difference) for difference in found.differences],
     }
     if isinstance(found, DumpDiff):
-        sides = {key: {"name": name} for key, name in zip(("baseline", "candidate"), found.names, strict=True)}
-        return {
-            "kind": "collect_env",
-            **sides,
-            **shared,
-            "verdict": None,
-            "ratio": None,
-            "hotspots": [],
-            "findings": [],
-        }
+        sides = {"baseline": {"name": found.names[0]}, "candidate": {"name": found.names[1]}}
+        untimed: Document = {"verdict": None, "ratio": None, "hotspots": [], "findings": []}
+        return {"kind": "collect_env", **sides, **shared, **untimed}
     totals = found.totals
     return {
         "kind": "trace",
@@ -60,17 +53,17 @@ def answer(found: TraceDiff | DumpDiff) -> str:
         differing = counted(len(found.differences), "line") if found.differences else "nothing that they both tell"
         return f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {found.same}."
     ours, theirs, totals = found.baseline, found.candidate, found.totals
-    work = _work(found)
+    work = found.baseline.trace.work_noun
     if found.gap and found.is_offset:
         fast, slow = found.gap.fast, found.gap.slow
         longer = f"{factor(slow.computing.value / fast.computing.value)}× as long" if fast.computing.value else "longer"
         return (
             f"A step of {slow.name} is shorter than one of {fast.name}, by too little for one trace a side to show.\n"
-            f"Its {_computing(found)} take {longer}, and the rest of its step makes up for that."
+            f"Its {_computing_noun(found)} take {longer}, and the rest of its step makes up for that."
         )
     if found.gap:
         ratio = max(found.ratio, 1 / found.ratio) if found.ratio else 0
-        what = "A step takes" if found.is_of_whole_steps else f"A step's {_computing(found)} take"
+        what = "A step takes" if found.is_of_whole_steps else f"A step's {_computing_noun(found)} take"
         what = "The calls that both traces have take" if found.stepless else what
         amount = (
             f"{factor(ratio)}× as long in {found.gap.slow.name} as"
@@ -100,13 +93,9 @@ def answer(found: TraceDiff | DumpDiff) -> str:
     return text
 
 
-def _work(found: TraceDiff) -> str:
-    return "ops" if found.baseline.trace.device == "CPU" else "kernels"
-
-
-def _computing(found: TraceDiff) -> str:
+def _computing_noun(found: TraceDiff) -> str:
     has_collectives = any(match.is_communication for match in found.matches)
-    return "kernels without collectives" if has_collectives else _work(found)
+    return "kernels without collectives" if has_collectives else found.baseline.trace.work_noun
 
 
 def _is_beyond_spread(one: Figure, other: Figure) -> bool:
@@ -120,7 +109,9 @@ def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
     else:
         blocks += [table(trace_rows(found), right=(1, 2)), list(_why(found))]
         names = found.baseline.name, found.candidate.name
-        blocks += [[heading(f"{_work(found).title()}, in one step"), *match_lines(found.matches, names)]] * all_kernels
+        if all_kernels:
+            title = heading(f"{found.baseline.trace.work_noun.title()}, in one step")
+            blocks.append([title, *match_lines(found.matches, names)])
         blocks.append(warning_lines(found.warnings))
     return [line for block in blocks if block for line in ("", *block)][1:]
 
@@ -129,22 +120,22 @@ def trace_rows(found: TraceDiff) -> list[list[str]]:
     def spread(figure: Figure) -> str:
         return joined(seconds(figure.value), dim(f" ±{seconds(figure.spread / 2)}" if figure.spread else ""))
 
-    # Collectives, and kernels that run side by side, set the sum apart from the time in which any kernel ran.
-    sides, work = (found.baseline, found.candidate), _work(found)
+    # The kernels' summed time differs from the GPU's busy time only with collectives or overlapping kernels.
+    sides, work = (found.baseline, found.candidate), found.baseline.trace.work_noun
     shows_sum = any(seconds(side.computing.value) != seconds(side.busy.value) for side in sides)
 
     def facts(side: Timeline) -> dict[str, str]:
-        trace = side.trace
+        trace, ranks = side.trace, len(side.trace.ranks)
+        gpu = trace.gpu.removeprefix("NVIDIA ")
         return {
-            "GPU": trace.gpu.removeprefix("NVIDIA ")
-            + f" ×{len(trace.ranks)}" * (len(trace.ranks) > 1 and bool(trace.gpu)),
-            "ranks": str(len(trace.ranks)) if len(trace.ranks) > 1 and not trace.gpu else "",
+            "GPU": f"{gpu} ×{ranks}" if gpu and ranks > 1 else gpu,
+            "ranks": str(ranks) if ranks > 1 and not gpu else "",
             **trace.facts,
             "steps": f"{trace.steps}, {_STEPS[trace.step_source]}",
             "a step": spread(side.wall),
             f"  {work} running": spread(side.busy),
             "  outside ops" if work == "ops" else "  GPU idle": spread(side.idle),
-            f"  {_computing(found)}, summed": spread(side.computing) if shows_sum else "",
+            f"  {_computing_noun(found)}, summed": spread(side.computing) if shows_sum else "",
             f"  {work}": count(side.launches),
             "left out of the steps": seconds(side.left_out),
             f"all {work}": f"{trace.kernels:,}",
@@ -161,18 +152,19 @@ def trace_rows(found: TraceDiff) -> list[list[str]]:
 
 
 def _why(found: TraceDiff) -> Iterator[str]:
-    shown = [each for each in found.hotspots if each.level != "op" or _work(found) == "ops"]
+    work = found.baseline.trace.work_noun
+    shown = [each for each in found.hotspots if each.level != "op" or work == "ops"]
     where = table(hotspot_rows(sorted(shown, key=lambda each: -each.share)[:_MOST_HOTSPOTS]), right=(0,), header=False)
     if found.gap:
         rows = [("where", line) for line in where or ["not known: nothing stands out of its own spread"]]
         rows += [row for finding in found.findings for row in finding_rows(finding)]
         fast, slow = found.gap.fast.name, found.gap.slow.name
-        title = f"Why {_work(found)} take longer in {slow}" if found.is_offset else f"Why {slow} is slower than {fast}"
+        title = f"Why {work} take longer in {slow}" if found.is_offset else f"Why {slow} is slower than {fast}"
         yield from (heading(title), *labelled(rows))
     elif where:
         larger = found.candidate if found.candidate_is_larger else found.baseline
         yield from (
-            heading(f"Where {larger.name} has more {_work(found)[:-1]} time in all"),
+            heading(f"Where {larger.name} has more {work.removesuffix('s')} time in all"),
             *(joined("  ", line) for line in where),
         )
 

@@ -1,4 +1,4 @@
-"""Two kernel traces side by side, for the terminal and as JSON."""
+"""Renders two kernel traces side by side, for the terminal and as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import Any
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.gap import match_name
-from fleet_coordinator.analysis.kernels.matches import Match, Part, find_matches, shapes_text
+from fleet_coordinator.analysis.kernels.matches import Match, MatchSide, find_matches, shapes_text
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, figure_of, is_communication, kernel_seconds
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.traces.kernel_names import Kernel
@@ -52,7 +52,7 @@ def trace_fields(side: Timeline) -> Document:
     }
 
 
-def _part_fields(part: Part) -> Document | None:
+def _part_fields(part: MatchSide) -> Document | None:
     if not part.work:
         return None
     return {
@@ -82,7 +82,7 @@ def own_work(side: Timeline) -> list[Match]:
 
 
 def match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
-    def figures(part: Part) -> list[str]:
+    def figures(part: MatchSide) -> list[str]:
         return [seconds(part.seconds.value), dim(f"×{count(part.calls)}")] if part.work else ["–", ""]
 
     rows = [["", names[0], "calls", names[1], "calls", "change", "", ""]]
@@ -101,7 +101,7 @@ def match_lines(matches: list[Match], names: tuple[str, str]) -> list[str]:
 
 
 def traced_pairs(result: Result) -> Iterator[tuple[str, Timeline, Timeline]]:
-    """With a title. A cell that is compared with no other stands against itself."""
+    """Yields a title and two timelines for each comparison. A cell that is in none is paired with itself."""
     seen: set[tuple[str, str]] = set()
     for comparison in (each for each in result.comparisons if each.kind != "interaction"):
         cells = comparison.baseline, comparison.candidate

@@ -1,1 +1,1 @@
-"""Two GPU traces against each other, whether a run took them or a user brought them."""
+"""Compares two GPU traces, whether a run recorded them or a user gave them to `fleet diff`."""

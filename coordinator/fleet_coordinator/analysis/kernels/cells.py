@@ -1,4 +1,4 @@
-"""The kernel traces of a run's cells, brought to the scale of a timed call."""
+"""Scales the kernel traces of a run's cells to one timed call, so that their figures can be set against timings."""
 
 from statistics import fmean, median
 
@@ -10,7 +10,7 @@ from fleet_coordinator.traces.trace import Trace
 
 
 def timeline_of(cell: CellEvidence, name: str) -> Timeline | None:
-    """Its figures are for one call if the trace covers a known number of them, and otherwise for one step."""
+    """Returns the cell's trace, scaled to one call if the number of traced calls is known, and else to one step."""
     trace = cell.gpu_trace
     if not (isinstance(trace, Trace) and cell.kernels):
         return None
@@ -25,7 +25,7 @@ def kernel_gap(fast: Side, slow: Side) -> KernelGap | None:
     if not (before and after and fast.evidence.kernels and slow.evidence.kernels) or slow.is_startup:
         return None
     if not (fast.evidence.kernels.calls and slow.evidence.kernels.calls):
-        # Both are taken to have as many steps in a call as fit into the slow one's.
+        # The steps in a call are unknown, so assume on both sides as many as fit into the slow side's call.
         steps = slow.seconds / (Timeline("", after.trace).wall.value or slow.seconds)
         before, after = Timeline(fast.name, before.trace, steps), Timeline(slow.name, after.trace, steps)
     return KernelGap(before, after, gap_seconds(fast, slow), (fast.seconds, slow.seconds))

@@ -1,4 +1,4 @@
-"""A gap between two traces, turned so that it has a fast side and a slow one, with its hotspots."""
+"""The gap between a fast trace and a slow one, and its hotspots."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -15,9 +15,9 @@ from fleet_coordinator.traces.trace import Device
 class KernelGap:
     fast: Timeline
     slow: Timeline
-    # For one step, or in a run, for one call.
+    # The size of the gap: in one step, or for a run, in one call.
     seconds: float
-    # In a run: each side's time without a profiler, which tells better how long its GPU was idle.
+    # Only for a run: each side's time without a profiler, which gives a truer idle time than the trace does.
     timed: tuple[float, float] | None = None
 
     @property
@@ -30,15 +30,14 @@ class KernelGap:
 
     @cached_property
     def matches(self) -> list[Match]:
-        """The first part of each is the fast side's."""
+        """In each match, `first` is the fast side and `second` the slow one."""
         return find_matches(self.fast, self.slow)
 
     @cached_property
     def slower(self) -> list[tuple[Match, float]]:
-        """Those that take longer beyond their own spread, with their shares of the gap, the largest first."""
-        before, after = (
-            {n: getattr(m, part).seconds.value for n, m in enumerate(self.matches)} for part in ("first", "second")
-        )
+        """The matches that are slower by more than their spread, each with its share of the gap, the largest first."""
+        before = {n: match.first.seconds.value for n, match in enumerate(self.matches)}
+        after = {n: match.second.seconds.value for n, match in enumerate(self.matches)}
         extra, _ = net_extra(before, after, [lambda n: self.matches[n].within])
         found = [
             (match, extra[n] / self.seconds)
@@ -49,7 +48,7 @@ class KernelGap:
 
     @property
     def share(self) -> float:
-        """Of all kernels together."""
+        """The share of the gap that the GPU spends running kernels."""
         return (self.slow.busy.value - self.fast.busy.value) / self.seconds
 
     @property
@@ -72,7 +71,7 @@ class KernelGap:
         return [*largest(self._ops()), *largest(kernels), *largest([idle])]
 
     def _ops(self) -> Iterable[Hotspot]:
-        """By the time of their kernels."""
+        """Yields a hotspot for each op, whose time is that of the kernels it launches."""
         shares: dict[str, float] = {}
         for match, share in self.slower:
             shares[match.op] = shares.get(match.op, 0) + share
@@ -87,9 +86,9 @@ def match_name(match: Match) -> str:
     kernel = match.kernels[1] or match.kernels[0]
     assert kernel
     ops = {op_name(work.op) for work in match.second.work if not match.is_communication}
-    op = match.op or "".join(ops) * (len(ops) == 1)
-    if match.is_op:
-        return op or op_name((match.second.work or match.first.work)[0].op)
+    op = match.op or (ops.pop() if len(ops) == 1 else "")
+    if match.work.is_op:
+        return op or op_name(match.work.op)
     return f"{op}: {kernel.name}" if op else kernel.name
 
 
@@ -98,7 +97,7 @@ def kernel_hotspot(match: Match, share: float) -> Hotspot:
         found, kernel = (match.first, match.second)[side].cost, match.kernels[side]
         return replace(found, kernels=tuple(dict.fromkeys([kernel.name, *found.kernels]))) if kernel else found
 
-    if match.is_op:
+    if match.work.is_op:
         return Hotspot("op", match_name(match), share, match.first.cost, match.second.cost, "torch")
     return Hotspot(
         "kernel",

@@ -1,4 +1,4 @@
-"""Which kernels of two traces do the same work: by the op and shapes that launched them, or else by their family."""
+"""Pairs up the kernels that do the same work in two traces: by their op and its shapes, or else by their family."""
 
 import math
 from collections import Counter
@@ -12,10 +12,10 @@ from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, summed
 from fleet_coordinator.traces.kernel_names import Kernel, decode
 from fleet_coordinator.traces.trace import PerStep, Shapes, Work
 
-# A rank's place in its trace, and some of its work.
-Placed = tuple[int, Work]
+# A piece of work, with the index of its rank.
+RankWork = tuple[int, Work]
 
-# Shapes count as one op's if, taken together, their sizes are within this factor of the other's.
+# Two sets of shapes are nearly equal if the product of their dimensions' ratios is at most this.
 _NEAR = 1.25
 _MOST_SHAPES = 200
 
@@ -24,20 +24,20 @@ def shapes_text(shapes: Shapes) -> str:
     return str([list(shape) for shape in shapes]) if shapes else ""
 
 
-class Part:
+class MatchSide:
     """One side of a match. Its figures are for one step, as a mean over the ranks."""
 
-    def __init__(self, timeline: Timeline, placed: list[Placed]) -> None:
-        self._timeline, self._placed = timeline, placed
-        self.work = sorted((work for _, work in placed), key=lambda work: -work.total_seconds)
+    def __init__(self, timeline: Timeline, rank_work: list[RankWork]) -> None:
+        self._timeline, self._rank_work = timeline, rank_work
+        self.work = sorted((work for _, work in rank_work), key=lambda work: -work.total_seconds)
         self.total_seconds = sum(work.total_seconds for work in self.work)
         self.total_launches = sum(work.total_launches for work in self.work)
 
     def _figure(self, steps_of: Callable[[Work], PerStep]) -> Figure:
         ranks = self._timeline.trace.ranks
         lists: dict[int, list[PerStep]] = {}
-        for place, work in self._placed:
-            lists.setdefault(id(ranks[place]), []).append(steps_of(work))
+        for index, work in self._rank_work:
+            lists.setdefault(id(ranks[index]), []).append(steps_of(work))
         return self._timeline.figure(lambda rank: summed(rank, lists.get(id(rank), [])))
 
     @cached_property
@@ -46,7 +46,7 @@ class Part:
 
     @cached_property
     def calls(self) -> float:
-        """Of its op, or where there is none, of its kernels."""
+        """The number of calls of the op, or of kernel launches if the op is unknown."""
         return self._figure(lambda work: work.calls).value or self.launches
 
     @cached_property
@@ -55,7 +55,7 @@ class Part:
 
     @cached_property
     def kernels(self) -> dict[Kernel, tuple[float, float]]:
-        """Each one's part of the seconds and of the launches, the costliest first."""
+        """Each kernel's fraction of this side's seconds and of its launches, the costliest kernel first."""
         seconds: dict[Kernel, float] = {}
         launches: Counter[Kernel] = Counter()
         for work in self.work:
@@ -69,7 +69,7 @@ class Part:
 
     @cached_property
     def launches_by_name(self) -> dict[str, float]:
-        """As parts of all. One name may stand for kernels of several types."""
+        """The fraction of launches under each short name. Kernels for several dtypes may share a name."""
         parts: dict[str, float] = {}
         for kernel, (_, launches) in self.kernels.items():
             parts[kernel.name] = parts.get(kernel.name, 0) + launches
@@ -91,32 +91,35 @@ class Part:
 
 @dataclass(frozen=True)
 class Match:
-    first: Part
-    second: Part
+    """The same work in two traces. One side is empty if only the other trace does this work."""
+
+    first: MatchSide
+    second: MatchSide
+    # Whether the sides were paired by their op, and not by their kernels' family.
     by_op: bool
 
     @property
-    def op(self) -> str:
-        return op_name((self.second.work or self.first.work)[0].op) if self.by_op else ""
+    def work(self) -> Work:
+        """The costliest work of the second side, or of the first if the second is empty."""
+        return (self.second.work or self.first.work)[0]
 
     @property
-    def is_op(self) -> bool:
-        """Whether it is of a CPU's ops, which stand in for kernels."""
-        return (self.second.work or self.first.work)[0].is_op
+    def op(self) -> str:
+        return op_name(self.work.op) if self.by_op else ""
 
     @property
     def replaced_op(self) -> str:
-        """The first side's op, if that is another."""
+        """The first side's op if it differs from the second side's, or else empty."""
         ours = op_name(self.first.work[0].op) if self.by_op and self.first.work else ""
         return ours if op_key(ours) != op_key(self.op) else ""
 
     @property
     def family(self) -> str:
-        return decode((self.second.work or self.first.work)[0].kernel).family
+        return decode(self.work.kernel).family
 
     @property
     def within(self) -> str:
-        return op_key((self.second.work or self.first.work)[0].within)
+        return op_key(self.work.within)
 
     @property
     def is_communication(self) -> bool:
@@ -124,7 +127,7 @@ class Match:
 
     @property
     def is_at_one_size(self) -> bool:
-        """Whether all of its calls have the same known shapes, or nearly."""
+        """Whether all calls on both sides have known shapes that are equal, or nearly so."""
         ours, theirs = ({work.shapes for work in part.work} for part in (self.first, self.second))
         is_known = self.by_op and len(ours) == len(theirs) == 1 and all(ours)
         return is_known and _distance(self.first.shapes, self.second.shapes) <= math.log(_NEAR)
@@ -141,13 +144,13 @@ class Match:
 
     @cached_property
     def swap(self) -> tuple[Kernel, Kernel] | None:
-        """The kernel that the second side has given up, and the one that it runs instead, if they hold its time."""
+        """The kernel that the second side gave up and its replacement, if that change explains the difference."""
 
-        def risen(part: Part, other: Part) -> list[Kernel]:
+        def risen(part: MatchSide, other: MatchSide) -> list[Kernel]:
             ours, theirs = part.launches_by_name, other.launches_by_name
             return [kernel for kernel in part.kernels if ours[kernel.name] > 1.5 * theirs.get(kernel.name, 0)]
 
-        if self.is_op:
+        if self.work.is_op:
             return None
         old, new = risen(self.first, self.second), risen(self.second, self.first)
         held = sum(self.second.kernels[kernel][0] for kernel in new) * self.second.seconds.value
@@ -158,7 +161,7 @@ class Match:
 
     @property
     def kernels(self) -> tuple[Kernel | None, Kernel | None]:
-        """The ones that stand for each side."""
+        """The representative kernel of each side: the swapped kernels, or else the costliest."""
         return self.swap or (next(iter(self.first.kernels), None), next(iter(self.second.kernels), None))
 
     def turned(self) -> "Match":
@@ -178,36 +181,37 @@ def _has_ops(timeline: Timeline) -> bool:
 
 
 def find_matches(first: Timeline, second: Timeline) -> list[Match]:
-    """All of both sides' work. What only one side does is a match with an empty part."""
+    """Matches all work of both sides, trying the strictest keys first."""
     use_ops, matches = _has_ops(first) and _has_ops(second), []
     rest = [
-        [(place, work) for place, rank in enumerate(side.trace.ranks) for work in rank.work] for side in (first, second)
+        [(index, work) for index, rank in enumerate(side.trace.ranks) for work in rank.work] for side in (first, second)
     ]
 
     def op_of(work: Work) -> str:
-        """Collectives are launched under other ops from one release to the next."""
+        """Collectives count as having no op, since the op that launches them changes between releases."""
         return op_key(work.op) if use_ops and not decode(work.kernel).is_communication else ""
 
     def take(key_of: Callable[[int, Work], Hashable], by_op: bool, even_alone: bool = False) -> None:
-        groups: dict[Hashable, tuple[list[Placed], list[Placed]]] = {}
-        for side, placed in enumerate(rest):
-            for each in placed:
+        """Moves the work whose key occurs on both sides (or on either, with `even_alone`) from `rest` to `matches`."""
+        groups: dict[Hashable, tuple[list[RankWork], list[RankWork]]] = {}
+        for side, rank_work in enumerate(rest):
+            for each in rank_work:
                 groups.setdefault(key_of(side, each[1]), ([], []))[side].append(each)
-            placed.clear()
+            rank_work.clear()
         for key, (ours, theirs) in groups.items():
             if key and (even_alone or (ours and theirs)):
-                matches.append(Match(Part(first, ours), Part(second, theirs), by_op))
+                matches.append(Match(MatchSide(first, ours), MatchSide(second, theirs), by_op))
             else:
                 rest[0] += ours
                 rest[1] += theirs
 
     take(lambda _, work: op_of(work) and work.shapes and (op_of(work), work.shapes), True)
-    near = _nearest([{(op_of(work), work.shapes) for _, work in placed if op_of(work)} for placed in rest])
+    near = _nearest([{(op_of(work), work.shapes) for _, work in rank_work if op_of(work)} for rank_work in rest])
     take(lambda side, work: near.get((side, op_of(work), work.shapes)), True)
     take(lambda _, work: op_of(work), True)
-    # On a CPU, one op stands in for another on the same inputs, as a convolution's fallback does for oneDNN's.
+    # On a CPU, a different op may process the same inputs, as when a convolution falls back from oneDNN.
     take(lambda _, work: work.is_op and work.shapes and (op_key(work.within), work.shapes[:2]), True)
-    # Another op, or none, may launch the same kind of kernel, as bmm in place of mm.
+    # A different op may launch the same kind of kernel, as bmm in index of mm.
     take(lambda _, work: not work.is_op and decode(work.kernel).family, False)
     take(lambda _, work: op_of(work) and (op_of(work), work.shapes), True, even_alone=True)
     take(lambda _, work: decode(work.kernel).family or "?", False, even_alone=True)
@@ -215,10 +219,10 @@ def find_matches(first: Timeline, second: Timeline) -> list[Match]:
 
 
 def _nearest(sides: list[set[tuple[str, Shapes]]]) -> dict[tuple[int, str, Shapes], int]:
-    """Numbers the pairs of one op's shapes that are nearly alike, the closest first."""
+    """Pairs an op's nearly equal shapes, closest first. Returns the number of its pair for each (side, op, shapes)."""
     by_op: dict[str, tuple[list[Shapes], list[Shapes]]] = {}
-    for side, sites in enumerate(sides):
-        for op, shapes in sorted(site for site in sites if site[1]):
+    for side, signatures in enumerate(sides):
+        for op, shapes in sorted(signature for signature in signatures if signature[1]):
             by_op.setdefault(op, ([], []))[side].append(shapes)
     paired: dict[tuple[int, str, Shapes], int] = {}
     for op, (ours, theirs) in by_op.items():

@@ -1,4 +1,4 @@
-"""One side's trace, with each figure as that of its usual step."""
+"""One side of a comparison: a named trace, with the figures of its typical step."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,26 +9,28 @@ from statistics import fmean, median
 from fleet_coordinator.traces.kernel_names import decode
 from fleet_coordinator.traces.trace import PerStep, Rank, Trace, Work
 
-# The least part of the larger figure that counts as a difference, with several steps a side and with only one.
+# The smallest relative difference that counts: with several steps a side, and with only one step.
 KERNEL_FLOORS = 0.03, 0.10
-# The profiler itself slows the host, and by another amount each time.
+# The same for times that depend on the host. They are higher, since a profiler slows the host by a varying amount.
 HOST_FLOORS = 0.10, 0.30
 
 
 @dataclass(frozen=True)
 class Figure:
+    """The median of some quantity over the steps, and how much the quantity varies between steps."""
+
     value: float = 0
-    # None where there is only one step.
+    # None if there is only one step.
     spread: float | None = 0
 
     def exceeds(self, other: "Figure", floors: tuple[float, float]) -> bool:
-        """By more than either side's steps differ among themselves."""
-        floor = floors[None in (self.spread, other.spread)]
+        """Whether this figure is larger than the other by more than either one's spread, and more than the floor."""
+        floor = floors[1] if None in (self.spread, other.spread) else floors[0]
         return self.value - other.value > max(self.spread or 0, other.spread or 0, floor * self.value)
 
 
 def figure_of(steps: PerStep) -> Figure:
-    """The spread is the steps' range. From five steps on, it leaves out a tenth at each end, and at least one."""
+    """The spread is the values' range. From five steps on, a tenth of them (at least one) is trimmed at each end."""
     ordered, trimmed = sorted(steps), max(1, len(steps) // 10) if len(steps) >= 5 else 0
     return Figure(median(ordered), ordered[-1 - trimmed] - ordered[trimmed] if len(steps) > 1 else None)
 
@@ -49,11 +51,11 @@ def is_communication(work: Work) -> bool:
 class Timeline:
     name: str
     trace: Trace
-    # How many of the trace's steps make one of those that are compared.
+    # Figures are multiplied by this number of the trace's own steps, so that both sides cover the same work.
     scale: float = 1
 
     def figure(self, steps_of: Callable[[Rank], PerStep]) -> Figure:
-        """The mean over its ranks."""
+        """Returns the figure of a per-step quantity, averaged over the ranks."""
         figures = [figure_of(steps_of(rank)) for rank in self.trace.ranks]
         spreads = [figure.spread for figure in figures if figure.spread is not None]
         return Figure(self.scale * fmean(f.value for f in figures), self.scale * fmean(spreads) if spreads else None)
@@ -68,7 +70,7 @@ class Timeline:
 
     @cached_property
     def computing(self) -> Figure:
-        """Without collectives, whose time is mostly a wait for other ranks."""
+        """The summed time of all kernels except collectives, which mostly wait for other ranks."""
         return self.figure(lambda rank: kernel_seconds(rank, lambda work: not is_communication(work)))
 
     @cached_property
@@ -81,7 +83,7 @@ class Timeline:
 
     @property
     def vendor(self) -> str:
-        """As far as the versions that the trace names tell."""
+        """The GPU's maker, judged by the versions that the trace names; empty if it names none."""
         platforms = {name.partition(" ")[0] for name in self.trace.facts}
         return "AMD" if "HIP" in platforms else "NVIDIA" if "CUDA" in platforms else ""
 
@@ -92,11 +94,11 @@ class Timeline:
 
     @cached_property
     def left_out(self) -> float:
-        """The seconds of the trace that its usual step does not stand for, in an average rank."""
+        """The seconds of an average rank that lie outside the steps, or in the excess of unusually long steps."""
         return fmean(max(0.0, rank.extent - rank.steps * median(rank.wall)) for rank in self.trace.ranks)
 
     @cached_property
     def gpu_model(self) -> str:
-        """Without its board, since an A100 runs the same kernels on any."""
+        """The GPU's name without its board, such as "A100", since all boards of one model run the same kernels."""
         model = re.search(r"\b([A-Z]{1,3}\d{1,4}[A-Z]?|RTX ?\w+)\b", self.trace.gpu)
         return model[1] if model else self.trace.gpu

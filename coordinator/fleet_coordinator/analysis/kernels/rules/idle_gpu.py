@@ -1,4 +1,4 @@
-"""The GPU stands idle for longer, by what the host does meanwhile."""
+"""The rule for a GPU that is idle for longer on the slow side. It names what the host was doing meanwhile."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -11,7 +11,7 @@ from fleet_coordinator.traces.trace import IDLE_CAUSES
 from fleet_coordinator.wording import units
 
 _MORE_LAUNCHES = 1.3
-# A wait empties the queue, so much of its cost shows afterwards, as launches that come late.
+# Synchronising empties the GPU's queue, so most of its cost shows later as slow launching. A small share thus suffices.
 _SYNCHRONISATION_PART = 0.2
 
 
@@ -25,7 +25,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     sides, name = (gap.fast, gap.slow), gap.slow.name
     extra = {cause: max(0, _idle(gap.slow, cause) - _idle(gap.fast, cause)) for cause in IDLE_CAUSES}
     cause = max(extra, key=extra.__getitem__)
-    # A profiler's own delays are no cause of a gap that was timed without it.
+    # The cause must cover much of the extra idle time, or it may just be the profiler's own overhead.
     is_shown = extra[cause] > 0.3 * (gap.idle[1] - gap.idle[0])
     blocked = [fmean(rank.blocked for rank in side.trace.ranks) for side in sides]
     waits = [side.figure(lambda rank: rank.synchronisations).value for side in sides]
@@ -52,7 +52,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     elif is_shown and cause == "allocation":
         yield idle(
             "while the host allocates and frees its memory",
-            spent("idle in cudaMalloc and its kin"),
+            spent("idle in cudaMalloc and similar calls"),
             "keep the caching allocator on, call empty_cache() less often, and leave the GPU's memory some room",
             variables="ALLOC_CONF|MEMORY_CACHING",
         )
@@ -64,8 +64,9 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
             "pin the host's memory, and copy with non_blocking=True" if is_pageable else "copy less, or check the link",
         )
     elif waits[1] >= 1.5 * waits[0] + 1 and after_waits >= _SYNCHRONISATION_PART * sum(extra.values()):
+        in_op = f" in {rank.synchronising_op}" if rank.synchronising_op else ""
         yield idle(
-            f"after the host has waited for it{f' in {rank.synchronising_op}' * bool(rank.synchronising_op)}",
+            f"after the host has waited for it{in_op}",
             contrast(gap, f"synchronisations a {gap.unit}", *map(units.count, waits)),
             "avoid .item(), .cpu(), nonzero() and printing tensors inside the step",
             variables="SYNC|DEBUG",

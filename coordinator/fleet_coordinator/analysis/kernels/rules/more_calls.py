@@ -1,4 +1,4 @@
-"""The slow side runs more kernels: it does without a fused one, or calls the same ops more often."""
+"""Rules for a slow side that runs more kernels: it lacks a fused kernel, calls ops more often, or calls new ops."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,17 @@ from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.rules.suspicion import (
     Suspicion,
     contrast,
-    cost,
     match_costs,
     share_of,
     subject,
     subjects,
+    times,
 )
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.wording import units
 
 _FEWER_LAUNCHES = 0.8
-# A fused kernel that is more times faster than some work does not stand for it.
+# If the extra work takes over this many times the lost fused kernel's time, that kernel cannot be what replaced it.
 _MOST_GAIN = 30
 
 
@@ -25,8 +25,8 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     more = [(m, share * min(1, m.from_calls / m.extra)) for m, share in computing if m.first.work and m.from_calls > 0]
     more.sort(key=lambda each: -each[1])
     new = [(match, share) for match, share in computing if not match.first.work]
-    pieces = "ops" if gap.device == "CPU" else "kernels"
-    launches = contrast(gap, f"{pieces} a {gap.unit}", units.count(gap.fast.launches), units.count(gap.slow.launches))
+    counts = units.count(gap.fast.launches), units.count(gap.slow.launches)
+    launches = contrast(gap, f"{gap.slow.trace.work_noun} a {gap.unit}", *counts)
     fused = [
         match
         for match in sorted(gap.matches, key=lambda match: match.extra)
@@ -40,9 +40,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     ):
         instead, kernel = sorted([*more, *new], key=lambda each: -each[1]), fused[0].kernels[0]
         assert kernel
-        lost = cost(gap, kernel.name, fused[0].first.seconds.value, fused[0].second.seconds.value, 0).rpartition(" (")[
-            0
-        ]
+        lost = times(gap, kernel.name, fused[0].first.seconds.value, fused[0].second.seconds.value)
         yield Suspicion(
             "gpu-kernel",
             f"{gap.fast.name} runs the fused kernel {kernel.name}, where {gap.slow.name} runs "
@@ -70,7 +68,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     if new:
         yield Suspicion(
             "changed-code",
-            f"{gap.slow.name} runs {subjects(new)} on the {gap.device}, which {gap.fast.name} does without",
+            f"{gap.slow.name} runs {subjects(new)} on the {gap.device}, and {gap.fast.name} does not",
             [*match_costs(gap, new), launches],
             "look for the code or the setting that adds this work",
             share_of(new),

@@ -1,12 +1,12 @@
-"""The same op takes longer a call: on another kernel, in another type, on larger inputs, or on another GPU."""
+"""Rules for an op whose calls each take longer: because of another kernel, dtype, input size or GPU."""
 
 import math
 from collections.abc import Callable, Iterator
 
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.matches import Match, Part
+from fleet_coordinator.analysis.kernels.matches import Match, MatchSide
 from fleet_coordinator.analysis.kernels.rules.suspicion import (
-    Shared,
+    MatchShares,
     Suspicion,
     contrast,
     match_costs,
@@ -16,18 +16,23 @@ from fleet_coordinator.analysis.kernels.rules.suspicion import (
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
 from fleet_coordinator.traces.kernel_names import GRAPH, Kernel
 
-_NAMES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_SHORT_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 # The fastest kernels load this many bytes at once, from addresses that are a multiple of it.
 _VECTOR_BYTES = 16
 _LARGER = 1.25
-_CHOOSING = r"TF32|^(TORCH_)?(CUBLAS|CUDNN)|^TORCH_BLAS_|ADDMM_CUDA_LT|^PYTORCH_TUNABLEOP"
+# The variables that affect which kernels cuBLAS and cuDNN choose.
+_CHOICE_VARIABLES = r"TF32|^(TORCH_)?(CUBLAS|CUDNN)|^TORCH_BLAS_|ADDMM_CUDA_LT|^PYTORCH_TUNABLEOP"
 
 
-def _dtype(part: Part, kernel: Kernel | None) -> str:
-    """Of its inputs."""
-    if part.dtypes:
-        return _NAMES.get(part.dtypes[0], "fp8")
+def _known_to_differ(fast: str | None, slow: str | None) -> bool:
+    return bool(fast and slow and fast != slow)
+
+
+def _dtype(side: MatchSide, kernel: Kernel | None) -> str:
+    """Returns the dtype of the inputs: as the op recorded it, or else as the kernel's name suggests."""
+    if side.dtypes:
+        return _SHORT_DTYPES.get(side.dtypes[0], "fp8")
     return ("fp32" if kernel.dtype == "tf32" else kernel.dtype or "") if kernel else ""
 
 
@@ -36,22 +41,21 @@ def _dtypes(match: Match) -> tuple[str, str]:
 
 
 def _is_wider(match: Match) -> bool:
-    """Or as wide, in a type for which this GPU has no tensor cores."""
+    """Whether the slow side computes in a wider dtype, or in an equally wide one that loses the tensor cores."""
     fast, slow = _dtypes(match)
-    if not (fast and slow) or fast == slow:
+    if not _known_to_differ(fast, slow):
         return False
     return _BYTES[slow] > _BYTES[fast] or (_BYTES[slow] == _BYTES[fast] and _lost_tensor_cores(match))
 
 
 def _is_other_type(match: Match) -> bool:
-    """A CPU may be slower in a narrower type too, if it lacks the instructions for it."""
-    fast, slow = _dtypes(match)
-    return "" != fast != slow != ""
+    """Whether the dtypes differ. A CPU can be slower in a narrower dtype too, if it lacks instructions for it."""
+    return _known_to_differ(*_dtypes(match))
 
 
 def _is_larger(match: Match) -> bool:
-    def size(part: Part) -> float:
-        return sum(work.total_launches * sum(map(math.prod, work.shapes)) for work in part.work) / part.total_launches
+    def size(side: MatchSide) -> float:
+        return sum(work.total_launches * sum(map(math.prod, work.shapes)) for work in side.work) / side.total_launches
 
     return bool(match.first.shapes) and size(match.second) > _LARGER * size(match.first)
 
@@ -60,56 +64,53 @@ def _multiple(match: Match) -> int:
     return _VECTOR_BYTES // _BYTES.get(_dtypes(match)[1], 2)
 
 
-def _odd_sizes(match: Match, part: Part) -> list[int]:
-    """Among those that kernels load along: a matrix's own two, a convolution's channels, and a head's width."""
+def _unaligned_sizes(match: Match, side: MatchSide) -> list[int]:
+    """Returns the unaligned sizes among the dimensions that matter: a matrix's two, channels, or a head's width."""
     if match.family == "convolution" and "conv" in match.op:
-        sizes = [*(size for shape in part.shapes for size in shape[1:2]), *(shape[0] for shape in part.shapes[1:][-1:])]
+        sizes = [*(size for shape in side.shapes for size in shape[1:2]), *(shape[0] for shape in side.shapes[1:][-1:])]
     else:
-        sizes = [size for shape in part.shapes for size in shape[-1 if match.family == "attention" else -2 :]]
+        sizes = [size for shape in side.shapes for size in shape[-1 if match.family == "attention" else -2 :]]
     return [size for size in sizes if size > 1 and size % _multiple(match)]
 
 
-def _new_odd_sizes(match: Match) -> list[int]:
-    had = _odd_sizes(match, match.first)
-    return [size for size in _odd_sizes(match, match.second) if size not in had]
+def _new_unaligned_sizes(match: Match) -> list[int]:
+    had = _unaligned_sizes(match, match.first)
+    return [size for size in _unaligned_sizes(match, match.second) if size not in had]
 
 
 def _is_unaligned(match: Match) -> bool:
-    """Kernels without tensor cores are all called align1, so for them only the shapes can tell."""
+    """Whether unaligned sizes forced a slower kernel. Without tensor cores all are align1, so only shapes can tell."""
     if not match.swap or match.family not in ("GEMM", "convolution", "attention"):
         return False
     (old, new), multiple = match.swap, _multiple(match)
     is_narrower = bool(new.tensor_cores) and (new.alignment or multiple) < min(multiple, old.alignment or multiple)
     may_be_narrow = not new.tensor_cores or (new.alignment or 0) < multiple
-    return is_narrower or (may_be_narrow and bool(match.first.shapes) and bool(_new_odd_sizes(match)))
+    return is_narrower or (may_be_narrow and bool(match.first.shapes) and bool(_new_unaligned_sizes(match)))
 
 
 def _lost_tensor_cores(match: Match) -> bool:
     return bool(match.swap and match.swap[0].tensor_cores and match.swap[1].tensor_cores is False)
 
 
-def _libraries(matches: Shared) -> tuple[str, ...]:
-    """cuBLAS has CUTLASS's kernels among its own."""
+def _libraries(matches: MatchShares) -> tuple[str, ...]:
+    """Returns the libraries that choose these kernels. A CUTLASS GEMM counts as cuBLAS's, which bundles those."""
     kernels = [kernel for kernel in matches[0][0].kernels if kernel]
     if any(kernel.library == "cuDNN" or kernel.family == "convolution" for kernel in kernels):
         return ("cudnn",)
     return ("cublas", "cublaslt") if kernels[0].family == "GEMM" else ()
 
 
-def _traits(gap: KernelGap, matches: Shared) -> list[str]:
+def _evidence(gap: KernelGap, matches: MatchShares) -> list[str]:
+    lines = match_costs(gap, matches)
     old, new = (kernel.traits if kernel else "" for kernel in matches[0][0].kernels)
-    gpus = gap.fast.trace.gpu, gap.slow.trace.gpu
-    lines = [f"the kernel of {gap.slow.name} is {new}; that of {gap.fast.name} is {old}"] * bool(
-        old and new and old != new
-    )
-    return lines + [contrast(gap, "GPU", *gpus)] * (all(gpus) and gpus[0] != gpus[1])
+    if _known_to_differ(old, new):
+        lines.append(f"the kernel of {gap.slow.name} is {new}; that of {gap.fast.name} is {old}")
+    if _known_to_differ(gap.fast.trace.gpu, gap.slow.trace.gpu):
+        lines.append(contrast(gap, "GPU", gap.fast.trace.gpu, gap.slow.trace.gpu))
+    return lines
 
 
-def _evidence(gap: KernelGap, matches: Shared) -> list[str]:
-    return [*match_costs(gap, matches), *_traits(gap, matches)]
-
-
-def _wider(gap: KernelGap, matches: Shared) -> Suspicion:
+def _other_dtype(gap: KernelGap, matches: MatchShares) -> Suspicion:
     fast, slow = _dtypes(matches[0][0])
     return Suspicion(
         "dtype-fallback",
@@ -122,7 +123,7 @@ def _wider(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
-def _larger(gap: KernelGap, matches: Shared) -> Suspicion:
+def _larger(gap: KernelGap, matches: MatchShares) -> Suspicion:
     first = matches[0][0]
     return Suspicion(
         "changed-code",
@@ -135,16 +136,17 @@ def _larger(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
-def _unaligned(gap: KernelGap, matches: Shared) -> Suspicion:
+def _unaligned(gap: KernelGap, matches: MatchShares) -> Suspicion:
     match = matches[0][0]
     assert match.swap
-    multiple, new, is_new = _multiple(match), match.swap[1], bool(_new_odd_sizes(match))
-    size = max(_new_odd_sizes(match) or _odd_sizes(match, match.second), default=0)
+    multiple, new, is_new = _multiple(match), match.swap[1], bool(_new_unaligned_sizes(match))
+    size = max(_new_unaligned_sizes(match) or _unaligned_sizes(match, match.second), default=0)
     kernels = f"align{new.alignment}" if 0 < (new.alignment or 0) < multiple else "other"
     summary = f"{gap.slow.name} runs {subjects(matches)} on {kernels} kernels"
     if size:
         summary += f": the dimension {size} is no multiple of {multiple}"
-        summary += f", with which {gap.fast.name}'s library copes better" * (not is_new)
+        if not is_new:
+            summary += f", with which {gap.fast.name}'s library copes better"
         advice = f"pad that dimension to a multiple of {multiple}, and best of 64, such as {-(-size // 64) * 64}"
     else:
         summary += ", which are for sizes or addresses that are no multiple of 16 bytes"
@@ -156,14 +158,14 @@ def _unaligned(gap: KernelGap, matches: Shared) -> Suspicion:
         advice,
         share_of(matches),
         DIRECT,
-        variables="" if is_new else _CHOOSING,
+        variables="" if is_new else _CHOICE_VARIABLES,
         params=".",
         dimension=(size, multiple) if size else None,
         libraries=() if is_new else _libraries(matches),
     )
 
 
-def _without_tensor_cores(gap: KernelGap, matches: Shared) -> Suspicion:
+def _without_tensor_cores(gap: KernelGap, matches: MatchShares) -> Suspicion:
     old = matches[0][0].kernels[0]
     is_tf32 = bool(old and old.dtype == "tf32")
     advice = "check the version of cuBLAS or cuDNN that is loaded, and that the GPU has tensor cores for this type"
@@ -172,22 +174,23 @@ def _without_tensor_cores(gap: KernelGap, matches: Shared) -> Suspicion:
     return Suspicion(
         "gpu-kernel",
         f"{gap.slow.name} runs {subjects(matches)} without the tensor cores, "
-        f"which {gap.fast.name} uses{' through TF32' * is_tf32}",
+        f"which {gap.fast.name} uses{' through TF32' if is_tf32 else ''}",
         _evidence(gap, matches),
         advice,
         share_of(matches),
         DIRECT,
-        variables=_CHOOSING,
+        variables=_CHOICE_VARIABLES,
         params="tf32|precision",
         libraries=_libraries(matches),
     )
 
 
 def _is_other_gpu(gap: KernelGap) -> bool:
-    return "" != gap.fast.gpu_model != gap.slow.gpu_model != "" or "" != gap.fast.vendor != gap.slow.vendor != ""
+    fast, slow = gap.fast, gap.slow
+    return _known_to_differ(fast.gpu_model, slow.gpu_model) or _known_to_differ(fast.vendor, slow.vendor)
 
 
-def _other_gpu(gap: KernelGap, matches: Shared) -> Suspicion:
+def _other_gpu(gap: KernelGap, matches: MatchShares) -> Suspicion:
     fast, slow = (side.trace.gpu or f"{side.vendor} GPU" for side in (gap.fast, gap.slow))
     return Suspicion(
         "gpu-kernel",
@@ -199,16 +202,16 @@ def _other_gpu(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
-def _other_choice(gap: KernelGap, matches: Shared) -> Suspicion:
+def _other_choice(gap: KernelGap, matches: MatchShares) -> Suspicion:
     old, new = matches[0][0].kernels
     assert old
     assert new
     libraries = _libraries(matches)
     chooser = {"cublas": "cuBLAS", "cudnn": "cuDNN"}[libraries[0]] if libraries else "the framework"
     summary = f"{gap.slow.name} runs {subjects(matches)} on other kernels"
-    if old.library and new.library and old.library != new.library:
+    if _known_to_differ(old.library, new.library):
         summary += f": {new.library}'s, where {gap.fast.name} runs {old.library}'s"
-    elif old.architecture and new.architecture and old.architecture != new.architecture:
+    elif _known_to_differ(old.architecture, new.architecture):
         summary += f": for {new.architecture}, where those of {gap.fast.name} are for {old.architecture}"
     return Suspicion(
         "gpu-kernel",
@@ -217,13 +220,13 @@ def _other_choice(gap: KernelGap, matches: Shared) -> Suspicion:
         f"{chooser} chooses these kernels: compare the versions of it that the two sides load",
         share_of(matches),
         SYMPTOM,
-        variables=_CHOOSING,
+        variables=_CHOICE_VARIABLES,
         params=".",
         libraries=libraries,
     )
 
 
-def _slower_op(gap: KernelGap, matches: Shared) -> Suspicion:
+def _slower_op(gap: KernelGap, matches: MatchShares) -> Suspicion:
     first = matches[0][0]
     return Suspicion(
         "changed-code",
@@ -237,7 +240,7 @@ def _slower_op(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
-def _in_graph(gap: KernelGap, matches: Shared) -> Suspicion:
+def _in_graph(gap: KernelGap, matches: MatchShares) -> Suspicion:
     return Suspicion(
         "gpu-kernel",
         f"the GPU of {gap.slow.name} takes longer over a CUDA graph, whose kernels these traces do not show",
@@ -248,27 +251,30 @@ def _in_graph(gap: KernelGap, matches: Shared) -> Suspicion:
     )
 
 
-def slower_calls(gap: KernelGap) -> Shared:
-    """What both sides compute, with the share that its number of calls does not account for."""
+def slower_per_call(gap: KernelGap) -> MatchShares:
+    """Returns the slower matches that both sides run, each with the share of the gap that extra calls leave over."""
     both = ((m, share) for m, share in gap.slower if m.first.work and not m.is_communication)
     found = [(match, share * (1 - max(0, match.from_calls / match.extra))) for match, share in both]
     return sorted((each for each in found if each[1] > 0), key=lambda each: -each[1])
 
 
 def find(gap: KernelGap) -> Iterator[Suspicion]:
-    """Each match goes to the first mechanism that fits it."""
-    is_other_board = "" != gap.fast.trace.gpu != gap.slow.trace.gpu != ""
-    mechanisms: list[tuple[Callable[[Match], bool], Callable[[KernelGap, Shared], Suspicion]]] = [
-        (_is_other_type if gap.device == "CPU" else _is_wider, _wider),
-        (_is_larger, _larger),
-        (lambda match: gap.device == "CPU", _slower_op),
-        (_is_unaligned, _unaligned),
-        (lambda match: _lost_tensor_cores(match) and not _is_other_gpu(gap), _without_tensor_cores),
-        (lambda match: bool(match.swap) and not _is_other_gpu(gap), _other_choice),
-        (lambda match: is_other_board or _is_other_gpu(gap), _other_gpu),
-        (lambda match: match.family == GRAPH, _in_graph),
-    ]
-    rest = slower_calls(gap)
+    """Assigns each slower match to the first mechanism that fits it, and yields a suspicion for each mechanism."""
+    is_other_gpu = _is_other_gpu(gap)
+    mechanisms: list[tuple[Callable[[Match], bool], Callable[[KernelGap, MatchShares], Suspicion]]]
+    if gap.device == "CPU":
+        mechanisms = [(_is_other_type, _other_dtype), (_is_larger, _larger), (lambda _: True, _slower_op)]
+    else:
+        mechanisms = [
+            (_is_wider, _other_dtype),
+            (_is_larger, _larger),
+            (_is_unaligned, _unaligned),
+            (lambda match: _lost_tensor_cores(match) and not is_other_gpu, _without_tensor_cores),
+            (lambda match: bool(match.swap) and not is_other_gpu, _other_choice),
+            (lambda _: is_other_gpu or _known_to_differ(gap.fast.trace.gpu, gap.slow.trace.gpu), _other_gpu),
+            (lambda match: match.family == GRAPH, _in_graph),
+        ]
+    rest = slower_per_call(gap)
     for fits, describe in mechanisms:
         if matches := [each for each in rest if fits(each[0])]:
             yield describe(gap, matches)

@@ -1,4 +1,4 @@
-"""One rank reaches the collectives late, and the others wait for it inside theirs."""
+"""Rules for several ranks: one rank is late and the others wait for it, or the collectives themselves are slower."""
 
 import math
 from collections.abc import Iterator
@@ -12,21 +12,21 @@ from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_coordinator.traces.trace import PerStep, Rank
 from fleet_coordinator.wording import units
 
-# Of a step.
+# The smallest lag that counts, as a fraction of a step.
 _LEAST_LAG = 0.05
-# Between two ranks that nothing ties together, with several steps and with one.
+# The smallest relative difference between ranks without collectives: with several steps, and with only one.
 _RANK_FLOORS = 0.15, 0.30
 
 
 @dataclass(frozen=True)
 class Straggler:
     rank: str
-    # How much longer the usual rank waits in each step.
+    # The seconds that a typical rank waits for the straggler in each step.
     lag: float
     evidence: list[str]
-    # Whether its kernels are late, as opposed to its host.
+    # True if the straggler's kernels are slow, and false if its host is.
     is_on_gpu: bool
-    # Whether collectives show the others waiting.
+    # Whether the other ranks were seen waiting in collectives.
     is_awaited: bool = True
 
     def words(self, side: str) -> str:
@@ -36,7 +36,7 @@ class Straggler:
 
 
 def _slowest_of(side: Timeline) -> Straggler | None:
-    """Without collectives, the rank that takes the longest over as many kernels as the others."""
+    """For a trace without collectives, finds a rank that takes much longer than the rest over as many kernels."""
     each = [Timeline(rank.name, replace(side.trace, ranks=[rank]), side.scale) for rank in side.trace.ranks]
     for figure, what in (("computing", "in kernels"), ("wall", "a step")):
         *others, late = sorted(each, key=lambda one: getattr(one, figure).value)
@@ -49,17 +49,17 @@ def _slowest_of(side: Timeline) -> Straggler | None:
 
 
 def straggler_of(side: Timeline) -> Straggler | None:
-    """The rank that spends the least time in collectives, if its own work also takes the longest."""
+    """Finds the rank that waits least in collectives, if its own kernels or idle time account for the difference."""
     ranks = side.trace.ranks
     waits = [figure_of(kernel_seconds(rank, is_communication)) for rank in ranks]
     if len(ranks) < 2:
         return None
     if not all(wait.value for wait in waits):
         return _slowest_of(side)
-    late = min(range(len(ranks)), key=lambda place: waits[place].value)
-    rank, others = ranks[late], [place for place in range(len(ranks)) if place != late]
-    usual = median(waits[place].value for place in others)
-    spread = max(waits[late].spread or 0, median(waits[place].spread or 0 for place in others))
+    late = min(range(len(ranks)), key=lambda index: waits[index].value)
+    rank, others = ranks[late], [index for index in range(len(ranks)) if index != late]
+    usual = median(waits[index].value for index in others)
+    spread = max(waits[late].spread or 0, median(waits[index].spread or 0 for index in others))
     lag = usual - waits[late].value
     if lag <= max(spread, _LEAST_LAG * median(rank.wall)):
         return None
@@ -72,7 +72,7 @@ def straggler_of(side: Timeline) -> Straggler | None:
 
     figures = {"in collectives": (waits[late].value, usual)}
     for what, steps_of in (("in other kernels", computing), ("idle", idle)):
-        figures[what] = median(steps_of(rank)), median(median(steps_of(ranks[place])) for place in others)
+        figures[what] = median(steps_of(rank)), median(median(steps_of(ranks[index])) for index in others)
     on_gpu, on_host = (own - theirs for own, theirs in (figures["in other kernels"], figures["idle"]))
     if on_gpu + on_host < lag / 2:
         return None
@@ -87,17 +87,16 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
     before, late = straggler_of(gap.fast), straggler_of(gap.slow)
     share = (late.lag - (before.lag if before else 0)) / gap.seconds if late else 0
     if late and share > 0:
+        if late.is_on_gpu:
+            why, check = "kernels take longer", "GPU for throttling and other processes, and its share of the work"
+        else:
+            why, check = "GPU waits for its host", "CPUs, NUMA node and data loader"
+        verb = "wait for" if late.is_awaited else "are ahead of"
         yield Suspicion(
             "straggler",
-            f"the other ranks of {gap.slow.name} {'wait for' if late.is_awaited else 'are ahead of'} {late.rank}, "
-            + ("whose kernels take longer" if late.is_on_gpu else "whose GPU waits for its host"),
+            f"the other ranks of {gap.slow.name} {verb} {late.rank}, whose {why}",
             late.evidence,
-            f"check {late.rank}'s "
-            + (
-                "GPU for throttling and other processes, and its share of the work"
-                if late.is_on_gpu
-                else "CPUs, NUMA node and data loader"
-            ),
+            f"check {late.rank}'s {check}",
             share,
             DIRECT,
             variables="CUDA_VISIBLE_DEVICES|AFFINITY|PROC_BIND",
@@ -105,21 +104,17 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
         )
     collectives = [(match, part) for match, part in gap.slower if match.is_communication]
     if collectives and share_of(collectives) > 2 * share:
-        is_alone = len(gap.slow.trace.ranks) == 1
+        where, advice, strength = "on all ranks", "compare NCCL's version and variables, and the GPUs' links", SYMPTOM
+        if len(gap.slow.trace.ranks) == 1:
+            where = "either on the wire or in waiting for a rank that is not in this trace"
+            advice, strength = "compare the traces of all ranks", 0.7 * SYMPTOM
         yield Suspicion(
             "gpu-kernel",
-            f"{subjects(collectives)} takes longer in {gap.slow.name}"
-            + (
-                ", either on the wire or in waiting for a rank that is not in this trace"
-                if is_alone
-                else ", on all ranks"
-            ),
+            f"{subjects(collectives)} takes longer in {gap.slow.name}, {where}",
             match_costs(gap, collectives),
-            "compare the traces of all ranks"
-            if is_alone
-            else "compare NCCL's version and variables, and the GPUs' links",
+            advice,
             share_of(collectives) - max(0, share),
-            SYMPTOM * (0.7 if is_alone else 1),
+            strength,
             variables="NCCL_",
             libraries=("nccl",),
         )

@@ -1,4 +1,4 @@
-"""What two traces alone suggest, and the words that such rules share."""
+"""The result of a rule on traces, and the phrases that those rules share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +8,18 @@ from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
 from fleet_coordinator.analysis.strengths import FindingKind
 from fleet_coordinator.wording import units
 
-Shared = Sequence[tuple[Match, float]]
+# Matches, each with its share of the gap, the largest first.
+MatchShares = Sequence[tuple[Match, float]]
 
-# Of the largest share.
+# A match is mentioned only if its share is at least this fraction of the largest share.
 _NOTABLE = 0.02
-# AMD's kernels have their whole configuration in their names.
+# Names are cut to this length, since AMD's kernels spell out their whole configuration.
 _LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
 class Suspicion:
-    """It becomes a finding as it is, or in a run, once it is tied to what differs."""
+    """A likely cause. `fleet diff` shows it as it is; a run first ties it to a setting or library that differs."""
 
     kind: FindingKind
     summary: str
@@ -26,16 +27,16 @@ class Suspicion:
     advice: str
     share: float
     strength: float
-    # Patterns for the variables and params that would do this.
+    # Regular expressions for the names of the variables and params that could be the cause.
     variables: str = ""
     params: str = ""
-    # A size that is to blame, and the multiple that it should be.
+    # An unaligned dimension's size, and the number that the size should be a multiple of.
     dimension: tuple[int, int] | None = None
     # The loaded libraries that choose these kernels.
     libraries: tuple[str, ...] = ()
 
 
-def share_of(matches: Shared) -> float:
+def share_of(matches: MatchShares) -> float:
     return sum(share for _, share in matches)
 
 
@@ -43,9 +44,12 @@ def contrast(gap: KernelGap, what: str, fast: object, slow: object) -> str:
     return f"{what}: {slow} in {gap.slow.name}, {fast} in {gap.fast.name}"
 
 
+def times(gap: KernelGap, what: str, fast: float, slow: float) -> str:
+    return contrast(gap, what, units.seconds(fast), f"{units.seconds(slow)} a {gap.unit}")
+
+
 def cost(gap: KernelGap, what: str, fast: float, slow: float, share: float) -> str:
-    slow_text = f"{units.seconds(slow)} a {gap.unit}"
-    return f"{contrast(gap, what, units.seconds(fast), slow_text)} ({share:.0%} of the gap)"
+    return f"{times(gap, what, fast, slow)} ({share:.0%} of the gap)"
 
 
 def subject(match: Match) -> str:
@@ -54,12 +58,12 @@ def subject(match: Match) -> str:
     )
 
 
-def _notable(matches: Shared) -> Shared:
+def _notable(matches: MatchShares) -> MatchShares:
     return [each for each in matches if each[1] >= _NOTABLE * matches[0][1]] or matches
 
 
-def subjects(matches: Shared) -> str:
-    """As "3 aten::mm" or "aten::mm and aten::addmm"."""
+def subjects(matches: MatchShares) -> str:
+    """Names the matches in a phrase, such as "3 aten::mm" or "aten::mm and aten::addmm"."""
     matches = _notable(matches)
     names = list(dict.fromkeys(subject(match) for match, _ in matches))
     if len(names) == 1:
@@ -67,10 +71,10 @@ def subjects(matches: Shared) -> str:
     return f"{names[0]} and {names[1]}" if len(names) == 2 else f"{names[0]}, {names[1]} and {len(names) - 2} more"
 
 
-def match_costs(gap: KernelGap, matches: Shared, most: int = 3) -> list[str]:
+def match_costs(gap: KernelGap, matches: MatchShares, most: int = 3) -> list[str]:
     lines = []
     for match, share in _notable(matches)[:most]:
-        what = f"{subject(match)} {shapes_text(match.second.shapes[:3]) * match.by_op}".strip()
+        what = f"{subject(match)} {shapes_text(match.second.shapes[:3])}".strip() if match.by_op else subject(match)
         if match.swap:
             what += f" on {match.swap[1].name[:_LONGEST_NAME]}, in place of {match.swap[0].name[:_LONGEST_NAME]}"
         lines.append(cost(gap, what, match.first.seconds.value, match.second.seconds.value, share))
