@@ -25,7 +25,7 @@ from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choic
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Setup
-from fleet_proto.schema.records_pb2 import Cell, Lock, Package
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
 
 # By project: its version, and what the cell's spec says about it.
@@ -74,7 +74,7 @@ class CellLocker:
         swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
         fetched = await _lock_all(pins, context)
         kept = [package for package in python.inherited if package.name in inherited and package.name not in resolved]
-        cell.lock.CopyFrom(self._make_lock([*(each.package for each in fetched), *named.values(), *kept]))
+        self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
         environment = make_environment(python.environment, cell.lock, [each.swap for each in swaps])
         cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
         cell.unchecked.extend(f"{each.package.name} {each.package.version}" for each in fetched if each.is_unchecked)
@@ -111,13 +111,13 @@ class CellLocker:
         if warning := check_driver(self._settings, self._agent.welcome.facts, versions):
             self._context.progress.report(Caution(full_name(self._cell), warning))
 
-    def _make_lock(self, packages: Sequence[Package]) -> Lock:
-        lock = Lock(packages=sorted(packages, key=lambda package: package.name))
-        for package in lock.packages:
+    def _add_to_lock(self, packages: Sequence[Package]) -> None:
+        """A cell without packages gets no lock at all, since an empty one would give it another id."""
+        for package in sorted(packages, key=lambda package: package.name):
             self._check_listed_hashes(package)
-            package.request = self._request(package.name)
-            package.origin = self._context.secrets.mask_urls(package.origin)
-        return lock
+            origin = self._context.secrets.mask_urls(package.origin)
+            self._cell.lock.packages.append(package)
+            self._cell.lock.packages[-1].MergeFrom(Package(request=self._request(package.name), origin=origin))
 
     def _check_listed_hashes(self, package: Package) -> None:
         request, wheel = self._settings.requests.get(package.name), package.wheel

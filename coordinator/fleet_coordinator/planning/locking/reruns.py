@@ -46,7 +46,8 @@ async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Seque
     swaps = list(stored.swaps)
     if cell.arch != sources.target.arch:
         swaps = [(await lock_swap(each.pattern, LibraryReference.parse(each.source), sources)).swap for each in swaps]
-    cell.lock.CopyFrom(lock)
+    del cell.lock.packages[:]
+    cell.lock.packages.extend(lock.packages)
     cell.recipe.environment.CopyFrom(make_environment(python.environment, lock, swaps))
 
 

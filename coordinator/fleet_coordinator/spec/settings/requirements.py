@@ -1,7 +1,13 @@
-"""Reads the `wheel` and `requirements` settings, both of which ask for projects."""
+"""Reads the `wheel` and `requirements` settings, both of which ask for projects.
+
+Requirements files are parsed here, because the libraries read fewer of the 14 forms that were tried.
+pip-requirements-parser 32.0.1 reads 11: it leaves ${VARIABLE} unexpanded, fails on an unquoted path with spaces, and
+misses a loop of -r lines. requirements-parser 0.13.1 reads 4, and silently drops hashes, index options and wheel paths.
+"""
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -138,27 +144,30 @@ def _unquoted(value: str) -> str:
     return re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
 
 
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Drops comments and blank lines, joins continued lines, and expands ${VARIABLE}, as pip does."""
+    pending = ""
+    for number, raw in enumerate([*text.split("\n"), ""], 1):
+        pending += re.sub(r"(^|\s)#.*", "", raw).rstrip()
+        if pending.endswith("\\"):
+            pending = pending[:-1] + " "
+            continue
+        if line := re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), pending.strip()):
+            yield number, line
+        pending = ""
+
+
 def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[Path, ...]) -> None:
     if path.resolve() in including:
         raise setting.error(f"{path.name} includes itself", "remove one -r line")
     requests.files_read += 1
     if requests.files_read > _MOST_FILES:
         raise setting.error(f"its -r lines lead to more than {_MOST_FILES} files", "join them into fewer")
-    pending = ""
-    for number, raw in enumerate([*read_text(path, "the requirements file").split("\n"), ""], 1):
-        pending += re.sub(r"(^|\s)#.*", "", raw).rstrip()
-        if pending.endswith("\\"):
-            pending = pending[:-1] + " "
-            continue
-        line, pending = (
-            re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), pending.strip()),
-            "",
-        )
+    for number, line in _logical_lines(read_text(path, "the requirements file")):
         where = f"{path.name}, line {number}: "
         option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
         if option is None:
-            if line:
-                _add_line(setting, line, path.parent, requests, where)
+            _add_line(setting, line, path.parent, requests, where)
         elif option[1] in ("-r", "--requirement"):
             _read_file(setting, path.parent / _unquoted(option[2]), requests, (*including, path.resolve()))
         elif option[1] in _INDEX_OPTIONS:
