@@ -11,7 +11,7 @@ from fleet_cli.render.results.sides import side_groups
 from fleet_cli.render.results.summary import headline_text, machine_text, row_name, series_labels, variant_names
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Section, Strip, Table, Text, code, filled
-from fleet_coordinator.analysis.diagnosis import differences
+from fleet_coordinator.analysis.diagnosis import fact_tables
 from fleet_coordinator.analysis.facts.libraries import short_path, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels.matches import find_matches
@@ -28,16 +28,16 @@ MOST_GROUPS = 12
 _MOST_ROWS = 150
 _MOST_VARIANT_COLUMNS = 4
 _FACTS = {
-    "package": differences.package_rows,
-    "setting": differences.setting_rows,
-    "variable": differences.variable_rows,
-    "threads": differences.thread_rows,
-    "binding": differences.binding_rows,
-    "kernel": differences.kernel_rows,
-    "configuration": differences.configuration_rows,
-    "GPU": differences.gpu_rows,
-    "CPU": differences.cpu_rows,
-    "host": differences.host_rows,
+    "package": fact_tables.package_rows,
+    "setting": fact_tables.setting_rows,
+    "variable": fact_tables.variable_rows,
+    "threads": fact_tables.thread_rows,
+    "binding": fact_tables.binding_rows,
+    "kernel": fact_tables.kernel_rows,
+    "configuration": fact_tables.configuration_rows,
+    "GPU": fact_tables.gpu_rows,
+    "CPU": fact_tables.cpu_rows,
+    "host": fact_tables.host_rows,
 }
 
 
@@ -148,7 +148,7 @@ def _libraries(sides: list[Side], differing: bool) -> Table:
             next(library.package for library in row.values if library),
             *map(_library_text, row.values if differing else row.values[:1]),
         ]
-        for row in differences.library_rows(sides)
+        for row in fact_tables.library_rows(sides)
         if row.differs is differing
     ]
     return Table.of(
@@ -182,7 +182,7 @@ def op_section(result: Result) -> Section:
     groups, sections = list(side_groups(result, lambda cell: cell.trace)), []
     for place, (shared, sides) in enumerate(groups[:MOST_GROUPS]):
         rows: list[list[Text | str]] = []
-        for row in differences.op_rows(sides):
+        for row in fact_tables.op_rows(sides):
             spent = [cost.seconds if cost else 0 for cost in row.values]
             change = gaps.change_text(spent[1] - spent[0]) if len(sides) == 2 else Text("")
             rows.append([code(row.name), *map(gaps.cost_text, row.values), change])

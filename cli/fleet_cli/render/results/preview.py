@@ -7,7 +7,7 @@ from fleet_cli.render import units
 from fleet_cli.render.documents.encoding import Document, print_document
 from fleet_cli.render.documents.run import cell_identity
 from fleet_cli.render.text import dim, heading, joined, print_lines, table
-from fleet_coordinator.analysis.diagnosis.differences import flat_settings
+from fleet_coordinator.analysis.diagnosis.fact_tables import flat_settings
 from fleet_coordinator.planning.preview import Preview, PreviewCell
 from fleet_coordinator.spec.spec import Spec
 from fleet_coordinator.wording.names import full_name

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fleet_cli.render.text import dim, heading, table
-from fleet_coordinator.analysis.diagnosis import differences
-from fleet_coordinator.analysis.diagnosis.differences import Row
+from fleet_coordinator.analysis.diagnosis import fact_tables
+from fleet_coordinator.analysis.diagnosis.fact_tables import Row
 from fleet_coordinator.analysis.facts.libraries import short_path, title
 from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
@@ -79,15 +79,15 @@ def _observed(cell: CellEvidence) -> object:
 
 
 def environment_lines(result: Result) -> Iterator[str]:
-    yield from _plain_sections(result, "Settings", differences.setting_rows, lambda cell: True)
-    yield from _plain_sections(result, "Packages", differences.package_rows, lambda cell: cell.cell.HasField("recipe"))
-    yield from _plain_sections(result, "Variables", differences.variable_rows, _observed)
-    yield from _plain_sections(result, "Threads", differences.thread_rows, _observed)
-    yield from _plain_sections(result, "Configuration", differences.configuration_rows, _observed)
-    yield from _plain_sections(result, "GPU", differences.gpu_rows, _observed)
+    yield from _plain_sections(result, "Settings", fact_tables.setting_rows, lambda cell: True)
+    yield from _plain_sections(result, "Packages", fact_tables.package_rows, lambda cell: cell.cell.HasField("recipe"))
+    yield from _plain_sections(result, "Variables", fact_tables.variable_rows, _observed)
+    yield from _plain_sections(result, "Threads", fact_tables.thread_rows, _observed)
+    yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows, _observed)
+    yield from _plain_sections(result, "GPU", fact_tables.gpu_rows, _observed)
     if len(result.evidence.hosts) > 1:
-        yield from _plain_sections(result, "CPU", differences.cpu_rows, _observed)
-        yield from _plain_sections(result, "Host", differences.host_rows, _observed)
+        yield from _plain_sections(result, "CPU", fact_tables.cpu_rows, _observed)
+        yield from _plain_sections(result, "Host", fact_tables.host_rows, _observed)
 
 
 def _identity(library: Library) -> str:
@@ -114,15 +114,15 @@ def library_lines(result: Result) -> Iterator[str]:
             dim(each(row, lambda library: short_path(library.path))),
         ]
 
-    yield from _plain_sections(result, "Processes", differences.process_rows, _observed)
-    yield from _plain_sections(result, "Bindings", differences.binding_rows, _observed)
-    yield from _plain_sections(result, "Kernels chosen at run time", differences.kernel_rows, _observed)
+    yield from _plain_sections(result, "Processes", fact_tables.process_rows, _observed)
+    yield from _plain_sections(result, "Bindings", fact_tables.binding_rows, _observed)
+    yield from _plain_sections(result, "Kernels chosen at run time", fact_tables.kernel_rows, _observed)
     for shared, sides in side_groups(result, _observed):
-        rows = differences.library_rows(sides)
+        rows = fact_tables.library_rows(sides)
         header = ["", "package", *(side.name for side in sides), "content", "path"]
         differing, same = ([line(row) for row in rows if row.differs is differs] for differs in (True, False))
         yield from _section(f"Libraries{shared}, by SHA-256", [header, *differing], same, sides)
-    yield from _plain_sections(result, "Compilers and flags", differences.build_rows, _observed)
+    yield from _plain_sections(result, "Compilers and flags", fact_tables.build_rows, _observed)
     if not any(cell.process for cell in result.cells):
         yield from ("", "No libraries: no trial of this run finished.")
 
@@ -147,7 +147,7 @@ def op_lines(result: Result) -> Iterator[str]:
 
     for shared, sides in side_groups(result, lambda cell: cell.trace):
         rows = [["", *(text for side in sides for text in (side.name, "calls")), "change"]]
-        for row in differences.op_rows(sides):
+        for row in fact_tables.op_rows(sides):
             costs = (text for cost in row.values for text in figures(cost))
             rows.append([row.name, *costs, change(row) if len(sides) == 2 else ""])
         yield from (

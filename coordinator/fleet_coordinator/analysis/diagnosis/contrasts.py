@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fleet_coordinator.analysis.diagnosis import differences
-from fleet_coordinator.analysis.diagnosis.differences import Row
+from fleet_coordinator.analysis.diagnosis import fact_tables
+from fleet_coordinator.analysis.diagnosis.fact_tables import Row
 from fleet_coordinator.analysis.facts.libraries import title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.schema.evidence_pb2 import Library
@@ -44,24 +44,24 @@ def _library_text(library: Library | None) -> str | None:
 
 def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
     sides = baseline, candidate
-    kinds: dict[DifferenceKind, Callable[[Sequence[Side]], list[Row[str]]]] = {"setting": differences.setting_rows}
+    kinds: dict[DifferenceKind, Callable[[Sequence[Side]], list[Row[str]]]] = {"setting": fact_tables.setting_rows}
     if all(side.evidence.cell.HasField("recipe") for side in sides):
-        kinds |= {"package": differences.package_rows, "cpu": differences.cpu_rows, "host": differences.host_rows}
+        kinds |= {"package": fact_tables.package_rows, "cpu": fact_tables.cpu_rows, "host": fact_tables.host_rows}
     observed = all(side.evidence.process for side in sides)
     if not observed:
-        kinds |= {"variable": differences.asked_variable_rows, "threads": differences.asked_thread_rows}
+        kinds |= {"variable": fact_tables.asked_variable_rows, "threads": fact_tables.asked_thread_rows}
     else:
         kinds |= {
-            "variable": differences.variable_rows,
-            "threads": differences.thread_rows,
-            "gpu": differences.gpu_rows,
-            "binding": differences.binding_rows,
-            "kernel": differences.kernel_rows,
-            "configuration": differences.configuration_rows,
-            "build": differences.build_rows,
+            "variable": fact_tables.variable_rows,
+            "threads": fact_tables.thread_rows,
+            "gpu": fact_tables.gpu_rows,
+            "binding": fact_tables.binding_rows,
+            "kernel": fact_tables.kernel_rows,
+            "configuration": fact_tables.configuration_rows,
+            "build": fact_tables.build_rows,
         }
     for kind, rows_of in kinds.items():
         yield from (Difference(kind, row.name, row.values[0], row.values[1]) for row in rows_of(sides) if row.differs)
-    for row in differences.library_rows(sides) if observed else ():
+    for row in fact_tables.library_rows(sides) if observed else ():
         if row.differs:
             yield Difference("library", row.name, _library_text(row.values[0]), _library_text(row.values[1]))
