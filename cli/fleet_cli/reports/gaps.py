@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet_cli.reports.page import Block, Code, Flame, Paragraph, Section, Table, Text, code, filled
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import library_name

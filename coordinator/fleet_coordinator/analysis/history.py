@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference, find_differences
+from fleet_coordinator.analysis.diagnosis.differences import Difference, find_differences
 from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.statistics.comparisons import unpaired
 from fleet_coordinator.analysis.statistics.verdicts import Judgement

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.diagnosis.contrasts import DifferenceKind
+from fleet_coordinator.analysis.diagnosis.differences import DifferenceKind
 
 # A fact's kind and name.
 FactKey = tuple[DifferenceKind, str]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from secrets import token_hex
 
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.diff.collect_env import UNKNOWN, Dump, FactKey
 from fleet_coordinator.wording.names import listed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference
+from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.gpu import as_finding
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, largest

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from fleet_cli.render.diagnosis.stuck import stuck_lines
 from fleet_cli.render.searches.explanations import ends_of, sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.diagnosis import findings
-from fleet_coordinator.analysis.diagnosis.contrasts import Difference, DifferenceKind, find_differences
+from fleet_coordinator.analysis.diagnosis.differences import Difference, DifferenceKind, find_differences
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of

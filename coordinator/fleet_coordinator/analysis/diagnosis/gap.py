@@ -4,7 +4,7 @@ import math
 import re
 from functools import cached_property
 
-from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
+from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest
 from fleet_coordinator.analysis.hotspots.native import NativeProfiles, library_key

@@ -7,7 +7,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
+from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, outcome_of
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.analysis.statistics import stopping

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fleet_coordinator.analysis.diagnosis.contrasts import differing_keys
+from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.evidence.cells import CellEvidence

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleet_coordinator.analysis.diagnosis.contrasts import DifferenceKind
+from fleet_coordinator.analysis.diagnosis.differences import DifferenceKind
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name
