@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
-from fleet_coordinator.analysis.diagnosis.findings.finding import owned
+from fleet_coordinator.analysis.diagnosis.findings.describe import owned
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.gpus import gpu_hazards
 from fleet_coordinator.analysis.facts.libraries import file_name, providers

@@ -1,6 +1,6 @@
 """Threads are confined to fewer CPUs than they could use."""
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -31,7 +31,7 @@ def find(gap: Gap) -> Finding | None:
         "affinity",
         f"{gap.slow.name} confines {units.counted(threads, 'busy thread')} to {'CPUs' if len(cpus) > 1 else 'CPU'} "
         f"{cpu_list(cpus)}; {gap.fast.name} has {len(fast.threads)} on {cpu_list(fast.cpus)}",
-        [*words.contention_costs(gap), words.busy_cpus(gap), *words.variable_contrasts(gap, variables)],
+        [*describe.contention_costs(gap), describe.busy_cpus(gap), *describe.variable_contrasts(gap, variables)],
         remedy,
         max(gap.contention, gap.lost_parallelism if gap.hotspots else 0),
         suspects=[("threads", "affinity")],

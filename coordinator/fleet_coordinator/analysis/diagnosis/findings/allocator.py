@@ -2,8 +2,8 @@
 
 import re
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import NOTABLE_SHARE, Finding, Suspects
+from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_swaps, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import components, providers
@@ -37,13 +37,13 @@ def find(gap: Gap) -> Finding | None:
     faults, calls = gap.system("page faults"), gap.native.share(_is_allocating)
     variables, allocators = gap.changed_variables(_TUNING), [_allocator(side) for side in gap.sides]
     pages = [f"{side.facts.page_bytes >> 10} KiB, huge pages {side.facts.transparent_huge_pages}" for side in gap.sides]
-    evidence = words.system_costs(gap, "page faults")
-    if faults > NOTABLE_SHARE:
+    evidence = describe.system_costs(gap, "page faults")
+    if faults > describe.NOTABLE_SHARE:
         counts = (units.count(side.load.faults_a_second * side.seconds) for side in gap.sides)
-        evidence.append(words.contrast(gap, "page faults a call", *counts))
-    if calls > NOTABLE_SHARE:
-        evidence.append(words.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls))
-    evidence += words.variable_contrasts(gap, variables)
+        evidence.append(describe.contrast(gap, "page faults a call", *counts))
+    if calls > describe.NOTABLE_SHARE:
+        evidence.append(describe.cost(gap, "allocating and freeing", *gap.native.seconds(_is_allocating), calls))
+    evidence += describe.variable_contrasts(gap, variables)
     doing = "faulting in fresh pages" if faults >= calls else "allocating and freeing memory"
     can_tune_glibc = faults >= calls and allocators[1] == "glibc"
     remedy = Remedy({"env": _KEEP_MEMORY} if can_tune_glibc else {"preload": ["conda:jemalloc#libjemalloc.so"]})

@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
@@ -76,9 +76,9 @@ def find(gap: Gap) -> Finding | None:
     else:
         return None
     evidence = [
-        words.cost(gap, "BLAS", *gap.native.seconds(is_blas), gap.native.share(is_blas)),
-        words.contrast(gap, "hottest symbol", fast.name, slow.name),
-        *words.variable_contrasts(gap, variables),
+        describe.cost(gap, "BLAS", *gap.native.seconds(is_blas), gap.native.share(is_blas)),
+        describe.contrast(gap, "hottest symbol", fast.name, slow.name),
+        *describe.variable_contrasts(gap, variables),
     ]
     remedy = remedy or Remedy(advice=f"try a newer build of {title(slow_blas, version=False)}, or another BLAS")
     library = library_name(slow.library.path)
@@ -100,7 +100,7 @@ def _find_own_loops(gap: Gap, blas: Component) -> Finding | None:
     return Finding(
         "blas",
         f"{gap.slow.name} multiplies in {loop.symbol}, where {gap.fast.name} calls {title(blas)}",
-        [words.hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]],
+        [describe.hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]],
         same_package(gap, loop.library.package)
         or same_params(gap)
         or Remedy(advice="BLAS takes only contiguous operands of float32, float64 and their complex types"),

@@ -1,7 +1,8 @@
 """Something is called far more often, and the calls themselves are no slower."""
 
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_clause, remedy_for, suspect_package
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contrast, hotspot_cost
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level
 from fleet_coordinator.analysis.hotspots.ops import op_costs
@@ -42,7 +43,7 @@ def find(gap: Gap) -> Finding | None:
     first, package = hotspots[0], suspect_package(gap)
     fast, slow = (units.count(cost.calls or 0) for cost in (first.fast, first.slow))
     all_calls = (units.count(sum(counts)) for counts in _counts(gap, first.level))
-    totals = contrast(gap, "all ops" if first.level == "op" else "all Python calls", *all_calls)
+    totals = describe.contrast(gap, "all ops" if first.level == "op" else "all Python calls", *all_calls)
     is_cut = first.level == "op" and gap.slow.evidence.trace and gap.slow.evidence.trace.cut_short
     slow = f"at least {slow}" if is_cut else slow
     instead = f"{fast} times" if first.fast.calls else "never"
@@ -51,7 +52,7 @@ def find(gap: Gap) -> Finding | None:
         "call-explosion",
         f"{gap.slow.name} calls {first.name} {slow} times in each call, and {gap.fast.name} "
         f"{instead}{package_clause(gap, package)}",
-        [*(hotspot_cost(gap, hotspot) for hotspot in hotspots[:3]), totals],
+        [*(describe.hotspot_cost(gap, hotspot) for hotspot in hotspots[:3]), totals],
         remedy_for(gap, package, f"batch the calls of {first.name}, or keep their result"),
         sum(hotspot.share for hotspot in hotspots),
         SYMPTOM,

@@ -1,7 +1,7 @@
 """The fallback when no mechanism fits: names the slow code and its package, and says whether that package differs."""
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
-from fleet_coordinator.analysis.diagnosis.findings.finding import NOTABLE_SHARE, Finding
+from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_package, same_params
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Hotspot
@@ -80,18 +80,20 @@ def find(gap: Gap) -> Finding | None:
     elif place.level == "python":
         summary += ", in your own files"
 
-    tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > NOTABLE_SHARE]
-    evidence = [words.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]
+    tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > describe.NOTABLE_SHARE]
+    evidence = [describe.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]
     if place.slow.calls and place.fast.calls and place.slow.calls != place.fast.calls:
-        evidence.append(words.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls)))
+        evidence.append(
+            describe.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls))
+        )
     for state, text in _WAIT_LABELS.items():
         fast, slow = (asleep(side).get(state, 0) for side in gap.sides)
         if slow - fast > SUPPORT * gap.seconds:
-            evidence.append(words.cost(gap, text, fast, slow, (slow - fast) / gap.seconds))
+            evidence.append(describe.cost(gap, text, fast, slow, (slow - fast) / gap.seconds))
 
     remedy = same_package(gap, package)
     if gap.lost_parallelism >= SUPPORT:
-        evidence.append(words.busy_cpus(gap))
+        evidence.append(describe.busy_cpus(gap))
         if gap.fast.settings.get("threads") != gap.slow.settings.get("threads"):
             remedy = Remedy({"threads": gap.fast.settings.get("threads", len(gap.fast.load.threads))})
     remedy = remedy or same_params(gap) or Remedy(advice="`fleet explain` finds which of the differences matters")

@@ -1,6 +1,7 @@
 """The same code is slower because its operands are subnormal, which many CPUs handle in microcode."""
 
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, hotspot_cost
+from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_params
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.cpus import cpu_name
@@ -46,7 +47,7 @@ def find(gap: Gap) -> Finding | None:
         "denormals",
         f"{gap.slow.name} computes with subnormal numbers, and {gap.fast.name} {other}",
         [
-            *(hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]),
+            *(describe.hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]),
             f"the same code takes {units.factor(first.slow.seconds / first.fast.seconds)} times as long, "
             "with the CPU's flag for a subnormal operand set",
         ],

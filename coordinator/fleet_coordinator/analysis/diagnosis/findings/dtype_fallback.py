@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_package, same_params, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -69,10 +69,10 @@ def find(gap: Gap) -> Finding | None:
     if not hotspots:
         return _math_mode(gap)
     first, lacked = hotspots[0], _missing_feature(gap.slow, dtype)
-    evidence = [words.hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]]
+    evidence = [describe.hotspot_cost(gap, hotspot) for hotspot in hotspots[:2]]
     if first.fast.kernels != first.slow.kernels:
         kernels = (", ".join(cost.kernels) or "none" for cost in (first.fast, first.slow))
-        evidence.append(words.contrast(gap, "its oneDNN kernel", *kernels))
+        evidence.append(describe.contrast(gap, "its oneDNN kernel", *kernels))
     if lacked:
         evidence.append(f"{cpu_name(gap.slow.facts)} lacks {lacked}")
     return Finding(
@@ -95,7 +95,7 @@ def _math_mode(gap: Gap) -> Finding | None:
     return Finding(
         "dtype-fallback",
         f"oneDNN computes in another precision in {gap.slow.name}, under {variables[0]}",
-        [words.hotspot_cost(gap, ops[0]), *words.variable_contrasts(gap, variables)],
+        [describe.hotspot_cost(gap, ops[0]), *describe.variable_contrasts(gap, variables)],
         same_variables(gap, variables),
         sum(op.share for op in ops),
     )

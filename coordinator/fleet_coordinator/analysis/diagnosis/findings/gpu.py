@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
@@ -38,9 +38,9 @@ def _tied(gap: Gap, suspicion: Suspicion) -> Finding:
     libraries = _changed_libraries(gap, suspicion.libraries)
     settings = [(key, *gap.configured(key)) for key in _SETTINGS if suspicion.libraries]
     evidence = [
-        *words.variable_contrasts(gap, variables),
-        *(words.contrast(gap, file_name(slow.path), _release(fast), _release(slow)) for fast, slow in libraries),
-        *(words.contrast(gap, *setting) for setting in settings if "" != setting[1] != setting[2] != ""),
+        *describe.variable_contrasts(gap, variables),
+        *(describe.contrast(gap, file_name(slow.path), _release(fast), _release(slow)) for fast, slow in libraries),
+        *(describe.contrast(gap, *setting) for setting in settings if "" != setting[1] != setting[2] != ""),
     ]
     summary = found.summary
     if variables:

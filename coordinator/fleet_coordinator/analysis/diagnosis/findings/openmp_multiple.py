@@ -1,6 +1,7 @@
 """Libraries are bound to different OpenMP runtimes, whose idle threads spin on the CPUs that the others need."""
 
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contention_costs, contrast, owned
+from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name, providers
@@ -29,15 +30,15 @@ def find(gap: Gap) -> Finding | None:
     runtimes = [gap.slow.library(path) for path in after]
     return Finding(
         "openmp-multiple",
-        f"{gap.slow.name} runs {len(after)} OpenMP runtimes, {' and '.join(map(owned, runtimes))}, whose threads "
-        f"compete for the CPUs; {gap.fast.name} runs {pools[0] or 'none'}",
+        f"{gap.slow.name} runs {len(after)} OpenMP runtimes, {' and '.join(map(describe.owned, runtimes))}, "
+        f"whose threads compete for the CPUs; {gap.fast.name} runs {pools[0] or 'none'}",
         [
-            *contention_costs(gap),
+            *describe.contention_costs(gap),
             *(
-                f"bound to {owned(runtime)}: {listed([file_name(path) for path in after[runtime.path]], 2)}"
+                f"bound to {describe.owned(runtime)}: {listed([file_name(path) for path in after[runtime.path]], 2)}"
                 for runtime in runtimes
             ),
-            contrast(gap, "busy threads", len(gap.fast.load.threads), len(gap.slow.load.threads)),
+            describe.contrast(gap, "busy threads", len(gap.fast.load.threads), len(gap.slow.load.threads)),
         ],
         Remedy(
             {"env": {"OMP_WAIT_POLICY": "PASSIVE"}},

@@ -1,6 +1,6 @@
 """The time goes to waiting in OpenMP, and the slow side has another runtime or another wait policy."""
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, library_of, same_swaps, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -31,14 +31,14 @@ def find(gap: Gap) -> Finding | None:
     if fast.sha256 != slow.sha256 and any(time.library.sha256 == fast.sha256 for time in gap.native.slow):
         return None  # The slow side runs both runtimes, which is the case for `openmp_multiple`.
     variables = gap.changed_variables(_WAITING)
-    evidence = [*words.contention_costs(gap), *words.variable_contrasts(gap, variables)]
+    evidence = [*describe.contention_costs(gap), *describe.variable_contrasts(gap, variables)]
     callers = providers(gap.slow.process, "openmp").get(slow.path, [])
     caller = file_name(max(callers, key=lambda path: gap.slow.library(path).size, default="the workload"))
     suspects: Suspects = [("library", library_name(slow.path)), ("binding", "openmp")]
     builds = (
         f"{title(library.identity)} in {file_name(library.path)} ({library.sha256[:8]})" for library in (fast, slow)
     )
-    runtimes = words.contrast(gap, "runtime", *builds)
+    runtimes = describe.contrast(gap, "runtime", *builds)
 
     runtime = title(slow.identity, version=False)
     other_kind = fast.identity.implementation != slow.identity.implementation

@@ -2,7 +2,8 @@
 
 import math
 
-from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, contention_costs, contrast
+from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.side import Side
@@ -41,7 +42,7 @@ def find(gap: Gap) -> Finding | None:
         "oversubscription",
         f"{slow.name} keeps {units.counted(threads, 'thread')} busy on {'a quota of ' if has_quota else ''}"
         f"{_cpus_text(slow)}; {fast.name} has {len(fast.load.threads)} on {_cpus_text(fast)}",
-        [*contention_costs(gap), contrast(gap, "context switches a call", *switches)],
+        [*describe.contention_costs(gap), describe.contrast(gap, "context switches a call", *switches)],
         fewer_threads if threads > 1 else Remedy(advice="raise the quota"),
         gap.contention,
         DIRECT if asked_too_many else SYMPTOM,

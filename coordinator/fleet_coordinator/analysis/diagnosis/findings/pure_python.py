@@ -1,6 +1,6 @@
 """The interpreter does what compiled code does on the fast side."""
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_clause, remedy_for, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, package_of, same_variables
@@ -56,11 +56,11 @@ def find(gap: Gap) -> Finding | None:
         return None
     (library, is_absent), share = found, gap.native.share(_is_interpreter)
     evidence = [
-        words.cost(gap, "the interpreter", *gap.native.seconds(_is_interpreter), share),
-        *(words.hotspot_cost(gap, hotspot) for hotspot in gap.at("python")[:1]),
-        *words.variable_contrasts(gap, variables),
+        describe.cost(gap, "the interpreter", *gap.native.seconds(_is_interpreter), share),
+        *(describe.hotspot_cost(gap, hotspot) for hotspot in gap.at("python")[:1]),
+        *describe.variable_contrasts(gap, variables),
     ]
-    work = "generated code" if library.path == GENERATED else words.owned(library)
+    work = "generated code" if library.path == GENERATED else describe.owned(library)
     remedy = same_variables(gap, variables)
     if library.package in gap.fast.packages.keys() - gap.slow.packages.keys():
         evidence.append(f"{gap.slow.name} has no {library.package}")

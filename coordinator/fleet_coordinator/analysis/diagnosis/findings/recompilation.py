@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import remedy_for, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import same_variables
@@ -25,18 +25,18 @@ def find(gap: Gap) -> Finding | None:
         return _find_in_onednn(gap)
     # Of compilers whose shares agree to a tenth, prefer a known one to one that was guessed from a function's name.
     name = max(sorted(shares), key=lambda name: (round(shares[name], 1), name in KNOWN))
-    evidence = [words.cost(gap, "compiling", *gap.python.seconds(lambda f: compilers.get(f) == name), shares[name])]
+    evidence = [describe.cost(gap, "compiling", *gap.python.seconds(lambda f: compilers.get(f) == name), shares[name])]
     entries = [next((f for f in stack if compilers[f] == name), None) for stack in gap.python.slow.seconds]
     entry = max(filter(None, entries), key=entries.count)
     if gap.python.slow.calls and gap.python.fast.calls:
         calls = (units.count(stacks.calls.get(entry, 0)) for stacks in (gap.python.fast, gap.python.slow))
-        evidence.append(words.contrast(gap, f"calls of {entry}", *calls))
+        evidence.append(describe.contrast(gap, f"calls of {entry}", *calls))
     variables = gap.changed_variables(_CACHING)
     advice = "compile once outside the call, and keep the shapes, types and static arguments the same"
     return Finding(
         "recompilation",
         f"{name} keeps compiling in the warm calls of {gap.slow.name}",
-        [*evidence, *words.variable_contrasts(gap, variables)],
+        [*evidence, *describe.variable_contrasts(gap, variables)],
         same_variables(gap, variables) or remedy_for(gap, suspect_package(gap), advice),
         shares[name],
     )
@@ -45,12 +45,12 @@ def find(gap: Gap) -> Finding | None:
 def _find_in_onednn(gap: Gap) -> Finding | None:
     """Return the finding that oneDNN keeps generating kernels, as it does whenever its cache lacks one."""
     share, variables = gap.native.share(_is_generating), gap.changed_variables(_CACHING)
-    cost = words.cost(gap, "generating code", *gap.native.seconds(_is_generating), share)
+    cost = describe.cost(gap, "generating code", *gap.native.seconds(_is_generating), share)
     advice = "use fewer shapes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY"
     return Finding(
         "recompilation",
         f"oneDNN keeps generating kernels in the warm calls of {gap.slow.name}",
-        [cost, *words.variable_contrasts(gap, variables)],
+        [cost, *describe.variable_contrasts(gap, variables)],
         same_variables(gap, variables) or remedy_for(gap, "", advice),
         share,
     )

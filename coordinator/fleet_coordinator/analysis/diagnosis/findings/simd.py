@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.blas import is_blas
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_package, same_variables
@@ -49,7 +49,7 @@ def _in_names(gap: Gap) -> Iterator[Sign]:
         ]
         if lower:
             (first, fast, slow), share = lower[0], sum(hotspot.share for hotspot, _, _ in lower)
-            yield Sign(share, first.package, fast, slow, [words.hotspot_cost(gap, each) for each, _, _ in lower[:2]])
+            yield Sign(share, first.package, fast, slow, [describe.hotspot_cost(gap, each) for each, _, _ in lower[:2]])
 
 
 def _share_outside_blas(gap: Gap, package: str) -> float:
@@ -62,7 +62,7 @@ def _in_dispatch(gap: Gap) -> Iterator[Sign]:
         fast, slow = (max(map(instruction_set, text.split()), default=(0, "")) for text in gap.configured(key))
         if fast[0] > slow[0] > 0:
             share = _share_outside_blas(gap, package)
-            hot = [words.hotspot_cost(gap, hotspot) for hotspot in gap.at("native") if hotspot.package == package]
+            hot = [describe.hotspot_cost(gap, hotspot) for hotspot in gap.at("native") if hotspot.package == package]
             yield Sign(share, package, fast[1], slow[1], hot[:2])
 
 
@@ -79,8 +79,8 @@ def _in_flags(gap: Gap) -> Iterator[Sign]:
         if twin and twin.flags and library.flags:
             fast, slow = _enabled_by(twin.flags), _enabled_by(library.flags)
             if fast[0] > max(_SSE_RANK, slow[0]):
-                flags = words.contrast(gap, f"flags of {words.owned(library)}", twin.flags, library.flags)
-                evidence = [words.library_cost(gap, library, share), flags]
+                flags = describe.contrast(gap, f"flags of {describe.owned(library)}", twin.flags, library.flags)
+                evidence = [describe.library_cost(gap, library, share), flags]
                 yield Sign(share, library.package, fast[1], slow[1] or "baseline", evidence)
 
 
@@ -107,9 +107,9 @@ def _in_instructions(gap: Gap) -> Iterator[Sign]:
     if narrower:
         first, bits, before, after = narrower[0]
         width = "SVE" if bits == SCALABLE_VECTOR_BITS else f"{bits}-bit"
-        parts = words.contrast(gap, f"its time in {width} vector instructions", f"{before:.0%}", f"{after:.0%}")
+        parts = describe.contrast(gap, f"its time in {width} vector instructions", f"{before:.0%}", f"{after:.0%}")
         share = sum(hotspot.share for hotspot, *_ in narrower)
-        evidence = [words.hotspot_cost(gap, first), parts]
+        evidence = [describe.hotspot_cost(gap, first), parts]
         yield Sign(share, first.package, f"{width} vector", "scalar or narrower", evidence)
 
 
@@ -131,7 +131,7 @@ def find(gap: Gap) -> Finding | None:
     return Finding(
         "simd",
         f"{package or 'the workload'} runs {slow} code in {gap.slow.name}, and {fast} code in {gap.fast.name}",
-        [*evidence, *words.variable_contrasts(gap, variables)],
+        [*evidence, *describe.variable_contrasts(gap, variables)],
         same_variables(gap, variables) or (not lacking and same_package(gap, package)) or Remedy(advice=advice),
         share,
         DIRECT if variables or lacking else SYMPTOM,

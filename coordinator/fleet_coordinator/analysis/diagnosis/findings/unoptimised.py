@@ -2,7 +2,7 @@
 
 import re
 
-from fleet_coordinator.analysis.diagnosis.findings import finding as words
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, same_package, same_swaps
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -47,8 +47,8 @@ def find(gap: Gap) -> Finding | None:
     library, _, (reason, strength) = found[0]
     return Finding(
         "unoptimised",
-        f"{words.owned(library)} is less optimised in {gap.slow.name}: {reason}",
-        [words.library_cost(gap, each, share) for each, share, _ in found[:3]],
+        f"{describe.owned(library)} is less optimised in {gap.slow.name}: {reason}",
+        [describe.library_cost(gap, each, share) for each, share, _ in found[:3]],
         same_swaps(gap)
         or same_package(gap, library.package) + Remedy(advice="or build it again as a release, with -O2 or -O3"),
         sum(share for _, share, _ in found),
