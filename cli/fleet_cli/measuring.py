@@ -8,7 +8,7 @@ from fleet_cli import exits
 from fleet_cli.outputs import print_result
 from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
-from fleet_cli.render.results.readings import run_lines
+from fleet_cli.render.results.runs import run_lines
 from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.analysis.gating import decide

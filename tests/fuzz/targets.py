@@ -14,7 +14,7 @@ from fleet_agent.probe.process import mapped_code
 from fleet_cli.render.diagnosis.diffs import diff_document, diff_lines
 from fleet_cli.render.documents.encoding import document_text
 from fleet_cli.render.documents.run import run_document
-from fleet_cli.render.results.readings import run_lines
+from fleet_cli.render.results.runs import run_lines
 from fleet_cli.reports.markdown import as_markdown
 from fleet_cli.reports.runs import run_page
 from fleet_coordinator.analysis.facts import cpus

@@ -73,7 +73,7 @@ def run(
         from dataclasses import replace
 
         from fleet_cli.measuring import explain, measure, report
-        from fleet_cli.render.results.readings import run_lines
+        from fleet_cli.render.results.runs import run_lines
         from fleet_coordinator.runs.runner import prepare_run
 
         measured, interrupted = measure(store, prepare_run(spec, secrets))

@@ -36,7 +36,7 @@ def show(
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.documents.run import run_document
     from fleet_cli.render.results import sides
-    from fleet_cli.render.results.readings import run_lines
+    from fleet_cli.render.results.runs import run_lines
     from fleet_cli.render.text import print_lines
     from fleet_coordinator.catalogue.loading import load_analysed
     from fleet_coordinator.store.store import open_store
