@@ -38,7 +38,7 @@ CHANNEL_OPTIONS = (
 # A coordinator pings at least this often, so a bridge can treat a much longer silence as a broken link.
 PING_SECONDS = 20
 
-# However slow a call is, it is sampled or traced for no longer than this.
+# A profiler samples or traces a workload for at most this long, even if one call takes longer.
 LONGEST_SAMPLING_SECONDS = 60
 
 # Stands for a library's path in a sample that shows only that the Python interpreter was running.

@@ -6,12 +6,12 @@ import glob
 import itertools
 import os
 import shutil
-import subprocess
 import sys
 from typing import Iterator
 
 from fleet_agent.environments.inherited import inherited_packages, packages_identity
 from fleet_agent.host.logins import Login
+from fleet_agent.processes.trees import output_of
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import FoundPython, PythonQuery
 from fleet_proto.schema.evidence_pb2 import Interpreter
@@ -117,18 +117,11 @@ def _candidates(pattern: str, login: Login) -> Iterator[str]:
 
 def describe(path: str, variables: dict[str, str]) -> Interpreter | None:
     """Runs an interpreter to identify it. Returns None unless it is a working CPython 3.6 or later."""
+    output = output_of([path, "-I", "-B", "-c", _DESCRIBE], timeout=60, variables=variables)
     try:
-        answer = subprocess.run(
-            [path, "-I", "-B", "-c", _DESCRIBE],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=60,
-            check=True,
-        )
-        implementation, version, abi, real = os.fsdecode(answer.stdout).splitlines()[-4:]
+        implementation, version, abi, real = output.splitlines()[-4:]
         return _interpreter(real, version, abi) if implementation == "cpython" else None
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except (OSError, ValueError):
         return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-# Version 1 says "no limit" with a huge number.
+# cgroup v1 says "no limit" with a huge number.
 _UNLIMITED = 1 << 60
 
 

@@ -19,7 +19,8 @@ from fleet_proto.schema.evidence_pb2 import HostFacts
 _CPUS = "/sys/devices/system/cpu"
 
 
-def _read(path: str) -> str:
+def read_text(path: str) -> str:
+    """Returns the stripped text of a system file, or "" if it cannot be read."""
     try:
         with open(path, errors="replace") as file:
             return file.read().strip()
@@ -28,7 +29,7 @@ def _read(path: str) -> str:
 
 
 def boot_id() -> str:
-    return _read("/proc/sys/kernel/random/boot_id")
+    return read_text("/proc/sys/kernel/random/boot_id")
 
 
 def parse_fields(text: str) -> dict[str, str]:
@@ -45,7 +46,7 @@ def _cpuinfo() -> dict[str, str]:
     if sys.platform == "darwin":
         name = subprocess.run(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True)
         return {"model name": name.stdout.strip()}
-    return parse_fields(_read("/proc/cpuinfo"))
+    return parse_fields(read_text("/proc/cpuinfo"))
 
 
 def _libc() -> tuple[str, str]:
@@ -68,7 +69,7 @@ def _macos_version() -> str:
 
 
 def _distribution() -> str:
-    found = re.search(r'^PRETTY_NAME="?([^"\n]*)', _read("/etc/os-release"), re.MULTILINE)
+    found = re.search(r'^PRETTY_NAME="?([^"\n]*)', read_text("/etc/os-release"), re.MULTILINE)
     return found.group(1) if found else ""
 
 
@@ -82,7 +83,7 @@ def free_bytes(folder: Path) -> int:
 
 def _meminfo(key: str) -> int:
     """Returns a value of /proc/meminfo: a size in bytes, or a plain count."""
-    number, _, unit = parse_fields(_read("/proc/meminfo")).get(key, "0").partition(" ")
+    number, _, unit = parse_fields(read_text("/proc/meminfo")).get(key, "0").partition(" ")
     return int(number) * (1024 if unit else 1)
 
 
@@ -95,8 +96,8 @@ def available_memory() -> int:
 def _topology() -> tuple[int, int]:
     """Returns the numbers of physical cores and of sockets."""
     folders = glob.glob(f"{_CPUS}/cpu[0-9]*/topology")
-    cores = {_read(f"{folder}/thread_siblings_list") for folder in folders}
-    return len(cores), len({_read(f"{folder}/physical_package_id") for folder in folders})
+    cores = {read_text(f"{folder}/thread_siblings_list") for folder in folders}
+    return len(cores), len({read_text(f"{folder}/physical_package_id") for folder in folders})
 
 
 def _is_emulated(arch: str, cpuinfo: dict[str, str]) -> bool:
@@ -105,7 +106,7 @@ def _is_emulated(arch: str, cpuinfo: dict[str, str]) -> bool:
     with contextlib.suppress(OSError):
         emulator = os.path.basename(os.readlink(f"/proc/self/task/{os.getpid()}/exe"))
     return (
-        _read("/proc/sys/kernel/arch") not in ("", arch)
+        read_text("/proc/sys/kernel/arch") not in ("", arch)
         or emulator.startswith(("qemu-", "rosetta"))
         or "QEMU TCG" in cpuinfo.get("model name", "")
     )
@@ -115,9 +116,9 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
     system, cpuinfo, limits = os.uname(), _cpuinfo(), cgroups.limits()
     libc, libc_version = _libc()
     cores, sockets = _topology()
-    huge_pages = re.search(r"\[(\w+)\]", _read("/sys/kernel/mm/transparent_hugepage/enabled"))
+    huge_pages = re.search(r"\[(\w+)\]", read_text("/sys/kernel/mm/transparent_hugepage/enabled"))
     nodes = sorted(glob.glob("/sys/devices/system/node/node[0-9]*"), key=lambda path: (len(path), path))
-    status = parse_fields(_read("/proc/self/status"))
+    status = parse_fields(read_text("/proc/self/status"))
     return HostFacts(
         hostname=system.nodename,
         boot_id=boot_id(),
@@ -131,18 +132,18 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
         cpu_count=os.cpu_count() or 0,
         usable_cpus=login.cpus,
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        vendor=_read("/sys/class/dmi/id/sys_vendor"),
+        vendor=read_text("/sys/class/dmi/id/sys_vendor"),
         cores=cores,
         sockets=sockets,
-        numa_nodes=[_read(f"{node}/cpulist") for node in nodes],
+        numa_nodes=[read_text(f"{node}/cpulist") for node in nodes],
         cgroup_cpus=limits.cpus,
         cgroup_memory_bytes=limits.memory_bytes,
         page_bytes=os.sysconf("SC_PAGE_SIZE"),
         transparent_huge_pages=huge_pages.group(1) if huge_pages else "",
         reserved_huge_page_bytes=_meminfo("HugePages_Total") * _meminfo("Hugepagesize"),
-        governors=sorted({_read(path) for path in glob.glob(f"{_CPUS}/cpu[0-9]*/cpufreq/scaling_governor")} - {""}),
+        governors=sorted({read_text(path) for path in glob.glob(f"{_CPUS}/cpu[0-9]*/cpufreq/scaling_governor")} - {""}),
         process_flags={key: value for key, value in status.items() if key.startswith(("Seccomp", "Speculation"))},
-        mitigations={os.path.basename(path): _read(path) for path in glob.glob(f"{_CPUS}/vulnerabilities/*")},
+        mitigations={os.path.basename(path): read_text(path) for path in glob.glob(f"{_CPUS}/vulnerabilities/*")},
         emulated=_is_emulated(system.machine, cpuinfo),
         load=os.getloadavg()[0],
         free_bytes=free_bytes(folder),

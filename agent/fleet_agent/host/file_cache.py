@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import shutil
 from pathlib import Path
 from typing import IO, AsyncIterator, Iterable, Iterator
 
@@ -80,13 +79,8 @@ def take(folders: Folders, run: str, path: str) -> File:
             f"cannot read {path} on this host: {error.strerror}", "a path after `host:` is the host's"
         ) from None
     reservations.reserve(folders, Needs(run=run, files=[sha256]))
-    if find_missing(folders, [sha256]):
-        with _partial(folders) as (file, partial), open(path, "rb") as source:
-            shutil.copyfileobj(source, file)
-            file.flush()
-            if sha256_of(partial) != sha256:
-                raise FleetError(f"{path} changed while it was read", "run again when its build has finished")
-            _keep(folders, file, partial, sha256)
+    if find_missing(folders, [sha256]) and store(folders, run, _blocks(path)).sha256 != sha256:
+        raise FleetError(f"{path} changed while it was read", "run again when its build has finished")
     return File(path=os.path.basename(path), sha256=sha256, size=cached(folders, sha256).stat().st_size)
 
 
@@ -106,14 +100,16 @@ def chunks_of(folders: Folders, sha256: str) -> Iterator[FileChunk]:
     path = cached(folders, sha256)
     # The first release cached files in the machine's folder, where `fleet resume` may find the only copy of a trace.
     earlier = folders.machine / "files" / path.name
-    with (earlier if earlier.exists() else path).open("rb") as file:
-        for data in iter(lambda: file.read(CHUNK_BYTES), b""):
-            yield FileChunk(data=data)
+    return (FileChunk(data=block) for block in _blocks(earlier if earlier.exists() else path))
 
 
 def sha256_of(path: str | Path) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            digest.update(block)
+    for block in _blocks(path):
+        digest.update(block)
     return digest.hexdigest()
+
+
+def _blocks(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")

@@ -8,7 +8,6 @@ import hashlib
 import os
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_agent.host.facts import platform_name
@@ -16,12 +15,30 @@ from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
 
 
-@dataclass(frozen=True)
 class Folders:
-    # ROOT/MACHINE/agents/VERSION, from which the other folders follow.
-    agent: Path
-    # The uv executable.
-    uv: Path
+    def __init__(self, agent: Path, uv: Path) -> None:
+        """`agent` is the agent's own folder, ROOT/MACHINE/agents/VERSION, and `uv` is the uv executable."""
+        self.agent = agent
+        self.uv = uv
+        # py-spy lies beside uv, both in an agent's bundle and in an installation of fleet.
+        self.py_spy = uv.with_name("py-spy")
+
+        self.machine = agent.parent.parent
+        # Each cell's compile cache. These are not shared, since compiled code suits only this CPU and GPU.
+        self.caches = self.machine / "caches"
+        # Each run's reservation, spooled events and working folders.
+        self.runs = self.machine / "runs"
+
+        self.shared = self.machine.with_name(SHARED_FOLDER)
+        self.leases = self.shared / "leases"
+        self.files = self.shared / "files"
+        # Links to cached wheels under their proper file names, which installers need.
+        self.wheels = self.shared / "wheels"
+        self.environments = self.shared / "envs"
+        # The interpreters that fleet has shipped.
+        self.pythons = self.shared / "pythons"
+        # Each platform has its own uv cache, since uv also caches facts about interpreters.
+        self.uv_cache = self.shared / "uv" / f"platform-{platform_key()}"
 
     @classmethod
     def create(cls, agent: Path, uv: Path) -> Folders:
@@ -32,56 +49,6 @@ class Folders:
     def make(self) -> None:
         for folder in (self.files, self.wheels, self.environments, self.leases, self.caches, self.runs):
             folder.mkdir(parents=True, exist_ok=True)
-
-    @property
-    def py_spy(self) -> Path:
-        """The py-spy executable. It lies beside uv, both in an agent's bundle and in an installation of fleet."""
-        return self.uv.with_name("py-spy")
-
-    @property
-    def machine(self) -> Path:
-        return self.agent.parent.parent
-
-    @property
-    def shared(self) -> Path:
-        return self.machine.with_name(SHARED_FOLDER)
-
-    @property
-    def leases(self) -> Path:
-        return self.shared / "leases"
-
-    @property
-    def files(self) -> Path:
-        return self.shared / "files"
-
-    @property
-    def wheels(self) -> Path:
-        """Holds links to cached wheels under their proper file names, which installers need."""
-        return self.shared / "wheels"
-
-    @property
-    def environments(self) -> Path:
-        return self.shared / "envs"
-
-    @property
-    def pythons(self) -> Path:
-        """Holds the interpreters that fleet has shipped."""
-        return self.shared / "pythons"
-
-    @property
-    def uv_cache(self) -> Path:
-        """uv's cache. Each platform has its own, since uv also caches facts about interpreters."""
-        return self.shared / "uv" / f"platform-{platform_key()}"
-
-    @property
-    def caches(self) -> Path:
-        """Holds each cell's compile cache. It is not shared, since compiled code suits only this CPU and GPU."""
-        return self.machine / "caches"
-
-    @property
-    def runs(self) -> Path:
-        """Holds each run's reservation, spooled events and working folders."""
-        return self.machine / "runs"
 
     def run(self, run: str) -> Path:
         return self.runs / plain_name(run)

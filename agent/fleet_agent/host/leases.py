@@ -20,6 +20,7 @@ import threading
 import time
 from pathlib import Path
 
+from fleet_agent.host.facts import boot_id, read_text
 from fleet_proto.errors import DISK_FULL_ERRNOS
 from fleet_proto.flocks import flock
 from fleet_proto.machine_folder import LEASE_MINUTES
@@ -47,7 +48,7 @@ class Lease:
                 break
             os.close(descriptor)
         self._descriptor = descriptor
-        _renewer().paths.add(self.path)
+        _held().add(self.path)
 
     @property
     def is_lost(self) -> bool:
@@ -56,7 +57,7 @@ class Lease:
 
     def release(self) -> None:
         if self._descriptor is not None:
-            _renewer().paths.discard(self.path)
+            _held().discard(self.path)
             # Close before removing, since NFS keeps a removed file under another name for as long as it is open.
             os.close(self._descriptor)
             self._descriptor = None
@@ -142,46 +143,35 @@ def _exists(pid: int) -> bool:
     return True
 
 
-def _digest(*files: str, start: str) -> str:
-    digest = hashlib.sha256(os.fsencode(start))
-    for file in files:
-        with contextlib.suppress(OSError):
-            digest.update(Path(file).read_bytes())
-    return digest.hexdigest()[:8]
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
 
 
 @functools.lru_cache(maxsize=None)
 def _machine() -> str:
-    return _digest("/etc/machine-id", start=os.uname().nodename)
+    return _short_hash(os.uname().nodename + read_text("/etc/machine-id"))
 
 
 @functools.lru_cache(maxsize=None)
 def _pid_space() -> str:
     """Returns an id that two processes share only if they see the same PIDs: same machine, boot and namespace."""
-    return _digest("/proc/sys/kernel/random/boot_id", start=_machine() + _pid_namespace())
-
-
-def _pid_namespace() -> str:
+    namespace = ""
     with contextlib.suppress(OSError):
-        return os.readlink("/proc/self/ns/pid")
-    return ""
-
-
-class _Renewer:
-    """Touches the held leases from a thread, since a slow file server can block the event loop for long."""
-
-    def __init__(self) -> None:
-        self.paths: set[Path] = set()
-        threading.Thread(target=self._renew, daemon=True).start()
-
-    def _renew(self) -> None:
-        while True:
-            time.sleep(_RENEWAL_SECONDS)
-            for path in self.paths.copy():
-                with contextlib.suppress(OSError):
-                    os.utime(path)
+        namespace = os.readlink("/proc/self/ns/pid")
+    return _short_hash(_machine() + boot_id() + namespace)
 
 
 @functools.lru_cache(maxsize=None)
-def _renewer() -> _Renewer:
-    return _Renewer()
+def _held() -> set[Path]:
+    """Returns this process's leases. A thread touches them, since a slow file server can block the event loop."""
+    paths: set[Path] = set()
+
+    def renew() -> None:
+        while True:
+            time.sleep(_RENEWAL_SECONDS)
+            for path in paths.copy():
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+
+    threading.Thread(target=renew, daemon=True).start()
+    return paths

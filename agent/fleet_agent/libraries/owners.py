@@ -5,9 +5,9 @@ from __future__ import annotations
 import csv
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
+from fleet_agent.processes.trees import output_of
 from fleet_proto.schema.evidence_pb2 import Interpreter
 
 
@@ -32,19 +32,10 @@ def system_owners(paths: list[str]) -> dict[str, str]:
     if paths and shutil.which("dpkg-query"):
         # Where /lib is a link to /usr/lib, dpkg may know a file by either name.
         names = {name: path for path in paths for name in (path, path.replace("/usr/", "/", 1))}
-        found = (line.partition(": ") for line in _output_lines("dpkg-query", "--search", *names))
+        found = (line.partition(": ") for line in output_of(["dpkg-query", "--search", *names]).splitlines())
         return {names[name]: package.partition(":")[0] for package, _, name in found if name in names}
     if paths and shutil.which("rpm"):
-        answers = {
-            path: _output_lines("rpm", "--query", "--queryformat", "%{NAME}\\n", "--file", path) for path in paths
-        }
-        return {path: lines[0] for path, lines in answers.items() if lines and " " not in lines[0]}
+        answers = {path: output_of(["rpm", "--query", "--queryformat", "%{NAME}\\n", "--file", path]) for path in paths}
+        # For a file that no package owns, rpm prints a sentence.
+        return {path: answer.split()[0] for path, answer in answers.items() if answer.strip() and " " not in answer}
     return {}
-
-
-def _output_lines(*command: str) -> list[str]:
-    try:
-        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return answer.stdout.decode(errors="replace").splitlines()

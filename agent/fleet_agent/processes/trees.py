@@ -13,7 +13,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Callable, Sequence
+from typing import IO, Callable, Mapping, Sequence
 
 from fleet_agent.processes import procfs, warden
 
@@ -175,3 +175,13 @@ async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) ->
     with contextlib.closing(Pipe(keep)) as output:
         status = await ProcessTree(command, output, lock, passed).wait()
     return status, kept.decode(errors="replace")
+
+
+def output_of(command: list[str], timeout: float = 30, variables: Mapping[str, str] | None = None) -> str:
+    """Runs a quick query without a warden, and returns its stdout, or "" if it cannot start or times out."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, env=variables, cwd="/"
+        )
+        return os.fsdecode(done.stdout)
+    return ""

@@ -16,7 +16,7 @@ from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, remove
 from fleet_agent.host.reservations import RESERVED, job_lease, reserved_by
 from fleet_agent.server.spool import read_spool
-from fleet_proto.machine_folder import COLLECTING, MACHINE_FOLDER, MADE_BY_FLEET, SHARED_FOLDER
+from fleet_proto.machine_folder import COLLECTING, MACHINE_FOLDER, MADE_BY_FLEET
 from fleet_proto.protocol import returned_files
 from fleet_proto.schema.agent_pb2 import Collected
 
@@ -126,16 +126,14 @@ class _Inventory:
 
     def _pythons_in_use(self, agents: list[Path]) -> set[Path]:
         """Returns the shipped interpreters that an agent runs on, or that a reserved environment was made from."""
-        shared, own = _made_in(self._folders.pythons), [_made_in(machine / "pythons") for machine in self._machines]
-        venvs = (venv for folder in (self._folders.shared, *self._machines) for venv in _made_in(folder / "envs"))
-        users = [venv / "pyvenv.cfg" for venv in venvs if venv.name.partition("-")[0] in self._kept]
-        mentions = "".join(map(_text, [*users, *(agent / "start" for agent in agents)]))
-        of_machines = mentions.replace(f"/{SHARED_FOLDER}/pythons/", " ")
+        venvs = (venv for venv in _made_in(self._folders.environments) if venv.name.partition("-")[0] in self._kept)
+        users = [*(venv / "pyvenv.cfg" for venv in venvs), *(agent / "start" for agent in agents)]
+        mentions = "".join(map(_text, users))
         is_deploying = any(map(_is_being_deployed, agents))
-        return {
-            *(python for python in shared if is_deploying or f"/{python.name}/" in mentions),
-            *(python for pythons in own for python in pythons if f"/{python.name}/" in of_machines),
-        }
+        shared = {each for each in _made_in(self._folders.pythons) if is_deploying or f"/{each.name}/" in mentions}
+        # A resumed run of the first release may still use an interpreter in its machine's folder.
+        old = (python for machine in self._machines for python in _made_in(machine / "pythons"))
+        return shared | {python for python in old if "/".join(python.parts[-3:]) in mentions}
 
 
 def _is_being_written(path: Path) -> bool:

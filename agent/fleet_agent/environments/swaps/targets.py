@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable
 
 from fleet_agent.environments.swaps.linkage import read_linkage
+from fleet_agent.processes.trees import output_of
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_library, matches, narrowed, stem
 
@@ -97,10 +97,6 @@ def _libraries_below(folders: Iterable[str]) -> list[Path]:
 
 def _loader_cache() -> list[Path]:
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/bin:/usr/bin")
-    try:
-        listing = subprocess.run([ldconfig or "ldconfig", "-p"], capture_output=True, timeout=30).stdout
-    except (OSError, subprocess.SubprocessError):
-        listing = b""
-    cached = [Path(path) for path in re.findall(r" => (/.*)", os.fsdecode(listing))]
+    cached = [Path(path) for path in re.findall(r" => (/.*)", output_of([ldconfig or "ldconfig", "-p"]))]
     # musl keeps no cache.
     return cached or [path for folder in ("/lib", "/usr/lib", "/usr/local/lib") for path in Path(folder).glob("*.so*")]

@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import subprocess
 from pathlib import Path
 from typing import Any, Mapping
 
 from fleet_agent.environments.swaps.layout import place_of
+from fleet_agent.processes.trees import output_of
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_library, stem
 from fleet_proto.schema.agent_pb2 import Environment, Swap
 from fleet_proto.schema.evidence_pb2 import Library, ProcessMap
 
 _PROBE = Path(__file__).parents[2] / "probe" / "alone.py"
-_TIMEOUT_SECONDS = 30
 
 
 def verify_versions(
@@ -68,14 +67,7 @@ def _check(
 def _versions_alone(swap: Swap, venv: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """Asks the swapped library for its versions in a separate process. The result is empty if it cannot load there."""
     command = [str(venv / "bin" / "python"), "-I", "-S", "-B", str(_PROBE), str(place_of(venv, swap.library))]
-    with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            env={name: value for name, value in variables.items() if name != "LD_PRELOAD"},
-            cwd="/",
-        )
-        return dict(json.loads(done.stdout))
+    without_preloads = {name: value for name, value in variables.items() if name != "LD_PRELOAD"}
+    with contextlib.suppress(ValueError):
+        return dict(json.loads(output_of(command, variables=without_preloads)))
     return {}
