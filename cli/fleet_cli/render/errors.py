@@ -1,4 +1,4 @@
-"""An error: where, the cause, what the program printed last, and the next step."""
+"""Prints errors and warnings. An error has its place, its cause, the last lines of output, and a hint."""
 
 import click
 
@@ -14,8 +14,12 @@ def error_lines(problem: Problem, where: str = "", whole: bool = True) -> list[s
     return [first, *printed, *([joined("  ", problem.hint)] if problem.hint else [])]
 
 
+def warning_line(text: str) -> str:
+    return joined(styled("warning:", fg="yellow", bold=True), " ", text)
+
+
 def error_text(problem: Problem) -> str:
-    """For JSON."""
+    """Return the whole error as the one string that JSON documents hold."""
     return "\n".join(filter(None, [problem.message, *problem.last_lines, problem.hint]))
 
 

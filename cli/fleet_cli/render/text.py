@@ -14,11 +14,11 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 
 
 class Styled(str):
-    """Text that is already clean, and may hold colour codes of ours."""
+    """Text that `clean` has already escaped, so any colour codes in it are fleet's own."""
 
 
 def clean(text: str) -> str:
-    """Users' text with nothing in it that a terminal would obey."""
+    """Remove colour codes and escape control characters, so that a user's text cannot drive the terminal."""
     if isinstance(text, Styled):
         return text
     return _CONTROLS.sub(lambda found: ascii(found.group())[1:-1], _COLOUR_CODES.sub("", text))
@@ -50,18 +50,14 @@ def _width(text: str) -> int:
 def table(
     rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0, header: bool = True
 ) -> list[str]:
-    """`right` are the columns of numbers. A column that is empty below the header is left out."""
+    """Align rows in columns, those in `right` to the right. A column that is empty below the header is left out."""
     cells = [[dim(cell) if header and not number else clean(cell) for cell in row] for number, row in enumerate(rows)]
-    body = cells[header:] or cells
-    columns = [
-        index for index in range(max(map(len, cells), default=0)) if any(any(row[index : index + 1]) for row in body)
-    ]
-    # A short row's last cell may run on under the columns that it lacks.
+    body = cells[1:] if header and len(cells) > 1 else cells
     full = max(map(len, cells), default=0)
-    widths = {
-        index: max((_width(row[index]) for row in cells if index < len(row) - (len(row) < full)), default=0)
-        for index in columns
-    }
+    columns = [index for index in range(full) if any(index < len(row) and row[index] for row in body)]
+    # The last cell of a short row may spill into the columns after it, so that cell does not widen its own column.
+    measured = [row if len(row) == full else row[:-1] for row in cells]
+    widths = {index: max((_width(row[index]) for row in measured if index < len(row)), default=0) for index in columns}
 
     def line(row: list[str]) -> str:
         parts = []
@@ -71,6 +67,11 @@ def table(
         return Styled((" " * indent + "   ".join(parts)).rstrip())
 
     return [line(row) for row in cells]
+
+
+def paragraphs(blocks: Iterable[Sequence[str]]) -> list[str]:
+    """Join blocks of lines, with a blank line between any two that are not empty."""
+    return [line for block in blocks if block for line in ("", *block)][1:]
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -86,5 +87,5 @@ def print_text(text: str) -> None:
     try:
         click.echo(text)
     except BrokenPipeError:
-        # `head` has seen enough. That changes nothing about the run, or its exit status.
+        # The reader of the pipe, such as `head`, has exited. That must not stop the run or change its exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

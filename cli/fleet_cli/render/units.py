@@ -1,8 +1,9 @@
-"""Sizes, durations and verdicts as people read them."""
+"""Formats sizes, durations, figures and verdicts for people to read."""
 
-from fleet_cli.render.text import Styled, dim, joined, styled
+from fleet_cli.render.text import Styled, joined, styled
+from fleet_cli.render.wording.verdicts import verdict_notes, verdict_words
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.wording.units import factor, seconds, three_digits
+from fleet_coordinator.wording.units import seconds, three_digits
 from fleet_proto.series import SeriesName
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
@@ -17,10 +18,15 @@ def size(value: float) -> str:
     return f"{three_digits(value / 1e9)} GB"
 
 
-def figure(value: float, series: SeriesName, unit: str) -> str:
+def figure(value: float, series: SeriesName, unit: str = "") -> str:
+    """Format a figure of a series. Only a metric has a unit of its own."""
     if series.is_metric and unit != "s":
         return f"{three_digits(value) if 0.1 <= value < 1e9 else format(value, '.3g')} {unit}".strip()
-    return seconds(value)
+    return size(value) if series.is_memory else seconds(value)
+
+
+def signed_seconds(value: float) -> str:
+    return f"{'+' if value >= 0 else '-'}{seconds(abs(value))}"
 
 
 def duration(value: float) -> str:
@@ -31,22 +37,6 @@ def duration(value: float) -> str:
 
 
 def verdict(judgement: Judgement) -> Styled:
-    """A `faster` ratio is turned over, since "0.50× faster" would mislead."""
-    word, ratio, bounds = judgement.verdict, judgement.ratio, judgement.interval
-    if word == "same" or (ratio is None and bounds is None):
-        text: str = word
-    elif ratio is None and bounds:
-        text = f"at least {factor(bounds[0] if word == 'slower' else 1 / (bounds[1] or 1))}× {word}"
-    elif word == "inconclusive":
-        text = f"inconclusive: {factor(ratio or 0)}×"
-    else:
-        text = f"{factor(ratio if word == 'slower' else 1 / ratio)}× {word}" if ratio else word
-    notes = ["on average"] * (judgement.statistic == "mean") + ["(provisional)"] * judgement.provisional
-    return joined(styled(text, fg=_COLOURS[word], bold=word in ("slower", "faster")), *(f" {note}" for note in notes))
-
-
-def interval(judgement: Judgement) -> Styled:
-    low, high = judgement.interval or (0, None)
-    if not (judgement.ratio and low and high):
-        return Styled("")
-    return dim("[{}, {}]".format(*map(factor, (1 / high, 1 / low) if judgement.verdict == "faster" else (low, high))))
+    """Return the verdict in its colour, for the terminal."""
+    words = styled(verdict_words(judgement), fg=_COLOURS[judgement.verdict], bold=judgement.shows_gap)
+    return joined(words, verdict_notes(judgement))

@@ -4,7 +4,7 @@ import click
 
 from fleet_cli.render.diagnosis.diffs import answer, trace_rows
 from fleet_cli.reports import gaps
-from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, Tone, filled
+from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, filled
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.kernels.timeline import figure_of
 from fleet_coordinator.diff.dumps import DumpDiff
@@ -18,31 +18,29 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
     differences = Section("Differences", [gaps.difference_table(found.differences, names, 1000)])
     warnings = Section("Warnings", [Paragraph(each.summary, each.kind) for each in found.warnings])
     if isinstance(found, DumpDiff):
-        return Page(
-            title, f"two collect_env dumps · fleet {__version__}", sentence, "", [], filled(differences, warnings)
-        )
+        subtitle = f"two collect_env dumps · fleet {__version__}"
+        return Page(title, subtitle, sentence, "", [], filled(differences, warnings))
 
     header, *rows = ([click.unstyle(text) for text in row] for row in trace_rows(found))
     device = found.baseline.trace.device
     strips = [
         Strip(
-            side.name + f", {rank.name}" * (len(side.trace.ranks) > 1),
+            f"{side.name}, {rank.name}" if len(side.trace.ranks) > 1 else side.name,
             seconds(side.scale * figure_of(rank.wall).value),
             [(step, side.scale * wall) for step, wall in enumerate(rank.wall, 1)],
         )
         for side in (found.baseline, found.candidate)
         for rank in side.trace.ranks
     ]
-    turned = names if found.candidate_is_larger else names[::-1]
-    why: list[Block] = [gaps.hotspot_table(found.hotspots, turned)]
+    fast_and_slow = names if found.candidate_is_larger else names[::-1]
+    why: list[Block] = [gaps.hotspot_table(found.hotspots, fast_and_slow)]
     why += [block for finding in found.findings for block in gaps.finding_blocks(finding)]
-    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, turned, device)] if found.gap else []
-    tone: Tone = found.verdict
+    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, fast_and_slow, device)] if found.gap else []
     return Page(
         title,
         f"two {device} traces · fleet {__version__}",
         sentence,
-        tone,
+        found.verdict,
         [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)],
         filled(
             Section("Traces", [Table.of(header, rows)]),

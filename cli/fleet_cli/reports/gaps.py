@@ -1,13 +1,15 @@
-"""The parts of a page that tell of one gap, in a run or between two traces."""
+"""Builds the blocks of a page that describe one gap, whether in a run or between two traces."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from fleet_cli.reports.page import Block, Code, Flame, Paragraph, Section, Table, Text, code, filled
+from fleet_cli.render.units import signed_seconds
+from fleet_cli.render.wording.gaps import finding_label, hotspot_note
+from fleet_cli.reports.page import Block, Code, Flame, Paragraph, Row, Section, Table, Text, code
 from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import library_name
-from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, totals
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, shapes_text
@@ -25,20 +27,16 @@ def cost_text(cost: Cost | None) -> Text:
 
 
 def change_text(extra: float) -> Text:
-    return Text(f"{'+' if extra >= 0 else '-'}{seconds(abs(extra))}" if extra else "0", extra)
+    return Text(signed_seconds(extra) if extra else "0", extra)
 
 
 def hotspot_table(hotspots: Sequence[Hotspot], names: Names, most: int = _MOST_ROWS) -> Table:
-    def note(found: Hotspot) -> str:
-        parts = found.replaces and f"in place of {found.replaces}", found.through and f"mostly in {found.through}"
-        return "; ".join(filter(None, [found.slow.shapes[:80], *parts]))
-
     shown = sorted(hotspots, key=lambda found: -found.share)[:most]
-    rows: list[list[Text | str]] = [
+    rows: list[Row] = [
         [
             Text(f"{found.share:.0%}", found.share, bar=found.share),
             found.level,
-            Text(found.name, note=note(found), is_code=True),
+            Text(found.name, note=hotspot_note(found), is_code=True),
             found.package,
             cost_text(found.fast),
             cost_text(found.slow),
@@ -50,21 +48,21 @@ def hotspot_table(hotspots: Sequence[Hotspot], names: Names, most: int = _MOST_R
 
 
 def finding_blocks(finding: Finding, with_evidence: bool = True) -> Iterator[Block]:
-    yield Paragraph(finding.summary, f"{finding.kind}, {finding.status}", finding.evidence if with_evidence else ())
+    yield Paragraph(finding.summary, finding_label(finding), finding.evidence if with_evidence else ())
     if finding.remedy:
         yield Code(str(finding.remedy), "toml")
 
 
-def difference_table(differences: Sequence[Difference], names: Names, most: int = _MOST_ROWS) -> Table:
-    rows: list[list[Text | str]] = [
-        [each.kind, code(each.name), code(each.baseline), code(each.candidate), "yes" * each.touches_hotspot]
+def difference_table(differences: Sequence[Difference], names: Sequence[str], most: int = _MOST_ROWS) -> Table:
+    rows: list[Row] = [
+        [each.kind, code(each.name), code(each.baseline), code(each.candidate), "yes" if each.touches_hotspot else ""]
         for each in differences
     ]
     return Table.of(["kind", "name", *names, "touches a hotspot"], rows, most)
 
 
 def kernel_table(matches: Sequence[Match], names: Names) -> Table:
-    def row(match: Match) -> list[Text | str]:
+    def row(match: Match) -> Row:
         old, new = (
             Text(kernel.name, note=kernel.traits, is_code=True) if kernel else code(None) for kernel in match.kernels
         )
@@ -72,7 +70,7 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
             old = new = Text("")
         costs = (cost_text(part.cost if part.work else None) for part in (match.first, match.second))
         shapes = dict.fromkeys(shapes_text(part.shapes[:3]) for part in (match.first, match.second) if part.shapes)
-        op = Text(match.op or match.family, note=" → ".join(shapes) * match.by_op, is_code=True)
+        op = Text(match.op or match.family, note=" → ".join(shapes) if match.by_op else "", is_code=True)
         return [op, *costs, change_text(match.extra), old, new]
 
     ordered = sorted(matches, key=lambda match: -abs(match.extra))
@@ -80,15 +78,8 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
     return Table.of(header, [row(match) for match in ordered], _MOST_ROWS)
 
 
-def _summed(stacks: Iterable[tuple[tuple[str, ...], float]]) -> Stacks:
-    total: Stacks = {}
-    for stack, spent in stacks:
-        total[stack] = total.get(stack, 0) + spent
-    return total
-
-
 def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Names, device: str = "GPU") -> Section:
-    """The first part of each match is the fast side's."""
+    """Build the flame graph of two kernel traces. In each match, `first` must be the fast side."""
 
     def stack(match: Match) -> tuple[str, ...]:
         work, kernel = match.work, match_name(match).removeprefix(f"{match.op}: ")
@@ -96,29 +87,27 @@ def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Nam
         return tuple(dict.fromkeys(filter(None, [outer, match.op, kernel] if match.by_op else [match.family, kernel])))
 
     rest = ("GPU idle" if device == "GPU" else "outside ops",)
-    fast = _summed([*((stack(match), match.first.seconds.value) for match in matches), (rest, idle[0])])
-    slow = _summed([*((stack(match), match.second.seconds.value) for match in matches), (rest, idle[1])])
+    fast = totals([*((stack(match), match.first.seconds.value) for match in matches), (rest, idle[0])])
+    slow = totals([*((stack(match), match.second.seconds.value) for match in matches), (rest, idle[1])])
     return Section(f"Flame graph of the {device}", [Flame(names, fast, slow)], is_detail=True)
 
 
 def flames(gap: Gap) -> list[Section]:
     def native(times: list[NativeTime]) -> Stacks:
-        return _summed(
+        return totals(
             (("[kernel]" if t.kernel_entry else library_name(t.library.path), t.key[1] or "(no symbol)"), t.seconds)
             for t in times
         )
 
     names = gap.fast.name, gap.slow.name
-    on_gpu = [kernel_flame(gap.kernels.matches, gap.kernels.idle, names)] if gap.kernels else []
+    sections = [kernel_flame(gap.kernels.matches, gap.kernels.idle, names)] if gap.kernels else []
     if gap.is_on_gpu or not gap.is_of_time:
-        return on_gpu
+        return sections
     sides = gap.python.fast, gap.python.slow
-    python = [_summed((tuple(map(str, stack)), spent) for stack, spent in side.seconds.items()) for side in sides]
-    return on_gpu + filled(
-        Section("Flame graph of Python's stacks", [Flame(names, *python)] * gap.python.taken, is_detail=True),
-        Section(
-            "Flame graph of libraries and symbols",
-            [Flame(names, native(gap.native.fast), native(gap.native.slow))] * gap.native.taken,
-            is_detail=True,
-        ),
-    )
+    python = [totals((tuple(map(str, stack)), spent) for stack, spent in side.seconds.items()) for side in sides]
+    if gap.python.taken:
+        sections.append(Section("Flame graph of Python's stacks", [Flame(names, *python)], is_detail=True))
+    if gap.native.taken:
+        flame = Flame(names, native(gap.native.fast), native(gap.native.slow))
+        sections.append(Section("Flame graph of libraries and symbols", [flame], is_detail=True))
+    return sections

@@ -1,4 +1,4 @@
-"""A page as one HTML file, which may fetch nothing and run no script but its own."""
+"""Formats a page as one HTML file, whose security policy lets it fetch nothing and run only its own script."""
 
 import base64
 import hashlib
@@ -9,33 +9,23 @@ from markupsafe import Markup
 
 from fleet_cli.render.text import clean
 from fleet_cli.reports import drawing
-from fleet_cli.reports.page import Page, Table, Text
+from fleet_cli.reports.page import Page
 
 
 def _read(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _shown(value: object) -> object:
-    """Characters that turn text around, or are not allowed in it, appear as their escapes."""
+def _escaped(value: object) -> object:
+    """Escape control characters, and those that reverse the direction of text, in every string of the page."""
     return "\n".join(map(clean, value.split("\n"))) if type(value) is str and not value.isprintable() else value
-
-
-def _is_numeric(table: Table, column: int) -> bool:
-    return any(isinstance(entry := row[column], Text) and entry.number is not None for row in table.rows)
 
 
 def as_html(page: Page) -> str:
     templates = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_escaped
     )
-    templates.globals.update(
-        kind=lambda block: type(block).__name__,
-        as_text=lambda entry: entry if isinstance(entry, Text) else Text(entry),
-        is_numeric=_is_numeric,
-        axis_of=drawing.Axis,
-        frames_of=drawing.frames,
-    )
+    templates.globals.update(kind=lambda block: type(block).__name__, axis_of=drawing.Axis, frames_of=drawing.frames)
     script = _read("report.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     assets = {"style": Markup(_read("report.css")), "script": Markup(script), "digest": digest}

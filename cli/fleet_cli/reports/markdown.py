@@ -1,4 +1,4 @@
-"""A page as GitHub's markdown, short enough for an issue. Plots and the long tables are left to the HTML."""
+"""Formats a page as GitHub's Markdown, short enough for an issue. Plots and the long tables are left to the HTML."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,44 +6,45 @@ from collections.abc import Iterator, Sequence
 from fleet_cli.render.text import clean
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Text
 
-# GitHub takes 65,536 characters.
+# GitHub's limit for an issue or a comment is 65,536 characters.
 _MOST_CHARACTERS = 60_000
 _LONGEST_ENTRY = 300
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?=\s|$)")
-# What GitHub would turn into a link, a mention or an emoji whatever the escapes.
-_ACTIVE = re.compile(r"[^\s]*(?:(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|GH-\d|:[\w+-]+:(?!:))[^\s]*")
+# GitHub turns these words into a link, a mention or an emoji even when escaped, so they go into code spans.
+_AUTOLINKED = re.compile(r"[^\s]*(?:(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|GH-\d|:[\w+-]+:(?!:))[^\s]*")
 
 
-def _span(text: str) -> str:
+def _code_span(text: str) -> str:
     ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{ticks} {text} {ticks}" if "`" in text or text != text.strip() else f"`{text}`" if text else ""
 
 
-def _words(text: str, in_table: bool = False) -> str:
-    text, parts, place = clean(text[:2000]).strip(), [], 0
-    for found in _ACTIVE.finditer(text):
-        span = _span(found.group())
-        parts += [_MARKUP.sub(r"\\\g<0>", text[place : found.start()]), span.replace("|", r"\|") if in_table else span]
-        place = found.end()
-    return "".join([*parts, _MARKUP.sub(r"\\\g<0>", text[place:])])
+def _escaped(text: str, in_table: bool = False) -> str:
+    text, parts, position = clean(text[:2000]).strip(), [], 0
+    for found in _AUTOLINKED.finditer(text):
+        span = _code_span(found.group())
+        parts += [
+            _MARKUP.sub(r"\\\g<0>", text[position : found.start()]),
+            span.replace("|", r"\|") if in_table else span,
+        ]
+        position = found.end()
+    return "".join([*parts, _MARKUP.sub(r"\\\g<0>", text[position:])])
 
 
-def _entry(entry: Text | str) -> str:
-    entry = entry if isinstance(entry, Text) else Text(entry)
+def _entry(entry: Text) -> str:
     short = entry.text if len(entry.text) <= _LONGEST_ENTRY else f"{entry.text[:_LONGEST_ENTRY]}…"
-    # In a table, a backslash before the bar would undo the bar's own.
-    text = _span(clean(short)).replace("|", r"\|") if entry.is_code and "\\|" not in short else _words(short, True)
+    # A code span cannot hold `\|` in a table: its backslash would cancel the one that escapes the bar.
+    text = (
+        _code_span(clean(short)).replace("|", r"\|") if entry.is_code and "\\|" not in short else _escaped(short, True)
+    )
     text = f"**{text}**" if text and entry.tone in ("slower", "faster") else text
-    return f"{text} {_words(entry.note[:_LONGEST_ENTRY], True)}".strip()
+    return f"{text} {_escaped(entry.note[:_LONGEST_ENTRY], True)}".strip()
 
 
 def _table(table: Table, most_rows: int) -> Iterator[str]:
     rows = table.rows[:most_rows]
-    numeric = [
-        any(isinstance(entry, Text) and entry.number is not None for entry in column)
-        for column in zip(*rows, strict=True)
-    ]
-    lines = [[_words(name, True) for name in table.header], ["---:" if each else "---" for each in numeric]]
+    alignment = ["---:" if table.is_numeric(column) else "---" for column in range(len(table.header))]
+    lines = [[_escaped(name, True) for name in table.header], alignment]
     yield "\n".join(f"| {' | '.join(line)} |" for line in (*lines, *(map(_entry, row) for row in rows)))
     if left_out := table.left_out + len(table.rows) - len(rows):
         yield f"and {left_out} more"
@@ -58,16 +59,16 @@ def _blocks(blocks: Sequence[Block], level: int, most_rows: int) -> Iterator[str
             fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
             yield f"{fence}{block.language}\n{text}\n{fence}"
         elif isinstance(block, Paragraph):
-            yield f"**{_words(block.label)}:** " * bool(block.label) + _words(block.text)
-            yield "\n".join(f"- {_words(point)}" for point in block.points)
+            yield (f"**{_escaped(block.label)}:** " if block.label else "") + _escaped(block.text)
+            yield "\n".join(f"- {_escaped(point)}" for point in block.points)
         elif isinstance(block, Section) and not block.is_detail:
-            yield f"{'#' * level} {_words(block.title)}"
+            yield f"{'#' * level} {_escaped(block.title)}"
             yield from _blocks(block.blocks, level + 1, most_rows)
 
 
 def as_markdown(page: Page) -> str:
     for most_rows in (200, 40, 10, 3):
-        parts = [f"## {_words(page.answer)}", _words(f"{page.name} · {page.subtitle}")]
+        parts = [f"## {_escaped(page.answer)}", _escaped(f"{page.name} · {page.subtitle}")]
         parts += _blocks([*page.lead, *page.sections], 3, max(most_rows, 5))
         text = "\n\n".join(filter(None, parts)) + "\n"
         if len(text) <= _MOST_CHARACTERS:

@@ -1,7 +1,7 @@
-"""What a report says, before it has a format. All of its strings are plain text."""
+"""The content of a report, which `html` and `markdown` then format. All of its strings are plain text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Tone = Literal["", "slower", "faster", "same", "inconclusive", "dim"]
@@ -12,29 +12,35 @@ class Text:
     """An entry of a table."""
 
     text: str
-    # What it is sorted by. A column of these is one of numbers.
+    # The value that the entry is sorted by. A column with any such value is aligned as numbers.
     number: float | None = None
     tone: Tone = ""
-    # A second line.
+    # Smaller text that follows the entry.
     note: str = ""
-    # A part of a whole, drawn behind it.
+    # A fraction from 0 to 1, which is drawn as a bar behind the entry.
     bar: float | None = None
     is_code: bool = False
+
+
+Row = list[Text | str]
 
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[Text | str]]
-    # How many more rows there were.
+    rows: Sequence[Sequence[Text]]
+    # The number of rows that were cut off the end.
     left_out: int = 0
 
     @classmethod
     def of(cls, header: Sequence[str], rows: Sequence[Sequence[Text | str]], most: int = 10_000) -> "Table":
-        """Without the columns that are empty."""
+        """Make a table of at most `most` rows, without its empty columns."""
         texts = [[entry if isinstance(entry, Text) else Text(entry) for entry in row] for row in rows[:most]]
-        kept = [place for place in range(len(header)) if any(row[place].text for row in texts)]
+        kept = [index for index in range(len(header)) if any(row[index].text for row in texts)]
         return cls([header[n] for n in kept], [[row[n] for n in kept] for row in texts], max(0, len(rows) - most))
+
+    def is_numeric(self, column: int) -> bool:
+        return any(row[column].number is not None for row in self.rows)
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Strip:
-    """One cell's trials."""
+    """One cell's row of dots in a plot."""
 
     name: str
     median: str
@@ -64,14 +70,14 @@ class Strip:
 class Plot:
     title: str
     strips: Sequence[Strip]
-    # "s" for times.
+    # The unit of the figures, which is "s" for times.
     unit: str
 
 
 @dataclass(frozen=True)
 class Flame:
     names: tuple[str, str]
-    # The fast side's and the slow side's seconds, by stack, the outermost first.
+    # Each side's seconds in each stack. A stack lists its outermost frame first.
     fast: dict[tuple[str, ...], float]
     slow: dict[tuple[str, ...], float]
 
@@ -80,9 +86,9 @@ class Flame:
 class Section:
     title: str
     blocks: Sequence["Block"]
-    # Shown only when it is asked for.
+    # The HTML shows a folded section closed until the reader opens it.
     is_folded: bool = False
-    # Too long for an issue's text.
+    # The Markdown leaves out details, which are too long for an issue.
     is_detail: bool = False
 
 
@@ -95,9 +101,9 @@ class Page:
     subtitle: str
     answer: str
     tone: Tone
-    # What follows from the answer at once: its cause, and what to do.
+    # The blocks right below the answer, which give its cause and its remedy.
     lead: Sequence[Block] = ()
-    sections: Sequence[Section] = field(default_factory=list)
+    sections: Sequence[Section] = ()
 
 
 def code(text: str | None) -> Text:
@@ -105,10 +111,10 @@ def code(text: str | None) -> Text:
 
 
 def filled(*sections: Section) -> list[Section]:
-    """Those that have something to show."""
+    """Drop the empty tables and subsections of each section, and then the sections that are left empty."""
 
     def has_content(block: Block) -> bool:
         return bool(block.rows if isinstance(block, Table) else block.blocks if isinstance(block, Section) else True)
 
-    kept = (Section(s.title, [b for b in s.blocks if has_content(b)], s.is_folded, s.is_detail) for s in sections)
+    kept = (replace(section, blocks=[*filter(has_content, section.blocks)]) for section in sections)
     return [section for section in kept if section.blocks]

@@ -1,21 +1,21 @@
-"""The page of a run."""
+"""Builds the page of a run."""
 
 import math
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import click
 
-from fleet_cli.render import units
-from fleet_cli.render.diagnosis.gaps import title, where_lines
+from fleet_cli.render.diagnosis.gaps import diagnosed_gaps, where_lines
 from fleet_cli.render.diagnosis.stuck import stuck_lines
-from fleet_cli.render.results.summary import figure_text, variant_names
 from fleet_cli.render.searches import bisections, explanations
+from fleet_cli.render.wording.gaps import gap_title, notable_differences, verdict_sentence
+from fleet_cli.render.wording.results import figure_text, named_problems
 from fleet_cli.reports import cells, gaps
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
-from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.home import Home
@@ -24,35 +24,19 @@ from fleet_coordinator.wording.names import contrasted, full_name, listed
 from fleet_coordinator.wording.units import counted
 
 Gaps = list[tuple[Comparison, Diagnosis]]
-# The others get their first finding and a few hotspots.
+# This many gaps are shown in full. Each further gap gets only its first finding and a few hotspots.
 _MOST_WHOLE_GAPS = 8
 _MOST_GAPS = 200
 _MOST_WARNINGS = 300
+# A longer table of other comparisons is folded away.
 _MOST_UNFOLDED = 12
+_STATUS_SENTENCES = {"interrupted": " The run was interrupted.", "running": " The run is still going on."}
 
 
-def _gaps(analysed: AnalysedRun) -> Gaps:
-    """The worst of the primary ones first."""
-
-    def rank(found: Comparison) -> tuple[object, ...]:
-        size = abs(math.log(found.judgement.ratio)) if found.judgement.ratio else math.inf
-        return not found.primary, found.kind == "matrix", found.judgement.verdict != "slower", -size
-
-    every = diagnosed(analysed.result, analysed.explanation)
-    return sorted(
-        (each for each in every if each[0].shows_gap and each[0].is_diagnosed), key=lambda each: rank(each[0])
-    )
-
-
-def _sentence(found: Comparison) -> str:
-    before, after = contrasted([found.baseline.cell, found.candidate.cell])
-    where = title(found).partition(" is slower than ")[2].removeprefix(contrasted(explanations.ends_of(found))[0])
-    if found.shows_gap:
-        words, _, notes = click.unstyle(units.verdict(found.judgement)).partition(found.judgement.verdict)
-        return f"{after} is {words}{found.judgement.verdict} than {before}{where}{notes}."
-    if found.judgement.verdict == "same":
-        return f"{after} is as fast as {before}{where}."
-    return f"It is not settled whether {after} is as fast as {before}{where}."
+def _severity(found: Comparison) -> tuple[object, ...]:
+    """Sort primary gaps first, and among them slowdowns before speed-ups, and large gaps before small ones."""
+    size = abs(math.log(found.judgement.ratio)) if found.judgement.ratio else math.inf
+    return not found.primary, found.kind == "matrix", found.judgement.verdict != "slower", -size
 
 
 def _answer(analysed: AnalysedRun, shown: Gaps) -> tuple[str, Tone]:
@@ -60,35 +44,27 @@ def _answer(analysed: AnalysedRun, shown: Gaps) -> tuple[str, Tone]:
     if analysed.bisection:
         return bisections.headline(analysed.bisection), ""
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
-    compared = [each for each in compared if each.rounds or each.shows_gap]
-    failed = [cell for cell in result.cells if cell.problem]
-    failures = f" {counted(len(failed), 'cell')} of {len(result.cells)} failed." * bool(failed)
-    failures += {"interrupted": " The run was interrupted.", "running": " The run is still going on."}.get(
-        result.evidence.status, ""
-    )
+    compared = [each for each in compared if each.is_judged]
+    failed = sum(1 for cell in result.cells if cell.problem)
+    caveats = f" {counted(failed, 'cell')} of {len(result.cells)} failed." if failed else ""
+    caveats += _STATUS_SENTENCES.get(result.evidence.status, "")
     if not compared:
         figures = [
-            f"{full_name(c.cell)} measured {click.unstyle(figure_text(c, c.main_series))}"
-            for c in result.cells
-            if c.trials
+            f"{full_name(cell.cell)} measured {figure_text(cell, cell.main_series, cell.typical(cell.main_series))}"
+            for cell in result.cells
+            if cell.trials
         ]
-        return (
-            f"{listed(figures, 3)}." if figures else "Nothing was measured."
-        ) + failures, "slower" if result.failed else ""
-    verdicts = [each.judgement.verdict for each in compared]
+        sentence = f"{listed(figures, 3)}." if figures else "Nothing was measured."
+        return sentence + caveats, "slower" if result.failed else ""
     undecided = (each for each in compared if each.judgement.verdict == "inconclusive")
     first = next((found for found, _ in shown if found in compared), None) or next(undecided, compared[0])
-    tally = ", ".join(
-        f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(sorted(verdicts, reverse=True))
-    )
-    # Where the first call and the later ones tell different stories, the answer gives both.
-    twins = (
-        c for c in result.comparisons if c.first_call_discrepancy and c is not first and c.cell_ids == first.cell_ids
-    )
-    sentences = [_sentence(each) for each in (first, *twins)]
-    if len(verdicts) > len(sentences):
-        sentences.append(f"Of {len(verdicts)} comparisons: {tally}.")
-    return " ".join(sentences) + failures, first.judgement.verdict
+    # Where the first calls and the later calls disagree, the answer gives both verdicts.
+    same_cells = (each for each in result.comparisons if each is not first and each.cell_ids == first.cell_ids)
+    sentences = [verdict_sentence(each) for each in (first, *(c for c in same_cells if c.first_call_discrepancy))]
+    if len(compared) > len(sentences):
+        tally = Counter(sorted((each.judgement.verdict for each in compared), reverse=True))
+        sentences.append(f"Of {len(compared)} comparisons: {', '.join(f'{n} {word}' for word, n in tally.items())}.")
+    return " ".join(sentences) + caveats, first.judgement.verdict
 
 
 def _lead(analysed: AnalysedRun, shown: Gaps) -> Iterator[Block]:
@@ -113,13 +89,11 @@ def _gap_section(comparison: Comparison, diagnosis: Diagnosis, place: int) -> Se
     for finding in diagnosis.findings[: None if is_whole else 1]:
         blocks += gaps.finding_blocks(finding, with_evidence=is_whole)
     if is_whole:
-        before, after = contrasted([comparison.baseline.cell, comparison.candidate.cell])
-        telling = [
-            each for each in diagnosis.differences if each.touches_hotspot or each.kind not in ("library", "build")
-        ]
         blocks += gaps.flames(gap) if gap else []
-        blocks += filled(Section("What differs", [gaps.difference_table(telling, (before, after), 25)]))
-    return Section(title(comparison), blocks, is_folded=place > 0, is_detail=place >= 3)
+        blocks += filled(
+            Section("What differs", [gaps.difference_table(notable_differences(diagnosis), comparison.names, 25)])
+        )
+    return Section(gap_title(comparison), blocks, is_folded=place > 0, is_detail=place >= 3)
 
 
 def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
@@ -128,7 +102,7 @@ def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
         yield Table.of(header, rows)
     for comparison in analysed.result.comparisons if analysed.explanation else ():
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
-            names = contrasted(explanations.ends_of(comparison))
+            names = contrasted(comparison.fast_and_slow)
             header, *rows = (
                 [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, *names)
             )
@@ -137,33 +111,33 @@ def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
 
 
 def _problems(analysed: AnalysedRun) -> Iterator[Block]:
-    result = analysed.result
-    problems = [(name, host.problem) for name, host in result.evidence.hosts.items()]
-    problems += [
-        (full_name(c.cell), c.problem) for c in result.cells if c.problem != result.evidence.hosts[c.cell.host].problem
-    ]
-    for where, problem in problems:
-        if problem:
-            yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] * bool(problem.hint))
-            yield from [Code("\n".join(problem.last_lines))] * bool(problem.last_lines)
-    warnings = [*(bisections.bisection_warnings(analysed.bisection) if analysed.bisection else []), *result.warnings]
+    for where, problem in named_problems(analysed.result.evidence, analysed.result.cells):
+        yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] if problem.hint else [])
+        if problem.last_lines:
+            yield Code("\n".join(problem.last_lines))
+    warnings = bisections.run_warnings(analysed.result, analysed.bisection)
     yield Table.of(["warning", "summary"], [[each.kind, each.summary] for each in warnings], _MOST_WARNINGS)
 
 
 def _command(analysed: AnalysedRun) -> list[str]:
+    """Return the command line that would measure this run again."""
     run, bisection = analysed.result.evidence.run, analysed.evidence.run.bisection
     spec, words = stored_spec(run), ["fleet", "run", "spec.toml"]
-    # The spec alone does not have the two versions of a repeated bisection.
-    if run.repeats and not set(variant_names(analysed.result)) <= set(spec.get("variants") or ["default"]):
+    # A rerun of a bisection measures two versions that the spec does not name, so only `rerun` can repeat it.
+    if run.repeats and not set(analysed.result.variants) <= set(spec.get("variants") or ["default"]):
         return ["fleet", "rerun", run.id]
     if analysed.bisection:
         library = bisection.library
-        source = f"{library.pattern}=" * bool(library.pattern) + f"{library.channel}:{library.package}#{library.file}"
-        package = bisection.package + f"[{','.join(bisection.extras)}]" * bool(bisection.extras)
-        subject = ["--package", package] if package else ["--library", source]
+        source = f"{library.channel}:{library.package}#{library.file}"
+        extras = f"[{','.join(bisection.extras)}]" if bisection.extras else ""
+        if bisection.package:
+            subject = ["--package", bisection.package + extras]
+        else:
+            subject = ["--library", f"{library.pattern}={source}" if library.pattern else source]
         words = ["fleet", "bisect", "spec.toml", *subject, "--good", bisection.good, "--bad", bisection.bad]
-        words += ["--variant", bisection.variant] * (bisection.variant not in ("", "default"))
-    # One --host replaces all of the spec's.
+        if bisection.variant not in ("", "default"):
+            words += ["--variant", bisection.variant]
+    # Any --host replaces all of the spec's hosts, so each host must be named.
     if spec.get("hosts", ["local"]) != list(run.hosts):
         words += [word for host in run.hosts for word in ("--host", host)]
     return words + [word for override in run.overrides for word in ("--set", override)]
@@ -178,14 +152,14 @@ def _spec(analysed: AnalysedRun, home: Home) -> Iterator[Block]:
 
 
 def run_page(analysed: AnalysedRun, home: Home) -> Page:
-    result, evidence, shown = analysed.result, analysed.evidence, _gaps(analysed)
+    result, evidence = analysed.result, analysed.evidence
+    shown = sorted(diagnosed_gaps(result, analysed.explanation), key=lambda gap: _severity(gap[0]))
     sentence, tone = _answer(analysed, shown)
     started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
     parts = [f"run {evidence.run.id}", started, evidence.status, f"fleet {evidence.run.fleet_version}"]
     why: list[Block] = [_gap_section(*each, place) for place, each in enumerate(shown[:_MOST_GAPS])]
-    why += [Paragraph(f"`fleet show {evidence.run.id} --hotspots` has all {len(shown)} gaps.")] * (
-        len(shown) > _MOST_GAPS
-    )
+    if len(shown) > _MOST_GAPS:
+        why.append(Paragraph(f"`fleet show {evidence.run.id} --hotspots` has all {len(shown)} gaps."))
     table = cells.other_comparisons(result)
     is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
     others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table

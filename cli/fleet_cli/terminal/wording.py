@@ -1,8 +1,7 @@
 """Puts the coordinator's progress events into words."""
 
-import click
-
-from fleet_cli.render.units import duration, size, verdict
+from fleet_cli.render.units import duration, size
+from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_coordinator import progress
 from fleet_coordinator.progress import Step
 from fleet_proto.series import FIRST_CALL
@@ -87,4 +86,4 @@ def _describe_gap(gap: progress.GapFound) -> str:
     else:
         scope = " in later calls" if gap.first_call_differs else ""
     next_step = "profiling to see why" if gap.will_profile else "measuring on"
-    return f"{gap.candidate} against {gap.baseline}{scope}: {click.unstyle(verdict(gap.judgement))}; {next_step}"
+    return f"{gap.candidate} against {gap.baseline}{scope}: {verdict_text(gap.judgement)}; {next_step}"

@@ -1,4 +1,4 @@
-"""What --fail-on makes of a run."""
+"""Decides whether a run trips the gates that `--fail-on` names."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.gates import covered_series, is_in_doubt
-from fleet_coordinator.wording.names import contrasted, series_name
+from fleet_coordinator.wording.names import series_name
 
 
 @dataclass
@@ -14,16 +14,16 @@ class Decision:
     # The covered comparisons that are slower, and those that are in doubt.
     tripped: list[Comparison] = field(default_factory=list)
     in_doubt: list[Comparison] = field(default_factory=list)
-    # In words: the comparisons that a gate needs, and the run lacks.
+    # A description of each comparison that a gate needs and the run lacks.
     missing: list[str] = field(default_factory=list)
 
 
 def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> Decision:
-    """`variants` are those of the spec, each of which must have been compared somewhere."""
+    """Apply the gates. Each of the spec's `variants` must have been compared on some host."""
     decision = Decision()
     if not gates:
         return decision
-    compared = {side.cell.variant for found in result.primary for side in (found.baseline, found.candidate)}
+    compared = {side.cell.variant for found in result.primary for side in found.sides}
     if not compared:
         decision.missing.append("no host ran two variants or matrix points, so nothing was compared")
         return decision
@@ -39,14 +39,14 @@ def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> D
 
 
 def _covered(result: Result, gate: str, missing: list[str]) -> Iterator[Comparison]:
-    judged = {(found.candidate.cell.id, found.series): found for found in result.headline}
+    """Yield the comparisons that a gate covers, and add a description of each absent one to `missing`."""
     for pair in {found.candidate.cell.id: found for found in result.primary}.values():
-        before, after = contrasted([pair.baseline.cell, pair.candidate.cell])
-        names = covered_series(gate, pair.baseline, pair.candidate)
+        before, after = pair.names
+        names = covered_series(gate, *pair.sides)
         if not names:
             missing.append(f"{before} and {after} have no {gate}")
         for name in names:
-            if (pair.candidate.cell.id, name) in judged:
-                yield judged[pair.candidate.cell.id, name]
+            if found := result.comparison(pair.candidate, name):
+                yield found
             else:
                 missing.append(f"{before} and {after} do not both have a figure for {series_name(name)}")

@@ -1,4 +1,4 @@
-"""All that is concluded of a run."""
+"""Gathers all conclusions about a run: its comparisons, their diagnoses, and its warnings."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +24,7 @@ class Result:
 
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
-        """One for each comparison."""
+        """The diagnosis of each comparison, in the same order."""
         return [diagnose(self.evidence, comparison) for comparison in self.comparisons]
 
     @cached_property
@@ -33,33 +33,52 @@ class Result:
         return [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
 
     @cached_property
+    def variants(self) -> list[str]:
+        """The names of the variants, with the baseline first."""
+        names = dict.fromkeys(cell.cell.variant for cell in self.cells)
+        return sorted(names, key=lambda name: name != self.evidence.run.baseline)
+
+    @property
+    def primary(self) -> list[Comparison]:
+        return [comparison for comparison in self.comparisons if comparison.primary]
+
+    @cached_property
     def headline(self) -> list[Comparison]:
-        """All comparisons, of any series, between the cells that have a primary one."""
+        """All comparisons, of any series, between cells that also have a primary comparison."""
         ends = {found.cell_ids for found in self.primary}
         return [found for found in self.comparisons if found.cell_ids in ends]
 
-    @cached_property
-    def figures(self) -> dict[tuple[str, SeriesName], float | None]:
-        """By cell and series: the figures to show beside the headline's ratios.
+    @property
+    def beside_headline(self) -> list[Comparison]:
+        ends = {found.cell_ids for found in self.primary}
+        return [found for found in self.comparisons if found.cell_ids not in ends]
 
-        A candidate's is the baseline's times their ratio. Its own median may be of other moments of a drifting machine,
-        and would then seem to contradict the ratio, which compares within each round.
+    def comparison(self, candidate: CellEvidence, series: SeriesName) -> Comparison | None:
+        """Return the headline's comparison of this cell with its baseline."""
+        return self._by_candidate.get((candidate.cell.id, series))
+
+    @cached_property
+    def _by_candidate(self) -> dict[tuple[str, SeriesName], Comparison]:
+        return {(found.candidate.cell.id, found.series): found for found in self.headline}
+
+    def figure(self, cell: CellEvidence | None, series: SeriesName) -> float | None:
+        """Return the figure to show for a cell beside the headline's ratio.
+
+        A candidate's figure is the baseline's times their ratio. On a machine whose speed drifts, the candidate's own
+        median could seem to contradict that ratio, which is taken within each round.
         """
+        return (self._figures.get((cell.cell.id, series)) or cell.typical(series)) if cell else None
+
+    @cached_property
+    def _figures(self) -> dict[tuple[str, SeriesName], float | None]:
         figures: dict[tuple[str, SeriesName], float | None] = {}
+        # Comparisons by means come first, so that a baseline shared with one of them shows its mean.
         for found in sorted(self.headline, key=lambda found: found.judgement.statistic != "mean"):
             base = figures.setdefault((found.baseline.cell.id, found.series), found.own_figure(found.baseline))
             ratio = found.as_measured.ratio
             own = base * ratio if base and ratio else found.own_figure(found.candidate)
             figures[found.candidate.cell.id, found.series] = own
         return figures
-
-    def figure(self, cell: CellEvidence, series: SeriesName) -> float | None:
-        key = cell.cell.id, series
-        return self.figures[key] if key in self.figures else cell.typical(series)
-
-    @property
-    def primary(self) -> list[Comparison]:
-        return [comparison for comparison in self.comparisons if comparison.primary]
 
     @property
     def failed(self) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from fleet_cli.render.diagnosis.gaps import finding_rows, hotspot_rows, labelled
 from fleet_cli.render.diagnosis.kernels import Document, match_fields, match_lines, trace_fields
 from fleet_cli.render.documents.diagnoses import finding_fields, hotspot_fields
-from fleet_cli.render.results.summary import warning_lines
-from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_cli.render.errors import warning_line
+from fleet_cli.render.text import dim, heading, joined, paragraphs, styled, table
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline
 from fleet_coordinator.diff.dumps import DumpDiff, bears_on_speed
 from fleet_coordinator.diff.traces import TraceDiff
@@ -112,8 +112,8 @@ def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
         if all_kernels:
             title = heading(f"{found.baseline.trace.work_noun.title()}, in one step")
             blocks.append([title, *match_lines(found.matches, names)])
-        blocks.append(warning_lines(found.warnings))
-    return [line for block in blocks if block for line in ("", *block)][1:]
+        blocks.append([warning_line(warning.summary) for warning in found.warnings])
+    return paragraphs(blocks)
 
 
 def trace_rows(found: TraceDiff) -> list[list[str]]:
@@ -178,7 +178,7 @@ def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
     limits = [f"  {warning.summary}" for warning in found.warnings if warning.kind == "cannot-show"]
     return [
         table([["", "", *found.names], *rows]) if rows else [],
-        warning_lines([warning for warning in found.warnings if warning.kind != "cannot-show"]),
+        [warning_line(warning.summary) for warning in found.warnings if warning.kind != "cannot-show"],
         [heading("What these dumps cannot show"), *limits],
         [dim("more: `fleet run` on both hosts sees what is loaded, and `fleet diff` also takes two traces")],
     ]

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fleet_cli.render.diagnosis.stuck import stuck_lines
-from fleet_cli.render.searches.explanations import ends_of, sentence
+from fleet_cli.render.searches.explanations import sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_cli.render.wording.gaps import finding_label, gap_title, hotspot_note, notable_differences, shortened
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
@@ -15,7 +16,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, L
 from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name, series_name
+from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import count, counted, seconds
 from fleet_proto.series import FIRST_CALL
 
@@ -24,23 +25,22 @@ _MOST_GAPS = 3
 _MOST_PER_LEVEL, _LEAST_SHARE = 2, 0.1
 _MOST_DIFFERENCES = 6
 _LONGEST_VALUE = 48
-_LONGEST_NAME = 76
 # The kinds of difference that users set themselves, and so would look for by name.
 _CHOSEN = ("package", "setting", "variable")
 
 
-def _gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
+def diagnosed_gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
     pairs = diagnosed(result, explanation)
     return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.is_diagnosed]
 
 
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
-    gaps = _gaps(result, explanation)
+    gaps = diagnosed_gaps(result, explanation)
     # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
     wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
     # All metrics of a pair of cells share the same profiles, so show only one: the first that has hotspots.
     firsts = {
-        (found.baseline.cell.id, found.candidate.cell.id, found.series == FIRST_CALL): found
+        (*found.cell_ids, found.series == FIRST_CALL): found
         for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))
     }
     shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
@@ -53,47 +53,22 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
 
 def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[str]:
     """Yield every gap, with all of its hotspots, findings and differences."""
-    gaps = _gaps(result, explanation)
+    gaps = diagnosed_gaps(result, explanation)
     for comparison, diagnosis in gaps:
-        yield from ("", heading(title(comparison)))
+        yield from ("", heading(gap_title(comparison)))
         if diagnosis.gap:
             yield from _hotspot_table(diagnosis.gap)
         elif diagnosis.stuck:
             yield from (f"  {line}" for line in stuck_lines(diagnosis.stuck, whole=True))
         for finding in diagnosis.findings:
             yield from ("", *labelled(list(finding_rows(finding))))
-        names = contrasted(side.cell for side in (comparison.baseline, comparison.candidate))
-        shown = (d for d in diagnosis.differences if d.touches_hotspot or d.kind not in ("library", "build"))
         rows = [
             [dim(d.kind), d.name, _value(d.baseline), _value(d.candidate), "◂ hot" if d.touches_hotspot else ""]
-            for d in shown
+            for d in notable_differences(diagnosis)
         ]
-        yield from ("", *table([["differs", "", *names, ""], *rows], indent=2)) if rows else ()
+        yield from ("", *table([["differs", "", *comparison.names, ""], *rows], indent=2)) if rows else ()
     if not gaps:
         yield from ("", "No hotspots: they are shares of a gap, and this run shows none.")
-
-
-def title(comparison: Comparison) -> str:
-    cells = comparison.baseline.cell, comparison.candidate.cell
-    fast, slow = contrasted(ends_of(comparison))
-    if comparison.kind == "run":
-        shared = f" for {cell_path(cells[0])}" if cell_path(cells[0]) == cell_path(cells[1]) else ""
-    elif comparison.kind == "host":
-        shared = "" if cell_name(cells[0]) == "default" else f" for {cell_name(cells[0])}"
-    elif comparison.kind == "matrix":
-        shared = ("" if cells[0].variant == "default" else f" for {cells[0].variant}") + f" on {cells[0].host}"
-    else:
-        shared = f" on {cells[0].host}" + (f" at {point}" if (point := point_name(cells[0])) else "")
-    return f"Why {slow} is slower than {fast}{shared}{_series_clause(comparison)}"
-
-
-def _series_clause(comparison: Comparison) -> str:
-    series = comparison.series
-    if series.is_metric:
-        return f", by {series.label}"
-    if series.is_phase or series == FIRST_CALL:
-        return f", in {series_name(series)}"
-    return ", in later calls" if comparison.first_call_discrepancy else ""
 
 
 def labelled(rows: list[tuple[str, str]]) -> list[str]:
@@ -105,15 +80,11 @@ def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanatio
     lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(diagnosis.gap)
     rows = [("where", line) for line in lines]
     rows += finding_rows(diagnosis.findings[0]) if diagnosis.findings else []
-    rows += [("also", joined(other.summary, dim(f"  [{_label(other)}]"))) for other in diagnosis.findings[1:3]]
+    rows += [("also", joined(other.summary, dim(f"  [{finding_label(other)}]"))) for other in diagnosis.findings[1:3]]
     rows += [("differs", line) for line in _differences(diagnosis.differences)]
     if explanation and (answer := explanation.answer_to(comparison)):
         rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
-    return [heading(title(comparison)), *labelled(rows)]
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    return [heading(gap_title(comparison)), *labelled(rows)]
 
 
 def _times(hotspot: Hotspot) -> str:
@@ -131,7 +102,7 @@ def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
         return f"{'more' if found.from_calls > 0.8 else 'more and slower'} calls: {ours} against {theirs}"
 
     return [
-        [f"{found.share:.0%}", dim(found.level), _short(found.name), dim(_times(found)), dim(calls(found))]
+        [f"{found.share:.0%}", dim(found.level), shortened(found.name), dim(_times(found)), dim(calls(found))]
         for found in hotspots
     ]
 
@@ -172,12 +143,8 @@ def where_lines(gap: Gap | None) -> list[str]:
     ]
 
 
-def _label(finding: Finding) -> str:
-    return f"{finding.kind}, {finding.status}"
-
-
 def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:
-    yield "what", joined(styled(finding.summary, bold=True), dim(f"  [{_label(finding)}]"))
+    yield "what", joined(styled(finding.summary, bold=True), dim(f"  [{finding_label(finding)}]"))
     yield from (("what", dim(f"· {line}")) for line in finding.evidence)
     yield from (("try", line) for line in str(finding.remedy).splitlines())
 
@@ -226,17 +193,13 @@ def _detail(cost: Cost) -> str:
     return " ".join([*calls, *cost.dtypes[:2], *(kernel[:60] for kernel in cost.kernels[:1])])
 
 
-def _note(hotspot: Hotspot) -> str:
-    replaces = hotspot.replaces and f"in place of {_short(hotspot.replaces)}"
-    through = hotspot.through and f"mostly in {hotspot.through}"
-    return "; ".join(filter(None, [replaces, through, hotspot.slow.shapes[:60]]))
-
-
 def _hotspot_table(gap: Gap) -> list[str]:
     rows = [["of the gap", "level", "", "package", gap.fast.name, "", gap.slow.name, "", ""]]
     for found in gap.hotspots:
         costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
-        rows.append([f"{found.share:.0%}", found.level, _short(found.name), found.package, *costs, dim(_note(found))])
+        rows.append(
+            [f"{found.share:.0%}", found.level, shortened(found.name), found.package, *costs, dim(hotspot_note(found))]
+        )
     if len(rows) == 1:
         return [f"  {where_lines(gap)[0]}"]
     lines = table(rows, right=(0, 4, 6), indent=2)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet_cli.render.text import dim, heading, table
+from fleet_cli.render.units import signed_seconds
 from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, MatchSide, find_matches, shapes_text
@@ -87,7 +88,7 @@ def match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
 
     rows = [["", names[0], "calls", names[1], "calls", "change", "", ""]]
     for match in matches:
-        change = f"{'+' if match.extra >= 0 else '-'}{seconds(abs(match.extra))}"
+        change = signed_seconds(match.extra)
         instead = f"in place of {match.swap[0].name[:60]}" if match.swap else ""
         shapes = shapes_text(match.second.shapes or match.first.shapes)[:60]
         rows.append(

@@ -4,7 +4,7 @@ from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fiel
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
-from fleet_cli.render.searches.bisections import bisection_fields, bisection_warnings
+from fleet_cli.render.searches.bisections import bisection_fields, run_warnings
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
@@ -12,34 +12,27 @@ from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
+from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 
-def run_heading(evidence: RunEvidence) -> Document:
+def run_document(analysed: AnalysedRun) -> Document:
+    evidence, result, bisection = analysed.evidence, analysed.result, analysed.bisection
+    warnings = run_warnings(result, bisection)
+    others = {name: host for other in result.evidence.other_runs.values() for name, host in other.hosts.items()}
+    failed = {name: host for name, host in evidence.hosts.items() if host.problem}
+    hosts = others | result.evidence.hosts | failed
     return {
         "run": evidence.run.id,
         "name": evidence.run.name,
         "status": evidence.status,
         "started": timestamp(evidence.started),
         "ended": None if evidence.ended is None else timestamp(evidence.ended),
-    }
-
-
-def run_document(analysed: AnalysedRun) -> Document:
-    result, bisection = analysed.result, analysed.bisection
-    warnings = [*(bisection_warnings(bisection) if bisection else []), *result.warnings]
-    others = {name: host for other in result.evidence.other_runs.values() for name, host in other.hosts.items()}
-    hosts = (
-        others | result.evidence.hosts | {name: host for name, host in analysed.evidence.hosts.items() if host.problem}
-    )
-    return {
-        **run_heading(analysed.evidence),
-        "explains": analysed.evidence.run.explains or None,
-        "repeats": analysed.evidence.run.repeats or None,
+        "explains": evidence.run.explains or None,
+        "repeats": evidence.run.repeats or None,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in warnings],
         "hosts": [_host(host) for host in hosts.values()],

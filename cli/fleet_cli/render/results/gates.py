@@ -1,10 +1,8 @@
-"""Why --fail-on tripped, or could not decide."""
+"""Says why --fail-on tripped, or why it could not decide."""
 
 from collections.abc import Iterator
 
-import click
-
-from fleet_cli.render import units
+from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_coordinator.analysis.gating import Decision
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics import stopping
@@ -15,7 +13,7 @@ _MOST_LINES = 10
 
 
 def _line(found: Comparison) -> str:
-    verdict = click.unstyle(units.verdict(found.as_shown))
+    verdict = verdict_text(found.as_shown)
     if found.series.is_memory:
         verdict = verdict.replace("slower", "larger")
     ends = f"{full_name(found.candidate.cell)} against {cell_name(found.baseline.cell)}"
@@ -31,7 +29,7 @@ def decision_lines(decision: Decision, result: Result) -> Iterator[str]:
         return
     yield title
     yield from (f"  {reason}" for reason in reasons[:_MOST_LINES])
-    if reasons[_MOST_LINES:]:
+    if len(reasons) > _MOST_LINES:
         yield f"  and {len(reasons) - _MOST_LINES} more"
     if decision.in_doubt and not decision.tripped and any(map(stopping.lacks_budget, result.evidence.plans)):
         yield f"  for more rounds: fleet resume {result.evidence.run.id} --budget TIME, with the same --fail-on"

@@ -1,49 +1,37 @@
-"""A run of any kind, for the terminal."""
+"""Prints a run of any kind: a measurement, an explanation or a bisection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from fleet_cli.render import units
 from fleet_cli.render.diagnosis.gaps import gap_lines
-from fleet_cli.render.results import summary
-from fleet_cli.render.searches.bisections import bisection_lines, bisection_warnings
+from fleet_cli.render.errors import warning_line
+from fleet_cli.render.results.summary import problem_lines, summary_blocks, title_line
+from fleet_cli.render.searches.bisections import bisection_lines, run_warnings
 from fleet_cli.render.searches.explanations import answer_lines, explanation_title
-from fleet_cli.render.text import dim, heading, joined
+from fleet_cli.render.text import dim, paragraphs
 from fleet_coordinator.catalogue.loading import AnalysedRun
-
-Blocks = list[Sequence[str]]
 
 
 def run_lines(analysed: AnalysedRun, whole_errors: bool) -> list[str]:
-    run, result = analysed.evidence.run, analysed.result
+    return paragraphs(_blocks(analysed, whole_errors))
+
+
+def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]]:
+    evidence, run, result, explanation = analysed.evidence, analysed.evidence.run, analysed.result, analysed.explanation
     if analysed.bisection:
-        blocks: Blocks = [
-            [_title(analysed, f"run {run.id} · {run.hosts[0]}")],
-            list(bisection_lines(analysed.bisection)),
-            *(gap_lines(result, None) if any(cell.profile for cell in result.cells) else []),
-            summary.warning_lines([*bisection_warnings(analysed.bisection), *result.warnings]),
-            list(summary.error_lines_of(result.evidence, result.cells, whole_errors)),
-            [dim(f"to go on: fleet resume {run.id}")] * (analysed.evidence.status == "interrupted"),
-        ]
-    elif run.explains and analysed.explanation:
-        blocks = [
-            [_title(analysed, explanation_title(analysed.explanation))],
-            *_answers(analysed),
-            list(summary.error_lines_of(analysed.evidence, [], whole_errors)),
-        ]
+        yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}")]
+        yield list(bisection_lines(analysed.bisection))
+        if any(cell.profile for cell in result.cells):
+            yield from gap_lines(result, None)
+        yield [warning_line(warning.summary) for warning in run_warnings(result, analysed.bisection)]
+        yield problem_lines(result.evidence, result.cells, whole_errors)
+        if evidence.status == "interrupted":
+            yield [dim(f"to continue: fleet resume {run.id}")]
+    elif run.explains and explanation:
+        yield [title_line(evidence, explanation_title(explanation))]
+        of_spec = not result.evidence.run.HasField("bisection")
+        for comparison in result.comparisons:
+            if answer := explanation.answer_to(comparison):
+                yield list(answer_lines(comparison, answer, explanation, of_spec))
+        yield problem_lines(evidence, [], whole_errors)
     else:
-        blocks = summary.summary_blocks(result, analysed.explanation, whole_errors)
-    return [line for block in blocks if block for line in ("", *block)][1:]
-
-
-def _title(analysed: AnalysedRun, text: str) -> str:
-    evidence = analysed.evidence
-    duration = f" · {units.duration(evidence.ended - evidence.started)}" if evidence.ended else ""
-    return joined(heading(evidence.run.name), f" · {text}{duration}", summary.status_mark(evidence))
-
-
-def _answers(analysed: AnalysedRun) -> Blocks:
-    explanation = analysed.explanation
-    assert explanation
-    answered = ((comparison, explanation.answer_to(comparison)) for comparison in analysed.result.comparisons)
-    of_spec = not analysed.result.evidence.run.HasField("bisection")
-    return [list(answer_lines(comparison, answer, explanation, of_spec)) for comparison, answer in answered if answer]
+        yield from summary_blocks(result, explanation, whole_errors)

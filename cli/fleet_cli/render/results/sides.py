@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fleet_cli.render.text import dim, heading, table
+from fleet_cli.render.units import signed_seconds
 from fleet_coordinator.analysis.diagnosis import fact_tables
 from fleet_coordinator.analysis.diagnosis.fact_tables import Row
 from fleet_coordinator.analysis.facts.libraries import short_path, title
@@ -143,7 +144,7 @@ def op_lines(result: Result) -> Iterator[str]:
 
     def change(row: Row[Cost]) -> str:
         before, after = (cost.seconds if cost else 0 for cost in row.values)
-        return f"{'+' if after >= before else '-'}{seconds(abs(after - before))}"
+        return signed_seconds(after - before)
 
     for shared, sides in side_groups(result, lambda cell: cell.trace):
         rows = [["", *(text for side in sides for text in (side.name, "calls")), "change"]]

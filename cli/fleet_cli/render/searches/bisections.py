@@ -7,6 +7,7 @@ from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, SpeedChange, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import factor
@@ -106,7 +107,11 @@ def _versions(bisection: Bisection) -> list[dict[str, Any]]:
     return rows
 
 
-def bisection_warnings(bisection: Bisection) -> list[Warning]:
+def run_warnings(result: Result, bisection: Bisection | None) -> list[Warning]:
+    return [*(_search_warnings(bisection) if bisection else []), *result.warnings]
+
+
+def _search_warnings(bisection: Bisection) -> list[Warning]:
     found = [
         Warning("different-packages", f"for {version}, other packages could not be held still: {listed(moved)}")
         for version in bisection.versions

@@ -18,7 +18,6 @@ from fleet_coordinator.analysis.experiments.search import Keys, Step
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.wording.units import counted, factor
-from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL
 
 _COLOURS: dict[FindingStatus, str] = {"confirmed": "green", "refuted": "red"}
@@ -28,12 +27,6 @@ _WORSE = 0.9
 _DRIFT = 0.05
 # This much of the gap matters: left unexplained, it makes a cause partial; recovered too, it makes a remedy the fix.
 _LARGE_PART = 0.2
-
-
-def ends_of(comparison: Comparison) -> tuple[Cell, Cell]:
-    """Return the comparison's fast cell and its slow cell."""
-    cells = comparison.baseline.cell, comparison.candidate.cell
-    return cells if comparison.judgement.verdict == "slower" else cells[::-1]
 
 
 def _because(proof: Proof) -> str:
@@ -79,7 +72,7 @@ def _undoing(proofs: list[Proof]) -> str:
 
 
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
-    fast, slow = contrasted(ends_of(comparison))
+    fast, slow = contrasted(comparison.fast_and_slow)
     inquiry, proofs = answer.inquiry, answer.proofs
     gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}{_scope(comparison)}"
     rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" if inquiry.across_hosts else ""
@@ -207,7 +200,7 @@ def _verdict_text(finding: str, verdict: RemedyVerdict) -> str:
 
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
     """Yield one gap's answer. `of_spec` is false if the sides are a bisection's versions, which no spec names."""
-    fast, slow = ends_of(comparison)
+    fast, slow = comparison.fast_and_slow
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     if shared not in ("", "default"):

@@ -11,6 +11,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import costs, samples
+from fleet_coordinator.wording.names import contrasted
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
 
@@ -42,12 +43,31 @@ class Comparison:
         return self.kind in ("variant", "matrix")
 
     @property
+    def sides(self) -> tuple[CellEvidence, CellEvidence]:
+        return self.baseline, self.candidate
+
+    @property
+    def names(self) -> list[str]:
+        """The baseline's name and the candidate's, with only the parts that tell them apart."""
+        return contrasted(side.cell for side in self.sides)
+
+    @property
+    def fast_and_slow(self) -> tuple[Cell, Cell]:
+        cells = self.baseline.cell, self.candidate.cell
+        return cells if self.judgement.verdict == "slower" else cells[::-1]
+
+    @property
     def cell_ids(self) -> tuple[str, str]:
         return self.baseline.cell.id, self.candidate.cell.id
 
     @property
     def shows_gap(self) -> bool:
         return self.judgement.shows_gap
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the judgement rests on anything: a round, or the bound that a timeout gives."""
+        return self.rounds > 0 or self.shows_gap
 
     @property
     def as_measured(self) -> Judgement:
@@ -64,7 +84,7 @@ class Comparison:
         typical = cell.typical(self.series)
         if not typical or self.judgement.statistic == "median":
             return typical
-        if any(side.has_zeros(self.series) for side in (self.baseline, self.candidate)):
+        if any(side.has_zeros(self.series) for side in self.sides):
             return median(fmean(samples(trial, self.series)) for trial in cell.trials.values())
         trials = cell.long_trials or cell.trials
         cost = median(fmean(found) for trial in trials.values() if (found := costs(trial, self.series)))
@@ -77,7 +97,7 @@ def twin_key(cell: Cell) -> tuple[str, bytes]:
 
 
 def compare(evidence: RunEvidence) -> list[Comparison]:
-    """Return the primary comparisons, followed by every other one that has a round or a bound from a timeout."""
+    """Return the primary comparisons, followed by every other one that could be judged."""
     primary: list[Comparison] = []
     others: list[Comparison] = []
     secondary: list[Comparison] = []
@@ -95,7 +115,7 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
     for plan in evidence.plans:
         if first and plan is not first:
             others += [*_across_hosts(first, plan), *_interactions(first, plan)]
-    return primary + [comparison for comparison in others + secondary if comparison.rounds or comparison.shows_gap]
+    return primary + [comparison for comparison in others + secondary if comparison.is_judged]
 
 
 def _paired(pair: JudgedPair, series: SeriesName) -> Comparison:
