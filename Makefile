@@ -7,15 +7,18 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
+# Tests spend much of their time asleep, so there are two workers for each CPU.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
+
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The part of the tests that is quick enough to repeat on another Python. For all of them, use a clone and PYTHON=.
 test-3.13: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python -m tests.rig.pythons 3.13)" .tools/3.13
 	$(PIP_INTO) .tools/3.13/bin/python install --quiet --no-compile --editable '.[dev]'
-	.tools/3.13/bin/python -m pytest -q -p no:cacheprovider tests/unit tests/integration/test_agent.py -k 'not 3.7'
+	.tools/3.13/bin/python -m pytest -q -p no:cacheprovider --numprocesses auto --dist loadfile tests/unit tests/integration/test_agent.py -k 'not 3.7'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

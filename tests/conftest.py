@@ -1,9 +1,17 @@
+import os
+
 import pytest
 
+from fleet_agent.bridge import LOCK_VARIABLE
 from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.pythons import installed
 from tests.rig.sshd import Sshd
 from tests.rig.web import Web
+
+pytest_plugins = ["tests.rig.tiers"]
+
+# Each of pytest's workers runs one test at a time, so this gives every running test a machine lock of its own.
+os.environ[LOCK_VARIABLE] = f"-test{os.getpid()}"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -33,6 +33,8 @@ STILL_WORKING = "the agent is working for a run"
 # Under qemu-user, these variables tell each new process which CPU to emulate.
 EMULATOR_VARIABLES = ("QEMU_CPU", "QEMU_LD_PREFIX")
 TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
+# Agents that start with different values of this variable use different machine locks. It lets tests run side by side.
+LOCK_VARIABLE = "FLEET_TEST_LOCK"
 START_SECONDS = 120
 _CONTROL_TIMEOUT_SECONDS = 30
 # Coordinators ping every few seconds. Without this timeout, sshd would keep a bridge for hours after its link broke.
@@ -82,7 +84,7 @@ def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_soc
 
     log_file = os.path.join(arguments[0], LOG_FILE)
     # The agent outlives this login, so it gets only the variables that its interpreter may need to start.
-    variables = {name: os.environ[name] for name in ("HOME", *TO_START_PROGRAMS) if name in os.environ}
+    variables = {name: os.environ[name] for name in ("HOME", LOCK_VARIABLE, *TO_START_PROGRAMS) if name in os.environ}
     command = _command("daemon", arguments)
     deadline, daemon = time.monotonic() + START_SECONDS, None
     while time.monotonic() < deadline:

@@ -2,8 +2,6 @@
 
 import math
 import platform
-import shutil
-import sys
 
 import pytest
 
@@ -11,6 +9,7 @@ from fleet_coordinator.runs.bisect.subjects import Release, fill_range
 from fleet_proto.schema.records_pb2 import Bisection
 from tests.rig.fleet import Fleet, stop_agents, warnings_of
 from tests.rig.libraries import add_conda_package, bundling_wheel, compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, write_index
 
@@ -182,7 +181,7 @@ def test_a_gap_that_came_in_steps_is_reported_so(fleet, web):
     assert "several steps" in document["answer"]
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
+@needs_gcc
 @pytest.mark.parametrize("channel", ["pypi", "conda"])
 def test_a_librarys_versions_are_searched_too(fleet, web, channel):
     subdir = fleet.folder / "channel" / {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]

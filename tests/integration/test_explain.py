@@ -4,7 +4,6 @@ A workload sleeps for its cost, so that its time holds on a busy machine. A scri
 """
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from uv import find_uv_bin
 
 from tests.rig.fleet import Fleet, stop_agents, wait_for
 from tests.rig.libraries import bundling_wheel, compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.wheels import make_wheel
 
 # `cost` is an expression for the milliseconds that a call takes.
@@ -326,7 +326,7 @@ def test_across_hosts_what_can_move_is_tried_and_the_rest_stays_unexplained(fres
     assert "remains unexplained" in comparison["explanation"]["answer"]
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
+@needs_gcc
 @pytest.mark.parametrize("slow_wheel_needs_its_own", [False, True])
 def test_the_answer_is_the_library_inside_a_wheel(fleet, slow_wheel_needs_its_own):
     def wheel(version, microseconds):

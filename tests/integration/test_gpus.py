@@ -18,6 +18,7 @@ from fleet_proto.schema.evidence_pb2 import Gpu, ProcessMap, TrialResult, Usage
 from fleet_proto.schema.records_pb2 import Cell
 from tests.rig.fleet import cell, host_states, hotspots, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
+from tests.rig.marks import needs_hardware
 from tests.rig.paths import RIG
 from tests.rig.traces import CUTLASS, H100, layer, simulate, write_nsys
 from tests.rig.wheels import make_wheel
@@ -199,9 +200,8 @@ def test_without_torch_the_driver_is_waited_for_and_nsys_ties_kernels_to_the_loa
     assert not any(b"hunter22" in gzip.decompress(data) for data in packed if data.startswith(b"\x1f\x8b"))
 
 
+@needs_hardware(not smi.find_program("nvidia-smi", os.environ), "a machine without a GPU")
 def test_a_cell_that_needs_a_gpu_fails_with_the_reason(fleet):
-    if smi.find_program("nvidia-smi", os.environ):
-        pytest.skip("this machine has a GPU")
     document = fleet.run('model = "gpt_block"\nparams.device = "cuda"', status=3)
     assert "this host has no GPU" in cell(document)["error"]
     script = "raise RuntimeError('The NVIDIA driver on your system is too old (found version 11040).')"

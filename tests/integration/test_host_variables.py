@@ -1,9 +1,6 @@
 """A trial finds the GPU that its login does, and none of another environment's libraries."""
 
-import shutil
 from pathlib import Path
-
-import pytest
 
 from fleet_agent.environments.variables import Places, trial_variables
 from fleet_agent.host.logins import Login
@@ -12,6 +9,7 @@ from fleet_proto.schema.agent_pb2 import Environment, Recipe
 from fleet_proto.schema.evidence_pb2 import Interpreter
 from tests.rig.fleet import cell
 from tests.rig.libraries import compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.workloads import ONE_ROUND, SAY, said
 
 INHERITING = Environment(python=Interpreter(package_folders=["/usr/lib/python3/dist-packages"]))
@@ -22,7 +20,7 @@ def given(login, **recipe):
     return trial_variables(Recipe(**recipe), Login(login, []), places, 1, Secrets("salt")).values
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@needs_gcc
 def test_a_trial_finds_a_pods_driver_and_the_same_card(fleet):
     driver = compile_library(fleet.folder / "nvidia/lib64/libcuda.so.1", "int cuInit(int flags) { return 42; }")
     login = {"LD_LIBRARY_PATH": str(driver.parent), "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "ZE_AFFINITY_MASK": "1"}

@@ -4,7 +4,6 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,9 +15,10 @@ from fleet_agent.libraries.identities import Libraries
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
 from fleet_proto.schema.evidence_pb2 import Interpreter
+from tests.rig.marks import needs_gcc, needs_x86
 from tests.rig.workloads import ONE_ROUND
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc on Linux")
+pytestmark = needs_gcc
 
 KERNELS = """
 extern void use(void *);
@@ -267,7 +267,7 @@ def test_the_oldest_python_is_inspected_too(fleet, build, old_python):
     assert not process.unseen
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 kernel and x86 features")
+@needs_x86
 def test_numpy_shows_what_it_chose_at_run_time(fleet):
     variables = "env = { OPENBLAS_CORETYPE = 'Nehalem', NPY_DISABLE_CPU_FEATURES = 'AVX2' }"
     process = mapped(fleet, "import numpy", f'requirements = ["numpy==2.3.*"]\nthreads = 1\n{variables}')

@@ -3,13 +3,13 @@
 import itertools
 import os
 import platform
-import shutil
 import time
 
 import pytest
 
 from tests.rig.fleet import cell, warning_kinds, warnings_of
 from tests.rig.libraries import add_conda_package, compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
 from tests.rig.workloads import SAY, said, unprofiled
@@ -117,7 +117,7 @@ def test_a_rerun_takes_no_local_build_for_a_release_that_is_gone(publisher):
     assert "no such version" in cell(again)["error"]
 
 
-@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@needs_gcc
 def test_a_new_build_of_a_pinned_conda_library_is_measured_and_kept_for_when_the_channel_is_down(fleet, web):
     subdir = web.folder / {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
     fleet.write("bench.py", SAY)

@@ -14,11 +14,10 @@ from fleet_agent.profiling.sampling import Sampler
 from fleet_coordinator.traces.formats import kineto
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
+from tests.rig.marks import needs_gcc, needs_perf, needs_two_cpus
 from tests.rig.wheels import make_wheel
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the samplers need Linux")
-needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
 ROUNDS = "measure.rounds = 8\n"
 # It sleeps, so that its shares hold on a busy machine.
@@ -257,7 +256,7 @@ def test_two_bound_runtimes_without_a_gap_are_a_warning(fleet):
     assert "openmp-multiple" in warning_kinds(document)
 
 
-@pytest.mark.skipif(not shutil.which("perf"), reason="needs perf")
+@needs_perf
 def test_a_process_that_ends_as_perf_starts_does_not_cost_the_others_samples(tmp_path):
     async def problems(pids, lock):
         sampler = Sampler(None, Login(dict(os.environ), sorted(os.sched_getaffinity(0))), tmp_path, lock, False)

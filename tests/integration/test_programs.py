@@ -1,7 +1,6 @@
 """Scripts and commands, with their metrics and windows, and the phases of a workload."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -9,9 +8,8 @@ import pytest
 
 from tests.rig.fleet import cell, hotspots, is_alive, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
+from tests.rig.marks import needs_gcc, needs_perf
 from tests.rig.workloads import ONE_ROUND, PROFILED, SAY, said
-
-needs_gcc = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
 
 # It would run for days.
 JOB = """
@@ -106,12 +104,14 @@ def test_a_gap_in_imports_is_start_ups_share_and_names_the_module(fleet):
     assert hotspots(comparison, "python")[0]["name"] == "heavy.py:<module>"
 
 
+@needs_gcc
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_are_mapped_and_profiled(fleet, method):
+    library = compile_library(fleet.folder / "libworker.so", "int answer = 42;")
     script = f"""
-    import multiprocessing, os, time
+    import ctypes, multiprocessing, os, time
     def nap(seconds):
-        import _decimal
+        ctypes.CDLL("{library}")
         time.sleep(seconds)
     if __name__ == "__main__":
         with multiprocessing.get_context("{method}").Pool(2) as pool:
@@ -122,10 +122,11 @@ def test_workers_are_mapped_and_profiled(fleet, method):
     assert hotspots(document["comparisons"][0], "python")[0]["name"] == "job.py:nap"
     mapped = cell(document, "b")
     assert sum(process["count"] for process in mapped["processes"]) >= 3
-    assert "_decimal" in sys.builtin_module_names or any("_decimal" in each["path"] for each in mapped["libraries"])
+    assert str(library) in [each["path"] for each in mapped["libraries"]]
 
 
 @needs_gcc
+@needs_perf
 def test_a_program_that_is_not_python_is_mapped_however_briefly_it_lives_and_profiled(fleet):
     spin = "void spin(long turns) { for (volatile long turn = 0; turn < turns; turn++); }"
     library = compile_library(fleet.folder / "libspin.so", spin)
@@ -137,7 +138,7 @@ def test_a_program_that_is_not_python_is_mapped_however_briefly_it_lives_and_pro
     (process,) = (process for process in cell(document, "a")["processes"] if process["name"] == "spinner")
     assert any(path.endswith("/libspin.so") for path in process["libraries"])
     native = [hotspot["name"] for hotspot in hotspots(document["comparisons"][0], "native")]
-    assert native[:1] == ["libspin.so:spin"] or "perf" in warnings_of(document, "missing-evidence")
+    assert native[:1] == ["libspin.so:spin"]
 
 
 def test_a_long_job_is_judged_diagnosed_and_explained_through_its_window_and_then_ended(fleet):

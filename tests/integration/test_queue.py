@@ -13,15 +13,13 @@ from tests.rig.machine import Contender
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import ONE_ROUND, unprofiled
 
-OWN_LOCK = f"-test{os.getpid()}"
-
 
 @pytest.fixture
 def arrive():
     with contextlib.ExitStack() as stack:
 
-        def start(suffix=OWN_LOCK):
-            contender = Contender(suffix)
+        def start():
+            contender = Contender()
             stack.callback(contender.kill)
             return contender
 
@@ -73,9 +71,9 @@ def read_until(descriptor, pattern):
 
 def shown_wait(fleet, arrive, *arguments, on_terminal=False):
     """Runs a command behind a holder and a waiter, until it has shown its place and how long it has waited."""
-    holder = arrive("")
+    holder = arrive()
     holder.wait_until("holding")
-    waiter = arrive("")
+    waiter = arrive()
     ours, theirs = pty.openpty() if on_terminal else os.pipe()
     process = fleet.start(*arguments, stderr=theirs, variables={"TERM": "xterm", "COLUMNS": "120"})
     os.close(theirs)

@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from tests.rig import browser
 from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.libraries import bundling_wheel
+from tests.rig.marks import needs_two_cpus
 from tests.rig.sshd import Sshd
 from tests.rig.traces import H100
 from tests.rig.workloads import ONE_ROUND, SLEEP
@@ -93,7 +94,7 @@ def test_a_run_on_several_hosts_stays_text_and_works_by_keyboard(hostile, chromi
         assert paper() == "rgb(20, 23, 28)"
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+@needs_two_cpus
 def test_an_openmp_case_shows_where_its_threads_spin(fleet, chromium):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip()
     wheel = bundling_wheel(fleet.folder, "stencil", "1.0", STENCIL, [Path(runtime)], "-fopenmp")

@@ -13,7 +13,7 @@ import pytest
 
 from tests.rig.fleet import Fleet, cell, stop_agents, warning_kinds
 from tests.rig.wheels import make_wheel
-from tests.rig.workloads import ONE_ROUND, SAY, SLEEP, said
+from tests.rig.workloads import ONE_ROUND, SAY, SLEEP, said, unprofiled
 
 SPEC = """
 name = "sleepers"
@@ -270,7 +270,8 @@ def test_dry_run_prints_the_cells_and_touches_nothing(fresh):
 
 def test_progress_is_live_on_a_terminal_and_plain_in_a_pipe(fleet):
     fleet.write("bench.py", SLEEP)
-    spec = fleet.write("spec.toml", 'workload = "bench.py"\n[measure]\nrounds = 3')
+    # Each round must last for several frames of the progress line.
+    spec = fleet.write("spec.toml", f'workload = "bench.py"\nparams.seconds = 0.02\n{unprofiled(3)}')
     piped = fleet("run", spec)
     assert "local: round 1 of 3\n" in piped.err
     assert "\x1b" not in piped.err + piped.out

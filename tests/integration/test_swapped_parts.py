@@ -2,17 +2,15 @@
 
 import platform
 import shutil
-import sys
-
-import pytest
 
 from tests.integration.test_swaps import assert_failures
 from tests.rig.fleet import cell
 from tests.rig.libraries import compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import unprofiled
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
+pytestmark = needs_gcc
 
 OPENS = """
 #include <dlfcn.h>

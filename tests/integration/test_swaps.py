@@ -15,10 +15,11 @@ from fleet_coordinator.store.store import Store
 from fleet_proto.library_names import matches
 from tests.rig.fleet import Fleet, cell, stop_agents
 from tests.rig.libraries import add_conda_package, compile_library
+from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
+pytestmark = needs_gcc
 
 ARCH = platform.machine()
 BUNDLED = "libanswer-a34b3233.so.1.0.0"

@@ -32,7 +32,7 @@ ctypes.CFUNCTYPE(None, ctypes.c_long)(places[is_child])(1_000_000)
 is_child or os.wait()
 """
 
-pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the code is x86's")
+pytestmark = [pytest.mark.hardware, pytest.mark.skipif(os.uname().machine != "x86_64", reason="the code is x86's")]
 
 
 def write_code(folder):

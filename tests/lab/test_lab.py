@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import random
 import shlex
 import signal
@@ -11,38 +10,13 @@ import threading
 import pytest
 
 from tests.rig.faults import Faults, fault_of
-from tests.rig.fleet import Fleet, cell, stop_agents, wait_for, warning_kinds
+from tests.rig.fleet import Fleet, cell, stop_agents, wait_for
 from tests.rig.kernel_rules import without_flock
 from tests.rig.lab import Lab, unavailable
 from tests.rig.wheels import make_wheel, sha256
-from tests.rig.workloads import ONE_ROUND, OPS, SAY, SLEEP, said, unprofiled
+from tests.rig.workloads import ONE_ROUND, SAY, said, spec_for, unprofiled
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailable()))
-full_lab = pytest.mark.skipif(not os.environ.get("FLEET_FULL_LAB"), reason="slow: set FLEET_FULL_LAB=1")
-
-
-@pytest.fixture(scope="module")
-def module_home(tmp_path_factory):
-    """One FLEET_HOME, so that the agent is assembled once. Each test has host names of its own."""
-    return tmp_path_factory.mktemp("lab") / "home"
-
-
-@pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path) as lab:
-        yield lab
-
-
-@pytest.fixture
-def fleet(tmp_path, lab, module_home):
-    fleet = Fleet(tmp_path, module_home)
-    fleet.variables["FLEET_SSH_CONFIG"] = str(lab.ssh_config)
-    fleet.write("bench.py", SLEEP)
-    return fleet
-
-
-def spec_for(hosts, rest=ONE_ROUND):
-    return f'hosts = {list(hosts)}\nworkload = "bench.py"\n{rest}'
 
 
 def statuses(document):
@@ -253,32 +227,4 @@ def faults(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(10), ids=lambda seed: "-".join(fault_of(seed)))
 def test_a_fault_loses_nothing_and_leaves_nothing(faults, seed):
     resumed = faults.survive(seed)
-    assert resumed == (fault_of(seed)[0] == "coordinator") or fault_of(seed)[0] == "disk"
-
-
-@full_lab
-def test_each_architecture_gets_its_own_numpy_and_emulated_times_are_labelled(fleet, lab):
-    for name, kind in (("xeon", "plain"), ("graviton", "aarch64"), ("centos7", "glibc-2.17")):
-        lab.add(name, kind=kind)
-    fleet.write("bench.py", "import numpy\ndef build():\n    x = numpy.arange(1e5)\n    return lambda: float(x.sum())")
-    document = fleet.run(spec_for(lab.hosts, 'requirements = ["numpy==1.26.4"]\nmeasure.rounds = 8'))
-    for found in document["cells"]:
-        assert any(
-            f"_multiarray_umath.cpython-311-{found['arch']}" in library["path"] for library in found["libraries"]
-        )
-    assert [found["arch"] for found in document["cells"]] == ["x86_64", "aarch64", "x86_64"]
-    assert any("libc-2.17" in library["path"] for library in cell(document, host="centos7")["libraries"])
-    assert (document["comparisons"][0]["kind"], document["comparisons"][0]["verdict"]) == ("host", "slower")
-    assert "emulated" in warning_kinds(document)
-    assert "Graviton3" in fleet("show", "last").out
-
-
-@full_lab
-def test_torch_on_aarch64_returns_its_library_map_and_op_trace(fleet, lab):
-    lab.add("arm", kind="aarch64")
-    fleet.write("bench.py", OPS)
-    traced = cell(
-        fleet.run(spec_for(["arm"], f'requirements = ["torch==2.3.0"]\nparams.sorts = 1\n{ONE_ROUND}')), host="arm"
-    )
-    assert any("libomp" in library["path"] and library["package"] == "torch" for library in traced["libraries"])
-    assert any(op["name"] == "aten::sort" for op in traced["ops"])
+    assert resumed == (fault_of(seed)[0] in ("coordinator", "disk"))

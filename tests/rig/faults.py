@@ -66,9 +66,9 @@ class Faults:
             if stored is not None:
                 break
         assert stored is not None, f"the run never stayed in its {phase} phase"
-        expected = {"coordinator": [-signal.SIGKILL], "disk": [0, 3]}.get(kind, [0])
-        assert outcome.status in expected, outcome.err
-        assert outcome.status != 3 or "no space is left" in outcome.err, outcome.err
+        expected = {"coordinator": -signal.SIGKILL, "disk": 3}.get(kind, 0)
+        assert outcome.status == expected, outcome.err
+        assert ("no space is left" in outcome.err) == (kind == "disk"), outcome.err
         document = self.fleet("resume", "last", "--json").json if outcome.status else outcome.json
         self._check(document, stored)
         return int(outcome.status != 0)
@@ -93,7 +93,8 @@ class Faults:
 
     def _inject(self, process, kind, phase, dice):
         """The trials that were stored before the fault, or None if the phase was missed."""
-        trial = dice.randint(1, 2 * ROUNDS)
+        # The last round may need no more space, so the disk is filled before it.
+        trial = dice.randint(1, 2 * (ROUNDS - 1 if kind == "disk" else ROUNDS))
         while process.poll() is None and not self._is_in(phase, trial):
             time.sleep(0.002)
         time.sleep(dice.uniform(0, {"shipping": 0.05, "building": 0.3, "measuring": 0.08}[phase]))

@@ -8,7 +8,6 @@ import asyncio, sys
 from fleet_agent.host import machine_lock
 
 async def main():
-    machine_lock._ADDRESS += sys.argv[1]
     async with machine_lock.hold_machine(lambda ahead: print(ahead, flush=True)):
         print("holding", flush=True)
         await asyncio.get_event_loop().run_in_executor(None, sys.stdin.read)
@@ -18,11 +17,11 @@ asyncio.run(main())
 
 
 class Contender:
-    """Asks for the lock, and holds it until told to let go. A `suffix` names a lock of the test's own."""
+    """Asks for the lock, and holds it until told to let go."""
 
-    def __init__(self, suffix=""):
+    def __init__(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen([sys.executable, "-c", _CONTENDER, suffix], **pipes)
+        self.process = subprocess.Popen([sys.executable, "-c", _CONTENDER], **pipes)
         self.first_word = self.says()
 
     def says(self):

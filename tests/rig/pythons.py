@@ -1,4 +1,4 @@
-"""python -m tests.rig.pythons VERSION prints the path of such an interpreter, from conda-forge if none is installed."""
+"""python -m tests.rig.pythons VERSION... prints the path of each interpreter, from conda-forge if none is installed."""
 
 import asyncio
 import os
@@ -29,4 +29,5 @@ def download(version):
 
 
 if __name__ == "__main__":
-    print(installed(sys.argv[1]) or download(sys.argv[1]))
+    for version in sys.argv[1:]:
+        print(installed(version) or download(version))

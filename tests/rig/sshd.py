@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 
+from fleet_agent.bridge import LOCK_VARIABLE
 from tests.rig import openssh
 
 
@@ -39,7 +40,8 @@ class Sshd:
         self.host_key, self.user_key = make_key(folder / "host_key"), make_key(folder / "user_key")
         self.known_hosts = folder / "known_hosts"
         self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {public_key(self.host_key)}\n")
-        login = {"HOME": self.home, "PATH": os.environ["PATH"], **(variables or {})}
+        inherited = {name: os.environ[name] for name in ("PATH", LOCK_VARIABLE) if name in os.environ}
+        login = {"HOME": self.home, **inherited, **(variables or {})}
         lines = [
             *options,
             f"ListenAddress 127.0.0.1:{self.port}",

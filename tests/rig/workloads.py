@@ -54,3 +54,7 @@ def build(sorts, fragile=False):
         return x * sorts
     return call
 """
+
+
+def spec_for(hosts, rest=ONE_ROUND):
+    return f'hosts = {list(hosts)}\nworkload = "bench.py"\n{rest}'

@@ -15,6 +15,7 @@ from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.traces.files import read_trace
 from tests.rig.fleet import hotspots, warning_kinds, warnings_of
+from tests.rig.marks import needs_hardware
 from tests.rig.traces import ADD, H100, Launch, layer, simulate, write_kineto, write_nsys
 from tests.unit.test_diff import DUMP, diff, kinds
 
@@ -274,7 +275,7 @@ def test_a_value_may_hold_what_looks_like_another_variable(tmp_path):
     assert differences(tmp_path, ours, theirs)[0] == {"CUDA_FLAGS": ("-O3 MY_DEF=1", "-O3 MY_DEF=2")}
 
 
-@pytest.mark.skipif(not shutil.which("nsys"), reason="this machine has no nsys")
+@needs_hardware(shutil.which("nsys"), "nsys, which comes with a GPU's toolkit")
 def test_the_real_nsys_exports_its_report(tmp_path):
     record = ["nsys", "profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--output={tmp_path}/a", "true"]
     subprocess.run(record, check=True, capture_output=True)

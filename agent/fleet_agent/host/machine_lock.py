@@ -18,7 +18,9 @@ import sys
 import time
 from typing import AsyncIterator, Callable
 
-_ADDRESS = "\0fleet-machine-lock"
+from fleet_agent.bridge import LOCK_VARIABLE
+
+_ADDRESS = "\0fleet-machine-lock" + os.environ.get(LOCK_VARIABLE, "")
 _FILE_WITHOUT_ABSTRACT_SOCKETS = "/tmp/fleet-machine.lock"
 _BACKLOG = 4096
 # Watching a ticket costs a connection. Tickets beyond this many are assumed to be open until the queue moves up.

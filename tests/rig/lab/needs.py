@@ -27,11 +27,14 @@ PACKAGES = {
     "sshd": "openssh-server",
     "tcsh": "tcsh",
 }
-# For the tests of logins with Kerberos and with a smart card, which are skipped without them.
-LOGIN_PACKAGES = {
+# For tests outside the lab: compiled libraries, profiles, and logins with Kerberos or a smart card.
+OTHER_PACKAGES = {
+    "gcc": "gcc",
+    "git": "git",
     "kadmin.local": "krb5-admin-server",
     "kinit": "krb5-user",
     "krb5kdc": "krb5-kdc",
+    "perf": "linux-perf",
     "softhsm2-util": "softhsm2",
 }
 
@@ -60,7 +63,7 @@ def unavailable():
     return None
 
 
-def install(packages=PACKAGES | LOGIN_PACKAGES):
+def install(packages=PACKAGES | OTHER_PACKAGES):
     """`packages` names the Debian package of each program."""
     missing = _missing(packages)
     if not missing or _unfit() or not shutil.which("apt-get", path=SYSTEM_PATH):
