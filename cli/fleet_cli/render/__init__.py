@@ -1,1 +1,1 @@
-"""From results to terminal lines and JSON documents."""
+"""Turns results into terminal lines and JSON documents. `wording` holds the text that reports share."""

@@ -1,1 +1,1 @@
-"""A run or a diff for other people and other tools: one page as HTML or markdown, and its figures as data."""
+"""Reports of a run or a diff: a page in HTML or Markdown for people, and the figures as data for other tools."""

@@ -1,4 +1,4 @@
-"""The parts of a run's page that show its cells: their figures, their trials, and their facts side by side."""
+"""Builds the blocks of a run's page that show its cells' figures, trials and facts."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A run's figures for other tools."""
+"""Writes a run's figures in the formats of other tools: CSV, pyperf and Bencher."""
 
 import csv
 import io
@@ -22,8 +22,8 @@ from fleet_proto.series import TIME, SeriesName
 _SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet takes what follows an apostrophe for text. Control characters stand as their escapes."""
+def _without_formula(value: object) -> object:
+    """Escape control characters, and put an apostrophe before any text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = clean(value)
@@ -34,49 +34,51 @@ def as_csv(result: Result) -> str:
     text = io.StringIO()
     rows = csv.writer(text)
     rows.writerow(Sample.__annotations__)
-    rows.writerows(map(_inert, sample.values()) for sample in samples_of(result))
+    rows.writerows(map(_without_formula, sample.values()) for sample in samples_of(result))
     return text.getvalue()
 
 
 def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEvidence, SeriesName, list[list[float]]]]:
-    """With a name that other runs of the spec share. What all cells were chosen by is left out of it."""
+    """Yield each series of each cell with its trials, under a name that is the same in other runs of the spec.
+
+    `unnamed` holds "host" or "variant" if the user chose one, which is then left out of the names.
+    """
+    run = result.evidence.run
+    if not any(known.trials for known in result.cells):
+        raise InputError(f"run {run.id} has no timed trial", f"`fleet show {run.id}` says why")
     for known in (known for known in result.cells if known.trials):
         parts = {"host": known.cell.host, "variant": known.cell.variant, "matrix": point_name(known.cell)}
-        name = (
-            "/".join(text for part, text in parts.items() if text and part not in unnamed) or result.evidence.run.name
-        )
+        name = "/".join(text for part, text in parts.items() if text and part not in unnamed) or run.name
         for series in (TIME, *known.phases, *known.metrics):
             trials = list(known.samples_by_round(series).values())
             yield name if series == TIME else f"{name}/{series}", known, series, trials
-    if not any(known.trials for known in result.cells):
-        raise InputError(
-            f"run {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
-        )
 
 
 def _is_time(known: CellEvidence, series: SeriesName) -> bool:
     return not series.is_metric or known.unit(series) in _SECONDS
 
 
-def _fewest(result: Result, known: CellEvidence, series: SeriesName) -> Iterator[int]:
-    """For each of the cell's trials: the fewest samples that any cell of its host has in that round."""
+def _fewest_samples(result: Result, known: CellEvidence, series: SeriesName) -> Iterator[int]:
+    """For each of the cell's rounds, yield the fewest samples that any cell of its host took in that round."""
     cells = next(plan.cells.values() for plan in result.evidence.plans if known.cell.id in plan.cells)
     for number in known.samples_by_round(series):
         yield min(filter(None, (len(samples(cell.trials[number], series)) for cell in cells if number in cell.trials)))
 
 
 def _evened(values: list[float], count: int) -> list[float]:
-    """Averages neighbours, since pyperf tests a difference only between equally many values."""
+    """Average neighbouring values down to `count`, since pyperf compares only equally many values."""
     edges = [place * len(values) // count for place in range(count + 1)]
     return [fmean(values[start:end]) for start, end in pairwise(edges)]
 
 
 def as_pyperf(result: Result, unnamed: set[str]) -> str:
-    """A trial is one of pyperf's runs. It knows only times, and only names of one line."""
+    """Write each trial as one of pyperf's runs. pyperf accepts only times, and only names without line breaks."""
     benchmarks = []
     for name, known, series, trials in _series(result, unnamed):
         scale = _SECONDS.get(known.unit(series), 1)
-        evened = (_evened(trial, count) for trial, count in zip(trials, _fewest(result, known, series), strict=True))
+        evened = (
+            _evened(trial, count) for trial, count in zip(trials, _fewest_samples(result, known, series), strict=True)
+        )
         runs = [{"values": values} for trial in evened if (values := [scale * each for each in trial if each > 0])]
         if runs and _is_time(known, series):
             metadata = {"name": " ".join(name.split()), "unit": "second", "fleet_run": result.evidence.run.id}
@@ -85,7 +87,7 @@ def as_pyperf(result: Result, unnamed: set[str]) -> str:
 
 
 def as_bencher(result: Result, unnamed: set[str]) -> str:
-    """In version 1 of its format: the median of the trials, with its 99% interval where they are enough for one."""
+    """Write the median of each series in Bencher's format 1, with a 99% interval if there are enough trials."""
     benchmarks: dict[str, Any] = {}
     for name, known, series, trials in _series(result, unnamed):
         scale = 1e9 * _SECONDS.get(known.unit(series), 1) if _is_time(known, series) else 1

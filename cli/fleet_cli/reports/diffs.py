@@ -1,4 +1,4 @@
-"""The page of `fleet diff`."""
+"""Builds the page of `fleet diff`."""
 
 import click
 

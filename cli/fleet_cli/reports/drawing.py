@@ -1,4 +1,4 @@
-"""Where the marks of a plot and the frames of a flame graph go. Places are percentages, so they fit any width."""
+"""Lays out the dots of a plot and the frames of a flame graph. Positions are percentages, so they fit any width."""
 
 import math
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from fleet_cli.reports.page import Flame, Plot, Strip
 from fleet_coordinator.wording.units import seconds
 
 _MOST_DOTS = 400
-_NARROWEST = 0.003
+_NARROWEST_SHARE = 0.003
 _MOST_FRAMES = 500
-_DEEPEST = 60
+_MOST_DEPTH = 60
 
 
 class Axis:
-    """From zero, or logarithmic where the figures lie over a hundred times apart."""
+    """An axis that is linear from zero, or logarithmic if the figures span more than a factor of 100."""
 
     def __init__(self, plot: Plot) -> None:
         values = [value for strip in plot.strips for _, value in strip.trials if 0 < value < math.inf] or [1]
@@ -38,7 +38,7 @@ class Axis:
         return [(self.place(tick), seconds(tick) if self._unit == "s" else f"{tick:,.6g}") for tick in shown]
 
     def dots(self, strip: Strip) -> str:
-        """An SVG path in a square of 100, with the rounds running down it. Of very many, it keeps the extremes."""
+        """Return an SVG path in a 100×100 square, with the rounds running down. Thinning out keeps the extremes."""
         trials = list(enumerate(value for _, value in strip.trials))
         if len(trials) > _MOST_DOTS:
             ordered = sorted(trials, key=lambda trial: trial[1])
@@ -52,7 +52,7 @@ class Axis:
 class _Node:
     fast: float = 0
     slow: float = 0
-    # Of the side that spends more in each stack, so that what only the fast side runs has room too.
+    # The sum of the larger side's seconds in each stack, so that code which only the fast side runs is drawn too.
     width: float = 0
     children: dict[str, "_Node"] = field(default_factory=dict)
 
@@ -63,17 +63,17 @@ class Frame:
     depth: int
     left: float
     width: float
-    # From -1 for what only the fast side runs, to 1 for what only the slow one does.
+    # The colour, from -1 if only the fast side runs this frame to 1 if only the slow side does.
     change: float
     detail: str
 
 
 def frames(flame: Flame) -> list[Frame]:
-    """Each is followed by those inside it."""
+    """Return the frames in depth-first order, dropping the narrowest until few enough are left."""
     root = _Node()
     for stack in flame.fast.keys() | flame.slow.keys():
         fast, slow, path = flame.fast.get(stack, 0), flame.slow.get(stack, 0), [root]
-        for name in stack[:_DEEPEST]:
+        for name in stack[:_MOST_DEPTH]:
             path.append(path[-1].children.setdefault(name, _Node()))
         for node in path:
             node.fast, node.slow, node.width = node.fast + fast, node.slow + slow, node.width + max(fast, slow)
@@ -87,5 +87,7 @@ def frames(flame: Flame) -> list[Frame]:
                 yield from walk(inner, child, depth + 1, left, least)
                 left += child.width
 
-    layouts = (list(walk("all", root, 0, 0, _NARROWEST * 2**doubling)) for doubling in range(10) if root.width > 0)
+    layouts = (
+        list(walk("all", root, 0, 0, _NARROWEST_SHARE * 2**doubling)) for doubling in range(10) if root.width > 0
+    )
     return next((found for found in layouts if len(found) <= _MOST_FRAMES), [])

@@ -1,4 +1,4 @@
-"""Cells of two runs against each other. Nothing pairs their trials, so drift is part of every figure."""
+"""Compares the cells of two runs. Their trials are unpaired, so any drift of the machines enters every ratio."""
 
 import copy
 import re
@@ -16,21 +16,19 @@ from fleet_proto.schema.records_pb2 import Cell
 _Match = tuple[CellEvidence, CellEvidence]
 
 
-def choose_cells(result: Result, name: str) -> list[CellEvidence]:
-    """`name` has any of a host, a variant and matrix values, between slashes. Empty, it fits every cell."""
+def _choose_cells(result: Result, name: str) -> list[CellEvidence]:
+    """Return the cells that fit a name such as `xeon/nightly/threads=2`, of which any part may be left out."""
 
     def fits(cell: Cell) -> bool:
         words = {cell.host, cell.variant, point_name(cell), *point_name(cell).split()}
         return name in words | {cell_path(cell)} or set(filter(None, re.split(r"[/,]", name))) <= words
 
-    cells = [cell for cell in result.cells if fits(cell.cell)]
+    run, cells = result.evidence.run.id, [cell for cell in result.cells if fits(cell.cell)]
     if name and not cells:
-        raise InputError(f"run {result.evidence.run.id} has no cell `{name}`", f"its cells are {_paths(result.cells)}")
+        raise InputError(f"run {run} has no cell `{name}`", f"its cells are {_paths(result.cells)}")
     if not any(cell.trials for cell in cells):
         which = f"the cell `{name}` of run" if name else "run"
-        raise InputError(
-            f"{which} {result.evidence.run.id} has no timed trial", f"`fleet show {result.evidence.run.id}` says why"
-        )
+        raise InputError(f"{which} {run} has no timed trial", f"`fleet show {run}` says why")
     return cells
 
 
@@ -39,7 +37,7 @@ def _paths(cells: list[CellEvidence]) -> str:
 
 
 def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[_Match]:
-    """By all of their names, or else by as much as tells each side's cells apart."""
+    """Pair the cells by host, variant and matrix point, or else by fewer of those, if they still tell cells apart."""
     keys: list[Callable[[Cell], Hashable]] = [
         lambda cell: (cell.host, twin_key(cell)),
         twin_key,
@@ -55,6 +53,7 @@ def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[_Matc
 
 
 def _reached(result: Result, cells: list[CellEvidence]) -> list[CellEvidence]:
+    """Leave out the cells whose host failed before their first trial."""
     return [cell for cell in cells if cell.trials or not result.evidence.hosts[cell.cell.host].problem]
 
 
@@ -72,7 +71,7 @@ def _labelled(matched: list[_Match], runs: tuple[str, str]) -> list[_Match]:
 
 def compare_runs(first: Result, second: Result, first_name: str = "", second_name: str = "") -> Result:
     runs = first.evidence.run.id, second.evidence.run.id
-    ours, theirs = choose_cells(first, first_name), choose_cells(second, second_name)
+    ours, theirs = _choose_cells(first, first_name), _choose_cells(second, second_name)
     matched = _matched(_reached(first, ours), _reached(second, theirs))
     if not matched:
         ours, theirs = ([cell for cell in side if cell.trials] for side in (ours, theirs))
@@ -81,7 +80,7 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
             f"name one of each, as in `fleet compare {runs[0]}:{cell_path(ours[0].cell)} "
             f"{runs[1]}:{cell_path(theirs[0].cell)}`",
         )
-    # Cells without trials are matched too, or another variant would be taken for a failed one.
+    # Cells without trials took part in the matching, or a failed cell's twin would be paired with another variant.
     matched = [pair for pair in matched if all(cell.trials for cell in pair)]
     if not matched:
         raise InputError(
@@ -93,12 +92,8 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
     margin = max(plan.plan.measure.unpaired_margin for result in (first, second) for plan in result.evidence.plans)
     pairs = _labelled(matched, runs)
     used = {id(cell) for pair in matched for cell in pair}
-    alone = [
-        f"{run}:{cell_path(c.cell)}"
-        for run, side in zip(runs, (ours, theirs), strict=True)
-        for c in side
-        if c.trials and id(c) not in used
-    ]
+    chosen = [(runs[0], known) for known in ours] + [(runs[1], known) for known in theirs]
+    alone = [f"{run}:{cell_path(known.cell)}" for run, known in chosen if known.trials and id(known) not in used]
     evidence = replace(second.evidence, plans=[], other_runs={runs[0]: first.evidence}, unmatched=alone)
     comparisons = [found for pair in pairs for found in unpaired("run", *pair, margin)]
     return Result(evidence, [cell for side in zip(*pairs, strict=True) for cell in side], comparisons)

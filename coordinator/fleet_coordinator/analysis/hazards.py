@@ -1,4 +1,4 @@
-"""Warnings from what was seen inside the trials: hazards that need no gap, and evidence that could not be had."""
+"""Warns of what was seen inside trials, such as a busy host, and of profiles that could not be taken."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,12 +17,14 @@ from fleet_coordinator.wording.units import counted
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
 
-# Parts of the timed seconds. The kernel counts in ticks, so shorter timings cannot tell.
-_HELD_BACK = 0.1
+# Waiting, throttling or stolen CPU time is reported beyond this share of the timed seconds.
+_NOTABLE_SHARE = 0.1
+# The kernel counts CPU time in ticks, which are too coarse for a shorter timing than this.
 _LEAST_SECONDS = 0.5
 
 
 def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[Warning]:
+    # A hazard that is already a finding about the same cell is not repeated as a warning.
     explained = {
         (diagnosis.gap.slow.evidence.cell.id, finding.kind)
         for diagnosis in diagnoses
@@ -33,10 +35,10 @@ def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[
     for side in sides:
         own = [*_of_threads(side), *_of_gpu(side)]
         found += [warning for warning in own if (side.evidence.cell.id, warning.kind) not in explained]
-    # Both sides of a host mostly lack the same, for the same reason.
+    # The cells of one host mostly lack the same evidence for the same reason, so they share one warning.
     lacking: dict[str, list[str]] = {}
     for side in sides:
-        for text in _lacking(side):
+        for text in _missing_evidence(side):
             lacking.setdefault(text, []).append(full_name(side.evidence.cell))
     for gap in (diagnosis.gap for diagnosis in diagnoses if diagnosis.gap):
         for kept, levels in ((gap.sampled, "Python or native"), (gap.traced, "op")):
@@ -55,13 +57,13 @@ def _busy_hosts(sides: Sequence[Side]) -> Iterator[Warning]:
         hosts.setdefault(side.evidence.cell.host, []).append(side)
     for host, own in hosts.items():
         loads = [side.load for side in own if side.load.timed_seconds >= _LEAST_SECONDS]
-        waited = [load for load in loads if min(load.queued, load.others) > _HELD_BACK and load.others > 2 * _HELD_BACK]
+        waited = [load for load in loads if load.queued > _NOTABLE_SHARE and load.others > 2 * _NOTABLE_SHARE]
         if waited:
             load = max(waited, key=lambda load: load.others)
-            summary = f"trials waited for a CPU {load.queued:.0%} of the time, with {load.others:.1f} busy for others"
-            yield Warning("busy-host", f"{host}: {summary}")
+            summary = f"trials waited for a CPU {load.queued:.0%} of the time"
+            yield Warning("busy-host", f"{host}: {summary}, while other processes kept {load.others:.1f} CPUs busy")
         stolen = max((load.stolen / max(1, len(load.cpus)) for load in loads), default=0)
-        if stolen > _HELD_BACK:
+        if stolen > _NOTABLE_SHARE:
             yield Warning("busy-host", f"{host}: its hypervisor took {stolen:.0%} of the CPUs' time during trials")
 
 
@@ -70,11 +72,9 @@ def _of_threads(side: Side) -> Iterator[Warning]:
     runtimes = providers(side.process, "openmp")
     if len(runtimes) > 1:
         names = listed([owned(side.library(path)) for path in runtimes])
-        summary = (
-            f"{name} has callers bound to {len(runtimes)} OpenMP runtimes, which may compete for the CPUs: {names}"
-        )
+        summary = f"{name} calls into {len(runtimes)} OpenMP runtimes, which may compete for the CPUs: {names}"
         yield Warning("openmp-multiple", summary)
-    if load.throttled > _HELD_BACK and side.facts.cgroup_cpus:
+    if load.throttled > _NOTABLE_SHARE and side.facts.cgroup_cpus:
         summary = f"{name} was held back by a quota of {side.facts.cgroup_cpus:g} CPUs"
         summary += f", with {counted(len(load.threads), 'busy thread')}"
         yield Warning("oversubscription", summary)
@@ -94,7 +94,7 @@ def _of_gpu_gap(gap: Gap) -> Iterator[Warning]:
         yield Warning("gpu-unused", f"{gap.fast.name} works on a GPU, and {gap.slow.name} never touches one")
 
 
-def _lacking(side: Side) -> Iterator[str]:
+def _missing_evidence(side: Side) -> Iterator[str]:
     cell, profile = side.evidence, side.profile
     profiles = {PROFILER_OPS: ("op trace", cell.trace), PROFILER_KERNELS: ("kernel trace", cell.kernels)}
     for profiler, failure in cell.profile_failures.items():

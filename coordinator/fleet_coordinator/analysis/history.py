@@ -1,4 +1,4 @@
-"""Each cell of the runs of one name over time, with what changed from one run to the next."""
+"""Follows each cell through the runs of one name, and finds what changed from one run to the next."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from fleet_coordinator.wording.names import cell_path
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import SeriesName
 
+# The kinds of difference that count as changes, in the order in which they are listed.
 _KINDS = ("package", "library", "cpu", "host", "gpu", "setting", "variable")
 
 
@@ -20,9 +21,9 @@ _KINDS = ("package", "library", "cpu", "host", "gpu", "setting", "variable")
 class Point:
     run: str
     started: float
-    # Each trial's median; empty if the cell failed.
+    # The median of each trial. The list is empty if the cell failed.
     trials: list[float]
-    # Both against the last point that has trials.
+    # The judgement and the changes are against the latest earlier point that has trials.
     judgement: Judgement | None
     changes: list[Difference]
 
@@ -32,7 +33,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Line:
+class CellHistory:
     cell: Cell
     series: SeriesName
     unit: str
@@ -46,30 +47,29 @@ def _changes(before: Side, after: Side) -> Iterator[Difference]:
     ours, theirs = (
         {file.path: file.sha256[:8] for file in side.evidence.cell.recipe.files} for side in (before, after)
     )
-    yield from (
-        Difference("file", path, ours.get(path), theirs.get(path))
-        for path in ours | theirs
-        if ours.get(path) != theirs.get(path)
-    )
+    for path in ours | theirs:
+        if ours.get(path) != theirs.get(path):
+            yield Difference("file", path, ours.get(path), theirs.get(path))
 
 
-def history_of(runs: Iterable[RunEvidence]) -> list[Line]:
-    """The runs come oldest first."""
-    lines: dict[tuple[str, SeriesName, str], Line] = {}
+def history_of(runs: Iterable[RunEvidence]) -> list[CellHistory]:
+    """Return a history for each cell, series and unit. `runs` must come oldest first."""
+    histories: dict[tuple[str, SeriesName, str], CellHistory] = {}
     latest: dict[tuple[str, SeriesName, str], Side] = {}
-    for evidence in runs:
-        for plan in evidence.plans:
-            for known in plan.cells.values():
-                path, series, side = cell_path(known.cell), known.main_series, side_of(evidence, known)
-                key = next(
-                    (key for key in lines if key[0] == path and not known.trials), (path, series, known.unit(series))
-                )
-                line, before = lines.setdefault(key, Line(known.cell, *key[1:], [])), latest.get(key)
-                trials = [median(found) for found in known.samples_by_round(series).values()]
-                judgement, changes = None, []
-                if before and trials:
-                    judgement = unpaired("run", before.evidence, known, plan.plan.measure.unpaired_margin)[0].judgement
-                    changes = sorted(_changes(before, side), key=lambda each: [*_KINDS, "file"].index(each.kind))
-                latest |= {key: side} if trials else {}
-                line.points.append(Point(evidence.run.id, evidence.started, trials, judgement, changes))
-    return list(lines.values())
+    for evidence, plan in ((run, plan) for run in runs for plan in run.plans):
+        for known in plan.cells.values():
+            path, series, side = cell_path(known.cell), known.main_series, side_of(evidence, known)
+            key = path, series, known.unit(series)
+            if not known.trials:
+                # A failed cell has no series of its own, so it joins the first history under its name.
+                key = next((other for other in histories if other[0] == path), key)
+            trials = [median(found) for found in known.samples_by_round(series).values()]
+            judgement, changes = None, []
+            if trials and (before := latest.get(key)):
+                judgement = unpaired("run", before.evidence, known, plan.plan.measure.unpaired_margin)[0].judgement
+                changes = sorted(_changes(before, side), key=lambda each: [*_KINDS, "file"].index(each.kind))
+            if trials:
+                latest[key] = side
+            history = histories.setdefault(key, CellHistory(known.cell, *key[1:], []))
+            history.points.append(Point(evidence.run.id, evidence.started, trials, judgement, changes))
+    return list(histories.values())

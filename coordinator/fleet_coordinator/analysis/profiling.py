@@ -1,4 +1,4 @@
-"""Which cells are owed a profile once timing has ended, and the bounds of each."""
+"""Chooses the cells to profile once timing has ended, and the limits of each profile."""
 
 from dataclasses import dataclass
 
@@ -15,8 +15,9 @@ from fleet_proto.schema.evidence_pb2 import (
 )
 from fleet_proto.series import PEAK_RSS, TIME
 
+# Stacks are sampled for at least a second, or two if the cell will be compared across hosts, and at most ten.
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
-# For starting the samplers, and for ending a trace.
+# A profiled trial gets this much time and memory beyond a timed one, to start its samplers and write its trace.
 _SPARE_SECONDS = 60
 _SPARE_BYTES = 3 << 30
 
@@ -29,7 +30,7 @@ class Bounds:
 
 
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
-    """For each of its pairs, the gap's part of the slower side's time; 0 where none was shown."""
+    """Return the gap of each of the cell's pairs as a share of the slower side's time, or 0 if there is no gap."""
     gaps, whole = [], evidence.cells[cell].typical(TIME) or 1
     for pair in pairs.pairs_with(evidence, cell):
         phase = pair.hidden_phase
@@ -41,7 +42,10 @@ def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
 
 
 def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
-    """That profile tells compilation from work. Where a verdict hangs on that, it is taken even without `profile`."""
+    """Whether to profile the cell's first call, which tells compilation from real work.
+
+    If a verdict depends on that distinction, the profile is taken even when `measure.profile` is false.
+    """
     plan = evidence.plan
     if plan.HasField("experiment"):
         return False
@@ -49,12 +53,12 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     gaps = [pair for pair in own if pair.first_call_discrepancy not in ("", "cached")]
     if not plan.measure.profile:
         return not all(pair.first_calls_agree for pair in gaps)
-    # It is not yet known what such a cell will be compared with.
+    # A cell without a partner on this host may be compared with anything later, so a slow first call is enough.
     return bool(gaps) or ((plan.among_others or not own) and first_calls.has_very_slow_first_call(cell))
 
 
 def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
-    """Stacks are of no use where all of a cell's comparisons are known, and none shows a gap."""
+    """Return the cells that each profiler has yet to run on."""
 
     def is_owed(cell: CellEvidence, profiler: Profiler.ValueType) -> bool:
         if not cell.trials or profiler in cell.profile_failures:
@@ -67,6 +71,7 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
             return cell.uses_gpu and not cell.kernels
         if profiler == PROFILER_OPS:
             return not cell.trace and cell.runs_torch
+        # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
         gaps = _gaps(evidence, cell.cell.id)
         return not cell.profile and (any(gaps) or not gaps or evidence.plan.among_others)
 
@@ -78,16 +83,17 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 
 
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
-    """Halving a gap takes four times the samples to find it."""
+    """Return how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
     if not cell.kind.times_calls:
-        # For sampling, it only sets the rate: all of the program or its window is taken.
+        # A sampler covers the whole program or its whole window, so for stacks these seconds only set the rate.
         whole = call * (cell.cell.recipe.window.count or 1)
         seconds = 4 * whole + _LONGEST_SECONDS if profiler != PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)
         seconds = min(seconds, LONGEST_SAMPLING_SECONDS)
     elif profiler != PROFILER_STACKS:
         seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
     else:
+        # A gap of half the size takes four times as many samples to find.
         wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
         least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
         if any(pair.has_stalls for pair in pairs.pairs_with(evidence, cell.cell.id)):

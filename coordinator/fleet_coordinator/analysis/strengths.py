@@ -8,8 +8,11 @@ FindingKind = Literal[
     "gpu-kernel", "gpu-idle", "straggler",
 ]  # fmt: skip
 
-# The share of the gap that a finding's hotspots must hold.
+# A finding is supported only if its hotspots hold this share of the gap.
 SUPPORT = 0.3
-# How far the evidence singles out the mechanism: it differs between the sides and explains the hotspots; it is a
-# symptom that other mechanisms have too; or it is seen, with nothing about it that differs.
-DIRECT, SYMPTOM, HINT = 1.0, 0.7, 0.35
+# The weight of a finding whose mechanism differs between the sides and explains the hotspots.
+DIRECT = 1.0
+# The weight of one that rests on a symptom that other mechanisms have too.
+SYMPTOM = 0.7
+# The weight of one whose mechanism is present, with nothing about it that differs between the sides.
+HINT = 0.35

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a run's figures."""
+"""Finds what a reader must know before trusting a run's figures: unequal work, too few rounds, shared machines."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.wording.names import cell_name, contrasted, full_name, listed, series_name
+from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
 from fleet_coordinator.wording.units import factor
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, TIME
@@ -45,11 +45,9 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
             found.append(Warning("budget", f"{summary}; raise measure.budget, or {resume}"))
     if evidence.other_runs:
-        found += _of_runs(evidence, comparisons)
+        found += _across_runs(evidence, comparisons)
     elif any(not comparison.paired for comparison in comparisons):
-        summary = (
-            "comparisons across hosts are unpaired: the hardware, and each host's load at the time, are part of them"
-        )
+        summary = "comparisons across hosts are unpaired: they include differences in hardware and in load"
         found.append(Warning("unpaired", summary))
     for host in evidence.hosts.values():
         if host.welcome and host.welcome.facts.system != "Linux":
@@ -63,10 +61,8 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[
     return list(dict.fromkeys(found))
 
 
-def _of_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
-    yield Warning(
-        "unpaired", "comparisons across runs are unpaired: the hardware, and the load at each time, are part of them"
-    )
+def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
+    yield Warning("unpaired", "comparisons across runs are unpaired: they include differences in hardware and in load")
     if evidence.unmatched:
         yield Warning("unmatched-cells", f"the other run has nothing to compare with {listed(evidence.unmatched)}")
     needed = verdicts.looks(verdicts.ERROR)[0]
@@ -75,15 +71,20 @@ def _of_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[W
     for comparison in comparisons:
         recipes = comparison.baseline.cell.recipe, comparison.candidate.cell.recipe
         if recipes[0].files != recipes[1].files:
-            yield Warning("different-files", "the two runs were given different files, so may not do the same work")
+            yield Warning(
+                "different-files", "the two runs were given different files, so they may not do the same work"
+            )
 
 
 def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
-    """Containers with networks of their own have the same kernel, and clock, but cannot see each other's lock."""
+    """Warn of hosts whose trials overlapped in time under one kernel.
+
+    Containers with separate networks cannot see each other's machine lock, but they share a boot id and a clock.
+    """
     spans: dict[str, list[tuple[float, float, str]]] = {}
-    for plan in evidence.plans:
-        for trial in (trial for cell in plan.cells.values() for trial in cell.trials.values() if trial.boot_id):
-            spans.setdefault(trial.boot_id, []).append((trial.started, trial.started + trial.seconds, plan.plan.host))
+    for known in evidence.cells:
+        for trial in (trial for trial in known.trials.values() if trial.boot_id):
+            spans.setdefault(trial.boot_id, []).append((trial.started, trial.started + trial.seconds, known.cell.host))
     for trials in spans.values():
         hosts, latest = set(), (0.0, "")
         for start, end, host in sorted(trials):
@@ -91,40 +92,38 @@ def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
                 hosts |= {host, latest[1]}
             latest = max(latest, (end, host))
         if hosts:
-            summary = (
-                f"{listed(sorted(hosts))} are one machine and measured at the same time, so may have slowed each other"
-            )
-            yield Warning("shared-machine", summary)
+            summary = f"{listed(sorted(hosts))} are one machine and measured at the same time"
+            yield Warning("shared-machine", f"{summary}, so they may have slowed each other")
 
 
-def _sides(comparison: Comparison) -> tuple[str, str, str]:
-    """What the two cells share, as a prefix, and each one's own name."""
-    baseline, candidate = comparison.baseline.cell, comparison.candidate.cell
-    before, after = contrasted([baseline, candidate])
+def _prefix_and_names(comparison: Comparison) -> tuple[str, str, str]:
+    """Return a prefix that names what the two cells share, then the baseline's name and the candidate's."""
+    baseline, (before, after) = comparison.baseline.cell, comparison.names
     shared = cell_name(baseline) if comparison.kind == "host" else baseline.host
     if comparison.kind == "variant" and baseline.matrix.entries:
-        shared += f": {cell_name(baseline).partition(baseline.variant)[2].strip() or cell_name(baseline)}"
+        shared += f": {point_name(baseline)}"
     return "" if shared == "default" else f"{shared}: ", before, after
 
 
 def _different_values(comparison: Comparison) -> Iterator[Warning]:
-    sides = comparison.baseline, comparison.candidate
+    sides = comparison.sides
     # The points of a matrix over a workload's own params are meant to compute different things.
     if comparison.kind == "matrix" and sides[0].cell.recipe.workload != sides[1].cell.recipe.workload:
         return
     first, second = map(steady_value, sides)
     if first is None or second is None or not (amount := deviation(first, second)):
         return
-    prefix, before, after = _sides(comparison)
+    prefix, before, after = _prefix_and_names(comparison)
     if first.preview != second.preview:
         detail = f"{before} gives {first.preview} and {after} gives {second.preview}"
     elif math.isinf(amount):
-        detail = f"{before} and {after} each give {first.preview}, with other contents"
+        detail = f"{before} and {after} each give {first.preview}, but with different contents"
     else:
-        detail = f"{before} and {after} each give {first.preview}, up to {amount:.2%} of the largest number apart"
-    yield Warning(
-        "different-values", f"{prefix}the two sides return different values, so may not do the same work: {detail}"
-    )
+        detail = (
+            f"{before} and {after} each give {first.preview}, differing by up to {amount:.2%} of the largest number"
+        )
+    summary = f"{prefix}the two sides return different values, so they may not do the same work: {detail}"
+    yield Warning("different-values", summary)
 
 
 def _different_packages(comparison: Comparison) -> Iterator[Warning]:
@@ -144,12 +143,10 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
             unasked.append(f"{name} {ours.version} (another build)")
     unasked.sort(key=lambda change: "absent" in change.split())
     if unasked:
-        prefix, before, after = _sides(comparison)
-        prefix = "" if comparison.kind == "host" else prefix  # The variants of a host mostly differ alike.
-        summary = (
-            f"{prefix}packages differ between {before} and {after} that the spec did not ask to: {listed(unasked)}"
-        )
-        yield Warning("different-packages", summary)
+        prefix, before, after = _prefix_and_names(comparison)
+        # Two hosts mostly differ in the same way for every variant. Without a prefix, those warnings merge into one.
+        summary = f"packages differ between {before} and {after}, though the spec did not ask for it: {listed(unasked)}"
+        yield Warning("different-packages", summary if comparison.kind == "host" else prefix + summary)
 
 
 def _unasked_python(first: Cell, second: Cell) -> Iterator[str]:
@@ -162,23 +159,24 @@ def _unasked_python(first: Cell, second: Cell) -> Iterator[str]:
 def _identical(comparison: Comparison) -> Iterator[Warning]:
     first, second = comparison.baseline.cell, comparison.candidate.cell
     if first.HasField("recipe") and first.recipe == second.recipe and first.settings != second.settings:
-        prefix, before, after = _sides(comparison)
+        prefix, before, after = _prefix_and_names(comparison)
         summary = f"{prefix}{before} and {after} ask for different things, but got the very same packages and settings"
         yield Warning("identical-cells", summary)
 
 
 def _stalls(comparison: Comparison) -> Iterator[Warning]:
-    sides, series = (comparison.baseline, comparison.candidate), comparison.series
+    sides, series = comparison.sides, comparison.series
     if comparison.judgement.statistic == "mean" and not any(side.has_zeros(series) for side in sides):
-        prefix, *names = _sides(comparison)
+        prefix, *names = _prefix_and_names(comparison)
         excesses = [(comparison.own_figure(side) or 1) / (side.typical(series) or 1) for side in sides]
-        stalling = names[(excesses[1] > excesses[0]) != sides[0].is_rate(series)]
-        summary = f"{prefix}some calls of {stalling} stall, which the median hides, so this ratio is of the means"
+        # A stall raises the mean of a time above its median, and lowers that of a rate.
+        stalling = names[1] if (excesses[1] > excesses[0]) != sides[0].is_rate(series) else names[0]
+        summary = f"{prefix}some calls of {stalling} stall, which the median hides, so this ratio compares the means"
         yield Warning("stalls", summary)
 
 
 def _first_calls(first: Comparison) -> Warning:
-    prefix, before, after = _sides(first)
+    prefix, before, after = _prefix_and_names(first)
     slow = after if first.judgement.verdict == "slower" else before
     fresh = "If real use has new input each time, give each call its own"
     summary = {
@@ -186,8 +184,8 @@ def _first_calls(first: Comparison) -> Warning:
         f"changes its input. {fresh}",
         "imports": f"the first call of {slow} is slower because it imports modules",
         "compilation": f"the first call of {slow} is slower because it compiles, which does not trip --fail-on slower",
-        "cached": f"the first calls of {before} and {after} take about as long, so the gap in later calls may be only "
-        f"that of a cache. {fresh}",
+        "cached": f"the first calls of {before} and {after} take about as long, so the gap in later calls may come "
+        f"only from a cache. {fresh}",
     }[first.first_call_discrepancy]
     return Warning("first-call", prefix + summary)
 
@@ -199,21 +197,25 @@ def _has_one_unit(comparison: Comparison) -> bool:
 def _different_units(comparison: Comparison) -> Iterator[Warning]:
     if not _has_one_unit(comparison):
         name = comparison.series.label
-        summary = f"{_sides(comparison)[0]}`{name}` was printed in units that do not convert; give it a `unit`"
+        summary = (
+            f"{_prefix_and_names(comparison)[0]}`{name}` was printed in units that do not convert; give it a `unit`"
+        )
         yield Warning("different-units", summary)
 
 
 def _bursts(cell: CellEvidence) -> Iterator[Warning]:
     if not cell.is_timed(TIME):
-        summary = f"{full_name(cell.cell)} printed its whole window at once, so it has no time a step"
+        summary = f"{full_name(cell.cell)} printed its whole window at once, so its steps could not be timed"
         yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
 
 
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
     if comparison.series.is_phase:
-        prefix, before, after = _sides(comparison)
+        prefix, before, after = _prefix_and_names(comparison)
         phase, verdict = comparison.series.label, comparison.judgement.verdict
-        summary = f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, though not clearly as a whole"
+        summary = (
+            f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, but not clearly in its total time"
+        )
         if comparison.candidate.kind.has_startup:
             summary += ". Start-up can hide that: make the program work longer, or judge it by `metrics`"
         yield Warning("hidden-gap", summary)
@@ -223,7 +225,7 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     judgement, rounds = comparison.judgement, comparison.rounds
     if comparison.baseline.problem or comparison.candidate.problem or not rounds or not _has_one_unit(comparison):
         return
-    prefix, before, after = _sides(comparison)
+    prefix, before, after = _prefix_and_names(comparison)
     if comparison.series != TIME:
         prefix += f"{series_name(comparison.series)}: "
     if stopping.is_budget_spent(plan):
@@ -249,7 +251,9 @@ def _as_factor(ratio: float) -> str:
 
 def _unchecked(cell: Cell) -> Iterator[Warning]:
     if cell.unchecked:
-        summary = f"an index gave no answer, so the last known build of {listed(list(cell.unchecked))} was measured"
+        summary = (
+            f"a package index did not answer, so the last known build of {listed(list(cell.unchecked))} was measured"
+        )
         yield Warning("unchecked-build", f"{summary}, and there may be a newer one")
 
 
@@ -262,4 +266,6 @@ def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
         yield Warning("shadowed-package", summary)
     if cell.process and cell.process.missing_variables:
         missing = listed(list(cell.process.missing_variables))
-        yield Warning("missing-variable", f"{cell.cell.host} does not set {missing}, which the spec takes from it")
+        yield Warning(
+            "missing-variable", f"{cell.cell.host} does not set {missing}, which the spec expects from the host"
+        )

@@ -1,11 +1,11 @@
-"""Whether more of a metric is better, where the spec does not say."""
+"""Guesses whether a higher value of a metric is better, for specs that do not say."""
 
 import functools
 import re
 
 _TIME = r"(?:[nuµμm]?s|[nuµμm]?secs?|(?:nano|micro|milli)?seconds?|millis|min(?:ute)?s?|h|hrs?|hours?|days?)"
 _COUNTED = r"(?:tok|it|iter|img|req|[kmgt]i?b|\w+[^\W\dsiu]s)"
-# As "samples/s", "requests per second", "images/GPU-hour", or a name such as tok_s.
+# Matches "samples/s", "requests per second", "images/GPU-hour", or a name such as tok_s.
 _PER_TIME = re.compile(rf"(?:(?:/|\bper ) ?(?:[cg]pu |core |node )?|\b{_COUNTED} (?=(?:s|sec)$)){_TIME}\b")
 _TIME_UNIT = re.compile(rf"(?:^|[ (\[]){_TIME}\b")
 _RATE_UNIT = re.compile(r"\b(?:[fqrtisw]ps|iops|mips|[kmgt]?(?:[bp]ps|flops|hz)|[kmgt]ops|[rtqw]pm)\b|^ops$")
@@ -16,12 +16,13 @@ _RATE_WORD = re.compile(
     r"\b(?:rate(?! limit)|speed|speedup|t(?:hr(?:ough|u)?)?put|goodput|bandwidth|(?:alg|bus)?bw|(?:frame|bit|hash)rate"
     r"|accuracy|efficiency|mfu)\b"
 )
-# A rate of these is better low.
+# For a rate of one of these, such as errors a second, lower is better.
 _UNWANTED = re.compile(
     r"\b(?:err(?:or)?s?|fail(?:ure|ed)?s?|faults?|miss(?:es|ed)?|loss|lost|drop(?:s|ped)?|timeouts?|retr(?:y|ies)"
     r"|retransmits?|reject(?:s|ed|ions?)?|stalls?|switches|evictions?|leak(?:s|ed)?|cost|usd|dollars)\b"
 )
 
+# The next three match parts of a metric's own pattern: the group that captures the figure, spacing, and wildcards.
 _FIGURE_GROUP = r"\(\?P<value>", r"(?<!\\)\((?:\?P<(?!unit>)\w+>|(?!\?))"
 _SPACE = re.compile(r"(?:\\[stb]|\[(?:\\[st]|[ :=])+\])[*+?]*|\(\?(?:P<\w+>|[a-z]*:|[a-z]+\))")
 _WILDCARD = re.compile(r"(?<!\\)(?:\\[dSw]|\[(?:\\.|[^\]])*\]|\.(?=[*+]))(?:[*+?]|\{[\d,]*\})*")
@@ -29,7 +30,7 @@ _WILDCARD = re.compile(r"(?<!\\)(?:\\[dSw]|\[(?:\\.|[^\]])*\]|\.(?=[*+]))(?:[*+?
 
 @functools.cache
 def higher_is_better(name: str, pattern: str, unit: str) -> bool:
-    """The first clue decides: the unit, the pattern's text after the figure, its text before, and last the name."""
+    """Go by the first clue found in the unit, the pattern's text after the figure, its text before, or the name."""
     near, far, after = _text_around_figure(pattern)
     name, unit = _words(name), _words(unit)
     by_unit = next((clue for clue in (_by_unit(unit), _by_unit(after)) if clue is not None), None)
@@ -40,6 +41,7 @@ def higher_is_better(name: str, pattern: str, unit: str) -> bool:
 
 
 def _by_unit(text: str) -> bool | None:
+    """Return True for a rate, False for a time, and None if the text gives no clue."""
     if _PER_TIME.search(text):
         return True
     if _TIME_UNIT.match(text):
@@ -56,17 +58,21 @@ def _by_label(text: str) -> bool | None:
 
 
 def _words(text: str) -> str:
-    """In lower case, with the words of snake_case and camelCase apart."""
+    """Return the text in lower case, with snake_case and camelCase split into words."""
     return " ".join(re.sub(r"[_:=|-]|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).lower().split())
 
 
 def _text_around_figure(pattern: str) -> tuple[str, str, str]:
-    """The label right before the figure, the one before a `.*` there, and the text that may be the figure's unit."""
+    """Return three pieces of the literal text in a metric's pattern.
+
+    They are the label right before the figure, the label before any `.*` that leads up to the figure, and the text
+    after the figure, which may be its unit.
+    """
     starts = (re.search(group, pattern) for group in (*_FIGURE_GROUP, _WILDCARD.pattern))
     start = next((found.start() for found in starts if found), len(pattern))
 
     def clauses(part: str) -> list[str]:
-        """A wildcard or a comma begins another figure. A number and its unit, as in "at 100 req/s", are another too."""
+        """Split at wildcards and commas, which begin other figures, and drop fixed figures such as "100 req/s"."""
         plain = re.sub(r"[\\()?*+^$.]", "", _WILDCARD.sub(",", _SPACE.sub(" ", part)))
         return re.split(r"[,;]", re.sub(r"(?<!\w)\d+ ?[^\s\d,;:=]+", " ", plain))
 

@@ -1,4 +1,4 @@
-"""Fails a cell whose trial imported another file in place of a package that the run is there to measure."""
+"""Fails a cell whose trial imported some other file instead of a package that the run is meant to measure."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fleet_proto.schema.evidence_pb2 import HiddenModule, Problem, ProcessMap
 from fleet_proto.schema.records_pb2 import Cell
 
-# Some wheels install these by mistake, and users have their own of the same names.
+# Some wheels install top-level modules with these names by mistake. A user's own module may hide those harmlessly.
 _STRAY = re.compile(r"bench(marks?)?|config|conftest|docs?|examples?|scripts|setup|test(s|ing)?|tools|utils")
 
 
@@ -20,7 +20,10 @@ def _hidden(process: ProcessMap) -> list[HiddenModule]:
 
 
 def problem_of(cell: Cell, plan_cells: list[Cell], maps: Mapping[str, ProcessMap]) -> Problem | None:
-    """A working copy may stand in for a package, so long as another cell measures that same build."""
+    """Return a problem if the cell hid a package that the spec names, or that differs between the cells.
+
+    A working copy may hide a package as long as another cell measures that same installed build.
+    """
     for module in _hidden(maps[cell.id]):
         package = module.package
         differs = any(_build(other, package) != _build(cell, package) for other in plan_cells)

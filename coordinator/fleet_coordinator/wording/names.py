@@ -1,4 +1,4 @@
-"""How cells are named in messages."""
+"""Names cells and series in messages."""
 
 import json
 import re
@@ -16,12 +16,16 @@ def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _matrix_values(cell: Cell) -> list[str]:
+    return [f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items()]
+
+
 def point_name(cell: Cell) -> str:
-    return " ".join(f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items())
+    return " ".join(_matrix_values(cell))
 
 
 def cell_name(cell: Cell) -> str:
-    """Its name on its host."""
+    """Name a cell among those of its host, by its variant and its matrix point."""
     point = point_name(cell)
     return point if point and cell.variant == "default" else f"{cell.variant} {point}".strip()
 
@@ -32,30 +36,28 @@ def full_name(cell: Cell) -> str:
 
 
 def cell_path(cell: Cell) -> str:
-    """As `fleet compare` takes it."""
-    return "/".join(
-        [cell.host, cell.variant, *(f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items())]
-    )
+    """Name a cell in the form that `fleet compare` accepts, such as `xeon/nightly/threads=2`."""
+    return "/".join([cell.host, cell.variant, *_matrix_values(cell)])
 
 
 def contrasted(cells: Iterable[Cell]) -> list[str]:
-    """Each cell named by only what tells it from the others."""
+    """Name each cell by only the parts in which these cells differ: run, host, variant or matrix point."""
     parts = [(cell.run, cell.host, cell.variant, point_name(cell)) for cell in cells]
     telling = [index for index in range(4) if len({part[index] for part in parts}) > 1] or [2]
     return [" ".join(filter(None, (part[index] for index in telling))) or part[2] for part in parts]
 
 
 def table_name(fast: Cell, slow: Cell) -> str:
-    """Where in a spec a setting reaches the slow cell and not the fast one."""
+    """Say where in a spec to put a setting so that it applies to the slow cell and not to the fast one."""
 
     def key(name: str) -> str:
         return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
     if fast.host != slow.host:
         return f"under [host.{key(slow.host)}]"
-    return (
-        f"under [variants.{key(slow.variant)}]" if fast.variant != slow.variant else f"in place of {point_name(slow)}"
-    )
+    if fast.variant != slow.variant:
+        return f"under [variants.{key(slow.variant)}]"
+    return f"in place of {point_name(slow)}"
 
 
 def listed(items: list[str], most: int = 6) -> str:

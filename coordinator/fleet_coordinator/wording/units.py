@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Formats numbers for people to read, mostly with three significant digits."""
 
 
 def three_digits(number: float) -> str:

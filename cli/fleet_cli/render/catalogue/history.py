@@ -9,7 +9,7 @@ from fleet_cli.render.diagnosis.gaps import change_text
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.run import cell_identity
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_coordinator.analysis.history import Line, Point
+from fleet_coordinator.analysis.history import CellHistory, Point
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.series import TIME
@@ -19,7 +19,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _MOST_CHANGES = 3
 
 
-def history_document(name: str, lines: list[Line]) -> Document:
+def history_document(name: str, histories: list[CellHistory]) -> Document:
     def point(found: Point) -> Document:
         return {
             "run": found.run,
@@ -32,12 +32,12 @@ def history_document(name: str, lines: list[Line]) -> Document:
 
     cells = [
         {
-            **cell_identity(line.cell),
-            "metric": str(line.series),
-            "unit": "s" if line.series == TIME else line.unit or None,
-            "points": [*map(point, line.points)],
+            **cell_identity(history.cell),
+            "metric": str(history.series),
+            "unit": "s" if history.series == TIME else history.unit or None,
+            "points": [*map(point, history.points)],
         }
-        for line in lines
+        for history in histories
     ]
     return {"name": name, "cells": cells}
 
@@ -48,35 +48,36 @@ def _bar(part: float) -> str:
 
 
 def _changes(point: Point) -> str:
-    """A library that is not a runtime mostly comes with its package, and is only counted."""
+    """List the main changes. A library that is not a runtime mostly changes with its package, so it comes last."""
     named = [each for each in point.changes if each.kind != "library" or each.is_runtime]
     others = [each.name for each in point.changes if each not in named]
-    parts = [
-        *map(change_text, named[:_MOST_CHANGES]),
-        *[f"{len(named) - _MOST_CHANGES} more"] * (len(named) > _MOST_CHANGES),
-    ]
-    parts += [f"libraries: {listed(others, 2)}"] * bool(others)
+    parts = [change_text(change) for change in named[:_MOST_CHANGES]]
+    if len(named) > _MOST_CHANGES:
+        parts.append(f"{len(named) - _MOST_CHANGES} more")
+    if others:
+        parts.append(f"libraries: {listed(others, 2)}")
     return f"◂ {'; '.join(parts)}" if parts else ""
 
 
-def history_lines(name: str, lines: list[Line], runs: int) -> Iterator[str]:
-    yield joined(
-        heading(name), f" · {counted(runs, 'run')} · bars start at zero; a verdict is unpaired, against the run above"
-    )
-    for line in lines:
-        largest, rows = max((point.value or 0 for point in line.points), default=0), []
-        for point in line.points:
+def history_lines(name: str, histories: list[CellHistory], runs: int) -> Iterator[str]:
+    legend = "bars start at zero; each verdict is unpaired, and compares with the run above"
+    yield joined(heading(name), f" · {counted(runs, 'run')} · {legend}")
+    for history in histories:
+        largest, rows = max((point.value or 0 for point in history.points), default=0), []
+        for point in history.points:
             value, judgement = point.value, point.judgement
             rows.append(
                 [
                     f"{datetime.fromtimestamp(point.started):%Y-%m-%d %H:%M}",
                     dim(point.run),
-                    styled("no trials", fg="red") if value is None else units.figure(value, line.series, line.unit),
+                    styled("no trials", fg="red")
+                    if value is None
+                    else units.figure(value, history.series, history.unit),
                     "" if value is None else styled(_bar(value / largest if largest > 0 else 0), fg="blue"),
-                    units.verdict(judgement) if judgement and judgement.verdict in ("slower", "faster") else "",
+                    units.verdict(judgement) if judgement and judgement.shows_gap else "",
                     _changes(point),
                 ]
             )
-        metric = f"  {line.series.label}" if line.series.is_metric else ""
-        yield from ("", joined(heading(full_name(line.cell)), dim(metric)))
+        metric = f"  {history.series.label}" if history.series.is_metric else ""
+        yield from ("", joined(heading(full_name(history.cell)), dim(metric)))
         yield from table(rows, right=(2,), indent=2, header=False)

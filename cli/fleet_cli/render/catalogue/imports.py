@@ -1,9 +1,10 @@
-"""What is said of runs that come from somebody else."""
+"""What `fleet import` prints, and the warning before an imported run is repeated."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 
-from fleet_cli.render.text import clean, dim, joined, styled
+from fleet_cli.render.errors import warning_line
+from fleet_cli.render.text import clean, dim
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.importing import Imported
 from fleet_coordinator.wording.names import listed
@@ -15,13 +16,10 @@ def imported_lines(imported: Imported) -> list[str]:
     run = imported.runs[0]
     if imported.new_runs:
         done = f"Imported run {' and run '.join(imported.new_runs)}."
+    elif imported.new_files:
+        done = f"Run {run} is here already. Added {counted(imported.new_files, 'file')} that it lacked."
     else:
-        files = (
-            f"Added {counted(imported.new_files, 'file')} that it lacked."
-            if imported.new_files
-            else "Nothing has changed."
-        )
-        done = f"Run {run} is here already. {files}"
+        done = f"Run {run} is here already. Nothing has changed."
     outdated = [
         f"The archive has a later state of run {name}. To see that, import it with FLEET_HOME set to another folder."
         for name in imported.outdated_runs
@@ -30,11 +28,9 @@ def imported_lines(imported: Imported) -> list[str]:
 
 
 def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
-    yield joined(
-        styled("warning:", fg="yellow", bold=True),
-        f" run {run.id} was imported. Repeating it executes its author's code with your rights,",
-        f" on {listed(list(hosts))}:",
-    )
+    """List everything from an imported run that repeating it would execute or install."""
+    risk = f"Repeating it executes its author's code with your rights, on {listed(list(hosts))}"
+    yield warning_line(f"run {run.id} was imported. {risk}:")
     cells = [cell for plan in plans for cell in plan.cells]
     recipes = [cell.recipe for cell in cells]
     entries = [(file, (recipe.workload.path, recipe.program.script)) for recipe in recipes for file in recipe.files]

@@ -1,4 +1,4 @@
-"""A run's log: fleet's own lines and its trials' output."""
+"""What `fleet logs` prints: fleet's own log lines, and the output of the trials."""
 
 from collections.abc import Iterator
 from datetime import datetime

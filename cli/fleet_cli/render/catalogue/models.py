@@ -1,4 +1,4 @@
-"""The catalogue of models."""
+"""What `fleet models` prints: the built-in models and their parameters."""
 
 import json
 from dataclasses import MISSING, fields
@@ -41,6 +41,6 @@ def models_lines() -> list[str]:
     return [
         *table(rows),
         "",
-        f"All take: {_params(shared)}",
+        f"All models take: {_params(shared)}",
         dim('mode = "train" times forward, backward and optimizer.'),
     ]

@@ -1,4 +1,4 @@
-"""The list of past runs."""
+"""What `fleet runs` prints: a line for each past run."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -34,7 +34,7 @@ def runs_document(listings: Sequence[Listing]) -> Document:
 
 
 def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> list[str]:
-    """With a filter, the older ones are not counted."""
+    """`older` is the number of runs beyond the limit. With a filter, it only says whether there are any."""
     rows = [
         [
             each.run,
@@ -48,15 +48,15 @@ def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> li
         for each in listings
     ]
     if not rows:
-        return ["No run fits." if is_filtered else "No runs yet. Start one with `fleet run SPEC`."]
-    more = [dim(f"and {'older runs' if is_filtered else counted(older, 'older run')}: see --limit")] * (older > 0)
-    return [*table([["run", "started", "name", "hosts", "status", "result", ""], *rows]), *more]
+        return ["No run matches." if is_filtered else "No runs yet. Start one with `fleet run SPEC`."]
+    lines = table([["run", "started", "name", "hosts", "status", "result", ""], *rows])
+    more = "older runs" if is_filtered else counted(older, "older run")
+    return [*lines, dim(f"and {more}: see --limit")] if older > 0 else lines
 
 
 def _headline(listing: Listing) -> str:
     if listing.worst:
-        return joined(
-            units.verdict(Judgement(*listing.worst)), dim(f" (of {listing.judged} comparisons)" * (listing.judged > 1))
-        )
+        among = f" (worst of {listing.judged} comparisons)" if listing.judged > 1 else ""
+        return joined(units.verdict(Judgement(*listing.worst)), dim(among))
     series, value, unit = listing.figure or ("", None, "")
     return listing.answer if value is None else units.figure(value, SeriesName.parse(series), unit)

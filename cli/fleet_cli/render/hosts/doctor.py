@@ -1,4 +1,4 @@
-"""A doctor's checks."""
+"""What `fleet doctor` prints: each host's checks, and how to repair those that failed."""
 
 import dataclasses
 

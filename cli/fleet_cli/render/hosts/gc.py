@@ -1,4 +1,4 @@
-"""What `fleet gc` freed."""
+"""What `fleet gc` prints: the space that it freed here and on each host."""
 
 from fleet_cli.render import units
 from fleet_cli.render.documents.encoding import Document
@@ -7,7 +7,7 @@ from fleet_cli.render.text import table
 from fleet_coordinator.hosts.saved import HostState
 from fleet_coordinator.store.garbage import Freed
 
-_WHY_NOT = {"on demand": "name it to clean it, which takes an allocation", "not deployed": "it has no agent"}
+_WHY_SKIPPED = {"on demand": "cleaned only if named, since it needs an allocation", "not deployed": "it has no agent"}
 
 
 def gc_document(here: Freed | None, states: list[HostState]) -> Document:
@@ -37,7 +37,7 @@ def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
         if state.collected:
             rows.append(row(state.host.name, state.collected.freed_bytes, list(state.collected.kept_runs)))
         else:
-            rows.append([state.host.name, "–", _WHY_NOT.get(state.status, state.status)])
+            rows.append([state.host.name, "–", _WHY_SKIPPED.get(state.status, state.status)])
     lines = table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
     if here and here.kept_wheel_bytes:
         size = units.size(here.kept_wheel_bytes)

@@ -1,21 +1,17 @@
-"""Hosts: a line for each, and their facts side by side."""
-
-from __future__ import annotations
+"""What `fleet hosts`, `deploy` and `undeploy` print: a line for each host, and the hosts' facts side by side."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from fleet_cli.render import units
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import styled, table
 from fleet_coordinator.analysis.facts import cpus
 from fleet_coordinator.analysis.facts.gpus import gpu_names, host_gpus
 from fleet_coordinator.hosts.saved import HostState
+from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
-
-if TYPE_CHECKING:
-    from fleet_cli.render.documents.encoding import Document
 
 _COLOURS = {"ready": "green", "failed": "red"}
 _SECCOMP = {"0": "off", "1": "strict", "2": "filter"}
@@ -84,9 +80,9 @@ def _facts(facts: HostFacts) -> Document:
 
 
 def _gpu(gpu: Gpu) -> Document:
-    numbers = [field.name for field in gpu.DESCRIPTOR.fields if isinstance(getattr(gpu, field.name), str | int | float)]
+    scalars = [field.name for field in gpu.DESCRIPTOR.fields if isinstance(getattr(gpu, field.name), str | int | float)]
     return {
-        **{name: getattr(gpu, name) for name in numbers},
+        **{name: getattr(gpu, name) for name in scalars},
         "numa_node": gpu.numa_node if gpu.HasField("numa_node") else None,
         "throttling": list(gpu.throttling),
         **{name: dict(sorted(getattr(gpu, name).items())) for name in ("throttled_seconds", "modes", "peers")},
@@ -98,18 +94,13 @@ def hosts_lines(states: list[HostState]) -> list[str]:
     for state in states:
         host, facts = state.host, state.facts
         row = [host.name, styled(state.status, fg=_COLOURS.get(state.status))]
-        row += (
-            [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes), gpu_names(facts.gpus)]
-            if facts
-            else [""] * 4
-        )
-        route = [f"ssh {host.ssh}"] * (host.ssh not in ("", host.name) or bool(host.ssh and host.via)) + [host.via]
-        row += [
-            state.welcome.python.version if state.welcome else "",
-            " ".join(host.tags),
-            ", then ".join(filter(None, route)),
-        ]
-        rows.append(row)
+        if facts:
+            row += [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes), gpu_names(facts.gpus)]
+        else:
+            row += [""] * 4
+        ssh = f"ssh {host.ssh}" if host.ssh and (host.ssh != host.name or host.via) else ""
+        python = state.welcome.python.version if state.welcome else ""
+        rows.append([*row, python, " ".join(host.tags), ", then ".join(filter(None, [ssh, host.via]))])
     unseen = [
         f"warning: {state.host.name} once had {folder}, which is not visible here; remove it on its machine"
         for state in states
@@ -124,15 +115,15 @@ def hosts_lines(states: list[HostState]) -> list[str]:
 
 
 def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
-    """Each fact as its lines."""
+    """Return the lines of text for each of a host's facts, by the fact's name."""
     features = cpus.telling_features(facts)
-    limits = [f"{facts.cgroup_cpus:g} CPUs"] * bool(facts.cgroup_cpus)
-    limits += [units.size(facts.cgroup_memory_bytes)] * bool(facts.cgroup_memory_bytes)
+    limits = [f"{facts.cgroup_cpus:g} CPUs"] if facts.cgroup_cpus else []
+    limits += [units.size(facts.cgroup_memory_bytes)] if facts.cgroup_memory_bytes else []
     reserved = f", {units.size(facts.reserved_huge_page_bytes)} reserved" if facts.reserved_huge_page_bytes else ""
     states = [text.partition(":")[0] for text in facts.mitigations.values()]
     usable = len(facts.usable_cpus) or facts.cpu_count
     described = {
-        "cpu": cpus.cpu_name(facts) + " (emulated)" * facts.emulated,
+        "cpu": cpus.cpu_name(facts) + (" (emulated)" if facts.emulated else ""),
         "model": cpus.model_name(facts),
         "features": "\n".join(
             " ".join(features[n : n + _FEATURES_A_LINE]) for n in range(0, len(features), _FEATURES_A_LINE)
@@ -157,7 +148,7 @@ def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
 
 
 def facts_lines(states: list[HostState]) -> Iterator[str]:
-    """Hosts that are alike share a column, and the facts that differ come first."""
+    """Show the facts in a table, in which identical hosts share a column and the facts that differ come first."""
     alike: dict[tuple[tuple[str, tuple[str, ...]], ...], list[str]] = {}
     for state in states:
         if state.facts:
@@ -174,6 +165,4 @@ def facts_lines(states: list[HostState]) -> Iterator[str]:
 
 
 def _title(names: list[str]) -> str:
-    return (
-        ", ".join(names) if len(", ".join(names)) <= 28 or len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-    )
+    return listed(names, len(names) if len(", ".join(names)) <= 28 else 1)

@@ -1,4 +1,4 @@
-"""Cells side by side, with the differences first: `fleet show --env`, `--libs` and `--ops`."""
+"""Prints cells side by side, with their differences first: `fleet show --env`, `--libs` and `--ops`."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,21 +20,27 @@ from fleet_proto.series import TIME
 _MOST_COLUMNS = 4
 _WIDEST_COLUMN = 100
 
+# Says whether a cell has the evidence that a table needs.
 Has = Callable[[CellEvidence], object]
 RowsOf = Callable[[Sequence[Side]], list[Row[str]]]
 
 
 def side_groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
-    """Each baseline with its candidates. Then each remaining cell with its twin on the first host that has one."""
+    """Yield the groups of cells that share a table, each with a phrase such as " on xeon" for what they have in common.
+
+    Each baseline goes with its candidates. Every other cell goes with the same cell of the other hosts.
+    """
     groups: dict[object, list[CellEvidence]] = {}
     for comparison in result.primary:
         group = groups.setdefault(comparison.baseline.cell.id, [comparison.baseline])
-        group += [] if any(cell is comparison.candidate for cell in group) else [comparison.candidate]
+        if not any(cell is comparison.candidate for cell in group):
+            group.append(comparison.candidate)
     grouped = {cell.cell.id for group in groups.values() for cell in group}
     first_twins = {twin_key(cell.cell): cell for cell in reversed(result.cells)}
     for cell in (cell for cell in result.cells if cell.cell.id not in grouped):
         twins = groups.setdefault(twin_key(cell.cell), [first_twins[twin_key(cell.cell)]])
-        twins += [] if cell is twins[0] else [cell]
+        if cell is not twins[0]:
+            twins.append(cell)
     for group in groups.values():
         cells = [cell for cell in group if has(cell)]
         for start in range(1, max(len(cells), 2), _MOST_COLUMNS - 1) if cells else ():
@@ -51,7 +57,7 @@ def _shared(cells: list[CellEvidence]) -> str:
 
 
 def _section(name: str, differing: list[list[str]], same: list[list[str]], sides: list[Side]) -> Iterator[str]:
-    """`differing` begins with its header."""
+    """Yield the rows that differ, of which the first is the header, and then the rows that are the same."""
     if len(differing) > 1 or same:
         yield from ("", heading(name))
     if len(differing) > 1:
@@ -75,29 +81,26 @@ def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has) -> Ite
         yield from _section(name + shared, differing, same, sides)
 
 
-def _observed(cell: CellEvidence) -> object:
+def _has_process_map(cell: CellEvidence) -> object:
     return cell.process
 
 
 def environment_lines(result: Result) -> Iterator[str]:
     yield from _plain_sections(result, "Settings", fact_tables.setting_rows, lambda cell: True)
     yield from _plain_sections(result, "Packages", fact_tables.package_rows, lambda cell: cell.cell.HasField("recipe"))
-    yield from _plain_sections(result, "Variables", fact_tables.variable_rows, _observed)
-    yield from _plain_sections(result, "Threads", fact_tables.thread_rows, _observed)
-    yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows, _observed)
-    yield from _plain_sections(result, "GPU", fact_tables.gpu_rows, _observed)
+    yield from _plain_sections(result, "Variables", fact_tables.variable_rows, _has_process_map)
+    yield from _plain_sections(result, "Threads", fact_tables.thread_rows, _has_process_map)
+    yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows, _has_process_map)
+    yield from _plain_sections(result, "GPU", fact_tables.gpu_rows, _has_process_map)
     if len(result.evidence.hosts) > 1:
-        yield from _plain_sections(result, "CPU", fact_tables.cpu_rows, _observed)
-        yield from _plain_sections(result, "Host", fact_tables.host_rows, _observed)
+        yield from _plain_sections(result, "CPU", fact_tables.cpu_rows, _has_process_map)
+        yield from _plain_sections(result, "Host", fact_tables.host_rows, _has_process_map)
 
 
 def _identity(library: Library) -> str:
-    embedded = [
-        title(component)
-        for component in library.embedded
-        if component.implementation != library.identity.implementation
-    ]
-    parts = [title(library.identity), f"with {', '.join(dict.fromkeys(embedded))}" * bool(embedded), library.problem]
+    others = (each for each in library.embedded if each.implementation != library.identity.implementation)
+    embedded = ", ".join(dict.fromkeys(map(title, others)))
+    parts = [title(library.identity), f"with {embedded}" if embedded else "", library.problem]
     return " ".join(filter(None, parts))
 
 
@@ -115,24 +118,24 @@ def library_lines(result: Result) -> Iterator[str]:
             dim(each(row, lambda library: short_path(library.path))),
         ]
 
-    yield from _plain_sections(result, "Processes", fact_tables.process_rows, _observed)
-    yield from _plain_sections(result, "Bindings", fact_tables.binding_rows, _observed)
-    yield from _plain_sections(result, "Kernels chosen at run time", fact_tables.kernel_rows, _observed)
-    for shared, sides in side_groups(result, _observed):
+    yield from _plain_sections(result, "Processes", fact_tables.process_rows, _has_process_map)
+    yield from _plain_sections(result, "Bindings", fact_tables.binding_rows, _has_process_map)
+    yield from _plain_sections(result, "Kernels chosen at run time", fact_tables.kernel_rows, _has_process_map)
+    for shared, sides in side_groups(result, _has_process_map):
         rows = fact_tables.library_rows(sides)
         header = ["", "package", *(side.name for side in sides), "content", "path"]
         differing, same = ([line(row) for row in rows if row.differs is differs] for differs in (True, False))
         yield from _section(f"Libraries{shared}, by SHA-256", [header, *differing], same, sides)
-    yield from _plain_sections(result, "Compilers and flags", fact_tables.build_rows, _observed)
+    yield from _plain_sections(result, "Compilers and flags", fact_tables.build_rows, _has_process_map)
     if not any(cell.process for cell in result.cells):
         yield from ("", "No libraries: no trial of this run finished.")
 
 
-def _traced(cell: CellEvidence) -> float:
+def _traced_seconds(cell: CellEvidence) -> float:
     return cell.trace.seconds / cell.trace.calls if cell.trace else 0
 
 
-def _timed(cell: CellEvidence) -> float:
+def _timed_seconds(cell: CellEvidence) -> float:
     return cell.typical(TIME) or 0
 
 
@@ -151,22 +154,19 @@ def op_lines(result: Result) -> Iterator[str]:
         for row in fact_tables.op_rows(sides):
             costs = (text for cost in row.values for text in figures(cost))
             rows.append([row.name, *costs, change(row) if len(sides) == 2 else ""])
-        yield from (
-            "",
-            heading(f"Ops{shared}"),
-            dim("  self time in one call of the workload, from one trial under torch's profiler"),
-        )
-        # A trace is not a timing: the profiler adds time of its own, and it saw one process.
-        for label, seconds_of in (("the whole call, traced", _traced), ("the whole call, timed", _timed)):
-            rows.append(
-                [dim(label), *(text for side in sides for text in (seconds(seconds_of(side.evidence)), "")), ""]
-            )
+        yield from ("", heading(f"Ops{shared}"))
+        yield dim("  self time in one call of the workload, from one trial under torch's profiler")
+        # Both totals are shown because they differ: the profiler adds time of its own, and saw only one trial.
+        for label, seconds_of in (
+            ("the whole call, traced", _traced_seconds),
+            ("the whole call, timed", _timed_seconds),
+        ):
+            totals = (text for side in sides for text in (seconds(seconds_of(side.evidence)), ""))
+            rows.append([dim(label), *totals, ""])
         yield from table(rows, right=range(1, len(rows[0]), 2), indent=2)
     untraced = [full_name(cell.cell) for cell in result.cells if not cell.trace]
     if len(untraced) == len(result.cells):
-        yield from (
-            "",
-            "No ops: they are traced for workloads that use torch, after timing, unless measure.profile is false.",
-        )
+        yield ""
+        yield "No ops: they are traced for workloads that use torch, after timing, unless measure.profile is false."
     elif untraced:
         yield from ("", f"No ops for {', '.join(untraced)}.")
