@@ -1,1 +1,1 @@
-"""NVIDIA's GPUs: their facts, and traces of their kernels."""
+"""Facts about a host's NVIDIA GPUs."""

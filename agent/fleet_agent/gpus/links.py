@@ -1,6 +1,6 @@
-"""Prints each GPU's NVLinks and its way to the others, from NVIDIA's bindings.
+"""Prints, as JSON, each GPU's number of NVLinks and how it is connected to the other GPUs.
 
-It is a process of its own, since NVML can hang or crash with a sick GPU.
+The agent runs this module as a subprocess, since NVIDIA's management library can hang or crash on a faulty GPU.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import json
 from typing import Any
 
 _MOST_LINKS = 36
+# The values of NVML's nvmlGpuTopologyLevel_t.
 _PATHS = {0: "one board", 10: "a PCIe switch", 20: "PCIe switches", 30: "a host bridge", 40: "one NUMA node"}
 
 
@@ -18,6 +19,7 @@ def _address(info: Any) -> str:
 
 
 def _far_ends(nvml: Any, gpu: Any) -> list[str]:
+    """Returns the PCI address at the other end of each active NVLink, or "a switch" if NVML gives none."""
     ends = []
     for link in range(_MOST_LINKS):
         with contextlib.suppress(nvml.NVMLError):

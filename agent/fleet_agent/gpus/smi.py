@@ -1,4 +1,4 @@
-"""The GPUs as they stand, from the XML of `nvidia-smi -q -x`. Its names have changed with the drivers."""
+"""Reads the GPUs' current state from the XML of `nvidia-smi -q -x`, whose tags differ between driver versions."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-# Without persistence mode, it takes seconds for each GPU.
-_LONGEST_SECONDS = 30
+# Without persistence mode, nvidia-smi takes seconds for each GPU.
+_TIMEOUT_SECONDS = 30
 _MODES = {"persistence": "persistence_mode", "compute": "compute_mode", "ecc": "*/current_ecc", "mig": "*/current_mig"}
 
 
@@ -26,8 +26,8 @@ def find_program(name: str, variables: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=f"{variables.get('PATH', os.defpath)}:{usual}")
 
 
-def look(variables: Mapping[str, str]) -> HostFacts:
-    """Only the fields of GPUs are set."""
+def query(variables: Mapping[str, str]) -> HostFacts:
+    """Runs nvidia-smi, and returns host facts in which only the GPU fields are set."""
     program = find_program("nvidia-smi", variables)
     if program is None:
         return HostFacts()
@@ -36,24 +36,24 @@ def look(variables: Mapping[str, str]) -> HostFacts:
             [program, "-q", "-x"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_LONGEST_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             env=variables,
         )
     except subprocess.TimeoutExpired:
-        return HostFacts(gpu_problem=f"nvidia-smi gave no answer in {_LONGEST_SECONDS} s")
+        return HostFacts(gpu_problem=f"nvidia-smi gave no answer in {_TIMEOUT_SECONDS} s")
     except OSError as error:
         return HostFacts(gpu_problem=f"nvidia-smi could not be started: {error.strerror}")
     facts = parse(done.stdout)
     if not facts.gpus:
-        said = last_lines((done.stdout + done.stderr).decode(errors="replace"), 2)
-        facts.gpu_problem = as_text(" ".join(said)) if done.returncode and said else "nvidia-smi lists no GPU"
+        output = last_lines((done.stdout + done.stderr).decode(errors="replace"), 2)
+        facts.gpu_problem = as_text(" ".join(output)) if done.returncode and output else "nvidia-smi lists no GPU"
     return facts
 
 
 async def gpus_now(variables: Mapping[str, str]) -> list[Gpu]:
     if find_program("nvidia-smi", variables) is None:
         return []
-    return list((await asyncio.get_event_loop().run_in_executor(None, look, variables)).gpus)
+    return list((await asyncio.get_event_loop().run_in_executor(None, query, variables)).gpus)
 
 
 def parse(xml: bytes) -> HostFacts:
@@ -70,12 +70,13 @@ def parse(xml: bytes) -> HostFacts:
 
 
 def _text(element: Element, *paths: str) -> str:
+    """Returns the text at the first path that has a real value, and not a placeholder such as "N/A"."""
     texts = ((element.findtext(path) or "").strip() for path in paths)
     return next((text for text in texts if text and not re.match(r"N/A|\[|Unknown|Requested func|Insuff", text)), "")
 
 
 def _version(root: Element, *paths: str) -> str:
-    """A name that is on its way out may have a notice after its value, or in place of it."""
+    """A deprecated tag may have a notice after its value, or in place of it, so only leading digits count."""
     found = (re.match(r"\d+(\.\d+)*", _text(root, path)) for path in paths)
     return next((version.group() for version in found if version), "")
 
@@ -101,7 +102,7 @@ def _gpu(gpu: Element) -> Gpu:
         pci_address=_text(gpu, "pci/pci_bus_id").lower()[-12:],
         memory_bytes=int(_number(gpu, "fb_memory_usage/total")) << 20,
         used_bytes=int(_number(gpu, "fb_memory_usage/used")) << 20,
-        # A display server and CUDA's MPS server are always there, and do no work of their own.
+        # Count only compute processes. A display server and CUDA's MPS server are always there, and do no work.
         processes=sum(
             "C" in _text(process, "type") and "mps-server" not in _text(process, "process_name")
             for process in gpu.findall("processes/process_info")

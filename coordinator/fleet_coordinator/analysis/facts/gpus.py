@@ -1,4 +1,4 @@
-"""What is known of a host's GPUs and of a cell's use of them, and the warnings that follow."""
+"""Describes a host's GPUs and a cell's CUDA libraries, and warns of a GPU that was throttled or shared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,16 +9,16 @@ from fleet_coordinator.wording import units
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 
-# The others are idleness, and clocks that somebody has set.
+# Words in the clock-limit reasons that mean throttling. The other reasons are idleness and clocks set on purpose.
 _THROTTLING = ("power", "therm", "hw_slowdown")
-# The part of the trials' time.
-_HELD_BACK = 0.1
-# In a container, other processes show only by their memory.
+# Throttling is reported if it lasts for more than this fraction of the trials' time.
+_LEAST_THROTTLED = 0.1
+# In a container, nvidia-smi does not list other processes, so this much memory in use also counts as sharing.
 _OTHERS_BYTES = 1 << 30
-_LOADED = ("cudart", "cublas", "cublaslt", "cudnn", "nccl")
+_CUDA_LIBRARIES = ("cudart", "cublas", "cublaslt", "cudnn", "nccl")
 
 
-def _each(texts: Iterable[str]) -> str:
+def _join_distinct(texts: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(filter(None, texts)))
 
 
@@ -27,27 +27,27 @@ def gpu_names(gpus: Sequence[Gpu]) -> str:
     return ", ".join(f"{name} ×{count}" if count > 1 else name for name, count in counts.items())
 
 
+def _power_limit(gpu: Gpu) -> str:
+    limit = f"{gpu.power_limit_watts:g} W"
+    return f"{limit} of {gpu.default_power_watts:g}" if gpu.power_limit_watts < gpu.default_power_watts else limit
+
+
 def host_gpus(facts: HostFacts) -> dict[str, str]:
-    """In words, and without what is not known."""
+    """Returns the host's GPU facts as labelled texts, leaving out those that are unknown."""
     gpus = facts.gpus
     paths = Counter(path for gpu in gpus for path in gpu.peers.values())
     described = {
         "GPU": gpu_names(gpus) or facts.gpu_problem,
-        "driver": facts.gpu_driver + f" (CUDA {facts.cuda_version})" * bool(facts.cuda_version),
-        "GPU memory": _each(f"{gpu.memory_bytes / 2**30:.0f} GiB" for gpu in gpus if gpu.memory_bytes),
-        "GPU clocks": _each(
+        "driver": f"{facts.gpu_driver} (CUDA {facts.cuda_version})" if facts.cuda_version else facts.gpu_driver,
+        "GPU memory": _join_distinct(f"{gpu.memory_bytes / 2**30:.0f} GiB" for gpu in gpus if gpu.memory_bytes),
+        "GPU clocks": _join_distinct(
             f"{g.max_clock_mhz} MHz, memory {g.max_memory_clock_mhz} MHz" for g in gpus if g.max_clock_mhz
         ),
-        "application clock": _each(f"{gpu.application_clock_mhz} MHz" for gpu in gpus if gpu.application_clock_mhz),
-        "power limit": _each(
-            f"{gpu.power_limit_watts:g} W"
-            + f" of {gpu.default_power_watts:g}" * (gpu.power_limit_watts < gpu.default_power_watts)
-            for gpu in gpus
-            if gpu.power_limit_watts
-        ),
-        "GPU modes": _each(", ".join(f"{key} {value.lower()}" for key, value in sorted(g.modes.items())) for g in gpus),
-        "PCIe": _each(f"gen {gpu.pcie_generation} ×{gpu.pcie_width}" for gpu in gpus if gpu.pcie_width),
-        "NVLinks": _each(f"{gpu.nvlinks} a GPU" for gpu in gpus if gpu.nvlinks),
+        "application clock": _join_distinct(f"{gpu.application_clock_mhz} MHz" for gpu in gpus if gpu.application_clock_mhz),
+        "power limit": _join_distinct(_power_limit(gpu) for gpu in gpus if gpu.power_limit_watts),
+        "GPU modes": _join_distinct(", ".join(f"{key} {value.lower()}" for key, value in sorted(g.modes.items())) for g in gpus),
+        "PCIe": _join_distinct(f"gen {gpu.pcie_generation} ×{gpu.pcie_width}" for gpu in gpus if gpu.pcie_width),
+        "NVLinks": _join_distinct(f"{gpu.nvlinks} a GPU" for gpu in gpus if gpu.nvlinks),
         "GPU topology": ", ".join(f"{units.counted(n // 2, 'pair')} by {path}" for path, n in sorted(paths.items())),
         "GPU NUMA nodes": " ".join(str(gpu.numa_node) for gpu in gpus if gpu.HasField("numa_node")),
     }
@@ -55,16 +55,16 @@ def host_gpus(facts: HostFacts) -> dict[str, str]:
 
 
 def loaded_cuda(process: ProcessMap) -> dict[str, str]:
-    """The versions that a process had loaded, whatever is installed."""
+    """Returns the versions of the CUDA libraries that a process loaded, which may differ from those installed."""
     versions: dict[str, list[str]] = {}
     for component in (each for library in process.libraries for each in (library.identity, *library.embedded)):
-        if component.implementation in _LOADED:
+        if component.implementation in _CUDA_LIBRARIES:
             versions.setdefault(title(component, version=False), []).append(component.version)
-    return {name: _each(sorted(found)) or "unknown" for name, found in versions.items()}
+    return {name: _join_distinct(sorted(found)) or "unknown" for name, found in versions.items()}
 
 
 def _used(cell: CellEvidence, gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Where the process did not say which, all that it could see."""
+    """Returns the GPUs that the cell's process reported using, or else all that were visible to it."""
     process = cell.process or ProcessMap()
     visible = process.variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
     named = [gpu for gpu in gpus if gpu.uuid in process.gpus]
@@ -76,23 +76,23 @@ def _reasons(names: Iterable[str]) -> str:
 
 
 def _long_throttles(cell: CellEvidence, trials: Iterable[TrialResult]) -> list[str]:
-    """The driver's counters are read before and after a whole trial, so they are set against its whole length."""
+    """Returns the reasons that throttled the GPU for long, by the driver's counters before and after each trial."""
     held: dict[tuple[str, str], float] = defaultdict(float)
     watched: dict[tuple[str, str], float] = defaultdict(float)
     for trial in trials:
         before = {(gpu.uuid, why): s for gpu in trial.gpus_before for why, s in gpu.throttled_seconds.items()}
         after = {(g.uuid, why): s for g in _used(cell, trial.gpus_after) for why, s in g.throttled_seconds.items()}
         for counter in sorted(before.keys() & after.keys()):
-            # Without persistence mode, the driver may be unloaded in between, and count from zero again.
+            # Without persistence mode, the driver may be unloaded between two readings, which resets its counters.
             if after[counter] >= before[counter]:
                 held[counter] += after[counter] - before[counter]
                 watched[counter] += trial.seconds
-    long = (why for (uuid, why), seconds in held.items() if seconds > _HELD_BACK * watched[uuid, why])
+    long = (why for (uuid, why), seconds in held.items() if seconds > _LEAST_THROTTLED * watched[uuid, why])
     return [why for why in long if any(word in why for word in _THROTTLING)]
 
 
 def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
-    """Each as a warning's kind and summary."""
+    """Yields the kind and summary of each warning about the cell's GPU."""
     if not cell.uses_gpu:
         return
     name, trials = full_name(cell.cell), [trial for trial in cell.trials.values() if trial.gpus_before]
@@ -116,5 +116,5 @@ def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
     ]
     if shared:
         gpu = max(shared, key=lambda gpu: gpu.used_bytes)
-        others = f"{gpu.processes} other process{'es' * (gpu.processes > 1)}" if gpu.processes else "other processes"
+        others = {0: "other processes", 1: "1 other process"}.get(gpu.processes, f"{gpu.processes} other processes")
         yield "gpu-shared", f"{cell.cell.host} shared its GPU with {others}, with {gpu.used_bytes >> 20:,} MiB in use"

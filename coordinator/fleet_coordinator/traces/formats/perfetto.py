@@ -45,5 +45,5 @@ def _events(events: Events, pid: int) -> Iterator[dict[str, Any]]:
                 title = f"GPU {devices[kind[1]]} {'kernels' if category == 'kernel' else 'copies'}"
                 yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": thread, "args": {"name": title}}
             busy_until[track] = start + length
-            args = {"device": devices[kind[1]], "correlation": spans.correlation[n]}
-            yield span(category, names[spans.label[n]], thread, start, length, **args)
+            ids = {"device": devices[kind[1]], "correlation": spans.correlation[n]}
+            yield span(category, names[spans.label[n]], thread, start, length, **ids)

@@ -1,4 +1,4 @@
-"""Ties what two kernel traces suggest to the variable, param or library that differs, so that it can be tested."""
+"""Turns the suspicions from kernel traces into findings, each tied to a variable, param or library to test."""
 
 from dataclasses import replace
 
@@ -73,11 +73,12 @@ def _tied(gap: Gap, suspicion: Suspicion) -> Finding:
 
 
 def _release(library: Library) -> str:
-    return title(library.identity) + f" ({library.sha256[:8]})" * (not library.identity.version)
+    name = title(library.identity)
+    return name if library.identity.version else f"{name} ({library.sha256[:8]})"
 
 
 def _in_use(side: Side, implementation: str) -> Library | None:
-    """Of several copies, a preloaded one takes the calls. cuDNN's entry points are in its shortest name."""
+    """Returns the copy that takes the calls: a preloaded one, or else the shortest name (cuDNN's main library)."""
     copies = [library for library in side.process.libraries if library.identity.implementation == implementation]
     preloaded = side.process.variables.get("LD_PRELOAD", "")
     return min(
@@ -88,7 +89,7 @@ def _in_use(side: Side, implementation: str) -> Library | None:
 
 
 def _changed_libraries(gap: Gap, implementations: tuple[str, ...]) -> list[tuple[Library, Library]]:
-    """Across architectures every file differs, and only a version tells."""
+    """Returns the (fast, slow) libraries that differ. Across architectures all files do, so only versions count."""
     pairs = ((_in_use(gap.fast, name), _in_use(gap.slow, name)) for name in implementations)
     same_arch = gap.fast.facts.arch == gap.slow.facts.arch
     return [
@@ -101,7 +102,7 @@ def _changed_libraries(gap: Gap, implementations: tuple[str, ...]) -> list[tuple
 
 
 def _aligned(gap: Gap, dimension: tuple[int, int] | None, has_library: bool) -> Remedy:
-    """Gives a param that is the odd size the fast side's value, or where that is the same, a rounded one."""
+    """Sets a param that equals the unaligned size to the fast side's value, or rounds it up if both sides have it."""
     if dimension is None:
         return Remedy()
     fast, slow = (side.settings.get("params", {}) for side in (gap.fast, gap.slow))
@@ -109,6 +110,10 @@ def _aligned(gap: Gap, dimension: tuple[int, int] | None, has_library: bool) -> 
     params = {key: fast[key] for key in odd if fast.get(key, dimension[0]) != dimension[0]}
     params = params or dict.fromkeys([] if has_library else odd, -(-dimension[0] // 64) * 64)
     return Remedy({"params": params} if params else {})
+
+
+def _major_version(library: Library) -> list[str]:
+    return file_name(library.path).partition(".so")[2].split(".")[1:2]
 
 
 def _same_libraries(gap: Gap, libraries: list[tuple[Library, Library]]) -> Remedy:
@@ -122,10 +127,7 @@ def _same_libraries(gap: Gap, libraries: list[tuple[Library, Library]]) -> Remed
         return package
     remedy = Remedy()
     for wanted, had in libraries:
-        if (
-            file_name(wanted.path).partition(".so")[2].split(".")[:2]
-            != file_name(had.path).partition(".so")[2].split(".")[:2]
-        ):
+        if _major_version(wanted) != _major_version(had):
             return Remedy(
                 advice=f"build torch against {title(wanted.identity)}: another major release cannot be swapped in"
             )
