@@ -6,21 +6,22 @@ run on Python 3.7, import their frameworks only inside functions, and import not
 
 from __future__ import annotations
 
-from . import autoencoder, gemm, gpt_block, hf_any, hf_bert, hf_distilbert, hf_gpt2, resnet50
+from . import autoencoder, gemm, gpt_block, resnet50
+from .huggingface import any_model, bert, distilbert, gpt2
 from .model import Model
 
 CATALOGUE: dict[str, Model] = {
-    "hf_Bert": hf_bert.MODEL,
-    "hf_DistilBert": hf_distilbert.MODEL,
-    "hf_GPT2": hf_gpt2.MODEL,
+    "hf_Bert": bert.MODEL,
+    "hf_DistilBert": distilbert.MODEL,
+    "hf_GPT2": gpt2.MODEL,
     "resnet50": resnet50.MODEL,
     "autoencoder": autoencoder.MODEL,
     "gpt_block": gpt_block.MODEL,
     "gemm": gemm.MODEL,
 }
 HUB_PREFIX = "hf:"
-HUB_CONFIG = hf_any.CONFIG
+HUB_CONFIG = any_model.CONFIG
 
 
 def named(name: str) -> Model:
-    return hf_any.MODEL if name.startswith(HUB_PREFIX) else CATALOGUE[name]
+    return any_model.MODEL if name.startswith(HUB_PREFIX) else CATALOGUE[name]

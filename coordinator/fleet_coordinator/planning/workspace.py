@@ -50,9 +50,9 @@ async def store_workspace(context: RunContext, settings: Settings, spec_folder: 
         paths = _all_files(named, places, context.home.folder)
         entry_place = str(places[entry.text]) if entry else ""
         if settings.model:
-            module = Path(models.named(settings.model).file)
-            entry_place = f"{_MODELS_PACKAGE}/{module.name}"
-            paths |= {f"{_MODELS_PACKAGE}/{path.name}": path for path in sorted(module.parent.glob("*.py"))}
+            package = Path(models.__file__).parent
+            entry_place = f"{_MODELS_PACKAGE}/{Path(models.named(settings.model).file).relative_to(package)}"
+            paths |= {f"{_MODELS_PACKAGE}/{path.relative_to(package)}": path for path in sorted(package.rglob("*.py"))}
         if settings.model and settings.model.startswith(models.HUB_PREFIX):
             async with context.measurement_lock.heavy_work():
                 configuration = await hub.configuration(settings.model, spec_folder, context.home)

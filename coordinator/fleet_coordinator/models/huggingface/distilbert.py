@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..model import Model
+from ..torch_job import Step
 from .language_model import REQUIREMENTS, TransformerOptions, language_model_step
-from .model import Model
-from .torch_job import Step
 
 MODEL = Model(__file__, "DistilBERT as a masked language model, on 512 tokens", REQUIREMENTS, TransformerOptions)
 

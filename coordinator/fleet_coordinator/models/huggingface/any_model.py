@@ -1,14 +1,14 @@
-"""Any model of the transformers library, from the configuration that the coordinator puts beside this file."""
+"""Any model of the transformers library, built from the config.json that a run ships at the top of this package."""
 
 from __future__ import annotations
 
 import inspect
-import os
+from pathlib import Path
 from typing import Any, Callable
 
+from ..model import Model
+from ..torch_job import Step, torch_step
 from .language_model import TransformerOptions
-from .model import Model
-from .torch_job import Step, torch_step
 
 CONFIG = "config.json"
 MODEL = Model(
@@ -24,9 +24,8 @@ def build(**params: Any) -> Step:
     import transformers
 
     options = TransformerOptions(**params)
-    config = options.applied_to(
-        transformers.AutoConfig.from_pretrained(os.path.dirname(__file__), trust_remote_code=False)
-    )
+    folder = str(Path(__file__).parent.parent)
+    config = options.applied_to(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
     torch.manual_seed(0)
     kind = getattr(transformers, "".join((config.architectures or [])[:1]), None)
     model = kind(config) if kind else transformers.AutoModel.from_config(config)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .torch_job import Step, TorchOptions, torch_step
+from ..torch_job import Step, TorchOptions, torch_step
 
 # Later releases of transformers ignore a torch that is older than they like, and old wheels are what people compare.
 REQUIREMENTS = ("torch", "numpy", "transformers>=4.30,<4.50")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..model import Model
+from ..torch_job import Step
 from .language_model import REQUIREMENTS, TransformerOptions, language_model_step
-from .model import Model
-from .torch_job import Step
 
 MODEL = Model(__file__, "GPT-2 small as a causal language model, on 512 tokens", REQUIREMENTS, TransformerOptions)
 
