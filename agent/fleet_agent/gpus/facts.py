@@ -38,10 +38,10 @@ def gpu_facts(variables: Mapping[str, str]) -> HostFacts:
 
 
 def _links(variables: Mapping[str, str]) -> dict[str, Gpu]:
-    environment = {**variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONHOME": ""}
+    env = {**variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONHOME": ""}
     with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
         command = [sys.executable, "-s", "-m", "fleet_agent.gpus.links"]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, env=environment, cwd="/")
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15, env=env, cwd="/")
         return {address: Gpu(**fields) for address, fields in json.loads(done.stdout).items()}
     return {}
 

@@ -1,7 +1,7 @@
 """The built-in workloads.
 
-A model is an ordinary workload that a run ships and keeps like any other. This package travels with it, so its modules
-run on Python 3.7, import their frameworks only inside functions, and import nothing else of fleet.
+A model is an ordinary workload, which a run ships to the hosts and stores. This whole package is shipped with it, so
+its modules must run on Python 3.7, import frameworks only inside functions, and import nothing else from fleet.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A convolutional autoencoder under autocast, where a CPU may lack kernels for the narrow types."""
+"""A convolutional autoencoder under autocast. It shows when a CPU lacks fast kernels for 16-bit types."""
 
 from __future__ import annotations
 

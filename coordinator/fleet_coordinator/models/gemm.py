@@ -1,4 +1,4 @@
-"""One product of two matrices. Training adds the two that give their gradients."""
+"""One matrix multiplication. Training adds the two multiplications that compute the gradients."""
 
 from __future__ import annotations
 

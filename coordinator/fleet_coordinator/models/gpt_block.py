@@ -1,4 +1,4 @@
-"""A transformer block in Megatron-LM's layout: normalised first, with one projection for queries, keys and values."""
+"""A transformer block in Megatron-LM's layout: pre-LayerNorm, with one projection for queries, keys and values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Options(TorchOptions):
     hidden_size: int = 1024
     heads: int = 16
     sequence_length: int = 512
-    # If given, a projection to so many logits follows. A size that is no multiple of 8 is slow on tensor cores.
+    # If given, a projection to this many logits follows. A size that is not a multiple of 8 is slow on tensor cores.
     vocab_size: int | None = None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What the coordinator knows of a model without running it."""
+"""Describes a model to the coordinator, which never runs one."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any, Callable
 
 @dataclass(frozen=True)
 class Model:
-    # The module's file, whose `build` is the workload.
+    # The path of the module whose `build` function is the workload.
     file: str
     summary: str
     requirements: tuple[str, ...]
-    # A dataclass of the params, which raises ValueError for a wrong one.
+    # The dataclass of the model's params. It raises ValueError for an invalid value.
     options: Callable[..., Any]

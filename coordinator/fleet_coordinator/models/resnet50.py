@@ -1,4 +1,4 @@
-"""ResNet-50, with the stride on its 3×3 convolutions. It needs no torchvision, which would have to match each torch."""
+"""ResNet-50, with the stride on its 3×3 convolutions. Torchvision is avoided, as its version must match torch's."""
 
 from __future__ import annotations
 

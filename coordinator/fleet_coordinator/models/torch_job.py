@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Union
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
-# What a workload returns: a callable, or phases.
+# What a workload function returns: a callable to time, or a dict of named phases.
 Step = Union[Callable[[], Any], Dict[str, Callable[[], Any]]]
 
 
@@ -18,9 +18,9 @@ class TorchOptions:
     mode: str = "eval"
     # None takes the model's own default.
     batch_size: int | None = None
-    # None is float32 on a CPU and float16 on a GPU.
+    # None means float32 on a CPU and float16 on a GPU.
     dtype: str | None = None
-    # The weights then stay in float32, and ops choose `dtype`.
+    # If true, the weights stay in float32, and torch.autocast applies `dtype` to the ops.
     autocast: bool = False
     device: str = "cpu"
     # true and "inductor" mean the same.
@@ -58,16 +58,16 @@ def torch_step(
     result_of: Callable[[Any], Any] = lambda output: output,
     loss_of: Callable[[Any], Any] | None = None,
 ) -> Step:
-    """One inference, or the three phases of a step of Adam. Without a loss of the model's own, it is a mean square.
+    """Returns one inference to time, or for training, the three phases of a step of Adam.
 
-    torch.compile is lazy, so compiling falls into the first call.
+    The loss is the result's mean square unless `loss_of` is given. torch.compile is lazy, so it runs in the first call.
     """
     import torch
 
     if options.device != "cpu":
         if not (torch.version.cuda or getattr(torch.version, "hip", None)):
             raise RuntimeError(f"torch {torch.__version__} was built without CUDA")
-        # Unlike is_available(), this says why not.
+        # Unlike is_available(), init() raises an error that says why CUDA cannot be used.
         torch.cuda.init()
         torch.cuda.set_device(int(options.device.partition(":")[2] or 0))
     dtype = getattr(torch, str(options.dtype))
@@ -92,7 +92,7 @@ def torch_step(
 
     if options.mode == "eval":
         return infer
-    # In float16, the default epsilon is zero, and the weights would become NaN.
+    # Adam's default epsilon rounds to zero in float16, which would make the weights NaN.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, eps=1e-4 if stored == torch.float16 else 1e-8)
     losses = []
 

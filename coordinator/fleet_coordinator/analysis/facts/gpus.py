@@ -27,9 +27,19 @@ def gpu_names(gpus: Sequence[Gpu]) -> str:
     return ", ".join(f"{name} ×{count}" if count > 1 else name for name, count in counts.items())
 
 
-def _power_limit(gpu: Gpu) -> str:
-    limit = f"{gpu.power_limit_watts:g} W"
-    return f"{limit} of {gpu.default_power_watts:g}" if gpu.power_limit_watts < gpu.default_power_watts else limit
+def _describe(gpu: Gpu) -> dict[str, str]:
+    power = f"{gpu.power_limit_watts:g} W"
+    if gpu.power_limit_watts < gpu.default_power_watts:
+        power += f" of {gpu.default_power_watts:g}"
+    return {
+        "GPU memory": f"{gpu.memory_bytes / 2**30:.0f} GiB" if gpu.memory_bytes else "",
+        "GPU clocks": f"{gpu.max_clock_mhz} MHz, memory {gpu.max_memory_clock_mhz} MHz" if gpu.max_clock_mhz else "",
+        "application clock": f"{gpu.application_clock_mhz} MHz" if gpu.application_clock_mhz else "",
+        "power limit": power if gpu.power_limit_watts else "",
+        "GPU modes": ", ".join(f"{key} {value.lower()}" for key, value in sorted(gpu.modes.items())),
+        "PCIe": f"gen {gpu.pcie_generation} ×{gpu.pcie_width}" if gpu.pcie_width else "",
+        "NVLinks": f"{gpu.nvlinks} a GPU" if gpu.nvlinks else "",
+    }
 
 
 def host_gpus(facts: HostFacts) -> dict[str, str]:
@@ -39,15 +49,7 @@ def host_gpus(facts: HostFacts) -> dict[str, str]:
     described = {
         "GPU": gpu_names(gpus) or facts.gpu_problem,
         "driver": f"{facts.gpu_driver} (CUDA {facts.cuda_version})" if facts.cuda_version else facts.gpu_driver,
-        "GPU memory": _join_distinct(f"{gpu.memory_bytes / 2**30:.0f} GiB" for gpu in gpus if gpu.memory_bytes),
-        "GPU clocks": _join_distinct(
-            f"{g.max_clock_mhz} MHz, memory {g.max_memory_clock_mhz} MHz" for g in gpus if g.max_clock_mhz
-        ),
-        "application clock": _join_distinct(f"{gpu.application_clock_mhz} MHz" for gpu in gpus if gpu.application_clock_mhz),
-        "power limit": _join_distinct(_power_limit(gpu) for gpu in gpus if gpu.power_limit_watts),
-        "GPU modes": _join_distinct(", ".join(f"{key} {value.lower()}" for key, value in sorted(g.modes.items())) for g in gpus),
-        "PCIe": _join_distinct(f"gen {gpu.pcie_generation} ×{gpu.pcie_width}" for gpu in gpus if gpu.pcie_width),
-        "NVLinks": _join_distinct(f"{gpu.nvlinks} a GPU" for gpu in gpus if gpu.nvlinks),
+        **{name: _join_distinct(_describe(gpu)[name] for gpu in gpus) for name in _describe(Gpu())},
         "GPU topology": ", ".join(f"{units.counted(n // 2, 'pair')} by {path}" for path, n in sorted(paths.items())),
         "GPU NUMA nodes": " ".join(str(gpu.numa_node) for gpu in gpus if gpu.HasField("numa_node")),
     }

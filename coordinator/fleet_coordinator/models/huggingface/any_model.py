@@ -40,7 +40,7 @@ def _inputs(model: Any, config: Any, options: TransformerOptions) -> dict[str, A
 
     def tokens(config: Any, most: int) -> Any:
         limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_target_positions", None)
-        # Some keep the first two positions for padding.
+        # Some models, such as RoBERTa, reserve the first two positions for padding.
         length = options.sequence_length or (most if not limit or limit >= most else limit - 2)
         return torch.randint(config.vocab_size, (batch, length))
 

@@ -14,7 +14,7 @@ MODEL = Model(__file__, "BERT base as a masked language model, on 512 tokens", R
 def build(**params: Any) -> Step:
     from transformers import AutoModelForMaskedLM, BertConfig
 
-    # The figures of bert-base-uncased.
+    # The sizes of bert-base-uncased.
     config = BertConfig(
         vocab_size=30522, hidden_size=768, num_hidden_layers=12, num_attention_heads=12, intermediate_size=3072
     )

@@ -14,7 +14,7 @@ MODEL = Model(__file__, "DistilBERT as a masked language model, on 512 tokens", 
 def build(**params: Any) -> Step:
     from transformers import AutoModelForMaskedLM, DistilBertConfig
 
-    # The figures of distilbert-base-uncased.
+    # The sizes of distilbert-base-uncased.
     config = DistilBertConfig(
         vocab_size=30522, max_position_embeddings=512, n_layers=6, n_heads=12, dim=768, hidden_dim=3072
     )

@@ -14,6 +14,6 @@ MODEL = Model(__file__, "GPT-2 small as a causal language model, on 512 tokens",
 def build(**params: Any) -> Step:
     from transformers import AutoModelForCausalLM, GPT2Config
 
-    # The figures of the smallest GPT-2.
+    # The sizes of the smallest GPT-2.
     config = GPT2Config(vocab_size=50257, n_positions=1024, n_embd=768, n_layer=12, n_head=12)
     return language_model_step(AutoModelForCausalLM, config, TransformerOptions(**params), train_batch=4)

@@ -1,4 +1,4 @@
-"""What the language models of the transformers library share."""
+"""The params and the timed step that the language models share."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from ..torch_job import Step, TorchOptions, torch_step
 
-# Later releases of transformers ignore a torch that is older than they like, and old wheels are what people compare.
+# Later releases of transformers refuse to use an old torch, and old torch wheels are what people compare.
 REQUIREMENTS = ("torch", "numpy", "transformers>=4.30,<4.50")
 
 
