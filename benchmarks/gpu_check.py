@@ -1,4 +1,4 @@
-"""On a real GPU: whether fleet finds and proves two known causes, and times a step as CUDA's events do.
+"""Checks on a real GPU that fleet finds and proves two known causes, and that its timing agrees with CUDA events.
 
     python -m benchmarks.gpu_check PYTHON
 

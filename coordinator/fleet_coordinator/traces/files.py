@@ -23,6 +23,10 @@ _SUFFIXES = (".json", ".gz", ".sqlite", ".sqlite3", ".db", ".nsys-rep", ".qdrep"
 _SUPPORTED_FORMATS = "fleet reads torch.profiler's JSON, Nsight Systems' reports and exports, and collect_env's output"
 
 
+class NotATrace(InputError):
+    """The file is of some other kind."""
+
+
 class NoKernels(InputError):
     """The file is a trace, but has no GPU kernels."""
 
@@ -50,6 +54,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def read_recording(path: Path, shown: str) -> Recording:
+    # The readers and NumPy are imported late, so that commands that read no trace start quickly.
     from fleet_coordinator.traces.formats import kineto, nsys
     from fleet_coordinator.traces.formats.chrome_json import NoTrace
 
@@ -71,7 +76,7 @@ def read_recording(path: Path, shown: str) -> Recording:
     except NoTrace:
         pass
     what = {"json": "JSON without `traceEvents`", "sqlite": "SQLite without Nsight Systems' tables"}.get(kind)
-    raise InputError(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _SUPPORTED_FORMATS)
+    raise NotATrace(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _SUPPORTED_FORMATS)
 
 
 @contextlib.contextmanager
@@ -119,10 +124,9 @@ def _unpacked(path: Path) -> Iterator[Path]:
 def read_trace(path: Path) -> Trace:
     """Reads a trace file, or a folder that has one file for each rank."""
     if not path.is_dir():
-        return read_files(((path, str(path)),), allow_cpu=True)
-    files = [
-        file for file in path.iterdir() if file.is_file() and file.name.endswith(_SUFFIXES) and file.name[0] != "."
-    ]
+        return read_files([(path, str(path))], allow_cpu=True)
+    visible = (file for file in path.iterdir() if not file.name.startswith("."))
+    files = [file for file in visible if file.is_file() and file.name.endswith(_SUFFIXES)]
     exported = {file.stem for file in files if file.suffix == ".sqlite"}
     files = [file for file in files if not (file.suffix in (".nsys-rep", ".qdrep") and file.stem in exported)]
     if not files:
@@ -164,12 +168,11 @@ def read_files(files: Sequence[tuple[Path, str]], allow_cpu: bool = False) -> Tr
         sources.add((trace.device, recording.source))
     trace = traces["GPU" if traces["GPU"].ranks else "CPU"]
     if not trace.ranks:
+        # The most helpful error is that of a report that needs nsys, and next that of a trace without kernels.
         raise max(errors, key=lambda error: ("Nsight Systems report" in error.message, isinstance(error, NoKernels)))
     # A folder often holds settings and results beside its traces, so files that are not traces get no warning.
-    left_out = (error for error in errors if not (trace.device == "CPU" and isinstance(error, NoKernels)))
-    trace.flaws.extend(
-        f"{each.message}, and was left out" for each in left_out if not each.message.endswith("no trace")
-    )
+    expected = (NotATrace, NoKernels) if trace.device == "CPU" else (NotATrace,)
+    trace.flaws.extend(f"{error.message}, and was left out" for error in errors if not isinstance(error, expected))
     source = " and ".join(sorted(source for device, source in sources if device == trace.device))
     return replace(trace, source=source, ranks=sorted(trace.ranks, key=lambda rank: _natural_sort_key(rank.name)))
 

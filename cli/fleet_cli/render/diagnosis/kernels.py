@@ -9,7 +9,7 @@ from fleet_cli.render.units import signed_seconds
 from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.gap import match_name
 from fleet_coordinator.analysis.kernels.matches import Match, MatchSide, find_matches, shapes_text
-from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, figure_of, is_communication, kernel_seconds
+from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline, communication_seconds, figure_of
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.traces.kernel_names import Kernel
 from fleet_coordinator.wording.names import contrasted, full_name
@@ -46,7 +46,7 @@ def trace_fields(side: Timeline) -> Document:
                 "name": rank.name,
                 "step_seconds": figure_of(rank.wall).value,
                 "busy_seconds": figure_of(rank.busy).value,
-                "communication_seconds": figure_of(kernel_seconds(rank, is_communication)).value,
+                "communication_seconds": figure_of(communication_seconds(rank)).value,
             }
             for rank in trace.ranks
         ],

@@ -1,5 +1,6 @@
 """Describes a host's GPUs and a cell's CUDA libraries, and warns of a GPU that was throttled or shared."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +11,7 @@ from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 
 # Words in the clock-limit reasons that mean throttling. The other reasons are idleness and clocks set on purpose.
-_THROTTLING = ("power", "therm", "hw_slowdown")
+_THROTTLING = re.compile("power|therm|hw_slowdown")
 # Throttling is reported if it lasts for more than this fraction of the trials' time.
 _LEAST_THROTTLED = 0.1
 # In a container, nvidia-smi does not list other processes, so this much memory in use also counts as sharing.
@@ -90,7 +91,7 @@ def _long_throttles(cell: CellEvidence, trials: Iterable[TrialResult]) -> list[s
                 held[counter] += after[counter] - before[counter]
                 watched[counter] += trial.seconds
     long = (why for (uuid, why), seconds in held.items() if seconds > _LEAST_THROTTLED * watched[uuid, why])
-    return [why for why in long if any(word in why for word in _THROTTLING)]
+    return list(filter(_THROTTLING.search, long))
 
 
 def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
@@ -99,24 +100,14 @@ def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
         return
     name, trials = full_name(cell.cell), [trial for trial in cell.trials.values() if trial.gpus_before]
     long = _long_throttles(cell, trials)
-    seen = [
-        (gpu, why)
-        for gpu in _used(cell, cell.gpus_at_work)
-        for why in gpu.throttling
-        if any(w in why for w in _THROTTLING)
-    ]
+    seen = [(gpu, why) for gpu in _used(cell, cell.gpus_at_work) for why in filter(_THROTTLING.search, gpu.throttling)]
     if long or seen:
-        clock = "".join(
-            f", and ran at {gpu.clock_mhz} of {gpu.max_clock_mhz} MHz" for gpu, _ in seen[:1] if gpu.clock_mhz
-        )
-        yield "gpu-throttled", f"the GPU of {name} was throttled by {_reasons(long or (why for _, why in seen))}{clock}"
-    shared = [
-        gpu
-        for trial in trials
-        for gpu in _used(cell, trial.gpus_before)
-        if gpu.processes or gpu.used_bytes > _OTHERS_BYTES
-    ]
-    if shared:
+        summary = f"the GPU of {name} was throttled by {_reasons(long or (why for _, why in seen))}"
+        if seen and (gpu := seen[0][0]).clock_mhz:
+            summary += f", and ran at {gpu.clock_mhz} of {gpu.max_clock_mhz} MHz"
+        yield "gpu-throttled", summary
+    before_trials = (gpu for trial in trials for gpu in _used(cell, trial.gpus_before))
+    if shared := [gpu for gpu in before_trials if gpu.processes or gpu.used_bytes > _OTHERS_BYTES]:
         gpu = max(shared, key=lambda gpu: gpu.used_bytes)
         others = {0: "other processes", 1: "1 other process"}.get(gpu.processes, f"{gpu.processes} other processes")
         yield "gpu-shared", f"{cell.cell.host} shared its GPU with {others}, with {gpu.used_bytes >> 20:,} MiB in use"

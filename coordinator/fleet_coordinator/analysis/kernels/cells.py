@@ -4,7 +4,7 @@ from statistics import fmean, median
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.kernels.gap import KernelGap
-from fleet_coordinator.analysis.kernels.timeline import Timeline, kernel_seconds
+from fleet_coordinator.analysis.kernels.timeline import Timeline, summed
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.traces.trace import Trace
 
@@ -16,7 +16,7 @@ def timeline_of(cell: CellEvidence, name: str) -> Timeline | None:
         return None
     if not cell.kernels.calls or (trace.step_source == "marks" and cell.kind.times_calls):
         return Timeline(name, trace)
-    in_step = fmean(median(kernel_seconds(rank, lambda _: True)) for rank in trace.ranks)
+    in_step = fmean(median(summed(rank, [work.seconds for work in rank.work])) for rank in trace.ranks)
     return Timeline(name, trace, trace.kernel_seconds / len(trace.ranks) / (in_step or 1) / cell.kernels.calls)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean, median
 
 from fleet_coordinator.traces.kernel_names import decode
-from fleet_coordinator.traces.trace import PerStep, Rank, Trace, Work
+from fleet_coordinator.traces.trace import PerStep, Rank, Trace
 
 # The smallest relative difference that counts: with several steps a side, and with only one step.
 KERNEL_FLOORS = 0.03, 0.10
@@ -39,12 +39,16 @@ def summed(rank: Rank, lists: Sequence[PerStep]) -> PerStep:
     return [sum(step) for step in zip(*lists, strict=True)] or [0.0] * len(rank.wall)
 
 
-def kernel_seconds(rank: Rank, wanted: Callable[[Work], bool]) -> PerStep:
-    return summed(rank, [work.seconds for work in rank.work if wanted(work)])
+def computing_seconds(rank: Rank) -> PerStep:
+    return summed(rank, [work.seconds for work in rank.work if not decode(work.kernel).is_communication])
 
 
-def is_communication(work: Work) -> bool:
-    return decode(work.kernel).is_communication
+def communication_seconds(rank: Rank) -> PerStep:
+    return summed(rank, [work.seconds for work in rank.work if decode(work.kernel).is_communication])
+
+
+def idle_seconds(rank: Rank) -> PerStep:
+    return summed(rank, list(rank.idle.values()))
 
 
 @dataclass(frozen=True)
@@ -71,11 +75,11 @@ class Timeline:
     @cached_property
     def computing(self) -> Figure:
         """The summed time of all kernels except collectives, which mostly wait for other ranks."""
-        return self.figure(lambda rank: kernel_seconds(rank, lambda work: not is_communication(work)))
+        return self.figure(computing_seconds)
 
     @cached_property
     def idle(self) -> Figure:
-        return self.figure(lambda rank: summed(rank, list(rank.idle.values())))
+        return self.figure(idle_seconds)
 
     @cached_property
     def launches(self) -> float:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
 
+from fleet_coordinator.analysis.kernels import timeline
 from fleet_coordinator.analysis.kernels.gap import KernelGap
 from fleet_coordinator.analysis.kernels.rules.suspicion import Suspicion, match_costs, share_of, subjects
-from fleet_coordinator.analysis.kernels.timeline import Timeline, figure_of, is_communication, kernel_seconds, summed
+from fleet_coordinator.analysis.kernels.timeline import Timeline
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
-from fleet_coordinator.traces.trace import PerStep, Rank
 from fleet_coordinator.wording import units
 
 # The smallest lag that counts, as a fraction of a step.
@@ -51,7 +51,7 @@ def _slowest_of(side: Timeline) -> Straggler | None:
 def straggler_of(side: Timeline) -> Straggler | None:
     """Finds the rank that waits least in collectives, if its own kernels or idle time account for the difference."""
     ranks = side.trace.ranks
-    waits = [figure_of(kernel_seconds(rank, is_communication)) for rank in ranks]
+    waits = [timeline.figure_of(timeline.communication_seconds(rank)) for rank in ranks]
     if len(ranks) < 2:
         return None
     if not all(wait.value for wait in waits):
@@ -64,14 +64,8 @@ def straggler_of(side: Timeline) -> Straggler | None:
     if lag <= max(spread, _LEAST_LAG * median(rank.wall)):
         return None
 
-    def computing(of: Rank) -> PerStep:
-        return kernel_seconds(of, lambda work: not is_communication(work))
-
-    def idle(of: Rank) -> PerStep:
-        return summed(of, list(of.idle.values()))
-
     figures = {"in collectives": (waits[late].value, usual)}
-    for what, steps_of in (("in other kernels", computing), ("idle", idle)):
+    for what, steps_of in (("in other kernels", timeline.computing_seconds), ("idle", timeline.idle_seconds)):
         figures[what] = median(steps_of(rank)), median(median(steps_of(ranks[index])) for index in others)
     on_gpu, on_host = (own - theirs for own, theirs in (figures["in other kernels"], figures["idle"]))
     if on_gpu + on_host < lag / 2:
