@@ -8,7 +8,7 @@ MOST_CPUS = 8192
 
 
 def cpu_numbers(text: str) -> list[int]:
-    """Empty if the text is not such a list."""
+    """Returns the CPUs of a list such as "0-3,8", or no CPUs if the text is malformed."""
     numbers: set[int] = set()
     for part in text.split(","):
         span = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part)

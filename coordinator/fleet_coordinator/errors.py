@@ -1,4 +1,4 @@
-"""Errors in what the user gave and of the coordinator itself, as opposed to failures of a cell or a host."""
+"""Errors that end a whole command, as opposed to the failure of one cell or host."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,15 +7,15 @@ from fleet_proto.errors import FleetError
 
 
 class InputError(FleetError):
-    """Found before anything was measured."""
+    """Something that the user gave is wrong, and nothing was measured."""
 
 
 class DiskFull(FleetError):
-    """The coordinator's own."""
+    """The coordinator's own disk is full."""
 
 
 class RunStopped(FleetError):
-    """The store could take no more of a run. What it has can be resumed."""
+    """The store failed in the middle of a run. The run can be resumed from what was stored."""
 
     def __init__(self, run: str, cause: FleetError) -> None:
         super().__init__(
@@ -25,7 +25,7 @@ class RunStopped(FleetError):
 
 
 def suggest(word: str, choices: Iterable[str], noun: str) -> str:
-    """A hint with the likeliest of the choices, or else all of them."""
+    """Returns a hint that names the choice closest to a mistyped word, or lists all choices if none is close."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower().replace("-", "_"), by_lower, n=1, cutoff=0.65)
     close = close or [choice for choice in by_lower if len(word) > 3 and word.lower() in choice]

@@ -34,22 +34,22 @@ class Home:
 
     @property
     def index(self) -> Path:
-        """It can be deleted, but takes a while to make again, so `fleet gc` leaves it."""
+        """The search index of past runs. It is only a cache, but slow to rebuild, so `fleet gc` leaves it."""
         return self.folder / "index.sqlite"
 
     @property
     def running(self) -> Path:
-        """A locked file for each run that a live coordinator is working on."""
+        """The folder that holds a locked file for each running run."""
         return self.folder / "running"
 
     @property
     def files(self) -> Path:
-        """Wheels and workloads, by hash. Runs refer to them."""
+        """The folder of the wheels, workloads and traces that runs refer to, each named by its SHA-256."""
         return self.folder / "files"
 
     @property
     def cache(self) -> Path:
-        """All that can be deleted at the cost of time alone. The user may keep caches of their own beside it."""
+        """The folder that `fleet gc` deletes. It is one level down, since users keep their own caches in cache/."""
         return self.folder / "cache" / "made-by-fleet"
 
     @property

@@ -9,7 +9,7 @@ from fleet_proto.schema.evidence_pb2 import Log
 
 
 class _Logger:
-    """Outside a run, all that matters is told as progress or as an error, and structlog is not even imported."""
+    """Drops every line until `send_to` is called, so a command that records no run never imports structlog."""
 
     def __init__(self) -> None:
         self._bound: Any = None

@@ -1,46 +1,40 @@
-"""The coordinator does no heavy work while its own machine measures."""
+"""Keeps the coordinator from downloading, unpacking or resolving while a trial runs on its own machine."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
 
 
 class MeasurementLock:
-    """Any number of heavy tasks, or any number of rounds, but never both. Heavy work goes first, since it ends."""
+    """Admits many heavy tasks or many rounds, but never both. Heavy tasks have priority, since they soon run out."""
 
     def __init__(self) -> None:
-        self._heavy = 0
-        self._measuring = 0
-        self._no_heavy = asyncio.Event()
-        self._no_measuring = asyncio.Event()
-        self._update()
-
-    def _update(self) -> None:
-        for count, event in ((self._heavy, self._no_heavy), (self._measuring, self._no_measuring)):
-            if count:
-                event.clear()
-            else:
-                event.set()
+        self._holders: Counter[str] = Counter()
+        self._released = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def heavy_work(self) -> AsyncIterator[None]:
-        self._heavy += 1
-        self._update()
-        try:
-            await self._no_measuring.wait()
+        with self._holding("heavy work"):  # Counted while it waits, so that no new round begins.
+            await self._wait_for_no("measuring")
             yield
-        finally:
-            self._heavy -= 1
-            self._update()
 
     @contextlib.asynccontextmanager
     async def measuring(self) -> AsyncIterator[None]:
-        while self._heavy:
-            await self._no_heavy.wait()
-        self._measuring += 1
-        self._update()
+        await self._wait_for_no("heavy work")
+        with self._holding("measuring"):
+            yield
+
+    async def _wait_for_no(self, kind: str) -> None:
+        while self._holders[kind]:
+            self._released.clear()
+            await self._released.wait()
+
+    @contextlib.contextmanager
+    def _holding(self, kind: str) -> Iterator[None]:
+        self._holders[kind] += 1
         try:
             yield
         finally:
-            self._measuring -= 1
-            self._update()
+            self._holders[kind] -= 1
+            self._released.set()

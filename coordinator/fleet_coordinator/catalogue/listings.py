@@ -1,4 +1,4 @@
-"""A run in one line, and what it can be found by."""
+"""What the index keeps of a run: its line in `fleet runs`, and the terms that it can be found by."""
 
 import re
 from dataclasses import astuple, dataclass, field
@@ -25,36 +25,37 @@ class Listing:
     explains: str
     repeats: str
     is_imported: bool
-    # Of its primary comparisons.
+    # The verdicts of the primary comparisons.
     verdicts: list[str]
-    # One of these is its result: a search's answer; the fields of its worst Judgement, among so many; or its one
-    # cell's series, figure and unit.
+    # For an explanation or a bisection: what it found.
     answer: str = ""
+    # For a run with comparisons: the fields of the worst Judgement, and how many comparisons were judged.
     worst: list[Any] = field(default_factory=list)
     judged: int = 0
+    # For a run of a single cell: its main series, figure and unit.
     figure: list[Any] = field(default_factory=list)
 
 
 def listing_of(analysed: AnalysedRun) -> Listing:
     evidence, result, run = analysed.evidence, analysed.result, analysed.evidence.run
     heading = run.id, run.name, evidence.status, evidence.started, evidence.ended, list(evidence.hosts)
-    known = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
+    common = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
     if run.explains and analysed.explanation:
         causes = [cause.change.name for answer in analysed.explanation.answers for cause in answer.causes]
         return Listing(
-            *known, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
+            *common, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
         )
     if bisection := analysed.bisection:
         found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
-        return Listing(*known, answer=f"bisects {subject_name(bisection.record)}: {found}")
+        return Listing(*common, answer=f"bisects {subject_name(bisection.record)}: {found}")
     judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
     if judged:
         worst = min(judged, key=lambda judgement: (_WORST_FIRST.index(judgement.verdict), -(judgement.ratio or 1)))
-        return Listing(*known, worst=list(astuple(worst)), judged=len(judged))
+        return Listing(*common, worst=list(astuple(worst)), judged=len(judged))
     if len(result.cells) != 1 or not result.cells[0].trials:
-        return Listing(*known)
+        return Listing(*common)
     cell = result.cells[0]
-    return Listing(*known, figure=[str(cell.main_series), cell.typical(cell.main_series), cell.unit(cell.main_series)])
+    return Listing(*common, figure=[str(cell.main_series), cell.typical(cell.main_series), cell.unit(cell.main_series)])
 
 
 def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
@@ -67,12 +68,13 @@ def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
 
 
 def _cell_terms(known: CellEvidence) -> dict[str, Any]:
-    """A library goes by what it is, and by its file's name, unless that is an OpenMP runtime's and lies."""
+    """Returns a cell's search terms. A library is found by its identity, and by its file's name."""
     libraries: set[tuple[str, str]] = set()
     for library in known.process.libraries if known.process else ():
         libraries |= {
             (each.implementation, each.version) for each in (library.identity, *library.embedded) if each.role
         }
+        # Wheels ship one OpenMP runtime under the file name of another, and that name must not match.
         if library.identity.role != "openmp" or library.identity.implementation in file_name(library.path):
             libraries.add((re.sub(r"^lib(?=.)", "", library_name(library.path).lower()), library.identity.version))
     return {

@@ -1,8 +1,9 @@
-"""Masks a run as it is read. Earlier releases stored secrets in clear, and the store keeps what they wrote."""
+"""Masks a run's secrets as it is loaded. The first release stored them in clear, and stored runs are never changed."""
 
 import contextlib
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,12 +31,12 @@ _PRINTED_VARIABLE = re.compile(r"""^(?:declare -x |export )?([A-Z][A-Z0-9_]*)=["
 
 @dataclass
 class MaskedEvidence(RunEvidence):
-    # What was masked, which a rerun or an explanation needs back.
+    # The secrets that were masked, which a rerun or an explanation needs in order to run the cells again.
     secrets: Secrets = field(default_factory=lambda: Secrets(""), repr=False, compare=False)
 
 
 class Masker:
-    """Masks in place. A run that this release stored comes out as it went in."""
+    """Replaces the secrets in a run's messages by placeholders, in place. Masked text stays the same."""
 
     def __init__(self, run: Run, cells: Sequence[Cell], processes: Sequence[ProcessMap], files: Path) -> None:
         self.secrets = Secrets(run.salt)
@@ -47,8 +48,8 @@ class Masker:
         self._lacks_variables = not run.is_masked and any(
             "setup" in from_table(cell.settings) for cell in cells if cell.id in unmapped
         )
-        # First everything is learnt, since a secret may stand unnamed in one place and named in a later one.
-        self.run(Run.FromString(run.SerializeToString()))
+        # Learn all secrets before masking any, since a value may appear unlabelled before the place that names it.
+        self.run(deepcopy(run))
         for settings in {cell.settings.SerializeToString() for cell in cells}:
             masked(from_table(Table.FromString(settings)), self.secrets)
         for process in processes:
@@ -57,7 +58,7 @@ class Masker:
 
     @classmethod
     def of_evidence(cls, evidence: RunEvidence, files: Path) -> "Masker":
-        """Of a run that was stored masked, only the output is searched again, since agents lack the scanner."""
+        """Makes a run's masker. If the run was stored masked, it only searches output, for tokens that agents miss."""
         if evidence.run.is_masked:
             return cls(Run(salt=evidence.run.salt), [], [], files)
         known = [cell for plan in evidence.plans for cell in plan.cells.values()]
@@ -78,7 +79,7 @@ class Masker:
         return self.secrets.mask(text)
 
     def texts(self, message: Message | None) -> None:
-        """For a problem, a log line or a trial's output."""
+        """Masks the free text in a problem, a log line or a trial's output."""
         if message is not None:
             change_texts(message, lambda text, name: text if name.endswith((".cell", ".trial")) else self._output(text))
 
@@ -96,7 +97,7 @@ class Masker:
             self._change(change)
 
     def _spec(self, run: Run) -> None:
-        # Most runs are shown without the reader of specs, which is slow to import.
+        # Imported here because the spec's parser is slow to import, and most runs do not need it.
         from fleet_coordinator.spec import toml
         from fleet_coordinator.spec.overrides import parse_override
         from fleet_coordinator.spec.stored import stored_override, stored_text
@@ -138,7 +139,7 @@ class Masker:
 
     def process(self, process: ProcessMap) -> None:
         if process.salt_id:
-            return  # Its agent has masked it.
+            return  # The agent has already masked this process's variables.
         mask_variables(process, self._recipes.get(process.cell, Recipe()), self.secrets)
         process.configuration.update(
             {key: self.secrets.mask_known(text) for key, text in process.configuration.items()}
@@ -184,7 +185,7 @@ class Masker:
 
 
 def mask_stored_runs(runs: Sequence[StoredRun], files: Path) -> Secrets:
-    """A run, and the one that explains it or that it explains."""
+    """Masks an exported run together with its explanation, in place, and returns the secrets that were found."""
     cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
     events = [each.event for stored in runs for each in stored.events]
     processes = [event.process for event in events if event.HasField("process")]

@@ -1,4 +1,4 @@
-"""Which runs are wanted. All that concerns a cell must hold for one and the same cell."""
+"""The filters of `fleet runs`. A run matches if one of its cells passes all the filters on cells."""
 
 import re
 import time
@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 
 VERDICTS = ("slower", "faster", "same", "inconclusive")
 STATUSES = ("running", "complete", "partial", "interrupted")
-_AGO = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS_PER_UNIT = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _fits(text: str, patterns: Sequence[str]) -> bool:
-    """Any of them, in any letter case, with a shell's wildcards."""
+    """Tells whether the text matches any shell pattern, ignoring case. With no patterns, every text matches."""
     return not patterns or any(text == each or fnmatchcase(text.lower(), each.lower()) for each in patterns)
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _NameAndVersions:
     name: str
     versions: "SpecifierSet"
 
     @classmethod
-    def parse(cls, text: str, option: str) -> "_Wanted":
+    def parse(cls, text: str, option: str) -> "_NameAndVersions":
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
         name, versions = re.fullmatch(r"\s*([^<>=!~\s]*)(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
@@ -59,13 +59,13 @@ class _Wanted:
             return False
 
 
-def read_moment(text: str, option: str) -> float:
-    """In local time, unless it names a zone. A bare date is its start for `since`, and its end for `until`."""
+def _parse_time(text: str, option: str) -> float:
+    """Parses "7d" or an ISO date, local unless it names a zone. For `until`, a bare date means the end of that day."""
     if ago := re.fullmatch(r"(\d{1,6}) ?([mhdw])", text.strip()):
-        return time.time() - int(ago[1]) * _AGO[ago[2]]
+        return time.time() - int(ago[1]) * _SECONDS_PER_UNIT[ago[2]]
     try:
         moment = datetime.fromisoformat(text.strip())
-        return (moment + timedelta(days=option == "until" and len(text.strip()) <= 10)).timestamp()
+        return (moment + timedelta(days=1 if option == "until" and len(text.strip()) <= 10 else 0)).timestamp()
     except (ValueError, OverflowError):
         raise InputError(
             f"--{option}: `{text}` is not a date", "write it as 2026-03-01, 2026-03-01T14:30 or 7d"
@@ -74,7 +74,7 @@ def read_moment(text: str, option: str) -> float:
 
 @dataclass(frozen=True)
 class Query:
-    """Several values of one field mean any of them, but all of the packages and libraries."""
+    """A run must match any one value of each field, except that it needs all of the `packages` and `libraries`."""
 
     names: Sequence[str] = ()
     hosts: Sequence[str] = ()
@@ -91,17 +91,17 @@ class Query:
         for noun, given, known in (("verdict", self.verdicts, VERDICTS), ("status", self.statuses, STATUSES)):
             for word in (word for word in given if word not in known):
                 raise InputError(f"unknown {noun} `{word}`", suggest(word, known, "choices"))
-        _ = self.span, self._wanted, self._architectures
+        _ = self.span, self._required, self._architectures  # Parse now, so that bad input fails early.
 
     @cached_property
     def span(self) -> tuple[float, float]:
-        since = -1.0 if self.since is None else read_moment(self.since, "since")
-        return since, float("inf") if self.until is None else read_moment(self.until, "until")
+        since = -1.0 if self.since is None else _parse_time(self.since, "since")
+        return since, float("inf") if self.until is None else _parse_time(self.until, "until")
 
     @cached_property
-    def _wanted(self) -> list[tuple[str, _Wanted]]:
-        packages = [("packages", _Wanted.parse(text, "package")) for text in self.packages]
-        return packages + [("libraries", _Wanted.parse(text, "library")) for text in self.libraries]
+    def _required(self) -> list[tuple[str, _NameAndVersions]]:
+        packages = [("packages", _NameAndVersions.parse(text, "package")) for text in self.packages]
+        return packages + [("libraries", _NameAndVersions.parse(text, "library")) for text in self.libraries]
 
     @cached_property
     def _architectures(self) -> list[str]:
@@ -115,7 +115,7 @@ class Query:
 
     @property
     def needs_terms(self) -> bool:
-        return bool(self.hosts or self.architectures or self.models or self._wanted or self.verdicts)
+        return bool(self.hosts or self.architectures or self.models or self._required or self.verdicts)
 
     def fits_heading(self, name: str, status: str) -> bool:
         return _fits(name, self.names) and _fits(status, self.statuses)
@@ -124,7 +124,7 @@ class Query:
         def fits(cell: dict[str, Any]) -> bool:
             fields = ("host", self.hosts), ("arch", self._architectures), ("model", self.models)
             return all(_fits(cell.get(key, ""), patterns) for key, patterns in fields) and all(
-                wanted.is_among(cell.get(kind, ())) for kind, wanted in self._wanted
+                wanted.is_among(cell.get(kind, ())) for kind, wanted in self._required
             )
 
         has_verdict = not self.verdicts or not set(self.verdicts).isdisjoint(terms["verdicts"])

@@ -1,4 +1,4 @@
-"""Gets back the secrets of a stored run, from its spec's file and from --set, so that the run can go on."""
+"""Recovers a stored run's secrets from its spec's file and from --set, for `resume`, `rerun` and `explain`."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Run
 from fleet_proto.values import from_table
 
-# A trial cannot start without the secrets in these. An address's are needed only to fetch a package again.
+# A trial cannot start without the secrets in these settings. Those in a URL are needed only for a new download.
 _GIVEN_TO_TRIALS = ("env", "params", "command", "args", "wrap", "setup")
 
 
@@ -30,8 +30,8 @@ def _texts(value: Any) -> Iterator[str]:
         yield getattr(value, "text", str(value))
 
 
-def _offer(table: dict[str, Any], secrets: Secrets) -> set[str]:
-    """The placeholders of all that an earlier release may have taken for a secret, such as MAX_TOKEN=1024."""
+def _register_candidates(table: dict[str, Any], secrets: Secrets) -> set[str]:
+    """Registers each value that an earlier release may have masked, as in MAX_TOKEN=1024. Returns the placeholders."""
     parts = [part for text in _texts(table) for part in (text, *assigned_words(text), *re.findall("://([^/]+)@", text))]
     return set(map(secrets.placeholder, parts))
 
@@ -40,19 +40,19 @@ def learn_spec_file(run: Run, secrets: Secrets) -> None:
     with contextlib.suppress(InputError, RecursionError):
         if run.spec_path and not run.is_imported:
             document = toml.parse(toml.read_text(Path(run.spec_path), "the spec"), Path(run.spec_path))
-            masked(document, secrets)
-            masked(document, secrets)
-            _offer(document, secrets)
+            for _ in range(2):  # Twice, as when the spec was stored, to make the same placeholders.
+                masked(document, secrets)
+            _register_candidates(document, secrets)
 
 
 def recover_secrets(evidence: RunEvidence, sets: Sequence[str]) -> Secrets:
-    """With those that an earlier release stored in clear, and that were masked as the run was read."""
+    """Returns the secrets in the spec's file and in `sets`, and any that were masked as the run was loaded."""
     run = evidence.run
     secrets = evidence.secrets if isinstance(evidence, MaskedEvidence) else Secrets(run.salt)
     stored = set(PLACEHOLDER.findall("\n".join([run.spec_text, *run.overrides])))
     learn_spec_file(run, secrets)
     for override in map(parse_override, sets):
-        is_stored = not stored.isdisjoint(_offer(override.table, secrets))
+        is_stored = not stored.isdisjoint(_register_candidates(override.table, secrets))
         if repr(masked(override.table, secrets)) == repr(override.table) and not is_stored:
             raise InputError(
                 f"--set {'.'.join(override.key)} is no secret", "a run's settings cannot change; start a new one"
@@ -67,15 +67,15 @@ def check_known(cell: Cell, secrets: Secrets, run: Run, command: str) -> None:
 
 
 def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secrets:
-    """Secrets are never stored. The spec's file, or `sets`, must give back all that the run's cells need."""
+    """Like `recover_secrets`, but refuses to go on if a locked cell needs a secret that was not recovered."""
     secrets = recover_secrets(evidence, sets)
     for cell in (cell for plan in evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")):
         check_known(cell, secrets, evidence.run, command)
     return secrets
 
 
-def _by_place(text: str) -> dict[tuple[str, str], str]:
-    """Each placeholder in a URL, by the server whose login it is, or the address whose query it is."""
+def _url_placeholders(text: str) -> dict[tuple[str, str], str]:
+    """Returns the placeholders in a text's URLs, keyed by ("login", server) or by ("query", address)."""
     logins = re.findall(rf"://({PLACEHOLDER.pattern})@([^/?#\s\"']+)", text)
     queries = re.findall(rf"([^\s\"'@/]+/[^\s\"'@?]*)\?({PLACEHOLDER.pattern})", text)
     found = {("login", server): placeholder for placeholder, server in logins}
@@ -83,7 +83,7 @@ def _by_place(text: str) -> dict[tuple[str, str], str]:
 
 
 def renewals(cell: Cell, sets: Sequence[str], secrets: Secrets) -> dict[str, str]:
-    """For a rerun, where a secret may have changed or be another person's: from a cell's placeholders to new ones."""
+    """Maps a cell's old placeholders to those of the secrets in `sets`, for a rerun whose secrets have changed."""
     renewed: dict[str, str] = {}
     settings, whole = leaves(from_table(cell.settings)), str(cell)
     for override in map(parse_override, sets):
@@ -91,10 +91,12 @@ def renewals(cell: Cell, sets: Sequence[str], secrets: Secrets) -> dict[str, str
             old, new = ("\0".join(_texts(each)) for each in (settings.get(key), masked(value, secrets, ".".join(key))))
             if PLACEHOLDER.sub("", old) == PLACEHOLDER.sub("", new):
                 renewed |= dict(zip(PLACEHOLDER.findall(old), PLACEHOLDER.findall(new), strict=False))
-            # A variable also stands for what a shell line or an option gives to that name.
+            # `--set env.NAME=…` also renews a secret that appears as NAME=… in a shell line or an option.
             named = re.findall(rf"\b{re.escape(key[-1])}=({PLACEHOLDER.pattern})", whole) if key[0] == "env" else []
             renewed |= dict.fromkeys(named, new)
             if any(any(in_urls(text)) for text in _texts(value)):
-                given = _by_place(new.replace("\0", " "))
-                renewed |= {before: given[place] for place, before in _by_place(whole).items() if place in given}
+                given = _url_placeholders(new.replace("\0", " "))
+                renewed |= {
+                    before: given[place] for place, before in _url_placeholders(whole).items() if place in given
+                }
     return renewed

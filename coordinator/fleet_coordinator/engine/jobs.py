@@ -17,9 +17,9 @@ _CANCEL_SECONDS = 10
 async def follow_job(
     context: RunContext, agent: Agent, job_id: str, job: Job | None, on_event: Callable[[Event], None], gate: Gate
 ) -> Finished:
-    """Starts the job, or with None, takes up one that an earlier coordinator started.
+    """Starts a job and follows it to its end. If `job` is None, follows one that an earlier coordinator started.
 
-    If this is cancelled, so is the job, and what it had measured is stored.
+    Cancelling this call cancels the job, and stores what the job had measured.
     """
     name = JobName(run=agent.run, job=job_id)
     if job:
@@ -51,7 +51,7 @@ async def follow_job(
     try:
         return await agent.call(start_and_watch, gate)
     except BaseException:
-        # A scheduler's agent ends with its link, and to reconnect would be to queue again.
+        # Behind a scheduler, the agent ends with its link, and reconnecting would mean waiting in the queue again.
         with contextlib.suppress(Exception):
             await asyncio.wait_for(agent.call(cancel_and_watch, reconnect=not agent.host.via), _CANCEL_SECONDS)
         raise

@@ -1,8 +1,9 @@
-"""Takes one plan through its steps on a host, from wherever its evidence says it stands: ship, build, time, profile."""
+"""Runs one plan on its host: ship, build, time, profile. It continues from whatever evidence the plan already has."""
 
 import contextlib
 import random
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 
 from fleet_coordinator.analysis import profiling
@@ -28,15 +29,15 @@ from fleet_proto.schema.records_pb2 import JobRecord
 from fleet_proto.series import FIRST_CALL, PEAK_RSS, SETUP, TIME
 from fleet_proto.values import from_table, map_texts, to_table
 
-_LOSSES_OF_ONE_JOB = 4
-_MOST_ANNOUNCED = 5
-# In a single round, a burst of other work can put two equal cells far apart.
-_ROUNDS_FOR_A_HINT = 2
+_MAX_LOSSES_PER_JOB = 4
+_MAX_EARLY_VERDICTS = 5
+# One round is too few: a burst of other work can make two equal cells look far apart.
+_ROUNDS_BEFORE_EARLY_VERDICT = 2
 _TRACING_STEPS = {PROFILER_OPS: Step.TRACING_OPS, PROFILER_KERNELS: Step.TRACING_KERNELS}
 
 
-class _Moved(Exception):
-    """After a lost link, the scheduler gave another node, which has none of the files."""
+class _NodeChanged(Exception):
+    """After a lost link, the scheduler allocated another node, so the plan's files must be shipped and built again."""
 
 
 class PlanRunner:
@@ -59,27 +60,27 @@ class PlanRunner:
     async def run(self) -> None:
         for record in self._evidence.unfinished_jobs():
             await self._follow(record, None)
-        await self._fetch()
+        await self._fetch_files()
         while True:
-            with contextlib.suppress(_Moved):
+            with contextlib.suppress(_NodeChanged):
                 self._folder = self._agent.welcome.folder
-                await self._steps()
+                await self._run_steps()
                 return
 
-    async def _steps(self) -> None:
+    async def _run_steps(self) -> None:
         await ship(self._context, self._agent, [cell.cell for cell in self._evidence.alive()])
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
-            if self._evidence.rounds == _ROUNDS_FOR_A_HINT:
+            if self._evidence.rounds == _ROUNDS_BEFORE_EARLY_VERDICT:
                 self._report_gaps(will_profile=False)
-            await self._round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
-        # A search's budget may end a plan early, and profiles must know the gap.
+            await self._run_round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
+        # Do not profile a plan that a search's budget cut short, since its verdicts are not known yet.
         owed = {} if stopping.next_round(self._evidence) else profiling.owed(self._evidence)
         if owed:
             self._report_gaps(will_profile=True)
         for profiler, cells in owed.items():
-            await self._round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
+            await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
     def _report_gaps(self, will_profile: bool) -> None:
         """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
@@ -96,14 +97,14 @@ class PlanRunner:
                     gaps.append(
                         GapFound(self._agent.name, baseline, candidate, series, judgement, differs, will_profile)
                     )
-        for gap in gaps[:_MOST_ANNOUNCED]:
+        for gap in gaps[:_MAX_EARLY_VERDICTS]:
             self._report(gap)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
-        environment = revealed(cells[0].cell.recipe, self._context.secrets).environment
+        environment = _with_secrets(cells[0].cell.recipe, self._context.secrets).environment
         record = JobRecord(cells=[cell.cell.id for cell in cells])
         try:
-            await self._job(record, lambda: Job(build=environment))
+            await self._run_job(record, lambda: Job(build=environment))
         except HostError:
             raise
         except FleetError as error:
@@ -112,17 +113,19 @@ class PlanRunner:
                 self._context.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
                 self._report_failure(cell, error)
 
-    async def _round(self, record: JobRecord, cells: list[str]) -> None:
+    async def _run_round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
-        await self._job(record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells])))
-        # A trial's own failure was shown as it came. This is for one that only the whole round's evidence shows.
+        await self._run_job(
+            record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells]))
+        )
+        # A failed trial was reported when it arrived. Report the failures that show only once the round is complete.
         for known in (self._evidence.cells[cell] for cell in cells):
             if known.problem and not known.failed_trial:
                 self._report_failure(known, FleetError.from_problem(known.problem))
-        await self._fetch()
+        await self._fetch_files()
 
-    async def _fetch(self) -> None:
-        """What the trials have written. A file that is gone from the host costs only its evidence."""
+    async def _fetch_files(self) -> None:
+        """Fetches the files that trials wrote. A file that is gone from the host is logged, and fails nothing."""
         for file in self._evidence.files:
             try:
                 await fetch(self._context, self._agent, file)
@@ -140,7 +143,7 @@ class PlanRunner:
             id=f"{record.id}.{cell[:8]}",
             cell=cell,
             purpose=record.purpose,
-            recipe=revealed(known.cell.recipe, self._context.secrets),
+            recipe=_with_secrets(known.cell.recipe, self._context.secrets),
             timeout_seconds=self._plan.measure.timeout_seconds,
             memory_bytes=self._plan.measure.memory_bytes,
             map_process=known.process is None and is_timed,
@@ -160,10 +163,10 @@ class PlanRunner:
             trial.needs_nsys = not known.runs_torch
         return trial
 
-    async def _job(self, record: JobRecord, make: Callable[[], Job]) -> None:
-        """Runs a job until it is complete, or raises its problem. One that the agent lost is kept, and run again."""
-        for _ in range(_LOSSES_OF_ONE_JOB):
-            self._check_not_moved()
+    async def _run_job(self, record: JobRecord, make: Callable[[], Job]) -> None:
+        """Runs a job, and raises its error if it fails. A job that the agent lost is run again under a new id."""
+        for _ in range(_MAX_LOSSES_PER_JOB):
+            self._check_same_node()
             record.plan, record.id = self._plan.number, f"{self._plan.number}.{len(self._evidence.jobs) + 1}"
             record.attempt = self._evidence.attempts(record) + 1
             self._context.recorder.job(record)
@@ -171,26 +174,26 @@ class PlanRunner:
             finished = await self._follow(record, make())
             if finished.outcome == Finished.OUTCOME_COMPLETE:
                 return
-            self._check_not_moved()
+            self._check_same_node()
             if finished.outcome == Finished.OUTCOME_FAILED:
                 raise FleetError.from_problem(finished.problem)
             log.warning("job lost", host=self._agent.name, job=record.id)
         raise HostError(
-            f"the agent or its host went down {_LOSSES_OF_ONE_JOB} times in one step",
+            f"the agent or its host went down {_MAX_LOSSES_PER_JOB} times in one step",
             "look for the cause in the host's system log",
         )
 
-    def _check_not_moved(self) -> None:
+    def _check_same_node(self) -> None:
         if self._agent.welcome.folder != self._folder:
-            raise _Moved
+            raise _NodeChanged
 
     async def _follow(self, record: JobRecord, job: Job | None) -> Finished:
         def on_event(event: Event) -> None:
             self._evidence.add(record, event)
             self._report_event(record, event)
 
-        quiet = record.purpose and self._shares_this_machine
-        gate = self._context.measurement_lock.measuring if quiet else contextlib.nullcontext
+        measures_here = record.purpose and self._shares_this_machine
+        gate = self._context.measurement_lock.measuring if measures_here else contextlib.nullcontext
         try:
             return await follow_job(self._context, self._agent, record.id, job, on_event, gate)
         finally:
@@ -205,7 +208,7 @@ class PlanRunner:
             self._agent.wait_clock.waiting(event.waiting.ahead)
             return
         self._agent.wait_clock.stop()
-        if event.HasField("began") and not record.purpose:
+        if event.HasField("began") and not record.purpose:  # A build has no purpose.
             self._report(Working(host, Step.BUILDING, listed([*map(name, record.cells)], 2)))
         elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
             step = _TRACING_STEPS.get(record.profiler, Step.SAMPLING)
@@ -226,7 +229,7 @@ class PlanRunner:
             self._report(Failed(full_name(cell.cell), error))
 
     def _goal(self, number: int) -> int:
-        """The round after which the run may next end."""
+        """Returns the first round, from round `number` on, after which the plan may end."""
         if self._plan.HasField("experiment"):
             return next((look for look in outcomes.LOOKS if look >= number), number)
         alive = {cell.cell.id for cell in self._evidence.alive()}
@@ -235,10 +238,9 @@ class PlanRunner:
         return next((look for look in pairs.looks_of(self._evidence) if look >= number), number)
 
 
-def revealed(stored: Recipe, secrets: Secrets) -> Recipe:
-    """A plan holds placeholders, and only what goes to the agent holds the secrets themselves."""
-    recipe = Recipe()
-    recipe.CopyFrom(stored)
+def _with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
+    """Returns a copy of a stored recipe for the agent, with the real secrets in place of their placeholders."""
+    recipe = deepcopy(stored)
     recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
     recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
     recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)

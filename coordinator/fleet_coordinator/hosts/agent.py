@@ -1,4 +1,4 @@
-"""One host's agent, as the coordinator calls it. A call outlasts a lost link, a dead agent and a reboot."""
+"""The client of one host's agent. It reconnects and repeats a call after a lost link, a dead agent or a reboot."""
 
 import asyncio
 import contextlib
@@ -27,21 +27,22 @@ from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 from fleet_proto.schema.records_pb2 import SavedHost
 
 T = TypeVar("T")
+# Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
 Gate = Callable[[], AbstractAsyncContextManager[None]]
 
 _HANDSHAKE_SECONDS = 60
 _RECONNECT_SECONDS = 180
-_LOSSES_IN_ONE_CALL = 30
-_FIRST_ATTEMPTS = 3
-_PLACE_SECONDS = 1
+_MAX_LOSSES_PER_CALL = 30
+_CONNECT_ATTEMPTS = 3
+_QUEUE_POLL_SECONDS = 1
 
 
 class DamagedTransfer(FleetError):
-    pass
+    """A file reached the agent with another hash than was announced."""
 
 
 class _Disconnected(HostError):
-    pass
+    """A call failed with no word from the agent, so it is worth repeating on a new link."""
 
 
 def reconnect_seconds() -> float:
@@ -56,17 +57,16 @@ class Agent:
     def __init__(self, host: SavedHost, deployer: Deployer, progress: Progress, link: Link, welcome: Welcome) -> None:
         self.host = host
         self.welcome = welcome
-        # What the run at hand is called on this host.
+        # The name under which the host keeps the current plan's files and jobs.
         self.run = ""
-        # Told of each new connection.
         self.on_reconnect: Callable[[], None] = lambda: None
         self.wait_clock = WaitClock(host.name, progress)
         self._deployer = deployer
         self._progress = progress
         self._link = link
         self._reconnecting = asyncio.Lock()
-        self._in_turn = asyncio.Lock()
-        self._gone: HostError | None = None
+        self._one_queued_call = asyncio.Lock()
+        self._lost_for_good: HostError | None = None
 
     @property
     def name(self) -> str:
@@ -81,9 +81,9 @@ class Agent:
         deploy: DeployPolicy = "as needed",
         passed: OnStepPassed = lambda *_: None,
     ) -> "Agent":
-        """A host that cannot be reached fails at once. Only a link that breaks after the login is tried again."""
+        """Connects to a host's agent. An unreachable host fails at once; a link that breaks after login is retried."""
         progress.report(Working(host.name, Step.CONNECTING))
-        for _ in range(_FIRST_ATTEMPTS - 1):
+        for _ in range(_CONNECT_ATTEMPTS - 1):
             with contextlib.suppress(LinkBroke, _Disconnected):
                 return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
         return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
@@ -92,12 +92,17 @@ class Agent:
         await self._link.close()
 
     async def call(
-        self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext, reconnect: bool = True
+        self,
+        request: Callable[[Link], Awaitable[T]],
+        gate:
+        # Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
+        Gate = contextlib.nullcontext,
+        reconnect: bool = True,
     ) -> T:
-        """The request is made again on a new link, so it must be safe to repeat. `gate` is held only on a link."""
-        for _ in range(_LOSSES_IN_ONE_CALL):
-            if self._gone:
-                raise self._gone
+        """Makes a request, which must be safe to repeat on a new link. `gate` is held only while the request runs."""
+        for _ in range(_MAX_LOSSES_PER_CALL):
+            if self._lost_for_good:
+                raise self._lost_for_good
             link = self._link
             try:
                 async with gate():
@@ -107,41 +112,47 @@ class Agent:
                 # Closing a lost link cancels the other calls on it, although nobody has cancelled their tasks.
                 if isinstance(failure, asyncio.CancelledError) and (not link.closed or (task and task.cancelling())):
                     raise
-                error = _explain(failure)
+                error = _to_fleet_error(failure)
             if not (reconnect and isinstance(error, _Disconnected)):
                 raise error
-            await self._replace(link)
+            await self._reconnect(link)
         raise HostError(
-            f"the connection was lost {_LOSSES_IN_ONE_CALL} times in one step", "`fleet doctor` may say why"
+            f"the connection was lost {_MAX_LOSSES_PER_CALL} times in one step", "`fleet doctor` may say why"
         )
 
-    async def call_queued(self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext) -> T:
-        """For a request that may wait for the machine, and names its link's login. The wait is shown."""
+    async def call_queued(
+        self,
+        request: Callable[[Link], Awaitable[T]],
+        gate:
+        # Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
+        Gate = contextlib.nullcontext,
+    ) -> T:
+        """Like `call`, but reports the wait if the request queues for the machine. It must carry `link.login`."""
 
         async def watched(link: Link) -> T:
-            watching = asyncio.create_task(self._show_place(link))
+            watching = asyncio.create_task(self._poll_queue(link))
             try:
                 return await request(link)
             finally:
                 watching.cancel()
                 self.wait_clock.stop()
 
-        async with self._in_turn:
+        async with self._one_queued_call:
             return await self.call(watched, gate)
 
-    async def _show_place(self, link: Link) -> None:
-        # The request itself reports a lost link. An older agent, which `fleet gc` may use, has no such call.
+    async def _poll_queue(self, link: Link) -> None:
+        # The queued request itself reports a lost link. `fleet gc` may be using an older agent that lacks FindPlace.
         with contextlib.suppress(grpc.aio.AioRpcError, grpc.aio.UsageError):
             while True:
-                await asyncio.sleep(_PLACE_SECONDS)
+                await asyncio.sleep(_QUEUE_POLL_SECONDS)
                 if ahead := (await link.stub.FindPlace(Hello(login=link.login))).ahead:
                     self.wait_clock.waiting(ahead)
                 else:
                     self.wait_clock.stop()
 
-    async def _replace(self, lost: Link) -> None:
+    async def _reconnect(self, lost: Link) -> None:
         async with self._reconnecting:
-            if self._link is not lost or self._gone:
+            if self._link is not lost or self._lost_for_good:
                 return
             log.warning("connection lost", host=self.name)
             self._progress.report(Working(self.name, Step.RECONNECTING))
@@ -150,7 +161,7 @@ class Agent:
                 self._link, welcome = await self._reopen()
                 check_same_machine(self.welcome.facts, welcome.facts)
             except HostError as error:
-                self._gone = error
+                self._lost_for_good = error
                 return
             self.welcome = welcome
             self.on_reconnect()
@@ -161,9 +172,7 @@ class Agent:
         began, pause = time.monotonic(), 0.25
         while True:
             try:
-                return await _open(
-                    self.host, self._deployer, self._progress, deploy="as needed", passed=lambda *_: None
-                )
+                return await _open(self.host, self._deployer, self._progress, "as needed", lambda *_: None)
             except FleetError as error:
                 if isinstance(error, LoginRefused) or time.monotonic() - began > reconnect_seconds():
                     raise HostError(
@@ -177,7 +186,7 @@ class Agent:
 
 
 def check_same_machine(before: HostFacts, now: HostFacts) -> None:
-    """A scheduler may hand out another node, and its times can join the earlier ones only if it is alike."""
+    """Refuses a node of another kind than before, as a scheduler may allocate, since its times would not compare."""
     was, found = (f"{describe_cpu(facts)} ({facts.arch}, {facts.libc} {facts.libc_version})" for facts in (before, now))
     if was != found:
         raise HostError(
@@ -200,12 +209,12 @@ async def _open(
     except BaseException as error:
         await link.close()
         if isinstance(error, grpc.aio.AioRpcError):
-            raise _explain(error) from None
+            raise _to_fleet_error(error) from None
         raise
     return link, welcome
 
 
-def _explain(error: BaseException) -> FleetError:
+def _to_fleet_error(error: BaseException) -> FleetError:
     if isinstance(error, grpc.aio.AioRpcError):
         data = (error.trailing_metadata() or grpc.aio.Metadata()).get(protocol.PROBLEM_KEY)
         if isinstance(data, bytes):

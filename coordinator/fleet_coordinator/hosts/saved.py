@@ -1,4 +1,4 @@
-"""Saved hosts: choosing them, deploying to them, looking at them, cleaning them, and forgetting them."""
+"""The work of `fleet deploy`, `hosts`, `gc` and `undeploy` on the saved hosts."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.hosts.agent import Agent
@@ -23,19 +24,18 @@ from fleet_proto.schema.records_pb2 import SavedHost
 @dataclass(frozen=True)
 class HostState:
     host: SavedHost
-    # "ready", "on demand", "not deployed", "removed" or "failed".
-    status: str
+    status: Literal["ready", "on demand", "not deployed", "removed", "failed"]
     welcome: Welcome | None = None
     error: FleetError | None = None
     collected: Collected | None = None
     # Folders on other machines that undeploying could not reach.
     unseen: Sequence[str] = ()
-    # Those that it left, because they hold files that fleet did not make.
+    # Folders that undeploying left in place, because they hold files that fleet did not make.
     left: Sequence[str] = ()
 
     @property
     def facts(self) -> HostFacts | None:
-        """Those of now, or else as last seen."""
+        """The host's current facts, or the saved ones if it was not reached."""
         if self.welcome:
             return self.welcome.facts
         return self.host.facts if self.host.facts.arch and self.status != "removed" else None
@@ -43,7 +43,7 @@ class HostState:
 
 @dataclass(frozen=True)
 class HostOptions:
-    """What `fleet deploy` is told of its hosts. None keeps what is saved."""
+    """The options of `fleet deploy`. None keeps the saved value."""
 
     ssh: str | None = None
     via: str | None = None
@@ -53,24 +53,24 @@ class HostOptions:
 
 
 def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
-    """A name that is not saved is whatever ssh makes of it."""
+    """Returns the saved host of this name. Any other name but `local` is taken as an ssh destination."""
     return saved.get(name) or SavedHost(name=name, ssh="" if name == "local" else name)
 
 
 def remember(store: Store, agent: Agent) -> None:
-    """Every host that has an agent is saved, so that `fleet hosts` shows it and `fleet undeploy` can clean it."""
+    """Saves a host that has an agent, so that `fleet hosts` shows it and `fleet undeploy` can clean it."""
     if not is_local(agent.host) or agent.host.tags:
-        _note_seen(agent.host, agent.welcome)
+        _update_from_welcome(agent.host, agent.welcome)
         store.save_host(agent.host)
 
 
-def _note_seen(host: SavedHost, welcome: Welcome) -> None:
+def _update_from_welcome(host: SavedHost, welcome: Welcome) -> None:
     host.facts.CopyFrom(welcome.facts)
     if welcome.folder not in host.machine_folders and not is_local(host):
         host.machine_folders.append(welcome.folder)
 
 
-_Act = Callable[[SavedHost], Awaitable[HostState]]
+_HostAction = Callable[[SavedHost], Awaitable[HostState]]
 
 
 class Hosts:
@@ -81,7 +81,7 @@ class Hosts:
         self._deployer = Deployer(store.home.local_agent, store.home.cache, progress.ask)
 
     def known(self, names: Sequence[str]) -> list[SavedHost]:
-        """Saved hosts by name or tag, or with no names, this machine and all that are saved."""
+        """Returns the saved hosts with these names or tags. With no names, returns `local` and all saved hosts."""
         known = list(dict.fromkeys(["local", *self._saved]))
         chosen = expand_tags(names, self._saved) or known
         for name in chosen:
@@ -89,32 +89,32 @@ class Hosts:
                 raise InputError(f"unknown host: `{name}` is not saved", suggest(name, known, "saved hosts"))
         return [address_of(name, self._saved) for name in chosen]
 
-    async def deploy(self, names: Sequence[str], changes: HostOptions) -> list[HostState]:
+    async def deploy(self, names: Sequence[str], options: HostOptions) -> list[HostState]:
         names = expand_tags(names, self._saved)
-        _check(names, changes)
+        _check_options(names, options)
         hosts = [address_of(name, self._saved) for name in names]
         for host in hosts:
-            if changes.via and host.name not in self._saved:
-                host.ssh = ""  # With a command, a new name is only a name.
+            if options.via and host.name not in self._saved:
+                host.ssh = ""  # With --via, a new name is a label and not an ssh destination.
             for key in ("ssh", "via", "folder"):
-                if getattr(changes, key) is not None:
-                    setattr(host, key, getattr(changes, key).strip())
+                if getattr(options, key) is not None:
+                    setattr(host, key, getattr(options, key).strip())
             host.ssh = host.ssh or ("" if host.via or host.name == "local" else host.name)
-            host.tags[:] = sorted({*host.tags, *changes.tags} - set(changes.untags))
+            host.tags[:] = sorted({*host.tags, *options.tags} - set(options.untags))
             if is_local(host):
                 self._store.forget_host(host.name)
         return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
 
     async def survey(self, names: Sequence[str]) -> list[HostState]:
         states = await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
-        # All in one commit: each waits for the disk, and would hold up the other hosts' logins.
+        # Save all hosts in one commit, since each commit waits for the disk and would delay the other hosts' logins.
         if seen := {state.host.name: state.welcome for state in states if state.welcome}:
-            self._store.update_hosts(seen, lambda host: _note_seen(host, seen[host.name]))
+            self._store.update_hosts(seen, lambda host: _update_from_welcome(host, seen[host.name]))
         return states
 
     async def collect(self, names: Sequence[str]) -> list[HostState]:
-        """A scheduler's host is cleaned only if it is named, since that takes an allocation."""
-        visit = partial(self._visit, deploy="use any version", errand=self._collect)
+        """Frees the hosts' caches. A host behind a scheduler takes an allocation, so it is cleaned only if named."""
+        visit = partial(self._visit, deploy="use any version", collect=True)
         return await self._on_each(self.known(names), visit if names else _unless_scheduled(visit))
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
@@ -134,16 +134,14 @@ class Hosts:
 
         return await self._on_each(self.known(names), remove)
 
-    async def _visit(
-        self, host: SavedHost, deploy: DeployPolicy, errand: Callable[[Agent], Awaitable[Collected]] | None = None
-    ) -> HostState:
+    async def _visit(self, host: SavedHost, deploy: DeployPolicy, collect: bool = False) -> HostState:
         try:
             agent = await Agent.connect(host, self._deployer, self._progress, deploy)
         except NotDeployed:
             return HostState(host, "not deployed")
         async with contextlib.aclosing(agent):
-            if errand:  # Cleaning writes nothing to the store, whose disk may be full.
-                return HostState(host, "ready", agent.welcome, collected=await errand(agent))
+            if collect:  # Cleaning writes nothing to the store, whose disk may be full.
+                return HostState(host, "ready", agent.welcome, collected=await self._collect(agent))
             if deploy == "as needed":
                 remember(self._store, agent)
             return HostState(host, "ready", agent.welcome)
@@ -153,11 +151,11 @@ class Hosts:
         return await agent.call_queued(lambda link: link.stub.Collect(self._collect_request(link.login)))
 
     def _collect_request(self, login: str) -> CollectRequest:
-        """Made at the last moment, since a run may be resumed while a host is being reached."""
+        """Lists the ended runs just before the request is sent, since one may be resumed while fleet connects."""
         running = self._store.running_runs()
         return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running], login=login)
 
-    async def _on_each(self, hosts: list[SavedHost], act: _Act) -> list[HostState]:
+    async def _on_each(self, hosts: list[SavedHost], act: _HostAction) -> list[HostState]:
         async def on_one(host: SavedHost) -> HostState:
             try:
                 return await act(host)
@@ -173,8 +171,8 @@ class Hosts:
         return [task.result() for task in tasks]
 
 
-def _unless_scheduled(act: _Act) -> _Act:
-    """To reach a scheduler's host takes an allocation."""
+def _unless_scheduled(act: _HostAction) -> _HostAction:
+    """Wraps an action so that it skips hosts behind a scheduler, where connecting takes an allocation."""
 
     async def guarded(host: SavedHost) -> HostState:
         return HostState(host, "on demand") if host.via else await act(host)
@@ -182,23 +180,23 @@ def _unless_scheduled(act: _Act) -> _Act:
     return guarded
 
 
-def _check(names: Sequence[str], changes: HostOptions) -> None:
+def _check_options(names: Sequence[str], options: HostOptions) -> None:
     for option in ("ssh", "via", "folder"):
-        text = getattr(changes, option) or ""
+        text = getattr(options, option) or ""
         if as_text(text) != text or "\n" in text:
             raise InputError(f"--{option} must be one line of UTF-8 text", "choose another")
-    if ":" in (changes.folder or ""):
+    if ":" in (options.folder or ""):
         raise InputError("--folder cannot have a colon, which would split PATH", "choose another folder")
     try:
-        shlex.split(changes.via or "")
+        shlex.split(options.via or "")
     except ValueError as error:
-        raise InputError(f"--via is no whole command: {str(error).lower()}", "check its quotes") from None
-    if changes.ssh is not None and len(names) > 1:
+        raise InputError(f"--via is not a complete command: {str(error).lower()}", "check its quotes") from None
+    if options.ssh is not None and len(names) > 1:
         raise InputError("--ssh gives the address of one host", "run `fleet deploy NAME --ssh USER@HOST` for each")
-    if "local" in names and (changes.ssh or changes.via or changes.folder):
+    if "local" in names and (options.ssh or options.via or options.folder):
         raise InputError("`local` is this machine, and lives in FLEET_HOME", "choose another name for the host")
-    if re.search(r"(^|\s)(--pty|-it|-ti|--tty)(\s|$)", changes.via or ""):
+    if re.search(r"(^|\s)(--pty|-it|-ti|--tty)(\s|$)", options.via or ""):
         raise InputError("--via must not ask for a terminal, which would mangle the stream", "remove that option")
-    for tag in changes.tags:
+    for tag in options.tags:
         if not re.fullmatch(r"[\w.+-]+", tag):
             raise InputError(f"`{tag}` cannot be a tag", "use letters, digits, dots and dashes, and one --tag for each")

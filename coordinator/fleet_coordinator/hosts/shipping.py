@@ -1,4 +1,4 @@
-"""Sends a host the files that its cache lacks, and fetches files from there."""
+"""Sends a host the files that its cache lacks, and fetches the files that its trials wrote."""
 
 import asyncio
 import time
@@ -44,7 +44,7 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None
 
     async def send(file: File) -> None:
         async def put(link: Link) -> None:
-            # Few at a time, or hundreds of hosts would each hold their buffers in the coordinator's memory.
+            # Limit concurrent transfers, or the buffers for hundreds of hosts would fill the coordinator's memory.
             async with context.transfers:
                 await _put(link, chunks(file, link.login))
 
@@ -73,7 +73,7 @@ async def _put(link: Link, chunks: AsyncIterator[FileChunk]) -> None:
             await call.write(chunk)
         await call.done_writing()
     except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
-        pass  # The call has ended, and awaiting it tells why.
+        pass  # The call has ended, and awaiting it below raises the reason.
     except BaseException:
         call.cancel()
         raise
@@ -81,7 +81,7 @@ async def _put(link: Link, chunks: AsyncIterator[FileChunk]) -> None:
 
 
 async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) -> None:
-    """Fetch a package again if it has been collected or damaged here since it was locked."""
+    """Downloads a locked wheel again if the coordinator's copy was removed by `fleet gc`, or was damaged."""
     if context.files.has(file.sha256):
         return
     for cell in cells:

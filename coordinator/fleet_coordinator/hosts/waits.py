@@ -1,4 +1,4 @@
-"""Shows that a host's work waits for its machine: the place in the queue, and how long the wait has lasted."""
+"""Reports, every few seconds, a job's place in the queue for a machine and how long it has waited."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ import time
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Progress, WaitEnded, Waiting
 
-# Each tick may redraw a terminal beside somebody else's trial, so a long wait has fewer.
+# Redrawing the terminal can disturb the trial that is being waited for, so a long wait is reported less often.
 _FIRST_TICKS_SECONDS, _LATER_TICKS_SECONDS = 1, 5
 _LONG_WAIT_SECONDS = 10
 

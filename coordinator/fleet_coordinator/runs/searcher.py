@@ -14,7 +14,7 @@ from fleet_proto.schema.records_pb2 import Cell, Experiment, Measure, Pair, Plan
 
 
 def experiment_plan(number: int, cells: Sequence[Cell], experiment: Experiment, measure: Measure) -> Plan:
-    """`cells` are the fast end, the slow end and the hybrid."""
+    """Returns the plan of one experiment. `cells` are the fast end, the slow end and the hybrid, in that order."""
     fast, slow, hybrid = cells
     plan = Plan(number=number, host=slow.host, cells={cell.id: cell for cell in cells}.values(), measure=measure)
     plan.measure.profile, plan.measure.rounds = False, 0

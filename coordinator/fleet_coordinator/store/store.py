@@ -18,6 +18,7 @@ from fleet_coordinator.store.run_locks import RunLock, lock_folder, locked_runs,
 from fleet_coordinator.store.sqlite.database import StoreError
 from fleet_coordinator.store.sqlite.opening import job_range, open_file, open_in_memory
 from fleet_proto.errors import as_text
+from fleet_proto.protocol import returned_files
 from fleet_proto.schema.agent_pb2 import Event, File, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem
 from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run, SavedHost, StoredRun
@@ -108,9 +109,10 @@ class Store:
         return ((run, Plan.FromString(data)) for run, data in self._database.stream("SELECT run, record FROM plans"))
 
     def all_trial_files(self) -> Iterator[File]:
-        for (data,) in self._database.stream("SELECT record FROM events WHERE kind IN ('kernels', 'collected')"):
-            event = Event.FromString(data)
-            yield from (*event.kernels.files, *event.collected.files)
+        kinds = [body.name for body in Event.DESCRIPTOR.fields if _has_files(body.message_type)]
+        query = f"SELECT record FROM events WHERE kind IN ({', '.join('?' for _ in kinds)})"
+        for (data,) in self._database.stream(query, *kinds):
+            yield from returned_files(Event.FromString(data))
 
     def run_ids(self, limit: int = -1) -> list[str]:
         """Returns the runs' ids, newest first."""
@@ -234,3 +236,7 @@ class Store:
 
     def forget_host(self, name: str) -> None:
         self._database.execute("DELETE FROM hosts WHERE name = ?", name)
+
+
+def _has_files(message: Any) -> bool:
+    return message is not None and any(field.message_type is File.DESCRIPTOR for field in message.fields)

@@ -64,8 +64,10 @@ class Bisector(Searcher):
 
     @staticmethod
     def _lacks_hotspots(state: Bisection) -> bool:
-        last = state.pair_plan(*state.neighbours) if state.status == "found" else None
-        return state.status == "found" and bool(not last or _next_round_of_pair(last) or profiling.owed(last))
+        if state.status != "found":
+            return False
+        last = state.pair_plan(*state.neighbours)
+        return bool(not last or _next_round_of_pair(last) or profiling.owed(last))
 
     async def _work_on(self, host: SavedHost) -> None:
         async with self._connected(host, self._earlier.hosts[host.name].welcome if self._cells else None) as agent:
@@ -77,7 +79,7 @@ class Bisector(Searcher):
             if not (state := self._state()).experiments:
                 await self._compare(agent, locker, draft, state.ends, versions[0], versions[-1])
             while self._has_budget(agent.name) and (state := self._state()).status == "unfinished":
-                await self._try(agent, locker, draft, state)
+                await self._try_next_version(agent, locker, draft, state)
             if self._has_budget(agent.name) and self._lacks_hotspots(state := self._state()):
                 await self._compare(agent, locker, draft, state.pair_plan(*state.neighbours), *state.neighbours)
 
@@ -136,7 +138,7 @@ class Bisector(Searcher):
                 self._recorder.plan(plan, problems)
             await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
 
-    async def _try(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
+    async def _try_next_version(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
         version = state.next_version
         assert version
         stored = state.experiments.get(version)

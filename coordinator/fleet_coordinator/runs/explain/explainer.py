@@ -1,4 +1,4 @@
-"""`fleet explain`: for each gap of a run, measures hybrids on its slow side's host until the search has its answer."""
+"""`fleet explain`: for each gap of a run, measures hybrids on the slow side's host until the cause is known."""
 
 from fleet_coordinator import progress
 from fleet_coordinator.analysis.experiments import outcomes
@@ -49,17 +49,14 @@ class Explainer(Searcher):
 
     async def _work_on(self, host: SavedHost) -> None:
         answers = Explanation(self._earlier).answers
-        wanted = [
-            n
-            for n, each in enumerate(answers)
-            if self._cells[each.inquiry.slow].host == host.name and not each.is_finished
-        ]
+        unfinished = {number: answer.inquiry for number, answer in enumerate(answers) if not answer.is_finished}
+        wanted = [number for number, inquiry in unfinished.items() if self._cells[inquiry.slow].host == host.name]
         if wanted:
             async with self._connected(host, self._explained.hosts[host.name].welcome) as agent:
                 for number in wanted:
-                    await self._inquire(agent, number)
+                    await self._search(agent, number)
 
-    async def _inquire(self, agent: Agent, number: int) -> None:
+    async def _search(self, agent: Agent, number: int) -> None:
         inquiry = self._record.inquiries[number]
         hybrids = Hybrids(self.context, agent, self._cells[inquiry.fast], self._cells[inquiry.slow])
         if not inquiry.is_tied:
@@ -71,13 +68,14 @@ class Explainer(Searcher):
             plan_number = plans[step].plan.number if step in plans else next(self._plan_numbers)
             async with self._reserved(agent, plan_number):
                 if step not in plans:
-                    await self._plan(plan_number, number, step, search, hybrids)
+                    await self._store_experiment(plan_number, number, step, search, hybrids)
                 name = named_hybrid(self._cells[inquiry.slow], search.in_order(step.changes)).variant
                 began = progress.ExperimentBegan(agent.name, len({*known, step}), name)
                 plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
             known[step] = outcomes.outcome_of(plans[step])
 
     async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
+        """Works out, once for each inquiry, which changes depend on which, and which cannot be made at all."""
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
         await record_needs(self.context, inquiry, fast, slow)
         if inquiry.across_hosts:
@@ -113,7 +111,9 @@ class Explainer(Searcher):
                 if not is_kept[place]:
                     del items[place]
 
-    async def _plan(self, plan_number: int, number: int, step: Step, search: Search, hybrids: Hybrids) -> None:
+    async def _store_experiment(
+        self, plan_number: int, number: int, step: Step, search: Search, hybrids: Hybrids
+    ) -> None:
         inquiry, problems = search.inquiry, {}
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
 
