@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleet_agent.gpus import smi
+from fleet_agent.probe.messages import Order
 from fleet_agent.probe.programs import hooked
 from fleet_coordinator.analysis.facts.gpus import gpu_hazards
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -145,12 +146,13 @@ def test_the_tracer_starts_without_harm_to_the_job(fleet, script, outcome):
     window = "ask" in script
     fleet.write("torch.py", (RIG / "gpu_torch.py").read_text())
     fleet.write("slow.py", f"import time\n{SPIN}is_whole = True")
-    fleet.write("order", json.dumps({"window": window, "profile_seconds": 10}))
-    head = f"import os, sys, time, torch\nask = lambda: os.kill(os.getpid(), {hooked.ASK})\n"
+    order = Order("kernels", str(fleet.folder), profile_seconds=10, has_window=window)
+    fleet.write("order", json.dumps(order._asdict()))
+    head = f"import os, sys, time, torch\nask = lambda: os.kill(os.getpid(), {hooked.REQUEST_SIGNAL})\n"
     head += "step = lambda: setattr(torch.cuda, '_initialized', True)\n"
-    variables = {"FLEET_PROBE": f"kernels:{fleet.folder}", "PYTHONPATH": str(Path(hooked.__file__).parents[1] / "hook")}
+    variables = {"FLEET_PROBE": f"probe:{fleet.folder}", "PYTHONPATH": str(Path(hooked.__file__).parents[1] / "hook")}
     subprocess.run([sys.executable, fleet.write("job.py", head + script)], env=variables, check=True)
-    (report,) = fleet.folder.glob("*.facts")
+    (report,) = fleet.folder.glob("*.report")
     assert outcome in report.read_text().splitlines()[0]
 
 

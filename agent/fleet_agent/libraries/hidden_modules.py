@@ -26,7 +26,7 @@ def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], wor
     ]
 
 
-def modules_in_front(search_paths: list[list[str]], folders: list[Path]) -> Iterator[tuple[str, str]]:
+def modules_in_front(search_paths: Iterable[Iterable[str]], folders: list[Path]) -> Iterator[tuple[str, str]]:
     """Yields the name and file of each module that precedes the package folders, for processes with unknown imports."""
     packages = {folder.resolve() for folder in folders}
     for path in {tuple(each) for each in search_paths}:

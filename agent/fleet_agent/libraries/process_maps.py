@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import os
-from typing import Any, Iterator
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from fleet_agent.environments.variables import Places, Variables, portable
 from fleet_agent.libraries.identities import Libraries
+from fleet_agent.probe.messages import LibraryAnswer, Report
 from fleet_proto.errors import as_text
 from fleet_proto.privacy.private_variables import learn_variables, mask_variables
 from fleet_proto.privacy.secrets import Secrets
@@ -15,16 +16,28 @@ from fleet_proto.schema.agent_pb2 import Trial
 from fleet_proto.schema.evidence_pb2 import Binding, Component, Library, Process, ProcessMap
 
 
-def process_map(
-    trial: Trial, facts: dict[str, Any], libraries: Libraries, places: Places, variables: Variables, secrets: Secrets
-) -> ProcessMap:
-    def presentable(values: dict[str, str]) -> dict[str, str]:
-        return {name: as_text(secrets.mask(value)) for name, value in portable(values, places).items()}
+class MappedProcess(NamedTuple):
+    name: str
+    rank: str
+    libraries: frozenset[str]
 
-    paths = facts["libraries"]
+
+def process_map(
+    trial: Trial,
+    report: Report,
+    processes: Sequence[MappedProcess],
+    libraries: Libraries,
+    places: Places,
+    variables: Variables,
+    secrets: Secrets,
+) -> ProcessMap:
+    def presentable(values: Mapping[str, str]) -> dict[str, str]:
+        return {name: as_text(secrets.mask(value)) for name, value in portable(dict(values), places).items()}
+
+    paths = list(report.libraries)
     described = dict(zip(paths, libraries.describe(paths, places.venv, trial.recipe.environment.python)))
-    configuration = presentable(facts.get("configuration", {}))
-    _add_answers(described, facts.get("answers", {}))
+    configuration = presentable(report.configuration)
+    _add_answers(described, report.answers)
     _share_mkl_answers(list(described.values()))
     _add_torch_versions(list(described.values()), configuration)
     process = ProcessMap(
@@ -32,14 +45,14 @@ def process_map(
         libraries=described.values(),
         variables={name: as_text(value) for name, value in portable(variables.values, places).items()},
         missing_variables=sorted(set(variables.missing)),
-        threads=facts["threads"],
-        cpus=facts["cpus"],
-        bindings=_bindings(described, facts.get("bindings", [])),
+        threads=report.threads,
+        cpus=report.cpus,
+        bindings=_bindings(described, report.bindings),
         configuration=configuration,
-        uses_gpu=facts.get("uses_gpu", False),
-        gpus=facts.get("gpus", []),
-        processes=_processes(list(described), facts.get("processes", []), secrets),
-        unseen=[f"{what}: {why}" for what, why in presentable(_unseen(facts)).items()],
+        uses_gpu=report.uses_gpu,
+        gpus=report.gpus,
+        processes=_processes(list(described), processes, secrets),
+        unseen=[f"{what}: {why}" for what, why in presentable(_unseen(report)).items()],
     )
     # `portable` and `as_text` may have changed a secret value, so register the values in this form too.
     learn_variables(process.variables, trial.recipe, secrets)
@@ -47,18 +60,19 @@ def process_map(
     return process
 
 
-def _processes(paths: list[str], seen: list[tuple[str, str, frozenset[str]]], secrets: Secrets) -> Iterator[Process]:
+def _processes(paths: list[str], seen: Sequence[MappedProcess], secrets: Secrets) -> Iterator[Process]:
     for (name, rank, own), count in collections.Counter(seen).items():
         places = [place for place, path in enumerate(paths) if path in own]
         yield Process(name=as_text(secrets.mask(name)), rank=rank, libraries=places, count=count)
 
 
-def _unseen(facts: dict[str, Any]) -> dict[str, str]:
-    unseen = facts.get("unseen", {"bindings, configuration and run-time facts": "the process ended too soon"})
-    return {as_text(what): why for what, why in unseen.items()}
+def _unseen(report: Report) -> dict[str, str]:
+    if report.unseen is None:
+        return {"bindings, configuration and run-time facts": "the process ended too soon"}
+    return {as_text(what): why for what, why in report.unseen.items()}
 
 
-def _bindings(libraries: dict[str, Library], seen: list[list[str]]) -> Iterator[Binding]:
+def _bindings(libraries: dict[str, Library], seen: Sequence[Sequence[str]]) -> Iterator[Binding]:
     for caller, role, provider, symbol in seen:
         # A library that is not in the map was loaded by the probe's own inspection.
         if caller not in libraries or provider not in libraries:
@@ -72,7 +86,7 @@ def _components(library: Library) -> list[Component]:
     return [*([library.identity] if library.HasField("identity") else []), *library.embedded]
 
 
-def _add_answers(libraries: dict[str, Library], answers: dict[str, dict[str, dict[str, Any]]]) -> None:
+def _add_answers(libraries: dict[str, Library], answers: Mapping[str, dict[str, LibraryAnswer]]) -> None:
     for path, library in libraries.items():
         for component in _components(library):
             given = answers.get(path, {})

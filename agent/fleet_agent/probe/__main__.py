@@ -1,6 +1,6 @@
-"""python __main__.py ORDER REPORT, each a descriptor or a path
+"""Runs a workload's trial: python __main__.py ORDER INSTRUCTIONS REPORTS PROMPTS, each a descriptor or a path.
 
-Loads this folder as a package of a private name, so that none of fleet is importable by the workload or in its way.
+This folder is loaded as a package under a private name, so that the workload can neither import nor shadow it.
 """
 
 import os
@@ -13,11 +13,9 @@ def main() -> None:
     package = type(sys)("_fleet_probe")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    order, report = (
-        int(word) if word.isdigit() else os.open(word, mode)
-        for word, mode in zip(sys.argv[1:], (os.O_RDONLY, os.O_WRONLY))
-    )
-    __import__("_fleet_probe.workloads.trial").workloads.trial.main(order, report)
+    flags = os.O_RDONLY, os.O_RDONLY, os.O_WRONLY, os.O_WRONLY
+    descriptors = [int(word) if word.isdigit() else os.open(word, flag) for word, flag in zip(sys.argv[1:], flags)]
+    __import__("_fleet_probe.workloads.trial", fromlist=["main"]).main(*descriptors)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""python alone.py LIBRARY
-
-Prints, as JSON, the versions that a library gives of its components in a process that has loaded nothing else for it.
-"""
+"""python alone.py LIBRARY: loads only that library, and prints the versions of its components as JSON."""
 
 import ctypes
 import json
@@ -12,17 +9,17 @@ import sys
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # A library may print too.
+    # Whatever the library prints goes to stderr, so that stdout holds only the JSON.
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     package = type(sys)("_fleet_probe")
     package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
     sys.modules[package.__name__] = package
-    questions = __import__("_fleet_probe.inspection.library_queries").inspection.library_queries.questions
+    find_queries = __import__("_fleet_probe.inspection.library_queries", fromlist=["*"]).find_queries
     path = os.path.realpath(sys.argv[1])
     ctypes.CDLL(path)
     versions = {}
-    for asked, component, ask in questions(set()):
+    for asked, component, ask in find_queries(set()):
         version = ask().get("version") if asked == path else None
         if version:
             versions[component] = version

@@ -3,9 +3,10 @@
 import os
 import sys
 from functools import partial
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, List, Optional
 
 from . import process
+from .messages import Report
 
 
 def _torch_devices() -> List[int]:
@@ -91,13 +92,13 @@ def waits() -> List[Callable[[], Any]]:
     return [partial(driver.wait, context) for context in driver.contexts()] if driver else []
 
 
-def state() -> Dict[str, Any]:
+def state() -> Report:
     devices, driver = _torch_devices(), Driver.loaded()
-    facts: Dict[str, Any] = {"gpus": [driver.uuid(device) for device in driver.devices()] if driver else []}
+    uuids = [driver.uuid(device) for device in driver.devices()] if driver else []
     if devices:
         peak = sum(map(sys.modules["torch.cuda"].max_memory_allocated, devices))
-        return dict(facts, uses_gpu=True, peak_gpu_memory=peak)
+        return Report(uses_gpu=True, gpus=uuids, peak_gpu_memory=peak)
     contexts = driver.contexts() if driver else []
     if driver and contexts:
-        return dict(facts, uses_gpu=True, gpu_memory_in_use=sum(map(driver.used_bytes, contexts)))
-    return {"uses_gpu": False} if driver else {}
+        return Report(uses_gpu=True, gpus=uuids, gpu_memory_in_use=sum(map(driver.used_bytes, contexts)))
+    return Report()

@@ -1,13 +1,16 @@
-"""How the measured process stands: its libraries, modules, threads, CPUs and memory."""
+"""Reads the state of the measured process: its libraries, modules, threads, CPUs and memory."""
 
 import os
 import resource
 import sys
 import types
-from typing import Any, Dict, List, Tuple
+from typing import Dict, List, Tuple
+
+from .messages import Report
 
 
 def lines(path: str) -> List[str]:
+    """Returns a file's lines, or none if the file cannot be read."""
     try:
         with open(path, "rb") as file:
             return [os.fsdecode(line.rstrip(b"\n")) for line in file]
@@ -16,7 +19,7 @@ def lines(path: str) -> List[str]:
 
 
 def mapped_code(maps: List[str]) -> List[str]:
-    """The files in /proc/PID/maps that have an executable mapping."""
+    """Returns the files in the lines of /proc/PID/maps that have an executable mapping."""
     paths = set()
     for line in maps:
         fields = line.split(None, 5)
@@ -30,8 +33,8 @@ def _status() -> Dict[str, List[str]]:
 
 
 def peak_memory() -> int:
-    """Of this process, or of a child that has ended if that was larger. The warden adds up those that live at once."""
-    # Linux's ru_maxrss survives exec, so a small workload would get its parent's. On macOS it is right, and in bytes.
+    """Returns the peak bytes of this process or of its largest ended child. The warden measures the whole tree."""
+    # Linux's ru_maxrss survives exec, so a small workload would get its parent's peak. On macOS it is usable, in bytes.
     kilobytes = _status().get("VmHWM")
     children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     if kilobytes:
@@ -44,7 +47,7 @@ def search_path() -> List[str]:
 
 
 def modules() -> List[Tuple[str, str]]:
-    """The name and file of each module at the top level or in a namespace package, but the standard library's."""
+    """Lists the imported modules that are top-level or in a namespace package, except the standard library's."""
     # Asking a lazy module for an attribute would load it.
     attributes = {
         name: object.__getattribute__(module, "__dict__")
@@ -61,10 +64,15 @@ def modules() -> List[Tuple[str, str]]:
     return found
 
 
-def state() -> Dict[str, Any]:
-    return {
-        "peak_rss": peak_memory(),
-        "threads": int(_status().get("Threads", ["0"])[0]),
-        "cpus": sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [],
-        "libraries": mapped_code(lines("/proc/self/maps")),
-    }
+def allowed_cpus() -> List[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def state() -> Report:
+    return Report(
+        peak_rss=peak_memory(),
+        threads=int(_status().get("Threads", ["0"])[0]),
+        cpus=allowed_cpus(),
+        libraries=mapped_code(lines("/proc/self/maps")),
+        frameworks=["torch"] if "torch" in sys.modules else [],
+    )

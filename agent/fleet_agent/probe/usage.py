@@ -1,51 +1,74 @@
-"""The resources that the process, each of its threads and the rest of the machine use while samples are taken."""
+"""Measures the CPU time and page faults of some processes and of each of their threads, and the machine's load."""
 
 import contextlib
 import os
 import resource
 import time
-from typing import Any, Dict, Iterable, List, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, cast
 
+from .messages import ThreadUse, Usage
 from .process import lines
 
-# Read before the workload can pin this thread.
-_CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-MOST_THREADS = 1024
+_MOST_THREADS = 1024
+# A thread may end while it is read, and a sandbox may offer /proc in a format of its own.
+_UNREADABLE = OSError, ValueError, IndexError
 
 
-def cpu_list(cpus: List[int]) -> str:
+class Thread(NamedTuple):
+    # The seconds for which the thread has run, and for which it has waited for a CPU.
+    ran: float = 0
+    queued: float = 0
+    cpus: Iterable[int] = ()
+    is_main: bool = False
+
+
+def read_threads(pids: Iterable[int]) -> Dict[int, Thread]:
+    """Returns the threads of the processes, by thread ID."""
+    threads = {}
+    for pid in pids:
+        folder = "/proc/self/task" if pid == os.getpid() else f"/proc/{pid}/task"
+        with contextlib.suppress(*_UNREADABLE):
+            for tid in map(int, os.listdir(folder)):
+                with contextlib.suppress(*_UNREADABLE):
+                    threads[tid] = _read_thread(f"{folder}/{tid}", tid, is_main=tid == pid)
+    return threads
+
+
+def _read_thread(folder: str, tid: int, is_main: bool) -> Thread:
+    schedstat = "".join(lines(f"{folder}/schedstat")).split()
+    if schedstat and schedstat[0] != "0":
+        ran, queued = int(schedstat[0]) / 1e9, int(schedstat[1]) / 1e9
+    else:
+        ticks = "".join(lines(f"{folder}/stat")).rpartition(")")[2].split()[11:13]
+        ran, queued = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), 0.0
+    if tid == os.getpid():
+        # /proc lags a running thread by up to a tick, and the calling thread is running.
+        ran = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+    return Thread(ran, queued, os.sched_getaffinity(tid), is_main)
+
+
+def thread_uses(threads: Iterable[Thread]) -> List[ThreadUse]:
+    """Lists the threads that ran: main threads first, and the busiest first within each group."""
+    ordered = sorted((each for each in threads if each.ran > 0), key=lambda each: (not each.is_main, -each.ran))
+    return [
+        ThreadUse(cpu_seconds=each.ran, queued_seconds=each.queued, cpus=_cpu_list(each.cpus))
+        for each in ordered[:_MOST_THREADS]
+    ]
+
+
+def _cpu_list(cpus: Iterable[int]) -> str:
+    """Formats CPU numbers as Linux does, for example "0-3,8"."""
     spans: List[List[int]] = []
     for cpu in sorted(cpus):
         if spans and spans[-1][1] == cpu - 1:
             spans[-1][1] = cpu
         else:
             spans.append([cpu, cpu])
-    return ",".join(str(first) if first == last else "{}-{}".format(first, last) for first, last in spans)
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
-def thread_times(process: str) -> Dict[int, Tuple[float, float]]:
-    """By id: the seconds that each has run, and has waited for a CPU."""
-    found, folder = {}, "/proc/{}/task".format(process)
-    for name in os.listdir(folder) if os.path.isdir(folder) else []:
-        scheduled = "".join(lines("{}/{}/schedstat".format(folder, name))).split()
-        if scheduled and scheduled[0] != "0":
-            found[int(name)] = int(scheduled[0]) / 1e9, int(scheduled[1]) / 1e9
-            continue
-        ticks = "".join(lines("{}/{}/stat".format(folder, name))).rpartition(")")[2].split()[11:13]
-        found[int(name)] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), 0.0
-    return found
-
-
-def _threads() -> Dict[int, Tuple[float, float]]:
-    found = thread_times("self")
-    if os.getpid() in found:
-        # The files lag a running thread by up to a tick.
-        found[os.getpid()] = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID), found[os.getpid()][1]
-    return found
-
-
-def _throttled() -> float:
-    """Over this process's cgroups and their parents, in either version of them."""
+def _throttled_seconds() -> float:
+    """Sums the time lost to CPU quotas over this process's cgroups and their parents, in cgroup v1 or v2."""
     seconds = 0.0
     for line in lines("/proc/self/cgroup"):
         _, controllers, group = line.split(":", 2)
@@ -57,54 +80,54 @@ def _throttled() -> float:
     return seconds
 
 
-def machine_times(cpus: Iterable[int] = _CPUS) -> Dict[str, float]:
-    names = {"cpu{}".format(cpu) for cpu in cpus}
-    rows = [[int(word) for word in line.split()[1:9]] for line in lines("/proc/stat") if line.split(" ")[0] in names]
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    return {
-        "busy_seconds": tick * sum(sum(row[:3]) + sum(row[5:7]) for row in rows),
-        "stolen_seconds": tick * sum(sum(row[7:]) for row in rows),
-        "throttled_seconds": _throttled(),
-    }
+def _read_machine(cpus: Iterable[int]) -> Usage:
+    names, tick = {f"cpu{cpu}" for cpu in cpus}, 1 / os.sysconf("SC_CLK_TCK")
+    with contextlib.suppress(*_UNREADABLE):
+        rows = [[*map(int, line.split()[1:9])] for line in lines("/proc/stat") if line.split(" ")[0] in names]
+        return Usage(
+            busy_seconds=tick * sum(sum(row[:3]) + sum(row[5:7]) for row in rows),
+            stolen_seconds=tick * sum(sum(row[7:]) for row in rows),
+            throttled_seconds=_throttled_seconds(),
+        )
+    return Usage()
 
 
-def _own() -> Dict[str, float]:
-    used = resource.getrusage(resource.RUSAGE_SELF)
-    return {
-        "wall_seconds": time.perf_counter(),
-        "user_seconds": used.ru_utime,
-        "system_seconds": used.ru_stime,
-        "minor_faults": used.ru_minflt,
-        "major_faults": used.ru_majflt,
-        "voluntary_switches": used.ru_nvcsw,
-        "involuntary_switches": used.ru_nivcsw,
-    }
+def from_rusage(used: resource.struct_rusage, wall_seconds: float) -> Usage:
+    return Usage(
+        wall_seconds=wall_seconds,
+        user_seconds=used.ru_utime,
+        system_seconds=used.ru_stime,
+        minor_faults=int(used.ru_minflt),
+        major_faults=int(used.ru_majflt),
+        voluntary_switches=int(used.ru_nvcsw),
+        involuntary_switches=int(used.ru_nivcsw),
+    )
 
 
 class Meter:
-    def __init__(self) -> None:
-        self._machine: Dict[str, float] = {}
-        self._threads: Dict[int, Tuple[float, float]] = {}
-        # A sandbox may offer these files in a shape of its own.
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            self._machine, self._threads = machine_times(), _threads()
-        self._own = _own()
+    """Adds up what is used between each start() and the following stop(). Workloads and programs both use it."""
 
-    def read(self) -> Dict[str, Any]:
-        used: Dict[str, Any] = {name: value - self._own[name] for name, value in _own().items()}
-        with contextlib.suppress(OSError, ValueError, IndexError, KeyError):
-            used["threads"] = self._thread_use()
-            used.update({name: max(0, value - self._machine[name]) for name, value in machine_times().items()})
-        return used
+    def __init__(self, cpus: Iterable[int], pids: Callable[[], Sequence[int]], counters: Callable[[], Usage]) -> None:
+        """`counters` returns the running totals of the processes that `pids` lists."""
+        self._cpus, self._pids, self._counters = cpus, pids, counters
+        self._totals: Dict[str, Any] = {}
+        self._threads: Dict[int, Thread] = {}
 
-    def _thread_use(self) -> List[Dict[str, Any]]:
-        threads = []
-        for thread, (ran, queued) in sorted(_threads().items(), key=lambda item: item[0] != os.getpid()):
-            ran_before, queued_before = self._threads.get(thread, (0.0, 0.0))
-            if ran > ran_before or thread == os.getpid():
-                with contextlib.suppress(ProcessLookupError):
-                    cpus = cpu_list(list(os.sched_getaffinity(thread)))
-                    threads.append(
-                        {"cpu_seconds": ran - ran_before, "queued_seconds": queued - queued_before, "cpus": cpus}
-                    )
-        return threads[:MOST_THREADS]
+    def start(self) -> None:
+        # The processes' counters are read last here and first in stop(), to leave out the meter's own work.
+        machine, self._threads_before = _read_machine(self._cpus), read_threads(self._pids())
+        self._before: Dict[str, Any] = {**machine, **self._counters(), "calls": 0}
+
+    def stop(self, calls: int) -> None:
+        counters, threads = self._counters(), read_threads(self._pids())
+        after: Dict[str, Any] = {**counters, **_read_machine(self._cpus), "calls": calls}
+        for name in after.keys() & self._before.keys():
+            self._totals[name] = self._totals.get(name, 0) + max(0, after[name] - self._before[name])
+        for tid, now in threads.items():
+            before, total = self._threads_before.get(tid, Thread()), self._threads.get(tid, Thread())
+            ran, queued = now.ran - before.ran, now.queued - before.queued
+            self._threads[tid] = now._replace(ran=total.ran + ran, queued=total.queued + queued)
+
+    def usage(self) -> Optional[Usage]:
+        """Returns the totals, or None if nothing has been measured."""
+        return cast(Usage, dict(self._totals, threads=thread_uses(self._threads.values()))) if self._totals else None

@@ -59,6 +59,14 @@ def nameless_file() -> IO[bytes]:
     return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
+def open_pipe(path: Path | None) -> tuple[int, int]:
+    """Returns the reading and the writing end of a new pipe, which is a named FIFO if `path` is given."""
+    if path is None:
+        return os.pipe()
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK), os.open(path, os.O_WRONLY)
+
+
 class Pipe:
     """A pipe that the agent reads a few times a second. Waking for every write would disturb what is being timed."""
 
@@ -66,12 +74,7 @@ class Pipe:
         """An `eager` pipe is read at once, for callers that time its data. With a `path`, the pipe is a named FIFO."""
         self._consume = consume
         self._eager = eager
-        if path:
-            os.mkfifo(path, 0o600)
-            self._reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            self.writing = os.open(path, os.O_WRONLY)
-        else:
-            self._reading, self.writing = os.pipe()
+        self._reading, self.writing = open_pipe(path)
         os.set_blocking(self._reading, False)
         with contextlib.suppress(OSError):
             fcntl.fcntl(self._reading, _F_SETPIPE_SZ, _PIPE_BYTES)

@@ -1,6 +1,6 @@
-"""Has a trial's Python processes let py-spy read them, which Yama's default allows only with their consent.
+"""Gets py-spy the permission to read a trial's Python processes, which by Yama's default each process must grant.
 
-The warden consents for the first process. Each other one does so in probe/hook.
+The warden grants it for the first process. Every other process grants it in probe/hook/sitecustomize.py.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ _ADMIT = getattr(signal, "SIGRTMAX", 0) - 6
 
 
 def with_hook(variables: Mapping[str, str], is_sampled: bool) -> dict[str, str]:
-    """Consenting loads ctypes, so a trial that is timed or mapped does it only when asked, once it has timed out."""
+    """Returns the variables with the hook added.
+
+    Granting the permission loads ctypes, so a trial that is not sampled grants it only on a signal, after a timeout.
+    """
     hooked = {**variables, "PYTHONPATH": ":".join(filter(None, [str(_HOOK), variables.get("PYTHONPATH")]))}
     if sys.platform == "linux":
         hooked["FLEET_SAMPLER"] = f"{os.getpid()}:{'now' if is_sampled else _ADMIT}"
@@ -27,7 +30,7 @@ def with_hook(variables: Mapping[str, str], is_sampled: bool) -> dict[str, str]:
 
 
 def ask_for_admission(pids: Iterable[int]) -> None:
-    """Python answers only between two bytecodes, so one that is stuck in native code stays closed."""
+    """Signals the processes to grant the permission. One that is stuck in native code never runs the handler."""
     for pid in pids:
         if procfs.is_python(pid) and procfs.catches(pid, _ADMIT):
             with contextlib.suppress(OSError):

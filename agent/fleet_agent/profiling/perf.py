@@ -1,4 +1,4 @@
-"""Native samples of all threads, by the host's own perf."""
+"""Builds the command lines of the host's perf, and parses its native samples."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import functools
 import re
 from typing import Callable, Iterable, Iterator
 
-from fleet_agent.profiling.perf_addresses import Mappings, Place
+from fleet_agent.profiling.perf_addresses import Location, Mappings
 from fleet_agent.profiling.symbols import short_symbol
 from fleet_agent.profiling.vectors import vector_bits
 from fleet_proto.schema.evidence_pb2 import NativeSamples
 
 READY = "fleet-perf-ready"
-# Saves a second at every exit, but old releases lack it.
+# This option saves a second at every exit of perf, but old releases lack it.
 QUICK = "--no-bpf-event"
 OWN_CLOCK = "--clockid=CLOCK_MONOTONIC"
 
@@ -24,7 +24,7 @@ _KERNEL_ADDRESSES = 1 << 63
 
 
 def record_arguments(perf: str, pids: list[int], hertz: int, data: str, options: list[str]) -> list[str]:
-    """Hardware counters are seldom offered in a cloud. perf starts its command once it is sampling."""
+    """Uses cpu-clock, since clouds seldom offer hardware counters. The command prints READY once perf is sampling."""
     return [
         *(perf, "record", "--event=cpu-clock", f"--freq={hertz}", "-g", "--no-buildid", "--no-buildid-cache"),
         *(*options, f"--output={data}", f"--pid={','.join(map(str, pids))}"),
@@ -45,7 +45,7 @@ def script_arguments(perf: str, data: str, text: str, options: list[str]) -> lis
 
 
 def _samples(lines: Iterable[str]) -> Iterator[tuple[str, list[tuple[int, str, str]]]]:
-    """Each sample's event, and its frames from the innermost to the first outside the kernel."""
+    """Yields each sample's header line, and its frames from the innermost to the first one outside the kernel."""
     event = ""
     frames: list[tuple[int, str, str]] = []
     for line in lines:
@@ -71,8 +71,8 @@ def _kernel_entry(symbols: list[str]) -> str:
 def read_samples(
     lines: Iterable[str], in_startup: Callable[[float], bool] | None = None
 ) -> tuple[list[NativeSamples], bool]:
-    """And whether it could see into the kernel."""
-    seen: collections.Counter[tuple[Place, str, str, bool]] = collections.Counter()
+    """Returns the samples by library and symbol, and whether perf was allowed to see into the kernel."""
+    seen: collections.Counter[tuple[Location, str, str, bool]] = collections.Counter()
     mappings, sees_kernel = Mappings(), True
     for event, frames in _samples(line for line in lines if not mappings.add(line)):
         inside = [symbol for address, symbol, _ in frames if address >= _KERNEL_ADDRESSES]
@@ -82,19 +82,19 @@ def read_samples(
         if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
             library = ""
         pid, moment = event.partition(":")[0].split()
-        is_early = bool(in_startup and in_startup(float(moment)))
-        seen[Place(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_early] += 1
+        is_startup = bool(in_startup and in_startup(float(moment)))
+        seen[Location(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_startup] += 1
 
     counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
-    offsets = mappings.offsets({place for place, *_ in seen})
+    offsets = mappings.offsets({location for location, *_ in seen})
     width_at = functools.lru_cache(maxsize=None)(vector_bits)
-    for (place, symbol, entry, is_early), count in seen.items():
-        bits = width_at(place.library, offsets[place]) if place in offsets and not entry else 0
-        counts[place.library, short_symbol(symbol), entry, bits, is_early] += count
+    for (location, symbol, entry, is_startup), count in seen.items():
+        bits = width_at(location.library, offsets[location]) if location in offsets and not entry else 0
+        counts[location.library, short_symbol(symbol), entry, bits, is_startup] += count
     samples = [
         NativeSamples(
-            library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=early, samples=count
+            library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=startup, samples=count
         )
-        for (library, symbol, entry, bits, early), count in counts.most_common()
+        for (library, symbol, entry, bits, startup), count in counts.most_common()
     ]
     return samples, sees_kernel

@@ -1,7 +1,7 @@
-"""From the addresses in perf's call chains to offsets in files.
+"""Converts the addresses in perf's call chains to offsets in files.
 
 perf 6.1 prints the offset itself, and 6.12 the address in the process. Distributions patch their perf, so the
-recording is asked which it is, and not the version.
+format is detected from the recording, and not from the version.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from typing import Iterable, NamedTuple
 _MMAP = re.compile(r"PERF_RECORD_MMAP2? (-?\d+)/-?\d+: \[(\w+)\((\w+)\) @ (\w+)[^\]]*\]: \S+ (.*)")
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     pid: int
     library: str
-    # As perf printed it.
+    # The number that perf printed: an address in the process, or an offset in the file.
     address: int
 
 
@@ -30,7 +30,7 @@ class Mappings:
         self._of_library: dict[str, list[_Mapping]] = {}
 
     def add(self, line: str) -> bool:
-        """False for a line of perf's that tells of no mapping."""
+        """Records the mapping that a line of perf's output describes. Returns False for any other line."""
         found = _MMAP.search(line)
         if found:
             start, size, offset = (int(number, 16) for number in found.group(2, 3, 4))
@@ -38,19 +38,19 @@ class Mappings:
             self._of_library.setdefault(found[5], []).append(mapping)
         return bool(found)
 
-    def offsets(self, places: Iterable[Place]) -> dict[Place, int]:
-        """A place whose offset cannot be told is left out."""
-        translated = {place: self._translate(place) for place in places}
-        # In an executable with a fixed address, one number can be both, so a single place does not always tell.
-        if any(offsets and not self._could_be_offset(place) for place, offsets in translated.items()):
-            return {place: offsets.pop() for place, offsets in translated.items() if len(offsets) == 1}
-        return {place: place.address for place in translated}
+    def offsets(self, locations: Iterable[Location]) -> dict[Location, int]:
+        """Returns each location's offset in its file, leaving out the locations that are ambiguous."""
+        translated = {location: self._translate(location) for location in locations}
+        # In an executable with a fixed address, a number can be both an offset and an address, so look at all.
+        if any(offsets and not self._could_be_offset(location) for location, offsets in translated.items()):
+            return {location: offsets.pop() for location, offsets in translated.items() if len(offsets) == 1}
+        return {location: location.address for location in translated}
 
-    def _could_be_offset(self, place: Place) -> bool:
-        return any(place.address in mapping.offsets for mapping in self._of_library[place.library])
+    def _could_be_offset(self, location: Location) -> bool:
+        return any(location.address in mapping.offsets for mapping in self._of_library[location.library])
 
-    def _translate(self, place: Place) -> set[int]:
-        """A forked process has its parent's mappings, and no events of its own for them."""
-        around = [each for each in self._of_library.get(place.library, ()) if place.address in each.addresses]
-        own = [each for each in around if each.pid == place.pid]
-        return {each.offsets[place.address - each.addresses.start] for each in own or around}
+    def _translate(self, location: Location) -> set[int]:
+        """Returns the possible offsets. A forked process has no mmap events, so other processes' mappings are tried."""
+        around = [each for each in self._of_library.get(location.library, ()) if location.address in each.addresses]
+        own = [each for each in around if each.pid == location.pid]
+        return {each.offsets[location.address - each.addresses.start] for each in own or around}

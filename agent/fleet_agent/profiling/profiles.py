@@ -1,4 +1,4 @@
-"""The Profile of a trial, from its samplers' files and what its probe said."""
+"""Builds a trial's Profile from the samplers' files and the probe's report."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Iterable, Sequence
+from typing import Iterable, Sequence
 
 from fleet_agent.libraries.owners import wheel_owners
+from fleet_agent.probe.messages import Function
 from fleet_agent.profiling import perf, py_spy
-from fleet_agent.profiling.py_spy import Function
 from fleet_agent.profiling.sampling import Samples
+from fleet_agent.profiling.startup import Startup, is_startup_stack
 from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction
 
@@ -23,49 +24,50 @@ _MOST_UNSAMPLED_FUNCTIONS = 2000
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What is known of the sampled processes."""
+class SampledCode:
+    """What is known of the sampled processes besides their samples."""
 
-    # Their sys.path. Without it, it is guessed from the files.
+    # The processes' sys.path. If empty, it is guessed from the names of the sampled files.
     path: Sequence[str] = ()
-    # A file, a function, and its calls.
-    counts: list[tuple[str, str, float]] | None = None
+    # Each has a file, a function, and the function's calls in one call of the workload.
+    counts: Sequence[tuple[str, str, float]] | None = None
     timed_loop_only: bool = False
-    # For a program that was sampled whole: whether a moment fell into its start-up.
-    in_startup: Callable[[float], bool] | None = None
-    main_seconds: float = 0
+    # Set for a program that was sampled from its start.
+    startup: Startup | None = None
 
 
-def make_profile(samples: Samples, subject: Subject, packages: list[Path], workspace: Path) -> Profile:
+def make_profile(samples: Samples, code: SampledCode, packages: list[Path], workspace: Path) -> Profile:
+    startup = code.startup
+    seconds = startup.main_seconds if startup else samples.seconds
     profile = Profile(
         states=samples.states,
-        outside_python=min(1, samples.outside_python / (subject.main_seconds or samples.seconds or 1)),
+        outside_python=min(1, samples.outside_python / (seconds or 1)),
         problems={level: as_text(problem) for level, problem in samples.problems.items()},
     )
     if samples.native_text:
         with samples.native_text.open(encoding="utf-8", errors="replace") as lines:
-            native, profile.sees_kernel = perf.read_samples(lines, subject.in_startup)
+            native, profile.sees_kernel = perf.read_samples(lines, startup.is_outside_main if startup else None)
         profile.native.extend(native[:_MOST_NATIVE])
         profile.native_tool = "perf"
     stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
-    for spied in (spied for spied in samples.spied if spied.text.exists()):
-        with spied.text.open(encoding="utf-8", errors="replace") as lines:
-            found = py_spy.read_stacks(lines, spied.is_native, _PROBE, subject.timed_loop_only and not spied.is_worker)
-        if found.native and spied.waited < 0.5:
+    for process in (each for each in samples.processes if each.text.exists()):
+        with process.text.open(encoding="utf-8", errors="replace") as lines:
+            found = py_spy.read_stacks(lines, process.is_native, _PROBE, code.timed_loop_only and not process.is_worker)
+        if found.native and process.waited < 0.5:
             profile.native.extend(found.native[:_MOST_NATIVE])
             profile.native_tool = "py-spy"
         stacks.update({(len(profile.processes), *stack): count for stack, count in found.python.items()})
-        profile.processes.add(is_worker=spied.is_worker, waited=spied.waited)
-    _add_python(profile, stacks.most_common(_MOST_STACKS), subject, packages, workspace)
-    if samples.spied and not profile.stacks and "python" not in profile.problems:
+        profile.processes.add(is_worker=process.is_worker, waited=process.waited)
+    _add_python(profile, stacks.most_common(_MOST_STACKS), code, packages, workspace)
+    if samples.processes and not profile.stacks and "python" not in profile.problems:
         profile.problems["python"] = "py-spy took no samples"
     return profile
 
 
 def first_call_profile(
-    sampled: list[tuple[list[list[str]], float]], subject: Subject, packages: list[Path], workspace: Path
+    sampled: Sequence[tuple[Sequence[Function], float]], code: SampledCode, packages: list[Path], workspace: Path
 ) -> Profile:
-    """From the seconds that the probe saw under each stack. A sample is a millisecond."""
+    """Builds a profile from the seconds that the probe measured under each stack, counting a sample a millisecond."""
     stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
     for frames, seconds in sampled:
         own = [place for place, (file, _) in enumerate(frames) if file.startswith(_PROBE)]
@@ -74,14 +76,14 @@ def first_call_profile(
             stacks[0, False, functions] += max(1, round(1000 * seconds))
     profile = Profile(of_first_call=True)
     profile.processes.add()
-    _add_python(profile, stacks.most_common(_MOST_STACKS), subject, packages, workspace)
+    _add_python(profile, stacks.most_common(_MOST_STACKS), code, packages, workspace)
     return profile
 
 
 def _add_python(
     profile: Profile,
     stacks: list[tuple[tuple[int, bool, tuple[Function, ...]], int]],
-    subject: Subject,
+    code: SampledCode,
     packages: list[Path],
     workspace: Path,
 ) -> None:
@@ -92,20 +94,20 @@ def _add_python(
             samples=count,
             other_thread=other_thread,
             process=process,
-            in_startup=bool(subject.in_startup) and py_spy.is_importing(functions),
+            in_startup=bool(code.startup) and is_startup_stack(functions, is_main_thread=not other_thread),
         )
 
-    # A function that is too quick to be sampled on one side may be the hotspot of the other.
-    counts = {(file, name): calls for file, name, calls in subject.counts or [] if not file.startswith(_PROBE)}
+    # Keep the counts of unsampled functions too: one that is quick in this cell may be the hotspot of another cell.
+    counts = {(file, name): calls for file, name, calls in code.counts or [] if not file.startswith(_PROBE)}
     for function in sorted(counts, key=lambda function: -counts[function])[:_MOST_UNSAMPLED_FUNCTIONS]:
         places.setdefault(function, len(places))
-    profile.counted = subject.counts is not None
+    profile.counted = code.counts is not None
 
     real = {file: os.path.realpath(file) for file, _ in places}
     owners = wheel_owners(packages, list(real.values()))
-    roots = sorted({*(subject.path or _roots(real)), str(workspace)}, key=len, reverse=True)
+    roots = sorted({*(code.path or _roots(real)), str(workspace)}, key=len, reverse=True)
     for file, name in places:
-        short, package = _place(file, roots, workspace)
+        short, package = _locate_file(file, roots, workspace)
         profile.functions.append(
             PythonFunction(
                 file=as_text(short),
@@ -121,8 +123,8 @@ def _roots(files: Iterable[str]) -> set[str]:
     return {root.group() for root in found if root}
 
 
-def _place(file: str, roots: list[str], workspace: Path) -> tuple[str, str]:
-    """A file's name from the folder that it was imported from, and its package as far as that folder tells."""
+def _locate_file(file: str, roots: list[str], workspace: Path) -> tuple[str, str]:
+    """Returns a file's path relative to its entry in sys.path, and its package if that entry reveals it."""
     frozen = re.fullmatch(r"<frozen ([\w.]+)>", file)
     if frozen:
         return frozen[1].replace(".", "/") + ".py", "python"

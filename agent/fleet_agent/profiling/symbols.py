@@ -1,4 +1,4 @@
-"""Native symbols, cut to a length that can be stored and read."""
+"""Shortens native symbols to a length that can be stored and read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
 
 @functools.lru_cache(maxsize=4096)
 def short_symbol(symbol: str) -> str:
-    """Without arguments and the compiler's numbering. Template arguments, which name the dtype, stay if they fit."""
+    """Drops the arguments and the compiler's suffixes. Template arguments, which name the dtype, stay if they fit."""
     name = _CLONE.sub("", symbol).replace("(anonymous namespace)::", "")
     operator = _OPERATOR.search(name[-40:])
     name = _OPERATOR.sub("operator_", name)

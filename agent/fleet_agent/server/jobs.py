@@ -19,7 +19,7 @@ from fleet_agent.libraries.identities import Libraries
 from fleet_agent.logs import job_log
 from fleet_agent.running_job import RunningJob
 from fleet_agent.server.spool import Spool, read_spool
-from fleet_agent.trials.runner import TrialRunner
+from fleet_agent.trials.runner import run_trial
 from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Waiting
 
 
@@ -127,4 +127,4 @@ class Jobs:
         else:
             for trial in request.round.trials:
                 prepared = await after_setup(trial.recipe.environment)
-                await TrialRunner(job.folders, self._libraries, request, trial, prepared, job.emit).run(job.lock)
+                await run_trial(job, trial, prepared, self._libraries)

@@ -1,4 +1,4 @@
-"""The folder that a trial starts in: the cell's files, and nothing that an earlier trial left."""
+"""Keeps the folder with a cell's files as they were shipped, without anything that an earlier trial left there."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from fleet_agent.host.folders import Folders, remove
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File
 
-# Every copy gets this time, so that a later one means that a trial wrote to the file.
-_UNTOUCHED = 946_684_800
+# Every copied file gets this modification time, so any other time means that a trial wrote to the file.
+_PRISTINE_MTIME = 946_684_800
 
 
 def inside(folder: Path, relative: str) -> Path:
@@ -25,7 +25,7 @@ def inside(folder: Path, relative: str) -> Path:
 
 
 def restore(folders: Folders, workspace: Path, wanted: Iterable[File]) -> None:
-    """Copies only what is absent or changed, so large data costs its time once in a run."""
+    """Copies only the files that are absent or changed, so that large data is copied once in a run."""
     absent = {inside(workspace, file.path): file for file in wanted}
     needed_folders = {parent for path in absent for parent in path.parents}
 
@@ -35,7 +35,7 @@ def restore(folders: Folders, workspace: Path, wanted: Iterable[File]) -> None:
             found = path.lstat()
             if path in needed_folders and stat.S_ISDIR(found.st_mode):
                 tidy(path)
-            elif path in absent and (found.st_size, found.st_mtime) == (absent[path].size, _UNTOUCHED):
+            elif path in absent and (found.st_size, found.st_mtime) == (absent[path].size, _PRISTINE_MTIME):
                 del absent[path]
             else:
                 remove(path)
@@ -46,4 +46,4 @@ def restore(folders: Folders, workspace: Path, wanted: Iterable[File]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file_cache.cached(folders, file.sha256), path)
         path.chmod(0o700 if file.executable else 0o600)
-        os.utime(path, (_UNTOUCHED, _UNTOUCHED))
+        os.utime(path, (_PRISTINE_MTIME, _PRISTINE_MTIME))

@@ -1,9 +1,9 @@
 """Runs first in each Python process of a script or command, whose PYTHONPATH starts with this folder.
 
-It is inside the time that is measured, so it imports only what is built in, and notes only outermost imports.
-FLEET_PROBE has a mode and the folder that it reports to. Any mode but "time" also loads the probe.
-FLEET_SAMPLER has the agent's pid, and when its samplers are let in: "now", or on the signal of that number.
-A workload's sampled trial sets that variable alone.
+This code runs inside the measured time, so it imports only built-in modules, and notes only outermost imports.
+FLEET_PROBE is "time:FOLDER", or "probe:FOLDER" to load the probe as well. The notes go into FOLDER.
+FLEET_SAMPLER is "PID:WHEN". It lets the samplers of the agent with that PID read this process, either "now" or on the
+signal with the number WHEN. A workload's sampled trial sets only FLEET_SAMPLER.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -21,11 +21,12 @@ _MAIN_THREAD = _thread.get_ident()
 _IMPORTLIB = vars(sys.modules["_frozen_importlib"])
 _FIND_AND_LOAD = _IMPORTLIB["_find_and_load"]
 
-# Called with its seconds, after each outermost import.
-listeners: "list[object]" = []
+# Each listener is called after every outermost import, with the seconds that the import took.
+_import_listeners: "list[object]" = []
 
 
-def note(began: float, ended: float) -> None:
+def _note_span(began: float, ended: float) -> None:
+    """Notes a span of start-up for profiling/startup.py. An `ended` of -1 says that the process has begun to exit."""
     try:
         descriptor = os.open(_FOLDER + "/startup", os.O_WRONLY | os.O_APPEND)
     except OSError:
@@ -35,10 +36,10 @@ def note(began: float, ended: float) -> None:
 
 
 def _note_exit() -> None:
-    """A shell may pass over this process's status, so an uncaught exception is noted, with both commands."""
-    note(time.monotonic(), -1)
+    """Also notes an uncaught exception, with this command line and the parent's, since a shell may ignore it."""
+    _note_span(time.monotonic(), -1)
     raised = getattr(sys, "last_value", None)
-    # pytest leaves a test's exception there too, with a traceback that does not begin at the top.
+    # pytest also sets sys.last_value, but its traceback does not begin at the outermost frame.
     top = getattr(getattr(sys, "last_traceback", None), "tb_frame", None)
     if raised is None or top is None or top.f_back is not None:
         return
@@ -54,7 +55,7 @@ def _note_exit() -> None:
 
 
 def _timed_import(*arguments: object) -> object:
-    """The interpreter calls this only for a module that is not loaded yet. Nested imports go past it."""
+    """Wraps importlib's _find_and_load, which runs only for modules that are not loaded yet. Nested imports skip it."""
     if _thread.get_ident() != _MAIN_THREAD:
         return _FIND_AND_LOAD(*arguments)
     began = time.monotonic()
@@ -62,23 +63,23 @@ def _timed_import(*arguments: object) -> object:
     try:
         return _FIND_AND_LOAD(*arguments)
     finally:
-        for listener in listeners:
+        for listener in _import_listeners:
             listener(time.monotonic() - began)  # type: ignore[operator]
         _IMPORTLIB["_find_and_load"] = _timed_import
-        note(began, time.monotonic())
+        _note_span(began, time.monotonic())
 
 
 def _admit_samplers(*_: object) -> None:
-    """Under Yama's default, a process can be read only by its ancestors, and by the descendants of one that it names.
+    """Names the agent as this process's ptracer, since by default Yama lets only ancestors read a process.
 
-    A child does not inherit the name. Without Yama the call fails, and is not needed.
+    A child does not inherit the setting. Without Yama the call fails, and is not needed.
     """
     before = set(sys.modules)
     try:
         ctypes = __import__("ctypes")
     except ImportError:
         return
-    # A script may have a module of its own by one of these names.
+    # Forget what ctypes imported, since a script may have its own modules of the same names.
     for name in set(sys.modules) - before:
         if not name.startswith("_"):
             del sys.modules[name]
@@ -88,11 +89,11 @@ def _admit_samplers(*_: object) -> None:
         os.register_at_fork(after_in_child=lambda: prctl(_PR_SET_PTRACER, *arguments))
 
 
-def _give_way() -> None:
-    """To the sitecustomize that this one stands in front of, if there is one."""
+def _run_next_sitecustomize() -> None:
+    """Imports the sitecustomize that this file shadows, if there is one."""
     sys.path[:] = [path for path in sys.path if path != _HERE]
     own = sys.modules.pop("sitecustomize")
-    # Its functions outlive its place among the modules.
+    # Keeps this module alive, since its functions are still called after it has lost its name.
     sys.modules["_fleet_hook"] = own
     try:
         __import__("sitecustomize")
@@ -108,15 +109,15 @@ def _install() -> None:
         before = set(sys.modules)
         package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
         package.__path__ = [os.path.dirname(_HERE)]
-        hooked = __import__("_fleet_probe.programs.hooked").programs.hooked
-        hooked.install(_MODE, _FOLDER, listeners)
+        hooked = __import__("_fleet_probe.programs.hooked", fromlist=["install"])
+        hooked.install(_FOLDER, _import_listeners)
         hooked.hide(set(sys.modules) - before)
-    # Tracebacks and warnings step over the frames of that file, and must over this one too.
+    # Tracebacks and warnings skip importlib's frames. With importlib's file name, they skip this wrapper too.
     if hasattr(_timed_import.__code__, "replace"):
         _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
     _IMPORTLIB["_find_and_load"] = _timed_import
     atexit.register(_note_exit)
-    note(began, time.monotonic())
+    _note_span(began, time.monotonic())
 
 
 if _WHEN == "now":
@@ -128,4 +129,4 @@ elif _WHEN:
         pass
 if _FOLDER:
     _install()
-_give_way()
+_run_next_sitecustomize()

@@ -1,24 +1,25 @@
-"""A kernel trace from torch's profiler, or the range in which nsys takes one."""
+"""Traces GPU kernels with torch's profiler, or marks the calls that nsys is to trace."""
 
 import os
 import sys
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Optional
 
 from .. import gpus, process
-from ..pipe import Pipe
+from ..channels import Reporter
+from ..messages import KernelTrace, Order, Report
 from . import ops
 
 # The same as in fleet_proto, which the probe cannot import.
 CALL_MARK = "fleet call"
 _TOO_OLD = "torch has a profiler for kernels only from 1.8.1 on"
-_TAKEN = "the job runs torch's profiler itself; bring its own traces back with `collect`"
+_ALREADY_PROFILING = "the job runs torch's profiler itself; bring its own traces back with `collect`"
 _TRACE_SECONDS = 2.0
 _FEWEST_CALLS, _MOST_CALLS = 3, 10
 _LONGEST_SECONDS = 20
 _MOST_GROWTH_BYTES = 512 * 1024 * 1024
 
 
-def _calls(seconds_a_call: float) -> int:
+def _calls_to_trace(seconds_a_call: float) -> int:
     fewest = _FEWEST_CALLS if _FEWEST_CALLS * seconds_a_call < _LONGEST_SECONDS / 2 else 1
     return max(fewest, min(_MOST_CALLS, int(_TRACE_SECONDS / seconds_a_call)))
 
@@ -29,7 +30,7 @@ def _is_profiling() -> Optional[bool]:
 
 
 class Tracer:
-    """It starts at once, or has a problem. It runs inside the job, so it raises nothing."""
+    """Starts torch's profiler, or sets `problem` to the reason why not. An exception would break the user's job."""
 
     def __init__(self) -> None:
         profiler = getattr(sys.modules.get("torch"), "profiler", None)
@@ -37,7 +38,7 @@ class Tracer:
         if profiler is None or not hasattr(profiler, "ProfilerActivity"):
             self.problem = _TOO_OLD
         elif _is_profiling():
-            self.problem = _TAKEN
+            self.problem = _ALREADY_PROFILING
         else:
             try:
                 activities = [profiler.ProfilerActivity.CPU, profiler.ProfilerActivity.CUDA]
@@ -46,48 +47,48 @@ class Tracer:
             except Exception as error:
                 self.problem = "torch's profiler did not start: {}".format(error)
 
-    def bound(self, most_seconds: float, on_excess: Callable[[str], None]) -> None:
-        ops.bound(min(most_seconds, _LONGEST_SECONDS), process.peak_memory() + _MOST_GROWTH_BYTES, on_excess)
+    def set_limits(self, most_seconds: float, on_excess: Callable[[str], None]) -> None:
+        ops.set_limits(min(most_seconds, _LONGEST_SECONDS), process.peak_memory() + _MOST_GROWTH_BYTES, on_excess)
 
-    def save(self, folder: str) -> Dict[str, Any]:
-        """Its path, or a problem."""
-        ops.unbound()
-        # The job's own profiler has ended this one, and ending it again would crash.
+    def save(self, folder: str, details: KernelTrace) -> KernelTrace:
+        """Ends the trace, and returns `details` together with the trace's path or a problem."""
+        ops.clear_limits()
+        # The job's own profiler has already ended this trace, and ending it again would crash.
         if _is_profiling() is False:
-            return {"problem": _TAKEN}
+            return {**details, "problem": _ALREADY_PROFILING}
         for wait in gpus.waits():
             wait()
         self._profile.__exit__(None, None, None)
-        path = "{}/{}.kernels.json".format(folder, os.getpid())
+        path = f"{folder}/{os.getpid()}.kernels.json"
         self._profile.export_chrome_trace(path)
-        return {"path": path}
+        return {**details, "path": path}
 
 
-def trace_kernels(run: Callable[[int], Any], seconds_a_call: float, order: Any, pipe: Pipe) -> None:
-    tracer, calls, done = Tracer(), _calls(seconds_a_call), 0
+def trace_kernels(run: Callable[[int], Any], seconds_a_call: float, order: Order, reporter: Reporter) -> None:
+    tracer, calls, done = Tracer(), _calls_to_trace(seconds_a_call), 0
     if tracer.problem:
-        pipe.send(kernels={"problem": tracer.problem})
+        reporter.send(Report(kernels=KernelTrace(problem=tracer.problem)))
         return
 
     def give_up(reason: str) -> None:
-        pipe.enter("done", kernels=dict(tracer.save(order["scratch"]), calls=done))
+        reporter.send(Report(stage="done", kernels=tracer.save(order.folder, KernelTrace(calls=done))))
         os._exit(0)
 
     # The first call under the profiler also starts CUPTI, and so gets no mark.
     run(1 if calls > 1 else 0)
-    tracer.bound(order["profile_seconds"], give_up)
+    tracer.set_limits(order.profile_seconds, give_up)
     while done < calls:
         with sys.modules["torch"].autograd.profiler.record_function(CALL_MARK):
             run(1)
         done += 1
-    pipe.send(kernels=dict(tracer.save(order["scratch"]), calls=done))
+    reporter.send(Report(kernels=tracer.save(order.folder, KernelTrace(calls=done))))
 
 
-def run_for_nsys(run: Callable[[int], Any], seconds_a_call: float, pipe: Pipe) -> None:
-    """nsys records from the one call of the driver to the other, and may then end the process."""
-    driver, calls = gpus.Driver.loaded(), _calls(seconds_a_call)
+def run_for_nsys(run: Callable[[int], Any], seconds_a_call: float, reporter: Reporter) -> None:
+    """nsys records between cuProfilerStart and cuProfilerStop, and may end the process at the stop."""
+    driver, calls = gpus.Driver.loaded(), _calls_to_trace(seconds_a_call)
     if driver:
         driver.library.cuProfilerStart()
         run(calls)
-        pipe.enter("done", kernels={"calls": calls})
+        reporter.send(Report(stage="done", kernels=KernelTrace(calls=calls)))
         driver.library.cuProfilerStop()

@@ -1,4 +1,4 @@
-"""The kernels that oneDNN runs, from its verbose output."""
+"""Learns which kernels oneDNN runs, by parsing its verbose output."""
 
 import contextlib
 import os
@@ -8,33 +8,34 @@ from typing import Iterator, List, Tuple
 
 
 def ask_for_timestamps() -> None:
-    """Before torch is imported."""
+    """Must be called before torch is imported."""
     os.environ["ONEDNN_VERBOSE_TIMESTAMP"] = os.environ["DNNL_VERBOSE_TIMESTAMP"] = "1"
 
 
 @contextlib.contextmanager
-def listening(kernels: List[Tuple[float, str]]) -> Iterator[None]:
-    """Adds each kernel, with a moment at which it ran, in microseconds since the epoch."""
+def recording_kernels() -> Iterator[List[Tuple[float, str]]]:
+    """Yields a list that, after the block, has each kernel's time (in microseconds since the epoch) and name."""
+    kernels: List[Tuple[float, str]] = []
     mkldnn = getattr(sys.modules["torch"].backends, "mkldnn", None)
     if not (mkldnn and hasattr(mkldnn, "verbose") and mkldnn.is_available()):
-        yield
+        yield kernels
         return
     stdout = os.dup(1)
-    with tempfile.TemporaryFile() as said:
-        os.dup2(said.fileno(), 1)
+    with tempfile.TemporaryFile() as output:
+        os.dup2(output.fileno(), 1)
         try:
             with mkldnn.verbose(1):
-                yield
+                yield kernels
         finally:
             os.dup2(stdout, 1)
             os.close(stdout)
-        said.seek(0)
-        for line in said:
+        output.seek(0)
+        for line in output:
             kernels.extend(_kernel(line.decode("ascii", "replace").strip().split(",")))
 
 
 def _kernel(fields: List[str]) -> Iterator[Tuple[float, str]]:
-    """From "onednn_verbose,v1,START_MS,primitive,exec,cpu,convolution,jit:avx2,…,MS", whose first fields vary."""
+    """Parses "onednn_verbose,v1,START_MS,primitive,exec,cpu,convolution,jit:avx2,…,MS", whose start varies."""
     if fields[0].endswith("_verbose") and "exec" in fields:
         at = fields.index("exec")
         with contextlib.suppress(ValueError, IndexError, StopIteration):

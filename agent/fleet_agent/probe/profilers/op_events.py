@@ -4,6 +4,8 @@ import bisect
 import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
+from ..messages import Op
+
 # The profiler's own doings.
 _IGNORED = ("[memory]", "[OutOfMemory]", "profiler::", "aten::is_leaf", "aten::output_nr", "aten::_version")
 _DTYPES = {
@@ -112,21 +114,38 @@ def find_kernels(events: List[Event], ran: List[Tuple[float, str]]) -> Dict[Key,
     return kernels
 
 
-def op_rows(events: List[Event], kernels: Dict[Key, List[str]]) -> List[Dict[str, Any]]:
-    """Beyond the costliest, an op's shapes are given up, and its figures are kept."""
-    ops: Dict[Key, Dict[str, float]] = {}
+def op_rows(events: List[Event], kernels: Dict[Key, List[str]]) -> List[Op]:
+    """Adds up the events by op and shapes. After the _MOST_ROWS costliest rows, ops are merged across shapes."""
+
+    def row_in(rows: Dict[Key, Op], key: Key) -> Op:
+        if key not in rows:
+            name, shapes, dtypes, within = key
+            ran = kernels.get(key, [])
+            rows[key] = Op(
+                name=name,
+                shapes=shapes,
+                dtypes=dtypes,
+                within=within,
+                kernels=ran,
+                count=0,
+                self_seconds=0,
+                total_seconds=0,
+            )
+        return rows[key]
+
+    def add(row: Op, count: int, self_seconds: float, total_seconds: float) -> None:
+        row["count"] += count
+        row["self_seconds"] += self_seconds
+        row["total_seconds"] += total_seconds
+
+    every: Dict[Key, Op] = {}
     for event, key, caller in _nested(events):
         seconds = (event.end - event.start) / 1e6
-        op = ops.setdefault(key, {"count": 0, "self_seconds": 0.0, "total_seconds": 0.0})
-        op["count"] += 1
-        op["self_seconds"] += seconds
-        op["total_seconds"] += seconds
+        add(row_in(every, key), 1, seconds, seconds)
         if caller:
-            ops[caller]["self_seconds"] -= seconds
-    rows: Dict[Key, Dict[str, Any]] = {}
-    for place, (key, op) in enumerate(sorted(ops.items(), key=lambda item: -item[1]["self_seconds"])):
-        key = key if place < _MOST_ROWS else (key[0], "", key[2], key[3])
-        row = rows.setdefault(key, dict(zip(("name", "shapes", "dtypes", "within"), key), kernels=kernels.get(key, [])))
-        for figure, value in op.items():
-            row[figure] = row.get(figure, 0) + max(0, value)
-    return list(rows.values())
+            every[caller]["self_seconds"] -= seconds
+    kept: Dict[Key, Op] = {}
+    for rank, (key, op) in enumerate(sorted(every.items(), key=lambda item: -item[1]["self_seconds"])):
+        key = key if rank < _MOST_ROWS else (key[0], "", key[2], key[3])
+        add(row_in(kept, key), op["count"], max(0, op["self_seconds"]), op["total_seconds"])
+    return list(kept.values())

@@ -1,8 +1,8 @@
-"""Whether this thread computes with subnormal numbers, from the floating-point unit's own flags."""
+"""Detects whether this thread computes with subnormal numbers, from the floating-point unit's own flags."""
 
 import os
 import struct
-from typing import Any, List, Optional
+from typing import Any, Tuple
 
 # Offsets into the C library's fenv_t, and bits of the registers there.
 _X87_STATUS, _MXCSR = 4, 28
@@ -11,8 +11,8 @@ _DENORMALS_ARE_ZERO = 1 << 6
 _ARM_FLUSH_TO_ZERO = 1 << 24
 
 
-class Subnormals:
-    """Clears the flag, which then stays set once an operand is subnormal. C's own functions leave that flag alone."""
+class SubnormalFlags:
+    """Clears x86's sticky flag for subnormal operands, through fenv_t since feclearexcept leaves that flag alone."""
 
     def __init__(self) -> None:
         self._x86 = os.uname().machine == "x86_64"
@@ -33,12 +33,12 @@ class Subnormals:
     def _word(self, offset: int, kind: str = "H") -> int:
         return int(struct.unpack_from(kind, self._state, offset)[0])
 
-    def read(self) -> Optional[List[bool]]:
-        """Whether it has met any, and whether it is set to treat them as zero."""
+    def read(self) -> Tuple[bool, bool]:
+        """Returns whether the thread has met a subnormal operand, and whether it treats subnormals as zero."""
         if self._libm is None:
-            return None
+            return False, False
         self._libm.fegetenv(self._state)
         if not self._x86:
-            return [False, bool(self._word(0, "I") & _ARM_FLUSH_TO_ZERO)]
+            return False, bool(self._word(0, "I") & _ARM_FLUSH_TO_ZERO)
         met = (self._word(_X87_STATUS) | self._word(_MXCSR)) & _DENORMAL_OPERAND
-        return [bool(met), bool(self._word(_MXCSR) & _DENORMALS_ARE_ZERO)]
+        return bool(met), bool(self._word(_MXCSR) & _DENORMALS_ARE_ZERO)

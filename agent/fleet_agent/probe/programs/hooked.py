@@ -1,156 +1,172 @@
-"""The probe inside a Python process of a script or command, when the program is mapped or profiled, and not timed.
+"""The probe inside a Python process of a program that is being mapped or profiled. Timed programs do not load it.
 
-It reports to a file named after its pid. The agent asks with a signal, since a job that has a window never exits.
+Each process reports to a file named after its PID. It reports at exit, or when the agent sends REQUEST_SIGNAL,
+because a job with a window may never exit.
 """
 
 import atexit
-import json
+import contextlib
 import os
 import signal
 import sys
 import time
-from typing import Any, Callable, Dict, Iterable, List
+from typing import Any, Callable, Dict, Iterable, Iterator, List
 
 from .. import process
-from ..pipe import Pipe
+from ..channels import Reporter, read_order
+from ..messages import KernelTrace, Order, Report
 
-ASK = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
+REQUEST_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
 _POLL_SECONDS = 0.005
-_LATE_SECONDS = 1
+_LATE_TRACE_SECONDS = 1
 
-_hidden: Dict[str, Any] = {}
-_noted_path: List[Any] = []
+_hidden_modules: Dict[str, Any] = {}
+# The PID and sys.path that were last reported.
+_reported_path: List[Any] = []
 
 
-def install(mode: str, folder: str, listeners: List[Any]) -> None:
-    with open(folder + "/order") as file:
-        order = json.load(file)
-    if mode == "map":
-        _answer_with(lambda: _inspect(_open(folder)))
-        atexit.register(lambda: _inspect(_open(folder)))
-        listeners.append(lambda _: _note_path(folder))
-    elif mode == "stacks":
+def install(folder: str, import_listeners: List[Any]) -> None:
+    order = read_order(folder + "/order")
+    if order.maps_process:
+        _on_request(lambda: _inspect(folder))
+        atexit.register(_inspect, folder)
+        import_listeners.append(lambda _: _report_search_path(folder))
+    elif order.mode == "stacks":
         _wait_for_sampler(folder)
     else:
-        tracer = (_KernelTracer if mode == "kernels" else _Tracer)(folder, order)
+        tracer = _KernelTracer(order) if order.mode == "kernels" else _OpTracer(order)
         atexit.register(tracer.stop)
-        if order["window"]:
-            _answer_with(tracer.toggle)
+        if order.has_window:
+            _on_request(tracer.toggle)
         else:
-            listeners.append(tracer.imported)
+            import_listeners.append(tracer.after_import)
 
 
 def hide(modules: Iterable[str]) -> None:
-    """A script may have a module of its own by the name of one that the probe has imported."""
-    _hidden.update((name, sys.modules.pop(name)) for name in modules if not name.startswith("_"))
+    """Takes the probe's imports out of sys.modules, since a script may have its own modules of the same names."""
+    _hidden_modules.update((name, sys.modules.pop(name)) for name in modules if not name.startswith("_"))
 
 
-def _load(name: str) -> Any:
-    """One of the probe's modules, with the hidden ones in their places meanwhile."""
-    theirs = {other: sys.modules.get(other) for other in _hidden}
-    sys.modules.update(_hidden)
+@contextlib.contextmanager
+def _probe_imports() -> Iterator[None]:
+    """Puts the hidden modules back into sys.modules while more of the probe is imported."""
+    scripts_own = {name: sys.modules.get(name) for name in _hidden_modules}
+    sys.modules.update(_hidden_modules)
     try:
-        return __import__("_fleet_probe." + name, fromlist=["*"])
+        yield
     finally:
-        for other, module in theirs.items():
-            del sys.modules[other]
-            sys.modules.update({other: module} if module else {})
+        for name, module in scripts_own.items():
+            del sys.modules[name]
+            sys.modules.update({name: module} if module else {})
 
 
-def _open(folder: str) -> Pipe:
-    return Pipe(os.open("{}/{}.facts".format(folder, os.getpid()), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
+def _open_reporter(folder: str) -> Reporter:
+    return Reporter(os.open(f"{folder}/{os.getpid()}.report", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
 
 
-def _answer_with(answer: Callable[[], None]) -> None:
-    signal.signal(ASK, lambda *_: answer())
-    signal.siginterrupt(ASK, False)
+def _send(folder: str, news: Report) -> None:
+    with contextlib.closing(_open_reporter(folder)) as reporter:
+        reporter.send(news)
+
+
+def _on_request(answer: Callable[[], None]) -> None:
+    signal.signal(REQUEST_SIGNAL, lambda *_: answer())
+    signal.siginterrupt(REQUEST_SIGNAL, False)
 
 
 def _wait_for_sampler(folder: str) -> None:
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    sign = "{}/{}.go".format(folder, os.getpid())
-    while not os.path.exists(sign) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    while not os.path.exists(f"{folder}/{os.getpid()}.go") and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
-def _note_path(folder: str) -> None:
-    """For a process that will never be inspected, as a worker that ends with os._exit."""
-    if _noted_path != [os.getpid(), *sys.path]:
-        _noted_path[:] = [os.getpid(), *sys.path]
-        pipe = _open(folder)
-        pipe.send(search_path=process.search_path())
-        pipe.close()
+def _report_search_path(folder: str) -> None:
+    """Reports sys.path whenever it changes, in case the process ends by os._exit and is never inspected."""
+    if _reported_path != [os.getpid(), *sys.path]:
+        _reported_path[:] = [os.getpid(), *sys.path]
+        _send(folder, Report(search_path=process.search_path()))
 
 
-def _inspect(pipe: Pipe) -> None:
-    state = process.state()
-    modules, inspection = process.modules(), _load("inspection.steps")
-    pipe.send(frameworks=[name for name in ["torch"] if name in sys.modules], **state)
-    pipe.send(modules=modules, **_load("gpus").state())
-    inspection.report(pipe)
-    pipe.enter("done")
+def _inspect(folder: str) -> None:
+    reporter = _open_reporter(folder)
+    reporter.send(process.state()._replace(modules=process.modules()))
+    with _probe_imports():
+        from .. import gpus
+        from ..inspection.steps import inspect_process
+    reporter.send(gpus.state())
+    inspect_process(reporter)
+    reporter.send(Report(stage="done"))
 
 
-class _Tracer:
-    """Traces torch's ops from its import to the process's exit, or from one signal to the next."""
+class _OpTracer:
+    """Traces torch's ops from torch's import to the process's exit, or from one request of the agent to the next."""
 
-    def __init__(self, folder: str, order: Dict[str, Any]) -> None:
-        self._folder = folder
+    def __init__(self, order: Order) -> None:
         self._order = order
         self._profile: Any = None
+        # The process that started the trace. A child that it forks must not stop the trace.
         self._pid = 0
         self._began = 0.0
-        self._has_run = False
+        self._has_started = False
 
-    def imported(self, seconds: float) -> None:
+    def after_import(self, seconds: float) -> None:
+        # The time of imports does not count as traced time.
         self._began += seconds
         self._start()
 
     def toggle(self) -> None:
-        if self._has_run:
+        if self._has_started:
             self.stop()
         else:
             self._start()
         if self._profile is None:
-            _open(self._folder).enter("done")
+            _send(self._order.folder, Report(stage="done"))
 
     def _start(self) -> None:
-        if not self._has_run and hasattr(sys.modules.get("torch"), "autograd"):
-            ops = _load("profilers.ops")
-            self._has_run, self._pid, self._profile = True, os.getpid(), ops.new_profile()
+        if not self._has_started and hasattr(sys.modules.get("torch"), "autograd"):
+            with _probe_imports():
+                from ..profilers import ops
+            self._has_started, self._pid, self._profile = True, os.getpid(), ops.new_profile()
             self._profile.__enter__()
             self._began = time.monotonic()
-            ops.bound(self._order["profile_seconds"], ops.most_bytes(self._order["peak_rss"]), self.stop)
+            ops.set_limits(self._order.profile_seconds, ops.memory_limit(self._order.timed_peak_bytes), self.stop)
 
     def stop(self, cut_short: str = "") -> None:
         if self._profile is not None and self._pid == os.getpid():
-            op_events, ops = _load("profilers.op_events"), _load("profilers.ops")
-            ops.unbound()
-            profile, self._profile, seconds = self._profile, None, time.monotonic() - self._began
-            profile.__exit__(None, None, None)
-            rows = op_events.op_rows(op_events.events_of(profile), {})
-            trace = {"calls": 1, "seconds": seconds, "ops": rows, "cut_short": cut_short}
-            _open(self._folder).enter("done", trace=trace)
+            from ..profilers import ops
+
+            ops.clear_limits()
+            profile, self._profile = self._profile, None
+            trace = ops.end_trace(profile, time.monotonic() - self._began, cut_short)
+            _send(self._order.folder, Report(stage="done", ops=trace))
 
 
-def _is_in_the_way(frame: Any) -> bool:
-    """torch's profiler imports the compiler as it starts. That fails amid the job's own import, or own profiler."""
+def _is_unsafe_to_start_profiler(frame: Any) -> bool:
+    """torch's profiler imports torch's compiler as it starts, which fails during an import or another profiler."""
     while frame and not any(part in frame.f_code.co_filename for part in ("<frozen importlib", "/torch/profiler/")):
         frame = frame.f_back
     return frame is not None
 
 
-class _KernelTracer(_Tracer):
-    """Starts once torch is at work on a GPU. Any sooner, it would start CUDA before the script has set it up."""
+class _KernelTracer(_OpTracer):
+    """Traces kernels once torch uses a GPU. Starting sooner would initialise CUDA before the script has set it up."""
 
-    # Starting the profiler may take seconds. If the window closes meanwhile, some of what follows it is traced.
+    # Starting the profiler may take seconds. If the window closes meanwhile, a moment after the window is traced.
     _is_starting = _is_late = False
 
-    def imported(self, seconds: float) -> None:
-        if not self._has_run and self._pid != os.getpid() and "torch" in sys.modules:
-            self._pid, self._gpus = os.getpid(), _load("gpus")
-            signal.signal(signal.SIGPROF, lambda _, frame: self._poll(frame))
+    def after_import(self, seconds: float) -> None:
+        if not self._has_started and self._pid != os.getpid() and "torch" in sys.modules:
+            with _probe_imports():
+                from .. import gpus
+
+            def poll(_: int, frame: Any) -> None:
+                if gpus.torch_is_at_work() and not _is_unsafe_to_start_profiler(frame):
+                    signal.setitimer(signal.ITIMER_PROF, 0)
+                    self._start()
+
+            self._pid = os.getpid()
+            signal.signal(signal.SIGPROF, poll)
             signal.siginterrupt(signal.SIGPROF, False)
             signal.setitimer(signal.ITIMER_PROF, _POLL_SECONDS, _POLL_SECONDS)
 
@@ -160,21 +176,20 @@ class _KernelTracer(_Tracer):
         else:
             super().toggle()
 
-    def _poll(self, frame: Any) -> None:
-        if self._gpus.torch_is_at_work() and not _is_in_the_way(frame):
-            signal.setitimer(signal.ITIMER_PROF, 0)
-            self._start()
-
     def _start(self) -> None:
-        if self._has_run or not _load("gpus").torch_is_at_work():
+        with _probe_imports():
+            from .. import gpus
+        if self._has_started or not gpus.torch_is_at_work():
             return
-        self._is_starting, self._has_run, self._pid = True, True, os.getpid()
-        tracer = _load("profilers.kernels").Tracer()
+        self._is_starting, self._has_started, self._pid = True, True, os.getpid()
+        with _probe_imports():
+            from ..profilers.kernels import Tracer
+        tracer = Tracer()
         if tracer.problem:
-            _open(self._folder).enter("done", kernels={"problem": tracer.problem})
+            _send(self._order.folder, Report(stage="done", kernels=KernelTrace(problem=tracer.problem)))
         else:
             self._profile, self._began = tracer, time.monotonic()
-            tracer.bound(_LATE_SECONDS if self._is_late else self._order["profile_seconds"], self.stop)
+            tracer.set_limits(_LATE_TRACE_SECONDS if self._is_late else self._order.profile_seconds, self.stop)
         self._is_starting = False
 
     def stop(self, cut_short: str = "") -> None:
@@ -182,5 +197,5 @@ class _KernelTracer(_Tracer):
         if self._profile is not None and self._pid == os.getpid():
             tracer, self._profile, seconds = self._profile, None, time.monotonic() - self._began
             rank = next(filter(str.isdigit, (os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK"))), "")
-            trace = dict(tracer.save(self._folder), seconds=seconds, cut_short=cut_short, rank=rank)
-            _open(self._folder).enter("done", kernels=trace)
+            trace = tracer.save(self._order.folder, KernelTrace(seconds=seconds, cut_short=cut_short, rank=rank))
+            _send(self._order.folder, Report(stage="done", kernels=trace))

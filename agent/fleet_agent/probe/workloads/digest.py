@@ -9,6 +9,8 @@ from itertools import islice
 from types import SimpleNamespace
 from typing import Any, Dict, List, Optional
 
+from ..messages import Floats, ValueDigest
+
 _MOST_ITEMS = 20000
 _MOST_FLOATS = 2048
 _PICKED = 64
@@ -17,7 +19,7 @@ _MOST_BYTES = 16 * 1024 * 1024
 _PRIME = 2**64 - 59
 
 
-def digest(value: Any, results: Optional[Dict[int, Any]] = None) -> Optional[Dict[str, Any]]:
+def digest(value: Any, results: Optional[Dict[int, Any]] = None) -> Optional[ValueDigest]:
     """None if the value resists being read, which must not fail the trial.
 
     `results` has what each lazy part gave, by the part's id. So an iterator has the digest of a list of its items.
@@ -26,7 +28,7 @@ def digest(value: Any, results: Optional[Dict[int, Any]] = None) -> Optional[Dic
         summary = _Summary(results or {})
         summary.add(value, depth=0)
         preview = _preview(summary.finished(value))
-        return {"preview": preview, "checksum": "%016x" % summary.checksum, "floats": summary.floats}
+        return ValueDigest(preview=preview, checksum="%016x" % summary.checksum, floats=summary.floats)
     except Exception:
         return None
 
@@ -54,7 +56,7 @@ class _Summary:
     def __init__(self, results: Dict[int, Any]) -> None:
         self._results = results
         self.checksum = 1
-        self.floats: List[Dict[str, Any]] = []
+        self.floats: List[Floats] = []
         self._items = 0
         self._float_count = 0
 
@@ -154,7 +156,7 @@ class _Summary:
         if self._float_count < _MOST_FLOATS:
             values = [part for n in numbers for part in ((n.real, n.imag) if isinstance(n, complex) else (float(n),))]
             self._float_count += len(values)
-            self.floats.append({"values": values, "bits": bits})
+            self.floats.append(Floats(values=values, bits=bits))
 
     def _text(self, text: str) -> None:
         self._bytes(text.encode("utf-8", "replace"))

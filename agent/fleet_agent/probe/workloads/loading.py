@@ -4,8 +4,9 @@ import importlib
 import os
 import sys
 import types
-from typing import Any, Callable, Dict, Tuple, Union
+from typing import Any, Callable, Dict, Mapping, Tuple, Union
 
+from ..messages import Error
 from .lazy import await_all
 from .misuse import Misuse
 
@@ -14,17 +15,16 @@ _CONTRACT = "a workload's function sets up, and returns the callable to time, or
 Call = Callable[[], Any]
 
 
-def set_up(path: str, function: str, params: Dict[str, Any]) -> Union[Call, Dict[str, Call]]:
+def set_up(path: str, function: str, params: Mapping[str, Any]) -> Union[Call, Dict[str, Call]]:
     sys.argv[:] = [path]
     module = _load(path)
     build = getattr(module, function, None)
     if not callable(build):
         defined = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        file = os.path.basename(path)
         raise Misuse(
-            "{} has no function `{}`; it defines {}".format(
-                os.path.basename(path), function, ", ".join(defined) or "none"
-            ),
-            'name the function, as workload = "{}:NAME"'.format(os.path.basename(path)),
+            f"{file} has no function `{function}`; it defines {', '.join(defined) or 'none'}",
+            f'name the function, as workload = "{file}:NAME"',
         )
     call = build(**params)
     if isinstance(call, types.CoroutineType):
@@ -32,18 +32,17 @@ def set_up(path: str, function: str, params: Dict[str, Any]) -> Union[Call, Dict
     if isinstance(call, dict) and call:
         for name, phase in call.items():
             if not (isinstance(name, str) and name):
-                raise Misuse("`{}` returned a phase whose name is {!r}, and no text".format(function, name), _CONTRACT)
+                raise Misuse(f"`{function}` returned a phase whose name is {name!r}, and no text", _CONTRACT)
             if not callable(phase):
-                kind = type(phase).__name__
-                raise Misuse("the phase `{}` is {}, which cannot be called".format(name, kind), _CONTRACT)
+                raise Misuse(f"the phase `{name}` is {type(phase).__name__}, which cannot be called", _CONTRACT)
         return call
     if not callable(call):
-        raise Misuse("`{}` returned {}, which cannot be called".format(function, type(call).__name__), _CONTRACT)
+        raise Misuse(f"`{function}` returned {type(call).__name__}, which cannot be called", _CONTRACT)
     return call  # type: ignore[no-any-return]
 
 
 def _load(path: str) -> types.ModuleType:
-    """Under its own name where it can have that, so that relative imports, pickling and spawned workers work."""
+    """Imports the file under its own name if that is free, so that relative imports, pickling and spawning work."""
     folder, name = os.path.split(os.path.splitext(path)[0])
     plain = path.endswith(".py") and "." not in name
     while plain and os.path.exists(os.path.join(folder, "__init__.py")) and "." not in os.path.basename(folder):
@@ -60,17 +59,17 @@ def _load(path: str) -> types.ModuleType:
     return module
 
 
-def explain(error: BaseException) -> Dict[str, str]:
-    """Prints the workload's part of the traceback. The agent fills in {when}."""
+def explain(error: BaseException) -> Error:
+    """Prints the workload's part of the traceback, and returns a message and a hint for the user."""
     if isinstance(error, Misuse):
-        return {"message": error.args[0], "hint": error.args[1]}
+        return Error(message=error.args[0], hint=error.args[1])
     import traceback
 
     frames, probe = error.__traceback__, os.path.dirname(os.path.dirname(__file__))
-    ours: Tuple[str, ...] = (probe, os.path.dirname(importlib.__file__), "<frozen ")
+    skipped: Tuple[str, ...] = (probe, os.path.dirname(importlib.__file__), "<frozen ")
     if "asyncio" in sys.modules:
-        ours += (os.path.dirname(str(sys.modules["asyncio"].__file__)),)
-    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        skipped += (os.path.dirname(str(sys.modules["asyncio"].__file__)),)
+    while frames and frames.tb_frame.f_code.co_filename.startswith(skipped):
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
     os.write(2, "".join(line for line in lines if not line.startswith("Traceback (")).encode(errors="replace"))
@@ -83,7 +82,4 @@ def explain(error: BaseException) -> Dict[str, str]:
     elif isinstance(error, TypeError) and frames is None:
         hint = "the workload's function gets `params` as keyword arguments, and the callable that it returns gets none"
     text = (str(error).strip().splitlines() or [""])[0][:300]
-    return {
-        "message": "the workload raised {} {{when}}{}".format(type(error).__name__, text and ": " + text),
-        "hint": hint,
-    }
+    return Error(message=f"the workload raised {type(error).__name__} {{when}}{text and ': ' + text}", hint=hint)

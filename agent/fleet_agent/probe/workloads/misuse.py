@@ -2,4 +2,4 @@
 
 
 class Misuse(Exception):
-    """Its arguments are a message and a hint."""
+    """The exception's two arguments are a message and a hint for the user."""

@@ -1,109 +1,124 @@
-"""A trial from the inside: set up, call once, then time or profile, and say how the process stands."""
+"""A workload's trial from the inside: set up, make the first call, take turns until told to stop, and report."""
 
 import faulthandler
-import json
 import os
+import resource
 import signal
-import sys
 import time
-from typing import Any, Callable, Dict, Union
+from typing import Dict, Union
 
 from .. import gpus, process
-from ..inspection import steps as inspection
-from ..pipe import Pipe
-from ..usage import Meter
+from ..channels import Instructions, Reporter, read_order
+from ..inspection.steps import inspect_process
+from ..messages import Order, Report
+from ..usage import Meter, from_rusage
 from . import loading, timing
 from .digest import digest
 from .lazy import Finisher
+from .loading import Call
 
 
-def main(order_descriptor: int, report_descriptor: int) -> None:
-    with open(order_descriptor) as file:
-        order = json.load(file)
-    pipe = Pipe(report_descriptor)
-    # A crash or a timeout then ends the output with the line that was running.
+def main(order_file: int, instruction_pipe: int, report_pipe: int, prompt_pipe: int) -> None:
+    order, reporter = read_order(order_file), Reporter(report_pipe)
+    # After a crash or a timeout, the output then ends with the line that was running.
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
     status = 0
     try:
-        _measure(order, pipe)
+        _run(order, Instructions(instruction_pipe, prompt_pipe), reporter)
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         if isinstance(leaving.code, str):
             os.write(2, leaving.code.encode(errors="replace") + b"\n")
     except BaseException as error:
-        pipe.send(error=loading.explain(error))
+        reporter.send(Report(error=loading.explain(error)))
         status = 1
     # Tearing down a framework takes long, and a thread that the workload left would never let the process end.
     os._exit(status)
 
 
-def _measure(order: Dict[str, Any], pipe: Pipe) -> None:
-    if order["profile"] == "ops":
+def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
+    # The CPUs are read before the workload can pin this thread to fewer.
+    meter = Meter(
+        process.allowed_cpus(),
+        lambda: [os.getpid()],
+        lambda: from_rusage(resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()),
+    )
+    if order.mode == "ops":
         from ..profilers.onednn import ask_for_timestamps
 
         ask_for_timestamps()
-    pipe.enter("setup")
+    reporter.send(Report(stage="setup"))
     began = time.perf_counter()
-    built = loading.set_up(order["path"], order["function"], order["params"])
-    setup = timing.ended_at(None) - began
-    if order["profile"] == "first_call":
-        from ..profilers.first_call import sampled
+    built = loading.set_up(order.path, order.function, order.params)
+    setup = timing.finished_at(None) - began
+    if order.mode == "first_call":
+        from ..profilers.first_call import sample_stacks
 
-        pipe.enter("first_call", path=process.search_path())
-        pipe.enter("done", first_stacks=sampled(lambda: _call_first(built, pipe)))
+        reporter.send(Report(stage="first_call", search_path=process.search_path()))
+        reporter.send(Report(stage="done", first_call_stacks=sample_stacks(lambda: _call_first(built, reporter))))
         return
-    pipe.enter("first_call", setup=setup)
-    call = _call_first(built, pipe)
+    reporter.send(Report(stage="first_call", setup=setup))
+    timer = timing.Timer(_call_first(built, reporter), reporter)
 
-    timer = timing.Timer(call, pipe, order["brief"])
-    seconds = 0.0 if order["once"] else timer.warm_up()
-    if order["profile"] == "ops":
+    for turn in iter(instructions.next_turn, None):
+        if not (timer.seconds_a_call or turn.skips_warm_up):
+            timer.warm_up()
+        if order.mode == "time":
+            calls_before = timer.calls
+            meter.start()
+            timer.sample(turn)
+            reporter.send(Report(stage="report"))
+            meter.stop(timer.calls - calls_before)
+        else:
+            _profile(order, timer, instructions, reporter)
+
+    modules = process.modules() if order.maps_process else []
+    reporter.send(Report(usage=meter.usage(), modules=modules, search_path=process.search_path()))
+    reporter.send(gpus.state())
+    reporter.send(process.state()._replace(stage="done"))
+    if order.maps_process:
+        inspect_process(reporter)
+
+
+def _profile(order: Order, timer: timing.Timer, instructions: Instructions, reporter: Reporter) -> None:
+    if order.mode == "stacks":
+        from ..profilers.stacks import call_until_interrupted
+
+        call_until_interrupted(timer.run, timer.seconds_a_call, instructions, reporter)
+    elif order.mode == "ops":
         from ..profilers.ops import trace_ops
 
-        pipe.enter("trace")
-        trace_ops(timer.run, order["profile_seconds"], pipe)
-    elif order["profile"] in ("kernels", "nsys"):
+        reporter.send(Report(stage="trace"))
+        trace_ops(timer.run, order.profile_seconds, reporter)
+    else:
         from ..profilers.kernels import run_for_nsys, trace_kernels
 
-        pipe.enter("kernels")
-        if order["profile"] == "nsys":
-            run_for_nsys(timer.run, seconds, pipe)
+        reporter.send(Report(stage="kernels"))
+        if order.mode == "nsys":
+            run_for_nsys(timer.run, timer.seconds_a_call, reporter)
         else:
-            trace_kernels(timer.run, seconds, order, pipe)
-    elif order["profile"] == "stacks":
-        from ..profilers.stacks import keep_calling
-
-        keep_calling(timer.run, seconds, order["stop_file"], pipe)
-    else:
-        meter, calls = Meter(), timer.calls
-        timer.sample(seconds, most=1 if order["once"] else timing.SAMPLES)
-        timer.sample_on(order["long_calls"], order["long_seconds"])
-        pipe.enter("report")
-        pipe.send(usage=dict(meter.read(), calls=timer.calls - calls))
-    pipe.send(modules=process.modules() if order["map"] else [], search_path=process.search_path(), **gpus.state())
-    pipe.enter("done", frameworks=[name for name in ["torch"] if name in sys.modules], **process.state())
-    if order["map"]:
-        inspection.report(pipe)
+            trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
 
 
-def _call_first(built: Union[loading.Call, Dict[str, loading.Call]], pipe: Pipe) -> Callable[[], Any]:
+def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter) -> Call:
     """Reports the first call's time and value, and returns the callable for later calls."""
     phases = built if isinstance(built, dict) else {"": built}
-    finishers = {name: Finisher(call, lambda: pipe.enter("finish")) for name, call in phases.items()}
+    finishers = {name: Finisher(call, lambda: reporter.send(Report(stage="finish"))) for name, call in phases.items()}
 
-    def joined(calls: Dict[str, loading.Call]) -> loading.Call:
+    def joined(calls: Dict[str, Call]) -> Call:
         return timing.Phases(calls) if isinstance(built, dict) else calls[""]
 
     first = joined({name: finisher.first_call for name, finisher in finishers.items()})
     began = time.perf_counter()
     value = first()
     results = {key: result for each in finishers.values() for key, (_, result) in each.results.items()}
-    ended = timing.ended_at([value, list(results.values())] if results else value)
-    pipe.enter("report", first_call=ended - began - sum(each.own_seconds for each in finishers.values()))
+    ended = timing.finished_at([value, list(results.values())] if results else value)
+    overhead = sum(each.own_seconds for each in finishers.values())
+    reporter.send(Report(stage="report", first_call=ended - began - overhead))
     # Only the first call's value is comparable: a workload with state makes more calls on its faster side.
     if all(each.is_whole for each in finishers.values()):
-        pipe.send(value=digest(value, results))
+        reporter.send(Report(value=digest(value, results)))
     for each in finishers.values():
         each.results.clear()
     return joined({name: finisher.later_calls() for name, finisher in finishers.items()})

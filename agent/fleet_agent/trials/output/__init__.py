@@ -1,1 +1,1 @@
-"""What a trial prints: the captured text, and the metrics that are read from it."""
+"""What a trial says: its printed text, the metrics in that text, and the probe's reports."""

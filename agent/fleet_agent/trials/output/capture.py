@@ -1,4 +1,4 @@
-"""A trial's output, bounded: its beginning as it comes, and its end afterwards."""
+"""Sends the beginning of a trial's output as it arrives, and the end afterwards. The middle is dropped."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class TrialOutput:
         return last_lines(text.replace("Traceback (most recent call last):\n", ""))
 
     def _end(self) -> bytes:
-        """The tail, without a first line that it holds only in part."""
+        """Returns the tail of the output, without its first line if that line is incomplete."""
         return self._tail if self.total == len(self._tail) else self._tail.partition(b"\n")[2] or self._tail[-400:]
 
     def _text(self, data: bytes) -> str:

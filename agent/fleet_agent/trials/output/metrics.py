@@ -1,4 +1,4 @@
-"""Takes the figures that a trial prints, and follows its window."""
+"""Reads the metrics that a trial prints, and notices when its window opens and closes."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from fleet_agent.trials.output.quantities import base_unit, read_quantity
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Metric, Recipe
 from fleet_proto.schema.evidence_pb2 import Series
+from fleet_proto.series import SeriesName
 
 _LINE_END = re.compile(rb"[\r\n]+")
 # Colours, cursor movements and window titles.
@@ -34,16 +35,16 @@ class _Figures:
     pattern: re.Pattern[str]
     unit: str
     samples: MutableSequence[float] = field(default_factory=lambda: array.array("d"))
-    # All that gave a number, in the window or not.
+    # The matches that gave a number, inside the window or not.
     matches: int = 0
-    # What it captured, and the line, where that was no number.
+    # The captured text and the line of the first few matches that gave no number.
     unread: list[tuple[str, str]] = field(default_factory=list)
     # The first line with a figure below zero.
     negative: str = ""
 
 
 def _condensed(samples: Sequence[float], is_rate: bool) -> Sequence[float]:
-    """At most _MOST_SAMPLES values, with the median and the mean cost of all the samples.
+    """Reduces the samples to at most _MOST_SAMPLES values that keep their median and their mean cost.
 
     Taking every n-th sample instead could miss a stall that comes at a fixed step.
     """
@@ -69,7 +70,7 @@ class Metrics:
                 message = f"the agent's Python does not take the pattern of `{metric.name}`: {error}"
                 raise FleetError(message, "write it without the syntax of newer Pythons") from None
         self._window = recipe.window if recipe.HasField("window") else None
-        # The window's own comes first, so that the other figures of a line go where its figure does.
+        # The window's metric is matched first, so that a line's other metrics fall on the same side of its edge.
         self._in_order = sorted(self._figures.items(), key=lambda item: item[0] != recipe.window.metric)
         self._unread = b""
         self._lines = 0
@@ -78,24 +79,25 @@ class Metrics:
         self.is_stuck = False
         self._first_lines: list[str] = []
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
-        # When each match of the window's metric came, from the last one that is skipped.
+        # The time of each match of the window's metric, starting with the last skipped match.
         self.moments: list[float] = []
-        self.last_news = time.monotonic()
+        # The time of the latest match of the window's metric, or before any match, of the latest output.
+        self.last_progress = time.monotonic()
         self.opened, self.closed = asyncio.Event(), asyncio.Event()
 
     def add(self, data: bytes) -> None:
         if self._figures and not (self.closed.is_set() or self.is_stuck):
             *lines, rest = _LINE_END.split(self._unread + data)
             self._unread = rest[-_LONGEST_LINE:]
-            with self._watched():
+            with self._regex_timeout():
                 for line in lines:
                     self._read(line)
         if not self.matches:
-            self.last_news = time.monotonic()
+            self.last_progress = time.monotonic()
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
-        """A pattern that backtracks would hold up the whole agent, and only a signal can stop it."""
+    def _regex_timeout(self) -> Iterator[None]:
+        """Sets `is_stuck` if one line takes seconds. A backtracking regex blocks the agent until a signal stops it."""
         seen = -1
 
         def check(*_: object) -> None:
@@ -118,7 +120,7 @@ class Metrics:
 
     @property
     def matches(self) -> int:
-        """Of the window's metric."""
+        """The number of matches of the window's metric so far."""
         return self._figures[self._window.metric].matches if self._window else 0
 
     def _read(self, data: bytes) -> None:
@@ -150,15 +152,15 @@ class Metrics:
         value = read_quantity(text, figures.unit)
         if value is None and re.match(r"\s*-", text) and read_quantity(text.replace("-", "", 1), figures.unit):
             figures.negative = figures.negative or line[:300]
-        elif value is None:
-            figures.unread += [(text[:60], line[:300])] * (len(figures.unread) < _NEAREST_LINES)
+        elif value is None and len(figures.unread) < _NEAREST_LINES:
+            figures.unread.append((text[:60], line[:300]))
         return value
 
     def _step(self) -> None:
         assert self._window
-        self.last_news, end = time.monotonic(), self._window.skip + self._window.count
+        self.last_progress, end = time.monotonic(), self._window.skip + self._window.count
         if self._window.skip <= self.matches <= end:
-            self.moments.append(self.last_news)
+            self.moments.append(self.last_progress)
             self.opened.set()
         if self.matches >= end:
             self.closed.set()
@@ -166,7 +168,7 @@ class Metrics:
     def series(self) -> list[Series]:
         return [
             Series(
-                name=f"metric:{name}",
+                name=str(SeriesName.metric(name)),
                 samples=_condensed(figures.samples, figures.metric.higher_is_better),
                 higher_is_better=figures.metric.higher_is_better,
                 unit=figures.unit,
@@ -176,7 +178,7 @@ class Metrics:
         ]
 
     def shortfall(self) -> FleetError | None:
-        """Why the figures so far are not enough."""
+        """Returns why the output so far does not give all metrics or a whole window, or None if it does."""
         window = self._window
         if self.is_stuck:
             message = f"the pattern of `{self._matching[0]}` takes seconds over one line"
@@ -214,7 +216,7 @@ class Metrics:
         return None
 
     def _nearest(self, pattern: str) -> list[str]:
-        """By the longest stretch of a pattern's plain text that they hold, and of those alike, one."""
+        """Returns the lines most like the pattern's literal text. Lines that differ only in numbers count once."""
         plain = re.sub(r"\\[A-Za-z]|\[[^\]]*\]|\?P<\w+>|[\\()+*?^$|]", "", pattern).lower()
         lines = {re.sub(r"[\d.]+", "0", line): line for line in (*self._first_lines, *self._last_lines) if line.strip()}
 

@@ -1,4 +1,4 @@
-"""Numbers as programs print them: with separators, exponents and units."""
+"""Parses numbers as programs print them: with separators, exponents and units."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SECONDS = {
     for name in {word, word if word.endswith("s") else f"{word}s"}
 }
 _CLOCK = re.compile(r"^\s*(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
-# As 1h 30min, or as the shell's 2m3.5s. Alone, an m could be metres or millions.
+# One part of `1h 30min` or of the shell's `2m3.5s`. An m means minutes only there: alone it may be metres or millions.
 _PART = rf"(\d+(?:\.\d+)?) ?({'|'.join(sorted([*_SECONDS, 'm'], key=len, reverse=True))})(?![a-z]) ?"
 _PARTS = re.compile(rf"^\s*(?:{_PART}){{2,}}")
 _PREFIX = re.compile(r"([kKMGT])(i(?=B))?(?![a-z])(?![A-Z]{2})\s*|([kKMGT])(?=(?i:flop|ops?\b|it\b|tok|hz))")
@@ -34,7 +34,7 @@ class Unit(NamedTuple):
     scale: float
     # 1 for a time, -1 for a rate, and 0 for anything else.
     seconds: int
-    # What is counted.
+    # What is counted, such as "tokens" in tokens/s.
     noun: str = ""
 
 
@@ -53,8 +53,8 @@ def read_unit(text: str) -> Unit:
     return Unit(scale, seconds, noun)
 
 
-def _joined(text: str) -> str:
-    """With a time that has several parts as one figure."""
+def _with_plain_seconds(text: str) -> str:
+    """Rewrites a leading time such as `1:30` or `1h 30min` as a number of seconds."""
 
     def of_clock(clock: re.Match[str]) -> str:
         return f"{sum(float(part or 0) * unit for part, unit in zip(clock.groups(), (3600, 60, 1)))} s"
@@ -66,16 +66,16 @@ def _joined(text: str) -> str:
 
 
 def base_unit(text: str, higher_is_better: bool) -> str:
-    """What to convert such a quantity to, when the spec gives no unit. Where more is better, s/it stands for it/s."""
-    text = _joined(text)
+    """Chooses a metric's unit from one printed value, if the spec gives none. For a rate, s/it becomes it/s."""
+    text = _with_plain_seconds(text)
     number = _NUMBER.search(text)
     unit = read_unit(text[number.end() :] if number else "")
     is_rate = unit.seconds < 0 or (unit.seconds > 0 and higher_is_better and unit.noun)
     return (f"{unit.noun}/s" if is_rate else "s" if unit.seconds else unit.noun)[:20]
 
 
-def _plain(text: str) -> str:
-    """A comma is a decimal point only where it cannot stand between thousands."""
+def _without_separators(text: str) -> str:
+    """Removes thousands separators. A comma is a decimal point only where it cannot separate thousands."""
     text = re.sub(r"[ '’\xa0\u202f_]", "", text).rstrip(".")
     if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?([eE].*)?", text):
         return text.replace(",", "")
@@ -85,20 +85,20 @@ def _plain(text: str) -> str:
 
 
 def read_quantity(text: str, wanted: str) -> float | None:
-    """Its first number. With a unit behind it, that is converted; a progress bar's s/it is turned over into it/s."""
-    text = _joined(text)
+    """Returns the text's first number in the wanted unit, inverting s/it to it/s if needed, or else None."""
+    text = _with_plain_seconds(text)
     number = _NUMBER.search(text)
     if number is None:
         return None
     try:
-        value = float(_plain(number.group()))
+        value = float(_without_separators(number.group()))
     except ValueError:
         return None
     given, asked = read_unit(text[number.end() :]), read_unit(wanted)
     value *= given.scale
     if given.seconds * asked.seconds < 0:
         value = 1 / value if value else math.inf
-    # A bare 1.2k has no more than its prefix to say, and a bare 12 is in the wanted unit already.
+    # A number without a unit is already in the wanted unit. So is `1.2k`, unless the wanted unit has a prefix too.
     if given.seconds or given.noun or (given.scale != 1 and _PREFIX.match(wanted)):
         value /= asked.scale if given.seconds or not asked.seconds else read_unit(wanted.partition("/")[0]).scale
     return abs(value) if math.isfinite(value) and value >= 0 else None

@@ -1,74 +1,69 @@
-"""Reads what the probe says on its pipe: one JSON object a line, each adding to what is known."""
+"""Reads the probe's reports, and converts their parts to the protocol's messages."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import time
-from typing import Any
+from typing import Any, Mapping
 
+from fleet_agent.probe import messages
+from fleet_agent.probe.messages import Report
 from fleet_proto.errors import as_text
-from fleet_proto.schema.evidence_pb2 import Op, OpTrace, Series, TrialResult, Usage, ValueDigest
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.evidence_pb2 import Op, OpTrace, TrialResult, Usage, ValueDigest
+from fleet_proto.series import TIME, SeriesName
 
-_MAX_BYTES = 32 * 1024 * 1024
-_CALLING = ("first_call", "warm_up", "sample")
+_MOST_BYTES = 32 * 1024 * 1024
 
 
-class Report:
+class ReportReader:
+    """Merges the lines that one process sends into a single Report, and keeps every sample."""
+
     def __init__(self) -> None:
-        self._unread = b""
-        self._total = 0
-        self._series: dict[str, list[float]] = {}
-        self.facts: dict[str, Any] = {}
+        self.report = Report()
+        self._partial_line = b""
+        self._total_bytes = 0
+        self._samples: dict[SeriesName, list[float]] = {}
 
     def add(self, data: bytes) -> None:
-        self._total += len(data)
-        if self._total > _MAX_BYTES:
+        self._total_bytes += len(data)
+        if self._total_bytes > _MOST_BYTES:
             return
-        *lines, self._unread = (self._unread + data).split(b"\n")
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
+            # The measured code may have written to a descriptor that is not its own.
             with contextlib.suppress(ValueError, TypeError):
-                news = dict(json.loads(line))
-                if "sample" in news:
-                    phases = {f"phase:{name}": seconds for name, seconds in dict(news.pop("phases")).items()}
-                    for name, seconds in {"time": news.pop("sample"), **phases}.items():
-                        self._series.setdefault(as_text(name), []).append(float(seconds))
-                self.facts.update(news)
+                fields = json.loads(line)
+                self._add_samples(Report(**fields))
+                self.report = self.report._replace(**fields)
 
-    @property
-    def stage(self) -> str:
-        return str(self.facts.get("stage", ""))
+    def _add_samples(self, news: Report) -> None:
+        if news.sample is not None:
+            phases = {SeriesName.phase(as_text(name)): seconds for name, seconds in news.phases.items()}
+            for name, seconds in {TIME: news.sample, **phases}.items():
+                self._samples.setdefault(name, []).append(float(seconds))
 
-    @property
-    def complete(self) -> bool:
-        return self.stage == "done"
+    def take_samples(self) -> dict[SeriesName, list[float]]:
+        """Returns the samples that have arrived since the last call."""
+        samples, self._samples = self._samples, {}
+        return samples
 
-    def seconds_in_call(self) -> float:
-        """A lower bound on the call that is running now. In a batch, only the mean of its calls can be bounded."""
-        if self.stage not in _CALLING:
-            return 0.0
-        return max(0.0, float((time.monotonic() - self.facts["since"]) / self.facts.get("batch", 1)))
 
-    def fill(self, result: TrialResult) -> None:
-        facts = self.facts
-        result.series.extend(Series(name=name, samples=samples) for name, samples in self._series.items())
-        for name in ("setup", "first_call", "peak_rss"):
-            if name in facts:
-                result.series.append(Series(name=name, samples=[facts[name]]))
-        result.batch, result.second_call = facts.get("batch", 0), facts.get("second_call", 0)
-        result.frameworks.extend(facts.get("frameworks", []))
-        if facts.get("value"):
-            value = facts["value"]
-            floats = [ValueDigest.Floats(**group) for group in value["floats"]]
-            result.value.CopyFrom(
-                ValueDigest(preview=as_text(value["preview"]), checksum=value["checksum"], floats=floats)
-            )
-        if "usage" in facts:
-            result.usage.CopyFrom(Usage(**facts["usage"]))
+def _fields(message: Mapping[str, object], **changes: object) -> dict[str, Any]:
+    return {**message, **changes}
 
-    def op_trace(self, cell: str) -> OpTrace | None:
-        trace = self.facts.get("trace")
-        if trace is None:
-            return None
-        ops = [Op(**{**op, "name": as_text(op["name"]), "within": as_text(op["within"])}) for op in trace["ops"]]
-        return OpTrace(cell=cell, **{**trace, "ops": ops})
+
+def fill_result(report: Report, result: TrialResult, secrets: Secrets) -> None:
+    """Copies all that is not a series."""
+    result.batch, result.second_call = report.batch, report.second_call
+    result.frameworks.extend(report.frameworks)
+    if report.value:
+        preview = secrets.mask(as_text(report.value["preview"]))
+        result.value.CopyFrom(ValueDigest(**_fields(report.value, preview=preview)))
+    if report.usage:
+        result.usage.CopyFrom(Usage(**_fields(report.usage)))
+
+
+def op_trace(trace: messages.OpTrace, cell: str) -> OpTrace:
+    ops = [Op(**_fields(op, name=as_text(op["name"]), within=as_text(op["within"]))) for op in trace["ops"]]
+    return OpTrace(**_fields(trace, cell=cell, ops=ops))

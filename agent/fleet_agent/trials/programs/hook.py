@@ -1,8 +1,7 @@
-"""The agent's end of probe/hook: a folder that the Python processes of one execution report to."""
+"""The agent's end of probe/hook: a folder to which all Python processes of one execution report."""
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import json
 import os
@@ -10,58 +9,37 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleet_agent.probe.programs.hooked import ASK
+from fleet_agent.probe.messages import Report
+from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Account
 from fleet_agent.profiling.admission import with_hook
-from fleet_agent.trials.executions import Execution, Site
-from fleet_agent.trials.output.report import Report
+from fleet_agent.profiling.startup import Startup
+from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.execution import Execution
+from fleet_agent.trials.output.report import ReportReader
 
-_LONGEST_ANSWER_SECONDS = 60
+_ANSWER_TIMEOUT_SECONDS = 60
+_SLEEPERS_TIMEOUT_SECONDS = 2
 _MOST_STARTUP_BYTES = 8 << 20
 
 
-class Startup:
-    """The moments in which some Python process was starting or importing, or the first one was ending."""
-
-    def __init__(self, lines: list[str], account: Account) -> None:
-        spans, self.exit_seconds = [], 0.0
-        for line in lines:
-            with contextlib.suppress(ValueError):
-                pid, began, ended = map(float, line.split())
-                if ended < 0 and pid == account.pid:
-                    self.exit_seconds = max(0.0, account.ended - began)
-                elif ended > 0:
-                    spans.append((max(began, account.began), min(ended, account.ended)))
-        self._exit = account.ended - self.exit_seconds
-        # Each span's beginning and end, in turn.
-        self._edges: list[float] = []
-        for began, ended in sorted((began, min(ended, self._exit)) for began, ended in spans):
-            if self._edges and began <= self._edges[-1]:
-                self._edges[-1] = max(self._edges[-1], ended)
-            elif began < ended:
-                self._edges += [began, ended]
-        self.seconds = sum(self._edges[1::2]) - sum(self._edges[::2])
-
-    def holds(self, moment: float) -> bool:
-        return moment > self._exit or bisect.bisect(self._edges, moment) % 2 == 1
-
-
 class Hook:
-    def __init__(self, site: Site, mode: str, is_sampled: bool) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=site.places.scratch))
-        trial, values = site.trial, site.variables.values
-        order = {
-            "window": trial.recipe.HasField("window"),
-            "profile_seconds": trial.profile_seconds,
-            "peak_rss": trial.timed_peak_bytes,
-        }
-        (self.folder / "order").write_text(json.dumps(order))
+    def __init__(self, context: TrialContext, loads_probe: bool) -> None:
+        """Without `loads_probe`, the processes only note their start-up, which does not disturb a timing."""
+        self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=context.places.scratch))
+        has_window, peak = context.trial.recipe.HasField("window"), context.trial.timed_peak_bytes
+        order = context.order(self.folder)._replace(has_window=has_window, timed_peak_bytes=peak)
+        (self.folder / "order").write_text(json.dumps(order._asdict()))
         (self.folder / "startup").touch()
-        self.variables = {**with_hook(values, is_sampled), "FLEET_PROBE": f"{mode}:{self.folder}"}
+        self.variables = with_hook(context.variables.values, is_sampled=context.mode == "stacks")
+        self.variables["FLEET_PROBE"] = f"{'probe' if loads_probe else 'time'}:{self.folder}"
+        if has_window:
+            # Otherwise the metrics would arrive only when a buffer is full.
+            self.variables.setdefault("PYTHONUNBUFFERED", "1")
 
-    def let_go(self, pid: int) -> None:
-        """A process that waits to be sampled."""
+    def release(self, pid: int) -> None:
+        """Lets a process go on that has been waiting for py-spy to attach."""
         (self.folder / f"{procfs.own_pid(pid)}.go").touch()
 
     def startup(self, account: Account) -> Startup:
@@ -69,29 +47,29 @@ class Hook:
             return Startup(file.readlines(_MOST_STARTUP_BYTES), account)
 
     def reports(self) -> dict[int, Report]:
-        """By each process's own idea of its pid."""
+        """Returns each process's report, in the order of the PIDs that the processes see for themselves."""
         reports = {}
-        for path in self.folder.glob("*.facts"):
-            reports[int(path.stem)] = Report()
-            reports[int(path.stem)].add(path.read_bytes())
+        for path in sorted(self.folder.glob("*.report"), key=lambda path: int(path.stem)):
+            reader = ReportReader()
+            reader.add(path.read_bytes())
+            reports[int(path.stem)] = reader.report
         return reports
 
     @staticmethod
-    def ask(execution: Execution) -> list[int]:
-        """Signals the processes that have the hook's handler."""
-        asked = [pid for pid in execution.pids() if procfs.is_python(pid) and procfs.catches(pid, ASK)]
-        for pid in asked:
+    def request(execution: Execution) -> list[int]:
+        """Sends REQUEST_SIGNAL to the processes that have the probe's handler for it, and returns their PIDs."""
+        pids = [pid for pid in execution.pids() if procfs.is_python(pid) and procfs.catches(pid, REQUEST_SIGNAL)]
+        for pid in pids:
             with contextlib.suppress(OSError):
-                os.kill(pid, ASK)
-        return asked
+                os.kill(pid, REQUEST_SIGNAL)
+        return pids
 
-    async def hear(self, execution: Execution, asked: list[int]) -> None:
-        """Python answers only between two bytecodes, which a worker that waits in native code may never reach."""
+    async def wait_for_reports(self, execution: Execution, pids: list[int]) -> None:
+        """Gives up early on sleeping processes, since Python runs no signal handler while it waits in native code."""
         began = time.monotonic()
-        while execution.is_going() and time.monotonic() < began + _LONGEST_ANSWER_SECONDS:
-            reports = self.reports()
-            silent = [pid for pid in asked if not reports.get(procfs.own_pid(pid), Report()).complete]
-            states = {procfs.state(pid) for pid in silent} - {"ended"}
-            if not states or ("running" not in states and time.monotonic() > began + 2):
+        while execution.is_running() and time.monotonic() < began + _ANSWER_TIMEOUT_SECONDS:
+            done = {pid for pid, report in self.reports().items() if report.stage == "done"}
+            states = {procfs.state(pid) for pid in pids if procfs.own_pid(pid) not in done} - {"ended"}
+            if not states or ("running" not in states and time.monotonic() > began + _SLEEPERS_TIMEOUT_SECONDS):
                 return
             await execution.until(seconds=0.05)

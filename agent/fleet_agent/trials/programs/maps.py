@@ -1,7 +1,7 @@
-"""The libraries of every process of a program, from three witnesses.
+"""Finds the libraries of every process of a program, from three sources.
 
-A Python process inspects itself. Any other is read from /proc while it lives. And glibc's loader logs what it loads,
-which covers those that live too briefly to be seen.
+A Python process inspects itself. Any other process is read from /proc while it lives. And glibc's loader logs what it
+loads, which covers the processes that live too briefly to be seen.
 """
 
 from __future__ import annotations
@@ -13,37 +13,43 @@ import re
 import shutil
 import time
 from dataclasses import dataclass, field
-from typing import Any, Iterator
+from typing import Iterator, Sequence
 
+from fleet_agent.libraries.process_maps import MappedProcess
 from fleet_agent.probe.inspection.bindings import bindings
+from fleet_agent.probe.messages import Report
 from fleet_agent.probe.process import lines, mapped_code
 from fleet_agent.processes import procfs
 from fleet_agent.trials.programs.hook import Hook
 from fleet_proto.schema.evidence_pb2 import Gpu
 
 _MOST_PROCESSES = 500
-_LOGGED = re.compile(r"\s*(\d+):\s+(calling init|initialize program): (.+)")
+_LOADER_LINE = re.compile(r"\s*(\d+):\s+(calling init|initialize program): (.+)")
 
 
 @dataclass
-class _Seen:
+class _Process:
     name: str
     rank: str = ""
     libraries: frozenset[str] = frozenset()
     threads: int = 0
-    cpus: list[int] = field(default_factory=list)
-    bindings: list[list[str]] = field(default_factory=list)
-    born: float = field(default_factory=time.monotonic)
-    # Its age when its bindings were last read.
-    bound_at: float = 0
+    cpus: Sequence[int] = ()
+    bindings: Sequence[Sequence[str]] = ()
+    first_seen: float = field(default_factory=time.monotonic)
+    age_at_bindings: float = 0
 
 
-class Maps:
+class Mapper:
     def __init__(self, hook: Hook) -> None:
+        """Must be made before the program starts, since it adds the loader's log to the hook's variables."""
         self._hook = hook
-        # By each process's own idea of its pid. After an exec, the later program stands for it.
-        self._seen: dict[int, _Seen] = {}
+        # By the PID that each process sees for itself. After an exec, the new program replaces the old one.
+        self._seen: dict[int, _Process] = {}
         self._gpu_bytes = 0
+        # Set by finish(). The report is of all processes together. The search paths are of uninspected Pythons.
+        self.report = Report()
+        self.processes: list[MappedProcess] = []
+        self.search_paths: list[Sequence[str]] = []
         if "LD_DEBUG" not in hook.variables:
             hook.variables.update(LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(hook.folder / "loader"))
 
@@ -54,39 +60,68 @@ class Maps:
             if not libraries or (own not in self._seen and len(self._seen) >= _MOST_PROCESSES):
                 continue
             if own not in self._seen or self._seen[own].name != name:
-                self._seen[own] = _Seen(name, procfs.rank(pid))
+                self._seen[own] = _Process(name, procfs.rank(pid))
             seen = self._seen[own]
             seen.libraries |= libraries
             seen.threads, seen.cpus = int(procfs.status(pid, "Threads") or 0), procfs.cpus(pid)
-            # A lazy slot is bound only by its first call, so the later the better.
-            age = time.monotonic() - seen.born
-            if (is_last or age >= 2 * seen.bound_at) and not procfs.is_python(pid):
+            # A symbol is bound only at its first call, so read the bindings again whenever the age has doubled.
+            age = time.monotonic() - seen.first_seen
+            if (is_last or age >= 2 * seen.age_at_bindings) and not procfs.is_python(pid):
                 with contextlib.suppress(OSError, NotImplementedError):
-                    seen.bindings, seen.bound_at = bindings(str(pid))[0] or seen.bindings, age
+                    seen.bindings, seen.age_at_bindings = bindings(str(pid))[0] or seen.bindings, age
 
-    def look_at_gpus(self, gpus: list[Gpu]) -> bool:
-        """False if there are none."""
+    def note_gpus(self, gpus: list[Gpu]) -> None:
         self._gpu_bytes = max(self._gpu_bytes, sum(gpu.used_bytes for gpu in gpus))
-        return bool(gpus)
 
-    def _gpu_facts(self, reports: dict[int, dict[str, Any]]) -> dict[str, Any]:
-        """A process that could not be asked is taken to use a GPU if it has loaded the driver."""
-        unasked = (
-            process for pid, process in self._seen.items() if pid not in reports and "python" not in process.name
+    def finish(self) -> None:
+        """Merges the three sources, once the program has ended."""
+        seen, every = self._seen, self._hook.reports()
+        for pid, name, libraries in self._loader_logs():
+            seen.setdefault(pid, _Process(name)).libraries |= libraries
+        # Only an inspection reports the peak memory.
+        inspected = {pid: report for pid, report in every.items() if report.peak_rss}
+        self.search_paths = [report.search_path for pid, report in every.items() if pid not in inspected]
+        for pid, report in inspected.items():
+            process = seen.setdefault(pid, _Process("python"))
+            # The other two sources also saw the libraries that the inspection itself loaded.
+            process.libraries, process.bindings = frozenset(report.libraries), report.bindings
+            process.threads, process.cpus = report.threads, report.cpus
+        processes = [seen[pid] for pid in sorted(seen)]
+        self.processes = [MappedProcess(each.name, each.rank, each.libraries) for each in processes]
+
+        # Where the reports disagree, the process with the most threads wins.
+        reports = sorted(inspected.values(), key=lambda report: report.threads)
+        unseen = {what: why for report in reports for what, why in (report.unseen or {}).items()}
+        if not seen and os.path.exists("/proc/self/maps"):
+            unseen["its libraries"] = "it ended before it was seen, or ran outside the processes of the trial"
+        self.report = self._gpu_report(inspected)._replace(
+            libraries=sorted({path for process in processes for path in process.libraries}),
+            threads=sum(process.threads for process in processes),
+            cpus=sorted({cpu for process in processes for cpu in process.cpus}),
+            bindings=sorted({tuple(binding) for process in processes for binding in process.bindings}),
+            frameworks=sorted({name for report in reports for name in report.frameworks}),
+            modules=[module for report in reports for module in report.modules],
+            configuration={key: value for report in reports for key, value in report.configuration.items()},
+            answers={path: answer for report in reports for path, answer in report.answers.items()},
+            unseen=unseen,
         )
-        has_driver = any("/libcuda.so" in path for process in unasked for path in process.libraries)
-        facts = {"uses_gpu": has_driver or any(own.get("uses_gpu") for own in reports.values())}
-        peak = sum(own.get("peak_gpu_memory", 0) for own in reports.values())
-        if not peak:
-            return {**facts, "gpu_memory_in_use": self._gpu_bytes}
-        gpus = sorted({gpu for own in reports.values() for gpu in own.get("gpus", ())})
-        return {**facts, "peak_gpu_memory": peak, "gpus": gpus}
 
-    def _logged(self) -> Iterator[tuple[int, str, set[str]]]:
-        """Each program that the loader started, with its pid and libraries."""
+    def _gpu_report(self, inspected: dict[int, Report]) -> Report:
+        """A process other than Python cannot be asked, and counts as using a GPU if it has loaded the driver."""
+        others = (each for pid, each in self._seen.items() if pid not in inspected and "python" not in each.name)
+        has_driver = any("/libcuda.so" in path for process in others for path in process.libraries)
+        uses_gpu = has_driver or any(report.uses_gpu for report in inspected.values())
+        peak = sum(report.peak_gpu_memory for report in inspected.values())
+        if not peak:
+            return Report(uses_gpu=uses_gpu, gpu_memory_in_use=self._gpu_bytes)
+        gpus = sorted({gpu for report in inspected.values() for gpu in report.gpus})
+        return Report(uses_gpu=uses_gpu, peak_gpu_memory=peak, gpus=gpus)
+
+    def _loader_logs(self) -> Iterator[tuple[int, str, set[str]]]:
+        """Yields the PID, name and libraries of each program that the loader started."""
         for log in itertools.islice(self._hook.folder.glob("loader.*"), _MOST_PROCESSES):
             name, libraries = "", set()
-            for found in filter(None, map(_LOGGED.fullmatch, lines(str(log)))):
+            for found in filter(None, map(_LOADER_LINE.fullmatch, lines(str(log)))):
                 if found[2] == "initialize program":
                     name = found[3]
                 path = found[3] if "/" in found[3] else shutil.which(found[3], path=self._hook.variables.get("PATH"))
@@ -94,35 +129,3 @@ class Maps:
                     libraries.add(os.path.realpath(path))
             if name:
                 yield int(log.suffix[1:]), os.path.basename(name), libraries
-
-    def facts(self) -> dict[str, Any]:
-        """As the probe gives them for one process."""
-        seen = self._seen
-        for pid, name, libraries in self._logged():
-            seen.setdefault(pid, _Seen(name)).libraries |= libraries
-        facts: dict[str, Any] = {"configuration": {}, "answers": {}, "unseen": {}, "modules": [], "frameworks": []}
-        every = {pid: report.facts for pid, report in self._hook.reports().items()}
-        reports = {pid: own for pid, own in every.items() if "libraries" in own}
-        facts["unseen_imports"] = [own.get("search_path", []) for own in every.values() if "modules" not in own]
-        # Where they disagree, the process with the most threads has the last word.
-        for pid, own in sorted(reports.items(), key=lambda item: (item[1]["threads"], item[0])):
-            process = seen.setdefault(pid, _Seen("python"))
-            # The others have seen it load more for its inspection.
-            process.libraries, process.bindings = frozenset(own["libraries"]), own.get("bindings", [])
-            process.threads, process.cpus = own["threads"], own["cpus"]
-            for key in ("configuration", "answers", "unseen"):
-                facts[key].update(own.get(key, {}))
-            facts["frameworks"] = sorted({*facts["frameworks"], *own.get("frameworks", [])})
-            facts["modules"] += own.get("modules", [])
-        if not seen and os.path.exists("/proc/self/maps"):
-            facts["unseen"]["its libraries"] = "it ended before it was seen, or ran outside the processes of the trial"
-        processes = [seen[pid] for pid in sorted(seen)]
-        return {
-            **facts,
-            **self._gpu_facts(reports),
-            "libraries": sorted({path for process in processes for path in process.libraries}),
-            "threads": sum(process.threads for process in processes),
-            "cpus": sorted({cpu for process in processes for cpu in process.cpus}),
-            "bindings": sorted({tuple(binding) for process in processes for binding in process.bindings}),
-            "processes": [(process.name, process.rank, process.libraries) for process in processes],
-        }

@@ -1,104 +1,175 @@
-"""Profiles of a program: of all of it, or of its window."""
+"""The profiling trials of a script or command, one class for each profiler. Each covers the window, or else all."""
 
 from __future__ import annotations
 
+import abc
 import asyncio
 import contextlib
 import os
 import signal
+from pathlib import Path
 
+from fleet_agent.probe.messages import Report, Turn
 from fleet_agent.processes import procfs
-from fleet_agent.profiling.profiles import Subject
-from fleet_agent.trials.executions import Site
-from fleet_agent.trials.programs.program import Program
-from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS, MAIN_PHASE
+from fleet_agent.profiling.profiles import SampledCode
+from fleet_agent.trials.artifacts import kernel_traces
+from fleet_agent.trials.output.report import op_trace
+from fleet_agent.trials.programs.hook import Hook
+from fleet_agent.trials.programs.trial import ProgramTrial
+from fleet_agent.trials.steps import Outcome, Samples
+from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.agent_pb2 import Event
+from fleet_proto.schema.evidence_pb2 import Profile
+from fleet_proto.series import MAIN_PHASE, TIME
+
+# Runs a command only once its process has been sent SIGCONT.
+_PAUSED = "/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "sh"
 
 
-async def sample(site: Site) -> tuple[Program, bool]:
-    """With whether fleet ended it, having enough."""
-    program = Program(site, "time" if site.trial.recipe.HasField("window") else "stacks", is_sampled=True)
-    execution, metrics = program.execution, program.execution.metrics
-    sampler, was_enough = site.sampler(with_times=not program.window), False
+class _Profiled(ProgramTrial):
+    """Has one turn, at the end of which the program is terminated if it still runs."""
 
-    def release() -> None:
-        for pid in execution.pids()[:1]:
+    # Whether the program was ended because the profiler had enough, which is no failure.
+    _had_enough = False
+
+    @abc.abstractmethod
+    async def _profile(self) -> None:
+        """Returns when the profiler has enough, or the program has exited."""
+
+    @abc.abstractmethod
+    async def _send_profile(self) -> None: ...
+
+    async def take_turn(self, turn: Turn) -> Samples:
+        if self._execution.is_running():
+            await self._profile()
+        self._had_enough = self._execution.is_running()
+        self._execution.terminate()
+        await self._wait()
+        return {}
+
+    async def stop(self) -> Outcome:
+        await self._send_profile()
+        return self._outcome(self._had_enough or self._ended_well(), Report())
+
+    def _step_seconds(self) -> float:
+        """Returns the time of one step of the window, or 0 if no whole step was seen."""
+        return self._times()[TIME] if len(self._execution.metrics.moments) > 1 else 0
+
+
+class Stacks(_Profiled):
+    """Samples with perf and py-spy. Without a window, each process waits at its start until its samplers are ready."""
+
+    async def start(self) -> None:
+        self._sampler = self._context.sampler(with_times=not self._has_window)
+        self._resources.push_async_callback(self._sampler.aclose)
+        self._is_paused = not self._has_window and os.path.exists("/proc/self/stat")
+        hook = Hook(self._context, loads_probe=not self._has_window)
+        self._launch(hook, outermost=_PAUSED if self._is_paused else ())
+        if not self._has_window:
+            self._sampler.on_perf_ready, self._sampler.on_python_attached = self._resume, hook.release
+
+    async def ready(self) -> None:
+        await super().ready()
+        execution = self._execution
+        while self._is_paused and execution.is_running():
+            if any(procfs.stat(pid)[:1] == ["T"] for pid in execution.pids()[:1]):
+                return
+            await execution.until(seconds=0.005)
+
+    def _resume(self) -> None:
+        for pid in self._execution.pids()[:1]:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGCONT)
 
-    async def beside() -> None:
-        nonlocal was_enough
-        if program.window:
-            await execution.until(metrics.opened)
-        else:
-            sampler.on_ready, sampler.on_spied = release, program.hook.let_go
-            while execution.is_going() and not any(procfs.stat(pid)[:1] == ["T"] for pid in execution.pids()[:1]):
-                await execution.until(seconds=0.005)
-        if execution.is_going():
-            sampling = sampler.sample(
-                execution.pids,
-                site.trial.profile_seconds,
-                execution.is_going,
-                most_seconds=LONGEST_SAMPLING_SECONDS,
-                wanted=lambda: not metrics.closed.is_set(),
-            )
-            await asyncio.gather(sampling, site.look_at_work(execution.is_going))
-            was_enough = execution.is_going()
-        execution.stop()
+    async def _profile(self) -> None:
+        execution = self._execution
+        sampling = self._sampler.sample(
+            execution.pids,
+            self._context.trial.profile_seconds,
+            execution.is_running,
+            most_seconds=LONGEST_SAMPLING_SECONDS,
+            needs_more=lambda: not execution.metrics.closed.is_set(),
+        )
+        await asyncio.gather(sampling, self._context.note_gpus_at_work(execution.is_running))
 
-    try:
-        await program.run(beside, held=not program.window and os.path.exists("/proc/self/stat"))
-        if sampler.samples.states:
-            times, startup = program.times(), program.hook.startup(execution.account)
-            partial = was_enough and not metrics.closed.is_set() and len(metrics.moments) < 2
-            subject = Subject(
-                in_startup=startup.holds if MAIN_PHASE in times else None, main_seconds=times.get(MAIN_PHASE, 0)
-            )
-            await site.send_profile(
-                sampler, subject, seconds_a_call=0 if partial else times.get("time"), partial=partial
-            )
-    finally:
-        await sampler.aclose()
-    return program, was_enough
+    async def _send_profile(self) -> None:
+        if self._sampler.samples.states:
+            times, metrics = self._times(), self._execution.metrics
+            partial = self._had_enough and not metrics.closed.is_set() and len(metrics.moments) < 2
+            code = SampledCode(startup=self._hook.startup(self._execution.account) if MAIN_PHASE in times else None)
+            details = Profile(seconds_a_call=0 if partial else times.get(TIME, 0), partial=partial)
+            await self._context.send_profile(self._sampler, code, details)
 
 
-async def follow_tracers(program: Program, key: str) -> bool:
-    """Runs a program whose processes report their traces under `key`. True if fleet ended it, having enough."""
-    execution, hook, was_enough = program.execution, program.hook, False
+class _TracedByTorch(_Profiled):
+    """Each Python process traces itself. With a window, one request starts the traces and a second stops them."""
 
-    def is_cut_short() -> bool:
-        traces = (report.facts.get(key, {}) for report in hook.reports().values())
-        return any(trace.get("cut_short") and (trace.get("ops") or trace.get("path")) for trace in traces)
+    async def start(self) -> None:
+        self._launch(Hook(self._context, loads_probe=True))
 
-    async def beside() -> None:
-        nonlocal was_enough
-        asked = []
-        if program.window:
-            await execution.until(execution.metrics.opened)
-            hook.ask(execution)
-        while execution.is_going() and not is_cut_short():
-            await execution.until(execution.metrics.closed, seconds=0.5)
-            if execution.metrics.closed.is_set():
-                asked = hook.ask(execution)
-                break
-        # The other ranks reach their bound at about the same moment.
-        await hook.hear(execution, asked or (execution.pids() if key == "kernels" else []))
-        was_enough = execution.is_going()
-        execution.stop()
-
-    await program.run(beside)
-    return was_enough
+    async def _profile(self) -> None:
+        execution, closed = self._execution, self._execution.metrics.closed
+        if self._has_window:
+            self._hook.request(execution)
+        while execution.is_running() and not any(map(_reached_limit, self._hook.reports().values())):
+            await execution.until(closed, seconds=0.5)
+            if closed.is_set():
+                await self._hook.wait_for_reports(execution, self._hook.request(execution))
+                return
 
 
-async def trace_ops(site: Site) -> tuple[Program, bool]:
-    """Of the process whose ops take the longest."""
-    program = Program(site, "ops")
-    execution, hook, was_enough = program.execution, program.hook, await follow_tracers(program, "trace")
-    traces = filter(None, (report.op_trace(site.trial.cell) for report in hook.reports().values()))
-    trace = max(traces, key=lambda trace: sum(op.self_seconds for op in trace.ops), default=None)
-    if trace:
-        step = program.times().get("time") if program.window and len(execution.metrics.moments) > 1 else None
-        if step and trace.seconds >= step:
-            trace.calls, trace.cut_short = round(trace.seconds / step), ""
-        site.emit(Event(ops=trace))
-    return program, was_enough
+def _reached_limit(report: Report) -> bool:
+    if report.kernels:
+        return bool(report.kernels.get("cut_short")) and "path" in report.kernels
+    return bool(report.ops and report.ops["cut_short"] and report.ops["ops"])
+
+
+class Ops(_TracedByTorch):
+    async def _send_profile(self) -> None:
+        """Sends the trace of the process whose ops take the longest."""
+        traces = (op_trace(each.ops, self._context.trial.cell) for each in self._hook.reports().values() if each.ops)
+        trace = max(traces, key=lambda trace: sum(op.self_seconds for op in trace.ops), default=None)
+        if trace:
+            step = self._step_seconds()
+            if step and trace.seconds >= step:
+                trace.calls, trace.cut_short = round(trace.seconds / step), ""
+            self._context.job.emit(Event(ops=trace))
+
+
+class Kernels(_TracedByTorch):
+    async def _profile(self) -> None:
+        await super()._profile()
+        if not self._execution.metrics.closed.is_set():
+            # One rank's trace has reached its limit, and the other ranks reach theirs at about the same moment.
+            await self._hook.wait_for_reports(self._execution, self._execution.pids())
+
+    async def _send_profile(self) -> None:
+        traces = [report.kernels for report in self._hook.reports().values() if report.kernels]
+        paths: dict[str, Path] = {}
+        for trace in (trace for trace in traces if "path" in trace):
+            name = f"rank-{trace['rank'] or len(paths)}"
+            paths[f"{name}.json" if f"{name}.json" not in paths else f"{name}-{len(paths)}.json"] = Path(trace["path"])
+        calls, step = 0.0, self._step_seconds()
+        if traces and not any(trace.get("cut_short") for trace in traces):
+            calls = 1 if not self._has_window else traces[0].get("seconds", 0) / step if step else 0
+        problem = next(
+            (trace["problem"] for trace in traces if "problem" in trace), "torch was never seen to use a GPU"
+        )
+        if paths or self._had_enough or self._ended_well():
+            await kernel_traces.send(self._context, paths, calls, "" if paths else problem)
+
+
+class Nsys(_Profiled):
+    """nsys ends the program when its time is up. It finds a window by the clock, where the timed trials had it."""
+
+    async def start(self) -> None:
+        trial = self._context.trial
+        span = kernel_traces.span_options(trial.timed_setup_seconds if self._has_window else 0, trial.profile_seconds)
+        self._launch(Hook(self._context, loads_probe=False), await kernel_traces.nsys_command(self._context, *span))
+
+    async def _profile(self) -> None:
+        await self._execution.until()
+
+    async def _send_profile(self) -> None:
+        is_whole = not self._has_window and self._execution.account.status == 0
+        self._had_enough = await kernel_traces.send_nsys(self._context, calls=1 if is_whole else 0)

@@ -1,133 +1,84 @@
-"""The trial of a script or command."""
+"""What the timed and the profiling trials of a script or command have in common."""
 
 from __future__ import annotations
 
-import asyncio
+import shlex
 import time
-from dataclasses import replace
-from typing import Any
+from typing import Sequence
 
-from fleet_agent.host.folders import remove
+from fleet_agent.probe.messages import Report
 from fleet_agent.trials import workspace
-from fleet_agent.trials.executions import Site
-from fleet_agent.trials.programs import kernels, profiles
-from fleet_agent.trials.programs.maps import Maps
-from fleet_agent.trials.programs.program import Program
-from fleet_agent.trials.programs.usage import Counters, peak_memory, usage_between, whole_usage
-from fleet_proto.schema.agent_pb2 import Event
-from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, Series, TrialResult
-
-# Beside an execution of this length, being mapped costs too little to run it again for.
-_LONG_SECONDS = 60
+from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.execution import Execution, Position
+from fleet_agent.trials.programs import exits
+from fleet_agent.trials.programs.hook import Hook
+from fleet_agent.trials.programs.shells.crashes import Crash
+from fleet_agent.trials.programs.shells.traps import Shell
+from fleet_agent.trials.steps import LiveTrial, Outcome
+from fleet_proto.series import MAIN_PHASE, SETUP, TIME, SeriesName
 
 
-class ProgramTrial:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._trial = site.trial
+class ProgramTrial(LiveTrial):
+    """A program cannot be told what to do, so it ignores a Turn's lengths. A turn is its window, or all of it."""
 
-    async def run(self, result: TrialResult) -> dict[str, Any]:
-        """Fills in the result, and returns what a ProcessMap is made from."""
-        if self._trial.purpose == PURPOSE_PROFILE:
-            tracers = {
-                PROFILER_OPS: profiles.trace_ops,
-                PROFILER_KERNELS: kernels.by_nsys if self._trial.needs_nsys else kernels.by_torch,
-            }
-            profile = tracers.get(self._trial.profiler, profiles.sample)
-            program, was_enough = await profile(self._site)
-            if not (was_enough or program.has_ended_well):
-                result.failure.CopyFrom(program.execution.failure())
-            return {}
-        program, facts = await (self._window if self._trial.recipe.HasField("window") else self._whole)(result)
-        execution, peak = program.execution, peak_memory(program.execution.account)
-        excess = peak if 0 < self._trial.memory_bytes < peak else 0
-        if excess or not program.has_ended_well:
-            result.failure.CopyFrom(execution.failure(excess_memory=excess))
-            return {}
-        figures = {**program.times(), "peak_rss": peak}
-        result.series.extend(Series(name=name, samples=[figure]) for name, figure in figures.items())
-        result.series.extend(execution.metrics.series())
-        result.batch = 1
-        result.frameworks.extend(facts.get("frameworks", []))
-        execution.check_figures(result)
-        return facts
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
+        self._has_window = context.trial.recipe.HasField("window")
+        # A command that failed inside a shell which then exited with 0.
+        self._crash: Crash | None = None
 
-    async def _whole(self, result: TrialResult) -> tuple[Program, dict[str, Any]]:
-        """Mapping would add to the time, so it has an execution of its own before the first that is timed."""
-        site = self._site
-        if not self._trial.map_process:
-            return await self._timed(result), {}
-        said: list[Event] = []
-        before = Counters([], site.cpus)
-        program, maps, busiest = await self._rehearse(replace(site, emit=said.append))
-        account, facts = program.execution.account, maps.facts()
-        rehearsed = account.ended - account.began
-        if program.execution.cut_short or account.excess_memory or rehearsed > _LONG_SECONDS:
-            result.usage.CopyFrom(whole_usage(account, before, Counters([], site.cpus)))
-            for event in said:
-                site.emit(event)
+    async def ready(self) -> None:
+        if self._has_window:
+            await self._execution.until(self._execution.metrics.opened)
+
+    def _launch(self, hook: Hook, profiler: Sequence[str] = (), outermost: Sequence[str] = ()) -> None:
+        """Starts the program, under the `outermost` command, the recipe's `wrap`, and the `profiler`, in that order."""
+        context, recipe, program = self._context, self._context.trial.recipe, self._context.trial.recipe.program
+        if program.script:
+            words = [context.python, str(workspace.inside(context.workspace, program.script)), *program.args]
+        elif program.line:
+            words = ["/bin/sh", "-c", " ".join([program.line, *map(shlex.quote, program.args)])]
         else:
-            workspace.restore(site.folders, site.workspace, self._trial.recipe.files)
-            site.folder.mkdir(parents=True, exist_ok=True)
-            for litter in site.places.scratch.iterdir():
-                remove(litter)
-            program = await self._timed(result)
-        # Threads can be seen only while they live, and so only in the rehearsal.
-        for use in busiest.thread_use(None) if rehearsed else []:
-            ran, queued = (
-                part * result.usage.wall_seconds / rehearsed for part in (use.cpu_seconds, use.queued_seconds)
-            )
-            result.usage.threads.add(cpu_seconds=ran, queued_seconds=queued, cpus=use.cpus)
-        return program, facts
+            words = [*program.command, *program.args]
+        self._hook, self._shell = hook, Shell(words, hook.folder, context.folder)
+        arguments = [*outermost, *recipe.wrap, *profiler, *self._shell.words]
+        self._execution = Execution(context, arguments, hook.variables, self._locate)
+        self._resources.push_async_callback(self._execution.aclose)
 
-    async def _timed(self, result: TrialResult) -> Program:
-        program, before = Program(self._site, "time"), Counters([], self._site.cpus)
-        await program.run()
-        result.usage.CopyFrom(whole_usage(program.execution.account, before, Counters([], self._site.cpus)))
-        return program
+    async def _wait(self) -> None:
+        execution = self._execution
+        await execution.wait()
+        seems_fine = execution.account.status == 0 and not execution.metrics.closed.is_set()
+        self._crash = self._shell.crash(execution.last_lines()) if seems_fine else None
 
-    @staticmethod
-    async def _rehearse(site: Site) -> tuple[Program, Maps, Counters]:
-        program = Program(site, "map")
-        execution, maps, busiest = program.execution, Maps(program.hook), Counters([], site.cpus)
+    def _locate(self) -> Position:
+        metrics, began, now = self._execution.metrics, self._execution.began, time.monotonic()
+        if not self._has_window:
+            return Position("sample", now - began)
+        if metrics.opened.is_set():
+            return Position("sample", now - metrics.last_progress)
+        # A job that prints, but nothing that matches, may only have changed its format. Only its silence counts.
+        return Position("setup", now - (began if metrics.matches else metrics.last_progress))
 
-        async def watch() -> None:
-            nonlocal busiest
-            while execution.is_going():
-                pids = execution.pids()
-                maps.look(pids)
-                busiest = max(busiest, Counters(pids, site.cpus), key=lambda counters: counters.demand)
-                await execution.until(seconds=min(2, max(0.005, (time.monotonic() - execution.began) / 20)))
+    def _ended_well(self) -> bool:
+        """Once a job's window has closed, its exit status does not matter."""
+        execution = self._execution
+        if execution.cut_short or execution.account.excess_memory or self._crash:
+            return False
+        return execution.metrics.closed.is_set() or execution.account.status == 0
 
-        async def watch_gpus() -> None:
-            while execution.is_going() and maps.look_at_gpus(await site.gpus()):
-                await execution.until(seconds=0.5)
+    def _outcome(self, ended_well: bool, report: Report) -> Outcome:
+        wording = exits.wording(self._context.trial.recipe, self._execution, self._crash)
+        return Outcome(self._execution, ended_well, wording, report)
 
-        async def watch_both() -> None:
-            await asyncio.gather(watch(), watch_gpus())
-
-        await program.run(watch_both)
-        return program, maps, busiest
-
-    async def _window(self, result: TrialResult) -> tuple[Program, dict[str, Any]]:
-        """The job is mapped once its window has closed, and then ended."""
-        site = self._site
-        program = Program(site, "map" if self._trial.map_process else "time")
-        execution, metrics = program.execution, program.execution.metrics
-        maps = Maps(program.hook) if self._trial.map_process else None
-
-        async def follow() -> None:
-            await execution.until(metrics.opened)
-            before = Counters(execution.pids(), site.cpus)
-            await execution.until(metrics.closed)
-            if execution.is_going():
-                after = Counters(execution.pids(), site.cpus)
-                result.usage.CopyFrom(usage_between(before, after, len(metrics.moments) - 1))
-                if maps:
-                    maps.look(execution.pids(), is_last=True)
-                    maps.look_at_gpus(await site.gpus())
-                    await program.hook.hear(execution, program.hook.ask(execution))
-                execution.stop()
-
-        await program.run(follow)
-        return program, maps.facts() if maps else {}
+    def _times(self) -> dict[SeriesName, float]:
+        """Returns the times of the execution that has ended. With a window, TIME is the mean step between matches."""
+        account, moments = self._execution.account, self._execution.metrics.moments
+        if self._has_window:
+            moments = moments if len(moments) > 1 else [account.began, *moments]
+            steps = len(moments) - 1
+            return {TIME: (moments[-1] - moments[0]) / steps, SETUP: moments[0] - account.began} if steps else {}
+        whole, startup = account.ended - account.began, self._hook.startup(account)
+        if not startup.seconds:
+            return {TIME: whole}
+        return {TIME: whole, SETUP: startup.seconds, MAIN_PHASE: startup.main_seconds}

@@ -14,18 +14,17 @@ import shutil
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from fleet_agent.trials.failures import Crash
-from fleet_agent.trials.programs.shells.crashes import Statuses, failed_commands, is_guarded
+from fleet_agent.trials.programs.shells.crashes import Crash, Statuses, failed_commands, is_guarded
 
 _SEVERAL_COMMANDS = re.compile(r"[|;\n`]|\$\(|(?<![<>&])&(?![>&])")
-# Nothing in it is expanded or redirected, so its words are known without a shell.
+# Matches a line without expansions or redirections, whose words are therefore known without running a shell.
 _PLAIN_WORDS = re.compile(r"""(?:[\w./=:,+ -]|'[^']*'|"[^"$`\\]*")+""")
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _MOST_BYTES = 1 << 20
 
-# _fleet_note runs before each command, and keeps the last 16. It appends the statuses of a failed pipeline to a file,
-# and those of a lone command once. The `:` of the EXIT and RETURN traps is one more command to run before, at the end
-# of each shell, script and function. A bare `wait` would forget how its jobs ended.
+# _fleet_note runs before each command. It remembers the last 16 commands, and logs the exit statuses of a failed
+# pipeline, or once those of a failed single command. The EXIT and RETURN traps run `:`, so that _fleet_note also runs
+# at the end of each shell, script and function. `wait` is redefined, since a bare `wait` drops its jobs' statuses.
 _NOTE = r"""
 _fleet_write() { local IFS=$'\x1f'; printf '%s\0%s\0%s\0' "$1" "$2" "${_fleet_past[*]}" >>"$_fleet_log"; };
 _fleet_note() {
@@ -53,14 +52,14 @@ _TRAPS = " ".join(_NOTE.split()) + " "
 
 class Shell:
     def __init__(self, words: Sequence[str], folder: Path, start: Path) -> None:
-        """`words` are a program's. `folder` is the hook's, and `start` the one in which the program starts."""
+        """Takes a program's command line, the hook's folder, and the working directory. Run `self.words` instead."""
         self._folder, self._start = folder, start
-        # What the traps watch; empty if there are none.
+        # The shell code that runs under the traps; empty if no traps are set.
         self._source, self._is_script = "", False
         self.words = self._traced(list(words)) or list(words)
 
     def _traced(self, words: list[str]) -> list[str]:
-        """Empty if the words are no shell's, or need no traps."""
+        """Returns the command line with traps added, or [] if it does not start a shell or needs no traps."""
         shebang = re.match(r"#! ?(?:/usr/bin/env )?(\S+( -\w+)?) *\n", self._read(words[0]) if "/" in words[0] else "")
         if shebang and os.access(self._start / words[0], os.X_OK):
             words = [*shebang[1].split(), *words]
@@ -72,7 +71,7 @@ class Shell:
         bash = words[0] if shell == "bash" else shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin")
         if not (bash and rest and shell in ("sh", "bash")):
             return []
-        # dash expands backslashes in echo, and no braces.
+        # Make bash act like dash, which expands backslashes in echo and does not expand braces.
         is_dash = shell == "sh" and not os.path.realpath("/bin/sh").endswith("bash")
         start = [bash, *(["--posix"] if shell == "sh" else []), *(["+B", "-O", "xpg_echo"] if is_dash else [])]
         if not any(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", option) for option in options):
@@ -84,15 +83,15 @@ class Shell:
             return self._traced(shlex.split(line))
         if not _SEVERAL_COMMANDS.search(line):
             return []
-        # A job that the line leaves to the background, as `nohup … &` does, would be ended before it had begun.
+        # Wait for a final background job, as in `nohup … &`. It would otherwise be killed when the shell exits.
         self._source = re.sub(r"(?<![&\\<>])&\s*$", "& wait $!", line)
         return [*start, *options, _TRAPS + self._source, *(rest[1:] or [words[0]])]
 
     def crash(self, last_lines: list[str]) -> Crash | None:
-        """The first, once the program has ended."""
+        """Returns the first crash, if there was one. Call this after the program has ended."""
         uncaught = list(self._uncaught())
-        said = " ".join([*last_lines, *(crash.raised for crash in uncaught)])
-        has_broken_pipe = bool(re.search(r"(?i)broken ?pipe|EPIPE|signal 13", said))
+        text = " ".join([*last_lines, *(crash.raised for crash in uncaught)])
+        has_broken_pipe = bool(re.search(r"(?i)broken ?pipe|EPIPE|signal 13", text))
         noted = (
             Statuses(kind, [*map(int, re.findall(r"\d+", statuses))], [*filter(None, past.split("\x1f"))])
             for kind, statuses, past in self._records("statuses")
@@ -107,18 +106,18 @@ class Shell:
             yield from dict.fromkeys(zip(fields[::3], fields[1::3], fields[2::3]))
 
     def _uncaught(self) -> Iterator[Crash]:
-        """Python's hook notes these. It also sees into the shells that have no traps."""
+        """Yields the uncaught Python exceptions that the hook noted, which also covers shells without traps."""
         for raised, own, parent in self._records("uncaught"):
             words, parent_words = own.split("\x1f"), parent.split("\x1f")
             script = next((word for word in words[1:] if not word.startswith("-")), "")
-            # With -c, Python mostly answers a question, such as whether a module is there.
+            # `python -c` is mostly a test that may fail, such as whether a module can be imported.
             if os.path.basename(parent_words[0]) in _SHELLS and script and "-c" not in words:
                 sources = [self._source] if _TRAPS in parent else [self._read(word) or word for word in parent_words]
                 if not any(is_guarded(os.path.basename(script), source) for source in sources):
                     yield Crash(" ".join([os.path.basename(words[0]), *words[1:]]).strip(), 1, raised)
 
     def _read(self, name: str) -> str:
-        """Empty if it is no file."""
+        """Returns the text of a file in the working directory, or "" if it cannot be read."""
         with contextlib.suppress(OSError), (self._start / name).open(errors="replace") as file:
             return file.read(_MOST_BYTES)
         return ""

@@ -1,0 +1,186 @@
+"""The messages between the agent and the probe, which both import. Each travels as one line of JSON.
+
+The agent gives an Order once, and then a workload's probe any number of Turns. The probe sends Reports.
+"""
+
+from typing import TYPE_CHECKING, Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+if TYPE_CHECKING:
+    from typing import Literal, TypedDict
+
+    # What a trial is for: timing, or one of the profilers.
+    Mode = Literal["time", "stacks", "ops", "kernels", "nsys", "first_call"]
+    # What a workload's probe is doing. trials/workloads/trial.py puts each stage into words.
+    Stage = Literal[
+        "", "setup", "first_call", "finish", "warm_up", "sample", "trace", "kernels", "loop", "count", "report", "done"
+    ]
+else:
+    # Python has Literal and TypedDict only from 3.8 on, and only mypy needs them.
+    Mode = Stage = str
+
+    class TypedDict(dict):
+        def __init_subclass__(cls, total=True):
+            pass
+
+
+class Order(NamedTuple):
+    mode: Mode
+    # Where the probe may write files.
+    folder: str
+    profile_seconds: float
+    # Whether to inspect the process's libraries and modules at the end.
+    maps_process: bool = False
+    # For a workload: its file, and the function in that file that sets it up.
+    path: str = ""
+    function: str = ""
+    params: Mapping[str, Any] = {}
+    # For a program: whether only a window of it is measured, and the peak memory of its timed trials.
+    has_window: bool = False
+    timed_peak_bytes: int = 0
+
+
+class Turn(NamedTuple):
+    """An instruction to take samples for `seconds`, but at least `fewest_samples` unless calls are very slow."""
+
+    seconds: float
+    fewest_samples: int
+    # Time only the next call, without a warm-up.
+    skips_warm_up: bool = False
+    # Afterwards, keep sampling until the turn's samples cover this many calls or this many seconds.
+    long_calls: int = 0
+    long_seconds: float = 0
+
+
+class Error(TypedDict):
+    # May contain "{when}", which the agent replaces by the stage in words.
+    message: str
+    hint: str
+
+
+class KernelTrace(TypedDict, total=False):
+    # The trace's file, or else why there is none.
+    path: str
+    problem: str
+    # For a workload: how many calls were traced.
+    calls: int
+    # For a program: how long the trace lasted, why it was ended early if it was, and the process's rank.
+    seconds: float
+    cut_short: str
+    rank: str
+
+
+class LibraryAnswer(TypedDict, total=False):
+    version: str
+    kernel: str
+    threads: int
+
+
+# The following types have the fields of the messages of the same names in evidence.proto, which describes them.
+
+
+class Floats(TypedDict):
+    values: List[float]
+    bits: int
+
+
+class ValueDigest(TypedDict):
+    preview: str
+    checksum: str
+    floats: List[Floats]
+
+
+class ThreadUse(TypedDict):
+    cpu_seconds: float
+    queued_seconds: float
+    cpus: str
+
+
+class Usage(TypedDict, total=False):
+    calls: int
+    wall_seconds: float
+    user_seconds: float
+    system_seconds: float
+    minor_faults: int
+    major_faults: int
+    voluntary_switches: int
+    involuntary_switches: int
+    busy_seconds: float
+    stolen_seconds: float
+    throttled_seconds: float
+    threads: List[ThreadUse]
+
+
+class Op(TypedDict):
+    name: str
+    shapes: str
+    dtypes: Sequence[str]
+    within: str
+    kernels: List[str]
+    count: int
+    self_seconds: float
+    total_seconds: float
+
+
+class OpTrace(TypedDict):
+    calls: int
+    seconds: float
+    ops: List[Op]
+    cut_short: str
+
+
+# A file and a function's name.
+Function = Tuple[str, str]
+
+
+class Report(NamedTuple):
+    """What is known of a measured process. The probe sends a few fields at a time, and the agent merges them."""
+
+    stage: Stage = ""
+    # time.monotonic() when the stage was last sent.
+    since: float = 0
+    error: Optional[Error] = None
+
+    # Timing. All times are in seconds. `sample` and `phases` are per call, and a sample covers `batch` calls.
+    setup: float = 0
+    first_call: float = 0
+    second_call: float = 0
+    batch: int = 0
+    sample: Optional[float] = None
+    phases: Mapping[str, float] = {}
+    value: Optional[ValueDigest] = None
+    usage: Optional[Usage] = None
+
+    # The process after timing.
+    peak_rss: int = 0
+    threads: int = 0
+    cpus: Sequence[int] = ()
+    libraries: Sequence[str] = ()
+    frameworks: Sequence[str] = ()
+    # The name and file of each imported module, and sys.path.
+    modules: Sequence[Tuple[str, str]] = ()
+    search_path: Sequence[str] = ()
+
+    # The GPUs' UUIDs, and their memory: torch's own peak, or else what the driver says is in use by any process.
+    uses_gpu: bool = False
+    gpus: Sequence[str] = ()
+    peak_gpu_memory: int = 0
+    gpu_memory_in_use: int = 0
+
+    # The inspection. A binding is [caller, role, provider, symbol]. Answers are by library path and component.
+    bindings: Sequence[Sequence[str]] = ()
+    configuration: Mapping[str, str] = {}
+    answers: Mapping[str, Dict[str, LibraryAnswer]] = {}
+    # The reason for each thing that could not be inspected. None until the inspection begins.
+    unseen: Optional[Mapping[str, str]] = None
+
+    # The traces of torch's profiler, and the seconds that the first call spent under each Python stack.
+    ops: Optional[OpTrace] = None
+    kernels: Optional[KernelTrace] = None
+    first_call_stacks: Optional[Sequence[Tuple[Sequence[Function], float]]] = None
+
+    # A workload whose stacks the agent samples. `call_counts` has a file, a function, and its calls per timed call.
+    pid: int = 0
+    seconds_a_call: float = 0
+    met_subnormals: bool = False
+    flushes_subnormals: bool = False
+    call_counts: Optional[Sequence[Tuple[str, str, float]]] = None

@@ -1,0 +1,49 @@
+"""Divides a program's time into Python's start-up, the main phase, and the interpreter's exit.
+
+probe/hook/sitecustomize.py defines start-up: the interpreter's own start, and each import in a main thread, which the
+hook wraps in `_timed_import`. Times and perf's samples are placed by the spans that the hook notes. py-spy's samples
+have no timestamps, so they are placed by whether the same hook is on their stack.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+from typing import Iterable
+
+from fleet_agent.probe.messages import Function
+from fleet_agent.processes.trees import Account
+
+HOOK_FILE = "/fleet_agent/probe/hook/sitecustomize.py"
+
+
+def is_startup_stack(functions: Iterable[Function], is_main_thread: bool) -> bool:
+    return is_main_thread and any(name == "_timed_import" or file.endswith(HOOK_FILE) for file, name in functions)
+
+
+class Startup:
+    def __init__(self, notes: Iterable[str], account: Account) -> None:
+        """Parses the hook's lines of "PID BEGAN ENDED". Spans of different processes may overlap."""
+        spans, exit_began = [], account.ended
+        for note in notes:
+            with contextlib.suppress(ValueError):
+                pid, began, ended = map(float, note.split())
+                if ended > 0:
+                    spans.append((began, ended))
+                elif pid == account.pid:
+                    exit_began = min(began, account.ended)
+
+        # The main phase is what the spans leave uncovered. These are the beginnings and ends of its parts, in turn.
+        self._main_edges = [account.began]
+        self.seconds = 0.0
+        for began, ended in sorted(spans):
+            began, ended = max(began, self._main_edges[-1]), min(ended, exit_began)
+            if began < ended:
+                self._main_edges += [began, ended]
+                self.seconds += ended - began
+        self._main_edges.append(exit_began)
+        self.main_seconds = exit_began - account.began - self.seconds
+
+    def is_outside_main(self, moment: float) -> bool:
+        """Whether a time.monotonic() lies in the start-up or the exit, which profiles count together."""
+        return bisect.bisect(self._main_edges, moment) % 2 == 0

@@ -1,0 +1,36 @@
+"""Chooses the class that runs a trial, by its kind and by what it is for. No other part of the agent asks the kind."""
+
+from __future__ import annotations
+
+from typing import Callable, Dict
+
+from fleet_agent.probe.messages import Mode
+from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.programs import profiles as program_profiles
+from fleet_agent.trials.programs.timing import timed_program
+from fleet_agent.trials.steps import LiveTrial
+from fleet_agent.trials.workloads import profiles as workload_profiles
+from fleet_agent.trials.workloads.trial import WorkloadTrial
+
+_Kind = Dict[Mode, Callable[[TrialContext], LiveTrial]]
+
+_WORKLOAD: _Kind = {
+    "time": WorkloadTrial,
+    "stacks": workload_profiles.Stacks,
+    "ops": workload_profiles.Ops,
+    "kernels": workload_profiles.Kernels,
+    "nsys": workload_profiles.Nsys,
+    "first_call": workload_profiles.FirstCall,
+}
+_PROGRAM: _Kind = {
+    "time": timed_program,
+    "stacks": program_profiles.Stacks,
+    "ops": program_profiles.Ops,
+    "kernels": program_profiles.Kernels,
+    "nsys": program_profiles.Nsys,
+}
+
+
+def create_trial(context: TrialContext) -> LiveTrial:
+    kind = _PROGRAM if context.trial.recipe.HasField("program") else _WORKLOAD
+    return kind[context.mode](context)
