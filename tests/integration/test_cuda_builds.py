@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_coordinator.planning.gpu_checks import check_driver
-from fleet_coordinator.spec.settings.library_references import LibraryReference
+from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import HostFacts

@@ -7,7 +7,7 @@ import pytest
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.home import Home
-from fleet_coordinator.planning.recipes import make_environment, make_recipe
+from fleet_coordinator.planning.recipes import make_recipe
 from fleet_coordinator.planning.workspace import Workspace
 from fleet_coordinator.runs.explain.change_layers import layers_for
 from fleet_coordinator.spec.settings.layers import apply_layers
@@ -63,5 +63,4 @@ def test_the_recipes_of_the_first_release_follow_from_their_settings(tmp_path):
     assert cells
     for cell in cells:
         stored = cell.recipe
-        environment = make_environment(stored.environment, cell.lock, stored.environment.swaps)
-        assert make_recipe(from_table(cell.settings), Workspace.of(stored), environment, Secrets("")) == stored
+        assert make_recipe(from_table(cell.settings), Workspace.of(stored), stored.environment, Secrets("")) == stored

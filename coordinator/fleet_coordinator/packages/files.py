@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # A smaller file gets no progress line, and is quicker to hash again than to look up in the cache.
 _LARGE_BYTES = 1024 * 1024
 _ATTEMPTS = 3
+# A file in the cache folder that lists the hash of every file that fleet has stored.
+_LEDGER = "files-made"
 PARTIAL_PREFIX = ".fleet-partial-"
 
 
@@ -34,14 +36,10 @@ def hash_cache(home: Home) -> DiskCache:
     return DiskCache(home.cache / "hashes")
 
 
-def _ledger(home: Home) -> Path:
-    return home.cache / "files-made"
-
-
 def files_made(home: Home) -> set[str]:
     """Returns the hashes of the files stored since the cache was last emptied. No plan names some, such as sdists."""
     try:
-        return set(_ledger(home).read_text(errors="replace").split())
+        return set((home.cache / _LEDGER).read_text(errors="replace").split())
     except FileNotFoundError:
         return set()
 
@@ -64,7 +62,7 @@ class Files:
     def __init__(self, home: Home, progress: Progress, measurement_lock: MeasurementLock) -> None:
         self._folder = home.files
         self._hashes = hash_cache(home)
-        self._ledger = _ledger(home)
+        self._ledger = home.cache / _LEDGER
         self._progress = progress
         self._measurement_lock = measurement_lock
         self._fetches = SharedTasks()
@@ -102,8 +100,7 @@ class Files:
 
     async def fetch_verified(self, url: str, name: str, sha256: str, index_urls: Sequence[str] = ()) -> File:
         """Like `fetch`, but checks the URL's own hash, since the given one may wrongly be another stored file's."""
-        seen = None if local_path(url) else self._hashes.get(url)
-        if not (sha256 and seen and seen["sha256"] == sha256):
+        if not sha256 or local_path(url) or self.last_hash_at(url) != sha256:
             check_hash(url, (await self.fetch(url, name, "", index_urls)).sha256, sha256)
         return await self.fetch(url, name, sha256, index_urls)
 
@@ -134,11 +131,10 @@ class Files:
             async with self._measurement_lock.heavy_work():
                 return await (self._copy(path, name) if path else self._download(url, name, index_urls))
         except OSError as error:
-            ours = not error.filename or Path(error.filename) != path
-            raise FleetError(
-                f"cannot {'store' if ours else 'read'} {name if ours else path}: {error.strerror}",
-                f"check the space left for {self._folder}" if ours else "check that file",
-            ) from None
+            if error.filename and Path(error.filename) == path:
+                raise FleetError(f"cannot read {path}: {error.strerror}", "check that file") from None
+            hint = f"check the space left for {self._folder}"
+            raise FleetError(f"cannot store {name}: {error.strerror}", hint) from None
         finally:
             self._progress.report(Done(name))
 

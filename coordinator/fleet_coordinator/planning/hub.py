@@ -10,15 +10,6 @@ from fleet_coordinator.home import Home
 from fleet_proto.errors import FleetError
 
 
-def _local_configuration(model: str, spec_folder: Path) -> Path | None:
-    """Returns the path of config.json for a model such as hf:./folder, or None for a model on the hub."""
-    name = model.removeprefix(models.HUB_PREFIX)
-    if not name.startswith((".", "/", "~/")):
-        return None
-    path = spec_folder / Path(name).expanduser()
-    return path / models.HUB_CONFIG if path.is_dir() else path
-
-
 def _download(name: str, cache: Path) -> Path:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -40,7 +31,11 @@ def _download(name: str, cache: Path) -> Path:
 
 async def configuration(model: str, spec_folder: Path, home: Home) -> Path:
     name = model.removeprefix(models.HUB_PREFIX)
-    path = _local_configuration(model, spec_folder) or await asyncio.to_thread(_download, name, home.cache / "hub")
+    if name.startswith((".", "/", "~/")):
+        path = spec_folder / Path(name).expanduser()
+        path = path / models.HUB_CONFIG if path.is_dir() else path
+    else:
+        path = await asyncio.to_thread(_download, name, home.cache / "hub")
     try:
         kind = dict(json.loads(path.read_bytes())).get("model_type")
     except OSError as error:

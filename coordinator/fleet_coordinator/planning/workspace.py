@@ -15,7 +15,7 @@ from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.schema.agent_pb2 import File, Recipe
 
-MOST_FILES = 50_000
+_MOST_FILES = 50_000
 _SKIPPED = ("__pycache__", ".git")
 _MODELS_PACKAGE = "fleet_models"
 
@@ -103,8 +103,8 @@ def _all_files(named: dict[str, Path], places: dict[str, PurePosixPath], fleet_h
                 raise FleetError(f"both {files[str(place)]} and {file} would be shipped as {place}", "rename one")
             if as_text(str(place)) != str(place):
                 raise FleetError(f"the name of {as_text(str(file))} is not UTF-8", "rename it")
-            if len(files) > MOST_FILES:
-                raise FleetError(f"`files` holds more than {MOST_FILES:,} files", "name fewer, or pack them into one")
+            if len(files) > _MOST_FILES:
+                raise FleetError(f"`files` holds more than {_MOST_FILES:,} files", "name fewer, or pack them into one")
     return files
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,14 +46,16 @@ def load_spec(
     """`hosts` replaces the spec's list. `saved` hosts supply the tags, and may be named in [host.NAME] and `only`."""
     text = toml.read_text(path, "the spec")
     check_env_tables(text, path)
-    return _load_masking_errors(path, text, secrets, sets, hosts, saved or {})
+    with _masking_errors(secrets):
+        return _load(path, text, secrets, sets, hosts, saved or {})
 
 
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
     """Loads the copy of the spec that a run stored. Relative paths still start at the original file's folder."""
     if any(map(secrets.unknown_in, (run.spec_text, *run.overrides))):
         raise lacking_secret(run, f"resume {run.id}")
-    return _load_masking_errors(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
+    with _masking_errors(secrets):
+        return _load(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
 
 
 def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
@@ -68,11 +70,10 @@ def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
     )
 
 
-def _load_masking_errors(
-    path: Path, text: str, secrets: Secrets, sets: Sequence[str], hosts: Sequence[str], saved: Mapping[str, SavedHost]
-) -> Spec:
+@contextlib.contextmanager
+def _masking_errors(secrets: Secrets) -> Iterator[None]:
     try:
-        return _load(path, text, secrets, sets, hosts, saved)
+        yield
     except InputError as error:
         raise secrets.mask_error(error) from None
 
@@ -103,10 +104,8 @@ def _load(
     own_hosts = fields["hosts"].texts('["local"]') if "hosts" in fields else ["local"]
     if not (hosts or own_hosts):
         raise fields["hosts"].error("the list is empty", "name a host, or remove the key to run on this machine")
-    if len(hosts or own_hosts) > MOST_HOSTS:
-        raise top.error(
-            f"it has {len(hosts or own_hosts):,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs"
-        )
+    if (count := len(hosts or own_hosts)) > MOST_HOSTS:
+        raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
     reader = _LayerReader(known_hosts=["local", *own_hosts, *hosts, *saved])
 
     section = reader.section(top, TOP_LEVEL_KEYS)

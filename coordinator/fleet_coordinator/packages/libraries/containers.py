@@ -11,6 +11,7 @@ from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.libraries.linkage import Linkage
+from fleet_coordinator.wording.names import listed
 from fleet_deploy.conda.packages import UnpackedPackage
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.library_names import is_library, matches, narrowed
@@ -144,19 +145,14 @@ def _only_match(wanted: str, package: str, groups: Sequence[Mapping[str, Hashabl
         distinct = {group[path]: path for path, name in names.items() if name in closest}
         if len(distinct) > 1:
             raise FleetError(
-                f"`{wanted}` matches several files in {package}: {_listed(list(distinct.values()))}",
+                f"`{wanted}` matches several files in {package}: {listed(list(distinct.values()), _MOST_LISTED)}",
                 "name one of them after the #",
             )
         if distinct:
             return distinct.popitem()[1]
     libraries = (sorted({posixpath.basename(path) for path in group if is_library(path)}) for group in groups)
     present = next(filter(None, libraries), None)
-    raise FleetError(
-        f"{package} has no file `{wanted}`",
-        f"its libraries are {_listed(present)}" if present else "it has no shared library at all; name another package",
-    )
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    hint = "it has no shared library at all; name another package"
+    if present:
+        hint = f"its libraries are {listed(present, _MOST_LISTED)}"
+    raise FleetError(f"{package} has no file `{wanted}`", hint)

@@ -10,7 +10,7 @@ from fleet_coordinator.packages.caches import DiskCache
 from fleet_coordinator.packages.libraries.containers import HostFolder, LocalFolder, PackageContents, open_wheel
 from fleet_coordinator.packages.libraries.dependencies import DEPENDENCY_RULES, take_with_dependencies
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.spec.settings.library_references import LibraryReference
+from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import File, Swap
 

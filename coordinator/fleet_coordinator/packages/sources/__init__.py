@@ -14,7 +14,7 @@ from fleet_coordinator.packages.sources.index import IndexSource
 from fleet_coordinator.packages.sources.named_wheel import NamedWheelSource
 from fleet_coordinator.packages.sources.sdist import SdistSource
 from fleet_coordinator.packages.sources.source import Locked, Source, SourceContext
-from fleet_coordinator.spec.settings.library_references import CondaSpec
+from fleet_coordinator.spec.settings.libraries import CondaSpec
 from fleet_coordinator.spec.settings.wheels import Wheel
 
 # The ways to ask for a package.

@@ -10,7 +10,7 @@ from fleet_coordinator.packages.caches import DiskCache
 from fleet_coordinator.packages.libraries.containers import CondaPrefix
 from fleet_coordinator.packages.sources.source import Locked, Release, Source
 from fleet_coordinator.progress import Step, Working
-from fleet_coordinator.spec.settings.library_references import CondaSpec
+from fleet_coordinator.spec.settings.libraries import CondaSpec
 from fleet_deploy.conda import packages
 from fleet_proto.schema.records_pb2 import Package
 

@@ -115,9 +115,10 @@ class CellLocker:
         """A cell without packages gets no lock at all, since an empty one would give it another id."""
         for package in sorted(packages, key=lambda package: package.name):
             self._check_listed_hashes(package)
-            origin = self._context.secrets.mask_urls(package.origin)
             self._cell.lock.packages.append(package)
-            self._cell.lock.packages[-1].MergeFrom(Package(request=self._request(package.name), origin=origin))
+        for package in self._cell.lock.packages:
+            package.request = self._request(package.name)
+            package.origin = self._context.secrets.mask_urls(package.origin)
 
     def _check_listed_hashes(self, package: Package) -> None:
         request, wheel = self._settings.requests.get(package.name), package.wheel

@@ -12,7 +12,7 @@ from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.interpreters import find_python
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
 from fleet_coordinator.planning.recipes import make_environment
-from fleet_coordinator.spec.settings.library_references import LibraryReference
+from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import Cell, Lock, Package
 from fleet_proto.values import from_table

@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.sources.source import Release, SourceContext
-from fleet_coordinator.spec.settings.library_references import CondaSpec, LibraryReference
+from fleet_coordinator.spec.settings.libraries import CondaSpec, LibraryReference
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.wording.names import listed

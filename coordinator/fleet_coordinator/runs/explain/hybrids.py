@@ -18,7 +18,7 @@ from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace
 from fleet_coordinator.runs.explain.change_layers import layers_for
 from fleet_coordinator.spec.settings.layers import apply_layers
-from fleet_coordinator.spec.settings.library_references import LibraryReference
+from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.wording.names import cell_name, listed
 from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
 from fleet_proto.schema.evidence_pb2 import Interpreter

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,14 @@ from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.settings.libraries import read_preload, read_replacements
-from fleet_coordinator.spec.settings.programs import read_command, read_metrics, read_script, read_window, read_words
+from fleet_coordinator.spec.settings.programs import (
+    read_command,
+    read_metrics,
+    read_script,
+    read_window,
+    read_words,
+    read_workload,
+)
 from fleet_coordinator.spec.settings.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
@@ -23,14 +29,6 @@ MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "pro
 TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
-
-
-@dataclass(frozen=True)
-class WorkloadFile:
-    # The path as the spec has it, and resolved against the spec's folder.
-    text: str
-    path: Path
-    function: str
 
 
 def canonical_arch(name: str) -> str:
@@ -145,19 +143,6 @@ def _cpus(setting: Field) -> str:
     return text
 
 
-def _workload(setting: Field) -> WorkloadFile:
-    text = setting.text('"bench.py:build"')
-    file, colon, function = text.rpartition(":")
-    if not colon:
-        file, function = text, "build"
-    if not function.isidentifier():
-        raise setting.error(f"`{function}` is not a function's name", 'write it as workload = "bench.py:build"')
-    path = setting.existing(file, "the file")
-    if not path.is_file():
-        raise setting.error(f"{file} is not a file", 'write it as workload = "bench.py:build"')
-    return WorkloadFile(file, path, function)
-
-
 def _model(setting: Field) -> str:
     name = setting.text('"hf_DistilBert"')
     if name not in models.CATALOGUE and not re.fullmatch(f"{models.HUB_PREFIX}.+", name):
@@ -199,7 +184,7 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "cpus": _cpus,
     "preload": read_preload,
     "replace_libraries": read_replacements,
-    "workload": _workload,
+    "workload": read_workload,
     "model": _model,
     "script": read_script,
     "command": read_command,

@@ -1,4 +1,4 @@
-"""Reads the settings of a script or command, and those of the metrics that a trial prints."""
+"""Reads the settings that say what code a trial runs, and which metrics it prints."""
 
 import re
 import shlex
@@ -15,19 +15,34 @@ _MOST_MATCHES = 1_000_000
 
 
 @dataclass(frozen=True)
-class ScriptFile:
+class CodeFile:
     # The path as the spec has it, and resolved against the spec's folder.
     text: str
     path: Path
+    # Empty for a script.
+    function: str = ""
 
 
-def read_script(setting: Field) -> ScriptFile:
+def read_workload(setting: Field) -> CodeFile:
+    text = setting.text('"bench.py:build"')
+    file, colon, function = text.rpartition(":")
+    if not colon:
+        file, function = text, "build"
+    if not function.isidentifier():
+        raise setting.error(f"`{function}` is not a function's name", 'write it as workload = "bench.py:build"')
+    path = setting.existing(file, "the file")
+    if not path.is_file():
+        raise setting.error(f"{file} is not a file", 'write it as workload = "bench.py:build"')
+    return CodeFile(file, path, function)
+
+
+def read_script(setting: Field) -> CodeFile:
     text = setting.text('"train.py"')
     if " " in text and not setting.path(text).exists():
         raise setting.error(f"the file {text} does not exist", 'give its arguments as args = ["--size", "3"]')
     if not setting.existing(text, "the file").is_file():
         raise setting.error(f"{text} is not a file", 'write it as script = "train.py"')
-    return ScriptFile(text, setting.path(text))
+    return CodeFile(text, setting.path(text))
 
 
 def read_words(setting: Field) -> list[str]:

@@ -9,35 +9,20 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.privacy.settings import masked
-from fleet_coordinator.spec.settings.keys import WorkloadFile
 from fleet_coordinator.spec.settings.layers import Layer, apply_layers
-from fleet_coordinator.spec.settings.library_references import LibraryReference
-from fleet_coordinator.spec.settings.programs import ScriptFile
+from fleet_coordinator.spec.settings.libraries import LibraryReference
+from fleet_coordinator.spec.settings.programs import CodeFile
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_proto.privacy.secrets import Secrets
 
 
 @dataclass
 class Settings:
-    requests: dict[str, Request] = field(default_factory=dict)
-    # None leaves an index setting to the user's uv or pip configuration.
-    index_url: str | None = None
-    extra_index_urls: list[str] | None = None
-    find_links: list[str] | None = None
-    sources: dict[str, str] = field(default_factory=dict)
-    python: str | None = None
-    inherit: bool = False
-    setup: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    unset: list[str] = field(default_factory=list)
-    pass_env: list[str] = field(default_factory=list)
-    threads: int | str | None = None
-    cpus: str | None = None
-    preload: list[LibraryReference] = field(default_factory=list)
-    replace_libraries: dict[str, LibraryReference] = field(default_factory=dict)
-    workload: WorkloadFile | None = None
+    """A cell stores its settings in the order of these fields, so reordering them would change the cells' ids."""
+
+    workload: CodeFile | None = None
     model: str | None = None
-    script: ScriptFile | None = None
+    script: CodeFile | None = None
     # An argument list, or a line for the shell.
     command: list[str] | str | None = None
     params: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +31,23 @@ class Settings:
     wrap: list[str] = field(default_factory=list)
     metrics: dict[str, dict[str, str]] = field(default_factory=dict)
     window: dict[str, Any] = field(default_factory=dict)
+    python: str | None = None
+    inherit: bool = False
+    setup: list[str] = field(default_factory=list)
+    # The spec's `wheel` and `requirements`, by project.
+    requests: dict[str, Request] = field(default_factory=dict)
+    # None leaves an index setting to the user's uv or pip configuration.
+    index_url: str | None = None
+    extra_index_urls: list[str] | None = None
+    find_links: list[str] | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    threads: int | str | None = None
+    cpus: str | None = None
+    preload: list[LibraryReference] = field(default_factory=list)
+    replace_libraries: dict[str, LibraryReference] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)
+    pass_env: list[str] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)
     collect: list[str] = field(default_factory=list)
     only: list[str] | None = None
@@ -70,34 +72,18 @@ class Settings:
 
     def as_table(self, secrets: Secrets) -> dict[str, Any]:
         """Returns the form that a cell stores: the spec's keys that are set, with placeholders for secrets."""
-        table = {
+        as_text = {
             "workload": self.workload and f"{self.workload.text}:{self.workload.function}",
-            "model": self.model,
             "script": self.script and self.script.text,
-            "command": self.command,
-            "params": self.params,
-            "args": self.args,
-            "cwd": self.cwd,
-            "wrap": self.wrap,
-            "metrics": self.metrics,
-            "window": self.window,
-            "python": self.python,
-            "inherit": self.inherit,
-            "setup": self.setup,
-            "wheel": [wheel.text for request in self.requests.values() for wheel in request.wheels],
-            "requirements": [text for request in self.requests.values() for text in request.requirements],
-            "index_url": self.index_url,
-            "extra_index_urls": self.extra_index_urls,
-            "find_links": self.find_links,
-            "sources": self.sources,
-            "threads": self.threads,
-            "cpus": self.cpus,
             "preload": [library.text for library in self.preload],
             "replace_libraries": {pattern: each.text for pattern, each in self.replace_libraries.items()},
-            "env": self.env,
-            "unset": self.unset,
-            "pass_env": self.pass_env,
             "files": list(self.files),
-            "collect": self.collect,
         }
+        table: dict[str, Any] = {}
+        for key, value in (vars(self) | as_text).items():
+            if key == "requests":
+                table["wheel"] = [wheel.text for request in value.values() for wheel in request.wheels]
+                table["requirements"] = [text for request in value.values() for text in request.requirements]
+            elif key != "only":
+                table[key] = value
         return {key: masked(value, secrets, key) for key, value in table.items() if value}
