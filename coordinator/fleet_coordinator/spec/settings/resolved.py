@@ -82,8 +82,8 @@ class Settings:
         table: dict[str, Any] = {}
         for key, value in (vars(self) | as_text).items():
             if key == "requests":
-                table["wheel"] = [wheel.text for request in value.values() for wheel in request.wheels]
-                table["requirements"] = [text for request in value.values() for text in request.requirements]
+                table["wheel"] = [wheel.text for request in self.requests.values() for wheel in request.wheels]
+                table["requirements"] = [text for request in self.requests.values() for text in request.requirements]
             elif key != "only":
                 table[key] = value
         return {key: masked(value, secrets, key) for key, value in table.items() if value}
