@@ -8,7 +8,6 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.indexes import CellIndexes
-from fleet_coordinator.packages.libraries.swaps import lock_swap
 from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.source import Locked, SourceContext
@@ -17,6 +16,7 @@ from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
 from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.interpreters import HostPython, find_python
 from fleet_coordinator.planning.locking.requests import request_text, split_requests
+from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace, store_workspace

@@ -6,11 +6,11 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.indexes import INDEX_KEYS, CellIndexes
-from fleet_coordinator.packages.libraries.swaps import lock_swap
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.interpreters import find_python
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
+from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.recipes import make_environment
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_proto.errors import FleetError

@@ -8,11 +8,11 @@ from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.indexes import CellIndexes
-from fleet_coordinator.packages.libraries.swaps import lock_swap, swap_from_wheel
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.interpreters import find_python
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
+from fleet_coordinator.planning.locking.swaps import lock_swap, swap_from_wheel
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace
