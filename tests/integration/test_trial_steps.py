@@ -93,7 +93,7 @@ def test_two_live_workloads_take_turns_and_each_waits_in_between(live_trial, tmp
             for name, trial in trials.items():
                 assert is_alive(int(pids[name]))
                 outcome = await trial.stop()
-                assert (outcome.ended_well, outcome.execution.account.status) == (True, 0)
+                assert (outcome.ended_well, outcome.execution.exit_report.status) == (True, 0)
                 assert outcome.report.usage["calls"] == 9
                 assert not is_alive(int(pids[name]))
             assert take_log(tmp_path) == []

@@ -14,7 +14,7 @@ from shlex import quote
 from typing import Any
 
 from fleet_agent.host.logins import Login
-from fleet_agent.processes.trees import Command, nameless_file, run_to_end
+from fleet_agent.processes.trees import Command, run_to_end, unlinked_file
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.privacy.private_variables import assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
@@ -77,7 +77,7 @@ async def _run(setup: Setup, login: Login, lock: int, salt: str) -> _Changes:
     shell = shutil.which("bash", path=login.variables.get("PATH")) or "/bin/sh"
     env = shutil.which("env", path=os.defpath) or "env"
     commands = _commands(list(setup.lines), shell)
-    with nameless_file() as notes, nameless_file() as exported:
+    with unlinked_file() as notes, unlinked_file() as exported:
         # The script writes each command's number to `notes` before running it, and the final state after the last.
         # It is passed in a variable, since other users can read a command line.
         note = f"/dev/fd/{notes.fileno()}"

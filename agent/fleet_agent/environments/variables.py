@@ -104,7 +104,7 @@ def _own_caches(recipe: Recipe, given: dict[str, str], cache: Path) -> dict[str,
     return {name: str(cache / folder) for name, folder in folders.items() if name not in asked}
 
 
-def portable(values: dict[str, str], places: Places) -> dict[str, str]:
+def with_folder_roles(values: dict[str, str], places: Places) -> dict[str, str]:
     """Replaces fleet's folders in the values by <venv>, <scratch> and <cache>, so that cells can be compared."""
 
     def rename(value: str) -> str:

@@ -6,7 +6,7 @@ import collections
 import os
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from fleet_agent.environments.variables import Places, Variables, portable
+from fleet_agent.environments.variables import Places, Variables, with_folder_roles
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.probe.messages import LibraryAnswer, Report
 from fleet_proto.errors import as_text
@@ -32,7 +32,7 @@ def process_map(
     secrets: Secrets,
 ) -> ProcessMap:
     def presentable(values: Mapping[str, str]) -> dict[str, str]:
-        return {name: as_text(secrets.mask(value)) for name, value in portable(dict(values), places).items()}
+        return {name: as_text(secrets.mask(value)) for name, value in with_folder_roles(dict(values), places).items()}
 
     paths = list(report.libraries)
     described = dict(zip(paths, libraries.describe(paths, places.venv, trial.recipe.environment.python)))
@@ -43,7 +43,7 @@ def process_map(
     process = ProcessMap(
         cell=trial.cell,
         libraries=described.values(),
-        variables={name: as_text(value) for name, value in portable(variables.values, places).items()},
+        variables={name: as_text(value) for name, value in with_folder_roles(variables.values, places).items()},
         missing_variables=sorted(set(variables.missing)),
         threads=report.threads,
         cpus=report.cpus,
@@ -54,7 +54,7 @@ def process_map(
         processes=_processes(list(described), processes, secrets),
         unseen=[f"{what}: {why}" for what, why in presentable(_unseen(report)).items()],
     )
-    # `portable` and `as_text` may have changed a secret value, so register the values in this form too.
+    # `with_folder_roles` and `as_text` may have changed a secret value, so register the values in this form too.
     learn_variables(process.variables, trial.recipe, secrets)
     mask_variables(process, trial.recipe, secrets)
     return process

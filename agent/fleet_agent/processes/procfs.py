@@ -18,11 +18,11 @@ _SLEEPS = (
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
-def words(pid: int) -> list[str]:
+def cmdline(pid: int) -> list[str]:
     return "\n".join(lines(f"/proc/{pid}/cmdline")).split("\0")[:-1]
 
 
-def program(pid: int) -> str:
+def executable(pid: int) -> str:
     try:
         return os.readlink(f"/proc/{pid}/exe")
     except OSError:
@@ -31,14 +31,14 @@ def program(pid: int) -> str:
 
 def is_python(pid: int) -> bool:
     """Checks argv[0] as well as the executable, which is hidden without ptrace, and is qemu under emulation."""
-    names = map(os.path.basename, (program(pid), *words(pid)[:1]))
+    names = map(os.path.basename, (executable(pid), *cmdline(pid)[:1]))
     return any(re.fullmatch(r"(platform-)?python[\d.]*[dmt]*", name) for name in names)
 
 
 def name(pid: int) -> str:
     """Returns the program's name, plus the script or module for Python. Other arguments may hold secrets."""
-    given = words(pid)
-    own = os.path.basename(given[0] if given else program(pid))
+    given = cmdline(pid)
+    own = os.path.basename(given[0] if given else executable(pid))
     for word in given[1:] if is_python(pid) else []:
         if word == "-c" or not word.startswith("-"):
             return f"{own} {os.path.basename(word)}"

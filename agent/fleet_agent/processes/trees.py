@@ -37,7 +37,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Account:
+class ExitReport:
     """What the warden reports about a process tree that has ended."""
 
     # The command's exit status; negative for a signal.
@@ -54,7 +54,7 @@ class Account:
     resources: tuple[float, ...] = (0,) * 16
 
 
-def nameless_file() -> IO[bytes]:
+def unlinked_file() -> IO[bytes]:
     """Opens an unlinked temporary file for data that may hold secrets. It is in memory if the host has /dev/shm."""
     return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
@@ -126,7 +126,7 @@ class ProcessTree:
         assert self._warden.stdout
         self._lifeline, self._status = self._warden.stdin, self._warden.stdout
         self._ended = asyncio.Event()
-        self.account = Account()
+        self.exit_report = ExitReport()
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
             limits = (list(command.cpus), list(command.limits), command.memory_bytes)
@@ -137,7 +137,7 @@ class ProcessTree:
     def pids(self) -> list[int]:
         """Returns the tree's PIDs, parents first. Before its exec, the command is a fork of the warden: no PIDs."""
         pids = [] if self._ended.is_set() else warden.descendants(self._warden.pid)
-        return [] if pids and procfs.words(pids[0]) == procfs.words(self._warden.pid) else pids
+        return [] if pids and procfs.cmdline(pids[0]) == procfs.cmdline(self._warden.pid) else pids
 
     def signal(self, number: int) -> None:
         """Sends a signal to the command, but not to its descendants."""
@@ -163,8 +163,8 @@ class ProcessTree:
             # If the warden itself was killed, the agent has adopted its tree, and must end it.
             if not status:
                 warden.end_descendants({})
-        self.account = Account(**marshal.loads(status)) if status else Account()
-        return self.account.status
+        self.exit_report = ExitReport(**marshal.loads(status)) if status else ExitReport()
+        return self.exit_report.status
 
 
 async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) -> tuple[int, str]:

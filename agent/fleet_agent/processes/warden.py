@@ -1,7 +1,7 @@
 """The warden runs one command, and ends all of its descendants when it exits, on request, or when the agent dies.
 
 The agent starts this file as a script, and sends the marshalled command on stdin. Closing stdin means "stop". The
-command's output goes to stderr. Once no process is left, stdout gets the fields of a trees.Account, marshalled.
+command's output goes to stderr. Once no process is left, stdout gets the fields of a trees.ExitReport, marshalled.
 """
 
 from __future__ import annotations
@@ -233,7 +233,7 @@ def main() -> None:
         if is_over or memory.excess:
             break
     end_descendants(statuses, group=child)
-    account = {
+    exit_report = {
         "status": statuses.get(child, -int(signal.SIGKILL)),
         "excess_memory": memory.excess,
         "tree_memory": memory.peak,
@@ -243,7 +243,7 @@ def main() -> None:
         "resources": tuple(resource.getrusage(resource.RUSAGE_CHILDREN)),
     }
     try:
-        os.write(1, marshal.dumps(account))
+        os.write(1, marshal.dumps(exit_report))
     except BrokenPipeError:  # The agent has died, so it cannot remove the temporary folder.
         if scratch:
             import shutil

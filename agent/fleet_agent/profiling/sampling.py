@@ -100,8 +100,8 @@ class _Tool:
         self._pipe.read()
         if not self._ended.done():
             return f"{self.name} did not answer in time"
-        if self._tree.account.excess_memory or self._ended.result() < 0:
-            return f"{self.name} {'took too much memory' if self._tree.account.excess_memory else 'crashed'}"
+        if self._tree.exit_report.excess_memory or self._ended.result() < 0:
+            return f"{self.name} {'took too much memory' if self._tree.exit_report.excess_memory else 'crashed'}"
         if "perf_event_paranoid" in self.output:
             return "perf is not allowed (see kernel.perf_event_paranoid)"
         if self.was_refused:

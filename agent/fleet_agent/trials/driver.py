@@ -40,7 +40,7 @@ def _whole_turn(trial: Trial) -> Turn:
 
 def _record(context: TrialContext, samples: Samples, outcome: Outcome, result: TrialResult) -> None:
     report, execution = outcome.report, outcome.execution
-    peak = max(report.peak_rss, execution.account.tree_memory) if report.peak_rss else 0
+    peak = max(report.peak_rss, execution.exit_report.tree_memory) if report.peak_rss else 0
     for name, values in samples.items():
         result.series.add(name=str(name), samples=values)
     for name, figure in ((SETUP, report.setup), (FIRST_CALL, report.first_call), (PEAK_RSS, peak)):
@@ -50,7 +50,7 @@ def _record(context: TrialContext, samples: Samples, outcome: Outcome, result: T
     fill_result(report, result, context.secrets)
 
     # The warden reads the tree's memory only now and then, so it can miss a short spike that the peak shows.
-    excess_memory = execution.account.excess_memory or (peak if 0 < context.trial.memory_bytes < peak else 0)
+    excess_memory = execution.exit_report.excess_memory or (peak if 0 < context.trial.memory_bytes < peak else 0)
     if excess_memory or not outcome.ended_well:
         result.failure.CopyFrom(failures.describe(context, execution, outcome.wording, excess_memory))
     elif context.mode == "time":

@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 from fleet_agent.probe.messages import Stage
 from fleet_agent.processes import procfs
-from fleet_agent.processes.trees import Account, Command, Pipe, ProcessTree
+from fleet_agent.processes.trees import Command, ExitReport, Pipe, ProcessTree
 from fleet_agent.profiling.admission import ask_for_admission
 from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.trials.context import TrialContext
@@ -62,8 +62,8 @@ class Execution:
         self._watchdog = asyncio.ensure_future(self._enforce_timeout())
 
     @property
-    def account(self) -> Account:
-        return self._tree.account
+    def exit_report(self) -> ExitReport:
+        return self._tree.exit_report
 
     def pids(self) -> list[int]:
         return self._tree.pids()

@@ -36,7 +36,7 @@ def describe(context: TrialContext, execution: Execution, wording: Wording, exce
     """`excess_memory` is the tree's bytes if they passed the limit, and otherwise 0."""
     failure = execution.cut_short or TrialFailure()
     failure.stage = execution.last_stage
-    trial, status, lines = context.trial, execution.account.status, execution.last_lines()
+    trial, status, lines = context.trial, execution.exit_report.status, execution.last_lines()
     subject, when, shortfall = wording.subject, wording.when, execution.metrics.shortfall()
     if failure.kind == TrialFailure.KIND_NO_FIGURES and shortfall:
         message, hint, lines = shortfall.message, shortfall.hint, list(shortfall.last_lines)

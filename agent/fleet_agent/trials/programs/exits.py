@@ -14,7 +14,7 @@ from fleet_proto.schema.evidence_pb2 import TrialFailure
 
 def wording(recipe: Recipe, execution: Execution, crash: Crash | None) -> Wording:
     subject, lines = "the script" if recipe.program.script else "the command", execution.last_lines()
-    message, hint = f"{subject} exited with status {execution.account.status}", _hint_from(lines)
+    message, hint = f"{subject} exited with status {execution.exit_report.status}", _hint_from(lines)
     if crash:
         message, hint = _crash_message(crash), f"{hint}; if that command may fail, put `|| true` after it"
     if lines and re.match(r"[\w.]+(Error|Exception)\b", lines[-1]):

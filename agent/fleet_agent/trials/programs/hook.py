@@ -12,7 +12,7 @@ from pathlib import Path
 from fleet_agent.probe.messages import Report
 from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
-from fleet_agent.processes.trees import Account
+from fleet_agent.processes.trees import ExitReport
 from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.startup import Startup
 from fleet_agent.trials.context import TrialContext
@@ -42,9 +42,9 @@ class Hook:
         """Lets a process go on that has been waiting for py-spy to attach."""
         (self.folder / f"{procfs.own_pid(pid)}.go").touch()
 
-    def startup(self, account: Account) -> Startup:
+    def startup(self, exit_report: ExitReport) -> Startup:
         with (self.folder / "startup").open(errors="replace") as file:
-            return Startup(file.readlines(_MOST_STARTUP_BYTES), account)
+            return Startup(file.readlines(_MOST_STARTUP_BYTES), exit_report)
 
     def reports(self) -> dict[int, Report]:
         """Returns each process's report, in the order of the PIDs that the processes see for themselves."""

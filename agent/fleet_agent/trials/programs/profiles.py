@@ -96,7 +96,7 @@ class Stacks(_Profiled):
         if self._sampler.samples.states:
             times, metrics = self._times(), self._execution.metrics
             partial = self._had_enough and not metrics.closed.is_set() and len(metrics.moments) < 2
-            code = SampledCode(startup=self._hook.startup(self._execution.account) if MAIN_PHASE in times else None)
+            code = SampledCode(startup=self._hook.startup(self._execution.exit_report) if MAIN_PHASE in times else None)
             details = Profile(seconds_a_call=0 if partial else times.get(TIME, 0), partial=partial)
             await self._context.send_profile(self._sampler, code, details)
 
@@ -171,5 +171,5 @@ class Nsys(_Profiled):
         await self._execution.until()
 
     async def _send_profile(self) -> None:
-        is_whole = not self._has_window and self._execution.account.status == 0
+        is_whole = not self._has_window and self._execution.exit_report.status == 0
         self._had_enough = await kernel_traces.send_nsys(self._context, calls=1 if is_whole else 0)

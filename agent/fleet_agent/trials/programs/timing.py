@@ -13,7 +13,7 @@ from fleet_agent.host.folders import remove
 from fleet_agent.probe.messages import Report, Turn, Usage
 from fleet_agent.probe.usage import Meter, Thread, from_rusage, read_threads, thread_uses
 from fleet_agent.processes import procfs
-from fleet_agent.processes.trees import Account
+from fleet_agent.processes.trees import ExitReport
 from fleet_agent.trials import workspace
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.programs.hook import Hook
@@ -49,7 +49,7 @@ class _Timed(ProgramTrial):
     async def stop(self) -> Outcome:
         mapper = self._mapper
         # The kernel's peak of the largest process. macOS gives it in bytes, and Linux in kilobytes.
-        largest = resource.struct_rusage(self._execution.account.resources).ru_maxrss
+        largest = resource.struct_rusage(self._execution.exit_report.resources).ru_maxrss
         peak = largest if os.uname().sysname == "Darwin" else largest * 1024
         report = (mapper.report if mapper else Report())._replace(batch=1, peak_rss=peak, usage=self._usage())
         outcome = self._outcome(self._ended_well(), report)
@@ -94,7 +94,7 @@ class _Whole(_Timed):
         # The events of the rehearsal while it runs. They are dropped if a timed execution follows it.
         self._held_events: list[Event] | None = None
         self._meter = Meter(context.cpus, list, lambda: self._counters)
-        self._counters = _ended_counters(Account())
+        self._counters = _ended_counters(ExitReport())
         self._rehearsal_is_next_turn = False
         # The rehearsal's threads when they had done the most work, in seconds per second of the rehearsal.
         self._threads: list[Thread] = []
@@ -117,11 +117,11 @@ class _Whole(_Timed):
         threads, _ = await asyncio.gather(self._watch_processes(self._mapper), self._watch_gpus(self._mapper))
         await self._wait()
         self._mapper.finish()
-        account, events, self._held_events = self._execution.account, self._held_events or [], None
-        seconds = account.ended - account.began
+        exit_report, events, self._held_events = self._execution.exit_report, self._held_events or [], None
+        seconds = exit_report.ended - exit_report.began
         if seconds:
             self._threads = [each._replace(ran=each.ran / seconds, queued=each.queued / seconds) for each in threads]
-        if self._execution.cut_short or account.excess_memory or seconds > _LONG_REHEARSAL_SECONDS:
+        if self._execution.cut_short or exit_report.excess_memory or seconds > _LONG_REHEARSAL_SECONDS:
             self._rehearsal_is_next_turn = True
             for event in events:
                 self._emit(event)
@@ -130,11 +130,11 @@ class _Whole(_Timed):
 
     async def take_turn(self, turn: Turn) -> Samples:
         if not self._rehearsal_is_next_turn:
-            hook, self._counters = Hook(self._context, loads_probe=False), _ended_counters(Account())
+            hook, self._counters = Hook(self._context, loads_probe=False), _ended_counters(ExitReport())
             self._meter.start()
             self._launch(hook)
             await self._wait()
-        self._rehearsal_is_next_turn, self._counters = False, _ended_counters(self._execution.account)
+        self._rehearsal_is_next_turn, self._counters = False, _ended_counters(self._execution.exit_report)
         self._meter.stop(calls=1)
         return self._samples()
 
@@ -174,8 +174,8 @@ class _Whole(_Timed):
             remove(path)
 
 
-def _ended_counters(account: Account) -> Usage:
-    return from_rusage(resource.struct_rusage(account.resources), account.ended - account.began)
+def _ended_counters(exit_report: ExitReport) -> Usage:
+    return from_rusage(resource.struct_rusage(exit_report.resources), exit_report.ended - exit_report.began)
 
 
 def _live_counters(pids: Iterable[int]) -> Usage:

@@ -48,7 +48,7 @@ class ProgramTrial(LiveTrial):
     async def _wait(self) -> None:
         execution = self._execution
         await execution.wait()
-        seems_fine = execution.account.status == 0 and not execution.metrics.closed.is_set()
+        seems_fine = execution.exit_report.status == 0 and not execution.metrics.closed.is_set()
         self._crash = self._shell.crash(execution.last_lines()) if seems_fine else None
 
     def _locate(self) -> Position:
@@ -63,9 +63,9 @@ class ProgramTrial(LiveTrial):
     def _ended_well(self) -> bool:
         """Once a job's window has closed, its exit status does not matter."""
         execution = self._execution
-        if execution.cut_short or execution.account.excess_memory or self._crash:
+        if execution.cut_short or execution.exit_report.excess_memory or self._crash:
             return False
-        return execution.metrics.closed.is_set() or execution.account.status == 0
+        return execution.metrics.closed.is_set() or execution.exit_report.status == 0
 
     def _outcome(self, ended_well: bool, report: Report) -> Outcome:
         wording = exits.wording(self._context.trial.recipe, self._execution, self._crash)
@@ -73,12 +73,12 @@ class ProgramTrial(LiveTrial):
 
     def _times(self) -> dict[SeriesName, float]:
         """Returns the times of the execution that has ended. With a window, TIME is the mean step between matches."""
-        account, moments = self._execution.account, self._execution.metrics.moments
+        exit_report, moments = self._execution.exit_report, self._execution.metrics.moments
         if self._has_window:
-            moments = moments if len(moments) > 1 else [account.began, *moments]
+            moments = moments if len(moments) > 1 else [exit_report.began, *moments]
             steps = len(moments) - 1
-            return {TIME: (moments[-1] - moments[0]) / steps, SETUP: moments[0] - account.began} if steps else {}
-        whole, startup = account.ended - account.began, self._hook.startup(account)
+            return {TIME: (moments[-1] - moments[0]) / steps, SETUP: moments[0] - exit_report.began} if steps else {}
+        whole, startup = exit_report.ended - exit_report.began, self._hook.startup(exit_report)
         if not startup.seconds:
             return {TIME: whole}
         return {TIME: whole, SETUP: startup.seconds, MAIN_PHASE: startup.main_seconds}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from fleet_agent.probe.messages import Order, Report, Turn
-from fleet_agent.processes.trees import Pipe, nameless_file, open_pipe
+from fleet_agent.processes.trees import Pipe, open_pipe, unlinked_file
 from fleet_agent.trials.output.report import ReportReader
 
 
@@ -24,7 +24,7 @@ class Channels:
         # Set while the probe waits for an instruction.
         self.prompted = asyncio.Event()
 
-        order_file: IO[bytes] = stack.enter_context(order_path.open("w+b") if order_path else nameless_file())
+        order_file: IO[bytes] = stack.enter_context(order_path.open("w+b") if order_path else unlinked_file())
         order_file.write(json.dumps(order._asdict()).encode())
         order_file.seek(0)
         probes_end, self._instructions = open_pipe(instructions_path)

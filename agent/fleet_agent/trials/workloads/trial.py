@@ -68,7 +68,7 @@ class WorkloadTrial(LiveTrial):
         # After "done" the probe only inspects the process, and a timeout there costs no measurement.
         is_cut_short = execution.cut_short is not None and execution.last_stage != "done"
         # The workload's worker processes search the same path, but what they import is not seen.
-        workers_paths = [report.search_path] if execution.account.tree_memory else []
+        workers_paths = [report.search_path] if execution.exit_report.tree_memory else []
         ended_well = report.stage == "done" and not is_cut_short
         return Outcome(execution, ended_well, self._wording(report), report, unseen_search_paths=workers_paths)
 
@@ -93,7 +93,7 @@ class WorkloadTrial(LiveTrial):
             message = report.error["message"].replace("{when}", when, 1)
             cause = Cause(TrialFailure.KIND_RAISED, message, report.error["hint"])
         else:
-            message = f"the workload exited with status {execution.account.status} {when}, and gave no timings"
+            message = f"the workload exited with status {execution.exit_report.status} {when}, and gave no timings"
             hint = "a workload must return from each call, and not end its process"
             cause = Cause(TrialFailure.KIND_EXITED, message, hint)
         return Wording(
