@@ -269,7 +269,9 @@ def test_a_trace_cut_within_its_first_steps_is_compared_call_by_call(tmp_path, k
 
 
 def test_the_answer_claims_no_more_than_the_figures_show(tmp_path, diff_steps):
-    assert "too little for one trace a side" in diff_steps(layer(), layer(host=5, micros=308))["summary"]
+    assert (
+        "too little to tell from a single pair of traces" in diff_steps(layer(), layer(host=5, micros=308))["summary"]
+    )
     rows = simulate(layer(), steps=20)
     tuning = [("kernel", CUTLASS, -9000, 8000, {"device": 0})]
     document = diff(write_kineto(tmp_path / "a.json", rows), write_kineto(tmp_path / "b.json", tuning + rows))
@@ -295,8 +297,8 @@ def test_damaged_events_are_left_out_and_counted(tmp_path):
         ("a.json", b'{"traceEvents": [{"ph": "X", "ca', "truncated"),
         ("a.json", b'{"name": "fleet"}', "JSON without `traceEvents`"),
         ("a b.nsys-rep", b"NVIDIA Tegra Profiler Report 2024", "nsys export --type sqlite --output '"),
-        ("a.txt", DUMP.read_bytes(), "unlike kinds"),
-        ("a.png", b"\x89PNG\0\xff", "is no trace"),
+        ("a.txt", DUMP.read_bytes(), "different kinds"),
+        ("a.png", b"\x89PNG\0\xff", "is not a trace"),
     ],
 )
 def test_a_bad_file_is_named_as_what_it_is(tmp_path, monkeypatch, name, content, words):
@@ -332,7 +334,7 @@ def test_a_dump_is_read_as_people_paste_it(tmp_path, paste):
 
 def test_a_dump_without_its_packages_does_not_lack_them(fleet):
     text = fleet("diff", DUMP, fleet.write("half.txt", DUMP.read_text().partition("CPU:")[0])).out
-    assert "differ in nothing that they both tell" in text
+    assert "differ in no line that both have" in text
     assert "What these dumps cannot show" in text
 
 

@@ -68,13 +68,13 @@ class Dump:
 def parse(text: str) -> Dump | None:
     """Returns the dump in a text, or None if the text has too few of a dump's lines."""
     facts: dict[FactKey, str] = {}
-    by_lower, last = {key.lower(): key for key in _KEYS}, ""
+    by_lower, previous_key = {key.lower(): key for key in _KEYS}, ""
     last_package = None
     parts = [part for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
     lines = [_undecorated(part) for part in parts]
-    starts = [place for place, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
+    starts = [index for index, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
     # People also write "PyTorch version:" in their own text, so prefer those that the dump's next line follows.
-    starts = [place for place in starts if "debug build" in "".join(lines[place : place + 3])] or starts
+    starts = [index for index in starts if "debug build" in "".join(lines[index : index + 3])] or starts
     begin, end = starts[0] if starts else 0, starts[1] if len(starts) > 1 else len(lines)
     # The issue checklist may stand before or after the dump. It only adds facts, so it is read last.
     for line in filter(None, [*lines[begin:end], *lines[:begin]]):
@@ -83,28 +83,28 @@ def parse(text: str) -> Dump | None:
             facts.update(found := _package(*package.groups()))
             last_package = next((name for _, name in found), None) if package[1] != "conda" else None
         elif colon and name.lower() in by_lower:
-            last = by_lower[name.lower()]
-            if facts.get((_kind(last), last)):
-                last = ""
+            previous_key = by_lower[name.lower()]
+            if facts.get((_kind(previous_key), previous_key)):
+                previous_key = ""
             else:
-                facts[_kind(last), last] = value.removeprefix("Probably one of the following:")
+                facts[_kind(previous_key), previous_key] = value.removeprefix("Probably one of the following:")
             continue
-        elif (last.startswith("GPU") and re.match(r"(GPU|MIG) ?\d", line)) or (
-            last.startswith("cuDNN") and "cudnn" in line.lower()
+        elif (previous_key.startswith("GPU") and re.match(r"(GPU|MIG) ?\d", line)) or (
+            previous_key.startswith("cuDNN") and "cudnn" in line.lower()
         ):
-            facts["gpu", last] += f"\n{line}"
+            facts["gpu", previous_key] += f"\n{line}"
             continue
-        elif last == "vLLM Build Flags" and line.startswith("CUDA Archs"):
-            facts[_kind(last), last] += line
+        elif previous_key == "vLLM Build Flags" and line.startswith("CUDA Archs"):
+            facts[_kind(previous_key), previous_key] += line
         elif colon and _CPU_KEYS.fullmatch(name):
             facts.setdefault(("cpu", name.removesuffix(" cache")), value)
-        last = ""
+        previous_key = ""
     if not starts and sum(kind != "cpu" for kind, _ in facts) < 2:
         return None
     normalised = {key: _normalised(key[1], value) for key, value in facts.items()}
-    told = {key: value for key, value in normalised.items() if value or key[1] == _MAY_BE_EMPTY}
+    known = {key: value for key, value in normalised.items() if value or key[1] == _MAY_BE_EMPTY}
     variables, has_variables = _variables(parts[begin:end])
-    return Dump(told | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
+    return Dump(known | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
 
 
 def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:

@@ -78,10 +78,12 @@ class DumpDiff:
             self.names, (self.baseline, self.candidate), (self.candidate, self.baseline), strict=True
         ):
             unknown = [key for key in other.facts if not self._value(dump, key)[0] and other.facts[key] != UNKNOWN]
-            sections = {"package": "some of its packages", "cpu": "some lines on its CPU", "variable": "its variables"}
+            sections = {"package": "some of its packages", "cpu": "some facts of its CPU", "variable": "its variables"}
             if unknown:
                 lacking = listed(list(dict.fromkeys(sections.get(kind, line) for kind, line in unknown)))
-                yield Warning("missing-evidence", f"{name} does not tell {lacking}, so that is not compared")
+                yield Warning(
+                    "missing-evidence", f"{name} does not list {lacking}, so that is left out of the comparison"
+                )
             if dump.copies > 1:
                 yield Warning(
                     "several-dumps", f"{name} holds {dump.copies} outputs of collect_env; only the first was read"

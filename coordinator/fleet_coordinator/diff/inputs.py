@@ -43,7 +43,7 @@ def diff_files(first: Path, second: Path) -> TraceDiff | DumpDiff:
         f"a trace from {each.source}" if isinstance(each, Trace) else "a collect_env dump" for each in (ours, theirs)
     ]
     raise InputError(
-        f"the files are of unlike kinds: {first} is {kinds[0]}, and {second} {kinds[1]}",
+        f"the files are of different kinds: {first} is {kinds[0]}, and {second} {kinds[1]}",
         "give two traces, or two dumps",
     )
 

@@ -160,7 +160,7 @@ class TraceDiff:
 
     @cached_property
     def warnings(self) -> list[Warning]:
-        summary = "each trace is one observation, under a profiler: its steps' spread says nothing of another run's"
+        summary = "each trace is one observation, under a profiler: runs may vary more than the steps of one trace do"
         return [Warning("one-observation", summary), *self._warnings_for_both(), *self._warnings_for_each()]
 
     def _warnings_for_each(self) -> Iterator[Warning]:
@@ -173,7 +173,9 @@ class TraceDiff:
                 )
             if side.scale != 1 and not self.stepless:
                 summary = f"a step of {other.name} has {units.count(side.scale)} times the calls of one of {side.name}"
-                yield Warning("unlike-steps", f"{summary}, so the figures of {side.name} are for so many of its own")
+                yield Warning(
+                    "unlike-steps", f"{summary}, so the figures of {side.name} are for that many of its steps"
+                )
             if not side.trace.is_truncated and side.left_out > _MUCH_LEFT_OUT * side.extent:
                 yield Warning("left-out", _left_out_words(side))
             is_found = self.gap and side is self.gap.slow and any(each.kind == "straggler" for each in self.findings)
@@ -186,7 +188,7 @@ class TraceDiff:
             kinds = f"{ours.name} is from {ours.trace.source}, and {theirs.name} from {theirs.trace.source}"
             yield Warning(
                 "unlike-kinds",
-                f"the traces are of unlike kinds: {kinds}. Each profiler slows the host by its own amount",
+                f"the traces are of different kinds: {kinds}. Each profiler slows the host by its own amount",
             )
         if len(ours.trace.ranks) != len(theirs.trace.ranks):
             yield Warning(

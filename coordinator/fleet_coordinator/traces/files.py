@@ -76,7 +76,7 @@ def read_recording(path: Path, shown: str) -> Recording:
     except NoTrace:
         pass
     what = {"json": "JSON without `traceEvents`", "sqlite": "SQLite without Nsight Systems' tables"}.get(kind)
-    raise NotATrace(f"{shown} is {f'{what}, and so ' if what else ''}no trace", _SUPPORTED_FORMATS)
+    raise NotATrace(f"{shown} is {f'{what}, and so ' if what else ''}not a trace", _SUPPORTED_FORMATS)
 
 
 @contextlib.contextmanager

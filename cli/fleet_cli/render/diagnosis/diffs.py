@@ -13,7 +13,8 @@ from fleet_coordinator.diff.dumps import DumpDiff, bears_on_speed
 from fleet_coordinator.diff.traces import TraceDiff
 from fleet_coordinator.wording.units import count, counted, factor, seconds
 
-_STEPS = {"marks": "by its marks", "repeats": "by what repeats", "whole": "the whole trace"}
+_STEPS = {"marks": "from its marks", "repeats": "found by repetition", "whole": "the whole trace"}
+_TOO_LITTLE = "by too little to tell from a single pair of traces"
 _MOST_HOTSPOTS = 5
 
 
@@ -50,7 +51,7 @@ def diff_document(found: TraceDiff | DumpDiff) -> Document:
 
 def answer(found: TraceDiff | DumpDiff) -> str:
     if isinstance(found, DumpDiff):
-        differing = counted(len(found.differences), "line") if found.differences else "nothing that they both tell"
+        differing = counted(len(found.differences), "line") if found.differences else "no line that both have"
         return f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {found.same}."
     ours, theirs, totals = found.baseline, found.candidate, found.totals
     work = found.baseline.trace.work_noun
@@ -58,7 +59,7 @@ def answer(found: TraceDiff | DumpDiff) -> str:
         fast, slow = found.gap.fast, found.gap.slow
         longer = f"{factor(slow.computing.value / fast.computing.value)}× as long" if fast.computing.value else "longer"
         return (
-            f"A step of {slow.name} is shorter than one of {fast.name}, by too little for one trace a side to show.\n"
+            f"A step of {slow.name} is shorter than one of {fast.name}, {_TOO_LITTLE}.\n"
             f"Its {_computing_noun(found)} take {longer}, and the rest of its step makes up for that."
         )
     if found.gap:
@@ -74,9 +75,9 @@ def answer(found: TraceDiff | DumpDiff) -> str:
     if found.stepless:
         names = " and ".join(side.name for side in found.stepless)
         return f"Too little is left of {names} to compare steps, and what is left shows no difference."
-    margin = "by no more than their steps do among themselves"
+    margin = "by no more than the steps of one trace vary"
     if any(_is_beyond_spread(*pair) for pair in ((ours.wall, theirs.wall), (ours.computing, theirs.computing))):
-        margin = "by too little for one trace a side to show"
+        margin = _TOO_LITTLE
     text = f"A step of {theirs.name} differs from one of {ours.name} {margin}."
     if totals.is_explained_by_calls and ours.trace.kernel_seconds:
         more, launches = totals.extra > 0, theirs.trace.kernels / ours.trace.kernels - 1
@@ -156,7 +157,7 @@ def _why(found: TraceDiff) -> Iterator[str]:
     shown = [each for each in found.hotspots if each.level != "op" or work == "ops"]
     where = table(hotspot_rows(sorted(shown, key=lambda each: -each.share)[:_MOST_HOTSPOTS]), right=(0,), header=False)
     if found.gap:
-        rows = [("where", line) for line in where or ["not known: nothing stands out of its own spread"]]
+        rows = [("where", line) for line in where or ["not known: no difference exceeds the steps' variation"]]
         rows += [row for finding in found.findings for row in finding_rows(finding)]
         fast, slow = found.gap.fast.name, found.gap.slow.name
         title = f"Why {work} take longer in {slow}" if found.is_offset else f"Why {slow} is slower than {fast}"

@@ -211,7 +211,7 @@ def find_matches(first: Timeline, second: Timeline) -> list[Match]:
     take(lambda _, work: op_of(work), True)
     # On a CPU, a different op may process the same inputs, as when a convolution falls back from oneDNN.
     take(lambda _, work: work.is_op and work.shapes and (op_key(work.within), work.shapes[:2]), True)
-    # A different op may launch the same kind of kernel, as bmm in index of mm.
+    # A different op may launch the same kind of kernel, as bmm in place of mm.
     take(lambda _, work: not work.is_op and decode(work.kernel).family, False)
     take(lambda _, work: op_of(work) and (op_of(work), work.shapes), True, even_alone=True)
     take(lambda _, work: decode(work.kernel).family or "?", False, even_alone=True)

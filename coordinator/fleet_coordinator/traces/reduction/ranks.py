@@ -125,16 +125,16 @@ class _Gpu:
     def rank(self, name: str, gpu: str) -> Rank:
         process, order = self._process, np.argsort(self._start, kind="stable")
         copies = np.flatnonzero(process.copies.lane == self._lane)
-        times = self._start[order], self._length[order], self._launched[order], self._returned[order]
-        spans = process.copies.start[copies], process.copies.end[copies]
-        end = np.maximum.accumulate(times[0] + times[1])
-        began, ended = self._marked or (times[0][0], end[-1])
+        start, length, launched = self._start[order], self._length[order], self._launched[order]
+        returned, spans = self._returned[order], (process.copies.start[copies], process.copies.end[copies])
+        end = np.maximum.accumulate(start + length)
+        began, ended = self._marked or (start[0], end[-1])
         # The delay before the first kernel is mostly the profiler's own, so it counts as idle time only if it is long.
-        is_late = process.is_cpu_only or times[0][0] - began > idle.SHORTEST_PAUSE
-        gaps = idle.idle_before_kernels(*times, process.calls, process.names, spans, began if is_late else times[0][0])
+        since = began if process.is_cpu_only or start[0] - began > idle.SHORTEST_PAUSE else start[0]
+        gaps = idle.idle_before_kernels(start, length, launched, returned, process.calls, process.names, spans, since)
         pauses = sum(gaps.values(), np.zeros(len(order)))
         # Kernels on different streams overlap, so each adds only the busy time that no earlier kernel covers.
-        added = np.minimum(times[1], np.diff(end, prepend=times[0][0]))
+        added = np.minimum(length, np.diff(end, prepend=start[0]))
         busy, idled = self._by_step(added, self._step[order]), {}
         for cause, lengths in gaps.items():
             idled[cause] = self._by_step(lengths, self._step[order])
@@ -165,7 +165,7 @@ class _Gpu:
             blocked=float(self._length[blocking].sum() / (self._length.sum() or 1)),
             is_truncated=process.events.is_truncated,
             extent=float(max(ended, end[-1]) - min(began, self._launched[0])) * _SECONDS,
-            longest_pause=self._pause(float(times[0][pauses.argmax()]), float(pauses.max())),
+            longest_pause=self._pause(float(start[pauses.argmax()]), float(pauses.max())),
             uses_graphs=any("GraphLaunch" in name for name in process.names),
         )
 
@@ -189,14 +189,14 @@ class _Gpu:
         keys, work = self._merged()
         steps, within = len(self._sampled), self._step >= 0
         cells = work[within] * steps + self._step[within]
-        is_first = np.ones(len(work), bool)
-        is_first[self._op >= 0] = False
+        is_first = self._op < 0
         is_first[np.unique(self._op, return_index=True)[1]] = True
 
         def table(weights: Floats | None) -> list[PerStep]:
             return [row.tolist() for row in np.bincount(cells, weights, len(keys) * steps).reshape(-1, steps)]
 
-        seconds, launches, calls = table(self._length[within] * _SECONDS), table(None), table(1.0 * is_first[within])
+        seconds, launches = table(self._length[within] * _SECONDS), table(None)
+        calls = table(is_first[within].astype(float))
         totals, counts = np.bincount(work, self._length) * _SECONDS, np.bincount(work)
         return [
             Work(*key, seconds[n], launches[n], calls[n], float(totals[n]), int(counts[n]))

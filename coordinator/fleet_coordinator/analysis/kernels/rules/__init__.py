@@ -33,6 +33,6 @@ def unexplained_slowness(gap: KernelGap) -> str:
         return ""
     doubt = "" if same[0][0].second.shapes else ", or their inputs larger"
     return (
-        f"{share_of(same):.0%} of the gap is in kernels that {gap.slow.name} runs just as {gap.fast.name} does, only "
+        f"{share_of(same):.0%} of the gap is in kernels that {gap.slow.name} shares with {gap.fast.name} but runs "
         f"slower: its GPU may be throttled or shared{doubt}"
     )

@@ -36,7 +36,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
 
     def idle(why: str, fact: str, advice: str, strength: float = DIRECT, variables: str = "") -> Suspicion:
         evidence = [cost(gap, "GPU idle", *gap.idle, gap.idle_share), fact, kernels]
-        summary = f"the GPU of {name} stands idle {why}"
+        summary = f"the GPU of {name} is idle {why}"
         return Suspicion("gpu-idle", summary, evidence, advice, gap.idle_share, strength, variables, params=".")
 
     def spent(what: str) -> str:
@@ -73,7 +73,7 @@ def find(gap: KernelGap) -> Iterator[Suspicion]:
         )
     elif is_shown and cause == "pause":
         yield idle(
-            "in long pauses of its host, as when that waits for data",
+            "in long pauses of its host, as when the host waits for data",
             spent("idle in such pauses"),
             "check the data loader and its workers, logging and checkpoints, and the load on the host's CPUs",
             SYMPTOM,

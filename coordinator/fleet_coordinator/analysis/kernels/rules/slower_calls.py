@@ -127,7 +127,7 @@ def _larger(gap: KernelGap, matches: MatchShares) -> Suspicion:
     first = matches[0][0]
     return Suspicion(
         "changed-code",
-        f"{gap.slow.name} gives {subjects(matches)} larger inputs, and so does other work than {gap.fast.name}",
+        f"{gap.slow.name} gives {subjects(matches)} larger inputs, and so does more work than {gap.fast.name}",
         [*match_costs(gap, matches), contrast(gap, "its shapes", first.first.cost.shapes, first.second.cost.shapes)],
         "compare the two at one batch size and model size",
         share_of(matches),
@@ -144,12 +144,12 @@ def _unaligned(gap: KernelGap, matches: MatchShares) -> Suspicion:
     kernels = f"align{new.alignment}" if 0 < (new.alignment or 0) < multiple else "other"
     summary = f"{gap.slow.name} runs {subjects(matches)} on {kernels} kernels"
     if size:
-        summary += f": the dimension {size} is no multiple of {multiple}"
+        summary += f": the dimension {size} is not a multiple of {multiple}"
         if not is_new:
-            summary += f", with which {gap.fast.name}'s library copes better"
-        advice = f"pad that dimension to a multiple of {multiple}, and best of 64, such as {-(-size // 64) * 64}"
+            summary += f", which {gap.fast.name}'s library handles better"
+        advice = f"pad that dimension to a multiple of {multiple}, or better of 64, such as {-(-size // 64) * 64}"
     else:
-        summary += ", which are for sizes or addresses that are no multiple of 16 bytes"
+        summary += ", which are for sizes or addresses that are not multiples of 16 bytes"
         advice = f"make every matrix dimension and offset a multiple of {multiple} elements"
     return Suspicion(
         "gpu-kernel",
@@ -243,7 +243,7 @@ def _slower_op(gap: KernelGap, matches: MatchShares) -> Suspicion:
 def _in_graph(gap: KernelGap, matches: MatchShares) -> Suspicion:
     return Suspicion(
         "gpu-kernel",
-        f"the GPU of {gap.slow.name} takes longer over a CUDA graph, whose kernels these traces do not show",
+        f"the GPU of {gap.slow.name} takes longer to run a CUDA graph, whose kernels these traces do not show",
         match_costs(gap, matches),
         "to see them, record both sides again with nsys profile --cuda-graph-trace=node",
         share_of(matches),
