@@ -47,14 +47,10 @@ INTERPRETER = "python"
 # Stands for the vector width of an Arm SVE instruction, which does not encode one.
 SCALABLE_VECTOR_BITS = 2048
 
-# The name of the series with a program's time without Python's start, imports and exit.
-MAIN_PHASE = "phase:main"
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # The name of the annotation that marks each call of a workload in a kernel trace.
 CALL_MARK = "fleet call"
-# The name of the series with a trial's peak GPU memory.
-GPU_MEMORY = "peak_gpu_memory"
 
 
 def returned_files(event: Event) -> list[File]:

@@ -1,1 +1,1 @@
-"""Pure functions of stored evidence, so that an old run gains from new rules and none of them needs a host."""
+"""Draws conclusions from stored evidence. It reads no file and changes no input, so old runs gain from new rules."""

@@ -4,6 +4,7 @@ import json
 from dataclasses import MISSING, fields
 from typing import Any
 
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.text import dim, table
 from fleet_coordinator import models
 from fleet_coordinator.models.torch_job import TorchOptions
@@ -15,7 +16,7 @@ def _defaults(options: Any) -> dict[str, Any]:
     return {field.name: None if field.default is MISSING else field.default for field in fields(options)}
 
 
-def models_document() -> dict[str, Any]:
+def models_document() -> Document:
     return {
         "models": [
             {

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from fleet_cli.render.diagnosis.gaps import finding_rows, hotspot_rows, labelled
-from fleet_cli.render.diagnosis.kernels import Document, match_fields, match_lines, trace_fields
+from fleet_cli.render.diagnosis.kernels import match_fields, match_lines, trace_fields
 from fleet_cli.render.documents.diagnoses import finding_fields, hotspot_fields
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import warning_line
 from fleet_cli.render.text import dim, heading, joined, paragraphs, styled, table
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.text import dim, heading, table
 from fleet_cli.render.units import signed_seconds
 from fleet_coordinator.analysis.kernels.cells import timeline_of
@@ -14,8 +14,6 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.traces.kernel_names import Kernel
 from fleet_coordinator.wording.names import contrasted, full_name
 from fleet_coordinator.wording.units import count, seconds
-
-Document = dict[str, Any]
 
 
 def kernel_fields(kernel: Kernel | None) -> Document | None:

@@ -1,9 +1,9 @@
 """The parts of a run's JSON document that say why: hotspots, findings, differences and library maps."""
 
 from dataclasses import asdict
-from typing import Any
 
 from fleet_cli.render.diagnosis.kernels import cell_trace_fields, kernel_fields
+from fleet_cli.render.documents.encoding import Document
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
@@ -15,8 +15,6 @@ from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
-
-Document = dict[str, Any]
 
 
 def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:

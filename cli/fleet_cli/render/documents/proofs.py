@@ -1,14 +1,11 @@
 """The parts of a run's JSON document that come from experiments."""
 
-from typing import Any
-
+from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.changes import Change
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-
-Document = dict[str, Any]
 
 
 def _change(change: Change) -> Document:
