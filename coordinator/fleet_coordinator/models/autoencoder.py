@@ -14,10 +14,6 @@ class Options(TorchOptions):
     autocast: bool = True
     image_size: int = 64
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_sizes("image_size")
-
 
 MODEL = Model(
     __file__, "a convolutional autoencoder under autocast, on 8 images of 64 × 64", ("torch", "numpy"), Options

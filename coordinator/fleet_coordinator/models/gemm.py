@@ -15,10 +15,6 @@ class Options(TorchOptions):
     n: int = 1024
     k: int = 1024
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_sizes("m", "n", "k")
-
 
 MODEL = Model(__file__, "the product of an m × k and a k × n matrix, 1,024 each", ("torch", "numpy"), Options)
 

@@ -19,7 +19,6 @@ class Options(TorchOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_sizes("hidden_size", "heads", "sequence_length", "vocab_size")
         if self.hidden_size % self.heads:
             raise ValueError("hidden_size must be a multiple of heads")
 

@@ -13,10 +13,6 @@ from .torch_job import Step, TorchOptions, torch_step
 class Options(TorchOptions):
     image_size: int = 224
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_sizes("image_size")
-
 
 MODEL = Model(__file__, "ResNet-50 on images of 224 × 224, 8 at a time", ("torch", "numpy"), Options)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Callable, Dict, Union
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -42,13 +42,11 @@ class TorchOptions:
         for rule, holds in rules.items():
             if not holds:
                 raise ValueError(rule)
-        self.check_sizes("batch_size")
-
-    def check_sizes(self, *names: str) -> None:
-        for name in names:
+        # Every integer param, also of a subclass, is a size.
+        for name in (field.name for field in fields(self) if field.type in ("int", "int | None")):
             size = getattr(self, name)
             if size is not None and not (type(size) is int and size > 0):
-                raise ValueError(f"{name} must be a whole number from 1 on")
+                raise ValueError(f"{name} must be a positive whole number")
 
 
 def torch_step(

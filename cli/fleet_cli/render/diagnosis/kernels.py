@@ -72,15 +72,15 @@ def match_fields(match: Match) -> Document:
 def cell_trace_fields(side: Timeline | None) -> Document | None:
     if side is None:
         return None
-    work = [{"op": match.op or None, **(_part_fields(match.first) or {})} for match in own_work(side)]
+    work = [{"op": match.op or None, **(_part_fields(match.first) or {})} for match in _own_work(side)]
     return {**trace_fields(side), "work": work}
 
 
-def own_work(side: Timeline) -> list[Match]:
+def _own_work(side: Timeline) -> list[Match]:
     return sorted(find_matches(side, side), key=lambda match: -match.first.seconds.value)
 
 
-def match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
+def _match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
     def figures(part: MatchSide) -> list[str]:
         return [seconds(part.seconds.value), dim(f"×{count(part.calls)}")] if part.work else ["–", ""]
 
@@ -96,7 +96,7 @@ def match_rows(matches: list[Match], names: tuple[str, str]) -> list[list[str]]:
 
 
 def match_lines(matches: list[Match], names: tuple[str, str]) -> list[str]:
-    return table(match_rows(matches, names), right=(1, 3, 5), indent=2)
+    return table(_match_rows(matches, names), right=(1, 3, 5), indent=2)
 
 
 def traced_pairs(result: Result) -> Iterator[tuple[str, Timeline, Timeline]]:
@@ -118,7 +118,7 @@ def kernel_lines(result: Result) -> Iterator[str]:
     for title, first, second in pairs:
         yield from ("", heading(f"Kernels of {title}"), dim("  in one call, from one trial under a profiler"))
         if first is second:
-            rows = [[row[0], *row[1:3], row[6]] for row in match_rows(own_work(first), (first.name, ""))]
+            rows = [[row[0], *row[1:3], row[6]] for row in _match_rows(_own_work(first), (first.name, ""))]
             yield from table(rows, right=(1,), indent=2)
         else:
             matches = sorted(find_matches(first, second), key=lambda match: -abs(match.extra))

@@ -20,7 +20,6 @@ class TransformerOptions(TorchOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_sizes("sequence_length")
         if not isinstance(self.config, dict):
             raise ValueError("config must be a table")
 
