@@ -1,1 +1,1 @@
-"""What to try next, and what the experiments so far prove. docs/experiments.md has the method."""
+"""Chooses the next experiment of `explain` or `bisect`, and draws the answer. docs/experiments.md has the method."""

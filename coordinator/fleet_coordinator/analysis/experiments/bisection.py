@@ -41,7 +41,7 @@ class SpeedChange:
     after: str
     # The time of `after` over that of `before`, or None if either figure is zero.
     ratio: float | None
-    # Versions between them that were not, or could not be, measured.
+    # The versions between the two that were not, or could not be, measured.
     between: list[str]
 
 
@@ -114,7 +114,7 @@ class Bisection:
         return self.gap.verdict == "slower"
 
     def is_good(self, outcome: Outcome) -> bool | None:
-        """A version at the midpoint goes with the nearer end, so that the search follows the larger part of the gap."""
+        """Whether a version is like the good end, or None if unknown. A midway version goes with the nearer end."""
         if not (outcome.has_gap and outcome.speedup and outcome.gap):
             return None
         is_fast = outcome.speedup**2 > outcome.gap if outcome.state == "between" else outcome.state == "fast"

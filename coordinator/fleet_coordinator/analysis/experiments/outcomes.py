@@ -32,7 +32,7 @@ _LEAST_MAIN_SECONDS = 1e-3
 class Outcome:
     state: State = "pending"
     rounds: int = 0
-    # Ratios of times: the slow end over the fast one, and over the hybrid.
+    # `gap` is the slow end's time over the fast end's, and `speedup` is the slow end's time over the hybrid's.
     gap: float | None = None
     speedup: float | None = None
     speedup_interval: Interval | None = None

@@ -23,7 +23,7 @@ def _seen(key: str, process: ProcessMap) -> object:
     if kind == ChangeKind.PACKAGE:
         own = {library.sha256 for library in process.libraries if library.package == name}
         return "shadowed" if name.replace("-", "_") in process.shadowing else own or None
-    # An OpenMP runtime may pin the calling thread, whatever `cpus` says.
+    # These variables make OpenMP pin the calling thread, so the recorded CPUs would not reflect `cpus`.
     is_pinned = any(variable.endswith(("AFFINITY", "_PLACES", "_PROC_BIND")) for variable in process.variables)
     return list(process.cpus) if kind == ChangeKind.CPUS and not is_pinned else None
 

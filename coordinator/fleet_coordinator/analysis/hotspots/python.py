@@ -77,7 +77,7 @@ class PythonProfiles:
         return [self._hotspot(function, *figures) for function, figures in found.items() if function != root]
 
     def _hotspot(self, function: Function, extra: float, before: float, after: float) -> Hotspot:
-        # Only the calling thread's calls are counted.
+        # Calls are counted only in the workload's own thread, so a count of zero means unknown.
         calls = self.slow.calls.get(function) or None
         fast = Cost(before, self.fast.calls.get(function, 0) if calls and self.fast.calls else None)
         slow, through = Cost(after, calls), self._through(function, after)

@@ -55,7 +55,7 @@ def find(gap: Gap) -> Finding | None:
     elif pages[0] != pages[1] and faults >= calls:
         reason, strength = f", with pages of {pages[1]} where {gap.fast.name} has {pages[0]}", SYMPTOM
     else:
-        reason, strength = "", HINT  # Code that merely uses more memory looks the same.
+        reason, strength = "", HINT  # Only a hint: code that just uses more memory has the same symptoms.
     suspects: Suspects = [("binding", "allocator"), ("host", "page size"), ("host", "huge pages")]
     summary = f"{gap.slow.name} spends the time {doing}{reason}"
     return Finding("allocator", summary, evidence, remedy, faults + calls, strength, suspects)
