@@ -97,7 +97,7 @@ def refusal(tmp_path, data):
     ("make", "words"),
     [
         (lambda: b"", "is empty"),
-        (lambda: b"<html>Sign in</html>", "no archive of fleet's"),
+        (lambda: b"<html>Sign in</html>", "not a fleet archive"),
         (lambda: ARCHIVE.read_bytes()[:-3000], "cut short"),
         (lambda: repacked(lambda members: None), "altered"),
         (lambda: repacked(lambda members: members.update({"manifest.json": '{"format": 2}'})), "format 2"),
@@ -149,4 +149,4 @@ def test_an_anonymous_run_loses_its_names_and_keeps_its_software(tmp_path, monke
         "host": {"host-1": {"python": "3.10"}},
         "params": {"on": "cuda"},
     }
-    assert aliases.also_words == ["numpy"] * (host == "numpy")
+    assert aliases.ambiguous_names == ["numpy"] * (host == "numpy")

@@ -15,7 +15,7 @@ from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.sharing.anonymous.identifiers import Identifiers
-from fleet_coordinator.sharing.contents import holds_credentials, masked_copy, masker_of_shipped
+from fleet_coordinator.sharing.contents import holds_credentials, mask_for_input, masked_copy
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.overrides import parse_override
@@ -216,7 +216,7 @@ def test_secrets_are_found_in_files_saved_on_windows(tmp_path, encoding):
     assert holds_credentials(saved("server.pem", "-----BEGIN PRIVATE KEY-----\r\nMIIF"), tmp_path)
     secrets = Secrets("salt")
     learn_shipped([saved(".pgpass", "localhost:5432:sales:ada:Zq7xwKp3mv")], tmp_path, secrets)
-    mask = masker_of_shipped(saved("notes.txt", "café Zq7xwKp3mv"), secrets)
+    mask = mask_for_input(saved("notes.txt", "café Zq7xwKp3mv"), secrets)
     (tmp_path / "copies").mkdir()
     copy = masked_copy(tmp_path / "notes.txt", tmp_path / "copies", [mask])
     assert copy.read_bytes().decode(encoding) == f"\ufeffcafé {secrets.placeholder('Zq7xwKp3mv')}\r\n"

@@ -1,1 +1,1 @@
-"""Checks each step from a login to a trial, by really taking it, and measures the host's noise."""
+"""`fleet doctor`: tries every step from login to trial on each host, and measures the host's noise."""

@@ -1,4 +1,4 @@
-"""What a doctor's run shows of one host."""
+"""Turns the evidence of the doctor's run on one host into a list of checks."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from fleet_proto.series import TIME
 
 STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
 
-# Beyond this spread, a 3% margin takes more rounds than a run's usual budget holds.
+# With more noise than this, the default 3% margin needs more rounds than fit in a run's usual budget.
 _NOISY = 0.03
 _LITTLE_SPACE_BYTES = 5e9
 
@@ -32,12 +32,12 @@ class Check:
 class Checkup:
     host: str
     checks: list[Check]
-    # How far two trials of the same code typically lie apart, as a fraction.
+    # The typical difference between two trials of the same code, as a fraction.
     noise: float | None
 
 
 def checkup_of(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, str]) -> Checkup:
-    """`passed` are the steps of connecting that succeeded, with what each found."""
+    """Returns a host's checks. `passed` maps each connection step that succeeded to what it found."""
     found = dict(passed)
     if host.welcome:
         facts = host.welcome.facts
@@ -68,7 +68,7 @@ def checkup_of(host: HostEvidence, cell: CellEvidence | None, passed: dict[str, 
 
 
 def _noise(cell: CellEvidence) -> float | None:
-    """The upper quartile of the differences between neighbouring trials, which are what a round compares."""
+    """Returns the upper quartile of the differences between consecutive trials, which are what a round compares."""
     figures = [math.log(median(samples(trial, TIME))) for trial in cell.trials.values()]
     steps = [abs(later - earlier) for earlier, later in pairwise(figures)]
     return math.expm1(quantiles(steps, n=4, method="inclusive")[2]) if len(steps) >= 3 else None

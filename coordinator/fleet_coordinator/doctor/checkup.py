@@ -1,4 +1,4 @@
-"""A small real run on each host, in a store that lives only in memory."""
+"""Runs a small real workload on each host, and keeps the results only in an in-memory store."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from fleet_proto.schema.records_pb2 import SavedHost
 
 
 async def check_hosts(store: Store, names: Sequence[str], progress: Progress) -> list[Checkup]:
-    """With no names: this machine, and the saved hosts that need no allocation."""
+    """Checks the named hosts. The default is this machine and every saved host that is not behind `--via`."""
     saved = store.saved_hosts()
     names = names or ["local", *(name for name, host in saved.items() if not host.via)]
     secrets = Secrets(store.salt)

@@ -1,4 +1,4 @@
-"""A few milliseconds of the interpreter's own work."""
+"""The doctor's workload: a few milliseconds of pure Python."""
 
 from collections.abc import Callable
 

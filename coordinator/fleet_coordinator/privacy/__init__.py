@@ -1,1 +1,1 @@
-"""Keeps secrets out of what is stored, and out of what is shown of runs that were stored with them."""
+"""Keeps secrets out of what the coordinator stores and shows. The masking rules are in `fleet_proto.privacy`."""

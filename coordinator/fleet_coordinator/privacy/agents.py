@@ -1,4 +1,4 @@
-"""What an agent is told, so that it can mask all that it reports."""
+"""The salt and the secrets that an agent needs in order to mask what it reports."""
 
 import contextlib
 import functools
@@ -17,13 +17,13 @@ _SALT_FILE = "host-salt"
 
 
 def host_salt(home: Home) -> str:
-    """For the digests of the hosts' variables. It is kept out of the store, whose records thus confirm no guess."""
+    """Returns the salt for hosts' private variables. It is not in the store, so no record can confirm a guess."""
     path = home.folder / _SALT_FILE
     with contextlib.suppress(OSError, UnicodeDecodeError):
         if salt := path.read_text().strip():
             return salt
     salt = os.urandom(32).hex()
-    # If the salt cannot be kept, this run's private variables just cannot be compared with another run's.
+    # If the salt cannot be saved, the only loss is that this run's private variables cannot be compared with others'.
     with contextlib.suppress(OSError):
         with tempfile.NamedTemporaryFile("w", dir=home.folder, prefix=f"{_SALT_FILE}-", delete=False) as file:
             file.write(salt)
@@ -32,7 +32,7 @@ def host_salt(home: Home) -> str:
 
 
 def secrets_for_agent(recipes: Sequence[Recipe], secrets: Secrets, folder: Path, salt: str) -> dict[str, str]:
-    """Only those that the trials get anyway. An index's password, for one, stays on the coordinator."""
+    """Returns the search terms of only the secrets that the trials receive anyway, so not an index's password."""
     found: dict[str, str] = {}
     given = []
     for recipe in recipes:
@@ -40,11 +40,11 @@ def secrets_for_agent(recipes: Sequence[Recipe], secrets: Secrets, folder: Path,
         given += [*recipe.env.values(), *recipe.wrap, *recipe.environment.setup.lines]
         given += [*texts_in(recipe.workload), *texts_in(recipe.program)]
         given += [str(entry.value.integer) for entry in recipe.workload.params.entries]
-    return found | secrets.sought_within("\n".join(given))
+    return found | secrets.search_terms_for("\n".join(given))
 
 
 @functools.lru_cache(maxsize=64)
 def _in_files(files: tuple[tuple[str, str, int], ...], folder: Path, salt: str) -> dict[str, str]:
     secrets = Secrets(salt)
     learn_shipped((File(path=path, sha256=sha256, size=size) for path, sha256, size in files), folder, secrets)
-    return secrets.sought
+    return secrets.search_terms

@@ -1,10 +1,10 @@
-"""A spec's values, with placeholders for their secrets."""
+"""Replaces the secrets in a spec's values with placeholders."""
 
 import re
 from typing import Any
 
 from fleet_coordinator.privacy.scanner import learn_tokens
-from fleet_proto.privacy.secret_names import is_secret, speaks_of_secret
+from fleet_proto.privacy.secret_names import is_credential_name, is_secret
 from fleet_proto.privacy.secret_places import endpoint_tokens, is_mixed_and_random
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.values import NumberText
@@ -14,12 +14,12 @@ _SHELL_LINES = ("setup", *_WORD_LISTS)
 
 
 def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
-    """Any part of a spec. `key` is the dotted key under which it stands."""
+    """Returns a masked copy of a spec or of any part of it. `key` is that part's dotted key."""
     return _masked(value, secrets, tuple(key.split(".")) if key else ())
 
 
 def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
-    """`key` starts at the setting, without the layer that holds it."""
+    # Drop a layer's prefix, such as `variants.NAME`, so that `key` starts with the setting's name.
     if key[:1] in (("variants",), ("arch",), ("host",)) and len(key) == 2:
         key = ()
     elif key[:1] == ("matrix",) and len(key) == 2:
@@ -33,8 +33,8 @@ def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
         return [_masked(item, secrets, key) for item in value]
     if setting in ("env", "params") and key[1:] and isinstance(value, str | int | float):
         text = getattr(value, "text", str(value))
-        # All that lies in a table such as `credentials` is secret, apart from its plain settings.
-        name = "_".join(key[1:]) if any(map(speaks_of_secret, key[1:-1])) else key[-1]
+        # Inside a table such as `credentials`, judge each value by the table's name too.
+        name = "_".join(key[1:]) if any(map(is_credential_name, key[1:-1])) else key[-1]
         if is_secret(name, text) and (setting == "env" or not isinstance(value, float)):
             return secrets.hide(NumberText(text) if setting == "params" and isinstance(value, int) else text)
     if not isinstance(value, str):

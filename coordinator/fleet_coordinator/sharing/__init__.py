@@ -1,1 +1,1 @@
-"""A run as one archive, which another store takes in."""
+"""Exports and imports runs as archives, and gives out their samples, files and sources."""

@@ -20,9 +20,9 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
 
-# Anything larger is data. A search by name and form would be slow there, and would take ids for tokens.
-_LARGEST_SEARCHED_BYTES = 1 << 20
-_LARGEST_KEY_BYTES = 128 << 10
+# A larger file is taken for data. Searching it for new secrets would be slow, and would mistake ids for tokens.
+_MAX_SEARCHED_BYTES = 1 << 20
+_MAX_KEY_BYTES = 128 << 10
 _BLOCK_CHARACTERS = 1 << 20
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$")
 
@@ -30,7 +30,7 @@ Mask = Callable[[str], str]
 
 
 def holds_credentials(file: File, folder: Path) -> bool:
-    """Whether a file is a credential as a whole, or a bundle with one, so that masking would leave nothing of use."""
+    """Returns whether a file is a credentials file, a private key, or a zip or tar file with a credentials file."""
     path = folder / file.sha256
     if is_for_credentials(file.path):
         return True
@@ -41,12 +41,12 @@ def holds_credentials(file: File, folder: Path) -> bool:
         if _TAR.search(file.path):
             with tarfile.open(path) as packed:
                 return any(is_for_credentials(member.name) for member in packed)
-        return file.size <= _LARGEST_KEY_BYTES and is_private_key(path.read_bytes())
+        return file.size <= _MAX_KEY_BYTES and is_private_key(path.read_bytes())
     return False
 
 
 def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
-    """Takes such files out of the records, and returns their paths. Even a hash would confirm a guess at a password."""
+    """Removes credentials files from the records, since even a hash confirms a guess. Returns their paths."""
 
     @cache
     def is_withheld(path: str, sha256: str, size: int) -> bool:
@@ -59,30 +59,30 @@ def withhold_credentials(runs: Sequence[StoredRun], folder: Path) -> list[str]:
         needed = {file.path for files in shipped for file in files if is_withheld(file.path, file.sha256, file.size)}
         stored.run.withheld_files[:] = sorted({*stored.run.withheld_files, *needed})
         for files in (*shipped, *collected):
-            for place, file in reversed(list(enumerate(files))):
+            for index, file in reversed(list(enumerate(files))):
                 if is_withheld(file.path, file.sha256, file.size):
                     withheld.add(file.path)
-                    del files[place]
+                    del files[index]
     return sorted(withheld)
 
 
-def masker_of_shipped(file: File, secrets: Secrets) -> Mask:
-    """The user's own code and data must go on working."""
+def mask_for_input(file: File, secrets: Secrets) -> Mask:
+    """Returns the mask for the user's own code or data, which must still work afterwards."""
 
     def mask(text: str) -> str:
-        is_searched = file.size <= _LARGEST_SEARCHED_BYTES and "\0" not in text
+        is_searched = file.size <= _MAX_SEARCHED_BYTES and "\0" not in text
         return masked_file(file.path, text, secrets) if is_searched else secrets.mask_data(text)
 
     return mask
 
 
-def masker_of_written(file: File, secrets: Secrets) -> Mask:
-    """A trace or a collected file is a trial's output."""
+def mask_for_output(file: File, secrets: Secrets) -> Mask:
+    """Returns the mask for a file that a trial wrote, such as a trace or a collected file."""
 
     def mask(text: str) -> str:
         if "\0" in text:
             return secrets.blank_out(text)
-        if file.size > _LARGEST_SEARCHED_BYTES or file.path.endswith(".gz"):
+        if file.size > _MAX_SEARCHED_BYTES or file.path.endswith(".gz"):
             return secrets.mask_known(text)
         learn_tokens(text, secrets)
         return secrets.mask(text)

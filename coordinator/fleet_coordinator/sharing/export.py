@@ -1,4 +1,4 @@
-"""Gathers a run, with all that `fleet show` and `fleet rerun` need of it."""
+"""`fleet export`: gathers all that `fleet show` and `fleet rerun` need of a run, masks it, and writes an archive."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.anonymous.aliases import Aliases
 from fleet_coordinator.sharing.archives import write_archive
-from fleet_coordinator.sharing.contents import masked_copy, masker_of_shipped, masker_of_written, withhold_credentials
+from fleet_coordinator.sharing.contents import mask_for_input, mask_for_output, masked_copy, withhold_credentials
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
@@ -25,12 +25,12 @@ from fleet_proto.schema.records_pb2 import StoredRun
 class Exported:
     runs: list[str]
     wheels: int = 0
-    # Each a sentence.
+    # Sentences that tell the user what was changed or left out.
     notes: list[str] = field(default_factory=list)
 
 
 def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool) -> Exported:
-    """A run takes along the run that it explains, or its latest explanation."""
+    """Exports a run, together with the run that it explains or else its own latest explanation."""
     related = store.record(run).explains or store.latest_explanation(run)
     names = [run, *filter(None, [related])]
     if running := next((name for name in names if name in store.running_runs()), None):
@@ -47,12 +47,12 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     shipped = [file for cell in cells for file in cell.recipe.files]
     written = [file for r in runs for e in r.events for file in returned_files(e.event)]
     own = [*written, *shipped]
-    whole = [file for swap in swaps for file in (swap.library, *swap.companions)]
-    whole += [package.wheel for package in packages if with_wheels]
-    paths = {file.sha256: store.home.files / file.sha256 for file in (*own, *whole)}
+    binaries = [file for swap in swaps for file in (swap.library, *swap.companions)]
+    binaries += [package.wheel for package in packages if with_wheels]
+    paths = {file.sha256: store.home.files / file.sha256 for file in (*own, *binaries)}
     paths = {sha256: path for sha256, path in paths.items() if path.exists()}
-    if lost := sorted({file.path for file in (*own, *whole) if file.sha256 not in paths}):
-        exported.notes.append(f"the store no longer has {', '.join(lost[:5])}{' and more' * bool(lost[5:])}")
+    if lost := sorted({file.path for file in (*own, *binaries) if file.sha256 not in paths}):
+        exported.notes.append(f"the store no longer has {listed(lost, 5)}")
     exported.wheels = len({package.wheel.sha256 for package in packages} & paths.keys())
     if not with_wheels and (kept := sorted({package.wheel.path for package in packages if package.kept})):
         exported.notes.append(
@@ -64,25 +64,25 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
         aliases = Aliases(runs, store.saved_hosts(), store.home.files)
         exported.notes += [
             f"`{name}` is a word of the code or its packages too, so it stays in files, paths and messages"
-            for name in aliases.also_words
+            for name in aliases.ambiguous_names
         ]
-    if aliases and whole:
+    if aliases and binaries:
         exported.notes.append("wheels and libraries are as they were built, and may hold names and paths")
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
-        maskers = {file.sha256: (file.path, masker_of_written(file, secrets)) for file in written}
-        maskers |= {file.sha256: (file.path, masker_of_shipped(file, secrets)) for file in shipped}
+        maskers = {file.sha256: (file.path, mask_for_output(file, secrets)) for file in written}
+        maskers |= {file.sha256: (file.path, mask_for_input(file, secrets)) for file in shipped}
         for sha256, (name, mask) in maskers.items():
             if sha256 not in paths:
                 continue
             clean = masked_copy(paths[sha256], Path(folder), [mask, aliases.in_file] if aliases else [mask])
             if clean is None:
-                exported.notes.append(f"{name} holds a secret or a name, and is no text, so it was left out")
+                exported.notes.append(f"{name} holds a secret or a name, and is binary, so it was left out")
                 del paths[sha256]
             elif clean != paths[sha256]:
                 exported.notes.append(f"secrets or names were replaced in {name}")
                 del paths[sha256]
                 paths[_refer_to(runs, sha256, clean)] = clean
-        # With the salt, a placeholder would confirm a guess at its secret.
+        # Replace the salt, with which a reader could check guesses against the placeholders.
         salt = os.urandom(16).hex()
         for stored in runs:
             stored.run.salt = salt
@@ -94,6 +94,7 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
 
 
 def _refer_to(runs: list[StoredRun], old: str, path: Path) -> str:
+    """Makes the records that name the hash `old` refer to the file at `path`, and returns that file's hash."""
     sha256 = sha256_of(path)
     for stored in runs:
         for file in (each for each in messages_in(stored) if isinstance(each, File) and each.sha256 == old):

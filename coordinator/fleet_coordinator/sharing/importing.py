@@ -1,4 +1,4 @@
-"""Takes an archive into the store: all of it or nothing, and without running any of it."""
+"""`fleet import`: adds an archive's runs and files to the store, atomically, and executes nothing from it."""
 
 import contextlib
 import math
@@ -17,17 +17,17 @@ from fleet_coordinator.store.store import Store
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
 
-# In the year 5138.
+# The latest plausible Unix time, in the year 5138.
 _LATEST_SECONDS = 1e11
 
 
 @dataclass(frozen=True)
 class Imported:
-    # The first is the one that was exported.
+    # The first is the run that the user exported.
     runs: list[str]
     new_runs: list[str]
     new_files: int
-    # Those that are here already with fewer trials, as before they were resumed.
+    # Runs that the store already has in an earlier state, such as before they were resumed.
     outdated_runs: list[str]
 
 
@@ -35,28 +35,28 @@ def import_archive(store: Store, path: Path) -> Imported:
     with open_archive(path) as archive:
         for stored in archive.runs:
             stored.run.is_imported = True
-        _try_out(store, archive, path)
+        _check_readable(store, archive, path)
         new = [stored for stored in archive.runs if _is_new(store, stored)]
-        # A run that is here already, perhaps under its real names, wants only its own files.
+        # For a run that the store already has, take only the files that the stored copy names, not anonymised ones.
         known = [store.whole_run(stored.run.id) for stored in archive.runs if stored not in new]
         wanted = {each.sha256 for stored in (*new, *known) for each in messages_in(stored) if isinstance(each, File)}
         files = [name for name in archive.files if name in wanted and not (store.home.files / name).exists()]
         if (size := sum(map(archive.size, files))) > shutil.disk_usage(store.home.folder).free:
             hint = "free some space, or set FLEET_HOME to another folder"
             raise InputError(
-                f"{path} is too large: it unpacks to {size >> 20:,} MiB, which {store.home.folder} has not free", hint
+                f"{path} is too large: it unpacks to {size >> 20:,} MiB, more than is free in {store.home.folder}", hint
             )
         if new or files:
-            _take(store, archive, new, files)
+            _add_to_store(store, archive, new, files)
     events = {stored.run.id: len(stored.events) for stored in archive.runs}
     outdated = [stored.run.id for stored in known if len(stored.events) < events[stored.run.id]]
     return Imported(list(events), [stored.run.id for stored in new], len(files), outdated)
 
 
-def _take(store: Store, archive: Archive, runs: list[StoredRun], files: list[str]) -> None:
+def _add_to_store(store: Store, archive: Archive, runs: list[StoredRun], files: list[str]) -> None:
     with tempfile.TemporaryDirectory(dir=store.home.folder, prefix="partial-") as folder:
         unpacked = {name: archive.unpack(name, Path(folder)) for name in files}
-        # Until the run is there, `fleet gc` would take its files for nobody's.
+        # Keep `fleet gc` out, which would remove the files as unused until their run is stored.
         with store.blocking_new_runs():
             store.home.files.mkdir(exist_ok=True)
             for name, file in unpacked.items():
@@ -73,22 +73,22 @@ def _is_new(store: Store, stored: StoredRun) -> bool:
     return started is None
 
 
-def _try_out(store: Store, archive: Archive, path: Path) -> None:
-    """Anybody can seal an archive, and a run that cannot be read would break every listing."""
+def _check_readable(store: Store, archive: Archive, path: Path) -> None:
+    """Reads the runs in a scratch store first. Anyone can seal an archive, and one bad run would break listings."""
     try:
         ids = {stored.run.id for stored in archive.runs}
         for stored in archive.runs:
-            _check(stored, ids)
-        with contextlib.closing(Store(store.home, in_memory=True)) as trial:
-            trial.add_runs(archive.runs)
+            _check_values(stored, ids)
+        with contextlib.closing(Store(store.home, in_memory=True)) as scratch:
+            scratch.add_runs(archive.runs)
             for run in ids:
-                analysed = load_analysed(trial, run)
-                _ = analysed.result.warnings, analysed.explanation and analysed.explanation.answers, trial.logs(run)
+                analysed = load_analysed(scratch, run)
+                _ = analysed.result.warnings, analysed.explanation and analysed.explanation.answers, scratch.logs(run)
     except Exception:
         raise InputError(f"{path} holds a run that fleet cannot have written", "do not trust it") from None
 
 
-def _check(stored: StoredRun, ids: set[str]) -> None:
+def _check_values(stored: StoredRun, ids: set[str]) -> None:
     times = [
         stored.started,
         stored.ended,

@@ -20,13 +20,13 @@ class Sample(TypedDict):
     round: int
     # "time", "phase:NAME", "metric:NAME", "setup", "first_call", "peak_rss" or "peak_gpu_memory".
     metric: str
-    # Its place in its trial, from 1.
+    # The sample's position within its trial, counted from 1.
     sample: int
     value: float
     unit: str
 
 
-def unit_of(series: Series) -> str:
+def _unit_of(series: Series) -> str:
     name = SeriesName.parse(series.name)
     return series.unit if name.is_metric else "B" if name.is_memory else "s"
 
@@ -36,7 +36,7 @@ def samples_of(result: Result) -> Iterator[Sample]:
     for known in result.cells:
         cell, point = known.cell, point_name(known.cell)
         for number, series in ((number, series) for number, trial in known.trials.items() for series in trial.series):
-            for place, value in enumerate(series.samples, 1):
+            for position, value in enumerate(series.samples, 1):
                 yield Sample(
                     run=run.id,
                     name=run.name,
@@ -46,7 +46,7 @@ def samples_of(result: Result) -> Iterator[Sample]:
                     matrix=point,
                     round=number,
                     metric=series.name,
-                    sample=place,
+                    sample=position,
                     value=value,
-                    unit=unit_of(series),
+                    unit=_unit_of(series),
                 )

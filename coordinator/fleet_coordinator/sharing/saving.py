@@ -1,4 +1,4 @@
-"""Writes out the files that a run's trials brought back."""
+"""`fleet show --save`: writes the files that a run's trials returned into a folder."""
 
 import gzip
 import re
@@ -12,13 +12,13 @@ from fleet_coordinator.traces.files import read_recording
 from fleet_coordinator.wording.names import contrasted
 
 
-def _plain(name: str) -> str:
+def _safe_name(name: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", name).strip(".")[:100] or "_"
 
 
 def save_files(cells: list[CellEvidence], files: Path, folder: Path) -> list[Path]:
-    """A folder for each cell has its kernel traces, which `fleet diff` takes as they are, and `collected/`."""
-    names = [_plain(name) for name in contrasted(cell.cell for cell in cells)]
+    """Writes a folder for each cell, with its kernel traces (ready for `fleet diff`) and its `collected/` files."""
+    names = [_safe_name(name) for name in contrasted(cell.cell for cell in cells)]
     names = [
         name if names.count(name) == 1 else f"{name}-{cell.cell.id[:8]}"
         for name, cell in zip(names, cells, strict=True)

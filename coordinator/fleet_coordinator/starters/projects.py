@@ -1,4 +1,4 @@
-"""Which modules a project provides, as far as can be told without asking an index."""
+"""Guesses which modules a project provides, without asking a package index."""
 
 import ast
 import configparser
@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.starters.scripts import parse
 
-# Modules whose project has another name.
+# The PyPI names of common modules whose project is named differently.
 _PROJECTS = {
     "PIL": "pillow",
     "absl": "absl-py",
@@ -28,9 +28,9 @@ _PROJECTS = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-_MARKS = ("pyproject.toml", "setup.cfg", "setup.py")
+_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 _NOT_INSTALLED = re.compile(r"(tests?|testing|bench\w*|asv_bench|docs?|examples?|scripts|tools|setup|conftest|noxfile)")
-# What a project's name often has around its module's.
+# Prefixes and suffixes that a project's name often adds to its module's name, as in python-dateutil.
 _AFFIXES = re.compile(r"^(python-?|py-?)|-?(python|py)$|(-(python|binary|headless|cpu|gpu|nightly|cu(da)?\d+x?))+$")
 
 
@@ -53,7 +53,7 @@ def wheel_modules(path: Path) -> set[str]:
 
 
 def module_in(folder: Path, module: str) -> Path | None:
-    """A folder without Python files is data, whatever its name."""
+    """Returns the module's file or package in `folder`, or None. A folder with no Python files does not count."""
     package, file = folder / module, folder / f"{module}.py"
     if (package / "__init__.py").is_file():
         return package
@@ -64,12 +64,12 @@ def module_in(folder: Path, module: str) -> Path | None:
 
 @dataclass(frozen=True)
 class Checkout:
-    """The source tree that a script lies in."""
+    """The source tree that contains a script."""
 
     name: str
-    # Where its modules may lie.
+    # The folders that may hold the project's modules, starting with its root.
     folders: list[Path]
-    # The modules that its build's settings list; empty where the build finds them by itself.
+    # The modules that the build configuration lists. Empty if the build discovers them itself.
     listed: set[str]
 
     def provides(self, module: str) -> bool:
@@ -78,16 +78,18 @@ class Checkout:
         found = (path for folder in self.folders if (path := module_in(folder, module)))
         if (path := next(found, None)) is None or _NOT_INSTALLED.fullmatch(module):
             return False
-        # Beside a package, a loose file at the top is a helper that no build installs.
+        # If the project has a package, a single file in its root is a helper script that is not installed.
         packages = (each.parent.name for folder in self.folders for each in folder.glob("*/__init__.py"))
         return path.is_dir() or path.parent != self.folders[0] or all(map(_NOT_INSTALLED.fullmatch, packages))
 
 
 def checkout_around(script: Path) -> Checkout:
-    """Without a build's settings above the script, it is the script's own folder, and has no name."""
+    """Returns the nearest project that contains the script, or else the script's folder as a nameless checkout."""
     own = script.resolve().parent
-    root = next((folder for folder in (own, *own.parents) if any((folder / mark).is_file() for mark in _MARKS)), own)
-    described = [_from_pyproject(root / _MARKS[0]), _from_setup_cfg(root / _MARKS[1]), _from_setup_py(root / _MARKS[2])]
+    root = next(
+        (folder for folder in (own, *own.parents) if any((folder / name).is_file() for name in _BUILD_FILES)), own
+    )
+    described = [_from_pyproject(root), _from_setup_cfg(root), _from_setup_py(root)]
     name = next((name for name, _ in described if name), "")
     listed = {re.split(r"[.*]", word.rstrip("/").rpartition("/")[2])[0] for _, words in described for word in words}
     listed -= {"", "find:", "find_namespace:"}
@@ -100,12 +102,12 @@ def _at(table: Any, path: str) -> Any:
     return table
 
 
-def _from_pyproject(path: Path) -> tuple[str, list[str]]:
+def _from_pyproject(root: Path) -> tuple[str, list[str]]:
     try:
-        table = tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8")[0])
+        table = tomllib.loads(webencodings.decode((root / "pyproject.toml").read_bytes(), "utf-8")[0])
     except (OSError, ValueError):
         return "", []
-    places = (
+    keys = (
         "setuptools.py-modules",
         "setuptools.packages",
         "setuptools.packages.find.include",
@@ -114,27 +116,27 @@ def _from_pyproject(path: Path) -> tuple[str, list[str]]:
         "flit.module.name",
         "maturin.module-name",
     )
-    found = (_at(table, f"tool.{place}") for place in places)
+    found = (_at(table, f"tool.{key}") for key in keys)
     items = (item for value in found for item in (value if isinstance(value, list) else [value]))
     words = (_at(item, "include") or item for item in items)
     name = _at(table, "project.name") or _at(table, "tool.poetry.name")
     return name if isinstance(name, str) else "", [word for word in words if isinstance(word, str)]
 
 
-def _from_setup_cfg(path: Path) -> tuple[str, list[str]]:
+def _from_setup_cfg(root: Path) -> tuple[str, list[str]]:
     settings = configparser.ConfigParser(interpolation=None)
     try:
-        settings.read_string(webencodings.decode(path.read_bytes(), "utf-8")[0])
+        settings.read_string(webencodings.decode((root / "setup.cfg").read_bytes(), "utf-8")[0])
     except (OSError, configparser.Error):
         return "", []
     lists = " ".join(settings.get("options", key, fallback="") for key in ("py_modules", "packages"))
     return settings.get("metadata", "name", fallback=""), lists.replace(",", " ").split()
 
 
-def _from_setup_py(path: Path) -> tuple[str, list[str]]:
-    """Only what it passes to setup() as literals."""
+def _from_setup_py(root: Path) -> tuple[str, list[str]]:
+    """Returns the project's name and modules, as far as setup.py passes them to setup() as literals."""
     try:
-        tree = parse(path)
+        tree = parse(root / "setup.py")
     except InputError:
         return "", []
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup"))

@@ -1,4 +1,4 @@
-"""What a Python file would do if it were run, as far as its source tells."""
+"""Tells from a Python file's source whether it is a workload, a script that does work, or a test suite."""
 
 import ast
 import re
@@ -21,13 +21,13 @@ _FRAMEWORKS = {
 _ASV_NAME = re.compile(r"(time|timeraw|mem|peakmem|track)_")
 _TEST_NAME = re.compile(r"test(_|[A-Z0-9]|$)")
 _TEST_FILE = re.compile(r"test_.*|.*_test|tests?")
-# Calls that a module makes to get ready, and that are no work to be measured.
+# Calls that only set things up, and so do not count as work to measure.
 _PREPARATION = re.compile(
     r"(sys\.path|os\.environ|warnings|logging|logger|log|faulthandler|gc|pytest)\..*|print|os\.(chdir|makedirs)"
     r"|(.*\.)?(\w*seed\w*|set_?(num_|default|print|err|recursion|option|grad|float32|start)\w*|use|register\w*"
     r"|add_argument|load_dotenv|config\.update)"
 )
-_WORKLOAD = "def build(): return lambda: work()"
+_EXAMPLE_BUILD = "def build(): return lambda: work()"
 
 
 def parse(path: Path) -> ast.Module:
@@ -35,13 +35,13 @@ def parse(path: Path) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(path.read_bytes())
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is not Python: {error}", 'any other program is a spec\'s command = "…"') from None
+        raise InputError(f"{path} is not Python: {error}", 'run other programs with command = "…"') from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "check its permissions") from None
 
 
 def imports(node: ast.AST) -> Iterator[str]:
-    """The top-level modules, without those in a `try`, which the code can do without."""
+    """Yields the top-level names of imported modules. Imports inside try/except are optional, and are skipped."""
     if isinstance(node, ast.Import):
         yield from (alias.name.partition(".")[0] for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -52,7 +52,7 @@ def imports(node: ast.AST) -> Iterator[str]:
 
 
 def _flattened(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
-    """With the branches of each `if` and `try` in its place."""
+    """Yields the statements, with each `if` and `try` replaced by the statements of its branches."""
     for node in body:
         if isinstance(node, ast.If):
             yield from _flattened([*node.body, *node.orelse])
@@ -92,14 +92,14 @@ class Source:
         self._reached = self._reached_from(self._statements)
 
     def _reached_from(self, statements: Iterable[ast.stmt]) -> set[str]:
-        """The definitions that these statements use, and those that the definitions use in turn."""
+        """Returns the names of the functions and classes that the statements use, directly or indirectly."""
         reached = list(_names(statements) & self._definitions.keys())
         for name in reached:
             reached += _names([self._definitions[name]]) & self._definitions.keys() - set(reached)
         return set(reached)
 
     def _is_work(self, node: ast.stmt) -> bool:
-        """Whether a statement runs something for its own sake, and not to prepare the definitions."""
+        """Returns whether a top-level statement does work worth timing, and is not just set-up for the definitions."""
         is_preparation = all(_PREPARATION.fullmatch(call) for call in _calls(node))
         if isinstance(node, ast.For | ast.While):
             return True
@@ -110,7 +110,7 @@ class Source:
         unused = [definition for name, definition in self._definitions.items() if name not in self._reached]
         if not unused or node in self._main:
             return not is_preparation
-        # `DATA = make_data()` only feeds a function that nothing calls.
+        # An assignment such as `DATA = make_data()` is not work if it only feeds a function that nothing calls.
         others = [other for other in self._statements if other is not node and _is_assignment(other)]
         is_input = not _names([node], ast.Store).isdisjoint(_names([*unused, *others]))
         return not (is_input or is_preparation)
@@ -121,30 +121,30 @@ class Source:
 
     @property
     def is_workload(self) -> bool:
-        """It defines `build`, and does not set its own functions to work by itself."""
+        """Whether the file defines `build`, and calls none of its own functions to do work when it is run."""
         build = self._definitions.get("build")
         is_function = isinstance(build, ast.FunctionDef | ast.AsyncFunctionDef)
         return is_function and "build" not in self._reached and not self._reached_from(self._work)
 
-    def _functions(self) -> Iterator[tuple[ast.FunctionDef | ast.AsyncFunctionDef, bool]]:
-        """Those that only a runner would call, each with whether it is a method."""
+    def _uncalled_functions(self) -> Iterator[tuple[ast.FunctionDef | ast.AsyncFunctionDef, bool]]:
+        """Yields each function that only a test runner would call, and whether it is a method."""
         for name, definition in self._definitions.items():
             members = definition.body if isinstance(definition, ast.ClassDef) else [definition]
             for member in members if name not in self._reached else ():
                 if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
                     yield member, member is not definition
 
-    def _suite(self) -> str:
-        """The runner that the file is written for, or empty if it needs none."""
+    def _required_runner(self) -> str:
+        """Returns the name of the test runner that the file needs, or an empty string if it runs by itself."""
         if self.path.name == "conftest.py":
             return "pytest"
         if self.is_workload and _returns_function(self._definitions["build"]):
             return ""
         imported = set(imports(self.tree))
         framework = next((name for module, name in _FRAMEWORKS.items() if module in imported), "")
-        tests = [function for function, _ in self._functions() if _TEST_NAME.match(function.name)]
+        tests = [function for function, _ in self._uncalled_functions() if _TEST_NAME.match(function.name)]
         arguments = {argument.arg for function in tests for argument in function.args.args}
-        # Even under its own pytest.main(), the plug-in repeats each benchmark for a set time, which hides any gap.
+        # Even under the file's own pytest.main(), the plug-in repeats a benchmark for a fixed time, hiding any gap.
         if not arguments.isdisjoint(("benchmark", "codspeed_benchmark")):
             return framework if framework.startswith("pytest-") else "pytest-benchmark"
         starts_runner = any(
@@ -154,31 +154,31 @@ class Source:
             return ""
         if tests and (framework or _TEST_FILE.fullmatch(self.path.stem) or not (self._work or self.is_workload)):
             return framework or "pytest"
-        timed = [is_method for function, is_method in self._functions() if _ASV_NAME.match(function.name)]
+        timed = [is_method for function, is_method in self._uncalled_functions() if _ASV_NAME.match(function.name)]
         if timed and not self.is_workload and not self._reached_from(self._work) and (any(timed) or not self._work):
             return "asv"
         return ""
 
     def check_runs(self) -> None:
-        """A spec that times only imports and definitions would find no gap, whatever the sides."""
-        if suite := self._suite():
+        """Raises InputError if running the file would do no work, since timing it could never show a gap."""
+        if suite := self._required_runner():
             raise InputError(
                 f"{self.path} is written for {suite}, and fleet cannot run such a suite yet",
-                f"put one benchmark into a file of its own, as `{_WORKLOAD}`, and give that file to `fleet init`",
+                f"put one benchmark into a file of its own, as `{_EXAMPLE_BUILD}`, and give that file to `fleet init`",
             )
-        # A file of imports alone measures those imports.
+        # A file with nothing but imports is accepted: it measures the time to import.
         if self.is_workload or self._work or (not self._definitions and any(imports(self.tree))):
             return
         public = [name for name in self._definitions if not name.startswith("_")] or list(self._definitions)
         defines = f"only defines {listed(public, 3)}" if public else "has no code"
         raise InputError(
             f"{self.path} {defines}, so running it would measure nothing",
-            f"call the code to be timed at its end, or add `{_WORKLOAD}`",
+            f"call the code to be timed at its end, or add `{_EXAMPLE_BUILD}`",
         )
 
     def check_builds(self, function: str) -> None:
-        """Of a function that was named as FILE:FUNCTION."""
-        if (_TEST_NAME.match(function) or _ASV_NAME.match(function)) and self._suite():
+        """Raises InputError if the function named as FILE:FUNCTION is a suite's test, which returns nothing to time."""
+        if (_TEST_NAME.match(function) or _ASV_NAME.match(function)) and self._required_runner():
             definition = self._definitions.get(function)
             returns = (node for node in ast.walk(definition or self.tree) if isinstance(node, ast.Return))
             if definition is None or not any(node.value for node in returns):

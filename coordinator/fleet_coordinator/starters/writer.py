@@ -1,4 +1,4 @@
-"""Writes the spec, and a workload if there is none."""
+"""Writes the starter spec, and an example workload if the user gave nothing to run."""
 
 import os
 import re
@@ -18,13 +18,13 @@ from fleet_coordinator.starters.scripts import Source
 from fleet_proto.errors import as_text
 
 _WORKLOAD = '''def build(size=100_000):
-    """Sets up, and returns the callable to time. Put the code that you want to compare in its place."""
+    """Sets up, and returns the callable to time. Put the code that you want to compare in its index."""
     numbers = [number * 7919 % size for number in range(size)]
     return lambda: sorted(numbers)[size // 2]
 '''
 
 
-def _from(folder: Path, text: str) -> str:
+def _relative_path(folder: Path, text: str) -> str:
     if as_text(text) != text:
         raise InputError(f"the name {as_text(text)} is not UTF-8", "rename it")
     if not Path(text).is_file():
@@ -32,7 +32,7 @@ def _from(folder: Path, text: str) -> str:
     return os.path.relpath(text, folder)
 
 
-def _side(word: str, folder: Path) -> Side | None:
+def _parse_side(word: str, folder: Path) -> Side | None:
     name = unquote(re.split("[?#]", word)[0]).rpartition("/")[2]
     if name.endswith(".whl"):
         try:
@@ -41,7 +41,7 @@ def _side(word: str, folder: Path) -> Side | None:
             raise InputError(f"{name} is not a wheel's name", "keep the name that its build gave it") from None
         if re.match(r"https?://|host:", word):
             return Side(project, str(version), {"wheel": word})
-        return Side(project, str(version), {"wheel": _from(folder, word)}, wheel_modules(Path(word)))
+        return Side(project, str(version), {"wheel": _relative_path(folder, word)}, wheel_modules(Path(word)))
     try:
         requirement = Requirement(word)
     except InvalidRequirement:
@@ -50,7 +50,7 @@ def _side(word: str, folder: Path) -> Side | None:
     return Side(canonicalize_name(requirement.name), pinned, {"requirements": [word]}) if pinned else None
 
 
-def _what_runs(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
+def _program_lines(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
     if what in models.CATALOGUE or re.fullmatch(f"{models.HUB_PREFIX}.+", what):
         yield str(Remedy({"model": what}))
         yield '# params = { mode = "train", dtype = "bfloat16" }   # `fleet models` lists them'
@@ -62,11 +62,11 @@ def _what_runs(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
         file += ".py"
     if not file.endswith(".py") and not Path(file).is_file():
         hint = suggest(what, models.CATALOGUE, "models")
-        raise InputError(f"`{as_text(what)}` is no file, model, wheel or NAME==VERSION", hint)
-    place = _from(folder, file)
+        raise InputError(f"`{as_text(what)}` is not a file, model, wheel or NAME==VERSION", hint)
+    path = _relative_path(folder, file)
     if not file.endswith(".py") and b"python" not in Path(file).read_bytes().partition(b"\n")[0]:
         runner = [] if os.access(file, os.X_OK) else ["sh"]
-        yield str(Remedy({"command": [*runner, os.path.join(".", place)], "files": [place]}))
+        yield str(Remedy({"command": [*runner, os.path.join(".", path)], "files": [path]}))
         return
     source = Source(Path(file))
     if function:
@@ -74,17 +74,17 @@ def _what_runs(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
     else:
         source.check_runs()
     if function or source.is_workload:
-        yield str(Remedy({"workload": f"{place}:{function or 'build'}"}))
+        yield str(Remedy({"workload": f"{path}:{function or 'build'}"}))
     else:
-        yield str(Remedy({"script": place}))
+        yield str(Remedy({"script": path}))
         yield '# args = ["--steps", "100"]'
         yield "# To judge it by a figure that it prints, and to end a long job after its steady part:"
         yield '# metrics.speed = { pattern = \'([0-9.]+) samples/s\', unit = "samples/s", better = "higher" }'
         yield "# window = { skip = 5, count = 20 }"
-    yield from _needed(needs_of(Path(file), sides), folder)
+    yield from _dependency_lines(needs_of(Path(file), sides), folder)
 
 
-def _needed(needs: Needs, folder: Path) -> Iterator[str]:
+def _dependency_lines(needs: Needs, folder: Path) -> Iterator[str]:
     if needs.files:
         yield str(Remedy({"files": [os.path.relpath(path, folder) for path in needs.files]}))
     for path in needs.left_out:
@@ -93,7 +93,7 @@ def _needed(needs: Needs, folder: Path) -> Iterator[str]:
         yield f"{Remedy({'requirements': sorted(needs.projects)})}   # guessed from its imports: check the names"
 
 
-def _variants(sides: Sequence[Side]) -> Iterator[str]:
+def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
     if len(sides) < 2:
         yield from (str(Remedy(side.settings)) for side in sides)
         yield from ("", "# To compare, name variants. The first is the baseline.")
@@ -102,25 +102,27 @@ def _variants(sides: Sequence[Side]) -> Iterator[str]:
         return
     yield from ("", "# The first variant is the baseline.")
     names = [side.version if len({each.project for each in sides}) == 1 else side.project for side in sides]
-    for place, (name, side) in enumerate(zip(names, sides, strict=True)):
-        label = name if len(set(names)) == len(names) else f"{name}-{place + 1}"
-        if place:
+    for index, (name, side) in enumerate(zip(names, sides, strict=True)):
+        label = name if len(set(names)) == len(names) else f"{name}-{index + 1}"
+        if index:
             yield ""
         yield from (f'[variants."{label}"]', str(Remedy(side.settings)))
 
 
 def write_starter(words: Sequence[str], output: Path) -> list[Path]:
-    """The files that it wrote."""
+    """Writes a spec for the arguments of `fleet init`, and returns the paths of the files that it wrote."""
     folder = output.parent
-    sides = {word: side for word in words if (side := _side(word, folder))}
-    whats = [word for word in words if word not in sides]
-    if whats[1:]:
+    sides = {word: side for word in words if (side := _parse_side(word, folder))}
+    programs = [word for word in words if word not in sides]
+    if programs[1:]:
         hint = "give one script or model, and each version to compare as NAME==VERSION"
-        raise InputError(f"`{as_text(whats[0])}` and `{as_text(whats[1])}` would both be what to run", hint)
-    files = {} if whats else {folder / "bench.py": _WORKLOAD}
-    lines = [*_what_runs(whats[0], folder, list(sides.values()))] if whats else ['workload = "bench.py:build"']
+        raise InputError(f"`{as_text(programs[0])}` and `{as_text(programs[1])}` would both be what to run", hint)
+    files = {} if programs else {folder / "bench.py": _WORKLOAD}
+    lines = (
+        [*_program_lines(programs[0], folder, list(sides.values()))] if programs else ['workload = "bench.py:build"']
+    )
     lines += ['# hosts = ["local", "user@machine"]   # anything that ssh takes', "# threads = 1"]
-    files = {output: "\n".join([*lines, *_variants(list(sides.values()))]) + "\n"} | files
+    files = {output: "\n".join([*lines, *_variant_lines(list(sides.values()))]) + "\n"} | files
     for path in (path for path in files if os.path.lexists(path)):
         raise InputError(
             f"{path} exists already", "name another file with -o" if path == output else f"run `fleet init {path}`"

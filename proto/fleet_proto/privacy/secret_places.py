@@ -1,4 +1,4 @@
-"""Where secrets stand in URLs, in shell lines and in free text. A place is a start and an end."""
+"""Locates secrets in URLs, shell lines and free text. A span is a secret's start and end offset."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from fleet_proto.privacy.secret_names import (
     looks_random,
 )
 
-Place = Tuple[int, int]
+Span = Tuple[int, int]
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
 
-# A query may hold further addresses. The limits keep the search linear.
+# A URL's query may contain further URLs. The length limits keep the search's time linear.
 _UP_TO_SCHEME = r"(?:[^\s\"'`:]|:(?!//)){1,4000}"
 _AFTER_SCHEME = re.compile(rf"://(?=({_UP_TO_SCHEME}(?:://{_UP_TO_SCHEME}){{0,2}}))")
 _ONE_URL = re.compile(r"(?:[\w.-]+ ?@ ?)?[\w+.-]+://([^\s/:@]*:[^\n]*@[\w.-]+(?::\d+)?(?:/\S*)?)")
 _SERVER = r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:]+\]|[\w-]+(?=:\d))(?::\d+)?"
-# A server that cannot be the revision in `repository.git@v1.2`.
-_NO_REVISION = rf"(?:{_SERVER}:\d+|[\w-]+:\d+|(?:[\w-]+\.)+[a-z]{{2,}}|(?:\d+\.){{3}}\d+)"
+# Matches a server's name, but not the revision after the `@` in `repository.git@v1.2`.
+_SERVER_NOT_REVISION = rf"(?:{_SERVER}:\d+|[\w-]+:\d+|(?:[\w-]+\.)+[a-z]{{2,}}|(?:\d+\.){{3}}\d+)"
 _QUERY = re.compile(r"[^?#]*\?([^#<>\\]*[^#<>\\.,:;)\]}])")
 _HEX_FOLDER = re.compile(r"(?i)(?<=/)(?:[0-9a-f]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![^/])")
 _DIGEST_LENGTHS = (40, 64)
@@ -34,7 +34,7 @@ _DIGEST_LENGTHS = (40, 64)
 _WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\([^()]*\)|[^\s;&|()'"\\])+"""
 _ASSIGNMENT = re.compile(rf"(?<!\w)(\w[\w-]*)=(?=({_WORD}))")
 _OPTION = re.compile(rf"(?<![^\s'\"])(--?[A-Za-z][\w.-]*)[ \t]+(?=({_WORD}))")
-# Programs that take a password under a name that does not say so.
+# Commands that take a password in an option whose name does not say so, such as `mysql -p`.
 _SHORT_OPTION = re.compile(
     r"\b(?:sshpass +-p *|redis-cli\b[^\n;|&]* -a +|(?:mysql\w*|mariadb)\b[^\n;|&]* -p|login\b[^\n;|&]* -p +"
     rf"|(?:huggingface-cli|wandb) +login +(?!-))({_WORD})"
@@ -48,9 +48,10 @@ _AUTHORIZATION = re.compile(r"(?:Bearer|(?<=: )(?:Basic|[Tt]oken|bearer)) +([\w.
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)+([^\"']+?)(?:\s|\\n)*(?:-----END |\Z)"
 )
-# The form that most services now give their tokens: a short prefix, and then random letters of both cases.
+# The usual form of an API token: a short prefix, and then random letters of both cases.
 _PREFIXED_TOKEN = re.compile(r"(?<![\w+/-])(?:[a-z]{2,8}[_-](?:[a-z0-9]{2,8}[_-])?|AIza)[\w-]{28,}(?![\w+/=-])", re.A)
 
+# A secret-like name, then a separator (`=`, `:`, `=>`, or the comma of a call), then a quoted or a bare value.
 _NAMED = re.compile(
     rf"""(?i:{NAME_PARTS})[\w.-]{{0,60}}(?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:(?!:))|["'],
     (?:[^()\n]*?\bdefault=)?)[ \t]*(?:[bru]?(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){{1,4000}})(?P=quote)
@@ -63,13 +64,16 @@ _END_OF_ENTRY = re.compile(r"[ \t]*(?:$|[#;&\"'])|[ \t]+\w+=", re.MULTILINE)
 
 
 def login_length(address: str) -> int:
-    """Of `user:password` at the start of what follows `://`. People leave any character in a password unescaped."""
+    """Returns the length of the `user:password` at the start of the text after `://`, or 0 if there is none.
+
+    urllib cannot do this, because people leave characters such as `/`, `#` and `@` unescaped in passwords.
+    """
     authority = re.split(r"[/?#]", address, maxsplit=1)[0]
     if "@" not in address or re.fullmatch(_SERVER if "." in authority else r"(localhost|\[.*\])?(:\d+)?", authority):
         return 0
-    with_path = [found.start() for found in re.finditer(rf"(?<!/)@(?:{_SERVER}/|{_NO_REVISION}$)", address)]
+    with_path = [found.start() for found in re.finditer(rf"(?<!/)@(?:{_SERVER}/|{_SERVER_NOT_REVISION}$)", address)]
     if re.fullmatch(r"[\w+=-]*(:\d+)?", authority):
-        # That reads as a server too, so only a second server shows that it is the start of a login.
+        # This could be `host:port` as well as `user:password`. It is a login only if `@server` follows.
         return with_path[-1] if with_path and "://" not in address[: with_path[-1]] else 0
     if re.fullmatch(rf".*@{_SERVER}", authority):
         return authority.rindex("@")
@@ -80,19 +84,19 @@ def login_length(address: str) -> int:
 
 
 def escaped_login(login: str) -> str:
-    """What is escaped already stays as it is."""
+    """Percent-encodes `user:password`, and keeps the escapes that it already has."""
     return re.sub(r"%(?![0-9A-Fa-f]{2})|[^\w%:.~!$&'()*+,;=-]", lambda found: quote(found[0], safe=""), login)
 
 
 def with_escaped_login(url: str) -> str:
-    """Otherwise a `/` in a password ends the server's name, and part of the password is taken for that name."""
+    """Percent-encodes a URL's login. Otherwise a `/` in the password would make part of it pass for the host."""
     scheme, separator, address = url.partition("://")
     length = login_length(address)
     return f"{scheme}{separator}{escaped_login(address[:length])}{address[length:]}"
 
 
 def query_secrets(query: str, in_code: bool) -> list[str]:
-    """A setting's query is private unless its values are plain words and numbers. In code, the names decide."""
+    """Returns a URL query's secret values: those with a secret name and, outside code, all that are not plain."""
     found = []
     for name, _, value in (entry.partition("=") for entry in query.split("&")):
         text = unquote(value or name)
@@ -110,8 +114,8 @@ def _is_secret_login(login: str, in_code: bool) -> bool:
     return bool(password) or not (in_code and is_ordinary(user))
 
 
-def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
-    """Each "login", "query" and secret "folder" of a URL."""
+def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Span]]:
+    """Yields the kind ("login", "query" or "folder") and the span of each secret part of the URLs in the text."""
     whole = _ONE_URL.fullmatch(text) if len(text) < 1000 else None
     for found in [whole] if whole else _AFTER_SCHEME.finditer(text):
         start, address = found.start(1), found[1]
@@ -130,7 +134,7 @@ def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Place]]:
 
 
 def endpoint_tokens(text: str) -> Iterator[str]:
-    """Hexadecimal tokens and UUIDs in URLs' paths. Those on the way to a file, and commits' hashes, name a version."""
+    """Yields the hex tokens and UUIDs in URLs' paths, except commit hashes and those in the path of a file."""
     for address in _AFTER_SCHEME.findall(text):
         path = re.split(r"[?#]", address[login_length(address) :], maxsplit=1)[0]
         if not address.startswith("/") and not re.search(r"\.\w+$", path):
@@ -138,7 +142,7 @@ def endpoint_tokens(text: str) -> Iterator[str]:
 
 
 def is_mixed_and_random(word: str) -> bool:
-    """Digests, which are no secrets, have letters of one case."""
+    """Returns whether a word looks random and mixes both cases. Digests, which are not secret, have one case."""
     runs = re.findall(r"[A-Za-z0-9]+", word)
     return any(run not in (run.lower(), run.upper()) and looks_random(run) for run in runs)
 
@@ -148,7 +152,7 @@ def _unquoted(word: str) -> str:
 
 
 def is_option_with_secret(option: str, value: str) -> bool:
-    """For two neighbouring words of a command."""
+    """Returns whether two consecutive words of a command are an option and its secret value."""
     is_next_option = re.match(r"--?[a-z][a-z_-]*(=|$)", value)
     return bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", option)) and not is_next_option and is_secret(option, value)
 
@@ -157,8 +161,8 @@ def assigned_words(text: str) -> list[str]:
     return [word for _, word in _ASSIGNMENT.findall(text)]
 
 
-def in_shell(text: str) -> Iterator[Place]:
-    """Whole shell words, with their quotes."""
+def in_shell(text: str) -> Iterator[Span]:
+    """Yields the spans of the secrets in a shell line. Each covers a whole shell word, with its quotes."""
     for found in _ASSIGNMENT.finditer(text):
         if is_secret(found[1], _unquoted(found[2])):
             yield found.span(2)
@@ -168,18 +172,18 @@ def in_shell(text: str) -> Iterator[Place]:
     yield from _of_known_programs(text)
 
 
-def _of_known_programs(text: str) -> Iterator[Place]:
+def _of_known_programs(text: str) -> Iterator[Span]:
     for found in (*_SHORT_OPTION.finditer(text), *_USER_AND_PASSWORD.finditer(text)):
         if not (is_stand_in(_unquoted(found[1])) or is_number(found[1])):
             yield found.span(1)
 
 
-def private_keys(text: str) -> Iterator[Place]:
+def private_keys(text: str) -> Iterator[Span]:
     return (found.span(1) for found in _PRIVATE_KEY.finditer(text) if looks_random(found[1]))
 
 
-def by_form(text: str) -> Iterator[Place]:
-    """Secrets that need no name to give them away."""
+def by_form(text: str) -> Iterator[Span]:
+    """Yields the spans of secrets that their form alone gives away: private keys, tokens, headers and logins."""
     yield from private_keys(text)
     yield from (found.span(1) for found in _AUTHORIZATION.finditer(text) if not is_ordinary(found[1]))
     yield from (found.span() for found in _PREFIXED_TOKEN.finditer(text) if is_mixed_and_random(found[0]))
@@ -188,8 +192,8 @@ def by_form(text: str) -> Iterator[Place]:
             yield found.span(1)
 
 
-def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iterator[Place]:
-    """Values that are given to a secret's name, as programs, configuration files and logs write that."""
+def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iterator[Span]:
+    """Yields the spans of values that are assigned to a secret's name in code, configuration files or logs."""
     for found in _NAMED.finditer(text):
         before = text[max(0, found.start() - 80) : found.start()]
         if before.endswith("<") and PLACEHOLDER.match(text, found.start() - 1):
@@ -203,7 +207,7 @@ def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iter
                 continue
         if kind == "bare":
             if is_source or len(value) > 3999:
-                # In source code, a value without quotes is an expression, unless it lies within a string.
+                # In source code an unquoted value is usually an expression, but it may be inside a longer string.
                 is_value = looks_random(value) and not re.search(r"[(\[]|^[a-z_]+\.", value)
             elif is_ordinary(value):
                 is_value = "." not in value and value != name and bool(_END_OF_ENTRY.match(text, found.end(kind)))
@@ -215,7 +219,7 @@ def in_text(text: str, is_source: bool, is_known: Callable[[str], bool]) -> Iter
             yield found.span(kind)
     for found in _OPTION.finditer(text) if "--" in text else ():
         value = found[2].strip("'\"")
-        is_no_prose = is_known(value) or (re.fullmatch(r"[\w+/=-]+", value) and not is_words(value))
-        if is_no_prose and is_option_with_secret(found[1], value):
+        is_credential = is_known(value) or (re.fullmatch(r"[\w+/=-]+", value) and not is_words(value))
+        if is_credential and is_option_with_secret(found[1], value):
             start = text.index(value, found.start(2))
             yield start, start + len(value)

@@ -1,4 +1,4 @@
-"""Stand-ins for the host names, user names and home folders that a run knows of."""
+"""Replaces a run's host names, user names and home folders with neutral aliases."""
 
 import contextlib
 import getpass
@@ -24,19 +24,19 @@ from fleet_proto.schema.records_pb2 import SavedHost, StoredRun
 
 HOME, USER = "/home/user", "user"
 _USUAL_HOME = r"/(?:home\d*|Users)/[^/\s\"':;,()<>]+"
-# The names of things that only happen to be spelled like a host or a user, and on which rules or a rerun depend.
-_KEPT = re.compile(
+# Fields that are never changed: a host's name in them is a coincidence, and analysis or a rerun depends on them.
+_KEPT_FIELDS = re.compile(
     r"(Component|Op|Series|Metric|Window|Pair|Experiment|Binding|Gpu|ValueDigest|Remedy)\.(?!caller|provider|preview)\w+"
     r"|\w+\.(arch|abi|libc|system|cpuinfo|distribution|symbol|function|kind|package|version|series|status|level|key|threads)"
     r"|(Package|PythonFunction|InheritedPackage)\.name|\w+\.(sha256|id|cell|cells|job|trial)"
 )
 _HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name")
-# These are words of programs too, and say nothing of anybody.
+# Names so common that they identify nobody, and that programs also use as ordinary words.
 _COMMON = frozenset(
     {"root", "user", "admin", "test", "runner", "ubuntu", "host", "node", "python", "data", "build", "cpu", "gpu"}
     | {"cuda", "x86", "arm", "arm64", "amd64", "linux", "default", *ARCHITECTURES}
 )
-_LONGEST_SOURCE_BYTES = 1 << 20
+_MAX_SOURCE_BYTES = 1 << 20
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -48,7 +48,7 @@ def _as_word(names: Iterable[str]) -> str:
 
 
 def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
-    """A spec, or a layer of one, with another name wherever it names a host."""
+    """Returns a copy of a spec, or of one of its layers, with every host's name passed through `rename`."""
 
     def changed(key: str, value: Any) -> Any:
         if key in ("hosts", "only"):
@@ -62,14 +62,14 @@ def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str
 
 
 def _software_words(runs: Sequence[StoredRun], files: Path) -> Iterator[str]:
-    """What the packages, the libraries and the names in the shipped code are spelled with."""
+    """Yields the names of the runs' packages and libraries, and the identifiers in their shipped Python code."""
     cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
     for package in (package for cell in cells for package in cell.lock.packages):
         yield from (package.name, package.wheel.path)
     for library in (library for stored in runs for each in stored.events for library in each.event.process.libraries):
         yield library.path.rpartition("site-packages/" if "site-packages/" in library.path else "/")[2]
     sources = (file for cell in cells for file in cell.recipe.files if file.path.endswith(".py"))
-    for sha256 in {file.sha256 for file in sources if file.size < _LONGEST_SOURCE_BYTES}:
+    for sha256 in {file.sha256 for file in sources if file.size < _MAX_SOURCE_BYTES}:
         with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError):
             tokens = tokenize.tokenize(io.BytesIO((files / sha256).read_bytes()).readline)
             yield from (token.string for token in tokens if token.type == tokenize.NAME)
@@ -92,14 +92,14 @@ class Aliases:
         self._names |= {Path(home).name: USER for home in self._homes if re.fullmatch(_USUAL_HOME, home)}
         software = "\n".join(set(_software_words(runs, files)))
         words = {name for name in self._names if name in _COMMON or re.search(_as_word([name]), software)}
-        # They are replaced only where a host or a user is sure to be meant.
-        self.also_words = sorted(name for name in words - _COMMON if len(name) > 1)
+        # Names that the software uses too. These are replaced only in fields that certainly hold a host or a user.
+        self.ambiguous_names = sorted(name for name in words - _COMMON if len(name) > 1)
         self._everywhere = self._pattern(self._names)
         self._in_records = self._pattern(name for name in self._names.keys() - words if len(name) > 1)
         self._in_files = self._pattern(name for name in self._names.keys() - words if len(name) > 3)
 
     def _learn_hosts(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost]) -> None:
-        """Also those that only the spec names, as after --host."""
+        """Gives an alias to each host that ran, and to each that the spec names but that --host left out."""
         used, named = [name for stored in runs for name in stored.run.hosts], []
 
         def note(name: str) -> str:
@@ -113,7 +113,7 @@ class Aliases:
             self._hosts[name] = name if name == "local" else f"host-{len(self._hosts) + 1}"
             machines = (host.welcome.facts.hostname for stored in runs for host in stored.hosts if host.name == name)
             addresses = [name, saved[name].ssh if name in saved else "", *machines]
-            # A failed login is told in the words of the ssh configuration.
+            # The error of a failed login quotes the user, host and jump hosts from the ssh configuration.
             if name in used and name != "local" and not runs[0].run.is_imported:
                 with contextlib.suppress(FleetError):
                     ssh = ssh_settings(addresses[1] or name)
@@ -125,7 +125,7 @@ class Aliases:
         user, _, host = address.removeprefix("ssh://").rpartition("@")
         host = re.sub(r":\d+$", "", host)
         short = host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
-        # An agent's folder has the start of a long name.
+        # The agent's folder is named with the first 24 characters of the host's name.
         for name in (address, host, short, short[:24]):
             if name not in ("", "local", "localhost", "127.0.0.1", "none"):
                 self._names.setdefault(name, alias)
@@ -133,7 +133,7 @@ class Aliases:
 
     def _pattern(self, names: Iterable[str]) -> re.Pattern[str]:
         homes = f"(?:{_any_of(self._homes)})(?![\\w.-])|{_USUAL_HOME}"
-        # An agent's folder has its machine's name.
+        # In the name of an agent's folder, even a short or ambiguous name is certainly the machine's.
         folder = rf"(?:(?<=agent/)|(?<=\d/))(?:{_any_of(self._names)})(?=-[0-9a-f]{{8}}\b)"
         return re.compile(rf"(?P<home>{homes})|{folder}|{_as_word(names)}")
 
@@ -141,7 +141,7 @@ class Aliases:
         return pattern.sub(lambda found: HOME if found["home"] else self._names[found.group()], text)
 
     def in_file(self, text: str) -> str:
-        """Code must go on working, so only names that could be no word of it are replaced."""
+        """Returns a file's text with aliases. Short and ambiguous names stay, so that code still works."""
         return self._identifiers.replaced(self._replaced(self._in_files, text))
 
     def apply(self, stored: StoredRun) -> None:
@@ -152,7 +152,7 @@ class Aliases:
                 return self._replaced(self._everywhere, text)
             if field.partition(".")[0] in ("File", "Workload", "Program", "Recipe", "Setup", "Swap", "Value"):
                 return self._replaced(self._in_files, text)
-            return text if _KEPT.fullmatch(field) else self._replaced(self._in_records, text)
+            return text if _KEPT_FIELDS.fullmatch(field) else self._replaced(self._in_records, text)
 
         change_texts(stored, change)
         change_texts(stored, lambda text, _field: self._identifiers.replaced(text))
@@ -163,7 +163,7 @@ class Aliases:
             self._in_spec(stored)
 
     def _in_spec(self, stored: StoredRun) -> None:
-        """Only if a host is still named there, since writing it anew loses its comments."""
+        """Renames the hosts that the stored spec still names. Other specs are not rewritten, which keeps comments."""
         spec = stored_spec(stored.run)
         if (renamed := _with_hosts(spec, lambda name: self._hosts.get(name, name))) != spec:
             stored.run.spec_text = tomli_w.dumps(as_written(renamed))

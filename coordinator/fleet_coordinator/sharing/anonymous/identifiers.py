@@ -1,4 +1,4 @@
-"""Stand-ins for the ids by which a machine, or a store, could be recognised."""
+"""Replaces the ids that could identify a machine or a store, such as boot ids and GPUs' UUIDs, with random ones."""
 
 import contextlib
 import hashlib
@@ -11,12 +11,12 @@ from fleet_coordinator.privacy.message_fields import messages_in, texts_in
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 from fleet_proto.schema.records_pb2 import StoredRun
 
-# An agent's folder is named by its machine's name, and a digest of that and the machine id.
+# An agent's folder is named NAME-DIGEST, where the digest is of the machine's name and its machine id.
 _AGENTS_FOLDER = re.compile(r"(?:agent|fleet[\w-]*)/[\w-]+-([0-9a-f]{8})\b")
 _HEX_DIGITS = re.compile(r"[0-9a-fA-F]{8}(?:-?[0-9a-fA-F]{4,})*")
 
 
-def _places_of_ids(stored: StoredRun) -> Iterator[str]:
+def _texts_with_ids(stored: StoredRun) -> Iterator[str]:
     yield from (host.welcome.folder.rpartition("-")[2] for host in stored.hosts)
     yield from (each.log.fields.get("boot", "") for each in stored.logs)
     yield from _AGENTS_FOLDER.findall("\n".join(texts_in(stored)))
@@ -33,22 +33,22 @@ def _places_of_ids(stored: StoredRun) -> Iterator[str]:
 
 
 class Identifiers:
-    """A stand-in has its id's form, and equal ids get equal ones, since some warnings compare them."""
+    """Maps each id to a random one of the same form. Equal ids stay equal, since some warnings compare them."""
 
     def __init__(self, runs: Sequence[StoredRun]) -> None:
         self._salt = os.urandom(16).hex()
-        texts = [text for stored in runs for text in _places_of_ids(stored)]
+        texts = [text for stored in runs for text in _texts_with_ids(stored)]
         with contextlib.suppress(OSError):
             texts.append(Path("/etc/machine-id").read_text())
         ids = sorted({found for text in set(texts) for found in _HEX_DIGITS.findall(text)}, key=len, reverse=True)
-        # Two archives with the same placeholder would be known to come from one store.
+        # Replace secrets' placeholders too, since a shared one would show that two archives come from one store.
         in_placeholder = r"(?<=<secret:)[0-9a-f]{12}(?=>)"
         self._pattern = re.compile(rf"{in_placeholder}|(?<![0-9a-fA-F.])(?:{'|'.join(ids) or '(?!)'})(?![0-9a-fA-F])")
 
-    def _stand_in(self, found: re.Match[str]) -> str:
-        # CUDA takes the start of a UUID for the whole, so that part is replaced alike in both.
+    def _replacement(self, found: re.Match[str]) -> str:
+        # Replace each part separately: CUDA accepts a prefix of a UUID, which must still match the whole UUID.
         parts = found[0].split("-")
         return "-".join(hashlib.shake_128((self._salt + part).encode()).hexdigest(len(part))[::2] for part in parts)
 
     def replaced(self, text: str) -> str:
-        return self._pattern.sub(self._stand_in, text)
+        return self._pattern.sub(self._replacement, text)
