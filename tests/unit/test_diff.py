@@ -320,6 +320,7 @@ def test_a_bad_file_is_named_as_what_it_is(tmp_path, monkeypatch, name, content,
             "".join(f"> > {line}  \n" for line in text.splitlines()).replace(": ", ":\xa0").encode("utf-8-sig")
         ),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(": ", ":\xa0").encode("cp1252"),
     ],
 )
 def test_a_dump_is_read_as_people_paste_it(tmp_path, paste):

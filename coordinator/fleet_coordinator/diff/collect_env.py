@@ -141,7 +141,8 @@ def _topology(lines: list[str]) -> dict[FactKey, str]:
 
 def _undecorated(line: str) -> str:
     text = _DECORATION.sub("", line[:10_000]).replace("\\[", "[").replace("\\]", "]").replace("\\_", "_")
-    return " ".join(text.split()).strip("`")
+    # Dumps are almost all ASCII, so a byte that is not UTF-8 is most likely a Windows editor's no-break space.
+    return " ".join(text.replace("\N{REPLACEMENT CHARACTER}", " ").split()).strip("`")
 
 
 def _kind(key: str) -> DifferenceKind:
