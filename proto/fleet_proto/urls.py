@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from fleet_proto.privacy.secret_places import with_escaped_login
+from fleet_proto.privacy.secret_spans import with_escaped_login
 
 
 def as_url(location: str, folder: Path) -> str:

@@ -20,7 +20,7 @@ from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec
 from fleet_coordinator.spec.overrides import parse_override
 from fleet_proto.privacy.private_variables import learn_variables, mask_variables
-from fleet_proto.privacy.secret_places import PLACEHOLDER, is_option_with_secret, query_secrets, with_escaped_login
+from fleet_proto.privacy.secret_spans import PLACEHOLDER, is_option_with_secret, query_secrets, with_escaped_login
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import File, Recipe
 from fleet_proto.schema.evidence_pb2 import ProcessMap

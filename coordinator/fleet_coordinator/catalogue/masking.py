@@ -18,7 +18,7 @@ from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_coordinator.privacy.settings import masked
 from fleet_proto.privacy.private_variables import learn_variables, mask_variables
 from fleet_proto.privacy.secret_names import NAME_PARTS
-from fleet_proto.privacy.secret_places import is_mixed_and_random
+from fleet_proto.privacy.secret_spans import is_mixed_and_random
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Event, Recipe, Table
 from fleet_proto.schema.evidence_pb2 import ProcessMap, TrialResult

@@ -13,7 +13,7 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import lacking_secret
 from fleet_coordinator.spec.overrides import leaves, parse_override
-from fleet_proto.privacy.secret_places import PLACEHOLDER, assigned_words, in_urls
+from fleet_proto.privacy.secret_spans import PLACEHOLDER, assigned_words, in_urls
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Run
 from fleet_proto.values import from_table

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 
-from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import ProcessMap
 
 _UNKNOWN = "<secret:000000000000>"

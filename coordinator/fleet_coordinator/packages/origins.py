@@ -14,7 +14,7 @@ from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.progress import Done, Progress, Step, Working
 from fleet_deploy.indexes.configuration import configured_indexes, with_userinfo
 from fleet_proto.errors import FleetError
-from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
 

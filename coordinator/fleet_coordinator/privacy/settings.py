@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_proto.privacy.secret_names import is_credential_name, is_secret
-from fleet_proto.privacy.secret_places import endpoint_tokens, is_mixed_and_random
+from fleet_proto.privacy.secret_spans import endpoint_tokens, is_mixed_and_random
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.values import NumberText
 

@@ -17,7 +17,7 @@ from fleet_coordinator.progress import Failed, Step, Working
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.wording.names import full_name, listed
-from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 

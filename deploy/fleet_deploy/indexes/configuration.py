@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 import tomli
 
 from fleet_proto.errors import FleetError
-from fleet_proto.privacy.secret_places import with_escaped_login
+from fleet_proto.privacy.secret_spans import with_escaped_login
 from fleet_proto.urls import as_url, local_path
 
 _TRUE = ("1", "true", "yes", "on")

@@ -10,7 +10,7 @@ import re
 from typing import Mapping
 
 from fleet_proto.privacy.secret_names import is_ordinary, is_path, is_secret, looks_random
-from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.evidence_pb2 import ProcessMap

@@ -12,9 +12,9 @@ from typing import Callable, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote, unquote
 
 from fleet_proto.errors import FleetError
-from fleet_proto.privacy import secret_places
+from fleet_proto.privacy import secret_spans
 from fleet_proto.privacy.secret_names import is_number, is_ordinary, is_secret, is_words, looks_random
-from fleet_proto.privacy.secret_places import PLACEHOLDER, Span
+from fleet_proto.privacy.secret_spans import PLACEHOLDER, Span
 from fleet_proto.values import NumberText
 
 # Minimum lengths for masking a secret that looks like a word or a number. Shorter ones would match harmless text.
@@ -124,14 +124,14 @@ class Secrets:
 
     def _in_urls(self, text: str, in_code: bool) -> list[Span]:
         spans = []
-        for kind, (start, end) in secret_places.in_urls(text, in_code) if "://" in text else ():
+        for kind, (start, end) in secret_spans.in_urls(text, in_code) if "://" in text else ():
             part = text[start:end]
             spans.append((start, end))
             if kind == "login":
-                inner = [secret_places.escaped_login(part), part.partition(":")[2]]
-                inner += [secret_places.escaped_login(inner[1]), unquote(inner[1]), unquote(part)]
+                inner = [secret_spans.escaped_login(part), part.partition(":")[2]]
+                inner += [secret_spans.escaped_login(inner[1]), unquote(inner[1]), unquote(part)]
             else:
-                inner = secret_places.query_secrets(part, in_code) if kind == "query" else []
+                inner = secret_spans.query_secrets(part, in_code) if kind == "query" else []
                 inner += [unquote(value) for value in inner]
             for value in (part, *inner):
                 # Examples often say `user:pass@`, and the word `pass` must not be masked throughout a log.
@@ -151,14 +151,14 @@ class Secrets:
                 self.hide("".join(shlex.split(word)).replace("\\$", "$"))
             return self.hide(word)
 
-        urls = [(start, end) for _, (start, end) in secret_places.in_urls(text)]
-        words = (span for span in secret_places.in_shell(text) if not any(a <= span[0] < b for a, b in urls))
+        urls = [(start, end) for _, (start, end) in secret_spans.in_urls(text)]
+        words = (span for span in secret_spans.in_shell(text) if not any(a <= span[0] < b for a, b in urls))
         return self.mask_setting(_replaced(text, words, hide_word))
 
     def mask_words(self, words: Sequence[str]) -> list[str]:
         """Masks a command that is given as a list, where an option and its value are separate items."""
         line = " ".join(map(shlex.quote, words))
-        marked = {line[start:end] for start, end in secret_places.in_shell(line)}
+        marked = {line[start:end] for start, end in secret_spans.in_shell(line)}
         masked = []
         for previous, word in zip(["", *words], words):
             name, _, value = word.partition("=")
@@ -174,7 +174,7 @@ class Secrets:
 
     def _discovered(self, text: str, is_source: bool) -> list[Span]:
         """Returns the spans of secrets that their name or form gives away. All but plain words become search terms."""
-        spans = [*secret_places.by_form(text), *secret_places.in_text(text, is_source, self.knows)]
+        spans = [*secret_spans.by_form(text), *secret_spans.in_text(text, is_source, self.knows)]
         for value in (text[start:end] for start, end in spans):
             self._learn(value, search_for_it=not is_ordinary(value))
         return spans
@@ -222,7 +222,7 @@ class Secrets:
 
     def mask_data(self, text: str) -> str:
         """Masks known secrets and private keys in a shipped file that is binary, or too large to be code."""
-        spans = [*secret_places.private_keys(text), *self._known(text, _as_whole_value, in_own_file=True)]
+        spans = [*secret_spans.private_keys(text), *self._known(text, _as_whole_value, in_own_file=True)]
         return _replaced(text, spans, self._placeholder_of_found)
 
     def blank_out(self, text: str) -> str:

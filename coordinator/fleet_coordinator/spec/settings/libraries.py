@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.values import Field
-from fleet_proto.privacy.secret_places import PLACEHOLDER, with_escaped_login
+from fleet_proto.privacy.secret_spans import PLACEHOLDER, with_escaped_login
 from fleet_proto.privacy.secrets import Secrets
 
 _LIBRARY = '"conda:jemalloc#libjemalloc.so"'

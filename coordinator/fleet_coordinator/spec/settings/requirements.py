@@ -18,7 +18,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
 from fleet_coordinator.spec.values import Field
-from fleet_proto.privacy.secret_places import with_escaped_login
+from fleet_proto.privacy.secret_spans import with_escaped_login
 from fleet_proto.urls import as_url, local_path
 
 _EXAMPLE = '["numpy==1.26.4"]'

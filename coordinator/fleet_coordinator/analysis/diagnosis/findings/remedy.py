@@ -9,7 +9,7 @@ from typing import Any
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_proto.privacy.secret_places import PLACEHOLDER
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import Library
 
 # These tables are written as dotted keys, one entry on each line.
