@@ -91,7 +91,7 @@ class Masker:
 
     def run(self, run: Run) -> None:
         text = "\n".join([run.spec_text, *run.overrides])
-        if _MAY_HOLD_SECRET.search(text) or self.secrets.sought_in(text):
+        if _MAY_HOLD_SECRET.search(text) or self.secrets.terms_in(text):
             self._spec(run)
         for change in (change for inquiry in run.inquiries for change in inquiry.changes):
             self._change(change)

@@ -62,7 +62,7 @@ def recover_secrets(evidence: RunEvidence, sets: Sequence[str]) -> Secrets:
 
 def check_known(cell: Cell, secrets: Secrets, run: Run, command: str) -> None:
     for key, value in leaves(from_table(cell.settings)).items():
-        if key[0] in _GIVEN_TO_TRIALS and secrets.unknown_in(str(value)):
+        if key[0] in _GIVEN_TO_TRIALS and secrets.cannot_reveal(str(value)):
             raise lacking_secret(run, command, ".".join(key))
 
 

@@ -52,7 +52,7 @@ def load_spec(
 
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
     """Loads the copy of the spec that a run stored. Relative paths still start at the original file's folder."""
-    if any(map(secrets.unknown_in, (run.spec_text, *run.overrides))):
+    if any(map(secrets.cannot_reveal, (run.spec_text, *run.overrides))):
         raise lacking_secret(run, f"resume {run.id}")
     with _masking_errors(secrets):
         return _load(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)

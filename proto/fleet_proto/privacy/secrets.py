@@ -61,7 +61,7 @@ class Secrets:
 
     def search_terms_for(self, text: str) -> dict[str, str]:
         """Returns the search terms of only those secrets that occur in the text."""
-        placeholders = {self._terms[value] for value in self.sought_in(text)}
+        placeholders = {self._terms[value] for value in self.terms_in(text)}
         return {value: placeholder for value, placeholder in self._terms.items() if placeholder in placeholders}
 
     def adopt(self, search_terms: Mapping[str, str]) -> None:
@@ -115,7 +115,7 @@ class Secrets:
     def knows(self, value: str) -> bool:
         return value in self._terms
 
-    def sought_in(self, text: str) -> list[str]:
+    def terms_in(self, text: str) -> list[str]:
         """Returns the search terms that occur in the text."""
         return [value for value in self._terms if value in text]
 
@@ -184,7 +184,7 @@ class Secrets:
 
         Placeholders are matched too, so that a secret that is spelled like a part of one does not split it.
         """
-        present = sorted(self.sought_in(text), key=len, reverse=True)
+        present = sorted(self.terms_in(text), key=len, reverse=True)
         if in_own_file:
             present = [value for value in present if value not in self._private_only or looks_random(value)]
         patterns = [plain_pattern(value) if is_ordinary(value) else re.escape(value) for value in present]
@@ -234,13 +234,13 @@ class Secrets:
                 spans += [(each.start() + len(name) + 1, each.end()) for each in re.finditer(re.escape(entry), text)]
         return _replaced(text, spans, lambda value: "*" * len(value.encode(errors="surrogateescape")))
 
-    def are_in(self, text: str) -> bool:
+    def occur_in(self, text: str) -> bool:
         return bool(self._known(text, _as_word, in_own_file=True))
 
     def mask_error(self, error: FleetError) -> FleetError:
         return type(error)(self.mask(error.message), self.mask(error.hint), map(self.mask, error.last_lines))
 
-    def unknown_in(self, text: str) -> bool:
+    def cannot_reveal(self, text: str) -> bool:
         """Returns whether the text has a placeholder whose real value is unknown."""
         return bool(PLACEHOLDER.search(self.reveal(text)))
 

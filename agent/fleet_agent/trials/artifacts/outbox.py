@@ -43,7 +43,7 @@ def _masked(source: IO[bytes] | gzip.GzipFile, secrets: Secrets, is_trace: bool)
         elif is_trace:
             # The database of nsys lists every variable. Blanking keeps the length, and so the database readable.
             text = secrets.blank_out(text)
-        elif secrets.are_in(before + text):
+        elif secrets.occur_in(before + text):
             raise LeftOut("holds a secret, and is no text in which it could be masked")
         before = text[-4096:]
         yield text.encode(errors="surrogateescape")

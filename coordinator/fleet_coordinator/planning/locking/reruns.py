@@ -72,7 +72,7 @@ async def _package(
             hint = "it was left out of an archive, or removed by `fleet gc --wheels`; import one made with --wheels"
             raise FleetError(
                 f"the store does not have {found.wheel.path}, and cannot fetch it again: {error.message}",
-                _CREDENTIALS_HINT.format("wheel") if context.secrets.unknown_in(found.origin) else hint,
+                _CREDENTIALS_HINT.format("wheel") if context.secrets.cannot_reveal(found.origin) else hint,
             ) from None
     # The stored URL may be that of a mirror which only the run's first user can reach.
     again = await _from_index(context, sources, found, cell)
@@ -86,7 +86,7 @@ async def _from_index(context: RunContext, sources: SourceContext, package: Pack
         return await relock(package, sources, context.secrets)
     except FleetError as error:
         settings = from_table(cell.settings)
-        if not context.secrets.unknown_in(str([settings.get(key) for key in INDEX_KEYS])):
+        if not context.secrets.cannot_reveal(str([settings.get(key) for key in INDEX_KEYS])):
             raise
         message = f"cannot fetch {package.name} {package.version} again: {error.message}"
         raise FleetError(message, _CREDENTIALS_HINT.format("index_url")) from None
