@@ -18,7 +18,6 @@ from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.environments.swaps import layout
 from fleet_agent.failures import no_space
 from fleet_agent.host import file_cache, leases
-from fleet_agent.host.facts import free_bytes
 from fleet_agent.host.folders import Folders, plain_name, platform_key, remove
 from fleet_agent.host.logins import Login
 from fleet_agent.processes.trees import Command, run_to_end
@@ -74,7 +73,8 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
 
     async def run(*arguments: str) -> tuple[int, str]:
         status, output = await run_to_end(Command(list(arguments), variables, str(folders.machine)), lock)
-        if status and ("No space left" in output or "quota exceeded" in output or free_bytes(folders.shared) < 1e6):
+        reports_full_disk = "No space left" in output or "quota exceeded" in output
+        if status and (reports_full_disk or shutil.disk_usage(folders.shared).free < 1e6):
             raise no_space(folders)
         if status == -signal.SIGKILL or lease.is_lost:
             raise BuildInterrupted

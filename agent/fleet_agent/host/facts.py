@@ -77,10 +77,6 @@ def platform_name() -> str:
     return " ".join([os.uname().machine, *_libc(), _distribution()])
 
 
-def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(folder).free
-
-
 def _meminfo(key: str) -> int:
     """Returns a value of /proc/meminfo: a size in bytes, or a plain count."""
     number, _, unit = parse_fields(read_text("/proc/meminfo")).get(key, "0").partition(" ")
@@ -146,5 +142,5 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
         mitigations={os.path.basename(path): read_text(path) for path in glob.glob(f"{_CPUS}/vulnerabilities/*")},
         emulated=_is_emulated(system.machine, cpuinfo),
         load=os.getloadavg()[0],
-        free_bytes=free_bytes(folder),
+        free_bytes=shutil.disk_usage(folder).free,
     )

@@ -82,13 +82,10 @@ def _bindings(libraries: dict[str, Library], seen: Sequence[Sequence[str]]) -> I
             yield Binding(caller=as_text(caller), provider=as_text(provider), role=role, symbol=symbol)
 
 
-def _components(library: Library) -> list[Component]:
-    return [*([library.identity] if library.HasField("identity") else []), *library.embedded]
-
-
 def _add_answers(libraries: dict[str, Library], answers: Mapping[str, dict[str, LibraryAnswer]]) -> None:
     for path, library in libraries.items():
-        for component in _components(library):
+        identity = [library.identity] if library.HasField("identity") else []
+        for component in (*identity, *library.embedded):
             given = answers.get(path, {})
             component.MergeFrom(Component(**given.get(component.implementation, given.get(component.role, {}))))
 

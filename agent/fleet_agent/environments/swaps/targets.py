@@ -79,15 +79,11 @@ def check_unambiguous(pattern: str, names: list[str]) -> None:
 
 def _matching(pattern: str, paths: list[Path]) -> list[Path]:
     """Matches both a symlink's name, which programs ask for, and its target's name, which a library map shows."""
-    return [path for path in paths if matches(pattern, path.name) or matches(pattern, _real_name(path))]
+    return [p for p in paths if matches(pattern, p.name) or matches(pattern, Path(os.path.realpath(p)).name)]
 
 
 def _names(paths: Iterable[Path]) -> list[str]:
     return sorted({path.name for path in paths})
-
-
-def _real_name(path: Path) -> str:
-    return os.path.basename(os.path.realpath(path))
 
 
 def _libraries_below(folders: Iterable[str]) -> list[Path]:
