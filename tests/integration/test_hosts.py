@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import platform
 import pty
 import select
 import shutil
@@ -268,3 +269,13 @@ def test_a_survey_undoes_nothing_that_another_command_did_meanwhile(tmp_path):
             "retagged": SavedHost(name="retagged", tags=["new"], machine_folders=["/seen"]),
             "unreached": SavedHost(name="unreached"),
         }
+
+
+def test_a_run_fails_when_only_turns_out_to_exclude_the_architecture_of_every_host(fresh, start_sshd):
+    fresh.ssh_config.write_text(start_sshd().entry("box"))
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    spec = fresh.write("spec.toml", f'command = "true"\nhosts = ["box"]\nonly = ["{other}"]')
+    ran = fresh("run", spec, "--json", status=3)
+    assert "`only` leaves nothing to run on any of the hosts" in ran.err
+    assert ran.json["status"] == "partial"
+    assert ran.json == fresh("show", "last", "--json").json
