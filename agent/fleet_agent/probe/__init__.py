@@ -1,1 +1,1 @@
-"""What runs inside the measured process: Python 3.6 and its standard library, with as few imports as will do."""
+"""The code that runs inside the measured process. It needs only Python 3.6's standard library, and imports little."""

@@ -6,8 +6,8 @@ from fleet_agent.probe.messages import Turn
 from fleet_agent.trials import failures
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.kinds import create_trial
-from fleet_agent.trials.output.report import fill_result
-from fleet_agent.trials.steps import Outcome, Samples
+from fleet_agent.trials.output.report import Samples, fill_result
+from fleet_agent.trials.steps import Outcome
 from fleet_proto.schema.agent_pb2 import Trial
 from fleet_proto.schema.evidence_pb2 import TrialFailure, TrialResult
 from fleet_proto.series import FIRST_CALL, PEAK_RSS, SETUP

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from typing import Dict, List, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from fleet_agent.libraries.process_maps import MappedProcess
 from fleet_agent.probe.messages import Report, Turn
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.execution import Execution
 from fleet_agent.trials.failures import Wording
-from fleet_proto.series import SeriesName
-
-Samples = Dict[SeriesName, List[float]]
+from fleet_agent.trials.output.report import Samples
 
 
 class Outcome(NamedTuple):

@@ -1,4 +1,4 @@
-"""Which library each caller's OpenMP, BLAS, LAPACK and malloc calls really reach."""
+"""Finds which library each caller's OpenMP, BLAS, LAPACK and malloc calls really reach."""
 
 import re
 import struct
@@ -11,13 +11,13 @@ _LAPACK = "[sdcz](?:getrf|getrs|gesv|potrf|potrs|geqrf|gesdd|gesvd|gelsd|geev|sy
 
 
 def _spellings(routines: str, c_prefix: str) -> str:
-    """A prefix counts only on a name in Fortran's or the C interface's form: magma_dgemm is no BLAS routine."""
+    """Returns a regex for the routines' symbols. Only dgemm_ and cblas_dgemm may have a prefix, so not magma_dgemm."""
     prefix, suffix = "(?:[A-Za-z0-9]{1,16}_){0,2}", "(?:_?(?:ilp)?64_?)?"
     return "{0}(?:{1}_|{2}{1}(?:_work)?){3}|{1}{3}".format(prefix, routines, c_prefix, suffix)
 
 
 _ROLES = {
-    # Only what starts a team of threads. To ask omp_get_max_threads starts no pool.
+    # Only the functions that start a team of threads. Calling omp_get_max_threads, say, starts no thread pool.
     "openmp": r"GOMP_parallel(?:_start|_loop_\w+|_sections\w*|_reductions)?|__kmpc_fork_(?:call\w*|teams)",
     "blas": _spellings(_BLAS, "cblas_"),
     "lapack": _spellings(_LAPACK, "LAPACKE_"),
@@ -27,7 +27,7 @@ _WANTED = re.compile(r"(?!_Z)(?:{})(?=\x00)".format("|".join(_ROLES.values())).e
 
 
 def bindings(process: str = "self") -> Tuple[List[List[str]], Dict[str, str]]:
-    """A caller, a role, a provider and one of the symbols for each binding; and why some callers could not be read."""
+    """Returns [caller, role, provider, a symbol] for each binding, and why some libraries could not be read."""
     mappings = Mappings(process)
     slots: Dict[str, List[Slot]] = {}
     unread = {}
@@ -38,7 +38,7 @@ def bindings(process: str = "self") -> Tuple[List[List[str]], Dict[str, str]]:
             except (OSError, KeyError, ValueError, OverflowError, struct.error):
                 unread[path] = "its tables cannot be read from memory"
 
-    # When a fixed-address executable takes a function's address, its own stub stands for the function everywhere.
+    # When a fixed-address executable takes a function's address, every library calls the executable's stub.
     stubs = {
         slot.own_address: slot.target
         for own in slots.values()

@@ -1,4 +1,4 @@
-"""How Python, and the frameworks that the workload imported, say that they were built and are set."""
+"""Reads the build options and settings of Python, and of NumPy and torch if the workload imported them."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def sources() -> List[Tuple[str, Callable[[], Settings]]]:
     return [("Python", _python), *frameworks]
 
 
-def _truth(value: object) -> str:
+def _bool_text(value: object) -> str:
     return "true" if value else "false"
 
 
@@ -31,8 +31,8 @@ def _python() -> Settings:
     optimisations = {"PGO": r"--enable-optimizations(?!=no)|-fprofile-(instr-)?use", "LTO": r"--with-lto(?!=no)|-flto"}
     stated = [name for name, pattern in optimisations.items() if re.search(pattern, built)]
     settings = {
-        "python.debug": _truth(hasattr(sys, "gettotalrefcount")),
-        # Not "none": Debian's interpreter has both, and ships the configuration of a build that has neither.
+        "python.debug": _bool_text(hasattr(sys, "gettotalrefcount")),
+        # Not "none": Debian's interpreter has PGO and LTO, but ships the sysconfig of a build that has neither.
         "python.optimizations": " ".join(stated) or "none stated",
         "python.compiler": sys.version.rpartition("[")[2].rstrip("] \n"),
         "python.tracing": " ".join(_tracers()) or "off",
@@ -82,8 +82,8 @@ def _torch_on_gpu(torch: Any) -> Settings:
     settings = {}
     for key, read in switches.items():
         try:
-            settings[key] = _truth(read())  # type: ignore[no-untyped-call]
-        except (AttributeError, RuntimeError):  # Too old to have it, or set through the newer `fp32_precision`.
+            settings[key] = _bool_text(read())  # type: ignore[no-untyped-call]
+        except (AttributeError, RuntimeError):  # torch is too old, or the newer `fp32_precision` was set.
             continue
     return settings
 
@@ -93,19 +93,19 @@ def _torch() -> Settings:
     settings = {"torch.threads": str(torch.get_num_threads())}
     enabled = getattr(sys.modules.get("torch.backends.mkldnn"), "enabled", None)
     if enabled is not None:
-        settings["torch.mkldnn_enabled"] = _truth(enabled and torch.backends.mkldnn.is_available())
+        settings["torch.mkldnn_enabled"] = _bool_text(enabled and torch.backends.mkldnn.is_available())
     if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
         settings.update(_torch_on_gpu(torch))
     if "torch.__config__" not in sys.modules:
         return settings
-    # show() counts the GPUs, which would wake them if the workload has not.
+    # Hide the GPUs, since show() counts them, which would wake them if the workload has not.
     for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
         os.putenv(name, "-1")
     shown = torch.__config__.show()
     for key, pattern in {**_TORCH_LINES, "torch.cpu_capability": r"CPU capability usage: (.+)"}.items():
         found = re.findall(pattern, shown)
         if found:
-            settings[key] = found[-1].strip()  # clang claims to be GCC 4.2 first.
+            settings[key] = found[-1].strip()  # The last match, since clang first claims to be GCC 4.2.
     build = shown.partition("Build settings: ")[2].partition("\n")[0]
     for setting in re.split(r", (?=\w+=)", build.rstrip(", ")):
         name, _, value = setting.partition("=")

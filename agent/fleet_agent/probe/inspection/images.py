@@ -1,4 +1,4 @@
-"""The libraries of this process as they lie in its memory, which stays right when their files change or vanish.
+"""Reads a process's ELF libraries from its memory, which works even if their files have changed or vanished.
 
 Memory is read through /proc/self/mem, where a bad address is an error and not a crash.
 """
@@ -11,7 +11,7 @@ from typing import Dict, Iterator, List, NamedTuple, Pattern, Tuple
 _LOADED, _DYNAMIC = 1, 2
 _PLT_BYTES, _STRINGS, _SYMBOLS, _RELOCATIONS, _RELOCATION_BYTES, _STRING_BYTES, _PLT = 2, 5, 6, 7, 8, 10, 23
 _RELATIVE_COUNT = 0x6FFFFFF9
-# GLOB_DAT and JUMP_SLOT, on x86_64 and on aarch64.
+# The relocation types GLOB_DAT and JUMP_SLOT, by ELF machine: x86_64 and aarch64.
 _SLOT_KINDS = {62: (6, 7), 183: (1025, 1026)}
 _ENTRY_BYTES = 24
 
@@ -19,7 +19,7 @@ _ENTRY_BYTES = 24
 class Mappings:
     def __init__(self, process: str = "self") -> None:
         self._ranges: List[Tuple[int, int, str]] = []
-        # For each file with code: where its first byte is.
+        # The address of the ELF header of each file that has executable code.
         self.headers: Dict[str, int] = {}
         starts: Dict[str, int] = {}
         with open("/proc/{}/maps".format(process), "rb") as file:
@@ -40,9 +40,11 @@ class Mappings:
 
 
 class Slot(NamedTuple):
+    """An entry of a global offset table: `target` is the address at which calls to `symbol` arrive."""
+
     symbol: str
     target: int
-    # The address that the image's own symbol table gives the symbol, or 0, and whether its code is really there.
+    # The symbol's address in the image's own symbol table, or 0, and whether the image has the symbol's code.
     own_address: int
     defined: bool
 
@@ -55,7 +57,7 @@ class Image:
         self._tags: Dict[int, int] = {}
 
     def slots(self, wanted: Pattern[bytes]) -> Iterator[Slot]:
-        """The entries of its global offset table for the symbols whose names match."""
+        """Yields the entries of the global offset table whose symbols match `wanted`."""
         if self._read(self._header, 4) != b"\x7fELF":
             return
         machine, table, count = struct.unpack("<18xH12xQ16xH", self._read(self._header, 58))
@@ -91,7 +93,7 @@ class Image:
     def _relocations(self) -> bytes:
         found = b""
         if _RELOCATIONS in self._tags:
-            # The relative ones come first, name no symbol, and are the great majority.
+            # Skip the relative relocations, which come first, name no symbol, and are the great majority.
             skipped = _ENTRY_BYTES * self._tags.get(_RELATIVE_COUNT, 0)
             found += self._read(self._address(_RELOCATIONS) + skipped, self._tags[_RELOCATION_BYTES] - skipped)
         if _PLT in self._tags:
@@ -99,7 +101,7 @@ class Image:
         return found
 
     def _address(self, tag: int) -> int:
-        """glibc's loader makes these addresses absolute, and musl's does not."""
+        """Returns a dynamic tag's absolute address. glibc's loader has already made it absolute, and musl's has not."""
         value = self._tags[tag]
         return value if value >= self._header else value + self._bias
 

@@ -1,4 +1,4 @@
-"""From the events of any of torch's profilers to each op's calls and self time."""
+"""Turns the events of torch's old or new profiler into the calls and self time of each op."""
 
 import bisect
 import re
@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tu
 
 from ..messages import Op
 
-# The profiler's own doings.
+# Events that the profiler itself causes.
 _IGNORED = ("[memory]", "[OutOfMemory]", "profiler::", "aten::is_leaf", "aten::output_nr", "aten::_version")
 _DTYPES = {
     "float": "float32",
@@ -27,7 +27,7 @@ _BACKWARD = re.compile(r"\w+Backward\d*")
 _ADDS = ("add", "aten::add", "aten::add_")
 _MOST_ROWS = 2000
 
-# A name, shapes, dtypes, and the outermost op.
+# Identifies a row: an op's name, shapes and dtypes, and the name of the outermost op that it ran under.
 Key = Tuple[str, str, Tuple[str, ...], str]
 
 
@@ -42,7 +42,7 @@ class Event(NamedTuple):
 
 
 def events_of(profile: Any) -> List[Event]:
-    """Kineto's own events have dtypes, and cost a tenth of the objects that torch would build from them."""
+    """Returns the sorted events. Kineto's raw events are preferred: they have dtypes, and are ten times cheaper."""
     results = getattr(profile, "kineto_results", None)
     events = _from_kineto(results.events()) if results else _from_old_profiler(profile.function_events)
     wanted = (event for event in events if event.end >= event.start and not event.name.startswith(_IGNORED))
@@ -50,9 +50,9 @@ def events_of(profile: Any) -> List[Event]:
 
 
 def name_accumulations(events: List[Event]) -> Iterator[Event]:
-    """Autograd adds each backward function's result to the gradient so far. A bare `add` would not say whose."""
+    """Renames each `add` by which autograd accumulates a gradient, after the backward function that produced it."""
     node: Optional[Event] = None
-    # When the node, and all that followed it on its own level, had ended.
+    # The end of the backward function, or of its latest `add`. Events before that time are nested in them.
     busy_until = 0.0
     for event in events:
         if _BACKWARD.fullmatch(event.name):
@@ -89,12 +89,12 @@ def _from_old_profiler(events: Sequence[Any]) -> Iterator[Event]:
 
 
 def _nested(events: List[Event]) -> Iterator[Tuple[Event, Key, Optional[Key]]]:
-    """Each with its own key, and that of the op that called it."""
+    """Yields each event with its key, and with the key of the op that called it."""
     around: List[Tuple[Event, Key]] = []
     for event in events:
         while around and (around[-1][0].thread != event.thread or around[-1][0].end < event.end):
             around.pop()
-        # An op that only hands over to another overload of itself was called once.
+        # An op that calls another overload of itself counts as one call.
         if not (around and around[-1][0].name == event.name):
             key = event.name, event.shapes, event.dtypes, around[0][0].name if around else event.name
             yield event, key, around[-1][1] if around else None
@@ -102,7 +102,7 @@ def _nested(events: List[Event]) -> Iterator[Tuple[Event, Key, Optional[Key]]]:
 
 
 def find_kernels(events: List[Event], ran: List[Tuple[float, str]]) -> Dict[Key, List[str]]:
-    """Gives each kernel to the innermost op that was running at its moment."""
+    """Assigns each oneDNN kernel to the innermost op that was running at the kernel's time."""
     ops = sorted(((event.start, event.end, key) for event, key, _ in _nested(events)), key=lambda op: op[0])
     starts = [start for start, _, _ in ops]
     kernels: Dict[Key, List[str]] = {}

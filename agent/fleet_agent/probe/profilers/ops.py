@@ -16,7 +16,7 @@ from .op_events import Event, events_of, find_kernels, op_rows
 _TRACE_SECONDS = 2.0
 _MOST_CALLS = 20
 _MOST_EVENTS = 100000
-# Ending a trace takes about ten times the memory that recording it did.
+# The memory that recording may add. It is small because ending a trace takes about ten times as much.
 _MOST_GROWTH_BYTES = 64 * 1024 * 1024
 
 

@@ -1,6 +1,6 @@
-"""A small summary of a returned value. It copies no large array, so it leaves peak memory and the allocator alone.
+"""Summarises a returned value. No large array is copied, so peak memory and the allocator are not disturbed.
 
-The structure and all that is exact go into a checksum. Floating-point numbers are kept, to be compared within rounding.
+Structure and exact values go into a checksum. Floating-point numbers are kept, to be compared within rounding.
 """
 
 import sys
@@ -15,14 +15,14 @@ _MOST_ITEMS = 20000
 _MOST_FLOATS = 2048
 _PICKED = 64
 _MOST_BYTES = 16 * 1024 * 1024
-# hashlib would load OpenSSL into the process whose libraries are being mapped.
+# The checksum's modulus. hashlib is not used, since it would load OpenSSL into the process that is being mapped.
 _PRIME = 2**64 - 59
 
 
 def digest(value: Any, results: Optional[Dict[int, Any]] = None) -> Optional[ValueDigest]:
-    """None if the value resists being read, which must not fail the trial.
+    """Returns the value's digest, or None if reading the value raises, which must not fail the trial.
 
-    `results` has what each lazy part gave, by the part's id. So an iterator has the digest of a list of its items.
+    `results` has the result of each lazy part, by the part's id. An iterator thus counts as a list of its items.
     """
     try:
         summary = _Summary(results or {})
@@ -98,20 +98,20 @@ class _Summary:
         elif type(value).__module__ in ("decimal", "fractions", "datetime"):
             self._text(str(value))
         else:
-            # Other objects' text may hold an address, and their insides change with a library's version.
+            # Only the type's name is stable: a repr may hold an address, and attributes change between versions.
             self._text(type(value).__name__)
 
     def _collection(self, value: Any, depth: int) -> None:
         self._text("items{}".format(len(value)))
         if isinstance(value, dict):
-            # The order of strings that went through a set differs from process to process.
+            # Sort the keys, since strings that went through a set are in another order in each process.
             keys = sorted(value) if all(isinstance(key, str) for key in value) else value
             value = [(key, value[key]) for key in islice(keys, _MOST_ITEMS // 8)]
         elif isinstance(value, (set, frozenset)):
             value = sorted(value, key=repr) if len(value) <= _MOST_ITEMS else []
         elif isinstance(value, deque):
             value = list(islice(value, _MOST_ITEMS))
-        # An even spread, with the last item, so that a difference late in a long list is seen too.
+        # Take evenly spaced items, starting with the last, so that a difference late in a long list is seen.
         step = len(value) // (_MOST_ITEMS // 2) + 1
         for item in value[::-step]:
             self.add(item, depth + 1)
@@ -147,7 +147,7 @@ class _Summary:
                 picked += [float(array.min()), float(array.max()), float(array.mean())]
             self._floats(picked, array.dtype.itemsize * (8 if kind == "f" else 4))
         elif kind in "iub":
-            # As numbers, not bytes: two versions may give the same integers in different widths.
+            # Hash numbers, not bytes: two versions may give the same integers in different widths.
             self._text(repr(array.flat[:: array.size // _MOST_ITEMS + 1].tolist()) + str(int(array.sum())))
         else:
             self.add(array.flat[:: array.size // _MOST_ITEMS + 1].tolist(), depth + 1)

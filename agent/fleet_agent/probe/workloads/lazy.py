@@ -1,4 +1,4 @@
-"""Does the work that a call only promises: drains its iterators and awaits its awaitables, also inside containers."""
+"""Finishes the lazy parts of a call's result, so that their work is timed: iterators, awaitables and futures."""
 
 import gc
 import io
@@ -16,20 +16,20 @@ from .misuse import Misuse
 _DEEPEST = 8
 _MOST_SEARCHED, _MOST_TYPED = 20000, 10**6
 _MOST_ITEMS = 10**8
-# Of a first call's items, which are kept for its digest. Keeping more would show in the peak memory.
+# Limits on the items kept from the first call's iterators, for the digest. More would show in the peak memory.
 _MOST_KEPT_ITEMS = 10000
 _MOST_KEPT_BYTES = 2 << 20
 _ENDLESS = (itertools.count, itertools.cycle)
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None)])
-# These hold no work, and the garbage collector cannot tell their age.
-_COUNTERS = (type(iter(range(0))), type(iter(range(2**64))))
+# Iterators over ranges do no work, and the garbage collector does not track them, so their age is unknown.
+_RANGE_ITERATORS = (type(iter(range(0))), type(iter(range(2**64))))
 _NOTHING = object()
 
 _loop: Any = None
 
 
 def _event_loop() -> Any:
-    """One for the whole trial, since connections and locks belong to the loop that first used them."""
+    """Returns the trial's only event loop. Connections and locks belong to the loop that first used them."""
     global _loop
     if _loop is None or _loop.is_closed():
         import asyncio
@@ -47,7 +47,7 @@ def _event_loop() -> Any:
 
 
 def await_all(awaitables: List[Any]) -> List[Any]:
-    """Side by side, as asyncio.gather runs them."""
+    """Runs the awaitables concurrently, and returns their results."""
     import asyncio
 
     async def gather() -> List[Any]:
@@ -62,7 +62,7 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 
 
 def _kind(value: Any) -> str:
-    """How its work gets done; empty for a value that is not lazy."""
+    """Returns "future", "awaitable", "iterator" or "async iterator", or "" for a value that is not lazy."""
     kind = type(value)
     if kind in _PLAIN or kind.__module__ == "unittest.mock":
         return ""
@@ -73,7 +73,7 @@ def _kind(value: Any) -> str:
         return "future"
     if hasattr(kind, "__await__"):
         return "awaitable"
-    if isinstance(value, (io.IOBase, itertools.repeat, *_ENDLESS, *_COUNTERS)) or hasattr(kind, "readline"):
+    if isinstance(value, (io.IOBase, itertools.repeat, *_ENDLESS, *_RANGE_ITERATORS)) or hasattr(kind, "readline"):
         return ""
     if hasattr(kind, "__next__") and hasattr(kind, "__iter__"):
         return "iterator"
@@ -81,7 +81,7 @@ def _kind(value: Any) -> str:
 
 
 def _contents(value: Any) -> Iterable[Any]:
-    """Other objects' attributes are their own business."""
+    """Returns the items of a container, a namespace or a dataclass. Other objects are not searched."""
     if isinstance(value, (list, tuple, set, frozenset, deque, UserList, type({}.values()), type({}.items()))):
         return value
     if isinstance(value, (dict, UserDict, MappingProxyType)):
@@ -92,7 +92,7 @@ def _contents(value: Any) -> Iterable[Any]:
 
 
 def _holds_lazy(value: Any) -> bool:
-    """Of a large value's items, only the first are searched, and the last of each type."""
+    """Whether the value has a lazy part. In a large container, only the first items and one of each type are tried."""
     level, left = [value], _MOST_SEARCHED
     for _ in range(_DEEPEST):
         if any(map(_kind, level)):
@@ -106,7 +106,7 @@ def _holds_lazy(value: Any) -> bool:
 
 
 class _NewObjects:
-    """Tells what a call has made from what was there before it, by freezing the garbage collector's older objects."""
+    """Tells the objects that a call made from older objects, by freezing the older ones in the garbage collector."""
 
     def __init__(self) -> None:
         self._can_tell = hasattr(gc, "freeze") and not _frozen_by_workload()
@@ -142,7 +142,7 @@ def _discard(items: Iterator[Any]) -> None:
 
 
 def _size(item: Any) -> int:
-    """With what it holds directly, as a batch holds its arrays."""
+    """Returns the bytes of an item and of its direct contents, such as the arrays of a batch."""
     sizes = ((getattr(each, "nbytes", None), each) for each in (item, *islice(_contents(item), 16)))
     return sum(size if isinstance(size, int) else sys.getsizeof(each) for size, each in sizes)
 
@@ -157,21 +157,21 @@ async def _async_discard(items: Any) -> None:
 
 
 class Finisher:
-    """Wraps one callable. Its first call learns how deep the lazy parts lie, so that later calls look no further."""
+    """Wraps a callable to finish its results. Later calls are searched only as deep as the first one needed."""
 
     def __init__(self, call: Callable[[], Any], announce: Callable[[], None] = lambda: None) -> None:
         """`announce` is called before the first call's lazy parts are finished."""
         self._call, self._announce = call, announce
-        # By id: lazy parts of the value that set-up made, such as a data loader. They are state, and no call's work.
+        # By id: the result's lazy parts that predate the call, such as a data loader. They are state, and left alone.
         self._state: Dict[int, Any] = {}
-        # Of the deepest lazy part; -1 if there is none.
+        # The nesting depth of the deepest lazy part; -1 if there is none.
         self._depth = -1
         self._is_coroutine = False
-        # What the first call spent on looking at its value, which is not the workload's time.
+        # The time that this class spent on searching the first result, which is not the workload's time.
         self.own_seconds = 0.0
-        # By the id of each lazy part of the first value: the part, and what it gave.
+        # For each lazy part of the first result, by id: the part itself, and its items or value.
         self.results: Dict[int, Tuple[Any, Any]] = {}
-        # False if an iterator gave too much to keep.
+        # False if an iterator yielded too much to keep, so that `results` is incomplete.
         self.is_whole = True
 
     def first_call(self) -> Any:
@@ -202,7 +202,7 @@ class Finisher:
                 level += self._finish_first(lazy)
 
     def later_calls(self) -> Callable[[], Any]:
-        """What to time from now on. A callable whose value was not lazy is timed bare."""
+        """Returns the callable to time from now on, which is the unwrapped one if its result was not lazy."""
         return self._call if self._depth < 0 else self
 
     def __call__(self) -> Any:
@@ -226,7 +226,7 @@ class Finisher:
         return value, level
 
     def repeat(self, calls: int, wait: Callable[[Any], object]) -> None:
-        """Coroutines share one run of the event loop, whose start would outweigh a short one."""
+        """Makes that many calls. Coroutines share one run of the event loop, which costs more than a short one."""
 
         async def await_each() -> None:
             for _ in range(calls):
@@ -239,7 +239,7 @@ class Finisher:
                 wait(self())
 
     def _finish_first(self, lazy: List[Any]) -> List[Any]:
-        """What the parts gave. An iterator's items go down one level, and an asynchronous one's go down as a list."""
+        """Finishes the parts, and returns the next level to search: their items, but one list for an async iterator."""
         found: List[Any] = []
         waiting = [each for each in lazy if _kind(each) in ("awaitable", "async iterator")]
         for each in lazy:
@@ -258,7 +258,7 @@ class Finisher:
         return found
 
     def _drain_first(self, items: Iterator[Any]) -> List[Any]:
-        """The items that were kept. They are taken in growing chunks, so that looking at them is not timed."""
+        """Drains an iterator, and returns the items kept. Taking them in chunks keeps their sizing out of the time."""
         kept: List[Any] = []
         size = 0
         while len(kept) <= _MOST_KEPT_ITEMS and size <= _MOST_KEPT_BYTES:
@@ -277,7 +277,7 @@ class Finisher:
         return kept
 
     async def _drain_first_async(self, items: Any) -> List[Any]:
-        """The items that were kept."""
+        """Drains an asynchronous iterator, and returns the items kept."""
         kept: List[Any] = []
         count = size = 0
         async for item in items:
@@ -294,6 +294,7 @@ class Finisher:
         return kept
 
     def _timed(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs `work`, and counts its time as the workload's."""
         began = perf_counter()
         result = work(*arguments)
         self.own_seconds -= perf_counter() - began

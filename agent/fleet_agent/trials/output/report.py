@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from typing import Any, Mapping
+from typing import Any, Dict, List, Mapping
 
 from fleet_agent.probe import messages
 from fleet_agent.probe.messages import Report
@@ -15,6 +15,8 @@ from fleet_proto.series import TIME, SeriesName
 
 _MOST_BYTES = 32 * 1024 * 1024
 
+Samples = Dict[SeriesName, List[float]]
+
 
 class ReportReader:
     """Merges the lines that one process sends into a single Report, and keeps every sample."""
@@ -23,7 +25,7 @@ class ReportReader:
         self.report = Report()
         self._partial_line = b""
         self._total_bytes = 0
-        self._samples: dict[SeriesName, list[float]] = {}
+        self._samples: Samples = {}
 
     def add(self, data: bytes) -> None:
         self._total_bytes += len(data)
@@ -43,7 +45,7 @@ class ReportReader:
             for name, seconds in {TIME: news.sample, **phases}.items():
                 self._samples.setdefault(name, []).append(float(seconds))
 
-    def take_samples(self) -> dict[SeriesName, list[float]]:
+    def take_samples(self) -> Samples:
         """Returns the samples that have arrived since the last call."""
         samples, self._samples = self._samples, {}
         return samples
@@ -54,7 +56,7 @@ def _fields(message: Mapping[str, object], **changes: object) -> dict[str, Any]:
 
 
 def fill_result(report: Report, result: TrialResult, secrets: Secrets) -> None:
-    """Copies all that is not a series."""
+    """Copies the parts of the report that belong in the result, other than its series."""
     result.batch, result.second_call = report.batch, report.second_call
     result.frameworks.extend(report.frameworks)
     if report.value:

@@ -13,10 +13,10 @@ from fleet_agent.probe.messages import Report, Turn
 from fleet_agent.processes import procfs
 from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.trials.artifacts import kernel_traces
-from fleet_agent.trials.output.report import op_trace
+from fleet_agent.trials.output.report import Samples, op_trace
 from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.trial import ProgramTrial
-from fleet_agent.trials.steps import Outcome, Samples
+from fleet_agent.trials.steps import Outcome
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.agent_pb2 import Event
 from fleet_proto.schema.evidence_pb2 import Profile

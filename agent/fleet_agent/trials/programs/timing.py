@@ -16,10 +16,11 @@ from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import ExitReport
 from fleet_agent.trials import workspace
 from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.output.report import Samples
 from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.maps import Mapper
 from fleet_agent.trials.programs.trial import ProgramTrial
-from fleet_agent.trials.steps import Outcome, Samples
+from fleet_agent.trials.steps import Outcome
 from fleet_proto.schema.agent_pb2 import Event
 
 # Mapping adds so little to a rehearsal of this length that the rehearsal's own time can be used.

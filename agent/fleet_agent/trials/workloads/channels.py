@@ -11,7 +11,7 @@ from typing import IO
 
 from fleet_agent.probe.messages import Order, Report, Turn
 from fleet_agent.processes.trees import Pipe, open_pipe, unlinked_file
-from fleet_agent.trials.output.report import ReportReader
+from fleet_agent.trials.output.report import ReportReader, Samples
 
 
 class Channels:
@@ -20,7 +20,7 @@ class Channels:
         names = "fleet-order", "fleet-instructions", "fleet-reports", "fleet-prompts"
         paths = [folder / name if folder else None for name in names]
         order_path, instructions_path, reports_path, prompts_path = paths
-        self.reader = ReportReader()
+        self._reader = ReportReader()
         # Set while the probe waits for an instruction.
         self.prompted = asyncio.Event()
 
@@ -30,7 +30,7 @@ class Channels:
         probes_end, self._instructions = open_pipe(instructions_path)
         stack.callback(os.close, probes_end)
         stack.callback(os.close, self._instructions)
-        self._reports = stack.enter_context(contextlib.closing(Pipe(self.reader.add, path=reports_path)))
+        self._reports = stack.enter_context(contextlib.closing(Pipe(self._reader.add, path=reports_path)))
         prompts = Pipe(lambda _: self.prompted.set(), eager=True, path=prompts_path)
         stack.callback(prompts.close)
 
@@ -40,7 +40,11 @@ class Channels:
     def report(self) -> Report:
         """Returns all that the probe has reported so far."""
         self._reports.read()
-        return self.reader.report
+        return self._reader.report
+
+    def take_samples(self) -> Samples:
+        self._reports.read()
+        return self._reader.take_samples()
 
     def instruct(self, turn: Turn | None) -> None:
         """Sends a turn, or "stop" for None."""

@@ -12,8 +12,8 @@ from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.profiles import SampledCode, first_call_profile
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.trials.artifacts import kernel_traces
-from fleet_agent.trials.output.report import op_trace
-from fleet_agent.trials.steps import Outcome, Samples
+from fleet_agent.trials.output.report import Samples, op_trace
+from fleet_agent.trials.steps import Outcome
 from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.agent_pb2 import Event

@@ -10,7 +10,8 @@ from fleet_agent.probe.messages import Report, Stage, Turn
 from fleet_agent.trials import workspace
 from fleet_agent.trials.execution import Execution, Position
 from fleet_agent.trials.failures import RAISE_TIMEOUT, Cause, Wording
-from fleet_agent.trials.steps import LiveTrial, Outcome, Samples
+from fleet_agent.trials.output.report import Samples
+from fleet_agent.trials.steps import LiveTrial, Outcome
 from fleet_agent.trials.workloads.channels import Channels
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.values import from_table
@@ -56,8 +57,7 @@ class WorkloadTrial(LiveTrial):
     async def take_turn(self, turn: Turn) -> Samples:
         self._instruct(turn)
         await self._execution.until(self._channels.prompted)
-        self._channels.report()
-        return self._channels.reader.take_samples()
+        return self._channels.take_samples()
 
     async def stop(self) -> Outcome:
         execution = self._execution
