@@ -2,8 +2,7 @@
 
 import pytest
 
-from fleet_agent.host import cgroups
-from fleet_agent.host.facts import parse_fields
+from fleet_agent.host.facts import cgroup_limits, parse_fields
 from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
 from fleet_deploy.installation.survey import System, check_platform
 from fleet_proto.errors import FleetError
@@ -85,7 +84,7 @@ def test_the_tightest_cgroup_limit_counts_in_either_version(tmp_path, membership
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cgroups.limits(tmp_path / "membership", tmp_path) == cgroups.Limits(*limits)
+    assert cgroup_limits(tmp_path / "membership", tmp_path) == limits
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,20 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Mapping
 
-from fleet_agent.environments.login_variables import LIBRARY_PATH, kept_variables, with_drivers
+from fleet_agent.bridge import EMULATOR_VARIABLES
 from fleet_agent.environments.swaps.layout import loader_paths
 from fleet_agent.host.logins import Login
-from fleet_proto.privacy.private_variables import assigned_in, learn_variables
+from fleet_proto.privacy.private_variables import CHOOSES_OR_FINDS_GPU, assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
 
+_LIBRARY_PATH = "LD_LIBRARY_PATH"
+_USER_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG")
+_DRIVERS = ("libcuda.so.1", "libnvidia-ml.so.1")
+_ACTIVE_ENVIRONMENT = re.compile(r"VIRTUAL_ENV|CONDA_PREFIX(_\d+)?")
 _COMPILE_CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
@@ -56,7 +61,7 @@ class Variables:
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
     """Builds a trial's variables, and registers with `secrets` every secret that they may contain."""
     host = login.variables
-    base = kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
+    base = _kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
     base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
     base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
     base["VIRTUAL_ENV"] = str(places.venv)
@@ -80,12 +85,12 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
         if name not in base and name not in host:
             variables.missing.append(name)
         # ${LD_LIBRARY_PATH} expands to the host's whole value, and not to the filtered one.
-        expanded[name] = base[name] if name in base and name != LIBRARY_PATH else host.get(name, "")
+        expanded[name] = base[name] if name in base and name != _LIBRARY_PATH else host.get(name, "")
         return expanded[name]
 
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})
-    if LIBRARY_PATH in recipe.env:
-        variables.values[LIBRARY_PATH] = with_drivers(variables.values[LIBRARY_PATH], host)
+    if _LIBRARY_PATH in recipe.env:
+        variables.values[_LIBRARY_PATH] = _with_drivers(variables.values[_LIBRARY_PATH], host)
     for name in recipe.unset:
         variables.values.pop(name, None)
     for name, paths in loader_paths(recipe.environment, places.venv).items():
@@ -95,6 +100,50 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
     learn_variables(host if recipe.environment.setup.lines else expanded, recipe, secrets)
     learn_variables(variables.values, recipe, secrets)
     return variables
+
+
+def _kept_variables(login: Mapping[str, str], inherits: bool) -> dict[str, str]:
+    """Returns the login's variables that every trial gets: the user's identity, and what selects or finds a GPU.
+
+    LD_LIBRARY_PATH loses the folders of other Python environments, unless the cell `inherits` their packages.
+    """
+    kept = {
+        name: value
+        for name, value in login.items()
+        if name in (*_USER_VARIABLES, *EMULATOR_VARIABLES) or CHOOSES_OR_FINDS_GPU.fullmatch(name)
+    }
+    folders = [
+        folder
+        for folder in _library_folders(login)
+        if inherits or _holds_driver(folder) or not _is_in_python_environment(folder, login)
+    ]
+    if folders:
+        kept[_LIBRARY_PATH] = ":".join(folders)
+    return kept
+
+
+def _with_drivers(library_path: str, login: Mapping[str, str]) -> str:
+    """Appends the login's GPU driver folders to a spec's LD_LIBRARY_PATH, so that setting it cannot hide the GPU."""
+    own = library_path.split(":")
+    drivers = [folder for folder in _library_folders(login) if folder not in own and _holds_driver(folder)]
+    return ":".join(filter(None, [library_path, *drivers]))
+
+
+def _library_folders(login: Mapping[str, str]) -> list[str]:
+    """Returns the absolute entries of LD_LIBRARY_PATH. Any other entry would point into the trial's folder."""
+    return [folder for folder in login.get(_LIBRARY_PATH, "").split(":") if os.path.isabs(folder)]
+
+
+def _holds_driver(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in _DRIVERS)
+
+
+def _is_in_python_environment(folder: str, login: Mapping[str, str]) -> bool:
+    """Spots other environments' folders. On LD_LIBRARY_PATH, their libtorch or cuDNN would replace the cell's own."""
+    real = os.path.realpath(folder) + "/"
+    prefixes = [value for name, value in login.items() if value and _ACTIVE_ENVIRONMENT.fullmatch(name)]
+    is_in_prefix = any(real.startswith(os.path.realpath(prefix) + "/") for prefix in prefixes)
+    return is_in_prefix or bool(re.search("/(site|dist)-packages/", real))
 
 
 def _own_caches(recipe: Recipe, given: dict[str, str], cache: Path) -> dict[str, str]:

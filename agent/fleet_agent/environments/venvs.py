@@ -18,7 +18,8 @@ from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.environments.swaps import layout
 from fleet_agent.failures import no_space
 from fleet_agent.host import file_cache, leases
-from fleet_agent.host.folders import Folders, plain_name, platform_key, remove
+from fleet_agent.host.facts import platform_key
+from fleet_agent.host.folders import Folders, plain_name, remove
 from fleet_agent.host.logins import Login
 from fleet_agent.processes.trees import Command, run_to_end
 from fleet_proto.errors import FleetError, last_lines

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
+import hashlib
 import os
 import platform
 import re
@@ -12,14 +14,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fleet_agent.host import cgroups
 from fleet_agent.host.logins import Login
 from fleet_proto.schema.evidence_pb2 import HostFacts
 
 _CPUS = "/sys/devices/system/cpu"
+# cgroup v1 says "no limit" with a huge number.
+_UNLIMITED = 1 << 60
 
 
-def read_text(path: str) -> str:
+def read_text(path: Path | str) -> str:
     """Returns the stripped text of a system file, or "" if it cannot be read."""
     try:
         with open(path, errors="replace") as file:
@@ -73,8 +76,33 @@ def _distribution() -> str:
     return found.group(1) if found else ""
 
 
-def platform_name() -> str:
-    return " ".join([os.uname().machine, *_libc(), _distribution()])
+def short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
+
+
+@functools.lru_cache(maxsize=None)
+def platform_key() -> str:
+    """Returns a key that is equal on machines that can run one another's environments."""
+    return short_hash(" ".join([os.uname().machine, *_libc(), _distribution()]))
+
+
+def _numbers(*paths: Path) -> list[int]:
+    return [int(word) for path in paths for word in read_text(path).split() if word.isdigit()]
+
+
+def cgroup_limits(membership: str = "/proc/self/cgroup", root: Path = Path("/sys/fs/cgroup")) -> tuple[float, int]:
+    """Returns the tightest CPU and memory limits of this process's cgroups and their ancestors; 0 for no limit."""
+    cpus, memory = [], []
+    for line in read_text(membership).split():
+        _, controllers, group = [*line.split(":", 2), "", ""][:3]
+        own = Path(group.lstrip("/"))
+        # In a container the path may be the outer host's, and then only the root of the mount exists.
+        for folder in (root / controllers / part for part in (own, *own.parents)):
+            quota = _numbers(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
+            if len(quota) == 2:
+                cpus.append(quota[0] / quota[1])
+            memory += [n for n in _numbers(folder / "memory.max", folder / "memory.limit_in_bytes") if n < _UNLIMITED]
+    return min(cpus, default=0), min(memory, default=0)
 
 
 def _meminfo(key: str) -> int:
@@ -86,7 +114,8 @@ def _meminfo(key: str) -> int:
 def available_memory() -> int:
     """Returns the bytes that a trial could use before the host or the agent's cgroup runs out, or 0 if unknown."""
     available = _meminfo("MemAvailable") or _meminfo("MemFree") + _meminfo("Cached")
-    return min(filter(None, [available, cgroups.limits().memory_bytes]), default=0)
+    _, limit = cgroup_limits()
+    return min(filter(None, [available, limit]), default=0)
 
 
 def _topology() -> tuple[int, int]:
@@ -109,7 +138,8 @@ def _is_emulated(arch: str, cpuinfo: dict[str, str]) -> bool:
 
 
 def host_facts(login: Login, folder: Path) -> HostFacts:
-    system, cpuinfo, limits = os.uname(), _cpuinfo(), cgroups.limits()
+    system, cpuinfo = os.uname(), _cpuinfo()
+    cgroup_cpus, cgroup_memory_bytes = cgroup_limits()
     libc, libc_version = _libc()
     cores, sockets = _topology()
     huge_pages = re.search(r"\[(\w+)\]", read_text("/sys/kernel/mm/transparent_hugepage/enabled"))
@@ -132,8 +162,8 @@ def host_facts(login: Login, folder: Path) -> HostFacts:
         cores=cores,
         sockets=sockets,
         numa_nodes=[read_text(f"{node}/cpulist") for node in nodes],
-        cgroup_cpus=limits.cpus,
-        cgroup_memory_bytes=limits.memory_bytes,
+        cgroup_cpus=cgroup_cpus,
+        cgroup_memory_bytes=cgroup_memory_bytes,
         page_bytes=os.sysconf("SC_PAGE_SIZE"),
         transparent_huge_pages=huge_pages.group(1) if huge_pages else "",
         reserved_huge_page_bytes=_meminfo("HugePages_Total") * _meminfo("Hugepagesize"),

@@ -34,25 +34,25 @@ def find_missing(folders: Folders, hashes: Iterable[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def _partial(folders: Folders) -> Iterator[tuple[IO[bytes], Path]]:
+def _partial(folders: Folders) -> Iterator[IO[bytes]]:
     """Opens a temporary file in the cache. The file is also a lease, which tells `fleet gc` that it is in use."""
     with leases.Lease(folders.files, "partial") as lease, lease.path.open("wb") as file:
-        yield file, lease.path
+        yield file
 
 
-def _keep(folders: Folders, file: IO[bytes], partial: Path, sha256: str) -> None:
+def _keep(folders: Folders, file: IO[bytes], sha256: str) -> None:
     """Renames a complete file to its hash. An existing copy stays, since other nodes may be reading it."""
     file.flush()
     os.fsync(file.fileno())
     if find_missing(folders, [sha256]):
-        os.replace(partial, cached(folders, sha256))
+        os.replace(file.name, cached(folders, sha256))
 
 
 async def receive(folders: Folders, waiting: WaitingCalls, chunks: AsyncIterator[FileChunk]) -> None:
     """Stores an uploaded file, which appears in the cache only once it is whole and has the promised hash."""
     promised, digest, is_cached = "", hashlib.sha256(), False
     async with contextlib.AsyncExitStack() as stack:
-        file, partial = stack.enter_context(_partial(folders))
+        file = stack.enter_context(_partial(folders))
         async for chunk in chunks:
             promised = promised or chunk.sha256
             if chunk.size > _LARGE_BYTES:
@@ -67,7 +67,7 @@ async def receive(folders: Folders, waiting: WaitingCalls, chunks: AsyncIterator
             return
         if digest.hexdigest() != promised:
             raise DamagedFile(f"a file arrived with the hash {digest.hexdigest()}, not {promised}")
-        _keep(folders, file, partial, promised)
+        _keep(folders, file, promised)
 
 
 def take(folders: Folders, run: str, path: str) -> File:
@@ -87,12 +87,12 @@ def take(folders: Folders, run: str, path: str) -> File:
 def store(folders: Folders, run: str, blocks: Iterable[bytes]) -> File:
     """Writes a new file into the cache, reserved for the run."""
     digest = hashlib.sha256()
-    with _partial(folders) as (file, partial):
+    with _partial(folders) as file:
         for block in blocks:
             digest.update(block)
             file.write(block)
         reservations.reserve(folders, Needs(run=run, files=[digest.hexdigest()]))
-        _keep(folders, file, partial, digest.hexdigest())
+        _keep(folders, file, digest.hexdigest())
         return File(sha256=digest.hexdigest(), size=file.tell())
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import hashlib
 import os
 import re
 import shutil
 from pathlib import Path
 
-from fleet_agent.host.facts import platform_name
+from fleet_agent.host.facts import platform_key
 from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
 
@@ -52,12 +50,6 @@ class Folders:
 
     def run(self, run: str) -> Path:
         return self.runs / plain_name(run)
-
-
-@functools.lru_cache(maxsize=None)
-def platform_key() -> str:
-    """Returns a key that is equal on machines that can run one another's environments."""
-    return hashlib.sha256(os.fsencode(platform_name())).hexdigest()[:8]
 
 
 def plain_name(name: str) -> str:

@@ -11,8 +11,8 @@ import asyncio
 import contextlib
 import errno
 import fcntl
+import fnmatch
 import functools
-import hashlib
 import os
 import random
 import re
@@ -20,13 +20,13 @@ import threading
 import time
 from pathlib import Path
 
-from fleet_agent.host.facts import boot_id, read_text
+from fleet_agent.host.facts import boot_id, read_text, short_hash
 from fleet_proto.errors import DISK_FULL_ERRNOS
 from fleet_proto.flocks import flock
-from fleet_proto.machine_folder import LEASE_MINUTES
+from fleet_proto.machine_folder import LEASE, LEASE_MINUTES
 
 _RENEWAL_SECONDS = 10
-_NAME = re.compile(r"(?P<purpose>.+)-(?P<machine>[0-9a-f]{8})\.(?P<pids>[0-9a-f]{8})\.(?P<pid>\d+)\.[0-9a-f]{8}")
+_NAME = re.compile(r".+-(?P<machine>[0-9a-f]{8})\.(?P<pids>[0-9a-f]{8})\.(?P<pid>\d+)\.[0-9a-f]{8}")
 
 
 class Lease:
@@ -72,12 +72,8 @@ class Lease:
 
 
 def holders(folder: Path, purpose: str) -> list[Path]:
-    """Returns the live leases for a purpose."""
-    return [path for path in all_leases(folder) if purpose_of(path) == purpose and is_live(path)]
-
-
-def all_leases(folder: Path) -> list[Path]:
-    return [folder / name for name in os.listdir(folder) if _NAME.fullmatch(name)]
+    """Returns the live leases for a purpose, or for all purposes if it is "*". Removes the dead ones."""
+    return [folder / name for name in fnmatch.filter(os.listdir(folder), purpose + LEASE) if is_live(folder / name)]
 
 
 def purpose_of(lease: Path) -> str:
@@ -143,13 +139,9 @@ def _exists(pid: int) -> bool:
     return True
 
 
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
-
-
 @functools.lru_cache(maxsize=None)
 def _machine() -> str:
-    return _short_hash(os.uname().nodename + read_text("/etc/machine-id"))
+    return short_hash(os.uname().nodename + read_text("/etc/machine-id"))
 
 
 @functools.lru_cache(maxsize=None)
@@ -158,7 +150,7 @@ def _pid_space() -> str:
     namespace = ""
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
-    return _short_hash(_machine() + boot_id() + namespace)
+    return short_hash(_machine() + boot_id() + namespace)
 
 
 @functools.lru_cache(maxsize=None)

@@ -16,9 +16,9 @@ def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], wor
     """Finds the `imported` modules, given as (name, file), that hide a module in the cell's package `folders`."""
     roots = tuple(f"{root}/" for folder in folders for root in (folder, folder.resolve()))
     foreign = {name: file for name, file in imported if not file.startswith(roots)}
-    installed = {name: own for name, file in foreign.items() for own in [_installed(name, folders)] if own}
+    installed = {name: _installed(name, folders) for name in foreign}
     # An interpreter that is not the venv's may reach the same file by another path.
-    installed = {name: own for name, own in installed.items() if own != os.path.realpath(foreign[name])}
+    installed = {name: own for name, own in installed.items() if own and own != os.path.realpath(foreign[name])}
     owners = wheel_owners(folders, list(installed.values())) if installed else {}
     return [
         HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_relative(foreign[name], workspace)))

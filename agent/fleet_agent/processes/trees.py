@@ -27,13 +27,13 @@ class Command:
     arguments: list[str]
     variables: dict[str, str]
     folder: str
-    cpus: Sequence[int] = ()
+    cpus: list[int] | tuple[int, ...] = ()
     # The memory limit of the whole tree; 0 for no limit.
     memory_bytes: int = 0
     # A temporary folder, which the warden removes if the agent dies first.
     scratch: str = ""
     # For setrlimit, as (resource, soft, hard).
-    limits: Sequence[tuple[int, int, int]] = ()
+    limits: tuple[tuple[int, int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,11 @@ class ProcessTree:
         self.exit_report = ExitReport()
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
-            limits = (list(command.cpus), list(command.limits), command.memory_bytes)
-            order = (command.arguments, command.variables, command.folder, *limits, command.scratch, [lock])
-            self._lifeline.write(marshal.dumps(order))
+            self._lifeline.write(marshal.dumps((vars(command), lock)))
             self._lifeline.flush()
 
     def pids(self) -> list[int]:
-        """Returns the tree's PIDs, parents first. Before its exec, the command is a fork of the warden: no PIDs."""
+        """Returns the tree's PIDs, parents first. The list is empty until the warden's fork has run the command."""
         pids = [] if self._ended.is_set() else warden.descendants(self._warden.pid)
         return [] if pids and procfs.cmdline(pids[0]) == procfs.cmdline(self._warden.pid) else pids
 
@@ -160,10 +158,10 @@ class ProcessTree:
             with self._status:
                 status = self._status.read()
             self._warden.wait()
-            # If the warden itself was killed, the agent has adopted its tree, and must end it.
-            if not status:
+            if status:
+                self.exit_report = ExitReport(**marshal.loads(status))
+            else:  # The warden itself was killed, so the agent has adopted its tree, and must end it.
                 warden.end_descendants({})
-        self.exit_report = ExitReport(**marshal.loads(status)) if status else ExitReport()
         return self.exit_report.status
 
 

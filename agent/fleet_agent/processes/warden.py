@@ -1,6 +1,6 @@
 """The warden runs one command, and ends all of its descendants when it exits, on request, or when the agent dies.
 
-The agent starts this file as a script, and sends the marshalled command on stdin. Closing stdin means "stop". The
+The agent starts this file as a script, and sends a marshalled trees.Command on stdin. Closing stdin means "stop". The
 command's output goes to stderr. Once no process is left, stdout gets the fields of a trees.ExitReport, marshalled.
 """
 
@@ -13,6 +13,7 @@ import resource
 import select
 import sys
 import time
+from types import SimpleNamespace
 
 # A warden starts for every trial, and the enums of `signal` would add a quarter to its start-up time.
 TYPE_CHECKING = False
@@ -140,20 +141,17 @@ def _group_of(pid: int) -> int:
 
 def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
     """Sends TERM, then KILL, until this process has no child. Without /proc, only the process `group` is reached."""
-
-    def everyone() -> list[int]:
-        return descendants(os.getpid()) if sys.platform == "linux" else []
-
     if group:
         _signal([-group], signal.SIGTERM)
     if not _reap(statuses):
         return
-    _signal([pid for pid in everyone() if _group_of(pid) != group], signal.SIGTERM)
+    _signal([pid for pid in descendants(os.getpid()) if _group_of(pid) != group], signal.SIGTERM)
     began = time.monotonic()
     # A process that waits for a dead file server or GPU cannot be killed, so give up after a minute.
     while _reap(statuses) and time.monotonic() < began + 60:
         if time.monotonic() > began + GRACE_SECONDS:
-            _signal([*everyone(), -group] if group else everyone(), signal.SIGKILL)
+            left = descendants(os.getpid())
+            _signal([*left, -group] if group else left, signal.SIGKILL)
         time.sleep(0.005)
 
 
@@ -167,14 +165,9 @@ def _which(program: str, variables: dict[str, str]) -> str:
     raise OSError("command not found")
 
 
-def _exec(
-    command: list[str],
-    variables: dict[str, str],
-    folder: str,
-    cpus: list[int],
-    limits: list[tuple[int, int, int]],
-    clock: int,
-) -> None:
+def _exec(command: SimpleNamespace, clock: int) -> None:
+    """Replaces this process by the command. Writes the time to the descriptor `clock` just before the exec."""
+    program = command.arguments[0]
     try:
         os.setsid()
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -182,24 +175,24 @@ def _exec(
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        os.chdir(folder)
-        if cpus and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, cpus)
-        for number, soft, hard in limits:
+        os.chdir(command.folder)
+        if command.cpus and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, command.cpus)
+        for number, soft, hard in command.limits:
             resource.setrlimit(number, (soft, hard))
-        path = _which(command[0], variables)
+        path = _which(program, command.variables)
         os.write(clock, marshal.dumps(time.monotonic()))
-        os.execve(path, command, variables)
+        os.execve(path, command.arguments, command.variables)
     except (OSError, ValueError) as error:
-        print(f"cannot start {command[0]}: {getattr(error, 'strerror', None) or error}", file=sys.stderr, flush=True)
+        print(f"cannot start {program}: {getattr(error, 'strerror', None) or error}", file=sys.stderr, flush=True)
     finally:
         os._exit(COULD_NOT_START)
 
 
 def main() -> None:
-    command, variables, folder, cpus, limits, limit, scratch, held = marshal.load(sys.stdin.buffer)
-    for descriptor in held:
-        os.set_inheritable(descriptor, False)
+    fields, machine_lock = marshal.load(sys.stdin.buffer)
+    command = SimpleNamespace(**fields)
+    os.set_inheritable(machine_lock, False)
     adopt_orphans()
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -215,18 +208,18 @@ def main() -> None:
     if child == 0:
         # Yama may let only ancestors trace a process. This also admits the samplers, which descend from the agent.
         _prctl(_PR_SET_PTRACER, agent)
-        _exec(command, variables, folder, cpus, limits, clock)
+        _exec(command, clock)
     os.close(clock)
     statuses: dict[int, int] = {}
-    memory = _MemoryWatcher(limit)
+    memory = _MemoryWatcher(command.memory_bytes)
     while True:
-        ready = select.select([0, woken], [], [], memory.pause() if limit else None)[0]
+        ready = select.select([0, woken], [], [], memory.pause() if command.memory_bytes else None)[0]
         if woken in ready:
             os.read(woken, 4096)
         is_over = not _reap(statuses) or child in statuses or stops or 0 in ready
         # The command may have exited while its memory was being read.
         ended = exits[-1] if child in statuses and exits else time.monotonic()
-        if limit:
+        if command.memory_bytes:
             memory.read(child)
         if memory.excess:
             _signal(descendants(os.getpid()), signal.SIGKILL)
@@ -245,10 +238,10 @@ def main() -> None:
     try:
         os.write(1, marshal.dumps(exit_report))
     except BrokenPipeError:  # The agent has died, so it cannot remove the temporary folder.
-        if scratch:
+        if command.scratch:
             import shutil
 
-            shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(command.scratch, ignore_errors=True)
     os._exit(0)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import fnmatch
 import os
@@ -82,13 +83,14 @@ class _Inventory:
     def __init__(self, folders: Folders, machines: list[Path], ended_runs: set[str], asked: float) -> None:
         self._folders = folders
         self._machines = machines
-        self._jobs = {leases.purpose_of(path) for path in leases.all_leases(folders.leases) if leases.is_live(path)}
+        self._jobs = {leases.purpose_of(path) for path in leases.holders(folders.leases, "*")}
         runs = [run for machine in machines for run in _made_in(machine / "runs")]
         self.live = [run for run in runs if self._is_live(run, ended_runs, asked)]
-        self._ended = [run for run in runs if run not in self.live]
-        self._expired = [run for run in self._ended if _age(run) > _SPOOL_SECONDS]
+        ended = [run for run in runs if run not in self.live]
+        self._expired = [run for run in ended if _age(run) > _SPOOL_SECONDS]
+        self._resumable = [run for run in ended if run not in self._expired]
         self._kept = {name for run in self.live for name in reserved_by(run)}
-        self._kept.update(name for run in self._ended if run not in self._expired for name in _returned_by(run))
+        self._kept.update(name for run in self._resumable for name in _returned_by(run))
 
     def _is_live(self, run: Path, ended_runs: set[str], asked: float) -> bool:
         if job_lease(run.name) in self._jobs:
@@ -97,15 +99,14 @@ class _Inventory:
             renewed = (run / RESERVED).stat().st_mtime
         except (FileNotFoundError, NotADirectoryError):
             return False
-        # A run that had ended when the collection was `asked` for may have been resumed since.
+        # A run in `ended_runs` was resumed if its reservation is newer than the request to collect, made at `asked`.
         return _age(run) <= _RESERVATION_SECONDS and (run.name.partition("-")[0] not in ended_runs or renewed > asked)
 
     def unwanted(self, idle_agents: list[Path]) -> Iterator[Path]:
         yield from idle_agents
         yield from self._expired
         # A run's events are small, and may hold a round that `fleet resume` has not fetched yet.
-        spooled = (run for run in self._ended if run not in self._expired)
-        yield from (part for run in spooled for part in _children(run) if part.name != "events")
+        yield from (part for run in self._resumable for part in _children(run) if part.name != "events")
 
         agents = [each for machine in self._machines for each in _made_in(machine / "agents")]
         agents = [agent for agent in agents if agent not in idle_agents]
@@ -148,22 +149,14 @@ def _machines(folders: Folders) -> list[Path]:
     return sorted({folders.machine, *(path for path in named if (path / "agents").is_dir())})
 
 
-def _block_reservations(folders: Folders) -> leases.Lease:
-    """Waits for the lease that keeps out other collections, and makes new reservations wait."""
-    while True:
-        lease = leases.try_alone(folders.leases, COLLECTING)
-        if lease:
-            return lease
-        time.sleep(leases.retry_delay())
-
-
 def collect(folders: Folders, ended_runs: set[str], asked: float) -> Collected:
     """Deletes all that is not needed. The caller holds the machine's lock, so no build or trial is running here."""
     trash = folders.shared / "trash"
     idle = [agent for agent in _made_in(folders.agent.parent) if agent != folders.agent and _stop_if_idle(agent)]
     folders.make()
     with contextlib.ExitStack() as held:
-        held.enter_context(_block_reservations(folders))
+        # This lease keeps out other collections, and makes new reservations wait.
+        held.enter_context(asyncio.run(leases.alone(folders.leases, COLLECTING)))
         machines = _machines(folders)
         inventory = _Inventory(folders, machines, ended_runs, asked)
         unwanted = list(inventory.unwanted(idle))

@@ -35,7 +35,7 @@ class Service(AgentServicer):
 
     @contextlib.asynccontextmanager
     async def _reporting_errors(self, context: Any) -> AsyncIterator[None]:
-        """WaitingCalls any exception into a gRPC status that carries a Problem."""
+        """Turns any exception into a gRPC status that carries a Problem."""
         try:
             yield
         except asyncio.CancelledError:  # Before Python 3.8, it is a subclass of Exception.

@@ -16,7 +16,10 @@ class Signature(NamedTuple):
     # A pattern for the start of the library's symbols. If most of a file's symbols match, the file is this library.
     # Otherwise the file only embeds it.
     own: str
-    version: Callable[[Contents], str] = lambda _: ""
+    # A pattern whose group finds the version in the file's strings.
+    version: str = ""
+    # If the strings have no version: the family of symbol versions, such as GOMP, whose newest one stands for it.
+    version_family: str = ""
     # A further test that the file is only this library, needed if its symbols outnumber those of a file that embeds it.
     alone: Callable[[Contents], bool] = lambda _: True
 
@@ -30,6 +33,7 @@ _MALLOC = r"_*(libc_)?(\w*alloc|c?free|\w*memalign|Z[nd][wal])|"
 _DGETRF = r"(?:\w+_)?dgetrf_(?:64_?)?"
 # LLVM's OpenMP still reports the version that it had when Intel donated it. Early releases also kept Intel's name.
 _LLVM_OPENMP_VERSION = "OMP version: 5.0.20140926"
+_GLIBC_VERSION = r"GNU C Library [^\n\0]*release version (\d+(?:\.\d+)+)"
 
 
 def _linear(role: str, implementation: str, present: Callable[[Contents], bool], version: str = "") -> Signature:
@@ -38,9 +42,7 @@ def _linear(role: str, implementation: str, present: Callable[[Contents], bool],
     def alone(file: Contents) -> bool:
         return file.count(r"_ZNK?\d+(?!\d|__|mkl|oneapi|nvpl|tbb|sycl)") < 100
 
-    return Signature(
-        role, implementation, present, _LINEAR, lambda file: file.find_text(version) if version else "", alone
-    )
+    return Signature(role, implementation, present, _LINEAR, version, alone=alone)
 
 
 def _is_llvm_openmp(file: Contents) -> bool:
@@ -78,29 +80,19 @@ def _is_glibc(file: Contents) -> bool:
     return file.defines("gnu_get_libc_version", "__libc_start_main")
 
 
-def _glibc_version(file: Contents) -> str:
-    return file.find_text(r"GNU C Library [^\n\0]*release version (\d+(?:\.\d+)+)")
-
-
 def _is_musl(file: Contents) -> bool:
     return file.defines("__libc_start_main") and file.has_text("musl libc (")
 
 
 def _cuda(implementation: str, mark: str, own: str, version: str = "") -> Signature:
-    return Signature(
-        "cuda",
-        implementation,
-        lambda file: file.defines_like(mark),
-        own,
-        lambda file: file.find_text(version) if version else "",
-    )
+    return Signature("cuda", implementation, lambda file: file.defines_like(mark), own, version)
 
 
 # If several signatures could be a file's identity, the first one wins.
 _SIGNATURES = (
     Signature("interpreter", "cpython", lambda file: file.defines_like("_PyEval_EvalFrameDefault"), "_?Py"),
-    Signature("libc", "glibc", _is_glibc, _ANY, _glibc_version),
-    Signature("allocator", "glibc", _is_glibc, _ANY, _glibc_version),
+    Signature("libc", "glibc", _is_glibc, _ANY, _GLIBC_VERSION),
+    Signature("allocator", "glibc", _is_glibc, _ANY, _GLIBC_VERSION),
     Signature("libc", "musl", _is_musl, _ANY),
     Signature("allocator", "musl", _is_musl, _ANY),
     Signature("openmp", "libomp", _is_llvm_openmp, _OPENMP),
@@ -109,16 +101,10 @@ _SIGNATURES = (
         "libiomp",
         lambda file: file.has_text("Intel(R) OMP version") and not _is_llvm_openmp(file),
         _OPENMP,
-        lambda file: file.find_text(r"Intel\(R\) OMP version: (\d+(?:\.\d+)+)"),
+        r"Intel\(R\) OMP version: (\d+(?:\.\d+)+)",
     ),
     # libgomp's symbols prove nothing: every other OpenMP runtime, and every tracer, defines them too.
-    Signature(
-        "openmp",
-        "libgomp",
-        lambda file: file.has_text("\nlibgomp: "),
-        _OPENMP,
-        lambda file: file.newest_symbol_version("GOMP"),
-    ),
+    Signature("openmp", "libgomp", lambda file: file.has_text("\nlibgomp: "), _OPENMP, version_family="GOMP"),
     _linear("blas", "flexiblas", lambda file: file.defines("flexiblas_get_version")),
     _linear("blas", "openblas", _is_openblas, r"OpenBLAS (\d+(?:\.\d+)+(?:\.dev)?) "),
     _linear("blas", "mkl", _is_mkl),
@@ -146,21 +132,21 @@ _SIGNATURES = (
             file.has_text("arm_compute_version=") or file.defines("_ZN11arm_compute5graph5Graph11remove_nodeEj")
         ),
         r"\w*(arm_compute|arm_gemm|arm_conv)",
-        lambda file: file.find_text(r"arm_compute_version=v(\d+(?:\.\d+)+)"),
+        r"arm_compute_version=v(\d+(?:\.\d+)+)",
     ),
     Signature(
         "allocator",
         "jemalloc",
         lambda file: file.has_text("<jemalloc>: "),
         _MALLOC + r"je_|\w*mallctl",
-        lambda file: file.find_text(r"\0([1-9]\d*\.\d+\.\d+)-\d+-g[0-9a-f]{40}\0"),
+        r"\0([1-9]\d*\.\d+\.\d+)-\d+-g[0-9a-f]{40}\0",
     ),
     Signature(
         "allocator",
         "tcmalloc",
         lambda file: file.defines("tc_malloc", "tc_version") or file.defines("TCMallocInternalMalloc"),
         _MALLOC + r"tc_|\w*([Mm]alloc|Heap|Profil|4base|SpinLock|FLAG)",
-        lambda file: file.find_text(r"gperftools (\d+(?:\.\d+)+)"),
+        r"gperftools (\d+(?:\.\d+)+)",
     ),
     Signature(
         "allocator",
@@ -182,21 +168,15 @@ _SIGNATURES = (
     _cuda("nvrtc", "nvrtcCompileProgram", "_*nvrtc"),
     _cuda("nvjitlink", r"_*nvJitLinkCreate\w*", "_*nvJitLink"),
     _cuda("cupti", "cuptiActivityEnable", _C),
-    Signature(
-        "libm",
-        "libm",
-        lambda file: file.defines("exp", "log", "pow", "sin", "cos"),
-        _C,
-        lambda file: file.newest_symbol_version("GLIBC"),
-    ),
+    Signature("libm", "libm", lambda file: file.defines("exp", "log", "pow", "sin", "cos"), _C, version_family="GLIBC"),
     Signature(
         "libstdc++",
         "libstdc++",
         lambda file: file.defines("__gxx_personality_v0", "_ZSt20__throw_length_errorPKc"),
         r"_Z[A-Z]{0,4}(S[tasiod]|\d+__(gnu|cxx))|__cxa",
-        lambda file: file.newest_symbol_version("GLIBCXX"),
+        version_family="GLIBCXX",
         # Static linking takes only the symbols in use, and no program uses this one.
-        lambda file: file.defines("_ZNSt10ostrstream6freezeEb"),
+        alone=lambda file: file.defines("_ZNSt10ostrstream6freezeEb"),
     ),
 )
 
@@ -206,12 +186,15 @@ def components(elf: ElfFile) -> tuple[Component | None, list[Component]]:
     file = Contents(elf)
     identity, embedded = None, []
     for signature in (signature for signature in _SIGNATURES if signature.present(file)):
-        found = Component(role=signature.role, implementation=signature.implementation, version=signature.version(file))
+        version = file.find_text(signature.version) if signature.version else ""
+        if signature.version_family:
+            version = file.newest_symbol_version(signature.version_family)
+        found = Component(role=signature.role, implementation=signature.implementation, version=version)
         # A small extension module may export little besides the library that it was linked with.
-        extension = signature.role != "interpreter" and file.defines_like(r"PyInit_\w+")
+        is_extension = signature.role != "interpreter" and file.defines_like(r"PyInit_\w+")
         if (
             identity is None
-            and not extension
+            and not is_extension
             and 2 * file.count(signature.own) > file.count()
             and signature.alone(file)
         ):
