@@ -47,21 +47,13 @@ _LAUNCH = (
 )
 
 
-class BridgeError(Exception):
-    pass
-
-
 def _command(module: str, arguments: list[str]) -> list[str]:
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH.format(module), *arguments]
 
 
 def _connect(name: str) -> _socket.socket:
     connection = _socket.socket(_socket.AF_UNIX)
-    try:
-        connection.connect(name)
-    except OSError:
-        connection.close()
-        raise
+    connection.connect(name)
     return connection
 
 
@@ -88,7 +80,7 @@ def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_soc
     command = _command("daemon", arguments)
     deadline, daemon = time.monotonic() + START_SECONDS, None
     while time.monotonic() < deadline:
-        # The agent that was already running may have been exiting, so try again.
+        # ALREADY_RUNNING may mean that an earlier agent was still exiting, so start another.
         if daemon is None or daemon.poll() == ALREADY_RUNNING:
             with open(log_file, "ab") as log:
                 daemon = subprocess.Popen(
@@ -96,12 +88,12 @@ def _start_agent(arguments: list[str], request: dict[str, object]) -> tuple[_soc
                 )
         elif daemon.returncode is not None:
             with open(log_file, errors="replace") as text:
-                raise BridgeError((text.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
+                raise OSError((text.read().strip().splitlines() or [f"status {daemon.returncode}"])[-1])
         time.sleep(0.01)
         answered = _ask_agent(request)
         if answered:
             return answered
-    raise BridgeError(f"no answer in {START_SECONDS} s")
+    raise TimeoutError(f"no answer in {START_SECONDS} s")
 
 
 def _forward_stdin(agent: _socket.socket) -> None:
@@ -130,7 +122,7 @@ def connect(arguments: list[str], attached: bool) -> None:
             os.chdir(private)
         control, login = _ask_agent(request) or _start_agent(arguments, request)
         agent = _connect(GRPC_SOCKET)
-    except (BridgeError, OSError) as error:
+    except OSError as error:
         print("fleet-bridge failed", error, flush=True)
         return
     print("fleet-bridge ok", login, flush=True)

@@ -47,7 +47,6 @@ INTERPRETER = "python"
 # Stands for the vector width of an Arm SVE instruction, which does not encode one.
 SCALABLE_VECTOR_BITS = 2048
 
-
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # The name of the annotation that marks each call of a workload in a kernel trace.
 CALL_MARK = "fleet call"

@@ -63,10 +63,10 @@ def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
         added = [f"{folder}/{name}" for folder in login.added_to_path]
         paths = itertools.chain(added, [own.path], _candidates(name, plain))
     for path in paths:
-        python = own if path == own.path else describe(path, login.variables)
+        python = own if path == own.path else _describe(path, login.variables)
         if python and fits(python):
             return _with_packages(python, path, query, login)
-    others = filter(None, (describe(path, login.variables) for path in _candidates("python3.*[0-9]", login)))
+    others = filter(None, (_describe(path, login.variables) for path in _candidates("python3.*[0-9]", login)))
     present = {own.version, *(python.version for python in others)}
     return FoundPython(present=sorted(present, key=lambda version: [int(part) for part in version.split(".")]))
 
@@ -84,7 +84,7 @@ def _at_path(query: PythonQuery, login: Login) -> FoundPython:
         )
     if os.path.isdir(path):
         raise FleetError(f"{path} is a folder", f"give the interpreter itself, such as {path.rstrip('/')}/bin/python")
-    python = describe(path, login.variables)
+    python = _describe(path, login.variables)
     if python is None:
         raise FleetError(
             f"{path} does not run as CPython 3.6 or later",
@@ -115,7 +115,7 @@ def _candidates(pattern: str, login: Login) -> Iterator[str]:
                 yield path
 
 
-def describe(path: str, variables: dict[str, str]) -> Interpreter | None:
+def _describe(path: str, variables: dict[str, str]) -> Interpreter | None:
     """Runs an interpreter to identify it. Returns None unless it is a working CPython 3.6 or later."""
     output = output_of([path, "-I", "-B", "-c", _DESCRIBE], timeout=60, variables=variables)
     try:

@@ -21,7 +21,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Environment, Recipe, Setup
 
 _SHELL_INTERNALS = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
-# These count as set even if they did not change: `module load` does nothing if the login has that module already.
+# Trials get these even if the lines left them alone: `module load` does nothing if the login has that module already.
 _SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
 _SCRIPT_VARIABLE = "FLEET_SETUP_SCRIPT"
 _PATH_BEFORE = "FLEET_PATH_BEFORE"

@@ -56,7 +56,7 @@ def is_built(folders: Folders, environment: Environment) -> bool:
 
 
 def build_lease(uv_cache: Path) -> str:
-    """Returns the purpose of a build's lease. It admits one build to a cache at a time, so uv needs no locks."""
+    """Returns the purpose of the lease that admits one build to a uv cache at a time, so that uv needs no locks."""
     return f"building-{uv_cache.name}"
 
 

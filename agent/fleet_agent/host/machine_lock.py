@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.05
 
 
 @contextlib.asynccontextmanager
-async def hold_machine(on_wait: Callable[[int], None] = lambda _: None) -> AsyncIterator[int]:
+async def hold_machine(on_wait: Callable[[int], None]) -> AsyncIterator[int]:
     """Waits for the machine's lock, and yields its file descriptor.
 
     `on_wait` gets the number of jobs that come first, the holder included, and again whenever that number falls.

@@ -40,7 +40,7 @@ class Daemon:
         self._logins = Logins()
         self._jobs = Jobs(folders)
         self._stopping = asyncio.Event()
-        # The connections that asked for a stop stay open, so that their closing tells that this process has exited.
+        # The connections that asked for a stop stay open: the bridge takes their closing as this process's exit.
         self._stoppers: list[asyncio.StreamWriter] = []
 
     async def serve(self, held: list[leases.Lease]) -> None:

@@ -8,7 +8,6 @@ import time
 import structlog
 
 from fleet_agent.environments.swaps import checks
-from fleet_agent.environments.swaps.versions import verify_versions
 from fleet_agent.failures import check_space
 from fleet_agent.gpus.facts import add_reason
 from fleet_agent.host.facts import boot_id
@@ -79,8 +78,7 @@ def _checked_map(context: TrialContext, outcome: Outcome, libraries: Libraries) 
     imported = [*modules_in_front(outcome.unseen_search_paths, packages), *report.modules]
     process.hidden.extend(hidden_modules(imported, packages, context.workspace))
     process.shadowing.extend(module.name for module in process.hidden)
-    checks.verify(environment, process, places.venv)
-    verify_versions(environment, process, report.answers, places.venv, variables.values)
+    checks.verify(environment, process, report, places.venv, variables.values)
     return process
 
 

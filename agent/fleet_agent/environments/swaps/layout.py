@@ -22,7 +22,7 @@ def search_folder(venv: Path) -> Path:
 
 
 def is_part_of(swap: Swap, companion: File) -> bool:
-    """Tells whether a companion belongs to the swapped library, as libcublasLt to libcublas. Versions must match."""
+    """Tells whether a companion is a part that must match the swap's version, as libcublasLt must match libcublas."""
     return stem(companion.path).startswith(stem(swap.library.path).partition("_")[0])
 
 
@@ -75,7 +75,7 @@ def loader_paths(environment: Environment, venv: Path) -> dict[str, list[str]]:
 
 
 def _has_space(venv: Path) -> bool:
-    """LD_PRELOAD is split at spaces, so such a venv preloads by bare names, found through LD_LIBRARY_PATH."""
+    """LD_PRELOAD is split at spaces, so a venv with one in its path preloads by bare names and LD_LIBRARY_PATH."""
     return " " in str(venv)
 
 

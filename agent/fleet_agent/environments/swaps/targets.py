@@ -7,12 +7,18 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable
+from typing import Any, Iterable, NamedTuple
 
-from fleet_agent.environments.swaps.linkage import read_linkage
 from fleet_agent.processes.trees import output_of
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import is_library, matches, narrowed, stem
+
+
+class Linkage(NamedTuple):
+    """The names by which the dynamic loader knows a shared library and its dependencies."""
+
+    soname: str = ""
+    needed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,21 @@ class ReachableLibraries:
         if self._needed is None:
             self._needed = {name for path in (*self.bundled, *self._inherited) for name in read_linkage(path).needed}
         return self._needed
+
+
+def read_linkage(path: Path | str) -> Linkage:
+    """Returns an empty Linkage for a file that cannot be read as a library."""
+    # Imported late, since pyelftools would add 0.1 s to the agent's start.
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        with open(path, "rb") as file:
+            segments: Iterable[Any] = ELFFile(file).iter_segments("PT_DYNAMIC")
+            tags = [tag for segment in segments for tag in segment.iter_tags()]
+    except Exception:  # On a damaged file, pyelftools raises errors of many types.
+        return Linkage()
+    soname = next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), "")
+    return Linkage(soname, tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"))
 
 
 def check_unambiguous(pattern: str, names: list[str]) -> None:

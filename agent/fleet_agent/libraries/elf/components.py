@@ -20,7 +20,7 @@ class Signature(NamedTuple):
     version: str = ""
     # If the strings have no version: the family of symbol versions, such as GOMP, whose newest one stands for it.
     version_family: str = ""
-    # A further test that the file is only this library, needed if its symbols outnumber those of a file that embeds it.
+    # A further test that the file is only this library. A large embedded library can outnumber its host's symbols.
     alone: Callable[[Contents], bool] = lambda _: True
 
 
