@@ -30,9 +30,6 @@ def run_host_command(
     act: Callable[[Hosts], Coroutine[Any, Any, list[HostState]]], as_json: bool, with_facts: bool = False
 ) -> int:
     states = run_with_progress(lambda store, progress: act(Hosts(store, progress)))
-    print_result(
-        as_json,
-        lambda: hosts_document(states),
-        lambda: [*hosts_lines(states), *(facts_lines(states) if with_facts else ())],
-    )
+    facts = facts_lines(states) if with_facts else ()
+    print_result(as_json, lambda: hosts_document(states), lambda: [*hosts_lines(states), *facts])
     return exits.FAILED if any(state.error for state in states) else exits.DONE

@@ -2,17 +2,14 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.completions import HOST
-from fleet_cli.options import budget_option, examples, json_option, override_option, read_budget
+from fleet_cli import options
 
 
-@click.command(
-    epilog=examples(
-        "fleet bisect spec.toml --package scipy --good 1.14.1 --bad 1.15.2",
-        "fleet bisect spec.toml --library 'conda:libopenblas#libopenblas.so.0' --good 0.3.28 --bad 0.3.21",
-    )
+@options.command(
+    "fleet bisect spec.toml --package scipy --good 1.14.1 --bad 1.15.2",
+    "fleet bisect spec.toml --library 'conda:libopenblas#libopenblas.so.0' --good 0.3.28 --bad 0.3.21",
 )
-@click.argument("path", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
+@click.argument("path", metavar="SPEC", type=options.INPUT_FILE)
 @click.option("--package", metavar="NAME", help="Search this package's published wheels.")
 @click.option(
     "--library", metavar="[PATTERN=]SOURCE", help="Search the versions of pypi:PROJECT#FILE or conda:PACKAGE#FILE."
@@ -20,10 +17,9 @@ from fleet_cli.options import budget_option, examples, json_option, override_opt
 @click.option("--good", required=True, metavar="VERSION", help="A fast version. It may be the newer one.")
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
 @click.option("--variant", metavar="NAME", help="Use this variant's settings instead of the baseline's.")
-@click.option("--host", metavar="HOST", type=HOST, help="Measure on this host instead of the spec's first.")
-@override_option
-@budget_option
-@json_option
+@click.option("--host", metavar="HOST", type=options.HOST, help="Measure on this host instead of the spec's first.")
+@options.override
+@options.budget
 def bisect(
     path: Path,
     package: str | None,
@@ -51,7 +47,7 @@ def bisect(
     from fleet_proto.errors import as_text
     from fleet_proto.privacy.secrets import Secrets
 
-    seconds = read_budget(budget)
+    seconds = options.read_budget(budget)
     record = read_library(as_text(library)) if library is not None else read_package(as_text(package or ""))
     record.good, record.bad, record.variant = (as_text(text.strip()) for text in (good, bad, variant or ""))
     with open_store() as store:

@@ -1,14 +1,12 @@
 import click
 
-from fleet_cli.completions import RUN
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet compare 7f3a last", "fleet compare 7f3a:nightly 91bc:c7g/release/threads=16"))
-@click.argument("baseline", metavar="RUN[:CELL]", type=RUN)
-@click.argument("candidate", metavar="RUN[:CELL]", type=RUN)
+@options.command("fleet compare 7f3a last", "fleet compare 7f3a:nightly 91bc:c7g/release/threads=16")
+@click.argument("baseline", metavar="RUN[:CELL]", type=options.RUN)
+@click.argument("candidate", metavar="RUN[:CELL]", type=options.RUN)
 @click.option("--hotspots", is_flag=True, help="Add all hotspots, findings and differences of every gap.")
-@json_option
 def compare(baseline: str, candidate: str, hotspots: bool, as_json: bool) -> None:
     """Compare the cells of two runs, the baseline first.
 

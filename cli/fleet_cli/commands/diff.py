@@ -2,21 +2,14 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.options import examples, json_option, output_option
-
-_FILE = click.Path(path_type=Path, readable=False)
+from fleet_cli import options
 
 
-@click.command(
-    epilog=examples(
-        "fleet diff x86.sqlite kylin.sqlite", "fleet diff before/ after/ --kernels", "fleet diff a.txt b.txt"
-    )
-)
-@click.argument("baseline", metavar="A", type=_FILE)
-@click.argument("candidate", metavar="B", type=_FILE)
+@options.command("fleet diff x86.sqlite kylin.sqlite", "fleet diff before/ after/ --kernels", "fleet diff a.txt b.txt")
+@click.argument("baseline", metavar="A", type=options.INPUT_FILE)
+@click.argument("candidate", metavar="B", type=options.INPUT_FILE)
 @click.option("--kernels", is_flag=True, help="Add every kernel, or every op of a CPU, side by side.")
-@output_option("Also writes the page of `fleet report`: HTML, or markdown for a .md file.")
-@json_option
+@options.output("Also writes the page of `fleet report`: HTML, or markdown for a .md file.")
 def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as_json: bool) -> None:
     """Compare profiler traces or collect_env dumps that you have.
 

@@ -1,14 +1,11 @@
 import click
 
-from fleet_cli import exits
-from fleet_cli.completions import HOST
-from fleet_cli.options import examples, json_option, tag_option, with_tags
+from fleet_cli import exits, options
 
 
-@click.command(epilog=examples("fleet doctor", "fleet doctor kylin"))
-@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
-@tag_option
-@json_option
+@options.command("fleet doctor", "fleet doctor kylin")
+@click.argument("names", metavar="[HOST]...", type=options.HOST, nargs=-1)
+@options.tag
 def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     """Check each step from login to trial, and measure the noise.
 
@@ -20,6 +17,6 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
     from fleet_coordinator.doctor.checkup import check_hosts
 
-    found = run_with_progress(lambda store, progress: check_hosts(store, with_tags(names, tags), progress))
+    found = run_with_progress(lambda store, progress: check_hosts(store, options.with_tags(names, tags), progress))
     print_result(as_json, lambda: doctor_document(found), lambda: doctor_lines(found))
     return exits.FAILED if any(check.status == "failed" for host in found for check in host.checks) else exits.DONE

@@ -1,15 +1,12 @@
 import click
 
-from fleet_cli import exits
-from fleet_cli.completions import RUN
-from fleet_cli.options import budget_option, examples, json_option, read_budget, secret_option
+from fleet_cli import exits, options
 
 
-@click.command(epilog=examples("fleet explain last", "fleet explain 7f3a --budget 2h --json"))
-@click.argument("run", type=RUN)
-@budget_option
-@secret_option
-@json_option
+@options.command("fleet explain last", "fleet explain 7f3a --budget 2h --json")
+@click.argument("run", type=options.RUN)
+@options.budget
+@options.secret
 def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     """Prove the cause of a run's gaps by experiment.
 
@@ -24,7 +21,7 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     from fleet_coordinator.runs.resume import refuse_if_imported
     from fleet_coordinator.store.store import open_store
 
-    seconds = read_budget(budget)
+    seconds = options.read_budget(budget)
     with open_store() as store:
         found = store.find_run(run)
         found = store.record(found).explains or found

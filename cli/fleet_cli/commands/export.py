@@ -2,16 +2,14 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.completions import RUN
-from fleet_cli.options import examples, json_option, output_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet export last", "fleet export 7f3a --wheels --anonymous -o regression.fleet"))
-@click.argument("run", type=RUN)
-@output_option("[default: fleet-ID.fleet]")
+@options.command("fleet export last", "fleet export 7f3a --wheels --anonymous -o regression.fleet")
+@click.argument("run", type=options.RUN)
+@options.output("[default: fleet-ID.fleet]")
 @click.option("--wheels", is_flag=True, help="Include the run's wheels, so that a rerun downloads nothing.")
 @click.option("--anonymous", is_flag=True, help="Replace host names, user names, home folders and machines' ids.")
-@json_option
 def export(run: str, output: Path | None, wheels: bool, anonymous: bool, as_json: bool) -> None:
     """Write a run, with all of its evidence, as one archive.
 

@@ -1,18 +1,15 @@
 import click
 
-from fleet_cli import exits
-from fleet_cli.completions import HOST
-from fleet_cli.options import examples, json_option, tag_option, with_tags
+from fleet_cli import exits, options
 
 
-@click.command(epilog=examples("fleet gc", "fleet gc kylin", "fleet gc --wheels --dry-run"))
-@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
-@tag_option
+@options.command("fleet gc", "fleet gc kylin", "fleet gc --wheels --dry-run")
+@click.argument("names", metavar="[HOST]...", type=options.HOST, nargs=-1)
+@options.tag
 @click.option(
     "--wheels", is_flag=True, help="Also remove wheels that cannot be fetched again, and say which runs lose them."
 )
 @click.option("--dry-run", is_flag=True, help="With --wheels: only list the wheels that each run would lose.")
-@json_option
 def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: bool, as_json: bool) -> int:
     """Free the caches on this machine and on hosts.
 
@@ -27,7 +24,7 @@ def gc(names: tuple[str, ...], tags: tuple[str, ...], wheels: bool, dry_run: boo
     from fleet_coordinator.store import garbage
     from fleet_coordinator.store.store import Store
 
-    chosen = with_tags(names, tags)
+    chosen = options.with_tags(names, tags)
     if dry_run and not wheels:
         raise click.UsageError("--dry-run goes with --wheels")
     if dry_run:

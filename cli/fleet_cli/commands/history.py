@@ -2,18 +2,16 @@ import itertools
 
 import click
 
-from fleet_cli.completions import HOST, NAME
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet history distilbert", "fleet history distilbert --host c7g --limit 100"))
-@click.argument("name", type=NAME)
-@click.option("--host", type=HOST, metavar="HOST", help="Only the cells of this host.")
+@options.command("fleet history distilbert", "fleet history distilbert --host c7g --limit 100")
+@click.argument("name", type=options.NAME)
+@click.option("--host", type=options.HOST, metavar="HOST", help="Only the cells of this host.")
 @click.option("--variant", metavar="NAME", help="Only the cells of this variant.")
 @click.option(
     "--limit", "-n", type=click.IntRange(1, 10**9), default=30, show_default=True, metavar="N", help="How many runs."
 )
-@json_option
 def history(name: str, host: str | None, variant: str | None, limit: int, as_json: bool) -> None:
     """Plot each cell over time, across the runs called NAME.
 

@@ -1,13 +1,11 @@
 import click
 
-from fleet_cli.completions import HOST
-from fleet_cli.options import examples, json_option, tag_option, with_tags
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet hosts", "fleet hosts c7g xeon", "fleet hosts --tag arm --json"))
-@click.argument("names", metavar="[HOST]...", type=HOST, nargs=-1)
-@tag_option
-@json_option
+@options.command("fleet hosts", "fleet hosts c7g xeon", "fleet hosts --tag arm --json")
+@click.argument("names", metavar="[HOST]...", type=options.HOST, nargs=-1)
+@options.tag
 def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     """Show this machine and the saved hosts side by side.
 
@@ -18,4 +16,4 @@ def hosts(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     start_importing_asyncssh()
     from fleet_cli.host_actions import run_host_command
 
-    return run_host_command(lambda hosts: hosts.survey(with_tags(names, tags)), as_json, with_facts=True)
+    return run_host_command(lambda hosts: hosts.survey(options.with_tags(names, tags)), as_json, with_facts=True)

@@ -2,12 +2,11 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command("import", epilog=examples("fleet import regression.fleet"))
-@click.argument("path", metavar="FILE", type=click.Path(path_type=Path, readable=False))
-@json_option
+@options.command("fleet import regression.fleet")
+@click.argument("path", metavar="FILE", type=options.INPUT_FILE)
 def import_(path: Path, as_json: bool) -> None:
     """Add a run that `fleet export` wrote to the store.
 

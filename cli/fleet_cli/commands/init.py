@@ -3,19 +3,16 @@ from pathlib import Path
 
 import click
 
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command(
-    epilog=examples(
-        "fleet init train.py",
-        "fleet init bench.py numpy==2.2.6 numpy==2.3.0",
-        "fleet init resnet50 dist/torch-old.whl dist/torch-new.whl",
-    )
+@options.command(
+    "fleet init train.py",
+    "fleet init bench.py numpy==2.2.6 numpy==2.3.0",
+    "fleet init resnet50 dist/torch-old.whl dist/torch-new.whl",
 )
 @click.argument("words", metavar="[WHAT] [SIDE]...", nargs=-1)
 @click.option("--output", "-o", type=click.Path(path_type=Path), default="spec.toml", show_default=True)
-@json_option
 def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     """Write a short spec to start from.
 

@@ -1,14 +1,12 @@
 import click
 
-from fleet_cli.completions import HOST, RUN
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet logs last", "fleet logs 7f3a --host c7g --variant nightly"))
-@click.argument("run", type=RUN)
-@click.option("--host", metavar="HOST", type=HOST, help="Only the lines of this host.")
+@options.command("fleet logs last", "fleet logs 7f3a --host c7g --variant nightly")
+@click.argument("run", type=options.RUN)
+@click.option("--host", metavar="HOST", type=options.HOST, help="Only the lines of this host.")
 @click.option("--variant", metavar="NAME", help="Only the lines of this variant.")
-@json_option
 def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None:
     """Print the output of a run's trials, and fleet's own log.
 

@@ -1,10 +1,7 @@
-import click
-
-from fleet_cli.options import examples, json_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet models", "fleet init resnet50"))
-@json_option
+@options.command("fleet models", "fleet init resnet50")
 def models(as_json: bool) -> None:
     """List the built-in models, with their params.
 

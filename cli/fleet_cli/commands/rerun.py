@@ -3,25 +3,16 @@ from functools import partial
 
 import click
 
-from fleet_cli.completions import HOST, RUN
-from fleet_cli.options import examples, fail_on_option, json_option, secret_option, tag_option, with_tags
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet rerun last", "fleet rerun 7f3a --host c7g --set env.HF_TOKEN=..."))
-@click.argument("run", type=RUN)
-@click.option(
-    "--host",
-    "hosts",
-    type=HOST,
-    multiple=True,
-    metavar="HOST",
-    help="Run on this host instead of the run's own. Repeatable.",
-)
-@tag_option
-@secret_option
+@options.command("fleet rerun last", "fleet rerun 7f3a --host c7g --set env.HF_TOKEN=...")
+@click.argument("run", type=options.RUN)
+@options.hosts("the run's own")
+@options.tag
+@options.secret
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before an imported run's code is executed.")
-@fail_on_option
-@json_option
+@options.fail_on
 def rerun(
     run: str,
     hosts: tuple[str, ...],
@@ -45,7 +36,7 @@ def rerun(
 
     with open_store() as store:
         source = load_analysed(store, store.find_run(run), with_explanation=False, with_traces=False).result.evidence
-        record = rerun_record(source, with_tags(hosts, tags), store.saved_hosts())
+        record = rerun_record(source, options.with_tags(hosts, tags), store.saved_hosts())
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         for plan in plans:
             plan.measure.gates[:], plan.measure.earlier_seconds = gates, 0

@@ -1,19 +1,17 @@
 import click
 
-from fleet_cli.completions import RUN
-from fleet_cli.options import examples, fail_on_option, json_option, read_budget, secret_option
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=..."))
-@click.argument("run", type=RUN)
+@options.command("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=...")
+@click.argument("run", type=options.RUN)
 @click.option(
     "--budget",
     metavar="TIME",
     help="More measuring time for each host. [default: the rest of the budget, or all of it again if it is spent]",
 )
-@secret_option
-@fail_on_option
-@json_option
+@options.secret
+@options.fail_on
 def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str, ...], as_json: bool) -> int:
     """Finish a run that was interrupted, lost a host, or ran out of budget.
 
@@ -25,14 +23,13 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     from fleet_coordinator.runs.resume import is_finished, prepare_resume
     from fleet_coordinator.store.store import open_store
 
-    seconds = None if budget is None else read_budget(budget)
+    seconds = None if budget is None else options.read_budget(budget)
     with open_store() as store:
-        evidence = store.load(store.find_run(run))
+        run = store.find_run(run)
+        evidence = store.load(run)
         if is_finished(evidence):
             if seconds:
-                click.echo(
-                    f"Run {evidence.run.id} did not end for lack of budget, so it gets no more rounds.", err=True
-                )
+                click.echo(f"Run {run} did not end for lack of budget, so it gets no more rounds.", err=True)
             outcome = analyse(store, evidence), False
         else:
             outcome = measure(store, prepare_resume(store, evidence, sets, seconds, gates))

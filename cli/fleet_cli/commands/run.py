@@ -2,41 +2,19 @@ from pathlib import Path
 
 import click
 
-from fleet_cli import exits
-from fleet_cli.completions import HOST
-from fleet_cli.options import (
-    DEFAULT_BUDGET,
-    examples,
-    fail_on_option,
-    json_option,
-    override_option,
-    read_budget,
-    tag_option,
-    with_tags,
-)
+from fleet_cli import exits, options
 
 
-@click.command(
-    epilog=examples(
-        "fleet run spec.toml",
-        "fleet run spec.toml --host c7g --tag x86 --set threads=16 --set measure.budget=10m",
-    )
+@options.command(
+    "fleet run spec.toml", "fleet run spec.toml --host c7g --tag x86 --set threads=16 --set measure.budget=10m"
 )
-@click.argument("path", metavar="SPEC", type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "--host",
-    "hosts",
-    multiple=True,
-    metavar="HOST",
-    type=HOST,
-    help="Run on this host instead of the spec's. Repeatable.",
-)
-@tag_option
-@override_option
+@click.argument("path", metavar="SPEC", type=options.INPUT_FILE)
+@options.hosts("the spec's")
+@options.tag
+@options.override
 @click.option("--explain", "explains", is_flag=True, help="Then prove the cause of any gap, as `fleet explain` does.")
-@fail_on_option
+@options.fail_on
 @click.option("--dry-run", is_flag=True, help="Print the resolved cells, without connecting to any host.")
-@json_option
 def run(
     path: Path,
     hosts: tuple[str, ...],
@@ -59,7 +37,7 @@ def run(
 
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()
-        spec = load_spec(path, secrets, sets, with_tags(hosts, tags), saved)
+        spec = load_spec(path, secrets, sets, options.with_tags(hosts, tags), saved)
         preview = Preview(spec, saved, secrets)
         preview.check_cells()
         preview.check_gates(gates)
@@ -79,7 +57,7 @@ def run(
         measured, interrupted = measure(store, prepare_run(spec, secrets))
         if interrupted or not explains:
             return report(measured, interrupted, as_json, gates)
-        analysed, interrupted = explain(store, measured, lambda: secrets, read_budget(DEFAULT_BUDGET))
+        analysed, interrupted = explain(store, measured, lambda: secrets, options.read_budget(options.DEFAULT_BUDGET))
     if analysed is not measured and not as_json:
         print_lines([*run_lines(replace(measured, explanation=analysed.explanation), whole_errors=False), ""])
     status = report(analysed, interrupted, as_json, gates)

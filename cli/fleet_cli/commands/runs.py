@@ -3,25 +3,23 @@ from typing import Any
 
 import click
 
-from fleet_cli.completions import HOST, NAME
-from fleet_cli.options import F, examples, json_option
+from fleet_cli import options
+from fleet_cli.options import F
 
 _SHOWN = 20
 
 
-def _filter(option: str, field: str, text: str, kind: click.ParamType = click.STRING) -> Callable[[F], F]:  # type: ignore[type-arg]
+def _filter(option: str, field: str, text: str, kind: Any = click.STRING) -> Callable[[F], F]:
     return click.option(option, field, multiple=True, type=kind, metavar=option[2:].upper(), help=text)
 
 
-@click.command(
-    epilog=examples(
-        "fleet runs",
-        "fleet runs --library libomp --arch aarch64",
-        'fleet runs --package "torch>=2.2,<2.4" --verdict slower --since 30d --json',
-    )
+@options.command(
+    "fleet runs",
+    "fleet runs --library libomp --arch aarch64",
+    'fleet runs --package "torch>=2.2,<2.4" --verdict slower --since 30d --json',
 )
-@_filter("--name", "names", "The run's name.", NAME)
-@_filter("--host", "hosts", "A cell ran on this host.", HOST)
+@_filter("--name", "names", "The run's name.", options.NAME)
+@_filter("--host", "hosts", "A cell ran on this host.", options.HOST)
 @_filter("--arch", "architectures", "x86_64 or aarch64.")
 @_filter("--model", "models", "A cell ran this model.")
 @_filter("--package", "packages", "A cell had this package, as torch or torch==2.3.0.")
@@ -37,7 +35,6 @@ def _filter(option: str, field: str, text: str, kind: click.ParamType = click.ST
     metavar="N",
     help="How many runs to list. [default: 20, or all with --json]",
 )
-@json_option
 def runs(limit: int | None, as_json: bool, **filters: Any) -> None:
     """List past runs, the newest first.
 

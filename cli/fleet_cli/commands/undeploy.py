@@ -1,14 +1,12 @@
 import click
 
-from fleet_cli.completions import HOST
-from fleet_cli.options import examples, json_option, tag_option, with_tags
+from fleet_cli import options
 
 
-@click.command(epilog=examples("fleet undeploy c7g", "fleet undeploy --tag cloud --forget"))
-@click.argument("names", metavar="HOST...", type=HOST, nargs=-1)
-@tag_option
+@options.command("fleet undeploy c7g", "fleet undeploy --tag cloud --forget")
+@click.argument("names", metavar="HOST...", type=options.HOST, nargs=-1)
+@options.tag
 @click.option("--forget", is_flag=True, help="Forget the host without connecting, if it no longer exists.")
-@json_option
 def undeploy(names: tuple[str, ...], tags: tuple[str, ...], forget: bool, as_json: bool) -> int:
     """Remove each host's agents and files, and forget the host.
 
@@ -18,4 +16,4 @@ def undeploy(names: tuple[str, ...], tags: tuple[str, ...], forget: bool, as_jso
         raise click.UsageError("Name a host, or give --tag.")
     from fleet_cli.host_actions import run_host_command
 
-    return run_host_command(lambda hosts: hosts.undeploy(with_tags(names, tags), forget), as_json)
+    return run_host_command(lambda hosts: hosts.undeploy(options.with_tags(names, tags), forget), as_json)

@@ -14,17 +14,7 @@ from fleet_cli.render.text import clean
 from fleet_cli.render.units import size
 from fleet_cli.terminal import prompts
 from fleet_cli.terminal.wording import describe, describe_with_bytes
-from fleet_coordinator.progress import (
-    Deploying,
-    Done,
-    Failed,
-    GapFound,
-    ProgressEvent,
-    TrialBegan,
-    WaitEnded,
-    Waiting,
-    Working,
-)
+from fleet_coordinator import progress
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
@@ -40,14 +30,14 @@ class Display(ABC):
     def __init__(self) -> None:
         self._seen_errors: set[str] = set()
 
-    def report(self, event: ProgressEvent) -> None:
+    def report(self, event: progress.ProgressEvent) -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not end the run.
-            if isinstance(event, Failed):
+            if isinstance(event, progress.Failed):
                 # Many cells often fail for one reason, so its details are printed only once.
                 is_new = event.error.message not in self._seen_errors
                 self._seen_errors.add(event.error.message)
                 self._print("\n".join(error_lines(event.error.problem, event.topic, is_new)))
-            elif isinstance(event, GapFound):
+            elif isinstance(event, progress.GapFound):
                 self._print(clean(f"{event.topic}: {describe(event)}"))
             else:
                 self._update(event)
@@ -59,7 +49,7 @@ class Display(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _update(self, event: ProgressEvent) -> None: ...
+    def _update(self, event: progress.ProgressEvent) -> None: ...
 
     @abstractmethod
     def _print(self, text: str) -> None: ...
@@ -76,21 +66,21 @@ class PlainDisplay(Display):
         # By topic: the step that was last printed, its text, and when.
         self._steps: dict[str, tuple[object, str, float]] = {}
         # By host: the wait that was last printed, and when.
-        self._waits: dict[str, tuple[Waiting, float]] = {}
+        self._waits: dict[str, tuple[progress.Waiting, float]] = {}
 
-    def _update(self, event: ProgressEvent) -> None:
+    def _update(self, event: progress.ProgressEvent) -> None:
         match event:
-            case Working() | Deploying():
+            case progress.Working() | progress.Deploying():
                 is_transfer = event.done_bytes and event.total_bytes
                 first = f"{describe(event)} ({size(event.total_bytes)})" if is_transfer else describe(event)
                 self._advance(event.topic, describe(event), first, describe_with_bytes(event))
-            case TrialBegan():
+            case progress.TrialBegan():
                 self._advance(event.topic, event.goal, describe(event), describe(event))
-            case Waiting():
+            case progress.Waiting():
                 self._wait(event)
-            case Done():
+            case progress.Done():
                 self._steps.pop(event.topic, None)
-            case WaitEnded():
+            case progress.WaitEnded():
                 pass
             case _:
                 line = clean(f"{event.topic}: {describe(event)}")
@@ -104,7 +94,7 @@ class PlainDisplay(Display):
             self._steps[topic] = step, text, time.monotonic()
             self._print(clean(f"{topic}: {text if step == last_step else first_text}"))
 
-    def _wait(self, wait: Waiting) -> None:
+    def _wait(self, wait: progress.Waiting) -> None:
         """Prints only some waits, because two commands that share a machine wait for each other in every round."""
         now = time.monotonic()
         if wait.topic in self._waits:
@@ -122,12 +112,11 @@ class PlainDisplay(Display):
         self._print(clean(f"{wait.topic}: {describe(wait)}"))
 
     async def ask(self, prompt: str, secret: bool, /) -> str | None:
-        held: list[str] = []
-        self._held = held
+        self._held = []
         try:
             return await prompts.ask(prompt, secret)
         finally:
-            self._held = None
+            held, self._held = self._held, None
             with contextlib.suppress(OSError):
                 for text in held:
                     self._print(text)
@@ -146,20 +135,18 @@ class LiveDisplay(Display):
     """Gives each topic a line with a bar. It redraws only on an event, since a timer could disturb a local trial."""
 
     def __init__(self) -> None:
-        from rich import progress
         from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
         from rich.table import Column
 
         super().__init__()
         # By topic: its line, the step that the line shows, and its text outside a wait.
         self._lines: dict[str, tuple[TaskID, str, str]] = {}
         self._last_drawn = 0.0
-        self._bars = progress.Progress(
-            progress.TextColumn(
-                "{task.description}", "bold", markup=False, table_column=Column(max_width=36, no_wrap=True)
-            ),
-            progress.BarColumn(20),
-            progress.TextColumn("{task.fields[text]}", markup=False),
+        self._bars = Progress(
+            TextColumn("{task.description}", "bold", markup=False, table_column=Column(max_width=36, no_wrap=True)),
+            BarColumn(20),
+            TextColumn("{task.fields[text]}", markup=False),
             console=Console(stderr=True),
             auto_refresh=False,
             transient=True,
@@ -167,21 +154,21 @@ class LiveDisplay(Display):
         )
         self._bars.start()
 
-    def _update(self, event: ProgressEvent) -> None:
+    def _update(self, event: progress.ProgressEvent) -> None:
         topic = event.topic
         match event:
-            case Working() | Deploying():
+            case progress.Working() | progress.Deploying():
                 self._set_line(topic, describe(event), describe_with_bytes(event), event.done_bytes, event.total_bytes)
-            case TrialBegan():
+            case progress.TrialBegan():
                 self._set_line(topic, event.cell, f"{describe(event)} · {event.cell}", event.round - 1, event.goal)
-            case Waiting() | WaitEnded():
+            case progress.Waiting() | progress.WaitEnded():
                 # A wait replaces only the line's text, so the bar keeps its place.
                 if topic not in self._lines:
                     self._set_line(topic, "", "")
                 line, _, text = self._lines[topic]
-                self._bars.update(line, text=clean(describe(event) if isinstance(event, Waiting) else text))
+                self._bars.update(line, text=clean(describe(event) if isinstance(event, progress.Waiting) else text))
                 self._draw()
-            case Done():
+            case progress.Done():
                 if topic in self._lines:
                     self._bars.remove_task(self._lines.pop(topic)[0])
                     self._draw()
@@ -189,11 +176,9 @@ class LiveDisplay(Display):
                 self._set_line(topic, describe(event), describe(event))
 
     def _set_line(self, topic: str, step: str, text: str, done: int = 0, total: int = 0) -> None:
-        line, last_step, _ = self._lines.get(topic) or (
-            self._bars.add_task(clean(topic), text="", visible=False),
-            "",
-            "",
-        )
+        if topic not in self._lines:
+            self._lines[topic] = self._bars.add_task(clean(topic), text="", visible=False), "", ""
+        line, last_step, _ = self._lines[topic]
         self._lines[topic] = line, step, text
         visible = list(self._lines).index(topic) < _MAX_LIVE_LINES
         self._bars.update(line, completed=done, total=total or 1, text=clean(text), visible=visible)
