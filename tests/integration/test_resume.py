@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for
 from tests.rig.wheels import make_wheel, write_index
-from tests.rig.workloads import unprofiled
+from tests.rig.workloads import ONE_ROUND, unprofiled
 
 # Each trial notes its process. The one whose number is `stop_at` waits for the test.
 STEPS = """
@@ -201,3 +201,22 @@ def test_memory_limits_a_trials_whole_tree_and_counts_shared_pages_once(fleet):
     errors = [cell["error"] for cell in fleet.run(spec, status=3)["cells"]]
     assert errors[0] is None
     assert all("its limit is 250 MB" in error for error in errors[1:]), errors
+
+
+INTERRUPT_WHILE_CLOSING = """
+import asyncio, signal
+from fleet_coordinator.packages.files import Files
+
+async def close(files):
+    signal.raise_signal(signal.SIGINT)
+    await asyncio.Event().wait()
+
+Files.close = close
+"""
+
+
+def test_ctrl_c_after_the_last_step_leaves_the_run_complete(fleet):
+    hooked = {"PYTHONPATH": str(fleet.write("hook/sitecustomize.py", INTERRUPT_WHILE_CLOSING).parent)}
+    ran = fleet("run", fleet.write("spec.toml", f'command = "true"\n{ONE_ROUND}'), "--json", variables=hooked)
+    assert "stopping; press Ctrl-C again" in ran.err
+    assert (ran.json["status"], fleet("show", ran.json["run"], "--json").json["status"]) == ("complete", "complete")

@@ -86,7 +86,9 @@ class Driver(ABC):
         except* StoreError as errors:
             raise errors.exceptions[0] from None
         finally:
-            await self.context.files.close()
+            # The work is over, so a Ctrl-C at this point must not make a finished run count as interrupted.
+            with contextlib.suppress(asyncio.CancelledError):
+                await self.context.files.close()
             ended = self._recorder.end(status)
         evidence.status, evidence.ended = status, ended
         return evidence
