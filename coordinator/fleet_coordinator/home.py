@@ -1,15 +1,24 @@
 """Where the coordinator keeps its state."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_coordinator.errors import InputError
 
 
-@dataclass(frozen=True)
 class Home:
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.store = folder / "fleet.sqlite"
+        # The search index of past runs. It is only a cache, but slow to rebuild, so `fleet gc` leaves it.
+        self.index = folder / "index.sqlite"
+        # Holds a locked file for each running run.
+        self.running = folder / "running"
+        # Holds the wheels, workloads and traces that runs refer to, each named by its SHA-256.
+        self.files = folder / "files"
+        # `fleet gc` deletes this folder. It is one level down, since users keep their own caches in cache/.
+        self.cache = folder / "cache" / "made-by-fleet"
+        self.local_agent = folder / "agent"
 
     @classmethod
     def find(cls) -> "Home":
@@ -27,31 +36,3 @@ class Home:
                 "set FLEET_HOME to a folder that you can write",
             ) from None
         return cls(folder)
-
-    @property
-    def store(self) -> Path:
-        return self.folder / "fleet.sqlite"
-
-    @property
-    def index(self) -> Path:
-        """The search index of past runs. It is only a cache, but slow to rebuild, so `fleet gc` leaves it."""
-        return self.folder / "index.sqlite"
-
-    @property
-    def running(self) -> Path:
-        """The folder that holds a locked file for each running run."""
-        return self.folder / "running"
-
-    @property
-    def files(self) -> Path:
-        """The folder of the wheels, workloads and traces that runs refer to, each named by its SHA-256."""
-        return self.folder / "files"
-
-    @property
-    def cache(self) -> Path:
-        """The folder that `fleet gc` deletes. It is one level down, since users keep their own caches in cache/."""
-        return self.folder / "cache" / "made-by-fleet"
-
-    @property
-    def local_agent(self) -> Path:
-        return self.folder / "agent"

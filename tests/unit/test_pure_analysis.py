@@ -11,8 +11,7 @@ from fleet_coordinator.analysis.across_runs import compare_runs
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
 from fleet_coordinator.analysis.history import history_of
 from fleet_coordinator.analysis.result import cell_status, conclude
-from fleet_coordinator.catalogue import gpu_traces
-from fleet_coordinator.catalogue.loading import load_masked
+from fleet_coordinator.catalogue import loading
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import open_store
@@ -31,9 +30,9 @@ def home(tmp_path):
 def test_analysing_a_run_needs_none_of_its_files_and_leaves_its_evidence_as_it_was(home):
     with open_store(home) as store:
         evidence, experiments = (
-            load_masked(store, run) for run in (RELEASED_RUN, store.latest_explanation(RELEASED_RUN))
+            loading.load_masked(store, run) for run in (RELEASED_RUN, store.latest_explanation(RELEASED_RUN))
         )
-    gpu_traces.read_gpu_traces(evidence, home.files)
+    loading.read_gpu_traces(evidence, home.files)
     shutil.rmtree(home.files)
     copies = copy.deepcopy([evidence, experiments])
 
@@ -68,8 +67,8 @@ def test_a_failed_host_fails_its_unfinished_cells_in_the_result_only():
     ],
 )
 def test_only_a_command_that_diagnoses_reads_kernel_traces(home, monkeypatch, words, traces):
-    read, real = [], gpu_traces.read_files
-    monkeypatch.setattr(gpu_traces, "read_files", lambda files: read.append(files) or real(files))
+    read, real = [], loading.read_files
+    monkeypatch.setattr(loading, "read_files", lambda files: read.append(files) or real(files))
     monkeypatch.setenv("FLEET_HOME", str(home.folder))
     with open_store(home) as store:
         name = store.load(RELEASED_RUN).run.name

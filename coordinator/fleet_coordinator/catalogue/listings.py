@@ -42,9 +42,8 @@ def listing_of(analysed: AnalysedRun) -> Listing:
     common = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
     if run.explains and analysed.explanation:
         causes = [cause.change.name for answer in analysed.explanation.answers for cause in answer.causes]
-        return Listing(
-            *common, answer=f"explains {run.explains}: {listed(list(dict.fromkeys(causes)), 3) or 'no cause'}"
-        )
+        found = listed(list(dict.fromkeys(causes)), 3) or "no cause"
+        return Listing(*common, answer=f"explains {run.explains}: {found}")
     if bisection := analysed.bisection:
         found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
         return Listing(*common, answer=f"bisects {subject_name(bisection.record)}: {found}")

@@ -1,14 +1,16 @@
 """Loads a stored run with its secrets masked, and analyses it together with any explanation of it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from fleet_coordinator.analysis.experiments.bisection import Bisection
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
-from fleet_coordinator.catalogue.gpu_traces import read_gpu_traces
 from fleet_coordinator.catalogue.masking import Masker
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry, Store
+from fleet_coordinator.traces.files import read_files
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,15 @@ def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, wi
         return AnalysedRun(evidence, bisection.result, bisection=bisection)
     latest = store.latest_explanation(evidence.run.id) if with_explanation else None
     return AnalysedRun(evidence, conclude(evidence), Explanation(load_masked(store, latest)) if latest else None)
+
+
+def read_gpu_traces(evidence: RunEvidence, files: Path) -> None:
+    """Reads each cell's kernel trace from `files` into the evidence, so that the analysis need not open any file."""
+    for cell in evidence.cells:
+        if cell.kernels and cell.kernels.files:
+            try:
+                cell.gpu_trace = read_files([(files / file.sha256, file.path) for file in cell.kernels.files])
+            except InputError as error:
+                cell.gpu_trace_problem = error.message
+            except OSError:
+                cell.gpu_trace_problem = "its file is not in the store"

@@ -61,7 +61,7 @@ class Masker:
         """Makes a run's masker. If the run was stored masked, it only searches output, for tokens that agents miss."""
         if evidence.run.is_masked:
             return cls(Run(salt=evidence.run.salt), [], [], files)
-        known = [cell for plan in evidence.plans for cell in plan.cells.values()]
+        known = evidence.cells
         return cls(evidence.run, [each.cell for each in known], [each.process for each in known if each.process], files)
 
     def learn_files(self) -> None:
@@ -69,7 +69,7 @@ class Masker:
             self._knows_files = True
             learn_shipped((file for cell in self._cells for file in cell.recipe.files), self._files, self.secrets)
 
-    def _output(self, text: str, _field: str = "") -> str:
+    def _output(self, text: str) -> str:
         self.learn_files()
         learn_tokens(text, self.secrets)
         if self._lacks_variables:
@@ -164,7 +164,7 @@ class Masker:
 
     def evidence(self, evidence: RunEvidence) -> MaskedEvidence:
         """Masks a run's evidence in place, and returns it together with the secrets that were found."""
-        cells = [cell for plan in evidence.plans for cell in plan.cells.values()]
+        cells = evidence.cells
         if not evidence.run.is_masked:
             self.run(evidence.run)
             for cell in cells:

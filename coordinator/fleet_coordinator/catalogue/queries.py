@@ -1,5 +1,6 @@
 """The filters of `fleet runs`. A run matches if one of its cells passes all the filters on cells."""
 
+import contextlib
 import re
 import time
 from collections.abc import Sequence
@@ -7,12 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from packaging.specifiers import SpecifierSet
 
 VERDICTS = ("slower", "faster", "same", "inconclusive")
 STATUSES = ("running", "complete", "partial", "interrupted")
@@ -27,22 +28,18 @@ def _fits(text: str, patterns: Sequence[str]) -> bool:
 @dataclass(frozen=True)
 class _NameAndVersions:
     name: str
-    versions: "SpecifierSet"
+    versions: SpecifierSet
 
     @classmethod
     def parse(cls, text: str, option: str) -> "_NameAndVersions":
-        from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
         name, versions = re.fullmatch(r"\s*([^<>=!~\s]*)(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
         if option == "package":
             name = re.sub(r"[-_.]+", "-", name.lower())
         else:
             name = re.sub(r"^lib(?=[^*])|(-[0-9a-f]{8})?\.so\b.*", "", name.lower())
-        try:
+        with contextlib.suppress(InvalidSpecifier):
             if name:
                 return cls(name, SpecifierSet(re.sub(r"^\s*=?\s*(?=\d)", "==", versions)))
-        except InvalidSpecifier:
-            pass
         raise InputError(
             f"--{option}: `{text}` is not a name with optional versions", 'write it as "torch" or "torch>=2.2,<2.4"'
         )
@@ -51,8 +48,6 @@ class _NameAndVersions:
         return any(_fits(name, [self.name]) and self._admits(version) for name, version in found)
 
     def _admits(self, version: str) -> bool:
-        from packaging.version import InvalidVersion, Version
-
         try:
             return not self.versions or self.versions.contains(Version(version), prereleases=True)
         except InvalidVersion:

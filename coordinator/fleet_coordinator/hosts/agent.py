@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 import grpc
@@ -28,7 +27,7 @@ from fleet_proto.schema.records_pb2 import SavedHost
 
 T = TypeVar("T")
 # Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
-Gate = Callable[[], AbstractAsyncContextManager[None]]
+Gate = Callable[[], contextlib.AbstractAsyncContextManager[None]]
 
 _HANDSHAKE_SECONDS = 60
 _RECONNECT_SECONDS = 180
@@ -56,6 +55,7 @@ def reconnect_seconds() -> float:
 class Agent:
     def __init__(self, host: SavedHost, deployer: Deployer, progress: Progress, link: Link, welcome: Welcome) -> None:
         self.host = host
+        self.name = host.name
         self.welcome = welcome
         # The name under which the host keeps the current plan's files and jobs.
         self.run = ""
@@ -67,10 +67,6 @@ class Agent:
         self._reconnecting = asyncio.Lock()
         self._one_queued_call = asyncio.Lock()
         self._lost_for_good: HostError | None = None
-
-    @property
-    def name(self) -> str:
-        return self.host.name
 
     @classmethod
     async def connect(
@@ -92,12 +88,7 @@ class Agent:
         await self._link.close()
 
     async def call(
-        self,
-        request: Callable[[Link], Awaitable[T]],
-        gate:
-        # Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
-        Gate = contextlib.nullcontext,
-        reconnect: bool = True,
+        self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext, reconnect: bool = True
     ) -> T:
         """Makes a request, which must be safe to repeat on a new link. `gate` is held only while the request runs."""
         for _ in range(_MAX_LOSSES_PER_CALL):
@@ -120,13 +111,7 @@ class Agent:
             f"the connection was lost {_MAX_LOSSES_PER_CALL} times in one step", "`fleet doctor` may say why"
         )
 
-    async def call_queued(
-        self,
-        request: Callable[[Link], Awaitable[T]],
-        gate:
-        # Makes a context manager to hold around a request, such as `MeasurementLock.measuring`.
-        Gate = contextlib.nullcontext,
-    ) -> T:
+    async def call_queued(self, request: Callable[[Link], Awaitable[T]], gate: Gate = contextlib.nullcontext) -> T:
         """Like `call`, but reports the wait if the request queues for the machine. It must carry `link.login`."""
 
         async def watched(link: Link) -> T:
@@ -175,12 +160,8 @@ class Agent:
                 return await _open(self.host, self._deployer, self._progress, "as needed", lambda *_: None)
             except FleetError as error:
                 if isinstance(error, LoginRefused) or time.monotonic() - began > reconnect_seconds():
-                    raise HostError(
-                        f"the connection was lost, and not back after {time.monotonic() - began:.0f} s: "
-                        + error.message,
-                        error.hint,
-                        error.last_lines,
-                    ) from None
+                    message = f"the connection was lost, and not back after {time.monotonic() - began:.0f} s"
+                    raise HostError(f"{message}: {error.message}", error.hint, error.last_lines) from None
             await asyncio.sleep(pause)
             pause = min(2 * pause, 5)
 

@@ -70,9 +70,6 @@ def _update_from_welcome(host: SavedHost, welcome: Welcome) -> None:
         host.machine_folders.append(welcome.folder)
 
 
-_HostAction = Callable[[SavedHost], Awaitable[HostState]]
-
-
 class Hosts:
     def __init__(self, store: Store, progress: Progress) -> None:
         self._store = store
@@ -106,7 +103,7 @@ class Hosts:
         return await self._on_each(hosts, partial(self._visit, deploy="as needed"))
 
     async def survey(self, names: Sequence[str]) -> list[HostState]:
-        states = await self._on_each(self.known(names), _unless_scheduled(partial(self._visit, deploy="never")))
+        states = await self._on_each(self.known(names), partial(self._visit, deploy="never"), skip_scheduled=True)
         # Save all hosts in one commit, since each commit waits for the disk and would delay the other hosts' logins.
         if seen := {state.host.name: state.welcome for state in states if state.welcome}:
             self._store.update_hosts(seen, lambda host: _update_from_welcome(host, seen[host.name]))
@@ -115,7 +112,7 @@ class Hosts:
     async def collect(self, names: Sequence[str]) -> list[HostState]:
         """Frees the hosts' caches. A host behind a scheduler takes an allocation, so it is cleaned only if named."""
         visit = partial(self._visit, deploy="use any version", collect=True)
-        return await self._on_each(self.known(names), visit if names else _unless_scheduled(visit))
+        return await self._on_each(self.known(names), visit, skip_scheduled=not names)
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
         stored = set(self._store.run_ids())
@@ -141,24 +138,26 @@ class Hosts:
             return HostState(host, "not deployed")
         async with contextlib.aclosing(agent):
             if collect:  # Cleaning writes nothing to the store, whose disk may be full.
-                return HostState(host, "ready", agent.welcome, collected=await self._collect(agent))
+                self._progress.report(Working(agent.name, Step.COLLECTING))
+                collected = await agent.call_queued(lambda link: link.stub.Collect(self._collect_request(link.login)))
+                return HostState(host, "ready", agent.welcome, collected=collected)
             if deploy == "as needed":
                 remember(self._store, agent)
             return HostState(host, "ready", agent.welcome)
-
-    async def _collect(self, agent: Agent) -> Collected:
-        self._progress.report(Working(agent.name, Step.COLLECTING))
-        return await agent.call_queued(lambda link: link.stub.Collect(self._collect_request(link.login)))
 
     def _collect_request(self, login: str) -> CollectRequest:
         """Lists the ended runs just before the request is sent, since one may be resumed while fleet connects."""
         running = self._store.running_runs()
         return CollectRequest(ended_runs=[run for run in self._store.run_ids() if run not in running], login=login)
 
-    async def _on_each(self, hosts: list[SavedHost], act: _HostAction) -> list[HostState]:
+    async def _on_each(
+        self, hosts: list[SavedHost], act: Callable[[SavedHost], Awaitable[HostState]], skip_scheduled: bool = False
+    ) -> list[HostState]:
+        """Acts on all hosts at once. `skip_scheduled` skips those behind a scheduler, which take an allocation."""
+
         async def on_one(host: SavedHost) -> HostState:
             try:
-                return await act(host)
+                return HostState(host, "on demand") if skip_scheduled and host.via else await act(host)
             except FleetError as error:
                 self._progress.report(Failed(host.name, error))
                 return HostState(host, "failed", error=error)
@@ -169,15 +168,6 @@ class Hosts:
         # Unlike a plain gather, this lets every host finish tidying up after an interrupt.
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result() for task in tasks]
-
-
-def _unless_scheduled(act: _HostAction) -> _HostAction:
-    """Wraps an action so that it skips hosts behind a scheduler, where connecting takes an allocation."""
-
-    async def guarded(host: SavedHost) -> HostState:
-        return HostState(host, "on demand") if host.via else await act(host)
-
-    return guarded
 
 
 def _check_options(names: Sequence[str], options: HostOptions) -> None:

@@ -19,6 +19,7 @@ from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
 from fleet_proto.schema.records_pb2 import Cell
 
 _ATTEMPTS = 3
+_DAMAGE_HINT = "check the host's memory and disk, and the link"
 
 
 async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None:
@@ -56,9 +57,7 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None
             except DamagedTransfer as error:
                 log.warning("transfer damaged", host=agent.name, file=file.path, reason=error.message)
                 context.files.drop_if_damaged(file.sha256)
-        raise HostError(
-            f"{file.path} arrived damaged {_ATTEMPTS} times", "check the host's memory and disk, and the link"
-        )
+        raise HostError(f"{file.path} arrived damaged {_ATTEMPTS} times", _DAMAGE_HINT)
 
     for file in missing:
         await send(file)
@@ -100,4 +99,4 @@ async def fetch(context: RunContext, agent: Agent, file: File) -> None:
         if not context.files.has(file.sha256):
             await agent.call(download, context.measurement_lock.heavy_work)
     if not context.files.has(file.sha256):
-        raise FleetError(f"{file.path} arrived damaged from the host", "check the host's memory and disk, and the link")
+        raise FleetError(f"{file.path} arrived damaged from the host", _DAMAGE_HINT)

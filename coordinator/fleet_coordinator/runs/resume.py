@@ -96,7 +96,6 @@ def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Sp
     try:
         return reload_spec(evidence.run, secrets, store.saved_hosts())
     except InputError:
-        cells = (cell for plan in evidence.plans for cell in plan.cells.values())
-        if has_all_plans and all(cell.problem or cell.cell.HasField("recipe") for cell in cells):
+        if has_all_plans and all(cell.problem or cell.cell.HasField("recipe") for cell in evidence.cells):
             return None
         raise

@@ -37,9 +37,6 @@ class _Wheel:
     # By run id: where that run would download the wheel again. None stands for an address that may not last.
     origins: dict[str, set[Origin | None]] = field(default_factory=lambda: defaultdict(set))
 
-    def runs_that_need_it(self, served: set[Origin]) -> list[str]:
-        return [run for run, origins in self.origins.items() if not origins <= served]
-
 
 class _References:
     """The files that the stored runs refer to, by SHA-256."""
@@ -74,7 +71,9 @@ class _References:
     def losses(self, served: set[Origin]) -> Iterator[tuple[str, str, str]]:
         """Yields (run, hash, name) for each wheel that a run could not download again."""
         for sha256, wheel in self.wheels.items():
-            yield from ((run, sha256, wheel.names[run]) for run in wheel.runs_that_need_it(served))
+            yield from (
+                (run, sha256, wheel.names[run]) for run, origins in wheel.origins.items() if not origins <= served
+            )
 
 
 async def _served_origins(store: Store, progress: Progress) -> set[Origin]:
@@ -106,9 +105,8 @@ async def collect(store: Store, progress: Progress, with_wheels: bool = False) -
         references = _References(store)
         losses = list(references.losses(served))
         only_copies = {sha256 for _, sha256, _ in losses}
-        unwanted = (
-            (files_made(home) | references.wheels.keys()) - references.needed - (set() if with_wheels else only_copies)
-        )
+        kept = references.needed if with_wheels else references.needed | only_copies
+        unwanted = (files_made(home) | references.wheels.keys()) - kept
         since = min(references.running.values(), default=math.inf) - _MTIME_SLACK_SECONDS
         for file in home.files.glob("*"):
             if file.name in unwanted or file.name.startswith(PARTIAL_PREFIX):

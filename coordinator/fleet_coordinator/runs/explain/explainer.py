@@ -58,9 +58,15 @@ class Explainer(Searcher):
 
     async def _search(self, agent: Agent, number: int) -> None:
         inquiry = self._record.inquiries[number]
-        hybrids = Hybrids(self.context, agent, self._cells[inquiry.fast], self._cells[inquiry.slow])
+        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
+        hybrids = Hybrids(self.context, agent, fast, slow)
         if not inquiry.is_tied:
-            await self._prepare(inquiry, hybrids)
+            # Work out, once for each inquiry, which changes depend on which, and which cannot be made at all.
+            await record_needs(self.context, inquiry, fast, slow)
+            if inquiry.across_hosts:
+                await self._drop_immovable(inquiry, hybrids, fast, slow)
+            inquiry.is_tied = True
+            self._recorder.amend(self._record)
         plans = Explanation(self._earlier).plans_of(number)
         known = {step: outcomes.outcome_of(plan) for step, plan in plans.items()}
         search = Search(inquiry, known)
@@ -69,19 +75,10 @@ class Explainer(Searcher):
             async with self._reserved(agent, plan_number):
                 if step not in plans:
                     await self._store_experiment(plan_number, number, step, search, hybrids)
-                name = named_hybrid(self._cells[inquiry.slow], search.in_order(step.changes)).variant
+                name = named_hybrid(slow, search.in_order(step.changes)).variant
                 began = progress.ExperimentBegan(agent.name, len({*known, step}), name)
                 plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
             known[step] = outcomes.outcome_of(plans[step])
-
-    async def _prepare(self, inquiry: Inquiry, hybrids: Hybrids) -> None:
-        """Works out, once for each inquiry, which changes depend on which, and which cannot be made at all."""
-        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
-        await record_needs(self.context, inquiry, fast, slow)
-        if inquiry.across_hosts:
-            await self._drop_immovable(inquiry, hybrids, fast, slow)
-        inquiry.is_tied = True
-        self._recorder.amend(self._record)
 
     async def _drop_immovable(self, inquiry: Inquiry, hybrids: Hybrids, fast: Cell, slow: Cell) -> None:
         """Removes the packages that have no wheel for the slow host, or that only the fast host's platform needs."""
@@ -100,16 +97,12 @@ class Explainer(Searcher):
                 except FleetError:
                     dropped.add(change.key)
                     inquiry.immovable.append(f"{package.name} {package.version} has no wheel for {slow.host}")
-        search = Search(inquiry, {})
-        kept = search.without(frozenset(changes), dropped)
+        kept = Search(inquiry, {}).without(frozenset(changes), dropped)
         kept -= {key for key in kept if changes[key].inside and f"package {changes[key].inside}" not in kept}
-        for items, is_kept in (
-            (inquiry.changes, [c.key in kept for c in inquiry.changes]),
-            (inquiry.remedies, [kept.issuperset(r.changes) for r in inquiry.remedies]),
-        ):
-            for place in reversed(range(len(items))):
-                if not is_kept[place]:
-                    del items[place]
+        for change in [change for change in inquiry.changes if change.key not in kept]:
+            inquiry.changes.remove(change)
+        for remedy in [remedy for remedy in inquiry.remedies if not kept.issuperset(remedy.changes)]:
+            inquiry.remedies.remove(remedy)
 
     async def _store_experiment(
         self, plan_number: int, number: int, step: Step, search: Search, hybrids: Hybrids

@@ -2,13 +2,14 @@
 
 import os
 import random
+import shutil
 import sqlite3
+import tempfile
 import time
 from pathlib import Path
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.store.sqlite.database import CANNOT_WRITE, Database, StoreError
-from fleet_coordinator.store.sqlite.read_only import connect_read_only
 
 FORMAT = 1
 _APPLICATION_ID = 0x666C7431
@@ -60,7 +61,7 @@ def open_file(path: Path) -> Database:
     except StoreError as error:
         if error.code not in CANNOT_WRITE:
             raise
-    database = connect_read_only(path) if path.exists() and path.stat().st_size else open_in_memory(path)
+    database = _connect_read_only(path) if path.exists() and path.stat().st_size else open_in_memory(path)
     _check_format(database)
     database.execute("PRAGMA query_only = ON")
     return database
@@ -88,6 +89,33 @@ def _connect(uri: str, path: Path) -> Database:
         database.close()
         raise
     return database
+
+
+def _connect_read_only(path: Path) -> Database:
+    """Connects on a full or read-only disk, without taking locks. That is safe only because nobody can write."""
+    store = path.resolve()
+    log, journal = (store.with_name(f"{store.name}-{suffix}") for suffix in ("wal", "journal"))
+    if log.exists():
+        # An earlier release was killed and left its write-ahead log. Exclusive mode keeps the log's index in memory.
+        database = Database(f"{store.as_uri()}?mode=ro&vfs=unix-none", path)
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return database
+    if not _has_unfinished_commit(journal):
+        return Database(f"{store.as_uri()}?immutable=1", path)
+    # A writer died in the middle of a commit. The first read of a writable copy rolls that commit back.
+    with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
+        for file in (store, journal):
+            shutil.copyfile(file, Path(folder, file.name))
+        database = Database(Path(folder, store.name).as_uri(), path)
+        database.execute("PRAGMA user_version")
+    return database
+
+
+def _has_unfinished_commit(journal: Path) -> bool:
+    if not journal.exists():
+        return False
+    with journal.open("rb") as file:
+        return any(file.read(1))  # A commit ends by zeroing the journal's header.
 
 
 def _format(database: Database) -> int:
