@@ -1,29 +1,38 @@
 """Connects to a host's agent, and first installs the agent if the host lacks it."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fleet_deploy.conda.pythons import PythonCache
+from fleet_deploy.conda.packages import PythonCache
 from fleet_deploy.installation import install
 from fleet_deploy.installation.bundle import BundleCache, Platform, agent_version
-from fleet_deploy.installation.folders import agents_folder, check_folder
-from fleet_deploy.installation.survey import Machine, System, survey_machine, survey_python, survey_system
+from fleet_deploy.installation.survey import (
+    Machine,
+    System,
+    agents_folder,
+    check_folder,
+    survey_machine,
+    survey_python,
+    survey_system,
+)
 from fleet_deploy.installation.uninstall import uninstall, uninstall_shared
 from fleet_deploy.link import Link
-from fleet_deploy.shell import Shell, local_shell
+from fleet_deploy.shell import Shell, ShellEnded, local_shell
 from fleet_deploy.ssh.credentials import Ask, Credentials, ask_nobody
-from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
 from fleet_proto.schema.records_pb2 import SavedHost
 
 # The Python version that is shipped to a host with none. Cells default to this version too, so they can reuse it.
 _AGENT_PYTHON = f"3.{sys.version_info.minor}"
+
+# By default srun buffers small messages indefinitely. The login's variables may also make it label or redirect them.
+_PLAIN_STDIO = "SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; unset SLURM_LABELIO SLURM_STDINMODE SLURM_STDOUTMODE"
 
 
 class ReportProgress(Protocol):
@@ -43,8 +52,6 @@ class NotDeployed(FleetError):
 
 @dataclass
 class LeftoverFolders:
-    """The folders that `fleet undeploy` could not remove."""
-
     # Folders of other cluster nodes, which the node that was reached cannot see.
     unseen: list[str] = field(default_factory=list)
     # Folders that hold files which fleet did not make.
@@ -88,8 +95,7 @@ class Deployer:
         deploy: DeployPolicy = "as needed",
         passed: OnStepPassed = lambda *_: None,
     ) -> Link:
-        shell = await self._open_shell(host, report)
-        try:
+        async with self._open_shell(host, report) as shell:
             machine = await survey_machine(shell)
             passed("login", machine.name)
             root = self._root(host, machine)
@@ -112,13 +118,9 @@ class Deployer:
             else:
                 raise NotDeployed("this version's agent is not deployed", f"run `fleet deploy {host.name}`")
             return await Link.open(shell, folder, attached=bool(host.via))
-        except BaseException:
-            await shell.close()
-            raise
 
     async def undeploy(self, host: SavedHost, report: ReportProgress) -> LeftoverFolders:
-        shell = await self._open_shell(host, report)
-        try:
+        async with self._open_shell(host, report) as shell:
             machine, leftovers = await survey_machine(shell), LeftoverFolders()
             folders = dict.fromkeys([f"{self._root(host, machine)}/{machine.key}", *host.machine_folders])
             for folder in folders:
@@ -128,17 +130,18 @@ class Deployer:
                     leftovers.left.append(folder)
                 elif outcome == "absent" and not here:
                     leftovers.unseen.append(folder)
-            for root in dict.fromkeys(folder.rpartition("/")[0] for folder in folders):
-                if await uninstall_shared(shell, root) == "left":
-                    leftovers.left.append(f"{root}/{SHARED_FOLDER}")
-            return leftovers
-        finally:
-            await shell.close()
+            for shared in dict.fromkeys(f"{folder.rpartition('/')[0]}/{SHARED_FOLDER}" for folder in folders):
+                if await uninstall_shared(shell, shared) == "left":
+                    leftovers.left.append(shared)
+        await shell.close()
+        return leftovers
 
     def _root(self, host: SavedHost, machine: Machine) -> str:
         return str(self._local_folder) if is_local(host) else agents_folder(host, machine)
 
-    async def _open_shell(self, host: SavedHost, report: ReportProgress) -> Shell:
+    @asynccontextmanager
+    async def _open_shell(self, host: SavedHost, report: ReportProgress) -> AsyncIterator[Shell]:
+        """Yields a shell on the host, and closes it only on an error, since a link goes on using it."""
         if host.ssh:
             # Imported late, so that a purely local run loads no SSH code.
             from fleet_deploy.ssh.login import ssh_shell
@@ -149,10 +152,10 @@ class Deployer:
         try:
             if host.via:
                 await enter_via(shell, host.via, report)
+            yield shell
         except BaseException:
             await shell.close()
             raise
-        return shell
 
     async def _deploy(self, shell: Shell, system: System, shared: str, folder: str, report: ReportProgress) -> None:
         found = await survey_python(shell)
@@ -167,3 +170,25 @@ class Deployer:
             report(f"assembling the agent for {system.arch} and Python {version}")
             archive = await self._bundles.archive(Platform(system.arch, system.libc, version))
             await install.install(shell, folder, python, archive, partial(report, "deploying the agent"))
+
+
+async def enter_via(shell: Shell, command: str, report: Callable[[str], None]) -> None:
+    """Moves the shell to the machine that a `--via` command such as `srun` reaches, once its job has started."""
+    name = command.split()[0]
+
+    def report_stderr(line: str) -> None:
+        report(f"queued: {line}" if "queued" in line else line)
+
+    report(f"waiting for {name}")
+    shell.on_error_line = report_stderr
+    try:
+        await shell.enter_nested_shell(f"{_PLAIN_STDIO}; {command} sh")
+        await shell.handshake(None)
+    except ShellEnded as error:
+        raise FleetError(
+            f"the job was refused: `{command}` ended without giving a shell",
+            f"check that `echo hostname | {command} sh` works, and correct it with `fleet deploy --via`",
+            error.last_lines,
+        ) from None
+    finally:
+        shell.on_error_line = None

@@ -15,9 +15,9 @@ import grpc
 import fleet_agent
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
+from fleet_deploy.deployer import enter_via
 from fleet_deploy.link import Link
 from fleet_deploy.shell import local_shell
-from fleet_deploy.via import enter_via
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import PROBLEM_KEY
 from fleet_proto.schema.agent_pb2 import Done

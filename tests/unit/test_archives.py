@@ -14,7 +14,7 @@ import pytest
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing import archives
-from fleet_coordinator.sharing.anonymous.aliases import Aliases
+from fleet_coordinator.sharing.anonymous import Aliases
 from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.store.store import Store
 from fleet_proto.schema.records_pb2 import StoredRun

@@ -14,7 +14,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.settings import masked
-from fleet_coordinator.sharing.anonymous.identifiers import Identifiers
+from fleet_coordinator.sharing.anonymous import Identifiers
 from fleet_coordinator.sharing.contents import holds_credentials, mask_for_input, masked_copy
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.load import load_spec

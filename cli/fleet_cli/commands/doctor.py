@@ -15,7 +15,7 @@ def doctor(names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> int:
     from fleet_cli.host_actions import run_with_progress
     from fleet_cli.outputs import print_result
     from fleet_cli.render.hosts.doctor import doctor_document, doctor_lines
-    from fleet_coordinator.doctor.checkup import check_hosts
+    from fleet_coordinator.doctor.checks import check_hosts
 
     found = run_with_progress(lambda store, progress: check_hosts(store, options.with_tags(names, tags), progress))
     print_result(as_json, lambda: doctor_document(found), lambda: doctor_lines(found))

@@ -1,16 +1,26 @@
-"""Turns the evidence of the doctor's run on one host into a list of checks."""
+"""Runs a small real workload on each host, in an in-memory store, and turns its evidence into a list of checks."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from statistics import median, quantiles
 from typing import Literal
 
+from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import samples
+from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.progress import Progress
+from fleet_coordinator.runs.runner import prepare_run
+from fleet_coordinator.spec.load import load_spec
+from fleet_coordinator.store.store import Store
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
+from fleet_proto.schema.records_pb2 import SavedHost
 from fleet_proto.series import TIME
 
 STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
@@ -89,20 +99,39 @@ def _hazards(facts: HostFacts) -> Iterator[Check]:
     if facts.emulated:
         yield Check("cpu", "warning", "it is emulated", "use it to test that things work, and never for speed")
     if facts.load > max(1, facts.cpu_count / 2):
-        yield Check(
-            "load", "warning", f"{facts.load:.1f} on {facts.cpu_count} CPUs", "see what else runs there, with `top`"
-        )
+        detail = f"{facts.load:.1f} on {facts.cpu_count} CPUs"
+        yield Check("load", "warning", detail, "see what else runs there, with `top`")
     if set(facts.governors) - {"performance"}:
         repair = "for a steady clock, have root run `cpupower frequency-set -g performance`"
         yield Check("governor", "warning", ", ".join(facts.governors), repair)
     if 0 < facts.cgroup_cpus < cpus:
         detail = f"a quota of {facts.cgroup_cpus:g} CPUs, although {cpus} are visible"
-        yield Check(
-            "cgroup",
-            "warning",
-            detail,
-            f"set threads = {max(1, int(facts.cgroup_cpus))}, or more threads get throttled",
-        )
+        repair = f"set threads = {max(1, int(facts.cgroup_cpus))}, or more threads get throttled"
+        yield Check("cgroup", "warning", detail, repair)
     if facts.free_bytes < _LITTLE_SPACE_BYTES:
         detail = f"{facts.free_bytes / 1e9:.1f} GB free, and torch for CUDA takes several"
         yield Check("space", "warning", detail, "run `fleet gc`, or `fleet deploy HOST --folder PATH`")
+
+
+async def check_hosts(store: Store, names: Sequence[str], progress: Progress) -> list[Checkup]:
+    """Checks the named hosts. The default is this machine and every saved host that is not behind `--via`."""
+    saved = store.saved_hosts()
+    names = names or ["local", *(name for name, host in saved.items() if not host.via)]
+    secrets = Secrets(store.salt)
+    spec = load_spec(Path(__file__).with_name("spec.toml"), secrets, hosts=names, saved=saved)
+    passed: dict[str, dict[str, str]] = {name: {} for name in spec.hosts}
+
+    with contextlib.closing(Store(store.home, in_memory=True)) as scratch:
+        runner = prepare_run(spec, secrets).start(scratch, progress)
+
+        async def connect(host: SavedHost) -> Agent:
+            return await Agent.connect(host, runner.context.deployer, progress, passed=passed[host.name].__setitem__)
+
+        runner.connect = connect
+        try:
+            result = conclude(await runner.run(saved))
+        finally:
+            for host in scratch.saved_hosts().values():
+                store.save_host(host)
+    cells = {cell.cell.host: cell for cell in result.cells}
+    return [checkup_of(host, cells.get(name), passed[name]) for name, host in result.evidence.hosts.items()]

@@ -34,7 +34,6 @@ _PASSWORD = re.compile(r"\b(?:password|account)\s+(\S+)|^(?:[^:\s]*:){4}(\S+)$",
 
 
 def is_for_credentials(path: str) -> bool:
-    """Returns whether the path is that of a well-known credentials file, such as .env or id_rsa."""
     return bool(_CREDENTIAL_FILE.search(path))
 
 

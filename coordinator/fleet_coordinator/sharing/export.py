@@ -10,7 +10,7 @@ from fleet_coordinator.catalogue.masking import mask_stored_runs
 from fleet_coordinator.catalogue.secret_recovery import learn_spec_file
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.privacy.message_fields import messages_in
-from fleet_coordinator.sharing.anonymous.aliases import Aliases
+from fleet_coordinator.sharing.anonymous import Aliases
 from fleet_coordinator.sharing.archives import write_archive
 from fleet_coordinator.sharing.contents import mask_for_input, mask_for_output, masked_copy, withhold_credentials
 from fleet_coordinator.store.store import Store

@@ -89,12 +89,8 @@ def _check_readable(store: Store, archive: Archive, path: Path) -> None:
 
 
 def _check_values(stored: StoredRun, ids: set[str]) -> None:
-    times = [
-        stored.started,
-        stored.ended,
-        *(each.received for each in stored.events),
-        *(each.time for each in stored.logs),
-    ]
+    times = [stored.started, stored.ended, *(each.received for each in stored.events)]
+    times += [each.time for each in stored.logs]
     hashes = (each.sha256 for each in messages_in(stored) if isinstance(each, File))
     recipes = [cell.recipe for plan in stored.plans for cell in plan.cells]
     paths = [file.path for recipe in recipes for file in files_of(recipe)]

@@ -19,16 +19,15 @@ def _safe_name(name: str) -> str:
 def save_files(cells: list[CellEvidence], files: Path, folder: Path) -> list[Path]:
     """Writes a folder for each cell, with its kernel traces (ready for `fleet diff`) and its `collected/` files."""
     names = [_safe_name(name) for name in contrasted(cell.cell for cell in cells)]
-    names = [
-        name if names.count(name) == 1 else f"{name}-{cell.cell.id[:8]}"
-        for name, cell in zip(names, cells, strict=True)
-    ]
-    try:
-        return [path for name, cell in zip(names, cells, strict=True) for path in _save(cell, files, folder / name)]
-    except OSError as error:
-        raise InputError(
-            f"cannot write {error.filename or folder}: {error.strerror}", "save to another folder"
-        ) from None
+    saved: list[Path] = []
+    for name, cell in zip(names, cells, strict=True):
+        target = folder / (name if names.count(name) == 1 else f"{name}-{cell.cell.id[:8]}")
+        try:
+            saved += _save(cell, files, target)
+        except OSError as error:
+            message = f"cannot write {error.filename or folder}: {error.strerror}"
+            raise InputError(message, "save to another folder") from None
+    return saved
 
 
 def _save(cell: CellEvidence, files: Path, folder: Path) -> Iterator[Path]:

@@ -1,14 +1,153 @@
-"""Works out where each module that a script imports comes from: a compared package, a local file, or an index."""
+"""Guesses where each module that a script imports comes from: a compared package, a local file, or an index."""
 
+import ast
+import configparser
+import re
 import sys
+import tomllib
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import webencodings
+from packaging.utils import canonicalize_name
+
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.starters.projects import Checkout, checkout_around, is_named_after, module_in, project_of
 from fleet_coordinator.starters.scripts import imports, parse
+
+# The PyPI names of common modules whose project is named differently.
+_PROJECTS = {
+    "PIL": "pillow",
+    "absl": "absl-py",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "google": "protobuf",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+_NOT_INSTALLED = re.compile(r"(tests?|testing|bench\w*|asv_bench|docs?|examples?|scripts|tools|setup|conftest|noxfile)")
+# Prefixes and suffixes that a project's name often adds to its module's name, as in python-dateutil.
+_AFFIXES = re.compile(r"^(python-?|py-?)|-?(python|py)$|(-(python|binary|headless|cpu|gpu|nightly|cu(da)?\d+x?))+$")
+
+
+def project_of(module: str) -> str:
+    return canonicalize_name(_PROJECTS.get(module, module))
+
+
+def is_named_after(module: str, project: str) -> bool:
+    return _AFFIXES.sub("", project) == _AFFIXES.sub("", project_of(module)) or project == project_of(module)
+
+
+def wheel_modules(path: Path) -> set[str]:
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            members = wheel.namelist()
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} cannot be read as a wheel: {error}", "build or download it again") from None
+    installed = (re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member) for member in members)
+    return {re.split(r"[/.]", member)[0] for member in installed if member.endswith((".py", ".so"))}
+
+
+def module_in(folder: Path, module: str) -> Path | None:
+    """Returns the module's file or package in `folder`, or None. A folder with no Python files does not count."""
+    package, file = folder / module, folder / f"{module}.py"
+    if (package / "__init__.py").is_file():
+        return package
+    if file.is_file():
+        return file
+    return package if package.is_dir() and any(package.rglob("*.py")) else None
+
+
+@dataclass(frozen=True)
+class Checkout:
+    name: str
+    # The folders that may hold the project's modules, starting with its root.
+    folders: list[Path]
+    # The modules that the build configuration lists. Empty if the build discovers them itself.
+    listed: set[str]
+
+    def provides(self, module: str) -> bool:
+        if self.listed:
+            return module in self.listed
+        found = (path for folder in self.folders if (path := module_in(folder, module)))
+        if (path := next(found, None)) is None or _NOT_INSTALLED.fullmatch(module):
+            return False
+        # If the project has a package, a single file in its root is a helper script that is not installed.
+        packages = (each.parent.name for folder in self.folders for each in folder.glob("*/__init__.py"))
+        return path.is_dir() or path.parent != self.folders[0] or all(map(_NOT_INSTALLED.fullmatch, packages))
+
+
+def checkout_around(script: Path) -> Checkout:
+    """Returns the nearest project that contains the script, or else the script's folder as a nameless checkout."""
+    own = script.resolve().parent
+    root = next(
+        (folder for folder in (own, *own.parents) if any((folder / name).is_file() for name in _BUILD_FILES)), own
+    )
+    described = [_from_pyproject(root), _from_setup_cfg(root), _from_setup_py(root)]
+    name = next((name for name, _ in described if name), "")
+    listed = {re.split(r"[.*]", word.rstrip("/").rpartition("/")[2])[0] for _, words in described for word in words}
+    listed -= {"", "find:", "find_namespace:"}
+    return Checkout(canonicalize_name(name), [root, root / "src", root / "python", root / "lib"], listed)
+
+
+def _at(table: Any, path: str) -> Any:
+    for key in path.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def _from_pyproject(root: Path) -> tuple[str, list[str]]:
+    try:
+        table = tomllib.loads(webencodings.decode((root / "pyproject.toml").read_bytes(), "utf-8")[0])
+    except (OSError, ValueError):
+        return "", []
+    keys = (
+        "setuptools.py-modules",
+        "setuptools.packages",
+        "setuptools.packages.find.include",
+        "hatch.build.targets.wheel.packages",
+        "poetry.packages",
+        "flit.module.name",
+        "maturin.module-name",
+    )
+    found = (_at(table, f"tool.{key}") for key in keys)
+    items = (item for value in found for item in (value if isinstance(value, list) else [value]))
+    words = (_at(item, "include") or item for item in items)
+    name = _at(table, "project.name") or _at(table, "tool.poetry.name")
+    return name if isinstance(name, str) else "", [word for word in words if isinstance(word, str)]
+
+
+def _from_setup_cfg(root: Path) -> tuple[str, list[str]]:
+    settings = configparser.ConfigParser(interpolation=None)
+    try:
+        settings.read_string(webencodings.decode((root / "setup.cfg").read_bytes(), "utf-8")[0])
+    except (OSError, configparser.Error):
+        return "", []
+    lists = " ".join(settings.get("options", key, fallback="") for key in ("py_modules", "packages"))
+    return settings.get("metadata", "name", fallback=""), lists.replace(",", " ").split()
+
+
+def _from_setup_py(root: Path) -> tuple[str, list[str]]:
+    """Returns the project's name and modules, as far as setup.py passes them to setup() as literals."""
+    try:
+        tree = parse(root / "setup.py")
+    except InputError:
+        return "", []
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup"))
+    given = {keyword.arg: keyword.value for call in calls for keyword in call.keywords}
+
+    def texts(key: str) -> list[str]:
+        value = given.get(key)
+        items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+        return [item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+
+    return "".join(texts("name")), texts("py_modules") + texts("packages")
 
 
 @dataclass(frozen=True)

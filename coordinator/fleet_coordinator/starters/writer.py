@@ -12,8 +12,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from fleet_coordinator import models
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.errors import InputError, suggest
-from fleet_coordinator.starters.needs import Needs, Side, needs_of
-from fleet_coordinator.starters.projects import wheel_modules
+from fleet_coordinator.starters.needs import Needs, Side, needs_of, wheel_modules
 from fleet_coordinator.starters.scripts import Source
 from fleet_proto.errors import as_text
 

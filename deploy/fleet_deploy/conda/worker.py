@@ -1,11 +1,6 @@
-"""Packs an interpreter, unpacks a package or lists its versions, from conda-forge for any platform.
+"""A subprocess that gets packages from conda-forge. The solver's hundreds of megabytes are freed when it exits.
 
-    python -m fleet_deploy.conda.worker python VERSION SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda.worker package SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda.worker builds SPEC SUBDIR GLIBC CACHE OUTPUT_FOLDER
-    python -m fleet_deploy.conda.worker versions NAME SUBDIR CACHE OUTPUT_FOLDER
-
-It runs as a subprocess, because the solver uses hundreds of megabytes that the coordinator should not keep.
+The first argument names one of the functions below, and the others are passed to it. The result is printed as JSON.
 """
 
 import asyncio
@@ -20,7 +15,7 @@ from typing import Any
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from fleet_deploy.archives import pack
+from fleet_deploy.archives import pack, sha256_of
 from fleet_deploy.conda.packages import UNSOLVABLE, channel
 
 _LEFT_OUT_OF_PYTHON = (
@@ -47,10 +42,9 @@ async def _solve(specs: list[str], subdir: str, glibc: str, cache: str) -> list[
     )
 
 
-async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+async def unpack_package(spec: str, subdir: str, glibc: str, prefix: str, cache: str) -> dict[str, Any]:
     name = re.split(r"[ =<>!~]", spec)[0].lower()
     records = await _solve([spec], subdir, glibc, cache)
-    prefix = Path(output, "prefix")
     await rattler.install(
         records,
         prefix,
@@ -60,34 +54,33 @@ async def unpack_package(spec: str, subdir: str, glibc: str, cache: str, output:
         # Some libraries embed the prefix, and their hashes must not depend on a temporary folder's name.
         alternative_target_prefix="/nonexistent",
     )
-    installed = [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
+    installed = [json.loads(path.read_text()) for path in Path(prefix).glob("conda-meta/*.json")]
     (own,) = (package for package in installed if package["name"] == name)
-    facts = {
+    return {
         "name": f"{name} {own['version']} {own['build']}",
         "own_files": own["files"],
         "other_files": [file for package in installed if package is not own for file in package["files"]],
     }
-    Path(output, "package.json").write_text(json.dumps(facts))
 
 
-async def list_builds(spec: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+async def list_builds(spec: str, subdir: str, glibc: str, cache: str) -> list[str]:
     records = await _solve([spec], subdir, glibc, cache)
-    lines = sorted(f"{record.file_name} {(record.sha256 or record.md5 or b'').hex()}" for record in records)
-    Path(output, "builds.txt").write_text("\n".join(lines))
+    return sorted(f"{record.file_name} {(record.sha256 or record.md5 or b'').hex()}" for record in records)
 
 
-async def list_versions(name: str, subdir: str, cache: str, output: str) -> None:
+async def list_versions(name: str, subdir: str, cache: str) -> list[str]:
     gateway = rattler.Gateway(cache_dir=Path(cache, "index"))
     found = await gateway.query([channel()], [subdir, "noarch"], [name], recursive=False)  # type: ignore[list-item]
     versions = {str(record.version): record.version for records in found for record in records}
-    Path(output, "versions.json").write_text(json.dumps(sorted(versions, key=versions.__getitem__)))
+    return sorted(versions, key=versions.__getitem__)
 
 
-async def pack_python(version: str, subdir: str, glibc: str, cache: str, output: str) -> None:
+async def pack_python(version: str, subdir: str, glibc: str, work: str, cache: str) -> str:
+    """Returns a new folder inside `work` that holds python.tar.gz, and python.json with its version and hash."""
     # grpcio and most wheels need libstdc++, which a host without Python may lack.
     specs = [f"python {version}.*", *(["libstdcxx-ng"] if subdir.startswith("linux") else [])]
     records = await _solve(specs, subdir, glibc, cache)
-    prefix = Path(output, "python")
+    prefix, output = Path(work, "python"), Path(work, "packed")
     await rattler.install(
         records, prefix, cache_dir=Path(cache, "packages"), execute_link_scripts=False, show_progress=False
     )
@@ -99,20 +92,18 @@ async def pack_python(version: str, subdir: str, glibc: str, cache: str, output:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
-    pack(Path(output, "python.tar.gz"), [(".", prefix)], level=3)
+    output.mkdir()
+    pack(output / "python.tar.gz", [(".", prefix)], level=3)
     (python,) = (record for record in records if record.name.normalized == "python")
-    Path(output, "python.json").write_text(json.dumps({"version": str(python.version)}))
+    facts = {"version": str(python.version), "sha256": sha256_of(output / "python.tar.gz")}
+    (output / "python.json").write_text(json.dumps(facts))
+    return str(output)
 
 
 if __name__ == "__main__":
     try:
-        jobs: dict[str, Any] = {
-            "python": pack_python,
-            "package": unpack_package,
-            "builds": list_builds,
-            "versions": list_versions,
-        }
-        asyncio.run(jobs[sys.argv[1]](*sys.argv[2:]))
+        job: Any = globals()[sys.argv[1]]
+        print(json.dumps(asyncio.run(job(*sys.argv[2:]))), flush=True)
         status = 0
     except Exception as error:
         print(error, file=sys.stderr, flush=True)

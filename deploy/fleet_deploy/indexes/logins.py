@@ -83,7 +83,9 @@ class IndexLogins:
             return _basic(user, unquote(parts.password))
         if _server(parts) == _HUGGING_FACE and os.environ.get("HF_TOKEN") and "UV_NO_HF_TOKEN" not in os.environ:
             return f"Bearer {os.environ['HF_TOKEN']}"
-        return _from_netrc(parts, user) or await self._from_uv(parts) or await self._from_keyring(parts, user)
+        if (entry := netrc_login(parts.hostname or "")) and user in ("", entry[0]):
+            return _basic(*entry)
+        return await self._from_uv(parts) or await self._from_keyring(parts, user)
 
     async def _from_uv(self, parts: SplitResult) -> str:
         """Returns the login that `uv auth login` stored, or an empty string."""
@@ -136,8 +138,3 @@ def _is_same_server(index: SplitResult, wanted: SplitResult) -> bool:
 
 def _is_same_index(one: SplitResult, other: SplitResult) -> bool:
     return with_userinfo(one.geturl(), "").rstrip("/") == with_userinfo(other.geturl(), "").rstrip("/")
-
-
-def _from_netrc(parts: SplitResult, user: str) -> str:
-    login = netrc_login(parts.hostname or "")
-    return _basic(*login) if login and user in ("", login[0]) else ""

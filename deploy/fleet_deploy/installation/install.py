@@ -13,7 +13,7 @@ from shlex import join, quote
 from uv import find_uv_bin
 
 from fleet_deploy.archives import sha256_of
-from fleet_deploy.conda.pythons import PackedPython
+from fleet_deploy.conda.packages import PackedPython
 from fleet_deploy.installation.bundle import agent_version, installed_at
 from fleet_deploy.shell import LinkBroke, OnSent, Shell, ShellEnded
 from fleet_proto.errors import FleetError, last_lines

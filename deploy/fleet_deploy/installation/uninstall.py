@@ -6,15 +6,7 @@ from typing import Literal
 
 from fleet_deploy.shell import Shell
 from fleet_proto.errors import FleetError, last_lines
-from fleet_proto.machine_folder import (
-    COLLECTING,
-    IN_USE,
-    LEASE_MINUTES,
-    MACHINE_FOLDER,
-    MADE_BY_FLEET,
-    OWN_FILES,
-    SHARED_FOLDER,
-)
+from fleet_proto.machine_folder import COLLECTING, IN_USE, LEASE_MINUTES, MACHINE_FOLDER, MADE_BY_FLEET, OWN_FILES
 
 # "left" means that the folder stays, because it holds files which fleet did not make.
 Outcome = Literal["absent", "in use", "removed", "left"]
@@ -35,12 +27,12 @@ sweep() (
 """
 
 
-async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) -> Outcome:
+async def uninstall(shell: Shell, path: str, is_this_machine: bool) -> Outcome:
     """Stops a machine's agents of every version, and removes all that they stored.
 
     The folder may belong to another cluster node that shares this home. If that node's agent is running, this fails.
     """
-    folder = quote(machine_folder)
+    folder = quote(path)
     if (await shell.run(f"[ -O {folder} ]"))[0]:
         return "absent"
     agents = " ".join(f"{folder}/agents/{pattern}" for pattern in MADE_BY_FLEET["agents"])
@@ -48,18 +40,16 @@ async def uninstall(shell: Shell, machine_folder: str, is_this_machine: bool) ->
     has_no_lease = f"""[ -z "$(find "$agent" -maxdepth 1 -name '{IN_USE}-*' -mmin -{LEASE_MINUTES} 2>/dev/null)" ]"""
     check = stop if is_this_machine else has_no_lease
     if (await shell.run(f"for agent in {agents}; do {check} || exit; done"))[0]:
-        raise FleetError(
-            f"an agent in {machine_folder} is working for a run", "wait for that run to end, or interrupt it"
-        )
-    return await _remove(shell, machine_folder, "")
+        raise FleetError(f"an agent in {path} is working for a run", "wait for that run to end, or interrupt it")
+    return await _remove(shell, path, "")
 
 
-async def uninstall_shared(shell: Shell, root: str) -> Outcome:
+async def uninstall_shared(shell: Shell, shared: str) -> Outcome:
     """Removes the files that machines share, unless some machine still has an agent.
 
     Meanwhile it holds the garbage collection lease, so that a machine that is just being deployed waits.
     """
-    shared = f"{root}/{SHARED_FOLDER}"
+    root = os.path.dirname(shared)
     if (await shell.run(f"[ -O {quote(shared)} ]"))[0]:
         return "absent"
     lease = quote(f"{shared}/leases/{COLLECTING}-{'0' * 8}.{'0' * 8}.0.{os.urandom(4).hex()}")

@@ -60,7 +60,6 @@ def _affects_speed(name: str) -> bool:
 
 
 def assigned_in(lines: str) -> set[str]:
-    """Returns the names of the variables that shell lines assign."""
     return set(re.findall(r"(\w+)=", lines))
 
 

@@ -109,7 +109,6 @@ def _meaning(name: str) -> tuple[str, str]:
 
 
 def is_credential_name(name: str) -> bool:
-    """Returns whether the name denotes a credential, whatever its value."""
     return _meaning(name)[1] == "credential"
 
 

@@ -6,15 +6,8 @@ import re
 from typing import Callable, Iterator, Tuple
 from urllib.parse import quote, unquote
 
-from fleet_proto.privacy.secret_names import (
-    NAME_PARTS,
-    is_number,
-    is_ordinary,
-    is_secret,
-    is_stand_in,
-    is_words,
-    looks_random,
-)
+from fleet_proto.privacy import secret_names
+from fleet_proto.privacy.secret_names import is_number, is_ordinary, is_secret, is_stand_in, is_words, looks_random
 
 Span = Tuple[int, int]
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{12}>")
@@ -53,7 +46,8 @@ _PREFIXED_TOKEN = re.compile(r"(?<![\w+/-])(?:[a-z]{2,8}[_-](?:[a-z0-9]{2,8}[_-]
 
 # A secret-like name, then a separator (`=`, `:`, `=>`, or the comma of a call), then a quoted or a bare value.
 _NAMED = re.compile(
-    rf"""(?i:{NAME_PARTS})[\w.-]{{0,60}}(?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:(?!:))|["'],
+    rf"""(?i:{secret_names.NAME_PARTS})[\w.-]{{0,60}}
+    (?=(?P<sign>["']?\]?(?:[ \t]*:[ \t]*str)?[ \t]*(?::=|=>|=(?!=)|:(?!:))|["'],
     (?:[^()\n]*?\bdefault=)?)[ \t]*(?:[bru]?(?P<quote>["'])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){{1,4000}})(?P=quote)
     |(?P<bare>[^\s"'`,;&]{{1,4000}})))""",
     re.VERBOSE,
@@ -152,7 +146,6 @@ def _unquoted(word: str) -> str:
 
 
 def is_option_with_secret(option: str, value: str) -> bool:
-    """Returns whether two consecutive words of a command are an option and its secret value."""
     is_next_option = re.match(r"--?[a-z][a-z_-]*(=|$)", value)
     return bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", option)) and not is_next_option and is_secret(option, value)
 

@@ -116,7 +116,6 @@ class Secrets:
         return value in self._terms
 
     def terms_in(self, text: str) -> list[str]:
-        """Returns the search terms that occur in the text."""
         return [value for value in self._terms if value in text]
 
     def mask_urls(self, text: str) -> str:

@@ -43,8 +43,7 @@ class CondaSource(Source[CondaSpec]):
 
     async def releases(self) -> list[Release]:
         target = self.context.target
-        with self._temporary_folder() as folder:
-            versions = await packages.versions(self.wanted.text, target.arch, target.libc, self.context.cache, folder)
+        versions = await packages.versions(self.wanted.text, target.arch, target.libc, self.context.cache)
         return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
 
     @property
