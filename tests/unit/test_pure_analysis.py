@@ -10,7 +10,7 @@ from fleet_cli.main import fleet
 from fleet_coordinator.analysis.across_runs import compare_runs
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
 from fleet_coordinator.analysis.history import history_of
-from fleet_coordinator.analysis.result import cell_status, conclude
+from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.catalogue import loading
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_coordinator.home import Home
@@ -53,7 +53,7 @@ def test_a_failed_host_fails_its_unfinished_cells_in_the_result_only():
     hosts = {"local": HostEvidence("local", problem=Problem(message="the link was lost"))}
     evidence = RunEvidence(Run(hosts=["local"]), "partial", 0, 1, hosts, [plan])
     before = copy.deepcopy(evidence)
-    assert [cell_status(cell) for cell in conclude(evidence).cells] == ["failed", "failed"]
+    assert [cell.status for cell in conclude(evidence).cells] == ["failed", "failed"]
     assert evidence == before
 
 

@@ -6,7 +6,7 @@ from statistics import median
 
 from fleet_cli.render.diagnosis.kernels import traced_pairs
 from fleet_cli.render.results.sides import side_groups
-from fleet_cli.render.wording.results import figure_text, machine_text, row_name, series_labels
+from fleet_cli.render.wording.results import cell_groups, figure_text, machine_text, row_name, series_labels
 from fleet_cli.render.wording.verdicts import interval_text, verdict_text
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Row, Section, Strip, Table, Text, code, filled
@@ -56,20 +56,17 @@ def results_table(result: Result) -> Table:
     """Give each host a row and each variant a column. Where variants are too many, each gets a row instead."""
     variants = result.variants
     is_wide = 1 < len(variants) <= _MOST_VARIANT_COLUMNS
-    groups: dict[tuple[str, str, str], dict[str, CellEvidence]] = {}
-    for known in result.cells:
-        cell = known.cell
-        own = "" if is_wide or len(variants) == 1 else cell.variant
-        groups.setdefault((cell.host, point_name(cell), own), {})[cell.variant if is_wide else ""] = known
-    columns, rows = variants if is_wide else [""], []
-    for (host, point, variant), cells in groups.items():
-        for series, label in series_labels(result, list(cells.values())).items():
-            row: Row = [Text(host, note=machine_text(result, host)), point, variant, label.strip()]
-            for shown in map(cells.get, columns):
-                row += [_figure(result, shown, series), _verdict(result.comparison(shown, series) if shown else None)]
-            rows.append(row)
-    ratio = "ratio" if len(columns) < 3 else "its ratio"
-    titles = (title for name in columns for title in (name or "median", ratio))
+    rows = []
+    for (host, point), cells in cell_groups(result).items():
+        for columns in [variants] if is_wide else [[name] for name in cells]:
+            variant = "" if is_wide or len(variants) == 1 else columns[0]
+            for series, label in series_labels(result, [cells[name] for name in cells if name in columns]).items():
+                row: Row = [Text(host, note=machine_text(result, host)), point, variant, label.strip()]
+                for cell in map(cells.get, columns):
+                    row += [_figure(result, cell, series), _verdict(result.comparison(cell, series) if cell else None)]
+                rows.append(row)
+    ratio = "its ratio" if is_wide and len(variants) > 2 else "ratio"
+    titles = (title for name in (variants if is_wide else ["median"]) for title in (name, ratio))
     return Table.of(["host", "matrix", "variant", "figure", *titles], rows)
 
 
@@ -92,14 +89,10 @@ def plots(result: Result) -> Iterator[Plot]:
             groups.setdefault((*place, series), []).append(known)
     for (host, point, series), cells in groups.items():
         names = contrasted(known.cell for known in cells) if len(cells) > 1 else [cell_name(cells[0].cell)]
-        strips = [
-            Strip(
-                name,
-                _figure(result, known, series).text,
-                [(number, median(found)) for number, found in known.samples_by_round(series).items()],
-            )
-            for name, known in zip(names, cells, strict=True)
-        ]
+        strips = []
+        for name, known in zip(names, cells, strict=True):
+            trials = [(number, median(found)) for number, found in known.samples_by_round(series).items()]
+            strips.append(Strip(name, _figure(result, known, series).text, trials))
         unit = "s" if series == TIME else cells[0].unit(series)
         yield Plot(" · ".join(filter(None, [host, point, series.label])), strips, unit)
 
@@ -141,7 +134,7 @@ def _libraries(sides: list[Side], differing: bool) -> Table:
 
 
 def fact_sections(result: Result) -> Iterator[Section]:
-    groups = list(side_groups(result, lambda cell: cell.process))
+    groups = list(side_groups(result))
     for name, table_of in (("Libraries", _libraries), ("Environment", _facts)):
         sections = []
         for shared, sides in groups[:_MOST_GROUPS]:

@@ -76,9 +76,7 @@ def as_pyperf(result: Result, unnamed: set[str]) -> str:
     benchmarks = []
     for name, known, series, trials in _series(result, unnamed):
         scale = _SECONDS.get(known.unit(series), 1)
-        evened = (
-            _evened(trial, count) for trial, count in zip(trials, _fewest_samples(result, known, series), strict=True)
-        )
+        evened = map(_evened, trials, _fewest_samples(result, known, series))
         runs = [{"values": values} for trial in evened if (values := [scale * each for each in trial if each > 0])]
         if runs and _is_time(known, series):
             metadata = {"name": " ".join(name.split()), "unit": "second", "fleet_run": result.evidence.run.id}

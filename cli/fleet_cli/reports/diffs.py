@@ -36,18 +36,13 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
     why: list[Block] = [gaps.hotspot_table(found.hotspots, fast_and_slow)]
     why += [block for finding in found.findings for block in gaps.finding_blocks(finding)]
     why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, fast_and_slow, device)] if found.gap else []
-    return Page(
-        title,
-        f"two {device} traces · fleet {__version__}",
-        sentence,
-        found.verdict,
-        [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)],
-        filled(
-            Section("Traces", [Table.of(header, rows)]),
-            Section("Steps", [Plot("the length of each step", strips, "s")], is_detail=True),
-            Section("Where the time went" if found.gap else "Where the totals differ", why),
-            Section("Kernels" if device == "GPU" else "Ops", [gaps.kernel_table(found.matches, names)], is_detail=True),
-            differences,
-            warnings,
-        ),
+    lead = [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)]
+    sections = filled(
+        Section("Traces", [Table.of(header, rows)]),
+        Section("Steps", [Plot("the length of each step", strips, "s")], is_detail=True),
+        Section("Where the time went" if found.gap else "Where the totals differ", why),
+        Section("Kernels" if device == "GPU" else "Ops", [gaps.kernel_table(found.matches, names)], is_detail=True),
+        differences,
+        warnings,
     )
+    return Page(title, f"two {device} traces · fleet {__version__}", sentence, found.verdict, lead, sections)

@@ -87,7 +87,5 @@ def frames(flame: Flame) -> list[Frame]:
                 yield from walk(inner, child, depth + 1, left, least)
                 left += child.width
 
-    layouts = (
-        list(walk("all", root, 0, 0, _NARROWEST_SHARE * 2**doubling)) for doubling in range(10) if root.width > 0
-    )
+    layouts = (list(walk("all", root, 0, 0, _NARROWEST_SHARE * 2**power)) for power in range(10) if root.width > 0)
     return next((found for found in layouts if len(found) <= _MOST_FRAMES), [])

@@ -11,32 +11,27 @@ _MOST_CHARACTERS = 60_000
 _LONGEST_ENTRY = 300
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?=\s|$)")
 # GitHub turns these words into a link, a mention or an emoji even when escaped, so they go into code spans.
-_AUTOLINKED = re.compile(r"[^\s]*(?:(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|GH-\d|:[\w+-]+:(?!:))[^\s]*")
+_AUTOLINKED = re.compile(r"(\S*(?:(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|GH-\d|:[\w+-]+:(?!:))\S*)")
 
 
-def _code_span(text: str) -> str:
+def _code_span(text: str, in_table: bool) -> str:
+    text = text.replace("|", r"\|") if in_table else text
     ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{ticks} {text} {ticks}" if "`" in text or text != text.strip() else f"`{text}`" if text else ""
 
 
 def _escaped(text: str, in_table: bool = False) -> str:
-    text, parts, position = clean(text[:2000]).strip(), [], 0
-    for found in _AUTOLINKED.finditer(text):
-        span = _code_span(found.group())
-        parts += [
-            _MARKUP.sub(r"\\\g<0>", text[position : found.start()]),
-            span.replace("|", r"\|") if in_table else span,
-        ]
-        position = found.end()
-    return "".join([*parts, _MARKUP.sub(r"\\\g<0>", text[position:])])
+    # Splitting gives plain text at the even places, and the autolinked words at the odd ones.
+    parts = _AUTOLINKED.split(clean(text[:2000]).strip())
+    parts[::2] = [_MARKUP.sub(r"\\\g<0>", plain) for plain in parts[::2]]
+    parts[1::2] = [_code_span(word, in_table) for word in parts[1::2]]
+    return "".join(parts)
 
 
 def _entry(entry: Text) -> str:
     short = entry.text if len(entry.text) <= _LONGEST_ENTRY else f"{entry.text[:_LONGEST_ENTRY]}…"
     # A code span cannot hold `\|` in a table: its backslash would cancel the one that escapes the bar.
-    text = (
-        _code_span(clean(short)).replace("|", r"\|") if entry.is_code and "\\|" not in short else _escaped(short, True)
-    )
+    text = _code_span(clean(short), True) if entry.is_code and "\\|" not in short else _escaped(short, True)
     text = f"**{text}**" if text and entry.tone in ("slower", "faster") else text
     return f"{text} {_escaped(entry.note[:_LONGEST_ENTRY], True)}".strip()
 

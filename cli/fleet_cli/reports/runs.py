@@ -90,9 +90,8 @@ def _gap_section(comparison: Comparison, diagnosis: Diagnosis, place: int) -> Se
         blocks += gaps.finding_blocks(finding, with_evidence=is_whole)
     if is_whole:
         blocks += gaps.flames(gap) if gap else []
-        blocks += filled(
-            Section("What differs", [gaps.difference_table(notable_differences(diagnosis), comparison.names, 25)])
-        )
+        differences = gaps.difference_table(notable_differences(diagnosis), comparison.names, 25)
+        blocks += filled(Section("What differs", [differences]))
     return Section(gap_title(comparison), blocks, is_folded=place > 0, is_detail=place >= 3)
 
 
@@ -100,12 +99,10 @@ def _experiments(analysed: AnalysedRun) -> Iterator[Block]:
     if analysed.bisection:
         header, *rows = bisections.version_rows(analysed.bisection)
         yield Table.of(header, rows)
-    for comparison in analysed.result.comparisons if analysed.explanation else ():
+    for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
-            names = contrasted(comparison.fast_and_slow)
-            header, *rows = (
-                [click.unstyle(text) for text in row] for row in explanations.experiment_rows(answer, *names)
-            )
+            styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))
+            header, *rows = ([click.unstyle(text) for text in row] for row in styled_rows)
             yield Paragraph(explanations.sentence(comparison, answer), points=list(answer.inquiry.immovable))
             yield Table.of([header[0], "rounds", "speed-up", "interval", "recovers", "outcome"], rows)
 
@@ -163,21 +160,15 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
     table = cells.other_comparisons(result)
     is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
     others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table
-    return Page(
-        evidence.run.name,
-        " · ".join(parts),
-        sentence,
-        tone,
-        list(_lead(analysed, shown)),
-        filled(
-            Section("Results", [cells.results_table(result), others]),
-            Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
-            Section("Trials", list(cells.plots(result)), is_detail=True),
-            Section("Where the time went", why),
-            cells.op_section(result),
-            cells.kernel_section(result),
-            *cells.fact_sections(result),
-            Section("Experiments", list(_experiments(analysed))),
-            Section("Spec", list(_spec(analysed, home))),
-        ),
+    sections = filled(
+        Section("Results", [cells.results_table(result), others]),
+        Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
+        Section("Trials", list(cells.plots(result)), is_detail=True),
+        Section("Where the time went", why),
+        cells.op_section(result),
+        cells.kernel_section(result),
+        *cells.fact_sections(result),
+        Section("Experiments", list(_experiments(analysed))),
+        Section("Spec", list(_spec(analysed, home))),
     )
+    return Page(evidence.run.name, " · ".join(parts), sentence, tone, list(_lead(analysed, shown)), sections)

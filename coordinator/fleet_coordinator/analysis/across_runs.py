@@ -80,7 +80,7 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
             f"name one of each, as in `fleet compare {runs[0]}:{cell_path(ours[0].cell)} "
             f"{runs[1]}:{cell_path(theirs[0].cell)}`",
         )
-    # Cells without trials took part in the matching, or a failed cell's twin would be paired with another variant.
+    # Cells without trials are dropped only now. Otherwise a failed cell's twin would be matched with another variant.
     matched = [pair for pair in matched if all(cell.trials for cell in pair)]
     if not matched:
         raise InputError(

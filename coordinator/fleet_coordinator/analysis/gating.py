@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.analysis.statistics.gates import covered_series, is_in_doubt
+from fleet_coordinator.analysis.statistics.pairs import covered_series
 from fleet_coordinator.wording.names import series_name
 
 
@@ -34,7 +34,7 @@ def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> D
         own = result.primary if gate == "slower" else list(_covered(result, gate, decision.missing))
         covered += [found for found in own if not any(found is other for other in covered)]
     decision.tripped = [found for found in covered if found.judgement.verdict == "slower"]
-    decision.in_doubt = [found for found in covered if is_in_doubt(found.judgement, margins[found.candidate.cell.id])]
+    decision.in_doubt = [found for found in covered if found.judgement.is_in_doubt(margins[found.candidate.cell.id])]
     return decision
 
 

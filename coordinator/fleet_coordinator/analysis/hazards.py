@@ -23,39 +23,33 @@ _NOTABLE_SHARE = 0.1
 _LEAST_SECONDS = 0.5
 
 
-def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> list[Warning]:
+def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> Iterator[Warning]:
+    gaps = [diagnosis.gap for diagnosis in diagnoses if diagnosis.gap]
+    yield from _busy_hosts(sides)
+    for gap in gaps:
+        yield from _of_gpu_gap(gap)
     # A hazard that is already a finding about the same cell is not repeated as a warning.
-    explained = {
-        (diagnosis.gap.slow.evidence.cell.id, finding.kind)
-        for diagnosis in diagnoses
-        for finding in diagnosis.findings
-        if diagnosis.gap
-    }
-    found = [*_busy_hosts(sides), *(warning for each in diagnoses if each.gap for warning in _of_gpu_gap(each.gap))]
+    explained = {(d.gap.slow.evidence.cell.id, finding.kind) for d in diagnoses if d.gap for finding in d.findings}
     for side in sides:
         own = [*_of_threads(side), *_of_gpu(side)]
-        found += [warning for warning in own if (side.evidence.cell.id, warning.kind) not in explained]
+        yield from (warning for warning in own if (side.evidence.cell.id, warning.kind) not in explained)
     # The cells of one host mostly lack the same evidence for the same reason, so they share one warning.
     lacking: dict[str, list[str]] = {}
     for side in sides:
         for text in _missing_evidence(side):
             lacking.setdefault(text, []).append(full_name(side.evidence.cell))
-    for gap in (diagnosis.gap for diagnosis in diagnoses if diagnosis.gap):
+    for gap in gaps:
         for kept, levels in ((gap.sampled, "Python or native"), (gap.traced, "op")):
             if not (kept or gap.is_on_gpu):
                 text = f"no {levels} hotspots, since it was not slow while it was profiled"
                 lacking.setdefault(text, []).append(full_name(gap.slow.evidence.cell))
-    return list(dict.fromkeys(found)) + [
-        Warning("missing-evidence", f"{listed(list(dict.fromkeys(cells)), 3)}: {text}")
-        for text, cells in lacking.items()
-    ]
+    for text, cells in lacking.items():
+        yield Warning("missing-evidence", f"{listed(list(dict.fromkeys(cells)), 3)}: {text}")
 
 
 def _busy_hosts(sides: Sequence[Side]) -> Iterator[Warning]:
-    hosts: dict[str, list[Side]] = {}
-    for side in sides:
-        hosts.setdefault(side.evidence.cell.host, []).append(side)
-    for host, own in hosts.items():
+    for host in dict.fromkeys(side.evidence.cell.host for side in sides):
+        own = (side for side in sides if side.evidence.cell.host == host)
         loads = [side.load for side in own if side.load.timed_seconds >= _LEAST_SECONDS]
         waited = [load for load in loads if load.queued > _NOTABLE_SHARE and load.others > 2 * _NOTABLE_SHARE]
         if waited:
@@ -76,8 +70,7 @@ def _of_threads(side: Side) -> Iterator[Warning]:
         yield Warning("openmp-multiple", summary)
     if load.throttled > _NOTABLE_SHARE and side.facts.cgroup_cpus:
         summary = f"{name} was held back by a quota of {side.facts.cgroup_cpus:g} CPUs"
-        summary += f", with {counted(len(load.threads), 'busy thread')}"
-        yield Warning("oversubscription", summary)
+        yield Warning("oversubscription", f"{summary}, with {counted(len(load.threads), 'busy thread')}")
 
 
 def _of_gpu(side: Side) -> Iterator[Warning]:

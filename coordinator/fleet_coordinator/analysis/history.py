@@ -44,9 +44,8 @@ def _changes(before: Side, after: Side) -> Iterator[Difference]:
     yield from (each for each in find_differences(before, after) if each.kind in _KINDS)
     if before.facts.hostname != after.facts.hostname:
         yield Difference("host", "machine", before.facts.hostname, after.facts.hostname)
-    ours, theirs = (
-        {file.path: file.sha256[:8] for file in side.evidence.cell.recipe.files} for side in (before, after)
-    )
+    recipes = before.evidence.cell.recipe, after.evidence.cell.recipe
+    ours, theirs = ({file.path: file.sha256[:8] for file in recipe.files} for recipe in recipes)
     for path in ours | theirs:
         if ours.get(path) != theirs.get(path):
             yield Difference("file", path, ours.get(path), theirs.get(path))

@@ -6,13 +6,7 @@ from fleet_coordinator.analysis.statistics import first_calls, pairs
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
-from fleet_proto.schema.evidence_pb2 import (
-    PROFILER_FIRST_CALL,
-    PROFILER_KERNELS,
-    PROFILER_OPS,
-    PROFILER_STACKS,
-    Profiler,
-)
+from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.series import PEAK_RSS, TIME
 
 # Stacks are sampled for at least a second, or two if the cell will be compared across hosts, and at most ten.
@@ -57,19 +51,19 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     return bool(gaps) or ((plan.among_others or not own) and first_calls.has_very_slow_first_call(cell))
 
 
-def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
+def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
     """Return the cells that each profiler has yet to run on."""
 
-    def is_owed(cell: CellEvidence, profiler: Profiler.ValueType) -> bool:
+    def is_owed(cell: CellEvidence, profiler: pb.Profiler.ValueType) -> bool:
         if not cell.trials or profiler in cell.profile_failures:
             return False
-        if profiler == PROFILER_FIRST_CALL:
+        if profiler == pb.PROFILER_FIRST_CALL:
             return not cell.first_call_profile and _needs_first_call(evidence, cell)
         if not evidence.plan.measure.profile:
             return False
-        if profiler == PROFILER_KERNELS:
+        if profiler == pb.PROFILER_KERNELS:
             return cell.uses_gpu and not cell.kernels
-        if profiler == PROFILER_OPS:
+        if profiler == pb.PROFILER_OPS:
             return not cell.trace and cell.runs_torch
         # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
         gaps = _gaps(evidence, cell.cell.id)
@@ -77,20 +71,20 @@ def owed(evidence: PlanEvidence) -> dict[Profiler.ValueType, list[str]]:
 
     wanted = {
         profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
-        for profiler in (PROFILER_FIRST_CALL, PROFILER_STACKS, PROFILER_OPS, PROFILER_KERNELS)
+        for profiler in (pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS)
     }
     return {profiler: cells for profiler, cells in wanted.items() if cells}
 
 
-def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: Profiler.ValueType) -> Bounds:
+def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.ValueType) -> Bounds:
     """Return how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
     if not cell.kind.times_calls:
         # A sampler covers the whole program or its whole window, so for stacks these seconds only set the rate.
         whole = call * (cell.cell.recipe.window.count or 1)
-        seconds = 4 * whole + _LONGEST_SECONDS if profiler != PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)
+        seconds = 4 * whole + _LONGEST_SECONDS if profiler != pb.PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)
         seconds = min(seconds, LONGEST_SAMPLING_SECONDS)
-    elif profiler != PROFILER_STACKS:
+    elif profiler != pb.PROFILER_STACKS:
         seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
     else:
         # A gap of half the size takes four times as many samples to find.

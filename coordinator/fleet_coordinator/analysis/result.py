@@ -30,7 +30,8 @@ class Result:
     @cached_property
     def warnings(self) -> list[Warning]:
         sides = [side_of(self.evidence, cell) for cell in self.cells]
-        return [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
+        found = [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
+        return list(dict.fromkeys(found))
 
     @cached_property
     def variants(self) -> list[str]:
@@ -83,10 +84,6 @@ class Result:
     @property
     def failed(self) -> bool:
         return any(cell.problem for cell in self.cells) or any(host.problem for host in self.evidence.hosts.values())
-
-
-def cell_status(cell: CellEvidence) -> str:
-    return "failed" if cell.problem else "ok" if cell.trials else "pending"
 
 
 def conclude(evidence: RunEvidence) -> Result:

@@ -12,7 +12,7 @@ FindingKind = Literal[
 SUPPORT = 0.3
 # The weight of a finding whose mechanism differs between the sides and explains the hotspots.
 DIRECT = 1.0
-# The weight of one that rests on a symptom that other mechanisms have too.
+# The weight of a finding that rests on a symptom that other mechanisms have too.
 SYMPTOM = 0.7
-# The weight of one whose mechanism is present, with nothing about it that differs between the sides.
+# The weight of a finding whose mechanism is present, but is the same on both sides.
 HINT = 0.35

@@ -12,7 +12,6 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
 from fleet_coordinator.wording.units import factor
-from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
@@ -23,42 +22,40 @@ class Warning:
     summary: str
 
 
-def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> list[Warning]:
-    found: list[Warning] = []
+def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
     for comparison in comparisons:
         if comparison.primary or comparison.kind in ("host", "run"):
-            found += [*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison)]
+            yield from (*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison))
         if comparison.primary:
-            found += _identical(comparison)
+            yield from _identical(comparison)
         if comparison.is_diagnosed:
-            found += [*_stalls(comparison), *_hidden_gap(comparison)]
+            yield from (*_stalls(comparison), *_hidden_gap(comparison))
         if comparison.first_call_discrepancy and comparison.series == FIRST_CALL:
-            found.append(_first_calls(comparison))
+            yield _first_calls(comparison)
     for plan in evidence.plans:
         resume = f"add rounds with `fleet resume {evidence.run.id} --budget TIME`"
         for comparison in comparisons:
             if comparison.primary and comparison.candidate.cell.id in plan.cells:
-                found += _undecided(comparison, plan, resume)
+                yield from _undecided(comparison, plan, resume)
         for cell in plan.cells.values():
-            found += [*_missing_evidence(cell), *_bursts(cell), *_unchecked(cell.cell)]
+            yield from _of_cell(cell)
         if plan.plan.measure.rounds and stopping.lacks_budget(plan):
             summary = f"{plan.plan.host}: the budget was spent after {plan.rounds} of {plan.plan.measure.rounds} rounds"
-            found.append(Warning("budget", f"{summary}; raise measure.budget, or {resume}"))
+            yield Warning("budget", f"{summary}; raise measure.budget, or {resume}")
     if evidence.other_runs:
-        found += _across_runs(evidence, comparisons)
+        yield from _across_runs(evidence, comparisons)
     elif any(not comparison.paired for comparison in comparisons):
         summary = "comparisons across hosts are unpaired: they include differences in hardware and in load"
-        found.append(Warning("unpaired", summary))
+        yield Warning("unpaired", summary)
     for host in evidence.hosts.values():
         if host.welcome and host.welcome.facts.system != "Linux":
             summary = f"{host.name} does not run Linux, so fleet sees its times but not its libraries, threads or CPUs"
-            found.append(Warning("missing-evidence", summary))
-    found += _shared_machines(evidence)
+            yield Warning("missing-evidence", summary)
+    yield from _shared_machines(evidence)
     emulated = [host.name for host in evidence.hosts.values() if host.welcome and host.welcome.facts.emulated]
     if emulated:
         summary = f"the times of {listed(emulated)} are those of an emulator, and say nothing of the real CPU"
-        found.append(Warning("emulated", summary))
-    return list(dict.fromkeys(found))
+        yield Warning("emulated", summary)
 
 
 def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
@@ -68,12 +65,8 @@ def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterat
     needed = verdicts.looks(verdicts.ERROR)[0]
     if fewest := min((each.rounds for each in comparisons if each.rounds < needed), default=0):
         yield Warning("few-rounds", f"a side has only {fewest} of the {needed} trials that an interval needs")
-    for comparison in comparisons:
-        recipes = comparison.baseline.cell.recipe, comparison.candidate.cell.recipe
-        if recipes[0].files != recipes[1].files:
-            yield Warning(
-                "different-files", "the two runs were given different files, so they may not do the same work"
-            )
+    if any(each.baseline.cell.recipe.files != each.candidate.cell.recipe.files for each in comparisons):
+        yield Warning("different-files", "the two runs were given different files, so they may not do the same work")
 
 
 def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
@@ -114,14 +107,13 @@ def _different_values(comparison: Comparison) -> Iterator[Warning]:
     if first is None or second is None or not (amount := deviation(first, second)):
         return
     prefix, before, after = _prefix_and_names(comparison)
+    alike = f"{before} and {after} each give {first.preview}"
     if first.preview != second.preview:
         detail = f"{before} gives {first.preview} and {after} gives {second.preview}"
     elif math.isinf(amount):
-        detail = f"{before} and {after} each give {first.preview}, but with different contents"
+        detail = f"{alike}, but with different contents"
     else:
-        detail = (
-            f"{before} and {after} each give {first.preview}, differing by up to {amount:.2%} of the largest number"
-        )
+        detail = f"{alike}, differing by up to {amount:.2%} of the largest number"
     summary = f"{prefix}the two sides return different values, so they may not do the same work: {detail}"
     yield Warning("different-values", summary)
 
@@ -131,7 +123,9 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
     if not all(cell.HasField("recipe") for cell in cells):
         return
     first, second = ({package.name: package for package in cell.lock.packages} for cell in cells)
-    unasked = [*_unasked_python(*cells)]
+    old_python, new_python = (cell.recipe.environment.python.version for cell in cells)
+    is_python_asked = from_table(cells[0].settings).get("python") != from_table(cells[1].settings).get("python")
+    unasked = [] if old_python == new_python or is_python_asked else [f"python {old_python} → {new_python}"]
     for name in sorted(first.keys() | second.keys()):
         ours, theirs = first.get(name), second.get(name)
         if (ours.request if ours else "") != (theirs.request if theirs else ""):
@@ -147,13 +141,6 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
         # Two hosts mostly differ in the same way for every variant. Without a prefix, those warnings merge into one.
         summary = f"packages differ between {before} and {after}, though the spec did not ask for it: {listed(unasked)}"
         yield Warning("different-packages", summary if comparison.kind == "host" else prefix + summary)
-
-
-def _unasked_python(first: Cell, second: Cell) -> Iterator[str]:
-    ours, theirs = (cell.recipe.environment.python.version for cell in (first, second))
-    asked = from_table(first.settings).get("python") != from_table(second.settings).get("python")
-    if ours != theirs and not asked:
-        yield f"python {ours} → {theirs}"
 
 
 def _identical(comparison: Comparison) -> Iterator[Warning]:
@@ -190,40 +177,25 @@ def _first_calls(first: Comparison) -> Warning:
     return Warning("first-call", prefix + summary)
 
 
-def _has_one_unit(comparison: Comparison) -> bool:
-    return comparison.baseline.is_comparable(comparison.candidate, comparison.series)
-
-
 def _different_units(comparison: Comparison) -> Iterator[Warning]:
-    if not _has_one_unit(comparison):
-        name = comparison.series.label
-        summary = (
-            f"{_prefix_and_names(comparison)[0]}`{name}` was printed in units that do not convert; give it a `unit`"
-        )
-        yield Warning("different-units", summary)
-
-
-def _bursts(cell: CellEvidence) -> Iterator[Warning]:
-    if not cell.is_timed(TIME):
-        summary = f"{full_name(cell.cell)} printed its whole window at once, so its steps could not be timed"
-        yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
+    if not comparison.baseline.is_comparable(comparison.candidate, comparison.series):
+        prefix, name = _prefix_and_names(comparison)[0], comparison.series.label
+        yield Warning("different-units", f"{prefix}`{name}` was printed in units that do not convert; give it a `unit`")
 
 
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
     if comparison.series.is_phase:
         prefix, before, after = _prefix_and_names(comparison)
         phase, verdict = comparison.series.label, comparison.judgement.verdict
-        summary = (
-            f"{prefix}{after} is {verdict} than {before} in the phase `{phase}`, but not clearly in its total time"
-        )
+        summary = f"{after} is {verdict} than {before} in the phase `{phase}`, but not clearly in its total time"
         if comparison.candidate.kind.has_startup:
             summary += ". Start-up can hide that: make the program work longer, or judge it by `metrics`"
-        yield Warning("hidden-gap", summary)
+        yield Warning("hidden-gap", prefix + summary)
 
 
 def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Iterator[Warning]:
-    judgement, rounds = comparison.judgement, comparison.rounds
-    if comparison.baseline.problem or comparison.candidate.problem or not rounds or not _has_one_unit(comparison):
+    (baseline, candidate), judgement, rounds = comparison.sides, comparison.judgement, comparison.rounds
+    if baseline.problem or candidate.problem or not rounds or not baseline.is_comparable(candidate, comparison.series):
         return
     prefix, before, after = _prefix_and_names(comparison)
     if comparison.series != TIME:
@@ -240,32 +212,26 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
         low, high = judgement.interval or (0, None)
         bounds = f": it lies between {_as_factor(low)} and {_as_factor(high)}" if low and high else ""
         advice = advice or "; try a quieter host, or a wider measure.margin"
-        yield Warning(
-            "inconclusive", f"{prefix}{rounds} rounds did not settle {after} against {before}{bounds}{advice}"
-        )
+        summary = f"{prefix}{rounds} rounds did not settle {after} against {before}{bounds}{advice}"
+        yield Warning("inconclusive", summary)
 
 
 def _as_factor(ratio: float) -> str:
     return f"{factor(ratio)}× slower" if ratio >= 1 else f"{factor(1 / ratio)}× faster"
 
 
-def _unchecked(cell: Cell) -> Iterator[Warning]:
+def _of_cell(known: CellEvidence) -> Iterator[Warning]:
+    cell, name, process = known.cell, full_name(known.cell), known.process
+    if process and process.shadowing and known.trials:
+        files = {module.name: f"{module.name} from {module.imported}" for module in process.hidden}
+        modules = listed([files.get(each, f"{each} from its `files` or PYTHONPATH") for each in process.shadowing])
+        yield Warning("shadowed-package", f"{name} imported {modules}, so the installed package was not measured")
+    if process and process.missing_variables:
+        missing = listed(process.missing_variables)
+        yield Warning("missing-variable", f"{cell.host} does not set {missing}, which the spec expects from the host")
+    if not known.is_timed(TIME):
+        summary = f"{name} printed its whole window at once, so its steps could not be timed"
+        yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
     if cell.unchecked:
-        summary = (
-            f"a package index did not answer, so the last known build of {listed(list(cell.unchecked))} was measured"
-        )
+        summary = f"a package index did not answer, so the last known build of {listed(cell.unchecked)} was measured"
         yield Warning("unchecked-build", f"{summary}, and there may be a newer one")
-
-
-def _missing_evidence(cell: CellEvidence) -> Iterator[Warning]:
-    name = full_name(cell.cell)
-    if cell.process and cell.process.shadowing and cell.trials:
-        files = {module.name: f"{module.name} from {module.imported}" for module in cell.process.hidden}
-        modules = listed([files.get(each, f"{each} from its `files` or PYTHONPATH") for each in cell.process.shadowing])
-        summary = f"{name} imported {modules}, so the installed package was not measured"
-        yield Warning("shadowed-package", summary)
-    if cell.process and cell.process.missing_variables:
-        missing = listed(list(cell.process.missing_variables))
-        yield Warning(
-            "missing-variable", f"{cell.cell.host} does not set {missing}, which the spec expects from the host"
-        )

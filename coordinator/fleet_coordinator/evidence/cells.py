@@ -11,17 +11,8 @@ from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
 from fleet_coordinator.traces.trace import Trace
+from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import CollectedFiles, File, KernelTrace
-from fleet_proto.schema.evidence_pb2 import (
-    Gpu,
-    OpTrace,
-    Problem,
-    ProcessMap,
-    Profile,
-    Profiler,
-    TrialFailure,
-    TrialResult,
-)
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
@@ -36,25 +27,25 @@ _BURST_SECONDS = 1e-4
 class CellEvidence:
     cell: Cell
     # The successful trials of complete rounds, by the number of the round.
-    trials: dict[int, TrialResult] = field(default_factory=dict)
+    trials: dict[int, pb.TrialResult] = field(default_factory=dict)
     # The subset of a workload's trials that ran long enough to meet rare stalls.
-    long_trials: dict[int, TrialResult] = field(default_factory=dict)
+    long_trials: dict[int, pb.TrialResult] = field(default_factory=dict)
     # Why the cell failed, and the trial in which it did, if the cause was a trial.
-    problem: Problem | None = None
-    failed_trial: TrialResult | None = None
-    process: ProcessMap | None = None
-    trace: OpTrace | None = None
-    profile: Profile | None = None
-    first_call_profile: Profile | None = None
+    problem: pb.Problem | None = None
+    failed_trial: pb.TrialResult | None = None
+    process: pb.ProcessMap | None = None
+    trace: pb.OpTrace | None = None
+    profile: pb.Profile | None = None
+    first_call_profile: pb.Profile | None = None
     # The stacks that were sampled just before a trial timed out.
-    stuck: Profile | None = None
+    stuck: pb.Profile | None = None
     # Why each profiler's trial ended early, if it did. What the profiler had gathered by then is kept.
-    profile_failures: dict[Profiler.ValueType, TrialFailure] = field(default_factory=dict)
+    profile_failures: dict[pb.Profiler.ValueType, pb.TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
     kernels: KernelTrace | None = None
     collected: CollectedFiles | None = None
     # The state of the GPUs while the cell was being timed.
-    gpus_at_work: Sequence[Gpu] = ()
+    gpus_at_work: Sequence[pb.Gpu] = ()
     # The content of the files in `kernels`, or why they could not be read. Whoever loads the run supplies these.
     gpu_trace: Trace | None = None
     gpu_trace_problem: str = ""
@@ -64,8 +55,11 @@ class CellEvidence:
         return kind_of(self.cell.recipe)
 
     @property
+    def status(self) -> str:
+        return "failed" if self.problem else "ok" if self.trials else "pending"
+
+    @property
     def files(self) -> list[File]:
-        """The kernel traces and the collected files that the cell's trials wrote."""
         return [*(self.kernels.files if self.kernels else ()), *(self.collected.files if self.collected else ())]
 
     @property
@@ -76,11 +70,11 @@ class CellEvidence:
     def uses_gpu(self) -> bool:
         return bool(self.process and self.process.uses_gpu)
 
-    def forgives(self, trial: TrialResult) -> bool:
+    def forgives(self, trial: pb.TrialResult) -> bool:
         """Whether a failed trial only costs its round. One kill from outside may be an accident, but not two."""
-        return trial.failure.kind == TrialFailure.KIND_KILLED and not self.was_killed
+        return trial.failure.kind == pb.TrialFailure.KIND_KILLED and not self.was_killed
 
-    def add_trial(self, number: int, trial: TrialResult) -> None:
+    def add_trial(self, number: int, trial: pb.TrialResult) -> None:
         """Keep the trial, with each metric marked as a rate or a cost."""
         # The trial is stored first because `is_rate` needs the unit that it printed.
         kept = self.trials[number] = trial
@@ -112,7 +106,6 @@ class CellEvidence:
         return next(iter(self.metrics), TIME)
 
     def samples_by_round(self, series: SeriesName) -> dict[int, list[float]]:
-        """Return the samples of each trial that has the series."""
         return {number: found for number, trial in self.trials.items() if (found := samples(trial, series))}
 
     def typical(self, series: SeriesName) -> float | None:
@@ -146,14 +139,14 @@ class CellEvidence:
         return bool(_SPEED_UNIT.search(unit)) if unit else self.is_rate(series)
 
     def is_timed(self, series: SeriesName) -> bool:
-        """Whether the series was really timed. Steps were not, if the program printed its whole window in one write."""
+        """Return False for the times of steps that could not be timed, as the program printed them in one write."""
         is_of_steps = series in (TIME, SETUP) and self.cell.recipe.HasField("window")
         return not (is_of_steps and (self.typical(TIME) or 1) < _BURST_SECONDS)
 
     def is_comparable(self, other: "CellEvidence", series: SeriesName) -> bool:
         """Whether both cells have the series in one unit and one direction.
 
-        Unless the spec gives a metric's unit, each trial has the unit that it printed. All rates a second count as one.
+        Unless the spec gives a metric's unit, each trial has the one that it printed. Units ending in "/s" all match.
         """
         if not series.is_metric:
             return True

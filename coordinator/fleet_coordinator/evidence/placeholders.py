@@ -1,4 +1,4 @@
-"""Adjusts the placeholders of private variables, so that cells seem to differ only where the values are known to."""
+"""Adjusts the placeholders of masked variables, so that masking alone never makes two cells seem to differ."""
 
 import copy
 from collections.abc import Sequence

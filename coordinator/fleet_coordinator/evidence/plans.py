@@ -91,7 +91,7 @@ class PlanEvidence:
         return [self.jobs[job] for job in self._pending_results]
 
     def attempts(self, job: JobRecord) -> int:
-        """Count how often this build or round has been sent before. A build has no purpose, and goes by its cells."""
+        """Count how often this build or round has been sent before. Builds have no `purpose`, so match their cells."""
         return sum(
             (other.purpose, other.profiler, other.round) == (job.purpose, job.profiler, job.round)
             and (bool(job.purpose) or other.cells == job.cells)

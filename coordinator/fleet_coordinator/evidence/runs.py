@@ -5,10 +5,7 @@ from dataclasses import dataclass, field
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Welcome
-from fleet_proto.schema.evidence_pb2 import (
-    HostFacts,
-    Problem,
-)
+from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 from fleet_proto.schema.records_pb2 import Cell, Run
 
 

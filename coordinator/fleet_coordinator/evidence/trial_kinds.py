@@ -9,7 +9,7 @@ from fleet_proto.schema.agent_pb2 import Recipe
 class TrialKind:
     # fleet calls one function repeatedly, so it counts and marks the calls, and chooses how long a trial lasts.
     times_calls: bool
-    # The measured time includes Python's start-up and imports, and the rest of it is reported as MAIN_PHASE.
+    # The measured time includes Python's start-up and imports, and the time after those is reported as MAIN_PHASE.
     has_startup: bool
     # The measured code gets `args` on a command line, and no `params`.
     has_command_line: bool

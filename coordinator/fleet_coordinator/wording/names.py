@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fleet_proto.schema.records_pb2 import Cell
@@ -60,7 +60,7 @@ def table_name(fast: Cell, slow: Cell) -> str:
     return f"in place of {point_name(slow)}"
 
 
-def listed(items: list[str], most: int = 6) -> str:
+def listed(items: Sequence[str], most: int = 6) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 

@@ -65,19 +65,14 @@ def history_lines(name: str, histories: list[CellHistory], runs: int) -> Iterato
     for history in histories:
         largest, rows = max((point.value or 0 for point in history.points), default=0), []
         for point in history.points:
-            value, judgement = point.value, point.judgement
-            rows.append(
-                [
-                    f"{datetime.fromtimestamp(point.started):%Y-%m-%d %H:%M}",
-                    dim(point.run),
-                    styled("no trials", fg="red")
-                    if value is None
-                    else units.figure(value, history.series, history.unit),
-                    "" if value is None else styled(_bar(value / largest if largest > 0 else 0), fg="blue"),
-                    units.verdict(judgement) if judgement and judgement.shows_gap else "",
-                    _changes(point),
-                ]
-            )
+            row = [f"{datetime.fromtimestamp(point.started):%Y-%m-%d %H:%M}", dim(point.run)]
+            if point.value is None:
+                row += [styled("no trials", fg="red"), ""]
+            else:
+                bar = _bar(point.value / largest if largest > 0 else 0)
+                row += [units.figure(point.value, history.series, history.unit), styled(bar, fg="blue")]
+            verdict = units.verdict(point.judgement) if point.judgement and point.judgement.shows_gap else ""
+            rows.append([*row, verdict, _changes(point)])
         metric = f"  {history.series.label}" if history.series.is_metric else ""
         yield from ("", joined(heading(full_name(history.cell)), dim(metric)))
         yield from table(rows, right=(2,), indent=2, header=False)

@@ -29,7 +29,7 @@ def imported_lines(imported: Imported) -> list[str]:
 
 def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
     """List everything from an imported run that repeating it would execute or install."""
-    risk = f"Repeating it executes its author's code with your rights, on {listed(list(hosts))}"
+    risk = f"Repeating it executes its author's code with your rights, on {listed(hosts)}"
     yield warning_line(f"run {run.id} was imported. {risk}:")
     cells = [cell for plan in plans for cell in plan.cells]
     recipes = [cell.recipe for cell in cells]
@@ -52,6 +52,6 @@ def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home
             yield clean(f"  {label}: {listed(found, 8 if label in ('files', 'packages') else len(found))}")
     if run.withheld_files:
         yield clean(
-            f"The archive lacks {listed(list(run.withheld_files), 8)}, which held credentials. "
+            f"The archive lacks {listed(run.withheld_files, 8)}, which held credentials. "
             f"If a trial needs them, run the spec from `fleet report {run.id}` beside files of your own."
         )

@@ -9,25 +9,19 @@ from fleet_cli.render.text import dim, table
 from fleet_coordinator import models
 from fleet_coordinator.models.torch_job import TorchOptions
 
-_NAMES = (*models.CATALOGUE, f"{models.HUB_PREFIX}NAME")
-
 
 def _defaults(options: Any) -> dict[str, Any]:
     return {field.name: None if field.default is MISSING else field.default for field in fields(options)}
 
 
 def models_document() -> Document:
-    return {
-        "models": [
-            {
-                "name": name,
-                "summary": models.named(name).summary,
-                "requirements": list(models.named(name).requirements),
-                "params": _defaults(models.named(name).options),
-            }
-            for name in _NAMES
-        ]
-    }
+    return {"models": [_model(name) for name in (*models.CATALOGUE, f"{models.HUB_PREFIX}NAME")]}
+
+
+def _model(name: str) -> Document:
+    model = models.named(name)
+    params = _defaults(model.options)
+    return {"name": name, "summary": model.summary, "requirements": list(model.requirements), "params": params}
 
 
 def _params(defaults: dict[str, Any]) -> str:
@@ -39,9 +33,5 @@ def models_lines() -> list[str]:
     for model in models_document()["models"]:
         own = {name: value for name, value in model["params"].items() if (name, value) not in shared.items()}
         rows.append([model["name"], model["summary"], dim(_params(own))])
-    return [
-        *table(rows),
-        "",
-        f"All models take: {_params(shared)}",
-        dim('mode = "train" times forward, backward and optimizer.'),
-    ]
+    note = dim('mode = "train" times forward, backward and optimizer.')
+    return [*table(rows), "", f"All models take: {_params(shared)}", note]

@@ -35,23 +35,15 @@ def runs_document(listings: Sequence[Listing]) -> Document:
 
 def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> list[str]:
     """`older` is the number of runs beyond the limit. With a filter, it only says whether there are any."""
-    rows = [
-        [
-            each.run,
-            f"{datetime.fromtimestamp(each.started):%Y-%m-%d %H:%M}",
-            each.name,
-            listed(each.hosts, 3),
-            each.status,
-            _headline(each),
-            dim("imported" if each.is_imported else each.repeats and f"repeats {each.repeats}"),
-        ]
-        for each in listings
-    ]
-    if not rows:
+    if not listings:
         return ["No run matches." if is_filtered else "No runs yet. Start one with `fleet run SPEC`."]
-    lines = table([["run", "started", "name", "hosts", "status", "result", ""], *rows])
+    rows = [["run", "started", "name", "hosts", "status", "result", ""]]
+    for each in listings:
+        started = f"{datetime.fromtimestamp(each.started):%Y-%m-%d %H:%M}"
+        origin = "imported" if each.is_imported else each.repeats and f"repeats {each.repeats}"
+        rows.append([each.run, started, each.name, listed(each.hosts, 3), each.status, _headline(each), dim(origin)])
     more = "older runs" if is_filtered else counted(older, "older run")
-    return [*lines, dim(f"and {more}: see --limit")] if older > 0 else lines
+    return [*table(rows), dim(f"and {more}: see --limit")] if older > 0 else table(rows)
 
 
 def _headline(listing: Listing) -> str:

@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_proto.schema.evidence_pb2 import Component, Library, ProcessMap
+from fleet_proto.schema.evidence_pb2 import Component, Library, OpTrace, ProcessMap
 
 
 def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
@@ -57,9 +57,8 @@ def finding_fields(finding: Finding) -> Document:
 
 
 def _component(component: Component) -> Document:
-    return {
-        name: getattr(component, name) or None for name in ("role", "implementation", "version", "kernel", "threads")
-    }
+    names = "role", "implementation", "version", "kernel", "threads"
+    return {name: getattr(component, name) or None for name in names}
 
 
 def _library(library: Library) -> Document:
@@ -76,17 +75,15 @@ def _library(library: Library) -> Document:
 
 
 def observed_fields(cell: CellEvidence) -> Document:
-    process, trace, load, stuck = cell.process or ProcessMap(), cell.trace, load_of(cell), stuck_of(cell)
+    process, trace, stuck = cell.process or ProcessMap(), cell.trace or OpTrace(), stuck_of(cell)
+    collected = cell.collected.files if cell.collected else ()
     return {
         "cuda": loaded_cuda(process),
         "gpu_trace": cell_trace_fields(timeline_of(cell, "")),
-        "collected": [
-            {"path": f.path, "sha256": f.sha256, "size": f.size}
-            for f in (cell.collected.files if cell.collected else ())
-        ],
+        "collected": [{"path": file.path, "sha256": file.sha256, "size": file.size} for file in collected],
         "variables": dict(sorted(process.variables.items())),
         "configuration": dict(sorted(process.configuration.items())),
-        "threads": [cpu_list(cpus) for cpus in load.threads],
+        "threads": [cpu_list(cpus) for cpus in load_of(cell).threads],
         "libraries": [_library(library) for library in process.libraries],
         "processes": [
             {
@@ -114,7 +111,5 @@ def observed_fields(cell: CellEvidence) -> Document:
                 "total_seconds": op.total_seconds / trace.calls,
             }
             for op in sorted(trace.ops, key=lambda op: -op.self_seconds)
-        ]
-        if trace
-        else [],
+        ],
     }

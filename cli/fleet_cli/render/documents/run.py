@@ -8,7 +8,6 @@ from fleet_cli.render.searches.bisections import bisection_fields, run_warnings
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
-from fleet_coordinator.analysis.result import cell_status
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -21,7 +20,6 @@ from fleet_proto.values import from_table
 
 def run_document(analysed: AnalysedRun) -> Document:
     evidence, result, bisection = analysed.evidence, analysed.result, analysed.bisection
-    warnings = run_warnings(result, bisection)
     others = {name: host for other in result.evidence.other_runs.values() for name, host in other.hosts.items()}
     failed = {name: host for name, host in evidence.hosts.items() if host.problem}
     hosts = others | result.evidence.hosts | failed
@@ -34,7 +32,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "explains": evidence.run.explains or None,
         "repeats": evidence.run.repeats or None,
         **(bisection_fields(bisection) if bisection else {}),
-        "warnings": [{"kind": warning.kind, "summary": warning.summary} for warning in warnings],
+        "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
         "hosts": [_host(host) for host in hosts.values()],
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
@@ -64,7 +62,7 @@ def _cell(known: CellEvidence) -> Document:
     peak = known.typical(PEAK_RSS)
     return {
         **cell_identity(cell),
-        "status": cell_status(known),
+        "status": known.status,
         "error": error_text(known.problem) if known.problem else None,
         "seconds": known.typical(TIME),
         "trials": len(known.trials),
@@ -99,7 +97,6 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
     def side(cell: Cell) -> Document:
         return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
-    is_rate = comparison.baseline.is_rate(comparison.series)
     judgement = comparison.as_measured
     return {
         "kind": comparison.kind,
@@ -109,7 +106,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "candidate": side(comparison.candidate.cell),
         "relative_to": comparison.relative_to,
         "metric": str(comparison.series),
-        "better": "higher" if is_rate else "lower",
+        "better": "higher" if comparison.baseline.is_rate(comparison.series) else "lower",
         "statistic": judgement.statistic,
         "verdict": judgement.verdict,
         "provisional": judgement.provisional,

@@ -3,7 +3,7 @@
 import dataclasses
 
 from fleet_cli.render.documents.encoding import Document
-from fleet_cli.render.text import dim, heading, styled, table
+from fleet_cli.render.text import dim, heading, paragraphs, styled, table
 from fleet_coordinator.doctor.checks import Checkup
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -14,7 +14,7 @@ def doctor_document(found: list[Checkup]) -> Document:
 
 
 def doctor_lines(found: list[Checkup]) -> list[str]:
-    lines = []
+    blocks = []
     for host in found:
         rows = []
         for check in host.checks:
@@ -22,5 +22,5 @@ def doctor_lines(found: list[Checkup]) -> list[str]:
             rows.append([styled(check.status, fg=_COLOURS.get(check.status)), check.step, first])
             rows += [["", "", dim(f"│ {line}")] for line in rest]
             rows += [["", "", f"→ {check.repair}"]] if check.repair else []
-        lines += ["", heading(host.host), *table(rows, indent=2, header=False)]
-    return lines[1:]
+        blocks.append([heading(host.host), *table(rows, indent=2, header=False)])
+    return paragraphs(blocks)

@@ -40,10 +40,8 @@ def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
             rows.append([state.host.name, "–", _WHY_SKIPPED.get(state.status, state.status)])
     lines = table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
     if here and here.kept_wheel_bytes:
-        size = units.size(here.kept_wheel_bytes)
-        lines.append(
-            f"Runs keep {size} of wheels that may be their only copies; `fleet gc --wheels` removes those too."
-        )
+        kept = f"Runs keep {units.size(here.kept_wheel_bytes)} of wheels that may be their only copies"
+        lines.append(f"{kept}; `fleet gc --wheels` removes those too.")
     return lines
 
 

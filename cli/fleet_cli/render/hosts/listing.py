@@ -101,22 +101,20 @@ def hosts_lines(states: list[HostState]) -> list[str]:
         ssh = f"ssh {host.ssh}" if host.ssh and (host.ssh != host.name or host.via) else ""
         python = state.welcome.python.version if state.welcome else ""
         rows.append([*row, python, " ".join(host.tags), ", then ".join(filter(None, [ssh, host.via]))])
-    unseen = [
-        f"warning: {state.host.name} once had {folder}, which is not visible here; remove it on its machine"
-        for state in states
-        for folder in state.unseen
-    ]
-    left = [
-        f"{state.host.name}: {folder} stays, since it holds files that fleet did not make"
-        for state in states
-        for folder in state.left
-    ]
+    unseen, left = [], []
+    for state in states:
+        name = state.host.name
+        for folder in state.unseen:
+            unseen.append(f"warning: {name} once had {folder}, which is not visible here; remove it on its machine")
+        for folder in state.left:
+            left.append(f"{name}: {folder} stays, since it holds files that fleet did not make")
     return table(rows, right=[4]) + unseen + left
 
 
 def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
     """Return the lines of text for each of a host's facts, by the fact's name."""
     features = cpus.telling_features(facts)
+    feature_lines = (features[n : n + _FEATURES_A_LINE] for n in range(0, len(features), _FEATURES_A_LINE))
     limits = [f"{facts.cgroup_cpus:g} CPUs"] if facts.cgroup_cpus else []
     limits += [units.size(facts.cgroup_memory_bytes)] if facts.cgroup_memory_bytes else []
     reserved = f", {units.size(facts.reserved_huge_page_bytes)} reserved" if facts.reserved_huge_page_bytes else ""
@@ -125,9 +123,7 @@ def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
     described = {
         "cpu": cpus.cpu_name(facts) + (" (emulated)" if facts.emulated else ""),
         "model": cpus.model_name(facts),
-        "features": "\n".join(
-            " ".join(features[n : n + _FEATURES_A_LINE]) for n in range(0, len(features), _FEATURES_A_LINE)
-        ),
+        "features": "\n".join(map(" ".join, feature_lines)),
         "cpus": f"{usable} of {facts.cpu_count}" if usable != facts.cpu_count else str(usable),
         "cores": f"{facts.cores} in {counted(facts.sockets, 'socket')}" if facts.cores else "",
         "numa nodes": str(len(facts.numa_nodes) or ""),

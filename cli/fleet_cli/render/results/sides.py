@@ -25,7 +25,11 @@ Has = Callable[[CellEvidence], object]
 RowsOf = Callable[[Sequence[Side]], list[Row[str]]]
 
 
-def side_groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
+def _has_process_map(cell: CellEvidence) -> object:
+    return cell.process
+
+
+def side_groups(result: Result, has: Has = _has_process_map) -> Iterator[tuple[str, list[Side]]]:
     """Yield the groups of cells that share a table, each with a phrase such as " on xeon" for what they have in common.
 
     Each baseline goes with its candidates. Every other cell goes with the same cell of the other hosts.
@@ -51,9 +55,8 @@ def side_groups(result: Result, has: Has) -> Iterator[tuple[str, list[Side]]]:
 
 def _shared(cells: list[CellEvidence]) -> str:
     hosts, points = {cell.cell.host for cell in cells}, {point_name(cell.cell) for cell in cells}
-    return "".join(
-        f" {word} {min(names)}" for word, names in (("on", hosts), ("at", points)) if len(names) == 1 and min(names)
-    )
+    on_host = f" on {hosts.pop()}" if len(hosts) == 1 else ""
+    return f"{on_host} at {points.pop()}" if len(points) == 1 and any(points) else on_host
 
 
 def _section(name: str, differing: list[list[str]], same: list[list[str]], sides: list[Side]) -> Iterator[str]:
@@ -67,7 +70,7 @@ def _section(name: str, differing: list[list[str]], same: list[list[str]], sides
     yield from table(same, indent=2, header=False)
 
 
-def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has) -> Iterator[str]:
+def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has = _has_process_map) -> Iterator[str]:
     for shared, sides in side_groups(result, has):
         rows = rows_of(sides)
         differing = [["", *(side.name for side in sides)]]
@@ -81,20 +84,16 @@ def _plain_sections(result: Result, name: str, rows_of: RowsOf, has: Has) -> Ite
         yield from _section(name + shared, differing, same, sides)
 
 
-def _has_process_map(cell: CellEvidence) -> object:
-    return cell.process
-
-
 def environment_lines(result: Result) -> Iterator[str]:
     yield from _plain_sections(result, "Settings", fact_tables.setting_rows, lambda cell: True)
     yield from _plain_sections(result, "Packages", fact_tables.package_rows, lambda cell: cell.cell.HasField("recipe"))
-    yield from _plain_sections(result, "Variables", fact_tables.variable_rows, _has_process_map)
-    yield from _plain_sections(result, "Threads", fact_tables.thread_rows, _has_process_map)
-    yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows, _has_process_map)
-    yield from _plain_sections(result, "GPU", fact_tables.gpu_rows, _has_process_map)
+    yield from _plain_sections(result, "Variables", fact_tables.variable_rows)
+    yield from _plain_sections(result, "Threads", fact_tables.thread_rows)
+    yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows)
+    yield from _plain_sections(result, "GPU", fact_tables.gpu_rows)
     if len(result.evidence.hosts) > 1:
-        yield from _plain_sections(result, "CPU", fact_tables.cpu_rows, _has_process_map)
-        yield from _plain_sections(result, "Host", fact_tables.host_rows, _has_process_map)
+        yield from _plain_sections(result, "CPU", fact_tables.cpu_rows)
+        yield from _plain_sections(result, "Host", fact_tables.host_rows)
 
 
 def _identity(library: Library) -> str:
@@ -118,25 +117,17 @@ def library_lines(result: Result) -> Iterator[str]:
             dim(each(row, lambda library: short_path(library.path))),
         ]
 
-    yield from _plain_sections(result, "Processes", fact_tables.process_rows, _has_process_map)
-    yield from _plain_sections(result, "Bindings", fact_tables.binding_rows, _has_process_map)
-    yield from _plain_sections(result, "Kernels chosen at run time", fact_tables.kernel_rows, _has_process_map)
-    for shared, sides in side_groups(result, _has_process_map):
+    yield from _plain_sections(result, "Processes", fact_tables.process_rows)
+    yield from _plain_sections(result, "Bindings", fact_tables.binding_rows)
+    yield from _plain_sections(result, "Kernels chosen at run time", fact_tables.kernel_rows)
+    for shared, sides in side_groups(result):
         rows = fact_tables.library_rows(sides)
         header = ["", "package", *(side.name for side in sides), "content", "path"]
         differing, same = ([line(row) for row in rows if row.differs is differs] for differs in (True, False))
         yield from _section(f"Libraries{shared}, by SHA-256", [header, *differing], same, sides)
-    yield from _plain_sections(result, "Compilers and flags", fact_tables.build_rows, _has_process_map)
+    yield from _plain_sections(result, "Compilers and flags", fact_tables.build_rows)
     if not any(cell.process for cell in result.cells):
         yield from ("", "No libraries: no trial of this run finished.")
-
-
-def _traced_seconds(cell: CellEvidence) -> float:
-    return cell.trace.seconds / cell.trace.calls if cell.trace else 0
-
-
-def _timed_seconds(cell: CellEvidence) -> float:
-    return cell.typical(TIME) or 0
 
 
 def op_lines(result: Result) -> Iterator[str]:
@@ -157,12 +148,10 @@ def op_lines(result: Result) -> Iterator[str]:
         yield from ("", heading(f"Ops{shared}"))
         yield dim("  self time in one call of the workload, from one trial under torch's profiler")
         # Both totals are shown because they differ: the profiler adds time of its own, and saw only one trial.
-        for label, seconds_of in (
-            ("the whole call, traced", _traced_seconds),
-            ("the whole call, timed", _timed_seconds),
-        ):
-            totals = (text for side in sides for text in (seconds(seconds_of(side.evidence)), ""))
-            rows.append([dim(label), *totals, ""])
+        traced = [trace.seconds / trace.calls for side in sides if (trace := side.evidence.trace)]
+        timed = [side.evidence.typical(TIME) or 0 for side in sides]
+        for label, totals in (("the whole call, traced", traced), ("the whole call, timed", timed)):
+            rows.append([dim(label), *(text for total in totals for text in (seconds(total), "")), ""])
         yield from table(rows, right=range(1, len(rows[0]), 2), indent=2)
     untraced = [full_name(cell.cell) for cell in result.cells if not cell.trace]
     if len(untraced) == len(result.cells):

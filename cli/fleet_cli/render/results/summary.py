@@ -7,7 +7,7 @@ from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.diagnosis.stuck import stuck_lines
 from fleet_cli.render.errors import error_lines, warning_line
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_cli.render.wording.results import figure_text, machine_text, named_problems, row_name, series_labels
+from fleet_cli.render.wording import results
 from fleet_cli.render.wording.verdicts import interval_text
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
@@ -51,7 +51,7 @@ def _shape(result: Result) -> str:
 
 
 def figure_column(cell: CellEvidence | None, series: SeriesName, figure: float | None) -> str:
-    text = figure_text(cell, series, figure)
+    text = results.figure_text(cell, series, figure)
     return styled(text, fg="red") if cell and cell.problem else text
 
 
@@ -64,20 +64,16 @@ def verdict_columns(comparison: Comparison | None) -> list[str]:
 def _results_table(result: Result) -> list[str]:
     """Show two variants side by side, or else each cell in a row. Each metric and each phase adds a row."""
     baselines, variants = {found.baseline.cell.id for found in result.primary}, result.variants
-    groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
-    for cell in result.cells:
-        groups.setdefault((cell.cell.host, point_name(cell.cell)), {})[cell.cell.variant] = cell
-
     rows = []
     last_host = None
-    for (host, point), cells in groups.items():
+    for (host, point), cells in results.cell_groups(result).items():
         # The host, its machine, the matrix point and the variant are named only in their first row.
-        names = [host, dim(machine_text(result, host)), point] if host != last_host else ["", "", point]
+        names = [host, dim(results.machine_text(result, host)), point] if host != last_host else ["", "", point]
         last_host = host
         for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
             own = [cells[name] for name in columns if name in cells]
             names.append(columns[0] if len(variants) > 2 else "")
-            for series, label in series_labels(result, own).items():
+            for series, label in results.series_labels(result, own).items():
                 verdict = verdict_columns(next(filter(None, (result.comparison(cell, series) for cell in own)), None))
                 if len(variants) != 2 and own[0].cell.id in baselines and any(names):
                     verdict = [dim("baseline"), ""]
@@ -93,8 +89,8 @@ def _results_table(result: Result) -> list[str]:
 def _across_matrix(result: Result) -> list[str]:
     rows = []
     for found in (found for found in result.beside_headline if found.kind == "matrix"):
-        against = f"against {point_name(found.baseline.cell)}"
-        rows.append([full_name(found.candidate.cell), dim(against), dim(row_name(found)), *verdict_columns(found)])
+        name, against = full_name(found.candidate.cell), f"against {point_name(found.baseline.cell)}"
+        rows.append([name, dim(against), dim(results.row_name(found)), *verdict_columns(found)])
     return [heading("Across the matrix"), *table(rows, indent=2, header=False)] if rows else []
 
 
@@ -105,7 +101,7 @@ def _across_hosts(result: Result) -> list[str]:
         name = "" if cell_name(cell) == "default" else cell_name(cell)
         if comparison.relative_to:
             name = f"{name}, relative to {comparison.relative_to}"
-        rows.append([cell.host, name, dim(row_name(comparison)), *verdict_columns(comparison)])
+        rows.append([cell.host, name, dim(results.row_name(comparison)), *verdict_columns(comparison)])
     return [heading(f"Against {result.evidence.run.hosts[0]}"), *table(rows, indent=2, header=False)] if rows else []
 
 
@@ -153,7 +149,8 @@ def _other_figures(result: Result) -> list[str]:
 
 
 def problem_lines(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: bool) -> list[str]:
-    return [line for where, problem in named_problems(evidence, cells) for line in error_lines(problem, where, whole)]
+    problems = results.named_problems(evidence, cells)
+    return [line for where, problem in problems for line in error_lines(problem, where, whole)]
 
 
 def _next_commands(result: Result, explanation: Explanation | None) -> list[str]:

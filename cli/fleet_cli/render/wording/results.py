@@ -1,19 +1,27 @@
 """Words the rows and figures of a run's table of results, and lists its errors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from fleet_cli.render import units
 from fleet_coordinator.analysis.facts.cpus import describe_cpu
 from fleet_coordinator.analysis.facts.gpus import gpu_names
-from fleet_coordinator.analysis.result import Result, cell_status
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.wording.names import full_name
+from fleet_coordinator.wording.names import full_name, point_name
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.series import FIRST_CALL, TIME, SeriesName
 
 _CALL_LABELS = {FIRST_CALL: "first call", TIME: "later calls"}
+
+
+def cell_groups(result: Result) -> dict[tuple[str, str], dict[str, CellEvidence]]:
+    """Return the cells of each host and matrix point, by their variant."""
+    groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
+    for known in result.cells:
+        groups.setdefault((known.cell.host, point_name(known.cell)), {})[known.cell.variant] = known
+    return groups
 
 
 def machine_text(result: Result, host: str) -> str:
@@ -32,11 +40,11 @@ def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | N
     if cell.problem:
         return "timed out" if cell.stuck else "failed"
     if figure is None or not cell.is_timed(series):
-        return "–" if cell.trials else cell_status(cell)
+        return "–" if cell.trials else cell.status
     return units.figure(figure, series, cell.unit(series))
 
 
-def series_labels(result: Result, cells: Sequence[CellEvidence]) -> dict[SeriesName, str]:
+def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[SeriesName, str]:
     """Return the series that get a row for these cells, with their labels: metrics, the time, then indented phases."""
     metrics = {SeriesName.metric(metric.name): metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     phases = {
@@ -59,7 +67,7 @@ def row_name(comparison: Comparison) -> str:
     return series.label if series.is_metric or series.is_phase else ""
 
 
-def named_problems(evidence: RunEvidence, cells: Sequence[CellEvidence]) -> list[tuple[str, Problem]]:
+def named_problems(evidence: RunEvidence, cells: Collection[CellEvidence]) -> list[tuple[str, Problem]]:
     """List each failed host, and each of these cells that failed for a reason other than its host's."""
     of_hosts = {name: host.problem for name, host in evidence.hosts.items() if host.problem}
     of_cells = [(full_name(c.cell), c.problem) for c in cells if c.problem and c.problem != of_hosts.get(c.cell.host)]

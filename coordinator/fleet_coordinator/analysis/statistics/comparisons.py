@@ -76,7 +76,7 @@ class Comparison:
 
     @property
     def as_shown(self) -> Judgement:
-        """The judgement to print. A gap's ratio goes with "slower" or "faster", and any other with the two figures."""
+        """The judgement to print: a ratio of costs if it says "slower" or "faster", else one of the two figures."""
         return self.judgement if self.shows_gap else self.as_measured
 
     def own_figure(self, cell: CellEvidence) -> float | None:

@@ -4,13 +4,17 @@ from dataclasses import replace
 from functools import cache, cached_property
 from statistics import fmean
 
-from fleet_coordinator.analysis.statistics import first_calls, gates, stalls, verdicts
-from fleet_coordinator.analysis.statistics.timeouts import judge_timeout
+from fleet_coordinator.analysis.statistics import first_calls, stalls, verdicts
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import costs, samples, series_of
+from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
-from fleet_proto.series import FIRST_CALL, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
+
+_SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK_RSS]}
+_SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
 
 
 def error_of(evidence: PlanEvidence) -> float:
@@ -22,6 +26,19 @@ def looks_of(evidence: PlanEvidence) -> list[int]:
     """Return the numbers of rounds after which a pair may stop. A spec that fixes the rounds allows only one."""
     rounds = evidence.plan.measure.rounds
     return [rounds] if rounds else verdicts.looks(error_of(evidence))
+
+
+def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
+    """Return the series that a `--fail-on` gate covers beyond the primary comparisons.
+
+    A phase or the GPU's memory is covered if at least one side has it.
+    """
+    seen = dict.fromkeys(baseline.series + candidate.series)
+    if gate == "phases":
+        return [series for series in seen if series.is_phase]
+    if gate == "memory" and GPU_MEMORY in seen:
+        return [PEAK_RSS, GPU_MEMORY]
+    return _SERIES_OF_GATE.get(gate, [])
 
 
 class JudgedPair:
@@ -38,7 +55,7 @@ class JudgedPair:
 
     def judge(self, series: SeriesName) -> Judgement:
         """Judge a series by its trials, allowing for a side that failed or timed out."""
-        timeout = judge_timeout(self.baseline, self.candidate, series, self._margin)
+        timeout = self._judge_timeout(series)
         judgement, rounds = self._by_trials(series)
         if not rounds:
             return timeout
@@ -48,6 +65,14 @@ class JudgedPair:
             # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
             return timeout if timeout.provisional else replace(judgement, provisional=True)
         return judgement
+
+    def _judge_timeout(self, series: SeriesName) -> Judgement:
+        """Return the provisional gap that a timeout proves, which has only a lower bound, or else no verdict."""
+        if (bound := _least_ratio(self.candidate, self.baseline, series)) > 1 + self._margin:
+            return Judgement("slower", interval=(bound, None), provisional=True)
+        if (bound := _least_ratio(self.baseline, self.candidate, series)) > 1 + self._margin:
+            return Judgement("faster", interval=(0.0, 1 / bound), provisional=True)
+        return Judgement()
 
     def rounds(self, series: SeriesName) -> int:
         """Count the rounds that the judgement of a series rests on."""
@@ -101,11 +126,9 @@ class JudgedPair:
         return not (self._is_gate_in_doubt() or self._is_first_call_in_doubt())
 
     def _is_gate_in_doubt(self) -> bool:
-        covered = (
-            name for gate in self._evidence.plan.measure.gates for name in gates.covered_series(gate, *self.sides)
-        )
-        judged = map(self._by_trials, covered)
-        return any(rounds and gates.is_in_doubt(judgement, self._margin) for judgement, rounds in judged)
+        gates = self._evidence.plan.measure.gates
+        judged = (self._by_trials(series) for gate in gates for series in covered_series(gate, *self.sides))
+        return any(rounds and judgement.is_in_doubt(self._margin) for judgement, rounds in judged)
 
     def _is_first_call_in_doubt(self) -> bool:
         first, later = (self._by_trials(series)[0] for series in (FIRST_CALL, TIME))
@@ -131,6 +154,27 @@ class JudgedPair:
             return None
         with_gaps = (phase for phase in phases if self.judge(phase).shows_gap)
         return max(with_gaps, key=lambda phase: self.candidate.typical(phase) or 0, default=None)
+
+
+def _least_ratio(stuck: CellEvidence, other: CellEvidence, judged: SeriesName) -> float:
+    """Divide the time that the timed-out call had run by the other side's slowest such call.
+
+    Return 0 if `stuck` did not time out, or if its timeout says nothing about the judged series.
+    """
+    trial = stuck.failed_trial
+    if trial is None or trial.failure.kind != TrialFailure.KIND_TIMED_OUT or not trial.failure.seconds_in_call:
+        return 0
+    series = _SERIES_OF_STAGE.get(trial.failure.stage, TIME)
+    # A slow step of a window also bounds the window's metric, if that metric is a time or a rate.
+    window_metric = SeriesName.metric(stuck.cell.recipe.window.metric)
+    is_step = series == TIME and judged == window_metric and other.is_speed(judged)
+    if not (is_step or judged == (SETUP if series == SETUP else TIME)):
+        return 0
+    finished = [sample for good in other.trials.values() for sample in samples(good, series)]
+    # If the timeout came early in a call, the trial's finished calls give a better bound.
+    seconds = max(trial.failure.seconds_in_call, min(samples(trial, series), default=0))
+    slowest = max(finished, default=0.0)
+    return seconds / slowest if slowest else 0
 
 
 def judged_pairs(evidence: PlanEvidence) -> list[JudgedPair]:

@@ -3,7 +3,7 @@
 from fleet_coordinator.analysis.statistics.pairs import judged_pairs
 from fleet_coordinator.evidence.plans import PlanEvidence
 
-# The trials of a cell that is in no pair. They are enough for an interval that one outlier does not stretch.
+# A cell that is in no pair gets this many trials, enough for an interval that one outlier does not stretch.
 LONE_TRIALS = 16
 
 

@@ -40,6 +40,10 @@ class Judgement:
     def shows_gap(self) -> bool:
         return self.verdict in ("slower", "faster")
 
+    def is_in_doubt(self, margin: float) -> bool:
+        """Whether the verdict is inconclusive, and the ratio is either unknown or slower by more than the margin."""
+        return self.verdict == "inconclusive" and (self.ratio is None or self.ratio > 1 + margin)
+
     def inverted(self) -> "Judgement":
         """Return the judgement with the reciprocal ratio and interval, which turns those of a cost into a rate's."""
         low, high = self.interval or (0, 0)
