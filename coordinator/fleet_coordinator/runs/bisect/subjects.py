@@ -18,7 +18,7 @@ from fleet_coordinator.wording.names import listed
 from fleet_proto.schema.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
-    "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it reindices a file of another name"
+    "write it as pypi:PROJECT#FILE or conda:PACKAGE#FILE, after PATTERN= if it replaces a file of another name"
 )
 
 
