@@ -28,7 +28,7 @@ class RunContext:
         self.host_salt = host_salt(home)
         self.measurement_lock = MeasurementLock()
         self.shared_tasks = SharedTasks()
-        self.files = Files(home, progress, self.measurement_lock)
+        self.files = Files(home, progress, self.measurement_lock, self.shared_tasks)
         self.deployer = Deployer(home.local_agent, home.cache, progress.ask, self.measurement_lock.heavy_work)
         self.transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
 

@@ -28,6 +28,12 @@ class SharedTasks:
         # Cancelling one caller must not cancel the task for the others.
         return await asyncio.shield(task)
 
+    def forget_failures(self) -> None:
+        """Lets the work that has failed so far run again, since the cause may have been a passing network fault."""
+        for key, task in list(self._tasks.items()):
+            if task.done() and (task.cancelled() or task.exception()):
+                del self._tasks[key]
+
 
 class DiskCache:
     """Keeps small JSON values in a folder. I/O errors are ignored, since a lost value only costs time."""

@@ -59,13 +59,15 @@ async def _blocks(stream: IO[bytes]) -> AsyncIterator[bytes]:
 
 
 class Files:
-    def __init__(self, home: Home, progress: Progress, measurement_lock: MeasurementLock) -> None:
+    def __init__(
+        self, home: Home, progress: Progress, measurement_lock: MeasurementLock, shared_tasks: SharedTasks
+    ) -> None:
         self._folder = home.files
         self._hashes = hash_cache(home)
         self._ledger = home.cache / _LEDGER
         self._progress = progress
         self._measurement_lock = measurement_lock
-        self._fetches = SharedTasks()
+        self._shared_tasks = shared_tasks
         self._downloader: Downloader | None = None
 
     def path(self, sha256: str) -> Path:
@@ -93,7 +95,7 @@ class Files:
         The credentials in `index_urls` are also tried for a file on the same server.
         """
         if not (sha256 and self.has(sha256)):
-            found = await self._fetches.run(("fetch", url), lambda: self._get(url, name, index_urls))
+            found = await self._shared_tasks.run(("fetch", url), lambda: self._get(url, name, index_urls))
             check_hash(url, found, sha256)
             sha256 = found
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)

@@ -44,6 +44,7 @@ class Hybrids:
         self._fast, self._slow = fast, slow
 
     async def make(self, changes: list[Change]) -> Cell:
+        self._context.shared_tasks.forget_failures()
         cell = named_hybrid(self._slow, changes)
         # Python goes first, since it decides which packages are inherited, and preloads are ordered once all are there.
         changes = sorted(changes, key=lambda each: (each.kind is not ChangeKind.PYTHON, each.key == PRELOAD_ORDER))
