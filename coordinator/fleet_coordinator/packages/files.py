@@ -1,12 +1,11 @@
 """The coordinator's files, addressed by SHA-256. They are copied, downloaded, or received from a host."""
 
 import asyncio
-import contextlib
 import hashlib
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -115,16 +114,10 @@ class Files:
         check_hash(url, await self._get(url, file.path, index_urls), file.sha256)
 
     async def receive(self, file: File, blocks: AsyncIterator[bytes]) -> None:
-        try:
-            await self._store(blocks, file.path, Step.FETCHING, file.size)
-        finally:
-            self._progress.report(Done(file.path))
+        await self._store(blocks, file.path, Step.FETCHING, file.size)
 
     async def add(self, name: str, stream: IO[bytes]) -> File:
-        try:
-            sha256 = await self._store(_blocks(stream), name, Step.UNPACKING, 0)
-        finally:
-            self._progress.report(Done(name))
+        sha256 = await self._store(_blocks(stream), name, Step.UNPACKING, 0)
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
     async def _get(self, url: str, name: str, index_urls: Sequence[str]) -> str:
@@ -137,8 +130,6 @@ class Files:
                 raise FleetError(f"cannot read {path}: {error.strerror}", "check that file") from None
             hint = f"check the space left for {self._folder}"
             raise FleetError(f"cannot store {name}: {error.strerror}", hint) from None
-        finally:
-            self._progress.report(Done(name))
 
     def _cached_hash(self, key: str, version: object) -> str | None:
         seen = self._hashes.get(key)
@@ -180,26 +171,22 @@ class Files:
 
     async def _store(self, blocks: AsyncIterator[bytes], name: str, step: Step, size: int) -> str:
         digest = hashlib.sha256()
-        with self._partial() as file:
-            async for block in blocks:
-                digest.update(block)
-                file.write(block)
-                if max(size, file.tell()) >= _LARGE_BYTES:
-                    self._progress.report(Working(name, step, done_bytes=file.tell(), total_bytes=size))
-            if not self.has(digest.hexdigest()):
-                file.flush()
-                os.fsync(file.fileno())
-                self._ledger.parent.mkdir(parents=True, exist_ok=True)
-                with self._ledger.open("a") as ledger:
-                    ledger.write(f"\n{digest.hexdigest()}\n")
-                os.replace(file.name, self.path(digest.hexdigest()))
-        return digest.hexdigest()
-
-    @contextlib.contextmanager
-    def _partial(self) -> Iterator[IO[bytes]]:
         self._folder.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self._folder, prefix=PARTIAL_PREFIX, delete=False) as file:
             try:
-                yield file
+                async for block in blocks:
+                    digest.update(block)
+                    file.write(block)
+                    if max(size, file.tell()) >= _LARGE_BYTES:
+                        self._progress.report(Working(name, step, done_bytes=file.tell(), total_bytes=size))
+                if not self.has(digest.hexdigest()):
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self._ledger.parent.mkdir(parents=True, exist_ok=True)
+                    with self._ledger.open("a") as ledger:
+                        ledger.write(f"\n{digest.hexdigest()}\n")
+                    os.replace(file.name, self.path(digest.hexdigest()))
             finally:
                 Path(file.name).unlink(missing_ok=True)
+                self._progress.report(Done(name))
+        return digest.hexdigest()

@@ -9,7 +9,6 @@ from packaging.utils import parse_wheel_filename
 
 from fleet_coordinator.spec.settings.wheels import Wheel, for_python
 from fleet_proto.errors import FleetError
-from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 # The glibc versions that uv's --python-platform knows.
@@ -23,10 +22,6 @@ class Target:
     libc_version: str
     python: str
     abi: str
-
-    @classmethod
-    def of(cls, facts: HostFacts, python: Interpreter) -> "Target":
-        return cls(facts.arch, facts.libc, facts.libc_version, python.version, python.abi)
 
     @property
     def _libc(self) -> tuple[int, int]:

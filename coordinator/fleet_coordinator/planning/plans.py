@@ -1,5 +1,6 @@
 """Makes a host's plan: its cells, and the pairs among them that are compared."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 
@@ -25,8 +26,7 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
 
 def set_id(cell: Cell) -> None:
     """Sets the id to the hash of the cell's contents."""
-    contents = Cell()
-    contents.CopyFrom(cell)
+    contents = copy.deepcopy(cell)
     contents.ClearField("id")
     contents.ClearField("unchecked")
     cell.id = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Derives a cell's recipe from its settings. Every recipe is made here, whether for a spec's cell or for a hybrid."""
 
+import copy
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -52,19 +53,13 @@ def make_environment(python: Environment, lock: Lock, swaps: Iterable[Swap]) -> 
         wheels=[package.wheel for package in lock.packages if not package.inherited],
         swaps=swaps,
     )
-    environment.key = _environment_key(environment)
-    return environment
-
-
-def _environment_key(environment: Environment) -> str:
-    """Hashes everything that decides what the venv holds, and nothing else."""
-    contents = Environment()
-    contents.CopyFrom(environment)
-    contents.ClearField("key")
+    # The key covers everything that decides what the venv holds, and nothing else.
+    contents = copy.deepcopy(environment)
     contents.ClearField("setup")
     for swap in contents.swaps:
         swap.ClearField("source")
-    return hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
+    environment.key = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
+    return environment
 
 
 def is_program(settings: dict[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,8 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
-from fleet_coordinator.spec.settings.keys import (
-    ARCHITECTURES,
-    MEASURE_KEYS,
-    SETTING_KEYS,
-    TOP_LEVEL_KEYS,
-    canonical_arch,
-    read_layer,
-)
+from fleet_coordinator.spec.settings import keys
+from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.settings.layers import Layer, merged
 from fleet_coordinator.spec.settings.libraries import with_whole_pattern
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
@@ -46,16 +40,20 @@ def load_spec(
     """`hosts` replaces the spec's list. `saved` hosts supply the tags, and may be named in [host.NAME] and `only`."""
     text = toml.read_text(path, "the spec")
     check_env_tables(text, path)
-    with _masking_errors(secrets):
+    try:
         return _load(path, text, secrets, sets, hosts, saved or {})
+    except InputError as error:
+        raise secrets.mask_error(error) from None
 
 
 def reload_spec(run: Run, secrets: Secrets, saved: Mapping[str, SavedHost]) -> Spec:
     """Loads the copy of the spec that a run stored. Relative paths still start at the original file's folder."""
     if any(map(secrets.cannot_reveal, (run.spec_text, *run.overrides))):
         raise lacking_secret(run, f"resume {run.id}")
-    with _masking_errors(secrets):
+    try:
         return _load(Path(run.spec_path), run.spec_text, secrets, run.overrides, run.hosts, saved)
+    except InputError as error:
+        raise secrets.mask_error(error) from None
 
 
 def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
@@ -68,14 +66,6 @@ def lacking_secret(run: Run, command: str, key: str = "") -> InputError:
         f"run {run.id} needs {needed} that it began with, {lack}",
         f"give it again, as in `fleet {command} --set {key or 'env.NAME'}={value}`",
     )
-
-
-@contextlib.contextmanager
-def _masking_errors(secrets: Secrets) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise secrets.mask_error(error) from None
 
 
 def _load(
@@ -108,7 +98,7 @@ def _load(
         raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
     reader = _LayerReader(known_hosts=["local", *own_hosts, *hosts, *saved])
 
-    section = reader.section(top, TOP_LEVEL_KEYS)
+    section = reader.section(top, keys.TOP_LEVEL_KEYS)
     variants = reader.variants(fields.get("variants"))
     settings = [override for override in overrides if override.is_setting]
     spec = Spec(
@@ -135,7 +125,7 @@ class _LayerReader:
         self._hosts = list(dict.fromkeys(known_hosts))
 
     def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
-        layer = read_layer(table, also)
+        layer = keys.read_layer(table, also)
         for name in layer.get("only", []):
             if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
                 hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")
@@ -152,12 +142,9 @@ class _LayerReader:
             section.by_arch[canonical_arch(name)] = self.layer(layer)
         for name, layer in self._tables(table, "host"):
             if name not in self._hosts:
-                dotted = next((host for host in self._hosts if host.startswith(f"{name}.")), None)
-                hint = (
-                    f'a name with dots needs quotes: [host."{dotted}"]'
-                    if dotted
-                    else suggest(name, self._hosts, "hosts")
-                )
+                hint = suggest(name, self._hosts, "hosts")
+                if dotted := next((host for host in self._hosts if host.startswith(f"{name}.")), None):
+                    hint = f'a name with dots needs quotes: [host."{dotted}"]'
                 raise layer.error(f"unknown host `{name}`", hint)
             section.by_host[name] = self.layer(layer)
         return section
@@ -245,10 +232,10 @@ def _measure(table: Field | None) -> Measure:
             measure.profile = setting.boolean()
         elif key == "memory":
             measure.memory_bytes = setting.size()
-        elif key in (*SETTING_KEYS, *TOP_LEVEL_KEYS):
+        elif key in (*keys.SETTING_KEYS, *keys.TOP_LEVEL_KEYS):
             raise setting.error(f"`{key}` does not belong under [measure]", "move it above the first [table]")
         else:
-            raise setting.error(f"unknown key `{key}`", suggest(key, MEASURE_KEYS, "keys of [measure]"))
+            raise setting.error(f"unknown key `{key}`", suggest(key, keys.MEASURE_KEYS, "keys of [measure]"))
     return measure
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Protocol
 
 from fleet_coordinator.packages.files import Files
-from fleet_coordinator.packages.libraries.linkage import Linkage
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.conda.packages import UnpackedPackage
 from fleet_proto.errors import FleetError, HostError
@@ -24,8 +23,8 @@ class Container(Protocol):
     async def take(self, path: str) -> File:
         """Copies one of the container's files into the coordinator's files."""
 
-    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
-        """Returns the path of the library `name`, searching as the one at `needed_by`, with that linkage, would."""
+    async def find(self, name: str, needed_by: str, search_path: Sequence[str]) -> str | None:
+        """Returns the path of the library `name`, as the library at `needed_by` would find it on its search path."""
 
 
 class PackageContents(Container, Protocol):
@@ -53,9 +52,9 @@ class WheelContents:
         except (zipfile.BadZipFile, zlib.error, EOFError):
             raise FleetError(f"{path} is damaged in {self.name}", "check that wheel") from None
 
-    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+    async def find(self, name: str, needed_by: str, search_path: Sequence[str]) -> str | None:
         paths = [path for path in self._archive.namelist() if posixpath.basename(path) == name]
-        searched = [posixpath.normpath(path) for path in _origin_paths(name, needed_by, linkage)]
+        searched = [posixpath.normpath(path) for path in _origin_paths(name, needed_by, search_path)]
         return next((path for path in (*searched, *paths) if path in paths), None)
 
 
@@ -80,9 +79,9 @@ class LocalFolder:
         real = Path(path).resolve()
         return await self._files.fetch(real.as_uri(), real.name)
 
-    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
+    async def find(self, name: str, needed_by: str, search_path: Sequence[str]) -> str | None:
         real = Path(needed_by).resolve()
-        paths = [*map(Path, _origin_paths(name, str(real), linkage))]
+        paths = [*map(Path, _origin_paths(name, str(real), search_path))]
         paths += [folder / name for folder in (real.parent, *self._extra_folders)]
         return next((str(path) for path in paths if path.is_file()), None)
 
@@ -112,8 +111,8 @@ class HostFolder:
     async def take(self, path: str) -> File:
         return await self._copy_file(path)
 
-    async def find(self, name: str, needed_by: str, linkage: Linkage) -> str | None:
-        for path in _origin_paths(name, needed_by, linkage):
+    async def find(self, name: str, needed_by: str, search_path: Sequence[str]) -> str | None:
+        for path in _origin_paths(name, needed_by, search_path):
             try:
                 await self._copy_file(path)
             except HostError:
@@ -124,10 +123,10 @@ class HostFolder:
         return None
 
 
-def _origin_paths(name: str, needed_by: str, linkage: Linkage) -> list[str]:
+def _origin_paths(name: str, needed_by: str, search_path: Sequence[str]) -> list[str]:
     """Returns the paths at which the $ORIGIN entries of a library's search path would find `name`."""
     origin = posixpath.dirname(needed_by) or "."
-    relative = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?", folder) for folder in linkage.search_path)
+    relative = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?", folder) for folder in search_path)
     return [posixpath.join(origin + (found[1] or ""), name) for found in relative if found]
 
 

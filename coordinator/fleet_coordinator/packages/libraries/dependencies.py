@@ -1,14 +1,14 @@
 """Takes a library out of its container, with the libraries there that it links to or opens with dlopen."""
 
 import asyncio
-import dataclasses
+import contextlib
 import mmap
 import re
 from pathlib import Path
 
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.libraries.containers import Container
-from fleet_coordinator.packages.libraries.linkage import Linkage, Unloadable, linkage_if_any, read_linkage
+from fleet_coordinator.packages.libraries.linkage import Linkage, Unloadable, read_linkage
 from fleet_proto.errors import FleetError
 from fleet_proto.library_names import stem
 from fleet_proto.schema.agent_pb2 import File, Swap
@@ -31,28 +31,27 @@ async def take_with_dependencies(files: Files, container: Container, path: str, 
     family = stem(library.path).partition("_")[0]
     seen, waiting = {linkage.soname}, [(path, library, linkage)]
 
-    async def add_dependency(name: str, needed_by: str, linkage: Linkage) -> bool:
+    async def add_dependency(name: str, needed_by: str, search_path: tuple[str, ...]) -> bool:
         """Returns whether the library was found."""
         if name in seen:
             return True
-        found = (
-            "/" not in name and not _SYSTEM_LIBRARIES.fullmatch(name) and await container.find(name, needed_by, linkage)
-        )
+        may_be_taken = "/" not in name and not _SYSTEM_LIBRARIES.fullmatch(name)
+        found = may_be_taken and await container.find(name, needed_by, search_path)
         if not found:
             return False
         seen.add(name)
         file = await container.take(found)
-        own_linkage = linkage_if_any(files.path(file.sha256))
-        if own_linkage.arch == arch:
-            swap.companions.add(path=name, sha256=file.sha256, size=file.size)
-            waiting.append((found, file, own_linkage))
+        with contextlib.suppress(OSError, Unloadable):
+            if (own_linkage := read_linkage(files.path(file.sha256))).arch == arch:
+                swap.companions.add(path=name, sha256=file.sha256, size=file.size)
+                waiting.append((found, file, own_linkage))
         return True
 
     while waiting:
         needed_by, file, linkage = waiting.pop(0)
         for name in linkage.needed:
-            await add_dependency(name, needed_by, linkage)
-        beside = dataclasses.replace(linkage, search_path=("$ORIGIN", *linkage.search_path))
+            await add_dependency(name, needed_by, linkage.search_path)
+        beside = ("$ORIGIN", *linkage.search_path)
         version = linkage.soname.partition(".so")[2]
         is_of_family = file is library or Path(needed_by).name.startswith(family)
         for name in await asyncio.to_thread(_family_names_in, files.path(file.sha256), family) if is_of_family else ():

@@ -23,12 +23,12 @@ class Unloadable(Exception):
 
 @dataclass(frozen=True)
 class Linkage:
-    arch: str = ""
-    soname: str = ""
-    needed: tuple[str, ...] = ()
+    arch: str
+    soname: str
+    needed: tuple[str, ...]
     # The folders in the library's RUNPATH, or else in its RPATH.
-    search_path: tuple[str, ...] = ()
-    is_program: bool = False
+    search_path: tuple[str, ...]
+    is_program: bool
 
 
 def read_linkage(path: Path) -> Linkage:
@@ -67,11 +67,3 @@ def _read(file: BinaryIO, size: int) -> Linkage:
         search_path=tuple(folder for text in texts("runpath") or texts("rpath") for folder in text.split(":")),
         is_program=elf["e_type"] != "ET_DYN" or is_pie,
     )
-
-
-def linkage_if_any(path: Path) -> Linkage:
-    """Returns an empty Linkage for a file that cannot be read as a library."""
-    try:
-        return read_linkage(path)
-    except (OSError, Unloadable):
-        return Linkage()

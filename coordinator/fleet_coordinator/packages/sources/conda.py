@@ -3,7 +3,7 @@
 import contextlib
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from fleet_coordinator.packages.caches import DiskCache
@@ -37,9 +37,10 @@ class CondaSource(Source[CondaSpec]):
     @contextlib.asynccontextmanager
     async def open(self, locked: Locked) -> AsyncIterator[CondaPrefix]:
         spec, context = locked.package.name, self.context
-        context.progress.report(Working(context.host.name, Step.GETTING_LIBRARY, spec))
-        with self._temporary_folder() as folder:
-            yield CondaPrefix(context.files, await packages.unpack(spec, *self._platform, context.cache, folder))
+        context.progress.report(Working(context.host, Step.GETTING_LIBRARY, spec))
+        context.cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=context.cache, prefix="partial-") as folder:
+            yield CondaPrefix(context.files, await packages.unpack(spec, *self._platform, context.cache, Path(folder)))
 
     async def releases(self) -> list[Release]:
         target = self.context.target
@@ -50,9 +51,3 @@ class CondaSource(Source[CondaSpec]):
     def _platform(self) -> tuple[str, str, str]:
         target = self.context.target
         return target.arch, target.libc, target.libc_version
-
-    @contextlib.contextmanager
-    def _temporary_folder(self) -> Iterator[Path]:
-        self.context.cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.context.cache, prefix="partial-") as folder:
-            yield Path(folder)

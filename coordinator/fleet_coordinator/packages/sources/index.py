@@ -2,7 +2,6 @@
 
 from packaging.requirements import Requirement
 
-from fleet_coordinator.packages.index_pages import find_uploads
 from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.sources.source import Locked, Release, Source
 from fleet_proto.schema.records_pb2 import Package
@@ -30,6 +29,9 @@ class IndexSource(Source[Requirement | Pin]):
         return pin
 
     async def releases(self) -> list[Release]:
+        # Imported late, since only a bisection needs it and httpx is slow to import.
+        from fleet_coordinator.packages.index_pages import find_uploads
+
         target = self.context.target
         uploads = await find_uploads(self.wanted.name, self.context.indexes, self.context.cache)
         releases = []

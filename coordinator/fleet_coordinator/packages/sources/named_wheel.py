@@ -10,7 +10,7 @@ class NamedWheelSource(Source[Wheel]):
     async def lock(self) -> Locked:
         wheel, context = self.wanted, self.context
         if wheel.host_path:
-            file = await context.host.copy_file(wheel.host_path)
+            file = await context.copy_from_host(wheel.host_path)
             check_hash(wheel.url, file.sha256, wheel.sha256)
         else:
             file = await context.files.fetch_verified(wheel.url, wheel.filename, wheel.sha256, context.indexes.urls)

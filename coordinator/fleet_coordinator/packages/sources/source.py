@@ -1,10 +1,11 @@
 """The interface that every source of packages implements, and what a source may use."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import SharedTasks
@@ -20,22 +21,14 @@ from fleet_proto.schema.records_pb2 import Package
 W = TypeVar("W")
 
 
-class Host(Protocol):
-    """The connected host that will run the package. planning/locking/host_access.py implements this."""
-
-    @property
-    def name(self) -> str: ...
-
-    async def copy_file(self, path: str) -> File:
-        """Copies a file from the host into the coordinator's files."""
-
-
 @dataclass(frozen=True)
 class SourceContext:
-    # These three belong to one cell, and the rest to the whole run.
-    host: Host
+    host: str
+    # Copies the file at a path on the host into the coordinator's files.
+    copy_from_host: Callable[[str], Awaitable[File]]
     target: Target
     indexes: CellIndexes
+    # The rest belong to the whole run, and not to one cell.
     files: Files
     resolver: Resolver
     cache: Path

@@ -1,26 +1,29 @@
 """Locks one cell: finds its Python, resolves and fetches its packages and libraries, and gives it its recipe."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages import sources
-from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.resolution.resolver import Resolver
-from fleet_coordinator.packages.sources.source import Locked, SourceContext
+from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import choose_wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
-from fleet_coordinator.planning.locking.host_access import source_context
-from fleet_coordinator.planning.locking.interpreters import HostPython, find_python
-from fleet_coordinator.planning.locking.requests import request_text, split_requests
+from fleet_coordinator.planning.locking.host_access import HostPython, find_python, source_context
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace, store_workspace
 from fleet_coordinator.progress import Caution
+from fleet_coordinator.spec.settings.requirements import Request
+from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError
@@ -28,6 +31,7 @@ from fleet_proto.schema.agent_pb2 import Setup
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
 
+T = TypeVar("T")
 # By project: its version, and what the cell's spec says about it.
 Versions = dict[str, tuple[str, str]]
 
@@ -62,7 +66,7 @@ class CellLocker:
         self._check_driver({wheel.project: wheel.version for wheel in wheels if "+" in wheel.version})
         named = {wheel: (await sources.lock(wheel, context)).package for wheel in wheels}
 
-        requirements, inherited = split_requests(settings, python.inherited)
+        requirements, inherited = _split_requests(settings, python.inherited)
         wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
         query = Query(requirements, context.indexes, context.target, wheel_files, inherited=inherited)
         pins, followed = await self._resolve(context.resolver, query, preferred)
@@ -72,7 +76,7 @@ class CellLocker:
 
         libraries = [*(("", library) for library in settings.preload), *sorted(settings.replace_libraries.items())]
         swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
-        fetched = await _lock_all(pins, context)
+        fetched = await wait_for_all(sources.lock(pin, context) for pin in pins)
         kept = [package for package in python.inherited if package.name in inherited and package.name not in resolved]
         self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
         environment = make_environment(python.environment, cell.lock, [each.swap for each in swaps])
@@ -89,8 +93,7 @@ class CellLocker:
             setup = Setup(key=cell.id, lines=lines, timeout_seconds=self._spec.measure.timeout_seconds)
         _, wanted = wheel_choices(self._spec, self._draft, cell.arch)
         python = await find_python(self._context, self._agent, wanted, self._settings.inherit, setup)
-        indexes = CellIndexes.from_settings(vars(self._settings))
-        return python, source_context(self._context, self._agent, python.environment.python, indexes)
+        return python, source_context(self._context, self._agent, python.environment.python, vars(self._settings))
 
     async def _resolve(
         self, resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
@@ -105,7 +108,13 @@ class CellLocker:
         return await resolver.resolve(replace(query, preferred=shared)), followed
 
     def _request(self, project: str) -> str:
-        return self._context.secrets.mask_urls(request_text(self._settings, project))
+        """Returns everything that the spec says about a project. It is empty for a dependency that the spec omits."""
+        settings = self._settings
+        request = settings.requests.get(project, Request())
+        asked = [*(wheel.url for wheel in request.wheels), *request.requirements]
+        if request.requirements:
+            asked += [settings.index_url or "", *(settings.extra_index_urls or ()), *(settings.find_links or ())]
+        return self._context.secrets.mask_urls(" ".join(filter(None, [*asked, settings.sources.get(project)])))
 
     def _check_driver(self, versions: dict[str, str]) -> None:
         if warning := check_driver(self._settings, self._agent.welcome.facts, versions):
@@ -130,6 +139,30 @@ class CellLocker:
             )
 
 
+def _split_requests(settings: Settings, inherited: Sequence[Package]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Returns the requirements to install, and the versions of the inherited packages that the cell keeps.
+
+    An inherited package is replaced only by a `wheel`, or by a requirement in the spec that it does not meet.
+    """
+    kept = {
+        package.name: package.version
+        for package in inherited
+        if package.name not in settings.requests or _meets(package.version, settings.requests[package.name])
+    }
+    wanted = (request for project, request in settings.requests.items() if project not in kept)
+    return tuple(sorted(text for request in wanted for text in request.requirements)), kept
+
+
+def _meets(version: str, request: Request) -> bool:
+    if request.is_model_default or request.wheels:
+        return request.is_model_default
+    specifiers = [Requirement(text).specifier for text in request.requirements]
+    try:
+        return all(specifier.contains(Version(version), prereleases=True) for specifier in specifiers)
+    except InvalidVersion:
+        return not any(specifiers)
+
+
 def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) -> None:
     """`earlier_files` has the path and hash of each file that the run shipped before it was resumed."""
     earlier_paths = {path for path, _ in earlier_files}
@@ -138,10 +171,8 @@ def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) 
             raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
 
 
-async def _lock_all(pins: Sequence[Pin], context: SourceContext) -> list[Locked]:
-    """Waits for every download, so that the error that is raised does not depend on their timing."""
-    results = await asyncio.gather(*(sources.lock(pin, context) for pin in pins), return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return [result for result in results if isinstance(result, Locked)]
+async def wait_for_all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Lets all the work end before raising the first error, so that which error that is does not depend on timing."""
+    tasks = list(map(asyncio.ensure_future, work))
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]

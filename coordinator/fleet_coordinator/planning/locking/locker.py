@@ -7,7 +7,7 @@ from functools import partial
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.cell_locker import CellLocker, Versions
+from fleet_coordinator.planning.locking.cell_locker import CellLocker, Versions, wait_for_all
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
 from fleet_coordinator.progress import Failed
 from fleet_coordinator.spec.spec import Draft, Spec
@@ -68,9 +68,7 @@ class Locker:
             finally:
                 _set_once(versions[index], _versions(cell))
 
-        for outcome in await asyncio.gather(*map(lock_one, range(len(drafts))), return_exceptions=True):
-            if outcome is not None:
-                raise outcome
+        await wait_for_all(map(lock_one, range(len(drafts))))
         return problems
 
     async def sources(self, agent: Agent, draft: Draft) -> SourceContext:

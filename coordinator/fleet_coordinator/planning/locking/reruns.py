@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
-from fleet_coordinator.packages.indexes import INDEX_KEYS, CellIndexes
+from fleet_coordinator.packages.indexes import INDEX_KEYS
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.host_access import source_context
-from fleet_coordinator.planning.locking.interpreters import find_python
+from fleet_coordinator.planning.locking.host_access import find_python, source_context
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.recipes import make_environment
@@ -33,13 +32,13 @@ async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Seque
     wanted = settings.get("python") or ("python3" if inherits else minor)
     python = await find_python(context, agent, wanted, inherits, stored.setup)
     cell.ClearField("unchecked")  # A rerun wants the stored builds, whatever their indexes have now.
-    sources = source_context(context, agent, python.environment.python, CellIndexes.of_cell(cell, context.secrets))
+    sources = source_context(context, agent, python.environment.python, settings)
 
     installed = (package for package in cell.lock.packages if not package.inherited)
     packages = {each.name: await _package(context, sources, each, cell, twins) for each in installed}
+    requests = {package.name: package.request for package in cell.lock.packages}
     packages = {each.name: each for each in python.inherited} | packages
     lock = Lock(packages=[packages[name] for name in sorted(packages)])
-    requests = {package.name: package.request for package in cell.lock.packages}
     for package in lock.packages:
         if package.inherited:
             package.request = requests.get(package.name, "")

@@ -1,20 +1,16 @@
 """Makes a swap: the files of one entry of `preload` or `replace_libraries`, for one host."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet_coordinator.logs import log
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.caches import DiskCache
-from fleet_coordinator.packages.libraries.containers import HostFolder, LocalFolder, PackageContents, open_wheel
+from fleet_coordinator.packages.libraries.containers import HostFolder, LocalFolder
 from fleet_coordinator.packages.libraries.dependencies import DEPENDENCY_RULES, take_with_dependencies
-from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.packages.sources.source import Locked, Source, SourceContext
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_proto.errors import FleetError
-from fleet_proto.schema.agent_pb2 import File, Swap
-
-_Opener = Callable[[], AbstractAsyncContextManager[PackageContents]]
+from fleet_proto.schema.agent_pb2 import Swap
 
 
 class LockedSwap(NamedTuple):
@@ -23,34 +19,31 @@ class LockedSwap(NamedTuple):
     is_unchecked: bool = False
 
 
-async def lock_swap(pattern: str, library: LibraryReference, context: SourceContext) -> LockedSwap:
-    """`pattern` names the files that the library replaces. With an empty pattern, the library is preloaded."""
+async def lock_swap(
+    pattern: str, library: LibraryReference, context: SourceContext, locked: Locked | None = None
+) -> LockedSwap:
+    """`pattern` names the files that the library replaces. With an empty pattern, the library is preloaded.
+
+    If the library's package is already `locked`, that build is used, whatever its source offers by now.
+    """
     if context.target.libc == "macos":
         raise FleetError(
             "libraries can be preloaded and replaced only on Linux", "keep this variant off the host with `only`"
         )
     if wanted := library.package:
-        locked, source = await sources.lock(wanted, context), sources.choose(wanted, context)
-        taken = await _from_package(library, locked.content_id, lambda: source.open(locked), context)
-        return LockedSwap(_named(taken, pattern, library), locked.is_unchecked)
-    folder = HostFolder(context.host.copy_file) if library.kind == "host" else LocalFolder(context.files)
-    taken = await take_with_dependencies(context.files, folder, library.where, library.shown, context.target.arch)
-    return LockedSwap(_named(taken, pattern, library))
+        locked = locked or await sources.lock(wanted, context)
+        taken = await _from_package(library, sources.choose(wanted, context), locked)
+    else:
+        folder = HostFolder(context.copy_from_host) if library.kind == "host" else LocalFolder(context.files)
+        taken = await take_with_dependencies(context.files, folder, library.where, library.shown, context.target.arch)
+    swap = Swap(pattern=pattern, source=library.shown, library=taken.library, companions=taken.companions)
+    return LockedSwap(swap, locked is not None and locked.is_unchecked)
 
 
-async def swap_from_wheel(pattern: str, library: LibraryReference, wheel: File, context: SourceContext) -> Swap:
-    """Takes the library out of a wheel that is already locked, whatever its source offers by now."""
-    taken = await _from_package(library, wheel.sha256, lambda: open_wheel(context.files, wheel), context)
-    return _named(taken, pattern, library)
-
-
-def _named(taken: Swap, pattern: str, library: LibraryReference) -> Swap:
-    return Swap(pattern=pattern, source=library.shown, library=taken.library, companions=taken.companions)
-
-
-async def _from_package(library: LibraryReference, content_id: str, opener: _Opener, context: SourceContext) -> Swap:
+async def _from_package(library: LibraryReference, source: Source[Any], locked: Locked) -> Swap:
     """The result is cached by the package's contents, so it never goes out of date."""
-    key = repr((content_id, library.file, context.target.arch)) + DEPENDENCY_RULES
+    context = source.context
+    key = repr((locked.content_id, library.file, context.target.arch)) + DEPENDENCY_RULES
     files, cache = context.files, DiskCache(context.cache / "libraries")
 
     async def recall_or_take() -> Swap:
@@ -58,7 +51,7 @@ async def _from_package(library: LibraryReference, content_id: str, opener: _Ope
             swap = Swap.FromString(bytes.fromhex(cached["swap"]))
             if all(files.has(file.sha256) for file in (swap.library, *swap.companions)):
                 return swap
-        async with context.measurement_lock.heavy_work(), opener() as contents:
+        async with context.measurement_lock.heavy_work(), source.open(locked) as contents:
             path = contents.match(library.file)
             swap = await take_with_dependencies(files, contents, path, library.shown, context.target.arch)
         log.info("took library", file=swap.library.path, package=contents.name)

@@ -54,21 +54,19 @@ def with_version(record: Bisection, settings: Settings, version: str) -> Setting
         request = Request(requirements=(f"{name}=={version}",))
         return settings.with_layer({"requests": {record.package: request}})
     library = record.library
-    source = LibraryReference.parse(f"{library.channel}:{library.package}=={version}#{library.file}")
+
+    def at_version(file: str) -> LibraryReference:
+        return LibraryReference.parse(f"{library.channel}:{library.package}=={version}#{file}")
 
     def has_same_package(other: LibraryReference) -> bool:
-        return other.kind == source.kind and re.split(r"[^\w.-]", other.where)[0] == library.package
+        return other.kind == library.channel and re.split(r"[^\w.-]", other.where)[0] == library.package
 
     def pinned(other: LibraryReference) -> LibraryReference:
-        return (
-            LibraryReference.parse(f"{source.text.rpartition('#')[0]}#{other.file}")
-            if has_same_package(other)
-            else other
-        )
+        return at_version(other.file) if has_same_package(other) else other
 
     replacements = {pattern: pinned(other) for pattern, other in settings.replace_libraries.items()}
     if library.pattern or not any(map(has_same_package, (*settings.preload, *replacements.values()))):
-        replacements[library.pattern or library.file.rpartition("/")[2]] = source
+        replacements[library.pattern or library.file.rpartition("/")[2]] = at_version(library.file)
     return settings.with_layer({"preload": [*map(pinned, settings.preload)], "replace_libraries": replacements})
 
 
@@ -100,7 +98,7 @@ def _index_of(releases: Sequence[Release], name: str, wanted: str) -> int:
             return indices[0]
         if indices:
             raise InputError(
-                f"{name} {wanted} has several builds", f"name one of {listed([releases[p].version for p in indices])}"
+                f"{name} {wanted} has several builds", f"name one of {listed([releases[i].version for i in indices])}"
             )
     raise InputError(
         f"{name} has no version {wanted}", f"it has {listed([release.version for release in releases[::-1]], 12)}"

@@ -1,18 +1,16 @@
 """Makes hybrids. A hybrid is a gap's slow cell with some changes, and everything else locked as it was."""
 
-from typing import Any
+import copy
 
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
-from fleet_coordinator.packages.indexes import CellIndexes
-from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.host_access import source_context
-from fleet_coordinator.planning.locking.interpreters import find_python
+from fleet_coordinator.packages.sources.source import Locked, SourceContext
+from fleet_coordinator.planning.locking.host_access import find_python, source_context
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
-from fleet_coordinator.planning.locking.swaps import lock_swap, swap_from_wheel
+from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace
@@ -23,7 +21,7 @@ from fleet_coordinator.wording.names import cell_name, listed
 from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
 from fleet_proto.schema.evidence_pb2 import Interpreter
 from fleet_proto.schema.records_pb2 import Cell, Package
-from fleet_proto.values import from_table, map_texts, to_table
+from fleet_proto.values import from_table, to_table
 
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
@@ -53,7 +51,7 @@ class Hybrids:
             settings = apply_layers(settings, layers_for(change, settings, fast, slow))
 
         python = await self._python(changes)
-        swaps = await self._swaps(changes, self._sources(python.python, settings))
+        swaps = await self._swaps(changes, source_context(self._context, self._agent, python.python, settings))
         packages = self._packages(changes, python.python)
         cell.lock.packages.extend([await self.fit_package(packages[name], python.python) for name in sorted(packages)])
         settings["requirements"] = [f"{package.name}=={package.version}" for package in cell.lock.packages]
@@ -70,27 +68,21 @@ class Hybrids:
         if package.inherited:
             return package
         owner = self._fast if package in self._fast.lock.packages else self._slow
-        sources = self._sources(python, from_table(owner.settings))
+        sources = source_context(self._context, self._agent, python, from_table(owner.settings))
         locked = already_locked(package, sources.target, (self._fast, self._slow))
         return locked or await relock(package, sources, self._context.secrets)
-
-    def _sources(self, python: Interpreter, settings: dict[str, Any]) -> SourceContext:
-        indexes = CellIndexes.from_settings(map_texts(settings, self._context.secrets.reveal))
-        return source_context(self._context, self._agent, python, indexes)
 
     async def _python(self, changes: list[Change]) -> Environment:
         """Returns an environment that has the hybrid's interpreter and setup lines."""
         fast, slow = self._fast.recipe.environment, self._slow.recipe.environment
-        python = Environment()
-        python.CopyFrom(slow)
+        chosen = slow
         for change in changes:
             if change.kind is ChangeKind.PYTHON and self._fast.host == self._slow.host:
-                python.CopyFrom(fast)
+                chosen = fast
             elif change.kind is ChangeKind.PYTHON:
                 assert change.fast
-                python.CopyFrom(
-                    (await find_python(self._context, self._agent, change.fast, False, Setup())).environment
-                )
+                chosen = (await find_python(self._context, self._agent, change.fast, False, Setup())).environment
+        python = copy.deepcopy(chosen)
         python.setup.CopyFrom((fast if any(each.kind is ChangeKind.SETUP for each in changes) else slow).setup)
         return python
 
@@ -137,9 +129,10 @@ class Hybrids:
         if change.inside:
             ((pattern, library),) = fix["replace_libraries"].items()
             donor = change.source(self._fast, self._slow)
-            wheel = next(package.wheel for package in donor.lock.packages if package.name == change.inside)
-            await ensure_cached(self._context, wheel, [donor])
-            return [await swap_from_wheel(pattern, LibraryReference.parse(library), wheel, sources)]
+            package = next(each for each in donor.lock.packages if each.name == change.inside)
+            await ensure_cached(self._context, package.wheel, [donor])
+            locked = Locked(package, package.wheel.sha256)
+            return [(await lock_swap(pattern, LibraryReference.parse(library), sources, locked)).swap]
         if change.kind is ChangeKind.REMEDY:
             entries = [
                 *(("", library) for library in fix.get("preload", [])),

@@ -10,17 +10,8 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
+from fleet_coordinator.spec.settings import libraries, programs, requirements
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
-from fleet_coordinator.spec.settings.libraries import read_preload, read_replacements
-from fleet_coordinator.spec.settings.programs import (
-    read_command,
-    read_metrics,
-    read_script,
-    read_window,
-    read_words,
-    read_workload,
-)
-from fleet_coordinator.spec.settings.requirements import Requests, read_requirements, read_wheels
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
 
@@ -38,16 +29,16 @@ def canonical_arch(name: str) -> str:
 def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
     """`also` lists the other keys that the table may have. The caller reads those itself."""
     layer: Layer = {}
-    requests = Requests()
+    requests = requirements.Requests()
     settings = {key: setting for key, setting in table.items("{ threads = 1 }") if key not in also}
     chosen = [key for key in WHAT_TO_RUN if key in settings]
     if len(chosen) > 1:
         raise table.error(f"`{chosen[0]}` and `{chosen[1]}` both say what to run", "keep one of them in each layer")
     for key, setting in settings.items():
         if key == "wheel":
-            read_wheels(setting, requests)
+            requirements.read_wheels(setting, requests)
         elif key == "requirements":
-            read_requirements(setting, requests)
+            requirements.read_requirements(setting, requests)
         elif key in _READERS:
             layer[key] = _READERS[key](setting)
         else:
@@ -146,9 +137,9 @@ def _cpus(setting: Field) -> str:
 def _model(setting: Field) -> str:
     name = setting.text('"hf_DistilBert"')
     if name not in models.CATALOGUE and not re.fullmatch(f"{models.HUB_PREFIX}.+", name):
-        hint = (
-            f'for one of Hugging Face, write "hf:{name}"' if "/" in name else suggest(name, models.CATALOGUE, "models")
-        )
+        hint = suggest(name, models.CATALOGUE, "models")
+        if "/" in name:
+            hint = f'for one of Hugging Face, write "hf:{name}"'
         raise setting.error(f"unknown model `{name}`", hint)
     return name
 
@@ -182,18 +173,18 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "pass_env": _variable_names,
     "threads": _threads,
     "cpus": _cpus,
-    "preload": read_preload,
-    "replace_libraries": read_replacements,
-    "workload": read_workload,
+    "preload": libraries.read_preload,
+    "replace_libraries": libraries.read_replacements,
+    "workload": programs.read_workload,
     "model": _model,
-    "script": read_script,
-    "command": read_command,
+    "script": programs.read_script,
+    "command": programs.read_command,
     "params": _params,
-    "args": read_words,
+    "args": programs.read_words,
     "cwd": lambda setting: setting.text('"~/benchmark"'),
-    "wrap": read_words,
-    "metrics": read_metrics,
-    "window": read_window,
+    "wrap": programs.read_words,
+    "metrics": programs.read_metrics,
+    "window": programs.read_window,
     "files": _files,
     "collect": _collect,
     "only": lambda setting: setting.texts('["aarch64"]'),

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidWheelFilename, canonicalize_name
+from packaging.utils import canonicalize_name
 
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
@@ -59,7 +59,7 @@ class Requests:
             (*earlier.wheels, wheel), (), (earlier.hashes if earlier.wheels else frozenset()) | hashes
         )
 
-    def add_requirement(self, requirement: Requirement, hashes: frozenset[str] = frozenset()) -> None:
+    def add_requirement(self, requirement: Requirement, hashes: frozenset[str]) -> None:
         project = canonicalize_name(requirement.name)
         requirement.name = project
         earlier = self.by_project.get(project, Request())
@@ -100,7 +100,7 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
 def _named(setting: Field, filename: str, url: str, sha256: str) -> Wheel:
     try:
         return Wheel.named(filename, url, sha256)
-    except (InvalidWheelFilename, ValueError):
+    except ValueError:
         raise setting.error(
             f"{filename or url} is not a wheel's file name",
             "it must read NAME-VERSION-PYTHON-ABI-PLATFORM.whl, as it did when it was built",
@@ -139,11 +139,6 @@ def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where
         raise setting.error(f"{where}fleet cannot install `{text}`", "build a wheel of it, and give that as `wheel`")
 
 
-def _unquoted(value: str) -> str:
-    """pip splits options as a shell does, so a path with spaces is usually in quotes."""
-    return re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
-
-
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Drops comments and blank lines, joins continued lines, and expands ${VARIABLE}, as pip does."""
     pending = ""
@@ -168,10 +163,12 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
         option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
         if option is None:
             _add_line(setting, line, path.parent, requests, where)
-        elif option[1] in ("-r", "--requirement"):
-            _read_file(setting, path.parent / _unquoted(option[2]), requests, (*including, path.resolve()))
-        elif option[1] in _INDEX_OPTIONS:
-            url = as_url(_unquoted(option[2]), path.parent)
-            requests.indexes.setdefault(_INDEX_OPTIONS[option[1]], []).append(url)
-        elif option[1] not in ("--require-hashes", "--prefer-binary", "--only-binary"):
-            raise setting.error(f"{where}fleet cannot follow the option {option[1]}", "remove it")
+            continue
+        # pip splits options as a shell does, so a path with spaces is usually in quotes.
+        name, value = option[1], re.sub(r"""^(["'])(.*)\1$""", r"\2", option[2])
+        if name in ("-r", "--requirement"):
+            _read_file(setting, path.parent / value, requests, (*including, path.resolve()))
+        elif name in _INDEX_OPTIONS:
+            requests.indexes.setdefault(_INDEX_OPTIONS[name], []).append(as_url(value, path.parent))
+        elif name not in ("--require-hashes", "--prefer-binary", "--only-binary"):
+            raise setting.error(f"{where}fleet cannot follow the option {name}", "remove it")
