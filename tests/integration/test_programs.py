@@ -278,7 +278,7 @@ def test_what_goes_wrong_in_a_program_is_named(fleet):
         ("script = 'job.py --size 3'", "give its arguments as args"),
         ("model = 'gemm'\nargs = ['1']", "`args` is for a script or command"),
         ("model = 'resnet5'", "did you mean `resnet50`"),
-        ("model = 'gemm'\nparams.m = 0", "m must be a whole number"),
+        ("model = 'gemm'\nparams.m = 0", "m must be a positive whole number"),
     ],
 )
 def test_a_bad_spec_is_refused_before_anything_runs(fleet, spec, message):
