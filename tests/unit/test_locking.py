@@ -56,8 +56,8 @@ def lock_again(released, folder, spec_text):
     return cells
 
 
-# The ids and keys below are what the first release's code computes for these cells. The store's own are not hashes of
-# the cells as it holds them, even by that code.
+# The ids and keys below were computed by the first release's code, from the cells in its store. They differ from the
+# ids that the store itself holds, which that code does not reproduce either.
 
 
 def test_cells_with_packages_keep_their_ids(released, tmp_path):

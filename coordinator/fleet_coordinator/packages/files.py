@@ -36,7 +36,7 @@ def hash_cache(home: Home) -> DiskCache:
 
 
 def files_made(home: Home) -> set[str]:
-    """Returns the hashes of the files stored since the cache was last emptied. No plan names some, such as sdists."""
+    """Returns the hashes of all files stored since the cache was emptied, even of sdists, which no plan names."""
     try:
         return set((home.cache / _LEDGER).read_text(errors="replace").split())
     except FileNotFoundError:
@@ -100,7 +100,7 @@ class Files:
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
     async def fetch_verified(self, url: str, name: str, sha256: str, index_urls: Sequence[str] = ()) -> File:
-        """Like `fetch`, but checks the URL's own hash, since the given one may wrongly be another stored file's."""
+        """Like `fetch`, but makes sure that the file at the URL has this hash, even if such a file is stored."""
         if not sha256 or local_path(url) or self.last_hash_at(url) != sha256:
             check_hash(url, (await self.fetch(url, name, "", index_urls)).sha256, sha256)
         return await self.fetch(url, name, sha256, index_urls)

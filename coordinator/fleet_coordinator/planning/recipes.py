@@ -16,7 +16,7 @@ from fleet_proto.values import map_texts, to_table
 
 def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Environment, secrets: Secrets) -> Recipe:
     """`settings` are in the form that a cell stores, with placeholders for secrets."""
-    # The engine fills in the placeholders in variables, params and command lines when it sends a job, but no others.
+    # Variables, params and command lines keep their placeholders until a job is sent. The rest are revealed here.
     revealed = map_texts(settings, secrets.reveal)
     recipe = Recipe(
         environment=environment,

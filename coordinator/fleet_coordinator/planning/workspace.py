@@ -66,7 +66,7 @@ async def store_workspace(context: RunContext, settings: Settings, spec_folder: 
 
 
 def _named_in_command(settings: Settings, spec_folder: Path) -> dict[str, Path]:
-    """Returns the files in the spec's folder that the command line mentions. With `cwd`, it runs somewhere else."""
+    """Returns the files in the spec's folder that the command line names, unless `cwd` runs the command elsewhere."""
     if settings.cwd:
         return {}
     words = [*settings.wrap, *settings.args, *(settings.command if isinstance(settings.command, list) else ())]

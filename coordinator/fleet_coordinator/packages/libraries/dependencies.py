@@ -62,7 +62,7 @@ async def take_with_dependencies(files: Files, container: Container, path: str, 
 
 
 def _family_names_in(library: Path, family: str) -> list[str]:
-    """Searches a library's bytes for names of its own family, as libcudnn has libcudnn_graph. It may dlopen those."""
+    """Returns the related library names in a library's bytes, which it may dlopen: libcudnn names libcudnn_graph."""
     pattern = re.escape(family).encode() + rb"[_-][\w-]{1,100}\.so(?:\.\d+)*"
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return sorted({name.decode() for name in re.findall(pattern, content)})

@@ -31,7 +31,7 @@ NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "F77", "F90", "RUSTC", "CARGO")
 
 
 async def resolve_with_uv(query: Query, cache: Path, variables: Mapping[str, str] | None = None) -> list[Pin]:
-    """Asks for wheels only. While uv's answer shows something to be missing, adds that and asks again."""
+    """Starts with wheels only, and runs uv again whenever it needs an sdist or a package from another index."""
     sdists: list[str] = []
     # By "NAME==VERSION": the release's file on another index than the first one that lists it.
     links: dict[str, list[Pin]] = {}

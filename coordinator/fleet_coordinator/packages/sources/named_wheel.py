@@ -9,8 +9,8 @@ from fleet_proto.schema.records_pb2 import Package
 class NamedWheelSource(Source[Wheel]):
     async def lock(self) -> Locked:
         wheel, context = self.wanted, self.context
-        if wheel.host_path:
-            file = await context.copy_from_host(wheel.host_path)
+        if wheel.url.startswith("host:"):
+            file = await context.copy_from_host(wheel.url.removeprefix("host:"))
             check_hash(wheel.url, file.sha256, wheel.sha256)
         else:
             file = await context.files.fetch_verified(wheel.url, wheel.filename, wheel.sha256, context.indexes.urls)

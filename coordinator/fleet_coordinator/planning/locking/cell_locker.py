@@ -98,7 +98,7 @@ class CellLocker:
     async def _resolve(
         self, resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
     ) -> tuple[list[Pin], Versions]:
-        """Returns the pins, and the versions of the cell that this one follows."""
+        """Returns this cell's pins, and the versions that `preferred` gave."""
         guess = await resolver.guess(query)
         followed = await preferred() if query.requirements or query.wheels else {}
         # A project that this cell asks for in another way, such as from another index, is meant to differ.
@@ -172,7 +172,7 @@ def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) 
 
 
 async def wait_for_all(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Lets all the work end before raising the first error, so that which error that is does not depend on timing."""
+    """Waits for all the work, and then raises the first error in list order, so the error does not depend on timing."""
     tasks = list(map(asyncio.ensure_future, work))
     await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks]

@@ -121,7 +121,7 @@ def fill_range(record: Bisection, releases: Sequence[Release]) -> None:
         return re.sub(r"\.?g?(it)?[0-9a-f]{7,}.*", "", release.version.partition("+")[2])
 
     ordered = list(releases[::-1] if good > bad else releases)
-    # If the ends have different labels, the good version with the bad label comes first, to test the label alone.
+    # From 2.1+cpu to 2.3+cu121, the first step is 2.1+cu121, which tests the change of label alone.
     relabelled = [each for each in releases if each.version.partition("+")[0] == ends[0].version.partition("+")[0]]
     between = ordered[ordered.index(ends[0]) + 1 : ordered.index(ends[1])]
     record.versions.append(ends[0].version)

@@ -25,7 +25,7 @@ def layers_for(change: Change, hybrid: _Settings, fast: _Settings, slow: _Settin
         # Removed first, or a param that is a table would be merged with the slow side's.
         return [{"params": {change.name: None}}, {"params": {change.name: fast.get("params", {}).get(change.name)}}]
     if change.kind is ChangeKind.THREADS:
-        # If both sides ask for the same, their hosts differ, and the fix has the count that ran on the fast one.
+        # With equal `threads` settings, the hosts made the difference, and the fix has the fast side's real count.
         threads = (fast if fast.get("threads") != slow.get("threads") else change.fix.settings).get("threads")
         # The variables are repeated because `threads` would otherwise override the thread variables among them.
         return [{"threads": threads, "env": hybrid.get("env", {}), "unset": hybrid.get("unset", [])}]

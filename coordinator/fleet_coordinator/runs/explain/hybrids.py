@@ -25,7 +25,7 @@ from fleet_proto.values import from_table, to_table
 
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
-    """Returns a hybrid that has a name and an id but no recipe, which is how one that cannot be made is stored."""
+    """Returns a hybrid with a name and an id but no recipe. A hybrid that cannot be made is stored in this form."""
     names = [change.label for change in changes]
     cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
     cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
@@ -44,7 +44,7 @@ class Hybrids:
     async def make(self, changes: list[Change]) -> Cell:
         self._context.shared_tasks.forget_failures()
         cell = named_hybrid(self._slow, changes)
-        # Python goes first, since it decides which packages are inherited, and preloads are ordered once all are there.
+        # Python goes first, since it decides the inherited packages. The order of preloads is set after all are added.
         changes = sorted(changes, key=lambda each: (each.kind is not ChangeKind.PYTHON, each.key == PRELOAD_ORDER))
         settings, fast, slow = (from_table(side.settings) for side in (self._slow, self._fast, self._slow))
         for change in changes:

@@ -3,7 +3,7 @@
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,11 +40,6 @@ class Wheel:
         """The wheel as a spec would name it."""
         location = str(local_path(self.url) or self.url)
         return f"{location}#sha256={self.sha256}" if self.sha256 else location
-
-    @property
-    def host_path(self) -> str:
-        """The PATH of a wheel that is named as host:PATH, and otherwise empty."""
-        return self.url.removeprefix("host:") if self.url.startswith("host:") else ""
 
     @property
     def built_for(self) -> set[str]:
@@ -90,9 +85,8 @@ def for_arch(wheels: Sequence[Wheel], arch: str, variant: str | None) -> list[Wh
     return fitting
 
 
-def default_python(choices: Iterable[Sequence[Wheel]]) -> str:
+def default_python(choices: Sequence[Sequence[Wheel]]) -> str:
     """Returns the Python version nearest to the coordinator's for which every project has a wheel."""
-    choices = list(choices)
     allowed = set(range(6, _NEWEST_MINOR + 1))
     for wheels in choices:
         allowed &= {minor for wheel in wheels for minor in wheel.pythons}
