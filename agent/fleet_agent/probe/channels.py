@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Optional, Union
+from typing import Dict, Optional, Union
 
 from .messages import Order, Report, Turn
 
@@ -23,11 +23,21 @@ class Reporter:
 
     def send(self, news: Report) -> None:
         """Sends the fields that are set. Send a stage before entering it, so that a crash or a hang can be placed."""
+        fields = {name: value for name, value, default in zip(Report._fields, news, _EMPTY) if value is not default}
+        if news.stage:
+            fields["since"] = time.monotonic()
+        self._write(fields)
+
+    def send_sample(self, seconds: float, phases: Dict[str, float]) -> None:
+        """Does what send() would, with less work, since code that runs between samples can change their speed.
+
+        On a Zen 3, merely building a Report between samples slowed a 5-microsecond call of sum() by a factor of 1.5.
+        """
+        self._write({"stage": "sample", "since": time.monotonic(), "sample": seconds, "phases": phases})
+
+    def _write(self, fields: Dict[str, object]) -> None:
         if os.getpid() != self._pid:  # The workload forked, and its child has returned into the probe.
             os._exit(0)
-        if news.stage:
-            news = news._replace(since=time.monotonic())
-        fields = {name: value for name, value, default in zip(Report._fields, news, _EMPTY) if value is not default}
         data = json.dumps(fields).encode() + b"\n"
         while data:
             data = data[os.write(self._descriptor, data) :]

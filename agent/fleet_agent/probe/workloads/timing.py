@@ -124,7 +124,7 @@ class Timer:
             seconds = self._first_batch()
         samples, total = 0, 0.0
         while True:
-            self._reporter.send(Report(stage="sample", sample=seconds / self._batch, phases=self._take_phases()))
+            self._reporter.send_sample(seconds / self._batch, self._take_phases())
             samples, total = samples + 1, total + seconds
             if self._has_enough(turn, samples, total):
                 return

@@ -54,9 +54,9 @@ class _Timed(ProgramTrial):
         peak = largest if os.uname().sysname == "Darwin" else largest * 1024
         report = (mapper.report if mapper else Report())._replace(batch=1, peak_rss=peak, usage=self._usage())
         outcome = self._outcome(self._ended_well(), report)
-        return (
-            outcome._replace(processes=mapper.processes, unseen_search_paths=mapper.search_paths) if mapper else outcome
-        )
+        if mapper:
+            return outcome._replace(processes=mapper.processes, unseen_search_paths=mapper.search_paths)
+        return outcome
 
 
 class _Window(_Timed):
@@ -94,7 +94,8 @@ class _Whole(_Timed):
         self._emit = context.job.emit
         # The events of the rehearsal while it runs. They are dropped if a timed execution follows it.
         self._held_events: list[Event] | None = None
-        self._meter = Meter(context.cpus, list, lambda: self._counters)
+        # The counters of an execution are all zero until it has ended.
+        self._meter = Meter(context.cpus, pids=list, counters=lambda: self._counters)
         self._counters = _ended_counters(ExitReport())
         self._rehearsal_is_next_turn = False
         # The rehearsal's threads when they had done the most work, in seconds per second of the rehearsal.
