@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Dict, Optional, Union
+from typing import Dict, Mapping, Optional, Union
 
 from .messages import Order, Report, Turn
 
@@ -35,7 +35,7 @@ class Reporter:
         """
         self._write({"stage": "sample", "since": time.monotonic(), "sample": seconds, "phases": phases})
 
-    def _write(self, fields: Dict[str, object]) -> None:
+    def _write(self, fields: Mapping[str, object]) -> None:
         if os.getpid() != self._pid:  # The workload forked, and its child has returned into the probe.
             os._exit(0)
         data = json.dumps(fields).encode() + b"\n"
