@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 
 import click
 
-from fleet_cli.render.diagnosis.gaps import diagnosed_gaps, where_lines
-from fleet_cli.render.diagnosis.stuck import stuck_lines
+from fleet_cli.render.diagnosis.gaps import diagnosed_gaps, stuck_lines, where_lines
 from fleet_cli.render.searches import bisections, explanations
 from fleet_cli.render.wording.gaps import gap_title, notable_differences, verdict_sentence
 from fleet_cli.render.wording.results import figure_text, named_problems

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from fleet_cli.render.diagnosis.stuck import stuck_lines
 from fleet_cli.render.searches.explanations import sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording.gaps import finding_label, gap_title, hotspot_note, notable_differences, shortened
@@ -11,6 +10,7 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.diagnosis.stuck import Stuck
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
 from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level, totals
 from fleet_coordinator.analysis.hotspots.system import asleep
@@ -23,6 +23,7 @@ from fleet_proto.series import FIRST_CALL
 _MOST_GAPS = 3
 # The summary shows this many hotspots of each level, and only those with at least this share of the gap.
 _MOST_PER_LEVEL, _LEAST_SHARE = 2, 0.1
+_MOST_FRAMES = 6
 _MOST_DIFFERENCES = 6
 _LONGEST_VALUE = 48
 # The kinds of difference that users set themselves, and so would look for by name.
@@ -30,8 +31,7 @@ _CHOSEN = ("package", "setting", "variable")
 
 
 def diagnosed_gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
-    pairs = diagnosed(result, explanation)
-    return [(c, diagnosis) for c, diagnosis in pairs if c.shows_gap and c.is_diagnosed]
+    return [(c, diagnosis) for c, diagnosis in diagnosed(result, explanation) if c.shows_gap and c.is_diagnosed]
 
 
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
@@ -141,6 +141,19 @@ def where_lines(gap: Gap | None) -> list[str]:
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
     ]
+
+
+def stuck_lines(stuck: Stuck, whole: bool = False) -> list[str]:
+    """Show the most frequent stack, or with `whole` every stack, each from its innermost function outwards."""
+    lines: list[str] = [dim("in the last second before its timeout:")]
+    for stack, share in stuck.stacks if whole else stuck.stacks[:1]:
+        frames = [*map(str, reversed(stack))]
+        shown = frames if whole or len(frames) <= _MOST_FRAMES + 2 else [*frames[:_MOST_FRAMES], "…", frames[-1]]
+        lines.append(joined(f"{share:4.0%}  ", dim("python  "), shown[0]))
+        lines += [dim(f"{'':14}from {frame}") for frame in shown[1:]]
+    native = [found for found in stuck.hotspots if found.level == "native" and (whole or found.share >= _LEAST_SHARE)]
+    lines += [joined(f"{found.share:4.0%}  ", dim("native  "), found.name) for found in native]
+    return [*lines, f"processes  {listed(stuck.processes)}"] if whole or not stuck.stacks else lines
 
 
 def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:

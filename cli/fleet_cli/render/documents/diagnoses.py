@@ -14,6 +14,7 @@ from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.traces.kernel_names import Kernel
 from fleet_proto.schema.evidence_pb2 import Component, Library, OpTrace, ProcessMap
 
 
@@ -26,13 +27,12 @@ def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
     }
 
 
-def _cost(cost: Cost) -> Document:
-    return asdict(cost) | {"shapes": cost.shapes or None}
+def _cost(cost: Cost, kernel: Kernel | None) -> Document:
+    return asdict(cost) | {"shapes": cost.shapes or None, "decoded": kernel_fields(kernel)}
 
 
 def hotspot_fields(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
-    baseline, candidate = (hotspot.fast, hotspot.slow) if candidate_is_slower else (hotspot.slow, hotspot.fast)
-    decoded = hotspot.decoded if candidate_is_slower else hotspot.decoded[::-1]
+    fast, slow = _cost(hotspot.fast, hotspot.decoded[0]), _cost(hotspot.slow, hotspot.decoded[1])
     return {
         "level": hotspot.level,
         "name": hotspot.name,
@@ -41,8 +41,8 @@ def hotspot_fields(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
         "replaces": hotspot.replaces or None,
         "through": hotspot.through or None,
         "from_calls": hotspot.from_calls,
-        "baseline": _cost(baseline) | {"decoded": kernel_fields(decoded[0])},
-        "candidate": _cost(candidate) | {"decoded": kernel_fields(decoded[1])},
+        "baseline": fast if candidate_is_slower else slow,
+        "candidate": slow if candidate_is_slower else fast,
     }
 
 

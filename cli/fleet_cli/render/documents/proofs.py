@@ -59,7 +59,7 @@ def _experiments(answer: Answer) -> list[Document]:
             "gap": outcome.gap,
             "speedup": outcome.speedup,
             "interval": list(outcome.speedup_interval) if outcome.speedup_interval else None,
-            "recovered": answer.recovered(outcome),
+            "recovered": answer.search.recovered(outcome),
         }
         for step, outcome in answer.outcomes.items()
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet_cli.render import units
 from fleet_cli.render.text import dim, heading, table
-from fleet_coordinator.analysis.experiments.bisection import Bisection, SpeedChange, subject_name
+from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
@@ -22,10 +22,6 @@ def _times(ratio: float | None, is_slower: bool = True) -> str:
     if ratio is None:
         return "worse" if is_slower else "better"
     return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
-
-
-def _speed_change(step: SpeedChange, bisection: Bisection) -> str:
-    return f"{_times(step.ratio, bisection.good_is_fast)} from {step.before} to {step.after}"
 
 
 def _series_name(bisection: Bisection) -> str:
@@ -67,7 +63,8 @@ def headline(bisection: Bisection) -> str:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
     elif bisection.record.is_newest_first == bisection.good_is_fast:
         text += f", so {good if bisection.record.is_newest_first else bad} is the fix"
-    if others := " and ".join(_speed_change(step, bisection) for step in bisection.speed_changes if step != main):
+    if steps := [step for step in bisection.speed_changes if step != main]:
+        others = " and ".join(f"{_times(s.ratio, bisection.good_is_fast)} from {s.before} to {s.after}" for s in steps)
         whole = f" of {factor(max(gap.ratio, 1 / gap.ratio))}×" if gap.ratio else ""
         text = f"The gap{whole} came in several steps: {text}, and it is also {others}"
     if moved := bisection.moved_packages(good, bad):
@@ -92,13 +89,12 @@ def _versions(bisection: Bisection) -> list[dict[str, Any]]:
     rows, passed_over = [], bisection.record.passed_over
     for version in bisection.whole_range:
         cell, figure = bisection.cell_of(version), bisection.figure(version)
-        is_of_metric = bisection.series.is_metric
         rows.append(
             {
                 "version": version,
                 "verdict": "skipped" if version in passed_over else _judged(bisection, version),
                 "figure": figure,
-                "seconds": cell.typical(TIME) if cell and is_of_metric else figure,
+                "seconds": cell.typical(TIME) if cell and bisection.series.is_metric else figure,
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
                 "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),

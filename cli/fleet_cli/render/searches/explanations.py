@@ -9,11 +9,10 @@ from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
-from fleet_coordinator.analysis.experiments.answers import Answer, Proof
+from fleet_coordinator.analysis.experiments.answers import Answer, Proof, RemedyVerdict
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, State
-from fleet_coordinator.analysis.experiments.remedies import RemedyVerdict
 from fleet_coordinator.analysis.experiments.search import Keys, Step
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
@@ -23,9 +22,10 @@ from fleet_proto.series import FIRST_CALL
 _COLOURS: dict[FindingStatus, str] = {"confirmed": "green", "refuted": "red"}
 # A hybrid is called even slower than the slow side if its speed-up is certainly below this.
 _WORSE = 0.9
-# A row gives its own gap if the logarithm of that differs from the answer's by more than this fraction.
+# An experiment's row quotes its own gap if that differs from the answer's gap by this fraction, in logarithms.
 _DRIFT = 0.05
-# This much of the gap matters: left unexplained, it makes a cause partial; recovered too, it makes a remedy the fix.
+# A cause is called partial if it leaves over this fraction of the gap unexplained. A remedy is offered as the fix if it
+# recovers this fraction more than the proof does.
 _LARGE_PART = 0.2
 
 
@@ -42,9 +42,9 @@ def _because(proof: Proof) -> str:
     return f"{text}, each of which slows it by itself" if proof.causes_overlap else text
 
 
-def _speedup(outcome: Outcome) -> str:
+def _interval(outcome: Outcome) -> str:
     low, high = outcome.speedup_interval or (0, 0)
-    return f"{factor(outcome.speedup or 0)}× faster [{factor(low)}, {factor(high)}]"
+    return f"[{factor(low)}, {factor(high)}]"
 
 
 def sentence(comparison: Comparison, answer: Answer) -> str:
@@ -79,9 +79,10 @@ def _conclusion(comparison: Comparison, answer: Answer) -> str:
     if proofs:
         part = " in part" if inquiry.across_hosts and answer.unexplained > _LARGE_PART else ""
         together = ", which slow it only together" if len(proofs) > 1 else ""
+        speedup = f"{factor(proofs[0].outcome.speedup or 0)}× faster {_interval(proofs[0].outcome)}"
         return (
             f"{gap}{part} because {' and '.join(map(_because, proofs))}{together}: {_undoing(proofs)} makes it "
-            f"{_speedup(proofs[0].outcome)} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
+            f"{speedup} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
         )
     remaining = listed([change.name for change in answer.remaining])
     if answer.status == "no gap":
@@ -156,9 +157,8 @@ def experiment_rows(answer: Answer, fast: str, slow: str) -> list[list[str]]:
     for step, outcome in answer.outcomes.items():
         speedup = interval = share = ""
         if outcome.speedup and outcome.speedup_interval and outcome.state not in ("pending", "skipped"):
-            low, high = outcome.speedup_interval
-            speedup, interval = f"{factor(outcome.speedup)}×", dim(f"[{factor(low)}, {factor(high)}]")
-            recovered = answer.recovered(outcome)
+            speedup, interval = f"{factor(outcome.speedup)}×", dim(_interval(outcome))
+            recovered = answer.search.recovered(outcome)
             if recovered is not None and (outcome.has_gap or answer.inquiry.across_hosts):
                 share = f"{round(recovered * 100)}%"
         remark = _remark(answer, step, fast, slow)
@@ -192,9 +192,8 @@ def fix_of(answer: Answer) -> Remedy:
 def _verdict_text(finding: str, verdict: RemedyVerdict) -> str:
     detail = "" if verdict.recovered is None else f": its remedy recovers {round(verdict.recovered * 100)}%"
     if verdict.replaced_whole:
-        detail += (
-            f", but replaces all of {listed(verdict.replaced_whole, 3)}, which would cure any other cause in there too"
-        )
+        replaced = listed(verdict.replaced_whole, 3)
+        detail += f", but replaces all of {replaced}, which would cure any other cause in there too"
     return joined(finding, " ", styled(verdict.status, fg=_COLOURS.get(verdict.status)), dim(detail))
 
 
@@ -215,9 +214,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     notes = [["finding", _verdict_text(finding, verdict)] for finding, verdict in answer.remedies.items()]
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
-        notes.append(
-            ["to narrow", "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"]
-        )
+        advice = "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"
+        notes.append(["to narrow", advice])
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])

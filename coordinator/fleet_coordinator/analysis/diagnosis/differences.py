@@ -47,13 +47,10 @@ def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
     kinds: dict[DifferenceKind, Callable[[Sequence[Side]], list[Row[str]]]] = {"setting": fact_tables.setting_rows}
     if all(side.evidence.cell.HasField("recipe") for side in sides):
         kinds |= {"package": fact_tables.package_rows, "cpu": fact_tables.cpu_rows, "host": fact_tables.host_rows}
+    kinds |= {"variable": fact_tables.variable_rows, "threads": fact_tables.thread_rows}
     observed = all(side.evidence.process for side in sides)
-    if not observed:
-        kinds |= {"variable": fact_tables.asked_variable_rows, "threads": fact_tables.asked_thread_rows}
-    else:
+    if observed:
         kinds |= {
-            "variable": fact_tables.variable_rows,
-            "threads": fact_tables.thread_rows,
             "gpu": fact_tables.gpu_rows,
             "binding": fact_tables.binding_rows,
             "kernel": fact_tables.kernel_rows,

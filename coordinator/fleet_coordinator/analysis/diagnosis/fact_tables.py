@@ -69,16 +69,9 @@ def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    return _rows([dict(side.process.variables) for side in sides])
-
-
-def asked_variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the variables that the spec sets, for when a side has no recorded process to read them from."""
-    return _rows([dict(side.settings.get("env", {})) for side in sides])
-
-
-def asked_thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    return _rows([_known({"asked": side.settings.get("threads")}) for side in sides])
+    """List the environment variables, or only those that the spec sets if a side has no recorded process."""
+    observed = all(side.evidence.process for side in sides)
+    return _rows([dict(side.process.variables if observed else side.settings.get("env", {})) for side in sides])
 
 
 def configuration_rows(sides: Sequence[Side]) -> list[Row[str]]:
@@ -86,12 +79,13 @@ def configuration_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    def threads(side: Side) -> dict[str, str]:
+    def running(side: Side) -> dict[str, object]:
         masks = sorted({cpu_list(cpus) for cpus in side.load.threads}) or [cpu_list(side.process.cpus)]
         affinity = " | ".join(masks) if len(masks) <= 4 else f"{len(masks)} sets within {cpu_list(side.load.cpus)}"
-        return _known({"asked": side.settings.get("threads"), "running": len(side.load.threads), "affinity": affinity})
+        return {"running": len(side.load.threads), "affinity": affinity}
 
-    return _rows([threads(side) for side in sides])
+    observed = all(side.evidence.process for side in sides)
+    return _rows([_known({"asked": s.settings.get("threads")} | (running(s) if observed else {})) for s in sides])
 
 
 def process_rows(sides: Sequence[Side]) -> list[Row[str]]:
@@ -217,7 +211,7 @@ def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 def op_rows(sides: Sequence[Side]) -> list[Row[Cost]]:
     """List torch's ops by their difference in self time, or by self time if there is only one cell."""
-    traced = [op_costs(side.evidence.trace) if side.evidence.trace else {} for side in sides]
+    traced = [op_costs(side) for side in sides]
     names = {key: name for costs in traced for key, (name, _) in costs.items()}
 
     def weight(row: Row[Cost]) -> float:

@@ -40,7 +40,10 @@ class Gap:
         self.native = NativeProfiles(fast, slow, self.sampled)
         self.kernels = kernel_gap(fast, slow) if is_of_time else None
         self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
-        self._by_library = [] if self.is_on_gpu else self.native.by_library()
+        # The slow side's libraries that got slower, the largest share first: as hotspots, and as (library, share).
+        by_library = [] if self.is_on_gpu else self.native.by_library()
+        self.library_hotspots = [hotspot for _, hotspot in by_library]
+        self.hot_libraries = [(library, hotspot.share) for library, hotspot in by_library]
 
     def _is_slow(self, profiled: float) -> bool:
         """Whether the slow side's profiled time is nearer to its own timed figure than to the fast side's."""
@@ -82,15 +85,6 @@ class Gap:
         in_libraries = sum(share for library, share in self.hot_libraries if library.package == package)
         under = 0 if package == "python" else self.python.share(lambda function: function.package == package)
         return max(under, in_libraries, sum(op.share for op in self.ops if op.package == package))
-
-    @property
-    def hot_libraries(self) -> list[tuple[Library, float]]:
-        """The slow side's libraries with their shares of the gap, the largest first."""
-        return [(library, hotspot.share) for library, hotspot in self._by_library]
-
-    @property
-    def library_hotspots(self) -> list[Hotspot]:
-        return [hotspot for _, hotspot in self._by_library]
 
     @cached_property
     def changed_packages(self) -> list[str]:

@@ -1,14 +1,15 @@
 """Draws the answer from an inquiry's experiments. It depends only on their outcomes, and not on their order."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_coordinator.analysis.experiments.remedies import RemedyVerdict, judge_remedy, recovered_of
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_coordinator.analysis.strengths import FindingKind
 from fleet_proto.schema.records_pb2 import Inquiry
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
@@ -19,6 +20,8 @@ _MOST_INSEPARABLE = 3
 _OVERLAPPING = 1.3
 # A change that is proven to be needed is given at least this fraction, however noisy the estimate.
 _LEAST_LOST = 0.01
+# Findings that blame one library, which an experiment on that library can therefore confirm.
+_OF_A_LIBRARY: set[FindingKind] = {"blas", "openmp-runtime", "openmp-multiple", "unoptimised", "simd", "allocator"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,20 @@ class Proof:
 
 
 @dataclass(frozen=True)
+class RemedyVerdict:
+    """What the experiment that tried a finding's remedy says about that finding."""
+
+    status: FindingStatus = "suspected"
+    recovered: float | None = None
+    works: bool = False
+    # The whole packages or environments that a working remedy replaced. Any other cause in those would be cured too.
+    replaced_whole: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Answer:
+    inquiry: Inquiry
+    outcomes: Mapping[Step, Outcome]
     search: Search
     # The search's changes by key, renamed after what they really moved.
     changes: dict[str, Change]
@@ -64,14 +80,6 @@ class Answer:
     is_finished: bool
 
     @property
-    def inquiry(self) -> Inquiry:
-        return self.search.inquiry
-
-    @property
-    def outcomes(self) -> Mapping[Step, Outcome]:
-        return self.search.outcomes
-
-    @property
     def causes(self) -> list[Cause]:
         return [cause for proof in self.proofs for cause in proof.causes]
 
@@ -84,9 +92,6 @@ class Answer:
         """The fraction of the gap that neither a cause nor a remedy recovers."""
         by_remedies = [verdict.recovered or 0 for verdict in self.remedies.values() if verdict.works]
         return max(0, 1 - max([0, *by_remedies, *(proof.recovered for proof in self.proofs)]))
-
-    def recovered(self, outcome: Outcome) -> float | None:
-        return recovered_of(self.inquiry, outcome)
 
 
 def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[str, Extent]) -> Answer:
@@ -123,13 +128,15 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
     narrowed = {cause.change.inside for proof in proofs for cause in proof.causes}
     return Answer(
+        inquiry,
+        outcomes,
         search,
         {key: extent.change for key, extent in extents.items()},
         status,
         proofs,
         [extents[key].change for key in remaining],
         [extents[key].change for key in search.movable if key not in in_doubt],
-        {remedy.finding: judge_remedy(search, remedy, extents, narrowed) for remedy in inquiry.remedies},
+        {remedy.finding: _judge_remedy(search, remedy, extents, narrowed) for remedy in inquiry.remedies},
         is_finished,
     )
 
@@ -149,6 +156,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     """Return a proof if each change is shown to be needed, or cannot be left out of a hybrid that runs."""
     # For each change, the fraction of the speed-up that is lost without it.
     lost: dict[str, float] = {}
+    # For each dependency that helps without the change that needs it, the fraction that it recovers alone.
     helping: dict[str, float] = {}
     for key in keys:
         rest = search.without(keys, [key])
@@ -170,7 +178,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     # A few packages can have undeclared ties. Any other inseparable set may hold a harmless change, and proves nothing.
     if crash_apart and (len(named) > _MOST_INSEPARABLE or not all(search.changes[k].kind.is_installed for k in named)):
         return None
-    recovered = recovered_of(search.inquiry, outcome) or 0
+    recovered = search.recovered(outcome) or 0
     add_up = 0 < sum(lost.values()) < _OVERLAPPING
     causes = [
         Cause(
@@ -215,3 +223,33 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
         for cause in causes.values()
     ]
     return replace(proof, causes=kept)
+
+
+def _judge_remedy(
+    search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], narrowed: Collection[str]
+) -> RemedyVerdict:
+    """Judge a remedy by the share that its finding claims. `narrowed` names the packages with a proven library."""
+    outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
+    across_hosts = search.inquiry.across_hosts
+    recovered = search.recovered(outcome)
+    changes = [extents[key].change for key in sorted(search.closure(remedy.changes))]
+    is_evidence = outcome.has_gap or (across_hosts and outcome.state == "no gap")
+    if recovered is None or not is_evidence or not all(change.can_be_tried for change in changes):
+        return RemedyVerdict()
+    helps = outcome.faster_than_slow or outcome.state in ("fast", "between")
+    # Recovering half of the claimed share confirms a finding, and less than a quarter refutes it.
+    if helps and (recovered >= remedy.share / 2 or (outcome.state == "fast" and not across_hosts)):
+        replaced_whole = [change.name for change in changes if _exceeds(change, remedy.finding, narrowed)]
+        return RemedyVerdict("suspected" if replaced_whole else "confirmed", recovered, True, replaced_whole)
+    return RemedyVerdict("refuted" if recovered < remedy.share / 4 else "suspected", recovered)
+
+
+def _exceeds(change: Change, finding: str, narrowed: Collection[str]) -> bool:
+    """Whether the change replaces more than the finding blames, so that it would cure other mechanisms too."""
+    if change.kind is ChangeKind.ENVIRONMENT:
+        return True
+    if change.kind not in (ChangeKind.PACKAGE, ChangeKind.PYTHON) or finding == "changed-code":
+        return False
+    if finding == "pure-python" and change.slow is None:
+        return False
+    return not (finding in _OF_A_LIBRARY and change.name in narrowed)

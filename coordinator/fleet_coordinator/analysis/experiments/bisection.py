@@ -1,5 +1,6 @@
 """The state of a bisection and the next version to measure, worked out from its stored plans alone."""
 
+import copy
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,6 +52,8 @@ class Bisection:
         self.record = evidence.run.bisection
         # Ordered from the good end to the bad one.
         self.versions = list(self.record.versions)
+        # The plan that compares the two ends.
+        self.ends = evidence.plans[0] if evidence.plans else None
         self.experiments = {
             plan.cells[plan.plan.experiment.hybrid].cell.variant: plan
             for plan in evidence.plans
@@ -79,10 +82,6 @@ class Bisection:
         return next((plan for plan in plans if [cell.variant for cell in plan.plan.cells] == [before, after]), None)
 
     @cached_property
-    def ends(self) -> PlanEvidence | None:
-        return self.evidence.plans[0] if self.evidence.plans else None
-
-    @cached_property
     def series(self) -> SeriesName:
         """The series that the search follows. That is the first call if the ends' real gap lies there."""
         if begun := next(iter(self.experiments.values()), None):
@@ -95,13 +94,10 @@ class Bisection:
             return FIRST_CALL
         return pair.series
 
-    def _judge(self, plan: PlanEvidence) -> Judgement:
-        return judged_pairs(plan)[0].judge(self.series)
-
     @cached_property
     def gap(self) -> Judgement:
         """The judgement of the bad end against the good one."""
-        return self._judge(self.ends) if self.ends else Judgement()
+        return judged_pairs(self.ends)[0].judge(self.series) if self.ends else Judgement()
 
     @property
     def expected_gap(self) -> float:
@@ -155,11 +151,10 @@ class Bisection:
 
     @cached_property
     def result(self) -> Result:
-        """The comparison of the two neighbours, as if it were a run. Until that is measured, the ends' comparison."""
+        """The result of comparing the two neighbours, or the two ends until the neighbours have been measured."""
         last = self.pair_plan(*self.neighbours) if self.status == "found" else None
         shown = last if last and last.rounds else self.ends
-        run = records_pb2.Run()
-        run.CopyFrom(self.evidence.run)
+        run = copy.deepcopy(self.evidence.run)
         run.baseline = shown.plan.cells[0].variant if shown else ""
         return conclude(replace(self.evidence, run=run, plans=[shown] if shown else []))
 
@@ -173,7 +168,7 @@ class Bisection:
 
     def _direct_ratio(self, before: str, after: str) -> float | None:
         plan = self.pair_plan(before, after)
-        return self._judge(plan).ratio if plan else None
+        return judged_pairs(plan)[0].judge(self.series).ratio if plan else None
 
     def ratio_to_good(self, version: str) -> float | None:
         """Return a version's cost over the good end's. The neighbours' ratios are fitted to their direct comparison."""
@@ -233,7 +228,7 @@ class Bisection:
 
     @property
     def whole_range(self) -> list[str]:
-        """All versions, including those passed over. Only Python indexes have those, so PEP 440's order applies."""
+        """All versions, even those passed over. Only PyPI-style indexes pass any over, so PEP 440's order applies."""
         if not self.record.passed_over:
             return self.versions
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)

@@ -16,10 +16,6 @@ from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 
 
-def step_of(plan: PlanEvidence) -> Step:
-    return Step(frozenset(plan.plan.experiment.changes), frozenset(plan.plan.experiment.end_changes))
-
-
 def is_wanted(comparison: Comparison) -> bool:
     """Whether `fleet explain` takes up this comparison, provided that it shows a gap."""
     return comparison.primary or (comparison.kind == "host" and comparison.is_diagnosed)
@@ -35,7 +31,8 @@ class Explanation:
     evidence: RunEvidence
 
     def plans_of(self, inquiry: int) -> dict[Step, PlanEvidence]:
-        return {step_of(plan): plan for plan in self.evidence.plans if plan.plan.experiment.inquiry == inquiry}
+        own = ((plan.plan.experiment, plan) for plan in self.evidence.plans if plan.plan.experiment.inquiry == inquiry)
+        return {Step(frozenset(tried.changes), frozenset(tried.end_changes)): plan for tried, plan in own}
 
     @cached_property
     def answers(self) -> list[Answer]:

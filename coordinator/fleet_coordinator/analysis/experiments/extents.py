@@ -43,21 +43,6 @@ class Extent:
     moved: list[Moved]
 
 
-def _environment_names(fast: Interpreter, slow: Interpreter) -> tuple[str, str]:
-    """Name two environments by their prefixes, or by their full paths if the prefixes are the same."""
-    if _environment_name(fast) != _environment_name(slow):
-        return _environment_name(fast), _environment_name(slow)
-    return f"{fast.path} with {':'.join(fast.package_folders)}", f"{slow.path} with {':'.join(slow.package_folders)}"
-
-
-def _environment_name(python: Interpreter) -> str:
-    """Name an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
-    if not python.package_folders:
-        return f"a fresh venv of {python.path}"
-    own = [folder for folder in python.package_folders if "/.local/lib/" not in folder] or python.package_folders
-    return re.sub(r"/lib(64)?/python[\d.t]+/(site|dist)-packages$", "", own[0])
-
-
 def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
     """Map each change's key to its extent, taken from the hybrid that had the fewest other changes."""
     hybrids = []
@@ -80,7 +65,7 @@ def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> di
 def _extent(
     change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
 ) -> Extent:
-    """Find one change's extent, less what the hybrid's other changes explain and the `bundled` libraries."""
+    """Find a change's extent, without what the `others` moved and the `bundled` libraries that are tested alone."""
     kinds = {other.kind for other in others}
     packages = {other.name for other in others if other.kind is ChangeKind.PACKAGE}
     variables = {other.name for other in others if other.kind is ChangeKind.ENV}
@@ -97,10 +82,8 @@ def _extent(
     if change.kind is ChangeKind.PYTHON:
         moved = [*_libraries(hybrid, slow, packages), *_packages(hybrid, slow, packages)]
         if any(python.package_folders for python in pythons):
-            fast_name, slow_name = _environment_names(*pythons)
-            shown = replace(change, kind=ChangeKind.ENVIRONMENT, name="environment", fast=fast_name, slow=slow_name)
-            moved += _interpreter(*pythons)
-        elif pythons[0].version != pythons[1].version:
+            return _whole_environment(change, moved, *pythons)
+        if pythons[0].version != pythons[1].version:
             # Another version is also another build, with its own compiler, flags and bundled code.
             moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
     elif change.kind is ChangeKind.PACKAGE and kinds.isdisjoint((ChangeKind.PYTHON, ChangeKind.LIBRARY)):
@@ -124,6 +107,26 @@ def _extent(
     return Extent(shown, moved)
 
 
+def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, slow: Interpreter) -> Extent:
+    """Return the extent of a change of Python that also changes which packages are inherited."""
+    names = [_environment_name(python) for python in (fast, slow)]
+    if names[0] == names[1]:
+        names = [f"{python.path} with {':'.join(python.package_folders)}" for python in (fast, slow)]
+    if fast.version != slow.version:
+        moved = [*moved, Moved("python", "python", fast.version, slow.version)]
+    elif fast.path != slow.path:
+        moved = [*moved, Moved("python", "python", fast.path, slow.path)]
+    return Extent(replace(change, kind=ChangeKind.ENVIRONMENT, name="environment", fast=names[0], slow=names[1]), moved)
+
+
+def _environment_name(python: Interpreter) -> str:
+    """Name an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
+    if not python.package_folders:
+        return f"a fresh venv of {python.path}"
+    own = [folder for folder in python.package_folders if "/.local/lib/" not in folder] or python.package_folders
+    return re.sub(r"/lib(64)?/python[\d.t]+/(site|dist)-packages$", "", own[0])
+
+
 def _with_package(
     name: str, bundled: Sequence[Change], others: set[str], hybrid: CellEvidence, slow: CellEvidence
 ) -> list[Moved]:
@@ -139,13 +142,6 @@ def _with_package(
 
 def _origin(package: Package) -> str:
     return package.origin if package.inherited else package.wheel.path
-
-
-def _interpreter(fast: Interpreter, slow: Interpreter) -> Iterator[Moved]:
-    if fast.version != slow.version:
-        yield Moved("python", "python", fast.version, slow.version)
-    elif fast.path != slow.path:
-        yield Moved("python", "python", fast.path, slow.path)
 
 
 def _loaded(cell: CellEvidence) -> Sequence[Library]:
@@ -170,9 +166,6 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
             return package.wheel.sha256
         return " ".join(sorted(library.sha256 for library in _loaded(cell) if library.package == package.name))
 
-    def described(package: Package) -> str:
-        return f"{package.version} ({_origin(package)})"
-
     wanted, had = ({package.name: package for package in cell.cell.lock.packages} for cell in (hybrid, slow))
     moved = []
     for name in sorted({*wanted, *had} - left_out):
@@ -180,7 +173,7 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
         if not (ours and theirs and ours.version == theirs.version):
             moved.append(Moved("package", name, ours.version if ours else None, theirs.version if theirs else None))
         elif build(hybrid, ours) != build(slow, theirs):
-            moved.append(Moved("package", name, described(ours), described(theirs)))
+            moved.append(Moved("package", name, *(f"{each.version} ({_origin(each)})" for each in (ours, theirs))))
     in_use = {library.package for cell in (hybrid, slow) for library in _loaded(cell)}
     return sorted(moved, key=lambda each: (each.name not in in_use, each.name in _INSTALLERS))
 

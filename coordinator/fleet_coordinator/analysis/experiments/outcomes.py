@@ -68,10 +68,10 @@ class Outcome:
 def outcome_of(plan: PlanEvidence) -> Outcome:
     experiment = plan.plan.experiment
     fast, slow, hybrid = (plan.cells[cell] for cell in (experiment.fast, experiment.slow, experiment.hybrid))
-    if slow.problem or (fast.problem and not (fast is hybrid and experiment.fast_is_hybrid)):
-        end = slow if slow.problem else fast
-        assert end.problem
-        return Outcome("failed", reason=f"{end.cell.variant}: {end.problem.message}")
+    # If the hybrid under test is also the fast end, its failure only skips the experiment.
+    for end in [slow] if fast is hybrid and experiment.fast_is_hybrid else [slow, fast]:
+        if end.problem:
+            return Outcome("failed", reason=f"{end.cell.variant}: {end.problem.message}")
     if hybrid.problem:
         return Outcome("skipped", reason=hybrid.problem.message)
     cells, series = (fast, slow, hybrid), series_of(experiment)
@@ -88,7 +88,8 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     if hybrid.typical(series) == 0 and fast.typical(series) and slow.typical(series):
         return Outcome("skipped", len(rounds), reason=f"its {series_name(series)} is zero, unlike either end's")
     outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
-    outcome = replace(outcome, beyond=max(_beyond(*logs), _beyond_after_start(cells, rounds[:look]), key=_distance))
+    ratios = _beyond(*logs), _beyond_after_start(cells, rounds[:look])
+    outcome = replace(outcome, beyond=max(ratios, key=lambda ratio: abs(math.log(ratio))))
     # A remedy is not a mixture of the two ends, so it may really beat both.
     is_remedy = any(key.startswith(ChangeKind.REMEDY) for key in experiment.changes)
     if outcome.beyond * _TOO_FAST < 1 and not (is_remedy or returns_an_ends_value(*cells)):
@@ -105,10 +106,6 @@ def _log_costs(
     if not all(map(all, found)):
         return None
     return [[math.log(max(figure(trial), ALMOST_ZERO)) for trial in trials] for trials in found]
-
-
-def _distance(ratio: float) -> float:
-    return abs(math.log(ratio))
 
 
 def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) -> float:

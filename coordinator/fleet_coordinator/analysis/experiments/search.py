@@ -1,6 +1,5 @@
 """Chooses an inquiry's next experiment, by replaying the search over the outcomes so far until one is missing."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -28,15 +27,11 @@ class Step:
     end: Keys
 
 
-class _Unmeasured(Exception):
-    """Unwinds the search when it needs the outcome of a step that has not been measured."""
+class _Halt(Exception):
+    """Unwinds the search, with the step to measure next. That is None if an end failed or the gap is gone."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step | None) -> None:
         self.step = step
-
-
-class _GapGone(Exception):
-    """Unwinds the search when an end fails, or the ends no longer differ."""
 
 
 class Search:
@@ -68,15 +63,18 @@ class Search:
         gone = set(dropped)
         return frozenset(key for key in keys if gone.isdisjoint(self.closure([key])))
 
+    def recovered(self, outcome: Outcome) -> float | None:
+        """Return the fraction of the gap that a hybrid recovered. Across hosts, that is the gap between the hosts."""
+        return outcome.recovered(self.inquiry.gap if self.inquiry.across_hosts else None)
+
     def next_step(self) -> Step | None:
         try:
-            with contextlib.suppress(_GapGone):
-                if end := self._find_end():
-                    self._isolate(end)
-                for remedy in self.inquiry.remedies:
-                    self._outcome(self.step_of_remedy(remedy.changes))
-        except _Unmeasured as lacking:
-            return lacking.step
+            if end := self._find_end():
+                self._isolate(end)
+            for remedy in self.inquiry.remedies:
+                self._outcome(self.step_of_remedy(remedy.changes))
+        except _Halt as halt:
+            return halt.step
         return None
 
     def step_of_remedy(self, keys: Iterable[str]) -> Step:
@@ -84,19 +82,19 @@ class Search:
         return Step(changes, changes if self.inquiry.across_hosts else frozenset(self.movable))
 
     def end(self) -> Keys:
-        """Return the changes that make the fast end, or none if that end is not yet known."""
+        """Return the changes that make the fast end, or an empty set if that end is not yet known."""
         try:
             return self._find_end()
-        except (_Unmeasured, _GapGone):
+        except _Halt:
             return frozenset()
 
     def _outcome(self, step: Step) -> Outcome:
         outcome = self.outcomes.get(step)
         if outcome is None or outcome.state == "pending":
-            raise _Unmeasured(step)
+            raise _Halt(step)
         lacks_gap = outcome.state == "no gap" or outcome.ends_are_unresolved
         if outcome.state == "failed" or (lacks_gap and not self.inquiry.across_hosts):
-            raise _GapGone
+            raise _Halt(None)
         return outcome
 
     def _closes(self, keys: Iterable[str], end: Keys) -> bool | None:
@@ -164,7 +162,7 @@ class Search:
         return low, high
 
     def _shrink(self, keys: Keys, end: Keys) -> Keys:
-        """Drop the changes that are not needed. Dropping just one is measured against the full set, to be sensitive."""
+        """Drop the changes that are not needed. A single drop is compared with all of `keys`, to show a small loss."""
         ordered = [key for key in self.changes if key in keys]
         size = len(ordered) // 2
         while size:

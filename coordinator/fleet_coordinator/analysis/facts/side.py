@@ -64,10 +64,6 @@ class Side:
         part.outside_python = 0 if self.is_startup else whole.outside_python
         return part
 
-    @property
-    def startup_seconds(self) -> float:
-        return self.seconds if self.is_startup else self.other_seconds
-
     @cached_property
     def packages(self) -> dict[str, Package]:
         return {package.name: package for package in self.evidence.cell.lock.packages}

@@ -11,7 +11,6 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, ne
 from fleet_proto.schema.evidence_pb2 import Library
 
 KERNEL = "[kernel]"
-NO_SYMBOL = "(no symbol)"
 
 # A `library_key` and a symbol. It names the same code on both sides.
 Key = tuple[str, str]
@@ -34,7 +33,7 @@ class NativeTime:
     def name(self) -> str:
         if self.kernel_entry:
             return f"{KERNEL}:{self.kernel_entry}"
-        return f"{file_name(self.library.path)}:{self.symbol or NO_SYMBOL}"
+        return f"{file_name(self.library.path)}:{self.symbol or '(no symbol)'}"
 
 
 def library_key(library: Library) -> str:

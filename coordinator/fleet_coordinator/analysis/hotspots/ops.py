@@ -22,7 +22,8 @@ def op_key(name: str) -> str:
     return re.sub(r"^aten::|(?<=Backward)\d+$", "", op_name(name))
 
 
-def _costs(trace: OpTrace, seconds: float | None, key_of: Callable[[Op], K]) -> dict[K, tuple[str, Cost]]:
+def _costs(trace: OpTrace, key_of: Callable[[Op], K], seconds: float = 0) -> dict[K, tuple[str, Cost]]:
+    """Group the ops by `key_of`. With `seconds`, the trace is scaled to a call of that length."""
     groups: dict[K, list[Op]] = {}
     for op in sorted(trace.ops, key=lambda op: -op.self_seconds):
         groups.setdefault(key_of(op), []).append(op)
@@ -43,9 +44,9 @@ def _costs(trace: OpTrace, seconds: float | None, key_of: Callable[[Op], K]) -> 
     }
 
 
-def op_costs(trace: OpTrace, seconds: float | None = None) -> dict[str, tuple[str, Cost]]:
-    """Map each `op_key` to the op's name and cost. With `seconds`, the trace is scaled to a call of that length."""
-    return _costs(trace, seconds, lambda op: op_key(op.name))
+def op_costs(side: Side, seconds: float = 0) -> dict[str, tuple[str, Cost]]:
+    """Map each `op_key` in the side's trace, if it has one, to the op's name and cost."""
+    return _costs(side.evidence.trace, lambda op: op_key(op.name), seconds) if side.evidence.trace else {}
 
 
 def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
@@ -56,8 +57,8 @@ def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
     if not (fast.evidence.trace and slow.evidence.trace) or slow.is_startup:
         return []
     traces = (fast.evidence.trace, fast.seconds), (slow.evidence.trace, slow.seconds)
-    before, after = (op_costs(*trace) for trace in traces)
-    parts = [_costs(*trace, lambda op: (op_key(op.name), op_key(op.within))) for trace in traces]
+    before, after = op_costs(fast, fast.seconds), op_costs(slow, slow.seconds)
+    parts = [_costs(trace, lambda op: (op_key(op.name), op_key(op.within)), seconds) for trace, seconds in traces]
     seconds = [{part: cost.seconds for part, (_, cost) in side.items()} for side in parts]
     extra, replaced = net_extra(seconds[0], seconds[1], [itemgetter(0), itemgetter(1)])
     hotspots = []

@@ -4,15 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
-from fleet_coordinator.analysis.hotspots.hotspot import (
-    LEAST_SHARE,
-    MOST_PER_LEVEL,
-    Cost,
-    Hotspot,
-    Noise,
-    stands_out,
-    totals,
-)
+from fleet_coordinator.analysis.hotspots import hotspot
+from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, stands_out, totals
 from fleet_coordinator.analysis.hotspots.stacks import Function, Stack, folded, functions_of, moved_functions, stacks_of
 
 # A callee becomes a hotspot of its own if it holds this fraction of the extra time that is not yet assigned.
@@ -70,7 +63,7 @@ class PythonProfiles:
         )
         shared = {function for stack in fast for function in stack} & {function for stack in slow for function in stack}
         found: dict[Function, tuple[float, float, float]] = {}
-        for part in _divide(fast, slow, shared, LEAST_SHARE * self._gap, self._noise):
+        for part in _divide(fast, slow, shared, hotspot.LEAST_SHARE * self._gap, self._noise):
             for function, (extra, before, after) in self._within(part, shared):
                 so_far = found.get(function, (0, 0, 0))
                 found[function] = so_far[0] + extra, so_far[1] + before, so_far[2] + after
@@ -85,10 +78,9 @@ class PythonProfiles:
 
     def _through(self, function: Function, seconds: float) -> str:
         """Name the standard library callee that takes most of the function's time and was folded into it, if any."""
-        callees: dict[Function, float] = {}
-        for stack, spent in self.slow.seconds.items() if function.package in self._changed else ():
-            if function in stack[:-1] and (callee := stack[stack.index(function) + 1]).package == "python":
-                callees[callee] = callees.get(callee, 0) + spent
+        stacks = self.slow.seconds.items() if function.package in self._changed else ()
+        calls = ((stack[stack.index(function) + 1], spent) for stack, spent in stacks if function in stack[:-1])
+        callees = totals((callee, spent) for callee, spent in calls if callee.package == "python")
         return next((str(callee) for callee, spent in callees.items() if spent > seconds / 2), "")
 
     def _within(self, part: _Subtree, shared: set[Function]) -> Iterator[tuple[Function, tuple[float, float, float]]]:
@@ -98,7 +90,7 @@ class PythonProfiles:
         """
         below = {stack: stack[stack.index(part.function) :] for stack in part.slow}
         new = {function for stack in below.values() for function in stack} - shared
-        pieces = list(_divide({}, part.slow, new, LEAST_SHARE * self._gap, self._noise))
+        pieces = list(_divide({}, part.slow, new, hotspot.LEAST_SHARE * self._gap, self._noise))
         in_new = sum(piece.extra for piece in pieces)
         explained = min(in_new, part.extra)
         for piece in pieces:
@@ -112,7 +104,7 @@ def _inclusive(times: Times, among: Collection[Function]) -> dict[Function, floa
 
 
 def _innermost(times: Times, seconds: dict[Function, float]) -> Function:
-    """Return the function in `seconds` that spends the smallest fraction of its time calling the others in there."""
+    """Of the functions in `seconds`, return the one that spends the smallest fraction of its time in the others."""
     own = dict.fromkeys(seconds, 0.0)
     for stack, spent in times.items():
         if last := next((function for function in reversed(stack) if function in own), None):
@@ -124,7 +116,7 @@ def _divide(
     fast: Times, slow: Times, among: Collection[Function], least: float, noise: tuple[Noise, Noise]
 ) -> Iterator[_Subtree]:
     """Repeatedly yield the innermost function with a large part of the remaining extra time, and remove its stacks."""
-    for _ in range(MOST_PER_LEVEL):
+    for _ in range(hotspot.MOST_PER_LEVEL):
         before, after = _inclusive(fast, among), _inclusive(slow, among)
         extra = {function: seconds - before.get(function, 0) for function, seconds in after.items()}
         enough = max(least, _OWN_HOTSPOT_FRACTION * max(extra.values(), default=0))

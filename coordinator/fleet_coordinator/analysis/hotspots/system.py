@@ -46,7 +46,7 @@ def _costs(side: Side, times: list[NativeTime]) -> dict[SystemCost, float]:
         "spinning": sum(time.seconds for time in times if is_spinning(time)),
         "lock wait": waits.get("lock", 0) + in_kernel.get("futex", 0),
         "io": waits.get("io", 0) + in_kernel.get("io", 0),
-        "start-up": side.startup_seconds,
+        "start-up": side.seconds if side.is_startup else side.other_seconds,
     }
 
 

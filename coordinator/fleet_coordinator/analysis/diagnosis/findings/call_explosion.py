@@ -19,20 +19,17 @@ def _counts(gap: Gap, level: Level) -> list[list[float]]:
     """Return, for each side, the call count of every function or op."""
     if level == "python":
         return [list(stacks.calls.values()) for stacks in (gap.python.fast, gap.python.slow)]
-    traces = [side.evidence.trace for side in gap.sides]
-    return [[cost.calls or 0 for _, cost in op_costs(trace).values()] if trace else [] for trace in traces]
+    return [[cost.calls or 0 for _, cost in op_costs(side).values()] for side in gap.sides]
 
 
 def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
     """Return the hotspots that the slow side calls far more often than the fast side does."""
     most = max(_counts(gap, hotspots[0].level)[0], default=0) if hotspots else 0
-    return [
-        hotspot
-        for hotspot in hotspots
-        if hotspot.fast.calls is not None
-        and (hotspot.slow.calls or 0)
-        >= max(_LEAST_CALLS, _TIMES_MORE * hotspot.fast.calls or _TIMES_MORE_IF_NEW * most)
-    ]
+
+    def is_exploded(fast: float, slow: float) -> bool:
+        return slow >= max(_LEAST_CALLS, _TIMES_MORE * fast if fast else _TIMES_MORE_IF_NEW * most)
+
+    return [h for h in hotspots if h.fast.calls is not None and is_exploded(h.fast.calls, h.slow.calls or 0)]
 
 
 def find(gap: Gap) -> Finding | None:

@@ -83,9 +83,8 @@ def find(gap: Gap) -> Finding | None:
     tops = [level[0] for level in map(gap.at, LEVELS) if level and level[0].share > describe.NOTABLE_SHARE]
     evidence = [describe.hotspot_cost(gap, hotspot) for hotspot in dict.fromkeys([place, *tops])]
     if place.slow.calls and place.fast.calls and place.slow.calls != place.fast.calls:
-        evidence.append(
-            describe.contrast(gap, "its calls", units.count(place.fast.calls), units.count(place.slow.calls))
-        )
+        calls = units.count(place.fast.calls), units.count(place.slow.calls)
+        evidence.append(describe.contrast(gap, "its calls", *calls))
     for state, text in _WAIT_LABELS.items():
         fast, slow = (asleep(side).get(state, 0) for side in gap.sides)
         if slow - fast > SUPPORT * gap.seconds:

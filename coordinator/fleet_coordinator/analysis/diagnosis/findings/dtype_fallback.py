@@ -33,8 +33,7 @@ def _missing_feature(side: Side, dtype: str) -> str:
 
 def _ops(gap: Gap, dtype: str) -> list[Hotspot]:
     """Return the ops that compute in `dtype` without a fast path, where the fast side has one or uses another type."""
-    trace = gap.fast.evidence.trace
-    costs = [cost for _, cost in op_costs(trace).values()] if trace else []
+    costs = [cost for _, cost in op_costs(gap.fast).values()]
     fast_uses_it = 2 * sum(cost.seconds for cost in costs if dtype in cost.dtypes) > sum(cost.seconds for cost in costs)
     lacks = bool(_missing_feature(gap.slow, dtype))
 
