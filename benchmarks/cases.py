@@ -123,7 +123,8 @@ def print_row(cells):
 def main():
     arguments, results = parse_arguments(flags=["--explain", "--harmless", "--scripts"]), {}
     header = ["case", "ratio", "top hotspot that matches", "first finding"]
-    header += ["cause", "experiments", "remedies tried"] * arguments.explain
+    if arguments.explain:
+        header += ["cause", "experiments", "remedies tried"]
     print_row(header)
     print_row(["---"] * len(header))
     with Targets() as targets, fresh_fleet(arguments.home) as fleet:

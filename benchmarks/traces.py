@@ -45,7 +45,7 @@ def repeat(recording, file, size):
             given = event.get("args", {})
             ids = {key: given[key] + steps * 10_000 for key in ("correlation", "External id") if key in given}
             moved = event | {"ts": event["ts"] + steps * span, "args": given | ids}
-            written += file.write(f"{',' * bool(steps or place)}\n  {json.dumps(moved)}")
+            written += file.write(f"{',' if steps or place else ''}\n  {json.dumps(moved)}")
         steps += 1
     file.write("]}")
     return steps * sum(event.get("cat") == "kernel" for event in events)

@@ -33,7 +33,8 @@ def schedule():
         (tool, pair, load, start, number)
         for tool in TOOLS
         for pair, repeats in REPEATS.items()
-        for load, start in (("idle", "warm"), ("busy", "warm"), *[("idle", "cold")] * (pair == "real"))
+        for load, start in (("idle", "warm"), ("busy", "warm"), ("idle", "cold"))
+        if start == "warm" or pair == "real"
         for number in range(repeats[tool != "fleet"])
     ]
     return random.Random(0).sample(entries, len(entries))

@@ -25,7 +25,7 @@ def part(results, *verdicts):
 
 def seconds(results):
     said, whole = (median(result[key] for result in results) for key in ("seconds", "whole"))
-    return f"{said:.1f} s" + f" ({whole:.1f} s)" * (whole > said + 0.05)
+    return f"{said:.1f} s ({whole:.1f} s)" if whole > said + 0.05 else f"{said:.1f} s"
 
 
 def verdict_rows(results):

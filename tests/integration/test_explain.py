@@ -320,7 +320,7 @@ def test_a_run_that_spent_its_budget_lacks_rounds(fleet):
 def test_across_hosts_what_can_move_is_tried_and_the_rest_stays_unexplained(fresh, start_sshd):
     fresh.ssh_config.write_text(start_sshd().entry("far"))
     layers = 'hosts = ["local", "far"]\n[host.far]\nenv = { SLOW = 1, IDLE = 1 }'
-    comparison = explain(fresh, "1 + 4 * bool(env('SLOW')) + 4 * ('.fleet-agent' in os.sys.prefix)", layers)
+    comparison = explain(fresh, "1 + (4 if env('SLOW') else 0) + (4 if '.fleet-agent' in os.sys.prefix else 0)", layers)
     assert (comparison["kind"], causes(comparison)) == ("host", [("env", "SLOW", None, "1")])
     assert comparison["explanation"]["unexplained"] == pytest.approx(0.5, abs=0.15)
     assert "remains unexplained" in comparison["explanation"]["answer"]
@@ -335,7 +335,8 @@ def test_the_answer_is_the_library_inside_a_wheel(fleet, slow_wheel_needs_its_ow
         waiter = compile_library(folder / f"libwait-{microseconds:08x}.so.1", source)
         idle = compile_library(folder / "libidle.so.1", f"int idle = {microseconds};")
         caller = "void wait_a_bit(void); void work(void) { wait_a_bit(); }"
-        caller += "extern int only_2; int *used = &only_2;" * (slow_wheel_needs_its_own and version == "2")
+        if slow_wheel_needs_its_own and version == "2":
+            caller += "extern int only_2; int *used = &only_2;"
         return bundling_wheel(folder, "bundler", version, caller, [waiter, idle])
 
     fleet.write("bench.py", "import bundler\ndef build():\n    return bundler.work")

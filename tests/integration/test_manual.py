@@ -62,5 +62,6 @@ def test_every_link_leads_to_a_file_and_a_heading():
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
             file, _, anchor = link.partition("#")
             target = page.parent / file if file else page
-            broken += [f"{page.name}: {link}"] * (not target.exists() or bool(anchor and anchor not in anchors(target)))
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
     assert broken == []

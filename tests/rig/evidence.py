@@ -53,7 +53,9 @@ def side(
         configuration=configuration,
         bindings=[pb.Binding(caller=caller.path, provider=to.path, role=to.identity.role) for caller, to in bindings],
     )
-    known.profile = pb.Profile(seconds_a_call=seconds, native_tool="perf" * bool(native), sees_kernel=True, **profile)
+    known.profile = pb.Profile(
+        seconds_a_call=seconds, native_tool="perf" if native else "", sees_kernel=True, **profile
+    )
     for found, symbol, part in native:
         entry = symbol.removeprefix("kernel:") if symbol.startswith("kernel:") else ""
         known.profile.native.add(library=found.path, symbol=symbol, kernel_entry=entry, samples=round(part * SAMPLES))

@@ -48,7 +48,8 @@ class _Profile:
 
     def __enter__(self):
         on_start()
-        _profiles.extend([self] * self.is_on_gpu)
+        if self.is_on_gpu:
+            _profiles.append(self)
         return self
 
     def __exit__(self, *_):

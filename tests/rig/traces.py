@@ -65,9 +65,11 @@ def simulate(step, steps=6, marks=True, seed=0):
             rows.append(("kernel", launch.kernel, max(gpu, host + 3), length, tie))
             gpu, host = max(gpu, host + 3) + length, host + 1
             inputs = {"Input Dims": launch.shapes, "Input type": [launch.dtype] * len(launch.shapes)}
-            rows += [("cpu_op", launch.op, start, host - start, inputs)] * bool(launch.op)
+            if launch.op:
+                rows.append(("cpu_op", launch.op, start, host - start, inputs))
         call("cudaDeviceSynchronize", max(0, gpu - host) + 5)
-        rows += [("user_annotation", f"ProfilerStep#{number}", began, host - began, {})] * marks
+        if marks:
+            rows.append(("user_annotation", f"ProfilerStep#{number}", began, host - began, {}))
     return rows
 
 

@@ -149,4 +149,4 @@ def test_an_anonymous_run_loses_its_names_and_keeps_its_software(tmp_path, monke
         "host": {"host-1": {"python": "3.10"}},
         "params": {"on": "cuda"},
     }
-    assert aliases.ambiguous_names == ["numpy"] * (host == "numpy")
+    assert aliases.ambiguous_names == (["numpy"] if host == "numpy" else [])

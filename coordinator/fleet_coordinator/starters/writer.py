@@ -17,7 +17,7 @@ from fleet_coordinator.starters.scripts import Source
 from fleet_proto.errors import as_text
 
 _WORKLOAD = '''def build(size=100_000):
-    """Sets up, and returns the callable to time. Put the code that you want to compare in its index."""
+    """Sets up, and returns the callable to time. Put the code that you want to compare in its place."""
     numbers = [number * 7919 % size for number in range(size)]
     return lambda: sorted(numbers)[size // 2]
 '''
