@@ -15,7 +15,7 @@ from typing import Iterable, Mapping
 from fleet_agent.processes import procfs
 
 _HOOK = Path(__file__).parents[1] / "probe" / "hook"
-_ADMIT = getattr(signal, "SIGRTMAX", 0) - 6
+ADMISSION_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 6
 
 
 def with_hook(variables: Mapping[str, str], is_sampled: bool) -> dict[str, str]:
@@ -25,13 +25,17 @@ def with_hook(variables: Mapping[str, str], is_sampled: bool) -> dict[str, str]:
     """
     hooked = {**variables, "PYTHONPATH": ":".join(filter(None, [str(_HOOK), variables.get("PYTHONPATH")]))}
     if sys.platform == "linux":
-        hooked["FLEET_SAMPLER"] = f"{os.getpid()}:{'now' if is_sampled else _ADMIT}"
+        hooked["FLEET_SAMPLER"] = f"{os.getpid()}:{'now' if is_sampled else ADMISSION_SIGNAL}"
     return hooked
 
 
-def ask_for_admission(pids: Iterable[int]) -> None:
-    """Signals the processes to grant the permission. One that is stuck in native code never runs the handler."""
-    for pid in pids:
-        if procfs.is_python(pid) and procfs.catches(pid, _ADMIT):
-            with contextlib.suppress(OSError):
-                os.kill(pid, _ADMIT)
+def signal_pythons(pids: Iterable[int], number: int) -> list[int]:
+    """Signals the Python processes that have a handler for the signal, and returns their PIDs.
+
+    A process that is stuck in native code never runs its handler.
+    """
+    handling = [pid for pid in pids if procfs.is_python(pid) and procfs.catches(pid, number)]
+    for pid in handling:
+        with contextlib.suppress(OSError):
+            os.kill(pid, number)
+    return handling

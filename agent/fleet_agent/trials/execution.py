@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 from fleet_agent.probe.messages import Stage
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Command, ExitReport, Pipe, ProcessTree
-from fleet_agent.profiling.admission import ask_for_admission
+from fleet_agent.profiling.admission import ADMISSION_SIGNAL, signal_pythons
 from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.capture import FLOOD_BYTES, TrialOutput
@@ -131,7 +131,7 @@ class Execution:
         pids, sampler = self.pids(), self._context.sampler()
         parents = set(map(procfs.parent, pids))
         leaves = [as_text(f"{procfs.name(pid)}: {procfs.state(pid)}") for pid in pids if pid not in parents]
-        ask_for_admission(pids)
+        signal_pythons(pids, ADMISSION_SIGNAL)
         try:
             await sampler.sample(self.pids, _STUCK_SAMPLING_SECONDS, lambda: not self._exited.done())
             self.terminate()

@@ -38,6 +38,8 @@ class LiveTrial(abc.ABC):
     def __init__(self, context: TrialContext) -> None:
         self._context = context
         self._resources = contextlib.AsyncExitStack()
+        # Whether the trial was ended because its profiler had enough, which is no failure.
+        self._had_enough = False
 
     @abc.abstractmethod
     async def start(self) -> None:

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+from collections import defaultdict
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..messages import Op
@@ -116,36 +117,29 @@ def find_kernels(events: List[Event], ran: List[Tuple[float, str]]) -> Dict[Key,
 
 def op_rows(events: List[Event], kernels: Dict[Key, List[str]]) -> List[Op]:
     """Adds up the events by op and shapes. After the _MOST_ROWS costliest rows, ops are merged across shapes."""
-
-    def row_in(rows: Dict[Key, Op], key: Key) -> Op:
-        if key not in rows:
-            name, shapes, dtypes, within = key
-            ran = kernels.get(key, [])
-            rows[key] = Op(
-                name=name,
-                shapes=shapes,
-                dtypes=dtypes,
-                within=within,
-                kernels=ran,
-                count=0,
-                self_seconds=0,
-                total_seconds=0,
-            )
-        return rows[key]
-
-    def add(row: Op, count: int, self_seconds: float, total_seconds: float) -> None:
-        row["count"] += count
-        row["self_seconds"] += self_seconds
-        row["total_seconds"] += total_seconds
-
-    every: Dict[Key, Op] = {}
+    counts: Dict[Key, int] = defaultdict(int)
+    total_seconds: Dict[Key, float] = defaultdict(float)
+    self_seconds: Dict[Key, float] = defaultdict(float)
     for event, key, caller in _nested(events):
         seconds = (event.end - event.start) / 1e6
-        add(row_in(every, key), 1, seconds, seconds)
+        counts[key] += 1
+        total_seconds[key] += seconds
+        self_seconds[key] += seconds
         if caller:
-            every[caller]["self_seconds"] -= seconds
-    kept: Dict[Key, Op] = {}
-    for rank, (key, op) in enumerate(sorted(every.items(), key=lambda item: -item[1]["self_seconds"])):
-        key = key if rank < _MOST_ROWS else (key[0], "", key[2], key[3])
-        add(row_in(kept, key), op["count"], max(0, op["self_seconds"]), op["total_seconds"])
-    return list(kept.values())
+            self_seconds[caller] -= seconds
+    rows: Dict[Key, List[Key]] = defaultdict(list)
+    for rank, key in enumerate(sorted(counts, key=lambda key: -self_seconds[key])):
+        rows[key if rank < _MOST_ROWS else (key[0], "", key[2], key[3])].append(key)
+    return [
+        Op(
+            name=name,
+            shapes=shapes,
+            dtypes=dtypes,
+            within=within,
+            kernels=kernels.get((name, shapes, dtypes, within), []),
+            count=sum(counts[key] for key in keys),
+            self_seconds=sum(max(0, self_seconds[key]) for key in keys),
+            total_seconds=sum(total_seconds[key] for key in keys),
+        )
+        for (name, shapes, dtypes, within), keys in rows.items()
+    ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
 import subprocess
 from pathlib import Path
 from typing import Mapping
@@ -51,10 +50,6 @@ def _has_graph_option(program: str, variables: Mapping[str, str]) -> bool:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env=variables)
         return b"--cuda-graph-trace" in done.stdout + done.stderr
     return False
-
-
-def span_options(delay: float, seconds: float) -> list[str]:
-    return [f"--delay={math.floor(delay)}", f"--duration={math.ceil(seconds + delay % 1)}"]
 
 
 async def send_nsys(context: TrialContext, calls: float) -> bool:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +11,7 @@ from fleet_agent.probe.messages import Report
 from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import ExitReport
-from fleet_agent.profiling.admission import with_hook
+from fleet_agent.profiling.admission import signal_pythons, with_hook
 from fleet_agent.profiling.startup import Startup
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.execution import Execution
@@ -34,6 +32,9 @@ class Hook:
         (self.folder / "startup").touch()
         self.variables = with_hook(context.variables.values, is_sampled=context.mode == "stacks")
         self.variables["FLEET_PROBE"] = f"{'probe' if loads_probe else 'time'}:{self.folder}"
+        if loads_probe and order.maps_process and "LD_DEBUG" not in self.variables:
+            # Has glibc's loader log the libraries that it loads, for maps.py.
+            self.variables.update(LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(self.folder / "loader"))
         if has_window:
             # Otherwise the metrics would arrive only when a buffer is full.
             self.variables.setdefault("PYTHONUNBUFFERED", "1")
@@ -55,14 +56,8 @@ class Hook:
             reports[int(path.stem)] = reader.report
         return reports
 
-    @staticmethod
-    def request(execution: Execution) -> list[int]:
-        """Sends REQUEST_SIGNAL to the processes that have the probe's handler for it, and returns their PIDs."""
-        pids = [pid for pid in execution.pids() if procfs.is_python(pid) and procfs.catches(pid, REQUEST_SIGNAL)]
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                os.kill(pid, REQUEST_SIGNAL)
-        return pids
+    async def request_reports(self, execution: Execution) -> None:
+        await self.wait_for_reports(execution, signal_pythons(execution.pids(), REQUEST_SIGNAL))
 
     async def wait_for_reports(self, execution: Execution, pids: list[int]) -> None:
         """Gives up early on sleeping processes, since Python runs no signal handler while it waits in native code."""

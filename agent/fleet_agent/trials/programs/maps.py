@@ -40,9 +40,7 @@ class _Process:
 
 
 class Mapper:
-    def __init__(self, hook: Hook) -> None:
-        """Must be made before the program starts, since it adds the loader's log to the hook's variables."""
-        self._hook = hook
+    def __init__(self) -> None:
         # By the PID that each process sees for itself. After an exec, the new program replaces the old one.
         self._seen: dict[int, _Process] = {}
         self._gpu_bytes = 0
@@ -50,8 +48,6 @@ class Mapper:
         self.report = Report()
         self.processes: list[MappedProcess] = []
         self.search_paths: list[Sequence[str]] = []
-        if "LD_DEBUG" not in hook.variables:
-            hook.variables.update(LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(hook.folder / "loader"))
 
     def look(self, pids: list[int], is_last: bool = False) -> None:
         for pid in pids:
@@ -73,10 +69,10 @@ class Mapper:
     def note_gpus(self, gpus: list[Gpu]) -> None:
         self._gpu_bytes = max(self._gpu_bytes, sum(gpu.used_bytes for gpu in gpus))
 
-    def finish(self) -> None:
+    def finish(self, hook: Hook) -> None:
         """Merges the three sources, once the program has ended."""
-        seen, every = self._seen, self._hook.reports()
-        for pid, name, libraries in self._loader_logs():
+        seen, every = self._seen, hook.reports()
+        for pid, name, libraries in _loader_logs(hook):
             seen.setdefault(pid, _Process(name)).libraries |= libraries
         # Only an inspection reports the peak memory.
         inspected = {pid: report for pid, report in every.items() if report.peak_rss}
@@ -117,15 +113,16 @@ class Mapper:
         gpus = sorted({gpu for report in inspected.values() for gpu in report.gpus})
         return Report(uses_gpu=uses_gpu, peak_gpu_memory=peak, gpus=gpus)
 
-    def _loader_logs(self) -> Iterator[tuple[int, str, set[str]]]:
-        """Yields the PID, name and libraries of each program that the loader started."""
-        for log in itertools.islice(self._hook.folder.glob("loader.*"), _MOST_PROCESSES):
-            name, libraries = "", set()
-            for found in filter(None, map(_LOADER_LINE.fullmatch, lines(str(log)))):
-                if found[2] == "initialize program":
-                    name = found[3]
-                path = found[3] if "/" in found[3] else shutil.which(found[3], path=self._hook.variables.get("PATH"))
-                if path and os.path.isabs(path) and os.path.isfile(path):
-                    libraries.add(os.path.realpath(path))
-            if name:
-                yield int(log.suffix[1:]), os.path.basename(name), libraries
+
+def _loader_logs(hook: Hook) -> Iterator[tuple[int, str, set[str]]]:
+    """Yields the PID, name and libraries of each program that the loader started."""
+    for log in itertools.islice(hook.folder.glob("loader.*"), _MOST_PROCESSES):
+        name, libraries = "", set()
+        for found in filter(None, map(_LOADER_LINE.fullmatch, lines(str(log)))):
+            if found[2] == "initialize program":
+                name = found[3]
+            path = found[3] if "/" in found[3] else shutil.which(found[3], path=hook.variables.get("PATH"))
+            if path and os.path.isabs(path) and os.path.isfile(path):
+                libraries.add(os.path.realpath(path))
+        if name:
+            yield int(log.suffix[1:]), os.path.basename(name), libraries

@@ -5,16 +5,18 @@ from __future__ import annotations
 import abc
 import asyncio
 import contextlib
+import math
 import os
 import signal
 from pathlib import Path
 
 from fleet_agent.probe.messages import Report, Turn
+from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
+from fleet_agent.profiling.admission import signal_pythons
 from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.output.report import Samples, op_trace
-from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.trial import ProgramTrial
 from fleet_agent.trials.steps import Outcome
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -28,9 +30,6 @@ _PAUSED = "/bin/sh", "-c", 'kill -STOP $$; exec "$@"', "sh"
 
 class _Profiled(ProgramTrial):
     """Has one turn, at the end of which the program is terminated if it still runs."""
-
-    # Whether the program was ended because the profiler had enough, which is no failure.
-    _had_enough = False
 
     @abc.abstractmethod
     async def _profile(self) -> None:
@@ -49,7 +48,7 @@ class _Profiled(ProgramTrial):
 
     async def stop(self) -> Outcome:
         await self._send_profile()
-        return self._outcome(self._had_enough or self._ended_well(), Report())
+        return Outcome(self._execution, self._had_enough or self._ended_well(), self._wording(), Report())
 
     def _step_seconds(self) -> float:
         """Returns the time of one step of the window, or 0 if no whole step was seen."""
@@ -63,10 +62,9 @@ class Stacks(_Profiled):
         self._sampler = self._context.sampler(with_times=not self._has_window)
         self._resources.push_async_callback(self._sampler.aclose)
         self._is_paused = not self._has_window and os.path.exists("/proc/self/stat")
-        hook = Hook(self._context, loads_probe=not self._has_window)
-        self._launch(hook, outermost=_PAUSED if self._is_paused else ())
+        self._launch(self._context, loads_probe=not self._has_window, outermost=_PAUSED if self._is_paused else ())
         if not self._has_window:
-            self._sampler.on_perf_ready, self._sampler.on_python_attached = self._resume, hook.release
+            self._sampler.on_perf_ready, self._sampler.on_python_attached = self._resume, self._hook.release
 
     async def ready(self) -> None:
         await super().ready()
@@ -105,16 +103,16 @@ class _TracedByTorch(_Profiled):
     """Each Python process traces itself. With a window, one request starts the traces and a second stops them."""
 
     async def start(self) -> None:
-        self._launch(Hook(self._context, loads_probe=True))
+        self._launch(self._context, loads_probe=True)
 
     async def _profile(self) -> None:
         execution, closed = self._execution, self._execution.metrics.closed
         if self._has_window:
-            self._hook.request(execution)
+            signal_pythons(execution.pids(), REQUEST_SIGNAL)
         while execution.is_running() and not any(map(_reached_limit, self._hook.reports().values())):
             await execution.until(closed, seconds=0.5)
             if closed.is_set():
-                await self._hook.wait_for_reports(execution, self._hook.request(execution))
+                await self._hook.request_reports(execution)
                 return
 
 
@@ -164,8 +162,9 @@ class Nsys(_Profiled):
 
     async def start(self) -> None:
         trial = self._context.trial
-        span = kernel_traces.span_options(trial.timed_setup_seconds if self._has_window else 0, trial.profile_seconds)
-        self._launch(Hook(self._context, loads_probe=False), await kernel_traces.nsys_command(self._context, *span))
+        delay = trial.timed_setup_seconds if self._has_window else 0
+        span = f"--delay={math.floor(delay)}", f"--duration={math.ceil(trial.profile_seconds + delay % 1)}"
+        self._launch(self._context, loads_probe=False, profiler=await kernel_traces.nsys_command(self._context, *span))
 
     async def _profile(self) -> None:
         await self._execution.until()

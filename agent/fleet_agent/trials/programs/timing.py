@@ -10,14 +10,13 @@ from dataclasses import replace
 from typing import Iterable
 
 from fleet_agent.host.folders import remove
-from fleet_agent.probe.messages import Report, Turn, Usage
+from fleet_agent.probe.messages import Turn, Usage
 from fleet_agent.probe.usage import Meter, Thread, from_rusage, read_threads, thread_uses
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import ExitReport
 from fleet_agent.trials import workspace
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples
-from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.maps import Mapper
 from fleet_agent.trials.programs.trial import ProgramTrial
 from fleet_agent.trials.steps import Outcome
@@ -33,13 +32,11 @@ def timed_program(context: TrialContext) -> ProgramTrial:
 
 class _Timed(ProgramTrial):
     _meter: Meter
-    # Set in a trial that maps its processes.
-    _mapper: Mapper | None = None
 
-    def _launch_mapped(self) -> None:
-        hook = Hook(self._context, loads_probe=True)
-        self._mapper = Mapper(hook)
-        self._launch(hook)
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
+        # Stays empty unless the trial maps its processes.
+        self._mapper = Mapper()
 
     def _samples(self) -> Samples:
         return {name: [seconds] for name, seconds in self._times().items()} if self._ended_well() else {}
@@ -48,95 +45,77 @@ class _Timed(ProgramTrial):
         return self._meter.usage()
 
     async def stop(self) -> Outcome:
-        mapper = self._mapper
+        execution, mapper = self._execution, self._mapper
         # The kernel's peak of the largest process. macOS gives it in bytes, and Linux in kilobytes.
-        largest = resource.struct_rusage(self._execution.exit_report.resources).ru_maxrss
+        largest = resource.struct_rusage(execution.exit_report.resources).ru_maxrss
         peak = largest if os.uname().sysname == "Darwin" else largest * 1024
-        report = (mapper.report if mapper else Report())._replace(batch=1, peak_rss=peak, usage=self._usage())
-        outcome = self._outcome(self._ended_well(), report)
-        if mapper:
-            return outcome._replace(processes=mapper.processes, unseen_search_paths=mapper.search_paths)
-        return outcome
+        report = mapper.report._replace(batch=1, peak_rss=peak, usage=self._usage())
+        return Outcome(execution, self._ended_well(), self._wording(), report, mapper.processes, mapper.search_paths)
 
 
 class _Window(_Timed):
     """Is ready when the window opens. Its only turn is the window, after which the job is mapped and terminated."""
 
     async def start(self) -> None:
-        if self._context.trial.map_process:
-            self._launch_mapped()
-        else:
-            self._launch(Hook(self._context, loads_probe=False))
+        self._launch(self._context, loads_probe=self._context.trial.map_process)
         self._meter = Meter(self._context.cpus, self._execution.pids, lambda: _live_counters(self._execution.pids()))
 
     async def take_turn(self, turn: Turn) -> Samples:
-        execution, mapper = self._execution, self._mapper
+        execution, is_mapped = self._execution, self._context.trial.map_process
         self._meter.start()
         await execution.until(execution.metrics.closed)
         if execution.is_running():
             self._meter.stop(calls=len(execution.metrics.moments) - 1)
-            if mapper:
-                mapper.look(execution.pids(), is_last=True)
-                mapper.note_gpus(await self._context.gpus())
-                await self._hook.wait_for_reports(execution, self._hook.request(execution))
+            if is_mapped:
+                self._mapper.look(execution.pids(), is_last=True)
+                self._mapper.note_gpus(await self._context.gpus())
+                await self._hook.request_reports(execution)
             execution.terminate()
         await self._wait()
-        if mapper:
-            mapper.finish()
+        if is_mapped:
+            self._mapper.finish(self._hook)
         return self._samples()
 
 
 class _Whole(_Timed):
     """Each turn runs the program once. Mapping would add to its time, so the set-up is a rehearsal that is mapped."""
 
-    def __init__(self, context: TrialContext) -> None:
-        super().__init__(replace(context, job=replace(context.job, emit=self._emit_or_hold)))
-        self._emit = context.job.emit
-        # The events of the rehearsal while it runs. They are dropped if a timed execution follows it.
-        self._held_events: list[Event] | None = None
+    async def start(self) -> None:
+        context = self._context
         # The counters of an execution are all zero until it has ended.
-        self._meter = Meter(context.cpus, pids=list, counters=lambda: self._counters)
-        self._counters = _ended_counters(ExitReport())
+        self._meter = Meter(context.cpus, pids=list, counters=lambda: _ended_counters(self._execution.exit_report))
         self._rehearsal_is_next_turn = False
+        # The rehearsal's events are held back, and dropped if a timed execution follows it.
+        self._held_events: list[Event] = []
         # The rehearsal's threads when they had done the most work, in seconds per second of the rehearsal.
         self._threads: list[Thread] = []
-
-    def _emit_or_hold(self, event: Event) -> None:
-        if self._held_events is None:
-            self._emit(event)
-        else:
-            self._held_events.append(event)
-
-    async def start(self) -> None:
-        if self._context.trial.map_process:
-            self._held_events = []
+        if context.trial.map_process:
+            self._launch(replace(context, job=replace(context.job, emit=self._held_events.append)), loads_probe=True)
             self._meter.start()
-            self._launch_mapped()
 
     async def ready(self) -> None:
-        if not self._mapper:
+        if not self._context.trial.map_process:
             return
-        threads, _ = await asyncio.gather(self._watch_processes(self._mapper), self._watch_gpus(self._mapper))
+        threads, _ = await asyncio.gather(self._watch_processes(), self._watch_gpus())
         await self._wait()
-        self._mapper.finish()
-        exit_report, events, self._held_events = self._execution.exit_report, self._held_events or [], None
+        self._mapper.finish(self._hook)
+        exit_report = self._execution.exit_report
         seconds = exit_report.ended - exit_report.began
         if seconds:
-            self._threads = [each._replace(ran=each.ran / seconds, queued=each.queued / seconds) for each in threads]
+            self._threads = _scaled(threads, 1 / seconds)
         if self._execution.cut_short or exit_report.excess_memory or seconds > _LONG_REHEARSAL_SECONDS:
             self._rehearsal_is_next_turn = True
-            for event in events:
-                self._emit(event)
+            for event in self._held_events:
+                self._context.job.emit(event)
         else:
             self._undo_rehearsal()
 
     async def take_turn(self, turn: Turn) -> Samples:
         if not self._rehearsal_is_next_turn:
-            hook, self._counters = Hook(self._context, loads_probe=False), _ended_counters(ExitReport())
+            self._launch(self._context, loads_probe=False)
             self._meter.start()
-            self._launch(hook)
             await self._wait()
-        self._rehearsal_is_next_turn, self._counters = False, _ended_counters(self._execution.exit_report)
+        self._rehearsal_is_next_turn = False
         self._meter.stop(calls=1)
         return self._samples()
 
@@ -144,28 +123,26 @@ class _Whole(_Timed):
         """Threads can be read only while they live, so their use is scaled from the rehearsal."""
         usage = self._meter.usage()
         if usage:
-            wall = usage["wall_seconds"]
-            scaled = (each._replace(ran=each.ran * wall, queued=each.queued * wall) for each in self._threads)
-            usage["threads"] = thread_uses(scaled)
+            usage["threads"] = thread_uses(_scaled(self._threads, usage["wall_seconds"]))
         return usage
 
-    async def _watch_processes(self, mapper: Mapper) -> list[Thread]:
+    async def _watch_processes(self) -> list[Thread]:
         execution = self._execution
         busiest: list[Thread] = []
         while execution.is_running():
             pids = execution.pids()
-            mapper.look(pids)
+            self._mapper.look(pids)
             threads = list(read_threads(pids).values())
             busiest = max(busiest, threads, key=lambda seen: sum(each.ran + each.queued for each in seen))
             await execution.until(seconds=min(2, max(0.005, (time.monotonic() - execution.began) / 20)))
         return busiest
 
-    async def _watch_gpus(self, mapper: Mapper) -> None:
+    async def _watch_gpus(self) -> None:
         while self._execution.is_running():
             gpus = await self._context.gpus()
             if not gpus:
                 return
-            mapper.note_gpus(gpus)
+            self._mapper.note_gpus(gpus)
             await self._execution.until(seconds=0.5)
 
     def _undo_rehearsal(self) -> None:
@@ -174,6 +151,10 @@ class _Whole(_Timed):
         context.folder.mkdir(parents=True, exist_ok=True)
         for path in context.places.scratch.iterdir():
             remove(path)
+
+
+def _scaled(threads: list[Thread], factor: float) -> list[Thread]:
+    return [each._replace(ran=each.ran * factor, queued=each.queued * factor) for each in threads]
 
 
 def _ended_counters(exit_report: ExitReport) -> Usage:

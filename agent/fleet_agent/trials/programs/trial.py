@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import shlex
+import signal
 import time
 from typing import Sequence
 
-from fleet_agent.probe.messages import Report
 from fleet_agent.trials import workspace
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.execution import Execution, Position
-from fleet_agent.trials.programs import exits
+from fleet_agent.trials.failures import RAISE_TIMEOUT, Cause, Wording, signal_name
 from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.shells.crashes import Crash
 from fleet_agent.trials.programs.shells.traps import Shell
-from fleet_agent.trials.steps import LiveTrial, Outcome
+from fleet_agent.trials.steps import LiveTrial
+from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.series import MAIN_PHASE, SETUP, TIME, SeriesName
 
 
@@ -31,18 +33,21 @@ class ProgramTrial(LiveTrial):
         if self._has_window:
             await self._execution.until(self._execution.metrics.opened)
 
-    def _launch(self, hook: Hook, profiler: Sequence[str] = (), outermost: Sequence[str] = ()) -> None:
+    def _launch(
+        self, context: TrialContext, loads_probe: bool, profiler: Sequence[str] = (), outermost: Sequence[str] = ()
+    ) -> None:
         """Starts the program, under the `outermost` command, the recipe's `wrap`, and the `profiler`, in that order."""
-        context, recipe, program = self._context, self._context.trial.recipe, self._context.trial.recipe.program
+        recipe, program = context.trial.recipe, context.trial.recipe.program
         if program.script:
             words = [context.python, str(workspace.inside(context.workspace, program.script)), *program.args]
         elif program.line:
             words = ["/bin/sh", "-c", " ".join([program.line, *map(shlex.quote, program.args)])]
         else:
             words = [*program.command, *program.args]
-        self._hook, self._shell = hook, Shell(words, hook.folder, context.folder)
+        self._hook = Hook(context, loads_probe)
+        self._shell = Shell(words, self._hook.folder, context.folder)
         arguments = [*outermost, *recipe.wrap, *profiler, *self._shell.words]
-        self._execution = Execution(context, arguments, hook.variables, self._locate)
+        self._execution = Execution(context, arguments, self._hook.variables, self._locate)
         self._resources.push_async_callback(self._execution.aclose)
 
     async def _wait(self) -> None:
@@ -67,9 +72,17 @@ class ProgramTrial(LiveTrial):
             return False
         return execution.metrics.closed.is_set() or execution.exit_report.status == 0
 
-    def _outcome(self, ended_well: bool, report: Report) -> Outcome:
-        wording = exits.wording(self._context.trial.recipe, self._execution, self._crash)
-        return Outcome(self._execution, ended_well, wording, report)
+    def _wording(self) -> Wording:
+        subject = "the script" if self._context.trial.recipe.program.script else "the command"
+        lines = self._execution.last_lines()
+        message, hint = f"{subject} exited with status {self._execution.exit_report.status}", _hint_from(lines)
+        if self._crash:
+            message, hint = _crash_message(self._crash), f"{hint}; if that command may fail, put `|| true` after it"
+        if lines and re.match(r"[\w.]+(Error|Exception)\b", lines[-1]):
+            message += f": {lines[-1][:300]}"
+        window_hint = "" if self._has_window else "; a job that is meant to run on needs a `window`"
+        cause = Cause(TrialFailure.KIND_EXITED, message, hint)
+        return Wording(subject, "", RAISE_TIMEOUT + window_hint, cause, may_be_unstarted=True)
 
     def _times(self) -> dict[SeriesName, float]:
         """Returns the times of the execution that has ended. With a window, TIME is the mean step between matches."""
@@ -82,3 +95,23 @@ class ProgramTrial(LiveTrial):
         if not startup.seconds:
             return {TIME: whole}
         return {TIME: whole, SETUP: startup.seconds, MAIN_PHASE: startup.main_seconds}
+
+
+def _crash_message(crash: Crash) -> str:
+    subject = f"`{crash.command[:200]}`" if crash.command else "a background job"
+    if crash.raised:
+        ending = f"raised {crash.raised}"
+    elif 128 < crash.status < 128 + signal.NSIG:
+        ending = f"was killed by {signal_name(crash.status - 128)}"
+    else:
+        ending = f"exited with status {crash.status}"
+    return f"{subject} {ending}, and its shell went on"
+
+
+def _hint_from(lines: list[str]) -> str:
+    last = " ".join(lines[-2:])
+    if "No module named" in last:
+        return "add its package to `requirements`, or, if it is your own module, add it to `files`"
+    if "No such file" in last:
+        return "only the files that the spec names are shipped: add any others to `files`, or set `cwd`"
+    return "a trial's stdin is empty" if "EOFError" in last else "`fleet logs` has its output"

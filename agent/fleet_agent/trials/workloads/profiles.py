@@ -13,7 +13,6 @@ from fleet_agent.profiling.profiles import SampledCode, first_call_profile
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.output.report import Samples, op_trace
-from fleet_agent.trials.steps import Outcome
 from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema.agent_pb2 import Event
@@ -27,7 +26,6 @@ class Stacks(WorkloadTrial):
     """Samples the warm workload with perf and py-spy. The samples are sent however the trial ends."""
 
     _sampler: Sampler | None = None
-    _was_terminated = False
 
     async def start(self) -> None:
         self._launch(with_hook(self._context.variables.values, is_sampled=True))
@@ -62,12 +60,8 @@ class Stacks(WorkloadTrial):
         sampling = self._sampler.sample(pids_without_wrappers, seconds, execution.is_running, caller=probe)
         await asyncio.gather(sampling, context.note_gpus_at_work(execution.is_running))
         if call > _LONGEST_COUNTED_CALL_SECONDS and execution.is_running():
-            self._was_terminated = True
+            self._had_enough = True
             execution.terminate()
-
-    async def stop(self) -> Outcome:
-        outcome = await super().stop()
-        return outcome._replace(ended_well=outcome.ended_well or self._was_terminated)
 
     async def _send_profile(self, report: Report) -> None:
         if self._sampler:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import json
+import os
 import time
+from pathlib import Path
 from typing import Sequence
 
 from fleet_agent.probe import __main__ as probe
-from fleet_agent.probe.messages import Report, Stage, Turn
+from fleet_agent.probe.messages import Order, Report, Stage, Turn
+from fleet_agent.processes.trees import Pipe, open_pipe, unlinked_file
 from fleet_agent.trials import workspace
 from fleet_agent.trials.execution import Execution, Position
 from fleet_agent.trials.failures import RAISE_TIMEOUT, Cause, Wording
-from fleet_agent.trials.output.report import Samples
+from fleet_agent.trials.output.report import ReportReader, Samples
 from fleet_agent.trials.steps import LiveTrial, Outcome
-from fleet_agent.trials.workloads.channels import Channels
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.values import from_table
 
@@ -31,6 +36,46 @@ _WHEN: dict[Stage, str] = {
 }
 
 
+class _Channels:
+    """The agent's ends of its channels to the probe. probe/channels.py has the other ends."""
+
+    def __init__(self, order: Order, folder: Path | None, stack: contextlib.AsyncExitStack) -> None:
+        """Opens the channels until `stack` closes: as named files in `folder`, or as descriptors to be inherited."""
+        names = "fleet-order", "fleet-instructions", "fleet-reports", "fleet-prompts"
+        paths = [folder / name if folder else None for name in names]
+        order_path, instructions_path, reports_path, prompts_path = paths
+        self._reader = ReportReader()
+        # Set while the probe waits for an instruction.
+        self.prompted = asyncio.Event()
+
+        order_file = stack.enter_context(order_path.open("w+b") if order_path else unlinked_file())
+        order_file.write(json.dumps(order._asdict()).encode())
+        order_file.seek(0)
+        probes_end, self._instructions = open_pipe(instructions_path)
+        stack.callback(os.close, probes_end)
+        stack.callback(os.close, self._instructions)
+        self._reports = stack.enter_context(contextlib.closing(Pipe(self._reader.add, path=reports_path)))
+        prompts = Pipe(lambda _: self.prompted.set(), eager=True, path=prompts_path)
+        stack.callback(prompts.close)
+
+        self.descriptors = [] if folder else [order_file.fileno(), probes_end, self._reports.writing, prompts.writing]
+        self.arguments = [*map(str, self.descriptors or paths)]
+
+    def report(self) -> Report:
+        """Returns all that the probe has reported so far."""
+        self._reports.read()
+        return self._reader.report
+
+    def take_samples(self) -> Samples:
+        self._reports.read()
+        return self._reader.take_samples()
+
+    def instruct(self, turn: Turn | None) -> None:
+        """Sends a turn, or "stop" for None."""
+        self.prompted.clear()
+        os.write(self._instructions, (json.dumps(turn._asdict()).encode() if turn else b"") + b"\n")
+
+
 class WorkloadTrial(LiveTrial):
     """Is ready once the workload has been set up and called once. The first turn begins with the warm-up."""
 
@@ -45,7 +90,7 @@ class WorkloadTrial(LiveTrial):
         )
         wrappers = [*context.trial.recipe.wrap, *profiler]
         # A wrapper such as srun or sudo closes the descriptors that it does not know, so the probe then gets paths.
-        self._channels = channels = Channels(order, scratch if wrappers else None, self._resources)
+        self._channels = channels = _Channels(order, scratch if wrappers else None, self._resources)
         # -u, because the last lines before a crash or a hang would be lost in a buffer.
         arguments = [*wrappers, context.python, "-u", probe.__file__, *channels.arguments]
         self._execution = Execution(context, arguments, variables, self._locate, channels.descriptors)
@@ -69,7 +114,7 @@ class WorkloadTrial(LiveTrial):
         is_cut_short = execution.cut_short is not None and execution.last_stage != "done"
         # The workload's worker processes search the same path, but what they import is not seen.
         workers_paths = [report.search_path] if execution.exit_report.tree_memory else []
-        ended_well = report.stage == "done" and not is_cut_short
+        ended_well = self._had_enough or (report.stage == "done" and not is_cut_short)
         return Outcome(execution, ended_well, self._wording(report), report, unseen_search_paths=workers_paths)
 
     async def _send_profile(self, report: Report) -> None:
@@ -96,12 +141,6 @@ class WorkloadTrial(LiveTrial):
             message = f"the workload exited with status {execution.exit_report.status} {when}, and gave no timings"
             hint = "a workload must return from each call, and not end its process"
             cause = Cause(TrialFailure.KIND_EXITED, message, hint)
-        return Wording(
-            subject="the workload",
-            when=when,
-            timeout_hint=f"if that has no end, do not return it; {RAISE_TIMEOUT}"
-            if stage == "finish"
-            else RAISE_TIMEOUT,
-            exit_cause=cause,
-            may_be_unstarted=bool(self._context.trial.recipe.wrap) and not stage,
-        )
+        timeout_hint = f"if that has no end, do not return it; {RAISE_TIMEOUT}" if stage == "finish" else RAISE_TIMEOUT
+        may_be_unstarted = bool(self._context.trial.recipe.wrap) and not stage
+        return Wording("the workload", when, timeout_hint, cause, may_be_unstarted)
