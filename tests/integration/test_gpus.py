@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from fleet_agent.gpus import smi
+from fleet_agent.probe import hooked
 from fleet_agent.probe.messages import Order
-from fleet_agent.probe.programs import hooked
 from fleet_coordinator.analysis.facts.gpus import gpu_hazards
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import Gpu, ProcessMap, TrialResult, Usage
@@ -150,7 +150,7 @@ def test_the_tracer_starts_without_harm_to_the_job(fleet, script, outcome):
     fleet.write("order", json.dumps(order._asdict()))
     head = f"import os, sys, time, torch\nask = lambda: os.kill(os.getpid(), {hooked.REQUEST_SIGNAL})\n"
     head += "step = lambda: setattr(torch.cuda, '_initialized', True)\n"
-    variables = {"FLEET_PROBE": f"probe:{fleet.folder}", "PYTHONPATH": str(Path(hooked.__file__).parents[1] / "hook")}
+    variables = {"FLEET_PROBE": f"probe:{fleet.folder}", "PYTHONPATH": str(Path(hooked.__file__).parent / "hook")}
     subprocess.run([sys.executable, fleet.write("job.py", head + script)], env=variables, check=True)
     (report,) = fleet.folder.glob("*.report")
     assert outcome in report.read_text().splitlines()[0]

@@ -17,7 +17,7 @@ READY = "Sampling process"
 
 _FRAME = re.compile(r"(.*?) \((?!anonymous namespace\))([/<].*?|[^()]*?)(?::\d+)?\)")
 _TIMED_LOOP = "/fleet_agent/probe/workloads/timing.py", "/fleet_agent/probe/workloads/lazy.py"
-_PROGRAMS_PROBE = "/fleet_agent/probe/programs/hooked.py"
+_PROGRAMS_PROBE = "/fleet_agent/probe/hooked.py"
 
 
 @dataclass

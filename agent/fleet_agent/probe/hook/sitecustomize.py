@@ -109,7 +109,7 @@ def _install() -> None:
         before = set(sys.modules)
         package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
         package.__path__ = [os.path.dirname(_HERE)]
-        hooked = __import__("_fleet_probe.programs.hooked", fromlist=["install"])
+        hooked = __import__("_fleet_probe.hooked", fromlist=["install"])
         hooked.install(_FOLDER, _import_listeners)
         hooked.hide(set(sys.modules) - before)
     # Tracebacks and warnings skip importlib's frames. With importlib's file name, they skip this wrapper too.

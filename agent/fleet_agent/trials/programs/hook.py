@@ -7,8 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from fleet_agent.probe.hooked import REQUEST_SIGNAL
 from fleet_agent.probe.messages import Report
-from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import ExitReport
 from fleet_agent.profiling.admission import signal_pythons, with_hook

@@ -10,8 +10,8 @@ import os
 import signal
 from pathlib import Path
 
+from fleet_agent.probe.hooked import REQUEST_SIGNAL
 from fleet_agent.probe.messages import Report, Turn
-from fleet_agent.probe.programs.hooked import REQUEST_SIGNAL
 from fleet_agent.processes import procfs
 from fleet_agent.profiling.admission import signal_pythons
 from fleet_agent.profiling.profiles import SampledCode

@@ -12,9 +12,9 @@ import sys
 import time
 from typing import Any, Callable, Dict, Iterable, Iterator, List
 
-from .. import process
-from ..channels import Reporter, read_order
-from ..messages import KernelTrace, Order, Report
+from . import process
+from .channels import Reporter, read_order
+from .messages import KernelTrace, Order, Report
 
 REQUEST_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
@@ -92,8 +92,8 @@ def _inspect(folder: str) -> None:
     reporter = _open_reporter(folder)
     reporter.send(process.state()._replace(modules=process.modules()))
     with _probe_imports():
-        from .. import gpus
-        from ..inspection.steps import inspect_process
+        from . import gpus
+        from .inspection.steps import inspect_process
     reporter.send(gpus.state())
     inspect_process(reporter)
     reporter.send(Report(stage="done"))
@@ -126,7 +126,7 @@ class _OpTracer:
     def _start(self) -> None:
         if not self._has_started and hasattr(sys.modules.get("torch"), "autograd"):
             with _probe_imports():
-                from ..profilers import ops
+                from .profilers import ops
             self._has_started, self._pid, self._profile = True, os.getpid(), ops.new_profile()
             self._profile.__enter__()
             self._began = time.monotonic()
@@ -134,7 +134,7 @@ class _OpTracer:
 
     def stop(self, cut_short: str = "") -> None:
         if self._profile is not None and self._pid == os.getpid():
-            from ..profilers import ops
+            from .profilers import ops
 
             ops.clear_limits()
             profile, self._profile = self._profile, None
@@ -158,7 +158,7 @@ class _KernelTracer(_OpTracer):
     def after_import(self, seconds: float) -> None:
         if not self._has_started and self._pid != os.getpid() and "torch" in sys.modules:
             with _probe_imports():
-                from .. import gpus
+                from . import gpus
 
             def poll(_: int, frame: Any) -> None:
                 if gpus.torch_is_at_work() and not _is_unsafe_to_start_profiler(frame):
@@ -178,12 +178,12 @@ class _KernelTracer(_OpTracer):
 
     def _start(self) -> None:
         with _probe_imports():
-            from .. import gpus
+            from . import gpus
         if self._has_started or not gpus.torch_is_at_work():
             return
         self._is_starting, self._has_started, self._pid = True, True, os.getpid()
         with _probe_imports():
-            from ..profilers.kernels import Tracer
+            from .profilers.kernels import Tracer
         tracer = Tracer()
         if tracer.problem:
             _send(self._order.folder, Report(stage="done", kernels=KernelTrace(problem=tracer.problem)))
