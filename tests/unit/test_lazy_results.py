@@ -12,10 +12,10 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from fleet_agent.probe.messages import Misuse
 from fleet_agent.probe.workloads import lazy
 from fleet_agent.probe.workloads.digest import digest
 from fleet_agent.probe.workloads.lazy import Finisher
-from fleet_agent.probe.workloads.misuse import Misuse
 
 
 @dataclasses.dataclass

@@ -57,6 +57,10 @@ class Error(TypedDict):
     hint: str
 
 
+class Misuse(Exception):
+    """Raised in the probe when a workload breaks its contract. The two arguments become an Error's fields."""
+
+
 class KernelTrace(TypedDict, total=False):
     # The trace's file, or else why there is none.
     path: str

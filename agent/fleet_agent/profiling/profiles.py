@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Counter, Iterable, Sequence, Tuple
 
 from fleet_agent.libraries.owners import wheel_owners
 from fleet_agent.probe.messages import Function
@@ -15,12 +15,15 @@ from fleet_agent.profiling import perf, py_spy
 from fleet_agent.profiling.sampling import Samples
 from fleet_agent.profiling.startup import Startup, is_startup_stack
 from fleet_proto.errors import as_text
-from fleet_proto.schema.evidence_pb2 import Profile, PythonFunction
+from fleet_proto.schema.evidence_pb2 import Profile
 
 _PROBE = f"{Path(__file__).parents[1]}/probe/"
 _MOST_STACKS = 4000
 _MOST_NATIVE = 4000
 _MOST_UNSAMPLED_FUNCTIONS = 2000
+
+# Samples by (index of the process, is not the workload's thread, functions from the outermost to the innermost).
+_Stacks = Counter[Tuple[int, bool, Tuple[Function, ...]]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def make_profile(samples: Samples, code: SampledCode, packages: list[Path], work
             native, profile.sees_kernel = perf.read_samples(lines, startup.is_outside_main if startup else None)
         profile.native.extend(native[:_MOST_NATIVE])
         profile.native_tool = "perf"
-    stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
+    stacks: _Stacks = collections.Counter()
     for process in (each for each in samples.processes if each.text.exists()):
         with process.text.open(encoding="utf-8", errors="replace") as lines:
             found = py_spy.read_stacks(lines, process.is_native, _PROBE, code.timed_loop_only and not process.is_worker)
@@ -58,7 +61,7 @@ def make_profile(samples: Samples, code: SampledCode, packages: list[Path], work
             profile.native_tool = "py-spy"
         stacks.update({(len(profile.processes), *stack): count for stack, count in found.python.items()})
         profile.processes.add(is_worker=process.is_worker, waited=process.waited)
-    _add_python(profile, stacks.most_common(_MOST_STACKS), code, packages, workspace)
+    _add_python(profile, stacks, code, packages, workspace)
     if samples.processes and not profile.stacks and "python" not in profile.problems:
         profile.problems["python"] = "py-spy took no samples"
     return profile
@@ -68,7 +71,7 @@ def first_call_profile(
     sampled: Sequence[tuple[Sequence[Function], float]], code: SampledCode, packages: list[Path], workspace: Path
 ) -> Profile:
     """Builds a profile from the seconds that the probe measured under each stack, counting a sample a millisecond."""
-    stacks: collections.Counter[tuple[int, bool, tuple[Function, ...]]] = collections.Counter()
+    stacks: _Stacks = collections.Counter()
     for frames, seconds in sampled:
         own = [place for place, (file, _) in enumerate(frames) if file.startswith(_PROBE)]
         if py_spy.is_in_timed_call(frames[own[-1]][0]):
@@ -76,19 +79,13 @@ def first_call_profile(
             stacks[0, False, functions] += max(1, round(1000 * seconds))
     profile = Profile(of_first_call=True)
     profile.processes.add()
-    _add_python(profile, stacks.most_common(_MOST_STACKS), code, packages, workspace)
+    _add_python(profile, stacks, code, packages, workspace)
     return profile
 
 
-def _add_python(
-    profile: Profile,
-    stacks: list[tuple[tuple[int, bool, tuple[Function, ...]], int]],
-    code: SampledCode,
-    packages: list[Path],
-    workspace: Path,
-) -> None:
+def _add_python(profile: Profile, stacks: _Stacks, code: SampledCode, packages: list[Path], workspace: Path) -> None:
     places: dict[Function, int] = {}
-    for (process, other_thread, functions), count in stacks:
+    for (process, other_thread, functions), count in stacks.most_common(_MOST_STACKS):
         profile.stacks.add(
             functions=[places.setdefault(each, len(places)) for each in functions if not each[0].startswith(_PROBE)],
             samples=count,
@@ -108,14 +105,8 @@ def _add_python(
     roots = sorted({*(code.path or _roots(real)), str(workspace)}, key=len, reverse=True)
     for file, name in places:
         short, package = _locate_file(file, roots, workspace)
-        profile.functions.append(
-            PythonFunction(
-                file=as_text(short),
-                name=as_text(name),
-                package=owners.get(real[file], package),
-                calls=counts.get((file, name), 0),
-            )
-        )
+        package, calls = owners.get(real[file], package), counts.get((file, name), 0)
+        profile.functions.add(file=as_text(short), name=as_text(name), package=package, calls=calls)
 
 
 def _roots(files: Iterable[str]) -> set[str]:

@@ -11,7 +11,7 @@ from time import perf_counter
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
 
-from .misuse import Misuse
+from ..messages import Misuse
 
 _DEEPEST = 8
 _MOST_SEARCHED, _MOST_TYPED = 20000, 10**6

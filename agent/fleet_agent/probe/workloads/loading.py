@@ -6,9 +6,8 @@ import sys
 import types
 from typing import Any, Callable, Dict, Mapping, Tuple, Union
 
-from ..messages import Error
+from ..messages import Error, Misuse
 from .lazy import await_all
-from .misuse import Misuse
 
 _CONTRACT = "a workload's function sets up, and returns the callable to time, or a dict of them by phase"
 
