@@ -72,8 +72,14 @@ class Mapper:
     def finish(self, hook: Hook) -> None:
         """Merges the three sources, once the program has ended."""
         seen, every = self._seen, hook.reports()
-        for pid, name, libraries in _loader_logs(hook):
-            seen.setdefault(pid, _Process(name)).libraries |= libraries
+        logs = list(_loader_logs(hook))
+        every_name = {name for _, names, _ in logs for name in names}
+        for pid, names, libraries in logs:
+            process = seen.setdefault(pid, _Process(names[-1]))
+            # A process that was last seen before its exec has the name of an earlier program, such as its shell.
+            if process.name.partition(" ")[0] in every_name - {names[-1]}:
+                process = seen[pid] = _Process(names[-1], process.rank)
+            process.libraries |= libraries
         # Only an inspection reports the peak memory.
         inspected = {pid: report for pid, report in every.items() if report.peak_rss}
         self.search_paths = [report.search_path for pid, report in every.items() if pid not in inspected]
@@ -114,15 +120,15 @@ class Mapper:
         return Report(uses_gpu=uses_gpu, peak_gpu_memory=peak, gpus=gpus)
 
 
-def _loader_logs(hook: Hook) -> Iterator[tuple[int, str, set[str]]]:
-    """Yields the PID, name and libraries of each program that the loader started."""
+def _loader_logs(hook: Hook) -> Iterator[tuple[int, list[str], set[str]]]:
+    """Yields each logged process's PID, the names of the programs that it ran in turn, and their libraries."""
     for log in itertools.islice(hook.folder.glob("loader.*"), _MOST_PROCESSES):
-        name, libraries = "", set()
+        names, libraries = [], set()
         for found in filter(None, map(_LOADER_LINE.fullmatch, lines(str(log)))):
             if found[2] == "initialize program":
-                name = found[3]
+                names.append(os.path.basename(found[3]))
             path = found[3] if "/" in found[3] else shutil.which(found[3], path=hook.variables.get("PATH"))
             if path and os.path.isabs(path) and os.path.isfile(path):
                 libraries.add(os.path.realpath(path))
-        if name:
-            yield int(log.suffix[1:]), os.path.basename(name), libraries
+        if names:
+            yield int(log.suffix[1:]), names, libraries
