@@ -19,7 +19,7 @@ def warning_line(text: str) -> str:
 
 
 def error_text(problem: Problem) -> str:
-    """Return the whole error as the one string that JSON documents hold."""
+    """Returns the whole error as the one string that JSON documents hold."""
     return "\n".join(filter(None, [problem.message, *problem.last_lines, problem.hint]))
 
 

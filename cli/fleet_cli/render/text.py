@@ -18,7 +18,7 @@ class Styled(str):
 
 
 def clean(text: str) -> str:
-    """Remove colour codes and escape control characters, so that a user's text cannot drive the terminal."""
+    """Removes colour codes and escapes control characters, so that a user's text cannot drive the terminal."""
     if isinstance(text, Styled):
         return text
     return _CONTROLS.sub(lambda found: ascii(found.group())[1:-1], _COLOUR_CODES.sub("", text))
@@ -50,7 +50,7 @@ def _width(text: str) -> int:
 def table(
     rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0, header: bool = True
 ) -> list[str]:
-    """Align rows in columns, those in `right` to the right. A column that is empty below the header is left out."""
+    """Aligns rows in columns, those in `right` to the right. A column that is empty below the header is left out."""
     cells = [[dim(cell) if header and not number else clean(cell) for cell in row] for number, row in enumerate(rows)]
     body = cells[1:] if header and len(cells) > 1 else cells
     full = max(map(len, cells), default=0)
@@ -70,7 +70,7 @@ def table(
 
 
 def paragraphs(blocks: Iterable[Sequence[str]]) -> list[str]:
-    """Join blocks of lines, with a blank line between any two that are not empty."""
+    """Joins blocks of lines, with a blank line between any two that are not empty."""
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 

@@ -19,7 +19,7 @@ def size(value: float) -> str:
 
 
 def figure(value: float, series: SeriesName, unit: str = "") -> str:
-    """Format a figure of a series. Only a metric has a unit of its own."""
+    """Formats a figure of a series. Only a metric has a unit of its own."""
     if series.is_metric and unit != "s":
         return f"{three_digits(value) if 0.1 <= value < 1e9 else format(value, '.3g')} {unit}".strip()
     return size(value) if series.is_memory else seconds(value)
@@ -37,6 +37,6 @@ def duration(value: float) -> str:
 
 
 def verdict(judgement: Judgement) -> Styled:
-    """Return the verdict in its colour, for the terminal."""
+    """Returns the verdict in its colour, for the terminal."""
     words = styled(verdict_words(judgement), fg=_COLOURS[judgement.verdict], bold=judgement.shows_gap)
     return joined(words, verdict_notes(judgement))

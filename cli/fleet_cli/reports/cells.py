@@ -53,7 +53,7 @@ def _figure(result: Result, cell: CellEvidence | None, series: SeriesName) -> Te
 
 
 def results_table(result: Result) -> Table:
-    """Give each host a row and each variant a column. Where variants are too many, each gets a row instead."""
+    """Gives each host a row and each variant a column. Where variants are too many, each gets a row instead."""
     variants = result.variants
     is_wide = 1 < len(variants) <= _MOST_VARIANT_COLUMNS
     rows = []
@@ -80,7 +80,7 @@ def other_comparisons(result: Result) -> Table:
 
 
 def plots(result: Result) -> Iterator[Plot]:
-    """Plot the trials of each host, matrix point and series. A run without variants has one plot for each series."""
+    """Plots the trials of each host, matrix point and series. A run without variants has one plot for each series."""
     groups: dict[tuple[str, str, SeriesName], list[CellEvidence]] = {}
     has_variants = len(result.variants) > 1
     for known in (known for known in result.cells if known.trials):
@@ -105,7 +105,7 @@ def _library_text(library: Library | None) -> Text:
 
 
 def _grouped(title: str, sections: list[Section], total: int) -> Section:
-    """Put the sections of several groups of cells under one title, with all but the first folded."""
+    """Puts the sections of several groups of cells under one title, with all but the first folded."""
     if total == 1 and sections:
         return Section(title, sections[0].blocks, is_detail=True)
     if total > _MOST_GROUPS:

@@ -23,7 +23,7 @@ _SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
 
 def _without_formula(value: object) -> object:
-    """Escape control characters, and put an apostrophe before any text that a spreadsheet would run as a formula."""
+    """Escapes control characters, and puts an apostrophe before any text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = clean(value)
@@ -39,7 +39,7 @@ def as_csv(result: Result) -> str:
 
 
 def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEvidence, SeriesName, list[list[float]]]]:
-    """Yield each series of each cell with its trials, under a name that is the same in other runs of the spec.
+    """Yields each series of each cell with its trials, under a name that is the same in other runs of the spec.
 
     `unnamed` holds "host" or "variant" if the user chose one, which is then left out of the names.
     """
@@ -66,13 +66,13 @@ def _fewest_samples(result: Result, known: CellEvidence, series: SeriesName) -> 
 
 
 def _evened(values: list[float], count: int) -> list[float]:
-    """Average neighbouring values down to `count`, since pyperf compares only equally many values."""
+    """Averages neighbouring values down to `count`, since pyperf compares only equally many values."""
     edges = [place * len(values) // count for place in range(count + 1)]
     return [fmean(values[start:end]) for start, end in pairwise(edges)]
 
 
 def as_pyperf(result: Result, unnamed: set[str]) -> str:
-    """Write each trial as one of pyperf's runs. pyperf accepts only times, and only names without line breaks."""
+    """Writes each trial as one of pyperf's runs. pyperf accepts only times, and only names without line breaks."""
     benchmarks = []
     for name, known, series, trials in _series(result, unnamed):
         scale = _SECONDS.get(known.unit(series), 1)
@@ -85,7 +85,7 @@ def as_pyperf(result: Result, unnamed: set[str]) -> str:
 
 
 def as_bencher(result: Result, unnamed: set[str]) -> str:
-    """Write the median of each series in Bencher's format 1, with a 99% interval if there are enough trials."""
+    """Writes the median of each series in Bencher's format 1, with a 99% interval if there are enough trials."""
     benchmarks: dict[str, Any] = {}
     for name, known, series, trials in _series(result, unnamed):
         scale = 1e9 * _SECONDS.get(known.unit(series), 1) if _is_time(known, series) else 1

@@ -38,7 +38,7 @@ class Axis:
         return [(self.place(tick), seconds(tick) if self._unit == "s" else f"{tick:,.6g}") for tick in shown]
 
     def dots(self, strip: Strip) -> str:
-        """Return an SVG path in a 100×100 square, with the rounds running down. Thinning out keeps the extremes."""
+        """Returns an SVG path in a 100×100 square, with the rounds running down. Thinning out keeps the extremes."""
         trials = list(enumerate(value for _, value in strip.trials))
         if len(trials) > _MOST_DOTS:
             ordered = sorted(trials, key=lambda trial: trial[1])
@@ -69,7 +69,7 @@ class Frame:
 
 
 def frames(flame: Flame) -> list[Frame]:
-    """Return the frames in depth-first order, dropping the narrowest until few enough are left."""
+    """Returns the frames in depth-first order, dropping the narrowest until few enough are left."""
     root = _Node()
     for stack in flame.fast.keys() | flame.slow.keys():
         fast, slow, path = flame.fast.get(stack, 0), flame.slow.get(stack, 0), [root]

@@ -79,7 +79,7 @@ def kernel_table(matches: Sequence[Match], names: Names) -> Table:
 
 
 def kernel_flame(matches: Sequence[Match], idle: tuple[float, float], names: Names, device: str = "GPU") -> Section:
-    """Build the flame graph of two kernel traces. In each match, `first` must be the fast side."""
+    """Builds the flame graph of two kernel traces. In each match, `first` must be the fast side."""
 
     def stack(match: Match) -> tuple[str, ...]:
         work, kernel = match.work, match_name(match).removeprefix(f"{match.op}: ")

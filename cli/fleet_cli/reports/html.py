@@ -17,7 +17,7 @@ def _read(name: str) -> str:
 
 
 def _escaped(value: object) -> object:
-    """Escape control characters, and those that reverse the direction of text, in every string of the page."""
+    """Escapes control characters, and those that reverse the direction of text, in every string of the page."""
     return "\n".join(map(clean, value.split("\n"))) if type(value) is str and not value.isprintable() else value
 
 

@@ -34,7 +34,7 @@ class Table:
 
     @classmethod
     def of(cls, header: Sequence[str], rows: Sequence[Sequence[Text | str]], most: int = 10_000) -> "Table":
-        """Make a table of at most `most` rows, without its empty columns."""
+        """Makes a table of at most `most` rows, without its empty columns."""
         texts = [[entry if isinstance(entry, Text) else Text(entry) for entry in row] for row in rows[:most]]
         kept = [index for index in range(len(header)) if any(row[index].text for row in texts)]
         return cls([header[n] for n in kept], [[row[n] for n in kept] for row in texts], max(0, len(rows) - most))
@@ -111,7 +111,7 @@ def code(text: str | None) -> Text:
 
 
 def filled(*sections: Section) -> list[Section]:
-    """Drop the empty tables and subsections of each section, and then the sections that are left empty."""
+    """Drops the empty tables and subsections of each section, and then the sections that are left empty."""
 
     def has_content(block: Block) -> bool:
         return bool(block.rows if isinstance(block, Table) else block.blocks if isinstance(block, Section) else True)

@@ -33,7 +33,7 @@ _STATUS_SENTENCES = {"interrupted": " The run was interrupted.", "running": " Th
 
 
 def _severity(found: Comparison) -> tuple[object, ...]:
-    """Sort primary gaps first, and among them slowdowns before speed-ups, and large gaps before small ones."""
+    """Sorts primary gaps first, and among them slowdowns before speed-ups, and large gaps before small ones."""
     size = abs(math.log(found.judgement.ratio)) if found.judgement.ratio else math.inf
     return not found.primary, found.kind == "matrix", found.judgement.verdict != "slower", -size
 
@@ -116,7 +116,7 @@ def _problems(analysed: AnalysedRun) -> Iterator[Block]:
 
 
 def _command(analysed: AnalysedRun) -> list[str]:
-    """Return the command line that would measure this run again."""
+    """Returns the command line that would measure this run again."""
     run, bisection = analysed.result.evidence.run, analysed.evidence.run.bisection
     spec, words = stored_spec(run), ["fleet", "run", "spec.toml"]
     # A rerun of a bisection measures two versions that the spec does not name, so only `rerun` can repeat it.

@@ -17,7 +17,7 @@ _Match = tuple[CellEvidence, CellEvidence]
 
 
 def _choose_cells(result: Result, name: str) -> list[CellEvidence]:
-    """Return the cells that fit a name such as `xeon/nightly/threads=2`, of which any part may be left out."""
+    """Returns the cells that fit a name such as `xeon/nightly/threads=2`, of which any part may be left out."""
 
     def fits(cell: Cell) -> bool:
         words = {cell.host, cell.variant, point_name(cell), *point_name(cell).split()}
@@ -37,7 +37,7 @@ def _paths(cells: list[CellEvidence]) -> str:
 
 
 def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[_Match]:
-    """Pair the cells by host, variant and matrix point, or else by fewer of those, if they still tell cells apart."""
+    """Pairs the cells by host, variant and matrix point, or else by fewer of those, if they still tell cells apart."""
     keys: list[Callable[[Cell], Hashable]] = [
         lambda cell: (cell.host, twin_key(cell)),
         twin_key,
@@ -53,12 +53,12 @@ def _matched(ours: list[CellEvidence], theirs: list[CellEvidence]) -> list[_Matc
 
 
 def _reached(result: Result, cells: list[CellEvidence]) -> list[CellEvidence]:
-    """Leave out the cells whose host failed before their first trial."""
+    """Leaves out the cells whose host failed before their first trial."""
     return [cell for cell in cells if cell.trials or not result.evidence.hosts[cell.cell.host].problem]
 
 
 def _labelled(matched: list[_Match], runs: tuple[str, str]) -> list[_Match]:
-    """Return copies of the cells that carry their run's id, and whose variables can be compared across the runs."""
+    """Returns copies of the cells that carry their run's id, and whose variables can be compared across the runs."""
     processes = iter(comparable_copies([known.process for pair in matched for known in pair]))
 
     def of_run(known: CellEvidence, run: str) -> CellEvidence:

@@ -19,7 +19,7 @@ class Decision:
 
 
 def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> Decision:
-    """Apply the gates. Each of the spec's `variants` must have been compared on some host."""
+    """Applies the gates. Each of the spec's `variants` must have been compared on some host."""
     decision = Decision()
     if not gates:
         return decision
@@ -39,7 +39,7 @@ def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> D
 
 
 def _covered(result: Result, gate: str, missing: list[str]) -> Iterator[Comparison]:
-    """Yield the comparisons that a gate covers, and add a description of each absent one to `missing`."""
+    """Yields the comparisons that a gate covers, and adds a description of each absent one to `missing`."""
     for pair in {found.candidate.cell.id: found for found in result.primary}.values():
         before, after = pair.names
         names = covered_series(gate, *pair.sides)

@@ -52,7 +52,7 @@ def _changes(before: Side, after: Side) -> Iterator[Difference]:
 
 
 def history_of(runs: Iterable[RunEvidence]) -> list[CellHistory]:
-    """Return a history for each cell, series and unit. `runs` must come oldest first."""
+    """Returns a history for each cell, series and unit. `runs` must come oldest first."""
     histories: dict[tuple[str, SeriesName, str], CellHistory] = {}
     latest: dict[tuple[str, SeriesName, str], Side] = {}
     for evidence, plan in ((run, plan) for run in runs for plan in run.plans):

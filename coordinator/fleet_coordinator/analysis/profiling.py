@@ -24,7 +24,7 @@ class Bounds:
 
 
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
-    """Return the gap of each of the cell's pairs as a share of the slower side's time, or 0 if there is no gap."""
+    """Returns the gap of each of the cell's pairs as a share of the slower side's time, or 0 if there is no gap."""
     gaps, whole = [], evidence.cells[cell].typical(TIME) or 1
     for pair in pairs.pairs_with(evidence, cell):
         phase = pair.hidden_phase
@@ -52,7 +52,7 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
 
 
 def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
-    """Return the cells that each profiler has yet to run on."""
+    """Returns the cells that each profiler has yet to run on."""
 
     def is_owed(cell: CellEvidence, profiler: pb.Profiler.ValueType) -> bool:
         if not cell.trials or profiler in cell.profile_failures:
@@ -77,7 +77,7 @@ def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
 
 
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.ValueType) -> Bounds:
-    """Return how long to profile the cell, and the timeout and memory limit of that trial."""
+    """Returns how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
     if not cell.kind.times_calls:
         # A sampler covers the whole program or its whole window, so for stacks these seconds only set the rate.

@@ -55,7 +55,7 @@ class Result:
         return [found for found in self.comparisons if found.cell_ids not in ends]
 
     def comparison(self, candidate: CellEvidence, series: SeriesName) -> Comparison | None:
-        """Return the headline's comparison of this cell with its baseline."""
+        """Returns the headline's comparison of this cell with its baseline."""
         return self._by_candidate.get((candidate.cell.id, series))
 
     @cached_property
@@ -63,7 +63,7 @@ class Result:
         return {(found.candidate.cell.id, found.series): found for found in self.headline}
 
     def figure(self, cell: CellEvidence | None, series: SeriesName) -> float | None:
-        """Return the figure to show for a cell beside the headline's ratio.
+        """Returns the figure to show for a cell beside the headline's ratio.
 
         A candidate's figure is the baseline's times their ratio. On a machine whose speed drifts, the candidate's own
         median could seem to contradict that ratio, which is taken within each round.
@@ -93,6 +93,6 @@ def conclude(evidence: RunEvidence) -> Result:
 
 
 def _with_host_problem(plan: PlanEvidence, problem: Problem | None) -> PlanEvidence:
-    """Return a copy of the plan in which a host's failure fails the cells that still needed a round."""
+    """Returns a copy of the plan in which a host's failure fails the cells that still needed a round."""
     failed = {cell: replace(plan.cells[cell], problem=problem) for cell in stopping.next_round(plan)} if problem else {}
     return replace(plan, cells=plan.cells | failed)

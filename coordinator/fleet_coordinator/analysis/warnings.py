@@ -70,7 +70,7 @@ def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterat
 
 
 def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
-    """Warn of hosts whose trials overlapped in time under one kernel.
+    """Warns of hosts whose trials overlapped in time under one kernel.
 
     Containers with separate networks cannot see each other's machine lock, but they share a boot id and a clock.
     """
@@ -90,7 +90,7 @@ def _shared_machines(evidence: RunEvidence) -> Iterator[Warning]:
 
 
 def _prefix_and_names(comparison: Comparison) -> tuple[str, str, str]:
-    """Return a prefix that names what the two cells share, then the baseline's name and the candidate's."""
+    """Returns a prefix that names what the two cells share, then the baseline's name and the candidate's."""
     baseline, (before, after) = comparison.baseline.cell, comparison.names
     shared = cell_name(baseline) if comparison.kind == "host" else baseline.host
     if comparison.kind == "variant" and baseline.matrix.entries:

@@ -75,7 +75,7 @@ class CellEvidence:
         return trial.failure.kind == pb.TrialFailure.KIND_KILLED and not self.was_killed
 
     def add_trial(self, number: int, trial: pb.TrialResult) -> None:
-        """Keep the trial, with each metric marked as a rate or a cost."""
+        """Keeps the trial, with each metric marked as a rate or a cost."""
         # The trial is stored first because `is_rate` needs the unit that it printed.
         kept = self.trials[number] = trial
         for index, series in enumerate(trial.series):
@@ -109,7 +109,7 @@ class CellEvidence:
         return {number: found for number, trial in self.trials.items() if (found := samples(trial, series))}
 
     def typical(self, series: SeriesName) -> float | None:
-        """Return the median of the trials' medians, or of their means if any sample is zero."""
+        """Returns the median of the trials' medians, or of their means if any sample is zero."""
         of_trial = fmean if self.has_zeros(series) else median
         figures = [of_trial(found) for found in self.samples_by_round(series).values()]
         return median(figures) if figures else None
@@ -139,7 +139,7 @@ class CellEvidence:
         return bool(_SPEED_UNIT.search(unit)) if unit else self.is_rate(series)
 
     def is_timed(self, series: SeriesName) -> bool:
-        """Return False for the times of steps that could not be timed, as the program printed them in one write."""
+        """Returns False for the times of steps that could not be timed, as the program printed them in one write."""
         is_of_steps = series in (TIME, SETUP) and self.cell.recipe.HasField("window")
         return not (is_of_steps and (self.typical(TIME) or 1) < _BURST_SECONDS)
 

@@ -30,7 +30,7 @@ _WILDCARD = re.compile(r"(?<!\\)(?:\\[dSw]|\[(?:\\.|[^\]])*\]|\.(?=[*+]))(?:[*+?
 
 @functools.cache
 def higher_is_better(name: str, pattern: str, unit: str) -> bool:
-    """Go by the first clue found in the unit, the pattern's text after the figure, its text before, or the name."""
+    """Goes by the first clue found in the unit, the pattern's text after the figure, its text before, or the name."""
     near, far, after = _text_around_figure(pattern)
     name, unit = _words(name), _words(unit)
     by_unit = next((clue for clue in (_by_unit(unit), _by_unit(after)) if clue is not None), None)
@@ -41,7 +41,7 @@ def higher_is_better(name: str, pattern: str, unit: str) -> bool:
 
 
 def _by_unit(text: str) -> bool | None:
-    """Return True for a rate, False for a time, and None if the text gives no clue."""
+    """Returns True for a rate, False for a time, and None if the text gives no clue."""
     if _PER_TIME.search(text):
         return True
     if _TIME_UNIT.match(text):
@@ -58,12 +58,12 @@ def _by_label(text: str) -> bool | None:
 
 
 def _words(text: str) -> str:
-    """Return the text in lower case, with snake_case and camelCase split into words."""
+    """Returns the text in lower case, with snake_case and camelCase split into words."""
     return " ".join(re.sub(r"[_:=|-]|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).lower().split())
 
 
 def _text_around_figure(pattern: str) -> tuple[str, str, str]:
-    """Return three pieces of the literal text in a metric's pattern.
+    """Returns three pieces of the literal text in a metric's pattern.
 
     They are the label right before the figure, the label before any `.*` that leads up to the figure, and the text
     after the figure, which may be its unit.
@@ -72,7 +72,7 @@ def _text_around_figure(pattern: str) -> tuple[str, str, str]:
     start = next((found.start() for found in starts if found), len(pattern))
 
     def clauses(part: str) -> list[str]:
-        """Split at wildcards and commas, which begin other figures, and drop fixed figures such as "100 req/s"."""
+        """Splits at wildcards and commas, which begin other figures, and drops fixed figures such as "100 req/s"."""
         plain = re.sub(r"[\\()?*+^$.]", "", _WILDCARD.sub(",", _SPACE.sub(" ", part)))
         return re.split(r"[,;]", re.sub(r"(?<!\w)\d+ ?[^\s\d,;:=]+", " ", plain))
 

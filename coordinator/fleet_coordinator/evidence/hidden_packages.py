@@ -20,7 +20,7 @@ def _hidden(process: ProcessMap) -> list[HiddenModule]:
 
 
 def problem_of(cell: Cell, plan_cells: list[Cell], maps: Mapping[str, ProcessMap]) -> Problem | None:
-    """Return a problem if the cell hid a package that the spec names, or that differs between the cells.
+    """Returns a problem if the cell hid a package that the spec names, or that differs between the cells.
 
     A working copy may hide a package as long as another cell measures that same installed build.
     """

@@ -10,7 +10,7 @@ _UNKNOWN = "<secret:000000000000>"
 
 
 def comparable_copies(processes: Sequence[ProcessMap | None]) -> list[ProcessMap | None]:
-    """Return a copy of each process map, with variables that can be compared with those of the other copies."""
+    """Returns a copy of each process map, with variables that can be compared with those of the other copies."""
     copies = [copy.deepcopy(process) for process in processes]
     known = [process for process in copies if process]
     # A variable that only one cell's settings name is masked in the other cells, even where its value is the same.
@@ -28,7 +28,7 @@ def comparable_copies(processes: Sequence[ProcessMap | None]) -> list[ProcessMap
 
 
 def _forget_digests(name: str, processes: list[ProcessMap]) -> None:
-    """Blank a variable's digests if they were made with different salts, as in an imported run and a local one."""
+    """Blanks a variable's digests if they were made with different salts, as in an imported run and a local one."""
     if len({process.salt_id for process in processes}) > 1:
         is_private = any(PLACEHOLDER.fullmatch(process.variables[name]) for process in processes)
         for process in processes:

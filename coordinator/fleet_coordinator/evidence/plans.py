@@ -91,7 +91,7 @@ class PlanEvidence:
         return [self.jobs[job] for job in self._pending_results]
 
     def attempts(self, job: JobRecord) -> int:
-        """Count how often this build or round has been sent before. Builds have no `purpose`, so match their cells."""
+        """Counts how often this build or round has been sent before. Builds have no `purpose`, so match their cells."""
         return sum(
             (other.purpose, other.profiler, other.round) == (job.purpose, job.profiler, job.round)
             and (bool(job.purpose) or other.cells == job.cells)
@@ -103,5 +103,5 @@ class PlanEvidence:
         return [file for cell in self.cells.values() for file in cell.files]
 
     def alive(self) -> list[CellEvidence]:
-        """Return the cells that have not failed."""
+        """Returns the cells that have not failed."""
         return [cell for cell in self.cells.values() if cell.problem is None]

@@ -13,7 +13,7 @@ LONG_CALLS, LONG_SECONDS = 200, 2.0
 
 
 def find(trial: TrialResult, series: SeriesName) -> Series:
-    """Return the trial's series of this name, or an empty series if the trial has none."""
+    """Returns the trial's series of this name, or an empty series if the trial has none."""
     name = str(series)
     return next((found for found in trial.series if found.name == name), Series())
 
@@ -23,7 +23,7 @@ def samples(trial: TrialResult, series: SeriesName) -> list[float]:
 
 
 def calls_in(trial: TrialResult) -> int:
-    """Count the calls that the trial timed. One sample may be the mean of a batch of calls."""
+    """Counts the calls that the trial timed. One sample may be the mean of a batch of calls."""
     return len(find(trial, TIME).samples) * max(1, trial.batch)
 
 
@@ -36,7 +36,7 @@ def has_zero(trial: TrialResult, series: SeriesName) -> bool:
 
 
 def costs(trial: TrialResult, series: SeriesName, as_mean: bool = False) -> list[float]:
-    """Return the samples, with rates inverted so that lower is better.
+    """Returns the samples, with rates inverted so that lower is better.
 
     A trial that has a zero gives only its mean, since a median would hide the zeros.
     """
@@ -48,5 +48,5 @@ def costs(trial: TrialResult, series: SeriesName, as_mean: bool = False) -> list
 
 
 def series_of(record: Pair | Experiment | Inquiry) -> SeriesName:
-    """Return the series that the record is judged by, which is the time unless the record names another."""
+    """Returns the series that the record is judged by, which is the time unless the record names another."""
     return SeriesName.parse(record.series) if record.series else TIME

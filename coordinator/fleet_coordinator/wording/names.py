@@ -25,7 +25,7 @@ def point_name(cell: Cell) -> str:
 
 
 def cell_name(cell: Cell) -> str:
-    """Name a cell among those of its host, by its variant and its matrix point."""
+    """Names a cell among those of its host, by its variant and its matrix point."""
     point = point_name(cell)
     return point if point and cell.variant == "default" else f"{cell.variant} {point}".strip()
 
@@ -36,19 +36,19 @@ def full_name(cell: Cell) -> str:
 
 
 def cell_path(cell: Cell) -> str:
-    """Name a cell in the form that `fleet compare` accepts, such as `xeon/nightly/threads=2`."""
+    """Names a cell in the form that `fleet compare` accepts, such as `xeon/nightly/threads=2`."""
     return "/".join([cell.host, cell.variant, *_matrix_values(cell)])
 
 
 def contrasted(cells: Iterable[Cell]) -> list[str]:
-    """Name each cell by only the parts in which these cells differ: run, host, variant or matrix point."""
+    """Names each cell by only the parts in which these cells differ: run, host, variant or matrix point."""
     parts = [(cell.run, cell.host, cell.variant, point_name(cell)) for cell in cells]
     telling = [index for index in range(4) if len({part[index] for part in parts}) > 1] or [2]
     return [" ".join(filter(None, (part[index] for index in telling))) or part[2] for part in parts]
 
 
 def table_name(fast: Cell, slow: Cell) -> str:
-    """Say where in a spec to put a setting so that it applies to the slow cell and not to the fast one."""
+    """Says where in a spec to put a setting so that it applies to the slow cell and not to the fast one."""
 
     def key(name: str) -> str:
         return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
@@ -65,6 +65,6 @@ def listed(items: Sequence[str], most: int = 6) -> str:
 
 
 def series_name(series: SeriesName) -> str:
-    """Name a series inside a sentence."""
+    """Names a series inside a sentence."""
     plain = {FIRST_CALL: "the first call", SETUP: "set-up", PEAK_RSS: "peak memory", GPU_MEMORY: "GPU memory"}
     return f"the phase `{series.label}`" if series.is_phase else plain.get(series, series.label)

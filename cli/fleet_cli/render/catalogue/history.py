@@ -48,7 +48,7 @@ def _bar(part: float) -> str:
 
 
 def _changes(point: Point) -> str:
-    """List the main changes. A library that is not a runtime mostly changes with its package, so it comes last."""
+    """Lists the main changes. A library that is not a runtime mostly changes with its package, so it comes last."""
     named = [each for each in point.changes if each.kind != "library" or each.is_runtime]
     others = [each.name for each in point.changes if each not in named]
     parts = [change_text(change) for change in named[:_MOST_CHANGES]]

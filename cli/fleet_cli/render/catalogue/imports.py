@@ -28,7 +28,7 @@ def imported_lines(imported: Imported) -> list[str]:
 
 
 def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
-    """List everything from an imported run that repeating it would execute or install."""
+    """Lists everything from an imported run that repeating it would execute or install."""
     risk = f"Repeating it executes its author's code with your rights, on {listed(hosts)}"
     yield warning_line(f"run {run.id} was imported. {risk}:")
     cells = [cell for plan in plans for cell in plan.cells]

@@ -52,7 +52,7 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
 
 
 def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[str]:
-    """Yield every gap, with all of its hotspots, findings and differences."""
+    """Yields every gap, with all of its hotspots, findings and differences."""
     gaps = diagnosed_gaps(result, explanation)
     for comparison, diagnosis in gaps:
         yield from ("", heading(gap_title(comparison)))
@@ -108,7 +108,7 @@ def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
 
 
 def _top_hotspots(gap: Gap, level: Level) -> list[Hotspot]:
-    """Return a level's hotspots for the summary. If the time is spread over many symbols, return their library."""
+    """Returns a level's hotspots for the summary. If the time is spread over many symbols, return their library."""
     most = _MOST_PER_LEVEL + 1 if level == "kernel" else _MOST_PER_LEVEL
     found = [hotspot for hotspot in gap.at(level)[:most] if hotspot.share >= _LEAST_SHARE]
     libraries = gap.library_hotspots[:1] if level == "native" else []
@@ -144,7 +144,7 @@ def where_lines(gap: Gap | None) -> list[str]:
 
 
 def stuck_lines(stuck: Stuck, whole: bool = False) -> list[str]:
-    """Show the most frequent stack, or with `whole` every stack, each from its innermost function outwards."""
+    """Shows the most frequent stack, or with `whole` every stack, each from its innermost function outwards."""
     lines: list[str] = [dim("in the last second before its timeout:")]
     for stack, share in stuck.stacks if whole else stuck.stacks[:1]:
         frames = [*map(str, reversed(stack))]
@@ -179,7 +179,7 @@ def change_text(difference: Difference) -> str:
 
 
 def _differences(differences: list[Difference]) -> Iterator[str]:
-    """Yield the differences that touch a hotspot, or else those that the user chose, and then a count of the rest."""
+    """Yields the differences that touch a hotspot, or else those that the user chose, and then a count of the rest."""
     hot = [each for each in differences if each.touches_hotspot and each.kind not in ("build", "library")]
     # If a package differs, so do its libraries, so name only the runtimes among those.
     libraries = [each for each in differences if each.touches_hotspot and each.kind == "library"]

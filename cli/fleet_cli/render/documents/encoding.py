@@ -24,7 +24,7 @@ def document_text(document: Document) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """Replace inf and nan by strings. A spec's TOML can hold them, but JSON cannot."""
+    """Replaces inf and nan by strings. A spec's TOML can hold them, but JSON cannot."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -112,7 +112,7 @@ def hosts_lines(states: list[HostState]) -> list[str]:
 
 
 def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
-    """Return the lines of text for each of a host's facts, by the fact's name."""
+    """Returns the lines of text for each of a host's facts, by the fact's name."""
     features = cpus.telling_features(facts)
     feature_lines = (features[n : n + _FEATURES_A_LINE] for n in range(0, len(features), _FEATURES_A_LINE))
     limits = [f"{facts.cgroup_cpus:g} CPUs"] if facts.cgroup_cpus else []
@@ -144,7 +144,7 @@ def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
 
 
 def facts_lines(states: list[HostState]) -> Iterator[str]:
-    """Show the facts in a table, in which identical hosts share a column and the facts that differ come first."""
+    """Shows the facts in a table, in which identical hosts share a column and the facts that differ come first."""
     alike: dict[tuple[tuple[str, tuple[str, ...]], ...], list[str]] = {}
     for state in states:
         if state.facts:

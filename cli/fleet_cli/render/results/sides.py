@@ -30,7 +30,7 @@ def _has_process_map(cell: CellEvidence) -> object:
 
 
 def side_groups(result: Result, has: Has = _has_process_map) -> Iterator[tuple[str, list[Side]]]:
-    """Yield the groups of cells that share a table, each with a phrase such as " on xeon" for what they have in common.
+    """Yields the groups of cells that share a table, each with a phrase for what they share, such as " on xeon".
 
     Each baseline goes with its candidates. Every other cell goes with the same cell of the other hosts.
     """
@@ -60,7 +60,7 @@ def _shared(cells: list[CellEvidence]) -> str:
 
 
 def _section(name: str, differing: list[list[str]], same: list[list[str]], sides: list[Side]) -> Iterator[str]:
-    """Yield the rows that differ, of which the first is the header, and then the rows that are the same."""
+    """Yields the rows that differ, of which the first is the header, and then the rows that are the same."""
     if len(differing) > 1 or same:
         yield from ("", heading(name))
     if len(differing) > 1:

@@ -61,7 +61,7 @@ def verdict_columns(comparison: Comparison | None) -> list[str]:
 
 
 def _results_table(result: Result) -> list[str]:
-    """Show two variants side by side, or else each cell in a row. Each metric and each phase adds a row."""
+    """Shows two variants side by side, or else each cell in a row. Each metric and each phase adds a row."""
     baselines, variants = {found.baseline.cell.id for found in result.primary}, result.variants
     rows = []
     last_host = None
@@ -105,7 +105,7 @@ def _across_hosts(result: Result) -> list[str]:
 
 
 def _undiagnosed_timeouts(result: Result) -> Iterator[list[str]]:
-    """Show where each timed-out cell was stuck, unless the diagnosis of a gap has already shown that."""
+    """Shows where each timed-out cell was stuck, unless the diagnosis of a gap has already shown that."""
     compared = zip(result.comparisons, result.diagnoses, strict=True)
     shown = {cell for comparison, diagnosis in compared if diagnosis.stuck for cell in comparison.cell_ids}
     for cell in (cell for cell in result.cells if cell.cell.id not in shown):
@@ -114,7 +114,7 @@ def _undiagnosed_timeouts(result: Result) -> Iterator[list[str]]:
 
 
 def _call_counts(cell: CellEvidence) -> list[str]:
-    """Count the calls of all trials, and of the longest. Stalls that are rarer than the second count were missed."""
+    """Counts the calls of all trials, and of the longest. Stalls that are rarer than the second count were missed."""
     if not cell.kind.times_calls:
         return ["", ""]
     calls = [calls_in(trial) for trial in cell.trials.values()]

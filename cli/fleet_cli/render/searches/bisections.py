@@ -18,7 +18,7 @@ _BEYOND = 1.3
 
 
 def _times(ratio: float | None, is_slower: bool = True) -> str:
-    """Word a ratio as "2× slower". Without a ratio, `is_slower` gives the direction."""
+    """Words a ratio as "2× slower". Without a ratio, `is_slower` gives the direction."""
     if ratio is None:
         return "worse" if is_slower else "better"
     return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"

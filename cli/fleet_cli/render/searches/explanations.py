@@ -48,7 +48,7 @@ def _interval(outcome: Outcome) -> str:
 
 
 def sentence(comparison: Comparison, answer: Answer) -> str:
-    """Return the answer as a sentence, with a second one if a cause moved more than its name says."""
+    """Returns the answer as a sentence, with a second one if a cause moved more than its name says."""
     text = _conclusion(comparison, answer)
     if answer.moved:
         text += f" These changed along with the cause, and were not tested separately: {moved_text(answer.moved)}."
@@ -112,7 +112,7 @@ def _names(answer: Answer, keys: Keys) -> str:
 
 
 def _result(outcome: Outcome, fast: str, slow: str) -> str:
-    """Say how the hybrid did against the experiment's two ends, which have these names."""
+    """Says how the hybrid did against the experiment's two ends, which have these names."""
     if outcome.state == "fast" and outcome.slower_than_fast and outcome.gap and outcome.speedup:
         return f"faster, but still {factor(outcome.gap / outcome.speedup)}× slower than {fast}"
     if outcome.state == "slow" and outcome.faster_than_slow:
@@ -131,13 +131,13 @@ def _result(outcome: Outcome, fast: str, slow: str) -> str:
 
 
 def _gap_of(answer: Answer) -> float:
-    """Return the ratio that the answer quotes: from the proof's own rounds, if both sides ran in those."""
+    """Returns the ratio that the answer quotes: from the proof's own rounds, if both sides ran in those."""
     now = None if answer.inquiry.across_hosts or not answer.proofs else answer.proofs[0].outcome.gap
     return now or answer.inquiry.gap
 
 
 def _remark(answer: Answer, step: Step, fast: str, slow: str) -> str:
-    """Return a row's last column: the result, and the gap that the row is measured against if not the answer's."""
+    """Returns a row's last column: the result, and the gap that the row is measured against if not the answer's."""
     outcome, note = answer.outcomes[step], ""
     gap = outcome.gap if outcome.has_gap else None
     if answer.inquiry.across_hosts:
@@ -172,7 +172,7 @@ def _may_need_setup(python: Change) -> bool:
 
 
 def fix_of(answer: Answer) -> Remedy:
-    """Return a proof's changes, preferring settings to advice, unless a finding's remedy worked much better."""
+    """Returns a proof's changes, preferring settings to advice, unless a finding's remedy worked much better."""
 
     def fix(keys: Keys) -> Remedy:
         if "python" in keys and "setup" in answer.changes and _may_need_setup(answer.changes["python"]):
@@ -198,7 +198,7 @@ def _verdict_text(finding: str, verdict: RemedyVerdict) -> str:
 
 
 def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
-    """Yield one gap's answer. `of_spec` is false if the sides are a bisection's versions, which no spec names."""
+    """Yields one gap's answer. `of_spec` is false if the sides are a bisection's versions, which no spec names."""
     fast, slow = comparison.fast_and_slow
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))

@@ -21,7 +21,7 @@ def _named(moved: Moved) -> str:
 
 
 def moved_text(moved: Sequence[Moved]) -> str:
-    """Describe the moved things from the slow side's point of view, as in "blas (MKL and not OpenBLAS)"."""
+    """Describes the moved things from the slow side's point of view, as in "blas (MKL and not OpenBLAS)"."""
     parts = [f"the interpreter ({each.slow} and not {each.fast})" for each in moved if each.kind == "python"]
     parts += [f"the build of {each.name}" for each in moved if each.kind == "build"]
     for kind, plural in _NOUNS.items():

@@ -27,7 +27,7 @@ def verdict_sentence(comparison: Comparison) -> str:
 
 
 def _scope(comparison: Comparison) -> str:
-    """Say what the two cells share, and which series is meant, as in " on xeon, in the first call"."""
+    """Says what the two cells share, and which series is meant, as in " on xeon, in the first call"."""
     cell, series = comparison.baseline.cell, comparison.series
     if comparison.kind == "run":
         shared = f" for {cell_path(cell)}" if cell_path(cell) == cell_path(comparison.candidate.cell) else ""
@@ -59,5 +59,5 @@ def finding_label(finding: Finding) -> str:
 
 
 def notable_differences(diagnosis: Diagnosis) -> list[Difference]:
-    """Leave out the libraries and builds that touch no hotspot, since any change of a package brings dozens."""
+    """Leaves out the libraries and builds that touch no hotspot, since any change of a package brings dozens."""
     return [each for each in diagnosis.differences if each.touches_hotspot or each.kind not in ("library", "build")]

@@ -17,7 +17,7 @@ _CALL_LABELS = {FIRST_CALL: "first call", TIME: "later calls"}
 
 
 def cell_groups(result: Result) -> dict[tuple[str, str], dict[str, CellEvidence]]:
-    """Return the cells of each host and matrix point, by their variant."""
+    """Returns the cells of each host and matrix point, by their variant."""
     groups: dict[tuple[str, str], dict[str, CellEvidence]] = {}
     for known in result.cells:
         groups.setdefault((known.cell.host, point_name(known.cell)), {})[known.cell.variant] = known
@@ -25,7 +25,7 @@ def cell_groups(result: Result) -> dict[tuple[str, str], dict[str, CellEvidence]
 
 
 def machine_text(result: Result, host: str) -> str:
-    """Name a host's CPU, and also its GPUs if the run used any."""
+    """Names a host's CPU, and also its GPUs if the run used any."""
     welcome = result.evidence.hosts[host].welcome
     if welcome is None:
         return ""
@@ -34,7 +34,7 @@ def machine_text(result: Result, host: str) -> str:
 
 
 def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | None) -> str:
-    """Format a cell's figure with its unit, or say why the cell has none."""
+    """Formats a cell's figure with its unit, or say why the cell has none."""
     if cell is None:
         return "–"
     if cell.problem:
@@ -45,7 +45,7 @@ def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | N
 
 
 def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[SeriesName, str]:
-    """Return the series that get a row for these cells, with their labels: metrics, the time, then indented phases."""
+    """Returns the series that get a row for these cells, with their labels: metrics, the time, then indented phases."""
     metrics = {SeriesName.metric(metric.name): metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     phases = {
         phase: "  after start-up" if cell.kind.has_startup else f"  {phase.label}"
@@ -60,7 +60,7 @@ def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[Serie
 
 
 def row_name(comparison: Comparison) -> str:
-    """Return the label of a comparison's series, which is empty for the plain time."""
+    """Returns the label of a comparison's series, which is empty for the plain time."""
     series = comparison.series
     if comparison.first_call_discrepancy:
         return _CALL_LABELS[series]
@@ -68,7 +68,7 @@ def row_name(comparison: Comparison) -> str:
 
 
 def named_problems(evidence: RunEvidence, cells: Collection[CellEvidence]) -> list[tuple[str, Problem]]:
-    """List each failed host, and each of these cells that failed for a reason other than its host's."""
+    """Lists each failed host, and each of these cells that failed for a reason other than its host's."""
     of_hosts = {name: host.problem for name, host in evidence.hosts.items() if host.problem}
     of_cells = [(full_name(c.cell), c.problem) for c in cells if c.problem and c.problem != of_hosts.get(c.cell.host)]
     return [*of_hosts.items(), *of_cells]

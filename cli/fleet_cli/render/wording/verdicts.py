@@ -5,7 +5,7 @@ from fleet_coordinator.wording.units import factor
 
 
 def verdict_words(judgement: Judgement) -> str:
-    """Return text such as "2.00× slower". The ratio of a `faster` is inverted, since "0.50× faster" would mislead."""
+    """Returns text such as "2.00× slower". The ratio of a `faster` is inverted, since "0.50× faster" would mislead."""
     word, ratio, bounds = judgement.verdict, judgement.ratio, judgement.interval
     if word == "same" or (ratio is None and bounds is None):
         return word

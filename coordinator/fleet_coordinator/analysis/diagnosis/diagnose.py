@@ -53,7 +53,7 @@ def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
 
 
 def _touched(gap: Gap, found: list[Finding]) -> set[tuple[DifferenceKind, str]]:
-    """Return the kind and name of each possible difference that a hotspot or a finding points to."""
+    """Returns the kind and name of each possible difference that a hotspot or a finding points to."""
     touched = {suspect for finding in found for suspect in finding.suspects}
     touched |= {("package", name) for name in gap.changed_packages if gap.share_of_package(name) >= _HOT_SHARE}
     for library, share in gap.hot_libraries:

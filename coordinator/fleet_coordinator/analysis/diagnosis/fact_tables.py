@@ -47,14 +47,14 @@ def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def setting_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the settings, except those that the tables of packages, variables and threads show."""
+    """Lists the settings, except those that the tables of packages, variables and threads show."""
     elsewhere = ("wheel", "requirements", "env", "unset", "pass_env", "threads")
     tables = ({key: value for key, value in side.settings.items() if key not in elsewhere} for side in sides)
     return _rows([flat_settings(table) for table in tables])
 
 
 def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the packages' versions, with the wheel's hash where one version has several builds."""
+    """Lists the packages' versions, with the wheel's hash where one version has several builds."""
     builds: dict[tuple[str, str], set[str]] = {}
     for package in (package for side in sides for package in side.packages.values()):
         builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
@@ -69,7 +69,7 @@ def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def variable_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the environment variables, or only those that the spec sets if a side has no recorded process."""
+    """Lists the environment variables, or only those that the spec sets if a side has no recorded process."""
     observed = all(side.evidence.process for side in sides)
     return _rows([dict(side.process.variables if observed else side.settings.get("env", {})) for side in sides])
 
@@ -89,7 +89,7 @@ def thread_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def process_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List a program's processes, each with its number of libraries and its OpenMP and BLAS runtimes."""
+    """Lists a program's processes, each with its number of libraries and its OpenMP and BLAS runtimes."""
 
     def processes(side: Side) -> dict[str, str]:
         found = {}
@@ -128,7 +128,7 @@ def host_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def gpu_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the GPUs and CUDA libraries, if any side uses a GPU."""
+    """Lists the GPUs and CUDA libraries, if any side uses a GPU."""
     if not any(side.evidence.uses_gpu for side in sides):
         return []
     return _rows([host_gpus(side.facts) | loaded_cuda(side.process) for side in sides])
@@ -145,7 +145,7 @@ def _named_libraries(side: Side) -> dict[str, Library]:
 
 
 def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
-    """List the loaded libraries. A package's libraries with the same role share a row, even if their names differ."""
+    """Lists the loaded libraries. A package's libraries with the same role share a row, even if their names differ."""
     named = [_named_libraries(side) for side in sides]
     unmatched = {
         (library.package, library.identity.role): name
@@ -160,7 +160,7 @@ def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
     rows = _rows(named, lambda library: library.sha256 or library.path)
 
     def order(row: Row[Library]) -> tuple[bool, ...]:
-        """Sort runtimes first, then other shared libraries, then the many extension modules."""
+        """Sorts runtimes first, then other shared libraries, then the many extension modules."""
         is_known = any(library and library.identity.role for library in row.values)
         return not row.differs, not is_known, not row.name.startswith("lib"), None not in row.values
 
@@ -168,7 +168,7 @@ def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
 
 
 def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the compilers and flags of the libraries that all sides load, where the files record them."""
+    """Lists the compilers and flags of the libraries that all sides load, where the files record them."""
 
     def build(library: Library | None) -> str | None:
         parts = [", ".join(library.compilers), library.flags, library.unoptimised] if library else []
@@ -180,7 +180,7 @@ def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List which library serves each role for each calling package, for the callers that all sides have."""
+    """Lists which library serves each role for each calling package, for the callers that all sides have."""
 
     def bindings(side: Side) -> dict[str, str]:
         found: dict[str, set[str]] = {}
@@ -197,7 +197,7 @@ def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """List the CPU-specific kernels that libraries such as OpenBLAS have chosen."""
+    """Lists the CPU-specific kernels that libraries such as OpenBLAS have chosen."""
 
     def kernels(side: Side) -> dict[str, str]:
         found: dict[str, set[str]] = {}
@@ -210,7 +210,7 @@ def kernel_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def op_rows(sides: Sequence[Side]) -> list[Row[Cost]]:
-    """List torch's ops by their difference in self time, or by self time if there is only one cell."""
+    """Lists torch's ops by their difference in self time, or by self time if there is only one cell."""
     traced = [op_costs(side) for side in sides]
     names = {key: name for costs in traced for key, (name, _) in costs.items()}
 

@@ -66,7 +66,7 @@ class Gap:
         return [hotspot for hotspot in self.hotspots if hotspot.level == level]
 
     def system(self, *names: SystemCost) -> float:
-        """Return the share of the gap in these system costs."""
+        """Returns the share of the gap in these system costs."""
         return sum(hotspot.share for hotspot in self.at("system") if hotspot.name in names)
 
     @property
@@ -81,7 +81,7 @@ class Gap:
         return self.slow.seconds * (1 - max(1, slow) / fast) / self.seconds if fast > _MORE_CPUS * max(1, slow) else 0
 
     def share_of_package(self, package: str) -> float:
-        """Return the package's share of the gap by Python stacks, native samples or ops, whichever is largest."""
+        """Returns the package's share of the gap by Python stacks, native samples or ops, whichever is largest."""
         in_libraries = sum(share for library, share in self.hot_libraries if library.package == package)
         under = 0 if package == "python" else self.python.share(lambda function: function.package == package)
         return max(under, in_libraries, sum(op.share for op in self.ops if op.package == package))
@@ -110,6 +110,6 @@ class Gap:
         return self.fast.process.configuration.get(key, ""), self.slow.process.configuration.get(key, "")
 
     def twin(self, library: Library) -> Library | None:
-        """Return the fast side's counterpart of one of the slow side's libraries."""
+        """Returns the fast side's counterpart of one of the slow side's libraries."""
         alike = [other for other in self.fast.process.libraries if library_key(other) == library_key(library)]
         return max(alike, key=lambda other: other.package == library.package, default=None)

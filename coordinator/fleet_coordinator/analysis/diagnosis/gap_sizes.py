@@ -20,7 +20,7 @@ _LEAST_SECONDS = 1e-9
 
 
 def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | None:
-    """Return the comparison's gap, if it has a ratio. Unlike two medians, that paired ratio is free of drift."""
+    """Returns the comparison's gap, if it has a ratio. Unlike two medians, that paired ratio is free of drift."""
     judgement, series = comparison.judgement, comparison.series
     if not comparison.shows_gap or not judgement.ratio:
         return None
@@ -83,13 +83,13 @@ def _time_follows_metric(
 
 
 def _won_back(fast: CellEvidence, slow: CellEvidence) -> float:
-    """Return the seconds that the slow side gains in other phases. A profile mixes those with the slow phase."""
+    """Returns the seconds that the slow side gains in other phases. A profile mixes those with the slow phase."""
     faster = (name for name in slow.phases if name in fast.phases and _takes_longer(fast, slow, name))
     return sum((fast.typical(name) or 0) - (slow.typical(name) or 0) for name in faster)
 
 
 def _split_off_startup(fast: Side, slow: Side, startup: float, main_gap: float) -> tuple[Side, Side]:
-    """Return the sides narrowed to the start-up or to the rest of the program, whichever holds most of the gap."""
+    """Returns the sides narrowed to the start-up or to the rest of the program, whichever holds most of the gap."""
     gap, main = slow.seconds - fast.seconds, slow.seconds - startup
     main_gap = max(min(main_gap, main), gap - startup)
     is_startup = main_gap < gap / 2

@@ -142,7 +142,7 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
 
 
 def _closing(search: Search) -> dict[Keys, Outcome]:
-    """Return the sets of changes that were as fast as the fast end, or as fast as another such set."""
+    """Returns the sets of changes that were as fast as the fast end, or as fast as another such set."""
     end = search.end()
     closing: dict[Keys, Outcome] = {}
     for step, outcome in sorted(search.outcomes.items(), key=lambda item: (item[0].end != end, -len(item[0].end))):
@@ -153,7 +153,7 @@ def _closing(search: Search) -> dict[Keys, Outcome]:
 
 
 def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
-    """Return a proof if each change is shown to be needed, or cannot be left out of a hybrid that runs."""
+    """Returns a proof if each change is shown to be needed, or cannot be left out of a hybrid that runs."""
     # For each change, the fraction of the speed-up that is lost without it.
     lost: dict[str, float] = {}
     # For each dependency that helps without the change that needs it, the fraction that it recovers alone.
@@ -193,7 +193,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
 
 
 def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
-    """Narrow a package down to a library, if putting that library into the fast wheel brings the gap back."""
+    """Narrows a package down to a library, if putting that library into the fast wheel brings the gap back."""
     for library in search.bundled_in(cause.change):
         outcome = search.outcomes.get(Step(keys | {library.reverse_key}, search.end()))
         if outcome and outcome.state == "slow":
@@ -203,7 +203,7 @@ def _narrowed(search: Search, keys: Keys, cause: Cause) -> Cause:
 
 
 def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
-    """Rename the causes after what they really moved. Inherited packages merge into their environment's cause."""
+    """Renames the causes after what they really moved. Inherited packages merge into their environment's cause."""
     causes: dict[str, Cause] = {}
     for cause in proof.causes:
         extent, companions = extents[cause.change.key], [extents[change.key].change for change in cause.companions]
@@ -228,7 +228,7 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
 def _judge_remedy(
     search: Search, remedy: Inquiry.Remedy, extents: Mapping[str, Extent], narrowed: Collection[str]
 ) -> RemedyVerdict:
-    """Judge a remedy by the share that its finding claims. `narrowed` names the packages with a proven library."""
+    """Judges a remedy by the share that its finding claims. `narrowed` names the packages with a proven library."""
     outcome = search.outcomes.get(search.step_of_remedy(remedy.changes), Outcome())
     across_hosts = search.inquiry.across_hosts
     recovered = search.recovered(outcome)

@@ -63,7 +63,7 @@ class Bisection:
         self._skip_outliers()
 
     def _skip_outliers(self) -> None:
-        """Skip versions far outside the ends, unless the other versions narrow the change down to them."""
+        """Skips versions far outside the ends, unless the other versions narrow the change down to them."""
         outliers = {
             version: outcome
             for version, outcome in self.outcomes.items()
@@ -77,7 +77,7 @@ class Bisection:
             self.outcomes |= {version: outliers[version] for version in self.versions[low:high] if version in outliers}
 
     def pair_plan(self, before: str, after: str) -> PlanEvidence | None:
-        """Return the latest plan that compares just these two versions."""
+        """Returns the latest plan that compares just these two versions."""
         plans = (plan for plan in reversed(self.evidence.plans) if not plan.plan.HasField("experiment"))
         return next((plan for plan in plans if [cell.variant for cell in plan.plan.cells] == [before, after]), None)
 
@@ -171,7 +171,7 @@ class Bisection:
         return judged_pairs(plan)[0].judge(self.series).ratio if plan else None
 
     def ratio_to_good(self, version: str) -> float | None:
-        """Return a version's cost over the good end's. The neighbours' ratios are fitted to their direct comparison."""
+        """Returns a version's cost over the good end's. The neighbours' ratios match their direct comparison."""
         good, bad = self.neighbours
         direct = self._direct_ratio(good, bad) if self.status == "found" else None
         if direct and version == bad != self.versions[-1] and (ratio := self._paired_ratio(good)):
@@ -181,7 +181,7 @@ class Bisection:
         return self._paired_ratio(version)
 
     def figure(self, version: str) -> float | None:
-        """Return the good end's figure times the version's ratio. The version's own median would include drift."""
+        """Returns the good end's figure times the version's ratio. The version's own median would include drift."""
         if self.ends is None:
             return None
         good, bad = judged_pairs(self.ends)[0].sides
@@ -234,7 +234,7 @@ class Bisection:
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 
     def moved_packages(self, before: str, after: str) -> list[str]:
-        """Describe the other packages that differ between two versions' environments."""
+        """Describes the other packages that differ between two versions' environments."""
         cells = {
             cell.variant: cell for plan in self.evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")
         }

@@ -114,11 +114,11 @@ class Change:
         return f"reversed {self.key}"
 
     def reverse(self, fix: Remedy) -> Self:
-        """Return the change that moves the same thing the other way, by the settings in `fix`."""
+        """Returns the change that moves the same thing the other way, by the settings in `fix`."""
         return replace(self, key=self.reverse_key, fix=fix, suspected=False, is_reversed=True)
 
     def source(self, fast: T, slow: T) -> T:
-        """Return the side that the change takes its value from."""
+        """Returns the side that the change takes its value from."""
         return slow if self.is_reversed else fast
 
     @property
@@ -164,10 +164,10 @@ class Change:
 
 
 def changes_of(inquiry: records_pb2.Inquiry) -> dict[str, Change]:
-    """Return a stored inquiry's changes by key, the likeliest cause first."""
+    """Returns a stored inquiry's changes by key, the likeliest cause first."""
     return {record.key: Change.from_record(record) for record in inquiry.changes}
 
 
 def swap_key(pattern: str, library: str) -> str:
-    """Return the key of the change that moves one entry of `replace_libraries` or, without a pattern, of `preload`."""
+    """Returns the key of the change that moves one entry of `replace_libraries` or, without a pattern, of `preload`."""
     return f"replace {pattern}" if pattern else f"preload {stem(library)}"

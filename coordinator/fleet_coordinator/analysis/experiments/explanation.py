@@ -57,7 +57,7 @@ class Explanation:
 
 
 def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
-    """Pair each comparison with its diagnosis, giving findings their status from the experiments, refuted last."""
+    """Pairs each comparison with its diagnosis, giving findings their status from the experiments, refuted last."""
     found = []
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         given = explanation.answer_to(comparison) if explanation else None

@@ -44,7 +44,7 @@ class Extent:
 
 
 def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> dict[str, Extent]:
-    """Map each change's key to its extent, taken from the hybrid that had the fewest other changes."""
+    """Maps each change's key to its extent, taken from the hybrid that had the fewest other changes."""
     hybrids = []
     for plan in plans:
         experiment = plan.plan.experiment
@@ -65,7 +65,7 @@ def extents_of(changes: Collection[Change], plans: Sequence[PlanEvidence]) -> di
 def _extent(
     change: Change, others: Sequence[Change], bundled: Sequence[Change], hybrid: CellEvidence, slow: CellEvidence
 ) -> Extent:
-    """Find a change's extent, without what the `others` moved and the `bundled` libraries that are tested alone."""
+    """Finds a change's extent, without what the `others` moved and the `bundled` libraries that are tested alone."""
     kinds = {other.kind for other in others}
     packages = {other.name for other in others if other.kind is ChangeKind.PACKAGE}
     variables = {other.name for other in others if other.kind is ChangeKind.ENV}
@@ -108,7 +108,7 @@ def _extent(
 
 
 def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, slow: Interpreter) -> Extent:
-    """Return the extent of a change of Python that also changes which packages are inherited."""
+    """Returns the extent of a change of Python that also changes which packages are inherited."""
     names = [_environment_name(python) for python in (fast, slow)]
     if names[0] == names[1]:
         names = [f"{python.path} with {':'.join(python.package_folders)}" for python in (fast, slow)]
@@ -120,7 +120,7 @@ def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, sl
 
 
 def _environment_name(python: Interpreter) -> str:
-    """Name an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
+    """Names an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
     if not python.package_folders:
         return f"a fresh venv of {python.path}"
     own = [folder for folder in python.package_folders if "/.local/lib/" not in folder] or python.package_folders
@@ -130,7 +130,7 @@ def _environment_name(python: Interpreter) -> str:
 def _with_package(
     name: str, bundled: Sequence[Change], others: set[str], hybrid: CellEvidence, slow: CellEvidence
 ) -> list[Moved]:
-    """Return the runtimes that moved with a package, or its build and all libraries if only one side inherits it."""
+    """Returns the runtimes that moved with a package, or its build and all libraries if only one side inherits it."""
     libraries = _libraries(hybrid, slow, others)
     builds = [next((each for each in cell.cell.lock.packages if each.name == name), None) for cell in (hybrid, slow)]
     if builds[0] and builds[1] and builds[0].inherited != builds[1].inherited:
@@ -149,7 +149,7 @@ def _loaded(cell: CellEvidence) -> Sequence[Library]:
 
 
 def _running_python(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]:
-    """Compare the interpreters that really ran, since a wrapper or a command may choose its own."""
+    """Compares the interpreters that really ran, since a wrapper or a command may choose its own."""
     fast_python, slow_python = (
         next((library for library in _loaded(cell) if library.identity.role == "interpreter"), None)
         for cell in (hybrid, slow)
@@ -159,7 +159,7 @@ def _running_python(hybrid: CellEvidence, slow: CellEvidence) -> Iterator[Moved]
 
 
 def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
-    """Return the packages that differ: first those whose compiled code was loaded, and last installers such as pip."""
+    """Returns the packages that differ: first those whose compiled code was loaded, and last installers such as pip."""
 
     def build(cell: CellEvidence, package: Package) -> str:
         if not package.inherited:
@@ -179,7 +179,7 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
 
 
 def _libraries(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> list[Moved]:
-    """Return the shared libraries that differ, runtimes first. The interpreter and extension modules are left out."""
+    """Returns the shared libraries that differ, runtimes first. The interpreter and extension modules are left out."""
     if not (hybrid.process and slow.process):
         return []
 
@@ -202,7 +202,7 @@ def _libraries(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> 
 
 
 def _describe_pair(fast: list[Library], slow: list[Library]) -> tuple[str | None, str | None]:
-    """Describe each side's libraries, adding hashes if the descriptions would otherwise be the same."""
+    """Describes each side's libraries, adding hashes if the descriptions would otherwise be the same."""
 
     def described(libraries: list[Library], with_hash: bool) -> str | None:
         texts = []
@@ -224,6 +224,6 @@ def _files(cell: CellEvidence) -> dict[str, str]:
 
 
 def _companions(cell: CellEvidence) -> dict[str, str]:
-    """Return the hashes of the dependencies that swapped libraries brought along from their own sources."""
+    """Returns the hashes of the dependencies that swapped libraries brought along from their own sources."""
     swaps = cell.cell.recipe.environment.swaps
     return {file_name(file.path): file.sha256[:8] for swap in swaps for file in swap.companions}

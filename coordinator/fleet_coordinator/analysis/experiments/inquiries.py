@@ -141,7 +141,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
 
 
 def _swaps(gap: Gap) -> Iterator[Change]:
-    """Yield the differences in the spec's `preload` and `replace_libraries`."""
+    """Yields the differences in the spec's `preload` and `replace_libraries`."""
     sides = [
         {swap_key(swap.pattern, swap.library.path): swap for swap in side.recipe.environment.swaps}
         for side in gap.sides
@@ -170,13 +170,13 @@ def _swaps(gap: Gap) -> Iterator[Change]:
 
 
 def _bundled(side: Side, package: str) -> list[Library]:
-    """Return the shared libraries that were loaded from a package, without its extension modules."""
+    """Returns the shared libraries that were loaded from a package, without its extension modules."""
     own = (library for library in side.process.libraries if library.package == package and library.sha256)
     return [library for library in own if file_name(library.path).startswith("lib") and ".cpython-" not in library.path]
 
 
 def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
-    """Yield a change, and its reverse, for each bundled library whose counterpart in the fast wheel differs."""
+    """Yields a change, and its reverse, for each bundled library whose counterpart in the fast wheel differs."""
     both_have_wheel = all(package in s.packages and not s.packages[package].inherited for s in gap.sides)
     if not (gap.is_same_arch and both_have_wheel):
         return
@@ -203,7 +203,7 @@ def _described(library: Library) -> str:
 
 
 def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
-    """Split a table of settings into single entries, keyed by the setting and the name within that setting."""
+    """Splits a table of settings into single entries, keyed by the setting and the name within that setting."""
     entries: dict[tuple[str, str], Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
@@ -216,7 +216,7 @@ def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
 
 
 def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
-    """Split a finding's remedy into the keys of existing changes, and one new change for whatever else it sets."""
+    """Splits a finding's remedy into the keys of existing changes, and one new change for whatever else it sets."""
     rest, keys = _entries(finding.remedy.settings), []
     for change in changes:
         entries = _entries(change.fix.settings)
@@ -232,7 +232,7 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
 
 
 def inquire(diagnosis: Diagnosis) -> Inquiry:
-    """Return the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
+    """Returns the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
     gap = diagnosis.gap
     assert gap
     packages = list(_packages(gap))
@@ -256,7 +256,7 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         return ("python" if change.kind is ChangeKind.PYTHON else change.name) in touched
 
     def rank(change: Change) -> tuple[int, int]:
-        """Sort first what a remedy names, then what a hotspot touches, and last the many variables and packages."""
+        """Sorts first what a remedy names, then what a hotspot touches, and last the many variables and packages."""
         if change.key in named:
             return 0, named.index(change.key)
         if is_touched(change):

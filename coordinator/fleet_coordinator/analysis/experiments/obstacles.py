@@ -12,7 +12,7 @@ _LEAST_MINUTES = 5
 
 
 def why_unexplained(result: Result) -> str:
-    """Return one line for each reason why `fleet explain` leaves a comparison out, or "" if it takes up every gap."""
+    """Returns one line for each reason why `fleet explain` leaves a comparison out, or "" if it takes up every gap."""
     run = result.evidence.run.id
     wanted = [comparison for comparison in result.comparisons if is_wanted(comparison)]
     sound = [each for each in wanted if not (each.baseline.problem or each.candidate.problem)]

@@ -60,7 +60,7 @@ class Outcome:
         return self.closes is not None
 
     def recovered(self, gap: float | None = None) -> float | None:
-        """Return the fraction of the gap's seconds that the hybrid saves."""
+        """Returns the fraction of the gap's seconds that the hybrid saves."""
         gap = gap or self.gap
         return (1 - 1 / self.speedup) / (1 - 1 / gap) if self.speedup and gap and gap > 1 else None
 
@@ -100,7 +100,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
 def _log_costs(
     cells: Sequence[CellEvidence], rounds: Sequence[int], series: SeriesName, figure: Callable[[list[float]], float]
 ) -> list[list[float]] | None:
-    """Return each cell's log cost in each round, or None if a trial lacks the series."""
+    """Returns each cell's log cost in each round, or None if a trial lacks the series."""
     as_mean = any(cell.has_zeros(series) for cell in cells)
     found = [[costs(cell.trials[number], series, as_mean) for number in rounds] for cell in cells]
     if not all(map(all, found)):
@@ -118,7 +118,7 @@ def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) ->
 
 
 def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float]) -> float:
-    """Return the hybrid's time over the nearer end's if it clearly lies outside both ends, and otherwise 1."""
+    """Returns the hybrid's time over the nearer end's if it clearly lies outside both ends, and otherwise 1."""
     against_ends = [_differences(hybrid, end) for end in (fast, slow)]
     if all(high < 0 for _, _, high in against_ends):
         return math.exp(max(middle for middle, _, _ in against_ends))
@@ -128,7 +128,7 @@ def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float
 
 
 def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
-    """Return the median of `first` minus `second`, and the two bounds of its interval."""
+    """Returns the median of `first` minus `second`, and the two bounds of its interval."""
     values = [a - b for a, b in zip(first, second, strict=True)]
     interval = median_interval(values, verdicts.ERROR)
     assert interval
@@ -138,7 +138,7 @@ def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float
 def judge(
     fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float], margin: float, expected: float, rounds: int
 ) -> Outcome:
-    """Judge a hybrid from each round's log times. `expected` is the ratio of the gap that is being explained."""
+    """Judges a hybrid from each round's log times. `expected` is the ratio of the gap that is being explained."""
     gap, gap_low, gap_high = _differences(slow, fast)
     left, left_low, _ = _differences(hybrid, fast)
     won, won_low, won_high = _differences(slow, hybrid)

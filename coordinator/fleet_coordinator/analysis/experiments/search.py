@@ -42,29 +42,29 @@ class Search:
         self.movable = [key for key, change in self.changes.items() if change.can_be_cause and not change.inside]
 
     def in_order(self, keys: Keys) -> list[Change]:
-        """Return the changes with these keys, the likeliest cause first."""
+        """Returns the changes with these keys, the likeliest cause first."""
         return [change for key, change in self.changes.items() if key in keys]
 
     def bundled_in(self, package: Change) -> list[Change]:
-        """Return the changes that each move one library of the package's wheel."""
+        """Returns the changes that each move one library of the package's wheel."""
         if package.kind is not ChangeKind.PACKAGE:
             return []
         return [change for change in self.changes.values() if change.inside == package.name and change.can_be_cause]
 
     def closure(self, keys: Iterable[str]) -> Keys:
-        """Return `keys` with every change that they need in order to be installed."""
+        """Returns `keys` with every change that they need in order to be installed."""
         found = list(keys)
         for key in found:
             found += [needed for needed in self.changes[key].needs if needed not in found]
         return frozenset(found)
 
     def without(self, keys: Keys, dropped: Iterable[str]) -> Keys:
-        """Return `keys` less the `dropped` changes and every change that needs one of those."""
+        """Returns `keys` less the `dropped` changes and every change that needs one of those."""
         gone = set(dropped)
         return frozenset(key for key in keys if gone.isdisjoint(self.closure([key])))
 
     def recovered(self, outcome: Outcome) -> float | None:
-        """Return the fraction of the gap that a hybrid recovered. Across hosts, that is the gap between the hosts."""
+        """Returns the fraction of the gap that a hybrid recovered. Across hosts, that is the gap between the hosts."""
         return outcome.recovered(self.inquiry.gap if self.inquiry.across_hosts else None)
 
     def next_step(self) -> Step | None:
@@ -82,7 +82,7 @@ class Search:
         return Step(changes, changes if self.inquiry.across_hosts else frozenset(self.movable))
 
     def end(self) -> Keys:
-        """Return the changes that make the fast end, or an empty set if that end is not yet known."""
+        """Returns the changes that make the fast end, or an empty set if that end is not yet known."""
         try:
             return self._find_end()
         except _Halt:
@@ -101,7 +101,7 @@ class Search:
         return self._outcome(Step(self.closure(keys), end)).closes
 
     def _find_end(self) -> Keys:
-        """Return the changes that make the fast end. On one host that is all of them, which gives the fast side.
+        """Returns the changes that make the fast end. On one host that is all of them, which gives the fast side.
 
         Across hosts it takes an experiment, since the changes may not help. If they do not even run, the ones that
         install nothing are tried.
@@ -116,7 +116,7 @@ class Search:
         return frozenset()
 
     def _isolate(self, end: Keys) -> None:
-        """Find a set of causes. If the remaining changes close the gap too, search those as well."""
+        """Finds a set of causes. If the remaining changes close the gap too, search those as well."""
         pool = [key for key in self.movable if key in end]
         for _ in range(_MOST_ALTERNATIVES):
             found = self._smallest(frozenset(), pool, end)
@@ -130,7 +130,7 @@ class Search:
         return next((self.closure([*base, key]) for key in suspects if self._closes([*base, key], end)), None)
 
     def _smallest(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys:
-        """Return a minimal set that closes the gap, given that `base` with the whole `pool` closes it.
+        """Returns a minimal set that closes the gap, given that `base` with the whole `pool` closes it.
 
         The last change of the shortest prefix of `pool` that closes the gap is needed. That change joins `base`, and
         the search repeats on the changes before it.
@@ -146,7 +146,7 @@ class Search:
         return self._shrink(found, end)
 
     def _narrow(self, base: Keys, pool: Sequence[str], end: Keys) -> tuple[int, int]:
-        """Bisect for two prefix lengths of `pool`: only the longer closes the gap. Hybrids that fail are avoided."""
+        """Bisects for two prefix lengths of `pool`: only the longer closes the gap. Hybrids that fail are avoided."""
         low, high = 0, len(pool)
         installed = [self.changes[key].kind.is_installed for key in pool]
         while high - low > 1:
@@ -162,7 +162,7 @@ class Search:
         return low, high
 
     def _shrink(self, keys: Keys, end: Keys) -> Keys:
-        """Drop the changes that are not needed. A single drop is compared with all of `keys`, to show a small loss."""
+        """Drops the changes that are not needed. A single drop is compared with all of `keys`, to show a small loss."""
         ordered = [key for key in self.changes if key in keys]
         size = len(ordered) // 2
         while size:
@@ -187,7 +187,7 @@ class Search:
                         break
 
     def _is_to_blame(self, library: str, base: Keys, found: Keys, end: Keys) -> bool:
-        """Try one library. If that hybrid does not run, try whether the reverse change brings the gap back.
+        """Tries one library. If that hybrid does not run, try whether the reverse change brings the gap back.
 
         For example, a wheel linked to LLVM's OpenMP does not run on GNU's, but one linked to GNU's runs on LLVM's.
         """

@@ -14,7 +14,7 @@ _ROUNDS_TO_BE_STEADY = 4
 
 
 def _seen(key: str, process: ProcessMap) -> object:
-    """Return the value that a process map shows for the change with this key, or None if the map cannot show it."""
+    """Returns the value that a process map shows for the change with this key, or None if the map cannot show it."""
     kind, _, name = key.partition(" ")
     if kind == ChangeKind.ENV:
         return process.variables.get(name)
@@ -29,7 +29,7 @@ def _seen(key: str, process: ProcessMap) -> object:
 
 
 def why_invalid(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
-    """Return the reason why the hybrid is not valid evidence, or "" if it is valid."""
+    """Returns the reason why the hybrid is not valid evidence, or "" if it is valid."""
     if fast.process and slow.process and hybrid.process:
         for key in changes:
             wanted, was, got = (_seen(key, process) for process in (fast.process, slow.process, hybrid.process))
@@ -56,7 +56,7 @@ def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence
 
 
 def _unlike(preview: str, *ends: CellEvidence) -> str:
-    """Describe a stray value, whose short preview may look the same as an end's."""
+    """Describes a stray value, whose short preview may look the same as an end's."""
     return "other contents" if any(values_of(end)[0].preview == preview for end in ends) else preview
 
 

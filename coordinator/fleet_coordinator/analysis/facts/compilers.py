@@ -25,7 +25,7 @@ _BY_NAME = re.compile(r"_*(re)?compile(_(expr\w*|source|template|fn|func\w*|w_ca
 
 
 def compiler_of(file: str, name: str, package: str) -> str:
-    """Return the name of the compiler that a function belongs to, or "" if it belongs to none.
+    """Returns the name of the compiler that a function belongs to, or "" if it belongs to none.
 
     A function that is only named like a compiler gives its package's name, which is empty for the user's own code.
     """

@@ -19,10 +19,10 @@ _ANY = re.compile(f"(?<![a-z])(?:{'|'.join(words for _, _, words in _SETS)})(?![
 
 
 def instruction_set(name: str) -> tuple[int, str]:
-    """Return the rank and title of the instruction set that a name mentions, or (0, "") if it mentions none."""
+    """Returns the rank and title of the instruction set that a name mentions, or (0, "") if it mentions none."""
     return next(((rank, title) for title, rank, pattern in _PATTERNS if pattern.search(name)), (0, ""))
 
 
 def without_instruction_set(symbol: str) -> str:
-    """Strip the instruction set from a symbol, so that a function's AVX2 and SSE builds get the same name."""
+    """Strips the instruction set from a symbol, so that a function's AVX2 and SSE builds get the same name."""
     return re.sub(r"[\W_]+", " ", _ANY.sub("", symbol.partition("<")[0])).strip().lower()

@@ -30,13 +30,13 @@ def file_name(path: str) -> str:
 
 
 def library_name(path: str) -> str:
-    """Return a library's file name without the hash, ABI tag and version, which change from build to build."""
+    """Returns a library's file name without the hash, ABI tag and version, which change from build to build."""
     name = re.sub(r"(\.(cpython-[^.]+|abi3))?\.so(\.[\w.]+)?( \(deleted\))?$", "", file_name(path))
     return re.sub(r"(-r\d+)?-[0-9a-f]{8}\b.*|-\d+(\.\d+)+$", "", name)
 
 
 def short_path(path: str) -> str:
-    """Strip the leading folders of one of fleet's venvs from a path."""
+    """Strips the leading folders of one of fleet's venvs from a path."""
     return re.sub(r"^.*/envs/[0-9a-f-]+/(lib/python[\d.]+/site-packages/)?", "", path)
 
 
@@ -52,7 +52,7 @@ def components(library: Library, *roles: str) -> Iterator[Component]:
 
 
 def providers(process: ProcessMap, role: str) -> dict[str, list[str]]:
-    """Map the path of each library that provides a role, such as "blas", to the paths of its callers."""
+    """Maps the path of each library that provides a role, such as "blas", to the paths of its callers."""
     callers: dict[str, list[str]] = {}
     for binding in process.bindings:
         if binding.role == role and binding.caller != binding.provider:

@@ -67,7 +67,7 @@ def load_of(cell: CellEvidence) -> Load:
         return median(figure(usage) / usage.wall_seconds for usage in used)
 
     def overall(figure: Callable[[Usage], float]) -> float:
-        """Average over all trials. The kernel counts these figures in ticks, and a short trial may get no tick."""
+        """Averages over all trials. The kernel counts these figures in ticks, and a short trial may get no tick."""
         return sum(map(figure, used)) / wall
 
     # For a program, only one trial records the threads.

@@ -16,7 +16,7 @@ _IMPRECISE = 0.01
 
 
 def deviation(first: ValueDigest, second: ValueDigest) -> float:
-    """Return the largest relative difference beyond rounding, or infinity if more than finite floats differ."""
+    """Returns the largest relative difference beyond rounding, or infinity if more than finite floats differ."""
     sizes = [[len(group.values) for group in value.floats] for value in (first, second)]
     if first.checksum != second.checksum or sizes[0] != sizes[1]:
         return math.inf
@@ -34,14 +34,14 @@ def deviation(first: ValueDigest, second: ValueDigest) -> float:
 
 
 def steady_value(cell: CellEvidence) -> ValueDigest | None:
-    """Return the value that all of a cell's trials returned, or None if they disagree, as random numbers do."""
+    """Returns the value that all of a cell's trials returned, or None if they disagree, as random numbers do."""
     values = [trial.value for trial in cell.trials.values()]
     steady = values and values[0].checksum and not any(deviation(values[0], value) for value in values[1:])
     return values[0] if steady else None
 
 
 def values_of(cell: CellEvidence) -> list[ValueDigest]:
-    """Return the value of each trial. A program has none."""
+    """Returns the value of each trial. A program has none."""
     return [trial.value for trial in cell.trials.values() if trial.value.checksum]
 
 
@@ -62,7 +62,7 @@ def _could_return(cell: CellEvidence, value: ValueDigest, allowance: float) -> b
 
 
 def stray_value(cell: CellEvidence, ends: Sequence[CellEvidence]) -> ValueDigest | None:
-    """Return the first of the cell's values that neither end of the experiment might return."""
+    """Returns the first of the cell's values that neither end of the experiment might return."""
     first, second = map(steady_value, ends)
     apart = deviation(first, second) if first and second else 0
     allowance = 2 * apart if apart <= _IMPRECISE else 0

@@ -82,7 +82,7 @@ class Side:
         return known | {INTERPRETER: interpreter or stand_in, "": Library(path=GENERATED)}
 
     def library(self, path: str) -> Library:
-        """Look up a path from a profile, whose trial may have loaded more files, or used another scratch folder."""
+        """Looks up a path from a profile, whose trial may have loaded more files, or used another scratch folder."""
         return self._libraries.get(path) or self._libraries.get(file_name(path)) or Library(path=path)
 
     def version(self, package: str) -> str:

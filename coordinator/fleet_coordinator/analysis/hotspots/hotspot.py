@@ -71,7 +71,7 @@ def stands_out(extra: float, fast: float, slow: float, noise: tuple[Noise, Noise
 
 
 def totals(amounts: Iterable[tuple[K, float]]) -> dict[K, float]:
-    """Add up the amounts that have the same key."""
+    """Adds up the amounts that have the same key."""
     sums: dict[K, float] = {}
     for key, amount in amounts:
         sums[key] = sums.get(key, 0) + amount
@@ -81,7 +81,7 @@ def totals(amounts: Iterable[tuple[K, float]]) -> dict[K, float]:
 def net_extra(
     fast: Mapping[K, float], slow: Mapping[K, float], groupings: Sequence[Callable[[K], Hashable]] = ()
 ) -> tuple[dict[K, float], dict[K, K]]:
-    """Return each key's extra seconds on the slow side, and the fast side's key that it replaces, if any.
+    """Returns each key's extra seconds on the slow side, and the fast side's key that it replaces, if any.
 
     The time of code that only the fast side runs is subtracted from code that only the slow side runs; otherwise a
     renamed function would look like pure loss. Keys cancel within each of the `groupings` in turn, and then overall.

@@ -37,7 +37,7 @@ class NativeTime:
 
 
 def library_key(library: Library) -> str:
-    """Return the name that matches a library between the sides: what it was identified as, or else its file's name."""
+    """Returns the name that matches a library between the sides: what it was identified as, or else its file's name."""
     name = library.identity.implementation or library_name(library.path)
     name = f"{library.identity.role} {name}" if library.identity.role else name
     # Compilers' caches name their files by a hash alone, which differs between the sides.
@@ -45,7 +45,7 @@ def library_key(library: Library) -> str:
 
 
 def native_times(side: Side) -> list[NativeTime]:
-    """Convert a side's native samples to seconds of one call. Parallel threads share the call's wall time."""
+    """Converts a side's native samples to seconds of one call. Parallel threads share the call's wall time."""
     profile, load = side.profile, side.load
     total = sum(found.samples for found in profile.native)
     seconds, hidden_kernel = side.seconds, 0.0
@@ -76,17 +76,17 @@ class NativeProfiles:
         self._noise = _noise_of(fast, self.fast), _noise_of(slow, self.slow)
 
     def seconds(self, wanted: Callable[[NativeTime], object]) -> tuple[float, float]:
-        """Return the seconds of the `wanted` samples, on the fast side and on the slow one."""
+        """Returns the seconds of the `wanted` samples, on the fast side and on the slow one."""
         before, after = (sum(time.seconds for time in times if wanted(time)) for times in (self.fast, self.slow))
         return before, after
 
     def share(self, wanted: Callable[[NativeTime], object]) -> float:
-        """Return the share of the gap in the `wanted` samples, or 0 if it is within the sampling error."""
+        """Returns the share of the gap in the `wanted` samples, or 0 if it is within the sampling error."""
         before, after = self.seconds(wanted)
         return (after - before) / self._gap if stands_out(after - before, before, after, self._noise) else 0
 
     def by_library(self) -> list[tuple[Library, Hotspot]]:
-        """Return a hotspot for each of the slow side's libraries that got slower, the largest first."""
+        """Returns a hotspot for each of the slow side's libraries that got slower, the largest first."""
         before, after = (totals((time.key[0], time.seconds) for time in side) for side in (self.fast, self.slow))
         extra, replaced = net_extra(before, after, [_role])
         libraries = {time.key[0]: time.library for time in reversed(self.slow) if not time.kernel_entry}
@@ -129,6 +129,6 @@ def _role(key: str) -> str:
 
 
 def _by_key(times: list[NativeTime]) -> tuple[dict[Key, float], dict[Key, NativeTime]]:
-    """Return each key's total seconds, and the costliest entry with that key."""
+    """Returns each key's total seconds, and the costliest entry with that key."""
     seconds = totals((time.key, time.seconds) for time in times)
     return seconds, {time.key: time for time in sorted(times, key=lambda time: time.seconds)}

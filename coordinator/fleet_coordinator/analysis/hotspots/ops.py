@@ -13,17 +13,17 @@ _NOISE = 0.05
 
 
 def op_name(name: str) -> str:
-    """Drop a compiled graph's number or hash from an op's name, since those differ in each environment."""
+    """Drops a compiled graph's number or hash from an op's name, since those differ in each environment."""
     return re.sub(r"(CompiledFxGraph) \w+", r"\1", name)
 
 
 def op_key(name: str) -> str:
-    """Return a name that matches across torch's releases, which added `aten::` and numbered the backward functions."""
+    """Returns a name that matches across torch's releases, which added `aten::` and numbered the backward functions."""
     return re.sub(r"^aten::|(?<=Backward)\d+$", "", op_name(name))
 
 
 def _costs(trace: OpTrace, key_of: Callable[[Op], K], seconds: float = 0) -> dict[K, tuple[str, Cost]]:
-    """Group the ops by `key_of`. With `seconds`, the trace is scaled to a call of that length."""
+    """Groups the ops by `key_of`. With `seconds`, the trace is scaled to a call of that length."""
     groups: dict[K, list[Op]] = {}
     for op in sorted(trace.ops, key=lambda op: -op.self_seconds):
         groups.setdefault(key_of(op), []).append(op)
@@ -45,12 +45,12 @@ def _costs(trace: OpTrace, key_of: Callable[[Op], K], seconds: float = 0) -> dic
 
 
 def op_costs(side: Side, seconds: float = 0) -> dict[str, tuple[str, Cost]]:
-    """Map each `op_key` in the side's trace, if it has one, to the op's name and cost."""
+    """Maps each `op_key` in the side's trace, if it has one, to the op's name and cost."""
     return _costs(side.evidence.trace, lambda op: op_key(op.name), seconds) if side.evidence.trace else {}
 
 
 def op_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
-    """Return every op that got slower, however little, since a finding may add up many small ones.
+    """Returns every op that got slower, however little, since a finding may add up many small ones.
 
     An op can replace another inside the same outermost op, as a convolution's fallback replaces its oneDNN kernel.
     """

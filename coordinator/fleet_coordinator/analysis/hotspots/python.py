@@ -39,7 +39,7 @@ class PythonProfiles:
         self._noise = Noise(fast.seconds, self.fast.samples), Noise(slow.seconds, self.slow.samples)
 
     def seconds(self, wanted: Callable[[Function], object]) -> tuple[float, float]:
-        """Return the seconds in the `wanted` functions and their callees, on the fast side and on the slow one."""
+        """Returns the seconds in the `wanted` functions and their callees, on the fast side and on the slow one."""
         before, after = (
             sum(seconds for stack, seconds in side.seconds.items() if any(map(wanted, stack)))
             for side in (self.fast, self.slow)
@@ -52,7 +52,7 @@ class PythonProfiles:
         return (after - before) / self._gap if is_real else 0
 
     def hotspots(self) -> list[Hotspot]:
-        """Divide the gap among the functions that both sides run, and then among the new functions that those call."""
+        """Divides the gap among the functions that both sides run, and then among the new functions that those call."""
         if not self.taken:
             return []
         # A common root gives the sides a shared function even when their outermost functions differ.
@@ -77,14 +77,14 @@ class PythonProfiles:
         return Hotspot("python", str(function), extra / self._gap, fast, slow, function.package, through=through)
 
     def _through(self, function: Function, seconds: float) -> str:
-        """Name the standard library callee that takes most of the function's time and was folded into it, if any."""
+        """Names the standard library callee that takes most of the function's time and was folded into it, if any."""
         stacks = self.slow.seconds.items() if function.package in self._changed else ()
         calls = ((stack[stack.index(function) + 1], spent) for stack, spent in stacks if function in stack[:-1])
         callees = totals((callee, spent) for callee, spent in calls if callee.package == "python")
         return next((str(callee) for callee, spent in callees.items() if spent > seconds / 2), "")
 
     def _within(self, part: _Subtree, shared: set[Function]) -> Iterator[tuple[Function, tuple[float, float, float]]]:
-        """Assign a subtree's extra time to the functions in it that only the slow side runs, and the rest to its root.
+        """Assigns a subtree's extra time to the functions in it that only the slow side runs, and the rest to its root.
 
         Each function is yielded with its extra seconds, its seconds on the fast side and its seconds on the slow side.
         """
@@ -99,7 +99,7 @@ class PythonProfiles:
 
 
 def _inclusive(times: Times, among: Collection[Function]) -> dict[Function, float]:
-    """Return each function's seconds, including its callees."""
+    """Returns each function's seconds, including its callees."""
     return totals((function, spent) for stack, spent in times.items() for function in stack if function in among)
 
 
@@ -115,7 +115,7 @@ def _innermost(times: Times, seconds: dict[Function, float]) -> Function:
 def _divide(
     fast: Times, slow: Times, among: Collection[Function], least: float, noise: tuple[Noise, Noise]
 ) -> Iterator[_Subtree]:
-    """Repeatedly yield the innermost function with a large part of the remaining extra time, and remove its stacks."""
+    """Yields the innermost function with much of the remaining extra time, removes its stacks, and repeats."""
     for _ in range(hotspot.MOST_PER_LEVEL):
         before, after = _inclusive(fast, among), _inclusive(slow, among)
         extra = {function: seconds - before.get(function, 0) for function, seconds in after.items()}

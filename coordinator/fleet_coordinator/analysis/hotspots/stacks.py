@@ -46,7 +46,7 @@ def _is_waiting(stack: Stack) -> bool:
 
 
 def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
-    """Convert the calling thread's stacks to seconds. Its time spent waiting goes to the stacks that it waits for."""
+    """Converts the calling thread's stacks to seconds. Its time spent waiting goes to the stacks that it waits for."""
     profile = side.profile
     functions = [renamed.get(function, function) for function in functions_of(side)]
     own: Counter[Stack] = Counter()
@@ -77,7 +77,7 @@ def functions_of(side: Side) -> list[Function]:
 
 
 def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[Function, Function]:
-    """Match functions that moved to another class or file, if unambiguous. Maps the fast side's to the slow side's."""
+    """Maps each function of the fast side that clearly moved to another class or file to the slow side's."""
     sides, moved = (set(fast), set(slow)), {}
     matchers: list[Callable[[Function], tuple[str, str]]] = [
         lambda function: (function.file, function.bare_name),
@@ -96,7 +96,7 @@ def moved_functions(fast: Iterable[Function], slow: Iterable[Function]) -> dict[
 
 
 def folded(stack: Stack, changed: Collection[str]) -> Stack:
-    """Drop the frames whose time belongs to their caller.
+    """Drops the frames whose time belongs to their caller.
 
     Those are comprehensions, recursive calls, and the standard library when a package in `changed` calls it.
     """

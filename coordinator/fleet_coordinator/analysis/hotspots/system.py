@@ -25,7 +25,7 @@ def is_spinning(time: NativeTime) -> bool:
 
 
 def asleep(side: Side) -> dict[str, float]:
-    """Return the seconds of a call in which no thread was runnable, by what the calling thread was waiting for."""
+    """Returns the seconds of a call in which no thread was runnable, by what the calling thread was waiting for."""
     load, states = side.load, {state: count for state, count in side.profile.states.items() if state != "running"}
     idle = side.seconds * max(0, 1 - load.cpu - load.queued - load.stolen) if load.timed_seconds else 0
     # If under 5% of the samples found the thread asleep, `idle` is mostly counter error, and is scaled down.

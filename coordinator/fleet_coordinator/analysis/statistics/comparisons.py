@@ -80,7 +80,7 @@ class Comparison:
         return self.judgement if self.shows_gap else self.as_measured
 
     def own_figure(self, cell: CellEvidence) -> float | None:
-        """Return one side's median or mean, whichever the verdict rests on."""
+        """Returns one side's median or mean, whichever the verdict rests on."""
         typical = cell.typical(self.series)
         if not typical or self.judgement.statistic == "median":
             return typical
@@ -92,12 +92,12 @@ class Comparison:
 
 
 def twin_key(cell: Cell) -> tuple[str, bytes]:
-    """Return a key that is equal for cells that differ only in their host."""
+    """Returns a key that is equal for cells that differ only in their host."""
     return cell.variant, cell.matrix.SerializeToString()
 
 
 def compare(evidence: RunEvidence) -> list[Comparison]:
-    """Return the primary comparisons, followed by every other one that could be judged."""
+    """Returns the primary comparisons, followed by every other one that could be judged."""
     primary: list[Comparison] = []
     others: list[Comparison] = []
     secondary: list[Comparison] = []
@@ -124,7 +124,7 @@ def _paired(pair: JudgedPair, series: SeriesName) -> Comparison:
 
 
 def _secondary(pair: JudgedPair) -> list[Comparison]:
-    """Compare the series that the pair is not judged by. Of these, only a phase with a hidden gap is diagnosed."""
+    """Compares the series that the pair is not judged by. Of these, only a phase with a hidden gap is diagnosed."""
     names = [*([TIME] if pair.record.series else []), *pair.baseline.phases, *SECONDARY_SERIES]
     if pair.first_call_discrepancy:
         names.remove(FIRST_CALL)
@@ -133,7 +133,7 @@ def _secondary(pair: JudgedPair) -> list[Comparison]:
 
 
 def _with_first_calls(later: Comparison, first: Comparison, why: first_calls.Discrepancy) -> list[Comparison]:
-    """Mark two comparisons that disagree.
+    """Marks two comparisons that disagree.
 
     A gap between the first calls becomes primary, unless it is compilation, which a program pays for only once.
     """
@@ -154,7 +154,7 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
 
 
 def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> list[Comparison]:
-    """Compare two cells by each metric that both have, or else by their time and, if it disagrees, their first call."""
+    """Compares two cells by each shared metric, or else by their time and, if it disagrees, their first call."""
     if metrics := [series for series in baseline.metrics if series in candidate.metrics]:
         return [_unpaired(kind, baseline, candidate, series, margin) for series in metrics]
     later = _unpaired(kind, baseline, candidate, TIME, margin)
@@ -190,7 +190,7 @@ def _unpaired(
 
 
 def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:
-    """Compare each variant's ratio on the other host with its ratio on the first host."""
+    """Compares each variant's ratio on the other host with its ratio on the first host."""
 
     def variant_pairs(plan: PlanEvidence) -> dict[object, JudgedPair]:
         found = (pair for pair in judged_pairs(plan) if pair.record.kind == "variant")

@@ -64,7 +64,7 @@ def discrepancy(baseline: CellEvidence, candidate: CellEvidence, first: Judgemen
 
 
 def _share(fast: CellEvidence, slow: CellEvidence, wanted: Callable[[PythonFunction], object]) -> float:
-    """Return the share of the first calls' gap that is spent in the wanted functions and in what they call."""
+    """Returns the share of the first calls' gap that is spent in the wanted functions and in what they call."""
 
     def seconds(cell: CellEvidence) -> tuple[float, float]:
         whole, profile = cell.typical(FIRST_CALL) or 0, cell.first_call_profile

@@ -9,7 +9,7 @@ Interval = tuple[float, float]
 
 @functools.cache
 def _rank(count: int, error: float) -> int:
-    """Return the largest k whose k-th smallest and k-th largest values miss the median with at most this chance."""
+    """Returns the largest k whose k-th smallest and k-th largest values miss the median with at most this chance."""
     numerator, denominator = error.as_integer_ratio()
     ways, tail = 1, 0
     for k in range(count // 2):
@@ -21,7 +21,7 @@ def _rank(count: int, error: float) -> int:
 
 
 def median_interval(values: Sequence[float], error: float) -> Interval | None:
-    """Return an interval that misses the true median with at most the chance `error`, or None for too few values."""
+    """Returns an interval that misses the true median with at most the chance `error`, or None for too few values."""
     k = _rank(len(values), error)
     ordered = sorted(values)
     return (ordered[k - 1], ordered[-k]) if k else None

@@ -18,18 +18,18 @@ _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
 
 
 def error_of(evidence: PlanEvidence) -> float:
-    """Return the chance of a wrong interval that each primary pair is allowed."""
+    """Returns the chance of a wrong interval that each primary pair is allowed."""
     return verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
 
 
 def looks_of(evidence: PlanEvidence) -> list[int]:
-    """Return the numbers of rounds after which a pair may stop. A spec that fixes the rounds allows only one."""
+    """Returns the numbers of rounds after which a pair may stop. A spec that fixes the rounds allows only one."""
     rounds = evidence.plan.measure.rounds
     return [rounds] if rounds else verdicts.looks(error_of(evidence))
 
 
 def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
-    """Return the series that a `--fail-on` gate covers beyond the primary comparisons.
+    """Returns the series that a `--fail-on` gate covers beyond the primary comparisons.
 
     A phase or the GPU's memory is covered if at least one side has it.
     """
@@ -54,7 +54,7 @@ class JudgedPair:
         self._stall_rounds = cache(lambda series: stalls.rounds_with_stalls(*self.sides, series, self._margin))
 
     def judge(self, series: SeriesName) -> Judgement:
-        """Judge a series by its trials, allowing for a side that failed or timed out."""
+        """Judges a series by its trials, allowing for a side that failed or timed out."""
         timeout = self._judge_timeout(series)
         judgement, rounds = self._by_trials(series)
         if not rounds:
@@ -67,7 +67,7 @@ class JudgedPair:
         return judgement
 
     def _judge_timeout(self, series: SeriesName) -> Judgement:
-        """Return the provisional gap that a timeout proves, which has only a lower bound, or else no verdict."""
+        """Returns the provisional gap that a timeout proves, which has only a lower bound, or else no verdict."""
         if (bound := _least_ratio(self.candidate, self.baseline, series)) > 1 + self._margin:
             return Judgement("slower", interval=(bound, None), provisional=True)
         if (bound := _least_ratio(self.baseline, self.candidate, series)) > 1 + self._margin:
@@ -75,11 +75,11 @@ class JudgedPair:
         return Judgement()
 
     def rounds(self, series: SeriesName) -> int:
-        """Count the rounds that the judgement of a series rests on."""
+        """Counts the rounds that the judgement of a series rests on."""
         return self._by_trials(series)[1]
 
     def trials(self, series: SeriesName) -> tuple[Trials, Trials]:
-        """Return the baseline's costs and the candidate's, for each round in which both have the series."""
+        """Returns the baseline's costs and the candidate's, for each round in which both have the series."""
         before, after = self.baseline.trials, self.candidate.trials
         as_mean = any(side.has_zeros(series) for side in self.sides)
         shared = sorted(before.keys() & after.keys())
@@ -88,7 +88,7 @@ class JudgedPair:
         return [ours for ours, _ in both], [theirs for _, theirs in both]
 
     def _judge_trials(self, series: SeriesName) -> tuple[Judgement, int]:
-        """Return the judgement that the good trials give, and the number of rounds behind it."""
+        """Returns the judgement that the good trials give, and the number of rounds behind it."""
         before, after = self.trials(series)
         if not before:
             return Judgement(), 0
@@ -157,7 +157,7 @@ class JudgedPair:
 
 
 def _least_ratio(stuck: CellEvidence, other: CellEvidence, judged: SeriesName) -> float:
-    """Divide the time that the timed-out call had run by the other side's slowest such call.
+    """Divides the time that the timed-out call had run by the other side's slowest such call.
 
     Return 0 if `stuck` did not time out, or if its timeout says nothing about the judged series.
     """

@@ -48,7 +48,7 @@ def _excess(trial: TrialResult | None, series: SeriesName) -> _Excess:
 
 
 def _shows_stalls(ours: Sequence[_Excess], theirs: Sequence[_Excess], least: float) -> bool:
-    """Tell stalls, which recur on the same side, from bursts of other work, which hit either side now and then."""
+    """Tells stalls, which recur on the same side, from bursts of other work, which hit either side now and then."""
     for before, after in zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
         if max(math.log(fmean(map(math.exp, side))) for side in (before, after)) > max(_LOG_HEAVY, least):
             return True
@@ -65,7 +65,7 @@ def stalls_alone(cell: CellEvidence, series: SeriesName, margin: float) -> bool:
 
 
 def rounds_with_stalls(baseline: CellEvidence, candidate: CellEvidence, series: SeriesName, margin: float) -> list[int]:
-    """Return the long rounds if they show stalls that the medians would hide, and otherwise an empty list."""
+    """Returns the long rounds if they show stalls that the medians would hide, and otherwise an empty list."""
     before, after = baseline.long_trials, candidate.long_trials
     shared = baseline.trials.keys() & candidate.trials.keys()
     rounds = sorted(before.keys() & after.keys() or (before.keys() | after.keys()) & shared)
@@ -81,7 +81,7 @@ def rounds_with_stalls(baseline: CellEvidence, candidate: CellEvidence, series: 
 def judge_means(
     usual: Judgement, before: Sequence[float], after: Sequence[float], margin: float, error: float
 ) -> Judgement:
-    """Judge a pair by each side's mean in each long round. `usual` is the judgement by the medians of all rounds."""
+    """Judges a pair by each side's mean in each long round. `usual` is the judgement by the medians of all rounds."""
     by_means = verdicts.judge_paired([[mean] for mean in before], [[mean] for mean in after], margin, error)
     pooled = sum(after) / sum(before)
     if by_means.verdict == "same" and abs(math.log(pooled)) > _LOG_HEAVY / 2:
@@ -92,7 +92,7 @@ def judge_means(
 
 
 def reconciled(usual: Judgement, by_means: Judgement, pooled: float, margin: float) -> Judgement:
-    """Return the judgement by means, unless it agrees with the usual one, which is less noisy.
+    """Returns the judgement by means, unless it agrees with the usual one, which is less noisy.
 
     `pooled` is the ratio of the two sides' means over all long rounds.
     """
@@ -115,6 +115,6 @@ def _are_alike(first: Judgement, second: Judgement) -> bool:
 
 
 def seconds_to_match(cell: CellEvidence, others: Sequence[CellEvidence]) -> float:
-    """Return how long the cell must run to make as many calls as the others did, and so meet the same stalls."""
+    """Returns how long the cell must run to make as many calls as the others did, and so meet the same stalls."""
     calls = max((calls_in(trial) for other in others for trial in other.long_trials.values()), default=0)
     return min(max(LONG_SECONDS, 1.1 * min(calls, LONG_CALLS) * (cell.typical(TIME) or 0)), _LONGEST_SECONDS)

@@ -8,7 +8,7 @@ LONE_TRIALS = 16
 
 
 def unfinished_cells(evidence: PlanEvidence) -> list[str]:
-    """Return the cells that need more rounds. A cell whose pairs are all settled drops out, so its verdicts stand."""
+    """Returns the cells that need more rounds. A cell whose pairs are all settled drops out, so its verdicts stand."""
     alive = {known.cell.id for known in evidence.alive()}
     settled: set[str] = set()
     wanted: set[str] = set()

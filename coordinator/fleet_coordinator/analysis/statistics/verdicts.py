@@ -45,14 +45,14 @@ class Judgement:
         return self.verdict == "inconclusive" and (self.ratio is None or self.ratio > 1 + margin)
 
     def inverted(self) -> "Judgement":
-        """Return the judgement with the reciprocal ratio and interval, which turns those of a cost into a rate's."""
+        """Returns the judgement with the reciprocal ratio and interval, which turns those of a cost into a rate's."""
         low, high = self.interval or (0, 0)
         interval = (1 / high if high else 0.0, 1 / low if low else None) if self.interval else None
         return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
 
 
 def looks(error: float) -> list[int]:
-    """Return the "looks": the numbers of rounds after which a comparison may stop.
+    """Returns the "looks": the numbers of rounds after which a comparison may stop.
 
     Testing after every round would raise the rate of false verdicts.
     """
@@ -73,7 +73,7 @@ def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
 
 
 def judge_paired(baseline: Trials, candidate: Trials, margin: float, error: float) -> Judgement:
-    """Judge two sides whose trials come from the same rounds, in the same order."""
+    """Judges two sides whose trials come from the same rounds, in the same order."""
     differences = log_ratios(baseline, candidate)
     interval = median_interval(differences, error)
     if interval is None:
@@ -101,7 +101,7 @@ def judge_unpaired(baseline: Trials, candidate: Trials, margin: float) -> Judgem
 
 
 def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float) -> Judgement:
-    """Judge two unpaired sets of logarithms, either of times or of each host's own ratios."""
+    """Judges two unpaired sets of logarithms, either of times or of each host's own ratios."""
     middle, limit = median(candidate) - median(baseline), math.log1p(margin)
     before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
     if before is None or after is None:
@@ -126,7 +126,7 @@ def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
 def _judgement(
     verdict: Verdict, middle: float, interval: Interval | None, statistic: Literal["median", "mean"] = "median"
 ) -> Judgement:
-    """Make a Judgement from the logarithms of a ratio and of its interval."""
+    """Makes a Judgement from the logarithms of a ratio and of its interval."""
     if abs(middle) > _BOUNDLESS:
         return Judgement(verdict, statistic=statistic, against_zero=True)
     if interval is None:

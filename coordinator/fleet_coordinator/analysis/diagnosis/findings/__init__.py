@@ -35,7 +35,7 @@ _RANKING_STEPS = 5
 
 
 def find(gap: Gap) -> list[Finding]:
-    """Return the gap's findings, the likeliest first."""
+    """Returns the gap's findings, the likeliest first."""
     found = gpu.find(gap)
     # Skip the CPU rules if the GPU explains the gap, since they would blame whatever code waits for the GPU.
     if not (gap.is_on_gpu or any(finding.likelihood > SYMPTOM for finding in found)):

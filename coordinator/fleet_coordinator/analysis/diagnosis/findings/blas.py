@@ -32,7 +32,7 @@ def is_blas(time: NativeTime) -> bool:
 
 
 def _in_use(times: list[NativeTime]) -> tuple[NativeTime, Component, str] | None:
-    """Return a side's costliest BLAS symbol, the BLAS that it belongs to, and the name of that BLAS's kernels."""
+    """Returns a side's costliest BLAS symbol, the BLAS that it belongs to, and the name of that BLAS's kernels."""
     hottest = max(filter(is_blas, times), key=lambda time: time.seconds, default=None)
     if hottest is None:
         return None
@@ -87,7 +87,7 @@ def find(gap: Gap) -> Finding | None:
 
 
 def _find_own_loops(gap: Gap, blas: Component) -> Finding | None:
-    """Return a finding if the slow side multiplies in a library's own loops where the fast side calls `blas`."""
+    """Returns a finding if the slow side multiplies in a library's own loops where the fast side calls `blas`."""
 
     def is_own_loop(time: NativeTime) -> bool:
         return bool(_OWN_LOOPS.search(time.symbol)) and not (time.kernel_entry or is_blas(time))

@@ -23,7 +23,7 @@ def _counts(gap: Gap, level: Level) -> list[list[float]]:
 
 
 def _exploded(gap: Gap, hotspots: list[Hotspot]) -> list[Hotspot]:
-    """Return the hotspots that the slow side calls far more often than the fast side does."""
+    """Returns the hotspots that the slow side calls far more often than the fast side does."""
     most = max(_counts(gap, hotspots[0].level)[0], default=0) if hotspots else 0
 
     def is_exploded(fast: float, slow: float) -> bool:

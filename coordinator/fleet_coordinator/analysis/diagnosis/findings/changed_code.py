@@ -33,17 +33,17 @@ def _how_it_differs(gap: Gap, package: str) -> str:
 
 
 def package_clause(gap: Gap, package: str) -> str:
-    """Return a clause for a summary that says how `package` differs. Without a package, it is empty."""
+    """Returns a clause for a summary that says how `package` differs. Without a package, it is empty."""
     return f"; {package} {_how_it_differs(gap, package)}" if package else ""
 
 
 def remedy_for(gap: Gap, package: str, advice: str) -> Remedy:
-    """Return the remedy that copies the fast side's package if that differs, and else its params, with `advice`."""
+    """Returns the remedy that copies the fast side's package if that differs, and else its params, with `advice`."""
     return same_package(gap, package) or same_params(gap) + Remedy(advice=advice)
 
 
 def _prominence(hotspot: Hotspot, suspect: str) -> float:
-    """Weight a hotspot's share by how much its name tells the reader.
+    """Weights a hotspot's share by how much its name tells the reader.
 
     Every level divides the same gap, so the top hotspots of several levels often have nearly equal shares. The weights
     are rough preferences that choose which of those the finding names.

@@ -45,7 +45,7 @@ def variable_contrasts(gap: Gap, names: list[str]) -> list[str]:
 
 
 def owned(library: Library) -> str:
-    """Return a library's file name, preceded by the package that owns it, if any."""
+    """Returns a library's file name, preceded by the package that owns it, if any."""
     return f"{library.package}'s {file_name(library.path)}" if library.package else file_name(library.path)
 
 

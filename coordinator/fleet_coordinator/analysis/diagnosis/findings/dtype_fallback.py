@@ -26,13 +26,13 @@ _MATH_MODE = r"FPMATH_MODE$"
 
 
 def _missing_feature(side: Side, dtype: str) -> str:
-    """Name the CPU feature for `dtype` that the side's host lacks, if any."""
+    """Names the CPU feature for `dtype` that the side's host lacks, if any."""
     wanted = _FEATURES.get(dtype, {}).get(side.facts.arch, ())
     return wanted[0] if wanted and set(wanted).isdisjoint(cpu_features(side.facts)) else ""
 
 
 def _ops(gap: Gap, dtype: str) -> list[Hotspot]:
-    """Return the ops that compute in `dtype` without a fast path, where the fast side has one or uses another type."""
+    """Returns the ops that compute in `dtype` without a fast path, where the fast side has one or uses another type."""
     costs = [cost for _, cost in op_costs(gap.fast).values()]
     fast_uses_it = 2 * sum(cost.seconds for cost in costs if dtype in cost.dtypes) > sum(cost.seconds for cost in costs)
     lacks = bool(_missing_feature(gap.slow, dtype))
@@ -48,7 +48,7 @@ def _ops(gap: Gap, dtype: str) -> list[Hotspot]:
 
 
 def _symbols(gap: Gap, dtype: str) -> list[Hotspot]:
-    """Return the native hotspots named after `dtype`, if the fast side spends little of its time in such code."""
+    """Returns the native hotspots named after `dtype`, if the fast side spends little of its time in such code."""
 
     def is_of_type(name: str) -> bool:
         return next((found for found, pattern in _SYMBOLS.items() if pattern.search(name)), None) == dtype
@@ -87,7 +87,7 @@ def find(gap: Gap) -> Finding | None:
 
 
 def _math_mode(gap: Gap) -> Finding | None:
-    """Return a finding if a variable differs that lets oneDNN compute float32 ops in a narrower type."""
+    """Returns a finding if a variable differs that lets oneDNN compute float32 ops in a narrower type."""
     variables, ops = gap.changed_variables(_MATH_MODE), [op for op in gap.ops if op.fast.kernels or op.slow.kernels]
     if not (variables and any(op.fast.kernels != op.slow.kernels for op in ops)):
         return None

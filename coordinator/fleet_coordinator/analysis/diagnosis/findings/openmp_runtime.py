@@ -19,7 +19,7 @@ _BUILDS = {
 
 
 def _runtime(side: Side, times: list[NativeTime]) -> Library | None:
-    """Return the OpenMP runtime that was sampled, or else the one that libraries are bound to."""
+    """Returns the OpenMP runtime that was sampled, or else the one that libraries are bound to."""
     ran = (time.library for time in times if time.library.identity.role == "openmp")
     return next(ran, None) or next(map(side.library, providers(side.process, "openmp")), None)
 

@@ -20,7 +20,7 @@ def _is_interpreter(time: NativeTime) -> bool:
 
 
 def _abandoned_library(gap: Gap, package: str, switched: bool) -> tuple[Library, bool] | None:
-    """Return a compiled library that only the fast side really uses, and whether the slow side fails to load it.
+    """Returns a compiled library that only the fast side really uses, and whether the slow side fails to load it.
 
     Few samples alone prove little in a much longer call. So the library must also be absent, belong to the suspect
     `package`, or be `switched` off by a variable.
@@ -42,7 +42,7 @@ def _abandoned_library(gap: Gap, package: str, switched: bool) -> tuple[Library,
 
 
 def _missing_packages(gap: Gap) -> Remedy:
-    """Return the remedy that installs the packages which only the fast side has and loads libraries from."""
+    """Returns the remedy that installs the packages which only the fast side has and loads libraries from."""
     used = {library.package for library in gap.fast.process.libraries}
     names = sorted(used & (gap.fast.packages.keys() - gap.slow.packages.keys()))
     asked = [name for name in names if gap.fast.packages[name].request]

@@ -43,7 +43,7 @@ def find(gap: Gap) -> Finding | None:
 
 
 def _find_in_onednn(gap: Gap) -> Finding | None:
-    """Return the finding that oneDNN keeps generating kernels, as it does whenever its cache lacks one."""
+    """Returns the finding that oneDNN keeps generating kernels, as it does whenever its cache lacks one."""
     share, variables = gap.native.share(_is_generating), gap.changed_variables(_CACHING)
     cost = describe.cost(gap, "generating code", *gap.native.seconds(_is_generating), share)
     advice = "use fewer shapes, or raise ONEDNN_PRIMITIVE_CACHE_CAPACITY"

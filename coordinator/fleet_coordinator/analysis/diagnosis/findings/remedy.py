@@ -59,7 +59,7 @@ def _lines(settings: dict[str, Any]) -> Iterator[str]:
 
 
 def same_variables(gap: Gap, names: list[str]) -> Remedy:
-    """Return the remedy that gives these variables the fast side's values, as the spec wrote them if it did."""
+    """Returns the remedy that gives these variables the fast side's values, as the spec wrote them if it did."""
     written, values = gap.fast.settings.get("env", {}), gap.fast.process.variables
     env = {name: written.get(name, values[name].replace("$", "$$")) for name in names if name in values}
     unset = [name for name in names if name not in values]
@@ -70,7 +70,7 @@ def same_variables(gap: Gap, names: list[str]) -> Remedy:
 
 
 def package_of(side: Side, name: str) -> Remedy:
-    """Return the remedy that installs a package as `side` has it."""
+    """Returns the remedy that installs a package as `side` has it."""
     if name == "python":
         return Remedy({"python": side.settings.get("python", side.python)})
     package = side.packages.get(name)
@@ -85,7 +85,7 @@ def package_of(side: Side, name: str) -> Remedy:
 
 
 def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
-    """Return the remedy that swaps in a library from a wheel of `side`, or an empty one if no wheel has it."""
+    """Returns the remedy that swaps in a library from a wheel of `side`, or an empty one if no wheel has it."""
     wheel = side.packages.get(library.package)
     if wheel is None or wheel.inherited:
         return Remedy()
@@ -95,7 +95,7 @@ def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
 
 
 def fast_package(gap: Gap, name: str) -> Remedy:
-    """Return the remedy that installs the fast side's package.
+    """Returns the remedy that installs the fast side's package.
 
     A requirement would not replace an inherited package of the same version, so that case names the wheel itself.
     """
@@ -112,7 +112,7 @@ def same_package(gap: Gap, name: str) -> Remedy:
 
 
 def same_params(gap: Gap, naming: str = "") -> Remedy:
-    """Return the remedy that copies the fast side's params or arguments, if their name or slow value fits `naming`."""
+    """Returns the remedy that copies the fast side's params or arguments, if their name or slow value fits `naming`."""
     fast, slow = (side.settings.get("params", {}) for side in gap.sides)
     differing = (key for key in fast if fast[key] != slow.get(key))
     params = {key: fast[key] for key in differing if re.search(naming, f"{key} {slow.get(key)}", re.I)}
@@ -123,7 +123,7 @@ def same_params(gap: Gap, naming: str = "") -> Remedy:
 
 
 def same_swaps(gap: Gap) -> Remedy:
-    """Return the remedy that copies the fast side's `preload` and `replace_libraries`."""
+    """Returns the remedy that copies the fast side's `preload` and `replace_libraries`."""
     remedy = Remedy()
     if gap.fast.settings.get("preload") != gap.slow.settings.get("preload"):
         remedy += Remedy({"preload": gap.fast.settings.get("preload", [])})

@@ -34,7 +34,7 @@ class Sign(NamedTuple):
 
 
 def _in_names(gap: Gap) -> Iterator[Sign]:
-    """Find functions and oneDNN kernels whose names mention a lower instruction set on the slow side."""
+    """Finds functions and oneDNN kernels whose names mention a lower instruction set on the slow side."""
     in_blas = {time.name for time in gap.native.slow if is_blas(time)}
     named = [(op, op.fast.kernels[0], op.slow.kernels[0]) for op in gap.ops if op.fast.kernels and op.slow.kernels]
     for hotspot in gap.at("native"):
@@ -57,7 +57,7 @@ def _share_outside_blas(gap: Gap, package: str) -> float:
 
 
 def _in_dispatch(gap: Gap) -> Iterator[Sign]:
-    """Find packages that report a lower instruction set on the slow side, with the share in their own libraries."""
+    """Finds packages that report a lower instruction set on the slow side, with the share in their own libraries."""
     for package, key in _DISPATCH.items():
         fast, slow = (max(map(instruction_set, text.split()), default=(0, "")) for text in gap.configured(key))
         if fast[0] > slow[0] > 0:
@@ -67,13 +67,13 @@ def _in_dispatch(gap: Gap) -> Iterator[Sign]:
 
 
 def _enabled_by(flags: str) -> tuple[int, str]:
-    """Return the rank and title of the highest instruction set that a compiler's -m flags enable."""
+    """Returns the rank and title of the highest instruction set that a compiler's -m flags enable."""
     targets = re.findall(r"(?<!\S)-m(?!no-|tune)(?:arch=)?(\S+)", flags.replace("x86-64-", "x86_"))
     return max(map(instruction_set, targets), default=(0, ""))
 
 
 def _in_flags(gap: Gap) -> Iterator[Sign]:
-    """Find hot libraries that were compiled for a lower instruction set on the slow side."""
+    """Finds hot libraries that were compiled for a lower instruction set on the slow side."""
     for library, share in gap.hot_libraries[:3]:
         twin = gap.twin(library)
         if twin and twin.flags and library.flags:
@@ -85,7 +85,7 @@ def _in_flags(gap: Gap) -> Iterator[Sign]:
 
 
 def _in_instructions(gap: Gap) -> Iterator[Sign]:
-    """Find functions, or stripped libraries, whose sampled instructions are narrower on the slow side."""
+    """Finds functions, or stripped libraries, whose sampled instructions are narrower on the slow side."""
     if not gap.fast.profile.native_tool == gap.slow.profile.native_tool == "perf":
         return
     keys = {

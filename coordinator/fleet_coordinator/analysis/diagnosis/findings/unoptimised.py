@@ -15,13 +15,13 @@ _LEVELS = {"0": 0, "g": 1, "": 2, "1": 2, "s": 3, "z": 3, "2": 4, "3": 5, "fast"
 
 
 def _level(flags: str) -> str | None:
-    """Return the value of the last -O flag, which is the one that the compiler obeys."""
+    """Returns the value of the last -O flag, which is the one that the compiler obeys."""
     found = re.findall(r"(?<!\S)-O(\d|[gsz]|fast|)(?!\S)", flags)
     return found[-1] if found and found[-1] in _LEVELS else None
 
 
 def _how(gap: Gap, library: Library) -> tuple[str, float] | None:
-    """Return how a library is less optimised than the fast side's counterpart, and the strength of that evidence."""
+    """Returns how a library is less optimised than the fast side's counterpart, and the strength of that evidence."""
     twin = gap.twin(library)
     if twin is None or twin.sha256 == library.sha256:
         return (library.unoptimised, SYMPTOM) if twin is None and library.unoptimised else None
