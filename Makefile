@@ -7,12 +7,18 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/fleet run examples/unique/spec.toml $$($(BIN)/python -c 'import sys; print("--set python=3.13" * (sys.version_info >= (3, 14)))')
 
-# Tests spend much of their time asleep, so there are two workers for each CPU.
+# Tests spend much of their time asleep, so there are two workers for each CPU. The slow tiers start first.
+# tests/measuring runs alone afterwards, because it needs idle CPUs.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+ifdef ARGS
+	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder tests/lab tests/integration tests/unit; \
+	status=$$?; $(BIN)/python -m pytest tests/measuring && exit $$status
+endif
 
 # The part of the tests that is quick enough to repeat on another Python. For all of them, use a clone and PYTHON=.
 test-3.13: .venv/installed-dev

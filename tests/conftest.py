@@ -3,15 +3,18 @@ import os
 import pytest
 
 from fleet_agent.bridge import LOCK_VARIABLE
+from fleet_coordinator.home import Home
+from tests.rig import browser
 from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.pythons import installed
 from tests.rig.sshd import Sshd
 from tests.rig.web import Web
 
-pytest_plugins = ["tests.rig.tiers"]
+pytest_plugins = ["tests.rig.skips"]
 
 # Each of pytest's workers runs one test at a time, so this gives every running test a machine lock of its own.
 os.environ[LOCK_VARIABLE] = f"-test{os.getpid()}"
+Fleet.may_fork = True
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,12 +35,32 @@ def fleet(tmp_path, shared_home):
 
 
 @pytest.fixture
-def fresh(tmp_path, shared_home):
-    """With an empty FLEET_HOME. Only uv's downloads are shared."""
+def fresh(tmp_path, shared_home, request):
+    """With an empty FLEET_HOME. Only uv's downloads are shared, and the agent's archive for hosts over SSH."""
     fleet = Fleet(tmp_path)
     fleet.variables["UV_CACHE_DIR"] = str(shared_home.parent / "uv")
+    archives = Home(fleet.home).cache / "agents"
+    shared_archives = shared_home.parent / "agents"
+    if "start_sshd" in request.fixturenames:
+        _link_archives(shared_archives, archives)
     yield fleet
     stop_agents(tmp_path)
+    _link_archives(archives, shared_archives)
+
+
+def _link_archives(source, target):
+    for archive in source.glob("*.tar.gz"):
+        target.mkdir(parents=True, exist_ok=True)
+        if not (target / archive.name).exists():
+            (target / archive.name).hardlink_to(archive)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not browser.chromium():
+        pytest.skip("this machine has no Chromium")
+    with browser.launched() as launched:
+        yield launched
 
 
 @pytest.fixture

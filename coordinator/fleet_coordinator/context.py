@@ -1,6 +1,7 @@
 """The services that all hosts of one run share."""
 
 import asyncio
+import traceback
 
 from fleet_coordinator.logs import log
 from fleet_coordinator.measurement_lock import MeasurementLock
@@ -38,7 +39,7 @@ class RunContext:
             where = failure.filename or self.home.folder
             failure = HostError(f"on the coordinator, {where}: {failure.strerror}", "check its space and permissions")
         if not isinstance(failure, FleetError):
-            log.error("unexpected error", exc_info=failure)
+            log.error("unexpected error", exception="".join(traceback.format_exception(failure)).rstrip())
             hint = f"this is a bug in fleet; `fleet logs {self.recorder.run}` has the details for a report"
             failure = FleetError(f"unexpected {type(failure).__name__}: {failure}", hint)
         return self.secrets.mask_error(failure)

@@ -1,7 +1,7 @@
-"""The coordinator's structlog logger. Each line goes into the run that is being recorded."""
+"""The coordinator's log. Each line goes into the run that is being recorded, with its secrets masked."""
 
-from collections.abc import Callable, MutableMapping
-from typing import Any
+from collections.abc import Callable
+from functools import partialmethod
 
 from fleet_proto.errors import as_text
 from fleet_proto.privacy.secrets import Secrets
@@ -9,24 +9,22 @@ from fleet_proto.schema.evidence_pb2 import Log
 
 
 class _Logger:
-    """Drops every line until `send_to` is called, so a command that records no run never imports structlog."""
+    """Drops every line until `send_to` is called. structlog would add 45 ms of imports to every run."""
 
-    def __init__(self) -> None:
-        self._bound: Any = None
+    _destination: tuple[Callable[[Log], None], Secrets] | None = None
 
     def send_to(self, keep: Callable[[Log], None], secrets: Secrets) -> None:
-        import structlog
+        self._destination = keep, secrets
 
-        def record(_logger: Any, level: str, event: MutableMapping[str, Any]) -> Any:
-            fields = {key: secrets.mask(as_text(str(value))) for key, value in event.items() if key != "event"}
-            keep(Log(level=level, event=event["event"], fields=fields))
-            raise structlog.DropEvent
+    def _write(self, level: str, event: str, **fields: object) -> None:
+        if self._destination:
+            keep, secrets = self._destination
+            masked = {key: secrets.mask(as_text(str(value))) for key, value in fields.items()}
+            keep(Log(level=level, event=event, fields=masked))
 
-        self._bound = structlog.wrap_logger(None, processors=[structlog.processors.format_exc_info, record])
-
-    def __getattr__(self, level: str) -> Callable[..., None]:
-        method: Callable[..., None] = getattr(self._bound, level) if self._bound else lambda *_, **__: None
-        return method
+    info = partialmethod(_write, "info")
+    warning = partialmethod(_write, "warning")
+    error = partialmethod(_write, "error")
 
 
 log = _Logger()

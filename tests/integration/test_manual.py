@@ -1,26 +1,11 @@
 """The manual's examples, as they stand in its pages."""
 
-import os
 import re
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
-from tests.rig.paths import ROOT
+from tests.rig.manual import DOCS, blocks, shell
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import SLEEP
-
-DOCS = ROOT / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
-
-
-def shell(fleet, script, **variables):
-    variables = fleet.variables | variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    return subprocess.run(["bash", "-ec", script], cwd=fleet.folder, env=variables, capture_output=True, text=True)
 
 
 def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
@@ -42,14 +27,6 @@ def test_the_python_example_and_the_one_for_pyperf(fleet):
     fleet.write("example.py", *blocks("runs.md", "python"))
     assert "local/new time slower" in shell(fleet, "python example.py").stdout
     assert "x slower" in shell(fleet, *blocks("sharing.md", "sh")).stdout
-
-
-def test_the_first_investigation_ends_in_a_proven_cause_and_a_report(fleet):
-    fleet.write("parse.py", *blocks("first-investigation.md", "python"))
-    done = shell(fleet, "".join(blocks("first-investigation.md", "sh")))
-    assert done.returncode == 0, done.stderr
-    assert "because tomli is 2.0.1 and not 2.2.1" in (fleet.folder / "issue.md").read_text()
-    assert (fleet.folder / "evidence.fleet").exists()
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -14,12 +14,11 @@ from fleet_agent.profiling.sampling import Sampler
 from fleet_coordinator.traces.formats import kineto
 from tests.rig.fleet import Fleet, hotspots, stop_agents, warning_kinds, warnings_of
 from tests.rig.libraries import compile_library
-from tests.rig.marks import needs_gcc, needs_perf, needs_two_cpus
-from tests.rig.wheels import make_wheel
+from tests.rig.marks import needs_gcc, needs_perf
+from tests.rig.profiles import PARALLEL, ROUNDS, top, with_perf
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the samplers need Linux")
 
-ROUNDS = "measure.rounds = 8\n"
 # It sleeps, so that its shares hold on a busy machine.
 STEPS = """
 import threading, time
@@ -38,51 +37,6 @@ def build(step=None):
     return lambda: (common(), extra()) and None
 """
 TWO_STEPS = f'workload = "bench.py"\n{ROUNDS}variants.a = {{}}\nvariants.b.params.step = "added"\n'
-
-KERNELS = """
-double crunch(double x, long n) {
-    long sum = 0;
-    for (long i = 0; i < n; i++) for (long j = 0; j < 4; j++) for (long k = 0; k < 4; k++) sum += (i ^ 77) + j * k;
-    return x * sum;
-}
-long twice(long x) { return 2 * x; }
-long thrice(long x) { return 3 * x; }
-"""
-CRUNCHER = """
-import ctypes, glob, os
-library = ctypes.CDLL(glob.glob(os.path.join(os.path.dirname(__file__), "cruncher.libs", "*"))[0])
-def crunch():
-    library.crunch(ctypes.c_double(1), ctypes.c_long(200_000))
-"""
-PARALLEL = """
-void work(void) {
-    for (int region = 0; region < 2; region++) {
-        #pragma omp parallel for
-        for (int part = 0; part < 2; part++) for (volatile int i = 0; i < 20000; i++);
-    }
-}
-"""
-
-
-def top(comparison, level):
-    return hotspots(comparison, level)[0]
-
-
-def with_perf(fleet, script):
-    """Variables under which the host's perf is this script."""
-    fleet.write("bin/perf", f"#!/bin/sh\n{script}\n").chmod(0o755)
-    return {"PATH": f"{fleet.folder / 'bin'}:{os.environ['PATH']}"}
-
-
-def two_builds(fleet):
-    """Of one library, whose name has another hash in each."""
-    wheels = []
-    for version, level, name in (("1.0", "-O3", "libcrunch-0123abcd.so"), ("2.0", "-O0", "libcrunch-89ef4567.so")):
-        library = compile_library(fleet.folder / name, KERNELS, level)
-        wheels.append(make_wheel(fleet.folder, "cruncher", version, CRUNCHER, files={f"cruncher.libs/{name}": library}))
-    fleet.write("bench.py", "import cruncher\ndef build():\n    return cruncher.crunch")
-    variants = f'variants.a.wheel = "{wheels[0].name}"\nvariants.b.wheel = "{wheels[1].name}"\n'
-    return f'workload = "bench.py"\n{ROUNDS}{variants}'
 
 
 def test_a_share_is_of_the_gap_and_not_of_the_total_and_costs_one_trial_a_cell(fleet):
@@ -114,19 +68,6 @@ def test_without_a_gap_nothing_is_sampled_and_nothing_is_found(fleet):
     assert (comparison["hotspots"], comparison["findings"]) == ([], [])
     assert ("variable", "TZ") in [(each["kind"], each["name"]) for each in comparison["differences"]]
     assert fleet("logs", document["run"]).out.count("trial ended") == 4
-
-
-@needs_gcc
-@pytest.mark.parametrize("perf", [None, "echo 'Consider adjusting /proc/sys/kernel/perf_event_paranoid'; exit 255"])
-def test_a_symbol_is_matched_through_hashed_names_by_perf_or_else_by_py_spy(fleet, perf):
-    document = fleet.run(two_builds(fleet), variables=with_perf(fleet, perf) if perf else None)
-    comparison = document["comparisons"][0]
-    symbol = top(comparison, "native")
-    assert (symbol["name"], symbol["package"]) == ("libcrunch-89ef4567.so:crunch", "cruncher")
-    assert (symbol["replaces"], symbol["baseline"]["seconds"] > 0) == (None, True)
-    assert comparison["findings"][0]["kind"] == "unoptimised"
-    assert "cruncher-1.0-py3-none-any.whl" in comparison["findings"][0]["remedy"]
-    assert not perf or "perf is not allowed" in warnings_of(document, "missing-evidence")
 
 
 def test_a_perf_that_crashes_costs_the_native_level_alone(fleet):
@@ -196,43 +137,6 @@ def test_old_pythons_are_sampled(fleet, old_python, version):
     fleet.write("bench.py", STEPS)
     comparison = fleet.run(f'python = "{old_python(version)}"\n{TWO_STEPS}')["comparisons"][0]
     assert top(comparison, "python")["name"] == "bench.py:added"
-
-
-def test_across_hosts_a_variable_that_causes_page_faults_is_found_and_a_harmless_one_is_not(fresh, start_sshd):
-    fresh.ssh_config.write_text(start_sshd().entry("box"))
-    fresh.write("bench.py", "def build():\n    return lambda: sum(len(bytearray(b'x') * 2_000_000) for _ in range(4))")
-    spec = f"""
-    hosts = ["local", "box"]
-    workload = "bench.py"
-    {ROUNDS}
-    host.box.env = {{ MALLOC_MMAP_THRESHOLD_ = 4096, TZ = "UTC" }}
-    """
-    (comparison,) = fresh.run(spec)["comparisons"]
-    assert (comparison["kind"], top(comparison, "system")["name"]) == ("host", "page faults")
-    assert top(comparison, "python")["name"].startswith("bench.py:")
-    finding = comparison["findings"][0]
-    assert (finding["kind"], finding["remedy"]) == ("allocator", 'unset = ["MALLOC_MMAP_THRESHOLD_"]')
-    touching = [each["name"] for each in comparison["differences"] if each["touches_hotspot"]]
-    assert ("MALLOC_MMAP_THRESHOLD_" in touching, "TZ" in touching) == (True, False)
-
-
-@needs_gcc
-@needs_two_cpus
-def test_threads_pinned_to_one_cpu_are_seen(fleet):
-    compile_library(fleet.folder / "libwork.so", PARALLEL, "-fopenmp")
-    fleet.write("bench.py", "import ctypes\ndef build():\n    return ctypes.CDLL('./libwork.so').work")
-    first = min(os.sched_getaffinity(0))
-    spec = f"""
-    workload = "bench.py"
-    files = ["libwork.so"]
-    {ROUNDS}
-    variants.a.threads = 1
-    variants.b = {{ threads = 2, env.GOMP_CPU_AFFINITY = "{first}" }}
-    """
-    document = fleet.run(spec)
-    assert document["cells"][1]["threads"] == [str(first)] * 2
-    assert "cpu wait" in [hotspot["name"] for hotspot in hotspots(document["comparisons"][0], "system")]
-    assert document["comparisons"][0]["findings"][0]["kind"] == "affinity"
 
 
 @needs_gcc

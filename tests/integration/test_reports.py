@@ -3,38 +3,19 @@
 import csv
 import io
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 from tests.rig import browser
 from tests.rig.fleet import Fleet, stop_agents
-from tests.rig.libraries import bundling_wheel
-from tests.rig.marks import needs_two_cpus
 from tests.rig.sshd import Sshd
 from tests.rig.traces import H100
 from tests.rig.workloads import ONE_ROUND, SLEEP
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)></script> | `a` **b** [c](//d) @octocat \x1b[2J"
-STENCIL = """
-double sums[64];
-void work(void) {
-    #pragma omp parallel for
-    for (int i = 0; i < 64; i++) sums[i] += i;
-}
-"""
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not browser.chromium():
-        pytest.skip("this machine has no Chromium")
-    with browser.launched() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -92,23 +73,6 @@ def test_a_run_on_several_hosts_stays_text_and_works_by_keyboard(hostile, chromi
         assert paper() == "rgb(20, 23, 28)"
     with browser.opened(chromium, path, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
         assert paper() == "rgb(20, 23, 28)"
-
-
-@needs_two_cpus
-def test_an_openmp_case_shows_where_its_threads_spin(fleet, chromium):
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libgomp.so.1"], text=True).strip()
-    wheel = bundling_wheel(fleet.folder, "stencil", "1.0", STENCIL, [Path(runtime)], "-fopenmp")
-    fleet.write("bench.py", "import stencil\ndef build():\n    return stencil.work")
-    pinned = f'{{ GOMP_CPU_AFFINITY = "{min(os.sched_getaffinity(0))}", OMP_WAIT_POLICY = "ACTIVE" }}'
-    fleet.run(
-        f'workload = "bench.py"\nwheel = "{wheel.name}"\nmeasure.rounds = 2\n'
-        f"variants.single.threads = 1\nvariants.pinned = {{ threads = 2, env = {pinned} }}"
-    )
-    fleet("report", "last", "-o", "openmp.html")
-    with browser.opened(chromium, fleet.folder / "openmp.html") as page:
-        assert "slower than single" in page.inner_text("h1")
-        assert "GOMP_CPU_AFFINITY" in page.inner_text("header")
-        assert page.locator(".flame button.up", has_text="libgomp").count()
 
 
 def test_a_diff_of_gpu_traces_has_the_same_page_and_its_flame_graph_zooms(fleet, chromium):

@@ -11,6 +11,9 @@ from tests.rig.workloads import ONE_ROUND, OPS, PROFILED
 FOLDERS = filter(None, map(local_path, configured_indexes().find_links))
 WHEEL = next((wheel for folder in FOLDERS for wheel in folder.glob("torch-*+cpu-*.whl")), None)
 
+# The models' requirements, so that all tests share one venv: compiling torch's bytecode takes half a minute.
+TORCH = f'wheel = "{WHEEL}"\nrequirements = ["numpy", "transformers>=4.30,<4.50"]'
+
 pytestmark = pytest.mark.skipif(
     WHEEL is None, reason="no find-links folder has a torch+cpu wheel, and PyPI's takes 3 GB"
 )
@@ -35,7 +38,7 @@ def test_distilbert_runs_and_its_ops_are_traced_in_a_trial_of_their_own(fleet):
 def test_ops_stand_side_by_side_and_a_failed_trace_costs_no_verdict(fleet):
     fleet.write("bench.py", OPS)
     spec = f"""
-    wheel = "{WHEEL}"
+    {TORCH}
     workload = "bench.py"
     variants.one.params = {{ sorts = 1 }}
     variants.four.params = {{ sorts = 4 }}
@@ -61,7 +64,7 @@ def test_every_model_trains_by_phase(fleet):
         "gpt_block": "hidden_size = 32, sequence_length = 8, vocab_size = 9",
         "gemm": "m = 8",
     }
-    spec = f'wheel = "{WHEEL}"\nrequirements = ["transformers>=4.30,<4.50"]\nthreads = 1\nparams.mode = "train"\n'
+    spec = f'{TORCH}\nthreads = 1\nparams.mode = "train"\n'
     spec += "".join(
         f'variants."{name}" = {{ model = "{name}", params = {{ {own} }} }}\n' for name, own in models.items()
     )
@@ -86,7 +89,7 @@ def test_both_ranks_of_a_long_torchrun_job_are_mapped_and_traced_and_none_is_lef
     """
     fleet.write("train.py", script)
     spec = f"""
-    wheel = "{WHEEL}"
+    {TORCH}
     command = "torchrun --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={free_port()} train.py"
     args = ["{fleet.folder}/pids"]
     threads = 1
@@ -104,7 +107,7 @@ def test_both_ranks_of_a_long_torchrun_job_are_mapped_and_traced_and_none_is_lef
 
 def test_a_scripts_ops_are_hotspots(fleet):
     fleet.write("job.py", OPS + "import sys\ncall = build(int(sys.argv[1]))\nfor _ in range(10):\n    call()")
-    spec = f'wheel = "{WHEEL}"\nscript = "job.py"\nthreads = 1\nvariants.a.args = [1]\nvariants.b.args = [20]'
+    spec = f'{TORCH}\nscript = "job.py"\nthreads = 1\nvariants.a.args = [1]\nvariants.b.args = [20]'
     document = fleet.run(spec + PROFILED)
     for traced, made in zip(document["cells"], (10, 200), strict=True):
         # A trace may pass its bound on memory, and then says so.

@@ -6,9 +6,12 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.rig import forked
 
 COMMAND = str(Path(sys.executable).parent / "fleet")
 
@@ -25,6 +28,9 @@ class Outcome:
 
 
 class Fleet:
+    # The tests turn this on. Benchmarks leave it off, since they time whole commands.
+    may_fork = False
+
     def __init__(self, folder, home=None, command=COMMAND):
         self.folder, self.home, self.command = folder, home or folder / "home", command
         self.ssh_config = folder / "ssh_config"
@@ -53,16 +59,34 @@ class Fleet:
         except subprocess.TimeoutExpired:
             process.kill()
             raise
-        assert "Traceback (most recent call last)" not in err, err
-        assert status is None or process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
-        return Outcome(process.returncode, out, err)
+        return _checked(Outcome(process.returncode, out, err), status)
 
     def __call__(self, *arguments, status=0, variables=None, timeout=600):
-        return self.finish(self.start(*arguments, variables=variables), status, timeout)
+        all_variables = self.variables | (variables or {})
+        if not self._can_fork(all_variables):
+            return self.finish(self.start(*arguments, variables=variables), status, timeout)
+        done = forked.run([self.command, *map(str, arguments)], self.folder, all_variables, timeout)
+        return _checked(Outcome(done.returncode, done.stdout, done.stderr), status)
+
+    def _can_fork(self, variables):
+        """A fork would miss another command, what Python reads as it starts, and a thread's seccomp filter."""
+        changed = [name for name, value in variables.items() if os.environ.get(name) != value]
+        return (
+            self.may_fork
+            and self.command == COMMAND
+            and not any(name.startswith(("PYTHON", "LD_", "LC_", "LANG", "TZ", "TMPDIR")) for name in changed)
+            and threading.current_thread() is threading.main_thread()
+        )
 
     def run(self, spec, *arguments, status=0, variables=None):
         """The JSON document of running a spec's text."""
         return self("run", self.write("spec.toml", spec), "--json", *arguments, status=status, variables=variables).json
+
+
+def _checked(outcome, status):
+    assert "Traceback (most recent call last)" not in outcome.err, outcome.err
+    assert status is None or outcome.status == status, f"status {outcome.status}\n{outcome.out}\n{outcome.err}"
+    return outcome
 
 
 def stop_agents(folder):

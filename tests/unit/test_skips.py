@@ -24,8 +24,7 @@ WHOLE_FILE = "pytest.importorskip('absent')"
 )
 def test_a_skip_fails_in_ci_unless_the_test_needs_hardware(tmp_path, monkeypatch, source, options, passes):
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
-    (tmp_path / "unit").mkdir()
-    (tmp_path / "unit" / "test_it.py").write_text(f"import pytest\n{source}")
-    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "tests.rig.tiers", tmp_path, *options]
+    (tmp_path / "test_it.py").write_text(f"import pytest\n{source}")
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "tests.rig.skips", tmp_path, *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode == 0, "only `hardware` tests may be skipped" in done.stdout) == (passes, not passes)

@@ -1,17 +1,10 @@
-"""A pytest plugin that starts the slow tiers first, and with `--no-skips` fails every test that is skipped."""
+"""A pytest plugin whose `--no-skips` fails every skipped test that is not marked `hardware`."""
 
 import pytest
-
-# The quick tiers come last, where they fill the gaps between the workers' last long tests.
-ORDER = "measuring", "lab", "emulated", "integration", "unit"
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a skipped test, unless it is marked `hardware`")
-
-
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: ORDER.index(item.path.parent.name))
 
 
 @pytest.hookimpl(wrapper=True)
