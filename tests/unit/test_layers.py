@@ -37,6 +37,8 @@ def test_a_variable_that_the_hosts_set_differently_gets_the_value_that_was_seen(
 def test_a_moved_param_is_replaced_and_not_merged():
     fast, slow = {"params": {"options": {"a": 1}, "n": 1}}, {"params": {"options": {"b": 2}, "n": 2}}
     assert hybrid(fast, slow, ChangeKind.PARAM, "options") == {"params": {"options": {"a": 1}, "n": 2}}
+    remedy = Remedy({"params": {"options": {"a": 1}}})
+    assert hybrid(fast, slow, ChangeKind.REMEDY, fix=remedy) == {"params": {"options": {"a": 1}, "n": 2}}
 
 
 def test_moved_threads_leave_the_thread_variables_but_a_remedy_overrides_them():

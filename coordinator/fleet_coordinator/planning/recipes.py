@@ -8,6 +8,7 @@ from typing import Any
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.planning.workspace import Workspace
+from fleet_coordinator.spec.settings.resolved import is_program
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Environment, Metric, Program, Recipe, Swap, Window, Workload
 from fleet_proto.schema.records_pb2 import Lock
@@ -60,10 +61,6 @@ def make_environment(python: Environment, lock: Lock, swaps: Iterable[Swap]) -> 
         swap.ClearField("source")
     environment.key = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
     return environment
-
-
-def is_program(settings: dict[str, Any]) -> bool:
-    return "script" in settings or "command" in settings
 
 
 def _metric(name: str, metric: dict[str, Any]) -> Metric:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
-from fleet_coordinator.planning.recipes import is_program
 from fleet_coordinator.spec.settings.layers import Layer
+from fleet_coordinator.spec.settings.resolved import is_program
 from fleet_proto.protocol import THREAD_VARIABLES
 
 _Settings = dict[str, Any]
@@ -18,12 +18,11 @@ def layers_for(change: Change, hybrid: _Settings, fast: _Settings, slow: _Settin
         if "unset" in layer:
             # A layer replaces the whole list, and the variables that were unset before must stay so.
             layer["unset"] = list(dict.fromkeys([*hybrid.get("unset", []), *layer["unset"]]))
-        return [layer]
+        return _replacing_params(layer)
     if change.kind is ChangeKind.ENV:
         return [_variable_layer(change, hybrid, fast, slow)]
     if change.kind is ChangeKind.PARAM:
-        # Removed first, or a param that is a table would be merged with the slow side's.
-        return [{"params": {change.name: None}}, {"params": {change.name: fast.get("params", {}).get(change.name)}}]
+        return _replacing_params({"params": {change.name: fast.get("params", {}).get(change.name)}})
     if change.kind is ChangeKind.THREADS:
         # With equal `threads` settings, the hosts made the difference, and the fix has the fast side's real count.
         threads = (fast if fast.get("threads") != slow.get("threads") else change.fix.settings).get("threads")
@@ -34,6 +33,11 @@ def layers_for(change: Change, hybrid: _Settings, fast: _Settings, slow: _Settin
         inputs = () if is_program(fast) == is_program(slow) else ("params", "args")
         return _copied(fast, [*(kind.value for kind in CODE_KINDS), "metrics", "window", *inputs])
     return _copied(fast, [change.kind.value])
+
+
+def _replacing_params(layer: Layer) -> list[Layer]:
+    """The layer's params are removed first, or a param that is a table would be merged with the slow side's."""
+    return [{"params": dict.fromkeys(layer["params"])}, layer] if "params" in layer else [layer]
 
 
 def _copied(fast: _Settings, keys: Sequence[str]) -> list[Layer]:

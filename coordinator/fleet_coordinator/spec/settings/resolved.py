@@ -16,6 +16,10 @@ from fleet_coordinator.spec.settings.requirements import Request
 from fleet_proto.privacy.secrets import Secrets
 
 
+def is_program(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("script") or settings.get("command"))
+
+
 @dataclass
 class Settings:
     """A cell stores its settings in the order of these fields, so reordering them would change the cells' ids."""
@@ -65,7 +69,7 @@ class Settings:
 
     @property
     def is_program(self) -> bool:
-        return bool(self.script or self.command)
+        return is_program(vars(self))
 
     def with_layer(self, layer: Layer) -> "Settings":
         return Settings(**apply_layers(vars(self), [layer]))
