@@ -42,7 +42,7 @@ def excessive(fleet):
     yield "a matrix of 10¹⁸ cells", spec(fleet, "".join(f"matrix.params.p{n} = {[*range(1000)]}\n" for n in range(6)))
     yield "100,000 hosts", spec(fleet, f"hosts = {[f'h{n}' for n in range(10**5)]}")
     for n in range(40):
-        fleet.write(f"{n}.txt", f"-r {n + 1}.txt\n" * 2 * (n < 39))
+        fleet.write(f"{n}.txt", f"-r {n + 1}.txt\n" * 2 if n < 39 else "")
     yield "requirements that include 2³⁹ files", spec(fleet, 'requirements = "0.txt"')
     yield "a dump of 100 MB", ("diff", *[fleet.write("dump.txt", "PyTorch version: 2\nOS: a\n" * 4 * 10**6)] * 2)
     with gzip.open(fleet.folder / "endless.json.gz", "wb", 1) as file:

@@ -37,7 +37,7 @@ TO_START_PROGRAMS = ("PATH", "LD_LIBRARY_PATH", *EMULATOR_VARIABLES)
 LOCK_VARIABLE = "FLEET_TEST_LOCK"
 START_SECONDS = 120
 _CONTROL_TIMEOUT_SECONDS = 30
-# Coordinators ping every few seconds. Without this timeout, sshd would keep a bridge for hours after its link broke.
+# A live coordinator pings more often. Without this timeout, sshd would keep a bridge for hours after its link broke.
 SILENCE_SECONDS = 120
 
 # structlog imports rich wherever it finds it, which would only cost the agent time and memory.

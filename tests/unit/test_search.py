@@ -85,7 +85,7 @@ def test_causes_that_each_slow_it_fully_do_not_share_the_gap():
 
 
 def test_changes_that_were_seen_to_help_are_not_ruled_out():
-    answer = explained(inquiry_of(3), lambda moved: 1 + 3 * ("0" not in moved) + 3 * moved.isdisjoint("12"))
+    answer = explained(inquiry_of(3), lambda moved: (1 if "0" in moved else 4) + (3 if moved.isdisjoint("12") else 0))
     assert answer.ruled_out == []
 
 

@@ -28,7 +28,7 @@ from fleet_proto.schema.agent_pb2 import Environment, File
 
 # A venv's scripts hold its path, so it cannot be built elsewhere and renamed. This file marks a finished venv.
 READY = "fleet-ready"
-# Tests are most of the source of NumPy and its like, and no workload imports them, so they get no bytecode.
+# Tests are most of the source of NumPy and its like, and workloads rarely import them, so they get no bytecode.
 # uv cannot exclude them, which is why compileall is used.
 _TESTS = "/site-packages/.+/tests/"
 _MAX_COMPILE_WORKERS = 16

@@ -42,7 +42,7 @@ def _installed(name: str, folders: list[Path]) -> str:
     if not all(part.isidentifier() for part in name.split(".")):
         return ""
     path = name.replace(".", "/")
-    # The last pattern finds a namespace package, which any file of the same name hides.
+    # The last pattern finds a package without __init__.py. A module of that name anywhere on sys.path hides it.
     patterns = f"{path}/__init__.py", f"{path}.py", f"{path}.so", f"{path}.*.so", f"{path}/**/*.py"
     found = (file for folder in folders for pattern in patterns for file in folder.resolve().glob(pattern))
     return str(next(found, ""))

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
 
     # The execution that was measured.
     execution: Execution
-    # The kind's own judgement. The driver also checks the memory limit and the metrics.
+    # Whether this kind of trial counts the execution as a success. The driver also checks memory and metrics.
     ended_well: bool
     wording: Wording
     report: Report

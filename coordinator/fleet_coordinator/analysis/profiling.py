@@ -80,7 +80,7 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.Val
     """Returns how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
     if not cell.kind.times_calls:
-        # A sampler covers the whole program or its whole window, so for stacks these seconds only set the rate.
+        # A program's stacks are sampled for its whole run or window, so these seconds only set the sampling rate.
         whole = call * (cell.cell.recipe.window.count or 1)
         seconds = 4 * whole + _LONGEST_SECONDS if profiler != pb.PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)
         seconds = min(seconds, LONGEST_SAMPLING_SECONDS)

@@ -16,7 +16,8 @@ from fleet_coordinator.traces.files import read_files
 @dataclass(frozen=True)
 class AnalysedRun:
     evidence: RunEvidence
-    # For an explanation, the result of the run that it explains. For a bisection, that of the two neighbours.
+    # For an explanation, the result of the run that it explains. For a bisection, the comparison of the last good
+    # version with the first bad one.
     result: Result
     explanation: Explanation | None = None
     bisection: Bisection | None = None

@@ -76,7 +76,7 @@ def parse(text: str) -> Dump | None:
     # People also write "PyTorch version:" in their own text, so prefer those that the dump's next line follows.
     starts = [index for index in starts if "debug build" in "".join(lines[index : index + 3])] or starts
     begin, end = starts[0] if starts else 0, starts[1] if len(starts) > 1 else len(lines)
-    # The issue checklist may stand before or after the dump. It only adds facts, so it is read last.
+    # A bug report's checklist may precede the dump. Those lines are read last, so that the dump's own values win.
     for line in filter(None, [*lines[begin:end], *lines[:begin]]):
         name, colon, value = (part.strip() for part in _EXAMPLE.sub("", line).partition(":"))
         if package := _PACKAGE.fullmatch(line):

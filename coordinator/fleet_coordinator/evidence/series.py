@@ -8,7 +8,7 @@ from fleet_proto.series import TIME, SeriesName
 
 # Replaces a zero, which has no logarithm and no inverse.
 ALMOST_ZERO = 1e-100
-# A workload's trial is called long if its samples cover this many calls, or this many seconds.
+# A workload's trial is long enough to meet rare stalls once its samples cover this many calls, or this many seconds.
 LONG_CALLS, LONG_SECONDS = 200, 2.0
 
 

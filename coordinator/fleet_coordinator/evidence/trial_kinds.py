@@ -1,4 +1,4 @@
-"""What each kind of trial measures. Other modules ask for the property that they depend on, and not for the kind."""
+"""What each kind of trial measures. The analysis asks for the property that it depends on, and not for the kind."""
 
 from dataclasses import dataclass
 

@@ -22,7 +22,7 @@ _MTIME_SLACK_SECONDS = 2
 @dataclass(frozen=True)
 class Freed:
     bytes: int
-    # The ids of running runs. They keep the cache folder, where they may be resolving packages or assembling an agent.
+    # The ids of the runs in progress. While there are any, gc leaves the cache folder alone, since they may use it.
     running: list[str]
     # By run id: the names of the removed wheels that the run cannot download again.
     lost_wheels: dict[str, list[str]]

@@ -62,7 +62,8 @@ def _is_locked(data: bytes, passphrase: str | None = None) -> bool:
     try:
         _import_key(data, passphrase)
     except ValueError as error:
-        # An OpenSSH key may also fail with the right passphrase, if asyncssh does not support its type.
+        # A key in OpenSSH's format is locked only if the error says so, since its type may just be unsupported.
+        # In other formats, any failure with a passphrase means that the passphrase is wrong.
         return "passphrase" in str(error).lower() or (passphrase is not None and b"OPENSSH PRIVATE" not in data)
     return False
 

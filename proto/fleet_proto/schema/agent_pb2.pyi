@@ -688,7 +688,10 @@ Global___Window: _TypeAlias = Window  # noqa: Y015
 
 @_typing.final
 class Recipe(_message.Message):
-    """Everything that an agent needs to run a trial of one cell."""
+    """Everything that an agent needs to run a trial of one cell.
+    A new field that holds a command or a path must also be known to the coordinator's engine/plans.py and
+    privacy/agents.py, for its secrets, and to sharing/importing.py and the CLI's `execution_notice`, for imported runs.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -62,11 +62,12 @@ class ProgramTrial(LiveTrial):
             return Position("sample", now - began)
         if metrics.opened.is_set():
             return Position("sample", now - metrics.last_progress)
-        # A job that prints, but nothing that matches, may only have changed its format. Only its silence counts.
+        # Until a line matches a metric, only the program's silence counts as time stuck, since the format of its
+        # output may have changed. After a match, all the time since its start counts.
         return Position("setup", now - (began if metrics.matches else metrics.last_progress))
 
     def _ended_well(self) -> bool:
-        """Once a job's window has closed, its exit status does not matter."""
+        """Once a program's window has closed, its exit status does not matter."""
         execution = self._execution
         if execution.cut_short or execution.exit_report.excess_memory or self._crash:
             return False

@@ -38,7 +38,8 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
     gaps = diagnosed_gaps(result, explanation)
     # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
     wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
-    # All metrics of a pair of cells share the same profiles, so show only one: the first that has hotspots.
+    # A pair's metrics share their profiles, so show one gap for each pair, and that of its first call. The dict keeps
+    # the last gap of each key, which is one with hotspots, or else a `slower` one, or else the earliest.
     firsts = {
         (*found.cell_ids, found.series == FIRST_CALL): found
         for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))

@@ -108,7 +108,13 @@ def _names(answer: Answer, keys: Keys) -> str:
     others = [answer.changes[key].name for key in movable if key not in keys]
     if len(keys) > 2 and len(others) < min(len(keys), 3) and keys <= set(movable):
         return f"all but {listed(others)}" if others else f"all {len(keys)}"
-    return listed([change.table_label for key, change in answer.changes.items() if key in keys], 4)
+    return listed([_label(change) for key, change in answer.changes.items() if key in keys], 4)
+
+
+def _label(change: Change) -> str:
+    if change.kind is ChangeKind.REMEDY:
+        return f"remedy: {change.fast}"
+    return f"keeping {change.label}" if change.is_reversed else change.label
 
 
 def _result(outcome: Outcome, fast: str, slow: str) -> str:

@@ -156,7 +156,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     """Returns a proof if each change is shown to be needed, or cannot be left out of a hybrid that runs."""
     # For each change, the fraction of the speed-up that is lost without it.
     lost: dict[str, float] = {}
-    # For each dependency that helps without the change that needs it, the fraction that it recovers alone.
+    # A change may need others. For each of those that helps by itself, this has the fraction of the gap it recovers.
     helping: dict[str, float] = {}
     for key in keys:
         rest = search.without(keys, [key])

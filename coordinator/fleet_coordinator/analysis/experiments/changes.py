@@ -139,13 +139,6 @@ class Change:
         return f"its own {self.name}" if self.is_reversed else self.name
 
     @property
-    def table_label(self) -> str:
-        """The words for this change in the table of experiments."""
-        if self.kind is ChangeKind.REMEDY:
-            return f"remedy: {self.fast}"
-        return f"keeping {self.label}" if self.is_reversed else self.label
-
-    @property
     def clause(self) -> str:
         """The words that complete "the slow side is slower because"."""
         name = f"params.{self.name}" if self.kind is ChangeKind.PARAM else self.name

@@ -38,7 +38,7 @@ class Moved:
 
 @dataclass(frozen=True)
 class Extent:
-    # The change, renamed if it turned out to move a whole environment.
+    # If applying the change replaced a whole environment, this is a copy that is named after that environment.
     change: Change
     moved: list[Moved]
 

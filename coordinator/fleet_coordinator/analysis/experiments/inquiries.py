@@ -91,7 +91,8 @@ def _variables(gap: Gap) -> Iterator[Change]:
     of_threads = THREAD_VARIABLES if _threads_are_mixed(*recipes) else ()
     for name in sorted({*named, *of_threads}):
         values = [variables.get(name) for variables in seen]
-        # Two hosts can give the same request different values. A path from one host would mean nothing on the other.
+        # One recipe can give a variable different values on two hosts. That is a change too, unless a value is a path,
+        # which would mean nothing on the other host.
         is_hosts_own = not gap.is_same_host and values[0] != values[1] and "/" not in f"{values}"
         is_asked = asked(recipes[0], name) != asked(recipes[1], name)
         if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):

@@ -9,7 +9,7 @@ from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import ProcessMap
 from fleet_proto.values import from_table
 
-# It takes this many rounds to tell an end that returns a fixed value from one that returns random values.
+# If the ends return different values, wait this many rounds before judging the hybrid's: all may just be random.
 _ROUNDS_TO_BE_STEADY = 4
 
 

@@ -37,7 +37,8 @@ def _costs(side: Side, times: list[NativeTime]) -> dict[SystemCost, float]:
     load, waits = side.load, asleep(side)
     in_kernel = totals(("io" if _INPUT_OUTPUT.fullmatch(t.kernel_entry) else t.kernel_entry, t.seconds) for t in times)
     faults = min(load.system, load.faults_a_second * _MOST_SECONDS_A_FAULT) / max(1, load.cpu) * side.seconds
-    # Most kernels count a quota's pauses as waiting for a CPU. On the others, the pauses are only missing CPU time.
+    # Linux mostly counts the time that a cgroup's quota throttles a thread as time in the run queue. Where it does not,
+    # that time shows only as unused CPU. The throttling can be no more than the larger of the two.
     throttled = min(load.throttled, max(load.queued, 1 - load.cpu))
     return {
         "page faults": in_kernel.get("page fault", 0) if times and side.profile.sees_kernel else faults,

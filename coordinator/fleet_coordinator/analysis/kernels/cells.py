@@ -25,7 +25,7 @@ def kernel_gap(fast: Side, slow: Side) -> KernelGap | None:
     if not (before and after and fast.evidence.kernels and slow.evidence.kernels) or slow.is_startup:
         return None
     if not (fast.evidence.kernels.calls and slow.evidence.kernels.calls):
-        # The steps in a call are unknown, so assume on both sides as many as fit into the slow side's call.
+        # The number of steps in a call is unknown. Estimate it from the slow side's times, and use it for both sides.
         steps = slow.seconds / (Timeline("", after.trace).wall.value or slow.seconds)
         before, after = Timeline(fast.name, before.trace, steps), Timeline(slow.name, after.trace, steps)
     return KernelGap(before, after, gap_seconds(fast, slow), (fast.seconds, slow.seconds))

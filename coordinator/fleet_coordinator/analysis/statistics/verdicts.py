@@ -18,7 +18,7 @@ Trials = Sequence[Sequence[float]]
 # The chance of a wrong interval, shared among a host's primary comparisons.
 ERROR = 0.01
 _LATER_LOOKS = (16, 32, 64, 128)
-# With too few rounds for an interval, a gap is shown only if all samples of the two sides are this far apart.
+# With too few rounds for an interval, a gap needs each slow sample to be this many times each fast sample.
 _OBVIOUS_RATIO = 2
 # A log ratio beyond this comes from ALMOST_ZERO on one side, so its size means nothing.
 _BOUNDLESS = math.log(1e30)

@@ -96,7 +96,7 @@ class _Gpu:
         split = find_steps(self._launched, np.array([tokens[kind] for kind in kinds])[self._work], events)
         bounds = split.bounds
         if split.span and len(bounds) == 2:
-            # A single step waits for the kernels that were still queued when it began, so they count as its own.
+            # A lone step had to wait for the kernels that were launched earlier but ran inside it, so count them too.
             bounds[0] = min(bounds[0], np.argmax(self._start >= split.span[0]))
         if events.is_truncated and len(bounds) > 2:
             bounds = bounds[:-1]

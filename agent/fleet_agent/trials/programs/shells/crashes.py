@@ -45,8 +45,8 @@ class Crash(NamedTuple):
 class Statuses(NamedTuple):
     """One record that the traps in traps.py wrote."""
 
-    # "failed" comes from the ERR trap, and "job" from `wait`. "changed" and "unchanged" come from the DEBUG trap, which
-    # runs before the next command, and so may still see the statuses of an older command.
+    # "failed" comes from the ERR trap, and "job" from `wait`. The DEBUG trap runs before the next command, and says
+    # whether the statuses have "changed" since it last ran. "unchanged" ones may belong to an older command.
     kind: str
     # One exit status for each stage of a pipeline.
     statuses: list[int]

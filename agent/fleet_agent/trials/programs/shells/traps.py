@@ -22,9 +22,10 @@ _PLAIN_WORDS = re.compile(r"""(?:[\w./=:,+ -]|'[^']*'|"[^"$`\\]*")+""")
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
 _MOST_BYTES = 1 << 20
 
-# _fleet_note runs before each command. It remembers the last 16 commands, and logs the exit statuses of a failed
-# pipeline, or once those of a failed single command. The EXIT and RETURN traps run `:`, so that _fleet_note also runs
-# at the end of each shell, script and function. `wait` is redefined, since a bare `wait` drops its jobs' statuses.
+# _fleet_note runs before each command, and remembers the last 16 commands. It logs a failed pipeline's exit statuses
+# every time, and a failed single command's status only when that has changed. The EXIT and RETURN traps run `:`, so
+# that _fleet_note also runs at the end of each shell, script and function. `wait` is redefined, since a bare `wait`
+# drops its jobs' statuses.
 _NOTE = r"""
 _fleet_write() { local IFS=$'\x1f'; printf '%s\0%s\0%s\0' "$1" "$2" "${_fleet_past[*]}" >>"$_fleet_log"; };
 _fleet_note() {

@@ -1,4 +1,4 @@
-"""Turns the suspicions from kernel traces into findings, each tied to a variable, param or library to test."""
+"""Turns the likely causes from analysis/kernels into findings, each tied to a variable, param or library to test."""
 
 from dataclasses import replace
 

@@ -29,7 +29,7 @@ def find(gap: Gap) -> Finding | None:
     if fast is None or slow is None:
         return None
     if fast.sha256 != slow.sha256 and any(time.library.sha256 == fast.sha256 for time in gap.native.slow):
-        return None  # The slow side runs both runtimes, which is the case for `openmp_multiple`.
+        return None  # The slow side runs both runtimes; `openmp_multiple` reports that.
     variables = gap.changed_variables(_WAITING)
     evidence = [*describe.contention_costs(gap), *describe.variable_contrasts(gap, variables)]
     callers = providers(gap.slow.process, "openmp").get(slow.path, [])
