@@ -162,8 +162,8 @@ def test_a_broken_release_is_skipped_though_the_ends_return_different_values(fle
 
 
 def test_a_release_that_leaves_a_scripts_work_out_does_not_steer_the_search(fleet, web):
-    publish(web, {"1": 20, "2": 40, "3": 0.001, "4": 40, "5": 40})
-    document = quickly(fleet, web, "1", "5", bench="import napper\nnapper.nap()\nprint('cost', max(20, napper.COST))")
+    publish(web, {"1": 150, "2": 200, "3": 0.001, "4": 200, "5": 200})
+    document = quickly(fleet, web, "1", "5", bench="import napper\nnapper.nap()\nprint('cost', max(150, napper.COST))")
     assert (answer(document), verdicts(document)["3"]) == (("1", "2"), "skipped")
 
 

@@ -12,7 +12,7 @@ def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
     (spec,), (job,) = blocks("sharing.md", "toml"), blocks("sharing.md", "yaml")
     fleet.write("ci/spec.toml", f"{spec}measure = {{ rounds = 2, profile = false }}")
     fleet.write("ci/bench.py", "import mine\ndef build():\n    return mine.work")
-    for folder, seconds in (("old", 0.001), ("new", 0.02)):
+    for folder, seconds in (("old", 0.001), ("new", 0.1)):
         make_wheel(fleet.folder / folder, "mine", "1.0", f"import time\nwork = lambda: time.sleep({seconds})")
     measure, report = map(textwrap.dedent, re.findall(r"run: \|\n((?: {10}.*\n)+)", job))
     assert shell(fleet, measure).returncode == 1

@@ -29,7 +29,7 @@ def past(tmp_path_factory):
     make_wheel(web.folder, "sleeper", "1.0", SLEEPER.format(0.001))
     fleet.write("bench.py", BENCH)
     fleet.runs = []
-    for version, seconds in (("2.0", 0.001), ("2.1", 0.02)):
+    for version, seconds in (("2.0", 0.001), ("2.1", 0.1)):
         make_wheel(web.folder, "sleeper", version, SLEEPER.format(seconds))
         spec = f"""
             name = "nightly"

@@ -33,7 +33,7 @@ def hostile(tmp_path_factory, shared_home):
         env = {{ API_KEY = "hunter2222", PLAIN = {text} }}
         measure.rounds = 2
         variants.old.params.seconds = 0.001
-        variants.{text} = {{ params.seconds = 0.02, env.PLAIN = "@other" }}
+        variants.{text} = {{ params.seconds = 0.1, env.PLAIN = "@other" }}
         """
     fleet.id = fleet.run(spec)["run"]
     fleet("undeploy", "far")

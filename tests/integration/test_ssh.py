@@ -39,7 +39,7 @@ def test_run_deploys_by_itself_and_compares_within_and_across_hosts(fresh, start
         wheel = "{web.url}/{wheel.name}"
         [variants.old]
         [variants.new.host.box]
-        params.seconds = 0.01
+        params.seconds = 0.02
         [measure]
         rounds = 8
     """)

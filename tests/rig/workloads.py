@@ -1,4 +1,8 @@
-"""Workloads that several tests use. They sleep, so that their times hold on a busy machine."""
+"""Workloads that several tests use. They sleep, so that their times hold on a busy machine.
+
+A verdict from under eight rounds needs every sample of one side to be twice every sample of the other. A busy machine
+can delay any sample by tens of milliseconds, so the slow side of such a test should sleep for 0.1 s.
+"""
 
 import json
 
