@@ -24,7 +24,7 @@ from fleet_proto.schema.agent_pb2 import Done
 from fleet_proto.schema.agent_pb2_grpc import AgentServicer, add_AgentServicer_to_server
 from fleet_proto.schema.records_pb2 import SavedHost
 from tests.rig import openssh
-from tests.rig.fleet import COMMAND, cell, host_states, is_alive, wait_for
+from tests.rig.fleet import COMMAND, cell, host_states, is_alive, stop_agents, wait_for
 from tests.rig.sshd import free_port
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import ONE_ROUND, SAY, SLEEP, said
@@ -279,3 +279,15 @@ def test_a_run_fails_when_only_turns_out_to_exclude_the_architecture_of_every_ho
     assert "`only` leaves nothing to run on any of the hosts" in ran.err
     assert ran.json["status"] == "partial"
     assert ran.json == fresh("show", "last", "--json").json
+
+
+def test_undeploy_goes_on_if_the_agent_is_removed_while_it_is_being_stopped(fresh, start_sshd):
+    sshd = start_sshd()
+    fresh.ssh_config.write_text(sshd.entry("box"))
+    fresh("deploy", "box")
+    (start,) = sshd.home.glob(".fleet-agent/*/agents/*/start")
+    stop_agents(sshd.home)
+    # This is what `stop` meets when another name of the machine is undeployed first.
+    start.write_text('[ "$1" = check ] || { rm "$0"; exit 1; }')
+    assert host_states(fresh("undeploy", "box", "--json"))["box"]["status"] == "removed"
+    assert not (sshd.home / ".fleet-agent").exists()

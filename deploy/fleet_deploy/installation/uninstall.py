@@ -38,7 +38,9 @@ async def uninstall(shell: Shell, path: str, is_this_machine: bool) -> Outcome:
     agents = " ".join(f"{folder}/agents/{pattern}" for pattern in MADE_BY_FLEET["agents"])
     stop = '! sh "$agent/start" check 2>/dev/null || sh "$agent/start" stop'
     has_no_lease = f"""[ -z "$(find "$agent" -maxdepth 1 -name '{IN_USE}-*' -mmin -{LEASE_MINUTES} 2>/dev/null)" ]"""
-    check = stop if is_this_machine else has_no_lease
+    # `stop` also fails if its own files vanish, as when another name of this machine is undeployed at the same time.
+    # Those files are all gone by the second try.
+    check = f"{stop} || {{ sleep 2; {stop}; }}" if is_this_machine else has_no_lease
     if (await shell.run(f"for agent in {agents}; do {check} || exit; done"))[0]:
         raise FleetError(f"an agent in {path} is working for a run", "wait for that run to end, or interrupt it")
     return await _remove(shell, path, "")
