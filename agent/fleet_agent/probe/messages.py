@@ -46,7 +46,7 @@ class Turn(NamedTuple):
     fewest_samples: int
     # Time only the next call, without a warm-up.
     skips_warm_up: bool = False
-    # Afterwards, keep sampling until the turn's samples cover this many calls or this many seconds.
+    # A further minimum: the turn goes on until its samples cover this many calls or seconds, whichever is first.
     long_calls: int = 0
     long_seconds: float = 0
 

@@ -689,8 +689,8 @@ Global___Window: _TypeAlias = Window  # noqa: Y015
 @_typing.final
 class Recipe(_message.Message):
     """Everything that an agent needs to run a trial of one cell.
-    A new field that holds a command or a path must also be known to the coordinator's engine/plans.py and
-    privacy/agents.py, for its secrets, and to sharing/importing.py and the CLI's `execution_notice`, for imported runs.
+    A new field that holds a command or a path must also be known wherever `program.script` or `program.line` is read:
+    to reveal and mask secrets, to check an imported run and warn of its code, and to find and quote the entry file.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

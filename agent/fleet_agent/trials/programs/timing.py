@@ -54,7 +54,7 @@ class _Timed(ProgramTrial):
 
 
 class _Window(_Timed):
-    """Is ready when the window opens. Its only turn is the window, after which the job is mapped and terminated."""
+    """Is ready when the window opens. Its only turn is the window. The program is then mapped if asked, and ended."""
 
     async def start(self) -> None:
         self._launch(self._context, loads_probe=self._context.trial.map_process)

@@ -22,7 +22,7 @@ _SYSTEM_LIBRARIES = re.compile(
 
 
 async def take_with_dependencies(files: Files, container: Container, path: str, source: str, arch: str) -> Swap:
-    """Returns a swap that has its files, but no pattern or source yet. `source` names the library in errors."""
+    """Returns a Swap with only its files set: the library and its dependencies. `source` is a label for errors."""
     library = await container.take(path)
     linkage = _checked_linkage(files, library, source, arch)
     swap = Swap(library=library)

@@ -89,7 +89,7 @@ class Shell:
         return [*start, *options, _TRAPS + self._source, *(rest[1:] or [words[0]])]
 
     def crash(self, last_lines: list[str]) -> Crash | None:
-        """Returns the first crash, if there was one. Call this after the program has ended."""
+        """Once the program has ended, returns the first failure that its shell ignored, else an uncaught exception."""
         uncaught = list(self._uncaught())
         text = " ".join([*last_lines, *(crash.raised for crash in uncaught)])
         has_broken_pipe = bool(re.search(r"(?i)broken ?pipe|EPIPE|signal 13", text))
