@@ -6,7 +6,6 @@ import hashlib
 import io
 import json
 import zipfile
-from pathlib import Path
 
 from fleet_agent.gpus import smi
 from fleet_agent.host import facts
@@ -31,8 +30,8 @@ from fleet_proto.errors import FleetError, as_text
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.evidence_pb2 import HostFacts
 from tests.rig import traces
+from tests.rig.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 ARCHIVE = ROOT / "tests" / "data" / "released" / "1" / "run.fleet"
 
 

@@ -12,15 +12,14 @@ from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.paths import ROOT
 from tests.rig.workloads import ONE_ROUND, SLEEP
 
-CHECKOUT = ROOT
 SOURCES = ("proto", "agent", "deploy", "coordinator", "cli")
 
 
 def copy_of_checkout(folder):
     for name in SOURCES:
-        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
-        shutil.copy(CHECKOUT / name, folder)
+        shutil.copy(ROOT / name, folder)
     return folder
 
 

@@ -9,7 +9,6 @@ import functools
 import gzip
 import random
 import statistics
-from pathlib import Path
 
 from fleet_coordinator.analysis.statistics import brevity, pairs, stopping
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -17,12 +16,13 @@ from fleet_proto.schema.agent_pb2 import Event, Finished
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, Series, TrialResult
 from fleet_proto.schema.records_pb2 import Cell, JobRecord, Measure, Pair, Plan
 from fleet_proto.series import TIME
+from tests.rig.paths import DATA
 
 
 @functools.cache
 def recorded_trials():
     trials = collections.defaultdict(list)
-    with gzip.open(Path(__file__).parents[1] / "data" / "noise.csv.gz", "rt") as file:
+    with gzip.open(DATA / "noise.csv.gz", "rt") as file:
         for row in csv.DictReader(file):
             trials[row["proc"]].append(int(row["wall_ns"]) / 1e9)
     return list(trials.values())

@@ -6,9 +6,10 @@ import pwd
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
-PREFIX = Path(__file__).resolve().parents[2] / ".tools" / "openssh"
+from tests.rig.paths import ROOT
+
+PREFIX = ROOT / ".tools" / "openssh"
 # For a machine whose own ssh is older than 10, which has Match keywords that asyncssh lacks.
 RECENT = PREFIX.with_name("openssh-10")
 PROGRAMS = ("ssh", "sshd", "ssh-keygen", "ssh-agent", "ssh-add")

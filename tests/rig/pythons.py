@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 from fleet_deploy.conda import packages
+from tests.rig.paths import ROOT
 
-TOOLS = Path(__file__).parents[2] / ".tools"
+TOOLS = ROOT / ".tools"
 
 
 def installed(version):

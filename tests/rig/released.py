@@ -3,9 +3,10 @@
 import gzip
 import json
 import subprocess
-from pathlib import Path
 
-RELEASE = Path(__file__).parents[1] / "data" / "released" / "1"
+from tests.rig.paths import DATA
+
+RELEASE = DATA / "released" / "1"
 RELEASED_RUN = json.loads(gzip.decompress((RELEASE / "show.json.gz").read_bytes()))["run"]
 
 

@@ -4,9 +4,10 @@ import json
 import random
 import sqlite3
 from dataclasses import dataclass
-from pathlib import Path
 
-H100 = Path(__file__).parents[1] / "data" / "h100"
+from tests.rig.paths import DATA
+
+H100 = DATA / "h100"
 CUBLAS = "ampere_fp16_s16816gemm_fp16_256x128_ldg8_f2f_stages_64x3_tn"
 CUTLASS = "void cutlass::Kernel<cutlass_80_tensorop_f16_s16816gemm_relu_f16_64x64_32x6_tn_align8>(Params)"
 ADD = "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<c10::Half>, Array<char*, 3> >(int)"

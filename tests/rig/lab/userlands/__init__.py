@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.rig.lab.userlands import aarch64, no_python, old_glibc
+from tests.rig.paths import ROOT
 
-CACHE = Path(__file__).resolve().parents[4] / ".tools" / "lab"
+CACHE = ROOT / ".tools" / "lab"
 
 
 @dataclass(frozen=True)
