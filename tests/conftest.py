@@ -17,6 +17,11 @@ os.environ[LOCK_VARIABLE] = f"-test{os.getpid()}"
 Fleet.may_fork = True
 
 
+def pytest_make_parametrize_id(val, argname):
+    # All workers must collect the same ids, and packed bytes hold the time at which they were packed.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_agent_outlives_the_tests(tmp_path_factory):
     yield
