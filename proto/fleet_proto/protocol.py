@@ -20,6 +20,7 @@ CAPABILITIES = (
     "swaps",
     "programs",
     "gpus",
+    "alternation",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.

@@ -35,6 +35,12 @@ class Reporter:
         """
         self._write({"stage": "sample", "since": time.monotonic(), "sample": seconds, "phases": phases})
 
+    def send_sampling(self, batch: int) -> None:
+        self._write({"stage": "sample", "since": time.monotonic(), "batch": batch})
+
+    def send_turn_end(self, queued: float) -> None:
+        self._write({"stage": "report", "since": time.monotonic(), "queued": queued})
+
     def _write(self, fields: Mapping[str, object]) -> None:
         if os.getpid() != self._pid:  # The workload forked, and its child has returned into the probe.
             os._exit(0)
@@ -63,5 +69,6 @@ class Instructions:
     def next_turn(self) -> Optional[Turn]:
         """Waits for the next instruction. Returns None for an empty line, which means "stop"."""
         os.write(self._prompts, b"\n")
-        line = self.file.readline().strip()
+        # The agent sends one instruction for each prompt, in one write.
+        line = self.file.read(4096).strip()
         return Turn(**json.loads(line)) if line else None

@@ -34,6 +34,9 @@ class Order(NamedTuple):
     path: str = ""
     function: str = ""
     params: Mapping[str, Any] = {}
+    # For a workload that alternates: whether to wait for an instruction before the set-up, and also after it.
+    waits_at_start: bool = False
+    waits_after_setup: bool = False
     # For a program: whether only a window of it is measured, and the peak memory of its timed trials.
     has_window: bool = False
     timed_peak_bytes: int = 0
@@ -49,6 +52,9 @@ class Turn(NamedTuple):
     # A further minimum: the turn goes on until its samples cover this many calls or seconds, whichever is first.
     long_calls: int = 0
     long_seconds: float = 0
+    # One of many turns, between those of other trials. It has no limit on its samples, and may ask for none at all,
+    # which leaves only the warm-up.
+    is_short: bool = False
 
 
 class Error(TypedDict):
@@ -151,6 +157,8 @@ class Report(NamedTuple):
     batch: int = 0
     sample: Optional[float] = None
     phases: Mapping[str, float] = {}
+    # For how long the calling thread waited for a CPU in the last short turn.
+    queued: float = 0
     value: Optional[ValueDigest] = None
     usage: Optional[Usage] = None
 
@@ -182,8 +190,13 @@ class Report(NamedTuple):
     kernels: Optional[KernelTrace] = None
     first_call_stacks: Optional[Sequence[Tuple[Sequence[Function], float]]] = None
 
-    # A workload whose stacks the agent samples. `call_counts` has a file, a function, and its calls per timed call.
+    # A workload that alternates: its PID, which a sampled one sends too, the number of its Python threads, and the
+    # files that it wrote in its set-up and read in its first call.
     pid: int = 0
+    python_threads: int = 0
+    prepared_files: Sequence[str] = ()
+
+    # A workload whose stacks the agent samples. `call_counts` has a file, a function, and its calls per timed call.
     seconds_a_call: float = 0
     met_subnormals: bool = False
     flushes_subnormals: bool = False

@@ -104,8 +104,27 @@ def from_rusage(used: resource.struct_rusage, wall_seconds: float) -> Usage:
     )
 
 
+class QueueClock:
+    """Tells for how long the main thread has waited for a CPU, or 0 where the kernel does not count that."""
+
+    def __init__(self) -> None:
+        self._file = -1
+        with contextlib.suppress(OSError):
+            self._file = os.open("/proc/self/schedstat", os.O_RDONLY)
+
+    def read(self) -> float:
+        try:
+            return int(os.pread(self._file, 100, 0).split()[1]) / 1e9
+        except _UNREADABLE:
+            return 0
+
+
 class Meter:
-    """Adds up what is used between each start() and the following stop(). Workloads and programs both use it."""
+    """Adds up what is used between each start() and the following stop(). Workloads and programs both use it.
+
+    pause() and resume() leave a span out of the processes' counters. They are quick, and so leave the machine's
+    counters running.
+    """
 
     def __init__(self, cpus: Iterable[int], pids: Callable[[], Sequence[int]], counters: Callable[[], Usage]) -> None:
         """`counters` returns the running totals of the processes that `pids` lists."""
@@ -117,6 +136,14 @@ class Meter:
         # The processes' counters are read last here and first in stop(), to leave out the meter's own work.
         machine, self._threads_before = _read_machine(self._cpus), read_threads(self._pids())
         self._before: Dict[str, Any] = {**machine, **self._counters(), "calls": 0}
+
+    def pause(self) -> None:
+        self._paused_at: Dict[str, Any] = {**self._counters()}
+
+    def resume(self) -> None:
+        now: Dict[str, Any] = {**self._counters()}
+        for name, then in self._paused_at.items():
+            self._before[name] += now[name] - then
 
     def stop(self, calls: int) -> None:
         counters, threads = self._counters(), read_threads(self._pids())

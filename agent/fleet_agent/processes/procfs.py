@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from typing import Callable, Iterable, Iterator, Sequence
 
 from fleet_agent.probe.process import lines
 
@@ -16,6 +17,7 @@ _SLEEPS = (
     ("io", "poll|select|pipe|sk_|sock|unix|io_"),
 )
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_PF_EXITING = 0x4
 
 
 def cmdline(pid: int) -> list[str]:
@@ -66,6 +68,41 @@ def state(pid: int) -> str:
         return {"D": "io", "Z": "ended", "": "ended"}.get(letter, "running")
     place = "".join(lines(f"/proc/{pid}/wchan"))
     return next((kind for kind, pattern in _SLEEPS if re.search(pattern, place)), "other")
+
+
+def is_exiting(pid: int) -> bool:
+    """Whether the process has exited or has begun to."""
+    fields = stat(pid)
+    return not fields or bool(int(fields[6]) & _PF_EXITING)
+
+
+def is_asleep(pids: Callable[[], Sequence[int]]) -> bool:
+    """Whether no thread of the processes is running or ready to run.
+
+    Looks twice, since one thread may wake another and fall asleep between the readings of the two.
+    """
+
+    def threads() -> Iterator[int]:
+        present = pids()
+        yield from present
+        for pid in present:
+            with contextlib.suppress(OSError):
+                yield from map(int, os.listdir(f"/proc/{pid}/task"))
+
+    for _ in range(2):
+        states = set()
+        for thread in threads():
+            states.update(stat(thread)[:1])
+            if "R" in states:
+                return False
+        if not states & {"S", "D"}:
+            return False
+    return True
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Sums the CPU time of the processes and of their ended children, in the kernel's coarse ticks."""
+    return sum(int(ticks) for pid in pids for ticks in stat(pid)[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 def status(pid: int, key: str) -> str:

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Callable, Mapping, Sequence
@@ -20,6 +21,9 @@ from fleet_agent.processes import procfs, warden
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 1024 * 1024
 _READ_INTERVAL_SECONDS = 0.25
+
+# The PIDs of the wardens that have not been waited for.
+_wardens: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Command:
     scratch: str = ""
     # For setrlimit, as (resource, soft, hard).
     limits: tuple[tuple[int, int, int], ...] = ()
+    # Whether the process stops itself just before its exec, to wait for `ProcessTree.resume`.
+    starts_stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,8 @@ class ProcessTree:
         assert self._warden.stdout
         self._lifeline, self._status = self._warden.stdin, self._warden.stdout
         self._ended = asyncio.Event()
+        self._stopped: list[int] = []
+        _wardens.add(self._warden.pid)
         self.exit_report = ExitReport()
         asyncio.get_event_loop().add_reader(self._status, self._ended.set)
         with contextlib.suppress(BrokenPipeError):
@@ -143,6 +151,31 @@ class ProcessTree:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
+    def has_stopped_itself(self) -> bool:
+        return any(procfs.stat(pid)[:1] == ["T"] for pid in warden.descendants(self._warden.pid)[:1])
+
+    def pause(self) -> bool:
+        """Stops every process of the tree, and returns whether that was allowed. The warden keeps running."""
+        self._stopped, is_allowed = [], True
+        # A process may fork until the signal has reached it, so look again until no new one appears.
+        while True:
+            new = [pid for pid in warden.descendants(self._warden.pid) if pid not in self._stopped]
+            if not new:
+                return is_allowed
+            self._stopped += new
+            for pid in new:
+                try:
+                    os.kill(pid, signal.SIGSTOP)
+                except OSError as error:
+                    is_allowed = is_allowed and isinstance(error, ProcessLookupError)
+
+    def resume(self) -> None:
+        # Children first, so that no parent finds its child stopped.
+        for pid in reversed(self._stopped):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGCONT)
+        self._stopped = []
+
     def stop(self) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._lifeline.close()
@@ -158,11 +191,28 @@ class ProcessTree:
             with self._status:
                 status = self._status.read()
             self._warden.wait()
+            _wardens.discard(self._warden.pid)
             if status:
                 self.exit_report = ExitReport(**marshal.loads(status))
             else:  # The warden itself was killed, so the agent has adopted its tree, and must end it.
-                warden.end_descendants({})
+                _kill_adopted()
         return self.exit_report.status
+
+
+def _kill_adopted() -> None:
+    """Kills the agent's descendants, except the other wardens and their trees."""
+    deadline = time.monotonic() + warden.LONGEST_KILL_SECONDS
+    while time.monotonic() < deadline:
+        every = warden.descendants(os.getpid())
+        spared = {pid for root in _wardens for pid in (root, *warden.descendants(root))}
+        adopted = [pid for pid in every if pid not in spared]
+        if not adopted:
+            return
+        for pid in adopted:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.005)
 
 
 async def run_to_end(command: Command, lock: int, passed: Sequence[int] = ()) -> tuple[int, str]:

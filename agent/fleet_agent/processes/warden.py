@@ -23,6 +23,8 @@ else:
     import _signal as signal
 
 GRACE_SECONDS = 2.0
+# A process that waits for a dead file server or GPU cannot be killed, so give up after this long.
+LONGEST_KILL_SECONDS = 60
 COULD_NOT_START = 127
 # Seconds between two readings of the tree's memory. A new tree is read more often, since it may not live long.
 _SHORTEST_PAUSE, _USUAL_PAUSE = 0.01, 0.05
@@ -85,18 +87,20 @@ class _MemoryWatcher:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._began = time.monotonic()
-        self._next_exact = self._cost = 0.0
+        self._last_read = self._next_exact = self._cost = 0.0
         # The peak while the tree had several processes. For a single process, the kernel's own figure is exact.
         self.peak = 0
         # The bytes in use if they exceed the limit, or else 0.
         self.excess = 0
 
     def pause(self) -> float:
-        usual = min(_USUAL_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - self._began) / 4))
-        return min(1.0, max(usual, self._cost / _MAX_LOAD))
+        """Returns the seconds until the next reading is due."""
+        now = time.monotonic()
+        usual = min(_USUAL_PAUSE, max(_SHORTEST_PAUSE, (now - self._began) / 4))
+        return max(0, self._last_read + min(1.0, max(usual, self._cost / _MAX_LOAD)) - now)
 
     def read(self, command: int) -> None:
-        began = time.process_time()
+        began, self._last_read = time.process_time(), time.monotonic()
         pids = descendants(os.getpid())
         statuses = [_read(f"/proc/{pid}/status") for pid in pids]
         used = sum(_field_bytes(status, b"VmRSS:") for status in statuses)
@@ -139,19 +143,19 @@ def _group_of(pid: int) -> int:
         return -1
 
 
-def end_descendants(statuses: dict[int, int], group: int = 0) -> None:
+def _end_descendants(statuses: dict[int, int], group: int) -> None:
     """Sends TERM, then KILL, until this process has no child. Without /proc, only the process `group` is reached."""
-    if group:
-        _signal([-group], signal.SIGTERM)
+    _signal([-group], signal.SIGTERM)
     if not _reap(statuses):
         return
-    _signal([pid for pid in descendants(os.getpid()) if _group_of(pid) != group], signal.SIGTERM)
+    left = descendants(os.getpid())
+    _signal([pid for pid in left if _group_of(pid) != group], signal.SIGTERM)
+    # A process that was stopped between its turns handles TERM only once it runs.
+    _signal([*left, -group], signal.SIGCONT)
     began = time.monotonic()
-    # A process that waits for a dead file server or GPU cannot be killed, so give up after a minute.
-    while _reap(statuses) and time.monotonic() < began + 60:
+    while _reap(statuses) and time.monotonic() < began + LONGEST_KILL_SECONDS:
         if time.monotonic() > began + GRACE_SECONDS:
-            left = descendants(os.getpid())
-            _signal([*left, -group] if group else left, signal.SIGKILL)
+            _signal([*descendants(os.getpid()), -group], signal.SIGKILL)
         time.sleep(0.005)
 
 
@@ -181,6 +185,8 @@ def _exec(command: SimpleNamespace, clock: int) -> None:
         for number, soft, hard in command.limits:
             resource.setrlimit(number, (soft, hard))
         path = _which(program, command.variables)
+        if command.starts_stopped:
+            os.kill(os.getpid(), signal.SIGSTOP)
         os.write(clock, marshal.dumps(time.monotonic()))
         os.execve(path, command.arguments, command.variables)
     except (OSError, ValueError) as error:
@@ -219,13 +225,14 @@ def main() -> None:
         is_over = not _reap(statuses) or child in statuses or stops or 0 in ready
         # The command may have exited while its memory was being read.
         ended = exits[-1] if child in statuses and exits else time.monotonic()
-        if command.memory_bytes:
+        # Each stop and each continuation of the command wakes the warden too, and must cost it next to nothing.
+        if command.memory_bytes and (is_over or not ready or not memory.pause()):
             memory.read(child)
         if memory.excess:
             _signal(descendants(os.getpid()), signal.SIGKILL)
         if is_over or memory.excess:
             break
-    end_descendants(statuses, group=child)
+    _end_descendants(statuses, group=child)
     exit_report = {
         "status": statuses.get(child, -int(signal.SIGKILL)),
         "excess_memory": memory.excess,

@@ -126,7 +126,7 @@ class Sampler:
         self._perf_data = str(scratch / "fleet-perf.data")
         self._recorder: _Tool | None = None
         self._recorded = False
-        self._fastest_hertz = 997 if with_times else 397
+        self.fastest_hertz = 997 if with_times else 397
         self._spied: dict[int, PythonProcess] = {}
         # The names of the processes that py-spy was not allowed to read.
         self._refused: dict[int, str] = {}
@@ -264,7 +264,7 @@ class Sampler:
         if not self._folders.py_spy.exists():
             self.samples.problems["python"] = "py-spy could not be had for this host"
             return None
-        hertz = max(7, min(97 if native else self._fastest_hertz, int(_PYTHON_SAMPLES / seconds)))
+        hertz = max(7, min(97 if native else self.fastest_hertz, int(_PYTHON_SAMPLES / seconds)))
         spied = self._spied[pid]
         arguments = py_spy.record_arguments(str(self._folders.py_spy), pid, hertz, str(spied.text), native)
         name = procfs.name(pid)

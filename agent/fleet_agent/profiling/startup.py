@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from typing import Iterable
+from typing import Callable, Iterable
 
 from fleet_agent.probe.messages import Function
 from fleet_agent.processes.trees import ExitReport
@@ -22,19 +22,22 @@ def is_startup_stack(functions: Iterable[Function], is_main_thread: bool) -> boo
 
 
 class Startup:
-    def __init__(self, notes: Iterable[str], exit_report: ExitReport) -> None:
-        """Parses the hook's lines of "PID BEGAN ENDED". Spans of different processes may overlap."""
-        spans, exit_began = [], exit_report.ended
+    def __init__(self, notes: Iterable[str], exit_report: ExitReport, clock: Callable[[float], float] = float) -> None:
+        """Parses the hook's lines of "PID BEGAN ENDED EARLIER". Spans of different processes may overlap.
+
+        `clock` converts those times and the report's, so that a program's pauses can be left out.
+        """
+        spans, executed, exit_began = [], clock(exit_report.began), clock(exit_report.ended)
         for note in notes:
             with contextlib.suppress(ValueError):
-                pid, began, ended = map(float, note.split())
+                pid, began, ended, earlier = map(float, note.split())
                 if ended > 0:
-                    spans.append((began, ended))
+                    spans.append((clock(began) - earlier, clock(ended)))
                 elif pid == exit_report.pid:
-                    exit_began = min(began, exit_report.ended)
+                    exit_began = clock(min(began, exit_report.ended))
 
         # The main phase is what the spans leave uncovered. These are the beginnings and ends of its parts, in turn.
-        self._main_edges = [exit_report.began]
+        self._main_edges = [executed]
         self.seconds = 0.0
         for began, ended in sorted(spans):
             began, ended = max(began, self._main_edges[-1]), min(ended, exit_began)
@@ -42,7 +45,7 @@ class Startup:
                 self._main_edges += [began, ended]
                 self.seconds += ended - began
         self._main_edges.append(exit_began)
-        self.main_seconds = exit_began - exit_report.began - self.seconds
+        self.main_seconds = exit_began - executed - self.seconds
 
     def is_outside_main(self, moment: float) -> bool:
         """Whether a time.monotonic() lies in the start-up or the exit, which profiles count together."""

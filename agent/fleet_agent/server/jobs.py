@@ -19,7 +19,7 @@ from fleet_agent.libraries.identities import Libraries
 from fleet_agent.logs import job_log
 from fleet_agent.running_job import RunningJob
 from fleet_agent.server.spool import Spool, read_spool
-from fleet_agent.trials.runner import run_trial
+from fleet_agent.trials.rounds import RoundRunner
 from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Waiting
 
 
@@ -125,6 +125,4 @@ class Jobs:
         if request.HasField("build"):
             await venvs.build(job.folders, request.build, await after_setup(request.build), job.lock)
         else:
-            for trial in request.round.trials:
-                prepared = await after_setup(trial.recipe.environment)
-                await run_trial(job, trial, prepared, self._libraries)
+            await RoundRunner(job, after_setup, self._libraries).run()

@@ -53,6 +53,8 @@ class TrialContext:
     workspace: Path
     folder: Path
     gpus_at_work: list[Gpu] = field(default_factory=list)
+    # Whether the set-up runs beside those of other trials, and so is not measured.
+    shares_setup: bool = False
 
     @property
     def mode(self) -> Mode:
@@ -70,6 +72,10 @@ class TrialContext:
 
     def package_folders(self) -> list[Path]:
         return package_folders(self.places.venv, self.trial.recipe.environment.python)
+
+    def collected_patterns(self) -> list[str]:
+        """Returns the recipe's `collect` patterns as absolute paths."""
+        return [str(self.folder / pattern) for pattern in self.trial.recipe.collect]
 
     def order(self, folder: Path) -> Order:
         """Returns the part of the probe's order that is the same for all kinds of trial."""

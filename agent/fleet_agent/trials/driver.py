@@ -23,27 +23,29 @@ async def run_whole(context: TrialContext, result: TrialResult) -> Outcome:
     try:
         await trial.start()
         await trial.ready()
-        samples = await trial.take_turn(_whole_turn(context.trial))
+        samples = await trial.take_turn(whole_turn(context.trial))
         outcome = await trial.stop()
     finally:
         await trial.aclose()
-    _record(context, samples, outcome, result)
+    record(context, samples, outcome, result)
     return outcome
 
 
-def _whole_turn(trial: Trial) -> Turn:
+def whole_turn(trial: Trial) -> Turn:
     turn = _STEADY_TURN if trial.is_steady else _BRIEF_TURN if trial.is_brief else _ORDINARY_TURN
     return turn._replace(
         skips_warm_up=trial.times_second_call, long_calls=trial.long_calls, long_seconds=trial.long_seconds
     )
 
 
-def _record(context: TrialContext, samples: Samples, outcome: Outcome, result: TrialResult) -> None:
+def record(context: TrialContext, samples: Samples, outcome: Outcome, result: TrialResult) -> None:
+    """Fills in the series of a trial that has stopped, and its failure if it has one."""
     report, execution = outcome.report, outcome.execution
     peak = max(report.peak_rss, execution.exit_report.tree_memory) if report.peak_rss else 0
     for name, values in samples.items():
         result.series.add(name=str(name), samples=values)
-    for name, figure in ((SETUP, report.setup), (FIRST_CALL, report.first_call), (PEAK_RSS, peak)):
+    setup = 0 if context.shares_setup else report.setup
+    for name, figure in ((SETUP, setup), (FIRST_CALL, report.first_call), (PEAK_RSS, peak)):
         if figure:
             result.series.add(name=str(name), samples=[figure])
     result.series.extend(execution.metrics.series())

@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 from fleet_agent.probe.messages import Stage
 from fleet_agent.processes import procfs
+from fleet_agent.processes.pauses import Pauses
 from fleet_agent.processes.trees import Command, ExitReport, Pipe, ProcessTree
 from fleet_agent.profiling.admission import ADMISSION_SIGNAL, signal_pythons
 from fleet_agent.profiling.profiles import SampledCode
@@ -22,6 +23,7 @@ from fleet_proto.schema.evidence_pb2 import Output, Profile, TrialFailure
 
 # For how long a trial that has timed out is sampled, to show where it was stuck.
 _STUCK_SAMPLING_SECONDS = 1.0
+_SHORTEST_WAIT_SECONDS = 0.02
 
 
 class Position(NamedTuple):
@@ -38,6 +40,7 @@ class Execution:
         variables: dict[str, str],
         locate: Callable[[], Position],
         passed: Sequence[int] = (),
+        starts_stopped: bool = False,
     ) -> None:
         """Starts the command, which inherits the `passed` descriptors. `locate` tells how far the trial has come."""
         self._context, trial = context, context.trial
@@ -52,7 +55,8 @@ class Execution:
             lambda text: context.job.emit(Event(output=Output(trial=trial.id, cell=trial.cell, text=text))),
         )
         limits = context.cpus, context.memory_limit, str(context.places.scratch), context.login.limits
-        command = Command(list(arguments), variables, str(context.folder), *limits)
+        command = Command(list(arguments), variables, str(context.folder), *limits, starts_stopped)
+        self.pauses = Pauses()
         with contextlib.ExitStack() as stack:
             stack.callback(self._output.finish)
             pipe = stack.enter_context(contextlib.closing(Pipe(self._on_output, eager=trial.recipe.HasField("window"))))
@@ -65,11 +69,34 @@ class Execution:
     def exit_report(self) -> ExitReport:
         return self._tree.exit_report
 
+    @property
+    def own_seconds(self) -> float:
+        """The time from the command's exec to its exit, without the pauses. 0 until the tree has exited."""
+        return self.pauses.own_time(self.exit_report.ended) - self.pauses.own_time(self.exit_report.began)
+
     def pids(self) -> list[int]:
         return self._tree.pids()
 
     def is_running(self) -> bool:
         return not (self._exited.done() or self.cut_short)
+
+    async def until_stopped(self) -> None:
+        """For a command that `starts_stopped`: waits until it has, and counts it as paused from then on."""
+        while self.is_running() and not self._tree.has_stopped_itself():
+            await self.until(seconds=0.002)
+        self.pause()
+
+    def pause(self) -> bool:
+        """Stops all processes, and returns whether that was allowed. The timeout waits too."""
+        if self.pauses.is_paused or not self.is_running():
+            return True
+        self.pauses.begin()
+        return self._tree.pause()
+
+    def resume(self) -> None:
+        if self.pauses.is_paused:
+            self.pauses.end()
+            self._tree.resume()
 
     def terminate(self) -> None:
         self._tree.stop()
@@ -115,7 +142,9 @@ class Execution:
 
     async def _enforce_timeout(self) -> None:
         is_timed = self._context.mode == "time"
-        await self.until(seconds=self._context.trial.timeout_seconds)
+        timeout = self._context.trial.timeout_seconds
+        while self.is_running() and (self.pauses.is_paused or self.pauses.since(self.began) < timeout):
+            await self.until(seconds=max(_SHORTEST_WAIT_SECONDS, timeout - self.pauses.since(self.began)))
         # A timed job whose window has closed is only being mapped and ended, which does not count.
         if not self.is_running() or (is_timed and self.metrics.closed.is_set()):
             return

@@ -8,9 +8,11 @@ from fleet_agent.probe.messages import Mode
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.programs import profiles as program_profiles
 from fleet_agent.trials.programs.timing import timed_program
-from fleet_agent.trials.steps import LiveTrial
+from fleet_agent.trials.programs.turns import AlternatingProgram
+from fleet_agent.trials.steps import LiveTrial, TurnTaker
 from fleet_agent.trials.workloads import profiles as workload_profiles
 from fleet_agent.trials.workloads.trial import WorkloadTrial
+from fleet_agent.trials.workloads.turns import AlternatingStacks, AlternatingWorkload
 
 _Kind = Dict[Mode, Callable[[TrialContext], LiveTrial]]
 
@@ -34,3 +36,9 @@ _PROGRAM: _Kind = {
 def create_trial(context: TrialContext) -> LiveTrial:
     kind = _PROGRAM if context.trial.recipe.HasField("program") else _WORKLOAD
     return kind[context.mode](context)
+
+
+def create_turn_taker(context: TrialContext) -> TurnTaker:
+    if context.trial.recipe.HasField("program"):
+        return AlternatingProgram(context)
+    return AlternatingWorkload(context) if context.mode == "time" else AlternatingStacks(context)

@@ -1,9 +1,11 @@
-"""Runs one trial of a round, and emits its events: the beginning, collected files, the library map and the result."""
+"""Runs one trial whole, and emits the events of any trial: collected files, the library map and the result."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
+from typing import Iterator
 
 import structlog
 
@@ -30,36 +32,53 @@ from fleet_proto.series import GPU_MEMORY
 log = structlog.get_logger()
 
 
-async def run_trial(job: RunningJob, trial: Trial, login: Login, libraries: Libraries) -> None:
+def begin(job: RunningJob, trial: Trial) -> TrialResult:
     job.emit(Event(trial_began=TrialBegan(trial=trial.id, cell=trial.cell)))
-    result = TrialResult(trial=trial.id, cell=trial.cell, purpose=trial.purpose, boot_id=boot_id(), started=time.time())
+    return TrialResult(trial=trial.id, cell=trial.cell, purpose=trial.purpose, boot_id=boot_id(), started=time.time())
+
+
+async def run_trial(job: RunningJob, trial: Trial, login: Login, libraries: Libraries) -> TrialResult:
+    result = begin(job, trial)
+    with ending(job, result):
+        context = prepare(job, trial, login)
+        is_timed = context.mode == "time"
+        try:
+            result.gpus_before.extend(await context.gpus() if is_timed else [])
+            began = time.monotonic()
+            outcome = await run_whole(context, result)
+            result.seconds = time.monotonic() - began
+            result.gpus_after.extend(await context.gpus() if is_timed else [])
+            await complete(context, outcome, result, libraries)
+        finally:
+            remove(context.places.scratch)
+    return result
+
+
+@contextlib.contextmanager
+def ending(job: RunningJob, result: TrialResult) -> Iterator[None]:
+    """Emits the result at the end of the block. An error that is the cell's fault becomes the result's failure."""
     try:
-        await _measure(prepare(job, trial, login), result, libraries)
+        yield
     except kernel_traces.NsysMissing as missing:
-        job.emit(Event(kernels=KernelTrace(cell=trial.cell, problem=str(missing))))
+        job.emit(Event(kernels=KernelTrace(cell=result.cell, problem=str(missing))))
     except HostError:
         raise
     except FleetError as error:
         result.failure.CopyFrom(TrialFailure(kind=TrialFailure.KIND_NOT_STARTED, problem=error.problem))
     failed = result.HasField("failure")
-    if failed and trial.purpose != PURPOSE_PROFILE:
+    if failed and result.purpose != PURPOSE_PROFILE:
         check_space(job.folders, result.failure.problem)
     job.emit(Event(result=result))
-    log.info("trial ended", trial=trial.id, cell=trial.cell, failed=failed, seconds=round(result.seconds, 3))
+    log.info("trial ended", trial=result.trial, cell=result.cell, failed=failed, seconds=round(result.seconds, 3))
 
 
-async def _measure(context: TrialContext, result: TrialResult, libraries: Libraries) -> None:
+async def complete(context: TrialContext, outcome: Outcome, result: TrialResult, libraries: Libraries) -> None:
+    """Sends the files and the library map of a trial that has stopped, and removes its scratch folder."""
     trial, is_timed, loop = context.trial, context.mode == "time", asyncio.get_event_loop()
-    result.gpus_before.extend(await context.gpus() if is_timed else [])
-    began, since = time.monotonic(), time.time()
-    try:
-        outcome = await run_whole(context, result)
-        result.seconds, failed = time.monotonic() - began, result.HasField("failure")
-        if is_timed and trial.recipe.collect and (trial.map_process or failed):
-            await outbox.collect(context, since, failed)
-    finally:
-        remove(context.places.scratch)
-    result.gpus_after.extend(await context.gpus() if is_timed else [])
+    failed = result.HasField("failure")
+    if is_timed and trial.recipe.collect and (trial.map_process or failed):
+        await outbox.collect(context, result.started, failed)
+    remove(context.places.scratch)
     result.gpus_at_work.extend(context.gpus_at_work)
     if failed:
         await loop.run_in_executor(None, add_reason, result.failure.problem, context.variables.values)
@@ -83,8 +102,10 @@ def _checked_map(context: TrialContext, outcome: Outcome, libraries: Libraries) 
 
 
 def _add_gpu_memory(report: Report, result: TrialResult) -> None:
-    """Uses torch's own peak. For other frameworks, uses the growth of the GPUs' memory since the trial began."""
-    before = [gpu for gpu in result.gpus_before if gpu.uuid in report.gpus] or result.gpus_before
-    peak = report.peak_gpu_memory or report.gpu_memory_in_use - sum(gpu.used_bytes for gpu in before)
+    """Uses torch's own peak. For other frameworks, uses the GPUs' memory in use, less that in use without the trial."""
+    # The trials of an alternation were all absent before, and are still there afterwards unless they stopped earlier.
+    without = result.gpus_after if result.HasField("turns") else result.gpus_before
+    own = [gpu for gpu in without if gpu.uuid in report.gpus] or without
+    peak = report.peak_gpu_memory or report.gpu_memory_in_use - sum(gpu.used_bytes for gpu in own)
     if peak > 0 and report.uses_gpu:
         result.series.add(name=str(GPU_MEMORY), samples=[peak])

@@ -1,4 +1,4 @@
-"""The interface that every kind of trial implements: start, ready, take a turn, stop."""
+"""The interface that every kind of trial implements: start, ready, take a turn, stop. Some can also alternate."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.execution import Execution
 from fleet_agent.trials.failures import Wording
 from fleet_agent.trials.output.report import Samples
+from fleet_proto.schema.agent_pb2 import Fallback
+from fleet_proto.schema.evidence_pb2 import Turns
 
 
 class Outcome(NamedTuple):
@@ -60,3 +62,54 @@ class LiveTrial(abc.ABC):
     async def aclose(self) -> None:
         """Ends any process that is left. Must always be called, also after an error or a cancellation."""
         await self._resources.aclose()
+
+
+class ShortTurn(NamedTuple):
+    samples: Samples
+    # The calls in each sample, and the seconds for which the calling thread waited for a CPU.
+    batch: int = 1
+    queued: float = 0
+
+
+class TurnTaker(LiveTrial):
+    """A trial that alternates with others. Each of its steps continues its processes if `pause` has stopped them.
+
+    `start` runs none of the measured code, so that several trials can start at once.
+    """
+
+    # Whether the trial has no process before its turns, and so can still run whole once it is ready.
+    can_run_whole = False
+
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
+        self.turns = Turns()
+
+    async def set_up(self) -> None:
+        """Does the part of `ready` that may run beside other trials' set-ups, if the context allows that."""
+
+    @abc.abstractmethod
+    async def warm_up(self, turn: Turn, times_alone: bool) -> None:
+        """Prepares for turns like this one, and sets `turns.alone_seconds` if asked."""
+
+    @abc.abstractmethod
+    async def take_short_turn(self, turn: Turn) -> ShortTurn: ...
+
+    @abc.abstractmethod
+    def pause(self) -> bool:
+        """Stops all of the trial's processes, and returns whether that was possible."""
+
+    @abc.abstractmethod
+    def pids(self) -> list[int]: ...
+
+    @property
+    @abc.abstractmethod
+    def is_over(self) -> bool:
+        """Whether the trial has finished or failed, and takes no more turns."""
+
+    @abc.abstractmethod
+    def obstacle(self) -> Fallback.Cause.ValueType:
+        """For a trial that is ready: why it cannot alternate with any other, or else CAUSE_UNSPECIFIED."""
+
+    @abc.abstractmethod
+    def claims(self) -> set[str]:
+        """For a trial that is ready: the ports and paths that no other live trial may use."""

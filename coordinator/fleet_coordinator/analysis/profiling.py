@@ -1,16 +1,24 @@
 """Chooses the cells to profile once timing has ended, and the limits of each profile."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.statistics import first_calls, pairs
+from fleet_coordinator.analysis.hotspots import clarity
+from fleet_coordinator.analysis.statistics import first_calls, methods, pairs
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema import evidence_pb2 as pb
+from fleet_proto.schema.agent_pb2 import Alternation
 from fleet_proto.series import PEAK_RSS, TIME
 
 # Stacks are sampled for at least a second, or two if the cell will be compared across hosts, and at most ten.
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
+# Hotspots are clear once the gap is this many times the sampling error of any one function's share. A second, longer
+# sampling is taken if that needs this many times the samples of the first.
+_ERRORS_IN_GAP, _WORTH_REPEATING = 6, 1.5
+# Stacks are sampled in turns of this length where the gap is under this share of the slower side's time.
+_TURN_SECONDS, _SMALL_GAP = 0.02, 0.4
 # A profiled trial gets this much time and memory beyond a timed one, to start its samplers and write its trace.
 _SPARE_SECONDS = 60
 _SPARE_BYTES = 3 << 30
@@ -23,16 +31,17 @@ class Bounds:
     memory_bytes: int
 
 
+def _gap(pair: pairs.JudgedPair, cell: CellEvidence) -> float:
+    """Returns the pair's gap as a share of the slower side's time, or 0 if there is no gap."""
+    phase, whole = pair.hidden_phase, cell.typical(TIME) or 1
+    found = pair.judge(phase or pair.series)
+    part = (cell.typical(phase or TIME) or whole) / whole
+    shown = found.ratio if found.shows_gap else None
+    return part * (1 - min(shown, 1 / shown)) if shown else 0
+
+
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
-    """Returns the gap of each of the cell's pairs as a share of the slower side's time, or 0 if there is no gap."""
-    gaps, whole = [], evidence.cells[cell].typical(TIME) or 1
-    for pair in pairs.pairs_with(evidence, cell):
-        phase = pair.hidden_phase
-        found = pair.judge(phase or pair.series)
-        part = (evidence.cells[cell].typical(phase or TIME) or whole) / whole
-        shown = found.ratio if found.shows_gap else None
-        gaps.append(part * (1 - min(shown, 1 / shown)) if shown else 0)
-    return gaps
+    return [_gap(pair, evidence.cells[cell]) for pair in pairs.pairs_with(evidence, cell)]
 
 
 def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
@@ -67,13 +76,50 @@ def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
             return not cell.trace and cell.runs_torch
         # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
         gaps = _gaps(evidence, cell.cell.id)
-        return not cell.profile and (any(gaps) or not gaps or evidence.plan.among_others)
+        if cell.profile:
+            return evidence.is_sequential and cell.samplings == 1 and _seconds_to_clear(evidence, cell) > 0
+        return any(gaps) or not gaps or evidence.plan.among_others
 
     wanted = {
         profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
         for profiler in (pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS)
     }
     return {profiler: cells for profiler, cells in wanted.items() if cells}
+
+
+def _first_seconds(evidence: PlanEvidence, cell: CellEvidence) -> float:
+    seconds = [_UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS]
+    if any(pair.has_stalls for pair in pairs.pairs_with(evidence, cell.cell.id)):
+        seconds += [trial.usage.wall_seconds for trial in cell.long_trials.values()]
+    return min(max(seconds), _LONGEST_SECONDS)
+
+
+def _seconds_to_clear(evidence: PlanEvidence, cell: CellEvidence) -> float:
+    """Returns for how long to sample a workload again, or 0 if its first profile shows the hotspots of its gaps."""
+    factors = [0.0]
+    for pair in pairs.pairs_with(evidence, cell.cell.id):
+        profiles = [side.profile for side in pair.sides if side.profile and side.kind.times_calls]
+        if len(profiles) == 2 and (gap := _gap(pair, cell)):
+            factors.append((clarity.worst_error(profiles) * _ERRORS_IN_GAP / gap) ** 2)
+    first = _first_seconds(evidence, cell)
+    seconds = min(first * max(factors), _LONGEST_SECONDS)
+    return seconds if seconds > _WORTH_REPEATING * first else 0
+
+
+def alternations(evidence: PlanEvidence, due: Sequence[str]) -> list[Alternation]:
+    """Returns the groups of workloads whose stacks are sampled in turns: those with a small gap and short calls."""
+    found = []
+    for group in methods.alternating(evidence, due):
+        has_small_gap = any(0 < gap < _SMALL_GAP for cell in group for gap in _gaps(evidence, cell.cell.id))
+        turn = max(_TURN_SECONDS, *(cell.fallback.turn_seconds if cell.fallback else 0 for cell in group))
+        seconds = max(bounds(evidence, cell, pb.PROFILER_STACKS).seconds for cell in group)
+        can = all(
+            cell.kind.times_calls and not cell.uses_gpu and (cell.typical(TIME) or 0) < seconds / 5 for cell in group
+        )
+        if has_small_gap and can:
+            cells, cycles = [cell.cell.id for cell in group], round(2 * seconds / turn)
+            found.append(Alternation(cells=cells, turn_seconds=turn, fewest_cycles=cycles, most_seconds=seconds))
+    return found
 
 
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.ValueType) -> Bounds:
@@ -87,12 +133,7 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.Val
     elif profiler != pb.PROFILER_STACKS:
         seconds = min(4 * call + _LONGEST_SECONDS, LONGEST_SAMPLING_SECONDS)
     else:
-        # A gap of half the size takes four times as many samples to find.
-        wanted = [0.15 / gap**2 for gap in _gaps(evidence, cell.cell.id) if gap]
-        least = _UNPAIRED_SECONDS if evidence.plan.among_others else _SHORTEST_SECONDS
-        if any(pair.has_stalls for pair in pairs.pairs_with(evidence, cell.cell.id)):
-            wanted += [trial.usage.wall_seconds for trial in cell.long_trials.values()]
-        seconds = min(max([least, *wanted]), _LONGEST_SECONDS)
+        seconds = (cell.profile and _seconds_to_clear(evidence, cell)) or _first_seconds(evidence, cell)
     longest_trial = max(trial.seconds for trial in cell.trials.values())
     timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
     memory = int(1.5 * (cell.typical(PEAK_RSS) or 0)) + _SPARE_BYTES

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.returned import deviation, steady_value
-from fleet_coordinator.analysis.statistics import pairs, stopping, verdicts
+from fleet_coordinator.analysis.statistics import pairs, stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -14,6 +14,8 @@ from fleet_coordinator.wording.names import cell_name, full_name, listed, point_
 from fleet_coordinator.wording.units import factor
 from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
+
+_FEWEST_UNPAIRED = 5
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,9 @@ def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterat
     yield Warning("unpaired", "comparisons across runs are unpaired: they include differences in hardware and in load")
     if evidence.unmatched:
         yield Warning("unmatched-cells", f"the other run has nothing to compare with {listed(evidence.unmatched)}")
-    needed = verdicts.looks(verdicts.ERROR)[0]
-    if fewest := min((each.rounds for each in comparisons if each.rounds < needed), default=0):
-        yield Warning("few-rounds", f"a side has only {fewest} of the {needed} trials that an interval needs")
+    unbounded = (each.rounds for each in comparisons if each.rounds < _FEWEST_UNPAIRED and not each.judgement.interval)
+    if fewest := min(unbounded, default=0):
+        yield Warning("few-rounds", f"a side has only {fewest} of the {_FEWEST_UNPAIRED} trials that an interval needs")
     if any(each.baseline.cell.recipe.files != each.candidate.cell.recipe.files for each in comparisons):
         yield Warning("different-files", "the two runs were given different files, so they may not do the same work")
 
@@ -200,12 +202,15 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     prefix, before, after = _prefix_and_names(comparison)
     if comparison.series != TIME:
         prefix += f"{series_name(comparison.series)}: "
-    if stopping.is_budget_spent(plan):
+    if plan.is_budget_spent:
         advice = f"; raise measure.budget, or {resume}"
     else:
         advice = "; raise measure.rounds" if plan.plan.measure.rounds else ""
-    needed = verdicts.looks(pairs.error_of(plan))[0]
-    if rounds < needed:
+    needed = pairs.confidence_of(plan).fewest_rounds
+    if pairs.checks_of(plan, baseline, candidate).fallback:
+        summary = f"{prefix}taking turns distorted {after} against {before}, and no round has been measured anew"
+        yield Warning("distorted", summary + (advice or f"; {resume}"))
+    elif rounds < needed and (judgement.provisional or not judgement.shows_gap):
         summary = f"{prefix}{after} against {before} has {rounds} of the {needed} rounds that an interval needs{advice}"
         yield Warning("few-rounds", summary)
     elif judgement.verdict == "inconclusive":

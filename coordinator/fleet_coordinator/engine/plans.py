@@ -3,18 +3,15 @@
 import contextlib
 import random
 from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
 
 from fleet_coordinator.analysis import profiling
-from fleet_coordinator.analysis.experiments import outcomes
-from fleet_coordinator.analysis.statistics import brevity, pairs, stopping
+from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verdicts
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
+from fleet_coordinator.engine.rounds import round_of, with_secrets
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.evidence.series import LONG_CALLS
-from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
@@ -22,12 +19,16 @@ from fleet_coordinator.progress import Failed, GapFound, HybridSkipped, Step, Tr
 from fleet_coordinator.wording.names import cell_name, full_name, listed
 from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Recipe, Round, Trial
-from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS, PURPOSE_PROFILE, PURPOSE_TIMING
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job
+from fleet_proto.schema.evidence_pb2 import (
+    PROFILER_KERNELS,
+    PROFILER_OPS,
+    PROFILER_STACKS,
+    PURPOSE_PROFILE,
+    PURPOSE_TIMING,
+)
 from fleet_proto.schema.records_pb2 import JobRecord
-from fleet_proto.series import FIRST_CALL, PEAK_RSS, SETUP, TIME
-from fleet_proto.values import from_table, map_texts, to_table
+from fleet_proto.series import FIRST_CALL, TIME
 
 _MAX_LOSSES_PER_JOB = 4
 _MAX_EARLY_VERDICTS = 5
@@ -74,13 +75,23 @@ class PlanRunner:
         while cells := self._next_round(self._evidence):
             if self._evidence.rounds == _ROUNDS_BEFORE_EARLY_VERDICT:
                 self._report_gaps(will_profile=False)
-            await self._run_round(JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1), cells)
+            record = JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1)
+            record.is_sequential = not self._plan.measure.rounds
+            record.fallbacks.extend(methods.fallbacks(self._evidence))
+            # A change of method starts all cells of its group anew, also those that had been settled.
+            alive = {known.cell.id for known in self._evidence.alive()}
+            anew = [cell for fallback in record.fallbacks for cell in fallback.cells if cell in alive]
+            await self._run_round(record, [*dict.fromkeys(cells + anew)])
         # Do not profile a plan that a search's budget cut short, since its verdicts are not known yet.
         owed = {} if stopping.next_round(self._evidence) else profiling.owed(self._evidence)
         if owed:
             self._report_gaps(will_profile=True)
         for profiler, cells in owed.items():
             await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
+        # The first stacks show whether a longer sampling is needed.
+        unclear = profiling.owed(self._evidence).get(PROFILER_STACKS, []) if owed else []
+        if cells := [cell for cell in unclear if self._evidence.cells[cell].profile]:
+            await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=PROFILER_STACKS), cells)
 
     def _report_gaps(self, will_profile: bool) -> None:
         """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
@@ -88,6 +99,8 @@ class PlanRunner:
             return
         gaps = []
         for pair in (pair for pair in pairs.judged_pairs(self._evidence) if pair.record.primary):
+            if pair.checks.is_in_doubt and not will_profile and not verdicts.is_plain(*pair.trials(TIME)):
+                continue
             baseline, candidate = (cell_name(end.cell) for end in pair.sides)
             has_first_call = bool(pair.first_call_discrepancy)
             differs = has_first_call and not pair.first_calls_agree
@@ -101,7 +114,7 @@ class PlanRunner:
             self._report(gap)
 
     async def _build(self, cells: list[CellEvidence]) -> None:
-        environment = _with_secrets(cells[0].cell.recipe, self._context.secrets).environment
+        environment = with_secrets(cells[0].cell.recipe, self._context.secrets).environment
         record = JobRecord(cells=[cell.cell.id for cell in cells])
         try:
             await self._run_job(record, lambda: Job(build=environment))
@@ -115,9 +128,10 @@ class PlanRunner:
 
     async def _run_round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
-        await self._run_job(
-            record, lambda: Job(round=Round(trials=[self._trial(record, cell) for cell in record.cells]))
-        )
+        # Stopping a process tree takes /proc.
+        can_alternate = self._agent.welcome.facts.system == "Linux"
+        secrets = self._context.secrets
+        await self._run_job(record, lambda: Job(round=round_of(self._evidence, record, secrets, can_alternate)))
         # A failed trial was reported when it arrived. Report the failures that show only once the round is complete.
         for known in (self._evidence.cells[cell] for cell in cells):
             if known.problem and not known.failed_trial:
@@ -133,35 +147,6 @@ class PlanRunner:
                 raise
             except FleetError as error:
                 log.warning("file not fetched", host=self._agent.name, file=file.path, reason=error.message)
-
-    def _trial(self, record: JobRecord, cell: str) -> Trial:
-        known = self._evidence.cells[cell]
-        is_timed = record.purpose == PURPOSE_TIMING
-        long_seconds = brevity.long_seconds(self._evidence, cell) if is_timed else 0
-        is_brief = is_timed and not long_seconds and brevity.is_plain(self._evidence, cell)
-        trial = Trial(
-            id=f"{record.id}.{cell[:8]}",
-            cell=cell,
-            purpose=record.purpose,
-            recipe=_with_secrets(known.cell.recipe, self._context.secrets),
-            timeout_seconds=self._plan.measure.timeout_seconds,
-            memory_bytes=self._plan.measure.memory_bytes,
-            map_process=known.process is None and is_timed,
-            long_calls=LONG_CALLS if long_seconds else 0,
-            long_seconds=long_seconds,
-            is_brief=is_brief,
-            is_steady=is_brief and brevity.is_steady(known),
-            times_second_call=is_brief and brevity.needs_no_warm_up(known),
-            watch_gpus=known.process is None or known.uses_gpu,
-        )
-        if record.purpose == PURPOSE_PROFILE:
-            bounds = profiling.bounds(self._evidence, known, record.profiler)
-            trial.profiler, trial.profile_seconds = record.profiler, bounds.seconds
-            trial.timeout_seconds, trial.memory_bytes = bounds.timeout_seconds, bounds.memory_bytes
-            trial.timed_peak_bytes = round(known.typical(PEAK_RSS) or 0)
-            trial.timed_setup_seconds = known.typical(SETUP) or 0
-            trial.needs_nsys = not known.runs_torch
-        return trial
 
     async def _run_job(self, record: JobRecord, make: Callable[[], Job]) -> None:
         """Runs a job, and raises its error if it fails. A job that the agent lost is run again under a new id."""
@@ -214,7 +199,7 @@ class PlanRunner:
             step = _TRACING_STEPS.get(record.profiler, Step.SAMPLING)
             self._report(Working(host, step, name(event.trial_began.cell)))
         elif event.HasField("trial_began"):
-            self._report(TrialBegan(host, name(event.trial_began.cell), record.round, self._goal(record.round)))
+            self._report(self._trial_began(self._evidence.cells[event.trial_began.cell]))
         elif event.result.HasField("failure") and record.purpose == PURPOSE_TIMING:
             cell = self._evidence.cells[event.result.cell]
             if cell.forgives(event.result):
@@ -228,28 +213,16 @@ class PlanRunner:
         else:
             self._report(Failed(full_name(cell.cell), error))
 
-    def _goal(self, number: int) -> int:
-        """Returns the first round, from round `number` on, after which the plan may end."""
-        if self._plan.HasField("experiment"):
-            return next((look for look in outcomes.LOOKS if look >= number), number)
-        alive = {cell.cell.id for cell in self._evidence.alive()}
-        if not any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs):
-            return max(number, self._plan.measure.rounds or stopping.LONE_TRIALS)
-        return next((look for look in pairs.looks_of(self._evidence) if look >= number), number)
-
-
-def _with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
-    """Returns a copy of a stored recipe for the agent, with the real secrets in place of their placeholders."""
-    recipe = deepcopy(stored)
-    recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
-    recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
-    recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
-    recipe.wrap[:] = map(secrets.reveal, stored.wrap)
-    if kind_of(stored).has_command_line:
-        recipe.program.line = secrets.reveal(stored.program.line)
-        recipe.program.command[:] = map(secrets.reveal, stored.program.command)
-        recipe.program.args[:] = map(secrets.reveal, stored.program.args)
-    return recipe
+    def _trial_began(self, known: CellEvidence) -> TrialBegan:
+        """Counts the cell's own rounds, which start again when its method changes."""
+        number, evidence = len(known.trials) + 1, self._evidence
+        alive = {cell.cell.id for cell in evidence.alive()}
+        is_paired = any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs)
+        is_judged = is_paired or self._plan.HasField("experiment")
+        fewest = pairs.confidence_of(evidence).fewest_rounds if is_judged else stopping.LONE_TRIALS
+        return TrialBegan(
+            self._agent.name, cell_name(known.cell), number, max(number, self._plan.measure.rounds or fewest)
+        )
 
 
 def _own_boot_id() -> str | None:

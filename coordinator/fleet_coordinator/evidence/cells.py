@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
 
+from fleet_coordinator.evidence import turns
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
 from fleet_coordinator.traces.trace import Trace
 from fleet_proto.schema import evidence_pb2 as pb
-from fleet_proto.schema.agent_pb2 import CollectedFiles, File, KernelTrace
+from fleet_proto.schema.agent_pb2 import CollectedFiles, Fallback, File, KernelTrace
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
@@ -30,12 +31,17 @@ class CellEvidence:
     trials: dict[int, pb.TrialResult] = field(default_factory=dict)
     # The subset of a workload's trials that ran long enough to meet rare stalls.
     long_trials: dict[int, pb.TrialResult] = field(default_factory=dict)
+    # Why the cell takes longer turns than usual, or runs whole. Its trials before `first_round` were distorted.
+    fallback: Fallback | None = None
+    first_round: int = 0
     # Why the cell failed, and the trial in which it did, if the cause was a trial.
     problem: pb.Problem | None = None
     failed_trial: pb.TrialResult | None = None
     process: pb.ProcessMap | None = None
     trace: pb.OpTrace | None = None
     profile: pb.Profile | None = None
+    # How often the cell's stacks were sampled. `profile` is the last and longest of those samplings.
+    samplings: int = 0
     first_call_profile: pb.Profile | None = None
     # The stacks that were sampled just before a trial timed out.
     stuck: pb.Profile | None = None
@@ -49,6 +55,9 @@ class CellEvidence:
     # The content of the files in `kernels`, or why they could not be read. Whoever loads the run supplies these.
     gpu_trace: Trace | None = None
     gpu_trace_problem: str = ""
+    # Trials never change, and the analysis reads their turns again after every round.
+    _turn_logs: dict[tuple[int, SeriesName], dict[int, float]] = field(default_factory=dict, compare=False)
+    _switch_costs: dict[int, list[float]] = field(default_factory=dict, compare=False)
 
     @property
     def kind(self) -> TrialKind:
@@ -76,6 +85,8 @@ class CellEvidence:
 
     def add_trial(self, number: int, trial: pb.TrialResult) -> None:
         """Keeps the trial, with each metric marked as a rate or a cost."""
+        if number < self.first_round:
+            return
         # The trial is stored first because `is_rate` needs the unit that it printed.
         kept = self.trials[number] = trial
         for index, series in enumerate(trial.series):
@@ -85,6 +96,24 @@ class CellEvidence:
                 kept.series[index].higher_is_better = not series.higher_is_better
         if is_long(kept) and self.kind.times_calls:
             self.long_trials[number] = kept
+
+    def fall_back(self, fallback: Fallback, first_round: int = 0) -> None:
+        """Notes a change of method, and drops the trials before `first_round`. Whole trials stay whole."""
+        if self.fallback is None or self.fallback.turn_seconds:
+            self.fallback = fallback
+        self.first_round = max(self.first_round, first_round)
+        self.trials = {number: trial for number, trial in self.trials.items() if number >= first_round}
+        self.long_trials = {number: trial for number, trial in self.long_trials.items() if number >= first_round}
+
+    def logs_by_cycle(self, number: int, series: SeriesName) -> dict[int, float]:
+        if (number, series) not in self._turn_logs:
+            self._turn_logs[number, series] = turns.logs_by_cycle(self.trials[number], series)
+        return self._turn_logs[number, series]
+
+    def switch_costs(self) -> list[float]:
+        for number in self.trials.keys() - self._switch_costs.keys():
+            self._switch_costs[number] = turns.switch_costs(self.trials[number])
+        return [cost for number in self.trials for cost in self._switch_costs[number]]
 
     @property
     def series(self) -> list[SeriesName]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fleet_coordinator.evidence import hidden_packages
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_proto.schema.agent_pb2 import Event, File, Finished
+from fleet_proto.schema.agent_pb2 import Event, Fallback, File, Finished
 from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
 from fleet_proto.schema.records_pb2 import JobRecord, Plan
 
@@ -21,6 +21,8 @@ class PlanEvidence:
     # How long timing has held the machine, interrupted rounds included. The count starts again when a cell joins
     # late, because it was repaired before a resume.
     seconds: float = 0
+    # Whether the plan may end after any round, which its intervals must allow for.
+    is_sequential: bool = False
     _timed_cells: set[str] = field(default_factory=set)
     # The results so far of each unfinished job, by the job's id.
     _pending_results: dict[str, list[TrialResult]] = field(default_factory=dict)
@@ -32,15 +34,24 @@ class PlanEvidence:
     def add_job(self, job: JobRecord) -> None:
         self.jobs[job.id] = copy.deepcopy(job)
         self._pending_results[job.id] = []
+        self.is_sequential = self.is_sequential or job.is_sequential
+        for fallback in job.fallbacks:
+            self.fall_back(fallback, job.round)
         if job.purpose == PURPOSE_TIMING and not self._timed_cells.issuperset(job.cells):
             self._timed_cells.update(job.cells)
             self.seconds = 0
+
+    def fall_back(self, fallback: Fallback, first_round: int = 0) -> None:
+        for cell in fallback.cells:
+            self.cells[cell].fall_back(copy.deepcopy(fallback), first_round)
 
     def add(self, job: JobRecord, event: Event) -> None:
         if event.HasField("result"):
             self._pending_results.setdefault(job.id, []).append(event.result)
             if event.result.gpus_at_work:
                 self.cells[event.result.cell].gpus_at_work = list(event.result.gpus_at_work)
+        elif event.HasField("fallback"):
+            self.fall_back(event.fallback)
         elif event.HasField("kernels"):
             self.cells[event.kernels.cell].kernels = event.kernels
         elif event.HasField("collected"):
@@ -55,6 +66,7 @@ class PlanEvidence:
             self.cells[event.profile.cell].first_call_profile = event.profile
         elif event.HasField("profile"):
             self.cells[event.profile.cell].profile = event.profile
+            self.cells[event.profile.cell].samplings += 1
         elif event.HasField("finished"):
             self._finish(job, event.finished)
 
@@ -97,6 +109,13 @@ class PlanEvidence:
             and (bool(job.purpose) or other.cells == job.cells)
             for other in self.jobs.values()
         )
+
+    @property
+    def is_budget_spent(self) -> bool:
+        """Every cell gets its first trial, however small the budget."""
+        measure = self.plan.measure
+        is_spent = self.seconds - measure.earlier_seconds >= measure.budget_seconds
+        return is_spent and all(cell.trials for cell in self.alive())
 
     @property
     def files(self) -> list[File]:

@@ -82,7 +82,7 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
         recorder.amend(evidence.run)
         return
     for plan in evidence.plans:
-        if budget or stopping.is_budget_spent(plan):
+        if budget or plan.is_budget_spent:
             plan.plan.measure.earlier_seconds = plan.seconds
         _renew(plan.plan.measure, budget, gates)
         recorder.plan(plan.plan)

@@ -230,6 +230,8 @@ def _measure(table: Field | None) -> Measure:
             setattr(measure, key, setting.fraction())
         elif key == "profile":
             measure.profile = setting.boolean()
+        elif key == "alternate":
+            measure.whole_trials = not setting.boolean()
         elif key == "memory":
             measure.memory_bytes = setting.size()
         elif key in (*keys.SETTING_KEYS, *keys.TOP_LEVEL_KEYS):

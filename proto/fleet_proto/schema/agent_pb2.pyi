@@ -872,22 +872,159 @@ class Trial(_message.Message):
 Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
 @_typing.final
+class Alternation(_message.Message):
+    """Trials that are live together and take turns, each with the others stopped. A cycle is one turn of each."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CELLS_FIELD_NUMBER: _builtins.int
+    TURN_SECONDS_FIELD_NUMBER: _builtins.int
+    FEWEST_CYCLES_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
+    MOST_SECONDS_FIELD_NUMBER: _builtins.int
+    TIMES_ALONE_FIELD_NUMBER: _builtins.int
+    SETS_UP_TOGETHER_FIELD_NUMBER: _builtins.int
+    turn_seconds: _builtins.float
+    """A workload's turn is as many whole calls as cover this time. A program is stopped after it."""
+    fewest_cycles: _builtins.int
+    """For workloads. After `fewest_cycles`, cycles go on until it is clear whether each log ratio lies within ±`margin`.
+    They end sooner once a trial's samples cover `most_seconds`. A margin of 0 asks for no further cycles.
+    """
+    margin: _builtins.float
+    most_seconds: _builtins.float
+    times_alone: _builtins.bool
+    """Also time each trial before any later one is set up, for Turns.alone_seconds."""
+    sets_up_together: _builtins.bool
+    """Set-ups may run at the same time on idle CPUs. If they do, the trials report no "setup"."""
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first cell is the one that the others are compared with."""
+
+    def __init__(
+        self,
+        *,
+        cells: _abc.Iterable[_builtins.str] | None = ...,
+        turn_seconds: _builtins.float = ...,
+        fewest_cycles: _builtins.int = ...,
+        margin: _builtins.float = ...,
+        most_seconds: _builtins.float = ...,
+        times_alone: _builtins.bool = ...,
+        sets_up_together: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "fewest_cycles", b"fewest_cycles", "margin", b"margin", "most_seconds", b"most_seconds", "sets_up_together", b"sets_up_together", "times_alone", b"times_alone", "turn_seconds", b"turn_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alternation: _TypeAlias = Alternation  # noqa: Y015
+
+@_typing.final
+class Fallback(_message.Message):
+    """Why some cells take longer turns from now on, or run whole."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Cause:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Fallback._Cause.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        CAUSE_UNSPECIFIED: Fallback._Cause.ValueType  # 0
+        CAUSE_MEMORY: Fallback._Cause.ValueType  # 1
+        """The agent finds these causes, and then runs the round's trials whole."""
+        CAUSE_GPU_MEMORY: Fallback._Cause.ValueType  # 2
+        CAUSE_SHARED: Fallback._Cause.ValueType  # 3
+        """Two trials hold the port or the file that `detail` names."""
+        CAUSE_FAILED: Fallback._Cause.ValueType  # 4
+        """`cell` failed beside the others, and not alone. `detail` is the message."""
+        CAUSE_BLOCKED: Fallback._Cause.ValueType  # 5
+        """`cell` slept for long while the others were stopped, perhaps waiting for one of them."""
+        CAUSE_UNSTOPPABLE: Fallback._Cause.ValueType  # 6
+        CAUSE_SLEEPS: Fallback._Cause.ValueType  # 7
+        """Of a program. The coordinator may also find that a program sleeps."""
+        CAUSE_USES_GPU: Fallback._Cause.ValueType  # 8
+        CAUSE_LONG_REHEARSAL: Fallback._Cause.ValueType  # 9
+        CAUSE_DISTORTED: Fallback._Cause.ValueType  # 10
+        """The coordinator finds these causes. `ratio` is the time of `cell` in turns over its time back to back."""
+        CAUSE_THROTTLED: Fallback._Cause.ValueType  # 11
+
+    class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
+    CAUSE_UNSPECIFIED: Fallback.Cause.ValueType  # 0
+    CAUSE_MEMORY: Fallback.Cause.ValueType  # 1
+    """The agent finds these causes, and then runs the round's trials whole."""
+    CAUSE_GPU_MEMORY: Fallback.Cause.ValueType  # 2
+    CAUSE_SHARED: Fallback.Cause.ValueType  # 3
+    """Two trials hold the port or the file that `detail` names."""
+    CAUSE_FAILED: Fallback.Cause.ValueType  # 4
+    """`cell` failed beside the others, and not alone. `detail` is the message."""
+    CAUSE_BLOCKED: Fallback.Cause.ValueType  # 5
+    """`cell` slept for long while the others were stopped, perhaps waiting for one of them."""
+    CAUSE_UNSTOPPABLE: Fallback.Cause.ValueType  # 6
+    CAUSE_SLEEPS: Fallback.Cause.ValueType  # 7
+    """Of a program. The coordinator may also find that a program sleeps."""
+    CAUSE_USES_GPU: Fallback.Cause.ValueType  # 8
+    CAUSE_LONG_REHEARSAL: Fallback.Cause.ValueType  # 9
+    CAUSE_DISTORTED: Fallback.Cause.ValueType  # 10
+    """The coordinator finds these causes. `ratio` is the time of `cell` in turns over its time back to back."""
+    CAUSE_THROTTLED: Fallback.Cause.ValueType  # 11
+
+    CELLS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    CELL_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    RATIO_FIELD_NUMBER: _builtins.int
+    TURN_SECONDS_FIELD_NUMBER: _builtins.int
+    cause: Global___Fallback.Cause.ValueType
+    cell: _builtins.str
+    detail: _builtins.str
+    ratio: _builtins.float
+    turn_seconds: _builtins.float
+    """0 for whole trials."""
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        cells: _abc.Iterable[_builtins.str] | None = ...,
+        cause: Global___Fallback.Cause.ValueType = ...,
+        cell: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        ratio: _builtins.float = ...,
+        turn_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "cell", b"cell", "cells", b"cells", "detail", b"detail", "ratio", b"ratio", "turn_seconds", b"turn_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fallback: _TypeAlias = Fallback  # noqa: Y015
+
+@_typing.final
 class Round(_message.Message):
     """Trials to run in this order, with nothing else on the machine between them."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TRIALS_FIELD_NUMBER: _builtins.int
+    ALTERNATIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]: ...
+    @_builtins.property
+    def alternations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Alternation]:
+        """The trials of an alternation all run when the first of them is due."""
+
     def __init__(
         self,
         *,
         trials: _abc.Iterable[Global___Trial] | None = ...,
+        alternations: _abc.Iterable[Global___Alternation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternations", b"alternations", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1216,6 +1353,7 @@ class Event(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     KERNELS_FIELD_NUMBER: _builtins.int
     COLLECTED_FIELD_NUMBER: _builtins.int
+    FALLBACK_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -1244,6 +1382,8 @@ class Event(_message.Message):
     def kernels(self) -> Global___KernelTrace: ...
     @_builtins.property
     def collected(self) -> Global___CollectedFiles: ...
+    @_builtins.property
+    def fallback(self) -> Global___Fallback: ...
     def __init__(
         self,
         *,
@@ -1261,12 +1401,13 @@ class Event(_message.Message):
         profile: _evidence_pb2.Profile | None = ...,
         kernels: Global___KernelTrace | None = ...,
         collected: Global___CollectedFiles | None = ...,
+        fallback: Global___Fallback | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -760,6 +760,64 @@ class TrialFailure(_message.Message):
 Global___TrialFailure: _TypeAlias = TrialFailure  # noqa: Y015
 
 @_typing.final
+class Turns(_message.Message):
+    """How a trial took turns with others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CYCLES_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    IS_REPEAT_FIELD_NUMBER: _builtins.int
+    ALONE_SECONDS_FIELD_NUMBER: _builtins.int
+    STOPS_FIELD_NUMBER: _builtins.int
+    STOPS_ASLEEP_FIELD_NUMBER: _builtins.int
+    group: _builtins.str
+    """The first cell of the Alternation, which identifies it within a round, and its `turn_seconds`."""
+    seconds: _builtins.float
+    alone_seconds: _builtins.float
+    """If asked for: the seconds of a call before the turns began, without any wait for a CPU. For a program, the CPU
+    time of a whole execution.
+    """
+    stops: _builtins.int
+    """For a program: how often it was stopped, and how often none of its threads was running then."""
+    stops_asleep: _builtins.int
+    @_builtins.property
+    def cycles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each turn that gave samples: its cycle, the number of its samples, the fraction of its time in which the
+        calling thread waited for a CPU, and whether it followed the trial's last turn with no other trial's between.
+        """
+
+    @_builtins.property
+    def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def queued(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def is_repeat(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    def __init__(
+        self,
+        *,
+        group: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        cycles: _abc.Iterable[_builtins.int] | None = ...,
+        samples: _abc.Iterable[_builtins.int] | None = ...,
+        queued: _abc.Iterable[_builtins.float] | None = ...,
+        is_repeat: _abc.Iterable[_builtins.bool] | None = ...,
+        alone_seconds: _builtins.float = ...,
+        stops: _builtins.int = ...,
+        stops_asleep: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone_seconds", b"alone_seconds", "cycles", b"cycles", "group", b"group", "is_repeat", b"is_repeat", "queued", b"queued", "samples", b"samples", "seconds", b"seconds", "stops", b"stops", "stops_asleep", b"stops_asleep"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Turns: _TypeAlias = Turns  # noqa: Y015
+
+@_typing.final
 class TrialResult(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -779,6 +837,7 @@ class TrialResult(_message.Message):
     GPUS_AFTER_FIELD_NUMBER: _builtins.int
     GPUS_AT_WORK_FIELD_NUMBER: _builtins.int
     SECOND_CALL_FIELD_NUMBER: _builtins.int
+    TURNS_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -811,6 +870,10 @@ class TrialResult(_message.Message):
     def gpus_after(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
     @_builtins.property
     def gpus_at_work(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
+    @_builtins.property
+    def turns(self) -> Global___Turns:
+        """Absent for a trial that ran whole."""
+
     def __init__(
         self,
         *,
@@ -830,10 +893,11 @@ class TrialResult(_message.Message):
         gpus_after: _abc.Iterable[Global___Gpu] | None = ...,
         gpus_at_work: _abc.Iterable[Global___Gpu] | None = ...,
         second_call: _builtins.float = ...,
+        turns: Global___Turns | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

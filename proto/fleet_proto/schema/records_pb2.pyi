@@ -192,6 +192,7 @@ class Measure(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     GATES_FIELD_NUMBER: _builtins.int
     EARLIER_SECONDS_FIELD_NUMBER: _builtins.int
+    WHOLE_TRIALS_FIELD_NUMBER: _builtins.int
     rounds: _builtins.int
     """0 for as many as needed."""
     budget_seconds: _builtins.float
@@ -203,6 +204,8 @@ class Measure(_message.Message):
     """A trial's memory limit; 0 for 90% of the available memory."""
     earlier_seconds: _builtins.float
     """The seconds spent before the last resume. They do not count against `budget_seconds`."""
+    whole_trials: _builtins.bool
+    """The spec has `alternate = false`."""
     @_builtins.property
     def gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The values of --fail-on. The series that they cover get rounds until the gate can decide."""
@@ -219,10 +222,11 @@ class Measure(_message.Message):
         memory_bytes: _builtins.int = ...,
         gates: _abc.Iterable[_builtins.str] | None = ...,
         earlier_seconds: _builtins.float = ...,
+        whole_trials: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "earlier_seconds", b"earlier_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "earlier_seconds", b"earlier_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin", "whole_trials", b"whole_trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -599,6 +603,8 @@ class JobRecord(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CELLS_FIELD_NUMBER: _builtins.int
     PROFILER_FIELD_NUMBER: _builtins.int
+    FALLBACKS_FIELD_NUMBER: _builtins.int
+    IS_SEQUENTIAL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     plan: _builtins.int
     purpose: _evidence_pb2.Purpose.ValueType
@@ -606,9 +612,15 @@ class JobRecord(_message.Message):
     round: _builtins.int
     attempt: _builtins.int
     profiler: _evidence_pb2.Profiler.ValueType
+    is_sequential: _builtins.bool
+    """The plan may end after any round. The first release looked only after 8, 16, 32, 64 and 128 rounds."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the job's cells, in the order of their trials."""
+
+    @_builtins.property
+    def fallbacks(self) -> _containers.RepeatedCompositeFieldContainer[_agent_pb2.Fallback]:
+        """Turns have distorted these cells, so their earlier trials no longer count."""
 
     def __init__(
         self,
@@ -620,10 +632,12 @@ class JobRecord(_message.Message):
         attempt: _builtins.int = ...,
         cells: _abc.Iterable[_builtins.str] | None = ...,
         profiler: _evidence_pb2.Profiler.ValueType = ...,
+        fallbacks: _abc.Iterable[_agent_pb2.Fallback] | None = ...,
+        is_sequential: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "id", b"id", "plan", b"plan", "profiler", b"profiler", "purpose", b"purpose", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "fallbacks", b"fallbacks", "id", b"id", "is_sequential", b"is_sequential", "plan", b"plan", "profiler", b"profiler", "purpose", b"purpose", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,13 +25,16 @@ _FIND_AND_LOAD = _IMPORTLIB["_find_and_load"]
 _import_listeners: "list[object]" = []
 
 
-def _note_span(began: float, ended: float) -> None:
-    """Notes a span of start-up for profiling/startup.py. An `ended` of -1 says that the process has begun to exit."""
+def _note_span(began: float, ended: float, earlier: float = 0) -> None:
+    """Notes a span of start-up for profiling/startup.py, which takes in the `earlier` seconds of running before it.
+
+    An `ended` of -1 says that the process has begun to exit.
+    """
     try:
         descriptor = os.open(_FOLDER + "/startup", os.O_WRONLY | os.O_APPEND)
     except OSError:
         return
-    os.write(descriptor, b"%d %f %f\n" % (os.getpid(), began, ended))
+    os.write(descriptor, b"%d %f %f %f\n" % (os.getpid(), began, ended, earlier))
     os.close(descriptor)
 
 
@@ -104,7 +107,7 @@ def _run_next_sitecustomize() -> None:
 
 
 def _install() -> None:
-    began = time.monotonic() - time.process_time()
+    began, earlier = time.monotonic(), time.process_time()
     if _MODE != "time":
         before = set(sys.modules)
         package = sys.modules["_fleet_probe"] = type(sys)("_fleet_probe")
@@ -117,7 +120,7 @@ def _install() -> None:
         _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
     _IMPORTLIB["_find_and_load"] = _timed_import
     atexit.register(_note_exit)
-    _note_span(began, time.monotonic())
+    _note_span(began, time.monotonic(), earlier)
 
 
 if _WHEN == "now":

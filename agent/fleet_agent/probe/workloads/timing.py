@@ -75,6 +75,7 @@ class Timer:
         self._call = call
         self._reporter = reporter
         self._batch = 1
+        self._has_sampled = False
         self.calls = 0
         # The time of a warm call; 0 before the warm-up.
         self.seconds_a_call = 0.0
@@ -118,10 +119,11 @@ class Timer:
     def sample(self, turn: Turn) -> None:
         """Takes the samples of one turn, and reports each as soon as it is taken."""
         seconds = self._first_batch()
-        if seconds < _BATCH_SECONDS / 4:
+        if seconds < _BATCH_SECONDS / 4 and not self._has_sampled:
             # The warm-up ended on one slow call, such as a late compilation, and so chose too small a batch.
             self.warm_up()
             seconds = self._first_batch()
+        self._has_sampled = True
         samples, total = 0, 0.0
         while True:
             self._reporter.send_sample(seconds / self._batch, self._take_phases())
@@ -131,13 +133,15 @@ class Timer:
             seconds = self.run(self._batch)
 
     def _first_batch(self) -> float:
-        self._reporter.send(Report(stage="sample", batch=self._batch))
+        self._reporter.send_sampling(self._batch)
         self._take_phases()
         return self.run(self._batch)
 
     def _has_enough(self, turn: Turn, samples: int, seconds: float) -> bool:
         if samples * self._batch < turn.long_calls and seconds < turn.long_seconds:
             return False
+        if turn.is_short:
+            return seconds >= turn.seconds
         if samples >= _MOST_SAMPLES or not self.seconds_a_call:  # Without a warm-up, one call is the only sample.
             return True
         affordable = _MOST_SAMPLES if self.seconds_a_call < 1 else 3 if self.seconds_a_call < 10 else 1

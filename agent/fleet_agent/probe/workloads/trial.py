@@ -4,18 +4,20 @@ import faulthandler
 import os
 import resource
 import signal
+import sys
 import time
-from typing import Dict, Union
+from typing import Dict, Iterator, Union
 
 from .. import gpus, process
 from ..channels import Instructions, Reporter, read_order
 from ..inspection.steps import inspect_process
-from ..messages import Order, Report
-from ..usage import Meter, from_rusage
+from ..messages import Order, Report, Turn
+from ..usage import Meter, QueueClock, from_rusage
 from . import loading, timing
 from .digest import digest
 from .lazy import Finisher
 from .loading import Call
+from .prepared_files import PreparedFiles
 
 
 def main(order_file: int, instruction_pipe: int, report_pipe: int, prompt_pipe: int) -> None:
@@ -48,30 +50,34 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
         from ..profilers.onednn import ask_for_timestamps
 
         ask_for_timestamps()
+    if order.waits_at_start:
+        reporter.send(Report(pid=os.getpid()))
+        instructions.next_turn()
+    files = PreparedFiles(is_watched=order.waits_at_start and order.maps_process)
     reporter.send(Report(stage="setup"))
-    began = time.perf_counter()
-    built = loading.set_up(order.path, order.function, order.params)
-    setup = timing.finished_at(None) - began
+    with files.noting_writes():
+        began = time.perf_counter()
+        built = loading.set_up(order.path, order.function, order.params)
+        setup = timing.finished_at(None) - began
     if order.mode == "first_call":
         from ..profilers.first_call import sample_stacks
 
         reporter.send(Report(stage="first_call", search_path=process.search_path()))
         reporter.send(Report(stage="done", first_call_stacks=sample_stacks(lambda: _call_first(built, reporter))))
         return
+    if order.waits_after_setup:
+        instructions.next_turn()
     reporter.send(Report(stage="first_call", setup=setup))
-    timer = timing.Timer(_call_first(built, reporter), reporter)
+    with files.noting_reads():
+        timer = timing.Timer(_call_first(built, reporter), reporter)
+    if order.waits_at_start:
+        reporter.send(Report(python_threads=len(sys._current_frames()), prepared_files=files.paths()))
 
-    for turn in iter(instructions.next_turn, None):
-        if not (timer.seconds_a_call or turn.skips_warm_up):
-            timer.warm_up()
-        if order.mode == "time":
-            calls_before = timer.calls
-            meter.start()
-            timer.sample(turn)
-            reporter.send(Report(stage="report"))
-            meter.stop(timer.calls - calls_before)
-        else:
-            _profile(order, timer, instructions, reporter)
+    turns = _warmed_turns(timer, instructions)
+    if order.mode == "time":
+        _time(turns, timer, meter, reporter)
+    else:
+        _profile(turns, order, timer, instructions, reporter)
 
     modules = process.modules() if order.maps_process else []
     reporter.send(Report(usage=meter.usage(), modules=modules, search_path=process.search_path()))
@@ -81,24 +87,58 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
         inspect_process(reporter)
 
 
-def _profile(order: Order, timer: timing.Timer, instructions: Instructions, reporter: Reporter) -> None:
-    if order.mode == "stacks":
-        from ..profilers.stacks import call_until_interrupted
+def _warmed_turns(timer: timing.Timer, instructions: Instructions) -> Iterator[Turn]:
+    """Yields the turns that ask for samples, and runs the warm-up at the start of the first turn of any kind."""
+    for turn in iter(instructions.next_turn, None):
+        if not (timer.seconds_a_call or turn.skips_warm_up):
+            timer.warm_up()
+        if turn.fewest_samples:
+            yield turn
 
-        call_until_interrupted(timer.run, timer.seconds_a_call, instructions, reporter)
-    elif order.mode == "ops":
-        from ..profilers.ops import trace_ops
 
-        reporter.send(Report(stage="trace"))
-        trace_ops(timer.run, order.profile_seconds, reporter)
-    else:
-        from ..profilers.kernels import run_for_nsys, trace_kernels
-
-        reporter.send(Report(stage="kernels"))
-        if order.mode == "nsys":
-            run_for_nsys(timer.run, timer.seconds_a_call, reporter)
+def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Reporter) -> None:
+    queue, calls_before, is_paused = QueueClock(), 0, False
+    for turn in turns:
+        if is_paused:
+            meter.resume()
         else:
-            trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
+            calls_before = timer.calls
+            meter.start()
+        waited = queue.read()
+        timer.sample(turn)
+        reporter.send_turn_end(queue.read() - waited)
+        is_paused = turn.is_short
+        if is_paused:
+            meter.pause()
+        else:
+            meter.stop(timer.calls - calls_before)
+    if is_paused:
+        meter.resume()
+        meter.stop(timer.calls - calls_before)
+
+
+def _profile(
+    turns: Iterator[Turn], order: Order, timer: timing.Timer, instructions: Instructions, reporter: Reporter
+) -> None:
+    if order.mode == "stacks":
+        from ..profilers.stacks import call_while_sampled
+
+        call_while_sampled(turns, timer.run, lambda: timer.seconds_a_call, instructions, reporter)
+        return
+    for _ in turns:
+        if order.mode == "ops":
+            from ..profilers.ops import trace_ops
+
+            reporter.send(Report(stage="trace"))
+            trace_ops(timer.run, order.profile_seconds, reporter)
+        else:
+            from ..profilers.kernels import run_for_nsys, trace_kernels
+
+            reporter.send(Report(stage="kernels"))
+            if order.mode == "nsys":
+                run_for_nsys(timer.run, timer.seconds_a_call, reporter)
+            else:
+                trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
 
 
 def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter) -> Call:

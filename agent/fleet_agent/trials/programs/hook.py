@@ -6,6 +6,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Callable
 
 from fleet_agent.probe.hooked import REQUEST_SIGNAL
 from fleet_agent.probe.messages import Report
@@ -43,9 +44,9 @@ class Hook:
         """Lets a process go on that has been waiting for py-spy to attach."""
         (self.folder / f"{procfs.own_pid(pid)}.go").touch()
 
-    def startup(self, exit_report: ExitReport) -> Startup:
+    def startup(self, exit_report: ExitReport, clock: Callable[[float], float] = float) -> Startup:
         with (self.folder / "startup").open(errors="replace") as file:
-            return Startup(file.readlines(_MOST_STARTUP_BYTES), exit_report)
+            return Startup(file.readlines(_MOST_STARTUP_BYTES), exit_report, clock)
 
     def reports(self) -> dict[int, Report]:
         """Returns each process's report, in the order of the PIDs that the processes see for themselves."""

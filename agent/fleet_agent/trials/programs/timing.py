@@ -13,9 +13,9 @@ from fleet_agent.host.folders import remove
 from fleet_agent.probe.messages import Turn, Usage
 from fleet_agent.probe.usage import Meter, Thread, from_rusage, read_threads, thread_uses
 from fleet_agent.processes import procfs
-from fleet_agent.processes.trees import ExitReport
 from fleet_agent.trials import workspace
 from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.execution import Execution
 from fleet_agent.trials.output.report import Samples
 from fleet_agent.trials.programs.maps import Mapper
 from fleet_agent.trials.programs.trial import ProgramTrial
@@ -27,7 +27,7 @@ _LONG_REHEARSAL_SECONDS = 60
 
 
 def timed_program(context: TrialContext) -> ProgramTrial:
-    return _Window(context) if context.trial.recipe.HasField("window") else _Whole(context)
+    return _Window(context) if context.trial.recipe.HasField("window") else WholeProgram(context)
 
 
 class _Timed(ProgramTrial):
@@ -77,25 +77,33 @@ class _Window(_Timed):
         return self._samples()
 
 
-class _Whole(_Timed):
+class WholeProgram(_Timed):
     """Each turn runs the program once. Mapping would add to its time, so the set-up is a rehearsal that is mapped."""
 
     async def start(self) -> None:
-        context = self._context
         # The counters of an execution are all zero until it has ended.
-        self._meter = Meter(context.cpus, pids=list, counters=lambda: _ended_counters(self._execution.exit_report))
+        self._meter = Meter(self._context.cpus, pids=list, counters=lambda: _ended_counters(self._execution))
         self._rehearsal_is_next_turn = False
-        # The rehearsal's events are held back, and dropped if a timed execution follows it.
+        # The events of an execution that is not timed are held back, and dropped if a timed one follows it.
         self._held_events: list[Event] = []
         # The rehearsal's threads when they had done the most work, in seconds per second of the rehearsal.
         self._threads: list[Thread] = []
-        if context.trial.map_process:
-            self._launch(replace(context, job=replace(context.job, emit=self._held_events.append)), loads_probe=True)
-            self._meter.start()
+
+    def _launch_untimed(self, loads_probe: bool) -> None:
+        context, self._held_events = self._context, []
+        self._launch(replace(context, job=replace(context.job, emit=self._held_events.append)), loads_probe)
+        self._meter.start()
+
+    def _keep_untimed(self) -> None:
+        """Lets the execution that has just ended count as the next turn."""
+        self._rehearsal_is_next_turn = True
+        for event in self._held_events:
+            self._context.job.emit(event)
 
     async def ready(self) -> None:
         if not self._context.trial.map_process:
             return
+        self._launch_untimed(loads_probe=True)
         threads, _ = await asyncio.gather(self._watch_processes(), self._watch_gpus())
         await self._wait()
         self._mapper.finish(self._hook)
@@ -104,11 +112,9 @@ class _Whole(_Timed):
         if seconds:
             self._threads = _scaled(threads, 1 / seconds)
         if self._execution.cut_short or exit_report.excess_memory or seconds > _LONG_REHEARSAL_SECONDS:
-            self._rehearsal_is_next_turn = True
-            for event in self._held_events:
-                self._context.job.emit(event)
+            self._keep_untimed()
         else:
-            self._undo_rehearsal()
+            self._undo_untimed()
 
     async def take_turn(self, turn: Turn) -> Samples:
         if not self._rehearsal_is_next_turn:
@@ -131,11 +137,14 @@ class _Whole(_Timed):
         busiest: list[Thread] = []
         while execution.is_running():
             pids = execution.pids()
-            self._mapper.look(pids)
+            self._look_at_rehearsal(pids)
             threads = list(read_threads(pids).values())
             busiest = max(busiest, threads, key=lambda seen: sum(each.ran + each.queued for each in seen))
             await execution.until(seconds=min(2, max(0.005, (time.monotonic() - execution.began) / 20)))
         return busiest
+
+    def _look_at_rehearsal(self, pids: list[int]) -> None:
+        self._mapper.look(pids)
 
     async def _watch_gpus(self) -> None:
         while self._execution.is_running():
@@ -145,7 +154,7 @@ class _Whole(_Timed):
             self._mapper.note_gpus(gpus)
             await self._execution.until(seconds=0.5)
 
-    def _undo_rehearsal(self) -> None:
+    def _undo_untimed(self) -> None:
         context = self._context
         workspace.restore(context.job.folders, context.workspace, context.trial.recipe.files)
         context.folder.mkdir(parents=True, exist_ok=True)
@@ -157,8 +166,8 @@ def _scaled(threads: list[Thread], factor: float) -> list[Thread]:
     return [each._replace(ran=each.ran * factor, queued=each.queued * factor) for each in threads]
 
 
-def _ended_counters(exit_report: ExitReport) -> Usage:
-    return from_rusage(resource.struct_rusage(exit_report.resources), exit_report.ended - exit_report.began)
+def _ended_counters(execution: Execution) -> Usage:
+    return from_rusage(resource.struct_rusage(execution.exit_report.resources), execution.own_seconds)
 
 
 def _live_counters(pids: Iterable[int]) -> Usage:

@@ -21,7 +21,7 @@ from fleet_proto.series import MAIN_PHASE, SETUP, TIME, SeriesName
 
 
 class ProgramTrial(LiveTrial):
-    """A program cannot be told what to do, so it ignores a Turn's lengths. A turn is its window, or all of it."""
+    """A program cannot be told what to do, so its `take_turn` ignores a Turn's lengths and runs all, or the window."""
 
     def __init__(self, context: TrialContext) -> None:
         super().__init__(context)
@@ -34,7 +34,12 @@ class ProgramTrial(LiveTrial):
             await self._execution.until(self._execution.metrics.opened)
 
     def _launch(
-        self, context: TrialContext, loads_probe: bool, profiler: Sequence[str] = (), outermost: Sequence[str] = ()
+        self,
+        context: TrialContext,
+        loads_probe: bool,
+        profiler: Sequence[str] = (),
+        outermost: Sequence[str] = (),
+        starts_stopped: bool = False,
     ) -> None:
         """Starts the program, under the `outermost` command, the recipe's `wrap`, and the `profiler`, in that order."""
         recipe, program = context.trial.recipe, context.trial.recipe.program
@@ -47,7 +52,7 @@ class ProgramTrial(LiveTrial):
         self._hook = Hook(context, loads_probe)
         self._shell = Shell(words, self._hook.folder, context.folder)
         arguments = [*outermost, *recipe.wrap, *profiler, *self._shell.words]
-        self._execution = Execution(context, arguments, self._hook.variables, self._locate)
+        self._execution = Execution(context, arguments, self._hook.variables, self._locate, (), starts_stopped)
         self._resources.push_async_callback(self._execution.aclose)
 
     async def _wait(self) -> None:
@@ -59,7 +64,7 @@ class ProgramTrial(LiveTrial):
     def _locate(self) -> Position:
         metrics, began, now = self._execution.metrics, self._execution.began, time.monotonic()
         if not self._has_window:
-            return Position("sample", now - began)
+            return Position("sample", self._execution.pauses.since(began))
         if metrics.opened.is_set():
             return Position("sample", now - metrics.last_progress)
         # Until a line matches a metric, only the program's silence counts as time stuck, since the format of its
@@ -92,7 +97,7 @@ class ProgramTrial(LiveTrial):
             moments = moments if len(moments) > 1 else [exit_report.began, *moments]
             steps = len(moments) - 1
             return {TIME: (moments[-1] - moments[0]) / steps, SETUP: moments[0] - exit_report.began} if steps else {}
-        whole, startup = exit_report.ended - exit_report.began, self._hook.startup(exit_report)
+        whole, startup = self._execution.own_seconds, self._hook.startup(exit_report, self._execution.pauses.own_time)
         if not startup.seconds:
             return {TIME: whole}
         return {TIME: whole, SETUP: startup.seconds, MAIN_PHASE: startup.main_seconds}

@@ -12,6 +12,7 @@ from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.profiles import SampledCode, first_call_profile
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.trials.artifacts import kernel_traces
+from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples, op_trace
 from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -65,14 +66,18 @@ class Stacks(WorkloadTrial):
 
     async def _send_profile(self, report: Report) -> None:
         if self._sampler:
-            details = Profile(
-                seconds_a_call=report.seconds_a_call,
-                partial=report.seconds_a_call > LONGEST_SAMPLING_SECONDS,
-                met_subnormals=report.met_subnormals,
-                flushes_subnormals=report.flushes_subnormals,
-            )
-            code = SampledCode(report.search_path, report.call_counts, timed_loop_only=True)
-            await self._context.send_profile(self._sampler, code, details)
+            await send_stacks(self._context, self._sampler, report)
+
+
+async def send_stacks(context: TrialContext, sampler: Sampler, report: Report) -> None:
+    details = Profile(
+        seconds_a_call=report.seconds_a_call,
+        partial=report.seconds_a_call > LONGEST_SAMPLING_SECONDS,
+        met_subnormals=report.met_subnormals,
+        flushes_subnormals=report.flushes_subnormals,
+    )
+    code = SampledCode(report.search_path, report.call_counts, timed_loop_only=True)
+    await context.send_profile(sampler, code, details)
 
 
 class FirstCall(WorkloadTrial):

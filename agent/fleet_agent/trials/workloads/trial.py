@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import json
 import os
-import time
 from pathlib import Path
 from typing import Sequence
 
@@ -82,12 +81,13 @@ class WorkloadTrial(LiveTrial):
     async def start(self) -> None:
         self._launch(self._context.variables.values)
 
+    def _order(self) -> Order:
+        return self._context.order(self._context.places.scratch)
+
     def _launch(self, variables: dict[str, str], profiler: Sequence[str] = ()) -> None:
         context, workload, scratch = self._context, self._context.trial.recipe.workload, self._context.places.scratch
         path = str(workspace.inside(context.workspace, workload.path))
-        order = context.order(scratch)._replace(
-            path=path, function=workload.function, params=from_table(workload.params)
-        )
+        order = self._order()._replace(path=path, function=workload.function, params=from_table(workload.params))
         wrappers = [*context.trial.recipe.wrap, *profiler]
         # A wrapper such as srun or sudo closes the descriptors that it does not know, so the probe then gets paths.
         self._channels = channels = _Channels(order, scratch if wrappers else None, self._resources)
@@ -123,13 +123,14 @@ class WorkloadTrial(LiveTrial):
     def _instruct(self, turn: Turn | None) -> None:
         if self._execution.is_running():
             self._channels.instruct(turn)
+            self._execution.resume()
 
     def _locate(self) -> Position:
         report = self._channels.report()
         if report.stage not in ("first_call", "warm_up", "sample"):
             return Position(report.stage, 0)
         # Of the calls in a batch, only the mean time is known.
-        return Position(report.stage, max(0, (time.monotonic() - report.since) / max(1, report.batch)))
+        return Position(report.stage, max(0, self._execution.pauses.since(report.since) / max(1, report.batch)))
 
     def _wording(self, report: Report) -> Wording:
         execution, stage = self._execution, self._execution.last_stage

@@ -113,6 +113,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "ratio": judgement.ratio,
         "interval": list(judgement.interval) if judgement.interval else None,
         "rounds": comparison.rounds,
+        "method": comparison.method,
         **diagnosis_fields(comparison, diagnosis),
         **proof_fields(comparison, analysed.explanation),
     }

@@ -8,8 +8,9 @@ from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.validity import returns_an_ends_value, why_invalid
-from fleet_coordinator.analysis.statistics import verdicts
-from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
+from fleet_coordinator.analysis.statistics import methods, verdicts
+from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence, Interval, shift_interval
+from fleet_coordinator.analysis.statistics.turns import log_ratio_in_turns
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
@@ -19,7 +20,6 @@ from fleet_proto.series import MAIN_PHASE, SeriesName
 # docs/experiments.md says when each state holds.
 State = Literal["pending", "fast", "slow", "between", "undecided", "skipped", "no gap", "failed"]
 
-LOOKS = verdicts.looks(verdicts.ERROR)
 # A hybrid differs from an end if they are a tenth of the gap apart, in logarithms, and at least 10% apart.
 _PART_OF_GAP, _LEAST_DISTANCE = 0.1, math.log(1.1)
 # A hybrid that is this many times faster than both ends has probably skipped the work.
@@ -78,17 +78,22 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
     rounds = sorted(fast.trials.keys() & slow.trials.keys() & hybrid.trials.keys())
     if rounds and (reason := why_invalid(experiment.changes, fast, slow, hybrid)):
         return Outcome("skipped", len(rounds), reason=reason)
-    look = max((look for look in LOOKS if look <= len(rounds)), default=0)
-    if not look:
+    if not rounds or methods.fallbacks(plan):
         return Outcome(rounds=len(rounds))
-    figure: Callable[[list[float]], float] = fmean if experiment.by_means else median
-    logs = _log_costs(cells, rounds[:look], series, figure)
+    logs = _log_costs(cells, rounds, series, fmean if experiment.by_means else median)
     if logs is None:
         return Outcome("skipped", len(rounds), reason=f"some trials have no figure for {series_name(series)}")
     if hybrid.typical(series) == 0 and fast.typical(series) and slow.typical(series):
         return Outcome("skipped", len(rounds), reason=f"its {series_name(series)} is zero, unlike either end's")
-    outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, len(rounds))
-    ratios = _beyond(*logs), _beyond_after_start(cells, rounds[:look])
+    confidence = Confidence(verdicts.ERROR, plan.is_sequential)
+    if len(rounds) < confidence.fewest_rounds and not _are_plain(logs, confidence):
+        return Outcome(rounds=len(rounds))
+    if not experiment.by_means:
+        logs = _in_turns(logs, cells, rounds, series)
+    outcome = judge(logs[0], logs[1], logs[2], plan.plan.measure.margin, experiment.expected_gap, confidence)
+    if outcome.state == "pending" and len(rounds) < confidence.fewest_rounds:
+        return Outcome(rounds=len(rounds))
+    ratios = _beyond(logs, confidence), _beyond_after_start(cells, rounds, confidence)
     outcome = replace(outcome, beyond=max(ratios, key=lambda ratio: abs(math.log(ratio))))
     # A remedy is not a mixture of the two ends, so it may really beat both.
     is_remedy = any(key.startswith(ChangeKind.REMEDY) for key in experiment.changes)
@@ -108,18 +113,35 @@ def _log_costs(
     return [[math.log(max(figure(trial), ALMOST_ZERO)) for trial in trials] for trials in found]
 
 
-def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int]) -> float:
+def _are_plain(logs: list[list[float]], confidence: Confidence) -> bool:
+    """Whether the ends are so far apart that an experiment may end before the sign test has its rounds."""
+    interval = shift_interval(logs[0], logs[1], confidence.error)
+    return confidence.is_sequential and interval is not None and interval[0] > math.log(verdicts.OBVIOUS_RATIO)
+
+
+def _in_turns(
+    logs: list[list[float]], cells: Sequence[CellEvidence], rounds: Sequence[int], series: SeriesName
+) -> list[list[float]]:
+    """Moves each end's log cost to where its turns put it against the hybrid's, in the rounds that had turns."""
+    moved = []
+    for end, own in zip(cells, logs, strict=True):
+        ratios = (log_ratio_in_turns(cells[2], end, number, series) for number in rounds)
+        moved.append([log if r is None else hybrid + r for log, hybrid, r in zip(own, logs[2], ratios, strict=True)])
+    return moved
+
+
+def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int], confidence: Confidence) -> float:
     """Like `_beyond`, for a program's time after start-up, since start-up can hide that the work was skipped."""
     has_startup = all(cell.kind.has_startup for cell in cells)
     logs = _log_costs(cells, rounds, MAIN_PHASE, median) if has_startup else None
     if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
         return 1
-    return min(1, _beyond(*logs))
+    return min(1, _beyond(logs, confidence))
 
 
-def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float]) -> float:
+def _beyond(logs: list[list[float]], confidence: Confidence) -> float:
     """Returns the hybrid's time over the nearer end's if it clearly lies outside both ends, and otherwise 1."""
-    against_ends = [_differences(hybrid, end) for end in (fast, slow)]
+    against_ends = [_differences(logs[2], end, confidence) for end in logs[:2]]
     if all(high < 0 for _, _, high in against_ends):
         return math.exp(max(middle for middle, _, _ in against_ends))
     if all(low > 0 for _, low, _ in against_ends):
@@ -127,34 +149,44 @@ def _beyond(fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float
     return 1
 
 
-def _differences(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
+def _differences(first: Sequence[float], second: Sequence[float], confidence: Confidence) -> tuple[float, float, float]:
     """Returns the median of `first` minus `second`, and the two bounds of its interval."""
     values = [a - b for a, b in zip(first, second, strict=True)]
-    interval = median_interval(values, verdicts.ERROR)
+    interval = confidence.interval(values) or shift_interval(second, first, confidence.error)
     assert interval
     return median(values), *interval
 
 
 def judge(
-    fast: Sequence[float], slow: Sequence[float], hybrid: Sequence[float], margin: float, expected: float, rounds: int
+    fast: Sequence[float],
+    slow: Sequence[float],
+    hybrid: Sequence[float],
+    margin: float,
+    expected: float,
+    confidence: Confidence,
 ) -> Outcome:
     """Judges a hybrid from each round's log times. `expected` is the ratio of the gap that is being explained."""
-    gap, gap_low, gap_high = _differences(slow, fast)
-    left, left_low, _ = _differences(hybrid, fast)
-    won, won_low, won_high = _differences(slow, hybrid)
+    gap, gap_low, gap_high = _differences(slow, fast, confidence)
+    left, left_low, _ = _differences(hybrid, fast, confidence)
+    won, won_low, won_high = _differences(slow, hybrid, confidence)
     # The hybrid against the midpoint between the ends.
-    _, low, high = _differences(hybrid, [(a + b) / 2 for a, b in zip(fast, slow, strict=True)])
+    _, low, high = _differences(hybrid, [(a + b) / 2 for a, b in zip(fast, slow, strict=True)], confidence)
     limit, apart = math.log1p(margin), max(_LEAST_DISTANCE, _PART_OF_GAP * gap)
     slower_than_fast, faster_than_slow = (
         m > apart and least > apart / 2 for m, least in ((left, left_low), (won, won_low))
     )
-    is_last = len(fast) >= LOOKS[-1]
+    rounds = len(fast)
+    is_last = rounds >= MOST_ROUNDS
+    # The first intervals are wide, and must not hide that a part of the gap is left, or is won.
+    is_blurred = (left > apart and not slower_than_fast) or (won > apart and not faster_than_slow)
 
     state: State
     ends_differ = gap > limit and gap_low > limit / 2
     if not ends_differ:
         is_gone = gap_high < max(limit, _PART_OF_GAP * math.log(expected))
         state = "no gap" if is_gone else "undecided" if is_last else "pending"
+    elif is_blurred and rounds < confidence.fewest_rounds:
+        state = "pending"
     elif high < 0 or low > 0:
         state = "fast" if high < 0 else "slow"
     elif left_low > 0 and won_low > 0 and (is_last or max(-low, high) < gap / 4):

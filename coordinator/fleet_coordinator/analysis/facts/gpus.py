@@ -78,7 +78,7 @@ def _reasons(names: Iterable[str]) -> str:
     return listed([name.replace("_", " ") for name in dict.fromkeys(names)])
 
 
-def _long_throttles(cell: CellEvidence, trials: Iterable[TrialResult]) -> list[str]:
+def long_throttles(cell: CellEvidence, trials: Iterable[TrialResult]) -> list[str]:
     """Returns the reasons that throttled the GPU for long, by the driver's counters before and after each trial."""
     held: dict[tuple[str, str], float] = defaultdict(float)
     watched: dict[tuple[str, str], float] = defaultdict(float)
@@ -99,7 +99,7 @@ def gpu_hazards(cell: CellEvidence) -> Iterator[tuple[str, str]]:
     if not cell.uses_gpu:
         return
     name, trials = full_name(cell.cell), [trial for trial in cell.trials.values() if trial.gpus_before]
-    long = _long_throttles(cell, trials)
+    long = long_throttles(cell, trials)
     seen = [(gpu, why) for gpu in _used(cell, cell.gpus_at_work) for why in filter(_THROTTLING.search, gpu.throttling)]
     if long or seen:
         summary = f"the GPU of {name} was throttled by {_reasons(long or (why for _, why in seen))}"

@@ -4,13 +4,13 @@ The sign test is exact for any number of samples in a trial, so brief trials do 
 """
 
 from collections.abc import Callable
-from statistics import fmean, median
 
 from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.evidence.series import LONG_SECONDS, samples
+from fleet_coordinator.evidence.series import LONG_SECONDS, samples, series_of
 from fleet_proto.schema.evidence_pb2 import TrialResult
+from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import TIME
 
 # A call of this length lasts as long as the whole warm-up of a workload with short calls.
@@ -23,11 +23,13 @@ _SLACK = 1.05
 def is_plain(evidence: PlanEvidence, cell: str) -> bool:
     """Whether the cell's times so far are far apart from those of every cell that it is compared with."""
     plan = evidence.plan
+    # An experiment needs only its ends to be far apart, since its hybrid is expected to be like one of them.
+    ends = Pair(baseline=plan.experiment.fast, candidate=plan.experiment.slow)
+    if plan.HasField("experiment"):
+        return series_of(plan.experiment) == TIME and verdicts.is_plain(*pairs.JudgedPair(evidence, ends).trials(TIME))
     own = pairs.pairs_with(evidence, cell)
-    # Means count too, since a brief trial could miss rare stalls that cancel a gap between the medians.
-    sides = ([[[median(trial), fmean(trial)] for trial in side] for side in pair.trials(TIME)] for pair in own)
     may_be_brief = own and not (plan.measure.rounds or plan.among_others or any(pair.record.series for pair in own))
-    return bool(may_be_brief) and all(before and verdicts.are_far_apart(before, after) for before, after in sides)
+    return bool(may_be_brief) and all(verdicts.is_plain(*pair.trials(TIME)) for pair in own)
 
 
 def is_steady(cell: CellEvidence) -> bool:
@@ -72,7 +74,7 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
         return LONG_SECONDS
     # Wait for the first round, which shows whether the gap is plain, unless the spec fixes enough rounds for a verdict.
-    is_too_soon = not cell.trials and plan.measure.rounds < verdicts.looks(pairs.error_of(evidence))[0]
+    is_too_soon = not cell.trials and plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds
     if is_too_soon or cell.long_trials:
         return 0
     # The slow side of a plain gap needs no long trial, since stalls there could only widen the gap.

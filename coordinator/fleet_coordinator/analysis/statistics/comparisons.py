@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
-from fleet_coordinator.analysis.statistics import first_calls, stalls, verdicts
+from fleet_coordinator.analysis.statistics import first_calls, stalls, turns, verdicts
 from fleet_coordinator.analysis.statistics.pairs import JudgedPair, judged_pairs
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -41,6 +41,11 @@ class Comparison:
     @property
     def paired(self) -> bool:
         return self.kind in ("variant", "matrix")
+
+    @property
+    def method(self) -> turns.Method:
+        """How the rounds were measured. Set-up, the first call and memory are each side's own under either method."""
+        return turns.method_of(*self.sides) if self.paired else "whole"
 
     @property
     def sides(self) -> tuple[CellEvidence, CellEvidence]:
@@ -200,7 +205,7 @@ def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
     for key, pair in variant_pairs(other).items():
         if key not in on_first:
             continue
-        before, after = (verdicts.log_ratios(*each.trials(pair.series)) for each in (on_first[key], pair))
+        before, after = (each.log_ratios(pair.series) for each in (on_first[key], pair))
         if before and after:
             yield Comparison(
                 "interaction",

@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import cache, cached_property
 from statistics import fmean
 
-from fleet_coordinator.analysis.statistics import first_calls, stalls, verdicts
+from fleet_coordinator.analysis.statistics import first_calls, stalls, turns, verdicts
+from fleet_coordinator.analysis.statistics.distortions import Checks
+from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -15,17 +17,20 @@ from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, Se
 
 _SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK_RSS]}
 _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
+# A plain gap is settled early only if no other series is this far apart without a verdict of its own.
+_NOTABLE_RATIO = 1.2
 
 
-def error_of(evidence: PlanEvidence) -> float:
-    """Returns the chance of a wrong interval that each primary pair is allowed."""
-    return verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
+def confidence_of(evidence: PlanEvidence) -> Confidence:
+    """Returns what each primary pair's interval must ensure. The pairs share the chance of a wrong one."""
+    error = verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
+    return Confidence(error, evidence.is_sequential)
 
 
-def looks_of(evidence: PlanEvidence) -> list[int]:
-    """Returns the numbers of rounds after which a pair may stop. A spec that fixes the rounds allows only one."""
-    rounds = evidence.plan.measure.rounds
-    return [rounds] if rounds else verdicts.looks(error_of(evidence))
+def checks_of(evidence: PlanEvidence, first: CellEvidence, second: CellEvidence) -> Checks:
+    measure, rounds = evidence.plan.measure, len(first.trials.keys() & second.trials.keys())
+    is_last = 0 < measure.rounds <= rounds or (evidence.is_budget_spent and not evidence.plan.HasField("experiment"))
+    return Checks(first, second, measure.margin, is_last)
 
 
 def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
@@ -50,6 +55,7 @@ class JudgedPair:
         self.baseline, self.candidate = self.sides = evidence.cells[record.baseline], evidence.cells[record.candidate]
         self._evidence = evidence
         self._margin = evidence.plan.measure.margin
+        self._costs = cache(self._costs_by_round)
         self._by_trials = cache(self._judge_trials)
         self._stall_rounds = cache(lambda series: stalls.rounds_with_stalls(*self.sides, series, self._margin))
 
@@ -64,7 +70,15 @@ class JudgedPair:
         if any(side.problem for side in self.sides) and not self.is_settled:
             # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
             return timeout if timeout.provisional else replace(judgement, provisional=True)
+        if self.checks.fallback and (series == TIME or series.is_phase):
+            # No round has been measured in the better way yet, so only the direction of a plain gap can be trusted.
+            is_plain = judgement.shows_gap and verdicts.is_plain(*self.trials(series))
+            return Judgement(judgement.verdict if is_plain else "inconclusive", judgement.ratio, provisional=is_plain)
         return judgement
+
+    @cached_property
+    def checks(self) -> Checks:
+        return checks_of(self._evidence, *self.sides)
 
     def _judge_timeout(self, series: SeriesName) -> Judgement:
         """Returns the provisional gap that a timeout proves, which has only a lower bound, or else no verdict."""
@@ -80,26 +94,35 @@ class JudgedPair:
 
     def trials(self, series: SeriesName) -> tuple[Trials, Trials]:
         """Returns the baseline's costs and the candidate's, for each round in which both have the series."""
+        rounds = self._costs(series).values()
+        return [ours for ours, _ in rounds], [theirs for _, theirs in rounds]
+
+    def _costs_by_round(self, series: SeriesName) -> dict[int, tuple[list[float], list[float]]]:
         before, after = self.baseline.trials, self.candidate.trials
         as_mean = any(side.has_zeros(series) for side in self.sides)
         shared = sorted(before.keys() & after.keys())
-        rounds = [(costs(before[n], series, as_mean), costs(after[n], series, as_mean)) for n in shared]
-        both = [(ours, theirs) for ours, theirs in rounds if ours and theirs]
-        return [ours for ours, _ in both], [theirs for _, theirs in both]
+        rounds = {n: (costs(before[n], series, as_mean), costs(after[n], series, as_mean)) for n in shared}
+        return {number: both for number, both in rounds.items() if all(both)}
+
+    def log_ratios(self, series: SeriesName) -> list[float]:
+        """Returns each round's log ratio: of its turns, cycle by cycle, or else of its two trials' medians."""
+        in_turns = (turns.log_ratio_in_turns(*self.sides, number, series) for number in self._costs(series))
+        of_medians = verdicts.log_ratios(*self.trials(series))
+        return [whole if found is None else found for found, whole in zip(in_turns, of_medians, strict=True)]
 
     def _judge_trials(self, series: SeriesName) -> tuple[Judgement, int]:
         """Returns the judgement that the good trials give, and the number of rounds behind it."""
         before, after = self.trials(series)
         if not before:
             return Judgement(), 0
-        error = error_of(self._evidence)
-        usual = verdicts.judge_paired(before, after, self._margin, error)
+        confidence = confidence_of(self._evidence)
+        usual = verdicts.judge_paired(before, after, self._margin, confidence, self.log_ratios(series))
         if any(side.has_zeros(series) for side in self.sides):
             has_several = any(len(samples(trial, series)) > 1 for side in self.sides for trial in side.trials.values())
             return replace(usual, statistic="mean" if has_several else "median"), len(before)
         if long_rounds := self._stall_rounds(series):
             ours, theirs = ([fmean(costs(side.trials[n], series)) for n in long_rounds] for side in self.sides)
-            judgement = stalls.judge_means(usual, ours, theirs, self._margin, error)
+            judgement = stalls.judge_means(usual, ours, theirs, self._margin, confidence)
             return judgement, len(before) if judgement is usual else len(long_rounds)
         return usual, len(before)
 
@@ -110,20 +133,26 @@ class JudgedPair:
     @cached_property
     def is_settled(self) -> bool:
         """Whether the pair needs no more rounds: its verdict is final, or it has had the most rounds allowed."""
-        rounds, looks = len(self.baseline.trials.keys() & self.candidate.trials.keys()), looks_of(self._evidence)
-        if not looks[0] <= rounds < looks[-1]:
-            return rounds >= looks[-1]
-        # Long rounds begin only once a stall has been seen, so their count reaches each look later than the total.
-        long_rounds = len(self.baseline.long_trials.keys() & self.candidate.long_trials.keys())
-        is_long_look = long_rounds in looks and self.has_stalls
-        if rounds not in looks and not is_long_look:
+        rounds, fixed = (
+            len(self.baseline.trials.keys() & self.candidate.trials.keys()),
+            self._evidence.plan.measure.rounds,
+        )
+        if self.checks.fallback:
             return False
-        judgement, counted = self._by_trials(self.series)
+        if fixed or rounds >= MOST_ROUNDS:
+            return rounds >= fixed
+        judgement, _ = self._by_trials(self.series)
         if judgement.provisional or judgement.verdict == "inconclusive":
             return False
-        if counted < rounds and self.has_stalls and not is_long_look:
+        if rounds < confidence_of(self._evidence).fewest_rounds and self._needs_sign_test():
             return False
         return not (self._is_gate_in_doubt() or self._is_first_call_in_doubt())
+
+    def _needs_sign_test(self) -> bool:
+        """For a plain gap: whether something else calls for as many rounds as the sign test needs."""
+        others = (self._by_trials(series)[0] for series in self.candidate.series)
+        ratios = (each.ratio for each in others if each.ratio and (each.provisional or not each.shows_gap))
+        return self._evidence.plan.among_others or any(max(ratio, 1 / ratio) > _NOTABLE_RATIO for ratio in ratios)
 
     def _is_gate_in_doubt(self) -> bool:
         gates = self._evidence.plan.measure.gates
@@ -159,7 +188,7 @@ class JudgedPair:
 def _least_ratio(stuck: CellEvidence, other: CellEvidence, judged: SeriesName) -> float:
     """Divides the time that the timed-out call had run by the other side's slowest such call.
 
-    Return 0 if `stuck` did not time out, or if its timeout says nothing about the judged series.
+    Returns 0 if `stuck` did not time out, or if its timeout says nothing about the judged series.
     """
     trial = stuck.failed_trial
     if trial is None or trial.failure.kind != TrialFailure.KIND_TIMED_OUT or not trial.failure.seconds_in_call:

@@ -10,9 +10,11 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from fleet_coordinator.analysis.statistics import verdicts
+from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS, LONG_SECONDS, calls_in, costs
+from fleet_coordinator.evidence.turns import calm_samples
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME, SeriesName
 
@@ -39,7 +41,7 @@ class _Excess(NamedTuple):
 
 
 def _excess(trial: TrialResult | None, series: SeriesName) -> _Excess:
-    values = costs(trial, series) if trial else []
+    values = (calm_samples(trial, series) or costs(trial, series)) if trial else []
     if not values or min(values) <= 0:
         return _Excess()
     middle = median(values)
@@ -79,10 +81,10 @@ def rounds_with_stalls(baseline: CellEvidence, candidate: CellEvidence, series: 
 
 
 def judge_means(
-    usual: Judgement, before: Sequence[float], after: Sequence[float], margin: float, error: float
+    usual: Judgement, before: Sequence[float], after: Sequence[float], margin: float, confidence: Confidence
 ) -> Judgement:
     """Judges a pair by each side's mean in each long round. `usual` is the judgement by the medians of all rounds."""
-    by_means = verdicts.judge_paired([[mean] for mean in before], [[mean] for mean in after], margin, error)
+    by_means = verdicts.judge_paired([[mean] for mean in before], [[mean] for mean in after], margin, confidence)
     pooled = sum(after) / sum(before)
     if by_means.verdict == "same" and abs(math.log(pooled)) > _LOG_HEAVY / 2:
         # Most long trials met no stall, and the few that did weigh too much to be ignored.

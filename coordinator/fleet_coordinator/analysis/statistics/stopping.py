@@ -23,16 +23,9 @@ def unfinished_cells(evidence: PlanEvidence) -> list[str]:
     return [cell for cell in evidence.cells if cell in wanted]
 
 
-def is_budget_spent(evidence: PlanEvidence) -> bool:
-    """Whether the time budget is used up. Every cell gets its first trial, however small the budget."""
-    measure = evidence.plan.measure
-    is_spent = evidence.seconds - measure.earlier_seconds >= measure.budget_seconds
-    return is_spent and all(cell.trials for cell in evidence.alive())
-
-
 def lacks_budget(evidence: PlanEvidence) -> bool:
-    return is_budget_spent(evidence) and bool(unfinished_cells(evidence))
+    return evidence.is_budget_spent and bool(unfinished_cells(evidence))
 
 
 def next_round(evidence: PlanEvidence) -> list[str]:
-    return [] if is_budget_spent(evidence) else unfinished_cells(evidence)
+    return [] if evidence.is_budget_spent else unfinished_cells(evidence)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Literal
 
-from fleet_coordinator.analysis.statistics.intervals import Interval, fewest_values, median_interval
+from fleet_coordinator.analysis.statistics.intervals import Confidence, Interval, median_interval, shift_interval
 from fleet_coordinator.evidence.series import ALMOST_ZERO
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -17,9 +17,8 @@ Trials = Sequence[Sequence[float]]
 
 # The chance of a wrong interval, shared among a host's primary comparisons.
 ERROR = 0.01
-_LATER_LOOKS = (16, 32, 64, 128)
-# With too few rounds for an interval, a gap needs each slow sample to be this many times each fast sample.
-_OBVIOUS_RATIO = 2
+# With too few rounds for the sign test, a gap needs each slow figure to be this many times each fast one.
+OBVIOUS_RATIO = 2
 # A log ratio beyond this comes from ALMOST_ZERO on one side, so its size means nothing.
 _BOUNDLESS = math.log(1e30)
 
@@ -51,15 +50,6 @@ class Judgement:
         return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
 
 
-def looks(error: float) -> list[int]:
-    """Returns the "looks": the numbers of rounds after which a comparison may stop.
-
-    Testing after every round would raise the rate of false verdicts.
-    """
-    first = fewest_values(error)
-    return [first, *(rounds for rounds in _LATER_LOOKS if rounds > first)]
-
-
 def _log(value: float) -> float:
     return math.log(max(value, ALMOST_ZERO))
 
@@ -72,17 +62,27 @@ def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
     return [b - a for a, b in zip(log_medians(baseline), log_medians(candidate), strict=True)]
 
 
-def judge_paired(baseline: Trials, candidate: Trials, margin: float, error: float) -> Judgement:
-    """Judges two sides whose trials come from the same rounds, in the same order."""
-    differences = log_ratios(baseline, candidate)
-    interval = median_interval(differences, error)
+def judge_paired(
+    baseline: Trials, candidate: Trials, margin: float, confidence: Confidence, differences: Sequence[float] = ()
+) -> Judgement:
+    """Judges two sides whose trials come from the same rounds, in the same order.
+
+    `differences` has each round's log ratio. By default that is the ratio of the two trials' medians.
+    """
+    differences = differences or log_ratios(baseline, candidate)
+    interval = confidence.interval(differences)
     if interval is None:
-        return _too_few(baseline, candidate, median(differences))
+        is_early = confidence.is_sequential and is_plain(baseline, candidate)
+        shift = shift_interval(log_medians(baseline), log_medians(candidate), confidence.error) if is_early else None
+        if shift is None:
+            return _too_few(baseline, candidate, median(differences))
+        widest = min(*shift, *differences), max(*shift, *differences)
+        return _judgement("slower" if shift[0] > 0 else "faster", median(differences), widest)
     (low, high), middle, limit = interval, median(differences), math.log1p(margin)
 
     # Frequent slow calls move the trials' means and not their medians. Means decide where they show the larger gap.
     of_means = [_log(fmean(b)) - _log(fmean(a)) for a, b in zip(baseline, candidate, strict=True)]
-    means = median_interval(of_means, error) or interval
+    means = confidence.interval(of_means) or interval
     if means[0] > max(limit, high):
         return _judgement("slower", median(of_means), means, "mean")
     if means[1] < min(-limit, low):
@@ -104,23 +104,32 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
     """Judges two unpaired sets of logarithms, either of times or of each host's own ratios."""
     middle, limit = median(candidate) - median(baseline), math.log1p(margin)
     before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
-    if before is None or after is None:
+    # A run that met a plain gap has too few trials for an interval of their own.
+    interval = (after[0] - before[1], after[1] - before[0]) if before and after else None
+    interval = interval or shift_interval(baseline, candidate, ERROR)
+    if interval is None:
         return _judgement("inconclusive", middle, None)
-    low, high = after[0] - before[1], after[1] - before[0]
+    low, high = interval
     if low > limit or high < -limit:
         return _judgement("slower" if low > limit else "faster", middle, (low, high))
     return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, (low, high))
 
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
-    if are_far_apart(baseline, candidate):
+    if _are_far_apart(baseline, candidate):
         return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
     return _judgement("inconclusive", middle, None)
 
 
-def are_far_apart(baseline: Trials, candidate: Trials) -> bool:
+def is_plain(baseline: Trials, candidate: Trials) -> bool:
+    """Means count as well as medians, since rare stalls could cancel a gap between the medians."""
+    before, after = ([[median(trial), fmean(trial)] for trial in side] for side in (baseline, candidate))
+    return bool(before) and _are_far_apart(before, after)
+
+
+def _are_far_apart(baseline: Trials, candidate: Trials) -> bool:
     before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
-    return min(after) > _OBVIOUS_RATIO * max(before) or min(before) > _OBVIOUS_RATIO * max(after)
+    return min(after) > OBVIOUS_RATIO * max(before) or min(before) > OBVIOUS_RATIO * max(after)
 
 
 def _judgement(

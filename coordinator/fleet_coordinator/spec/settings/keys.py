@@ -16,7 +16,7 @@ from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
 
 ARCHITECTURES = ("x86_64", "aarch64")
-MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory")
+MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory", "alternate")
 TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}

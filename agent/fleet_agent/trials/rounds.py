@@ -1,0 +1,99 @@
+"""Runs a round's trials, whole or alternating. Trials that could not alternate are run again whole."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Awaitable, Callable
+
+from fleet_agent.host.folders import remove
+from fleet_agent.host.logins import Login
+from fleet_agent.libraries.identities import Libraries
+from fleet_agent.running_job import RunningJob
+from fleet_agent.trials import runner
+from fleet_agent.trials.alternation import room
+from fleet_agent.trials.alternation.group import Group
+from fleet_agent.trials.alternation.sides import Side
+from fleet_agent.trials.context import TrialContext, prepare
+from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Alternation, Environment, Event, Fallback, Trial
+from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialFailure
+
+# The failures that a port, a lock, a file or the GPU of another live trial can cause.
+_CONTAGIOUS = TrialFailure.KIND_RAISED, TrialFailure.KIND_EXITED, TrialFailure.KIND_SIGNALLED
+
+
+class RoundRunner:
+    def __init__(
+        self, job: RunningJob, login_for: Callable[[Environment], Awaitable[Login]], libraries: Libraries
+    ) -> None:
+        self._job, self._login_for, self._libraries = job, login_for, libraries
+
+    async def run(self) -> None:
+        waiting, alternations = list(self._job.request.round.trials), self._job.request.round.alternations
+        while waiting:
+            alternation = next((each for each in alternations if waiting[0].cell in each.cells), None)
+            if alternation:
+                await self._alternate([trial for trial in waiting if trial.cell in alternation.cells], alternation)
+                waiting = [trial for trial in waiting if trial.cell not in alternation.cells]
+            else:
+                await self._run_whole(waiting.pop(0))
+
+    async def _run_whole(self, trial: Trial) -> bool:
+        """Returns whether the trial succeeded."""
+        login = await self._login_for(trial.recipe.environment)
+        return not (await runner.run_trial(self._job, trial, login, self._libraries)).HasField("failure")
+
+    async def _alternate(self, trials: list[Trial], alternation: Alternation) -> None:
+        with contextlib.ExitStack() as stack:
+            contexts = await self._prepare(trials, stack)
+            if contexts is None:
+                for trial in trials:
+                    await self._run_whole(trial)
+                return
+            contexts = room.shared_out(contexts, alternation)
+            sides = [Side(context, runner.begin(self._job, context.trial), alternation) for context in contexts]
+            fallback = await Group(sides, alternation).run()
+
+            # Only a trial of its own can tell whether a side's failure was the fault of the others.
+            doubted = [side for side in sides if _may_be_innocent(side)]
+            for side in doubted:
+                if await self._run_whole(side.context.trial):
+                    fallback = fallback or _after_failure(side)
+            for side in (side for side in sides if side not in doubted):
+                has_failed, is_spoilt = side.result.HasField("failure"), fallback and side.result.HasField("turns")
+                if side.outcome and (has_failed or not is_spoilt):
+                    with runner.ending(self._job, side.result):
+                        await runner.complete(side.context, side.outcome, side.result, self._libraries)
+                else:
+                    has_failed = not await self._run_whole(side.context.trial)
+                if has_failed and fallback and fallback.cell == side.cell:
+                    # The other sides have nothing to fear from a cell that has dropped out.
+                    fallback.cause = Fallback.CAUSE_UNSPECIFIED
+        if fallback and fallback.cause and trials[0].purpose == PURPOSE_TIMING:
+            fallback.cells.extend(alternation.cells)
+            self._job.emit(Event(fallback=fallback))
+
+    async def _prepare(self, trials: list[Trial], stack: contextlib.ExitStack) -> list[TrialContext] | None:
+        """Returns None if some trial cannot start, which it will report when it is run whole."""
+        contexts = []
+        for trial in trials:
+            login = await self._login_for(trial.recipe.environment)
+            try:
+                contexts.append(prepare(self._job, trial, login))
+            except FleetError:
+                return None
+            stack.callback(remove, contexts[-1].places.scratch)
+        return contexts
+
+
+def _may_be_innocent(side: Side) -> bool:
+    """Whether the side failed, perhaps only because of the others, or of the part of the memory that they took."""
+    kind = side.result.failure.kind
+    return kind == TrialFailure.KIND_OUT_OF_MEMORY or (kind in _CONTAGIOUS and bool(side.may_be_disturbed))
+
+
+def _after_failure(side: Side) -> Fallback:
+    failure = side.result.failure
+    if failure.kind == TrialFailure.KIND_OUT_OF_MEMORY:
+        return Fallback(cause=Fallback.CAUSE_MEMORY, cell=side.cell)
+    return Fallback(cause=Fallback.CAUSE_FAILED, cell=side.cell, detail=failure.problem.message)

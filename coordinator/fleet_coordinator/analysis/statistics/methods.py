@@ -1,0 +1,134 @@
+"""Chooses which cells of a round alternate, and the length and number of their turns."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from fleet_coordinator.analysis.statistics import brevity, pairs, verdicts
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.series import series_of
+from fleet_proto.schema.agent_pb2 import Alternation, Fallback
+from fleet_proto.series import FIRST_CALL, SETUP, TIME
+
+# What the spec says that rules turns out: `alternate = false`, figures by the measured code's own clock, or a workload
+# against a program.
+Bar = Literal["", "setting", "own clock", "unlike kinds"]
+
+# Shorter turns leave less time for the machine to change, and cost more in cold caches.
+TURN_SECONDS = 0.003
+# A plain gap needs no precision, so one turn takes a few samples.
+_PLAIN_TURN_SECONDS = 0.025
+# A program gets about this many turns, within these lengths.
+_PROGRAM_TURNS, _PROGRAM_TURN_SECONDS = 40, (0.008, 0.1)
+# Six cycles that agree are a 97% interval. A spec that fixes its rounds gets as many samples as a whole trial has.
+_BRIEF_CYCLES, _FEWEST_CYCLES, _DOUBTFUL_CYCLES, _FULL_CYCLES = 3, 6, 12, 20
+# A trial's samples cover at most a second, or as long as its process took to get ready, up to this.
+_LONGEST_SECONDS = 10
+# Set-ups that take this long run side by side, once this many rounds have shown them to be within this ratio.
+_DEAR_SETUP_SECONDS, _SETUP_ROUNDS, _ALIKE_SETUPS = 0.5, 3, 1.1
+
+
+def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
+    if evidence.plan.measure.whole_trials:
+        return "setting"
+    if any(cell.cell.recipe.metrics for cell in cells):
+        return "own clock"
+    return "unlike kinds" if len({cell.kind for cell in cells}) > 1 else ""
+
+
+def groups(evidence: PlanEvidence) -> list[list[CellEvidence]]:
+    """Returns each cell that others are judged against, followed by those others."""
+    plan = evidence.plan
+    members: dict[str, list[str]] = {}
+    if plan.HasField("experiment"):
+        members[plan.experiment.hybrid] = [plan.experiment.fast, plan.experiment.slow]
+    for pair in (pair for pair in plan.pairs if pair.primary):
+        members.setdefault(pair.baseline, []).append(pair.candidate)
+    return [[evidence.cells[cell] for cell in dict.fromkeys([first, *rest])] for first, rest in members.items()]
+
+
+def alternating(evidence: PlanEvidence, due: Sequence[str]) -> list[list[CellEvidence]]:
+    """Returns the groups that can alternate among the `due` cells."""
+    found, free = [], set(due)
+    for first, *rest in groups(evidence):
+        able = [cell for cell in rest if cell.cell.id in free and not bar(evidence, [first, cell])]
+        group = [first, *able]
+        is_whole = any(cell.fallback and not cell.fallback.turn_seconds for cell in group)
+        if able and first.cell.id in free and not is_whole:
+            found.append(group)
+            free -= {cell.cell.id for cell in group}
+    return found
+
+
+def fallbacks(evidence: PlanEvidence) -> list[Fallback]:
+    """Returns a change of method for each group in which turns are proved to distort a pair."""
+    found = []
+    for first, *rest in groups(evidence):
+        proved = filter(None, (pairs.checks_of(evidence, first, cell).fallback for cell in rest))
+        if fallback := max(proved, key=lambda each: each.turn_seconds or math.inf, default=None):
+            fallback.cells.extend(cell.cell.id for cell in (first, *rest))
+            found.append(fallback)
+    return found
+
+
+def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
+    """Returns how a group alternates in its next round of timing."""
+    plan, (first, *rest) = evidence.plan, group
+    checks = [pairs.checks_of(evidence, first, cell) for cell in rest]
+    alternation = Alternation(cells=[cell.cell.id for cell in group])
+    alternation.times_alone = any(each.needs_times_alone for each in checks)
+    calls = [cell.typical(TIME) or 0 for cell in group]
+    if not first.kind.times_calls:
+        shortest, longest = _PROGRAM_TURN_SECONDS
+        alternation.turn_seconds = min(max(shortest, min(calls) / _PROGRAM_TURNS), longest)
+        return alternation
+
+    alternation.turn_seconds = max(
+        TURN_SECONDS, *(cell.fallback.turn_seconds if cell.fallback else 0 for cell in group)
+    )
+    alternation.sets_up_together = _sets_up_together(evidence, group)
+    # The dearer a process is, the more it should yield.
+    ready = min(_LONGEST_SECONDS, max(_seconds_to_get_ready(cell) for cell in group))
+    alternation.most_seconds = max(1, ready)
+    gap = math.log(max(1, plan.experiment.expected_gap))
+    if any(each.needs_more_cycles for each in checks):
+        alternation.fewest_cycles = _DOUBTFUL_CYCLES
+    elif all(brevity.is_plain(evidence, cell.cell.id) for cell in group):
+        alternation.turn_seconds = max(alternation.turn_seconds, _PLAIN_TURN_SECONDS)
+        is_enough = (
+            call < _PLAIN_TURN_SECONDS / 3 or brevity.is_steady(cell) for cell, call in zip(group, calls, strict=True)
+        )
+        alternation.fewest_cycles = 1 if all(is_enough) else _BRIEF_CYCLES
+        return alternation
+    else:
+        useful = ready / 4 / max(alternation.turn_seconds, *calls) if gap < math.log(verdicts.OBVIOUS_RATIO) else 0
+        alternation.fewest_cycles = max(_FEWEST_CYCLES, round(useful))
+    if plan.measure.rounds or plan.among_others:
+        alternation.fewest_cycles = max(alternation.fewest_cycles, _FULL_CYCLES)
+    # An experiment asks which end a hybrid is like, so its margin grows with their gap.
+    alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
+    return alternation
+
+
+def _seconds_to_get_ready(cell: CellEvidence) -> float:
+    return sum(cell.typical(series) or 0 for series in (SETUP, FIRST_CALL))
+
+
+def _sets_up_together(evidence: PlanEvidence, group: list[CellEvidence]) -> bool:
+    """Whether nothing needs the set-ups' times any longer. A first round has shown that the set-ups get along."""
+    plan = evidence.plan
+    if not all(cell.trials for cell in group):
+        return False
+    if plan.HasField("experiment"):
+        return series_of(plan.experiment) != SETUP
+    is_compared = "setup" in plan.measure.gates or plan.measure.rounds or plan.among_others
+    if is_compared or min(cell.typical(SETUP) or 0 for cell in group) < _DEAR_SETUP_SECONDS:
+        return False
+
+    def is_known(pair: pairs.JudgedPair) -> bool:
+        ratio, rounds = pair.judge(SETUP).ratio or 1, pair.rounds(SETUP)
+        are_alike = rounds >= _SETUP_ROUNDS and max(ratio, 1 / ratio) < _ALIKE_SETUPS
+        return are_alike or bool(pair.judge(SETUP).interval)
+
+    return all(is_known(pair) for pair in pairs.pairs_with(evidence, group[0].cell.id) if pair.record.primary)

@@ -1,0 +1,28 @@
+"""The ratio that one round gives for two cells, and the method by which their rounds were measured."""
+
+from statistics import median
+from typing import Literal
+
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.turns import alternated
+from fleet_proto.series import SeriesName
+
+Method = Literal["alternating", "whole"]
+
+
+def log_ratio_in_turns(
+    baseline: CellEvidence, candidate: CellEvidence, number: int, series: SeriesName
+) -> float | None:
+    """Returns the median log ratio of the two cells' turns in each cycle of a round, or None if they share no cycle."""
+    if not alternated(baseline.trials[number], candidate.trials[number]):
+        return None
+    before, after = baseline.logs_by_cycle(number, series), candidate.logs_by_cycle(number, series)
+    ratios = [after[cycle] - before[cycle] for cycle in before.keys() & after.keys()]
+    return median(ratios) if ratios else None
+
+
+def method_of(baseline: CellEvidence, candidate: CellEvidence) -> Method:
+    """Returns the method of most of the rounds that two cells of one plan share."""
+    shared = baseline.trials.keys() & candidate.trials.keys()
+    in_turns = sum(alternated(baseline.trials[number], candidate.trials[number]) for number in shared)
+    return "alternating" if 2 * in_turns > len(shared) else "whole"
