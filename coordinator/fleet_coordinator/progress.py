@@ -66,7 +66,7 @@ class Deploying(ProgressEvent):
 class TrialBegan(ProgressEvent):
     cell: str
     round: int
-    # The next round after which the plan may end.
+    # The usual number of rounds. A plain gap needs fewer, and noise calls for more.
     goal: int
 
 

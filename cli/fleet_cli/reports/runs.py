@@ -11,6 +11,7 @@ import click
 from fleet_cli.render.diagnosis.gaps import diagnosed_gaps, stuck_lines, where_lines
 from fleet_cli.render.searches import bisections, explanations
 from fleet_cli.render.wording.gaps import gap_title, notable_differences, verdict_sentence
+from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.results import figure_text, named_problems
 from fleet_cli.reports import cells, gaps
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, Tone, filled
@@ -159,8 +160,9 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
     table = cells.other_comparisons(result)
     is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
     others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table
+    methods = [Paragraph(sentence) for sentence in method_sentences(result.evidence.plans)]
     sections = filled(
-        Section("Results", [cells.results_table(result), others]),
+        Section("Results", [cells.results_table(result), *methods, others]),
         Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
         Section("Trials", list(cells.plots(result)), is_detail=True),
         Section("Where the time went", why),

@@ -43,7 +43,7 @@ def describe(event: progress.ProgressEvent) -> str:
         case progress.Deploying() | progress.Caution():
             return event.text
         case progress.TrialBegan():
-            return f"round {event.round} of {event.goal}"
+            return f"round {event.round}" + (f" of {event.goal}" if event.round <= event.goal else "")
         case progress.Waiting():
             return _describe_wait(event)
         case progress.GapFound():

@@ -220,9 +220,7 @@ class PlanRunner:
         is_paired = any(pair.primary and {pair.baseline, pair.candidate} <= alive for pair in self._plan.pairs)
         is_judged = is_paired or self._plan.HasField("experiment")
         fewest = pairs.confidence_of(evidence).fewest_rounds if is_judged else stopping.LONE_TRIALS
-        return TrialBegan(
-            self._agent.name, cell_name(known.cell), number, max(number, self._plan.measure.rounds or fewest)
-        )
+        return TrialBegan(self._agent.name, cell_name(known.cell), number, self._plan.measure.rounds or fewest)
 
 
 def _own_boot_id() -> str | None:

@@ -5,6 +5,7 @@ from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.searches.bisections import bisection_fields, run_warnings
+from fleet_cli.render.wording.methods import method_reason
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.cpus import cpu_name
@@ -114,6 +115,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "interval": list(judgement.interval) if judgement.interval else None,
         "rounds": comparison.rounds,
         "method": comparison.method,
+        "method_reason": method_reason(analysed.result.evidence, comparison),
         **diagnosis_fields(comparison, diagnosis),
         **proof_fields(comparison, analysed.explanation),
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import warning_line
-from fleet_cli.render.results.summary import problem_lines, summary_blocks, title_line
+from fleet_cli.render.results.summary import method_lines, problem_lines, summary_blocks, title_line
 from fleet_cli.render.searches.bisections import bisection_lines, run_warnings
 from fleet_cli.render.searches.explanations import answer_lines, explanation_title
 from fleet_cli.render.text import dim, paragraphs
@@ -22,6 +22,7 @@ def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]
         yield list(bisection_lines(analysed.bisection))
         if any(cell.profile for cell in result.cells):
             yield from gap_lines(result, None)
+        yield method_lines(evidence)
         yield [warning_line(warning.summary) for warning in run_warnings(result, analysed.bisection)]
         yield problem_lines(result.evidence, result.cells, whole_errors)
         if evidence.status == "interrupted":
@@ -32,6 +33,7 @@ def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]
         for comparison in result.comparisons:
             if answer := explanation.answer_to(comparison):
                 yield list(answer_lines(comparison, answer, explanation, of_spec))
+        yield method_lines(evidence)
         yield problem_lines(evidence, [], whole_errors)
     else:
         yield from summary_blocks(result, explanation, whole_errors)

@@ -7,6 +7,7 @@ from fleet_cli.render.diagnosis.gaps import gap_lines, stuck_lines
 from fleet_cli.render.errors import error_lines, warning_line
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording import results
+from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.verdicts import interval_text
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
@@ -29,7 +30,7 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole_errors
         _across_hosts(result),
         *gap_lines(result, explanation),
         *_undiagnosed_timeouts(result),
-        _other_figures(result),
+        [*_other_figures(result), *method_lines(result.evidence)],
         [warning_line(warning.summary) for warning in result.warnings],
         problem_lines(result.evidence, result.cells, whole_errors),
         _next_commands(result, explanation),
@@ -145,6 +146,10 @@ def _other_figures(result: Result) -> list[str]:
             row += [units.figure(figure, series), dim(", ".join(notes))]
         rows.append(row)
     return table(rows, right=(1, 2, 4, 6, 8, 10)) if cells else []
+
+
+def method_lines(evidence: RunEvidence) -> list[str]:
+    return [dim(sentence) for sentence in method_sentences(evidence.plans)]
 
 
 def problem_lines(evidence: RunEvidence, cells: Sequence[CellEvidence], whole: bool) -> list[str]:

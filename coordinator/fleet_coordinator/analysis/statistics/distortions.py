@@ -140,7 +140,7 @@ class Checks:
             return None
         light, heavy = sorted(((load_of(side), side.cell.id) for side in self._sides), key=lambda found: found[0].cpu)
         if heavy[0].throttled > _MOST_THROTTLED and heavy[0].cpu > _UNLIKE_USE * light[0].cpu:
-            return Fallback(cause=Fallback.CAUSE_THROTTLED, cell=heavy[1], detail="a CPU quota")
+            return Fallback(cause=Fallback.CAUSE_THROTTLED, cell=heavy[1], detail="CPU time")
         return None
 
 
