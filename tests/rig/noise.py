@@ -44,9 +44,10 @@ def new_plan(cells="ab", host="local", **measure):
     )
 
 
-def add_round(plan, trials, outcome=Finished.OUTCOME_COMPLETE, seconds=0):
+def add_round(plan, trials, outcome=Finished.OUTCOME_COMPLETE, seconds=0, fallbacks=()):
     """`trials` gives each variant its samples, or a whole TrialResult."""
     job = JobRecord(id="job", purpose=PURPOSE_TIMING, round=plan.rounds + 1, is_sequential=not plan.plan.measure.rounds)
+    job.fallbacks.extend(fallbacks)
     plan.add_job(job)
     for name, trial in trials.items():
         result = trial if isinstance(trial, TrialResult) else TrialResult(series=[Series(name="time", samples=trial)])

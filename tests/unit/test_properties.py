@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as some
 
 from fleet_coordinator.analysis.statistics import verdicts
+from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.export import export_run
 from fleet_coordinator.sharing.importing import import_archive
@@ -68,7 +69,7 @@ def test_the_last_layer_that_speaks_of_a_thing_decides_it(tmp_path, layers, stra
 
 
 def judge(rounds):
-    return verdicts.judge_paired(*zip(*rounds, strict=True), 0.03, verdicts.ERROR)
+    return verdicts.judge_paired(*zip(*rounds, strict=True), 0.03, Confidence(verdicts.ERROR))
 
 
 @seeded

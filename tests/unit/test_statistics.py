@@ -1,5 +1,6 @@
 """The rules from samples to verdicts, and when they stop asking for rounds."""
 
+import itertools
 import math
 import random
 
@@ -8,7 +9,7 @@ from scipy import stats
 
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import brevity, stopping, verdicts
-from fleet_coordinator.analysis.statistics.intervals import median_interval
+from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence, median_interval, shift_interval
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto.schema.agent_pb2 import Finished
 from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
@@ -40,10 +41,57 @@ def test_the_interval_is_scipys(count, error):
     assert median_interval(values, error) == (None if math.isnan(low) else (low, high))
 
 
-def test_the_first_look_is_the_first_that_has_an_interval():
-    assert verdicts.looks(0.01) == [8, 16, 32, 64, 128]
-    assert verdicts.looks(0.01 / 3) == [10, 16, 32, 64, 128]
-    assert verdicts.looks(0.01 / 200) == [16, 32, 64, 128]
+@pytest.mark.parametrize(("error", "first"), [(0.01, 8), (0.01 / 3, 10), (0.01 / 200, 16)])
+def test_the_sequential_interval_comes_as_early_as_a_fixed_one(error, first):
+    sequential = Confidence(error, is_sequential=True)
+    assert sequential.fewest_rounds == Confidence(error).fewest_rounds == first
+    assert (sequential.interval(range(first - 1)), sequential.interval(range(first))) == (None, (0, first - 1))
+
+
+@pytest.mark.parametrize("error", [0.01, 0.01 / 5, 0.2])
+def test_the_sequential_interval_spends_its_error_over_all_rounds_together(error):
+    """Counts the sequences of signs in which the interval ever lies above the true median, which is 0."""
+    confidence, clean, missed = Confidence(error, is_sequential=True), {0: 1}, 0
+    for count in range(1, MOST_ROUNDS + 1):
+        ways = {below: clean.get(below, 0) + clean.get(below - 1, 0) for below in range(count + 1)}
+        lows = {below: (confidence.interval([-1] * below + [1] * (count - below)) or [0])[0] for below in ways}
+        missed = 2 * missed + sum(ways[below] for below in ways if lows[below] > 0)
+        clean = {below: ways[below] for below in ways if lows[below] <= 0}
+    assert 0.9 * error < 2 * missed / 2**MOST_ROUNDS <= error
+
+
+def test_the_range_of_differences_needs_five_values_of_each_side():
+    assert shift_interval([1, 2, 3, 4], [11, 12, 13, 14, 15], 0.01) is None
+    assert shift_interval([1, 2, 3, 4, 5], [11, 12, 13, 14, 15], 0.01) == (6, 14)
+    splits = list(itertools.combinations(range(10), 5))
+    intervals = [shift_interval(ours, [n for n in range(10) if n not in ours], 0.01) for ours in splits]
+    assert sum(not low <= 0 <= high for low, high in intervals) / len(splits) <= 0.01
+
+
+@pytest.mark.parametrize(("slow", "rounds"), [(1, 8), (1.1, 8), (1.9, 8), (2.2, 5), (0.1, 5)])
+def test_only_a_plain_gap_is_settled_before_the_eighth_round(slow, rounds):
+    result = result_of(measured({"a": 1, "b": slow}))
+    judgement = result.primary[0].judgement
+    assert (result.primary[0].rounds, judgement.provisional, result.warnings) == (rounds, False, [])
+    assert judgement.interval[0] < slow < judgement.interval[1]
+
+
+def test_a_plain_gap_goes_on_for_another_series_that_differs():
+    plan = new_plan()
+    while stopping.next_round(plan):
+        figures = {"a": {"time": 1, "peak_rss": 100}, "b": {"time": 3, "peak_rss": 140}}
+        trials = {side: [Series(name=name, samples=[x]) for name, x in own.items()] for side, own in figures.items()}
+        add_round(plan, {side: TrialResult(series=series) for side, series in trials.items()})
+    assert [(each.judgement.verdict, each.rounds) for each in result_of(plan).comparisons] == [("slower", 8)] * 2
+
+
+def test_a_plan_of_the_first_release_keeps_the_verdict_of_its_last_look():
+    plan = new_plan()
+    for ratio in [1.1] * 8 + [1] * 24:
+        add_round(plan, {"a": [1], "b": [ratio]})
+    assert result_of(plan).primary[0].judgement.verdict == "inconclusive"
+    plan.is_sequential = False
+    assert (result_of(plan).primary[0].judgement.verdict, stopping.next_round(plan)) == ("same", [])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +106,7 @@ def test_the_first_look_is_the_first_that_has_an_interval():
     ],
 )
 def test_the_margin_decides_at_its_edges(ratios, verdict):
-    judgement = verdicts.judge_paired([[1.0]] * 8, [[ratio] for ratio in ratios], 0.03, 0.01)
+    judgement = verdicts.judge_paired([[1.0]] * 8, [[ratio] for ratio in ratios], 0.03, Confidence(0.01))
     assert (judgement.verdict, judgement.provisional) == (verdict, False)
     assert judgement.interval == pytest.approx((min(ratios), max(ratios)))
 
@@ -79,7 +127,7 @@ def test_stalls_are_judged_by_the_means_and_warned_of(stalled, verdict, ratio):
     ("candidate", "verdict"), [([2.3, 3], "slower"), ([2.1, 9], "inconclusive"), ([0.4], "faster")]
 )
 def test_too_few_rounds_call_only_a_gap_of_twice_between_all_samples(candidate, verdict):
-    judgement = verdicts.judge_paired([[1, 1.1]], [candidate], 0.03, 0.01)
+    judgement = verdicts.judge_paired([[1, 1.1]], [candidate], 0.03, Confidence(0.01))
     assert (judgement.verdict, judgement.provisional, judgement.interval) == (verdict, verdict != "inconclusive", None)
 
 

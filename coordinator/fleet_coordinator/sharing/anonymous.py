@@ -34,7 +34,7 @@ _USUAL_HOME = r"/(?:home\d*|Users)/[^/\s\"':;,()<>]+"
 _KEPT_FIELDS = re.compile(
     r"(Component|Op|Series|Metric|Window|Pair|Experiment|Binding|Gpu|ValueDigest|Remedy)\.(?!caller|provider|preview)\w+"
     r"|\w+\.(arch|abi|libc|system|cpuinfo|distribution|symbol|function|kind|package|version|series|status|level|key|threads)"
-    r"|(Package|PythonFunction|InheritedPackage)\.name|\w+\.(sha256|id|cell|cells|job|trial)"
+    r"|(Package|PythonFunction|InheritedPackage)\.name|\w+\.(sha256|id|cell|cells|group|job|trial)"
 )
 _HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name")
 # Names so common that they identify nobody, and that programs also use as ordinary words.
