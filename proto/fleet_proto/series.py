@@ -7,7 +7,7 @@ Only this module parses and writes that text.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
 class SeriesKind(enum.Enum):
@@ -20,9 +20,11 @@ class SeriesKind(enum.Enum):
     # One of fleet's own measurements. It comes last because its empty prefix fits any text.
     BUILT_IN = ""
 
+    # Names are hashed for every trial after every round, and Enum's own hash is written in Python.
+    __hash__ = object.__hash__
 
-@dataclass(frozen=True)
-class SeriesName:
+
+class SeriesName(NamedTuple):
     label: str
     kind: SeriesKind = SeriesKind.BUILT_IN
 

@@ -66,7 +66,7 @@ def is_stopped(pid):
 
 
 def primary(document):
-    return [each for each in document["comparisons"] if each["primary"]]
+    return [each for each in document["comparisons"] if each["primary"] and each["metric"] == "time"]
 
 
 def method(document):

@@ -12,6 +12,7 @@ from hypothesis import strategies as some
 
 from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Confidence
+from fleet_coordinator.evidence.series import Summary
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.export import export_run
 from fleet_coordinator.sharing.importing import import_archive
@@ -69,7 +70,8 @@ def test_the_last_layer_that_speaks_of_a_thing_decides_it(tmp_path, layers, stra
 
 
 def judge(rounds):
-    return verdicts.judge_paired(*zip(*rounds, strict=True), 0.03, Confidence(verdicts.ERROR))
+    baseline, candidate = ([Summary.of(costs) for costs in side] for side in zip(*rounds, strict=True))
+    return verdicts.judge_paired(baseline, candidate, 0.03, Confidence(verdicts.ERROR))
 
 
 @seeded

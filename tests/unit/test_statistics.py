@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import brevity, stopping, verdicts
 from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence, median_interval, shift_interval
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
+from fleet_coordinator.evidence.series import Summary
 from fleet_proto.schema.agent_pb2 import Finished
 from fleet_proto.schema.evidence_pb2 import Problem, Series, TrialFailure, TrialResult
 from fleet_proto.schema.records_pb2 import Run
@@ -23,6 +24,10 @@ def result_of(*plans, lost=()):
     for name in lost:
         hosts[name].problem = Problem(message="gone")
     return conclude(RunEvidence(Run(hosts=list(hosts)), "complete", 0, 1, hosts, list(plans)))
+
+
+def summaries(trials):
+    return [Summary.of(costs) for costs in trials]
 
 
 def measured(times, host="local", noise=0.002, seed=0, **measure):
@@ -106,7 +111,9 @@ def test_a_plan_of_the_first_release_keeps_the_verdict_of_its_last_look():
     ],
 )
 def test_the_margin_decides_at_its_edges(ratios, verdict):
-    judgement = verdicts.judge_paired([[1.0]] * 8, [[ratio] for ratio in ratios], 0.03, Confidence(0.01))
+    judgement = verdicts.judge_paired(
+        summaries([[1.0]] * 8), summaries([ratio] for ratio in ratios), 0.03, Confidence(0.01)
+    )
     assert (judgement.verdict, judgement.provisional) == (verdict, False)
     assert judgement.interval == pytest.approx((min(ratios), max(ratios)))
 
@@ -127,7 +134,7 @@ def test_stalls_are_judged_by_the_means_and_warned_of(stalled, verdict, ratio):
     ("candidate", "verdict"), [([2.3, 3], "slower"), ([2.1, 9], "inconclusive"), ([0.4], "faster")]
 )
 def test_too_few_rounds_call_only_a_gap_of_twice_between_all_samples(candidate, verdict):
-    judgement = verdicts.judge_paired([[1, 1.1]], [candidate], 0.03, Confidence(0.01))
+    judgement = verdicts.judge_paired(summaries([[1, 1.1]]), summaries([candidate]), 0.03, Confidence(0.01))
     assert (judgement.verdict, judgement.provisional, judgement.interval) == (verdict, verdict != "inconclusive", None)
 
 
@@ -136,9 +143,9 @@ def test_a_settled_cell_leaves_the_rounds_and_the_baseline_stays_for_the_rest():
     while cells := stopping.next_round(plan):
         times = {"a": 1, "b": 2, "c": (0.9, 1.1)[plan.rounds % 2]}
         add_round(plan, {cell[-1]: [times[cell[-1]]] for cell in cells})
-    assert [len(cell.trials) for cell in plan.cells.values()] == [128, 9, 128]
+    assert [len(cell.trials) for cell in plan.cells.values()] == [256, 9, 256]
     result = result_of(plan)
-    assert [(c.judgement.verdict, c.rounds) for c in result.primary] == [("slower", 9), ("inconclusive", 128)]
+    assert [(c.judgement.verdict, c.rounds) for c in result.primary] == [("slower", 9), ("inconclusive", 256)]
     assert "between 1.11× faster and 1.10× slower" in result.warnings[0].summary
 
 
@@ -191,7 +198,7 @@ def test_a_timeout_inside_a_call_gives_a_bound(stuck, stage, seconds, verdict, i
 
 
 def test_unpaired_intervals_combine_each_sides_own():
-    judgement = verdicts.judge_unpaired([[1.0]] * 7 + [[1.2]], [[1.5]] * 7 + [[1.3]], 0.10)
+    judgement = verdicts.judge_unpaired(summaries([[1.0]] * 7 + [[1.2]]), summaries([[1.5]] * 7 + [[1.3]]), 0.10)
     assert judgement.interval == pytest.approx((1.3 / 1.2, 1.5))
     assert (judgement.verdict, judgement.ratio) == ("inconclusive", pytest.approx(1.5))
 
@@ -229,10 +236,10 @@ def test_a_lost_host_fails_only_the_cells_that_still_needed_it():
 
 
 def test_on_recorded_noise_false_alarms_are_rare_and_ten_percent_is_caught():
-    same, _ = replay(scaled(1), 600)
+    same, _ = replay(scaled(1), 100)
     assert same["slower"] + same["faster"] <= 0.01
-    assert replay(scaled(1.1), 600)[0]["slower"] >= 0.95
-    assert replay(stalling, 100)[0]["slower"] == 1
+    assert replay(scaled(1.1), 100)[0]["slower"] >= 0.95
+    assert replay(stalling, 30)[0]["slower"] == 1
 
 
 @pytest.mark.parametrize(

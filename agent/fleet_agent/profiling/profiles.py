@@ -74,7 +74,7 @@ def first_call_profile(
     stacks: _Stacks = collections.Counter()
     for frames, seconds in sampled:
         own = [place for place, (file, _) in enumerate(frames) if file.startswith(_PROBE)]
-        if py_spy.is_in_timed_call(frames[own[-1]][0]):
+        if own and py_spy.is_in_timed_call(frames[own[-1]][0]):
             functions = tuple((file, name) for file, name in frames[own[-1] + 1 :])
             stacks[0, False, functions] += max(1, round(1000 * seconds))
     profile = Profile(of_first_call=True)

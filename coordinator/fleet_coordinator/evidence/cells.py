@@ -2,12 +2,12 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
+from typing import Any, TypeVar, cast
 
-from fleet_coordinator.evidence import turns
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
@@ -18,10 +18,20 @@ from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
+T = TypeVar("T")
+
 # Matches the unit of a time or of a rate, such as "ms", "images/s" or "fps".
 _SPEED_UNIT = re.compile(r"(^|/| per )([nuµm]?s(ec(ond)?s?)?|min(ute)?s?|h(ours?)?)($|/)|(?i:ps|hz)$")
 # Lines of output that arrive closer together than this came from one write.
 _BURST_SECONDS = 1e-4
+
+
+def _series_names(trial: pb.TrialResult) -> list[str]:
+    return [each.name for each in trial.series]
+
+
+def _figure(trial: pb.TrialResult, series: SeriesName, statistic: Callable[[list[float]], float]) -> float | None:
+    return statistic(found) if (found := samples(trial, series)) else None
 
 
 @dataclass
@@ -55,9 +65,7 @@ class CellEvidence:
     # The content of the files in `kernels`, or why they could not be read. Whoever loads the run supplies these.
     gpu_trace: Trace | None = None
     gpu_trace_problem: str = ""
-    # Trials never change, and the analysis reads their turns again after every round.
-    _turn_logs: dict[tuple[int, SeriesName], dict[int, float]] = field(default_factory=dict, compare=False)
-    _switch_costs: dict[int, list[float]] = field(default_factory=dict, compare=False)
+    _readings: dict[tuple[Hashable, ...], Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def kind(self) -> TrialKind:
@@ -105,20 +113,20 @@ class CellEvidence:
         self.trials = {number: trial for number, trial in self.trials.items() if number >= first_round}
         self.long_trials = {number: trial for number, trial in self.long_trials.items() if number >= first_round}
 
-    def logs_by_cycle(self, number: int, series: SeriesName) -> dict[int, float]:
-        if (number, series) not in self._turn_logs:
-            self._turn_logs[number, series] = turns.logs_by_cycle(self.trials[number], series)
-        return self._turn_logs[number, series]
+    def read(self, number: int, reader: Callable[..., T], *arguments: Hashable) -> T:
+        """Returns `reader(trial, *arguments)` for a round's trial, from a cache. Do not change the result.
 
-    def switch_costs(self) -> list[float]:
-        for number in self.trials.keys() - self._switch_costs.keys():
-            self._switch_costs[number] = turns.switch_costs(self.trials[number])
-        return [cost for number in self.trials for cost in self._switch_costs[number]]
+        Trials never change, and the analysis goes through all of them again after every round.
+        """
+        key = number, reader, *arguments
+        if key not in self._readings:
+            self._readings[key] = reader(self.trials[number], *arguments)
+        return cast(T, self._readings[key])
 
     @property
     def series(self) -> list[SeriesName]:
         """The names of all series that any trial has, in the order in which they were reported."""
-        names = dict.fromkeys(each.name for trial in self.trials.values() for each in trial.series)
+        names = dict.fromkeys(name for number in self.trials for name in self.read(number, _series_names))
         return [SeriesName.parse(name) for name in names]
 
     @property
@@ -140,8 +148,9 @@ class CellEvidence:
     def typical(self, series: SeriesName) -> float | None:
         """Returns the median of the trials' medians, or of their means if any sample is zero."""
         of_trial = fmean if self.has_zeros(series) else median
-        figures = [of_trial(found) for found in self.samples_by_round(series).values()]
-        return median(figures) if figures else None
+        figures = (self.read(number, _figure, series, of_trial) for number in self.trials)
+        found = [figure for figure in figures if figure is not None]
+        return median(found) if found else None
 
     def has_zeros(self, series: SeriesName) -> bool:
         return series.is_metric and any(has_zero(trial, series) for trial in self.trials.values())

@@ -1,6 +1,9 @@
 """Reads the samples of a trial, either as they were measured or as costs, of which lower is always better."""
 
-from statistics import fmean
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import NamedTuple
 
 from fleet_proto.schema.evidence_pb2 import Series, TrialResult
 from fleet_proto.schema.records_pb2 import Experiment, Inquiry, Pair
@@ -45,6 +48,23 @@ def costs(trial: TrialResult, series: SeriesName, as_mean: bool = False) -> list
     if values and (as_mean or has_zero(trial, series)):
         values = [max(fmean(values), ALMOST_ZERO)]
     return [1 / value for value in values] if found.higher_is_better else values
+
+
+class Summary(NamedTuple):
+    """The logarithms of one trial's median, mean, least and greatest cost."""
+
+    median: float
+    mean: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, costs: Sequence[float]) -> "Summary":
+        return cls(*(math.log(max(figure(costs), ALMOST_ZERO)) for figure in (median, fmean, min, max)))
+
+
+def summary(trial: TrialResult, series: SeriesName, as_mean: bool = False) -> Summary | None:
+    return Summary.of(found) if (found := costs(trial, series, as_mean)) else None
 
 
 def series_of(record: Pair | Experiment | Inquiry) -> SeriesName:

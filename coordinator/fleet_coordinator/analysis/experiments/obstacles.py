@@ -2,9 +2,9 @@
 
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics import stopping
+from fleet_coordinator.analysis.statistics import stopping, verdicts
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS
+from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.wording.names import contrasted, listed, series_name
 from fleet_coordinator.wording.units import counted
 from fleet_proto.series import TIME
@@ -65,7 +65,7 @@ def _why_undecided(result: Result, undecided: list[Comparison]) -> str:
         minutes = max(_LEAST_MINUTES, *(round(2 * plan.seconds / 60) for plan in plans))
         resume = f"fleet resume {run.id} --budget {minutes}m"
         return f"Run {run.id} lacks rounds: {untold}. Add more with `{resume}`, and explain it again."
-    if first.rounds < MOST_ROUNDS and not run.HasField("bisection"):
+    if first.rounds < Confidence(verdicts.ERROR).most_rounds and not run.HasField("bisection"):
         so = "" if any(map(is_explainable, result.comparisons)) else ", and so has nothing to explain yet"
         more = f"--set measure.rounds={max(32, 4 * first.rounds)}"
         return f"Run {run.id} lacks rounds{so}: {untold}. Run its spec again with `{more}`."

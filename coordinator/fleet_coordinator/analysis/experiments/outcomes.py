@@ -1,19 +1,19 @@
 """Judges one experiment: is the hybrid as fast as the fast end, or as slow as the slow end?"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import median
 from typing import Literal
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.validity import returns_an_ends_value, why_invalid
 from fleet_coordinator.analysis.statistics import methods, verdicts
-from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence, Interval, shift_interval
+from fleet_coordinator.analysis.statistics.intervals import Confidence, Interval, shift_interval
 from fleet_coordinator.analysis.statistics.turns import log_ratio_in_turns
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.evidence.series import ALMOST_ZERO, costs, series_of
+from fleet_coordinator.evidence.series import series_of, summary
 from fleet_coordinator.wording.names import series_name
 from fleet_proto.series import MAIN_PHASE, SeriesName
 
@@ -80,7 +80,7 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
         return Outcome("skipped", len(rounds), reason=reason)
     if not rounds or methods.fallbacks(plan):
         return Outcome(rounds=len(rounds))
-    logs = _log_costs(cells, rounds, series, fmean if experiment.by_means else median)
+    logs = _log_costs(cells, rounds, series, experiment.by_means)
     if logs is None:
         return Outcome("skipped", len(rounds), reason=f"some trials have no figure for {series_name(series)}")
     if hybrid.typical(series) == 0 and fast.typical(series) and slow.typical(series):
@@ -103,14 +103,14 @@ def outcome_of(plan: PlanEvidence) -> Outcome:
 
 
 def _log_costs(
-    cells: Sequence[CellEvidence], rounds: Sequence[int], series: SeriesName, figure: Callable[[list[float]], float]
+    cells: Sequence[CellEvidence], rounds: Sequence[int], series: SeriesName, by_means: bool = False
 ) -> list[list[float]] | None:
     """Returns each cell's log cost in each round, or None if a trial lacks the series."""
     as_mean = any(cell.has_zeros(series) for cell in cells)
-    found = [[costs(cell.trials[number], series, as_mean) for number in rounds] for cell in cells]
+    found = [[cell.read(number, summary, series, as_mean) for number in rounds] for cell in cells]
     if not all(map(all, found)):
         return None
-    return [[math.log(max(figure(trial), ALMOST_ZERO)) for trial in trials] for trials in found]
+    return [[trial.mean if by_means else trial.median for trial in trials if trial] for trials in found]
 
 
 def _are_plain(logs: list[list[float]], confidence: Confidence) -> bool:
@@ -133,7 +133,7 @@ def _in_turns(
 def _beyond_after_start(cells: Sequence[CellEvidence], rounds: Sequence[int], confidence: Confidence) -> float:
     """Like `_beyond`, for a program's time after start-up, since start-up can hide that the work was skipped."""
     has_startup = all(cell.kind.has_startup for cell in cells)
-    logs = _log_costs(cells, rounds, MAIN_PHASE, median) if has_startup else None
+    logs = _log_costs(cells, rounds, MAIN_PHASE) if has_startup else None
     if logs is None or min(median(logs[0]), median(logs[1])) < math.log(_LEAST_MAIN_SECONDS):
         return 1
     return min(1, _beyond(logs, confidence))
@@ -176,7 +176,7 @@ def judge(
         m > apart and least > apart / 2 for m, least in ((left, left_low), (won, won_low))
     )
     rounds = len(fast)
-    is_last = rounds >= MOST_ROUNDS
+    is_last = rounds >= confidence.most_rounds
     # The first intervals are wide, and must not hide that a part of the gap is left, or is won.
     is_blurred = (left > apart and not slower_than_fast) or (won > apart and not faster_than_slow)
 

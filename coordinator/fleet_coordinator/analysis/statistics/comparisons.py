@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.evidence.series import costs, samples
+from fleet_coordinator.evidence.series import Summary, costs, samples, summary
 from fleet_coordinator.wording.names import contrasted
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
@@ -177,7 +177,7 @@ def _unpaired(
     sides = baseline, candidate
     as_mean = any(side.has_zeros(series) for side in sides)
     before, after = (
-        [found for trial in side.trials.values() if (found := costs(trial, series, as_mean))] for side in sides
+        [found for trial in side.trials.values() if (found := summary(trial, series, as_mean))] for side in sides
     )
     rounds = min(len(before), len(after))
     if not (rounds and baseline.is_comparable(candidate, series) and all(side.is_timed(series) for side in sides)):
@@ -186,7 +186,7 @@ def _unpaired(
     stalling = [stalls.stalls_alone(side, series, margin) for side in sides]
     if any(stalling):
         ours, theirs = (
-            [[fmean(costs(trial, series))] for trial in (side.long_trials if has_stalls else side.trials).values()]
+            [Summary.of([fmean(costs(t, series))]) for t in (side.long_trials if has_stalls else side.trials).values()]
             for side, has_stalls in zip(sides, stalling, strict=True)
         )
         by_means = replace(verdicts.judge_unpaired(ours, theirs, margin), statistic="mean")

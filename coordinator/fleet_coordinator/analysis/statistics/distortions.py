@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.facts.gpus import long_throttles
 from fleet_coordinator.analysis.facts.load import load_of
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.turns import alternated, calm_figures
+from fleet_coordinator.evidence.turns import alternated, calm_figures, switch_costs
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME
@@ -65,7 +65,7 @@ class Checks:
 
     @cached_property
     def _switch_costs(self) -> list[list[float]]:
-        return [side.switch_costs() for side in self._sides]
+        return [[cost for number in side.trials for cost in side.read(number, switch_costs)] for side in self._sides]
 
     def _costly_switch(self) -> Fallback | None:
         intervals = [median_interval(costs, _SWITCH_ERROR) for costs in self._switch_costs]

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 Interval = tuple[float, float]
 
-# The most rounds that a comparison gets, unless the spec fixes their number.
-MOST_ROUNDS = 128
+# The most rounds that a comparison gets, unless the spec fixes their number. Stored plans that are not sequential
+# ended at the second figure.
+MOST_ROUNDS, _LAST_LOOK = 256, 128
 # The first interval may use up this share of the error. Most comparisons end with it, so it should come early.
 _FIRST_SHARE = 0.8
 
@@ -24,6 +25,10 @@ class Confidence:
     @property
     def fewest_rounds(self) -> int:
         return math.ceil(math.log2(2 / (self.error * (_FIRST_SHARE if self.is_sequential else 1))))
+
+    @property
+    def most_rounds(self) -> int:
+        return MOST_ROUNDS if self.is_sequential else _LAST_LOOK
 
     def interval(self, values: Sequence[float]) -> Interval | None:
         """Returns an interval for the median of the rounds' values, or None if they are too few."""
@@ -54,7 +59,7 @@ def _sequential_ranks(confidence: Confidence) -> list[int]:
     return ranks
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _rank(count: int, error: float) -> int:
     """Returns the largest k whose k-th smallest and k-th largest values miss the median with at most this chance."""
     numerator, denominator = error.as_integer_ratio()

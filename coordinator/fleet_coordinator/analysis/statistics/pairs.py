@@ -6,11 +6,11 @@ from statistics import fmean
 
 from fleet_coordinator.analysis.statistics import first_calls, stalls, turns, verdicts
 from fleet_coordinator.analysis.statistics.distortions import Checks
-from fleet_coordinator.analysis.statistics.intervals import MOST_ROUNDS, Confidence
+from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.evidence.series import costs, samples, series_of
+from fleet_coordinator.evidence.series import Summary, costs, samples, series_of, summary
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
@@ -55,7 +55,7 @@ class JudgedPair:
         self.baseline, self.candidate = self.sides = evidence.cells[record.baseline], evidence.cells[record.candidate]
         self._evidence = evidence
         self._margin = evidence.plan.measure.margin
-        self._costs = cache(self._costs_by_round)
+        self._summaries = cache(self._summaries_by_round)
         self._by_trials = cache(self._judge_trials)
         self._stall_rounds = cache(lambda series: stalls.rounds_with_stalls(*self.sides, series, self._margin))
 
@@ -93,22 +93,26 @@ class JudgedPair:
         return self._by_trials(series)[1]
 
     def trials(self, series: SeriesName) -> tuple[Trials, Trials]:
-        """Returns the baseline's costs and the candidate's, for each round in which both have the series."""
-        rounds = self._costs(series).values()
+        """Returns the baseline's trials and the candidate's, for each round in which both have the series."""
+        rounds = self._summaries(series).values()
         return [ours for ours, _ in rounds], [theirs for _, theirs in rounds]
 
-    def _costs_by_round(self, series: SeriesName) -> dict[int, tuple[list[float], list[float]]]:
-        before, after = self.baseline.trials, self.candidate.trials
-        as_mean = any(side.has_zeros(series) for side in self.sides)
-        shared = sorted(before.keys() & after.keys())
-        rounds = {n: (costs(before[n], series, as_mean), costs(after[n], series, as_mean)) for n in shared}
-        return {number: both for number, both in rounds.items() if all(both)}
+    def _summaries_by_round(self, series: SeriesName) -> dict[int, tuple[Summary, Summary]]:
+        as_mean, rounds = any(side.has_zeros(series) for side in self.sides), {}
+        for number in sorted(self.baseline.trials.keys() & self.candidate.trials.keys()):
+            ours = self.baseline.read(number, summary, series, as_mean)
+            theirs = self.candidate.read(number, summary, series, as_mean)
+            if ours and theirs:
+                rounds[number] = ours, theirs
+        return rounds
 
     def log_ratios(self, series: SeriesName) -> list[float]:
         """Returns each round's log ratio: of its turns, cycle by cycle, or else of its two trials' medians."""
-        in_turns = (turns.log_ratio_in_turns(*self.sides, number, series) for number in self._costs(series))
-        of_medians = verdicts.log_ratios(*self.trials(series))
-        return [whole if found is None else found for found, whole in zip(in_turns, of_medians, strict=True)]
+        ratios = []
+        for number, (ours, theirs) in self._summaries(series).items():
+            in_turns = turns.log_ratio_in_turns(self.baseline, self.candidate, number, series)
+            ratios.append(theirs.median - ours.median if in_turns is None else in_turns)
+        return ratios
 
     def _judge_trials(self, series: SeriesName) -> tuple[Judgement, int]:
         """Returns the judgement that the good trials give, and the number of rounds behind it."""
@@ -139,7 +143,7 @@ class JudgedPair:
         )
         if self.checks.fallback:
             return False
-        if fixed or rounds >= MOST_ROUNDS:
+        if fixed or rounds >= confidence_of(self._evidence).most_rounds:
             return rounds >= fixed
         judgement, _ = self._by_trials(self.series)
         if judgement.provisional or judgement.verdict == "inconclusive":

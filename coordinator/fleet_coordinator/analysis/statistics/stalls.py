@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.series import LONG_CALLS, LONG_SECONDS, calls_in, costs
+from fleet_coordinator.evidence.series import LONG_CALLS, LONG_SECONDS, Summary, calls_in, costs
 from fleet_coordinator.evidence.turns import calm_samples
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME, SeriesName
@@ -40,13 +40,21 @@ class _Excess(NamedTuple):
     spikes: float = 0
 
 
-def _excess(trial: TrialResult | None, series: SeriesName) -> _Excess:
-    values = (calm_samples(trial, series) or costs(trial, series)) if trial else []
+def _excess(trial: TrialResult, series: SeriesName) -> _Excess:
+    values = calm_samples(trial, series) or costs(trial, series)
     if not values or min(values) <= 0:
         return _Excess()
     middle = median(values)
     calm = sum(middle if value > _SPIKE * middle else value for value in values)
     return _Excess(math.log(fmean(values) / median(values[:_ORDINARY_SAMPLES])), math.log(sum(values) / calm))
+
+
+def _first_samples(trial: TrialResult, series: SeriesName) -> Summary | None:
+    return Summary.of(found) if (found := costs(trial, series)[:_ORDINARY_SAMPLES]) else None
+
+
+def _has_several(trial: TrialResult, series: SeriesName) -> bool:
+    return len(costs(trial, series)) > 1
 
 
 def _shows_stalls(ours: Sequence[_Excess], theirs: Sequence[_Excess], least: float) -> bool:
@@ -62,7 +70,7 @@ def _shows_stalls(ours: Sequence[_Excess], theirs: Sequence[_Excess], least: flo
 
 def stalls_alone(cell: CellEvidence, series: SeriesName, margin: float) -> bool:
     """Whether a cell shows stalls when it is looked at without a partner."""
-    excesses = [_excess(trial, series) for trial in cell.long_trials.values()]
+    excesses = [cell.read(number, _excess, series) for number in cell.long_trials]
     return _shows_stalls([_Excess()] * len(excesses), excesses, math.log1p(margin))
 
 
@@ -71,12 +79,17 @@ def rounds_with_stalls(baseline: CellEvidence, candidate: CellEvidence, series: 
     before, after = baseline.long_trials, candidate.long_trials
     shared = baseline.trials.keys() & candidate.trials.keys()
     rounds = sorted(before.keys() & after.keys() or (before.keys() | after.keys()) & shared)
-    usual = [[costs(cell.trials[n], series)[:_ORDINARY_SAMPLES] for n in rounds] for cell in (baseline, candidate)]
+    sides = baseline, candidate
+    usual = [[found for n in rounds if (found := cell.read(n, _first_samples, series))] for cell in sides]
     # A series of one sample a trial, such as set-up, has no stalls.
-    if not rounds or not all(usual[0] + usual[1]) or max(map(len, usual[0] + usual[1])) == 1:
+    has_several = any(cell.read(number, _has_several, series) for cell in sides for number in rounds)
+    if not has_several or any(len(trials) < len(rounds) for trials in usual):
         return []
     least = max(math.log1p(margin), _PART_OF_GAP * abs(median(verdicts.log_ratios(*usual))))
-    ours, theirs = ([_excess(side.get(number), series) for number in rounds] for side in (before, after))
+    ours, theirs = (
+        [cell.read(number, _excess, series) if number in cell.long_trials else _Excess() for number in rounds]
+        for cell in sides
+    )
     return rounds if _shows_stalls(ours, theirs, least) else []
 
 
@@ -84,7 +97,8 @@ def judge_means(
     usual: Judgement, before: Sequence[float], after: Sequence[float], margin: float, confidence: Confidence
 ) -> Judgement:
     """Judges a pair by each side's mean in each long round. `usual` is the judgement by the medians of all rounds."""
-    by_means = verdicts.judge_paired([[mean] for mean in before], [[mean] for mean in after], margin, confidence)
+    ours, theirs = ([Summary.of([mean]) for mean in side] for side in (before, after))
+    by_means = verdicts.judge_paired(ours, theirs, margin, confidence)
     pooled = sum(after) / sum(before)
     if by_means.verdict == "same" and abs(math.log(pooled)) > _LOG_HEAVY / 2:
         # Most long trials met no stall, and the few that did weigh too much to be ignored.

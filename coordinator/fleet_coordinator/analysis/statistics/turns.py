@@ -4,7 +4,7 @@ from statistics import median
 from typing import Literal
 
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.evidence.turns import alternated
+from fleet_coordinator.evidence.turns import alternated, logs_by_cycle
 from fleet_proto.series import SeriesName
 
 Method = Literal["alternating", "whole"]
@@ -16,7 +16,7 @@ def log_ratio_in_turns(
     """Returns the median log ratio of the two cells' turns in each cycle of a round, or None if they share no cycle."""
     if not alternated(baseline.trials[number], candidate.trials[number]):
         return None
-    before, after = baseline.logs_by_cycle(number, series), candidate.logs_by_cycle(number, series)
+    before, after = baseline.read(number, logs_by_cycle, series), candidate.read(number, logs_by_cycle, series)
     ratios = [after[cycle] - before[cycle] for cycle in before.keys() & after.keys()]
     return median(ratios) if ratios else None
 

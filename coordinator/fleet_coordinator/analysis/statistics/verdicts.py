@@ -1,19 +1,19 @@
 """The rules that turn samples into a verdict. docs/method.md gives their reasons and their measured error rates.
 
-In this module a trial is just a list of costs, so lower is better.
+In this module a trial is just the summary of its costs, so lower is better.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import median
 from typing import Literal
 
 from fleet_coordinator.analysis.statistics.intervals import Confidence, Interval, median_interval, shift_interval
-from fleet_coordinator.evidence.series import ALMOST_ZERO
+from fleet_coordinator.evidence.series import Summary
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
-Trials = Sequence[Sequence[float]]
+Trials = Sequence[Summary]
 
 # The chance of a wrong interval, shared among a host's primary comparisons.
 ERROR = 0.01
@@ -50,12 +50,8 @@ class Judgement:
         return replace(self, ratio=self.ratio and 1 / self.ratio, interval=interval)
 
 
-def _log(value: float) -> float:
-    return math.log(max(value, ALMOST_ZERO))
-
-
 def log_medians(trials: Trials) -> list[float]:
-    return [_log(median(trial)) for trial in trials]
+    return [trial.median for trial in trials]
 
 
 def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
@@ -81,7 +77,7 @@ def judge_paired(
     (low, high), middle, limit = interval, median(differences), math.log1p(margin)
 
     # Frequent slow calls move the trials' means and not their medians. Means decide where they show the larger gap.
-    of_means = [_log(fmean(b)) - _log(fmean(a)) for a, b in zip(baseline, candidate, strict=True)]
+    of_means = [b.mean - a.mean for a, b in zip(baseline, candidate, strict=True)]
     means = confidence.interval(of_means) or interval
     if means[0] > max(limit, high):
         return _judgement("slower", median(of_means), means, "mean")
@@ -116,20 +112,21 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
 
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
-    if _are_far_apart(baseline, candidate):
+    if _are_far_apart(
+        *([end for trial in side for end in (trial.least, trial.most)] for side in (baseline, candidate))
+    ):
         return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
     return _judgement("inconclusive", middle, None)
 
 
 def is_plain(baseline: Trials, candidate: Trials) -> bool:
     """Means count as well as medians, since rare stalls could cancel a gap between the medians."""
-    before, after = ([[median(trial), fmean(trial)] for trial in side] for side in (baseline, candidate))
+    before, after = ([log for trial in side for log in (trial.median, trial.mean)] for side in (baseline, candidate))
     return bool(before) and _are_far_apart(before, after)
 
 
-def _are_far_apart(baseline: Trials, candidate: Trials) -> bool:
-    before, after = ([sample for trial in side for sample in trial] for side in (baseline, candidate))
-    return min(after) > OBVIOUS_RATIO * max(before) or min(before) > OBVIOUS_RATIO * max(after)
+def _are_far_apart(before: Sequence[float], after: Sequence[float]) -> bool:
+    return max(min(after) - max(before), min(before) - max(after)) > math.log(OBVIOUS_RATIO)
 
 
 def _judgement(
