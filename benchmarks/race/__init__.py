@@ -1,1 +1,1 @@
-"""fleet, asv, pyperf and hyperfine at their defaults, on the same pairs. docs/benchmarks.md has the method."""
+"""fleet against asv, pyperf and hyperfine, on the same pairs. docs/benchmarks.md has the method."""

@@ -9,9 +9,12 @@ import sys
 import time
 from pathlib import Path
 
+import tomli_w
+
 from tests.rig.fleet import COMMAND
 from tests.rig.wheels import make_wheel
 
+# To share the peers between checkouts, make this a symbolic link to the folder of another.
 PEERS = Path(__file__).parents[2] / ".tools" / "race" / "peers"
 PINS = "asv==0.6.6", "pyperf==2.11.0", "virtualenv"
 
@@ -20,8 +23,8 @@ class Tool:
     # When the last verdict was printed, if that was before the tool ended; and when a provisional one was.
     said_at = hinted_at = None
 
-    def __init__(self, folder, sides):
-        self.folder, self.sides = folder, dict(zip("ab", sides, strict=True))
+    def __init__(self, folder, pair, count):
+        self.folder, self.pair, self.sides = folder, pair, dict(zip("ab", pair.sides(count), strict=True))
         folder.mkdir(parents=True)
         caches = {name: str(folder / "cache" / name) for name in ("PIP_CACHE_DIR", "UV_CACHE_DIR", "XDG_DATA_HOME")}
         self.variables = os.environ | caches | {"FLEET_HOME": str(folder / "home")}
@@ -35,6 +38,10 @@ class Tool:
 
     def prepare(self):
         """What a user writes. It is not timed."""
+
+    def warm_up(self):
+        """Builds the environments and fills the caches."""
+        self.verdict()
 
     def verdict(self):
         """ "slower", "faster", "same" or "inconclusive", of b against a."""
@@ -57,8 +64,12 @@ class Tool:
 class Fleet(Tool):
     def prepare(self):
         (self.folder / "bench.py").write_text("from subject import build")
-        variants = "".join(f'variants.{name}.wheel = "{wheel}"\n' for name, wheel in self.wheels.items())
-        (self.folder / "spec.toml").write_text(f'workload = "bench.py"\n{variants}')
+        variants = {name: {"wheel": str(wheel)} for name, wheel in self.wheels.items()}
+        spec = {"workload": "bench.py", "variants": variants, "measure": self.pair.measure}
+        (self.folder / "spec.toml").write_text(tomli_w.dumps(spec))
+
+    def warm_up(self):
+        self.call(COMMAND, "run", "spec.toml", "--set", "measure.rounds=1")
 
     def verdict(self):
         """It says a gap as soon as it knows it, and then goes on to profile."""
@@ -77,7 +88,7 @@ class Fleet(Tool):
             assert process.returncode == 0, said
             document.seek(0)
             comparison = json.load(document)["comparisons"][0]
-        self.details = {"rounds": comparison["rounds"], "ratio": round(comparison["ratio"], 3)}
+        self.details = {key: comparison[key] for key in ("method", "rounds")} | {"ratio": round(comparison["ratio"], 4)}
         return comparison["verdict"]
 
 
