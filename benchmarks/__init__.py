@@ -3,18 +3,29 @@
 import contextlib
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from tests.rig.fleet import Fleet, stop_agents
+from tests.rig.fleet import COMMAND, Fleet, stop_agents
 
 
 @contextlib.contextmanager
-def fresh_fleet(home=None):
+def fresh_fleet(home=None, command=COMMAND):
+    home = home and home.resolve()
     with tempfile.TemporaryDirectory(prefix="fleet-benchmark-") as folder:
         try:
-            yield Fleet(Path(folder), home)
+            yield Fleet(Path(folder), home, command)
         finally:
             stop_agents(Path(folder))
+            if home:
+                stop_agents(home)
+
+
+def timed(fleet, *arguments):
+    """The JSON document of a command, and the seconds that the whole command took."""
+    began = time.perf_counter()
+    outcome = fleet(*arguments, "--json", timeout=3600)
+    return outcome.json, time.perf_counter() - began
 
 
 class Targets:

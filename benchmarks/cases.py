@@ -24,8 +24,8 @@ HARMLESS_PACKAGES = ("colorama==0.4.6", "mdurl==0.1.2", "toml==0.10.2", "wcwidth
 HARMLESS_VARIABLES = {"CI": "true", "EDITOR": "vi", "NO_COLOR": "1", "PAGER": "cat"}
 
 
-def parse_arguments(default=(), flags=()):
-    parser = argparse.ArgumentParser()
+def parse_arguments(default=(), flags=(), parents=()):
+    parser = argparse.ArgumentParser(parents=parents)
     parser.add_argument("--home", type=Path, help="a FLEET_HOME that keeps the downloads from one time to the next")
     parser.add_argument("cases", nargs="*")
     for flag in flags:
