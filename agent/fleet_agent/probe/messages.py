@@ -55,6 +55,8 @@ class Turn(NamedTuple):
     # One of many turns, between those of other trials. It has no limit on its samples, and may ask for none at all,
     # which leaves only the warm-up.
     is_short: bool = False
+    # The CPU to begin on, or -1.
+    cpu: int = -1
 
 
 class Error(TypedDict):
@@ -157,8 +159,9 @@ class Report(NamedTuple):
     batch: int = 0
     sample: Optional[float] = None
     phases: Mapping[str, float] = {}
-    # For how long the calling thread waited for a CPU in the last short turn.
+    # For how long the calling thread waited for a CPU in the last turn, and that CPU if others should use it, or -1.
     queued: float = 0
+    cpu: int = -1
     value: Optional[ValueDigest] = None
     usage: Optional[Usage] = None
 

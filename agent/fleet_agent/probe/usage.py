@@ -104,21 +104,6 @@ def from_rusage(used: resource.struct_rusage, wall_seconds: float) -> Usage:
     )
 
 
-class QueueClock:
-    """Tells for how long the main thread has waited for a CPU, or 0 where the kernel does not count that."""
-
-    def __init__(self) -> None:
-        self._file = -1
-        with contextlib.suppress(OSError):
-            self._file = os.open("/proc/self/schedstat", os.O_RDONLY)
-
-    def read(self) -> float:
-        try:
-            return int(os.pread(self._file, 100, 0).split()[1]) / 1e9
-        except _UNREADABLE:
-            return 0
-
-
 class Meter:
     """Adds up what is used between each start() and the following stop(). Workloads and programs both use it.
 

@@ -100,6 +100,11 @@ def is_asleep(pids: Callable[[], Sequence[int]]) -> bool:
     return True
 
 
+def ended_childrens_faults(pids: Sequence[int]) -> int:
+    """Returns a count that grows whenever one of the processes has waited for a child."""
+    return sum(int(faults) for pid in pids for faults in stat(pid)[8:9])
+
+
 def cpu_seconds(pids: Iterable[int]) -> float:
     """Sums the CPU time of the processes and of their ended children, in the kernel's coarse ticks."""
     return sum(int(ticks) for pid in pids for ticks in stat(pid)[11:15]) / os.sysconf("SC_CLK_TCK")

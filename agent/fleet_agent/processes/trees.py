@@ -40,6 +40,8 @@ class Command:
     limits: tuple[tuple[int, int, int], ...] = ()
     # Whether the process stops itself just before its exec, to wait for `ProcessTree.resume`.
     starts_stopped: bool = False
+    # If not 0, the seed for the addresses of the command's memory. The command must then be an absolute path.
+    layout: int = 0
 
 
 @dataclass(frozen=True)

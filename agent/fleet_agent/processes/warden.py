@@ -33,6 +33,11 @@ _MAX_LOAD = 0.01
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
+_ADDR_NO_RANDOMIZE = 0x40000
+_PTRACE_TRACEME, _PTRACE_CONT, _PTRACE_DETACH = 0, 7, 17
+# The room for a stack that has no limit, and the range over which a seed moves the mappings below it.
+_LEAST_GAP, _GAP_RANGE = 16 << 30, 64 << 30
+_LONGEST_PATH = 4095
 
 
 def _prctl(option: int, value: int) -> None:
@@ -116,6 +121,44 @@ class _MemoryWatcher:
         self.excess = used if used > self._limit else 0
 
 
+def _lay_out(seed: int, path: str) -> str:
+    """Has the next exec place memory by `seed`, in place of the kernel's own dice. Returns the path to execute.
+
+    Where code and data lie can change a process's speed by several per cent, so two processes with one seed are much
+    more alike than two others. Without its dice, the kernel puts libraries and mappings just below the stack's limit.
+    The warden must restore that limit before the C library sizes its threads' stacks by it, and so traces the exec.
+    Where any of this is not allowed, as in most containers, the kernel places memory as usual.
+    """
+    libc, (soft, hard) = ctypes.CDLL(None), resource.getrlimit(resource.RLIMIT_STACK)
+    pages, padding = divmod(seed, _LONGEST_PATH - len(os.fsencode(path)))
+    gap = max(0, soft) + _LEAST_GAP + pages * resource.getpagesize() % _GAP_RANGE
+    usual = libc.personality(ctypes.c_ulong(0xFFFFFFFF))
+    if hard != resource.RLIM_INFINITY or libc.personality(ctypes.c_ulong(usual | _ADDR_NO_RANDOMIZE)) < 0:
+        return path
+    if _ptrace(_PTRACE_TRACEME, 0, 0):
+        libc.personality(ctypes.c_ulong(usual))
+        return path
+    resource.setrlimit(resource.RLIMIT_STACK, (gap, hard))
+    # The kernel copies the path to the top of the stack, so its length shifts all that is below.
+    return "/" * padding + path
+
+
+def _ptrace(request: int, pid: int, signal_number: int) -> int:
+    return int(ctypes.CDLL(None).ptrace(*map(ctypes.c_long, (request, pid, 0, signal_number))))
+
+
+def _on_traced_stop(pid: int, signal_number: int) -> None:
+    """Lets go of a command that `_lay_out` had traced, once it has reached its exec. It gets the warden's own limit."""
+    if signal_number != signal.SIGTRAP:
+        _ptrace(_PTRACE_CONT, pid, 0 if signal_number == signal.SIGSTOP else signal_number)
+        return
+    try:
+        resource.prlimit(pid, resource.RLIMIT_STACK, resource.getrlimit(resource.RLIMIT_STACK))
+    except ProcessLookupError:
+        return
+    _ptrace(_PTRACE_DETACH, pid, 0)
+
+
 def _reap(statuses: dict[int, int]) -> bool:
     """Adds the exit statuses of ended children to `statuses`, and returns whether any child is left."""
     while True:
@@ -125,6 +168,9 @@ def _reap(statuses: dict[int, int]) -> bool:
             return False
         if pid == 0:
             return True
+        if os.WIFSTOPPED(status):
+            _on_traced_stop(pid, os.WSTOPSIG(status))
+            continue
         statuses[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
@@ -187,6 +233,7 @@ def _exec(command: SimpleNamespace, clock: int) -> None:
         path = _which(program, command.variables)
         if command.starts_stopped:
             os.kill(os.getpid(), signal.SIGSTOP)
+        path = _lay_out(command.layout, path) if command.layout else path
         os.write(clock, marshal.dumps(time.monotonic()))
         os.execve(path, command.arguments, command.variables)
     except (OSError, ValueError) as error:
@@ -208,6 +255,10 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, lambda *_: exits.append(time.monotonic()))
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
 
+    # The warden takes on the command's stack limit, from which `_on_traced_stop` restores it.
+    for number, soft, hard in command.limits:
+        if command.layout and number == resource.RLIMIT_STACK:
+            resource.setrlimit(number, (soft, hard))
     agent = os.getppid()
     began, clock = os.pipe()
     child = os.fork()

@@ -55,6 +55,8 @@ class TrialContext:
     gpus_at_work: list[Gpu] = field(default_factory=list)
     # Whether the set-up runs beside those of other trials, and so is not measured.
     shares_setup: bool = False
+    # The seed of the memory layout that the trials of an alternation share, or 0 for the kernel's own.
+    layout: int = 0
 
     @property
     def mode(self) -> Mode:

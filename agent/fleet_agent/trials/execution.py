@@ -55,7 +55,7 @@ class Execution:
             lambda text: context.job.emit(Event(output=Output(trial=trial.id, cell=trial.cell, text=text))),
         )
         limits = context.cpus, context.memory_limit, str(context.places.scratch), context.login.limits
-        command = Command(list(arguments), variables, str(context.folder), *limits, starts_stopped)
+        command = Command(list(arguments), variables, str(context.folder), *limits, starts_stopped, context.layout)
         self.pauses = Pauses()
         with contextlib.ExitStack() as stack:
             stack.callback(self._output.finish)

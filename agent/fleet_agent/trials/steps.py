@@ -69,6 +69,8 @@ class ShortTurn(NamedTuple):
     # The calls in each sample, and the seconds for which the calling thread waited for a CPU.
     batch: int = 1
     queued: float = 0
+    # The CPU that the next turn of any side should begin on, or -1.
+    cpu: int = -1
 
 
 class TurnTaker(LiveTrial):

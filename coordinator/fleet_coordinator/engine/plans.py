@@ -73,7 +73,9 @@ class PlanRunner:
         for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
             await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
-            if self._evidence.rounds == _ROUNDS_BEFORE_EARLY_VERDICT:
+            # The second moment is when only the long trials may be left.
+            fewest = pairs.confidence_of(self._evidence).fewest_rounds
+            if self._evidence.rounds in (_ROUNDS_BEFORE_EARLY_VERDICT, fewest if self._evidence.is_sequential else -1):
                 self._report_gaps(will_profile=False)
             record = JobRecord(purpose=PURPOSE_TIMING, round=self._evidence.rounds + 1)
             record.is_sequential = not self._plan.measure.rounds

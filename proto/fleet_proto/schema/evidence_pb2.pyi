@@ -774,6 +774,7 @@ class Turns(_message.Message):
     ALONE_SECONDS_FIELD_NUMBER: _builtins.int
     STOPS_FIELD_NUMBER: _builtins.int
     STOPS_ASLEEP_FIELD_NUMBER: _builtins.int
+    HAS_CHILDREN_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The first cell of the Alternation, which identifies it within a round, and its `turn_seconds`."""
     seconds: _builtins.float
@@ -784,6 +785,8 @@ class Turns(_message.Message):
     stops: _builtins.int
     """For a program: how often it was stopped, and how often none of its threads was running then."""
     stops_asleep: _builtins.int
+    has_children: _builtins.bool
+    """The trial had a second process at the end of some turn, or had started one in a turn."""
     @_builtins.property
     def cycles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each turn that gave samples: its cycle, the number of its samples, the fraction of its time in which the
@@ -808,10 +811,11 @@ class Turns(_message.Message):
         alone_seconds: _builtins.float = ...,
         stops: _builtins.int = ...,
         stops_asleep: _builtins.int = ...,
+        has_children: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone_seconds", b"alone_seconds", "cycles", b"cycles", "group", b"group", "is_repeat", b"is_repeat", "queued", b"queued", "samples", b"samples", "seconds", b"seconds", "stops", b"stops", "stops_asleep", b"stops_asleep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone_seconds", b"alone_seconds", "cycles", b"cycles", "group", b"group", "has_children", b"has_children", "is_repeat", b"is_repeat", "queued", b"queued", "samples", b"samples", "seconds", b"seconds", "stops", b"stops", "stops_asleep", b"stops_asleep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

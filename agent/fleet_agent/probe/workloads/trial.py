@@ -12,11 +12,12 @@ from .. import gpus, process
 from ..channels import Instructions, Reporter, read_order
 from ..inspection.steps import inspect_process
 from ..messages import Order, Report, Turn
-from ..usage import Meter, QueueClock, from_rusage
+from ..usage import Meter, from_rusage
 from . import loading, timing
 from .digest import digest
 from .lazy import Finisher
 from .loading import Call
+from .placement import Placement
 from .prepared_files import PreparedFiles
 
 
@@ -97,22 +98,18 @@ def _warmed_turns(timer: timing.Timer, instructions: Instructions) -> Iterator[T
 
 
 def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Reporter) -> None:
-    queue, calls_before, is_paused = QueueClock(), 0, False
+    placement, calls_before, has_begun = Placement(), 0, False
     for turn in turns:
-        if is_paused:
+        if has_begun:
             meter.resume()
         else:
-            calls_before = timer.calls
+            calls_before, has_begun = timer.calls, True
             meter.start()
-        waited = queue.read()
+        placement.begin_turn(turn.cpu)
         timer.sample(turn)
-        reporter.send_turn_end(queue.read() - waited)
-        is_paused = turn.is_short
-        if is_paused:
-            meter.pause()
-        else:
-            meter.stop(timer.calls - calls_before)
-    if is_paused:
+        reporter.send_turn_end(*placement.end_turn())
+        meter.pause()
+    if has_begun:
         meter.resume()
         meter.stop(timer.calls - calls_before)
 

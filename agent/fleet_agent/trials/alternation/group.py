@@ -100,11 +100,15 @@ class Group:
         # The warm-up is no turn, so the side that had the last one is stopped too.
         self._floor.clear()
         self._meter.start()
+        cpu = -1
         for order in cycles.orders(batch, self._alternation):
             cycle = next(self._cycles)
             for side in (side for side in order if side.is_live):
                 is_repeat = self._floor.holder is side
-                taken = await self._floor.run(side, "turn", partial(side.trial.take_short_turn, side.turn))
+                taken = await self._floor.run(
+                    side, "turn", partial(side.trial.take_short_turn, side.turn._replace(cpu=cpu))
+                )
+                cpu = taken.cpu
                 side.add(taken, cycle, is_repeat)
         self._meter.stop(calls=0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from dataclasses import replace
 from typing import Sequence
 
@@ -20,7 +21,10 @@ def shared_out(contexts: Sequence[TrialContext], alternation: Alternation) -> li
     """Gives each trial an equal part of its memory limit, so that together they stay within what one may take."""
     live = min(len(contexts), MOST_LIVE)
     together = alternation.sets_up_together and idle_cpus(contexts) > 1
-    return [replace(each, memory_limit=each.memory_limit // live, shares_setup=together) for each in contexts]
+    layout = random.getrandbits(48) if alternation.shares_layout else 0
+    return [
+        replace(each, memory_limit=each.memory_limit // live, shares_setup=together, layout=layout) for each in contexts
+    ]
 
 
 def idle_cpus(contexts: Sequence[TrialContext]) -> int:

@@ -91,7 +91,7 @@ class WholeProgram(_Timed):
 
     def _launch_untimed(self, loads_probe: bool) -> None:
         context, self._held_events = self._context, []
-        self._launch(replace(context, job=replace(context.job, emit=self._held_events.append)), loads_probe)
+        self._launch(replace(context, job=replace(context.job, emit=self._held_events.append), layout=0), loads_probe)
         self._meter.start()
 
     def _keep_untimed(self) -> None:
@@ -118,7 +118,7 @@ class WholeProgram(_Timed):
 
     async def take_turn(self, turn: Turn) -> Samples:
         if not self._rehearsal_is_next_turn:
-            self._launch(self._context, loads_probe=False)
+            self._launch(replace(self._context, layout=0), loads_probe=False)
             self._meter.start()
             await self._wait()
         self._rehearsal_is_next_turn = False

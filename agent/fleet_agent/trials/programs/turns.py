@@ -76,6 +76,8 @@ class AlternatingProgram(WholeProgram, TurnTaker):
         while execution.is_running() and all(map(procfs.is_exiting, execution.pids()[:1])):
             await execution.until(seconds=_EXIT_SECONDS)
         if execution.is_running():
+            pids = execution.pids()
+            self.turns.has_children |= len(pids) > 1 or procfs.ended_childrens_faults(pids) > 0
             self.turns.stops += 1
             self.turns.stops_asleep += procfs.is_asleep(execution.pids)
             return ShortTurn({})

@@ -23,6 +23,9 @@ _ALONE_SECONDS = 0.008
 
 
 class AlternatingWorkload(WorkloadTrial, TurnTaker):
+    # The count from before the turns. Many imports run a helper program, which says nothing of the calls.
+    _childrens_faults = 0
+
     def _order(self) -> Order:
         return super()._order()._replace(waits_at_start=True, waits_after_setup=self._context.shares_setup)
 
@@ -41,6 +44,7 @@ class AlternatingWorkload(WorkloadTrial, TurnTaker):
 
     async def warm_up(self, turn: Turn, times_alone: bool) -> None:
         alone = await self.take_short_turn(turn._replace(seconds=_ALONE_SECONDS, fewest_samples=int(times_alone)))
+        self._childrens_faults = procfs.ended_childrens_faults(self.pids())
         if alone.samples:
             times = alone.samples[TIME]
             self.turns.alone_seconds = min(median(times), (sum(times) - alone.queued / alone.batch) / len(times))
@@ -48,7 +52,12 @@ class AlternatingWorkload(WorkloadTrial, TurnTaker):
     async def take_short_turn(self, turn: Turn) -> ShortTurn:
         samples = await self.take_turn(turn)
         report = self._channels.report()
-        return ShortTurn(samples, report.batch, report.queued)
+        return ShortTurn(samples, report.batch, report.queued, report.cpu)
+
+    async def stop(self) -> Outcome:
+        pids = self.pids()
+        self.turns.has_children = len(pids) > 1 or procfs.ended_childrens_faults(pids) > self._childrens_faults
+        return await super().stop()
 
     def pause(self) -> bool:
         return self._execution.pause()

@@ -18,6 +18,7 @@ _LONG_CALL_SECONDS = 0.02
 _WIDEST_STEADY_RATIO = 1.5
 # The factor by which a second call may lie outside the range of the samples, and still count as warm.
 _SLACK = 1.05
+_QUICK_TRIAL_SECONDS = 1.0
 
 
 def is_plain(evidence: PlanEvidence, cell: str) -> bool:
@@ -58,6 +59,16 @@ def _holds_in_half_of_trials(cell: CellEvidence, test: Callable[[TrialResult], b
     return bool(warmed) and 2 * sum(map(test, warmed)) >= len(warmed)
 
 
+def _is_nearing_small_gap(evidence: PlanEvidence, pair: pairs.JudgedPair) -> bool:
+    """Whether a few more quick rounds may prove a gap. The long trials, which take most of the time, then come last."""
+    judgement, measure = pair.judge(TIME), evidence.plan.measure
+    is_quick = all(trial.seconds < _QUICK_TRIAL_SECONDS for trial in pair.candidate.trials.values())
+    if measure.rounds or judgement.interval or not (judgement.ratio and is_quick and pair.awaits_long_trials):
+        return False
+    is_small = not verdicts.is_plain(*pair.trials(TIME))
+    return is_small and max(judgement.ratio, 1 / judgement.ratio) > 1 + measure.margin
+
+
 def long_seconds(evidence: PlanEvidence, name: str) -> float:
     """Returns for how many seconds the cell's next trial samples in search of stalls, or 0 for an ordinary trial."""
     cell, plan = evidence.cells[name], evidence.plan
@@ -75,7 +86,7 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
         return LONG_SECONDS
     # Wait for the first round, which shows whether the gap is plain, unless the spec fixes enough rounds for a verdict.
     is_too_soon = not cell.trials and plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds
-    if is_too_soon or cell.long_trials:
+    if is_too_soon or cell.long_trials or (own and all(_is_nearing_small_gap(evidence, pair) for pair in own)):
         return 0
     # The slow side of a plain gap needs no long trial, since stalls there could only widen the gap.
     fastest = (min(pair.sides, key=lambda end: end.typical(TIME) or 0) for pair in own)

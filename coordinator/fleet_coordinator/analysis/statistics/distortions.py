@@ -50,13 +50,24 @@ class Checks:
     @property
     def is_in_doubt(self) -> bool:
         """Whether a check has found something, which it may not have proved yet."""
-        return bool(self.fallback) or self.needs_more_cycles or any(_is_off(logs) for logs in self._against_alone)
+        return bool(self.fallback) or self.needs_more_cycles or self._is_off
 
     @property
     def needs_times_alone(self) -> bool:
         """A program's time alone costs a whole execution, so one that agrees is enough."""
         fewest = 2 if self._sides[0].kind.times_calls else 1
-        return any(len(logs) < fewest or _is_off(logs) for logs in self._against_alone)
+        return len(self._against_alone[0]) < fewest or self._is_off
+
+    @property
+    def _is_off(self) -> bool:
+        checked = zip(self._against_alone, self._limits, strict=True)
+        return any(logs and abs(median(logs)) > limit for logs, limit in checked)
+
+    @property
+    def _limits(self) -> tuple[float, float, float]:
+        """A workload is timed alone in its earliest calls, which are often a tenth slower than the later ones."""
+        own = _FAR_OFF if self._sides[0].kind.times_calls else _OFF
+        return own, own, _OFF
 
     @cached_property
     def needs_more_cycles(self) -> bool:
@@ -109,14 +120,14 @@ class Checks:
         return (trial.usage.user_seconds + trial.usage.system_seconds) or trial.turns.alone_seconds
 
     def _unlike_alone(self) -> Fallback | None:
-        def is_proved(logs: list[float]) -> bool:
+        def is_proved(logs: list[float], off: float) -> bool:
             def share_beyond(limit: float) -> float:
                 return max(sum(sign * each > limit for each in logs) for sign in (1, -1)) / max(1, len(logs))
 
             is_far_off = (len(logs) >= _FAR_OFF_ROUNDS or self._is_last) and share_beyond(_FAR_OFF) == 1
-            return is_far_off or (len(logs) >= _OFF_ROUNDS and share_beyond(_OFF) >= _NEARLY_ALL)
+            return is_far_off or (len(logs) >= _OFF_ROUNDS and share_beyond(off) >= _NEARLY_ALL)
 
-        if not any(map(is_proved, self._against_alone)):
+        if not any(map(is_proved, self._against_alone, self._limits)):
             return None
         middles = [median(logs) for logs in self._against_alone[:2]]
         worse = int(abs(middles[1]) > abs(middles[0]))
@@ -142,10 +153,6 @@ class Checks:
         if heavy[0].throttled > _MOST_THROTTLED and heavy[0].cpu > _UNLIKE_USE * light[0].cpu:
             return Fallback(cause=Fallback.CAUSE_THROTTLED, cell=heavy[1], detail="CPU time")
         return None
-
-
-def _is_off(logs: list[float]) -> bool:
-    return bool(logs) and abs(median(logs)) > _OFF
 
 
 def _excludes(interval: Interval, limit: float) -> bool:

@@ -78,6 +78,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     checks = [pairs.checks_of(evidence, first, cell) for cell in rest]
     alternation = Alternation(cells=[cell.cell.id for cell in group])
     alternation.times_alone = any(each.needs_times_alone for each in checks)
+    alternation.shares_layout = _can_share_layout(group)
     calls = [cell.typical(TIME) or 0 for cell in group]
     if not first.kind.times_calls:
         shortest, longest = _PROGRAM_TURN_SECONDS
@@ -109,6 +110,18 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     # An experiment asks which end a hybrid is like, so its margin grows with their gap.
     alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
     return alternation
+
+
+def _can_share_layout(group: list[CellEvidence]) -> bool:
+    """Whether each trial is one process of one interpreter.
+
+    A seed moves only the first process's libraries, mappings and stack. Anything else would lie at one address in all
+    rounds, and if it differed between the sides, its good or bad luck would pass for a gap.
+    """
+    recipes = [cell.cell.recipe for cell in group]
+    is_direct = all(not recipe.wrap and (recipe.workload.path or recipe.program.script) for recipe in recipes)
+    has_children = any(trial.turns.has_children for cell in group for trial in cell.trials.values())
+    return is_direct and not has_children and len({recipe.environment.python.identity for recipe in recipes}) == 1
 
 
 def _seconds_to_get_ready(cell: CellEvidence) -> float:

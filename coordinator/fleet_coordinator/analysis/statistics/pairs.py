@@ -150,7 +150,16 @@ class JudgedPair:
             return False
         if rounds < confidence_of(self._evidence).fewest_rounds and self._needs_sign_test():
             return False
-        return not (self._is_gate_in_doubt() or self._is_first_call_in_doubt())
+        return not (self.awaits_long_trials or self._is_gate_in_doubt() or self._is_first_call_in_doubt())
+
+    @property
+    def awaits_long_trials(self) -> bool:
+        """Whether two workloads that alternate have yet to be searched for stalls. Whole trials are, in round two."""
+        if not self.baseline.kind.times_calls or turns.method_of(*self.sides) == "whole":
+            return False
+        return not any(side.long_trials for side in self.sides) or not (
+            all(side.long_trials for side in self.sides) or verdicts.is_plain(*self.trials(TIME))
+        )
 
     def _needs_sign_test(self) -> bool:
         """For a plain gap: whether something else calls for as many rounds as the sign test needs."""
