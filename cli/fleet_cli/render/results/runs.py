@@ -18,22 +18,20 @@ def run_lines(analysed: AnalysedRun, whole_errors: bool) -> list[str]:
 def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]]:
     evidence, run, result, explanation = analysed.evidence, analysed.evidence.run, analysed.result, analysed.explanation
     if analysed.bisection:
-        yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}")]
+        yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}"), *method_lines(evidence)]
         yield list(bisection_lines(analysed.bisection))
         if any(cell.profile for cell in result.cells):
             yield from gap_lines(result, None)
-        yield method_lines(evidence)
         yield [warning_line(warning.summary) for warning in run_warnings(result, analysed.bisection)]
         yield problem_lines(result.evidence, result.cells, whole_errors)
         if evidence.status == "interrupted":
             yield [dim(f"to continue: fleet resume {run.id}")]
     elif run.explains and explanation:
-        yield [title_line(evidence, explanation_title(explanation))]
+        yield [title_line(evidence, explanation_title(explanation)), *method_lines(evidence)]
         of_spec = not result.evidence.run.HasField("bisection")
         for comparison in result.comparisons:
             if answer := explanation.answer_to(comparison):
                 yield list(answer_lines(comparison, answer, explanation, of_spec))
-        yield method_lines(evidence)
         yield problem_lines(evidence, [], whole_errors)
     else:
         yield from summary_blocks(result, explanation, whole_errors)

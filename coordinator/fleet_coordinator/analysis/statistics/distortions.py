@@ -37,8 +37,8 @@ class Checks:
         """`is_last` says that the cells are due no further round, so that a gross difference must be believed now."""
         self._sides, self._margin, self._is_last = (first, second), margin, is_last
         shared = sorted(first.trials.keys() & second.trials.keys())
-        every = ((first.trials[number], second.trials[number]) for number in shared)
-        self._rounds = [trials for trials in every if alternated(*trials)]
+        self._numbers = [number for number in shared if alternated(first.trials[number], second.trials[number])]
+        self._rounds = [(first.trials[number], second.trials[number]) for number in self._numbers]
 
     @cached_property
     def fallback(self) -> Fallback | None:
@@ -107,17 +107,12 @@ class Checks:
     def _against_alone(self) -> tuple[list[float], list[float], list[float]]:
         """For each round with times alone: each side's log ratio of in turns to alone, and those two's difference."""
         logs: tuple[list[float], list[float], list[float]] = [], [], []
-        for trials in (trials for trials in self._rounds if all(each.turns.alone_seconds > 0 for each in trials)):
-            ours, theirs = (math.log(self._in_turns(trial) / trial.turns.alone_seconds) for trial in trials)
-            for own, value in zip(logs, (ours, theirs, theirs - ours), strict=True):
-                own.append(value)
+        for number in self._numbers:
+            ours, theirs = (side.read(number, _against_alone, side.kind.times_calls) for side in self._sides)
+            if ours is not None and theirs is not None:
+                for own, value in zip(logs, (ours, theirs, theirs - ours), strict=True):
+                    own.append(value)
         return logs
-
-    def _in_turns(self, trial: TrialResult) -> float:
-        """Returns the figure that matches Turns.alone_seconds."""
-        if self._sides[0].kind.times_calls:
-            return median(calm_figures(trial))
-        return (trial.usage.user_seconds + trial.usage.system_seconds) or trial.turns.alone_seconds
 
     def _unlike_alone(self) -> Fallback | None:
         def is_proved(logs: list[float], off: float) -> bool:
@@ -153,6 +148,14 @@ class Checks:
         if heavy[0].throttled > _MOST_THROTTLED and heavy[0].cpu > _UNLIKE_USE * light[0].cpu:
             return Fallback(cause=Fallback.CAUSE_THROTTLED, cell=heavy[1], detail="CPU time")
         return None
+
+
+def _against_alone(trial: TrialResult, times_calls: bool) -> float | None:
+    """Returns the log ratio of a call's time, or of a program's CPU time, in turns to that alone, if both are known."""
+    if trial.turns.alone_seconds <= 0:
+        return None
+    in_turns = median(calm_figures(trial)) if times_calls else trial.usage.user_seconds + trial.usage.system_seconds
+    return math.log(in_turns / trial.turns.alone_seconds) if in_turns else None
 
 
 def _excludes(interval: Interval, limit: float) -> bool:
