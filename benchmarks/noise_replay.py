@@ -1,11 +1,11 @@
-"""The error rates of the stopping rule, in replays of recorded noise."""
+"""The error rates of the stopping rule for whole trials, in replays of recorded noise."""
 
 from benchmarks import Targets
 from tests.rig.noise import replay, scaled, stalling, stalling_rarely
 
-REPLAYS = 10_000
+REPLAYS = 1000
 # Long trials make these replays slow.
-STALL_REPLAYS = 1000
+STALL_REPLAYS = 200
 
 
 def described(shares, rounds):

@@ -4,11 +4,13 @@ import itertools
 import os
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.rig.fleet import cell, is_alive, wait_for
+from tests.rig.fleet import cell, hotspots, is_alive, wait_for
+from tests.rig.marks import needs_hardware
 
 # Every call is logged, with the state of each other side's processes. A side has a child, which has left its session.
 WATCHFUL = """
@@ -161,8 +163,13 @@ def test_a_side_that_crashes_or_hangs_in_its_turn_fails_alone(fleet, fault, erro
 def test_sides_that_cannot_be_live_together_run_whole(fleet, taking, reason):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    source = f"import fcntl, socket, time\ndef build(port, path):\n    {taking}\n    return lambda: held and time.sleep(0.002)"
-    fleet.write("bench.py", source)
+    lines = (
+        "import fcntl, socket, time",
+        "def build(port, path):",
+        f" {taking}",
+        " return lambda: held and time.sleep(0.002)",
+    )
+    fleet.write("bench.py", "\n".join(lines))
     document = fleet.run(spec(port=port, path=str(fleet.folder / "held")), "--set", "measure.memory=200MB")
     assert (method(document)[0], primary(document)[0]["rounds"]) == ("whole", 2)
     assert reason in method(document)[1]
@@ -203,7 +210,8 @@ def test_a_workload_that_is_paced_by_the_clock_is_not_measured_in_single_calls(f
 
 
 def test_busy_programs_take_turns_and_each_gets_only_its_own_time(fleet):
-    source = f"import time\nbegan = time.time()\n{BUSY}print(began, time.time(), file=open({str(fleet.folder / 'log')!r}, 'a'))"
+    log = f"open({str(fleet.folder / 'log')!r}, 'a')"
+    source = f"import time\nbegan = time.time()\n{BUSY}print(began, time.time(), file={log})"
     document = fleet.run(scripts(fleet, source, 8_000_000, 8_000_001))
     assert method(document) == ("alternating", None)
     (began, ended), (other_began, other_ended) = ([float(each) for each in span] for span in calls(fleet)[-2:])
@@ -231,6 +239,54 @@ def test_a_program_whose_time_would_pass_while_it_is_stopped_runs_whole(fleet, s
 def test_programs_in_one_folder_of_the_host_never_run_at_once(fleet):
     document = fleet.run(scripts(fleet, BUSY, 1000, 2000), "--set", f"cwd={fleet.folder}")
     assert method(document) == ("whole", f"the sides both use {fleet.folder}")
+
+
+LAYOUT = """
+import ctypes, resource, subprocess
+def build(name, log, spawns):
+    attributes, size = ctypes.create_string_buffer(128), ctypes.c_size_t()
+    ctypes.CDLL(None).pthread_getattr_default_np(attributes)
+    ctypes.CDLL(None).pthread_attr_getstacksize(attributes, ctypes.byref(size))
+    libc = next(line.split("-")[0] for line in open("/proc/self/maps") if "/libc" in line)
+    print(libc, resource.getrlimit(resource.RLIMIT_STACK)[0], size.value, file=open(log, "a"))
+    return lambda: subprocess.run(["true"]) if spawns else sum(range(100_000))
+"""
+
+
+@needs_hardware(subprocess.run(["setarch", "-R", "true"]).returncode == 0, "a kernel that lets fleet choose addresses")
+@pytest.mark.parametrize(("spawns", "layouts"), [(0, 3), (1, 5)])
+def test_a_round_has_one_new_layout_unless_calls_start_programs_and_the_stack_limit_is_kept(fleet, spawns, layouts):
+    fleet.write("bench.py", LAYOUT)
+    top = 'workload = "bench.py"\nsetup = ["ulimit -Ss 4096"]'
+    document = fleet.run(spec(rounds=3, top=top, name=("a", "b"), log=str(fleet.folder / "log"), spawns=spawns))
+    assert method(document) == ("alternating", None)
+    seen = calls(fleet)
+    assert (len(seen), len({libc for libc, *_ in seen})) == (6, layouts)
+    assert {(int(limit), int(size)) for _, limit, size in seen} == {(4 << 20, 4 << 20)}
+
+
+def test_a_small_gap_is_profiled_in_turns(fleet):
+    fleet.write(
+        "bench.py",
+        """
+        import time
+        def shared(): time.sleep(0.02)
+        def added(seconds): time.sleep(seconds)
+        def build(name, seconds, log):
+            def call():
+                shared()
+                added(seconds)
+                print(name, file=log_file, flush=True)
+            log_file = open(log, "a")
+            return call
+        """,
+    )
+    text = spec(rounds=8, name=("a", "b"), seconds=(0, 0.008), log=str(fleet.folder / "log"))
+    (found,) = primary(fleet.run(text, "--set", "measure.profile=true"))
+    assert hotspots(found, "python")[0]["name"] == "bench.py:added"
+    # The last calls are those that are counted, one side after the other or both at once.
+    sampled = [name for name, _ in itertools.groupby(calls(fleet)[-50:-10])]
+    assert len(sampled) > 15
 
 
 @pytest.mark.parametrize("victim", ["Ctrl-C", "agent", "warden"])

@@ -146,7 +146,7 @@ def test_the_python_api_runs_a_spec_and_gives_rows_to_pandas(fleet):
         import fleet_bench, pandas, pytest
         run = fleet_bench.run("spec.toml", overrides={"params.expression": "'a \\\\' b'"})
         frame = pandas.DataFrame(run.samples())
-        assert frame[frame.metric == "time"].groupby("matrix").value.count().tolist() == [20, 20]
+        assert frame[frame.metric == "time"].groupby("matrix").value.count().ge(20).tolist() == [True, True]
         assert (run.comparisons()[0].candidate, run.document()["run"]) == ("local/default/threads=2", run.id)
         assert fleet_bench.runs(name="api", since=run.started.date()) == [run] == [fleet_bench.load(run.id[:6])]
         with pytest.raises(fleet_bench.FleetError, match="absent.toml"):

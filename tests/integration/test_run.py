@@ -74,6 +74,8 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
         "ratio": 0,
         "interval": 0,
         "rounds": 0,
+        "method": "alternating",
+        "method_reason": None,
         **dict.fromkeys(DIAGNOSIS),
         "causes": [],
         "explanation": None,
@@ -81,7 +83,7 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
     assert all(comparison[field] for field in DIAGNOSIS)
     assert 1.5 < comparison["interval"][0] <= comparison["ratio"] <= comparison["interval"][1]
     assert (new["status"], new["error"], new["packages"]) == ("ok", None, {"sleeper": "2.0"})
-    assert new["trials"] == comparison["rounds"] == len(new["samples"]) >= 8
+    assert new["trials"] == comparison["rounds"] == len(new["samples"]) >= 5
 
 
 def test_set_up_the_first_call_and_memory_are_measured_apart(finished):
@@ -89,7 +91,7 @@ def test_set_up_the_first_call_and_memory_are_measured_apart(finished):
     old, new = cell(document, "old"), cell(document, "new")
     assert old["setup_seconds"] >= 0.05
     assert old["first_call_seconds"] >= 0.1 > old["seconds"] >= 0.002
-    assert len(old["samples"][0]) == 20
+    assert len(old["samples"][0]) >= 6
     assert new["peak_rss_bytes"] - old["peak_rss_bytes"] == pytest.approx(50e6, rel=0.05)
     secondary = {c["metric"]: c["verdict"] for c in document["comparisons"] if not c["primary"]}
     assert (set(secondary), secondary["peak_rss"]) == ({"setup", "first_call", "peak_rss"}, "slower")

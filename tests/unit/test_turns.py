@@ -80,16 +80,16 @@ def test_a_scheduler_that_favours_the_side_that_has_just_woken_is_no_distortion(
     assert (plan.rounds, plan.cells["local-b"].fallback) == (8, None)
 
 
-@pytest.mark.parametrize("rounds", [0, 1, 2])
-def test_a_gap_that_only_shows_alone_sends_the_pair_to_whole_trials(rounds):
-    plan, found, _ = measured(lambda name, is_cold: 0.009 if name == "b" and is_cold is None else 0.005, rounds=rounds)
-    assert (found.method, found.rounds, found.judgement.ratio) == ("whole", rounds or 8, pytest.approx(1.8))
-    assert method_sentences([plan]) == ["measured in whole trials, because turns made b 1.80× faster"]
+@pytest.mark.parametrize(("rounds", "gap"), [(0, 1.2), (0, 1.8), (2, 1.8), (1, 3)])
+def test_a_gap_that_only_shows_alone_sends_the_pair_to_whole_trials(rounds, gap):
+    plan, found, _ = measured(lambda name, cold: 0.005 * (gap if name == "b" and cold is None else 1), rounds=rounds)
+    assert (found.method, found.rounds, found.judgement.ratio) == ("whole", rounds or 8, pytest.approx(gap))
+    assert method_sentences([plan]) == [f"measured in whole trials, because turns made b {gap:.2f}× faster"]
 
 
 def test_a_distorted_pair_whose_budget_is_spent_has_no_verdict():
     plan, found, _ = measured(
-        lambda name, is_cold: 0.005 * (1.5 if is_cold and name == "b" else 1) if is_cold is not None else 0.002,
+        lambda name, is_cold: 0.005 * (1.5 if is_cold and name == "b" else 1) if is_cold is not None else 0.001,
         budget_seconds=1,
     )
     assert (found.judgement.verdict, stopping.lacks_budget(plan)) == ("inconclusive", True)

@@ -17,6 +17,8 @@ _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
 # Hotspots are clear once the gap is this many times the sampling error of any one function's share. A second, longer
 # sampling is taken if that needs this many times the samples of the first.
 _ERRORS_IN_GAP, _WORTH_REPEATING = 6, 1.5
+# A larger error means that a sampler is failing, which more time would not mend.
+_WORST_ERROR = 0.07
 # Stacks are sampled in turns of this length where the gap is under this share of the slower side's time.
 _TURN_SECONDS, _SMALL_GAP = 0.02, 0.4
 # A profiled trial gets this much time and memory beyond a timed one, to start its samplers and write its trace.
@@ -96,13 +98,14 @@ def _first_seconds(evidence: PlanEvidence, cell: CellEvidence) -> float:
 
 def _seconds_to_clear(evidence: PlanEvidence, cell: CellEvidence) -> float:
     """Returns for how long to sample a workload again, or 0 if its first profile shows the hotspots of its gaps."""
-    factors = [0.0]
+    first, wanted = _first_seconds(evidence, cell), [0.0]
     for pair in pairs.pairs_with(evidence, cell.cell.id):
         profiles = [side.profile for side in pair.sides if side.profile and side.kind.times_calls]
         if len(profiles) == 2 and (gap := _gap(pair, cell)):
-            factors.append((clarity.worst_error(profiles) * _ERRORS_IN_GAP / gap) ** 2)
-    first = _first_seconds(evidence, cell)
-    seconds = min(first * max(factors), _LONGEST_SECONDS)
+            # A gap of half the size takes four times as many samples to find.
+            error = min(clarity.worst_error(profiles), _WORST_ERROR)
+            wanted.append(first * (error * _ERRORS_IN_GAP / gap) ** 2)
+    seconds = min(max(wanted), _LONGEST_SECONDS)
     return seconds if seconds > _WORTH_REPEATING * first else 0
 
 

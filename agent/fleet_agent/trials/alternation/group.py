@@ -48,7 +48,7 @@ class Group:
             self._share_machine_counters()
             return None
         except Obstacle as obstacle:
-            await self._salvage(obstacle.fallback)
+            await self._salvage()
             return obstacle.fallback
         finally:
             await asyncio.gather(*(side.trial.aclose() for side in self._sides))
@@ -129,11 +129,11 @@ class Group:
         if took_turns:
             side.result.turns.CopyFrom(side.trial.turns)
 
-    async def _salvage(self, fallback: Fallback) -> None:
-        """Finishes what need not be run again: a side that hung by itself, and programs that have been rehearsed."""
+    async def _salvage(self) -> None:
+        """Finishes what need not be run again: sides that have ended by themselves, and rehearsed programs."""
         has_begun = self._meter.usage() or any(side.is_started and side.trial.pids() for side in self._sides)
-        for side in self._sides:
-            if side.cell == fallback.cell and fallback.cause == Fallback.CAUSE_BLOCKED and side.trial.is_over:
+        for side in (side for side in self._sides if not side.outcome):
+            if side.may_be_disturbed is not None and side.trial.is_over:
                 await self._stop_one(side)
             elif side.is_ready and side.trial.can_run_whole and not has_begun:
                 side.samples = await side.trial.take_turn(whole_turn(side.context.trial))

@@ -28,4 +28,5 @@ def _samples_by_function(profile: Profile) -> Iterator[Counter[Hashable]]:
     native: Counter[Hashable] = Counter()
     for found in profile.native:
         native[found.library, found.symbol] += found.samples
-    yield native
+    # Native samples are taken only while a thread runs, so few of them mean that native code matters little.
+    yield native if native.total() >= python.total() / 2 else Counter()
