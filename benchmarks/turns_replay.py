@@ -129,7 +129,7 @@ def main():
                 alarms <= 0.01,
                 f"{name}: {alarms:.1%} false alarms (at most 1%); {dict(counts)}, "
                 f"in a median of {median(rounds for _, rounds in outcomes):g} rounds\n"
-                f"       recorded: {len(logs)} rounds, with a median of {median(logs):+.2%} and a spread of {spread:.1%}; "
+                f"       recorded: {len(logs)} rounds, median {median(logs):+.2%}, spread {spread:.1%}; "
                 f"{dict(collections.Counter(pair.judge(TIME).verdict for pair in live))}, "
                 f"{sum(bool(pair.candidate.fallback) for pair in live)} with another method",
             )
