@@ -215,7 +215,7 @@ def test_a_project_that_a_variant_asks_for_differently_does_not_keep_the_baselin
     variants.again.requirements = ["base<2"]"""
     document = run(fleet, index + variants)
     assert [cell["packages"]["base"] for cell in document["cells"]] == ["1.0", "3.0", "9.0", "1.0"]
-    (warning,) = (warning for warning in document["warnings"] if warning["kind"] != "few-rounds")
+    (warning,) = (warning for warning in document["warnings"] if warning["kind"] not in ("few-rounds", "busy-host"))
     assert (warning["kind"], "old and again" in warning["summary"]) == ("identical-cells", True)
 
 

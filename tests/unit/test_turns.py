@@ -8,7 +8,7 @@ import pytest
 from fleet_agent.trials.alternation.room import is_gpu_crowded
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_coordinator.analysis import profiling
-from fleet_coordinator.analysis.statistics import methods, stopping
+from fleet_coordinator.analysis.statistics import brevity, methods, stopping
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import Event, Metric
 from fleet_proto.schema.records_pb2 import JobRecord
@@ -16,11 +16,11 @@ from tests.rig.noise import add_round, new_plan
 from tests.unit.test_statistics import result_of
 
 
-def in_turns(alternation, seconds, pace, queued, setup):
+def in_turns(alternation, is_long, seconds, pace, queued, setup):
     """Makes up a round of a and b, in the order ABBA. `seconds(side, is_cold)` is a call's time at the usual pace."""
     trials = {name: pb.TrialResult(series=[pb.Series(name="time"), pb.Series(name="setup")]) for name in "ab"}
     last = ""
-    for cycle in range(max(12, alternation.fewest_cycles)):
+    for cycle in range(max(200 if is_long else 12, alternation.fewest_cycles)):
         now = pace()
         for name in "ab" if cycle % 2 else "ba":
             calls, turns = max(1, round(alternation.turn_seconds / 0.005)), trials[name].turns
@@ -46,7 +46,8 @@ def measured(seconds, pace=lambda: 1, queued=lambda is_repeat: 0, setup=None, ch
         trials = {name: [seconds(name, None)] * 5 for name in "ab"}
         for group in methods.alternating(plan, cells):
             asked.append(methods.timing(plan, group))
-            trials = in_turns(asked[-1], seconds, pace, queued, setup or {"a": 0.01, "b": 0.01})
+            is_long = any(brevity.long_seconds(plan, cell) for cell in cells)
+            trials = in_turns(asked[-1], is_long, seconds, pace, queued, setup or {"a": 0.01, "b": 0.01})
             change(trials)
         add_round(plan, trials, seconds=1, fallbacks=fallbacks)
     return plan, result_of(plan).primary[0], asked
@@ -55,7 +56,7 @@ def measured(seconds, pace=lambda: 1, queued=lambda is_repeat: 0, setup=None, ch
 def test_a_ratio_is_taken_cycle_by_cycle_so_that_a_changing_pace_cancels():
     dice = random.Random(1)
     plan, found, _ = measured(lambda name, _: 0.005 if name == "a" else 0.00525, lambda: dice.uniform(1, 1.8))
-    assert (found.judgement.verdict, found.rounds, found.method) == ("slower", 8, "alternating")
+    assert (found.judgement.verdict, found.rounds, found.method) == ("slower", 9, "alternating")
     assert found.judgement.interval == pytest.approx((1.05, 1.05))
     assert method_sentences([plan]) == ["measured in alternating turns"]
 
@@ -68,6 +69,12 @@ def test_a_side_that_is_slow_after_a_switch_gets_longer_turns_and_its_earlier_ro
     (sentence,) = method_sentences([plan])
     assert sentence.startswith("measured in alternating turns of ")
     assert sentence.endswith(f"ms, because shorter turns made b {penalty:.2f}× slower")
+
+
+@pytest.mark.parametrize(("gap", "long_round"), [(1, 2), (1.1, 9), (3, 2)])
+def test_the_search_for_stalls_is_never_left_out_but_follows_the_proof_of_a_small_gap(gap, long_round):
+    plan, _, _ = measured(lambda name, _: 0.005 * (gap if name == "b" else 1))
+    assert list(plan.cells["local-a"].long_trials) == [long_round]
 
 
 def test_a_small_cost_that_both_sides_pay_is_left_alone():

@@ -107,8 +107,10 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
         alternation.fewest_cycles = max(_FEWEST_CYCLES, round(useful))
     if plan.measure.rounds or plan.among_others:
         alternation.fewest_cycles = max(alternation.fewest_cycles, _FULL_CYCLES)
-    # An experiment asks which end a hybrid is like, so its margin grows with their gap.
-    alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
+    # Precision is of no use to rounds that are too few for an interval.
+    if not 0 < plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds:
+        # An experiment asks which end a hybrid is like, so its margin grows with their gap.
+        alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
     return alternation
 
 
