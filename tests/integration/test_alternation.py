@@ -143,7 +143,7 @@ def test_a_side_that_crashes_or_hangs_in_its_turn_fails_alone(fleet, fault, erro
             return lambda: {fault} if next(count) == last else time.sleep(0.01)
         """,
     )
-    document = fleet.run(spec("abc", rounds=3, last=(-1, 12, -1)), "--set", "measure.timeout=5", status=3)
+    document = fleet.run(spec("abc", rounds=3, last=(-1, 22, -1)), "--set", "measure.timeout=5", status=3)
     assert error in cell(document, "b")["error"]
     assert [(cell(document, name)["status"], cell(document, name)["trials"]) for name in "ac"] == [("ok", 3)] * 2
     assert (primary(document)[1]["method"], primary(document)[1]["method_reason"]) == ("alternating", None)
@@ -176,19 +176,77 @@ def test_sides_that_cannot_be_live_together_run_whole(fleet, taking, reason):
     assert f"measured in whole trials, because {method(document)[1]}" in fleet("show", document["run"]).out
 
 
-def test_sides_that_prepare_one_file_each_read_their_own(fleet):
+PREPARING = """
+import os, pathlib, subprocess, sys, time
+def by_python(folder, seconds):
+    pathlib.Path(folder, "data").write_text(str(seconds))
+    return lambda: time.sleep(float(open(folder + "/data").read()))
+def by_shell(path, seconds):
+    subprocess.run(f"echo {seconds} >{path}", shell=True)
+    return lambda: time.sleep(float(os.read(os.open(path, os.O_RDONLY), 99)))
+if __name__ == "__main__":
+    pathlib.Path(os.environ["FOLDER"], "data").write_text(sys.argv[1])
+    os.remove(os.environ["FOLDER"] + "/data")
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "params"), [("by_python", {"folder": ""}), ("by_shell", {"path": "/data"})], ids=["python", "shell"]
+)
+def test_workloads_that_prepare_one_file_run_whole_unless_they_write_the_same(fleet, function, params):
+    fleet.write("bench.py", PREPARING)
+    options = {"top": f'workload = "bench.py:{function}"'} | {
+        key: f"{fleet.folder}{end}" for key, end in params.items()
+    }
+    document = fleet.run(spec(seconds=(0.01, 0.011), **options))
+    assert method(document) == ("whole", f"the sides both use {fleet.folder / 'data'}")
+    assert min(map(min, cell(document, "a")["samples"])) < 0.011 <= min(map(min, cell(document, "b")["samples"]))
+    assert method(fleet.run(spec(seconds=0.01, **options))) == ("alternating", None)
+
+
+def test_programs_that_write_one_file_run_whole(fleet):
+    reason = "whole", f"the sides both use {fleet.folder / 'data'}"
+    assert method(fleet.run(scripts(fleet, PREPARING, 1, 2), "--set", f"env.FOLDER={fleet.folder}")) == reason
+    assert method(fleet.run(spec(top=f"command = 'echo 1 >{fleet.folder}/data'"))) == reason
+
+
+def test_a_side_that_fails_only_because_it_was_stopped_runs_whole(fleet):
     fleet.write(
         "bench.py",
         """
-        import pathlib, time
-        def build(path, seconds):
-            pathlib.Path(path).write_text(str(seconds))
-            return lambda: time.sleep(float(open(path).read()))
+        import time
+        def build(seconds, patience):
+            last = [time.monotonic()]
+            def call():
+                assert time.monotonic() < last[0] + patience, "the connection was idle for too long"
+                time.sleep(seconds)
+                last[0] = time.monotonic()
+            return call
         """,
     )
-    document = fleet.run(spec(path=str(fleet.folder / "data"), seconds=(0.01, 0.05)))
-    assert method(document) == ("whole", f"the sides both use {fleet.folder / 'data'}")
-    assert cell(document, "a")["seconds"] < 0.05 <= cell(document, "b")["seconds"]
+    document = fleet.run(spec(rounds=1, seconds=(0.001, 1.1), patience=(1, 100)))
+    assert (document["status"], method(document)[0]) == ("complete", "whole")
+    assert "a failed in turns, and not alone (the workload raised AssertionError" in method(document)[1]
+
+
+def test_stalls_that_come_by_the_clock_are_measured_in_whole_trials(fleet):
+    fleet.write(
+        "bench.py",
+        """
+        import time
+        def build(stall):
+            last = [time.monotonic()]
+            def step():
+                time.sleep(0.003)
+                if time.monotonic() > last[0] + 0.1:
+                    time.sleep(stall)
+                    last[0] = time.monotonic()
+            return step
+        """,
+    )
+    (found,) = primary(fleet.run(spec(rounds=3, stall=(0, 0.15))))
+    assert (found["method"], found["statistic"], found["rounds"]) == ("whole", "mean", 3)
+    assert found["ratio"] == pytest.approx(2.45, rel=0.2)
 
 
 def test_a_workload_that_is_paced_by_the_clock_is_not_measured_in_single_calls(fleet):

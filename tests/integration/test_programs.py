@@ -291,3 +291,12 @@ def test_a_script_runs_on_old_pythons(fleet, old_python, version):
     document = fleet.run(f'script = "job.py"\npython = "{old_python(version)}"\n{PROFILED}')
     assert cell(document)["setup_seconds"] > 0
     assert cell(document)["configuration"]["python.debug"] == "false"
+
+
+def test_a_program_that_prints_megabytes_after_a_line_does_not_wait_for_fleet(fleet):
+    fleet.write(
+        "job.py", "import os, time\nos.write(1, b'start\\n')\ntime.sleep(0.02)\nos.write(1, b'line\\n' * 300_000)"
+    )
+    document = fleet.run("script = 'job.py'\nmeasure = { rounds = 5, profile = false }")
+    # Waiting for the agent's next read would add a quarter of a second to every trial.
+    assert min(map(min, cell(document)["samples"])) - cell(document)["setup_seconds"] < 0.2

@@ -30,6 +30,7 @@ def in_turns(alternation, is_long, seconds, pace, queued, setup):
             turns.MergeFrom(pb.Turns(cycles=[cycle], samples=[calls], queued=[waited], is_repeat=[name == last]))
             last = name
     for name, trial in trials.items():
+        trial.usage.threads.add(cpu_seconds=1)
         trial.turns.group, trial.turns.seconds = alternation.cells[0], alternation.turn_seconds
         trial.turns.alone_seconds = seconds(name, None) * pace() if alternation.times_alone else 0
         trial.series[1].samples.extend([] if alternation.sets_up_together else [setup[name]])

@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import time
-from typing import Any, Callable, Dict, Iterable, Iterator, List
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Set, Tuple
 
 from . import process
 from .channels import Reporter, read_order
@@ -20,6 +20,7 @@ REQUEST_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2 + 5) - 5
 _LONGEST_WAIT_SECONDS = 5
 _POLL_SECONDS = 0.005
 _LATE_TRACE_SECONDS = 1
+_MOST_PATHS = 1000
 
 _hidden_modules: Dict[str, Any] = {}
 # The PID and sys.path that were last reported.
@@ -32,6 +33,8 @@ def install(folder: str, import_listeners: List[Any]) -> None:
         _on_request(lambda: _inspect(folder))
         atexit.register(_inspect, folder)
         import_listeners.append(lambda _: _report_search_path(folder))
+        if not order.has_window:
+            _note_overwritten_files(folder)
     elif order.mode == "stacks":
         _wait_for_sampler(folder)
     else:
@@ -41,6 +44,21 @@ def install(folder: str, import_listeners: List[Any]) -> None:
             _on_request(tracer.toggle)
         else:
             import_listeners.append(tracer.after_import)
+
+
+def _note_overwritten_files(folder: str) -> None:
+    """Two programs that write one file cannot take turns. A Python before 3.8 has no audit hooks."""
+    paths: Set[str] = set()
+
+    def on_event(event: str, arguments: Tuple[Any, ...]) -> None:
+        if event == "open" and len(paths) < _MOST_PATHS and isinstance(arguments[0], (str, bytes, os.PathLike)):
+            flags = arguments[2]
+            if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND:
+                paths.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(on_event)
+        atexit.register(lambda: _send(folder, Report(files=sorted(paths))))
 
 
 def hide(modules: Iterable[str]) -> None:

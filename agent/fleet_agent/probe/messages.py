@@ -193,11 +193,11 @@ class Report(NamedTuple):
     kernels: Optional[KernelTrace] = None
     first_call_stacks: Optional[Sequence[Tuple[Sequence[Function], float]]] = None
 
-    # A workload that alternates: its PID, which a sampled one sends too, the number of its Python threads, and the
-    # files that it wrote in its set-up and read in its first call.
+    # A workload that alternates: its PID, which a sampled one sends too, and the number of its Python threads.
     pid: int = 0
     python_threads: int = 0
-    prepared_files: Sequence[str] = ()
+    # The files that such a workload's first call read, or that a program's rehearsal overwrote.
+    files: Sequence[str] = ()
 
     # A workload whose stacks the agent samples. `call_counts` has a file, a function, and its calls per timed call.
     seconds_a_call: float = 0

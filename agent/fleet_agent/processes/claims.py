@@ -21,15 +21,15 @@ def claims(pids: Iterable[int]) -> set[str]:
         for descriptor, target in _open_files(pid):
             if target.startswith("socket:["):
                 sockets.add(target[len("socket:[") : -1])
-            elif is_ordinary_file(target) and _overwrites(pid, descriptor):
+            elif is_ordinary_path(target) and os.path.isfile(target) and _overwrites(pid, descriptor):
                 found.add(target)
         found.update(_ports(pid, sockets) if sockets else ())
     return found
 
 
-def is_ordinary_file(path: str) -> bool:
+def is_ordinary_path(path: str) -> bool:
     is_special = path.startswith(_SPECIAL_FOLDERS) and not path.startswith("/dev/shm/")
-    return path.startswith("/") and not is_special and os.path.isfile(path)
+    return path.startswith("/") and not is_special
 
 
 def _open_files(pid: int) -> Iterator[tuple[str, str]]:

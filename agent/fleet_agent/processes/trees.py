@@ -20,7 +20,7 @@ from fleet_agent.processes import procfs, warden
 
 _F_SETPIPE_SZ = 1031
 _PIPE_BYTES = 1024 * 1024
-_READ_INTERVAL_SECONDS = 0.25
+_REST_SECONDS = 0.25
 
 # The PIDs of the wardens that have not been waited for.
 _wardens: set[int] = set()
@@ -78,8 +78,18 @@ def open_pipe(path: Path | None) -> tuple[int, int]:
 class Pipe:
     """A pipe that the agent reads a few times a second. Waking for every write would disturb what is being timed."""
 
-    def __init__(self, consume: Callable[[bytes], None], eager: bool = False, path: Path | None = None) -> None:
-        """An `eager` pipe is read at once, for callers that time its data. With a `path`, the pipe is a named FIFO."""
+    def __init__(
+        self,
+        consume: Callable[[bytes], None],
+        eager: bool = False,
+        path: Path | None = None,
+        rest: float = _REST_SECONDS,
+    ) -> None:
+        """An `eager` pipe is read at once, for callers that time its data. With a `path`, the pipe is a named FIFO.
+
+        Any other pipe is left alone for `rest` seconds after a small read.
+        """
+        self._rest = rest
         self._consume = consume
         self._eager = eager
         self._reading, self.writing = open_pipe(path)
@@ -98,7 +108,7 @@ class Pipe:
         self._eager = self._eager or size >= 16 * 1024
         if not (size and self._eager):
             self._loop.remove_reader(self._reading)
-            self._next_listen = self._loop.call_later(_READ_INTERVAL_SECONDS, self._listen)
+            self._next_listen = self._loop.call_later(self._rest, self._listen)
 
     def read(self) -> int:
         try:

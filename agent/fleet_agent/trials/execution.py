@@ -24,6 +24,8 @@ from fleet_proto.schema.evidence_pb2 import Output, Profile, TrialFailure
 # For how long a trial that has timed out is sampled, to show where it was stuck.
 _STUCK_SAMPLING_SECONDS = 1.0
 _SHORTEST_WAIT_SECONDS = 0.02
+# Hardly any program fills the pipe of its output in this time. One that did would be timed while it waits for fleet.
+_OUTPUT_REST_SECONDS = 0.005
 
 
 class Position(NamedTuple):
@@ -59,7 +61,8 @@ class Execution:
         self.pauses = Pauses()
         with contextlib.ExitStack() as stack:
             stack.callback(self._output.finish)
-            pipe = stack.enter_context(contextlib.closing(Pipe(self._on_output, eager=trial.recipe.HasField("window"))))
+            pipe = Pipe(self._on_output, eager=trial.recipe.HasField("window"), rest=_OUTPUT_REST_SECONDS)
+            stack.callback(pipe.close)
             self.began, self._tree = time.monotonic(), ProcessTree(command, pipe, context.job.lock, passed)
             self._open_output = stack.pop_all()
         self._exited = asyncio.ensure_future(self._tree.wait())

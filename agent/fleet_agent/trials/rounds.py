@@ -20,6 +20,8 @@ from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialFailure
 
 # The failures that a port, a lock, a file or the GPU of another live trial can cause.
 _CONTAGIOUS = TrialFailure.KIND_RAISED, TrialFailure.KIND_EXITED, TrialFailure.KIND_SIGNALLED
+# Covers the calls that were timed alone.
+_EARLY_CALLS = 10
 
 
 class RoundRunner:
@@ -57,7 +59,7 @@ class RoundRunner:
             # Only a trial of its own can tell whether a side's failure was the fault of the others.
             doubted = [side for side in sides if _may_be_innocent(side)]
             for side in doubted:
-                if await self._run_whole(side.context.trial):
+                if await self._run_whole(_as_far_as(side)):
                     fallback = fallback or _after_failure(side)
             for side in (side for side in sides if side not in doubted):
                 has_failed, is_spoilt = side.result.HasField("failure"), fallback and side.result.HasField("turns")
@@ -90,6 +92,16 @@ def _may_be_innocent(side: Side) -> bool:
     """Whether the side failed, perhaps only because of the others, or of the part of the memory that they took."""
     kind = side.result.failure.kind
     return kind == TrialFailure.KIND_OUT_OF_MEMORY or (kind in _CONTAGIOUS and bool(side.may_be_disturbed))
+
+
+def _as_far_as(side: Side) -> Trial:
+    """Returns the side's trial, lengthened so that it meets a fault that comes only after as many calls again."""
+    trial = Trial()
+    trial.CopyFrom(side.context.trial)
+    if side.calls:
+        trial.long_calls = min(max(trial.long_calls, 2 * side.calls + _EARLY_CALLS), 2**32 - 1)
+        trial.long_seconds = max(trial.long_seconds, 2 * side.seconds + 1)
+    return trial
 
 
 def _after_failure(side: Side) -> Fallback:

@@ -115,3 +115,7 @@ class TurnTaker(LiveTrial):
     @abc.abstractmethod
     def claims(self) -> set[str]:
         """For a trial that is ready: the ports and paths that no other live trial may use."""
+
+    def read_files(self) -> Sequence[str]:
+        """For a trial that is ready: the files that its turns are known to read."""
+        return ()

@@ -12,6 +12,7 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
 from fleet_coordinator.wording.units import factor
+from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
@@ -207,8 +208,10 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     else:
         advice = "; raise measure.rounds" if plan.plan.measure.rounds else ""
     needed = pairs.confidence_of(plan).fewest_rounds
-    if pairs.checks_of(plan, baseline, candidate).fallback:
-        summary = f"{prefix}taking turns distorted {after} against {before}, and no round has been measured anew"
+    if pairs.JudgedPair(plan, Pair(baseline=baseline.cell.id, candidate=candidate.cell.id)).fallback:
+        summary = (
+            f"{prefix}taking turns may have distorted {after} against {before}, and no round has been measured anew"
+        )
         yield Warning("distorted", summary + (advice or f"; {resume}"))
     elif rounds < needed and (judgement.provisional or not judgement.shows_gap):
         summary = f"{prefix}{after} against {before} has {rounds} of the {needed} rounds that an interval needs{advice}"

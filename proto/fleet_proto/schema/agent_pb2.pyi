@@ -953,6 +953,8 @@ class Fallback(_message.Message):
         CAUSE_DISTORTED: Fallback._Cause.ValueType  # 10
         """The coordinator finds these causes. `ratio` is the time of `cell` in turns over its time back to back."""
         CAUSE_THROTTLED: Fallback._Cause.ValueType  # 11
+        CAUSE_STALLS: Fallback._Cause.ValueType  # 12
+        """The verdict rests on stalls, which would be too frequent in turns if they come by the clock."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     CAUSE_UNSPECIFIED: Fallback.Cause.ValueType  # 0
@@ -973,6 +975,8 @@ class Fallback(_message.Message):
     CAUSE_DISTORTED: Fallback.Cause.ValueType  # 10
     """The coordinator finds these causes. `ratio` is the time of `cell` in turns over its time back to back."""
     CAUSE_THROTTLED: Fallback.Cause.ValueType  # 11
+    CAUSE_STALLS: Fallback.Cause.ValueType  # 12
+    """The verdict rests on stalls, which would be too frequent in turns if they come by the clock."""
 
     CELLS_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int

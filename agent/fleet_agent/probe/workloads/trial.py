@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 import time
-from typing import Dict, Iterator, Union
+from typing import Dict, Iterator, Set, Union
 
 from .. import gpus, process
 from ..channels import Instructions, Reporter, read_order
@@ -18,7 +18,7 @@ from .digest import digest
 from .lazy import Finisher
 from .loading import Call
 from .placement import Placement
-from .prepared_files import PreparedFiles
+from .read_files import noting_reads
 
 
 def main(order_file: int, instruction_pipe: int, report_pipe: int, prompt_pipe: int) -> None:
@@ -54,12 +54,10 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
     if order.waits_at_start:
         reporter.send(Report(pid=os.getpid()))
         instructions.next_turn()
-    files = PreparedFiles(is_watched=order.waits_at_start and order.maps_process)
     reporter.send(Report(stage="setup"))
-    with files.noting_writes():
-        began = time.perf_counter()
-        built = loading.set_up(order.path, order.function, order.params)
-        setup = timing.finished_at(None) - began
+    began = time.perf_counter()
+    built = loading.set_up(order.path, order.function, order.params)
+    setup = timing.finished_at(None) - began
     if order.mode == "first_call":
         from ..profilers.first_call import sample_stacks
 
@@ -69,10 +67,11 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
     if order.waits_after_setup:
         instructions.next_turn()
     reporter.send(Report(stage="first_call", setup=setup))
-    with files.noting_reads():
+    files: Set[str] = set()
+    with noting_reads(files if order.waits_at_start and order.maps_process else None):
         timer = timing.Timer(_call_first(built, reporter), reporter)
     if order.waits_at_start:
-        reporter.send(Report(python_threads=len(sys._current_frames()), prepared_files=files.paths()))
+        reporter.send(Report(python_threads=len(sys._current_frames()), files=sorted(files)))
 
     turns = _warmed_turns(timer, instructions)
     if order.mode == "time":

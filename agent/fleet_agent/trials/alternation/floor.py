@@ -51,9 +51,8 @@ class Floor:
             task.cancel()
             self._longest[name] = max(self._longest.get(name, 0), time.monotonic() - began)
             if not side.is_live and side.may_be_disturbed is None:
-                # A workload that has been through a round beside the others, and then fails in a turn, is to blame.
-                is_new = not side.is_ready or side.context.trial.map_process or side.trial.can_run_whole
-                side.may_be_disturbed = is_new and (side.context.shares_setup or any(map(_has_run, self._sides)))
+                # Even with no other side left, this one may have lost a connection while it was stopped for them.
+                side.may_be_disturbed = side.is_ready or side.context.shares_setup or any(map(_has_run, self._sides))
 
     async def _watch(self, side: Side, task: asyncio.Future[Any]) -> None:
         """If the side sleeps, ends the other sides, which frees any lock or port of theirs, and lets the step end."""

@@ -11,6 +11,7 @@ from functools import partial
 from fleet_agent.probe.usage import Meter, from_rusage
 from fleet_agent.trials.alternation import cycles, room
 from fleet_agent.trials.alternation.floor import Floor
+from fleet_agent.trials.alternation.shared_files import PreparedFiles
 from fleet_agent.trials.alternation.sides import Obstacle, Side
 from fleet_agent.trials.driver import record, whole_turn
 from fleet_proto.errors import as_text
@@ -68,6 +69,8 @@ class Group:
             self._check_claims(side, batch)
             warm_up = partial(side.trial.warm_up, side.turn, self._alternation.times_alone)
             await self._floor.run(side, "warm up", warm_up)
+            if side.is_live and side.context.trial.map_process:
+                side.prepared = PreparedFiles(side.context, side.trial.read_files(), side.result.started)
             if side is not new[-1] and side.context.trial.map_process:
                 count = sum(each.is_ready for each in batch)
                 if room.is_gpu_crowded(side.result.gpus_before, await side.context.gpus(), count):
@@ -93,7 +96,9 @@ class Group:
     def _check_claims(side: Side, batch: list[Side]) -> None:
         side.claims = side.trial.claims() if side.is_live else set()
         for other in (other for other in batch if other is not side and other.is_live):
-            for shared in sorted(side.claims & other.claims):
+            # A program writes its files while the others run, so even equal content could be read half written.
+            overwritten = other.prepared.overwritten(not side.trial.can_run_whole) if other.prepared else ()
+            for shared in (*sorted(side.claims & other.claims), *overwritten):
                 raise Obstacle(Fallback.CAUSE_SHARED, side, side.context.secrets.mask(as_text(shared)))
 
     async def _take_turns(self, batch: list[Side]) -> None:

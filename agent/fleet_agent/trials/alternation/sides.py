@@ -5,6 +5,7 @@ from __future__ import annotations
 from statistics import median
 
 from fleet_agent.probe.messages import Turn
+from fleet_agent.trials.alternation.shared_files import PreparedFiles
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.kinds import create_turn_taker
 from fleet_agent.trials.output.report import Samples
@@ -32,6 +33,7 @@ class Side:
         self.figures: dict[int, float] = {}
         self.calls, self.seconds = 0, 0.0
         self.claims: set[str] = set()
+        self.prepared: PreparedFiles | None = None
         self.is_started = self.is_ready = False
         # Whether the others may be to blame if the trial has failed. None until the trial is seen to be over.
         self.may_be_disturbed: bool | None = None

@@ -106,6 +106,7 @@ class Mapper:
             configuration={key: value for report in reports for key, value in report.configuration.items()},
             answers={path: answer for report in reports for path, answer in report.answers.items()},
             unseen=unseen,
+            files=[path for report in every.values() for path in report.files],
         )
 
     def _gpu_report(self, inspected: dict[int, Report]) -> Report:

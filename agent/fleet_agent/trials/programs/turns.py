@@ -7,7 +7,7 @@ import time
 
 from fleet_agent.probe.messages import Turn
 from fleet_agent.processes import procfs
-from fleet_agent.processes.claims import claims
+from fleet_agent.processes.claims import claims, is_ordinary_path
 from fleet_agent.trials.programs.timing import WholeProgram
 from fleet_agent.trials.steps import ShortTurn, TurnTaker
 from fleet_proto.schema.agent_pb2 import Fallback
@@ -45,7 +45,8 @@ class AlternatingProgram(WholeProgram, TurnTaker):
 
     def claims(self) -> set[str]:
         # Two builds in one folder of the host, for example, would spoil each other's files.
-        return {*self._claims, str(self._context.folder), *self._context.collected_patterns()}
+        written = filter(is_ordinary_path, self._mapper.report.files)
+        return {*self._claims, *written, str(self._context.folder), *self._context.collected_patterns()}
 
     async def warm_up(self, turn: Turn, times_alone: bool) -> None:
         if self._rehearsal_is_next_turn or not times_alone:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import math
 from statistics import median
+from typing import Sequence
 
 from fleet_agent.probe.messages import Order, Report, Turn
 from fleet_agent.processes import procfs
-from fleet_agent.processes.claims import claims, is_ordinary_file
+from fleet_agent.processes.claims import claims
 from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.trials.steps import Outcome, ShortTurn, TurnTaker
@@ -79,8 +80,10 @@ class AlternatingWorkload(WorkloadTrial, TurnTaker):
         return Fallback.CAUSE_UNSTOPPABLE if is_outside else Fallback.CAUSE_UNSPECIFIED
 
     def claims(self) -> set[str]:
-        prepared = filter(is_ordinary_file, self._channels.report().prepared_files)
-        return {*claims(self.pids()), *prepared, *self._context.collected_patterns()}
+        return {*claims(self.pids()), *self._context.collected_patterns()}
+
+    def read_files(self) -> Sequence[str]:
+        return self._channels.report().files
 
 
 class AlternatingStacks(AlternatingWorkload):

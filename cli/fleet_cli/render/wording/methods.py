@@ -15,19 +15,21 @@ from fleet_proto.schema.agent_pb2 import Fallback
 _BARS: dict[methods.Bar, str] = {
     "setting": "`measure.alternate` is false",
     "own clock": "`metrics` come from the code's own clock",
+    "stalls": "some calls stall, and turns would multiply stalls that come by the clock",
     "unlike kinds": "a workload cannot take turns with a program",
 }
 _CAUSES = {
     Fallback.CAUSE_MEMORY: "{cell} needs more than its share of the memory",
     Fallback.CAUSE_GPU_MEMORY: "the sides do not fit on the GPU together",
     Fallback.CAUSE_SHARED: "the sides both use {detail}",
-    Fallback.CAUSE_FAILED: "{cell} failed only while another side was live ({detail})",
+    Fallback.CAUSE_FAILED: "{cell} failed in turns, and not alone ({detail})",
     Fallback.CAUSE_BLOCKED: "{cell} waited for long while the other sides were stopped",
     Fallback.CAUSE_UNSTOPPABLE: "fleet cannot stop the processes of {cell}",
     Fallback.CAUSE_SLEEPS: "{cell} sleeps or waits, which would go on while it is stopped",
     Fallback.CAUSE_USES_GPU: "the GPU of {cell} would go on while the program is stopped",
     Fallback.CAUSE_LONG_REHEARSAL: "{cell} runs for over a minute",
     Fallback.CAUSE_DISTORTED: "{turns} made {cell} {change}",
+    Fallback.CAUSE_STALLS: _BARS["stalls"],
     Fallback.CAUSE_THROTTLED: "the sides would share a limit on {detail}",
 }
 

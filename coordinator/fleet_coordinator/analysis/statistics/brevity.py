@@ -9,6 +9,7 @@ from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples, series_of
+from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import TIME
@@ -83,6 +84,8 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
         others = [end for pair in stalling for end in pair.sides if end is not cell]
         return stalls.seconds_to_match(cell, others)
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
+        return LONG_SECONDS
+    if cell.fallback and cell.fallback.cause == Fallback.CAUSE_STALLS and not cell.long_trials:
         return LONG_SECONDS
     # Wait for the first round, which shows whether the gap is plain, unless the spec fixes enough rounds for a verdict.
     is_too_soon = not cell.trials and plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds

@@ -13,6 +13,8 @@ from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME
 
+# Shorter turns leave less time for the machine to change, and cost more in cold caches.
+TURN_SECONDS = 0.003
 # A change of sides may alter a side's own time by this much. It may alter the ratio by half the margin, or by a
 # quarter of the gap up to this much.
 _MOST_SWITCH_COST = math.log(1.1)
@@ -28,8 +30,8 @@ _BEYOND_NOISE = math.log(2.5)
 _MOST_ASLEEP = 0.01
 # A CPU quota is shared unfairly if it holds the sides back for this fraction of the time, and they use unlike amounts.
 _MOST_THROTTLED, _UNLIKE_USE = 0.02, 1.25
-# Turns grow by this factor, and give way to whole trials beyond this length.
-_LONGER, _LONGEST_TURN_SECONDS = 8, 0.5
+# Turns grow once, by this factor. Beyond this length they would gain little over whole trials.
+_LONGER, _LONGEST_TURN_SECONDS = 8, 0.2
 
 
 class Checks:
@@ -96,13 +98,13 @@ class Checks:
         if not is_costly:
             return None
         worse = int(abs(middles[1]) > abs(middles[0]))
-        side, turn = self._sides[worse], self._rounds[-1][worse].turns.seconds
-        longer = _LONGER * max(turn, side.typical(TIME) or 0)
+        side = self._sides[worse]
+        longer = _LONGER * max(TURN_SECONDS, side.typical(TIME) or 0)
         return Fallback(
             cause=Fallback.CAUSE_DISTORTED,
             cell=side.cell.id,
             ratio=math.exp(middles[worse]),
-            turn_seconds=longer if longer <= _LONGEST_TURN_SECONDS else 0,
+            turn_seconds=longer if longer <= _LONGEST_TURN_SECONDS and not side.fallback else 0,
         )
 
     @cached_property

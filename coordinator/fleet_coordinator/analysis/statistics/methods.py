@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fleet_coordinator.analysis.statistics import brevity, pairs, verdicts
+from fleet_coordinator.analysis.statistics.distortions import TURN_SECONDS
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.agent_pb2 import Alternation, Fallback
+from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, SETUP, TIME
 
-# What the spec says that rules turns out: `alternate = false`, figures by the measured code's own clock, or a workload
-# against a program.
-Bar = Literal["", "setting", "own clock", "unlike kinds"]
+# What rules turns out from the start: `alternate = false`, figures by the measured code's own clock, a workload against
+# a program, or an experiment on stalls.
+Bar = Literal["", "setting", "own clock", "unlike kinds", "stalls"]
 
-# Shorter turns leave less time for the machine to change, and cost more in cold caches.
-TURN_SECONDS = 0.003
 # A plain gap needs no precision, so one turn takes a few samples.
 _PLAIN_TURN_SECONDS = 0.025
 # A program gets about this many turns, within these lengths.
@@ -34,6 +34,8 @@ def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
         return "setting"
     if any(cell.cell.recipe.metrics for cell in cells):
         return "own clock"
+    if evidence.plan.experiment.by_means:
+        return "stalls"
     return "unlike kinds" if len({cell.kind for cell in cells}) > 1 else ""
 
 
@@ -65,7 +67,8 @@ def fallbacks(evidence: PlanEvidence) -> list[Fallback]:
     """Returns a change of method for each group in which turns are proved to distort a pair."""
     found = []
     for first, *rest in groups(evidence):
-        proved = filter(None, (pairs.checks_of(evidence, first, cell).fallback for cell in rest))
+        records = (Pair(baseline=first.cell.id, candidate=cell.cell.id) for cell in rest)
+        proved = filter(None, (pairs.JudgedPair(evidence, record).fallback for record in records))
         if fallback := max(proved, key=lambda each: each.turn_seconds or math.inf, default=None):
             fallback.cells.extend(cell.cell.id for cell in (first, *rest))
             found.append(fallback)

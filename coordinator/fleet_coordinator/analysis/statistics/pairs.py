@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import Summary, costs, samples, series_of, summary
+from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
@@ -19,6 +20,8 @@ _SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK
 _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
 # A plain gap is settled early only if no other series is this far apart without a verdict of its own.
 _NOTABLE_RATIO = 1.2
+# A burst of other work can look like stalls in one long round, and now and then in two.
+_ROUNDS_TO_PROVE_STALLS = 3
 
 
 def confidence_of(evidence: PlanEvidence) -> Confidence:
@@ -70,7 +73,7 @@ class JudgedPair:
         if any(side.problem for side in self.sides) and not self.is_settled:
             # A late timeout contradicts the rounds before it, and any other failure leaves them in doubt.
             return timeout if timeout.provisional else replace(judgement, provisional=True)
-        if self.checks.fallback and (series == TIME or series.is_phase):
+        if self.fallback and (series == TIME or series.is_phase):
             # No round has been measured in the better way yet, so only the direction of a plain gap can be trusted.
             is_plain = judgement.shows_gap and verdicts.is_plain(*self.trials(series))
             return Judgement(judgement.verdict if is_plain else "inconclusive", judgement.ratio, provisional=is_plain)
@@ -79,6 +82,20 @@ class JudgedPair:
     @cached_property
     def checks(self) -> Checks:
         return checks_of(self._evidence, *self.sides)
+
+    @cached_property
+    def fallback(self) -> Fallback | None:
+        """The method that the pair needs in place of its turns, if any. The caller fills in `cells`."""
+        if self.checks.fallback or any(side.problem for side in self.sides) or turns.method_of(*self.sides) == "whole":
+            return self.checks.fallback
+        # A side's clock runs on while it is stopped, so a stall that comes every second would hit twice as many calls.
+        judgement, _ = self._by_trials(TIME)
+        rests_on_stalls = judgement.statistic == "mean" and judgement.shows_gap
+        is_proved = rests_on_stalls or len(self._stall_rounds(TIME)) >= _ROUNDS_TO_PROVE_STALLS
+        # An experiment is judged by medians here, since one on means does not alternate.
+        if is_proved and not self._evidence.plan.HasField("experiment"):
+            return Fallback(cause=Fallback.CAUSE_STALLS, cell=self.record.candidate)
+        return None
 
     def _judge_timeout(self, series: SeriesName) -> Judgement:
         """Returns the provisional gap that a timeout proves, which has only a lower bound, or else no verdict."""
@@ -141,7 +158,7 @@ class JudgedPair:
             len(self.baseline.trials.keys() & self.candidate.trials.keys()),
             self._evidence.plan.measure.rounds,
         )
-        if self.checks.fallback:
+        if self.fallback:
             return False
         if fixed or rounds >= confidence_of(self._evidence).most_rounds:
             return rounds >= fixed
