@@ -81,13 +81,14 @@ def test_only_a_plain_gap_is_settled_before_the_eighth_round(slow, rounds):
     assert judgement.interval[0] < slow < judgement.interval[1]
 
 
-def test_a_plain_gap_goes_on_for_another_series_that_differs():
+@pytest.mark.parametrize(("other", "rounds"), [("setup", 8), ("peak_rss", 5)])
+def test_a_plain_gap_goes_on_until_another_series_that_differs_has_its_verdict(other, rounds):
     plan = new_plan()
     while stopping.next_round(plan):
-        figures = {"a": {"time": 1, "peak_rss": 100}, "b": {"time": 3, "peak_rss": 140}}
+        figures = {"a": {"time": 1, other: 100}, "b": {"time": 3, other: 140}}
         trials = {side: [Series(name=name, samples=[x]) for name, x in own.items()] for side, own in figures.items()}
         add_round(plan, {side: TrialResult(series=series) for side, series in trials.items()})
-    assert [(each.judgement.verdict, each.rounds) for each in result_of(plan).comparisons] == [("slower", 8)] * 2
+    assert [(each.judgement.verdict, each.rounds) for each in result_of(plan).comparisons] == [("slower", rounds)] * 2
 
 
 def test_a_plan_of_the_first_release_keeps_the_verdict_of_its_last_look():

@@ -886,7 +886,9 @@ class Alternation(_message.Message):
     SETS_UP_TOGETHER_FIELD_NUMBER: _builtins.int
     SHARES_LAYOUT_FIELD_NUMBER: _builtins.int
     turn_seconds: _builtins.float
-    """A workload's turn is as many whole calls as cover this time. A program is stopped after it."""
+    """A workload's turn is as many whole calls as cover this time, or more beside a much slower side. A program is
+    stopped after it.
+    """
     fewest_cycles: _builtins.int
     """For workloads. After `fewest_cycles`, cycles go on until it is clear whether each log ratio lies within ±`margin`.
     They end sooner once a trial's samples cover `most_seconds`. A margin of 0 asks for no further cycles.

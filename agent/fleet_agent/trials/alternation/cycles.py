@@ -11,6 +11,8 @@ from fleet_proto.schema.agent_pb2 import Alternation
 
 # A log ratio is clear if its interval is this narrow, in margins, wherever that interval lies.
 _NARROW = 0.7
+# Under 1, so that two sides of about one speed each make a single call in a turn.
+_PART_OF_SLOWEST, _LONGEST_MATCHING_SECONDS = 0.7, 0.04
 
 
 def orders(sides: list[Side], alternation: Alternation) -> Iterator[list[Side]]:
@@ -30,6 +32,14 @@ def orders(sides: list[Side], alternation: Alternation) -> Iterator[list[Side]]:
         order = [side for side in reversed(order) if side in due] if count % 2 else random.sample(due, len(due))
         yield order
         count += 1
+
+
+def turn_seconds(sides: list[Side], alternation: Alternation) -> float:
+    """A side that waits through another's long call finds its caches cold, so it gets nearly as long a turn."""
+    if sides[0].trial.can_run_whole:
+        return alternation.turn_seconds
+    calls = (side.seconds / side.calls if side.calls else side.trial.turns.alone_seconds for side in sides)
+    return max(alternation.turn_seconds, min(_PART_OF_SLOWEST * max(calls), _LONGEST_MATCHING_SECONDS))
 
 
 def _has_enough(reference: Side, live: list[Side], count: int, alternation: Alternation) -> bool:

@@ -107,12 +107,11 @@ class Group:
         self._meter.start()
         cpu = -1
         for order in cycles.orders(batch, self._alternation):
-            cycle = next(self._cycles)
+            cycle, seconds = next(self._cycles), cycles.turn_seconds(batch, self._alternation)
             for side in (side for side in order if side.is_live):
                 is_repeat = self._floor.holder is side
-                taken = await self._floor.run(
-                    side, "turn", partial(side.trial.take_short_turn, side.turn._replace(cpu=cpu))
-                )
+                turn = side.turn._replace(seconds=seconds, cpu=cpu)
+                taken = await self._floor.run(side, "turn", partial(side.trial.take_short_turn, turn))
                 cpu = taken.cpu
                 side.add(taken, cycle, is_repeat)
         self._meter.stop(calls=0)

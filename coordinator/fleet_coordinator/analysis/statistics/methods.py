@@ -18,7 +18,7 @@ from fleet_proto.series import FIRST_CALL, SETUP, TIME
 Bar = Literal["", "setting", "own clock", "unlike kinds", "stalls"]
 
 # A plain gap needs no precision, so one turn takes a few samples.
-_PLAIN_TURN_SECONDS = 0.025
+_PLAIN_TURN_SECONDS = 0.04
 # A program gets about this many turns, within these lengths.
 _PROGRAM_TURNS, _PROGRAM_TURN_SECONDS = 40, (0.008, 0.1)
 # Six cycles that agree are a 97% interval. A spec that fixes its rounds gets as many samples as a whole trial has.
@@ -96,10 +96,12 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     ready = min(_LONGEST_SECONDS, max(_seconds_to_get_ready(cell) for cell in group))
     alternation.most_seconds = max(1, ready)
     gap = math.log(max(1, plan.experiment.expected_gap))
+    is_plain = all(brevity.is_plain(evidence, cell.cell.id) for cell in group)
+    if is_plain:
+        alternation.turn_seconds = max(alternation.turn_seconds, _PLAIN_TURN_SECONDS)
     if any(each.needs_more_cycles for each in checks):
         alternation.fewest_cycles = _DOUBTFUL_CYCLES
-    elif all(brevity.is_plain(evidence, cell.cell.id) for cell in group):
-        alternation.turn_seconds = max(alternation.turn_seconds, _PLAIN_TURN_SECONDS)
+    elif is_plain:
         is_enough = (
             call < _PLAIN_TURN_SECONDS / 3 or brevity.is_steady(cell) for cell, call in zip(group, calls, strict=True)
         )

@@ -20,6 +20,8 @@ _SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK
 _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
 # A plain gap is settled early only if no other series is this far apart without a verdict of its own.
 _NOTABLE_RATIO = 1.2
+# Memory hardly varies from trial to trial, so a smaller gap is plain than in a time.
+_PLAIN_MEMORY_RATIO = 1.1
 # A burst of other work can look like stalls in one long round, and now and then in two.
 _ROUNDS_TO_PROVE_STALLS = 3
 
@@ -137,7 +139,8 @@ class JudgedPair:
         if not before:
             return Judgement(), 0
         confidence = confidence_of(self._evidence)
-        usual = verdicts.judge_paired(before, after, self._margin, confidence, self.log_ratios(series))
+        plain = max(1 + self._margin, _PLAIN_MEMORY_RATIO if series.is_memory else verdicts.OBVIOUS_RATIO)
+        usual = verdicts.judge_paired(before, after, self._margin, confidence, self.log_ratios(series), plain)
         if any(side.has_zeros(series) for side in self.sides):
             has_several = any(len(samples(trial, series)) > 1 for side in self.sides for trial in side.trials.values())
             return replace(usual, statistic="mean" if has_several else "median"), len(before)

@@ -59,16 +59,22 @@ def log_ratios(baseline: Trials, candidate: Trials) -> list[float]:
 
 
 def judge_paired(
-    baseline: Trials, candidate: Trials, margin: float, confidence: Confidence, differences: Sequence[float] = ()
+    baseline: Trials,
+    candidate: Trials,
+    margin: float,
+    confidence: Confidence,
+    differences: Sequence[float] = (),
+    plain_ratio: float = OBVIOUS_RATIO,
 ) -> Judgement:
     """Judges two sides whose trials come from the same rounds, in the same order.
 
     `differences` has each round's log ratio. By default that is the ratio of the two trials' medians.
+    Sides that are `plain_ratio` apart in all trials need fewer rounds.
     """
     differences = differences or log_ratios(baseline, candidate)
     interval = confidence.interval(differences)
     if interval is None:
-        is_early = confidence.is_sequential and is_plain(baseline, candidate)
+        is_early = confidence.is_sequential and is_plain(baseline, candidate, plain_ratio)
         shift = shift_interval(log_medians(baseline), log_medians(candidate), confidence.error) if is_early else None
         if shift is None:
             return _too_few(baseline, candidate, median(differences))
@@ -119,14 +125,14 @@ def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
     return _judgement("inconclusive", middle, None)
 
 
-def is_plain(baseline: Trials, candidate: Trials) -> bool:
+def is_plain(baseline: Trials, candidate: Trials, ratio: float = OBVIOUS_RATIO) -> bool:
     """Means count as well as medians, since rare stalls could cancel a gap between the medians."""
     before, after = ([log for trial in side for log in (trial.median, trial.mean)] for side in (baseline, candidate))
-    return bool(before) and _are_far_apart(before, after)
+    return bool(before) and _are_far_apart(before, after, ratio)
 
 
-def _are_far_apart(before: Sequence[float], after: Sequence[float]) -> bool:
-    return max(min(after) - max(before), min(before) - max(after)) > math.log(OBVIOUS_RATIO)
+def _are_far_apart(before: Sequence[float], after: Sequence[float], ratio: float = OBVIOUS_RATIO) -> bool:
+    return max(min(after) - max(before), min(before) - max(after)) > math.log(ratio)
 
 
 def _judgement(
