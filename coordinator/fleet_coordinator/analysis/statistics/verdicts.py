@@ -118,9 +118,8 @@ def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: fl
 
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
-    if _are_far_apart(
-        *([end for trial in side for end in (trial.least, trial.most)] for side in (baseline, candidate))
-    ):
+    before, after = ([end for trial in side for end in (trial.least, trial.most)] for side in (baseline, candidate))
+    if _are_far_apart(before, after):
         return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
     return _judgement("inconclusive", middle, None)
 
