@@ -4,6 +4,7 @@ The sign test is exact for any number of samples in a trial, so brief trials do 
 """
 
 from collections.abc import Callable
+from statistics import median
 
 from fleet_coordinator.analysis.statistics import pairs, stalls, verdicts
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -17,7 +18,7 @@ from fleet_proto.series import TIME
 # A call of this length lasts as long as the whole warm-up of a workload with short calls.
 _LONG_CALL_SECONDS = 0.02
 _WIDEST_STEADY_RATIO = 1.5
-# The factor by which a second call may lie outside the range of the samples, and still count as warm.
+# The factor by which a second call may differ from the samples' median, and still count as warm.
 _SLACK = 1.05
 _QUICK_TRIAL_SECONDS = 1.0
 
@@ -44,7 +45,7 @@ def needs_no_warm_up(cell: CellEvidence) -> bool:
 
     def is_warm_at_once(trial: TrialResult) -> bool:
         times = samples(trial, TIME)
-        return _has_steady_samples(trial) and min(times) / _SLACK <= trial.second_call <= max(times) * _SLACK
+        return _has_steady_samples(trial) and 1 / _SLACK <= trial.second_call / median(times) <= _SLACK
 
     return not cell.uses_gpu and _holds_in_half_of_trials(cell, is_warm_at_once)
 
