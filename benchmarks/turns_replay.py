@@ -59,12 +59,13 @@ SPECS = {
     "a script": 'script = "bench.py"',
 }
 SIDES = f"""
-measure = {{ profile = false, budget = "20s" }}
+measure = {{ profile = false, budget = "40s" }}
 variants.a.env = {{ BALLAST = "100" }}
 variants.b.env = {{ BALLAST = "300", PADDING = "{"x" * 777}" }}
 """
 # A replay takes this many rounds in a row from one place in the recording, which keeps the machine's moods.
 BLOCK = 4
+DEFAULT_BUDGET = 300
 
 
 def record(fleet, name, seconds):
@@ -97,6 +98,7 @@ def replay(plans, dice):
         first, second = recorded.cells.values()
         for number in first.trials.keys() & second.trials.keys():
             pools[number in first.long_trials].append((first.trials[number], second.trials[number]))
+    plan.plan.measure.budget_seconds = DEFAULT_BUDGET
     sources = {is_long: blocks(rounds or pools[not is_long], dice) for is_long, rounds in pools.items()}
     while stopping.next_round(plan):
         if methods.fallbacks(plan):
@@ -105,7 +107,7 @@ def replay(plans, dice):
         plan.add_job(job)
         for trial in next(sources[any(brevity.long_seconds(plan, cell) for cell in plan.cells)]):
             plan.add(job, Event(result=trial))
-        plan.add(job, Event(finished=Finished(outcome=Finished.OUTCOME_COMPLETE)))
+        plan.add(job, Event(finished=Finished(outcome=Finished.OUTCOME_COMPLETE, seconds=trial.seconds)))
     return pairs.judged_pairs(plan)[0].judge(TIME).verdict, plan.rounds
 
 

@@ -197,7 +197,7 @@ def test_a_gated_series_gets_rounds_until_the_gate_can_decide():
         return plan.rounds, decide(result_of(plan), ["memory"], "ab")
 
     (few, early), (enough, late) = rounds([]), rounds(["memory"])
-    assert (few, len(early.in_doubt), enough, len(late.tripped)) == (8, 1, 14, 1)
+    assert (few, len(early.in_doubt), enough, len(late.tripped)) == (8, 1, 15, 1)
 
 
 def test_a_first_call_that_does_the_work_is_seen_across_hosts():

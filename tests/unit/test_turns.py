@@ -95,6 +95,19 @@ def test_a_gap_that_only_shows_alone_sends_the_pair_to_whole_trials(rounds, gap)
     assert method_sentences([plan]) == [f"measured in whole trials, because turns made b {gap:.2f}× faster"]
 
 
+@pytest.mark.parametrize(
+    ("stalled", "others", "method"), [("b", 0, "whole"), ("b", 1, "whole"), ("ab", 1, "alternating")]
+)
+def test_stalls_send_a_pair_to_whole_trials_unless_other_work_explains_them(stalled, others, method):
+    def add_stalls(trials):
+        for name, trial in trials.items():
+            trial.usage.MergeFrom(pb.Usage(wall_seconds=1, busy_seconds=others, threads=[pb.ThreadUse(cpu_seconds=1)]))
+            for place in range(49, len(trial.series[0].samples), 50) if name in stalled else ():
+                trial.series[0].samples[place] *= 40
+
+    assert measured(lambda *_: 0.005, change=add_stalls)[1].method == method
+
+
 def test_a_distorted_pair_whose_budget_is_spent_has_no_verdict():
     plan, found, _ = measured(
         lambda name, is_cold: 0.005 * (1.5 if is_cold and name == "b" else 1) if is_cold is not None else 0.001,

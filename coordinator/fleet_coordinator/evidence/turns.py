@@ -9,6 +9,9 @@ from fleet_coordinator.evidence.series import ALMOST_ZERO, samples
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME, SeriesName
 
+# Other processes make a host busy from this many CPUs on.
+_BUSY = 0.2
+
 
 def alternated(first: TrialResult, second: TrialResult) -> bool:
     """Whether two trials of one round took turns with each other."""
@@ -46,6 +49,13 @@ def calm_samples(trial: TrialResult, series: SeriesName) -> list[float]:
     for turn, queued in zip(_by_turn(trial, series), trial.turns.queued, strict=False):
         calm += [value * max(0.01, 1 - queued) for value in turn]
     return calm
+
+
+def is_disturbed(trial: TrialResult) -> bool:
+    """Whether other work competed with a trial whose waits for a CPU cannot be taken out of its samples."""
+    usage = trial.usage
+    others = usage.busy_seconds - usage.user_seconds - usage.system_seconds
+    return bool(trial.turns.group) and others > _BUSY * usage.wall_seconds and not calm_samples(trial, TIME)
 
 
 def switch_costs(trial: TrialResult) -> list[float]:

@@ -94,6 +94,8 @@ class JudgedPair:
         judgement, _ = self._by_trials(TIME)
         rests_on_stalls = judgement.statistic == "mean" and judgement.shows_gap
         is_proved = rests_on_stalls or len(self._stall_rounds(TIME)) >= _ROUNDS_TO_PROVE_STALLS
+        if stalls.are_disturbed(*self.sides):
+            is_proved = rests_on_stalls and not judgement.provisional
         # An experiment is judged by medians here, since one on means does not alternate.
         if is_proved and not self._evidence.plan.HasField("experiment"):
             return Fallback(cause=Fallback.CAUSE_STALLS, cell=self.record.candidate)

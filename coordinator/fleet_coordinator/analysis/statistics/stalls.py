@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS, LONG_SECONDS, Summary, calls_in, costs
-from fleet_coordinator.evidence.turns import calm_samples
+from fleet_coordinator.evidence.turns import calm_samples, is_disturbed
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME, SeriesName
 
@@ -57,15 +57,22 @@ def _has_several(trial: TrialResult, series: SeriesName) -> bool:
     return len(costs(trial, series)) > 1
 
 
-def _shows_stalls(ours: Sequence[_Excess], theirs: Sequence[_Excess], least: float) -> bool:
+def _shows_stalls(ours: Sequence[_Excess], theirs: Sequence[_Excess], least: float, is_noisy: bool = False) -> bool:
     """Tells stalls, which recur on the same side, from bursts of other work, which hit either side now and then."""
     for before, after in zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
-        if max(math.log(fmean(map(math.exp, side))) for side in (before, after)) > max(_LOG_HEAVY, least):
+        heaviest = max(math.log(fmean(map(math.exp, side))) for side in (before, after))
+        if heaviest > max(_LOG_HEAVY, least) and not is_noisy:
             return True
         differences = [b - a for a, b in zip(before, after, strict=True)]
         if max(sum(sign * each > least for each in differences) for sign in (1, -1)) >= _RECURRING_SHARE * len(before):
             return True
     return False
+
+
+def are_disturbed(*cells: CellEvidence) -> bool:
+    """Whether other work may have put heavy spikes into most of the long trials."""
+    found = [cell.read(number, is_disturbed) for cell in cells for number in cell.long_trials]
+    return bool(found) and 2 * sum(found) >= len(found)
 
 
 def stalls_alone(cell: CellEvidence, series: SeriesName, margin: float) -> bool:
@@ -90,7 +97,7 @@ def rounds_with_stalls(baseline: CellEvidence, candidate: CellEvidence, series: 
         [cell.read(number, _excess, series) if number in cell.long_trials else _Excess() for number in rounds]
         for cell in sides
     )
-    return rounds if _shows_stalls(ours, theirs, least) else []
+    return rounds if _shows_stalls(ours, theirs, least, are_disturbed(baseline, candidate)) else []
 
 
 def judge_means(
