@@ -144,7 +144,7 @@ def test_a_cpu_quota_rules_out_turns_between_sides_that_use_unlike_amounts(threa
 def test_dear_set_ups_run_side_by_side_once_their_own_comparison_needs_no_more(setup, measure, apart):
     _, _, asked = measured(lambda *_: 0.005, setup=setup, **measure)
     assert [each.sets_up_together for each in asked] == [False] * apart + [True] * (8 - apart)
-    assert (asked[-1].fewest_cycles > 50) is (setup["a"] > 1)
+    assert (asked[-1].fewest_cycles > 25) is (setup["a"] > 1)
 
 
 def test_each_baseline_alternates_with_its_own_variants_unless_the_spec_rules_that_out():

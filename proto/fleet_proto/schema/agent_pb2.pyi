@@ -885,6 +885,7 @@ class Alternation(_message.Message):
     TIMES_ALONE_FIELD_NUMBER: _builtins.int
     SETS_UP_TOGETHER_FIELD_NUMBER: _builtins.int
     SHARES_LAYOUT_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
     turn_seconds: _builtins.float
     """A workload's turn is as many whole calls as cover this time, or more beside a much slower side. A program is
     stopped after it.
@@ -901,6 +902,8 @@ class Alternation(_message.Message):
     """Set-ups may run at the same time on idle CPUs. If they do, the trials report no "setup"."""
     shares_layout: _builtins.bool
     """The trials' first processes get the same random addresses. Any program that those execute gets fixed ones."""
+    precision: _builtins.float
+    """Cycles also end once each log ratio's 95% interval is narrower than this, wherever the interval lies."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first cell is the one that the others are compared with."""
@@ -916,10 +919,11 @@ class Alternation(_message.Message):
         times_alone: _builtins.bool = ...,
         sets_up_together: _builtins.bool = ...,
         shares_layout: _builtins.bool = ...,
+        precision: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "fewest_cycles", b"fewest_cycles", "margin", b"margin", "most_seconds", b"most_seconds", "sets_up_together", b"sets_up_together", "shares_layout", b"shares_layout", "times_alone", b"times_alone", "turn_seconds", b"turn_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "fewest_cycles", b"fewest_cycles", "margin", b"margin", "most_seconds", b"most_seconds", "precision", b"precision", "sets_up_together", b"sets_up_together", "shares_layout", b"shares_layout", "times_alone", b"times_alone", "turn_seconds", b"turn_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

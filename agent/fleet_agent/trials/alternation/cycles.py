@@ -9,8 +9,6 @@ from typing import Iterator
 from fleet_agent.trials.alternation.sides import Side
 from fleet_proto.schema.agent_pb2 import Alternation
 
-# A log ratio is clear if its interval is this narrow, in margins, wherever that interval lies.
-_NARROW = 0.7
 # Under 1, so that two sides of about one speed each make a single call in a turn.
 _PART_OF_SLOWEST, _LONGEST_MATCHING_SECONDS = 0.7, 0.04
 
@@ -55,10 +53,10 @@ def _has_enough(reference: Side, live: list[Side], count: int, alternation: Alte
     if count < alternation.fewest_cycles:
         return False
     others = [side for side in live if side is not reference] if reference in live and alternation.margin else []
-    return all(_is_clear(reference, side, alternation.margin) for side in others)
+    return all(_is_clear(reference, side, alternation) for side in others)
 
 
-def _is_clear(reference: Side, side: Side, margin: float) -> bool:
+def _is_clear(reference: Side, side: Side, alternation: Alternation) -> bool:
     """Whether a rough 95% interval for the median log ratio is narrow, or lies wholly inside or outside the margin."""
     pairs = ((reference.figures.get(cycle), figure) for cycle, figure in side.figures.items())
     ratios = sorted(math.log(theirs / ours) for ours, theirs in pairs if ours and theirs)
@@ -66,4 +64,5 @@ def _is_clear(reference: Side, side: Side, margin: float) -> bool:
         return True
     skipped = max(0, math.floor((len(ratios) - 1) / 2 - math.sqrt(len(ratios))))
     low, high = ratios[skipped], ratios[-1 - skipped]
-    return high - low < _NARROW * margin or not (low <= margin <= high or low <= -margin <= high)
+    margin = alternation.margin
+    return high - low < alternation.precision or not (low <= margin <= high or low <= -margin <= high)

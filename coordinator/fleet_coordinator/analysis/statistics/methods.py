@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 from typing import Literal
 
 from fleet_coordinator.analysis.statistics import brevity, pairs, verdicts
@@ -23,8 +24,10 @@ _PLAIN_TURN_SECONDS = 0.04
 _PROGRAM_TURNS, _PROGRAM_TURN_SECONDS = 40, (0.008, 0.1)
 # Six cycles that agree are a 97% interval. A spec that fixes its rounds gets as many samples as a whole trial has.
 _BRIEF_CYCLES, _FEWEST_CYCLES, _DOUBTFUL_CYCLES, _FULL_CYCLES = 3, 6, 12, 20
-# A trial's samples cover at most a second, or as long as its process took to get ready, up to this.
-_LONGEST_SECONDS = 10
+# A round's interval need be no narrower than this share of the margin, or than the spread of this many earlier rounds.
+_PRECISION, _SPREAD_ROUNDS = 0.7, 4
+# A trial's samples cover at most a second, or half as long as its process took to get ready, counted up to this.
+_LONGEST_SECONDS = 30
 # Set-ups that take this long run side by side, once this many rounds have shown them to be within this ratio.
 _DEAR_SETUP_SECONDS, _SETUP_ROUNDS, _ALIKE_SETUPS = 0.5, 3, 1.1
 
@@ -94,7 +97,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     alternation.sets_up_together = _sets_up_together(evidence, group)
     # The dearer a process is, the more it should yield.
     ready = min(_LONGEST_SECONDS, max(_seconds_to_get_ready(cell) for cell in group))
-    alternation.most_seconds = max(1, ready)
+    alternation.most_seconds = max(1, ready / 2)
     gap = math.log(max(1, plan.experiment.expected_gap))
     is_plain = all(brevity.is_plain(evidence, cell.cell.id) for cell in group)
     if is_plain:
@@ -108,7 +111,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
         alternation.fewest_cycles = 1 if all(is_enough) else _BRIEF_CYCLES
         return alternation
     else:
-        useful = ready / 4 / max(alternation.turn_seconds, *calls) if gap < math.log(verdicts.OBVIOUS_RATIO) else 0
+        useful = ready / 8 / max(alternation.turn_seconds, *calls) if gap < math.log(verdicts.OBVIOUS_RATIO) else 0
         alternation.fewest_cycles = max(_FEWEST_CYCLES, round(useful))
     if plan.measure.rounds or plan.among_others:
         alternation.fewest_cycles = max(alternation.fewest_cycles, _FULL_CYCLES)
@@ -116,7 +119,21 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     if not 0 < plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds:
         # An experiment asks which end a hybrid is like, so its margin grows with their gap.
         alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
+        alternation.precision = max(_PRECISION * alternation.margin, 2 * _spread(evidence, first))
     return alternation
+
+
+def _spread(evidence: PlanEvidence, first: CellEvidence) -> float:
+    """Estimates the least standard deviation of the rounds' log ratios, among the cell's pairs.
+
+    Where processes differ by that much, a round gains little from being much more precise.
+    """
+    spreads = []
+    for pair in (pair for pair in pairs.pairs_with(evidence, first.cell.id) if pair.record.primary):
+        logs = pair.log_ratios(TIME)
+        middle = median(logs or [0])
+        spreads.append(1.48 * median(abs(log - middle) for log in logs) if len(logs) >= _SPREAD_ROUNDS else 0)
+    return min(spreads, default=0)
 
 
 def _can_share_layout(group: list[CellEvidence]) -> bool:
