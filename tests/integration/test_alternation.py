@@ -300,14 +300,14 @@ def test_programs_in_one_folder_of_the_host_never_run_at_once(fleet):
 
 
 LAYOUT = """
-import ctypes, resource, subprocess
+import ctypes, resource, subprocess, time
 def build(name, log, spawns):
     attributes, size = ctypes.create_string_buffer(128), ctypes.c_size_t()
     ctypes.CDLL(None).pthread_getattr_default_np(attributes)
     ctypes.CDLL(None).pthread_attr_getstacksize(attributes, ctypes.byref(size))
     libc = next(line.split("-")[0] for line in open("/proc/self/maps") if "/libc" in line)
     print(libc, resource.getrlimit(resource.RLIMIT_STACK)[0], size.value, file=open(log, "a"))
-    return lambda: subprocess.run(["true"]) if spawns else sum(range(100_000))
+    return lambda: time.sleep(0.03) or (spawns and subprocess.run(["true"]).returncode)
 """
 
 

@@ -391,5 +391,7 @@ def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, secon
     assert len(first) >= 5
     counts = [*map(int, (fleet.folder / "calls").read_text().split()), 1]
     calls_of_each = [last for last, following in itertools.pairwise(counts) if following == 1]
-    assert (min(calls_of_each), min(map(len, later))) == (calls, samples)
+    least = min(calls_of_each), min(map(len, later))
+    # Uneven calls can look like a cost of changing sides, which then gets more cycles.
+    assert least == (calls, samples) or (samples > 1 and least[0] > calls and least[1] > samples)
     assert document["comparisons"][0]["verdict"] == "slower"

@@ -44,7 +44,7 @@ def test_a_set_number_of_rounds_is_not_sent_to_resume_which_would_add_none():
 
 
 def test_noise_that_outlasts_all_rounds_is_no_absence_of_a_gap():
-    assert "too noisy" in obstacle(plan_of([(1, 1.5), (1.5, 1)] * 64))
+    assert "too noisy" in obstacle(plan_of([(1, 1.5), (1.5, 1)] * 128))
 
 
 def test_a_gap_against_zero_is_no_absence_of_a_gap():

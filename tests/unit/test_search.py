@@ -147,7 +147,7 @@ def test_noise_gets_more_rounds_and_at_last_no_judgement():
             yield [dice.lognormvariate(0, 0.8)]
 
     outcome = experiment([1, 1.3, 1.14], wild(random.Random(1)), random.Random(1))
-    assert (outcome.state, outcome.rounds, outcome.closes) == ("undecided", 128, None)
+    assert (outcome.state, outcome.rounds, outcome.closes) == ("undecided", 256, None)
 
 
 def test_recorded_noise_does_not_mislead_the_search():

@@ -88,7 +88,7 @@ def test_a_scheduler_that_favours_the_side_that_has_just_woken_is_no_distortion(
     assert (plan.rounds, plan.cells["local-b"].fallback) == (8, None)
 
 
-@pytest.mark.parametrize(("rounds", "gap"), [(0, 1.2), (0, 1.8), (2, 1.8), (1, 3)])
+@pytest.mark.parametrize(("rounds", "gap"), [(0, 1.2), (0, 1.8), (3, 1.8), (1, 3)])
 def test_a_gap_that_only_shows_alone_sends_the_pair_to_whole_trials(rounds, gap):
     plan, found, _ = measured(lambda name, cold: 0.005 * (gap if name == "b" and cold is None else 1), rounds=rounds)
     assert (found.method, found.rounds, found.judgement.ratio) == ("whole", rounds or 8, pytest.approx(gap))

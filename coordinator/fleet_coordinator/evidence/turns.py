@@ -37,7 +37,12 @@ def calm_figures(trial: TrialResult) -> list[float]:
     A scheduler favours a process that has just woken, so on a busy machine those waits depend on the turns' order.
     """
     turns = zip(_by_turn(trial, TIME), trial.turns.queued, strict=False)
-    return [max(min(median(turn), fmean(turn) * (1 - queued)), ALMOST_ZERO) for turn, queued in turns]
+    return [max(_calm(turn, queued), ALMOST_ZERO) for turn, queued in turns]
+
+
+def _calm(turn: list[float], queued: float) -> float:
+    # The wait may have fallen between two samples, so it is not trusted to explain more than they differ by.
+    return max(min(median(turn), fmean(turn) * (1 - queued)), min(turn) if len(turn) > 1 else 0)
 
 
 def calm_samples(trial: TrialResult, series: SeriesName) -> list[float]:
@@ -53,9 +58,12 @@ def calm_samples(trial: TrialResult, series: SeriesName) -> list[float]:
 
 def is_disturbed(trial: TrialResult) -> bool:
     """Whether other work competed with a trial whose waits for a CPU cannot be taken out of its samples."""
+    return bool(trial.turns.group) and was_host_busy(trial) and not calm_samples(trial, TIME)
+
+
+def was_host_busy(trial: TrialResult) -> bool:
     usage = trial.usage
-    others = usage.busy_seconds - usage.user_seconds - usage.system_seconds
-    return bool(trial.turns.group) and others > _BUSY * usage.wall_seconds and not calm_samples(trial, TIME)
+    return usage.busy_seconds - usage.user_seconds - usage.system_seconds > _BUSY * usage.wall_seconds
 
 
 def switch_costs(trial: TrialResult) -> list[float]:

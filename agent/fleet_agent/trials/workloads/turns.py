@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-from statistics import median
 from typing import Sequence
 
 from fleet_agent.probe.messages import Order, Report, Turn
@@ -48,7 +47,7 @@ class AlternatingWorkload(WorkloadTrial, TurnTaker):
         self._childrens_faults = procfs.ended_childrens_faults(self.pids())
         if alone.samples:
             times = alone.samples[TIME]
-            self.turns.alone_seconds = min(median(times), (sum(times) - alone.queued / alone.batch) / len(times))
+            self.turns.alone_seconds = min(times) if len(times) > 1 else times[0] - alone.queued / alone.batch
 
     async def take_short_turn(self, turn: Turn) -> ShortTurn:
         samples = await self.take_turn(turn)

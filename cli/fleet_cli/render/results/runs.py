@@ -18,8 +18,8 @@ def run_lines(analysed: AnalysedRun, whole_errors: bool) -> list[str]:
 def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]]:
     evidence, run, result, explanation = analysed.evidence, analysed.evidence.run, analysed.result, analysed.explanation
     if analysed.bisection:
-        yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}"), *method_lines(evidence)]
-        yield list(bisection_lines(analysed.bisection))
+        yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}")]
+        yield [*bisection_lines(analysed.bisection), *(f"  {line}" for line in method_lines(evidence))]
         if any(cell.profile for cell in result.cells):
             yield from gap_lines(result, None)
         yield [warning_line(warning.summary) for warning in run_warnings(result, analysed.bisection)]
@@ -27,7 +27,7 @@ def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]
         if evidence.status == "interrupted":
             yield [dim(f"to continue: fleet resume {run.id}")]
     elif run.explains and explanation:
-        yield [title_line(evidence, explanation_title(explanation)), *method_lines(evidence)]
+        yield [title_line(evidence, explanation_title(explanation))]
         of_spec = not result.evidence.run.HasField("bisection")
         for comparison in result.comparisons:
             if answer := explanation.answer_to(comparison):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.text import dim, heading, joined, styled, table
+from fleet_cli.render.wording.methods import method_sentences
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof, RemedyVerdict
@@ -222,6 +223,8 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
         advice = "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"
         notes.append(["to narrow", advice])
+    plans = explanation.plans_of(list(explanation.evidence.run.inquiries).index(answer.inquiry)).values()
+    notes += [["method", text] for text in method_sentences(plans)]
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])

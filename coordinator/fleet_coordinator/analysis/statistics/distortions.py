@@ -25,7 +25,7 @@ _SWITCH_ERROR = 0.002
 # ratio in nearly all of five rounds, or by the second in all of three.
 _OFF, _OFF_ROUNDS, _NEARLY_ALL = math.log(1.15), 5, 0.85
 _FAR_OFF, _FAR_OFF_ROUNDS = math.log(1.5), 3
-# A workload's one time alone covers a few milliseconds, in which a shared machine may run at half its speed.
+# A workload's time alone covers a few milliseconds, in which a shared machine may run at half its speed.
 _BEYOND_NOISE = math.log(2.5)
 _MOST_ASLEEP = 0.01
 # A CPU quota is shared unfairly if it holds the sides back for this fraction of the time, and they use unlike amounts.
@@ -124,7 +124,7 @@ class Checks:
                 return max(sum(sign * each > limit for each in logs) for sign in (1, -1)) / max(1, len(logs))
 
             is_far_off = (len(logs) >= _FAR_OFF_ROUNDS or self._is_last) and share_beyond(_FAR_OFF) == 1
-            if len(logs) == 1 and self._sides[0].kind.times_calls:
+            if len(logs) < _FAR_OFF_ROUNDS and self._sides[0].kind.times_calls:
                 is_far_off = is_far_off and share_beyond(_BEYOND_NOISE) == 1
             return is_far_off or (len(logs) >= _OFF_ROUNDS and share_beyond(off) >= _NEARLY_ALL)
 

@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import Summary, costs, samples, series_of, summary
+from fleet_coordinator.evidence.turns import was_host_busy
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
@@ -92,10 +93,11 @@ class JudgedPair:
             return self.checks.fallback
         # A side's clock runs on while it is stopped, so a stall that comes every second would hit twice as many calls.
         judgement, _ = self._by_trials(TIME)
+        # Other work can feign a provisional verdict, and among threads also stalls that recur.
+        is_busy = any(was_host_busy(trial) for side in self.sides for trial in side.long_trials.values())
         rests_on_stalls = judgement.statistic == "mean" and judgement.shows_gap
-        is_proved = rests_on_stalls or len(self._stall_rounds(TIME)) >= _ROUNDS_TO_PROVE_STALLS
-        if stalls.are_disturbed(*self.sides):
-            is_proved = rests_on_stalls and not judgement.provisional
+        recur = len(self._stall_rounds(TIME)) >= _ROUNDS_TO_PROVE_STALLS and not stalls.are_disturbed(*self.sides)
+        is_proved = recur or (rests_on_stalls and not (is_busy and judgement.provisional))
         # An experiment is judged by medians here, since one on means does not alternate.
         if is_proved and not self._evidence.plan.HasField("experiment"):
             return Fallback(cause=Fallback.CAUSE_STALLS, cell=self.record.candidate)
