@@ -7,13 +7,13 @@ from benchmarks.race.tools import TOOLS
 
 # For each pair, load and start: the runs of fleet, and of each other tool.
 ROWS = {
-    ("same", "idle", "warm"): (30, 6),
-    ("same", "busy", "warm"): (30, 6),
+    ("same", "idle", "warm"): (30, 4),
+    ("same", "busy", "warm"): (30, 4),
     ("plus2", "idle", "warm"): (10, 0),
     ("plus5", "idle", "warm"): (15, 0),
     ("plus5", "busy", "warm"): (15, 0),
-    ("plus10", "idle", "warm"): (10, 6),
-    ("real", "idle", "warm"): (3, 3),
+    ("plus10", "idle", "warm"): (5, 4),
+    ("real", "idle", "warm"): (3, 2),
     ("real", "idle", "cold"): (3, 3),
 }
 
