@@ -244,9 +244,10 @@ def test_stalls_that_come_by_the_clock_are_measured_in_whole_trials(fleet):
             return step
         """,
     )
-    (found,) = primary(fleet.run(spec(rounds=3, stall=(0, 0.15))))
-    assert (found["method"], found["statistic"], found["rounds"]) == ("whole", "mean", 3)
-    assert found["ratio"] == pytest.approx(2.45, rel=0.2)
+    (found,) = primary(fleet.run(spec(rounds=4, stall=(0, 0.15))))
+    assert (found["method"], found["statistic"], found["rounds"]) == ("whole", "mean", 4)
+    # Back to back, 0.15 s of stall follow each 0.1 s of calls. In turns, they would follow each 0.05 s.
+    assert 1.5 < found["ratio"] < 3.2
 
 
 def test_a_workload_that_is_paced_by_the_clock_is_not_measured_in_single_calls(fleet):

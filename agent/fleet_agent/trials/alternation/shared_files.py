@@ -21,6 +21,8 @@ from fleet_proto.values import from_table
 _PATH = re.compile(r"""/[^\s'"`;|&<>(){}\\,=\0]+""")
 _MOST_BYTES = 16 << 20
 _MOST_FILES = 64
+# A file that grows by more than this may be a longer version of the same data, and no log.
+_MOST_APPENDED_BYTES = 4096
 # File systems round a file's time down, some of them to whole seconds.
 _SLACK_SECONDS = 2
 
@@ -29,6 +31,7 @@ class _Mark(NamedTuple):
     modified: int
     size: int
     digest: bytes
+    ends_a_line: bool
 
 
 class PreparedFiles:
@@ -40,24 +43,28 @@ class PreparedFiles:
                 found = os.stat(path)
                 is_new = stat.S_ISREG(found.st_mode) and found.st_mtime > since - _SLACK_SECONDS
                 if is_new and len(self._marks) < _MOST_FILES:
-                    self._marks[path] = _Mark(found.st_mtime_ns, found.st_size, _digest(path, found.st_size))
+                    self._marks[path] = _Mark(found.st_mtime_ns, found.st_size, *_content(path, found.st_size))
 
     def overwritten(self, allows_same_content: bool) -> Iterator[str]:
-        """Yields the files that have been written since, unless they were only appended to, as a log is."""
+        """Yields the files that have been written since, unless they only gained a few lines, as a log does."""
         for path, mark in self._marks.items():
             try:
                 now = os.stat(path)
-                is_harmless = now.st_size > mark.size or (allows_same_content and now.st_size <= _MOST_BYTES)
-                if now.st_mtime_ns == mark.modified or (is_harmless and _digest(path, mark.size) == mark.digest):
+                is_log = mark.ends_a_line and 0 < now.st_size - mark.size <= _MOST_APPENDED_BYTES
+                may_be_same = allows_same_content and now.st_size == mark.size <= _MOST_BYTES
+                is_harmless = (is_log or may_be_same) and _content(path, mark.size)[0] == mark.digest
+                if now.st_mtime_ns == mark.modified or is_harmless:
                     continue
             except OSError:
                 pass
             yield path
 
 
-def _digest(path: str, size: int) -> bytes:
+def _content(path: str, size: int) -> tuple[bytes, bool]:
+    """Returns a digest of the file's first `size` bytes, and whether they are whole lines."""
     with open(path, "rb") as file:
-        return hashlib.sha256(file.read(min(size, _MOST_BYTES))).digest()
+        data = file.read(min(size, _MOST_BYTES))
+    return hashlib.sha256(data).digest(), data[-1:] in (b"", b"\n")
 
 
 def _named_paths(context: TrialContext) -> list[str]:
