@@ -114,7 +114,7 @@ def alternations(evidence: PlanEvidence, due: Sequence[str]) -> list[Alternation
     found = []
     for group in methods.alternating(evidence, due):
         has_small_gap = any(0 < gap < _SMALL_GAP for cell in group for gap in _gaps(evidence, cell.cell.id))
-        turn = max(_TURN_SECONDS, *(cell.fallback.turn_seconds if cell.fallback else 0 for cell in group))
+        turn = methods.turn_seconds(group, _TURN_SECONDS)
         seconds = max(bounds(evidence, cell, pb.PROFILER_STACKS).seconds for cell in group)
         can = all(
             cell.kind.times_calls and not cell.uses_gpu and (cell.typical(TIME) or 0) < seconds / 5 for cell in group

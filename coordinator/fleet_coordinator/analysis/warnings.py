@@ -12,7 +12,6 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
 from fleet_coordinator.wording.units import factor
-from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
@@ -208,7 +207,7 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     else:
         advice = "; raise measure.rounds" if plan.plan.measure.rounds else ""
     needed = pairs.confidence_of(plan).fewest_rounds
-    if pairs.JudgedPair(plan, Pair(baseline=baseline.cell.id, candidate=candidate.cell.id)).fallback:
+    if pairs.between(plan, baseline, candidate).fallback:
         summary = (
             f"{prefix}taking turns may have distorted {after} against {before}, and no round has been measured anew"
         )

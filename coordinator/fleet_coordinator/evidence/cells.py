@@ -113,6 +113,10 @@ class CellEvidence:
         self.trials = {number: trial for number, trial in self.trials.items() if number >= first_round}
         self.long_trials = {number: trial for number, trial in self.long_trials.items() if number >= first_round}
 
+    def shared_rounds(self, other: "CellEvidence") -> list[int]:
+        """Returns the numbers of the rounds in which both cells have a trial, in order."""
+        return sorted(self.trials.keys() & other.trials.keys())
+
     def read(self, number: int, reader: Callable[..., T], *arguments: Hashable) -> T:
         """Returns `reader(trial, *arguments)` for a round's trial, from a cache. Do not change the result.
 

@@ -64,8 +64,9 @@ class Group:
         for side in new:
             await self._floor.run(side, "ready", side.trial.ready)
             side.is_ready = True
-            if side.is_live and side.trial.obstacle():
-                raise Obstacle(side.trial.obstacle(), side)
+            cause = side.trial.obstacle() if side.is_live else Fallback.CAUSE_UNSPECIFIED
+            if cause:
+                raise Obstacle(cause, side)
             self._check_claims(side, batch)
             warm_up = partial(side.trial.warm_up, side.turn, self._alternation.times_alone)
             await self._floor.run(side, "warm up", warm_up)

@@ -50,10 +50,11 @@ class PreparedFiles:
         for path, mark in self._marks.items():
             try:
                 now = os.stat(path)
+                if now.st_mtime_ns == mark.modified:
+                    continue
                 is_log = mark.ends_a_line and 0 < now.st_size - mark.size <= _MOST_APPENDED_BYTES
                 may_be_same = allows_same_content and now.st_size == mark.size <= _MOST_BYTES
-                is_harmless = (is_log or may_be_same) and _content(path, mark.size)[0] == mark.digest
-                if now.st_mtime_ns == mark.modified or is_harmless:
+                if (is_log or may_be_same) and _content(path, mark.size)[0] == mark.digest:
                     continue
             except OSError:
                 pass

@@ -69,7 +69,7 @@ def method_sentences(plans: Iterable[PlanEvidence]) -> list[str]:
     cells: dict[str, dict[str, None]] = {}
     for plan in plans:
         for first, *rest in methods.groups(plan):
-            for cell in (cell for cell in rest if cell.trials.keys() & first.trials.keys()):
+            for cell in (cell for cell in rest if first.shared_rounds(cell)):
                 named = first if plan.plan.HasField("experiment") else cell
                 cells.setdefault(_method_text(plan, first, cell), {})[full_name(named.cell)] = None
     if len(cells) == 1:

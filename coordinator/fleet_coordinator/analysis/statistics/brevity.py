@@ -12,7 +12,6 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples, series_of
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
-from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import TIME
 
 # A call of this length lasts as long as the whole warm-up of a workload with short calls.
@@ -26,10 +25,10 @@ _QUICK_TRIAL_SECONDS = 1.0
 def is_plain(evidence: PlanEvidence, cell: str) -> bool:
     """Whether the cell's times so far are far apart from those of every cell that it is compared with."""
     plan = evidence.plan
-    # An experiment needs only its ends to be far apart, since its hybrid is expected to be like one of them.
-    ends = Pair(baseline=plan.experiment.fast, candidate=plan.experiment.slow)
     if plan.HasField("experiment"):
-        return series_of(plan.experiment) == TIME and verdicts.is_plain(*pairs.JudgedPair(evidence, ends).trials(TIME))
+        # An experiment needs only its ends to be far apart, since its hybrid is expected to be like one of them.
+        ends = pairs.between(evidence, evidence.cells[plan.experiment.fast], evidence.cells[plan.experiment.slow])
+        return series_of(plan.experiment) == TIME and verdicts.is_plain(*ends.trials(TIME))
     own = pairs.pairs_with(evidence, cell)
     may_be_brief = own and not (plan.measure.rounds or plan.among_others or any(pair.record.series for pair in own))
     return bool(may_be_brief) and all(verdicts.is_plain(*pair.trials(TIME)) for pair in own)

@@ -1,4 +1,4 @@
-"""Checks that turns leave two cells as fast as they are back to back. docs/method.md lists the checks."""
+"""Checks that turns leave two cells as fast as they are back to back. docs/alternation.md lists them."""
 
 import math
 from functools import cached_property
@@ -40,7 +40,7 @@ class Checks:
     def __init__(self, first: CellEvidence, second: CellEvidence, margin: float, is_last: bool) -> None:
         """`is_last` says that the cells are due no further round, so that a gross difference must be believed now."""
         self._sides, self._margin, self._is_last = (first, second), margin, is_last
-        shared = sorted(first.trials.keys() & second.trials.keys())
+        shared = first.shared_rounds(second)
         self._numbers = [number for number in shared if alternated(first.trials[number], second.trials[number])]
         self._rounds = [(first.trials[number], second.trials[number]) for number in self._numbers]
 

@@ -11,7 +11,6 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.agent_pb2 import Alternation, Fallback
-from fleet_proto.schema.records_pb2 import Pair
 from fleet_proto.series import FIRST_CALL, SETUP, TIME
 
 # What rules turns out from the start: `alternate = false`, figures by the measured code's own clock, a workload against
@@ -70,18 +69,22 @@ def fallbacks(evidence: PlanEvidence) -> list[Fallback]:
     """Returns a change of method for each group in which turns are proved to distort a pair."""
     found = []
     for first, *rest in groups(evidence):
-        records = (Pair(baseline=first.cell.id, candidate=cell.cell.id) for cell in rest)
-        proved = filter(None, (pairs.JudgedPair(evidence, record).fallback for record in records))
+        proved = filter(None, (pairs.between(evidence, first, cell).fallback for cell in rest))
         if fallback := max(proved, key=lambda each: each.turn_seconds or math.inf, default=None):
             fallback.cells.extend(cell.cell.id for cell in (first, *rest))
             found.append(fallback)
     return found
 
 
+def turn_seconds(group: list[CellEvidence], usual: float) -> float:
+    """Returns the usual length of a turn, unless a fallback has asked for a longer one."""
+    return max([usual, *(cell.fallback.turn_seconds for cell in group if cell.fallback)])
+
+
 def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     """Returns how a group alternates in its next round of timing."""
     plan, (first, *rest) = evidence.plan, group
-    checks = [pairs.checks_of(evidence, first, cell) for cell in rest]
+    checks = [pairs.between(evidence, first, cell).checks for cell in rest]
     alternation = Alternation(cells=[cell.cell.id for cell in group])
     alternation.times_alone = any(each.needs_times_alone for each in checks)
     alternation.shares_layout = _can_share_layout(group)
@@ -91,9 +94,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
         alternation.turn_seconds = min(max(shortest, min(calls) / _PROGRAM_TURNS), longest)
         return alternation
 
-    alternation.turn_seconds = max(
-        TURN_SECONDS, *(cell.fallback.turn_seconds if cell.fallback else 0 for cell in group)
-    )
+    alternation.turn_seconds = turn_seconds(group, TURN_SECONDS)
     alternation.sets_up_together = _sets_up_together(evidence, group)
     # The dearer a process is, the more it should yield.
     ready = min(_LONGEST_SECONDS, max(_seconds_to_get_ready(cell) for cell in group))

@@ -33,12 +33,6 @@ def confidence_of(evidence: PlanEvidence) -> Confidence:
     return Confidence(error, evidence.is_sequential)
 
 
-def checks_of(evidence: PlanEvidence, first: CellEvidence, second: CellEvidence) -> Checks:
-    measure, rounds = evidence.plan.measure, len(first.trials.keys() & second.trials.keys())
-    is_last = 0 < measure.rounds <= rounds or (evidence.is_budget_spent and not evidence.plan.HasField("experiment"))
-    return Checks(first, second, measure.margin, is_last)
-
-
 def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
     """Returns the series that a `--fail-on` gate covers beyond the primary comparisons.
 
@@ -84,22 +78,25 @@ class JudgedPair:
 
     @cached_property
     def checks(self) -> Checks:
-        return checks_of(self._evidence, *self.sides)
+        plan, rounds = self._evidence.plan, len(self.baseline.shared_rounds(self.candidate))
+        is_out_of_time = self._evidence.is_budget_spent and not plan.HasField("experiment")
+        return Checks(*self.sides, self._margin, is_last=0 < plan.measure.rounds <= rounds or is_out_of_time)
 
     @cached_property
     def fallback(self) -> Fallback | None:
         """The method that the pair needs in place of its turns, if any. The caller fills in `cells`."""
         if self.checks.fallback or any(side.problem for side in self.sides) or turns.method_of(*self.sides) == "whole":
             return self.checks.fallback
+        # An experiment is judged by medians here, since one on means does not alternate.
+        if self._evidence.plan.HasField("experiment"):
+            return None
         # A side's clock runs on while it is stopped, so a stall that comes every second would hit twice as many calls.
         judgement, _ = self._by_trials(TIME)
         # Other work can feign a provisional verdict, and among threads also stalls that recur.
         is_busy = any(was_host_busy(trial) for side in self.sides for trial in side.long_trials.values())
         rests_on_stalls = judgement.statistic == "mean" and judgement.shows_gap
         recur = len(self._stall_rounds(TIME)) >= _ROUNDS_TO_PROVE_STALLS and not stalls.are_disturbed(*self.sides)
-        is_proved = recur or (rests_on_stalls and not (is_busy and judgement.provisional))
-        # An experiment is judged by medians here, since one on means does not alternate.
-        if is_proved and not self._evidence.plan.HasField("experiment"):
+        if recur or (rests_on_stalls and not (is_busy and judgement.provisional)):
             return Fallback(cause=Fallback.CAUSE_STALLS, cell=self.record.candidate)
         return None
 
@@ -122,7 +119,7 @@ class JudgedPair:
 
     def _summaries_by_round(self, series: SeriesName) -> dict[int, tuple[Summary, Summary]]:
         as_mean, rounds = any(side.has_zeros(series) for side in self.sides), {}
-        for number in sorted(self.baseline.trials.keys() & self.candidate.trials.keys()):
+        for number in self.baseline.shared_rounds(self.candidate):
             ours = self.baseline.read(number, summary, series, as_mean)
             theirs = self.candidate.read(number, summary, series, as_mean)
             if ours and theirs:
@@ -161,10 +158,7 @@ class JudgedPair:
     @cached_property
     def is_settled(self) -> bool:
         """Whether the pair needs no more rounds: its verdict is final, or it has had the most rounds allowed."""
-        rounds, fixed = (
-            len(self.baseline.trials.keys() & self.candidate.trials.keys()),
-            self._evidence.plan.measure.rounds,
-        )
+        rounds, fixed = len(self.baseline.shared_rounds(self.candidate)), self._evidence.plan.measure.rounds
         if self.fallback:
             return False
         if fixed or rounds >= confidence_of(self._evidence).most_rounds:
@@ -241,6 +235,11 @@ def _least_ratio(stuck: CellEvidence, other: CellEvidence, judged: SeriesName) -
     seconds = max(trial.failure.seconds_in_call, min(samples(trial, series), default=0))
     slowest = max(finished, default=0.0)
     return seconds / slowest if slowest else 0
+
+
+def between(evidence: PlanEvidence, first: CellEvidence, second: CellEvidence) -> JudgedPair:
+    """Pairs any two cells of a plan by their time, whether or not the plan lists that pair."""
+    return JudgedPair(evidence, Pair(baseline=first.cell.id, candidate=second.cell.id))
 
 
 def judged_pairs(evidence: PlanEvidence) -> list[JudgedPair]:

@@ -23,6 +23,6 @@ def log_ratio_in_turns(
 
 def method_of(baseline: CellEvidence, candidate: CellEvidence) -> Method:
     """Returns the method of most of the rounds that two cells of one plan share."""
-    shared = baseline.trials.keys() & candidate.trials.keys()
+    shared = baseline.shared_rounds(candidate)
     in_turns = sum(alternated(baseline.trials[number], candidate.trials[number]) for number in shared)
     return "alternating" if 2 * in_turns > len(shared) else "whole"
