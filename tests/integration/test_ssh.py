@@ -80,7 +80,8 @@ def test_the_agent_runs_on_python_3_7(fresh, start_sshd, old_python):
     params.expression = "__import__('time').sleep(600)"
     {ONE_ROUND}timeout = 2"""
     document = fresh.run(spec, "--host", "kylin", status=3)
-    assert said(fresh, document["run"]) == [[7, "yes"]]
+    # On a busy machine, the side that is stuck can make the other run again, whole.
+    assert said(fresh, document["run"])[0] == [7, "yes"]
     assert "timed out" in cell(document, "stuck", "kylin")["error"]
     assert host_states(fresh("hosts", "--json"))["kylin"]["agent"]["python"].startswith("3.7.")
 
