@@ -54,7 +54,7 @@ class SeriesName(NamedTuple):
 
     @property
     def is_memory(self) -> bool:
-        return self in (PEAK_RSS, GPU_MEMORY)
+        return self in (PEAK_RSS, GPU_MEMORY, MEMORY_GROWTH)
 
 
 # The seconds of one call, of one step of a program's window, or of a whole program.
@@ -64,5 +64,8 @@ FIRST_CALL = SeriesName("first_call")
 # The most bytes that a trial held, in main memory and on its GPUs.
 PEAK_RSS = SeriesName("peak_rss")
 GPU_MEMORY = SeriesName("peak_gpu_memory")
+# The bytes by which a workload's process grew with each timed call. Less than LEAST_GROWTH counts as that much.
+MEMORY_GROWTH = SeriesName("memory_growth")
+LEAST_GROWTH = 128
 # A program's time without Python's start, imports and exit.
 MAIN_PHASE = SeriesName.phase("main")

@@ -164,6 +164,9 @@ class Report(NamedTuple):
     cpu: int = -1
     value: Optional[ValueDigest] = None
     usage: Optional[Usage] = None
+    # By how many bytes the process grew between its first sample and its last, and the calls in between.
+    grown_bytes: int = 0
+    timed_calls: int = 0
 
     # The process after timing.
     peak_rss: int = 0

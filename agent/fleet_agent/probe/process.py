@@ -42,6 +42,11 @@ def peak_memory() -> int:
     return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, children)
 
 
+def own_memory() -> int:
+    """Returns the bytes that the process holds now, without the pages of mapped files."""
+    return int(_status().get("RssAnon", ["0"])[0]) * 1024
+
+
 def search_path() -> List[str]:
     return [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
 

@@ -3,19 +3,10 @@
 from fleet_cli.render.text import Styled, joined, styled
 from fleet_cli.render.wording.verdicts import verdict_notes, verdict_words
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
-from fleet_coordinator.wording.units import seconds, three_digits
+from fleet_coordinator.wording.units import seconds, size, three_digits
 from fleet_proto.series import SeriesName
 
 _COLOURS = {"slower": "red", "faster": "green", "same": None, "inconclusive": "yellow"}
-
-
-def size(value: float) -> str:
-    if value < 1000:
-        return f"{value:.0f} B"
-    for unit, scale in (("kB", 1e3), ("MB", 1e6)):
-        if value < 999.5 * scale:
-            return f"{three_digits(value / scale)} {unit}"
-    return f"{three_digits(value / 1e9)} GB"
 
 
 def figure(value: float, series: SeriesName, unit: str = "") -> str:

@@ -11,10 +11,10 @@ import click
 
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
-from fleet_cli.render.units import size
 from fleet_cli.terminal import prompts
 from fleet_cli.terminal.wording import describe, describe_with_bytes
 from fleet_coordinator import progress
+from fleet_coordinator.wording.units import size
 
 if TYPE_CHECKING:
     from rich.progress import TaskID

@@ -1,9 +1,10 @@
 """Puts the coordinator's progress events into words."""
 
-from fleet_cli.render.units import duration, size
+from fleet_cli.render.units import duration
 from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_coordinator import progress
 from fleet_coordinator.progress import Step
+from fleet_coordinator.wording.units import size
 from fleet_proto.series import FIRST_CALL
 
 # `{}` stands for the event's subject.

@@ -31,7 +31,7 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> Itera
         if comparison.primary:
             yield from _identical(comparison)
         if comparison.is_diagnosed:
-            yield from (*_stalls(comparison), *_hidden_gap(comparison))
+            yield from _hidden_gap(comparison) if comparison.is_large else _stalls(comparison)
         if comparison.first_call_discrepancy and comparison.series == FIRST_CALL:
             yield _first_calls(comparison)
     for plan in evidence.plans:
@@ -186,7 +186,7 @@ def _different_units(comparison: Comparison) -> Iterator[Warning]:
 
 
 def _hidden_gap(comparison: Comparison) -> Iterator[Warning]:
-    if comparison.series.is_phase:
+    if comparison.is_hidden:
         prefix, before, after = _prefix_and_names(comparison)
         phase, verdict = comparison.series.label, comparison.judgement.verdict
         summary = f"{after} is {verdict} than {before} in the phase `{phase}`, but not clearly in its total time"

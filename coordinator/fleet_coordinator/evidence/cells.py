@@ -15,7 +15,7 @@ from fleet_coordinator.traces.trace import Trace
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import CollectedFiles, Fallback, File, KernelTrace
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.series import SETUP, TIME, SeriesName
+from fleet_proto.series import LEAST_GROWTH, MEMORY_GROWTH, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 T = TypeVar("T")
@@ -86,6 +86,11 @@ class CellEvidence:
     @property
     def uses_gpu(self) -> bool:
         return bool(self.process and self.process.uses_gpu)
+
+    @property
+    def grows(self) -> bool:
+        """Whether the process grew from call to call in its long trials."""
+        return (self.typical(MEMORY_GROWTH) or 0) > LEAST_GROWTH
 
     def forgives(self, trial: pb.TrialResult) -> bool:
         """Whether a failed trial only costs its round. One kill from outside may be an accident, but not two."""

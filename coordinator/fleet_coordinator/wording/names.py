@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, SeriesName
 from fleet_proto.values import from_table
 
 
@@ -67,4 +67,5 @@ def listed(items: Sequence[str], most: int = 6) -> str:
 def series_name(series: SeriesName) -> str:
     """Names a series inside a sentence."""
     plain = {FIRST_CALL: "the first call", SETUP: "set-up", PEAK_RSS: "peak memory", GPU_MEMORY: "GPU memory"}
+    plain[MEMORY_GROWTH] = "the growth of memory"
     return f"the phase `{series.label}`" if series.is_phase else plain.get(series, series.label)

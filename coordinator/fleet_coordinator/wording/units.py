@@ -22,3 +22,12 @@ def count(value: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(value: float) -> str:
+    if value < 1000:
+        return f"{value:.0f} B"
+    for unit, scale in (("kB", 1e3), ("MB", 1e6)):
+        if value < 999.5 * scale:
+            return f"{three_digits(value / scale)} {unit}"
+    return f"{three_digits(value / 1e9)} GB"

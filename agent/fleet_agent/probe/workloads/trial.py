@@ -97,12 +97,12 @@ def _warmed_turns(timer: timing.Timer, instructions: Instructions) -> Iterator[T
 
 
 def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Reporter) -> None:
-    placement, calls_before, has_begun = Placement(), 0, False
+    placement, calls_before, memory_before, has_begun = Placement(), 0, 0, False
     for turn in turns:
         if has_begun:
             meter.resume()
         else:
-            calls_before, has_begun = timer.calls, True
+            calls_before, memory_before, has_begun = timer.calls, process.own_memory(), True
             meter.start()
         placement.begin_turn(turn.cpu)
         timer.sample(turn)
@@ -111,6 +111,7 @@ def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Re
     if has_begun:
         meter.resume()
         meter.stop(timer.calls - calls_before)
+        reporter.send(Report(grown_bytes=process.own_memory() - memory_before, timed_calls=timer.calls - calls_before))
 
 
 def _profile(

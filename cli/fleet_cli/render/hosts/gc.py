@@ -1,11 +1,11 @@
 """What `fleet gc` prints: the space that it freed here and on each host."""
 
-from fleet_cli.render import units
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import table
 from fleet_coordinator.hosts.saved import HostState
 from fleet_coordinator.store.garbage import Freed
+from fleet_coordinator.wording.units import size
 
 _WHY_SKIPPED = {"on demand": "cleaned only if named, since it needs an allocation", "not deployed": "it has no agent"}
 
@@ -30,7 +30,7 @@ def gc_document(here: Freed | None, states: list[HostState]) -> Document:
 
 def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
     def row(name: str, freed: int, runs: list[str]) -> list[str]:
-        return [name, units.size(freed), f"kept what is needed by run {', '.join(runs)}" if runs else ""]
+        return [name, size(freed), f"kept what is needed by run {', '.join(runs)}" if runs else ""]
 
     rows = [["", "freed", ""], *([row("coordinator", here.bytes, here.running)] if here else [])]
     for state in states:
@@ -40,7 +40,7 @@ def gc_lines(here: Freed | None, states: list[HostState]) -> list[str]:
             rows.append([state.host.name, "–", _WHY_SKIPPED.get(state.status, state.status)])
     lines = table(rows, right=[1]) + lost_lines(here.lost_wheels if here else {}, "has lost")
     if here and here.kept_wheel_bytes:
-        kept = f"Runs keep {units.size(here.kept_wheel_bytes)} of wheels that may be their only copies"
+        kept = f"Runs keep {size(here.kept_wheel_bytes)} of wheels that may be their only copies"
         lines.append(f"{kept}; `fleet gc --wheels` removes those too.")
     return lines
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fleet_cli.render import units
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.text import styled, table
@@ -10,7 +9,7 @@ from fleet_coordinator.analysis.facts import cpus
 from fleet_coordinator.analysis.facts.gpus import gpu_names, host_gpus
 from fleet_coordinator.hosts.saved import HostState
 from fleet_coordinator.wording.names import listed
-from fleet_coordinator.wording.units import counted
+from fleet_coordinator.wording.units import counted, size
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts
 
 _COLOURS = {"ready": "green", "failed": "red"}
@@ -95,7 +94,7 @@ def hosts_lines(states: list[HostState]) -> list[str]:
         host, facts = state.host, state.facts
         row = [host.name, styled(state.status, fg=_COLOURS.get(state.status))]
         if facts:
-            row += [facts.arch, cpus.describe_cpu(facts), units.size(facts.memory_bytes), gpu_names(facts.gpus)]
+            row += [facts.arch, cpus.describe_cpu(facts), size(facts.memory_bytes), gpu_names(facts.gpus)]
         else:
             row += [""] * 4
         ssh = f"ssh {host.ssh}" if host.ssh and (host.ssh != host.name or host.via) else ""
@@ -116,8 +115,8 @@ def _described(facts: HostFacts) -> dict[str, tuple[str, ...]]:
     features = cpus.telling_features(facts)
     feature_lines = (features[n : n + _FEATURES_A_LINE] for n in range(0, len(features), _FEATURES_A_LINE))
     limits = [f"{facts.cgroup_cpus:g} CPUs"] if facts.cgroup_cpus else []
-    limits += [units.size(facts.cgroup_memory_bytes)] if facts.cgroup_memory_bytes else []
-    reserved = f", {units.size(facts.reserved_huge_page_bytes)} reserved" if facts.reserved_huge_page_bytes else ""
+    limits += [size(facts.cgroup_memory_bytes)] if facts.cgroup_memory_bytes else []
+    reserved = f", {size(facts.reserved_huge_page_bytes)} reserved" if facts.reserved_huge_page_bytes else ""
     states = [text.partition(":")[0] for text in facts.mitigations.values()]
     usable = len(facts.usable_cpus) or facts.cpu_count
     described = {

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import ALMOST_ZERO, samples
-from fleet_proto.series import FIRST_CALL, MAIN_PHASE, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, MAIN_PHASE, SETUP, TIME, SeriesName
 
 # A metric can be diagnosed only if the slow side's process takes this many times longer. See `_time_follows_metric`.
 _LONGER, _MUCH_LONGER = 1.05, 1.25
@@ -33,6 +33,9 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
     if series == FIRST_CALL:
         slow = replace(slow, seconds=seconds(slow, series), is_first_call=True)
         return Gap(replace(fast, seconds=slow.seconds / ratio, is_first_call=True), slow, is_of_time=False)
+    if series.is_memory or series == SETUP:
+        slow = replace(slow, seconds=seconds(slow, series))
+        return Gap(replace(fast, seconds=slow.seconds / ratio), slow, is_of_time=False)
     whole, main = ([seconds(side, name) for side in (fast, slow)] for name in (TIME, MAIN_PHASE))
     has_startup = all(main) and all(side.evidence.kind.has_startup for side in (fast, slow))
     if series.is_metric:

@@ -12,7 +12,7 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_SECONDS, samples, series_of
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
-from fleet_proto.series import TIME
+from fleet_proto.series import MEMORY_GROWTH, TIME
 
 # A call of this length lasts as long as the whole warm-up of a workload with short calls.
 _LONG_CALL_SECONDS = 0.02
@@ -71,11 +71,13 @@ def _is_nearing_small_gap(evidence: PlanEvidence, pair: pairs.JudgedPair) -> boo
 
 
 def long_seconds(evidence: PlanEvidence, name: str) -> float:
-    """Returns for how many seconds the cell's next trial samples in search of stalls, or 0 for an ordinary trial."""
+    """Returns for how many seconds the cell's next trial looks for stalls and growth, or 0 for an ordinary trial."""
     cell, plan = evidence.cells[name], evidence.plan
     if not cell.kind.times_calls:
         return 0
     if plan.HasField("experiment"):
+        if series_of(plan.experiment) == MEMORY_GROWTH:
+            return LONG_SECONDS
         others = [other for other in evidence.cells.values() if other is not cell]
         return stalls.seconds_to_match(cell, others) if plan.experiment.by_means else 0
     own = pairs.pairs_with(evidence, name)
@@ -83,6 +85,8 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
     if stalling:
         others = [end for pair in stalling for end in pair.sides if end is not cell]
         return stalls.seconds_to_match(cell, others)
+    if any(MEMORY_GROWTH in pair.large_in_doubt for pair in own):
+        return LONG_SECONDS
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
         return LONG_SECONDS
     if cell.fallback and cell.fallback.cause == Fallback.CAUSE_STALLS and not cell.long_trials:

@@ -13,7 +13,7 @@ from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import Summary, costs, samples, summary
 from fleet_coordinator.wording.names import contrasted
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
 SECONDARY_SERIES = (SETUP, FIRST_CALL, PEAK_RSS, GPU_MEMORY)
 
@@ -33,6 +33,10 @@ class Comparison:
     # In an interaction, each host's ratio was taken against this variant.
     relative_to: str | None = None
     is_diagnosed: bool = True
+    # Not primary, but a gap that belongs in the headline: in memory, set-up, a phase, or compilation in the first call.
+    is_large: bool = False
+    # The longest phase that shows a gap although the whole time shows none.
+    is_hidden: bool = False
     # Set on both the `time` and the `first_call` comparison of two cells, if those comparisons disagree.
     first_call_discrepancy: first_calls.Discrepancy = ""
     # The later calls show a gap, and the first calls, which did the real work, show the opposite one.
@@ -129,12 +133,17 @@ def _paired(pair: JudgedPair, series: SeriesName) -> Comparison:
 
 
 def _secondary(pair: JudgedPair) -> list[Comparison]:
-    """Compares the series that the pair is not judged by. Of these, only a phase with a hidden gap is diagnosed."""
+    """Compares the series that the pair is not judged by. Of these, only the large gaps are diagnosed."""
     names = [*([TIME] if pair.record.series else []), *pair.baseline.phases, *SECONDARY_SERIES]
     if pair.first_call_discrepancy:
         names.remove(FIRST_CALL)
-    hidden = pair.hidden_phase
-    return [replace(_paired(pair, series), is_diagnosed=series == hidden) for series in names]
+    if any(side.grows for side in pair.sides):
+        names.append(MEMORY_GROWTH)
+    large, hidden = pair.large_gaps, pair.hidden_phase
+    return [
+        replace(_paired(pair, each), is_diagnosed=each in large, is_large=each in large, is_hidden=each == hidden)
+        for each in names
+    ]
 
 
 def _with_first_calls(later: Comparison, first: Comparison, why: first_calls.Discrepancy) -> list[Comparison]:
@@ -144,9 +153,10 @@ def _with_first_calls(later: Comparison, first: Comparison, why: first_calls.Dis
     """
     counts = why in ("work", "imports")
     is_opposed = why == "work" and later.shows_gap and later.judgement.verdict != first.judgement.verdict
+    first, is_large = replace(first, first_call_discrepancy=why), why == "compilation" and later.primary
     return [
         replace(later, first_call_discrepancy=why, is_contradicted=is_opposed, is_diagnosed=not is_opposed),
-        replace(first, first_call_discrepancy=why, primary=counts and later.primary, is_diagnosed=counts),
+        replace(first, primary=counts and later.primary, is_diagnosed=why != "cached", is_large=is_large),
     ]
 
 

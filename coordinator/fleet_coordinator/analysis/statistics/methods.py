@@ -167,6 +167,6 @@ def _sets_up_together(evidence: PlanEvidence, group: list[CellEvidence]) -> bool
     def is_known(pair: pairs.JudgedPair) -> bool:
         ratio, rounds = pair.judge(SETUP).ratio or 1, pair.rounds(SETUP)
         are_alike = rounds >= _SETUP_ROUNDS and max(ratio, 1 / ratio) < _ALIKE_SETUPS
-        return are_alike or bool(pair.judge(SETUP).interval)
+        return SETUP not in pair.large_in_doubt and (are_alike or bool(pair.judge(SETUP).interval))
 
     return all(is_known(pair) for pair in pairs.pairs_with(evidence, group[0].cell.id) if pair.record.primary)

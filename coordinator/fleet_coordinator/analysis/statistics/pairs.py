@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from statistics import fmean
 
-from fleet_coordinator.analysis.statistics import first_calls, stalls, turns, verdicts
+from fleet_coordinator.analysis.statistics import first_calls, large_gaps, stalls, turns, verdicts
 from fleet_coordinator.analysis.statistics.distortions import Checks
 from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
@@ -15,9 +15,9 @@ from fleet_coordinator.evidence.turns import was_host_busy
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
-from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
-_SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL], "memory": [PEAK_RSS]}
+_SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL]}
 _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
 # A plain gap is settled early only if no other series is this far apart without a verdict of its own.
 _NOTABLE_RATIO = 1.2
@@ -25,6 +25,8 @@ _NOTABLE_RATIO = 1.2
 _PLAIN_MEMORY_RATIO = 1.1
 # A burst of other work can look like stalls in one long round, and now and then in two.
 _ROUNDS_TO_PROVE_STALLS = 3
+# A large ratio beside the time gets at most this many rounds to reach a verdict.
+_ROUNDS_FOR_LARGE_GAP = 24
 
 
 def confidence_of(evidence: PlanEvidence) -> Confidence:
@@ -36,13 +38,14 @@ def confidence_of(evidence: PlanEvidence) -> Confidence:
 def covered_series(gate: str, baseline: CellEvidence, candidate: CellEvidence) -> list[SeriesName]:
     """Returns the series that a `--fail-on` gate covers beyond the primary comparisons.
 
-    A phase or the GPU's memory is covered if at least one side has it.
+    A phase or the GPU's memory is covered if at least one side has it, and the growth of memory if it is far apart.
     """
     seen = dict.fromkeys(baseline.series + candidate.series)
     if gate == "phases":
         return [series for series in seen if series.is_phase]
-    if gate == "memory" and GPU_MEMORY in seen:
-        return [PEAK_RSS, GPU_MEMORY]
+    if gate == "memory":
+        has_growth = large_gaps.differ_in_growth(baseline, candidate)
+        return [PEAK_RSS, *([GPU_MEMORY] if GPU_MEMORY in seen else []), *([MEMORY_GROWTH] if has_growth else [])]
     return _SERIES_OF_GATE.get(gate, [])
 
 
@@ -168,6 +171,8 @@ class JudgedPair:
             return False
         if rounds < confidence_of(self._evidence).fewest_rounds and self._needs_sign_test():
             return False
+        if self.large_in_doubt:
+            return False
         return not (self.awaits_long_trials or self._is_gate_in_doubt() or self._is_first_call_in_doubt())
 
     @property
@@ -181,7 +186,7 @@ class JudgedPair:
 
     def _needs_sign_test(self) -> bool:
         """For a plain gap: whether something else calls for as many rounds as the sign test needs."""
-        others = (self._by_trials(series)[0] for series in self.candidate.series)
+        others = (self._by_trials(series)[0] for series in self.candidate.series if series != MEMORY_GROWTH)
         ratios = (each.ratio for each in others if each.ratio and (each.provisional or not each.shows_gap))
         return self._evidence.plan.among_others or any(max(ratio, 1 / ratio) > _NOTABLE_RATIO for ratio in ratios)
 
@@ -200,6 +205,26 @@ class JudgedPair:
         if self.record.series or not self.record.primary:
             return ""
         return first_calls.discrepancy(*self.sides, self.judge(FIRST_CALL), self.judge(TIME))
+
+    def _is_large(self, series: SeriesName) -> bool:
+        own, time = (self._by_trials(each)[0] for each in (series, TIME))
+        return self.record.primary and large_gaps.is_large(self.sides, series, own, time)
+
+    @cached_property
+    def large_gaps(self) -> list[SeriesName]:
+        """The series beside the pair's own whose gaps belong in the headline. A hidden phase is always among them."""
+        judged = ((series, self.judge(series)) for series in self.candidate.series)
+        settled = (series for series, found in judged if found.shows_gap and not found.provisional)
+        return [*dict.fromkeys(filter(None, [self.hidden_phase, *filter(self._is_large, settled)]))]
+
+    @cached_property
+    def large_in_doubt(self) -> list[SeriesName]:
+        """The series with a large ratio that need more rounds. Beside a gap in time, only memory gets those."""
+        if len(self.baseline.shared_rounds(self.candidate)) >= _ROUNDS_FOR_LARGE_GAP:
+            return []
+        has_gap = self._by_trials(self.series)[0].shows_gap
+        judged = ((each, self._by_trials(each)[0]) for each in self.candidate.series if each.is_memory or not has_gap)
+        return [each for each, found in judged if (found.provisional or not found.shows_gap) and self._is_large(each)]
 
     @property
     def first_calls_agree(self) -> bool:
