@@ -112,6 +112,6 @@ def test_a_scripts_ops_are_hotspots(fleet):
     for traced, made in zip(document["cells"], (10, 200), strict=True):
         # A trace may pass its bound on memory, and then says so.
         is_cut = f": {traced['variant']}: its op trace covers only" in warnings_of(document, "missing-evidence")
-        assert 0 < calls(traced, "aten::sort") <= made if is_cut else calls(traced, "aten::sort") == made
+        assert calls(traced, "aten::sort") in (range(1, made + 1) if is_cut else [made]), document["warnings"]
     diagnosed = next(comparison for comparison in document["comparisons"] if comparison["hotspots"])
     assert "aten::sort" in [hotspot["name"] for hotspot in diagnosed["hotspots"][:3]]
