@@ -37,6 +37,9 @@ def install(folder: str, import_listeners: List[Any]) -> None:
             _note_overwritten_files(folder)
     elif order.mode == "stacks":
         _wait_for_sampler(folder)
+        _watch_activity(folder)
+    elif order.mode in ("memory", "patterns"):
+        _report_at_end(order, _trace_memory(order) if order.mode == "memory" else _time_patterns())
     else:
         tracer = _KernelTracer(order) if order.mode == "kernels" else _OpTracer(order)
         atexit.register(tracer.stop)
@@ -97,6 +100,50 @@ def _wait_for_sampler(folder: str) -> None:
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     while not os.path.exists(f"{folder}/{os.getpid()}.go") and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
+
+
+def _watch_activity(folder: str) -> None:
+    from .profilers.activity import Watch
+
+    watch, pid = Watch(), os.getpid()
+
+    def report() -> None:
+        if os.getpid() == pid:
+            _send(folder, Report(activity=watch.activity(), search_path=process.search_path()))
+
+    atexit.register(report)
+
+
+def _trace_memory(order: Order) -> Callable[[], Report]:
+    from .profilers import memory
+
+    try:
+        trace = memory.Trace(order, "peak")
+    except Exception as error:
+        problem = memory.problem_of(error)
+        return lambda: problem
+    return lambda: Report(peak_allocations=trace.peak())
+
+
+def _time_patterns() -> Callable[[], Report]:
+    from .profilers.patterns import PatternTimer
+
+    timer = PatternTimer()
+    return lambda: Report(patterns=timer.stop())
+
+
+def _report_at_end(order: Order, finish: Callable[[], Report]) -> None:
+    """Sends what `finish` returns, once: at the process's exit, or at the end of a window."""
+    unreported = {os.getpid()}
+
+    def report() -> None:
+        if os.getpid() in unreported:
+            unreported.clear()
+            with _probe_imports():
+                _send(order.folder, finish()._replace(stage="done", search_path=process.search_path()))
+
+    atexit.register(report)
+    _on_request(report)
 
 
 def _report_search_path(folder: str) -> None:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing import Literal, TypedDict
 
     # What a trial is for: timing, or one of the profilers.
-    Mode = Literal["time", "stacks", "ops", "kernels", "nsys", "first_call"]
+    Mode = Literal["time", "stacks", "ops", "kernels", "nsys", "first_call", "setup", "memory", "patterns"]
     # What a workload's probe is doing. trials/workloads/trial.py puts each stage into words.
     Stage = Literal[
         "", "setup", "first_call", "finish", "warm_up", "sample", "trace", "kernels", "loop", "count", "report", "done"
@@ -23,6 +23,10 @@ else:
             pass
 
 
+# Begins the file name of the frame that marks a phase on a sampled stack.
+PHASE_PREFIX = "<fleet phase "
+
+
 class Order(NamedTuple):
     mode: Mode
     # Where the probe may write files.
@@ -30,6 +34,9 @@ class Order(NamedTuple):
     profile_seconds: float
     # Whether to inspect the process's libraries and modules at the end.
     maps_process: bool = False
+    # Whether to sample a workload's set-up, and the folder that holds memray.
+    profiles_setup: bool = False
+    tracer: str = ""
     # For a workload: its file, and the function in that file that sets it up.
     path: str = ""
     function: str = ""
@@ -142,6 +149,57 @@ class OpTrace(TypedDict):
 
 # A file and a function's name.
 Function = Tuple[str, str]
+# A file, a function's name and a line.
+Frame = Tuple[str, str, int]
+
+
+class Import(TypedDict):
+    module: str
+    parent: int
+    site: Frame
+    importer: str
+    seconds: float
+    cpu_seconds: float
+    count: float
+    failed: bool
+    # The module's file, which tells its package.
+    file: str
+
+
+class Start(TypedDict):
+    kind: str
+    what: str
+    how: str
+    site: Frame
+    count: float
+
+
+class PatternUse(TypedDict):
+    pattern: str
+    site: Frame
+    count: float
+    seconds: float
+
+
+class Activity(TypedDict):
+    seconds: float
+    imports: List[Import]
+    starts: List[Start]
+    gc_seconds: float
+    gc_importing_seconds: float
+    collections: float
+    full_collections: float
+
+
+class Observed(TypedDict):
+    """One stretch of a workload, as the probe sampled it: the seconds under each stack, outermost frame first."""
+
+    stacks: Sequence[Tuple[Sequence[Frame], float]]
+    activity: Activity
+
+
+# A stack, its bytes, and whether those came from mmap.
+Allocation = Tuple[Sequence[Frame], float, bool]
 
 
 class Report(NamedTuple):
@@ -191,10 +249,18 @@ class Report(NamedTuple):
     # The reason for each thing that could not be inspected. None until the inspection begins.
     unseen: Optional[Mapping[str, str]] = None
 
-    # The traces of torch's profiler, and the seconds that the first call spent under each Python stack.
+    # The traces of torch's profiler.
     ops: Optional[OpTrace] = None
     kernels: Optional[KernelTrace] = None
-    first_call_stacks: Optional[Sequence[Tuple[Sequence[Function], float]]] = None
+
+    # The profiles that the probe takes by itself. `activity` and `patterns` are of a sampled call or a program.
+    observed_setup: Optional[Observed] = None
+    observed_first_call: Optional[Observed] = None
+    activity: Optional[Activity] = None
+    patterns: Sequence[PatternUse] = ()
+    peak_allocations: Optional[Sequence[Allocation]] = None
+    kept_allocations: Optional[Sequence[Allocation]] = None
+    tracer_problem: str = ""
 
     # A workload that alternates: its PID, which a sampled one sends too, and the number of its Python threads.
     pid: int = 0

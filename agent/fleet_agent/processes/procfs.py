@@ -14,7 +14,7 @@ _SLEEPS = (
     ("lock", "futex"),
     ("sleep", "nanosleep|hrtimer"),
     ("child", "do_wait|sigsuspend"),
-    ("io", "poll|select|pipe|sk_|sock|unix|io_"),
+    ("io", "poll|select|pipe|sk_|sock|unix|io_|wait_woken"),
 )
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _PF_EXITING = 0x4

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from typing import Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 from fleet_agent.profiling.perf_addresses import Location, Mappings
 from fleet_agent.profiling.symbols import short_symbol
@@ -69,9 +69,12 @@ def _kernel_entry(symbols: list[str]) -> str:
 
 
 def read_samples(
-    lines: Iterable[str], in_startup: Callable[[float], bool] | None = None
+    lines: Iterable[str], in_startup: Callable[[float], bool] | None = None, names: Mapping[int, str] = {}
 ) -> tuple[list[NativeSamples], bool]:
-    """Returns the samples by library and symbol, and whether perf was allowed to see into the kernel."""
+    """Returns the samples by library and symbol, and whether perf was allowed to see into the kernel.
+
+    `names` has the names of the processes. They are kept only if there are several.
+    """
     seen: collections.Counter[tuple[Location, str, str, bool]] = collections.Counter()
     mappings, sees_kernel = Mappings(), True
     for event, frames in _samples(line for line in lines if not mappings.add(line)):
@@ -85,16 +88,13 @@ def read_samples(
         is_startup = bool(in_startup and in_startup(float(moment)))
         seen[Location(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_startup] += 1
 
-    counts: collections.Counter[tuple[str, str, str, int, bool]] = collections.Counter()
+    counts: collections.Counter[tuple[str, str, str, int, bool, str]] = collections.Counter()
     offsets = mappings.offsets({location for location, *_ in seen})
     width_at = functools.lru_cache(maxsize=None)(vector_bits)
+    names = names if len({names.get(location.pid, "") for location, *_ in seen} - {""}) > 1 else {}
     for (location, symbol, entry, is_startup), count in seen.items():
         bits = width_at(location.library, offsets[location]) if location in offsets and not entry else 0
-        counts[location.library, short_symbol(symbol), entry, bits, is_startup] += count
-    samples = [
-        NativeSamples(
-            library=library, symbol=symbol, kernel_entry=entry, vector_bits=bits, in_startup=startup, samples=count
-        )
-        for (library, symbol, entry, bits, startup), count in counts.most_common()
-    ]
-    return samples, sees_kernel
+        counts[location.library, short_symbol(symbol), entry, bits, is_startup, names.get(location.pid, "")] += count
+    fields = "library", "symbol", "kernel_entry", "vector_bits", "in_startup", "process"
+    rows: Iterator[dict[str, Any]] = (dict(zip(fields, key), samples=count) for key, count in counts.most_common())
+    return [NativeSamples(**row) for row in rows], sees_kernel

@@ -1,129 +1,176 @@
-"""Builds a trial's Profile from the samplers' files and the probe's report."""
+"""Builds a trial's Profile from the samplers' files and the probe's reports."""
 
 from __future__ import annotations
 
 import collections
-import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Counter, Iterable, Sequence, Tuple
+from typing import Any, Counter, Iterable, Sequence, Tuple
 
-from fleet_agent.libraries.owners import wheel_owners
-from fleet_agent.probe.messages import Function
+from fleet_agent.probe.messages import PHASE_PREFIX, Activity, Allocation, Observed, PatternUse
 from fleet_agent.profiling import perf, py_spy
+from fleet_agent.profiling.code_table import CodePlaces, CodeTable
+from fleet_agent.profiling.native_frames import NativeFrames
 from fleet_agent.profiling.sampling import Samples
+from fleet_agent.profiling.stacks import PROBE, Stack, is_python, measured_part
 from fleet_agent.profiling.startup import Startup, is_startup_stack
 from fleet_proto.errors import as_text
-from fleet_proto.schema.evidence_pb2 import Profile
+from fleet_proto.protocol import INTERPRETER
+from fleet_proto.schema.evidence_pb2 import Profile, PythonStack
 
-_PROBE = f"{Path(__file__).parents[1]}/probe/"
 _MOST_STACKS = 4000
 _MOST_NATIVE = 4000
 _MOST_UNSAMPLED_FUNCTIONS = 2000
 
-# Samples by (index of the process, is not the workload's thread, functions from the outermost to the innermost).
-_Stacks = Counter[Tuple[int, bool, Tuple[Function, ...]]]
+_NOT_MEASURED = PROBE, PHASE_PREFIX
+
+# Samples by the index of the process, and the stack.
+_Stacks = Counter[Tuple[int, Stack]]
 
 
 @dataclass(frozen=True)
 class SampledCode:
     """What is known of the sampled processes besides their samples."""
 
-    # The processes' sys.path. If empty, it is guessed from the names of the sampled files.
+    # The processes' sys.path.
     path: Sequence[str] = ()
     # Each has a file, a function, and the function's calls in one call of the workload.
     counts: Sequence[tuple[str, str, float]] | None = None
-    timed_loop_only: bool = False
+    # See `measured_part`.
+    callers: tuple[str, ...] = ()
     # Set for a program that was sampled from its start.
     startup: Startup | None = None
+    # One for each process that reported.
+    activities: Sequence[Activity] = ()
+    patterns: Sequence[PatternUse] = ()
 
 
-def make_profile(samples: Samples, code: SampledCode, packages: list[Path], workspace: Path) -> Profile:
-    startup = code.startup
-    seconds = startup.main_seconds if startup else samples.seconds
-    profile = Profile(
-        states=samples.states,
-        outside_python=min(1, samples.outside_python / (seconds or 1)),
-        problems={level: as_text(problem) for level, problem in samples.problems.items()},
-    )
-    if samples.native_text:
-        with samples.native_text.open(encoding="utf-8", errors="replace") as lines:
-            native, profile.sees_kernel = perf.read_samples(lines, startup.is_outside_main if startup else None)
-        profile.native.extend(native[:_MOST_NATIVE])
-        profile.native_tool = "perf"
-    stacks: _Stacks = collections.Counter()
-    for process in (each for each in samples.processes if each.text.exists()):
-        with process.text.open(encoding="utf-8", errors="replace") as lines:
-            found = py_spy.read_stacks(lines, process.is_native, _PROBE, code.timed_loop_only and not process.is_worker)
-        if found.native and process.waited < 0.5:
-            profile.native.extend(found.native[:_MOST_NATIVE])
-            profile.native_tool = "py-spy"
-        stacks.update({(len(profile.processes), *stack): count for stack, count in found.python.items()})
-        profile.processes.add(is_worker=process.is_worker, waited=process.waited)
-    _add_python(profile, stacks, code, packages, workspace)
-    if samples.processes and not profile.stacks and "python" not in profile.problems:
-        profile.problems["python"] = "py-spy took no samples"
-    return profile
+class ProfileBuilder:
+    """Call one of the `add_` methods, and then `finish`."""
+
+    def __init__(self, places: CodePlaces, code: SampledCode) -> None:
+        self.table = CodeTable(places)
+        self._code = code
+        self._profile = Profile()
+
+    def add_samples(self, samples: Samples) -> None:
+        profile, startup = self._profile, self._code.startup
+        seconds = startup.main_seconds if startup else samples.seconds
+        profile.states.update(samples.states)
+        profile.outside_python = min(1, samples.outside_python / (seconds or 1))
+        profile.problems.update({level: as_text(problem) for level, problem in samples.problems.items()})
+        if samples.native_text:
+            with samples.native_text.open(encoding="utf-8", errors="replace") as lines:
+                in_startup = startup.is_outside_main if startup else None
+                native, profile.sees_kernel = perf.read_samples(lines, in_startup, samples.names)
+            profile.native.extend(native[:_MOST_NATIVE])
+            profile.native_tool = "perf"
+
+        plain: _Stacks = collections.Counter()
+        joined: _Stacks = collections.Counter()
+        for process in samples.processes:
+            place, callers = len(profile.processes), () if process.is_worker else self._code.callers
+            own_plain, own_joined = (_read(path, callers) for path in (process.plain_text, process.joined_text))
+            if process.was_held_up(samples.seconds) or not own_plain:
+                own_plain = own_joined or own_plain
+            plain.update(_merged(((place, _python_part(stack)), count) for stack, count in own_plain.items()))
+            joined.update({(place, stack): count for stack, count in own_joined.items()})
+            profile.processes.add(is_worker=process.is_worker, waited=process.waited, name=as_text(process.name))
+        frames = NativeFrames(samples.libraries)
+        for stacks, into in ((plain, profile.stacks), (joined, profile.joined_stacks)):
+            for (place, stack), count in stacks.most_common(_MOST_STACKS):
+                into.append(self._stack(stack, frames, samples=count, process=place))
+        if not profile.native_tool:
+            self._add_native_leaves()
+        if samples.processes and not profile.stacks and "python" not in profile.problems:
+            profile.problems["python"] = "py-spy took no samples"
+
+    def _add_native_leaves(self) -> None:
+        """Takes the native samples from the joined stacks. py-spy leaves out the interpreter's own frames."""
+        profile = self._profile
+        leaves: Counter[tuple[str, str, bool]] = collections.Counter()
+        for stack in profile.joined_stacks:
+            if not stack.other_thread and profile.processes[stack.process].waited < 0.5:
+                last = stack.native[-1] if stack.native and stack.native[-1].depth == len(stack.functions) else None
+                library, symbol = (last.library or last.file, last.symbol) if last else (INTERPRETER, "")
+                leaves[library, symbol, stack.in_startup] += stack.samples
+        for (library, symbol, in_startup), count in leaves.most_common(_MOST_NATIVE):
+            profile.native.add(library=library, symbol=symbol, in_startup=in_startup, samples=count)
+        profile.native_tool = "py-spy" if leaves else ""
+
+    def add_observed(self, observed: Observed) -> None:
+        """Counts a sample for each millisecond that the probe measured under a stack."""
+        self._profile.processes.add()
+        self._profile.seconds_a_call = observed["activity"]["seconds"]
+        for frames, seconds in observed["stacks"]:
+            stack = measured_part(frames, self._code.callers)
+            if stack and not stack.is_other_thread:
+                self._profile.stacks.append(self._stack(stack, samples=max(1, round(1000 * seconds))))
+
+    def add_allocations(self, processes: Iterable[Sequence[Allocation]]) -> None:
+        for place, allocations in enumerate(processes):
+            self._profile.processes.add()
+            for frames, size, is_mapped in allocations:
+                stack = measured_part(frames, self._code.callers)
+                if stack:
+                    self._profile.stacks.append(self._stack(stack, bytes=size, is_mapped=is_mapped, process=place))
+
+    def _stack(self, stack: Stack, native: NativeFrames | None = None, **fields: Any) -> PythonStack:
+        """Without `native`, all frames are Python's."""
+        made = PythonStack(other_thread=stack.is_other_thread, phase=stack.phase, **fields)
+        made.in_startup = bool(self._code.startup) and is_startup_stack(stack.frames, not stack.is_other_thread)
+        for frame in (frame for frame in stack.frames if not frame[0].startswith(PROBE)):
+            if not native or is_python(frame[0]):
+                made.functions.append(self.table.number(frame[0], frame[1]))
+                made.lines.append(frame[2])
+            elif made.functions or not stack.frames[0][0].rpartition("/")[2].startswith(("libc.", "libpthread")):
+                callers_library = made.native[-1].library if made.native else ""
+                made.native.append(native.describe(frame, len(made.functions), callers_library))
+        return made
+
+    def _add_activity(self, activity: Activity) -> None:
+        """Adds a process's activity to that of the others."""
+        total, earlier = self._profile.activity, len(self._profile.activity.imports)
+        for name in ("seconds", "gc_seconds", "gc_importing_seconds", "collections", "full_collections"):
+            setattr(total, name, getattr(total, name) + activity[name])
+        for each in activity["imports"]:
+            total.imports.add(**self._fields(each, parent=each["parent"] and earlier + each["parent"]))
+        for start in activity["starts"]:
+            total.starts.add(**self._fields(start))
+
+    def _fields(self, message: Any, **changes: object) -> dict[str, Any]:
+        fields = {name: as_text(value) if isinstance(value, str) else value for name, value in message.items()}
+        fields.pop("file", None)
+        return {**fields, "site": self.table.site(message["site"]), **changes}
+
+    def finish(self) -> Profile:
+        code, profile = self._code, self._profile
+        for activity in code.activities:
+            self._add_activity(activity)
+        for use in code.patterns:
+            profile.activity.patterns.add(**self._fields(use))
+        # Keep the counts of unsampled functions too: one that is quick here may be the hotspot of another cell.
+        counts = {(file, name): calls for file, name, calls in code.counts or [] if not file.startswith(_NOT_MEASURED)}
+        for function in sorted(counts, key=lambda function: -counts[function])[:_MOST_UNSAMPLED_FUNCTIONS]:
+            self.table.number(*function)
+        profile.counted = code.counts is not None
+        self.table.fill(profile, counts, [each["file"] for activity in code.activities for each in activity["imports"]])
+        return profile
 
 
-def first_call_profile(
-    sampled: Sequence[tuple[Sequence[Function], float]], code: SampledCode, packages: list[Path], workspace: Path
-) -> Profile:
-    """Builds a profile from the seconds that the probe measured under each stack, counting a sample a millisecond."""
-    stacks: _Stacks = collections.Counter()
-    for frames, seconds in sampled:
-        own = [place for place, (file, _) in enumerate(frames) if file.startswith(_PROBE)]
-        if own and py_spy.is_in_timed_call(frames[own[-1]][0]):
-            functions = tuple((file, name) for file, name in frames[own[-1] + 1 :])
-            stacks[0, False, functions] += max(1, round(1000 * seconds))
-    profile = Profile(of_first_call=True)
-    profile.processes.add()
-    _add_python(profile, stacks, code, packages, workspace)
-    return profile
+def _read(path: Path | None, callers: tuple[str, ...]) -> Counter[Stack]:
+    if not (path and path.exists()):
+        return collections.Counter()
+    with path.open(encoding="utf-8", errors="replace") as lines:
+        return py_spy.read_stacks(lines, callers)
 
 
-def _add_python(profile: Profile, stacks: _Stacks, code: SampledCode, packages: list[Path], workspace: Path) -> None:
-    places: dict[Function, int] = {}
-    for (process, other_thread, functions), count in stacks.most_common(_MOST_STACKS):
-        profile.stacks.add(
-            functions=[places.setdefault(each, len(places)) for each in functions if not each[0].startswith(_PROBE)],
-            samples=count,
-            other_thread=other_thread,
-            process=process,
-            in_startup=bool(code.startup) and is_startup_stack(functions, is_main_thread=not other_thread),
-        )
-
-    # Keep the counts of unsampled functions too: one that is quick in this cell may be the hotspot of another cell.
-    counts = {(file, name): calls for file, name, calls in code.counts or [] if not file.startswith(_PROBE)}
-    for function in sorted(counts, key=lambda function: -counts[function])[:_MOST_UNSAMPLED_FUNCTIONS]:
-        places.setdefault(function, len(places))
-    profile.counted = code.counts is not None
-
-    real = {file: os.path.realpath(file) for file, _ in places}
-    owners = wheel_owners(packages, list(real.values()))
-    roots = sorted({*(code.path or _roots(real)), str(workspace)}, key=len, reverse=True)
-    for file, name in places:
-        short, package = _locate_file(file, roots, workspace)
-        package, calls = owners.get(real[file], package), counts.get((file, name), 0)
-        profile.functions.add(file=as_text(short), name=as_text(name), package=package, calls=calls)
+def _python_part(stack: Stack) -> Stack:
+    return stack._replace(frames=tuple(frame for frame in stack.frames if is_python(frame[0])))
 
 
-def _roots(files: Iterable[str]) -> set[str]:
-    found = (re.match(r".*/(site|dist)-packages(?=/)|.*/lib(64)?/python[\d.]+t?(?=/)", file) for file in files)
-    return {root.group() for root in found if root}
-
-
-def _locate_file(file: str, roots: list[str], workspace: Path) -> tuple[str, str]:
-    """Returns a file's path relative to its entry in sys.path, and its package if that entry reveals it."""
-    frozen = re.fullmatch(r"<frozen ([\w.]+)>", file)
-    if frozen:
-        return frozen[1].replace(".", "/") + ".py", "python"
-    root = next((root for root in roots if file.startswith(f"{root}/")), None)
-    if root is None:
-        return os.path.basename(file), ""
-    short = file[len(root) + 1 :]
-    if root.endswith(("site-packages", "dist-packages")):
-        return short, os.path.splitext(short.partition("/")[0])[0].lower().replace("_", "-")
-    is_standard = not file.startswith(f"{workspace}/") and os.path.exists(f"{root}/os.py")
-    return short, "python" if is_standard else ""
+def _merged(counts: Iterable[tuple[tuple[int, Stack], int]]) -> _Stacks:
+    merged: _Stacks = collections.Counter()
+    for key, count in counts:
+        merged[key] += count
+    return merged

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
-import re
 import shutil
-import signal
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,31 +13,43 @@ from typing import Callable, Collection, Iterator
 from fleet_agent.bridge import TO_START_PROGRAMS
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
+from fleet_agent.probe.process import lines, mapped_code
 from fleet_agent.processes import procfs
-from fleet_agent.processes.trees import Command, Pipe, ProcessTree
+from fleet_agent.processes.trees import Command
 from fleet_agent.profiling import perf, py_spy
+from fleet_agent.profiling.tools import PERMISSION_HINT, Tool
 
-_START_SECONDS = 20
-_FINISH_SECONDS = 120
 _TOOL_BYTES = 4 << 30
 _NATIVE_SAMPLES = 20_000
 _PYTHON_SAMPLES = 3_000
 _MOST_SPIES = 16
+# Native stacks pause a process for about a millisecond each, so they are taken less often, and of fewer processes.
+_JOINED_HERTZ, _MOST_JOINED = 97, 4
+# A process counts as held up if py-spy keeps it paused for this many looks in a row, and this share of the time in all.
+_HELD_LOOKS, _HELD_SHARE = 3, 0.08
+_LOOKS_BETWEEN_MAPS = 20
 _STATE_SECONDS = 0.01
 # The pauses before py-spy's retries. A process that has just started may not yet have granted it permission.
 _ADMISSION_SECONDS = (0.1, 0.5)
-_PERMISSION_HINT = "see kernel.yama.ptrace_scope, or a container's SYS_PTRACE"
 
 
 @dataclass
 class PythonProcess:
-    # The file that py-spy writes.
-    text: Path
+    name: str
     is_worker: bool
-    is_native: bool = False
+    # The files of the py-spy that takes only Python's stacks, and of the one that joins them with native stacks.
+    plain_text: Path | None = None
+    joined_text: Path | None = None
     # How often the process's state was read, and how often it was then sleeping while it had workers.
     looks: int = 0
     waiting_looks: int = 0
+    # For how many looks py-spy has now kept the process paused, and for how long it has held it up in all.
+    paused_looks: int = 0
+    held_seconds: float = 0
+
+    def was_held_up(self, seconds: float) -> bool:
+        """py-spy reads a large library's symbols while the process is paused, which the plain samples take for work."""
+        return self.held_seconds > _HELD_SHARE * seconds
 
     @property
     def waited(self) -> float:
@@ -57,62 +67,15 @@ class Samples:
     # The part of `seconds` in which the tree had no Python process.
     outside_python: float = 0
     problems: dict[str, str] = field(default_factory=dict)
-
-
-class _Tool:
-    def __init__(self, name: str, command: Command, lock: int) -> None:
-        self.name = name
-        self.output = ""
-        self._pipe = Pipe(self._on_output)
-        self._tree = ProcessTree(command, self._pipe, lock)
-        self._ended = asyncio.ensure_future(self._tree.wait())
-
-    def _on_output(self, data: bytes) -> None:
-        self.output = (self.output + data.decode(errors="replace"))[-4096:]
-
-    async def prints(self, text: str) -> bool:
-        deadline = time.monotonic() + _START_SECONDS
-        while text not in self.output and not self._ended.done() and time.monotonic() < deadline:
-            await asyncio.sleep(_STATE_SECONDS)
-            self._pipe.read()
-        return text in self.output
-
-    async def finish(self, interrupt: bool) -> bool:
-        """Waits for the tool to exit, and returns whether it succeeded."""
-        if interrupt and not self._ended.done():
-            self._tree.signal(signal.SIGINT)
-        await asyncio.wait([self._ended], timeout=_START_SECONDS if interrupt else _FINISH_SECONDS)
-        # When interrupted, perf terminates its own command, and exits by the same signal.
-        return self._ended.done() and self._ended.result() in (0, -signal.SIGINT, -signal.SIGTERM)
-
-    async def close(self) -> None:
-        if not self._ended.done():
-            self._tree.stop()
-            await asyncio.wait([self._ended])
-        self._pipe.close()
-
-    @property
-    def was_refused(self) -> bool:
-        self._pipe.read()
-        return bool(re.search("Permission [Dd]enied|not permitted", self.output))
-
-    def problem(self) -> str:
-        self._pipe.read()
-        if not self._ended.done():
-            return f"{self.name} did not answer in time"
-        if self._tree.exit_report.excess_memory or self._ended.result() < 0:
-            return f"{self.name} {'took too much memory' if self._tree.exit_report.excess_memory else 'crashed'}"
-        if "perf_event_paranoid" in self.output:
-            return "perf is not allowed (see kernel.perf_event_paranoid)"
-        if self.was_refused:
-            return f"{self.name} may not read the process ({_PERMISSION_HINT})"
-        lines = [line.strip() for line in self.output.splitlines() if line.strip(" :") not in ("", "Error", perf.READY)]
-        return f"{self.name} failed: {lines[0][:200] if lines else f'status {self._ended.result()}'}"
+    # The names of all processes by their PIDs, and the libraries of those that have joined stacks.
+    names: dict[int, str] = field(default_factory=dict)
+    libraries: set[str] = field(default_factory=set)
 
 
 class Sampler:
-    def __init__(self, folders: Folders, login: Login, scratch: Path, lock: int, with_times: bool) -> None:
+    def __init__(self, folders: Folders, login: Login, scratch: Path, lock: int, with_times: bool, joins: bool) -> None:
         self.samples = Samples()
+        self._joins = joins
         # Callbacks: for when perf is sampling, and for each PID once py-spy has attached to it or has given up.
         self.on_perf_ready: Callable[[], None] = lambda: None
         self.on_python_attached: Callable[[int], None] = lambda pid: None
@@ -120,23 +83,23 @@ class Sampler:
         self._login = login
         self._scratch = scratch
         self._lock = lock
-        self._tools: list[_Tool] = []
+        self._tools: list[Tool] = []
         self._perf = shutil.which("perf", path=login.variables.get("PATH", "")) or ""
         self._perf_options = [perf.QUICK, perf.OWN_CLOCK] if with_times else [perf.QUICK]
         self._perf_data = str(scratch / "fleet-perf.data")
-        self._recorder: _Tool | None = None
+        self._recorder: Tool | None = None
         self._recorded = False
         self.fastest_hertz = 997 if with_times else 397
         self._spied: dict[int, PythonProcess] = {}
         # The names of the processes that py-spy was not allowed to read.
         self._refused: dict[int, str] = {}
-        self._spies: dict[int, asyncio.Future[_Tool | None]] = {}
+        self._spies: dict[int, asyncio.Future[list[Tool]]] = {}
 
-    def _start(self, name: str, arguments: list[str]) -> _Tool:
+    def _start(self, name: str, arguments: list[str]) -> Tool:
         variables = {key: value for key, value in self._login.variables.items() if key in (*TO_START_PROGRAMS, "PATH")}
         variables.update(HOME=str(self._scratch), LC_ALL="C")
         command = Command(arguments, variables, str(self._scratch), self._login.cpus, _TOOL_BYTES)
-        self._tools.append(_Tool(name, command, self._lock))
+        self._tools.append(Tool(name, command, self._lock))
         return self._tools[-1]
 
     async def aclose(self) -> None:
@@ -162,13 +125,14 @@ class Sampler:
         self.on_perf_ready()
         self._follow(pids(), pids(), seconds)
         await asyncio.gather(*self._spies.values())
-        began, known = time.monotonic(), set(self._spies)
+        began, known, passed = time.monotonic(), set(self._spies), 0.0
         while is_running() and time.monotonic() < began + (max(seconds, most_seconds) if needs_more() else seconds):
             present = pids()
             # py-spy cannot read an interpreter that has only just been started.
             self._follow(present, known, seconds)
             known = set(filter(procfs.is_python, present))
-            self._count_states(present, caller)
+            if not self._look_at_spied(present, passed):
+                self._count_states(present, caller)
             await asyncio.sleep(_STATE_SECONDS)
             passed = time.monotonic() - began - self.samples.seconds
             self.samples.seconds += passed
@@ -182,8 +146,20 @@ class Sampler:
                 self.on_python_attached(pid)
                 continue
             is_worker = not self._spied.keys().isdisjoint(_ancestors(pid, pids))
-            self._spied[pid] = PythonProcess(self._scratch / f"fleet-stacks-{pid}.txt", is_worker)
+            self._spied[pid] = PythonProcess(procfs.name(pid), is_worker)
             self._spies[pid] = asyncio.ensure_future(self._spy_on(pid, seconds))
+
+    def _look_at_spied(self, pids: list[int], passed: float) -> bool:
+        """Notes the processes' names and libraries, and returns whether py-spy has one of them paused."""
+        self.samples.names.update({pid: procfs.name(pid) for pid in pids if pid not in self.samples.names})
+        self.samples.names.update({pid: spied.name for pid, spied in self._spied.items()})
+        joined = {pid: spied for pid, spied in self._spied.items() if spied.joined_text and pid in pids}
+        for pid, spied in joined.items():
+            spied.paused_looks = spied.paused_looks + 1 if procfs.stat(pid)[:1] == ["t"] else 0
+            spied.held_seconds += passed if spied.paused_looks >= _HELD_LOOKS else 0
+            if spied.looks % _LOOKS_BETWEEN_MAPS == 1:
+                self.samples.libraries.update(mapped_code(lines(f"/proc/{pid}/maps")))
+        return any(spied.paused_looks for spied in joined.values())
 
     def _count_states(self, pids: list[int], caller: int) -> None:
         states = {pid: state for pid, state in zip(pids, map(procfs.state, pids)) if state != "ended"}
@@ -199,21 +175,21 @@ class Sampler:
 
     async def _finish(self) -> None:
         spies = dict(zip(self._spies, await asyncio.gather(*self._spies.values())))
-        tools = [tool for tool in (*spies.values(), self._recorder) if tool]
+        tools = [*(tool for own in spies.values() for tool in own), *filter(None, [self._recorder])]
         ended_well = dict(zip(tools, await asyncio.gather(*(tool.finish(interrupt=True) for tool in tools))))
         problems = self.samples.problems
-        for pid, spy in spies.items():
-            if spy and ended_well[spy]:
+        for pid, own in spies.items():
+            if any(ended_well[spy] for spy in own):
                 self.samples.processes.append(self._spied[pid])
-            elif spy:
-                problems["python"] = spy.problem()
+            elif own:
+                problems["python"] = own[0].problem()
         # If a main process was sampled, do not warn of others, which probably ended before py-spy could attach.
         if any(not spied.is_worker for spied in self.samples.processes):
             problems.pop("python", None)
         if self._refused and "python" not in problems:
             names = ", ".join(sorted(set(self._refused.values())))
             problems["processes"] = (
-                f"py-spy may not read {len(self._refused)} of its processes ({names}; {_PERMISSION_HINT})"
+                f"py-spy may not read {len(self._refused)} of its processes ({names}; {PERMISSION_HINT})"
             )
         self._recorded = bool(self._recorder and ended_well[self._recorder])
         if self._recorder and not self._recorded:
@@ -231,7 +207,7 @@ class Sampler:
             else:
                 self.samples.problems["native"] = script.problem()
 
-    async def _start_perf(self, pids: list[int], seconds: float) -> _Tool | None:
+    async def _start_perf(self, pids: list[int], seconds: float) -> Tool | None:
         if not self._perf:
             self.samples.problems["native"] = "the host has no perf"
             return None
@@ -251,34 +227,41 @@ class Sampler:
         self.samples.problems["native"] = tool.problem()
         return None
 
-    async def _spy_on(self, pid: int, seconds: float) -> _Tool | None:
-        problems, is_first = self.samples.problems, pid == next(iter(self._spies))
-        spy = await self._start_py_spy(pid, seconds, native=self._recorder is None)
-        if spy is None and self._recorder is None:
-            problems["native"] += f", and {problems.pop('python')}" if is_first else ""
-            spy = await self._start_py_spy(pid, seconds, native=False)
+    async def _spy_on(self, pid: int, seconds: float) -> list[Tool]:
+        """Starts a py-spy for Python's stacks and one for joined stacks. Without perf, the second serves for both."""
+        problems, place = self.samples.problems, list(self._spies).index(pid)
+        if self._recorder is None:
+            spies = [await self._start_py_spy(pid, seconds, native=True)]
+            if not any(spies):
+                problems["native"] += f", and {problems.pop('joined')}" if place == 0 else ""
+                spies = [await self._start_py_spy(pid, seconds, native=False)]
+        else:
+            kinds = (False, True) if self._joins and place < _MOST_JOINED else (False,)
+            spies = await asyncio.gather(*(self._start_py_spy(pid, seconds, native) for native in kinds))
+        if place or not any(spies) or self._recorder is None:
+            problems.pop("joined", None)
         self.on_python_attached(pid)
-        return spy
+        return [spy for spy in spies if spy]
 
-    async def _start_py_spy(self, pid: int, seconds: float, native: bool) -> _Tool | None:
+    async def _start_py_spy(self, pid: int, seconds: float, native: bool) -> Tool | None:
+        level = "joined" if native else "python"
         if not self._folders.py_spy.exists():
-            self.samples.problems["python"] = "py-spy could not be had for this host"
+            self.samples.problems[level] = "py-spy could not be had for this host"
             return None
-        hertz = max(7, min(97 if native else self.fastest_hertz, int(_PYTHON_SAMPLES / seconds)))
-        spied = self._spied[pid]
-        arguments = py_spy.record_arguments(str(self._folders.py_spy), pid, hertz, str(spied.text), native)
-        name = procfs.name(pid)
+        hertz = max(7, min(_JOINED_HERTZ if native else self.fastest_hertz, int(_PYTHON_SAMPLES / seconds)))
+        spied, text = self._spied[pid], self._scratch / f"fleet-{level}-{pid}.txt"
+        arguments = py_spy.record_arguments(str(self._folders.py_spy), pid, hertz, str(text), native)
         for pause in (0, *_ADMISSION_SECONDS):
             await asyncio.sleep(pause)
             tool = self._start("py-spy", arguments)
             if await tool.prints(py_spy.READY):
                 self._refused.pop(pid, None)
-                spied.is_native = native
+                setattr(spied, "joined_text" if native else "plain_text", text)
                 return tool
             if not tool.was_refused:
                 break
-            self._refused[pid] = name
-        self.samples.problems["python"] = tool.problem()
+            self._refused[pid] = spied.name
+        self.samples.problems[level] = tool.problem()
         return None
 
 

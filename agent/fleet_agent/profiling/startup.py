@@ -11,14 +11,14 @@ import bisect
 import contextlib
 from typing import Callable, Iterable
 
-from fleet_agent.probe.messages import Function
+from fleet_agent.probe.messages import Frame
 from fleet_agent.processes.trees import ExitReport
 
 HOOK_FILE = "/fleet_agent/probe/hook/sitecustomize.py"
 
 
-def is_startup_stack(functions: Iterable[Function], is_main_thread: bool) -> bool:
-    return is_main_thread and any(name == "_timed_import" or file.endswith(HOOK_FILE) for file, name in functions)
+def is_startup_stack(frames: Iterable[Frame], is_main_thread: bool) -> bool:
+    return is_main_thread and any(name == "_timed_import" or file.endswith(HOOK_FILE) for file, name, _ in frames)
 
 
 class Startup:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import tempfile
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
@@ -14,29 +15,39 @@ from fleet_agent.environments.inherited import packages_identity
 from fleet_agent.environments.variables import Places, Variables, trial_variables
 from fleet_agent.gpus.smi import gpus_now
 from fleet_agent.host.facts import available_memory
+from fleet_agent.host.file_cache import cached
 from fleet_agent.host.folders import Folders, plain_name
 from fleet_agent.host.logins import Login
 from fleet_agent.libraries.owners import package_folders
 from fleet_agent.probe.messages import Mode, Order
-from fleet_agent.profiling.profiles import SampledCode, make_profile
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.running_job import RunningJob
 from fleet_agent.trials import workspace
-from fleet_proto.errors import FleetError, HostError, as_text
+from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
-from fleet_proto.schema.agent_pb2 import Event, Recipe, Trial
+from fleet_proto.schema.agent_pb2 import Recipe, Trial
 from fleet_proto.schema.evidence_pb2 import (
     PROFILER_FIRST_CALL,
     PROFILER_KERNELS,
+    PROFILER_MEMORY,
     PROFILER_OPS,
+    PROFILER_PATTERNS,
+    PROFILER_SETUP,
     PURPOSE_PROFILE,
     Gpu,
-    Profile,
+    Profiler,
 )
 
 # A GPU takes this long under load to reach its power limit.
 _GPU_SETTLING_SECONDS = 0.5
+_MODES: dict[Profiler.ValueType, Mode] = {
+    PROFILER_OPS: "ops",
+    PROFILER_FIRST_CALL: "first_call",
+    PROFILER_SETUP: "setup",
+    PROFILER_MEMORY: "memory",
+    PROFILER_PATTERNS: "patterns",
+}
 
 
 @dataclass(frozen=True)
@@ -64,9 +75,12 @@ class TrialContext:
             return "time"
         if self.trial.profiler == PROFILER_KERNELS:
             return "nsys" if self.trial.needs_nsys else "kernels"
-        if self.trial.profiler == PROFILER_FIRST_CALL:
-            return "first_call"
-        return "ops" if self.trial.profiler == PROFILER_OPS else "stacks"
+        return _MODES.get(self.trial.profiler, "stacks")
+
+    @property
+    def roots_file(self) -> Path:
+        """Lists the folders in which the cell's profiles found its code."""
+        return self.workspace.with_suffix(".roots")
 
     @property
     def python(self) -> str:
@@ -82,7 +96,17 @@ class TrialContext:
     def order(self, folder: Path) -> Order:
         """Returns the part of the probe's order that is the same for all kinds of trial."""
         seconds = self.trial.profile_seconds or LONGEST_SAMPLING_SECONDS
-        return Order(self.mode, str(folder), seconds, self.trial.map_process)
+        profiles_setup = self.trial.profiles_setup or self.mode == "setup"
+        return Order(self.mode, str(folder), seconds, self.trial.map_process, profiles_setup, self._unpack_tracer())
+
+    def _unpack_tracer(self) -> str:
+        """Returns a folder that holds memray, outside the cell's environment, if the trial needs it."""
+        if not self.trial.HasField("tracer"):
+            return ""
+        folder = self.places.scratch / "fleet-tracer"
+        with zipfile.ZipFile(cached(self.job.folders, self.trial.tracer.sha256)) as wheel:
+            wheel.extractall(folder)
+        return str(folder)
 
     async def gpus(self) -> list[Gpu]:
         """Returns the GPUs' present state, or nothing if this trial does not watch GPUs."""
@@ -95,20 +119,8 @@ class TrialContext:
         self.gpus_at_work.extend(seen if is_running() else [])
 
     def sampler(self, with_times: bool = False) -> Sampler:
-        return Sampler(self.job.folders, self.login, self.places.scratch, self.job.lock, with_times)
-
-    async def send_profile(self, sampler: Sampler, code: SampledCode, details: Profile) -> None:
-        """Emits the profile of the sampler's samples, merged with `details`."""
-        try:
-            await sampler.symbolize()
-            arguments = sampler.samples, code, self.package_folders(), self.workspace
-            profile = await asyncio.get_event_loop().run_in_executor(None, make_profile, *arguments)
-        except (OSError, ValueError) as error:
-            problem = as_text(f"the samples could not be read: {error}")
-            profile = Profile(problems={"python": problem, "native": problem})
-        profile.MergeFrom(details)
-        profile.cell = self.trial.cell
-        self.job.emit(Event(profile=profile))
+        job = self.job
+        return Sampler(job.folders, self.login, self.places.scratch, job.lock, with_times, self.trial.joins_stacks)
 
 
 def prepare(job: RunningJob, trial: Trial, login: Login) -> TrialContext:

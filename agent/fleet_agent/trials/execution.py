@@ -17,6 +17,7 @@ from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.capture import FLOOD_BYTES, TrialOutput
 from fleet_agent.trials.output.metrics import Metrics
+from fleet_agent.trials.profile_events import send_samples
 from fleet_proto.errors import as_text
 from fleet_proto.schema.agent_pb2 import Event
 from fleet_proto.schema.evidence_pb2 import Output, Profile, TrialFailure
@@ -108,6 +109,11 @@ class Execution:
         """Returns the end of the output, with paths relative to the cell's files."""
         return [line.replace(f"{self._context.workspace}{os.sep}", "") for line in self._output.last_lines()]
 
+    def remarks(self) -> tuple[list[str], bool]:
+        """Returns one of each kind of line in the output, and whether there are more kinds."""
+        lines, has_more = self._output.remarks()
+        return [line.replace(f"{self._context.workspace}{os.sep}", "") for line in lines], has_more
+
     async def until(self, event: asyncio.Event | None = None, seconds: float | None = None) -> None:
         """Waits until the event is set, the seconds have passed, or the tree has exited."""
         waiting = asyncio.ensure_future((event or asyncio.Event()).wait())
@@ -167,6 +173,6 @@ class Execution:
         try:
             await sampler.sample(self.pids, _STUCK_SAMPLING_SECONDS, lambda: not self._exited.done())
             self.terminate()
-            await self._context.send_profile(sampler, SampledCode(), Profile(stuck=True, last_processes=leaves[:20]))
+            await send_samples(self._context, sampler, SampledCode(), Profile(stuck=True, last_processes=leaves[:20]))
         finally:
             await sampler.aclose()

@@ -22,7 +22,9 @@ _WORKLOAD: _Kind = {
     "ops": workload_profiles.Ops,
     "kernels": workload_profiles.Kernels,
     "nsys": workload_profiles.Nsys,
-    "first_call": workload_profiles.FirstCall,
+    "first_call": workload_profiles.Observed,
+    "setup": workload_profiles.Observed,
+    "memory": workload_profiles.Memory,
 }
 _PROGRAM: _Kind = {
     "time": timed_program,
@@ -30,6 +32,8 @@ _PROGRAM: _Kind = {
     "ops": program_profiles.Ops,
     "kernels": program_profiles.Kernels,
     "nsys": program_profiles.Nsys,
+    "memory": program_profiles.Memory,
+    "patterns": program_profiles.Patterns,
 }
 
 

@@ -43,6 +43,12 @@ class RoundRunner:
     async def _run_whole(self, trial: Trial) -> bool:
         """Returns whether the trial succeeded."""
         login = await self._login_for(trial.recipe.environment)
+        if trial.wanted_sources:
+            await runner.send_sources(self._job, trial, login)
+            return True
+        if trial.tracer_problem:
+            runner.send_missing_tracer(self._job, trial)
+            return True
         return not (await runner.run_trial(self._job, trial, login, self._libraries)).HasField("failure")
 
     async def _alternate(self, trials: list[Trial], alternation: Alternation) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 from typing import Iterator
 
 import structlog
@@ -19,6 +20,7 @@ from fleet_agent.libraries.hidden_modules import hidden_modules, modules_in_fron
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.libraries.process_maps import process_map
 from fleet_agent.probe.messages import Report
+from fleet_agent.profiling import sources
 from fleet_agent.running_job import RunningJob
 from fleet_agent.trials.artifacts import kernel_traces, outbox
 from fleet_agent.trials.context import TrialContext, prepare
@@ -26,7 +28,7 @@ from fleet_agent.trials.driver import run_whole
 from fleet_agent.trials.steps import Outcome
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Event, KernelTrace, Trial, TrialBegan
-from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, TrialFailure, TrialResult
+from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, SourceFile, Sources, TrialFailure, TrialResult
 from fleet_proto.series import GPU_MEMORY
 
 log = structlog.get_logger()
@@ -52,6 +54,30 @@ async def run_trial(job: RunningJob, trial: Trial, login: Login, libraries: Libr
         finally:
             remove(context.places.scratch)
     return result
+
+
+async def send_sources(job: RunningJob, trial: Trial, login: Login) -> None:
+    """Answers a request for source code, which is a trial without a process."""
+    with ending(job, begin(job, trial)):
+        context = prepare(job, trial, login)
+        remove(context.places.scratch)
+        roots, secrets = sources.recall_roots(context.roots_file), context.secrets
+
+        def mask(path: Path, text: str) -> str:
+            # Only code that no wheel installed is searched for secrets that the run does not know.
+            return secrets.mask_known(text) if context.places.venv in path.parents else secrets.mask_file(text, True)
+
+        def read() -> list[SourceFile]:
+            return [sources.read_source(wanted, roots, mask) for wanted in trial.wanted_sources]
+
+        files = await asyncio.get_event_loop().run_in_executor(None, read)
+        job.emit(Event(sources=Sources(cell=trial.cell, files=files)))
+
+
+def send_missing_tracer(job: RunningJob, trial: Trial) -> None:
+    """Stores why a cell has no profile of its memory, among the events like any other evidence."""
+    profile = Profile(cell=trial.cell, subject=Profile.SUBJECT_PEAK, problems={"memory": trial.tracer_problem})
+    job.emit(Event(profile=profile))
 
 
 @contextlib.contextmanager
@@ -97,6 +123,7 @@ def _checked_map(context: TrialContext, outcome: Outcome, libraries: Libraries) 
     imported = [*modules_in_front(outcome.unseen_search_paths, packages), *report.modules]
     process.hidden.extend(hidden_modules(imported, packages, context.workspace))
     process.shadowing.extend(module.name for module in process.hidden)
+    process.remarks[:], process.has_more_remarks = outcome.execution.remarks()
     checks.verify(environment, process, report, places.venv, variables.values)
     return process
 

@@ -811,6 +811,11 @@ class Trial(_message.Message):
     TIMES_SECOND_CALL_FIELD_NUMBER: _builtins.int
     LONG_CALLS_FIELD_NUMBER: _builtins.int
     LONG_SECONDS_FIELD_NUMBER: _builtins.int
+    JOINS_STACKS_FIELD_NUMBER: _builtins.int
+    PROFILES_SETUP_FIELD_NUMBER: _builtins.int
+    TRACER_FIELD_NUMBER: _builtins.int
+    TRACER_PROBLEM_FIELD_NUMBER: _builtins.int
+    WANTED_SOURCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -839,8 +844,18 @@ class Trial(_message.Message):
     long_calls: _builtins.int
     """Keep sampling until the samples cover this many calls or this many seconds, so that rare stalls are seen."""
     long_seconds: _builtins.float
+    joins_stacks: _builtins.bool
+    """For stacks: whether to take native call stacks too, and whether to profile a workload's set-up on the way."""
+    profiles_setup: _builtins.bool
+    tracer_problem: _builtins.str
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
+    @_builtins.property
+    def tracer(self) -> Global___File:
+        """For memory: memray's wheel, or else why there is none."""
+
+    @_builtins.property
+    def wanted_sources(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.SourceFile]: ...
     def __init__(
         self,
         *,
@@ -862,10 +877,15 @@ class Trial(_message.Message):
         times_second_call: _builtins.bool = ...,
         long_calls: _builtins.int = ...,
         long_seconds: _builtins.float = ...,
+        joins_stacks: _builtins.bool = ...,
+        profiles_setup: _builtins.bool = ...,
+        tracer: Global___File | None = ...,
+        tracer_problem: _builtins.str = ...,
+        wanted_sources: _abc.Iterable[_evidence_pb2.SourceFile] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe", "tracer", b"tracer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "joins_stacks", b"joins_stacks", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "profiles_setup", b"profiles_setup", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "tracer", b"tracer", "tracer_problem", b"tracer_problem", "wanted_sources", b"wanted_sources", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1368,6 +1388,7 @@ class Event(_message.Message):
     KERNELS_FIELD_NUMBER: _builtins.int
     COLLECTED_FIELD_NUMBER: _builtins.int
     FALLBACK_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -1398,6 +1419,8 @@ class Event(_message.Message):
     def collected(self) -> Global___CollectedFiles: ...
     @_builtins.property
     def fallback(self) -> Global___Fallback: ...
+    @_builtins.property
+    def sources(self) -> _evidence_pb2.Sources: ...
     def __init__(
         self,
         *,
@@ -1416,12 +1439,13 @@ class Event(_message.Message):
         kernels: Global___KernelTrace | None = ...,
         collected: Global___CollectedFiles | None = ...,
         fallback: Global___Fallback | None = ...,
+        sources: _evidence_pb2.Sources | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback", "sources"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

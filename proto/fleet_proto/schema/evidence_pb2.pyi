@@ -52,6 +52,14 @@ class _ProfilerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Profiler.Val
     """A KernelTrace."""
     PROFILER_FIRST_CALL: _Profiler.ValueType  # 3
     """A Profile that is `of_first_call`."""
+    PROFILER_SETUP: _Profiler.ValueType  # 4
+    """A Profile of a workload's set-up."""
+    PROFILER_MEMORY: _Profiler.ValueType  # 5
+    """A Profile of the peak, and for a workload another of the growth."""
+    PROFILER_PATTERNS: _Profiler.ValueType  # 6
+    """A Profile of a program's regular expressions. A workload's are timed with its stacks."""
+    PROFILER_SOURCES: _Profiler.ValueType  # 7
+    """Sources. No process runs."""
 
 class Profiler(_Profiler, metaclass=_ProfilerEnumTypeWrapper):
     """Which kind of profile a trial with PURPOSE_PROFILE produces."""
@@ -64,6 +72,14 @@ PROFILER_KERNELS: Profiler.ValueType  # 2
 """A KernelTrace."""
 PROFILER_FIRST_CALL: Profiler.ValueType  # 3
 """A Profile that is `of_first_call`."""
+PROFILER_SETUP: Profiler.ValueType  # 4
+"""A Profile of a workload's set-up."""
+PROFILER_MEMORY: Profiler.ValueType  # 5
+"""A Profile of the peak, and for a workload another of the growth."""
+PROFILER_PATTERNS: Profiler.ValueType  # 6
+"""A Profile of a program's regular expressions. A workload's are timed with its stacks."""
+PROFILER_SOURCES: Profiler.ValueType  # 7
+"""Sources. No process runs."""
 Global___Profiler: _TypeAlias = Profiler  # noqa: Y015
 
 @_typing.final
@@ -525,7 +541,7 @@ Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 class Series(_message.Message):
     """One measured quantity of a trial. The samples of "time" and "phase:NAME" are seconds per call, and those of
     "metric:NAME" are the figures that the trial printed. "setup" and "first_call" have one sample in seconds, and
-    "peak_rss" and "peak_gpu_memory" have one in bytes.
+    "peak_rss", "peak_gpu_memory" and "memory_growth" have one in bytes.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1150,11 +1166,14 @@ class ProcessMap(_message.Message):
     HIDDEN_FIELD_NUMBER: _builtins.int
     SALT_ID_FIELD_NUMBER: _builtins.int
     PLACEHOLDERS_FIELD_NUMBER: _builtins.int
+    REMARKS_FIELD_NUMBER: _builtins.int
+    HAS_MORE_REMARKS_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     threads: _builtins.int
     uses_gpu: _builtins.bool
     salt_id: _builtins.str
     """Identifies the salt of the placeholders in `variables`. They can be compared only between maps with one salt."""
+    has_more_remarks: _builtins.bool
     @_builtins.property
     def libraries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Library]: ...
     @_builtins.property
@@ -1195,6 +1214,10 @@ class ProcessMap(_message.Message):
     def placeholders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For each variable that is shown because the recipe names it: the placeholder that it would otherwise have."""
 
+    @_builtins.property
+    def remarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One of each kind of line that the trial printed, and whether there were more kinds than these."""
+
     def __init__(
         self,
         *,
@@ -1214,10 +1237,12 @@ class ProcessMap(_message.Message):
         hidden: _abc.Iterable[Global___HiddenModule] | None = ...,
         salt_id: _builtins.str = ...,
         placeholders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        remarks: _abc.Iterable[_builtins.str] | None = ...,
+        has_more_remarks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "hidden", b"hidden", "libraries", b"libraries", "missing_variables", b"missing_variables", "placeholders", b"placeholders", "processes", b"processes", "salt_id", b"salt_id", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bindings", b"bindings", "cell", b"cell", "configuration", b"configuration", "cpus", b"cpus", "gpus", b"gpus", "has_more_remarks", b"has_more_remarks", "hidden", b"hidden", "libraries", b"libraries", "missing_variables", b"missing_variables", "placeholders", b"placeholders", "processes", b"processes", "remarks", b"remarks", "salt_id", b"salt_id", "shadowing", b"shadowing", "threads", b"threads", "unseen", b"unseen", "uses_gpu", b"uses_gpu", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1375,6 +1400,11 @@ class PythonStack(_message.Message):
     OTHER_THREAD_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
     IN_STARTUP_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    IS_MAPPED_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    NATIVE_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     other_thread: _builtins.bool
     """The stack is not from the thread that calls the workload. Its thread may have been asleep."""
@@ -1382,9 +1412,23 @@ class PythonStack(_message.Message):
     """An index into Profile.processes."""
     in_startup: _builtins.bool
     """For a program: the samples were taken while Python was importing."""
+    bytes: _builtins.float
+    """In a profile of memory, in place of `samples`: the bytes that were allocated here."""
+    is_mapped: _builtins.bool
+    """The bytes are of `mmap`, and may never have been touched."""
+    phase: _builtins.str
+    """The workload's phase, if it has phases."""
     @_builtins.property
     def functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indexes into Profile.functions, the outermost first."""
+
+    @_builtins.property
+    def lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The line that each of `functions` was at."""
+
+    @_builtins.property
+    def native(self) -> _containers.RepeatedCompositeFieldContainer[Global___NativeFrame]:
+        """In Profile.joined_stacks: the native frames, the outermost first."""
 
     def __init__(
         self,
@@ -1394,14 +1438,335 @@ class PythonStack(_message.Message):
         other_thread: _builtins.bool = ...,
         process: _builtins.int = ...,
         in_startup: _builtins.bool = ...,
+        lines: _abc.Iterable[_builtins.int] | None = ...,
+        bytes: _builtins.float = ...,
+        is_mapped: _builtins.bool = ...,
+        phase: _builtins.str = ...,
+        native: _abc.Iterable[Global___NativeFrame] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["functions", b"functions", "in_startup", b"in_startup", "other_thread", b"other_thread", "process", b"process", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "functions", b"functions", "in_startup", b"in_startup", "is_mapped", b"is_mapped", "lines", b"lines", "native", b"native", "other_thread", b"other_thread", "phase", b"phase", "process", b"process", "samples", b"samples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PythonStack: _TypeAlias = PythonStack  # noqa: Y015
+
+@_typing.final
+class NativeFrame(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPTH_FIELD_NUMBER: _builtins.int
+    LIBRARY_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    depth: _builtins.int
+    """How many of the stack's Python functions are outside this frame."""
+    library: _builtins.str
+    """A path, or only a file's name. Empty if the library is not known."""
+    symbol: _builtins.str
+    file: _builtins.str
+    """The name of the source file, where the library has debugging information."""
+    line: _builtins.int
+    def __init__(
+        self,
+        *,
+        depth: _builtins.int = ...,
+        library: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        file: _builtins.str = ...,
+        line: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "file", b"file", "library", b"library", "line", b"line", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NativeFrame: _TypeAlias = NativeFrame  # noqa: Y015
+
+@_typing.final
+class Site(_message.Message):
+    """A line of Python code that did something."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FUNCTION_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    function: _builtins.int
+    """An index into Profile.functions."""
+    line: _builtins.int
+    def __init__(
+        self,
+        *,
+        function: _builtins.int = ...,
+        line: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["function", b"function", "line", b"line"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Site: _TypeAlias = Site  # noqa: Y015
+
+@_typing.final
+class Import(_message.Message):
+    """An attempt to import a module that was not loaded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODULE_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    IMPORTER_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    module: _builtins.str
+    parent: _builtins.int
+    """The import during which this one happened: its place in Activity.imports, counted from 1, or else 0."""
+    importer: _builtins.str
+    seconds: _builtins.float
+    """With nested imports. The CPU time is the importing thread's."""
+    cpu_seconds: _builtins.float
+    count: _builtins.float
+    failed: _builtins.bool
+    package: _builtins.str
+    """The project that installed the module, as in PythonFunction."""
+    @_builtins.property
+    def site(self) -> Global___Site:
+        """The code that asked for the module, and that code's own module."""
+
+    def __init__(
+        self,
+        *,
+        module: _builtins.str = ...,
+        parent: _builtins.int = ...,
+        site: Global___Site | None = ...,
+        importer: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        cpu_seconds: _builtins.float = ...,
+        count: _builtins.float = ...,
+        failed: _builtins.bool = ...,
+        package: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["site", b"site"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "cpu_seconds", b"cpu_seconds", "failed", b"failed", "importer", b"importer", "module", b"module", "package", b"package", "parent", b"parent", "seconds", b"seconds", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Import: _TypeAlias = Import  # noqa: Y015
+
+@_typing.final
+class Start(_message.Message):
+    """Processes or threads that were started in one way."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    WHAT_FIELD_NUMBER: _builtins.int
+    HOW_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"process" or "thread"."""
+    what: _builtins.str
+    """The program's name without its arguments, or the thread's target. Empty for a plain fork."""
+    how: _builtins.str
+    """Such as "subprocess", "fork" or "multiprocessing's spawn"."""
+    count: _builtins.float
+    @_builtins.property
+    def site(self) -> Global___Site:
+        """The innermost code outside the standard library."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        what: _builtins.str = ...,
+        how: _builtins.str = ...,
+        site: Global___Site | None = ...,
+        count: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["site", b"site"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "how", b"how", "kind", b"kind", "site", b"site", "what", b"what"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class PatternUse(_message.Message):
+    """The time in one regular expression, at one site."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATTERN_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    pattern: _builtins.str
+    count: _builtins.float
+    seconds: _builtins.float
+    @_builtins.property
+    def site(self) -> Global___Site: ...
+    def __init__(
+        self,
+        *,
+        pattern: _builtins.str = ...,
+        site: Global___Site | None = ...,
+        count: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["site", b"site"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "pattern", b"pattern", "seconds", b"seconds", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PatternUse: _TypeAlias = PatternUse  # noqa: Y015
+
+@_typing.final
+class Activity(_message.Message):
+    """What the probe saw from inside the profiled processes, in one call or execution that took `seconds`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    IMPORTS_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    PATTERNS_FIELD_NUMBER: _builtins.int
+    GC_SECONDS_FIELD_NUMBER: _builtins.int
+    GC_IMPORTING_SECONDS_FIELD_NUMBER: _builtins.int
+    COLLECTIONS_FIELD_NUMBER: _builtins.int
+    FULL_COLLECTIONS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    gc_seconds: _builtins.float
+    """The seconds in garbage collection, and the part of those that fell inside imports."""
+    gc_importing_seconds: _builtins.float
+    collections: _builtins.float
+    """The number of collections, and of those that reached the oldest generation."""
+    full_collections: _builtins.float
+    @_builtins.property
+    def imports(self) -> _containers.RepeatedCompositeFieldContainer[Global___Import]: ...
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]: ...
+    @_builtins.property
+    def patterns(self) -> _containers.RepeatedCompositeFieldContainer[Global___PatternUse]: ...
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        imports: _abc.Iterable[Global___Import] | None = ...,
+        starts: _abc.Iterable[Global___Start] | None = ...,
+        patterns: _abc.Iterable[Global___PatternUse] | None = ...,
+        gc_seconds: _builtins.float = ...,
+        gc_importing_seconds: _builtins.float = ...,
+        collections: _builtins.float = ...,
+        full_collections: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collections", b"collections", "full_collections", b"full_collections", "gc_importing_seconds", b"gc_importing_seconds", "gc_seconds", b"gc_seconds", "imports", b"imports", "patterns", b"patterns", "seconds", b"seconds", "starts", b"starts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Activity: _TypeAlias = Activity  # noqa: Y015
+
+@_typing.final
+class FunctionSource(_message.Message):
+    """The lines of a function, without its docstring and comments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """With its classes. Empty for all of a file's code that is outside functions."""
+    @_builtins.property
+    def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        numbers: _abc.Iterable[_builtins.int] | None = ...,
+        lines: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "name", b"name", "numbers", b"numbers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FunctionSource: _TypeAlias = FunctionSource  # noqa: Y015
+
+@_typing.final
+class SourceFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    FUNCTIONS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    file: _builtins.str
+    """As in PythonFunction."""
+    problem: _builtins.str
+    """"absent" if the cell has no such file, "compiled" if it has only bytecode, or why the file cannot be read."""
+    @_builtins.property
+    def wanted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In a request: the names of the wanted functions, without their classes. "<module>" asks for the top level."""
+
+    @_builtins.property
+    def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionSource]:
+        """In an answer: every function that has one of those names or has such a function inside it."""
+
+    def __init__(
+        self,
+        *,
+        file: _builtins.str = ...,
+        wanted: _abc.Iterable[_builtins.str] | None = ...,
+        functions: _abc.Iterable[Global___FunctionSource] | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "functions", b"functions", "problem", b"problem", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceFile: _TypeAlias = SourceFile  # noqa: Y015
+
+@_typing.final
+class Sources(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CELL_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    cell: _builtins.str
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceFile]: ...
+    def __init__(
+        self,
+        *,
+        cell: _builtins.str = ...,
+        files: _abc.Iterable[Global___SourceFile] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "files", b"files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sources: _TypeAlias = Sources  # noqa: Y015
 
 @_typing.final
 class SampledProcess(_message.Message):
@@ -1411,19 +1776,23 @@ class SampledProcess(_message.Message):
 
     IS_WORKER_FIELD_NUMBER: _builtins.int
     WAITED_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     is_worker: _builtins.bool
     """Another sampled process started this one."""
     waited: _builtins.float
     """The fraction of the process's life that it spent asleep while it had workers."""
+    name: _builtins.str
+    """As in Process."""
     def __init__(
         self,
         *,
         is_worker: _builtins.bool = ...,
         waited: _builtins.float = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_worker", b"is_worker", "waited", b"waited"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_worker", b"is_worker", "name", b"name", "waited", b"waited"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1439,6 +1808,7 @@ class NativeSamples(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     VECTOR_BITS_FIELD_NUMBER: _builtins.int
     IN_STARTUP_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
     library: _builtins.str
     """The path of the library that was running, or that had entered the kernel. Empty for generated code. py-spy gives
     "python" for the interpreter, and a source file where it finds debugging information.
@@ -1452,6 +1822,8 @@ class NativeSamples(_message.Message):
     """The width of the sampled instruction: 0 for a scalar one, 2048 for Arm's scalable vectors. Only perf gives it."""
     in_startup: _builtins.bool
     """For a program: the samples were taken while Python was starting, importing or ending."""
+    process: _builtins.str
+    """The name of the process, as in Process, if the trial had several."""
     def __init__(
         self,
         *,
@@ -1461,10 +1833,11 @@ class NativeSamples(_message.Message):
         samples: _builtins.int = ...,
         vector_bits: _builtins.int = ...,
         in_startup: _builtins.bool = ...,
+        process: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_startup", b"in_startup", "kernel_entry", b"kernel_entry", "library", b"library", "samples", b"samples", "symbol", b"symbol", "vector_bits", b"vector_bits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_startup", b"in_startup", "kernel_entry", b"kernel_entry", "library", b"library", "process", b"process", "samples", b"samples", "symbol", b"symbol", "vector_bits", b"vector_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1475,6 +1848,33 @@ class Profile(_message.Message):
     """Samples of a process that called its workload over and over, or of a program."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    class _Subject:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _SubjectEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Profile._Subject.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        SUBJECT_CALLS: Profile._Subject.ValueType  # 0
+        SUBJECT_SETUP: Profile._Subject.ValueType  # 1
+        """The Python stacks and the activity of a workload's set-up."""
+        SUBJECT_PEAK: Profile._Subject.ValueType  # 2
+        """The allocations that were alive when their sum was highest."""
+        SUBJECT_GROWTH: Profile._Subject.ValueType  # 3
+        """The allocations that one call of a warm workload leaves behind."""
+        SUBJECT_PATTERNS: Profile._Subject.ValueType  # 4
+        """Only Activity.patterns."""
+
+    class Subject(_Subject, metaclass=_SubjectEnumTypeWrapper): ...
+    SUBJECT_CALLS: Profile.Subject.ValueType  # 0
+    SUBJECT_SETUP: Profile.Subject.ValueType  # 1
+    """The Python stacks and the activity of a workload's set-up."""
+    SUBJECT_PEAK: Profile.Subject.ValueType  # 2
+    """The allocations that were alive when their sum was highest."""
+    SUBJECT_GROWTH: Profile.Subject.ValueType  # 3
+    """The allocations that one call of a warm workload leaves behind."""
+    SUBJECT_PATTERNS: Profile.Subject.ValueType  # 4
+    """Only Activity.patterns."""
 
     @_typing.final
     class StatesEntry(_message.Message):
@@ -1534,6 +1934,9 @@ class Profile(_message.Message):
     STUCK_FIELD_NUMBER: _builtins.int
     LAST_PROCESSES_FIELD_NUMBER: _builtins.int
     OF_FIRST_CALL_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    JOINED_STACKS_FIELD_NUMBER: _builtins.int
+    ACTIVITY_FIELD_NUMBER: _builtins.int
     cell: _builtins.str
     seconds_a_call: _builtins.float
     """The time of one call while the sampler was running."""
@@ -1556,6 +1959,7 @@ class Profile(_message.Message):
     """The profile was taken in the last second of a timed trial that exceeded its timeout."""
     of_first_call: _builtins.bool
     """The profile has only the Python stacks of a workload's first call."""
+    subject: Global___Profile.Subject.ValueType
     @_builtins.property
     def functions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonFunction]: ...
     @_builtins.property
@@ -1568,7 +1972,7 @@ class Profile(_message.Message):
 
     @_builtins.property
     def problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """From "python" or "native" to the reason why those samples are missing, or were taken by a poorer method."""
+        """From "python", "native", "joined" or "memory" to the reason why those samples are missing, or were taken by a poorer method."""
 
     @_builtins.property
     def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SampledProcess]: ...
@@ -1576,6 +1980,12 @@ class Profile(_message.Message):
     def last_processes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a `stuck` profile: the name and state of each process that had no children."""
 
+    @_builtins.property
+    def joined_stacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PythonStack]:
+        """Stacks with native frames among the Python ones. They are sampled less often than `stacks`."""
+
+    @_builtins.property
+    def activity(self) -> Global___Activity: ...
     def __init__(
         self,
         *,
@@ -1597,10 +2007,13 @@ class Profile(_message.Message):
         stuck: _builtins.bool = ...,
         last_processes: _abc.Iterable[_builtins.str] | None = ...,
         of_first_call: _builtins.bool = ...,
+        subject: Global___Profile.Subject.ValueType = ...,
+        joined_stacks: _abc.Iterable[Global___PythonStack] | None = ...,
+        activity: Global___Activity | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "last_processes", b"last_processes", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "of_first_call", b"of_first_call", "outside_python", b"outside_python", "partial", b"partial", "problems", b"problems", "processes", b"processes", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states", "stuck", b"stuck"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cell", b"cell", "counted", b"counted", "flushes_subnormals", b"flushes_subnormals", "functions", b"functions", "joined_stacks", b"joined_stacks", "last_processes", b"last_processes", "met_subnormals", b"met_subnormals", "native", b"native", "native_tool", b"native_tool", "of_first_call", b"of_first_call", "outside_python", b"outside_python", "partial", b"partial", "problems", b"problems", "processes", b"processes", "seconds_a_call", b"seconds_a_call", "sees_kernel", b"sees_kernel", "stacks", b"stacks", "states", b"states", "stuck", b"stuck", "subject", b"subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -107,6 +107,8 @@ def _run_next_sitecustomize() -> None:
 
 
 def _install() -> None:
+    global _FIND_AND_LOAD
+    importlib_file = _FIND_AND_LOAD.__code__.co_filename
     began, earlier = time.monotonic(), time.process_time()
     if _MODE != "time":
         before = set(sys.modules)
@@ -115,9 +117,11 @@ def _install() -> None:
         hooked = __import__("_fleet_probe.hooked", fromlist=["install"])
         hooked.install(_FOLDER, _import_listeners)
         hooked.hide(set(sys.modules) - before)
+        # The probe may have wrapped the function.
+        _FIND_AND_LOAD = _IMPORTLIB["_find_and_load"]
     # Tracebacks and warnings skip importlib's frames. With importlib's file name, they skip this wrapper too.
     if hasattr(_timed_import.__code__, "replace"):
-        _timed_import.__code__ = _timed_import.__code__.replace(co_filename=_FIND_AND_LOAD.__code__.co_filename)
+        _timed_import.__code__ = _timed_import.__code__.replace(co_filename=importlib_file)
     _IMPORTLIB["_find_and_load"] = _timed_import
     atexit.register(_note_exit)
     _note_span(began, time.monotonic(), earlier)

@@ -2,14 +2,17 @@
 
 import os
 import select
-from typing import Callable, Dict, Iterable, List, Tuple
+from typing import Callable, Dict, Iterable
 
 from .. import process
 from ..channels import Instructions, Reporter
 from ..messages import Function, Report, Turn
+from .activity import Watch
+from .patterns import PatternTimer
 from .subnormals import SubnormalFlags
 
 _BATCH_SECONDS = 0.05
+_NOTABLE_SHARE = 0.15
 
 
 def call_while_sampled(
@@ -18,6 +21,7 @@ def call_while_sampled(
     warm_seconds: Callable[[], float],
     instructions: Instructions,
     reporter: Reporter,
+    watch: Watch,
 ) -> None:
     """Calls for the length of each short turn. In any other turn, calls until the next instruction arrives."""
     calls, seconds, flags = 0, 0.0, SubnormalFlags()
@@ -25,6 +29,7 @@ def call_while_sampled(
         if not calls:
             reporter.send(Report(seconds_a_call=warm_seconds(), search_path=process.search_path()))
             reporter.send(Report(stage="loop", pid=os.getpid()))
+            watch.restart()
         batch = max(1, int((turn.seconds if turn.is_short else _BATCH_SECONDS) / warm_seconds()))
         is_over = False
         while not is_over:
@@ -36,20 +41,29 @@ def call_while_sampled(
                 reporter.send(Report(sample=spent / batch, batch=batch))
             is_over = turn.is_short or bool(select.select([instructions.file], [], [], 0)[0])
     if calls:
-        reporter.send(Report(stage="count"))
-        reporter.send(Report(call_counts=_count_calls(run, min(batch, 100))))
+        reporter.send(Report(stage="count", activity=watch.activity(calls, seconds)))
+        _count_calls(run, min(batch, 100), reporter)
 
 
-def _count_calls(run: Callable[[int], float], calls: int) -> List[Tuple[str, str, float]]:
-    """Counts how often each Python function runs in one call. cProfile's times are too distorted to be of use."""
+def _count_calls(run: Callable[[int], float], calls: int, reporter: Reporter) -> None:
+    """Counts how often each Python function runs in one call, and times the regular expressions if they matter.
+
+    cProfile's own times are too distorted for anything but that decision.
+    """
     import cProfile
 
-    counter = cProfile.Profile(subcalls=False, builtins=False)
-    counter.runcall(run, calls)
+    counter = cProfile.Profile(subcalls=False)
+    seconds, in_patterns = counter.runcall(run, calls), 0.0
     counts: Dict[Function, float] = {}
     for entry in counter.getstats():
         if not isinstance(entry.code, str):
             # The name must be the one that py-spy gives the function.
             key = entry.code.co_filename, getattr(entry.code, "co_qualname", entry.code.co_name)
             counts[key] = counts.get(key, 0) + entry.callcount / calls
-    return [(file, name, count) for (file, name), count in counts.items()]
+        elif "Pattern' objects" in entry.code:
+            in_patterns += entry.inlinetime
+    reporter.send(Report(call_counts=[(file, name, count) for (file, name), count in counts.items()]))
+    if in_patterns > _NOTABLE_SHARE * seconds:
+        timer = PatternTimer()
+        run(calls)
+        reporter.send(Report(patterns=timer.stop(calls)))

@@ -18,6 +18,7 @@ from .digest import digest
 from .lazy import Finisher
 from .loading import Call
 from .placement import Placement
+from .profiling import Profiling, named_phase
 from .read_files import noting_reads
 
 
@@ -47,29 +48,27 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
         lambda: [os.getpid()],
         lambda: from_rusage(resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()),
     )
-    if order.mode == "ops":
-        from ..profilers.onednn import ask_for_timestamps
-
-        ask_for_timestamps()
+    profiling = Profiling(order, instructions, reporter)
     if order.waits_at_start:
         reporter.send(Report(pid=os.getpid()))
         instructions.next_turn()
     reporter.send(Report(stage="setup"))
-    began = time.perf_counter()
-    built = loading.set_up(order.path, order.function, order.params)
-    setup = timing.finished_at(None) - began
-    if order.mode == "first_call":
-        from ..profilers.first_call import sample_stacks
-
-        reporter.send(Report(stage="first_call", search_path=process.search_path()))
-        reporter.send(Report(stage="done", first_call_stacks=sample_stacks(lambda: _call_first(built, reporter))))
-        return
+    with profiling.around_setup():
+        began = time.perf_counter()
+        built = loading.set_up(order.path, order.function, order.params)
+        setup = timing.finished_at(None) - began
     if order.waits_after_setup:
         instructions.next_turn()
+    if order.mode == "setup":
+        reporter.send(Report(stage="done"))
+        return
     reporter.send(Report(stage="first_call", setup=setup))
     files: Set[str] = set()
-    with noting_reads(files if order.waits_at_start and order.maps_process else None):
-        timer = timing.Timer(_call_first(built, reporter), reporter)
+    with noting_reads(files if order.waits_at_start and order.maps_process else None), profiling.around_first_call():
+        timer = timing.Timer(_call_first(built, reporter, names_phases=order.mode == "stacks"), reporter)
+    if order.mode == "first_call":
+        reporter.send(Report(stage="done"))
+        return
     if order.waits_at_start:
         reporter.send(Report(python_threads=len(sys._current_frames()), files=sorted(files)))
 
@@ -77,7 +76,7 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
     if order.mode == "time":
         _time(turns, timer, meter, reporter)
     else:
-        _profile(turns, order, timer, instructions, reporter)
+        profiling.take_turns(turns, timer)
 
     modules = process.modules() if order.maps_process else []
     reporter.send(Report(usage=meter.usage(), modules=modules, search_path=process.search_path()))
@@ -114,31 +113,7 @@ def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Re
         reporter.send(Report(grown_bytes=process.own_memory() - memory_before, timed_calls=timer.calls - calls_before))
 
 
-def _profile(
-    turns: Iterator[Turn], order: Order, timer: timing.Timer, instructions: Instructions, reporter: Reporter
-) -> None:
-    if order.mode == "stacks":
-        from ..profilers.stacks import call_while_sampled
-
-        call_while_sampled(turns, timer.run, lambda: timer.seconds_a_call, instructions, reporter)
-        return
-    for _ in turns:
-        if order.mode == "ops":
-            from ..profilers.ops import trace_ops
-
-            reporter.send(Report(stage="trace"))
-            trace_ops(timer.run, order.profile_seconds, reporter)
-        else:
-            from ..profilers.kernels import run_for_nsys, trace_kernels
-
-            reporter.send(Report(stage="kernels"))
-            if order.mode == "nsys":
-                run_for_nsys(timer.run, timer.seconds_a_call, reporter)
-            else:
-                trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
-
-
-def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter) -> Call:
+def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter, names_phases: bool) -> Call:
     """Reports the first call's time and value, and returns the callable for later calls."""
     phases = built if isinstance(built, dict) else {"": built}
     finishers = {name: Finisher(call, lambda: reporter.send(Report(stage="finish"))) for name, call in phases.items()}
@@ -158,4 +133,5 @@ def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter) -> Call
         reporter.send(Report(value=digest(value, results)))
     for each in finishers.values():
         each.results.clear()
-    return joined({name: finisher.later_calls() for name, finisher in finishers.items()})
+    later = {name: finisher.later_calls() for name, finisher in finishers.items()}
+    return joined({name: named_phase(name, call) if name and names_phases else call for name, call in later.items()})

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Callable
 
 from fleet_proto.errors import last_lines
+from fleet_proto.output_lines import line_kind
 from fleet_proto.privacy.secrets import Secrets
 
 FLOOD_BYTES = 64 * 1024 * 1024
 _HEAD_BYTES = 32 * 1024
 _TAIL_BYTES = 16 * 1024
+_MOST_REMARKS, _LONGEST_REMARK = 50, 800
 
 
 class TrialOutput:
@@ -45,6 +47,14 @@ class TrialOutput:
         if text.count("\ufffd") > len(text) / 10:
             return ["(binary output)"]
         return last_lines(text.replace("Traceback (most recent call last):\n", ""))
+
+    def remarks(self) -> tuple[list[str], bool]:
+        """Returns the first line of each kind, and whether some kinds or some of the output are left out."""
+        head = self._head[: self._sent] if self.total > len(self._head) else self._head
+        text = self._text(head + (self._end() if self.total > len(self._head) else b""))
+        kinds = {line_kind(line): line[:_LONGEST_REMARK] for line in reversed(text.splitlines()) if line.strip()}
+        first = sorted(kinds.values(), key=text.index)[:_MOST_REMARKS]
+        return first, len(kinds) > _MOST_REMARKS or self.total > _HEAD_BYTES + _TAIL_BYTES
 
     def _end(self) -> bytes:
         """Returns the tail of the output, without its first line if that line is incomplete."""

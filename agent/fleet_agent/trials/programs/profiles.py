@@ -15,6 +15,7 @@ from fleet_agent.probe.messages import Report, Turn
 from fleet_agent.processes import procfs
 from fleet_agent.profiling.admission import signal_pythons
 from fleet_agent.profiling.profiles import SampledCode
+from fleet_agent.trials import profile_events
 from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.output.report import Samples, op_trace
 from fleet_agent.trials.programs.trial import ProgramTrial
@@ -94,9 +95,34 @@ class Stacks(_Profiled):
         if self._sampler.samples.states:
             times, metrics = self._times(), self._execution.metrics
             partial = self._had_enough and not metrics.closed.is_set() and len(metrics.moments) < 2
-            code = SampledCode(startup=self._hook.startup(self._execution.exit_report) if MAIN_PHASE in times else None)
+            startup = self._hook.startup(self._execution.exit_report) if MAIN_PHASE in times else None
+            reports = list(self._hook.reports().values())
+            # A process that was killed has not reported its sys.path, so the folders are then guessed for all.
+            path = profile_events.search_path(reports) if len(reports) >= len(self._sampler.samples.processes) else []
+            code = SampledCode(path, startup=startup, activities=[each.activity for each in reports if each.activity])
             details = Profile(seconds_a_call=0 if partial else times.get(TIME, 0), partial=partial)
-            await self._context.send_profile(self._sampler, code, details)
+            await profile_events.send_samples(self._context, self._sampler, code, details)
+
+
+class _ReportedAtEnd(_Profiled):
+    """Each Python process profiles itself from its start, until it exits or the window closes."""
+
+    async def start(self) -> None:
+        self._launch(self._context, loads_probe=True)
+
+    async def _profile(self) -> None:
+        await self._execution.until(self._execution.metrics.closed)
+        await self._hook.request_reports(self._execution)
+
+
+class Memory(_ReportedAtEnd):
+    async def _send_profile(self) -> None:
+        await profile_events.send_allocations(self._context, list(self._hook.reports().values()), callers=())
+
+
+class Patterns(_ReportedAtEnd):
+    async def _send_profile(self) -> None:
+        await profile_events.send_patterns(self._context, list(self._hook.reports().values()))
 
 
 class _TracedByTorch(_Profiled):

@@ -9,8 +9,10 @@ from pathlib import Path
 from fleet_agent.probe.messages import Report, Turn
 from fleet_agent.processes import procfs
 from fleet_agent.profiling.admission import with_hook
-from fleet_agent.profiling.profiles import SampledCode, first_call_profile
+from fleet_agent.profiling.profiles import SampledCode
 from fleet_agent.profiling.sampling import Sampler
+from fleet_agent.profiling.stacks import CALLING, SETTING_UP
+from fleet_agent.trials import profile_events
 from fleet_agent.trials.artifacts import kernel_traces
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples, op_trace
@@ -76,20 +78,22 @@ async def send_stacks(context: TrialContext, sampler: Sampler, report: Report) -
         met_subnormals=report.met_subnormals,
         flushes_subnormals=report.flushes_subnormals,
     )
-    code = SampledCode(report.search_path, report.call_counts, timed_loop_only=True)
-    await context.send_profile(sampler, code, details)
+    activities = [report.activity] if report.activity else []
+    code = SampledCode(report.search_path, report.call_counts, CALLING, None, activities, report.patterns)
+    await profile_events.send_samples(context, sampler, code, details)
+    await profile_events.send_observed(context, report)
 
 
-class FirstCall(WorkloadTrial):
-    """The probe samples its own stacks during the first call, and exits without taking a turn."""
+class Observed(WorkloadTrial):
+    """The probe samples its own stacks during the set-up or the first call, and exits without taking a turn."""
 
     async def _send_profile(self, report: Report) -> None:
-        context = self._context
-        if report.first_call_stacks is not None:
-            code = SampledCode(report.search_path)
-            profile = first_call_profile(report.first_call_stacks, code, context.package_folders(), context.workspace)
-            profile.cell, profile.seconds_a_call = context.trial.cell, report.first_call
-            context.job.emit(Event(profile=profile))
+        await profile_events.send_observed(self._context, report)
+
+
+class Memory(WorkloadTrial):
+    async def _send_profile(self, report: Report) -> None:
+        await profile_events.send_allocations(self._context, [report], (*SETTING_UP, *CALLING))
 
 
 class Ops(WorkloadTrial):

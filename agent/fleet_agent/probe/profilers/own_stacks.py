@@ -1,0 +1,53 @@
+"""Samples the Python stacks of a set-up or a first call from a second thread, since py-spy would attach too late."""
+
+import contextlib
+import os
+import sys
+import threading
+from time import perf_counter
+from typing import Callable, Dict, Iterator, List, Tuple
+
+from ..messages import Frame, Observed
+from ..process import lines
+from .activity import Watch
+from .frames import described, outwards
+
+_PAUSE_SECONDS = 0.001
+_MOST_STACKS = 2000
+
+Stack = Tuple[Frame, ...]
+
+
+def _newest_descendant(pid: int) -> List[str]:
+    """Returns a list with the name of the process's most recently started descendant, or an empty list."""
+    children = "".join(lines("/proc/{0}/task/{0}/children".format(pid))).split()
+    return children and (_newest_descendant(int(children[-1])) or lines("/proc/{}/comm".format(children[-1])))
+
+
+@contextlib.contextmanager
+def observing(watch: Watch, send: Callable[[Observed], None]) -> Iterator[None]:
+    """Samples the block, and sends the seconds that it spent under each stack, with its activity."""
+    caller, is_done = threading.get_ident(), threading.Event()
+    seconds: Dict[Stack, float] = {}
+
+    def sample() -> None:
+        last = perf_counter()
+        while not is_done.wait(_PAUSE_SECONDS):
+            # The block may be waiting for a subprocess, such as a compiler, which no Python frame shows.
+            frames = [("<child process>", name, 0) for name in _newest_descendant(os.getpid())]
+            frames += map(described, outwards(sys._current_frames()[caller]))
+            # Native code that holds the GIL delays a sample, so a sample counts for all the time since the last.
+            stack, now = tuple(reversed(frames)), perf_counter()
+            seconds[stack], last = seconds.get(stack, 0) + now - last, now
+
+    usual_interval = sys.getswitchinterval()
+    sys.setswitchinterval(_PAUSE_SECONDS)
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    watch.restart()
+    yield
+    activity = watch.activity()
+    is_done.set()
+    sampler.join()
+    sys.setswitchinterval(usual_interval)
+    send(Observed(stacks=sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_STACKS], activity=activity))

@@ -1,0 +1,82 @@
+"""Puts a trial's profiler around the steps of a workload. Each is imported late, so a timed trial loads none."""
+
+import contextlib
+import os
+from typing import Any, ContextManager, Iterator
+
+from .. import process
+from ..channels import Instructions, Reporter
+from ..messages import PHASE_PREFIX, Order, Report, Turn
+from .loading import Call
+from .timing import Timer
+
+
+class Profiling:
+    def __init__(self, order: Order, instructions: Instructions, reporter: Reporter) -> None:
+        self._order, self._instructions, self._reporter = order, instructions, reporter
+        if order.mode == "ops":
+            from ..profilers.onednn import ask_for_timestamps
+
+            ask_for_timestamps()
+        elif order.mode == "memory":
+            from ..profilers import memory
+
+            try:
+                self._trace = memory.Trace(order, "peak")
+            except Exception as error:
+                reporter.send(memory.problem_of(error))
+                os._exit(0)
+        elif order.mode in ("stacks", "setup", "first_call"):
+            from ..profilers.activity import Watch
+
+            self._watch = Watch()
+
+    def around_setup(self) -> ContextManager[Any]:
+        return self._observing("observed_setup") if self._order.profiles_setup else contextlib.ExitStack()
+
+    def around_first_call(self) -> ContextManager[Any]:
+        return self._observing("observed_first_call") if self._order.mode == "first_call" else contextlib.ExitStack()
+
+    def _observing(self, field: str) -> ContextManager[None]:
+        from ..profilers.own_stacks import observing
+
+        def send(observed: Any) -> None:
+            self._reporter.send(Report(search_path=process.search_path(), **{field: observed}))
+
+        return observing(self._watch, send)
+
+    def take_turns(self, turns: Iterator[Turn], timer: Timer) -> None:
+        order, reporter = self._order, self._reporter
+        if order.mode == "stacks":
+            from ..profilers.stacks import call_while_sampled
+
+            call_while_sampled(
+                turns, timer.run, lambda: timer.seconds_a_call, self._instructions, reporter, self._watch
+            )
+            return
+        for _ in turns:
+            if order.mode == "memory":
+                from ..profilers.memory import trace_growth
+
+                reporter.send(Report(peak_allocations=self._trace.peak(), search_path=process.search_path()))
+                trace_growth(order, timer.run, timer.seconds_a_call, reporter)
+            elif order.mode == "ops":
+                from ..profilers.ops import trace_ops
+
+                reporter.send(Report(stage="trace"))
+                trace_ops(timer.run, order.profile_seconds, reporter)
+            else:
+                from ..profilers.kernels import run_for_nsys, trace_kernels
+
+                reporter.send(Report(stage="kernels"))
+                if order.mode == "nsys":
+                    run_for_nsys(timer.run, timer.seconds_a_call, reporter)
+                else:
+                    trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
+
+
+def named_phase(name: str, call: Call) -> Call:
+    """Returns the call inside a frame whose file's name tells the phase, for a sampler to see."""
+    # py-spy's format has no escapes, so the name is written in hexadecimal.
+    file = f"{PHASE_PREFIX}{name.encode(errors='replace').hex()}>"
+    return eval(compile("lambda: call()", file, "eval"), {"call": call})  # type: ignore[no-any-return]
