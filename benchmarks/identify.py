@@ -52,7 +52,7 @@ with Targets() as targets, tempfile.TemporaryDirectory(prefix="fleet-benchmark-"
         main = next(library for path, library in libraries.items() if path.name == "libtorch_cpu.so")
         embedded = [it.implementation for it in main.embedded]
         targets.check(
-            embedded == ["onednn"] and not main.identity.role, f"libtorch_cpu.so embeds {', '.join(embedded)}"
+            embedded == ["onednn", "libuv"] and not main.identity.role, f"libtorch_cpu.so embeds {', '.join(embedded)}"
         )
         unoptimised = [path.name for path, library in libraries.items() if library.unoptimised]
         targets.check(not unoptimised, f"unoptimised: {', '.join(unoptimised) or 'none'}")

@@ -1,9 +1,10 @@
-"""Recognises well-known libraries, such as OpenBLAS and libgomp, by their symbols and strings."""
+"""Recognises the libraries in a file by its symbols and strings, and holds the signatures of runtimes such as BLAS."""
 
 from __future__ import annotations
 
 from typing import Callable, NamedTuple
 
+from fleet_agent.libraries.elf.common_libraries import common_libraries
 from fleet_agent.libraries.elf.contents import Contents
 from fleet_agent.libraries.elf.reader import ElfFile
 from fleet_proto.schema.evidence_pb2 import Component
@@ -198,6 +199,11 @@ def components(elf: ElfFile) -> tuple[Component | None, list[Component]]:
             and 2 * file.count(signature.own) > file.count()
             and signature.alone(file)
         ):
+            identity = found
+        else:
+            embedded.append(found)
+    for found, is_whole_file in common_libraries(file):
+        if identity is None and is_whole_file:
             identity = found
         else:
             embedded.append(found)
