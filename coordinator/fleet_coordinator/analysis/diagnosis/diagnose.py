@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.diagnosis import findings
 from fleet_coordinator.analysis.diagnosis.differences import Difference, DifferenceKind, find_differences
+from fleet_coordinator.analysis.diagnosis.fact_tables import named_components
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of
@@ -60,6 +61,7 @@ def _touched(gap: Gap, found: list[Finding]) -> set[tuple[DifferenceKind, str]]:
         if share >= _HOT_SHARE:
             names = [library_name(each.path) for each in (library, gap.twin(library)) if each]
             touched |= {("library", name) for name in names} | {("build", name) for name in names}
+            touched |= {("library", name) for name in named_components(gap.slow, library)}
             touched |= {("binding", library.identity.role), ("kernel", library.identity.implementation)}
     if max(gap.contention, gap.lost_parallelism) >= _HOT_SHARE:
         touched |= {("threads", name) for name in ("asked", "running", "affinity")}

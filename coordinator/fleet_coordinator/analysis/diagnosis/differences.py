@@ -6,7 +6,7 @@ from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis import fact_tables
 from fleet_coordinator.analysis.diagnosis.fact_tables import Row
-from fleet_coordinator.analysis.facts.libraries import title
+from fleet_coordinator.analysis.facts.libraries import is_runtime, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.schema.evidence_pb2 import Library
 
@@ -27,8 +27,8 @@ class Difference:
 
     @property
     def is_runtime(self) -> bool:
-        """Whether this is an identified library, such as a BLAS, whose values give a title before the hash."""
-        return self.kind == "library" and "," in f"{self.baseline}{self.candidate}"
+        """Whether this is a library whose values say more than a hash: a runtime, or a version of OpenSSL or such."""
+        return self.kind == "library" and ("," in f"{self.baseline}{self.candidate}" or " of " in self.name)
 
 
 def differing_keys(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
@@ -39,7 +39,7 @@ def _library_text(library: Library | None) -> str | None:
     if library is None:
         return None
     sha256 = library.sha256[:8] or "unread"
-    return f"{title(library.identity)}, {sha256}" if library.identity.role else sha256
+    return f"{title(library.identity)}, {sha256}" if is_runtime(library.identity) else sha256
 
 
 def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
@@ -56,6 +56,7 @@ def find_differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
             "kernel": fact_tables.kernel_rows,
             "configuration": fact_tables.configuration_rows,
             "build": fact_tables.build_rows,
+            "library": fact_tables.component_rows,
         }
     for kind, rows_of in kinds.items():
         yield from (Difference(kind, row.name, row.values[0], row.values[1]) for row in rows_of(sides) if row.differs)

@@ -6,13 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
 from fleet_coordinator.analysis.facts.gpus import host_gpus, loaded_cuda
-from fleet_coordinator.analysis.facts.libraries import library_name, title
+from fleet_coordinator.analysis.facts.libraries import is_general_purpose, is_runtime, library_name, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
 from fleet_coordinator.analysis.hotspots.ops import op_costs
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.wording.names import value_text
-from fleet_proto.schema.evidence_pb2 import HostFacts, Library
+from fleet_proto.schema.evidence_pb2 import Component, HostFacts, Library
 from fleet_proto.schema.records_pb2 import Package
 
 T = TypeVar("T")
@@ -161,10 +161,39 @@ def library_rows(sides: Sequence[Side]) -> list[Row[Library]]:
 
     def order(row: Row[Library]) -> tuple[bool, ...]:
         """Sorts runtimes first, then other shared libraries, then the many extension modules."""
-        is_known = any(library and library.identity.role for library in row.values)
-        return not row.differs, not is_known, not row.name.startswith("lib"), None not in row.values
+        has_runtime = any(library and is_runtime(library.identity) for library in row.values)
+        return not row.differs, not has_runtime, not row.name.startswith("lib"), None not in row.values
 
     return sorted(rows, key=order)
+
+
+def named_components(side: Side, library: Library) -> dict[str, Component]:
+    """Returns the general-purpose libraries in a file, each by the name of its row in `component_rows`."""
+    # Distributions name their packages differently, and their libraries should still share a row.
+    owner = library.package if library.package in ("python", *side.packages) else "the host"
+    found = filter(is_general_purpose, (library.identity, *library.embedded))
+    return {f"{component.role} of {owner}": component for component in found}
+
+
+def component_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    """Lists the versions of the general-purpose libraries that a package has on all sides, in whichever of its files.
+
+    An unknown version does not differ from a known one.
+    """
+    found: dict[str, list[list[Component]]] = {}
+    for place, side in enumerate(sides):
+        for library in side.process.libraries:
+            for name, component in named_components(side, library).items():
+                found.setdefault(name, [[] for _ in sides])[place].append(component)
+
+    def row(name: str, copies: list[list[Component]]) -> Row[str]:
+        projects = {frozenset(each.implementation for each in own) for own in copies}
+        versions = {frozenset(each.version for each in own if each.version) for own in copies} - {frozenset()}
+        values: list[str | None] = [" and ".join(sorted({*map(title, own)})) for own in copies]
+        return Row(name, values, len(projects) > 1 or len(versions) > 1)
+
+    rows = (row(name, copies) for name, copies in sorted(found.items()) if all(copies))
+    return sorted(rows, key=lambda row: not row.differs)
 
 
 def build_rows(sides: Sequence[Side]) -> list[Row[str]]:

@@ -17,7 +17,7 @@ from fleet_coordinator.analysis.diagnosis.findings.remedy import (
 )
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
-from fleet_coordinator.analysis.facts.libraries import file_name, title
+from fleet_coordinator.analysis.facts.libraries import file_name, is_runtime, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.strengths import SUPPORT
 from fleet_coordinator.cpu_lists import cpu_list
@@ -183,7 +183,8 @@ def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
         return
     hot = {library.path: share for library, share in gap.hot_libraries}
     for library in _bundled(gap.slow, package):
-        name, role = file_name(library.path), library.identity.role
+        # A general-purpose library that has changed its name, as libpng15 did to libpng16, has changed its ABI too.
+        name, role = file_name(library.path), library.identity.role if is_runtime(library.identity) else ""
         others = _bundled(gap.fast, package)
         twins = [other for other in others if stem(file_name(other.path)) == stem(name)]
         twins = twins or [other for other in others if role and other.identity.role == role]
@@ -200,7 +201,9 @@ def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
 
 def _described(library: Library) -> str:
     name = file_name(library.path)
-    return f"{title(library.identity)} ({name})" if library.identity.role else f"{name} ({library.sha256[:8]})"
+    if is_runtime(library.identity):
+        return f"{title(library.identity)} ({name})"
+    return f"{name} ({', '.join(filter(None, [title(library.identity), library.sha256[:8]]))})"
 
 
 def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
