@@ -46,5 +46,8 @@ def read_source(request: SourceFile, roots: list[str], mask: Callable[[Path, str
         if any(header.search(source.lines[number - 1]) for number in numbers) if name else "<module>" in request.wanted:
             kept = numbers[:_MOST_LINES]
             lines = mask(path, "\n".join(source.lines[number - 1] for number in kept)).split("\n")
-            answer.functions.add(name=name, numbers=kept[: len(lines)], lines=[line[:_LONGEST_LINE] for line in lines])
+            function = answer.functions.add(name=name)
+            for number, line in zip(kept, lines):
+                function.numbers.append(number)
+                function.lines.append(line[:_LONGEST_LINE])
     return answer

@@ -16,9 +16,7 @@ SETTING_UP = ("/probe/workloads/loading.py",)
 # These wrap what the measured code calls, and so may stand anywhere on a stack.
 _WRAPPERS = "/probe/profilers/activity.py", "/probe/profilers/frames.py"
 _PROGRAMS_PROBE = "/probe/hooked.py"
-_NATIVE_FILE = re.compile(
-    r"(\.so(\.[\w.]+)?|\.([ch](c|h|pp|xx)?|tcc|in[cl]|src|rs|pyx|px[di]|[fF](90)?|[sS]|asm|go|cu))$"
-)
+_NATIVE_FILE = re.compile(r"\.(so[\d.]*|[ch](c|h|pp|xx)?|tcc|in[cl]|src|rs|pyx|px[di]|[fF](90)?|[sS]|asm|go|cu)$")
 
 
 class Stack(NamedTuple):

@@ -101,11 +101,12 @@ class TrialContext:
 
     def _unpack_tracer(self) -> str:
         """Returns a folder that holds memray, outside the cell's environment, if the trial needs it."""
-        if not self.trial.HasField("tracer"):
+        if not self.trial.tracer:
             return ""
         folder = self.places.scratch / "fleet-tracer"
-        with zipfile.ZipFile(cached(self.job.folders, self.trial.tracer.sha256)) as wheel:
-            wheel.extractall(folder)
+        for file in self.trial.tracer:
+            with zipfile.ZipFile(cached(self.job.folders, file.sha256)) as wheel:
+                wheel.extractall(folder)
         return str(folder)
 
     async def gpus(self) -> list[Gpu]:

@@ -28,7 +28,15 @@ from fleet_agent.trials.driver import run_whole
 from fleet_agent.trials.steps import Outcome
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Event, KernelTrace, Trial, TrialBegan
-from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, ProcessMap, SourceFile, Sources, TrialFailure, TrialResult
+from fleet_proto.schema.evidence_pb2 import (
+    PURPOSE_PROFILE,
+    ProcessMap,
+    Profile,
+    SourceFile,
+    Sources,
+    TrialFailure,
+    TrialResult,
+)
 from fleet_proto.series import GPU_MEMORY
 
 log = structlog.get_logger()

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 import click
 
-from fleet_cli.render.diagnosis.gaps import diagnosed_gaps, stuck_lines, where_lines
+from fleet_cli.render.diagnosis.gaps import stuck_lines, where_lines
+from fleet_cli.render.diagnosis.stories import diagnosed_gaps
 from fleet_cli.render.searches import bisections, explanations
 from fleet_cli.render.wording.gaps import gap_title, notable_differences, verdict_sentence
 from fleet_cli.render.wording.methods import method_sentences

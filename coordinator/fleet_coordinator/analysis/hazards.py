@@ -11,16 +11,31 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.kernels.rules import unexplained_slowness
 from fleet_coordinator.analysis.kernels.rules.stragglers import straggler_of
+from fleet_coordinator.analysis.strengths import SUPPORT
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
-from fleet_proto.schema.evidence_pb2 import PROFILER_KERNELS, PROFILER_OPS
+from fleet_proto.schema.evidence_pb2 import (
+    PROFILER_KERNELS,
+    PROFILER_MEMORY,
+    PROFILER_OPS,
+    PROFILER_PATTERNS,
+    PROFILER_SETUP,
+    PROFILER_SOURCES,
+    Profiler,
+)
 
 # Waiting, throttling or stolen CPU time is reported beyond this share of the timed seconds.
 _NOTABLE_SHARE = 0.1
 # The kernel counts CPU time in ticks, which are too coarse for a shorter timing than this.
 _LEAST_SECONDS = 0.5
+_OTHER_PROFILES = {
+    PROFILER_SETUP: "profile of its set-up",
+    PROFILER_MEMORY: "trace of its allocations",
+    PROFILER_PATTERNS: "times of its regular expressions",
+    PROFILER_SOURCES: "sources",
+}
 
 
 def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> Iterator[Warning]:
@@ -43,8 +58,22 @@ def find_hazards(sides: Sequence[Side], diagnoses: Sequence[Diagnosis]) -> Itera
             if not (kept or gap.is_on_gpu):
                 text = f"no {levels} hotspots, since it was not slow while it was profiled"
                 lacking.setdefault(text, []).append(full_name(gap.slow.evidence.cell))
+        for text in _missing_for_culprit(gap):
+            lacking.setdefault(text, []).append(full_name(gap.slow.evidence.cell))
     for text, cells in lacking.items():
         yield Warning("missing-evidence", f"{listed(list(dict.fromkeys(cells)), 3)}: {text}")
+
+
+def _missing_for_culprit(gap: Gap) -> Iterator[str]:
+    """Says why the code that is charged with the gap cannot be shown or named."""
+    function = gap.blames[0].function if gap.blames and gap.blames[0].share >= SUPPORT else None
+    if function and function.library and not function.name:
+        yield f"no function can be named in {file_name(function.library)}, since that library is stripped"
+    elif function and function.file and not function.library and gap.slow.evidence.sources is not None:
+        for problem in gap.sources.problems(function)[:1]:
+            yield f"no diff of {function}, since {'its package has no sources' if problem == 'compiled' else problem}"
+        if function.file.startswith("<"):
+            yield f"no diff of {function}, since that code is generated"
 
 
 def _busy_hosts(sides: Sequence[Side]) -> Iterator[Warning]:
@@ -89,7 +118,11 @@ def _of_gpu_gap(gap: Gap) -> Iterator[Warning]:
 
 def _missing_evidence(side: Side) -> Iterator[str]:
     cell, profile = side.evidence, side.profile
-    profiles = {PROFILER_OPS: ("op trace", cell.trace), PROFILER_KERNELS: ("kernel trace", cell.kernels)}
+    profiles: dict[Profiler.ValueType, tuple[str, object]] = {
+        PROFILER_OPS: ("op trace", cell.trace),
+        PROFILER_KERNELS: ("kernel trace", cell.kernels),
+    }
+    profiles |= {profiler: (what, None) for profiler, what in _OTHER_PROFILES.items()}
     for profiler, failure in cell.profile_failures.items():
         what, kept = profiles.get(profiler, ("sampling", cell.profile))
         outcome = f"its {what} ended early" if kept else f"no {what}"
@@ -108,10 +141,14 @@ def _missing_evidence(side: Side) -> Iterator[str]:
     for level, problem in sorted(profile.problems.items()):
         if level == "native" and profile.native_tool:
             yield f"native hotspots are those of the calling thread alone, since {problem}"
+        elif level == "joined":
+            yield f"no native call stacks, since {problem}"
         elif level == "processes":
             yield f"some Python stacks are missing, since {problem}"
         else:
             yield f"no {'Python' if level == 'python' else level} hotspots, since {problem}"
+    for problem in (other.problems["memory"] for other in cell.other_profiles.values() if "memory" in other.problems):
+        yield f"no allocation sites, since {problem}"
     for level, problem in sorted(cell.stuck.problems.items()) if cell.stuck else ():
         if level != "native":
             yield f"Python stacks of where it was stuck are missing, since {problem}"

@@ -1,16 +1,18 @@
 """Chooses the cells to profile once timing has ended, and the limits of each profile."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.hotspots import clarity
+from fleet_coordinator.analysis.hotspots.wanted_sources import wanted_sources
 from fleet_coordinator.analysis.statistics import first_calls, methods, pairs
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import Alternation
-from fleet_proto.series import PEAK_RSS, TIME
+from fleet_proto.series import MAIN_PHASE, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
 # Stacks are sampled for at least a second, or two if the cell will be compared across hosts, and at most ten.
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
@@ -21,9 +23,20 @@ _ERRORS_IN_GAP, _WORTH_REPEATING = 6, 1.5
 _WORST_ERROR = 0.07
 # Stacks are sampled in turns of this length where the gap is under this share of the slower side's time.
 _TURN_SECONDS, _SMALL_GAP = 0.02, 0.4
+# Native call stacks are taken for gaps of at least this ratio.
+_JOINED_RATIO = 1.15
+# A program's regular expressions are timed if their engine has this share of the native samples.
+_PATTERN_SYMBOL, _PATTERN_SHARE = re.compile(r"_?sre_"), 0.15
 # A profiled trial gets this much time and memory beyond a timed one, to start its samplers and write its trace.
 _SPARE_SECONDS = 60
 _SPARE_BYTES = 3 << 30
+# Tracing every allocation or every call can make a trial this many times longer.
+_TRACED_SLOWDOWN = 10
+# What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
+ORDER = (
+    *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),
+    *(pb.PROFILER_SETUP, pb.PROFILER_PATTERNS, pb.PROFILER_MEMORY, pb.PROFILER_SOURCES),
+)
 
 
 @dataclass(frozen=True)
@@ -33,17 +46,53 @@ class Bounds:
     memory_bytes: int
 
 
-def _gap(pair: pairs.JudgedPair, cell: CellEvidence) -> float:
-    """Returns the pair's gap as a share of the slower side's time, or 0 if there is no gap."""
-    phase, whole = pair.hidden_phase, cell.typical(TIME) or 1
-    found = pair.judge(phase or pair.series)
-    part = (cell.typical(phase or TIME) or whole) / whole
+def _phase_gap(pair: pairs.JudgedPair, cell: CellEvidence, series: SeriesName) -> float:
+    found, whole = pair.judge(series), cell.typical(TIME) or 1
+    part = (cell.typical(series) or whole) / whole if series.is_phase else 1
     shown = found.ratio if found.shows_gap else None
     return part * (1 - min(shown, 1 / shown)) if shown else 0
 
 
+def _sampled_series(pair: pairs.JudgedPair) -> list[SeriesName]:
+    """Returns the pair's own series, and its large gaps that the same samples cover."""
+    has_startup = pair.baseline.kind.has_startup
+    return [pair.series, *(each for each in pair.large_gaps if each.is_phase or (each == SETUP and has_startup))]
+
+
+def _gap(pair: pairs.JudgedPair, cell: CellEvidence) -> float:
+    """Returns the pair's gap as a share of the slower side's time, or 0 if there is no gap. Of several, the first."""
+    return next(filter(None, (_phase_gap(pair, cell, series) for series in _sampled_series(pair))), 0)
+
+
 def _gaps(evidence: PlanEvidence, cell: str) -> list[float]:
     return [_gap(pair, evidence.cells[cell]) for pair in pairs.pairs_with(evidence, cell)]
+
+
+def _has_large_gap(evidence: PlanEvidence, cell: CellEvidence, *series: SeriesName) -> bool:
+    return any(not set(series).isdisjoint(pair.large_gaps) for pair in pairs.pairs_with(evidence, cell.cell.id))
+
+
+def needs_setup(evidence: PlanEvidence, cell: CellEvidence) -> bool:
+    is_known = pb.Profile.SUBJECT_SETUP in cell.other_profiles
+    return cell.kind.times_calls and not is_known and _has_large_gap(evidence, cell, SETUP)
+
+
+def joins_stacks(evidence: PlanEvidence, cell: CellEvidence) -> bool:
+    """Whether native call stacks are worth their pauses, which would blur a small gap and the times of imports."""
+    own = pairs.pairs_with(evidence, cell.cell.id)
+    judged = (
+        pair.judge(MAIN_PHASE if series in (TIME, SETUP) and MAIN_PHASE in cell.phases else series)
+        for pair in own
+        for series in _sampled_series(pair)
+    )
+    ratios = [found.ratio for found in judged if found.ratio and found.shows_gap]
+    return evidence.plan.among_others or not own or any(max(each, 1 / each) >= _JOINED_RATIO for each in ratios)
+
+
+def _spends_time_in_patterns(cell: CellEvidence) -> bool:
+    native = cell.profile.native if cell.profile else ()
+    matching = sum(found.samples for found in native if _PATTERN_SYMBOL.match(found.symbol))
+    return matching > _PATTERN_SHARE * sum(found.samples for found in native)
 
 
 def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
@@ -62,7 +111,9 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     return bool(gaps) or ((plan.among_others or not own) and first_calls.has_very_slow_first_call(cell))
 
 
-def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
+def owed(
+    evidence: PlanEvidence, profilers: Sequence[pb.Profiler.ValueType] = ORDER
+) -> dict[pb.Profiler.ValueType, list[str]]:
     """Returns the cells that each profiler has yet to run on."""
 
     def is_owed(cell: CellEvidence, profiler: pb.Profiler.ValueType) -> bool:
@@ -76,15 +127,24 @@ def owed(evidence: PlanEvidence) -> dict[pb.Profiler.ValueType, list[str]]:
             return cell.uses_gpu and not cell.kernels
         if profiler == pb.PROFILER_OPS:
             return not cell.trace and cell.runs_torch
-        # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
+        if profiler == pb.PROFILER_SETUP:
+            return needs_setup(evidence, cell)
+        if profiler == pb.PROFILER_MEMORY:
+            is_known = pb.Profile.SUBJECT_PEAK in cell.other_profiles
+            return not is_known and _has_large_gap(evidence, cell, PEAK_RSS, MEMORY_GROWTH)
+        if profiler == pb.PROFILER_SOURCES:
+            return cell.sources is None and bool(wanted_sources(evidence, cell))
         gaps = _gaps(evidence, cell.cell.id)
+        if profiler == pb.PROFILER_PATTERNS:
+            is_known = cell.kind.times_calls or pb.Profile.SUBJECT_PATTERNS in cell.other_profiles
+            return not is_known and any(gaps) and _spends_time_in_patterns(cell)
+        # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
         if cell.profile:
             return evidence.is_sequential and cell.samplings == 1 and _seconds_to_clear(evidence, cell) > 0
         return any(gaps) or not gaps or evidence.plan.among_others
 
     wanted = {
-        profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)]
-        for profiler in (pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS)
+        profiler: [cell.cell.id for cell in evidence.alive() if is_owed(cell, profiler)] for profiler in profilers
     }
     return {profiler: cells for profiler, cells in wanted.items() if cells}
 
@@ -138,6 +198,7 @@ def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.Val
     else:
         seconds = (cell.profile and _seconds_to_clear(evidence, cell)) or _first_seconds(evidence, cell)
     longest_trial = max(trial.seconds for trial in cell.trials.values())
-    timeout = min(measure.timeout_seconds, 2 * longest_trial + _SPARE_SECONDS) + 2 * seconds
+    slowdown = _TRACED_SLOWDOWN if profiler in (pb.PROFILER_MEMORY, pb.PROFILER_PATTERNS) else 2
+    timeout = min(measure.timeout_seconds, slowdown * longest_trial + _SPARE_SECONDS) + 2 * seconds
     memory = int(1.5 * (cell.typical(PEAK_RSS) or 0)) + _SPARE_BYTES
     return Bounds(seconds, timeout, min(memory, measure.memory_bytes or memory))

@@ -5,6 +5,7 @@ from typing import Literal
 FindingKind = Literal[
     "openmp-multiple", "openmp-runtime", "oversubscription", "affinity", "blas", "simd", "dtype-fallback",
     "call-explosion", "pure-python", "unoptimised", "allocator", "denormals", "recompilation", "changed-code",
+    "import", "gc", "waiting", "memory-growth",
     "gpu-kernel", "gpu-idle", "straggler",
 ]  # fmt: skip
 

@@ -138,6 +138,7 @@ class Masker:
             package.origin, package.request = secrets.mask_urls(package.origin), secrets.mask_urls(package.request)
 
     def process(self, process: ProcessMap) -> None:
+        process.remarks[:] = map(self._output, process.remarks)
         if process.salt_id:
             return  # The agent has already masked this process's variables.
         mask_variables(process, self._recipes.get(process.cell, Recipe()), self.secrets)

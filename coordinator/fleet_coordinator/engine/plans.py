@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verd
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.engine.rounds import round_of, with_secrets
+from fleet_coordinator.engine.tracers import ship_tracers
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
@@ -19,11 +20,11 @@ from fleet_coordinator.progress import Failed, GapFound, HybridSkipped, Step, Tr
 from fleet_coordinator.wording.names import cell_name, full_name, listed
 from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Trial
 from fleet_proto.schema.evidence_pb2 import (
     PROFILER_KERNELS,
+    PROFILER_MEMORY,
     PROFILER_OPS,
-    PROFILER_STACKS,
     PURPOSE_PROFILE,
     PURPOSE_TIMING,
 )
@@ -85,15 +86,12 @@ class PlanRunner:
             anew = [cell for fallback in record.fallbacks for cell in fallback.cells if cell in alive]
             await self._run_round(record, [*dict.fromkeys(cells + anew)])
         # Do not profile a plan that a search's budget cut short, since its verdicts are not known yet.
-        owed = {} if stopping.next_round(self._evidence) else profiling.owed(self._evidence)
-        if owed:
-            self._report_gaps(will_profile=True)
-        for profiler, cells in owed.items():
-            await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
-        # The first stacks show whether a longer sampling is needed.
-        unclear = profiling.owed(self._evidence).get(PROFILER_STACKS, []) if owed else []
-        if cells := [cell for cell in unclear if self._evidence.cells[cell].profile]:
-            await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=PROFILER_STACKS), cells)
+        if stopping.next_round(self._evidence) or not profiling.owed(self._evidence):
+            return
+        self._report_gaps(will_profile=True)
+        for profiler in profiling.ORDER:
+            if cells := profiling.owed(self._evidence, [profiler]).get(profiler, []):
+                await self._run_round(JobRecord(purpose=PURPOSE_PROFILE, profiler=profiler), cells)
 
     def _report_gaps(self, will_profile: bool) -> None:
         """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
@@ -133,7 +131,18 @@ class PlanRunner:
         # Stopping a process tree takes /proc.
         can_alternate = self._agent.welcome.facts.system == "Linux"
         secrets = self._context.secrets
-        await self._run_job(record, lambda: Job(round=round_of(self._evidence, record, secrets, can_alternate)))
+        known_cells = [self._evidence.cells[cell].cell for cell in cells]
+        tracers = (
+            await ship_tracers(self._context, self._agent, known_cells) if record.profiler == PROFILER_MEMORY else {}
+        )
+
+        def make() -> Job:
+            made = round_of(self._evidence, record, secrets, can_alternate)
+            for trial in made.trials:
+                trial.MergeFrom(tracers.get(trial.cell, Trial()))
+            return Job(round=made)
+
+        await self._run_job(record, make)
         # A failed trial was reported when it arrived. Report the failures that show only once the round is complete.
         for known in (self._evidence.cells[cell] for cell in cells):
             if known.problem and not known.failed_trial:

@@ -3,13 +3,14 @@
 from copy import deepcopy
 
 from fleet_coordinator.analysis import profiling
+from fleet_coordinator.analysis.hotspots.wanted_sources import wanted_sources
 from fleet_coordinator.analysis.statistics import brevity, methods
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Recipe, Round, Trial
-from fleet_proto.schema.evidence_pb2 import PROFILER_STACKS, PURPOSE_PROFILE, PURPOSE_TIMING
+from fleet_proto.schema.evidence_pb2 import PROFILER_SOURCES, PROFILER_STACKS, PURPOSE_PROFILE, PURPOSE_TIMING
 from fleet_proto.schema.records_pb2 import JobRecord
 from fleet_proto.series import PEAK_RSS, SETUP
 from fleet_proto.values import from_table, map_texts, to_table
@@ -53,6 +54,11 @@ def _trial(evidence: PlanEvidence, record: JobRecord, cell: str, secrets: Secret
         trial.timed_peak_bytes = round(known.typical(PEAK_RSS) or 0)
         trial.timed_setup_seconds = known.typical(SETUP) or 0
         trial.needs_nsys = not known.runs_torch
+        if record.profiler == PROFILER_STACKS:
+            trial.joins_stacks = profiling.joins_stacks(evidence, known)
+            trial.profiles_setup = profiling.needs_setup(evidence, known)
+        elif record.profiler == PROFILER_SOURCES:
+            trial.wanted_sources.extend(wanted_sources(evidence, known))
     return trial
 
 

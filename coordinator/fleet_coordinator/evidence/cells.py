@@ -53,6 +53,10 @@ class CellEvidence:
     # How often the cell's stacks were sampled. `profile` is the last and longest of those samplings.
     samplings: int = 0
     first_call_profile: pb.Profile | None = None
+    # The profiles of set-up, of memory and of a program's regular expressions.
+    other_profiles: dict[pb.Profile.Subject.ValueType, pb.Profile] = field(default_factory=dict)
+    # The source of the functions that matter in those profiles, by their file. None until it has been asked for.
+    sources: dict[str, pb.SourceFile] | None = None
     # The stacks that were sampled just before a trial timed out.
     stuck: pb.Profile | None = None
     # Why each profiler's trial ended early, if it did. What the profiler had gathered by then is kept.
@@ -86,6 +90,10 @@ class CellEvidence:
     @property
     def uses_gpu(self) -> bool:
         return bool(self.process and self.process.uses_gpu)
+
+    @property
+    def profiles(self) -> list[pb.Profile]:
+        return [*filter(None, [self.profile, self.first_call_profile]), *self.other_profiles.values()]
 
     @property
     def grows(self) -> bool:

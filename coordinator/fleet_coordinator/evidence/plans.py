@@ -62,6 +62,10 @@ class PlanEvidence:
             self.cells[event.ops.cell].trace = event.ops
         elif event.profile.stuck:
             self.cells[event.profile.cell].stuck = event.profile
+        elif event.HasField("sources"):
+            self.cells[event.sources.cell].sources = {source.file: source for source in event.sources.files}
+        elif event.profile.subject:
+            self.cells[event.profile.cell].other_profiles[event.profile.subject] = event.profile
         elif event.profile.of_first_call:
             self.cells[event.profile.cell].first_call_profile = event.profile
         elif event.HasField("profile"):

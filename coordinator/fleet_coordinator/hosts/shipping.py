@@ -22,8 +22,8 @@ _ATTEMPTS = 3
 _DAMAGE_HINT = "check the host's memory and disk, and the link"
 
 
-async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell]) -> None:
-    by_hash = {file.sha256: file for cell in cells for file in files_of(cell.recipe)}
+async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell], tools: Sequence[File] = ()) -> None:
+    by_hash = {file.sha256: file for file in (*(file for cell in cells for file in files_of(cell.recipe)), *tools)}
     needs = Needs(
         run=agent.run,
         files=by_hash,

@@ -851,8 +851,8 @@ class Trial(_message.Message):
     @_builtins.property
     def recipe(self) -> Global___Recipe: ...
     @_builtins.property
-    def tracer(self) -> Global___File:
-        """For memory: memray's wheel, or else why there is none."""
+    def tracer(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
+        """For memory: the wheels of memray, or else why there are none."""
 
     @_builtins.property
     def wanted_sources(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.SourceFile]: ...
@@ -879,11 +879,11 @@ class Trial(_message.Message):
         long_seconds: _builtins.float = ...,
         joins_stacks: _builtins.bool = ...,
         profiles_setup: _builtins.bool = ...,
-        tracer: Global___File | None = ...,
+        tracer: _abc.Iterable[Global___File] | None = ...,
         tracer_problem: _builtins.str = ...,
         wanted_sources: _abc.Iterable[_evidence_pb2.SourceFile] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe", "tracer", b"tracer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "joins_stacks", b"joins_stacks", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "profiles_setup", b"profiles_setup", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "tracer", b"tracer", "tracer_problem", b"tracer_problem", "wanted_sources", b"wanted_sources", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...

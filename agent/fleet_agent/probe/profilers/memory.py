@@ -14,12 +14,15 @@ _MOST_CALLS, _GROWTH_SECONDS = 200, 1.0
 
 
 def _load(folder: str) -> Any:
-    """Imports fleet's copy of memray, and leaves no trace of it for the measured code to find."""
+    """Imports fleet's copy of memray, which is not in the cell's environment."""
     sys.path.insert(0, folder)
     try:
         return importlib.import_module("memray")
     finally:
         sys.path.remove(folder)
+        # The cell may have its own version of this module.
+        if getattr(sys.modules.get("typing_extensions"), "__file__", "").startswith(folder):
+            del sys.modules["typing_extensions"]
 
 
 class Trace:

@@ -2,27 +2,42 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
+from fleet_cli.render.diagnosis.code import change_lines
+from fleet_cli.render.diagnosis.stories import Story, diagnosed_gaps, stories_of
 from fleet_cli.render.searches.explanations import sentence
 from fleet_cli.render.text import dim, heading, joined, styled, table
-from fleet_cli.render.wording.gaps import finding_label, gap_title, hotspot_note, notable_differences, shortened
-from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_cli.render.wording.gaps import (
+    cost_text,
+    finding_label,
+    gap_title,
+    hotspot_note,
+    hotspot_origin,
+    import_rows,
+    moved_sentence,
+    notable_differences,
+    shortened,
+)
 from fleet_coordinator.analysis.diagnosis.differences import Difference
+from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.diagnosis.remarks import remarks_of
 from fleet_coordinator.analysis.diagnosis.stuck import Stuck
-from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
-from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level, totals
+from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.hotspots.hotspot import LEVELS, Cost, Hotspot, Level
 from fleet_coordinator.analysis.hotspots.system import asleep
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import count, counted, seconds
-from fleet_proto.series import FIRST_CALL
 
-_MOST_GAPS = 3
+_MOST_STORIES = 3
+# The summary shows this many diffs of this many lines. `--hotspots` shows all, with more lines.
+_MOST_DIFFS, _DIFF_LINES, _ALL_DIFF_LINES = 1, 8, 40
 # The summary shows this many hotspots of each level, and only those with at least this share of the gap.
 _MOST_PER_LEVEL, _LEAST_SHARE = 2, 0.1
+_MOSTLY = 0.5
 _MOST_FRAMES = 6
 _MOST_DIFFERENCES = 6
 _LONGEST_VALUE = 48
@@ -30,25 +45,18 @@ _LONGEST_VALUE = 48
 _CHOSEN = ("package", "setting", "variable")
 
 
-def diagnosed_gaps(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:
-    return [(c, diagnosis) for c, diagnosis in diagnosed(result, explanation) if c.shows_gap and c.is_diagnosed]
-
-
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
+    """Tells each diagnosis once, and only the first in full, so that the answer fits a screen."""
     gaps = diagnosed_gaps(result, explanation)
     # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
-    wanted = (gap for gap in reversed(gaps) if gap[0].primary or gap[0].kind != "matrix")
-    # A pair's metrics share their profiles, so show one gap for each pair, and that of its first call. The dict keeps
-    # the last gap of each key, which is one with hotspots, or else a `slower` one, or else the earliest.
-    firsts = {
-        (*found.cell_ids, found.series == FIRST_CALL): found
-        for found, _ in sorted(wanted, key=lambda gap: (bool(gap[1].hotspots), gap[0].judgement.verdict == "slower"))
-    }
-    shown = [gap for gap in gaps if any(gap[0] is first for first in firsts.values())][:_MOST_GAPS]
-    blocks = [_block(*gap, explanation) for gap in shown]
-    if len(gaps) > len(shown):
+    stories = stories_of([gap for gap in gaps if gap[0].primary or gap[0].kind != "matrix"])
+    # Beside a main gap, another one is in the table already, and is worth more words only if something was found.
+    shown = [story for story in stories if story is stories[0] or story.comparison.primary or story.diagnosis.hotspots]
+    shown = sorted(shown, key=lambda story: not any(found.primary for found, _ in story.gaps))[:_MOST_STORIES]
+    blocks = [_block(story, explanation, is_brief=story is not shown[0]) for story in shown]
+    if untold := len(gaps) - sum(len(story.gaps) for story in shown):
         command = "add" if result.evidence.other_runs else f"fleet show {result.evidence.run.id}"
-        blocks.append([dim(f"{counted(len(gaps) - len(shown), 'more gap')}: {command} --hotspots")])
+        blocks.append([dim(f"{counted(untold, 'more gap')}: {command} --hotspots")])
     return blocks
 
 
@@ -63,6 +71,11 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
             yield from (f"  {line}" for line in stuck_lines(diagnosis.stuck, whole=True))
         for finding in diagnosis.findings:
             yield from ("", *labelled(list(finding_rows(finding))))
+        for change in diagnosis.gap.code_changes if diagnosis.gap else ():
+            yield from ("", *labelled([("change", line) for line in change_lines(change, _ALL_DIFF_LINES)]))
+        if diagnosis.gap:
+            yield from labelled(_remark_rows(diagnosis.gap, [], most=None))
+            yield from _import_tree(diagnosis.gap)
         rows = [
             [dim(d.kind), d.name, _value(d.baseline), _value(d.candidate), "◂ hot" if d.touches_hotspot else ""]
             for d in notable_differences(diagnosis)
@@ -77,26 +90,56 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
     return [joined("  ", dim(label.ljust(8)), " ", text) for label, (_, text) in zip(labels, rows, strict=True)]
 
 
-def _block(comparison: Comparison, diagnosis: Diagnosis, explanation: Explanation | None) -> list[str]:
-    lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(diagnosis.gap)
-    rows = [("where", line) for line in lines]
-    rows += finding_rows(diagnosis.findings[0]) if diagnosis.findings else []
-    rows += [("also", joined(other.summary, dim(f"  [{finding_label(other)}]"))) for other in diagnosis.findings[1:3]]
-    rows += [("differs", line) for line in _differences(diagnosis.differences)]
+def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> list[str]:
+    comparison, diagnosis = story.gaps[0]
+    gap, findings = diagnosis.gap, diagnosis.findings
+    lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(gap)
+    if is_brief and findings:
+        rows = list(finding_rows(replace(findings[0], evidence=[])))
+    else:
+        changes = gap.code_changes[:_MOST_DIFFS] if gap else []
+        # The summary need not repeat what its table of hotspots and its diff show.
+        shown = _shown_hotspots(gap) if gap and gap.has_stacks else []
+        repeated = [
+            describe.hotspot_cost(gap, hotspot)
+            for hotspot in shown
+            if gap and not (hotspot.through or hotspot.replaces)
+        ]
+        repeated += [
+            f"{each.file}:{line.number}: " for each in changes for line in each.excerpt(_DIFF_LINES) if line.heat
+        ]
+        rows = [("where", line) for line in lines]
+        for finding in findings[:1]:
+            evidence = [line for line in finding.evidence if not line.startswith(tuple(repeated))]
+            rows += finding_rows(replace(finding, evidence=evidence))
+        rows += [("also", joined(other.summary, dim(f"  [{finding_label(other)}]"))) for other in findings[1:3]]
+        rows += [("change", line) for change in changes for line in change_lines(change, _DIFF_LINES)]
+        rows += _remark_rows(gap, findings[0].evidence if findings else [], most=1) if gap else []
+        rows += [("differs", line) for line in _differences(diagnosis.differences)]
     if explanation and (answer := explanation.answer_to(comparison)):
         rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
-    return [heading(gap_title(comparison)), *labelled(rows)]
+    return [heading(story.title), *labelled(rows)]
+
+
+def _remark_rows(gap: Gap, evidence: list[str], most: int | None) -> list[tuple[str, str]]:
+    untold = [each.text for each in remarks_of(gap) if not any(line.endswith(each.text) for line in evidence)]
+    return [("says", f"only {gap.slow.name} prints: {text}") for text in untold[:most]]
+
+
+def _import_tree(gap: Gap) -> list[str]:
+    """Shows who imports what on the slow side, if imports hold some of the gap."""
+    rows = [[f"{'  ' * depth}{name}", seconds(spent), dim(note)] for depth, name, spent, note in import_rows(gap)]
+    return ["", *table([[f"imports of {gap.slow.name}", "", ""], *rows], right=(1,), indent=2)] if rows else []
 
 
 def _times(hotspot: Hotspot) -> str:
-    fast, slow = hotspot.fast.seconds, hotspot.slow.seconds
-    return f"{seconds(slow)} against {seconds(fast) if fast else 'none'}"
+    return f"{cost_text(hotspot.slow)} against {cost_text(hotspot.fast) if hotspot.fast.amount else 'none'}"
 
 
 def hotspot_rows(hotspots: list[Hotspot]) -> list[list[str]]:
     def calls(found: Hotspot) -> str:
         if found.from_calls is None:
-            return ""
+            return hotspot_origin(found)
         if found.from_calls < 0.2:
             return "slower calls"
         ours, theirs = count(found.slow.calls or 0), count(found.fast.calls or 0)
@@ -117,28 +160,33 @@ def _top_hotspots(gap: Gap, level: Level) -> list[Hotspot]:
     return libraries if is_spread else found
 
 
-def where_lines(gap: Gap | None) -> list[str]:
-    if gap is None:
-        return ["not known: the gap has no ratio, since one side timed out or its figure is zero"]
-    if gap.is_of_first_call:
-        rows = hotspot_rows(_top_hotspots(gap, "python"))
-        return table(rows, right=(0,), header=False) or ["not known: nothing stands out of the first calls' profiles"]
-    if not gap.is_of_time:
-        return ["not known: a profile is of the whole process, whose time does not follow this figure"]
-    shown = [found for level in LEVELS for found in _top_hotspots(gap, level)]
+def _shown_hotspots(gap: Gap) -> list[Hotspot]:
+    shown = [found for level in LEVELS for found in _top_hotspots(gap, level) if not gap.says_little(found)]
     # Leave out the workload's own function if it holds the whole gap, since that says nothing.
     if gap.slow.evidence.kind.times_calls:
         shown = [found for found in shown if found.package or found.level != "python" or found.share < 0.95] or shown
-    rows = hotspot_rows(shown or gap.hotspots[:1])
-    by_level = totals((found.level, found.share) for found in shown if found.level != "system")
-    if any(share > 1.05 for share in by_level.values()):
-        rows.append([dim(f"over 100%, since other parts are faster in {gap.slow.name}")])
+    # Which code a new import runs matters little beside the import itself.
+    if sum(cost.hotspot.share for cost in gap.imports.costs if cost.kind == "new") > _MOSTLY:
+        shown = [
+            found for found in shown if found.level != "native" and (found.level != "python" or found.share > _MOSTLY)
+        ]
+    return shown or gap.hotspots[:1]
+
+
+def where_lines(gap: Gap | None) -> list[str]:
+    if gap is None:
+        return ["not known: the gap has no ratio, since one side timed out or its figure is zero"]
+    if not gap.has_stacks:
+        return ["not known: a profile is of the whole process, whose time does not follow this figure"]
+    rows = hotspot_rows(_shown_hotspots(gap))
+    if moved := moved_sentence(gap):
+        rows.append([dim(moved)])
     before, after = (sum(asleep(side).values()) for side in gap.sides)
     placed = sum(found.share for found in gap.hotspots if found.level == "python" or found.name in ("io", "lock wait"))
-    if not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _LEAST_SHARE:
+    if gap.is_of_time and not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _LEAST_SHARE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
         rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
-    profiled = any(side.evidence.profile or side.evidence.trace for side in gap.sides)
+    profiled = any(side.profile.processes or side.profile.native or side.evidence.trace for side in gap.sides)
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
     ]
@@ -207,15 +255,27 @@ def _detail(cost: Cost) -> str:
     return " ".join([*calls, *cost.dtypes[:2], *(kernel[:60] for kernel in cost.kernels[:1])])
 
 
+def _line(hotspot: Hotspot) -> str:
+    return f", line {hotspot.line}" if hotspot.line and hotspot.level != "import" else ""
+
+
 def _hotspot_table(gap: Gap) -> list[str]:
     rows = [["of the gap", "level", "", "package", gap.fast.name, "", gap.slow.name, "", ""]]
     for found in gap.hotspots:
-        costs = (text for cost in (found.fast, found.slow) for text in (seconds(cost.seconds), dim(_detail(cost))))
+        costs = (text for cost in (found.fast, found.slow) for text in (cost_text(cost), dim(_detail(cost))))
         rows.append(
-            [f"{found.share:.0%}", found.level, shortened(found.name), found.package, *costs, dim(hotspot_note(found))]
+            [
+                f"{found.share:.0%}",
+                found.level,
+                shortened(found.name) + _line(found),
+                found.package,
+                *costs,
+                dim(hotspot_note(found)),
+            ]
         )
     if len(rows) == 1:
         return [f"  {where_lines(gap)[0]}"]
     lines = table(rows, right=(0, 4, 6), indent=2)
+    lines += [dim(f"  {moved}") for moved in [moved_sentence(gap)] if moved]
     libraries = [f"{found.share:.0%} {found.name}" for found in gap.library_hotspots if found.share >= 0.05]
     return [*lines, dim(f"  by library: {', '.join(libraries)}")] if libraries else lines

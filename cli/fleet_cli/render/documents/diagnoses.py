@@ -6,10 +6,12 @@ from fleet_cli.render.diagnosis.kernels import cell_trace_fields, kernel_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.remarks import remarks_of
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.facts.gpus import loaded_cuda
 from fleet_coordinator.analysis.facts.load import load_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot
+from fleet_coordinator.analysis.hotspots.sources import CodeChange
 from fleet_coordinator.analysis.kernels.cells import timeline_of
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.cpu_lists import cpu_list
@@ -23,8 +25,17 @@ def diagnosis_fields(comparison: Comparison, diagnosis: Diagnosis) -> Document:
     return {
         "hotspots": [hotspot_fields(hotspot, slower) for hotspot in diagnosis.hotspots],
         "findings": [finding_fields(finding) for finding in diagnosis.findings],
+        "changes": [_change(change) for change in diagnosis.gap.code_changes] if diagnosis.gap else [],
+        "remarks": [remark.text for remark in remarks_of(diagnosis.gap)] if diagnosis.gap else [],
         "differences": [asdict(difference) for difference in diagnosis.differences],
     }
+
+
+def _change(change: CodeChange) -> Document:
+    lines = [
+        {"sign": each.sign, "number": each.number, "text": each.text, "hot": bool(each.heat)} for each in change.lines
+    ]
+    return {"file": change.file, "function": change.function or None, "lines": lines}
 
 
 def _cost(cost: Cost, kernel: Kernel | None) -> Document:
@@ -40,6 +51,10 @@ def hotspot_fields(hotspot: Hotspot, candidate_is_slower: bool) -> Document:
         "package": hotspot.package or None,
         "replaces": hotspot.replaces or None,
         "through": hotspot.through or None,
+        "line": hotspot.line or None,
+        "process": hotspot.process or None,
+        "caller": hotspot.caller or None,
+        "moved": hotspot.moved,
         "from_calls": hotspot.from_calls,
         "baseline": fast if candidate_is_slower else slow,
         "candidate": slow if candidate_is_slower else fast,

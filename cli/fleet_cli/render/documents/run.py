@@ -15,7 +15,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.series import FIRST_CALL, GPU_MEMORY, PEAK_RSS, SETUP, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 
@@ -72,6 +72,7 @@ def _cell(known: CellEvidence) -> Document:
         "first_call_seconds": known.typical(FIRST_CALL),
         "peak_rss_bytes": None if peak is None else round(peak),
         "peak_gpu_memory_bytes": round(known.typical(GPU_MEMORY) or 0) or None,
+        "memory_growth_bytes": round(known.typical(MEMORY_GROWTH) or 0) if known.grows else None,
         "phases": {name.label: known.typical(name) for name in known.phases},
         "metrics": {name.label: _metric(known, name) for name in known.metrics},
         "samples": [samples(trial, TIME) for trial in known.trials.values()],
@@ -102,6 +103,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
     return {
         "kind": comparison.kind,
         "primary": comparison.primary,
+        "large": comparison.is_large,
         "paired": comparison.paired,
         "baseline": side(comparison.baseline.cell),
         "candidate": side(comparison.candidate.cell),

@@ -9,6 +9,7 @@ from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording import results
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.verdicts import interval_text
+from fleet_cli.render.wording.warnings import told_once
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.result import Result
@@ -31,7 +32,7 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole_errors
         *gap_lines(result, explanation),
         *_undiagnosed_timeouts(result),
         [*_other_figures(result), *method_lines(result.evidence)],
-        [warning_line(warning.summary) for warning in result.warnings],
+        [warning_line(summary) for summary in told_once(result.warnings, list(result.evidence.hosts))],
         problem_lines(result.evidence, result.cells, whole_errors),
         _next_commands(result, explanation),
     ]
@@ -58,7 +59,7 @@ def figure_column(cell: CellEvidence | None, series: SeriesName, figure: float |
 def verdict_columns(comparison: Comparison | None) -> list[str]:
     if comparison is None or not comparison.is_judged:
         return ["", ""]
-    return [units.verdict(comparison.as_shown), dim(interval_text(comparison.as_shown))]
+    return [units.verdict(comparison.as_shown, comparison.series.is_memory), dim(interval_text(comparison.as_shown))]
 
 
 def _results_table(result: Result) -> list[str]:

@@ -11,7 +11,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import full_name, point_name
 from fleet_proto.schema.evidence_pb2 import Problem
-from fleet_proto.series import FIRST_CALL, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
 _CALL_LABELS = {FIRST_CALL: "first call", TIME: "later calls"}
 
@@ -45,7 +45,7 @@ def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | N
 
 
 def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[SeriesName, str]:
-    """Returns the series that get a row for these cells, with their labels: metrics, the time, then indented phases."""
+    """Returns the series that get a row, with their labels: metrics, the time, indented phases, and any large gap."""
     metrics = {SeriesName.metric(metric.name): metric.name for cell in cells for metric in cell.cell.recipe.metrics}
     phases = {
         phase: "  after start-up" if cell.kind.has_startup else f"  {phase.label}"
@@ -53,10 +53,14 @@ def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[Serie
         for phase in cell.phases
     }
     own = {cell.cell.id for cell in cells}
-    if any(found.first_call_discrepancy and not own.isdisjoint(found.cell_ids) for found in result.headline):
-        return metrics | _CALL_LABELS | phases
+    compared = [found for found in result.headline if not own.isdisjoint(found.cell_ids)]
+    set_up = "start-up" if all(cell.kind.has_startup for cell in cells) else "set-up"
+    labels = {SETUP: set_up, PEAK_RSS: "peak memory", MEMORY_GROWTH: "memory growth", GPU_MEMORY: "GPU memory"}
+    large = {found.series: labels[found.series] for found in compared if found.is_large and found.series in labels}
+    if any(found.first_call_discrepancy for found in compared):
+        return metrics | _CALL_LABELS | phases | large
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
-    return metrics | {TIME: whole if metrics or phases else ""} | phases
+    return metrics | {TIME: whole if metrics or phases or large else ""} | phases | large
 
 
 def row_name(comparison: Comparison) -> str:

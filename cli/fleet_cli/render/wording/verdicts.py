@@ -4,8 +4,10 @@ from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.wording.units import factor
 
 
-def verdict_words(judgement: Judgement) -> str:
+def verdict_words(judgement: Judgement, of_memory: bool = False) -> str:
     """Returns text such as "2.00× slower". The ratio of a `faster` is inverted, since "0.50× faster" would mislead."""
+    if of_memory:
+        return verdict_words(judgement).replace("slower", "larger").replace("faster", "smaller")
     word, ratio, bounds = judgement.verdict, judgement.ratio, judgement.interval
     if word == "same" or (ratio is None and bounds is None):
         return word
@@ -21,8 +23,8 @@ def verdict_notes(judgement: Judgement) -> str:
     return f"{average} (provisional)" if judgement.provisional else average
 
 
-def verdict_text(judgement: Judgement) -> str:
-    return verdict_words(judgement) + verdict_notes(judgement)
+def verdict_text(judgement: Judgement, of_memory: bool = False) -> str:
+    return verdict_words(judgement, of_memory) + verdict_notes(judgement)
 
 
 def interval_text(judgement: Judgement) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fleet_coordinator.analysis.diagnosis import findings
 from fleet_coordinator.analysis.diagnosis.differences import Difference, DifferenceKind, find_differences
 from fleet_coordinator.analysis.diagnosis.fact_tables import named_components
+from fleet_coordinator.analysis.diagnosis.findings import clues
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of
@@ -47,8 +48,8 @@ def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
     if gap is None:
         slow = cells[comparison.judgement.verdict == "slower"]
         return Diagnosis(differences=differences, stuck=stuck_of(slow) if comparison.shows_gap else None)
-    found = findings.find(gap) if gap.is_of_time else []
-    touched = _touched(gap, found) if gap.is_of_time or gap.is_of_first_call else set()
+    found = findings.find(gap) if gap.has_stacks else []
+    touched = _touched(gap, found) if gap.has_stacks else set()
     marked = [replace(each, touches_hotspot=_touches(each, touched)) for each in differences]
     return Diagnosis(gap, found, sorted(marked, key=lambda each: not each.touches_hotspot))
 
@@ -63,6 +64,7 @@ def _touched(gap: Gap, found: list[Finding]) -> set[tuple[DifferenceKind, str]]:
             touched |= {("library", name) for name in names} | {("build", name) for name in names}
             touched |= {("library", name) for name in named_components(gap.slow, library)}
             touched |= {("binding", library.identity.role), ("kernel", library.identity.implementation)}
+    touched |= {("library", name) for name in clues.changed_components(gap)}
     if max(gap.contention, gap.lost_parallelism) >= _HOT_SHARE:
         touched |= {("threads", name) for name in ("asked", "running", "affinity")}
     for settings in (finding.remedy.settings for finding in found):

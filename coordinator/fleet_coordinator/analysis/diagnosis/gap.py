@@ -2,17 +2,24 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import cached_property
 
+from fleet_coordinator.analysis.diagnosis.blame import Blame, Blamer
 from fleet_coordinator.analysis.diagnosis.differences import differing_keys
+from fleet_coordinator.analysis.facts.libraries import file_name, library_key
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
-from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest
-from fleet_coordinator.analysis.hotspots.native import NativeProfiles, library_key
+from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest, without_moved
+from fleet_coordinator.analysis.hotspots.imports import ImportTrees
+from fleet_coordinator.analysis.hotspots.native import NativeProfiles
 from fleet_coordinator.analysis.hotspots.ops import op_hotspots
 from fleet_coordinator.analysis.hotspots.python import PythonProfiles
-from fleet_coordinator.analysis.hotspots.system import SystemCost, system_hotspots
+from fleet_coordinator.analysis.hotspots.sources import CodeChange, Sources
+from fleet_coordinator.analysis.hotspots.system import SystemCost, collecting_hotspots, system_hotspots
 from fleet_coordinator.analysis.kernels.cells import kernel_gap
+from fleet_coordinator.wording import units
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.series import TIME
 
 # Only gaps of at least this ratio must show in the profile. A smaller one can vanish in a single process by chance.
 _CHECKED_RATIO = 1.5
@@ -20,24 +27,33 @@ _CHECKED_RATIO = 1.5
 _ON_GPU = 0.5
 # Parallelism counts as lost if the fast side keeps this many times more CPUs busy.
 _MORE_CPUS = 1.2
+# Code that holds this share of the gap has its diff shown.
+_NOTABLE = 0.1
 
 
 class Gap:
     def __init__(self, fast: Side, slow: Side, is_of_time: bool = True) -> None:
-        """`is_of_time` is false if the timed calls' profiles do not cover the gap, which then gets no findings."""
+        """`is_of_time` is false if the native samples and op traces of the timed calls do not cover the gap."""
         self.fast, self.slow, self.is_of_time = fast, slow, is_of_time
         self.sides = fast, slow
         self.is_same_host = fast.evidence.cell.host == slow.evidence.cell.host
         self.is_same_arch = fast.facts.arch == slow.facts.arch
-        self.is_of_first_call = slow.is_first_call
+        self.is_of_memory = slow.series.is_memory
+        # Whether any stacks cover the gap. Without them it has no hotspots and no findings.
+        self.has_stacks = is_of_time or bool(slow.phase) or slow.series != TIME
+        # The gap's size, which for memory is in bytes.
         self.seconds = gap_seconds(fast, slow)
         trace = slow.evidence.trace
         # Whether the samples and the op trace are usable: a profile in which the slow side was fast explains nothing.
         self.sampled = self._is_slow(slow.profile.seconds_a_call)
         self.traced = not trace or bool(trace.cut_short) or self._is_slow(trace.seconds / trace.calls)
         self.ops = op_hotspots(fast, slow) if self.traced and is_of_time else []
-        self.python = PythonProfiles(fast, slow, self.sampled, set(self.changed_packages) - {"python"})
-        self.native = NativeProfiles(fast, slow, self.sampled)
+        usable = self.sampled and self.has_stacks
+        self.python = PythonProfiles(fast, slow, usable, set(self.changed_packages) - {"python"})
+        self.native = NativeProfiles(fast, slow, self.sampled and is_of_time)
+        self.imports = ImportTrees(fast, slow, usable and not slow.phase)
+        self.sources = Sources(fast, slow, self.python.slow.lines, self.python.moved)
+        self.blamer = Blamer(self.sides, self.python, self.sources, self.changed_packages)
         self.kernels = kernel_gap(fast, slow) if is_of_time else None
         self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
         # The slow side's libraries that got slower, the largest share first: as hotspots, and as (library, share).
@@ -48,19 +64,77 @@ class Gap:
     def _is_slow(self, profiled: float) -> bool:
         """Whether the slow side's profiled time is nearer to its own timed figure than to the fast side's."""
         fast, slow = self.fast.seconds, self.slow.seconds
-        return not profiled or slow < _CHECKED_RATIO * fast or profiled > math.sqrt(fast * slow)
+        return not profiled or self.is_of_memory or slow < _CHECKED_RATIO * fast or profiled > math.sqrt(fast * slow)
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
-        if self.is_of_first_call:
-            return largest(self.python.hotspots())
         on_gpu = self.kernels.hotspots if self.kernels else []
         if self.is_on_gpu:
             return on_gpu
         kernels, idle = ([found for found in on_gpu if found.level == level] for level in ("kernel", "system"))
-        system = [*system_hotspots(self.fast, self.slow, self.native), *idle]
-        levels = self.ops, kernels, self.python.hotspots(), self.native.hotspots(), system
-        return [hotspot for level in levels if self.is_of_time for hotspot in largest(level)]
+        imports = [cost.hotspot for cost in self.imports.costs]
+        native = [self._with_caller(hotspot) for hotspot in self.native.hotspots()]
+        levels = self.ops, kernels, imports, self.python.hotspots(), native
+        found = [hotspot for level in levels for hotspot in largest(without_moved(level, self.seconds))]
+        # System costs overlap, so each is limited by itself.
+        system = (without_moved([cost], self.seconds)[0] for cost in (*self._system_hotspots(), *idle))
+        return [*found, *largest(system)]
+
+    def _system_hotspots(self) -> list[Hotspot]:
+        if self.is_of_time:
+            return system_hotspots(self.fast, self.slow, self.native)
+        return collecting_hotspots(self.fast, self.slow) if self.imports.taken else []
+
+    @cached_property
+    def blames(self) -> list[Blame]:
+        """The code that differs, with the share of the gap that it is charged with, the largest first."""
+        blames = [] if self.is_on_gpu else self.blamer.blames()
+        total = max(1, sum(blame.share for blame in blames))
+        return [replace(blame, share=blame.share / total) for blame in blames]
+
+    def _with_caller(self, hotspot: Hotspot) -> Hotspot:
+        """Charges a hotspot in a library that both sides share to the changed code that calls that library."""
+        name = hotspot.name.partition(":")[0]
+
+        def share_in_library(blame: Blame) -> float:
+            shared = ((end, share) for end, share in blame.places if end.library and not self.blamer.differs(end))
+            return sum(share for end, share in shared if file_name(end.library) == name)
+
+        blame = max((each for each in self.blames if each.function), key=share_in_library, default=None)
+        if not (
+            blame and blame.function and blame.function.file and share_in_library(blame) > min(1, hotspot.share) / 2
+        ):
+            return hotspot
+        return replace(hotspot, caller=blame.function.with_source, package=blame.package)
+
+    @cached_property
+    def moved_from(self) -> str:
+        """Names the native code that got faster, if some hotspot's time moved from elsewhere."""
+        return self.native.most_relieved() if any(hotspot.moved for hotspot in self.hotspots) else ""
+
+    @cached_property
+    def code_changes(self) -> list[CodeChange]:
+        """The source of each function that differs and holds a notable part of the gap, the likeliest culprit first."""
+        notable = [cost for cost in self.imports.costs if cost.kind != "slower" and cost.hotspot.share >= _NOTABLE]
+        changes = [self.sources.change(cost.node.site, cost.node.record.site.line) for cost in notable]
+        for blame in (blame for blame in self.blames if blame.share >= _NOTABLE and blame.function):
+            functions = [blame.function, *blame.path[max(0, blame.anchor) :]]
+            changes += [self.sources.change(f) for f in functions if f and not f.library and self.blamer.differs(f)]
+        unique: dict[tuple[str, str], CodeChange] = {}
+        for change in (change for change in changes if change.differs):
+            unique.setdefault((change.file, change.function), change)
+        return list(unique.values())
+
+    def amount(self, figure: float) -> str:
+        """Formats a part of the gap."""
+        return units.size(figure) if self.is_of_memory else units.seconds(figure)
+
+    def says_little(self, hotspot: Hotspot) -> bool:
+        """Whether a hotspot is only the interpreter at its usual work, while Python's stacks tell what that work is."""
+        library, _, symbol = hotspot.name.partition(":")
+        is_interpreter = hotspot.level == "native" and self.slow.library(library).identity.role == "interpreter"
+        is_usual = not symbol or "EvalFrame" in symbol or symbol == "(no symbol)"
+        return is_interpreter and is_usual and "python" not in self.changed_packages and bool(self.at("python"))
 
     def at(self, level: Level) -> list[Hotspot]:
         return [hotspot for hotspot in self.hotspots if hotspot.level == level]
@@ -84,7 +158,8 @@ class Gap:
         """Returns the package's share of the gap by Python stacks, native samples or ops, whichever is largest."""
         in_libraries = sum(share for library, share in self.hot_libraries if library.package == package)
         under = 0 if package == "python" else self.python.share(lambda function: function.package == package)
-        return max(under, in_libraries, sum(op.share for op in self.ops if op.package == package))
+        blamed = sum(blame.share for blame in self.blames if blame.package == package)
+        return max(blamed, under, in_libraries, sum(op.share for op in self.ops if op.package == package))
 
     @cached_property
     def changed_packages(self) -> list[str]:

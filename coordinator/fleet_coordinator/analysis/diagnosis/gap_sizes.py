@@ -30,12 +30,9 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
     def seconds(side: Side, name: SeriesName) -> float:
         return replace(comparison, series=name).own_figure(side.evidence) or 0
 
-    if series == FIRST_CALL:
-        slow = replace(slow, seconds=seconds(slow, series), is_first_call=True)
-        return Gap(replace(fast, seconds=slow.seconds / ratio, is_first_call=True), slow, is_of_time=False)
-    if series.is_memory or series == SETUP:
-        slow = replace(slow, seconds=seconds(slow, series))
-        return Gap(replace(fast, seconds=slow.seconds / ratio), slow, is_of_time=False)
+    if series.is_memory or series == FIRST_CALL or (series == SETUP and slow.evidence.kind.times_calls):
+        slow = replace(slow, seconds=seconds(slow, series), series=series)
+        return Gap(replace(fast, seconds=slow.seconds / ratio, series=series), slow, is_of_time=False)
     whole, main = ([seconds(side, name) for side in (fast, slow)] for name in (TIME, MAIN_PHASE))
     has_startup = all(main) and all(side.evidence.kind.has_startup for side in (fast, slow))
     if series.is_metric:
@@ -46,10 +43,14 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
         gap = after - before if is_of_time else after * (1 - 1 / ratio)
     else:
         gap = seconds(slow, series) * (1 - 1 / ratio)
-        is_of_time = series == TIME or _won_back(fast.evidence, slow.evidence) < gap / 2
+        is_of_time = has_startup if series == SETUP else series == TIME or _other_phases(fast, slow, series) < gap / 2
+        if series.is_phase and all(_tells_phases_apart(side) for side in (fast, slow)):
+            own = seconds(slow, series)
+            fast, slow = (replace(s, phase=series.label, phase_seconds=x) for s, x in ((fast, own - gap), (slow, own)))
     fast, slow = replace(fast, seconds=whole[1] - gap), replace(slow, seconds=whole[1])
     if has_startup:
-        fast, slow = _split_off_startup(fast, slow, whole[1] - main[1], gap if series != TIME else main[1] - main[0])
+        main_gap = main[1] - main[0] if series == TIME else 0 if series == SETUP else gap
+        fast, slow = _split_off_startup(fast, slow, whole[1] - main[1], main_gap)
     return Gap(fast, slow, is_of_time)
 
 
@@ -85,10 +86,16 @@ def _time_follows_metric(
     return adds_up or moves_alike or (len(candidates) == 1 and after > _MUCH_LONGER * before)
 
 
-def _won_back(fast: CellEvidence, slow: CellEvidence) -> float:
-    """Returns the seconds that the slow side gains in other phases. A profile mixes those with the slow phase."""
-    faster = (name for name in slow.phases if name in fast.phases and _takes_longer(fast, slow, name))
-    return sum((fast.typical(name) or 0) - (slow.typical(name) or 0) for name in faster)
+def _tells_phases_apart(side: Side) -> bool:
+    return any(stack.phase for stack in side.profile.stacks)
+
+
+def _other_phases(fast: Side, slow: Side, own: SeriesName) -> float:
+    """Returns the seconds by which the other phases differ, either way. Native samples mix those with this phase."""
+    first, second = fast.evidence, slow.evidence
+    others = (name for name in second.phases if name in first.phases and name != own)
+    differing = (name for name in others if _takes_longer(first, second, name) or _takes_longer(second, first, name))
+    return sum(abs((first.typical(name) or 0) - (second.typical(name) or 0)) for name in differing)
 
 
 def _split_off_startup(fast: Side, slow: Side, startup: float, main_gap: float) -> tuple[Side, Side]:

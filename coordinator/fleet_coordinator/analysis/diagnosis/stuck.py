@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.side import Side
+from fleet_coordinator.analysis.hotspots.frames import Stack
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Level, largest, totals
 from fleet_coordinator.analysis.hotspots.native import native_times
-from fleet_coordinator.analysis.hotspots.stacks import Stack, stacks_of
+from fleet_coordinator.analysis.hotspots.stacks import stacks_of
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.evidence_pb2 import HostFacts
 

@@ -145,3 +145,12 @@ def providers(process: ProcessMap, role: str) -> dict[str, list[str]]:
         if binding.role == role and binding.caller != binding.provider:
             callers.setdefault(binding.provider, []).append(binding.caller)
     return callers
+
+
+def library_key(library: Library) -> str:
+    """Returns the name that matches a library between the sides: the runtime that it is, or else its file's name."""
+    identity = library.identity
+    name = library_name(library.path)
+    name = f"{identity.role} {identity.implementation or name}" if is_runtime(identity) else name
+    # Compilers' caches name their files by a hash alone, which differs between the sides.
+    return "compiled" if re.fullmatch(r"[a-z0-9]{32,}(\.\w+)*", name) else name

@@ -12,10 +12,12 @@ from fleet_proto.protocol import INTERPRETER
 from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.evidence_pb2 import Component, HostFacts, Library, ProcessMap, Profile
 from fleet_proto.schema.records_pb2 import Package
+from fleet_proto.series import FIRST_CALL, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 # The stand-in path for machine code that lies in no file, such as a JIT's output.
 GENERATED = "[generated code]"
+_SUBJECTS = {SETUP: Profile.SUBJECT_SETUP, PEAK_RSS: Profile.SUBJECT_PEAK, MEMORY_GROWTH: Profile.SUBJECT_GROWTH}
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,11 @@ class Side:
     seconds: float = 0
     other_seconds: float = 0
     is_startup: bool = False
-    # `seconds` and `profile` describe a workload's first call, and not its later calls.
-    is_first_call: bool = False
+    # If not TIME, `seconds` and `profile` are of a workload's set-up or first call, or else in bytes, of memory.
+    series: SeriesName = TIME
+    # For a gap in one of a workload's phases: its name and its seconds. Only Python's stacks are told apart by phase.
+    phase: str = ""
+    phase_seconds: float = 0
 
     @property
     def recipe(self) -> Recipe:
@@ -50,13 +55,16 @@ class Side:
     @cached_property
     def profile(self) -> Profile:
         """The samples that belong to the time in `seconds`."""
-        if self.is_first_call:
+        if self.series == FIRST_CALL:
             return self.evidence.first_call_profile or Profile()
+        if self.series != TIME:
+            return self.evidence.other_profiles.get(_SUBJECTS.get(self.series, Profile.SUBJECT_CALLS), Profile())
         whole, part = self.evidence.profile or Profile(), Profile()
         if not self.other_seconds:
             return whole
         part.CopyFrom(whole)
-        del part.stacks[:], part.native[:]
+        del part.stacks[:], part.native[:], part.joined_stacks[:]
+        part.joined_stacks.extend(stack for stack in whole.joined_stacks if stack.in_startup == self.is_startup)
         part.stacks.extend(stack for stack in whole.stacks if stack.in_startup == self.is_startup)
         part.native.extend(found for found in whole.native if found.in_startup == self.is_startup)
         # The profiled time covers the whole program, so it cannot show whether this part was slow.

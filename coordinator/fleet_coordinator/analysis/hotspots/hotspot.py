@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar, get_args
 
 from fleet_coordinator.traces.kernel_names import Kernel
 
 K = TypeVar("K", bound=Hashable)
-Level = Literal["op", "kernel", "python", "native", "system"]
+Level = Literal["op", "kernel", "import", "python", "native", "allocation", "system"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
 # A level lists only its largest hotspots, and none with less of the gap than this.
 LEAST_SHARE = 0.02
 MOST_PER_LEVEL = 10
 _STANDARD_ERRORS = 3
+# Shares that add up to no more than this are only noisy.
+_MOST_TOTAL_SHARE = 1.15
 # Code counts as absent from a side where it takes at most this fraction of its time on the other side.
 _ABSENT_FRACTION = 0.1
 # A replaces B only if the fast side spends this many times longer in B than in A.
@@ -31,6 +33,12 @@ class Cost:
     shapes: str = ""
     dtypes: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
+    # For an allocation site, in place of `seconds`.
+    bytes: float | None = None
+
+    @property
+    def amount(self) -> float:
+        return self.seconds if self.bytes is None else self.bytes
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,16 @@ class Hotspot:
     package: str = ""
     # The code that the fast side runs instead, if any. `fast` is then the cost of that code.
     replaces: str = ""
-    # The standard library function, if any, in which this function spends most of its time.
+    # The shared function, or the nested import, in which this code spends most of its time, if any.
     through: str = ""
+    # The line at which a function spends the most, or at which a module is imported. 0 if it is not known.
+    line: int = 0
+    # The process, if the trial has several.
+    process: str = ""
+    # For a library that both sides share: the nearest caller that differs. For an import: the module that asks for it.
+    caller: str = ""
+    # The extra seconds that merely moved here from code that got faster. `share` leaves them out.
+    moved: float = 0
     # For a GPU kernel: the fraction of the extra time that is due to more calls, and each side's parsed kernel name.
     from_calls: float | None = None
     decoded: tuple[Kernel | None, Kernel | None] = (None, None)
@@ -111,3 +127,11 @@ def net_extra(
 def largest(hotspots: Iterable[Hotspot]) -> list[Hotspot]:
     ordered = sorted((found for found in hotspots if found.share >= LEAST_SHARE), key=lambda found: -found.share)
     return ordered[:MOST_PER_LEVEL]
+
+
+def without_moved(hotspots: Sequence[Hotspot], gap: float) -> list[Hotspot]:
+    """Scales the shares of one level down to the gap. What exceeds the gap was won back elsewhere, and so moved."""
+    total = sum(found.share for found in hotspots if found.share > 0)
+    if total <= _MOST_TOTAL_SHARE:
+        return [replace(found, share=min(1, found.share)) for found in hotspots]
+    return [replace(each, share=each.share / total, moved=each.share * (1 - 1 / total) * gap) for each in hotspots]

@@ -1,11 +1,10 @@
 """Hotspots in native libraries and symbols, across all threads."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.instructions import without_instruction_set
-from fleet_coordinator.analysis.facts.libraries import file_name, library_name
+from fleet_coordinator.analysis.facts.libraries import file_name, library_key
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, net_extra, stands_out, totals
 from fleet_proto.schema.evidence_pb2 import Library
@@ -24,6 +23,7 @@ class NativeTime:
     kernel_entry: str
     seconds: float
     vector_bits: int = 0
+    process: str = ""
 
     @property
     def key(self) -> Key:
@@ -34,14 +34,6 @@ class NativeTime:
         if self.kernel_entry:
             return f"{KERNEL}:{self.kernel_entry}"
         return f"{file_name(self.library.path)}:{self.symbol or '(no symbol)'}"
-
-
-def library_key(library: Library) -> str:
-    """Returns the name that matches a library between the sides: what it was identified as, or else its file's name."""
-    name = library.identity.implementation or library_name(library.path)
-    name = f"{library.identity.role} {name}" if library.identity.role else name
-    # Compilers' caches name their files by a hash alone, which differs between the sides.
-    return "compiled" if re.fullmatch(r"[a-z0-9]{32,}(\.\w+)*", name) else name
 
 
 def native_times(side: Side) -> list[NativeTime]:
@@ -60,6 +52,7 @@ def native_times(side: Side) -> list[NativeTime]:
             found.kernel_entry,
             (seconds - hidden_kernel) * found.samples / total,
             found.vector_bits,
+            found.process,
         )
         for found in profile.native
     ]
@@ -98,6 +91,16 @@ class NativeProfiles:
                 found.append((library, Hotspot("native", name, share, *costs, library.package)))
         return sorted(found, key=lambda pair: -pair[1].share)
 
+    def most_relieved(self) -> str:
+        """Names the code in which the slow side saves the most, or its library if the saving is spread out."""
+        (before, old), (after, _) = _by_key(self.fast), _by_key(self.slow)
+        saved = {key: seconds - after.get(key, 0) for key, seconds in before.items()}
+        key = max(saved, key=saved.__getitem__, default=None)
+        if key is None or saved[key] <= 0:
+            return ""
+        in_library = sum(seconds for other, seconds in saved.items() if other[0] == key[0] and seconds > 0)
+        return old[key].name if saved[key] > in_library / 2 else old[key].name.partition(":")[0]
+
     def hotspots(self) -> list[Hotspot]:
         (before, old), (after, new) = _by_key(self.fast), _by_key(self.slow)
         groupings: list[Callable[[Key], object]] = [
@@ -114,6 +117,7 @@ class NativeProfiles:
                 Cost(seconds),
                 "" if key[0] == KERNEL else new[key].library.package,
                 old[replaced[key]].name if key in replaced else "",
+                process=new[key].process,
             )
             for key, seconds in after.items()
             if stands_out(extra[key], before.get(key, 0), seconds, self._noise)

@@ -1,12 +1,15 @@
 """Hotspots in Python functions. A function's time includes its callees, except those that are hotspots themselves."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots import hotspot
+from fleet_coordinator.analysis.hotspots.allocations import allocated
+from fleet_coordinator.analysis.hotspots.frames import Function, Stack, folded, functions_of, moved_functions
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, stands_out, totals
-from fleet_coordinator.analysis.hotspots.stacks import Function, Stack, folded, functions_of, moved_functions, stacks_of
+from fleet_coordinator.analysis.hotspots.stacks import stacks_of
 
 # A callee becomes a hotspot of its own if it holds this fraction of the extra time that is not yet assigned.
 _OWN_HOTSPOT_FRACTION = 0.25
@@ -27,16 +30,33 @@ class _Subtree:
         return sum(self.slow.values()) - sum(self.fast.values())
 
 
+@dataclass(frozen=True)
+class Place:
+    """A function's part of the gap, and its time on each side."""
+
+    function: Function
+    extra: float
+    before: float
+    after: float
+
+
 class PythonProfiles:
-    """Both sides' Python stacks. `changed` names the packages that differ between the sides."""
+    """Both sides' stacks. For a gap in memory, all of their "seconds" are bytes."""
 
     def __init__(self, fast: Side, slow: Side, usable: bool, changed: Collection[str]) -> None:
-        self._changed = changed
-        self.fast = stacks_of(fast, moved_functions(functions_of(fast), functions_of(slow)))
-        self.slow = stacks_of(slow, {})
-        self.taken = usable and bool(self.fast.samples and self.slow.samples)
+        """`changed` are the packages that differ, without the interpreter."""
+        self._changed, self._is_memory = changed, slow.series.is_memory
+        self.moved = moved_functions(functions_of(fast.profile), functions_of(slow.profile))
+        if self._is_memory:
+            self.fast, self.slow = allocated(fast, slow)
+        else:
+            self.fast, self.slow = stacks_of(fast, self.moved), stacks_of(slow, {})
+        # A fast set-up or start-up may be over before its first sample.
+        is_fast_known = self.fast.samples or (fast.profile.processes and fast.seconds < slow.seconds / 2)
+        self.taken = usable and bool(is_fast_known and self.slow.samples)
         self._gap = gap_seconds(fast, slow)
-        self._noise = Noise(fast.seconds, self.fast.samples), Noise(slow.seconds, self.slow.samples)
+        before, after = (side.phase_seconds or side.seconds for side in (fast, slow))
+        self._noise = Noise(before, self.fast.samples), Noise(after, self.slow.samples)
 
     def seconds(self, wanted: Callable[[Function], object]) -> tuple[float, float]:
         """Returns the seconds in the `wanted` functions and their callees, on the fast side and on the slow one."""
@@ -51,37 +71,58 @@ class PythonProfiles:
         is_real = self.taken and stands_out(after - before, before, after, self._noise)
         return (after - before) / self._gap if is_real else 0
 
+    def _belongs_to_caller(self, function: Function, caller: str | None) -> bool:
+        """The standard library is charged to a package that differs. Memory is charged so for any shared package."""
+        if self._is_memory:
+            return caller is not None and function.package not in ("", *self._changed)
+        return function.package == "python" and caller in self._changed
+
     def hotspots(self) -> list[Hotspot]:
+        places = self._places(self.fast.seconds, self.slow.seconds, self._belongs_to_caller)
+        return [self._hotspot(place) for place in places]
+
+    @cached_property
+    def joined_places(self) -> list[Place]:
+        """Divides the gap among the innermost frames, native ones too, whoever they belong to."""
+        return self._places(self.fast.joined, self.slow.joined, lambda function, caller: False)
+
+    def _places(self, before: Times, after: Times, folds: Callable[[Function, str | None], bool]) -> list[Place]:
         """Divides the gap among the functions that both sides run, and then among the new functions that those call."""
         if not self.taken:
             return []
         # A common root gives the sides a shared function even when their outermost functions differ.
         root = Function("", "")
         fast, slow = (
-            totals(((root, *folded(stack, self._changed)), seconds) for stack, seconds in side.seconds.items())
-            for side in (self.fast, self.slow)
+            totals(((root, *folded(stack, folds)), seconds) for stack, seconds in side.items())
+            for side in (before, after)
         )
-        shared = {function for stack in fast for function in stack} & {function for stack in slow for function in stack}
+        shared = {root, *(f for stack in fast for f in stack)} & {function for stack in slow for function in stack}
         found: dict[Function, tuple[float, float, float]] = {}
         for part in _divide(fast, slow, shared, hotspot.LEAST_SHARE * self._gap, self._noise):
-            for function, (extra, before, after) in self._within(part, shared):
+            for function, (extra, earlier, later) in self._within(part, shared):
                 so_far = found.get(function, (0, 0, 0))
-                found[function] = so_far[0] + extra, so_far[1] + before, so_far[2] + after
-        return [self._hotspot(function, *figures) for function, figures in found.items() if function != root]
+                found[function] = so_far[0] + extra, so_far[1] + earlier, so_far[2] + later
+        return [Place(function, *figures) for function, figures in found.items() if function != root]
 
-    def _hotspot(self, function: Function, extra: float, before: float, after: float) -> Hotspot:
+    def _hotspot(self, place: Place) -> Hotspot:
+        function = place.function
         # Calls are counted only in the workload's own thread, so a count of zero means unknown.
         calls = self.slow.calls.get(function) or None
-        fast = Cost(before, self.fast.calls.get(function, 0) if calls and self.fast.calls else None)
-        slow, through = Cost(after, calls), self._through(function, after)
-        return Hotspot("python", str(function), extra / self._gap, fast, slow, function.package, through=through)
+        fast = Cost(place.before, self.fast.calls.get(function, 0) if calls and self.fast.calls else None)
+        found = Hotspot("python", str(function), place.extra / self._gap, fast, Cost(place.after, calls))
+        if self._is_memory:
+            found = replace(found, level="allocation", fast=Cost(bytes=place.before), slow=Cost(bytes=place.after))
+        line, process = self.slow.hottest_line(function), self.slow.processes.get(function, "")
+        return replace(found, package=function.package, through=self._through(place), line=line, process=process)
 
-    def _through(self, function: Function, seconds: float) -> str:
-        """Names the standard library callee that takes most of the function's time and was folded into it, if any."""
-        stacks = self.slow.seconds.items() if function.package in self._changed else ()
-        calls = ((stack[stack.index(function) + 1], spent) for stack, spent in stacks if function in stack[:-1])
-        callees = totals((callee, spent) for callee, spent in calls if callee.package == "python")
-        return next((str(callee) for callee, spent in callees.items() if spent > seconds / 2), "")
+    def _through(self, place: Place) -> str:
+        """Names the callee that takes most of the function's time and was folded into it, if any."""
+        function, calls = place.function, []
+        for stack, spent in self.slow.seconds.items():
+            inner = stack[stack.index(function) + 1 :] if function in stack else ()
+            calls += [(callee, spent) for callee in inner if not callee.is_importlib][:1]
+        callees = totals(call for call in calls if self._belongs_to_caller(call[0], function.package))
+        return next((str(callee) for callee, spent in callees.items() if spent > place.after / 2), "")
 
     def _within(self, part: _Subtree, shared: set[Function]) -> Iterator[tuple[Function, tuple[float, float, float]]]:
         """Assigns a subtree's extra time to the functions in it that only the slow side runs, and the rest to its root.

@@ -1,26 +1,49 @@
 """Writes the lines of evidence that findings share."""
 
 from fleet_coordinator.analysis.diagnosis.gap import Gap
-from fleet_coordinator.analysis.facts.libraries import file_name
+from fleet_coordinator.analysis.facts.libraries import file_name, library_key
+from fleet_coordinator.analysis.hotspots.frames import Stack
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
-from fleet_coordinator.analysis.hotspots.native import library_key
 from fleet_coordinator.analysis.hotspots.system import SystemCost
-from fleet_coordinator.wording import units
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.series import MEMORY_GROWTH, TIME
 
 # A cost with no more of the gap than this is left out of a finding's evidence.
 NOTABLE_SHARE = 0.1
+_MOVED_SHARE = 1.15
+_MOST_FRAMES = 9
 
 
 def cost(gap: Gap, what: str, fast: float, slow: float, share: float) -> str:
-    return f"{contrast(gap, what, units.seconds(fast), f'{units.seconds(slow)} a call')} ({share:.0%} of the gap)"
+    each = " a call" if gap.is_of_time or gap.slow.series == MEMORY_GROWTH else ""
+    part = f"{share:.0%} of the gap" if share <= 1 else "the whole gap"
+    if share > _MOVED_SHARE and not gap.is_of_memory:
+        part += f", and {gap.amount((share - 1) * gap.seconds)} that moved here"
+    return f"{contrast(gap, what, gap.amount(fast), gap.amount(slow) + each)} ({part})"
 
 
 def hotspot_cost(gap: Gap, hotspot: Hotspot) -> str:
-    what = f"{hotspot.name}, in place of {hotspot.replaces}" if hotspot.replaces else hotspot.name
-    if hotspot.through:
-        what += f", mostly in {hotspot.through}"
-    return cost(gap, what, hotspot.fast.seconds, hotspot.slow.seconds, hotspot.share)
+    what = f"importing {hotspot.name}" if hotspot.level == "import" else hotspot.name
+    what += f" in {hotspot.process}" if hotspot.process else ""
+    what += f", in place of {hotspot.replaces}" if hotspot.replaces else ""
+    what += f", mostly in {hotspot.through}" if hotspot.through else ""
+    what += f", called from {hotspot.caller}" if hotspot.caller and hotspot.level == "native" else ""
+    return cost(gap, what, hotspot.fast.amount, hotspot.slow.amount, hotspot.share)
+
+
+def per_call(gap: Gap) -> str:
+    """Says what a count is for."""
+    return "in each call" if gap.slow.evidence.kind.times_calls and gap.slow.series == TIME else "in all"
+
+
+def call_path(path: Stack) -> str:
+    """Writes functions from the outermost to the innermost. A file is named once, and the middle may be left out."""
+    shown = [*path] if len(path) <= _MOST_FRAMES else [*path[: _MOST_FRAMES - 3], None, *path[-2:]]
+    names = [
+        "…" if f is None else f.name if before and before.file == f.file and f.name else f.with_source
+        for before, f in zip([None, *shown], shown, strict=False)
+    ]
+    return " → ".join(names)
 
 
 def system_costs(gap: Gap, *names: SystemCost) -> list[str]:

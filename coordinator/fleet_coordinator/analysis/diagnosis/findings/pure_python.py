@@ -5,8 +5,10 @@ from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_c
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, package_of, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.libraries import is_runtime, library_key
 from fleet_coordinator.analysis.facts.side import GENERATED
-from fleet_coordinator.analysis.hotspots.native import NativeTime, library_key
+from fleet_coordinator.analysis.hotspots.frames import python_part
+from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.strengths import DIRECT, SYMPTOM
 from fleet_proto.schema.evidence_pb2 import Library
 
@@ -19,16 +21,23 @@ def _is_interpreter(time: NativeTime) -> bool:
     return time.library.identity.role == "interpreter" and not time.kernel_entry
 
 
+def _users(gap: Gap, library: str) -> set[str]:
+    """Returns the packages that may do the library's work on the slow side: those that call it, and those it lacks."""
+    stacks = (stack for stack in gap.python.fast.joined if stack and stack[-1].file == library)
+    callers = {function.package for stack in stacks for function in python_part(stack)[-1:]}
+    return callers | (gap.slow.packages.keys() - gap.fast.packages.keys())
+
+
 def _abandoned_library(gap: Gap, package: str, switched: bool) -> tuple[Library, bool] | None:
     """Returns a compiled library that only the fast side really uses, and whether the slow side fails to load it.
 
     Few samples alone prove little in a much longer call. So the library must also be absent, belong to the suspect
-    `package`, or be `switched` off by a variable.
+    `package`, or be `switched` off by a variable. Time that is charged to an unrelated package is not the library's.
     """
     compiled = {
         time.key[0]: time.library
         for time in gap.native.fast
-        if not (time.kernel_entry or time.library.identity.role)
+        if not (time.kernel_entry or is_runtime(time.library.identity))
         and (time.library.package in ("python", *gap.fast.packages) or time.library.path == GENERATED)
     }
     loaded = {library_key(library) for library in gap.slow.process.libraries}
@@ -36,17 +45,19 @@ def _abandoned_library(gap: Gap, package: str, switched: bool) -> tuple[Library,
         fast, slow = (sum(t.seconds for t in side if t.key[0] == key) for side in (gap.native.fast, gap.native.slow))
         is_absent = library.path != GENERATED and key not in loaded
         did_the_work = fast > (_LEAST_IF_ABSENT if is_absent else _LEAST_IF_LOADED) * gap.fast.seconds
-        if did_the_work and slow < fast / 4 and (is_absent or switched or library.package == package):
+        is_unused = did_the_work and slow < fast / 4 and (is_absent or switched or library.package == package)
+        if is_unused and (package in ("", "python", library.package) or package in _users(gap, key)):
             return library, is_absent
     return None
 
 
-def _missing_packages(gap: Gap) -> Remedy:
-    """Returns the remedy that installs the packages which only the fast side has and loads libraries from."""
-    used = {library.package for library in gap.fast.process.libraries}
+def _missing_packages(gap: Gap, library: Library) -> Remedy:
+    """Returns the remedy that installs the library's package, or else the packages that the fast side got it with."""
+    used = {each.package for each in gap.fast.process.libraries}
     names = sorted(used & (gap.fast.packages.keys() - gap.slow.packages.keys()))
     asked = [name for name in names if gap.fast.packages[name].request]
-    return sum((package_of(gap.fast, name) for name in asked or names), Remedy())
+    wanted = [library.package] if library.package in asked or not asked else asked
+    return sum((package_of(gap.fast, name) for name in wanted), Remedy())
 
 
 def find(gap: Gap) -> Finding | None:
@@ -64,7 +75,8 @@ def find(gap: Gap) -> Finding | None:
     remedy = same_variables(gap, variables)
     if library.package in gap.fast.packages.keys() - gap.slow.packages.keys():
         evidence.append(f"{gap.slow.name} has no {library.package}")
-        remedy = remedy or _missing_packages(gap)
+        is_replaced = package in gap.fast.packages and package not in ("python", library.package)
+        remedy = remedy or (Remedy() if is_replaced else _missing_packages(gap, library))
     elif (installed := gap.slow.packages.get(library.package)) and installed.wheel.path.endswith("-none-any.whl"):
         evidence.append(f"{gap.slow.name} has {installed.wheel.path}, which holds no compiled code")
     return Finding(

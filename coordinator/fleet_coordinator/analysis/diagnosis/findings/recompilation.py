@@ -15,6 +15,9 @@ _CACHING = r"CACHE_(SIZE|LIMIT)|RECOMPILE|DISABLE_CACHES?|PRIMITIVE_CACHE|LRU_CA
 
 
 def find(gap: Gap) -> Finding | None:
+    # A program without a window starts cold in every execution, so its compiling is no sign of a lost cache.
+    if not (gap.slow.evidence.kind.times_calls or gap.slow.recipe.HasField("window")):
+        return None
     compilers = {f: compiler_of(f.file, f.name, f.package) for stack in gap.python.slow.seconds for f in stack}
 
     def share_of(compiler: str) -> float:

@@ -1,0 +1,90 @@
+"""Groups a run's gaps by their diagnosis, so that each diagnosis is told once."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from fleet_cli.render.wording.gaps import gap_title
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
+from fleet_coordinator.analysis.facts.libraries import library_name
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+
+DiagnosedGap = tuple[Comparison, Diagnosis]
+
+
+@dataclass(frozen=True)
+class Story:
+    """Gaps with one diagnosis. The first has the fullest, and stands for all."""
+
+    gaps: list[DiagnosedGap]
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.gaps[0][0]
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return self.gaps[0][1]
+
+    @property
+    def title(self) -> str:
+        return gap_title(*(comparison for comparison, _ in self.gaps))
+
+
+def diagnosed_gaps(result: Result, explanation: Explanation | None) -> list[DiagnosedGap]:
+    return [(c, diagnosis) for c, diagnosis in diagnosed(result, explanation) if c.shows_gap and c.is_diagnosed]
+
+
+def _sides(comparison: Comparison) -> Hashable:
+    fast, slow = comparison.fast_and_slow
+    if comparison.kind == "variant":
+        return fast.variant, slow.variant
+    if comparison.kind == "matrix":
+        return fast.matrix.SerializeToString(), slow.matrix.SerializeToString()
+    return comparison.kind, fast.run, fast.host, slow.run, slow.host
+
+
+def _places(diagnosis: Diagnosis) -> set[str]:
+    """Names the code that holds the gap, without what differs from build to build."""
+    gap = diagnosis.gap
+    if gap is None:
+        return set()
+    hotspots = [hotspot for hotspot in gap.hotspots if hotspot.share >= 0.2 and hotspot.level != "system"]
+    names = {library_name(h.name.partition(":")[0]) if h.level == "native" else h.name for h in hotspots}
+    names |= {str(blame.function) for blame in gap.blames[:1] if blame.function}
+    return names | {str(cost.node.site) for cost in gap.imports.costs[:1]}
+
+
+def _are_alike(first: DiagnosedGap, second: DiagnosedGap) -> bool:
+    if _sides(first[0]) != _sides(second[0]) or first[1].stuck or second[1].stuck:
+        return False
+    ours, theirs = (gap[1].findings[0] if gap[1].findings else None for gap in (first, second))
+    is_one_pair = first[0].cell_ids == second[0].cell_ids
+    # A pair's metrics share their profiles.
+    if is_one_pair and first[0].series.is_metric and second[0].series.is_metric:
+        return True
+    if not (ours and theirs):
+        return not (ours or theirs) and first[0].series == second[0].series
+    has_same_place = not _places(first[1]).isdisjoint(_places(second[1]))
+    if is_one_pair:
+        return has_same_place
+    return ours.kind == theirs.kind and (
+        has_same_place or (ours.kind != "changed-code" and ours.remedy == theirs.remedy)
+    )
+
+
+def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
+    """Keeps the gaps' order, but lets a gap in time that has a finding lead its story."""
+    groups: list[list[DiagnosedGap]] = []
+    for gap in gaps:
+        group = next((group for group in groups if any(_are_alike(other, gap) for other in group)), None)
+        if group is None:
+            groups.append([gap])
+        else:
+            group.append(gap)
+
+    def rank(gap: DiagnosedGap) -> tuple[bool, ...]:
+        return not gap[1].findings, not gap[1].hotspots, gap[0].series.is_memory, gap[0].judgement.verdict != "slower"
+
+    return [Story(sorted(group, key=rank)) for group in groups]

@@ -1,0 +1,124 @@
+"""Charges each part of a gap to the nearest code on its stack that differs between the sides.
+
+Time in shared code, such as libc or the user's own lambda, belongs to a caller or a callee that changed. The search
+starts at the *anchor*: the innermost Python function that both sides call about as often. Above the anchor the two
+sides do the same, so what happens differently begins there.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from fleet_coordinator.analysis.facts.side import Side, gap_seconds
+from fleet_coordinator.analysis.hotspots.frames import Function, Stack, folded
+from fleet_coordinator.analysis.hotspots.hotspot import LEAST_SHARE, totals
+from fleet_coordinator.analysis.hotspots.python import Place, PythonProfiles
+from fleet_coordinator.analysis.hotspots.sources import Sources
+
+INTERPRETER = Function("", "the interpreter", "python")
+# The sides call a function about as often if the slow side's calls are at most this many times the fast side's.
+_ALIKE_CALLS = 1.3
+
+
+@dataclass(frozen=True)
+class Blame:
+    # None if nothing on the stack differs, which leaves the data, the settings and the machine.
+    function: Function | None
+    share: float
+    # The costliest stack of this part, down to the innermost frame that holds the extra time.
+    path: Stack
+    # The place in `path` of the anchor, or -1.
+    anchor: int
+    # The innermost frames that hold the extra time, with their shares, the largest first.
+    places: list[tuple[Function, float]]
+
+    @property
+    def package(self) -> str:
+        return self.function.package if self.function else ""
+
+
+class Blamer:
+    def __init__(self, sides: tuple[Side, Side], python: PythonProfiles, sources: Sources, changed: Collection[str]):
+        self._sides, self._python, self._sources, self._changed = sides, python, sources, changed
+        fast, slow = sides
+        self._same_files = {library.sha256 for library in fast.process.libraries}
+        self._is_same_host = fast.evidence.cell.host == slow.evidence.cell.host
+
+    def blames(self) -> list[Blame]:
+        """Returns what each function is charged with, the largest share first."""
+        stacks = totals((folded(stack, lambda *_: False), spent) for stack, spent in self._python.slow.joined.items())
+        places = sorted(self._python.joined_places, key=lambda place: -place.extra)
+        inner = {place.function for place in places}
+        charged: dict[Function | None, list[tuple[Stack, float]]] = {}
+        for place in (place for place in places if place.extra > 0):
+            for path, extra in _paths_to(place, stacks, inner).items():
+                charged.setdefault(self._culprit(path), []).append((path, extra / gap_seconds(*self._sides)))
+        found = []
+        for function, parts in charged.items():
+            ends = sorted(totals((path[-1], share) for path, share in parts).items(), key=lambda end: -end[1])
+            path = max((part for part in parts if part[0][-1] == ends[0][0]), key=lambda part: part[1])[0]
+            found.append(Blame(function, sum(share for _, share in parts), path, self._anchor(path), ends))
+        return sorted((blame for blame in found if blame.share >= LEAST_SHARE), key=lambda blame: -blame.share)
+
+    def _anchor(self, path: Stack) -> int:
+        """Without counts of calls, the anchor is the innermost Python function that the fast side has too."""
+        fast, slow = self._python.fast.calls, self._python.slow.calls
+        for at, function in reversed(list(enumerate(path))):
+            if function.library:
+                continue
+            if fast and slow.get(function):
+                if slow[function] <= _ALIKE_CALLS * fast.get(function, 0):
+                    return at
+            elif self._sources.change(function).state != "new" and not self._is_added(function.package):
+                return at
+        return -1
+
+    def _is_added(self, package: str) -> bool:
+        return package in self._changed and not self._sides[0].version(package)
+
+    def differs(self, function: Function) -> bool:
+        """Whether the code is known to differ. Native code differs if its library does."""
+        if not function.library:
+            may_differ = function.package in ("", *self._changed)
+            return may_differ and self._sources.change(function).differs
+        library = self._sides[1].library(function.library)
+        if library.identity.role == "interpreter" or library.sha256 in self._same_files or not library.sha256:
+            return False
+        return self._is_same_host or library.package in self._changed
+
+    def _in_changed_package(self, function: Function) -> bool:
+        return function.package != "python" and function.package in self._changed
+
+    def _culprit(self, path: Stack) -> Function | None:
+        at = self._anchor(path)
+        outwards, below = path[: at + 1][::-1], path[at + 1 :]
+        anchor = outwards[0] if outwards else None
+        if anchor and self.differs(anchor) and self._sources.change(anchor).has_new_hot_line:
+            return anchor
+        called = next((function for function in below if not function.library), None)
+        if called is None:
+            # The same calls take longer: in native code that differs, or in another interpreter.
+            native = [function for function in below[::-1] if self.differs(function)]
+            if native:
+                return next((each for each in native if each.name and each.file == native[0].file), native[0])
+            if "python" in self._changed and not (anchor and self.differs(anchor)):
+                return INTERPRETER
+            order = [*outwards]
+        elif anchor and self._in_changed_package(anchor) and called.package != anchor.package:
+            order = [*(function for function in outwards if function.package == anchor.package), *below, *outwards]
+        else:
+            order = [*outwards[:1], called, *outwards[1:], *below]
+        nearest = next(
+            (function for function in order if self.differs(function) or self._in_changed_package(function)), None
+        )
+        if nearest is None or self.differs(nearest):
+            return nearest or (INTERPRETER if "python" in self._changed else None)
+        # The nearest package that differs is to blame, and within it the nearest function that is known to.
+        return next((each for each in order if each.package == nearest.package and self.differs(each)), nearest)
+
+
+def _paths_to(place: Place, stacks: dict[Stack, float], inner: set[Function]) -> dict[Stack, float]:
+    """Shares a place's extra time out among the slow side's ways of reaching it."""
+    through = {stack: stack.index(place.function) + 1 for stack in stacks if place.function in stack}
+    own = {stack: end for stack, end in through.items() if inner.isdisjoint(stack[end:])} or through
+    total = sum(stacks[stack] for stack in own)
+    return totals((stack[:end], place.extra * stacks[stack] / total) for stack, end in own.items())
