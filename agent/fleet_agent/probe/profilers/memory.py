@@ -1,10 +1,11 @@
 """Traces allocations with memray, which sees Python's objects and native code's `malloc` and `mmap` alike."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
-from typing import Any, Callable, Dict, Iterable, List, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
 
 from ..channels import Reporter
 from ..messages import Allocation, Frame, Order, Report
@@ -13,11 +14,12 @@ _MOST_STACKS = 3000
 _MOST_CALLS, _GROWTH_SECONDS = 200, 1.0
 
 
-def _load(folder: str) -> Any:
-    """Imports fleet's copy of memray, which is not in the cell's environment."""
+@contextlib.contextmanager
+def _importing_from(folder: str) -> Iterator[None]:
+    """Lets the block import fleet's copy of memray, which is not in the cell's environment."""
     sys.path.insert(0, folder)
     try:
-        return importlib.import_module("memray")
+        yield
     finally:
         sys.path.remove(folder)
         # The cell may have its own version of this module.
@@ -29,10 +31,11 @@ class Trace:
     """Traces from its creation until `peak` or `kept` is called."""
 
     def __init__(self, order: Order, name: str) -> None:
-        self._memray = memray = _load(order.tracer)
         self._path = os.path.join(order.folder, f"fleet-{os.getpid()}-{name}.memray")
-        form = memray.FileFormat.AGGREGATED_ALLOCATIONS
-        self._tracker = memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
+        with _importing_from(order.tracer):
+            self._memray = memray = importlib.import_module("memray")
+            form = memray.FileFormat.AGGREGATED_ALLOCATIONS
+            self._tracker = memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
         self._tracker.__enter__()
 
     def _stop(self) -> Any:

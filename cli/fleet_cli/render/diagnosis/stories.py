@@ -52,7 +52,9 @@ def _places(diagnosis: Diagnosis) -> set[str]:
         return set()
     hotspots = [hotspot for hotspot in gap.hotspots if hotspot.share >= 0.2 and hotspot.level != "system"]
     names = {library_name(h.name.partition(":")[0]) if h.level == "native" else h.name for h in hotspots}
-    names |= {str(blame.function) for blame in gap.blames[:1] if blame.function}
+    for blame in gap.blames[:1]:
+        own = [function for function in blame.path if not (function.package or function.library)]
+        names |= {*map(str, [blame.function] if blame.function else own[-1:])}
     return names | {str(cost.node.site) for cost in gap.imports.costs[:1]}
 
 
@@ -75,7 +77,7 @@ def _are_alike(first: DiagnosedGap, second: DiagnosedGap) -> bool:
 
 
 def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
-    """Keeps the gaps' order, but lets a gap in time that has a finding lead its story."""
+    """Keeps the gaps' order, but lets the gap with the most telling finding lead its story."""
     groups: list[list[DiagnosedGap]] = []
     for gap in gaps:
         group = next((group for group in groups if any(_are_alike(other, gap) for other in group)), None)
@@ -85,6 +87,16 @@ def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
             group.append(gap)
 
     def rank(gap: DiagnosedGap) -> tuple[bool, ...]:
-        return not gap[1].findings, not gap[1].hotspots, gap[0].series.is_memory, gap[0].judgement.verdict != "slower"
+        (comparison, diagnosis), kinds = gap, [finding.kind for finding in gap[1].findings[:1]]
+        is_slower = comparison.judgement.verdict == "slower"
+        is_vague = kinds == ["changed-code"]
+        return (
+            not kinds,
+            not diagnosis.hotspots,
+            not comparison.primary,
+            is_vague,
+            comparison.series.is_memory,
+            not is_slower,
+        )
 
     return [Story(sorted(group, key=rank)) for group in groups]

@@ -98,7 +98,8 @@ def cost_text(cost: Cost) -> str:
 def moved_sentence(gap: Gap) -> str:
     """Says how much of the hotspots' time only moved there from elsewhere, if any did."""
     moved = max(totals((found.level, found.moved) for found in gap.hotspots).values(), default=0)
-    if gap.is_of_memory or moved < _NOTABLY_MOVED * gap.seconds:
+    # Unless some code clearly got faster, a small excess is the profiles' noise.
+    if gap.is_of_memory or moved < (_NOTABLY_MOVED if gap.moved_from else 1) * gap.seconds:
         return ""
     source = shortened(gap.moved_from) or "other code"
     return f"a further {seconds(moved)} only moved here from {source}, and is no part of the gap"

@@ -6,7 +6,7 @@ sides do the same, so what happens differently begins there.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.frames import Function, Stack, folded
@@ -17,6 +17,8 @@ from fleet_coordinator.analysis.hotspots.sources import Sources
 INTERPRETER = Function("", "the interpreter", "python")
 # The sides call a function about as often if the slow side's calls are at most this many times the fast side's.
 _ALIKE_CALLS = 1.3
+# A library's time is put down to its innermost function that holds this fraction of it.
+_MOST_OF_LIBRARY = 0.7
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,10 @@ class Blamer:
             for path, extra in _paths_to(place, stacks, inner).items():
                 charged.setdefault(self._culprit(path), []).append((path, extra / gap_seconds(*self._sides)))
         found = []
-        for function, parts in charged.items():
+        for culprit, parts in charged.items():
             ends = sorted(totals((path[-1], share) for path, share in parts).items(), key=lambda end: -end[1])
             path = max((part for part in parts if part[0][-1] == ends[0][0]), key=lambda part: part[1])[0]
+            function = _innermost_common(culprit, parts) if culprit and culprit.library else culprit
             found.append(Blame(function, sum(share for _, share in parts), path, self._anchor(path), ends))
         return sorted((blame for blame in found if blame.share >= LEAST_SHARE), key=lambda blame: -blame.share)
 
@@ -89,6 +92,7 @@ class Blamer:
         return function.package != "python" and function.package in self._changed
 
     def _culprit(self, path: Stack) -> Function | None:
+        """Returns native code as its whole library, since nothing tells which of its functions changed."""
         at = self._anchor(path)
         outwards, below = path[: at + 1][::-1], path[at + 1 :]
         anchor = outwards[0] if outwards else None
@@ -99,7 +103,7 @@ class Blamer:
             # The same calls take longer: in native code that differs, or in another interpreter.
             native = [function for function in below[::-1] if self.differs(function)]
             if native:
-                return next((each for each in native if each.name and each.file == native[0].file), native[0])
+                return replace(native[0], name="", source="")
             if "python" in self._changed and not (anchor and self.differs(anchor)):
                 return INTERPRETER
             order = [*outwards]
@@ -122,3 +126,13 @@ def _paths_to(place: Place, stacks: dict[Stack, float], inner: set[Function]) ->
     own = {stack: end for stack, end in through.items() if inner.isdisjoint(stack[end:])} or through
     total = sum(stacks[stack] for stack in own)
     return totals((stack[:end], place.extra * stacks[stack] / total) for stack, end in own.items())
+
+
+def _innermost_common(library: Function, parts: list[tuple[Stack, float]]) -> Function:
+    """Returns the library's innermost named function that most of the parts pass through, or else the library."""
+    depths = {f: depth for path, _ in parts for depth, f in enumerate(path) if f.file == library.file and f.name}
+    shares = totals((function, share) for path, share in parts for function in path if function in depths)
+    least = min(_MOST_OF_LIBRARY * sum(share for _, share in parts), max(shares.values(), default=0))
+    is_worth_naming = least > sum(share for _, share in parts) / 3
+    common = [function for function, share in shares.items() if share >= least and is_worth_naming]
+    return max(common, key=depths.__getitem__, default=library)

@@ -118,8 +118,11 @@ class Gap:
         notable = [cost for cost in self.imports.costs if cost.kind != "slower" and cost.hotspot.share >= _NOTABLE]
         changes = [self.sources.change(cost.node.site, cost.node.record.site.line) for cost in notable]
         for blame in (blame for blame in self.blames if blame.share >= _NOTABLE and blame.function):
-            functions = [blame.function, *blame.path[max(0, blame.anchor) :]]
-            changes += [self.sources.change(f) for f in functions if f and not f.library and self.blamer.differs(f)]
+            differing = (f for f in blame.path[max(0, blame.anchor) :] if not f.library and self.blamer.differs(f))
+            # Any other function whose hot lines are old has probably changed for other reasons.
+            on_the_way = (change for change in map(self.sources.change, differing) if change.has_new_hot_line)
+            is_python = blame.function and not blame.function.library and self.blamer.differs(blame.function)
+            changes += [*([self.sources.change(blame.function)] if is_python else []), *on_the_way]
         unique: dict[tuple[str, str], CodeChange] = {}
         for change in (change for change in changes if change.differs):
             unique.setdefault((change.file, change.function), change)

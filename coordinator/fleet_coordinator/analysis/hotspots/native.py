@@ -10,6 +10,8 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, Noise, ne
 from fleet_proto.schema.evidence_pb2 import Library
 
 KERNEL = "[kernel]"
+# Code counts as having got faster if the slow side saves half of its time there, and this share of the gap.
+_LEAST_RELIEF = 0.2
 
 # A `library_key` and a symbol. It names the same code on both sides.
 Key = tuple[str, str]
@@ -96,9 +98,11 @@ class NativeProfiles:
         (before, old), (after, _) = _by_key(self.fast), _by_key(self.slow)
         saved = {key: seconds - after.get(key, 0) for key, seconds in before.items()}
         key = max(saved, key=saved.__getitem__, default=None)
-        if key is None or saved[key] <= 0:
+        if key is None:
             return ""
-        in_library = sum(seconds for other, seconds in saved.items() if other[0] == key[0] and seconds > 0)
+        in_library = sum(seconds for other, seconds in saved.items() if other[0] == key[0])
+        if max(in_library, saved[key]) < _LEAST_RELIEF * self._gap or saved[key] < before[key] / 2:
+            return ""
         return old[key].name if saved[key] > in_library / 2 else old[key].name.partition(":")[0]
 
     def hotspots(self) -> list[Hotspot]:

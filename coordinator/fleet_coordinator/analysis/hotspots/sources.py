@@ -132,9 +132,10 @@ class Sources:
         return CodeChange(function.file, after.name, state, lines)
 
     def text_at(self, function: Function, line: int = 0) -> str:
-        """Returns "FILE:LINE: CODE" for that line or the function's hottest, or "" if its source is not known."""
+        """Returns "FILE:LINE: CODE" for that line or the function's hottest, or "" if no line is known to stand out."""
         hottest = self.change(function, line).hottest
-        return f"{function.file}:{hottest.number}: {hottest.text.strip()[:160]}" if hottest else ""
+        is_clear = hottest and hottest.heat > 2 * _HOT_FRACTION
+        return f"{function.file}:{hottest.number}: {hottest.text.strip()[:160]}" if is_clear and hottest else ""
 
     def problems(self, function: Function) -> list[str]:
         found = (side[function.file].problem for side in (self._fast, self._slow) if function.file in side)

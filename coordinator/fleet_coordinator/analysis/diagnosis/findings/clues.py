@@ -37,7 +37,8 @@ def added_to(finding: Finding, gap: Gap) -> Finding:
     if finding.kind not in (*_OF_CODE, "import"):
         return replace(finding, evidence=[*finding.evidence, *remarks[:1]])
     clues = [*_patterns(gap), *_components(gap), *_starts(gap), *_hand_offs(gap, finding), *remarks[:2]]
-    if finding.kind != "import" and gap.blames:
+    is_told = finding.kind == "import" or (finding.kind == "waiting" and not (gap.blames and gap.blames[0].function))
+    if gap.blames and not is_told:
         clues = [*_way(gap, gap.blames[0]), *clues, *_second_cause(gap)]
     return replace(finding, evidence=[*dict.fromkeys([*finding.evidence, *clues])])
 
@@ -45,7 +46,9 @@ def added_to(finding: Finding, gap: Gap) -> Finding:
 def _way(gap: Gap, blame: Blame) -> Iterator[str]:
     """Yields the calls from the code that differs to the code that takes the time, and the lines that make them."""
     path, function = blame.path, blame.function
-    start = min(max(0, blame.anchor), path.index(function) if function in path else len(path))
+    # Where no code differs, the way begins in the user's own.
+    origins = [at for at, each in enumerate(path) if each == function or not (function or each.package or each.library)]
+    start = min([max(0, blame.anchor), *origins[-1:]])
     outside = [at for at, each in enumerate(path[: start + 1]) if each.package != "python" and not each.library]
     way = path[outside[-1] if outside else start :]
     if len(way) > 1:

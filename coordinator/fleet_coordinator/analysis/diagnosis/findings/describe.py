@@ -10,7 +10,7 @@ from fleet_proto.series import MEMORY_GROWTH, TIME
 
 # A cost with no more of the gap than this is left out of a finding's evidence.
 NOTABLE_SHARE = 0.1
-_MOVED_SHARE = 1.15
+_MOVED_SHARE = 1.3
 _MOST_FRAMES = 9
 
 

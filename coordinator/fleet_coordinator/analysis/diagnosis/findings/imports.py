@@ -65,7 +65,7 @@ def _of_new(gap: Gap, costs: list[ImportCost]) -> Finding:
     if not package and node.site.package == "python" and "python" in gap.changed_packages:
         package = "python"
     evidence = [describe.hotspot_cost(gap, hotspot) for hotspot in notable[:_MOST_NAMED]]
-    chain = [*dict.fromkeys(each.record.module for each in (*node.path, *_heaviest_below(node)))]
+    chain = [*dict.fromkeys(each.record.module for each in (*node.path, *_heaviest_below(node)[:_MOST_NAMED]))]
     if len(chain) > 2:
         evidence.append(f"who imports what: {' → '.join(chain)}")
     advice = f"import {first.name} where it is needed"
@@ -83,4 +83,4 @@ def _of_new(gap: Gap, costs: list[ImportCost]) -> Finding:
 def _heaviest_below(node: Node) -> list[Node]:
     """Follows the imports down for as long as one of them holds most of the time."""
     child = max(node.children, key=lambda child: child.seconds, default=None)
-    return [child, *_heaviest_below(child)] if child and child.seconds > node.seconds / 3 else []
+    return [child, *_heaviest_below(child)] if child and child.seconds > 0.6 * node.seconds else []

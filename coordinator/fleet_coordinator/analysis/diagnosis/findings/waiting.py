@@ -53,7 +53,7 @@ def _object(site: Stack, state: str) -> str:
 
 def _at(gap: Gap, function: Function) -> str:
     text = gap.sources.text_at(function)
-    return f"{function}, at {text.partition(':')[2]}" if text else str(function)
+    return f"{function}, at line {text.partition(':')[2]}" if text else str(function)
 
 
 def find(gap: Gap) -> Finding | None:
@@ -66,7 +66,7 @@ def find(gap: Gap) -> Finding | None:
     state, site = max(after, key=lambda state: after[state] - before.get(state, 0)), sites[0][0]
     evidence = [describe.cost(gap, "asleep, with no thread at work", sum(before.values()), sum(after.values()), share)]
     if len(site) > 1:
-        evidence.append(f"it waits in {describe.call_path(site)}")
+        evidence.append(f"it waits in {describe.call_path((*python_part(site), *(f for f in site[-1:] if f.library)))}")
     if state == "lock" or "socket" in _object(site, state):
         threads = (
             {s: t for s, t in side.other_threads.items() if is_waiting(s)}
