@@ -48,7 +48,7 @@ def test_a_run_on_several_hosts_stays_text_and_works_by_keyboard(hostile, chromi
     with browser.opened(chromium, path) as page:
         assert "<img src=x onerror=alert(1)></script>" in page.inner_text("h1")
         assert page.locator("img, a:not([href^='#'])").count() == 0
-        assert {"Results", "Trials", "Where the time went", "Libraries", "Environment", "Spec"} <= set(
+        assert {"Results", "Trials", "Where the time went", "Libraries", "Environment", "How to reproduce"} <= set(
             page.locator("h2").all_inner_texts()
         )
         assert [dots.get_attribute("d").count("M") for dots in page.locator(".dots").all()] == [2] * 4

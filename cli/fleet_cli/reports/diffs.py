@@ -3,7 +3,7 @@
 import click
 
 from fleet_cli.render.diagnosis.diffs import answer, trace_rows
-from fleet_cli.reports import gaps
+from fleet_cli.reports import flames, gaps
 from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, filled
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.kernels.timeline import figure_of
@@ -34,8 +34,9 @@ def diff_page(found: TraceDiff | DumpDiff) -> Page:
     ]
     fast_and_slow = names if found.candidate_is_larger else names[::-1]
     why: list[Block] = [gaps.hotspot_table(found.hotspots, fast_and_slow)]
-    why += [block for finding in found.findings for block in gaps.finding_blocks(finding)]
-    why += [gaps.kernel_flame(found.gap.matches, found.gap.idle, fast_and_slow, device)] if found.gap else []
+    why += gaps.evidence_blocks(found.findings[0]) if found.findings else []
+    why += [block for finding in found.findings[1:] for block in gaps.finding_blocks(finding)]
+    why += [flames.kernel_flame(found.gap.matches, found.gap.idle, fast_and_slow, device)] if found.gap else []
     lead = [block for finding in found.findings[:1] for block in gaps.finding_blocks(finding, with_evidence=False)]
     sections = filled(
         Section("Traces", [Table.of(header, rows)]),

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fleet_cli.reports.page import Flame, Plot, Strip
-from fleet_coordinator.wording.units import seconds
+from fleet_coordinator.wording.units import seconds, size
 
 _MOST_DOTS = 400
 _NARROWEST_SHARE = 0.003
 _MOST_FRAMES = 500
-_MOST_DEPTH = 60
+_MOST_DEPTH = 120
+_FORMATS = {"s": seconds, "B": size}
 
 
 class Axis:
@@ -35,7 +36,8 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         shown = self._ticks[:: math.ceil(len(self._ticks) / 5)]
-        return [(self.place(tick), seconds(tick) if self._unit == "s" else f"{tick:,.6g}") for tick in shown]
+        text = _FORMATS.get(self._unit, "{:,.6g}".format)
+        return [(self.place(tick), text(tick)) for tick in shown]
 
     def dots(self, strip: Strip) -> str:
         """Returns an SVG path in a 100×100 square, with the rounds running down. Thinning out keeps the extremes."""
@@ -70,7 +72,7 @@ class Frame:
 
 def frames(flame: Flame) -> list[Frame]:
     """Returns the frames in depth-first order, dropping the narrowest until few enough are left."""
-    root = _Node()
+    root, amount = _Node(), size if flame.is_of_memory else seconds
     for stack in flame.fast.keys() | flame.slow.keys():
         fast, slow, path = flame.fast.get(stack, 0), flame.slow.get(stack, 0), [root]
         for name in stack[:_MOST_DEPTH]:
@@ -79,7 +81,7 @@ def frames(flame: Flame) -> list[Frame]:
             node.fast, node.slow, node.width = node.fast + fast, node.slow + slow, node.width + max(fast, slow)
 
     def walk(name: str, node: _Node, depth: int, left: float, least: float) -> Iterator[Frame]:
-        detail = f"{seconds(node.slow)} in {flame.names[1]}, {seconds(node.fast)} in {flame.names[0]}"
+        detail = f"{amount(node.slow)} in {flame.names[1]}, {amount(node.fast)} in {flame.names[0]}"
         change = (node.slow - node.fast) / max(node.slow, node.fast)
         yield Frame(name, depth, 100 * left / root.width, 100 * node.width / root.width, change, detail)
         for inner, child in sorted(node.children.items(), key=lambda item: (-item[1].width, item[0])):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fleet_coordinator.analysis.hotspots.sources import DiffLine
+
 Tone = Literal["", "slower", "faster", "same", "inconclusive", "dim"]
 
 
@@ -57,6 +59,20 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Diff:
+    title: str
+    # A line with the sign "…" is a cut, or a heading if it has text. A line's number is 0 where it is not known.
+    lines: Sequence[DiffLine]
+    # The side that has the `-` lines, and the side that has the `+` lines.
+    names: tuple[str, str]
+
+    @property
+    def legend(self) -> str:
+        hot = f", and ◂ marks where {self.names[1]} spends the most" if any(line.heat for line in self.lines) else ""
+        return f"(- is {self.names[0]}, + is {self.names[1]}{hot})"
+
+
+@dataclass(frozen=True)
 class Strip:
     """One cell's row of dots in a plot."""
 
@@ -70,29 +86,30 @@ class Strip:
 class Plot:
     title: str
     strips: Sequence[Strip]
-    # The unit of the figures, which is "s" for times.
+    # The unit of the figures, which is "s" for times and "B" for memory.
     unit: str
 
 
 @dataclass(frozen=True)
 class Flame:
     names: tuple[str, str]
-    # Each side's seconds in each stack. A stack lists its outermost frame first.
+    # Each side's seconds, or bytes, in each stack. A stack lists its outermost frame first.
     fast: dict[tuple[str, ...], float]
     slow: dict[tuple[str, ...], float]
+    is_of_memory: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence["Block"]
-    # The HTML shows a folded section closed until the reader opens it.
+    # The HTML shows a folded section closed until the reader opens it. A Markdown that is too long shortens it.
     is_folded: bool = False
     # The Markdown leaves out details, which are too long for an issue.
     is_detail: bool = False
 
 
-Block = Table | Paragraph | Code | Plot | Flame | Section
+Block = Table | Paragraph | Code | Diff | Plot | Flame | Section
 
 
 @dataclass(frozen=True)

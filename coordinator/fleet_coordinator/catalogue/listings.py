@@ -1,17 +1,21 @@
 """What the index keeps of a run: its line in `fleet runs`, and the terms that it can be found by."""
 
+import math
 import re
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import listed
 from fleet_proto.values import from_table
 
 _WORST_FIRST = ("slower", "faster", "inconclusive", "same")
+_MEMORY_WORDS = {"slower": "larger", "faster": "smaller"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,27 @@ class Listing:
     # For a run with comparisons: the fields of the worst Judgement, and how many comparisons were judged.
     worst: list[Any] = field(default_factory=list)
     judged: int = 0
+    is_of_memory: bool = False
+    # The worst large gap of each series beside the main one, the worst first: the series, its verdict and its ratio.
+    large_gaps: list[list[Any]] = field(default_factory=list)
     # For a run of a single cell: its main series, figure and unit.
     figure: list[Any] = field(default_factory=list)
+
+
+def verdict_word(comparison: Comparison) -> str:
+    """Returns the comparison's verdict, which for memory is "larger" or "smaller"."""
+    verdict = comparison.judgement.verdict
+    return _MEMORY_WORDS.get(verdict, verdict) if comparison.series.is_memory else verdict
+
+
+def _large_gaps(result: Result) -> list[list[Any]]:
+    def rank(found: Comparison) -> tuple[bool, float]:
+        return found.judgement.verdict != "slower", -abs(math.log(found.judgement.ratio or 1))
+
+    worst: dict[str, list[Any]] = {}
+    for found in sorted((each for each in result.comparisons if each.is_large), key=rank):
+        worst.setdefault(str(found.series), [str(found.series), found.judgement.verdict, found.judgement.ratio])
+    return list(worst.values())
 
 
 def listing_of(analysed: AnalysedRun) -> Listing:
@@ -47,10 +70,16 @@ def listing_of(analysed: AnalysedRun) -> Listing:
     if bisection := analysed.bisection:
         found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
         return Listing(*common, answer=f"bisects {subject_name(bisection.record)}: {found}")
-    judged = [c.judgement for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
+    judged = [c for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
     if judged:
-        worst = min(judged, key=lambda judgement: (_WORST_FIRST.index(judgement.verdict), -(judgement.ratio or 1)))
-        return Listing(*common, worst=list(astuple(worst)), judged=len(judged))
+        worst = min(judged, key=lambda c: (_WORST_FIRST.index(c.judgement.verdict), -(c.judgement.ratio or 1)))
+        return Listing(
+            *common,
+            worst=list(astuple(worst.judgement)),
+            judged=len(judged),
+            is_of_memory=worst.series.is_memory,
+            large_gaps=_large_gaps(result),
+        )
     if len(result.cells) != 1 or not result.cells[0].trials:
         return Listing(*common)
     cell = result.cells[0]
@@ -60,10 +89,14 @@ def listing_of(analysed: AnalysedRun) -> Listing:
 def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
     result = analysed.result
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
+    large = [each for each in result.comparisons if each.is_large]
+    # Two cells are not the same if they have a large gap beside their time.
+    apart = {each.cell_ids for each in large}
+    compared = [each for each in compared if each.judgement.verdict != "same" or each.cell_ids not in apart]
     cells = [_cell_terms(cell) for cell in result.cells]
     # A host that was never reached may have no cells.
     cells += [{"host": host} for host in analysed.evidence.hosts if all(cell["host"] != host for cell in cells)]
-    return {"verdicts": sorted({each.judgement.verdict for each in compared}), "cells": cells}
+    return {"verdicts": sorted({*map(verdict_word, (*compared, *large))}), "cells": cells}
 
 
 def _cell_terms(known: CellEvidence) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.errors import InputError, suggest
 
-VERDICTS = ("slower", "faster", "same", "inconclusive")
+VERDICTS = ("slower", "faster", "larger", "smaller", "same", "inconclusive")
 STATUSES = ("running", "complete", "partial", "interrupted")
 _SECONDS_PER_UNIT = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 

@@ -1,6 +1,6 @@
 """What `fleet runs` prints: a line for each past run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from fleet_cli.render import units
@@ -8,9 +8,11 @@ from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.text import dim, joined, table
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.catalogue.listings import Listing
-from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.names import listed, series_name
 from fleet_coordinator.wording.units import counted
 from fleet_proto.series import SeriesName
+
+_MOST_LARGE_GAPS = 2
 
 
 def runs_document(listings: Sequence[Listing]) -> Document:
@@ -24,6 +26,9 @@ def runs_document(listings: Sequence[Listing]) -> Document:
                 "ended": None if each.ended is None else timestamp(each.ended),
                 "hosts": each.hosts,
                 "verdicts": each.verdicts,
+                "large_gaps": [
+                    {"metric": series, "verdict": verdict, "ratio": ratio} for series, verdict, ratio in each.large_gaps
+                ],
                 "explains": each.explains or None,
                 "repeats": each.repeats or None,
                 "imported": each.is_imported,
@@ -46,9 +51,17 @@ def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> li
     return [*table(rows), dim(f"and {more}: see --limit")] if older > 0 else table(rows)
 
 
+def _large_gaps(listing: Listing) -> Iterator[str]:
+    for name, verdict, ratio in listing.large_gaps[:_MOST_LARGE_GAPS]:
+        series = SeriesName.parse(name)
+        yield joined(f"; {series_name(series)} ", units.verdict(Judgement(verdict, ratio), series.is_memory))
+    if rest := listing.large_gaps[_MOST_LARGE_GAPS:]:
+        yield dim(f"; {counted(len(rest), 'more gap')}")
+
+
 def _headline(listing: Listing) -> str:
     if listing.worst:
         among = f" (worst of {listing.judged} comparisons)" if listing.judged > 1 else ""
-        return joined(units.verdict(Judgement(*listing.worst)), dim(among))
+        return joined(units.verdict(Judgement(*listing.worst), listing.is_of_memory), dim(among), *_large_gaps(listing))
     series, value, unit = listing.figure or ("", None, "")
     return listing.answer if value is None else units.figure(value, SeriesName.parse(series), unit)
