@@ -54,7 +54,7 @@ def test_a_run_on_several_hosts_stays_text_and_works_by_keyboard(hostile, chromi
         assert [dots.get_attribute("d").count("M") for dots in page.locator(".dots").all()] == [2] * 4
 
         hosts = page.locator("#s1 table").first.locator("tbody td:first-child")
-        page.get_by_role("button", name="host", exact=True).focus()
+        page.get_by_role("button", name="host", exact=True).first.focus()
         for first in ("far", "local"):
             page.keyboard.press("Enter")
             assert hosts.first.inner_text().startswith(first)

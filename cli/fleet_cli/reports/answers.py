@@ -10,11 +10,11 @@ from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_cli.reports.page import Tone
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.catalogue.listings import verdict_word
+from fleet_coordinator.catalogue.listings import series_title, verdict_word
 from fleet_coordinator.catalogue.loading import AnalysedRun
-from fleet_coordinator.wording.names import full_name, listed, series_name
+from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
-from fleet_proto.series import SETUP, SeriesName
+from fleet_proto.series import SeriesName
 
 _STATUS_SENTENCES = {"interrupted": " The run was interrupted.", "running": " The run is still going on."}
 _MOST_LARGE_GAPS = 5
@@ -27,7 +27,7 @@ def severity(found: Comparison) -> tuple[object, ...]:
 
 
 def _clause(found: Comparison) -> str:
-    name = "start-up" if found.series == SETUP and found.baseline.kind.has_startup else series_name(found.series)
+    name = series_title(found.baseline, found.series)
     return f"{name} is {verdict_text(found.judgement, found.series.is_memory)}"
 
 

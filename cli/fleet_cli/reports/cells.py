@@ -15,8 +15,9 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.kernels.matches import find_matches
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.catalogue.listings import series_title
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name, series_name
+from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
 from fleet_proto.series import TIME, SeriesName
 
 # Without these limits, the page of a large run would grow with the square of its number of cells.
@@ -62,7 +63,7 @@ def other_comparisons(result: Result) -> Table:
     def row(found: Comparison) -> Row:
         relative = f", each relative to {found.relative_to}" if found.relative_to else ""
         names = full_name(found.candidate.cell), full_name(found.baseline.cell) + relative
-        figure = row_name(found) or ("" if found.series == TIME else series_name(found.series))
+        figure = row_name(found) or ("" if found.series == TIME else series_title(found.baseline, found.series))
         return [found.kind, *names, figure, _verdict(found)]
 
     return Table.of(["across", "cell", "against", "figure", "ratio"], [*map(row, result.beside_headline)], 1000)
@@ -87,7 +88,7 @@ def plots(result: Result) -> Iterator[Plot]:
             trials = [(number, median(found)) for number, found in known.samples_by_round(series).items()]
             strips.append(Strip(name, _figure(result, known, series).text, trials))
         unit = cells[0].unit(series) if series.is_metric else "B" if series.is_memory else "s"
-        yield Plot(" · ".join(filter(None, [host, point, series_name(series)])), strips, unit)
+        yield Plot(" · ".join(filter(None, [host, point, series_title(cells[0], series)])), strips, unit)
 
 
 def grouped(title: str, sections: list[Section], total: int) -> Section:

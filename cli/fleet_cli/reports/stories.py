@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from fleet_cli.render.diagnosis.code import change_title
 from fleet_cli.render.diagnosis.gaps import change_text, stuck_lines, where_lines
 from fleet_cli.render.diagnosis.stories import DiagnosedGap, Story, diagnosed_gaps, stories_of
 from fleet_cli.render.searches import explanations
@@ -88,12 +89,10 @@ class Stories:
             )
         for finding in diagnosis.findings[: None if is_whole else 1]:
             blocks += gaps.evidence_blocks(finding) if finding is self._stated else self._finding(finding, is_whole)
-        if gap and is_whole:
-            for change in gap.code_changes[:_MOST_DIFFS]:
-                blocks += self._once(change_diff(change, (gap.fast.name, gap.slow.name)))
         blocks += self._hotspots(diagnosis, 40 if is_whole else 4)
         if is_whole:
             if gap:
+                blocks += self._diffs(gap)
                 blocks += self._once(*_remarks(gap, diagnosis.findings))
                 blocks += self._once(*_import_tree(gap))
             blocks += self._differences(story)
@@ -116,6 +115,12 @@ class Stories:
                 yield Paragraph(moved, "moved")
         else:
             yield Paragraph(" ".join(click.unstyle(" ".join(where_lines(gap))).split()), "where")
+
+    def _diffs(self, gap: Gap) -> Iterator[Block]:
+        for change in gap.code_changes[:_MOST_DIFFS]:
+            yield from self._once(change_diff(change, (gap.fast.name, gap.slow.name)))
+        if rest := gap.code_changes[_MOST_DIFFS:]:
+            yield from self._once(Paragraph(listed([*map(change_title, rest)], _MOST_DIFFS), "also changed"))
 
     def _difference_line(self, story: Story) -> Iterator[Paragraph]:
         """Says what the sides' names stand for: the differences that touch a hotspot, or else the chosen ones."""

@@ -11,7 +11,8 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
-from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.names import listed, series_name
+from fleet_proto.series import MAIN_PHASE, SETUP, SeriesName
 from fleet_proto.values import from_table
 
 _WORST_FIRST = ("slower", "faster", "inconclusive", "same")
@@ -37,7 +38,7 @@ class Listing:
     worst: list[Any] = field(default_factory=list)
     judged: int = 0
     is_of_memory: bool = False
-    # The worst large gap of each series beside the main one, the worst first: the series, its verdict and its ratio.
+    # The worst large gap of each series beside the main one, the worst first: the series, verdict, ratio and title.
     large_gaps: list[list[Any]] = field(default_factory=list)
     # For a run of a single cell: its main series, figure and unit.
     figure: list[Any] = field(default_factory=list)
@@ -49,13 +50,20 @@ def verdict_word(comparison: Comparison) -> str:
     return _MEMORY_WORDS.get(verdict, verdict) if comparison.series.is_memory else verdict
 
 
+def series_title(cell: CellEvidence, series: SeriesName) -> str:
+    """Names one of a cell's series inside a sentence. A program's parts have names of their own."""
+    of_program = {SETUP: "start-up", MAIN_PHASE: "the time after start-up"} if cell.kind.has_startup else {}
+    return of_program.get(series) or series_name(series)
+
+
 def _large_gaps(result: Result) -> list[list[Any]]:
     def rank(found: Comparison) -> tuple[bool, float]:
         return found.judgement.verdict != "slower", -abs(math.log(found.judgement.ratio or 1))
 
     worst: dict[str, list[Any]] = {}
     for found in sorted((each for each in result.comparisons if each.is_large), key=rank):
-        worst.setdefault(str(found.series), [str(found.series), found.judgement.verdict, found.judgement.ratio])
+        name, judgement = str(found.series), found.judgement
+        worst.setdefault(name, [name, judgement.verdict, judgement.ratio, series_title(found.baseline, found.series)])
     return list(worst.values())
 
 

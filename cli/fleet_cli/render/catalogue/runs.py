@@ -8,7 +8,7 @@ from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.text import dim, joined, table
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.catalogue.listings import Listing
-from fleet_coordinator.wording.names import listed, series_name
+from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.series import SeriesName
 
@@ -27,7 +27,8 @@ def runs_document(listings: Sequence[Listing]) -> Document:
                 "hosts": each.hosts,
                 "verdicts": each.verdicts,
                 "large_gaps": [
-                    {"metric": series, "verdict": verdict, "ratio": ratio} for series, verdict, ratio in each.large_gaps
+                    {"metric": series, "verdict": verdict, "ratio": ratio}
+                    for series, verdict, ratio, _ in each.large_gaps
                 ],
                 "explains": each.explains or None,
                 "repeats": each.repeats or None,
@@ -52,9 +53,8 @@ def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> li
 
 
 def _large_gaps(listing: Listing) -> Iterator[str]:
-    for name, verdict, ratio in listing.large_gaps[:_MOST_LARGE_GAPS]:
-        series = SeriesName.parse(name)
-        yield joined(f"; {series_name(series)} ", units.verdict(Judgement(verdict, ratio), series.is_memory))
+    for name, verdict, ratio, title in listing.large_gaps[:_MOST_LARGE_GAPS]:
+        yield joined(f"; {title} ", units.verdict(Judgement(verdict, ratio), SeriesName.parse(name).is_memory))
     if rest := listing.large_gaps[_MOST_LARGE_GAPS:]:
         yield dim(f"; {counted(len(rest), 'more gap')}")
 
