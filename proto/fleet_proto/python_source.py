@@ -57,15 +57,17 @@ class PythonSource:
         self.lines = source.split("\n")
         self.definitions: list[Definition] = []
         # The numbers of the lines that hold code, by the name of their definition, or "" for all the other lines.
+        # The stubs of `@overload` are left out.
         self.code: dict[str, list[int]] = {"": []}
 
         classes: list[tuple[int, str]] = []
         decorators: list[_Statement] = []
-        function_indent = -1
+        function_indent, is_stub = -1, False
         for statement in _statements(source):
             if 0 <= function_indent < statement.indent:
                 self.definitions[-1] = self.definitions[-1]._replace(last=statement.last)
-                self._add_code(self.definitions[-1].name, statement)
+                if not is_stub:
+                    self._add_code(self.definitions[-1].name, statement)
                 continue
             function_indent, name = -1, ""
             if statement.text.startswith("@"):
@@ -78,7 +80,8 @@ class PythonSource:
             elif header:
                 function_indent, name = statement.indent, ".".join([*(name for _, name in classes), header[2]])
                 self.definitions.append(Definition(name, [*decorators, statement][0].first, statement.last))
-            for each in (*decorators, statement):
+            is_stub = any(each.text.endswith("overload") for each in decorators)
+            for each in () if is_stub else (*decorators, statement):
                 self._add_code(name, each)
             decorators = []
 

@@ -21,6 +21,7 @@ _FRAME = re.compile(r"\s+([0-9a-f]+) (.*?) ?\((/.*|\[[^\]]*\]|inlined)\)")
 _SYSTEM_CALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|sys|SyS)_(\w+)")
 _PAGE_FAULT = re.compile(r"page_fault|do_user_addr_fault|do_translation_fault|do_mem_abort")
 _KERNEL_ADDRESSES = 1 << 63
+_NOTABLE_PROCESS = 0.05
 
 
 def record_arguments(perf: str, pids: list[int], hertz: int, data: str, options: list[str]) -> list[str]:
@@ -73,7 +74,7 @@ def read_samples(
 ) -> tuple[list[NativeSamples], bool]:
     """Returns the samples by library and symbol, and whether perf was allowed to see into the kernel.
 
-    `names` has the names of the processes. They are kept only if there are several.
+    `names` has the names of the processes. They are kept only if several processes do a notable part of the work.
     """
     seen: collections.Counter[tuple[Location, str, str, bool]] = collections.Counter()
     mappings, sees_kernel = Mappings(), True
@@ -91,7 +92,11 @@ def read_samples(
     counts: collections.Counter[tuple[str, str, str, int, bool, str]] = collections.Counter()
     offsets = mappings.offsets({location for location, *_ in seen})
     width_at = functools.lru_cache(maxsize=None)(vector_bits)
-    names = names if len({names.get(location.pid, "") for location, *_ in seen} - {""}) > 1 else {}
+    by_name: collections.Counter[str] = collections.Counter()
+    for (location, *_), count in seen.items():
+        by_name[names.get(location.pid, "")] += count
+    notable = [name for name, count in by_name.items() if name and count > _NOTABLE_PROCESS * sum(seen.values())]
+    names = names if notable[1:] else {}
     for (location, symbol, entry, is_startup), count in seen.items():
         bits = width_at(location.library, offsets[location]) if location in offsets and not entry else 0
         counts[location.library, short_symbol(symbol), entry, bits, is_startup, names.get(location.pid, "")] += count

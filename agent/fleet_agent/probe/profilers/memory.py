@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
 
 from ..channels import Reporter
@@ -33,10 +34,16 @@ class Trace:
     def __init__(self, order: Order, name: str) -> None:
         self._path = os.path.join(order.folder, f"fleet-{os.getpid()}-{name}.memray")
         with _importing_from(order.tracer):
-            self._memray = memray = importlib.import_module("memray")
-            form = memray.FileFormat.AGGREGATED_ALLOCATIONS
-            self._tracker = memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
-        self._tracker.__enter__()
+            self._memray = importlib.import_module("memray")
+            # From every stack of the thread that starts it, memray drops as many outer frames as that thread had then.
+            with ThreadPoolExecutor(1) as other_thread:
+                self._tracker = other_thread.submit(self._start).result()
+
+    def _start(self) -> Any:
+        form = self._memray.FileFormat.AGGREGATED_ALLOCATIONS
+        tracker = self._memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
+        tracker.__enter__()
+        return tracker
 
     def _stop(self) -> Any:
         self._tracker.__exit__(None, None, None)

@@ -50,9 +50,7 @@ def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]
     gaps = diagnosed_gaps(result, explanation)
     # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
     stories = stories_of([gap for gap in gaps if gap[0].primary or gap[0].kind != "matrix"])
-    # Beside a main gap, another one is in the table already, and is worth more words only if something was found.
-    shown = [story for story in stories if story is stories[0] or story.comparison.primary or story.diagnosis.hotspots]
-    shown = sorted(shown, key=lambda story: not any(found.primary for found, _ in story.gaps))[:_MOST_STORIES]
+    shown = sorted(stories, key=lambda story: not any(found.primary for found, _ in story.gaps))[:_MOST_STORIES]
     blocks = [_block(story, explanation, is_brief=story is not shown[0]) for story in shown]
     if untold := len(gaps) - sum(len(story.gaps) for story in shown):
         command = "add" if result.evidence.other_runs else f"fleet show {result.evidence.run.id}"
@@ -94,8 +92,10 @@ def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> lis
     comparison, diagnosis = story.gaps[0]
     gap, findings = diagnosis.gap, diagnosis.findings
     lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(gap)
-    if is_brief and findings:
-        rows = list(finding_rows(replace(findings[0], evidence=[])))
+    if is_brief and (findings or not comparison.primary):
+        rows = (
+            list(finding_rows(replace(findings[0], evidence=[]))) if findings else [("where", line) for line in lines]
+        )
     else:
         changes = gap.code_changes[:_MOST_DIFFS] if gap else []
         # The summary need not repeat what its table of hotspots and its diff show.
@@ -186,7 +186,7 @@ def where_lines(gap: Gap | None) -> list[str]:
     if gap.is_of_time and not gap.is_on_gpu and (after - before) / gap.seconds - placed > 3 * _LEAST_SHARE:
         times = dim(f"{seconds(after)} against {seconds(before)}")
         rows.append([f"{(after - before) / gap.seconds:.0%}", dim("asleep"), "outside any Python function", times])
-    profiled = any(side.profile.processes or side.profile.native or side.evidence.trace for side in gap.sides)
+    profiled = any(side.profile.stacks or side.profile.native or side.evidence.trace for side in gap.sides)
     return table(rows, right=(0,), header=False) or [
         "not known: nothing stands out of the profiles' noise" if profiled else "not known: no profile was taken"
     ]
@@ -238,7 +238,7 @@ def _differences(differences: list[Difference]) -> Iterator[str]:
         key=lambda each: None in (each.baseline, each.candidate),
     )
     first = first[:_MOST_DIFFERENCES]
-    yield from map(change_text, first)
+    yield from dict.fromkeys(map(change_text, first))
     rest = [each for each in differences if each not in first and each.kind != "build"]
     named = [each.name for each in rest if each.kind in _CHOSEN]
     kinds = Counter("library" if each.kind == "library" else "other fact" for each in rest if each.kind not in _CHOSEN)

@@ -55,6 +55,11 @@ def _places(diagnosis: Diagnosis) -> set[str]:
     for blame in gap.blames[:1]:
         own = [function for function in blame.path if not (function.package or function.library)]
         names |= {*map(str, [blame.function] if blame.function else own[-1:])}
+    if gap.is_of_memory:
+        # Memory that an import allocates belongs with the time of that import.
+        names |= {
+            str(f) for blame in gap.blames[:1] for f in blame.path if f.name == "<module>" and gap.blamer.differs(f)
+        }
     return names | {str(cost.node.site) for cost in gap.imports.costs[:1]}
 
 

@@ -9,7 +9,7 @@ from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, totals
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name, series_name
 from fleet_coordinator.wording.units import counted, seconds, size
-from fleet_proto.series import GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME
+from fleet_proto.series import GPU_MEMORY, MAIN_PHASE, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME
 
 _LONGEST_NAME = 76
 _NOTABLY_MOVED = 0.25
@@ -49,9 +49,8 @@ def verdict_sentence(comparison: Comparison) -> str:
     if comparison.shows_gap:
         words = verdict_words(judgement, series.is_memory)
         return f"{after} is {words} than {before}{scope}{verdict_notes(judgement)}."
-    if judgement.verdict == "same":
-        return f"{after} is as fast as {before}{scope}."
-    return f"It is not settled whether {after} is as fast as {before}{scope}."
+    claim = f"{after} is as {'large' if series.is_memory else 'fast'} as {before}{scope}."
+    return claim if judgement.verdict == "same" else f"It is not settled whether {claim}"
 
 
 def _place(comparison: Comparison) -> str:
@@ -68,8 +67,8 @@ def _place(comparison: Comparison) -> str:
 
 def _part(comparison: Comparison) -> str:
     """Names the series, unless it is the plain time."""
-    if comparison.series == SETUP and comparison.baseline.kind.has_startup:
-        return "start-up"
+    if comparison.series in (SETUP, MAIN_PHASE) and comparison.baseline.kind.has_startup:
+        return "start-up" if comparison.series == SETUP else "its work after start-up"
     if comparison.series != TIME:
         return series_name(comparison.series)
     return "later calls" if comparison.first_call_discrepancy else ""

@@ -66,6 +66,9 @@ class CodeChange:
             at for at in range(len(self.lines)) if self.lines[at].sign != " " or distance(at, hot) <= _CONTEXT_LINES
         ]
         near = sorted({*near, *(at + step for at in changed for step in (-1, 1) if 0 <= at + step < len(self.lines))})
+        # A change far from the hot lines is probably another one, unless there is none nearer.
+        nearest = min((distance(at, hot) for at in changed), default=0)
+        near = [at for at in near if not hot or distance(at, hot) <= nearest + most_lines]
         kept = sorted(sorted(near, key=rank)[:most_lines])
         shown = []
         for before, at in zip([None, *kept], kept, strict=False):

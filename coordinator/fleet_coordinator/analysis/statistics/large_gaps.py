@@ -14,6 +14,8 @@ _LEAST = {
 }
 _LEAST[MEMORY_GROWTH] = _GROWTH_RATIO, _GROWTH_RATIO, 0
 _LEAST_OF_PHASE = 1.2, 1.5, 0
+# A phase's difference must be this share of the whole call. A smaller one may come from its neighbours' use of caches.
+_LEAST_SHARE_OF_PHASE = 0.002
 
 
 def is_large(sides: tuple[CellEvidence, CellEvidence], series: SeriesName, own: Judgement, time: Judgement) -> bool:
@@ -22,6 +24,8 @@ def is_large(sides: tuple[CellEvidence, CellEvidence], series: SeriesName, own: 
         return False
     alone, beside_time, least_difference = _LEAST.get(series, _LEAST_OF_PHASE)
     extra = (sides[0].typical(series) or 0) * (own.ratio - 1)
+    if series.is_phase:
+        least_difference = _LEAST_SHARE_OF_PHASE * (sides[0].typical(TIME) or 0)
     is_part_of_time = series.is_phase or (series == SETUP and sides[0].kind.has_startup)
     if is_part_of_time and time.shows_gap and time.ratio:
         whole = (sides[0].typical(TIME) or 0) * (time.ratio - 1)

@@ -208,7 +208,8 @@ class JudgedPair:
 
     def _is_large(self, series: SeriesName) -> bool:
         own, time = (self._by_trials(each)[0] for each in (series, TIME))
-        return self.record.primary and large_gaps.is_large(self.sides, series, own, time)
+        is_timed_twice = self.record.series and series.is_phase
+        return self.record.primary and not is_timed_twice and large_gaps.is_large(self.sides, series, own, time)
 
     @cached_property
     def large_gaps(self) -> list[SeriesName]:

@@ -83,7 +83,7 @@ def _prominence(hotspot: Hotspot, suspect: str) -> float:
 
 
 def _of_place(gap: Gap, place: Hotspot, package: str) -> str:
-    summary = f"{place.share:.0%} of the gap is in {place.name}" + (f", in {place.process}" if place.process else "")
+    summary = f"{place.share:.0%} of the gap is in {place.name}" + (f" (in {place.process})" if place.process else "")
     if package == "python":
         return summary + package_clause(gap, package)
     if package:
@@ -102,7 +102,7 @@ def _of_culprit(gap: Gap, blame: Blame, function: Function) -> str:
     end = blame.places[0][0]
     summary = f"{blame.share:.0%} of the gap is {'in' if end == function else 'under'} {function.with_source}"
     if process := gap.python.slow.processes.get(function):
-        summary += f", in {process}"
+        summary += f" (in {process})"
     if not function.library and gap.blamer.differs(function):
         summary += ", which is new" if gap.sources.change(function).state == "new" else ", which changed"
     if blame.package in gap.changed_packages:

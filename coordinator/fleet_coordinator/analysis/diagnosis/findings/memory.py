@@ -3,6 +3,7 @@
 from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import (
     EXPLAIN,
+    culprit_of,
     package_clause,
     remedy_for,
     suspect_package,
@@ -27,7 +28,9 @@ def find(gap: Gap) -> Finding | None:
         else f"holds {extra} more at its peak"
     )
     notable = [site for site in sites if site.share > describe.NOTABLE_SHARE] or sites[:1]
-    where = f"{sites[0].share:.0%} of that is allocated in {sites[0].name}"
+    where, blame = f"{sites[0].share:.0%} of that is allocated in {sites[0].name}", culprit_of(gap, package)
+    if blame and blame.function and blame.function.file and blame.share > 1.5 * sites[0].share:
+        where = f"{blame.share:.0%} of that is allocated under {blame.function}"
     return Finding(
         "memory-growth",
         f"{gap.slow.name} {holds}, and {where}{package_clause(gap, package)}",
