@@ -133,9 +133,52 @@ def run(
     words = [f"--host={host}" for host in ([hosts] if isinstance(hosts, str) else hosts)]
     if explain:
         words.append("--explain")
-    words += [f"--set={key}={toml_value(_as_json_value(value))}" for key, value in (overrides or {}).items()]
+    document = _command("run", [*words, *_sets(overrides)], os.fspath(spec))
+    return load(document["explains"] or document["run"])
+
+
+def explain(run: Run | str = "last", *, metric: str | None = None, budget: str | None = None) -> Run:
+    """Proves the causes of a run's gaps, as `fleet explain` does, and returns that run, whose document now has them.
+
+    `metric` names a series as `Comparison.metric` does, and `budget` is a duration such as "10m".
+    """
+    document = _command("explain", _options(metric=metric, budget=budget), run if isinstance(run, str) else run.id)
+    return load(document["explains"] or document["run"])
+
+
+def bisect(
+    spec: str | os.PathLike[str],
+    *,
+    good: str,
+    bad: str,
+    package: str | None = None,
+    library: str | None = None,
+    metric: str | None = None,
+    variant: str | None = None,
+    host: str | None = None,
+    overrides: Mapping[str, object] | None = None,
+    budget: str | None = None,
+) -> Run:
+    """Finds the release that brought a gap. The arguments are the options of `fleet bisect`."""
+    if (package is None) == (library is None):
+        raise FleetError("a bisection needs one subject", "give one of `package` and `library`")
+    words = _options(good=good, bad=bad, package=package, library=library, metric=metric)
+    words += _options(variant=variant, host=host, budget=budget)
+    return load(_command("bisect", [*words, *_sets(overrides)], os.fspath(spec))["run"])
+
+
+def _options(**values: str | None) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def _sets(overrides: Mapping[str, object] | None) -> list[str]:
+    return [f"--set={key}={toml_value(_as_json_value(value))}" for key, value in (overrides or {}).items()]
+
+
+def _command(name: str, words: Sequence[str], argument: str) -> dict[str, Any]:
+    """Runs one of fleet's commands, and returns its JSON document."""
     # A subprocess has its own event loop and signal handlers, so this also works in a notebook.
-    command = [sys.executable, "-P", "-m", "fleet_cli", "run", "--json", *words, "--", os.fspath(spec)]
+    command = [sys.executable, "-P", "-m", "fleet_cli", name, "--json", *words, "--", argument]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             out = process.communicate()[0]
@@ -146,7 +189,7 @@ def run(
     document = json.loads(out) if out else {"error": f"fleet ended with status {process.returncode}; see its stderr"}
     if "error" in document:
         raise FleetError(document["error"])
-    return load(document["explains"] or document["run"])
+    return dict(document)
 
 
 def _as_json_value(value: object) -> object:

@@ -18,6 +18,7 @@ from fleet_coordinator.catalogue.loading import AnalysedRun, analyse
 from fleet_coordinator.runs.driver import PreparedRun
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.series import SeriesName
 
 
 def measure(store: Store, prepared: PreparedRun) -> tuple[AnalysedRun, bool]:
@@ -31,14 +32,21 @@ def measure(store: Store, prepared: PreparedRun) -> tuple[AnalysedRun, bool]:
 
 
 def explain(
-    store: Store, explained: AnalysedRun, get_secrets: Callable[[], Secrets], budget: float
+    store: Store,
+    explained: AnalysedRun,
+    get_secrets: Callable[[], Secrets],
+    budget: float,
+    metric: SeriesName | None = None,
 ) -> tuple[AnalysedRun, bool]:
     """Like `measure`, for the experiments that explain a run's gaps. Without a gap, returns `explained` itself."""
-    from fleet_coordinator.analysis.experiments.obstacles import why_unexplained
-    from fleet_coordinator.runs.explain.explainer import Explainer, explanation_record
+    from fleet_coordinator.analysis.experiments.obstacles import check_series, why_unexplained
+    from fleet_coordinator.runs.explain.explainer import Explainer
+    from fleet_coordinator.runs.explain.records import explanation_record
 
-    run = explanation_record(explained.result, budget)
-    if obstacle := why_unexplained(explained.result):
+    if metric:
+        check_series(metric, explained.result.cells, f"run {explained.evidence.run.id}")
+    run = explanation_record(explained.result, budget, metric)
+    if obstacle := why_unexplained(explained.result, metric):
         click.echo(obstacle, err=True)
     if run is None:
         return explained, False

@@ -11,6 +11,7 @@ from click.shell_completion import CompletionItem
 
 if TYPE_CHECKING:
     from fleet_coordinator.store.store import Store
+    from fleet_proto.series import SeriesName
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Pairs of a word and its description.
@@ -66,6 +67,12 @@ override = click.option(
 secret = click.option(
     "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Supply a secret that the run got from --set. Repeatable."
 )
+metric = click.option(
+    "--metric",
+    metavar="SERIES",
+    help="Follow this series: time, setup, first_call, peak_rss, memory_growth, peak_gpu_memory, phase:NAME or "
+    "metric:NAME.",
+)
 DEFAULT_BUDGET = "30m"
 budget = click.option(
     "--budget", default=DEFAULT_BUDGET, show_default=True, metavar="TIME", help="Measuring time for each host."
@@ -90,6 +97,21 @@ def read_budget(text: str) -> float:
         return Field(text, "--budget", ("budget",), Path()).seconds()
     except InputError:
         raise InputError(f"--budget: `{text}` is not a duration", "write it as 90s, 30m or 2h") from None
+
+
+def read_metric(text: str | None) -> "SeriesName | None":
+    from fleet_coordinator.errors import InputError
+    from fleet_proto import series
+    from fleet_proto.errors import as_text
+
+    if text is None:
+        return None
+    name = series.SeriesName.parse(as_text(text))
+    own = series.TIME, series.SETUP, series.FIRST_CALL, series.PEAK_RSS, series.MEMORY_GROWTH, series.GPU_MEMORY
+    if name not in own and not (name.label and (name.is_phase or name.is_metric)):
+        hint = f"give one of {', '.join(map(str, own))}, phase:NAME and metric:NAME"
+        raise InputError(f"--metric: `{name}` is not the name of a series", hint)
+    return name
 
 
 def with_tags(names: tuple[str, ...], tags: tuple[str, ...]) -> list[str]:

@@ -20,6 +20,7 @@ class Step(Enum):
     LOCKING = auto()
     REUSING_LOCKS = auto()
     MAKING_HYBRID = auto()
+    COMPARING_CODE = auto()
     COPYING = auto()
     DOWNLOADING = auto()
     UNPACKING = auto()

@@ -18,6 +18,7 @@ CAPABILITIES = (
     "collect",
     "stacks",
     "swaps",
+    "overlays",
     "programs",
     "gpus",
     "alternation",

@@ -15,6 +15,7 @@ from pathlib import Path
 import structlog
 
 from fleet_agent.bridge import TO_START_PROGRAMS
+from fleet_agent.environments import overlays
 from fleet_agent.environments.swaps import layout
 from fleet_agent.failures import no_space
 from fleet_agent.host import file_cache, leases
@@ -107,6 +108,11 @@ async def _build(folders: Folders, environment: Environment, login: Login, lock:
             wheels = [str(_named_wheel(folders, wheel)) for wheel in environment.wheels]
             python = venv / "bin" / "python"
             await uv("pip", "install", f"--python={python}", "--no-index", "--no-deps", *wheels)
+            if environment.HasField("overlay"):
+                plain = Environment(key=environment.overlay.plain_key, swaps=environment.swaps)
+                if is_built(folders, plain):
+                    await loop.run_in_executor(None, overlays.link_bytecode, folder_of(folders, plain), venv)
+                await loop.run_in_executor(None, overlays.apply, folders, environment.overlay, venv)
             await compile_bytecode(python)
         if environment.python.package_folders:
             _inherit(venv, list(environment.python.package_folders))

@@ -18,6 +18,7 @@ from fleet_cli import options
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version.")
 @click.option("--variant", metavar="NAME", help="Use this variant's settings instead of the baseline's.")
 @click.option("--host", metavar="HOST", type=options.HOST, help="Measure on this host instead of the spec's first.")
+@options.metric
 @options.override
 @options.budget
 def bisect(
@@ -28,11 +29,12 @@ def bisect(
     bad: str,
     variant: str | None,
     host: str | None,
+    metric: str | None,
     sets: tuple[str, ...],
     budget: str,
     as_json: bool,
 ) -> int:
-    """Find the release that changed the speed.
+    """Find the release that changed the speed, or with --metric the memory or another series.
 
     fleet measures the good and the bad version, and then halves the published versions between them, building none
     from source. It ends by profiling the last good version against the first bad one.
@@ -50,6 +52,7 @@ def bisect(
     seconds = options.read_budget(budget)
     record = read_library(as_text(library)) if library is not None else read_package(as_text(package or ""))
     record.good, record.bad, record.variant = (as_text(text.strip()) for text in (good, bad, variant or ""))
+    record.series = str(options.read_metric(metric) or "")
     with open_store() as store:
         secrets = Secrets(store.salt)
         spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())

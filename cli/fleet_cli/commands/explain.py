@@ -3,15 +3,17 @@ import click
 from fleet_cli import exits, options
 
 
-@options.command("fleet explain last", "fleet explain 7f3a --budget 2h --json")
+@options.command("fleet explain last", "fleet explain 7f3a --metric peak_rss --budget 2h --json")
 @click.argument("run", type=options.RUN)
+@options.metric
 @options.budget
 @options.secret
-def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
+def explain(run: str, metric: str | None, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     """Prove the cause of a run's gaps by experiment.
 
     fleet moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
-    slow side until the gap closes. It also tries the remedies that it suggested.
+    slow side until the gap closes. It also tries the remedies that it suggested. In a package that is a cause, it goes
+    on to the changed functions. Without --metric, it takes every gap in the run's headline.
     RUN is a run's id, a unique prefix of an id, or `last`.
     """
     from fleet_cli import measuring
@@ -21,7 +23,7 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
     from fleet_coordinator.runs.resume import refuse_if_imported
     from fleet_coordinator.store.store import open_store
 
-    seconds = options.read_budget(budget)
+    seconds, series = options.read_budget(budget), options.read_metric(metric)
     with open_store() as store:
         found = store.find_run(run)
         found = store.record(found).explains or found
@@ -30,7 +32,7 @@ def explain(run: str, budget: str, sets: tuple[str, ...], as_json: bool) -> int:
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
         analysed, interrupted = measuring.explain(
-            store, explained, lambda: secrets_of(explained.evidence, sets, f"explain {found}"), seconds
+            store, explained, lambda: secrets_of(explained.evidence, sets, f"explain {found}"), seconds, series
         )
     status = measuring.report(analysed, interrupted, as_json)
     return exits.DONE if analysed is explained else status

@@ -19,6 +19,7 @@ _STEPS = {
     Step.LOCKING: "locking packages",
     Step.REUSING_LOCKS: "taking up the stored packages",
     Step.MAKING_HYBRID: "making a hybrid of {}",
+    Step.COMPARING_CODE: "comparing the code of the two versions of {}",
     Step.COPYING: "copying",
     Step.DOWNLOADING: "downloading",
     Step.UNPACKING: "unpacking",

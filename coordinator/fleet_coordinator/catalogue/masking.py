@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.privacy.files import learn_shipped
+from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.privacy.scanner import learn_tokens
 from fleet_coordinator.privacy.settings import masked
@@ -95,6 +95,8 @@ class Masker:
             self._spec(run)
         for change in (change for inquiry in run.inquiries for change in inquiry.changes):
             self._change(change)
+        for edit in (edit for code in run.code for edit in code.edits if edit.diff):
+            edit.diff = masked_file(edit.file, edit.diff, self.secrets)
 
     def _spec(self, run: Run) -> None:
         # Imported here because the spec's parser is slow to import, and most runs do not need it.

@@ -10,7 +10,7 @@ from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.planning.workspace import Workspace
 from fleet_coordinator.spec.settings.resolved import is_program
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import Environment, Metric, Program, Recipe, Swap, Window, Workload
+from fleet_proto.schema.agent_pb2 import Environment, File, Metric, Program, Recipe, Swap, Window, Workload
 from fleet_proto.schema.records_pb2 import Lock
 from fleet_proto.values import map_texts, to_table
 
@@ -54,13 +54,26 @@ def make_environment(python: Environment, lock: Lock, swaps: Iterable[Swap]) -> 
         wheels=[package.wheel for package in lock.packages if not package.inherited],
         swaps=swaps,
     )
-    # The key covers everything that decides what the venv holds, and nothing else.
+    _set_key(environment)
+    return environment
+
+
+def with_overlay(plain: Environment, archive: File, removed: Iterable[str]) -> Environment:
+    """Returns a copy of an environment in which the archive's files replace those of its wheels."""
+    environment = copy.deepcopy(plain)
+    environment.overlay.CopyFrom(Environment.Overlay(archive=archive, removed=removed, plain_key=plain.key))
+    _set_key(environment)
+    return environment
+
+
+def _set_key(environment: Environment) -> None:
+    """The key covers everything that decides what the venv holds, and nothing else."""
     contents = copy.deepcopy(environment)
+    contents.ClearField("key")
     contents.ClearField("setup")
     for swap in contents.swaps:
         swap.ClearField("source")
     environment.key = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]
-    return environment
 
 
 def _metric(name: str, metric: dict[str, Any]) -> Metric:

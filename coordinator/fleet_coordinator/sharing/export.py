@@ -58,6 +58,10 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
         exported.notes.append(
             f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
         )
+    private = {package.name for package in packages if package.kept}
+    quoted = {code.package for stored in runs for code in stored.run.code if any(edit.diff for edit in code.edits)}
+    if quoted & private and not with_wheels:
+        exported.notes.append(f"the explanation quotes changed code from {listed(sorted(quoted & private))}")
 
     aliases = None
     if anonymous:

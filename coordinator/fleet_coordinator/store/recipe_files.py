@@ -8,4 +8,5 @@ def files_of(recipe: Recipe) -> list[File]:
     environment = recipe.environment
     python = [environment.python_archive] if environment.HasField("python_archive") else []
     swapped = [file for swap in environment.swaps for file in (swap.library, *swap.companions)]
-    return [*python, *environment.wheels, *swapped, *recipe.files]
+    overlay = [environment.overlay.archive] if environment.HasField("overlay") else []
+    return [*python, *environment.wheels, *swapped, *overlay, *recipe.files]

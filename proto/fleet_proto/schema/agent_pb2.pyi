@@ -492,12 +492,43 @@ Global___File: _TypeAlias = File  # noqa: Y015
 class Environment(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Overlay(_message.Message):
+        """Changes to the files that the wheels install. Paths are relative to site-packages."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ARCHIVE_FIELD_NUMBER: _builtins.int
+        REMOVED_FIELD_NUMBER: _builtins.int
+        PLAIN_KEY_FIELD_NUMBER: _builtins.int
+        plain_key: _builtins.str
+        """The key of the same environment without the overlay. If that is built, its bytecode is used again."""
+        @_builtins.property
+        def archive(self) -> Global___File:
+            """A zip of the files to write."""
+
+        @_builtins.property
+        def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            archive: Global___File | None = ...,
+            removed: _abc.Iterable[_builtins.str] | None = ...,
+            plain_key: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "plain_key", b"plain_key", "removed", b"removed"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     KEY_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
     WHEELS_FIELD_NUMBER: _builtins.int
     PYTHON_ARCHIVE_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     SWAPS_FIELD_NUMBER: _builtins.int
+    OVERLAY_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """The hash of the interpreter and the wheels."""
     @_builtins.property
@@ -514,6 +545,8 @@ class Environment(_message.Message):
 
     @_builtins.property
     def swaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Swap]: ...
+    @_builtins.property
+    def overlay(self) -> Global___Environment.Overlay: ...
     def __init__(
         self,
         *,
@@ -523,10 +556,11 @@ class Environment(_message.Message):
         python_archive: Global___File | None = ...,
         setup: Global___Setup | None = ...,
         swaps: _abc.Iterable[Global___Swap] | None = ...,
+        overlay: Global___Environment.Overlay | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["python", b"python", "python_archive", b"python_archive", "setup", b"setup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["overlay", b"overlay", "python", b"python", "python_archive", b"python_archive", "setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "swaps", b"swaps", "wheels", b"wheels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "overlay", b"overlay", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "swaps", b"swaps", "wheels", b"wheels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

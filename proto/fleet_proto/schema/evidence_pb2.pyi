@@ -525,7 +525,7 @@ Global___InheritedPackage: _TypeAlias = InheritedPackage  # noqa: Y015
 class Series(_message.Message):
     """One measured quantity of a trial. The samples of "time" and "phase:NAME" are seconds per call, and those of
     "metric:NAME" are the figures that the trial printed. "setup" and "first_call" have one sample in seconds, and
-    "peak_rss" and "peak_gpu_memory" have one in bytes.
+    "peak_rss", "peak_gpu_memory" and "memory_growth" have one in bytes.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

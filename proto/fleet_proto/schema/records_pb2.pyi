@@ -295,6 +295,9 @@ class Experiment(_message.Message):
     END_CHANGES_FIELD_NUMBER: _builtins.int
     FAST_IS_HYBRID_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    START_CHANGES_FIELD_NUMBER: _builtins.int
+    LEAST_PART_FIELD_NUMBER: _builtins.int
+    TIMES_SETUP_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the plan's cells. The hybrid may be the fast end itself."""
     slow: _builtins.str
@@ -311,10 +314,18 @@ class Experiment(_message.Message):
     """The fast end is itself a hybrid, and not a cell of the explained run."""
     series: _builtins.str
     """The same as Pair.series."""
+    least_part: _builtins.float
+    """A hybrid that leaves or wins this part of the gap differs from that end. If 0, only the general rule applies."""
+    times_setup: _builtins.bool
+    """Another inquiry reads the set-up's time from these rounds."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def end_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def start_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The keys of the changes that the slow end has, if it is a hybrid too."""
+
     def __init__(
         self,
         *,
@@ -328,10 +339,13 @@ class Experiment(_message.Message):
         end_changes: _abc.Iterable[_builtins.str] | None = ...,
         fast_is_hybrid: _builtins.bool = ...,
         series: _builtins.str = ...,
+        start_changes: _abc.Iterable[_builtins.str] | None = ...,
+        least_part: _builtins.float = ...,
+        times_setup: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_means", b"by_means", "changes", b"changes", "end_changes", b"end_changes", "expected_gap", b"expected_gap", "fast", b"fast", "fast_is_hybrid", b"fast_is_hybrid", "hybrid", b"hybrid", "inquiry", b"inquiry", "series", b"series", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_means", b"by_means", "changes", b"changes", "end_changes", b"end_changes", "expected_gap", b"expected_gap", "fast", b"fast", "fast_is_hybrid", b"fast_is_hybrid", "hybrid", b"hybrid", "inquiry", b"inquiry", "least_part", b"least_part", "series", b"series", "slow", b"slow", "start_changes", b"start_changes", "times_setup", b"times_setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -446,6 +460,8 @@ class Inquiry(_message.Message):
     IS_TIED_FIELD_NUMBER: _builtins.int
     IMMOVABLE_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    ENTERS_CODE_FIELD_NUMBER: _builtins.int
+    IS_SECONDARY_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells, and the ratio of their times."""
     slow: _builtins.str
@@ -456,6 +472,10 @@ class Inquiry(_message.Message):
     """Each change's `needs` has been worked out."""
     series: _builtins.str
     """The same as Pair.series."""
+    enters_code: _builtins.bool
+    """The search goes on into the code of each package that is a cause. The first release's searches did not."""
+    is_secondary: _builtins.bool
+    """An earlier inquiry has another gap of the same two cells, so this one gets few experiments on code."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The likeliest cause first."""
@@ -479,14 +499,123 @@ class Inquiry(_message.Message):
         is_tied: _builtins.bool = ...,
         immovable: _abc.Iterable[_builtins.str] | None = ...,
         series: _builtins.str = ...,
+        enters_code: _builtins.bool = ...,
+        is_secondary: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
+
+@_typing.final
+class CodeEdit(_message.Message):
+    """One difference between the files of two versions of a package."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    IS_FUNCTION_FIELD_NUMBER: _builtins.int
+    IN_FAST_FIELD_NUMBER: _builtins.int
+    IN_SLOW_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    NEEDS_IN_REVERSE_FIELD_NUMBER: _builtins.int
+    SUSPICION_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
+    file: _builtins.str
+    """Relative to site-packages."""
+    name: _builtins.str
+    """What the statements define, with their classes, as "Parser.parse". Empty for the whole file."""
+    is_function: _builtins.bool
+    in_fast: _builtins.bool
+    in_slow: _builtins.bool
+    suspicion: _builtins.float
+    """About the share of the gap that the profiles put on this code. 0 if they do not show it."""
+    diff: _builtins.str
+    """From the fast version to the slow one. It is stored once an experiment moves the edit with few others."""
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the edits that must move with this one: into the slow version, and into the fast one."""
+
+    @_builtins.property
+    def needs_in_reverse(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        file: _builtins.str = ...,
+        name: _builtins.str = ...,
+        is_function: _builtins.bool = ...,
+        in_fast: _builtins.bool = ...,
+        in_slow: _builtins.bool = ...,
+        needs: _abc.Iterable[_builtins.int] | None = ...,
+        needs_in_reverse: _abc.Iterable[_builtins.int] | None = ...,
+        suspicion: _builtins.float = ...,
+        diff: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "file", b"file", "in_fast", b"in_fast", "in_slow", b"in_slow", "is_function", b"is_function", "name", b"name", "needs", b"needs", "needs_in_reverse", b"needs_in_reverse", "suspicion", b"suspicion"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CodeEdit: _TypeAlias = CodeEdit  # noqa: Y015
+
+@_typing.final
+class PackageCode(_message.Message):
+    """How a package's files differ between two cells."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAST_FIELD_NUMBER: _builtins.int
+    SLOW_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
+    FIRST_EDITS_FIELD_NUMBER: _builtins.int
+    SPLIT_FILES_FIELD_NUMBER: _builtins.int
+    COMPILED_FILES_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    fast: _builtins.str
+    """Ids of the explained run's cells."""
+    slow: _builtins.str
+    package: _builtins.str
+    first_edits: _builtins.int
+    """How many of `edits` were known before the first experiment."""
+    obstacle: _builtins.str
+    """Why the files could not be compared."""
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___CodeEdit]:
+        """Experiments name an edit by its index, so edits are only ever appended."""
+
+    @_builtins.property
+    def split_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The files whose statements have been compared."""
+
+    @_builtins.property
+    def compiled_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The native libraries and the bytecode without source that differ. Experiments do not move those."""
+
+    def __init__(
+        self,
+        *,
+        fast: _builtins.str = ...,
+        slow: _builtins.str = ...,
+        package: _builtins.str = ...,
+        edits: _abc.Iterable[Global___CodeEdit] | None = ...,
+        first_edits: _builtins.int = ...,
+        split_files: _abc.Iterable[_builtins.str] | None = ...,
+        compiled_files: _abc.Iterable[_builtins.str] | None = ...,
+        obstacle: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compiled_files", b"compiled_files", "edits", b"edits", "fast", b"fast", "first_edits", b"first_edits", "obstacle", b"obstacle", "package", b"package", "slow", b"slow", "split_files", b"split_files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackageCode: _TypeAlias = PackageCode  # noqa: Y015
 
 @_typing.final
 class Bisection(_message.Message):
@@ -549,6 +678,7 @@ class Bisection(_message.Message):
     VERSIONS_FIELD_NUMBER: _builtins.int
     PASSED_OVER_FIELD_NUMBER: _builtins.int
     IS_NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     package: _builtins.str
     """The bisection varies either `package` or `library`."""
     good: _builtins.str
@@ -557,6 +687,8 @@ class Bisection(_message.Message):
     variant: _builtins.str
     """The variant whose settings every cell uses."""
     is_newest_first: _builtins.bool
+    series: _builtins.str
+    """The series that --metric named, if any."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -581,10 +713,11 @@ class Bisection(_message.Message):
         versions: _abc.Iterable[_builtins.str] | None = ...,
         passed_over: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         is_newest_first: _builtins.bool = ...,
+        series: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["library", b"library"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad", b"bad", "extras", b"extras", "good", b"good", "is_newest_first", b"is_newest_first", "library", b"library", "package", b"package", "passed_over", b"passed_over", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad", b"bad", "extras", b"extras", "good", b"good", "is_newest_first", b"is_newest_first", "library", b"library", "package", b"package", "passed_over", b"passed_over", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -664,6 +797,7 @@ class Run(_message.Message):
     IS_IMPORTED_FIELD_NUMBER: _builtins.int
     WITHHELD_FILES_FIELD_NUMBER: _builtins.int
     IS_MASKED_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -695,6 +829,10 @@ class Run(_message.Message):
     def withheld_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The paths of shipped files that held credentials, and that the run's archive therefore lacks."""
 
+    @_builtins.property
+    def code(self) -> _containers.RepeatedCompositeFieldContainer[Global___PackageCode]:
+        """For `fleet explain`: the packages that proved to be causes. The inquiries of two cells share these."""
+
     def __init__(
         self,
         *,
@@ -715,10 +853,11 @@ class Run(_message.Message):
         is_imported: _builtins.bool = ...,
         withheld_files: _abc.Iterable[_builtins.str] | None = ...,
         is_masked: _builtins.bool = ...,
+        code: _abc.Iterable[Global___PackageCode] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

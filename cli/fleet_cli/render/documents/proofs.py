@@ -1,11 +1,17 @@
 """The parts of a run's JSON document that come from experiments."""
 
 from fleet_cli.render.documents.encoding import Document
+from fleet_cli.render.searches.code import code_sentence
 from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.changes import Change
+from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, ProvedCode
+from fleet_coordinator.analysis.experiments.code.directions import edits_in
+from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_proto.schema.records_pb2 import CodeEdit
 
 
 def _change(change: Change) -> Document:
@@ -26,6 +32,46 @@ def _cause(cause: Cause, candidate_is_slower: bool, together: bool) -> Document:
         "with": [_change(companion) for companion in cause.companions],
         "moved": [{"kind": each.kind, "name": each.name, **direction(each.fast, each.slow)} for each in cause.moved],
         "only_together": together,
+        "code": [_code(each) for each in cause.code.proved] if cause.code else [],
+        "code_search": _code_search(cause.code) if cause.code else None,
+    }
+
+
+def _place(edit: CodeEdit) -> Document:
+    return {"file": edit.file, "function": edit.name if edit.is_function else None, "name": edit.name or None}
+
+
+def _code(proved: ProvedCode) -> Document:
+    return {**_place(proved.edit), "diff": proved.edit.diff, "recovered": proved.recovered}
+
+
+def _code_search(code: CodeAnswer) -> Document:
+    return {
+        "outcome": code.status,
+        "answer": code_sentence(code),
+        "recovered": code.recovered,
+        "reversed": code.is_reversed,
+        "experiments": [
+            {
+                "count": len(edits := code.edits_of(step)),
+                "code": [_place(edit) for edit in edits[:MOST_EDITS]],
+                "reversed": edits_in(step.changes)[1],
+                **_figures(outcome),
+                "recovered": outcome.recovered(),
+            }
+            for step, outcome in code.experiments.items()
+        ],
+    }
+
+
+def _figures(outcome: Outcome) -> Document:
+    return {
+        "outcome": outcome.state,
+        "reason": outcome.reason or None,
+        "rounds": outcome.rounds,
+        "gap": outcome.gap,
+        "speedup": outcome.speedup,
+        "interval": list(outcome.speedup_interval) if outcome.speedup_interval else None,
     }
 
 
@@ -53,12 +99,7 @@ def _experiments(answer: Answer) -> list[Document]:
     return [
         {
             "changes": [_change(change) for key, change in answer.changes.items() if key in step.changes],
-            "outcome": outcome.state,
-            "reason": outcome.reason or None,
-            "rounds": outcome.rounds,
-            "gap": outcome.gap,
-            "speedup": outcome.speedup,
-            "interval": list(outcome.speedup_interval) if outcome.speedup_interval else None,
+            **_figures(outcome),
             "recovered": answer.search.recovered(outcome),
         }
         for step, outcome in answer.outcomes.items()

@@ -6,7 +6,7 @@ from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import warning_line
 from fleet_cli.render.results.summary import method_lines, problem_lines, summary_blocks, title_line
 from fleet_cli.render.searches.bisections import bisection_lines, run_warnings
-from fleet_cli.render.searches.explanations import answer_lines, explanation_title
+from fleet_cli.render.searches.explanations import answer_blocks, explanation_title
 from fleet_cli.render.text import dim, paragraphs
 from fleet_coordinator.catalogue.loading import AnalysedRun
 
@@ -28,10 +28,7 @@ def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]
             yield [dim(f"to continue: fleet resume {run.id}")]
     elif run.explains and explanation:
         yield [title_line(evidence, explanation_title(explanation))]
-        of_spec = not result.evidence.run.HasField("bisection")
-        for comparison in result.comparisons:
-            if answer := explanation.answer_to(comparison):
-                yield list(answer_lines(comparison, answer, explanation, of_spec))
+        yield from answer_blocks(result, explanation)
         yield problem_lines(evidence, [], whole_errors)
     else:
         yield from summary_blocks(result, explanation, whole_errors)

@@ -4,28 +4,36 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_cli.render import units
+from fleet_cli.render.searches.series import scope, words_for
 from fleet_cli.render.text import dim, heading, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.names import listed, series_name
 from fleet_coordinator.wording.units import factor
-from fleet_proto.series import FIRST_CALL, TIME
+from fleet_proto.series import TIME
 
 # A version this many times faster or slower than both ends gets a `not-monotonic` warning.
 _BEYOND = 1.3
 
 
-def _times(ratio: float | None, is_slower: bool = True) -> str:
-    """Words a ratio as "2× slower". Without a ratio, `is_slower` gives the direction."""
+def _times(bisection: Bisection, ratio: float | None) -> str:
+    """Words a ratio as "2× slower". Without a ratio, the direction is that of the ends."""
     if ratio is None:
-        return "worse" if is_slower else "better"
-    return f"{factor(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
+        return "worse" if bisection.good_is_fast else "better"
+    words = words_for(bisection.series)
+    return f"{factor(max(ratio, 1 / ratio))}× {words.slower if ratio > 1 else words.faster}"
 
 
 def _series_name(bisection: Bisection) -> str:
-    return "first call" if bisection.series == FIRST_CALL else bisection.series.label
+    return bisection.series.label if bisection.series.is_phase else series_name(bisection.series).removeprefix("the ")
+
+
+def _other_gap(bisection: Bisection) -> str:
+    """Returns a sentence about a large gap in a series that the search did not follow, if the ends have one."""
+    other = next((each.series for each in bisection.result.comparisons if each.is_large), None)
+    return f" They differ in {series_name(other)}: to follow that, use `--metric {other}`." if other else ""
 
 
 def _without_search(bisection: Bisection, ends: str) -> str:
@@ -37,8 +45,10 @@ def _without_search(bisection: Bisection, ends: str) -> str:
     bounds = f" [{factor(low)}, {factor(high)}]" if low and high else ""
     figures = f": {factor(gap.ratio)}×{bounds}" if gap.ratio else ""
     if bisection.status == "no gap":
-        return f"{ends} do not differ in {_series_name(bisection)}{figures}. There is nothing to search for."
-    return f"{ends} could not be told apart{figures}. They may differ: try a quieter host, or more work in a call."
+        advice = _other_gap(bisection) or " There is nothing to search for."
+        return f"{ends} do not differ in {_series_name(bisection)}{figures}.{advice}"
+    advice = "They may differ: try a quieter host, or more work in a call."
+    return f"{ends} could not be told apart{figures}. {advice}{_other_gap(bisection)}"
 
 
 def headline(bisection: Bisection) -> str:
@@ -54,17 +64,16 @@ def headline(bisection: Bisection) -> str:
     if bisection.status in ("no gap", "undecided"):
         return _without_search(bisection, ends)
     main = next(step for step in bisection.speed_changes if step.before == good)
-    text = f"{name} {bad} is {_times(main.ratio, bisection.good_is_fast)} than {good}"
-    if bisection.series == FIRST_CALL:
-        text += " in its first call"
-    elif gap.statistic == "mean":
-        text += " on average"
+    text = f"{name} {bad} is {_times(bisection, main.ratio)} than {good}"
+    if bisection.series.is_memory and main.ratio:
+        text = f"{name} {bad} {words_for(bisection.series).gap(main.ratio, good)}"
+    text += scope(bisection.series) or (" on average" if gap.statistic == "mean" else "")
     if main.between:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
     elif bisection.record.is_newest_first == bisection.good_is_fast:
         text += f", so {good if bisection.record.is_newest_first else bad} is the fix"
     if steps := [step for step in bisection.speed_changes if step != main]:
-        others = " and ".join(f"{_times(s.ratio, bisection.good_is_fast)} from {s.before} to {s.after}" for s in steps)
+        others = " and ".join(f"{_times(bisection, s.ratio)} from {s.before} to {s.after}" for s in steps)
         whole = f" of {factor(max(gap.ratio, 1 / gap.ratio))}×" if gap.ratio else ""
         text = f"The gap{whole} came in several steps: {text}, and it is also {others}"
     if moved := bisection.moved_packages(good, bad):
@@ -87,6 +96,7 @@ def _judged(bisection: Bisection, version: str) -> str:
 
 def _versions(bisection: Bisection) -> list[dict[str, Any]]:
     rows, passed_over = [], bisection.record.passed_over
+    is_seconds = not (bisection.series.is_metric or bisection.series.is_memory)
     for version in bisection.whole_range:
         cell, figure = bisection.cell_of(version), bisection.figure(version)
         rows.append(
@@ -94,7 +104,7 @@ def _versions(bisection: Bisection) -> list[dict[str, Any]]:
                 "version": version,
                 "verdict": "skipped" if version in passed_over else _judged(bisection, version),
                 "figure": figure,
-                "seconds": cell.typical(TIME) if cell and bisection.series.is_metric else figure,
+                "seconds": figure if is_seconds else cell and cell.typical(TIME),
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
                 "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),
@@ -113,14 +123,18 @@ def _search_warnings(bisection: Bisection) -> list[Warning]:
         for version in bisection.versions
         if (moved := bisection.moved_packages(bisection.versions[0], version))
     ]
+    words, changed = words_for(bisection.series), "memory" if bisection.series.is_memory else "speed"
     low, high = sorted((1, bisection.gap.ratio or 1))
     for version in bisection.versions:
         ratio = bisection.ratio_to_good(version) if bisection.outcomes.get(version, Outcome()).has_gap else None
         if ratio and not low / _BEYOND < ratio < high * _BEYOND:
-            summary = f"{version} is {'slower' if ratio > high else 'faster'} than both ends, so the speed changed"
+            side = words.slower if ratio > high else words.faster
+            summary = f"{version} is {side} than both ends, so the {changed} changed"
             found.append(Warning("not-monotonic", f"{summary} in both directions, and there are other steps than this"))
     if bisection.gap.verdict == "faster":
-        summary = f"the bad end, {bisection.versions[-1]}, is the faster; `good` and `bad` only name the two sides"
+        summary = (
+            f"the bad end, {bisection.versions[-1]}, is the {words.faster}; `good` and `bad` only name the two sides"
+        )
         found.append(Warning("swapped-ends", summary))
     return found
 

@@ -1,24 +1,29 @@
 """What `fleet explain` proved: one sentence for each gap, its experiments, and the fix."""
 
 import math
-import re
-import textwrap
 from collections.abc import Iterator
 
+from fleet_cli.render.searches.code import code_lines, code_sentence, short_reason
 from fleet_cli.render.searches.extents import moved_rows, moved_text
+from fleet_cli.render.searches.series import Words, scope, words_for
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof, RemedyVerdict
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
+from fleet_coordinator.analysis.experiments.code.answers import edits_name
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.grouping import Told, grouped_answers
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, State
+from fleet_coordinator.analysis.experiments.refutation import is_contradicted
 from fleet_coordinator.analysis.experiments.search import Keys, Step
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.evidence.series import series_of
 from fleet_coordinator.wording.names import cell_name, contrasted, listed, point_name, series_name, table_name
 from fleet_coordinator.wording.units import counted, factor
-from fleet_proto.series import FIRST_CALL
+from fleet_proto.series import TIME
 
 _COLOURS: dict[FindingStatus, str] = {"confirmed": "green", "refuted": "red"}
 # A hybrid is called even slower than the slow side if its speed-up is certainly below this.
@@ -28,9 +33,10 @@ _DRIFT = 0.05
 # A cause is called partial if it leaves over this fraction of the gap unexplained. A remedy is offered as the fix if it
 # recovers this fraction more than the proof does.
 _LARGE_PART = 0.2
+_ELSEWHERE = ": what it blames is not the cause"
 
 
-def _because(proof: Proof) -> str:
+def _because(proof: Proof, words: Words) -> str:
     causes, named = proof.causes, [cause.change for cause in proof.causes]
     add_up = len(causes) > 1 and not proof.causes_overlap
     text = " and ".join(cause.change.clause + (f" ({cause.recovered:.0%})" if add_up else "") for cause in causes)
@@ -40,7 +46,7 @@ def _because(proof: Proof) -> str:
         text += f", which in the other wheel brings back {cause.brought_back:.0%} of the gap"
     if companions := [change.name for change in causes[0].companions]:
         text += f" (which can only be changed together with {listed(companions, 3)})"
-    return f"{text}, each of which slows it by itself" if proof.causes_overlap else text
+    return f"{text}, each of which {words.slows_down} by itself" if proof.causes_overlap else text
 
 
 def _interval(outcome: Outcome) -> str:
@@ -49,16 +55,16 @@ def _interval(outcome: Outcome) -> str:
 
 
 def sentence(comparison: Comparison, answer: Answer) -> str:
-    """Returns the answer as a sentence, with a second one if a cause moved more than its name says."""
-    text = _conclusion(comparison, answer)
+    """Returns the answer as a sentence, with more for a package's code and for what moved along with a cause."""
+    text = " ".join([_conclusion(comparison, answer), *map(code_sentence, answer.code)])
     if answer.moved:
         text += f" These changed along with the cause, and were not tested separately: {moved_text(answer.moved)}."
     return text
 
 
 def _scope(comparison: Comparison) -> str:
-    if comparison.series == FIRST_CALL:
-        return " in its first call"
+    if comparison.series != TIME and not comparison.series.is_metric:
+        return scope(comparison.series)
     if comparison.first_call_discrepancy:
         return " in later calls"
     return " on average" if comparison.judgement.statistic == "mean" else ""
@@ -72,23 +78,29 @@ def _undoing(proofs: list[Proof]) -> str:
     return "undoing that" if proofs[0].causes[0].brought_back is None else "the other wheel"
 
 
+def _gap_words(comparison: Comparison, answer: Answer) -> str:
+    fast, slow = contrasted(comparison.fast_and_slow)
+    return f"{slow} {words_for(comparison.series).gap(_gap_of(answer), fast)}{_scope(comparison)}"
+
+
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(comparison.fast_and_slow)
     inquiry, proofs = answer.inquiry, answer.proofs
-    gap = f"{slow} is {factor(_gap_of(answer))}× slower than {fast}{_scope(comparison)}"
+    gap, words = _gap_words(comparison, answer), words_for(comparison.series)
     rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" if inquiry.across_hosts else ""
     if proofs:
         part = " in part" if inquiry.across_hosts and answer.unexplained > _LARGE_PART else ""
-        together = ", which slow it only together" if len(proofs) > 1 else ""
-        speedup = f"{factor(proofs[0].outcome.speedup or 0)}× faster {_interval(proofs[0].outcome)}"
+        together = f", which {words.slow_down} only together" if len(proofs) > 1 else ""
+        speedup = f"{factor(proofs[0].outcome.speedup or 0)}× {words.faster} {_interval(proofs[0].outcome)}"
+        causes = " and ".join(_because(proof, words) for proof in proofs)
         return (
-            f"{gap}{part} because {' and '.join(map(_because, proofs))}{together}: {_undoing(proofs)} makes it "
+            f"{gap}{part} because {causes}{together}: {_undoing(proofs)} makes {words.subject} "
             f"{speedup} and recovers {proofs[0].recovered:.0%} of the gap{rest}."
         )
     remaining = listed([change.name for change in answer.remaining])
     if answer.status == "no gap":
         again = next(outcome.gap for outcome in answer.outcomes.values() if outcome.state == "no gap")
-        before = f"{slow} took {factor(inquiry.gap)}× the time of {fast}"
+        before = f"{slow} took {factor(inquiry.gap)}× the {words.quantity} of {fast}"
         return f"The gap is gone: {before}, and now takes {factor(again or 0)}×."
     if answer.status == "failed":
         reason = next(outcome.reason for outcome in answer.outcomes.values() if outcome.state == "failed")
@@ -118,23 +130,22 @@ def _label(change: Change) -> str:
     return f"keeping {change.label}" if change.is_reversed else change.label
 
 
-def _result(outcome: Outcome, fast: str, slow: str) -> str:
+def _result(outcome: Outcome, fast: str, slow: str, words: Words) -> str:
     """Says how the hybrid did against the experiment's two ends, which have these names."""
     if outcome.state == "fast" and outcome.slower_than_fast and outcome.gap and outcome.speedup:
-        return f"faster, but still {factor(outcome.gap / outcome.speedup)}× slower than {fast}"
+        return f"{words.faster}, but still {factor(outcome.gap / outcome.speedup)}× {words.slower} than {fast}"
     if outcome.state == "slow" and outcome.faster_than_slow:
-        return f"faster, but still nearer to {slow} than to {fast}"
+        return f"{words.faster}, but still nearer to {slow} than to {fast}"
     if outcome.state == "slow" and outcome.speedup_interval and outcome.speedup_interval[1] < _WORSE:
-        return f"even slower than {slow}"
-    words: dict[State, str] = {
-        "fast": f"about as fast as {fast}",
-        "slow": f"about as slow as {slow}",
+        return f"even {words.slower} than {slow}"
+    texts: dict[State, str] = {
+        "fast": f"about as {words.fast} as {fast}",
+        "slow": f"about as {words.slow} as {slow}",
         "between": f"halfway between {slow} and {fast}",
-        "no gap": f"{slow} is no longer slower than {fast}",
+        "no gap": f"{slow} is no longer {words.slower} than {fast}",
         "pending": "not finished",
     }
-    reason = textwrap.shorten(re.sub(r"\S*/site-packages/", "", outcome.reason), 140, placeholder="…")
-    return ": ".join(filter(None, [words.get(outcome.state, outcome.state), reason]))
+    return ": ".join(filter(None, [texts.get(outcome.state, outcome.state), short_reason(outcome)]))
 
 
 def _gap_of(answer: Answer) -> float:
@@ -145,22 +156,22 @@ def _gap_of(answer: Answer) -> float:
 
 def _remark(answer: Answer, step: Step, fast: str, slow: str) -> str:
     """Returns a row's last column: the result, and the gap that the row is measured against if not the answer's."""
-    outcome, note = answer.outcomes[step], ""
+    outcome, note, words = answer.outcomes[step], "", words_for(series_of(answer.inquiry))
     gap = outcome.gap if outcome.has_gap else None
     if answer.inquiry.across_hosts:
         if step.changes == step.end and outcome.state in ("fast", "no gap"):
             return "helps" if outcome.state == "fast" else "does not help"
         fast, gap = f"{slow} with {_names(answer, step.end)} changed", None
     if step.end not in (answer.search.end(), step.changes):
-        fast, gain = "the reference", f", which is {factor(gap)}× faster than {slow}" if gap else ""
+        fast, gain = "the reference", f", which is {factor(gap)}× {words.faster} than {slow}" if gap else ""
         note = f"  (the reference is {slow} with {_names(answer, step.end)} changed{gain})"
     elif gap and abs(math.log(gap) / math.log(_gap_of(answer)) - 1) > _DRIFT:
         note = f"  (the gap was {factor(gap)}× in these rounds)"
-    return joined(_result(outcome, fast, slow), dim(note))
+    return joined(_result(outcome, fast, slow, words), dim(note))
 
 
 def experiment_rows(answer: Answer, fast: str, slow: str) -> list[list[str]]:
-    rows = [[f"{slow} with", "rounds", "speed-up", "", "recovers", ""]]
+    rows = [[f"{slow} with", "rounds", words_for(series_of(answer.inquiry)).gain, "", "recovers", ""]]
     for step, outcome in answer.outcomes.items():
         speedup = interval = share = ""
         if outcome.speedup and outcome.speedup_interval and outcome.state not in ("pending", "skipped"):
@@ -204,22 +215,47 @@ def _verdict_text(finding: str, verdict: RemedyVerdict) -> str:
     return joined(finding, " ", styled(verdict.status, fg=_COLOURS.get(verdict.status)), dim(detail))
 
 
-def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanation, of_spec: bool) -> Iterator[str]:
-    """Yields one gap's answer. `of_spec` is false if the sides are a bisection's versions, which no spec names."""
-    fast, slow = comparison.fast_and_slow
+def _where(comparison: Comparison, answer: Answer) -> str:
+    slow = comparison.fast_and_slow[1]
     where = "" if answer.inquiry.across_hosts else f"{slow.host}: "
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     if shared not in ("", "default"):
         where += f"{shared}: "
     if comparison.series.is_metric:
         where += f"{series_name(comparison.series)}: "
-    yield heading(where + _conclusion(comparison, answer))
+    return where
+
+
+def same_cause_sentence(comparison: Comparison, answer: Answer) -> str:
+    """Tells a gap whose causes another gap's answer has just given."""
+    recovered = f"undoing it recovers {answer.proofs[0].recovered:.0%}"
+    code = (f", and {edits_name([each.edit for each in c.proved])} {c.recovered:.0%}" for c in answer.code if c.proved)
+    return f"{_where(comparison, answer)}{_gap_words(comparison, answer)}; {recovered}{''.join(code)}"
+
+
+def answer_blocks(result: Result, explanation: Explanation) -> Iterator[list[str]]:
+    """Yields the lines of each answer. Gaps with the same causes are told with the first of them."""
+    for first, *alike in grouped_answers(result, explanation):
+        yield list(_answer_lines(result, explanation, first, alike))
+
+
+def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: list[Told]) -> Iterator[str]:
+    comparison, answer = first
+    fast, slow = comparison.fast_and_slow
+    yield heading(_where(comparison, answer) + _conclusion(comparison, answer))
+    yield from (f"  The same cause: {same_cause_sentence(*each)}." for each in alike)
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))
     if answer.moved:
         yield from ("", "  These changed along with the cause, and were not tested separately:", "")
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
-    notes = [["finding", _verdict_text(finding, verdict)] for finding, verdict in answer.remedies.items()]
+    for code in answer.code:
+        yield from ("", *code_lines(code))
+    place = next(index for index, each in enumerate(result.comparisons) if each is comparison)
+    refuted = [each.kind for each in result.diagnoses[place].findings if is_contradicted(each, answer)]
+    verdicts = {kind: verdict for kind, verdict in answer.remedies.items() if kind not in refuted}
+    notes = [["finding", _verdict_text(finding, verdict)] for finding, verdict in verdicts.items()]
+    notes += [["finding", joined(_verdict_text(kind, RemedyVerdict("refuted")), dim(_ELSEWHERE))] for kind in refuted]
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
         advice = "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"
         notes.append(["to narrow", advice])
@@ -228,13 +264,14 @@ def answer_lines(comparison: Comparison, answer: Answer, explanation: Explanatio
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])
-    if not answer.is_finished:
+    if not all(each.is_finished for _, each in (first, *alike)):
         notes.append(["to go on", f"fleet resume {explanation.evidence.run.id}"])
     if notes:
         yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))
     if fix := fix_of(answer):
-        place = f", {table_name(fast, slow)}" if of_spec else ""
-        yield from ("", dim(f"  # The fix{place}. Merge it into any key of the same name:"))
+        # No spec names a bisection's versions.
+        where = "" if result.evidence.run.HasField("bisection") else f", {table_name(fast, slow)}"
+        yield from ("", dim(f"  # The fix{where}. Merge it into any key of the same name:"))
         yield from (f"  {line}" for line in str(fix).splitlines())
 
 

@@ -1,16 +1,19 @@
 """Draws the answer from an inquiry's experiments. It depends only on their outcomes, and not on their order."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
+from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer
+from fleet_coordinator.analysis.experiments.code.directions import is_on_code
+from fleet_coordinator.analysis.experiments.code.search import CodeSearch
 from fleet_coordinator.analysis.experiments.extents import Extent, Moved
-from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART, Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.strengths import FindingKind
-from fleet_proto.schema.records_pb2 import Inquiry
+from fleet_proto.schema.records_pb2 import Inquiry, PackageCode
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
 
@@ -35,6 +38,8 @@ class Cause:
     brought_back: float | None = None
     # Everything else that changed along with it, and that no experiment tested separately.
     moved: list[Moved] = field(default_factory=list)
+    # For a package that both sides have: what the experiments inside it found.
+    code: CodeAnswer | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,16 @@ class Answer:
     ruled_out: list[Change]
     # The verdict on each finding's remedy, by the finding's kind.
     remedies: dict[str, RemedyVerdict]
-    is_finished: bool
+    # The search among the changes is over, though one inside a package may not be.
+    has_all_causes: bool
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_all_causes and all(code.is_finished for code in self.code)
+
+    @property
+    def code(self) -> list[CodeAnswer]:
+        return [cause.code for cause in self.causes if cause.code]
 
     @property
     def causes(self) -> list[Cause]:
@@ -94,7 +108,11 @@ class Answer:
         return max(0, 1 - max([0, *by_remedies, *(proof.recovered for proof in self.proofs)]))
 
 
-def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[str, Extent]) -> Answer:
+def answer(
+    inquiry: Inquiry, tried: Mapping[Step, Outcome], extents: Mapping[str, Extent], code: Sequence[PackageCode] = ()
+) -> Answer:
+    """`code` has the packages whose files have been compared, for any of the run's inquiries."""
+    outcomes = {step: outcome for step, outcome in tried.items() if not is_on_code(step)}
     search = Search(inquiry, outcomes)
     extents = {key: extents.get(key, Extent(change, [])) for key, change in search.changes.items()}
     closing = _closing(search)
@@ -104,6 +122,8 @@ def answer(inquiry: Inquiry, outcomes: Mapping[Step, Outcome], extents: Mapping[
     proven = {key for proof in proofs for key in proof.keys}
     superseded = {p.key for p in search.changes.values() if any(lib.key in proven for lib in search.bundled_in(p))}
     proofs = [_as_moved(proof, extents) for proof in proofs if superseded.isdisjoint(proof.keys)]
+    if inquiry.enters_code:
+        proofs = [_with_code(proof, search, tried, code) for proof in proofs]
 
     states, is_finished = {outcome.state for outcome in outcomes.values()}, search.next_step() is None
     status: Status
@@ -223,6 +243,23 @@ def _as_moved(proof: Proof, extents: Mapping[str, Extent]) -> Proof:
         for cause in causes.values()
     ]
     return replace(proof, causes=kept)
+
+
+def _with_code(proof: Proof, search: Search, tried: Mapping[Step, Outcome], code: Sequence[PackageCode]) -> Proof:
+    """Adds the search inside each package that is a cause. The proof's other causes are undone at both of its ends."""
+    inquiry = search.inquiry
+    compared = {each.package: each for each in code if (each.fast, each.slow) == (inquiry.fast, inquiry.slow)}
+
+    def with_code(cause: Cause) -> Cause:
+        change = cause.change
+        if change.kind is not ChangeKind.PACKAGE or None in (change.fast, change.slow) or cause.recovered < LEAST_PART:
+            return cause
+        own = search.closure([change.key])
+        start, files = search.without(proof.keys, own), compared.get(change.name)
+        inner = CodeSearch(files, start, start | own, tried, inquiry.is_secondary) if files else None
+        return replace(cause, code=CodeAnswer(change.name, inner, min(1, cause.recovered)))
+
+    return replace(proof, causes=[with_code(cause) for cause in proof.causes])
 
 
 def _judge_remedy(

@@ -84,6 +84,8 @@ class Bisection:
     @cached_property
     def series(self) -> SeriesName:
         """The series that the search follows. That is the first call if the ends' real gap lies there."""
+        if self.record.series:
+            return SeriesName.parse(self.record.series)
         if begun := next(iter(self.experiments.values()), None):
             return series_of(begun.plan.experiment)
         if self.ends is None:

@@ -6,24 +6,35 @@ from functools import cached_property
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.answers import Answer, answer
 from fleet_coordinator.analysis.experiments.changes import changes_of
-from fleet_coordinator.analysis.experiments.extents import extents_of
-from fleet_coordinator.analysis.experiments.outcomes import outcome_of
+from fleet_coordinator.analysis.experiments.code.directions import is_on_code, without_edits
+from fleet_coordinator.analysis.experiments.extents import Extent, extents_of
+from fleet_coordinator.analysis.experiments.outcomes import Outcome, borrowed_outcome, outcome_of
+from fleet_coordinator.analysis.experiments.refutation import status_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
+from fleet_proto.series import SeriesName
 
 
-def is_wanted(comparison: Comparison) -> bool:
-    """Whether `fleet explain` takes up this comparison, provided that it shows a gap."""
-    return comparison.primary or (comparison.kind == "host" and comparison.is_diagnosed)
+def is_wanted(comparison: Comparison, metric: SeriesName | None = None) -> bool:
+    """Whether `fleet explain` takes up this comparison, provided that it shows a gap. `metric` is its --metric."""
+    if metric:
+        return comparison.series == metric and comparison.kind != "interaction"
+    return comparison.primary or comparison.is_large or (comparison.kind == "host" and comparison.is_diagnosed)
 
 
-def is_explainable(comparison: Comparison) -> bool:
-    has_gap = comparison.shows_gap and bool(comparison.judgement.ratio) and not comparison.is_contradicted
-    return is_wanted(comparison) and has_gap
+def wanted_comparisons(result: Result, metric: SeriesName | None = None) -> list[Comparison]:
+    """With a metric, the cells must still be ones that `fleet explain` would take up, and not any two of a matrix."""
+    pairs = {each.cell_ids for each in result.comparisons if is_wanted(each)}
+    return [each for each in result.comparisons if is_wanted(each, metric) and each.cell_ids in pairs]
+
+
+def is_explainable(comparison: Comparison, metric: SeriesName | None = None) -> bool:
+    has_gap = comparison.shows_gap and bool(comparison.judgement.ratio)
+    return is_wanted(comparison, metric) and has_gap and (bool(metric) or not comparison.is_contradicted)
 
 
 @dataclass(frozen=True)
@@ -32,22 +43,38 @@ class Explanation:
 
     def plans_of(self, inquiry: int) -> dict[Step, PlanEvidence]:
         own = ((plan.plan.experiment, plan) for plan in self.evidence.plans if plan.plan.experiment.inquiry == inquiry)
-        return {Step(frozenset(tried.changes), frozenset(tried.end_changes)): plan for tried, plan in own}
+        return {Step(*map(frozenset, (e.changes, e.end_changes, e.start_changes))): plan for e, plan in own}
+
+    def _lent_to(self, number: int) -> dict[Step, PlanEvidence]:
+        """Returns the experiments of earlier inquiries into the same two cells. A trial measures every series."""
+        inquiries = self.evidence.run.inquiries
+        own = inquiries[number]
+        alike = (n for n in range(number) if (inquiries[n].fast, inquiries[n].slow) == (own.fast, own.slow))
+        return {step: plan for n in alike for step, plan in self.plans_of(n).items()} if own.is_secondary else {}
+
+    def outcomes_of(self, number: int) -> dict[Step, Outcome]:
+        inquiry = self.evidence.run.inquiries[number]
+        keys = {change.key for change in inquiry.changes}
+        usable = (
+            each for each in self._lent_to(number).items() if keys >= without_edits(each[0].changes | each[0].end)
+        )
+        borrowed = {step: outcome for step, plan in usable if (outcome := borrowed_outcome(plan, inquiry))}
+        return borrowed | {step: outcome_of(plan) for step, plan in self.plans_of(number).items()}
+
+    def extents_of(self, number: int) -> dict[str, Extent]:
+        plans = [plan for step, plan in (self._lent_to(number) | self.plans_of(number)).items() if not is_on_code(step)]
+        return extents_of(changes_of(self.evidence.run.inquiries[number]).values(), plans)
 
     @cached_property
     def answers(self) -> list[Answer]:
-        answers = []
-        for number, inquiry in enumerate(self.evidence.run.inquiries):
-            plans = self.plans_of(number)
-            outcomes = {step: outcome_of(plan) for step, plan in plans.items()}
-            answers.append(answer(inquiry, outcomes, extents_of(changes_of(inquiry).values(), list(plans.values()))))
-        return answers
+        run = self.evidence.run
+        return [answer(each, self.outcomes_of(n), self.extents_of(n), run.code) for n, each in enumerate(run.inquiries)]
 
     def answer_to(self, comparison: Comparison) -> Answer | None:
         ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}
         same_series = (each for each in self.answers if series_of(each.inquiry) == comparison.series)
         found = (each for each in same_series if {each.inquiry.fast, each.inquiry.slow} == ends)
-        return next(found, None) if is_explainable(comparison) else None
+        return next(found, None) if is_explainable(comparison, comparison.series) else None
 
     @property
     def failed(self) -> bool:
@@ -61,7 +88,6 @@ def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Com
     found = []
     for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
         given = explanation.answer_to(comparison) if explanation else None
-        statuses = {kind: verdict.status for kind, verdict in given.remedies.items()} if given else {}
-        findings = [replace(each, status=statuses.get(each.kind, each.status)) for each in diagnosis.findings]
+        findings = [replace(each, status=status_of(each, given)) if given else each for each in diagnosis.findings]
         found.append((comparison, replace(diagnosis, findings=sorted(findings, key=lambda f: f.status == "refuted"))))
     return found

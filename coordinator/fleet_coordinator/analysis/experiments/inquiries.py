@@ -232,6 +232,15 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
     return keys, _change(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
 
 
+def follow(inquiry: Inquiry, leader: Inquiry) -> None:
+    """Orders the changes as in an inquiry into another gap of the same cells, whose experiments then serve both."""
+    places = {change.key: place for place, change in enumerate(leader.changes)}
+    suspects = {change.key for change in leader.changes if change.suspected}
+    inquiry.changes.sort(key=lambda change: places.get(change.key, len(places)))
+    for change in inquiry.changes:
+        change.suspected = change.key in suspects or (change.suspected and bool(suspects))
+
+
 def inquire(diagnosis: Diagnosis) -> Inquiry:
     """Returns the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
     gap = diagnosis.gap

@@ -1,21 +1,32 @@
 """Tells the user why a run, or some of its comparisons, cannot be explained, and what would help."""
 
-from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted
+from collections.abc import Iterable
+
+from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_wanted, wanted_comparisons
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics import stopping, verdicts
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.intervals import Confidence
+from fleet_coordinator.errors import InputError
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import contrasted, listed, series_name
 from fleet_coordinator.wording.units import counted
-from fleet_proto.series import TIME
+from fleet_proto.series import TIME, SeriesName
 
 _LEAST_MINUTES = 5
 
 
-def why_unexplained(result: Result) -> str:
+def check_series(metric: SeriesName, cells: Iterable[CellEvidence], subject: str) -> None:
+    """Refuses a --metric that none of the measured cells has."""
+    known = dict.fromkeys(str(series) for cell in cells for series in cell.series)
+    if known and str(metric) not in known:
+        raise InputError(f"--metric: {subject} has no `{metric}`", f"it has {', '.join(known)}")
+
+
+def why_unexplained(result: Result, metric: SeriesName | None = None) -> str:
     """Returns one line for each reason why `fleet explain` leaves a comparison out, or "" if it takes up every gap."""
     run = result.evidence.run.id
-    wanted = [comparison for comparison in result.comparisons if is_wanted(comparison)]
+    wanted = wanted_comparisons(result, metric)
     sound = [each for each in wanted if not (each.baseline.problem or each.candidate.problem)]
     obstacles = []
     if undecided := [each for each in sound if each.judgement.verdict == "inconclusive"]:
@@ -27,17 +38,26 @@ def why_unexplained(result: Result) -> str:
         obstacles.append(
             f"Run {run} shows a gap, but a side that timed out cannot be experimented on: raise `measure.timeout`."
         )
-    if obstacles or any(map(is_explainable, wanted)):
+    if obstacles or any(is_explainable(each, metric) for each in wanted):
         return "\n".join(obstacles)
     if result.failed:
         return f"Run {run} cannot be explained, since a cell failed before it was compared: see `fleet show {run}`."
+    if metric and wanted_comparisons(result):
+        is_measured = wanted or all(metric in cell.series for cell in result.cells)
+        why = "it shows no gap there" if is_measured else "not both sides of a comparison have it"
+        if all(each.kind == "host" for each in wanted_comparisons(result)) and not wanted:
+            why = "hosts are not compared by it"
+        return f"Run {run} has nothing to explain in {series_name(metric)}: {why}."
     if not wanted:
         return f"Run {run} has nothing to explain: it compares nothing. Give its spec two variants or hosts."
     if others := _series_names([each for each in result.comparisons if each.shows_gap]):
+        pairs = {each.cell_ids for each in wanted}
+        series = next((each.series for each in result.comparisons if each.shows_gap and each.cell_ids in pairs), None)
+        how = f"To follow one, use `fleet explain {run} --metric {series}`." if series else ""
         return (
             f"Run {run} has nothing to explain in {_series_names(wanted)}. "
-            f"Experiments do not follow its gaps in {others}, which `fleet show {run}` gives."
-        )
+            f"Its gaps in {others}, which `fleet show {run}` gives, are not in the headline. {how}"
+        ).strip()
     return f"Run {run} has nothing to explain: it shows no gap."
 
 

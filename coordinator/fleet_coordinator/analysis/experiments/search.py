@@ -25,6 +25,8 @@ class Step:
 
     changes: Keys
     end: Keys
+    # Inside a package, the slow end may have changes too.
+    start: Keys = frozenset()
 
 
 class _Halt(Exception):

@@ -85,7 +85,7 @@ def long_seconds(evidence: PlanEvidence, name: str) -> float:
     if stalling:
         others = [end for pair in stalling for end in pair.sides if end is not cell]
         return stalls.seconds_to_match(cell, others)
-    if any(MEMORY_GROWTH in pair.large_in_doubt for pair in own):
+    if any(MEMORY_GROWTH in (pair.series, *pair.large_in_doubt) for pair in own):
         return LONG_SECONDS
     if (plan.among_others or not own) and stalls.stalls_alone(cell, cell.main_series, plan.measure.unpaired_margin):
         return LONG_SECONDS

@@ -143,6 +143,7 @@ def _secondary(pair: JudgedPair) -> list[Comparison]:
     return [
         replace(_paired(pair, each), is_diagnosed=each in large, is_large=each in large, is_hidden=each == hidden)
         for each in names
+        if each != pair.series
     ]
 
 

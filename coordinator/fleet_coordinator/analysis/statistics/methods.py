@@ -159,7 +159,7 @@ def _sets_up_together(evidence: PlanEvidence, group: list[CellEvidence]) -> bool
     if not all(cell.trials for cell in group):
         return False
     if plan.HasField("experiment"):
-        return series_of(plan.experiment) != SETUP
+        return series_of(plan.experiment) != SETUP and not plan.experiment.times_setup
     is_compared = "setup" in plan.measure.gates or plan.measure.rounds or plan.among_others
     if is_compared or min(cell.typical(SETUP) or 0 for cell in group) < _DEAR_SETUP_SECONDS:
         return False

@@ -6,11 +6,14 @@ from functools import partial
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
+from fleet_coordinator.analysis.experiments.obstacles import check_series
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.evidence.series import series_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
@@ -24,6 +27,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema import records_pb2
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Pair, Plan, SavedHost
+from fleet_proto.series import TIME
 
 
 def prepare_bisection(spec: Spec, record: records_pb2.Bisection, budget: float, secrets: Secrets) -> PreparedRun:
@@ -78,6 +82,8 @@ class Bisector(Searcher):
             versions = self._record.bisection.versions
             if not (state := self._state()).experiments:
                 await self._compare(agent, locker, draft, state.ends, versions[0], versions[-1])
+                if self._record.bisection.series and not self._check_series(self._state().ends):
+                    return
             while self._has_budget(agent.name) and (state := self._state()).status == "unfinished":
                 await self._try_next_version(agent, locker, draft, state)
             if self._has_budget(agent.name) and self._lacks_hotspots(state := self._state()):
@@ -130,13 +136,27 @@ class Bisector(Searcher):
             if not is_locked(stored):
                 cells, problems = await self._lock(agent, locker, draft, before, after)
                 pair = Pair(kind="variant", primary=True, baseline=cells[0].id, candidate=cells[1].id)
-                pair.series = judged_series(draft, draft)[0]
+                pair.series = self._series_of_pair(draft)
                 plan = Plan(number=number, host=agent.name, cells=cells, pairs=[pair], measure=self._spec.measure)
                 plan.measure.rounds = 0
                 # The ends are profiled only if they are also the neighbours.
                 plan.measure.profile &= number > 1 or len(self._record.bisection.versions) == 2
                 self._recorder.plan(plan, problems)
             await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
+
+    def _series_of_pair(self, draft: Draft) -> str:
+        """A pair that names no series is judged by its time, and may have brief trials."""
+        wanted, usual = self._record.bisection.series, judged_series(draft, draft)[0]
+        return usual if not wanted or (wanted == str(TIME) and not usual) else wanted
+
+    def _check_series(self, ends: PlanEvidence | None) -> bool:
+        """Returns whether the ends have the series that --metric named. Only their trials can tell."""
+        if ends and (lacking := _lacking_series(ends)):
+            try:
+                check_series(series_of(ends.plan.pairs[0]), [lacking], f"version {lacking.cell.variant}")
+            except InputError as error:
+                self._refusal = error
+        return self._refusal is None
 
     async def _try_next_version(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
         version = state.next_version
@@ -156,4 +176,10 @@ class Bisector(Searcher):
 
 def _next_round_of_pair(plan: PlanEvidence) -> list[str]:
     """Measures until the pair has a verdict, ignoring the spec's budget, since the search cannot go on without it."""
-    return stopping.unfinished_cells(plan) if len(plan.alive()) == 2 else []
+    return stopping.unfinished_cells(plan) if len(plan.alive()) == 2 and not _lacking_series(plan) else []
+
+
+def _lacking_series(plan: PlanEvidence) -> CellEvidence | None:
+    """Returns a cell whose first trials all lack the series that the pair is judged by."""
+    series = series_of(plan.plan.pairs[0])
+    return next((cell for cell in plan.alive() if len(cell.trials) > 1 and series not in cell.series), None)

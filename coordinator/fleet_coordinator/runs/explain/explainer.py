@@ -1,38 +1,52 @@
 """`fleet explain`: for each gap of a run, measures hybrids on the slow side's host until the cause is known."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 from fleet_coordinator import progress
 from fleet_coordinator.analysis.experiments import outcomes
-from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
-from fleet_coordinator.analysis.experiments.inquiries import inquire
+from fleet_coordinator.analysis.experiments.answers import answer
+from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, edits_name
+from fleet_coordinator.analysis.experiments.code.directions import edits_in, without_edits
+from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
+from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.catalogue.loading import load_masked
+from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.context import RunContext
+from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.evidence.series import series_of
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid
+from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid, unmade_cell
+from fleet_coordinator.runs.explain.package_code import CodeReader, open_code
 from fleet_coordinator.runs.explain.package_needs import record_needs
+from fleet_coordinator.runs.explain.records import diagnosis_of
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
-from fleet_coordinator.wording.names import cell_name
+from fleet_coordinator.store.sqlite.database import StoreError
+from fleet_coordinator.wording.names import cell_name, contrasted
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, Run, SavedHost
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, PackageCode, SavedHost
+from fleet_proto.series import SETUP
+
+# A mixture of code may loop for ever. It gets this many times the seconds of the sides' longest trial, and a minute.
+_MIXTURE_PATIENCE, _LEAST_TIMEOUT_SECONDS = 20, 60
 
 
-def explanation_record(result: Result, budget_seconds: float) -> Run | None:
-    """Returns the record of a run that explains the result's gaps, or None if there is no gap to explain."""
-    explained = result.evidence.run
-    run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
-    run.spec_path = explained.spec_path
-    for comparison, diagnosis in zip(result.comparisons, result.diagnoses, strict=True):
-        if is_explainable(comparison) and diagnosis.gap:
-            inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
-            inquiry.gap, inquiry.series = max(ratio, 1 / ratio), str(comparison.series)
-            inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
-            run.inquiries.append(inquiry)
-            host = diagnosis.gap.slow.evidence.cell.host
-            if host not in run.hosts:
-                run.hosts.append(host)
-    return run if run.inquiries else None
+# The wheels of the package that an experiment mixes, and the record of how they differ.
+_Inside = tuple[CodeReader, PackageCode]
+
+
+@dataclass(frozen=True)
+class _InquiryState:
+    number: int
+    inquiry: Inquiry
+    agent: Agent
+    hybrids: Hybrids
+    # The inquiry's own experiments, and the outcomes of those and of any that it borrows.
+    plans: dict[Step, PlanEvidence]
+    outcomes: dict[Step, Outcome]
 
 
 class Explainer(Searcher):
@@ -67,18 +81,62 @@ class Explainer(Searcher):
                 await self._drop_immovable(inquiry, hybrids, fast, slow)
             inquiry.is_tied = True
             self._recorder.amend(self._record)
-        plans = Explanation(self._earlier).plans_of(number)
-        known = {step: outcomes.outcome_of(plan) for step, plan in plans.items()}
-        search = Search(inquiry, known)
+        explanation = Explanation(self._store.load(self.id))
+        state = _InquiryState(
+            number, inquiry, agent, hybrids, explanation.plans_of(number), explanation.outcomes_of(number)
+        )
+        search = Search(inquiry, state.outcomes)
         while self._has_budget(agent.name) and (step := search.next_step()):
-            plan_number = plans[step].plan.number if step in plans else next(self._plan_numbers)
-            async with self._reserved(agent, plan_number):
-                if step not in plans:
-                    await self._store_experiment(plan_number, number, step, search, hybrids)
-                name = named_hybrid(slow, search.in_order(step.changes)).variant
-                began = progress.ExperimentBegan(agent.name, len({*known, step}), name)
-                plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
-            known[step] = outcomes.outcome_of(plans[step])
+            await self._try(state, step)
+        await self._search_code(state)
+
+    async def _search_code(self, state: _InquiryState) -> None:
+        """Goes on inside each package that is a cause."""
+        inquiry, host = state.inquiry, state.agent.name
+        extents = Explanation(self._store.load(self.id)).extents_of(state.number)
+
+        def unfinished() -> CodeAnswer | None:
+            found = answer(inquiry, state.outcomes, extents, self._record.code).code
+            return next((each for each in found if not each.is_finished), None) if self._has_budget(host) else None
+
+        while first := unfinished():
+            fast, slow, package = self._cells[inquiry.fast], self._cells[inquiry.slow], first.package
+            async with open_code(self.context, package, fast, slow) as reader:
+                while (found := unfinished()) and found.package == package:
+                    if found.search and found.search.next_step:
+                        await self._try(state, found.search.next_step, (reader, found.search.code))
+                        continue
+                    self.context.progress.report(progress.Working(host, progress.Step.COMPARING_CODE, package))
+                    if found.search:
+                        await reader.split(found.search.code, found.search.file_to_split)
+                    else:
+                        code = PackageCode(fast=fast.id, slow=slow.id, package=package)
+                        await reader.compare(code, diagnosis_of(self._result, inquiry))
+                        self._record.code.append(code)
+                    self._recorder.amend(self._record)
+
+    @cached_property
+    def _result(self) -> Result:
+        return load_analysed(self._store, self._record.explains, with_explanation=False, with_traces=False).result
+
+    async def _try(self, state: _InquiryState, step: Step, inside: _Inside | None = None) -> None:
+        agent, plans = state.agent, state.plans
+        plan_number = plans[step].plan.number if step in plans else next(self._plan_numbers)
+        async with self._reserved(agent, plan_number):
+            if step not in plans:
+                await self._store_experiment(plan_number, state, step, inside)
+            name = self._name(state.inquiry, step.changes, inside)
+            began = progress.ExperimentBegan(agent.name, len({*plans, step}), name)
+            plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
+        state.outcomes[step] = outcomes.outcome_of(plans[step])
+
+    def _name(self, inquiry: Inquiry, keys: Keys, inside: _Inside | None) -> str:
+        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
+        edits, is_reversed = edits_in(keys)
+        if not (inside and edits):
+            return named_hybrid(slow, Search(inquiry, {}).in_order(keys)).variant
+        base, donor = contrasted([fast, slow] if is_reversed else [slow, fast])
+        return f"{base} with {donor}'s {edits_name([inside[1].edits[index] for index in sorted(edits)])}"
 
     async def _drop_immovable(self, inquiry: Inquiry, hybrids: Hybrids, fast: Cell, slow: Cell) -> None:
         """Removes the packages that have no wheel for the slow host, or that only the fast host's platform needs."""
@@ -104,34 +162,53 @@ class Explainer(Searcher):
         for remedy in [remedy for remedy in inquiry.remedies if not kept.issuperset(remedy.changes)]:
             inquiry.remedies.remove(remedy)
 
-    async def _store_experiment(
-        self, plan_number: int, number: int, step: Step, search: Search, hybrids: Hybrids
-    ) -> None:
-        inquiry, problems = search.inquiry, {}
+    async def _store_experiment(self, number: int, state: _InquiryState, step: Step, inside: _Inside | None) -> None:
+        inquiry, search, problems = state.inquiry, Search(state.inquiry, {}), {}
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
 
-        async def cell_of(keys: Keys) -> Cell:
+        async def make(keys: Keys, name: str) -> Cell:
+            edits, is_reversed = edits_in(keys)
+            if inside and edits:
+                reader, code = inside
+                if len(edits) <= MOST_EDITS:
+                    await reader.add_diffs(code, edits)
+                    self._recorder.amend(self._record)
+                return await reader.mixed(await make(without_edits(keys), name), name, code, edits, is_reversed)
             if keys == frozenset(search.movable) and not inquiry.across_hosts:
                 return fast
-            changes = search.in_order(keys)
+            return await state.hybrids.make(search.in_order(keys)) if keys else slow
+
+        async def cell_of(keys: Keys) -> Cell:
+            name = self._name(inquiry, keys, inside)
             try:
-                return await hybrids.make(changes)
+                return await make(keys, name)
+            except StoreError:
+                raise
             except Exception as failure:
-                unmade = named_hybrid(slow, changes)
+                unmade = unmade_cell(slow, name, sorted(keys))
                 problems[unmade.id] = self.context.to_cell_error(failure).problem
                 return unmade
 
         self.context.progress.report(progress.Working(slow.host, progress.Step.MAKING_HYBRID, cell_name(slow)))
-        end = await cell_of(step.end)
-        hybrid = end if step.changes == step.end else await cell_of(step.changes)
+        cells = {keys: await cell_of(keys) for keys in {step.end, step.start, step.changes}}
+        of_cells = (each for each in self._record.inquiries if (each.fast, each.slow) == (fast.id, slow.id))
         experiment = Experiment(
-            inquiry=number,
+            inquiry=state.number,
             changes=sorted(step.changes),
             end_changes=sorted(step.end),
-            fast_is_hybrid=end is not fast,
+            start_changes=sorted(step.start),
+            fast_is_hybrid=cells[step.end] is not fast,
             by_means=inquiry.by_means,
             expected_gap=inquiry.gap,
             series=inquiry.series,
+            least_part=outcomes.LEAST_PART if inquiry.enters_code else 0,
+            times_setup=any(series_of(each) == SETUP for each in of_cells),
         )
-        measure = next(plan.plan.measure for plan in self._explained.plans if slow.id in plan.cells)
-        self._recorder.plan(experiment_plan(plan_number, [end, slow, hybrid], experiment, measure), problems)
+        explained = next(plan for plan in self._explained.plans if slow.id in plan.cells)
+        chosen = [cells[step.end], cells[step.start], cells[step.changes]]
+        plan = experiment_plan(number, chosen, experiment, explained.plan.measure)
+        if inside:
+            longest = max(trial.seconds for cell in explained.cells.values() for trial in cell.trials.values())
+            patience = max(_LEAST_TIMEOUT_SECONDS, _MIXTURE_PATIENCE * longest)
+            plan.measure.timeout_seconds = min(plan.measure.timeout_seconds, patience)
+        self._recorder.plan(plan, problems)

@@ -27,8 +27,12 @@ from fleet_proto.values import from_table, to_table
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
     """Returns a hybrid with a name and an id but no recipe. A hybrid that cannot be made is stored in this form."""
     names = [change.label for change in changes]
-    cell = Cell(host=slow.host, arch=slow.arch, variant=f"{cell_name(slow)} with {listed(names, 3)}")
-    cell.settings.CopyFrom(to_table({"changes": [change.key for change in changes]}))
+    return unmade_cell(slow, f"{cell_name(slow)} with {listed(names, 3)}", [change.key for change in changes])
+
+
+def unmade_cell(slow: Cell, name: str, keys: list[str]) -> Cell:
+    cell = Cell(host=slow.host, arch=slow.arch, variant=name)
+    cell.settings.CopyFrom(to_table({"changes": keys}))
     set_id(cell)
     return cell
 

@@ -1,0 +1,50 @@
+"""Makes the record of a `fleet explain`: one inquiry for each gap that it takes up."""
+
+from dataclasses import replace
+
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
+from fleet_coordinator.analysis.experiments.explanation import is_explainable, wanted_comparisons
+from fleet_coordinator.analysis.experiments.inquiries import follow, inquire
+from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.evidence.series import series_of
+from fleet_proto.schema.records_pb2 import Inquiry, Run
+from fleet_proto.series import MEMORY_GROWTH, SeriesName
+
+
+def explanation_record(result: Result, budget_seconds: float, metric: SeriesName | None = None) -> Run | None:
+    """Returns the record of a run that explains the result's gaps, or None if there is no gap to explain."""
+    explained = result.evidence.run
+    run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
+    run.spec_path = explained.spec_path
+    gaps = [each for each in wanted_comparisons(result, metric) if is_explainable(each, metric)]
+    # The long trials that growth needs measure the other series too, but not the other way round.
+    for comparison in sorted(gaps, key=lambda each: (each.is_large, each.series != MEMORY_GROWTH)):
+        diagnosis = _diagnosis(result, comparison)
+        if diagnosis.gap is None:
+            continue
+        inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
+        inquiry.gap, inquiry.series, inquiry.enters_code = max(ratio, 1 / ratio), str(comparison.series), True
+        inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
+        earlier = [each for each in run.inquiries if {each.fast, each.slow} == {inquiry.fast, inquiry.slow}]
+        inquiry.is_secondary = bool(earlier)
+        if leader := next((each for each in earlier if each.fast == inquiry.fast), None):
+            follow(inquiry, leader)
+        run.inquiries.append(inquiry)
+        if (host := diagnosis.gap.slow.evidence.cell.host) not in run.hosts:
+            run.hosts.append(host)
+    return run if run.inquiries else None
+
+
+def diagnosis_of(result: Result, inquiry: Inquiry) -> Diagnosis:
+    """Returns the diagnosis of an inquiry's gap. It is empty if the run has been resumed, and no longer shows one."""
+    of_cells = (each for each in result.comparisons if set(each.cell_ids) == {inquiry.fast, inquiry.slow})
+    found = (each for each in of_cells if each.series == series_of(inquiry) and each.kind != "interaction")
+    return next((_diagnosis(result, each) for each in found), Diagnosis())
+
+
+def _diagnosis(result: Result, comparison: Comparison) -> Diagnosis:
+    """--metric may name a gap that is too small to have been diagnosed."""
+    if not comparison.is_diagnosed:
+        return diagnose(result.evidence, replace(comparison, is_diagnosed=True))
+    return next(found for each, found in zip(result.comparisons, result.diagnoses, strict=True) if each is comparison)
