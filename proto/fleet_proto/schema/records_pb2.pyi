@@ -525,6 +525,7 @@ class CodeEdit(_message.Message):
     NEEDS_IN_REVERSE_FIELD_NUMBER: _builtins.int
     SUSPICION_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     file: _builtins.str
     """Relative to site-packages."""
     name: _builtins.str
@@ -536,6 +537,8 @@ class CodeEdit(_message.Message):
     """About the share of the gap that the profiles put on this code. 0 if they do not show it."""
     diff: _builtins.str
     """From the fast version to the slow one. It is stored once an experiment moves the edit with few others."""
+    title: _builtins.str
+    """Names the statements for a reader, if `name` would not do, as "the import of numpy"."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The indexes of the edits that must move with this one: into the slow version, and into the fast one."""
@@ -554,10 +557,11 @@ class CodeEdit(_message.Message):
         needs_in_reverse: _abc.Iterable[_builtins.int] | None = ...,
         suspicion: _builtins.float = ...,
         diff: _builtins.str = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "file", b"file", "in_fast", b"in_fast", "in_slow", b"in_slow", "is_function", b"is_function", "name", b"name", "needs", b"needs", "needs_in_reverse", b"needs_in_reverse", "suspicion", b"suspicion"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "file", b"file", "in_fast", b"in_fast", "in_slow", b"in_slow", "is_function", b"is_function", "name", b"name", "needs", b"needs", "needs_in_reverse", b"needs_in_reverse", "suspicion", b"suspicion", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,7 +38,11 @@ def _cause(cause: Cause, candidate_is_slower: bool, together: bool) -> Document:
 
 
 def _place(edit: CodeEdit) -> Document:
-    return {"file": edit.file, "function": edit.name if edit.is_function else None, "name": edit.name or None}
+    return {
+        "file": edit.file,
+        "function": edit.name if edit.is_function else None,
+        "name": edit.title or edit.name or None,
+    }
 
 
 def _code(proved: ProvedCode) -> Document:

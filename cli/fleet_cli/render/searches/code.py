@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from fleet_cli.render.text import dim, heading, joined, styled
-from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, ProvedCode
+from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, ProvedCode, edit_name
 from fleet_coordinator.analysis.experiments.code.search import ENOUGH, CodeSearch
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.wording.names import listed
@@ -22,7 +22,7 @@ def short_reason(outcome: Outcome) -> str:
 
 def code_title(proved: ProvedCode) -> str:
     edit = proved.edit
-    return f"{edit.file}: {edit.name}" if edit.name else f"{edit.file}, as a whole"
+    return f"{edit.file}: {edit.title or edit.name}" if edit.name else f"{edit.file}, as a whole"
 
 
 def code_sentence(code: CodeAnswer) -> str:
@@ -31,7 +31,7 @@ def code_sentence(code: CodeAnswer) -> str:
         return f"The search inside {code.package} is not finished."
     if not search.proof:
         return f"The answer stays all of {code.package}: {_why_no_code(code, search)}."
-    names = listed([each.edit.name or each.edit.file for each in code.proved], 4)
+    names = listed([edit_name(each.edit) for each in code.proved], 4)
     changes = f"the change{'s' if code.proved[1:] else ''} to {names}"
     if code.is_reversed:
         text = (
@@ -63,9 +63,8 @@ def _why_no_code(code: CodeAnswer, search: CodeSearch) -> str:
         text = (
             "exchanging its Python files does not move the gap" if search.code.edits else "its Python code is the same"
         )
-        if _compiled(search):
-            return f"{text}, which points to its compiled code ({_compiled(search)})"
-        return f"{text}, which leaves its metadata and any package that moves with it"
+        left = f"its compiled code ({_compiled(search)})" if _compiled(search) else "its metadata"
+        return f"{text}, which leaves {left}{' and the packages that move with it' if code.has_companions else ''}"
     if code.status == "no mixture":
         return f"no mixture of its two versions runs and does the same work ({short_reason(failed[0])}){native}"
     if code.status == "undecided":

@@ -8,7 +8,7 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
 from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer
 from fleet_coordinator.analysis.experiments.code.directions import is_on_code
-from fleet_coordinator.analysis.experiments.code.search import CodeSearch
+from fleet_coordinator.analysis.experiments.code.search import ENOUGH, CodeSearch
 from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART, Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
@@ -250,13 +250,20 @@ def _with_code(proof: Proof, search: Search, tried: Mapping[Step, Outcome], code
     inquiry = search.inquiry
     compared = {each.package: each for each in code if (each.fast, each.slow) == (inquiry.fast, inquiry.slow)}
 
+    # The sets of changes whose gap some package's code has accounted for.
+    settled: set[Keys] = set()
+
     def with_code(cause: Cause) -> Cause:
         change = cause.change
         if change.kind is not ChangeKind.PACKAGE or None in (change.fast, change.slow) or cause.recovered < LEAST_PART:
             return cause
         own = search.closure([change.key])
+        if own in settled:
+            return cause
         start, files = search.without(proof.keys, own), compared.get(change.name)
         inner = CodeSearch(files, start, start | own, tried, inquiry.is_secondary) if files else None
+        if inner and inner.proof and inner.proof.part >= ENOUGH:
+            settled.add(own)
         return replace(cause, code=CodeAnswer(change.name, inner, min(1, cause.recovered)))
 
     return replace(proof, causes=[with_code(cause) for cause in proof.causes])

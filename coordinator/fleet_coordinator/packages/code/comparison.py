@@ -73,19 +73,29 @@ class Comparison:
         if texts[0] is None or texts[1] is None:
             return "Binary files differ"
         sides = [list(enumerate((text or "").splitlines(), 1)) for text in texts]
+        heading = ""
         if name and modules:
             is_header = all(module.is_class(name) for module in modules)
-            chosen = (module.named.get(name, []) for module in modules)
+            chosen = [own.named.get(name) or _moved(name, own, other) for own, other in (modules, modules[::-1])]
+            heading = next((f" moved, as {each[0].name}" for each in chosen if each and each[0].name != name), "")
             sides = [_numbered(each if is_header else list(flattened(each))) for each in chosen]
         if max(map(len, sides)) > _MOST_COMPARED_LINES:
             return "The files are too long to compare"
         code = [_code_lines(module) for module in modules] if modules else None
         lines = list(_hunks(sides[0], sides[1], code)) or list(_hunks(sides[0], sides[1], None))
+        lines = [line + heading if line.startswith("@@") else line for line in lines or ["@@ -0,0 +0,0 @@"]]
         rest = [f"… and {len(lines) - _MOST_DIFF_LINES} more lines"] if len(lines) > _MOST_DIFF_LINES else []
         return "\n".join([*(line[:_LONGEST_LINE] for line in lines[:_MOST_DIFF_LINES]), *rest])
 
 
 _Lines = list[tuple[int, str]]
+
+
+def _moved(name: str, module: Module, other: Module) -> list[Statement]:
+    """Returns a module's counterpart of a statement that it lacks: its only new one of that name, in another class."""
+    bare = name.rpartition(".")[2]
+    found = [each for key, each in module.named.items() if key.rpartition(".")[2] == bare and key not in other.named]
+    return found[0] if len(found) == 1 else []
 
 
 def _numbered(statements: Sequence[Statement]) -> _Lines:

@@ -43,13 +43,14 @@ class Mixer:
         return modules and (modules if self._is_reversed else (modules[1], modules[0]))
 
     def needs(self, path: str, name: str) -> list[str]:
-        """Returns the base's other statements in the file that must be replaced or removed along with this one."""
+        """Returns the file's other statements that move along with this one, except for additions that it only uses."""
         modules = self._modules(path)
         assert modules
         found = [name]
         for each in found:
             found += [other for other in dict.fromkeys(_needed_in_file(*modules, each)) if other not in found]
-        return [other for other in found[1:] if other in modules[0].named]
+        inherited = {member for each in found for member in _pulled_up(*modules, each)}
+        return [other for other in found[1:] if other in modules[0].named or other in inherited]
 
     def mix(self, places: Iterable[Place]) -> Mixture:
         waiting, names = list(places), dict[str, set[str]]()
@@ -125,7 +126,23 @@ def _mentions(statements: Iterable[Statement], name: str, binds: set[str]) -> bo
     return any(binds & each.uses.names or (is_member and binds & each.uses.attributes) for each in statements)
 
 
+def _pulled_up(base: Module, donor: Module, name: str) -> list[str]:
+    """Returns the members that a class has in one version, and in the other inherits from a new base class."""
+    if not (base.is_class(name) and donor.is_class(name)):
+        return []
+    found = []
+    for owner, heir in ((base, donor), (donor, base)):
+        parents = heir.named[name][-1].uses.names - owner.named[name][-1].uses.names
+        members = (member for member in owner.named[name][-1].members or () if member.name not in heir.named)
+        found += [m.name for m in members if any(f"{p}.{word}" in heir.definers for p in parents for word in m.binds)]
+    return found
+
+
 def _needed_in_file(base: Module, donor: Module, name: str) -> Iterator[str]:
+    # Without its base classes or without those members, a class would act as it does in neither version.
+    yield from _pulled_up(base, donor, name)
+    if name in _pulled_up(base, donor, name.rpartition(".")[0]):
+        yield name.rpartition(".")[0]
     if name not in donor.named:
         # What is removed must not be used any more.
         binds = {word for statement in base.named.get(name, ()) for word in statement.binds}
@@ -139,7 +156,7 @@ def _needed_in_file(base: Module, donor: Module, name: str) -> Iterator[str]:
         notes = {_LAZY_ANNOTATIONS} if uses.annotations and _LAZY_ANNOTATIONS in donor.definers else uses.annotations
         for key in {prefix + word for word in uses.names | notes for prefix in ("", scope)} - base.definers.keys():
             yield from donor.definers.get(key, ())
-        for word in (uses.attributes | uses.stores) - base.words:
+        for word in (uses.attributes | uses.stores) - base.words.keys():
             yield from _definers(donor, word)
             yield from _initialisers(donor, word, scope)
 

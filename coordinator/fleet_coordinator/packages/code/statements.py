@@ -53,6 +53,18 @@ class Statement:
     # Empty in a file that `ast` cannot read.
     nodes: Sequence[ast.AST] = ()
 
+    @property
+    def title(self) -> str:
+        """Names the statement for a reader. It is empty for a function or a constant, whose name does that."""
+        node = self.nodes[0] if self.nodes else None
+        if self.members is not None:
+            return f"class {self.name}"
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            return f"`{self.text.strip()}`"
+        if self.is_function or (self.binds and isinstance(node, ast.Assign | ast.AnnAssign | ast.ClassDef)):
+            return ""
+        return f"the statement at line {self.first}"
+
     @cached_property
     def shape(self) -> object:
         """Is equal for two statements that differ only in layout, comments, docstrings and annotations."""

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import decode_source
@@ -28,8 +29,8 @@ class Module:
                     self.definers.setdefault(scope + name, []).append(statement.name)
 
     @cached_property
-    def words(self) -> set[str]:
-        return set(re.findall(r"\w+", self.source))
+    def words(self) -> Counter[str]:
+        return Counter(re.findall(r"\w+", self.source))
 
     def is_class(self, name: str) -> bool:
         return name in self.named and self.named[name][-1].members is not None

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import io
 import zipfile
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
@@ -92,15 +92,14 @@ def _compare(comparison: Comparison, code: PackageCode, diagnosis: Diagnosis) ->
     for path in split:
         code.edits.extend(_statement_edits(comparison, path, len(code.edits)))
 
-    candidates = {(edit.file, edit.name) for edit in code.edits if edit.in_fast or not edit.needs}
+    # Adding or removing what only one version uses does nothing by itself, so its users are tried first.
+    candidates = {(edit.file, edit.name) for edit in code.edits if not _is_helper(edit, comparison, split)}
     # Unchanged code that ran shows which of the changed constants are in use.
     outlined = dict.fromkeys([*split, *(path for path in slow if is_small and path in ran)])
     rated = suspicions([each for path in outlined for each in _outlines(comparison, path, candidates)], diagnosis)
     of_files = dict.fromkeys(ran, 1e-6)
     for edit in code.edits:
-        # Adding or removing what only one version uses does nothing by itself, so its users are tried first.
-        is_helper = bool(edit.needs if edit.in_slow else edit.needs_in_reverse) and edit.in_fast != edit.in_slow
-        edit.suspicion = 0 if is_helper else rated.get((edit.file, edit.name), 0)
+        edit.suspicion = rated.get((edit.file, edit.name), 0) if (edit.file, edit.name) in candidates else 0
         of_files[edit.file] = max(of_files.get(edit.file, 0), edit.suspicion)
     for path in files:
         if not (path in split and comparison.is_equivalent(path)):
@@ -108,6 +107,19 @@ def _compare(comparison: Comparison, code: PackageCode, diagnosis: Diagnosis) ->
             suspicion = of_files.get(path, 0) if in_both else 0
             code.edits.add(file=path, in_fast=path in fast, in_slow=path in slow, suspicion=suspicion)
     code.first_edits = len(code.edits)
+
+
+def _is_helper(edit: CodeEdit, comparison: Comparison, split: Sequence[str]) -> bool:
+    """Whether only one version has the statement, along with other changed code that uses it."""
+    if edit.in_fast and edit.in_slow:
+        return False
+    if not edit.is_function:
+        return bool(edit.needs if edit.in_slow else edit.needs_in_reverse)
+    name = edit.name.rpartition(".")[2]
+    if name.startswith("__") or name in (comparison.fast if edit.in_slow else comparison.slow).functions:
+        return False  # It may override another.
+    modules = (both[edit.in_slow] for path in split if (both := comparison.modules(path)))
+    return any(module.words[name] > module.source.count(f"def {name}(") for module in modules if name in module.words)
 
 
 def _statement_edits(comparison: Comparison, path: str, first_index: int) -> list[CodeEdit]:
@@ -121,6 +133,7 @@ def _statement_edits(comparison: Comparison, path: str, first_index: int) -> lis
         fast, slow = (module.named.get(name, []) for module in modules)
         edit = CodeEdit(file=path, name=as_text(name), in_fast=bool(fast), in_slow=bool(slow))
         edit.is_function = any(statement.is_function for statement in (*fast, *slow))
+        edit.title = as_text((slow or fast)[0].title)
         for needs, mixer in zip((edit.needs, edit.needs_in_reverse), mixers, strict=True):
             needs.extend(sorted(indexes[other] for other in mixer.needs(path, name) if other in indexes))
         edits.append(edit)

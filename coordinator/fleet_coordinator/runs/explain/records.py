@@ -1,5 +1,6 @@
 """Makes the record of a `fleet explain`: one inquiry for each gap that it takes up."""
 
+import math
 from dataclasses import replace
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
@@ -9,7 +10,7 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.records_pb2 import Inquiry, Run
-from fleet_proto.series import MEMORY_GROWTH, SeriesName
+from fleet_proto.series import SeriesName
 
 
 def explanation_record(result: Result, budget_seconds: float, metric: SeriesName | None = None) -> Run | None:
@@ -18,8 +19,7 @@ def explanation_record(result: Result, budget_seconds: float, metric: SeriesName
     run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
     run.spec_path = explained.spec_path
     gaps = [each for each in wanted_comparisons(result, metric) if is_explainable(each, metric)]
-    # The long trials that growth needs measure the other series too, but not the other way round.
-    for comparison in sorted(gaps, key=lambda each: (each.is_large, each.series != MEMORY_GROWTH)):
+    for comparison in sorted(gaps, key=_rank):
         diagnosis = _diagnosis(result, comparison)
         if diagnosis.gap is None:
             continue
@@ -34,6 +34,11 @@ def explanation_record(result: Result, budget_seconds: float, metric: SeriesName
         if (host := diagnosis.gap.slow.evidence.cell.host) not in run.hosts:
             run.hosts.append(host)
     return run if run.inquiries else None
+
+
+def _rank(comparison: Comparison) -> tuple[bool, float]:
+    """Puts the primary gaps first, in their own order, and then the others by size."""
+    return comparison.is_large, -abs(math.log(comparison.judgement.ratio or 1)) if comparison.is_large else 0
 
 
 def diagnosis_of(result: Result, inquiry: Inquiry) -> Diagnosis:

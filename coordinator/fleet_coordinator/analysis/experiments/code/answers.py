@@ -19,10 +19,16 @@ CodeStatus = Literal[
 ]
 
 
+def edit_name(edit: CodeEdit) -> str:
+    if edit.title.startswith("the statement"):
+        return f"{edit.title} of {edit.file}"
+    return edit.title or edit.name or edit.file
+
+
 def edits_name(edits: Sequence[CodeEdit]) -> str:
     """Names a few edits, and counts more."""
     if len(edits) <= _MOST_NAMED:
-        return ", ".join(edit.name or edit.file for edit in edits)
+        return ", ".join(edit_name(edit) for edit in edits)
     return counted(len(edits), "changed statement" if any(edit.name for edit in edits) else "changed file")
 
 
@@ -31,10 +37,6 @@ class ProvedCode:
     edit: CodeEdit
     # The fraction of the whole gap that is due to this edit.
     recovered: float
-
-    @property
-    def function(self) -> str | None:
-        return self.edit.name if self.edit.is_function else None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class CodeAnswer:
         return self.share * self.search.proof.part if self.search and self.search.proof else 0
 
     @property
+    def has_companions(self) -> bool:
+        """Whether other packages differ between the two ends too, since they cannot be installed apart."""
+        return bool(self.search and len(self.search.end - self.search.start) > 1)
+
+    @property
     def is_reversed(self) -> bool:
         """Whether the proof put the slow code into the fast version, and so brought the gap back."""
         return bool(self.search and self.search.proof and self.search.proof.direction.is_reversed)
@@ -72,7 +79,7 @@ class CodeAnswer:
         total = sum(lost.values())
         scale = self.recovered / (total if total < 1 + 2 * LEAST_PART else 1)
         found = [ProvedCode(edits[index], scale * part) for index, part in lost.items()]
-        return sorted(found, key=lambda each: -each.recovered)
+        return sorted(found, key=lambda each: (-each.recovered, not each.edit.is_function))
 
     def edits_of(self, step: Step) -> list[CodeEdit]:
         edits = self.search.code.edits if self.search else []

@@ -52,6 +52,7 @@ class CodeSearch:
         self, code: PackageCode, start: Keys, end: Keys, outcomes: Mapping[Step, Outcome], is_secondary: bool = False
     ) -> None:
         self.code, self.is_secondary, self._outcomes = code, is_secondary, outcomes
+        self.start, self.end = start, end
         self._allowance: float = _MOST_IF_SECONDARY if is_secondary else _MOST_EXPERIMENTS
         self._directions = Direction(code, start, end, False), Direction(code, start, end, True)
         # What the search needs next, if anything: an experiment, or the statements of a file.
