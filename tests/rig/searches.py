@@ -23,7 +23,7 @@ def inquiry_of(count, suspects=(), needs=None, kind="env"):
         Change(key=name, kind=kind, name=name, suspected=name in suspects, needs=(needs or {}).get(name, ()))
         for name in names
     ]
-    return Inquiry(changes=changes, gap=1.5)
+    return Inquiry(changes=changes, gap=1.5, enters_code=True)
 
 
 def calm(seed=0):
@@ -38,12 +38,13 @@ def recorded(dice):
     return itertools.islice(itertools.cycle(trials), dice.randrange(len(trials)), None)
 
 
-def experiment(seconds, noise, dice=random):
+def experiment(seconds, noise, dice=random, least_part=0):
     """`seconds` are the true times of the fast end, the slow end and the hybrid."""
     plan = new_plan("fsh")
     plan.plan.experiment.CopyFrom(
         Experiment(fast="local-f", slow="local-s", hybrid="local-h", expected_gap=max(1.5, seconds[1] / seconds[0]))
     )
+    plan.plan.experiment.least_part = least_part
     while outcomes.next_round(plan):
         order = dice.sample(list(zip("fsh", seconds, strict=True)), 3)
         add_round(plan, {name: [sample * time for sample in next(noise)] for name, time in order})
@@ -53,10 +54,10 @@ def experiment(seconds, noise, dice=random):
 def explained(inquiry, truth, noise=None, dice=random):
     """`truth` gives the slow side's time once a set of changes is made, or None if it then crashes."""
     known, noise = {}, noise or calm()
-    search = Search(inquiry, known)
+    search, part = Search(inquiry, known), outcomes.LEAST_PART if inquiry.enters_code else 0
     while step := search.next_step():
         seconds = [truth(keys) for keys in (step.end, frozenset(), step.changes)]
-        known[step] = outcomes.Outcome("skipped") if None in seconds else experiment(seconds, noise, dice)
+        known[step] = outcomes.Outcome("skipped") if None in seconds else experiment(seconds, noise, dice, part)
     return answer(inquiry, known, {})
 
 

@@ -7,7 +7,10 @@ import re
 import pytest
 
 from fleet_cli.render.searches.explanations import experiment_rows
+from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import answer as answer_of
+from fleet_coordinator.analysis.experiments.refutation import status_of
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_proto.schema.records_pb2 import Change
 from tests.rig.searches import calm, caused_by, experiment, explained, inquiry_of, replay_searches
@@ -39,6 +42,28 @@ def test_two_causes_that_add_up_are_both_named_with_their_parts(costs):
         assert len(answer.proofs) == 1
         parts = {cause.change.name: cause.recovered for cause in answer.causes}
         assert parts == pytest.approx({name: cost[name] / sum(costs) for name in pair}, abs=0.06)
+
+
+@pytest.mark.parametrize("gap", [1.2, 1.5, 3, 30])
+def test_a_second_cause_with_a_fifth_of_the_gap_is_named(gap):
+    parts = {"2": 0.8, "5": 0.2}
+    answer = explained(inquiry_of(8, ["2"]), lambda moved: 1 + (gap - 1) * sum(parts[n] for n in parts.keys() - moved))
+    assert {cause.change.name: cause.recovered for cause in answer.causes} == pytest.approx(parts, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("suspects", "status"),
+    [
+        ([("variable", "0")], "refuted"),
+        ([("variable", "0"), ("variable", "1")], "suspected"),
+        ([("binding", "allocator")], "suspected"),
+        ([], "suspected"),
+    ],
+)
+def test_a_finding_is_refuted_if_all_that_it_blames_is_ruled_out(suspects, status):
+    finding = Finding("allocator", "", [], Remedy(), 0.9, suspects=suspects)
+    assert status_of(finding, explained(inquiry_of(3), caused_by("1"))) == status
+    assert status_of(finding, explained(inquiry_of(3), lambda moved: {0: 2, 3: 1}.get(len(moved)))) == "suspected"
 
 
 def test_two_causes_that_act_only_together_each_close_the_gap():

@@ -581,6 +581,7 @@ class PackageCode(_message.Message):
     SPLIT_FILES_FIELD_NUMBER: _builtins.int
     COMPILED_FILES_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
+    COMPILED_SHARE_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells."""
     slow: _builtins.str
@@ -589,6 +590,8 @@ class PackageCode(_message.Message):
     """How many of `edits` were known before the first experiment."""
     obstacle: _builtins.str
     """Why the files could not be compared."""
+    compiled_share: _builtins.float
+    """The share of the gap that the profiles put into `compiled_files`."""
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___CodeEdit]:
         """Experiments name an edit by its index, so edits are only ever appended."""
@@ -612,10 +615,11 @@ class PackageCode(_message.Message):
         split_files: _abc.Iterable[_builtins.str] | None = ...,
         compiled_files: _abc.Iterable[_builtins.str] | None = ...,
         obstacle: _builtins.str = ...,
+        compiled_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compiled_files", b"compiled_files", "edits", b"edits", "fast", b"fast", "first_edits", b"first_edits", "obstacle", b"obstacle", "package", b"package", "slow", b"slow", "split_files", b"split_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compiled_files", b"compiled_files", "compiled_share", b"compiled_share", "edits", b"edits", "fast", b"fast", "first_edits", b"first_edits", "obstacle", b"obstacle", "package", b"package", "slow", b"slow", "split_files", b"split_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,6 +65,9 @@ def _why_no_code(code: CodeAnswer, search: CodeSearch) -> str:
         )
         left = f"its compiled code ({_compiled(search)})" if _compiled(search) else "its metadata"
         return f"{text}, which leaves {left}{' and the packages that move with it' if code.has_companions else ''}"
+    if code.status == "compiled":
+        where = f"{min(1, search.code.compiled_share):.0%} of the gap is in its compiled code ({_compiled(search)})"
+        return f"{where}, which differs and cannot be mixed, and the Python changes that were tried do not move it"
     if code.status == "no mixture":
         return f"no mixture of its two versions runs and does the same work ({short_reason(failed[0])}){native}"
     if code.status == "undecided":
@@ -80,9 +83,13 @@ def _why_no_code(code: CodeAnswer, search: CodeSearch) -> str:
 def code_lines(code: CodeAnswer) -> Iterator[str]:
     note = dim(f"  ({counted(len(code.experiments), 'experiment')})") if code.proved else ""
     yield joined("  ", heading(code_sentence(code)) if code.proved else code_sentence(code), note)
-    for proved in code.proved:
-        yield from ("", joined(f"  {code_title(proved)}", dim(f"  {proved.recovered:.0%}") if code.proved[1:] else ""))
-        lines, most = _brief(proved.edit.diff), max(_FEWEST_LINES, _MOST_LINES // len(code.proved))
+    room = _MOST_LINES
+    for number, proved in enumerate(code.proved, 1):
+        part = f"  {proved.recovered:.0%}" if proved.recovered < code.recovered else ""
+        yield from ("", joined(f"  {code_title(proved)}", dim(part)))
+        lines = _brief(proved.edit.diff)
+        most = max(_FEWEST_LINES, room - _FEWEST_LINES * (len(code.proved) - number))
+        room -= len(lines[:most])
         for line in lines[:most]:
             colour = _COLOURS.get(line[:1])
             yield joined("    ", styled(line, fg=colour) if colour else dim(line))
@@ -94,6 +101,6 @@ def _brief(diff: str) -> list[str]:
     """Returns a diff's lines with one line of context, and without the indentation that all of them have."""
     lines = [line.expandtabs(4) for line in diff.split("\n") if line[1:].strip()]
     near = {n + step for n, line in enumerate(lines) if line[0] != " " and line[0] != "@" for step in (-1, 0, 1)}
-    kept = [line for n, line in enumerate(lines) if n in near or line[0] == "@"]
+    kept = [line for n, line in enumerate(lines) if n in near or not near or line[0] == "@"]
     indent = min((len(line) - 1 - len(line[1:].lstrip()) for line in kept if line[0] in "+- "), default=0)
     return [f"{line[0]} {line[1 + indent :]}" if line[0] in "+- " else line for line in kept]

@@ -83,7 +83,8 @@ class Comparison:
             return "The files are too long to compare"
         code = [_code_lines(module) for module in modules] if modules else None
         lines = list(_hunks(sides[0], sides[1], code)) or list(_hunks(sides[0], sides[1], None))
-        lines = [line + heading if line.startswith("@@") else line for line in lines or ["@@ -0,0 +0,0 @@"]]
+        lines = lines or [f"@@ -{_span(sides[0])} +{_span(sides[1])} @@", *(f" {text}" for _, text in sides[1])]
+        lines = [line + heading if line.startswith("@@") else line for line in lines]
         rest = [f"… and {len(lines) - _MOST_DIFF_LINES} more lines"] if len(lines) > _MOST_DIFF_LINES else []
         return "\n".join([*(line[:_LONGEST_LINE] for line in lines[:_MOST_DIFF_LINES]), *rest])
 
@@ -106,12 +107,12 @@ def _code_lines(module: Module) -> set[int]:
     return {number for numbers in PythonSource(module.source).code.values() for number in numbers}
 
 
+def _span(lines: _Lines) -> str:
+    return f"{lines[0][0] if lines else 0},{len(lines)}"
+
+
 def _hunks(fast: _Lines, slow: _Lines, code: list[set[int]] | None) -> Iterator[str]:
     """With each side's lines of `code`, leaves out the hunks that change only comments and docstrings."""
-
-    def span(lines: _Lines) -> str:
-        return f"{lines[0][0] if lines else 0},{len(lines)}"
-
     matcher = difflib.SequenceMatcher(None, [text for _, text in fast], [text for _, text in slow])
     for group in matcher.get_grouped_opcodes():
         parts = [(tag, fast[a:b], slow[c:d]) for tag, a, b, c, d in group]
@@ -120,7 +121,7 @@ def _hunks(fast: _Lines, slow: _Lines, code: list[set[int]] | None) -> Iterator[
             n in own for sides in changed for lines, own in zip(sides, code, strict=True) for n, _ in lines
         ):
             continue
-        yield f"@@ -{span(fast[group[0][1] : group[-1][2]])} +{span(slow[group[0][3] : group[-1][4]])} @@"
+        yield f"@@ -{_span(fast[group[0][1] : group[-1][2]])} +{_span(slow[group[0][3] : group[-1][4]])} @@"
         for tag, old, new in parts:
             yield from (f"{' ' if tag == 'equal' else '-'}{text}" for _, text in old)
             yield from (f"+{text}" for _, text in new if tag != "equal")

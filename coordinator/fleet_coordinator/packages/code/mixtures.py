@@ -102,9 +102,9 @@ class Mixer:
                 yield from ((path, name) for name in donor.definers.get(wanted.name, ()) if name not in base.named)
 
     def _new_definitions(self, attribute: str) -> Iterator[Place]:
-        """Yields the donor's functions and methods of this name, if the base has none anywhere."""
-        paths = self._donor.functions.get(attribute, set())
-        if attribute in self._base.functions or len(paths) > _MOST_DEFINING_FILES:
+        """Yields the donor's definitions of this name, if the base has none anywhere."""
+        paths = self._donor.definitions.get(attribute, set())
+        if attribute in self._base.definitions or len(paths) > _MOST_DEFINING_FILES:
             return
         for path in paths:
             if path in self._base.files and (modules := self._modules(path)) and attribute not in modules[0].words:
@@ -121,9 +121,15 @@ def _definers(module: Module, word: str) -> list[str]:
     return [name for key, names in module.definers.items() if key.rpartition(".")[2] == word for name in names]
 
 
-def _mentions(statements: Iterable[Statement], name: str, binds: set[str]) -> bool:
-    is_member = "." in name
-    return any(binds & each.uses.names or (is_member and binds & each.uses.attributes) for each in statements)
+def _mentions(module: Module, user: str, binds: set[str], is_member: bool) -> bool:
+    """Whether the statements with the name `user` need any of these names."""
+    evaluates_annotations = _LAZY_ANNOTATIONS not in module.definers
+    return any(
+        binds & uses.names
+        or (is_member and binds & uses.attributes)
+        or (evaluates_annotations and binds & uses.annotations)
+        for uses in (statement.uses for statement in module.named.get(user, ()))
+    )
 
 
 def _pulled_up(base: Module, donor: Module, name: str) -> list[str]:
@@ -146,8 +152,8 @@ def _needed_in_file(base: Module, donor: Module, name: str) -> Iterator[str]:
     if name not in donor.named:
         # What is removed must not be used any more.
         binds = {word for statement in base.named.get(name, ()) for word in statement.binds}
-        for other, statements in base.named.items():
-            if _mentions(statements, name, binds) and not _mentions(donor.named.get(other, ()), name, binds):
+        for other in base.named:
+            if _mentions(base, other, binds, "." in name) and not _mentions(donor, other, binds, "." in name):
                 scope = other.rpartition(".")[0]
                 yield scope if scope in base.named and scope not in donor.named else other
         return

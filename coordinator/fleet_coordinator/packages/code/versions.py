@@ -10,6 +10,7 @@ from importlib.util import decode_source
 from fleet_coordinator.packages.code.statements import INERT, Import, Statement, flattened
 
 _INSTALLED_AT_ROOT = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
+_DEFINITION = re.compile(rb"(?:def|class) (\w+)|^(\w+)(?: =|:)", re.MULTILINE)
 _NOT_IN_SITE_PACKAGES = re.compile(r"[^/]+\.(data|dist-info)/|/|(.*/)?(\.\.|__pycache__)/")
 
 
@@ -61,12 +62,12 @@ class Version:
         return None if "\0" in text else text
 
     @cached_property
-    def functions(self) -> dict[str, set[str]]:
-        """Maps the bare name of each function, method and class to the files that define one."""
+    def definitions(self) -> dict[str, set[str]]:
+        """Maps the bare name of each function, method, class and global to the files that define one."""
         found: dict[str, set[str]] = {}
         for path in (path for path in self.files if path.endswith(".py") and not is_test(path)):
-            for name in re.findall(rb"(?:def|class) (\w+)", self.read(path)):
-                found.setdefault(name.decode(), set()).add(path)
+            for name in _DEFINITION.findall(self.read(path)):
+                found.setdefault(b"".join(name).decode(), set()).add(path)
         return found
 
     def file_of(self, module: str) -> str | None:

@@ -88,6 +88,8 @@ def _compare(comparison: Comparison, code: PackageCode, diagnosis: Diagnosis) ->
     is_small = sum(slow[path].file_size for path in sources) <= _SMALL_BYTES
     split = [path for path in sources if is_small or path in ran]
     code.compiled_files.extend(comparison.compiled_files)
+    hot, compiled = diagnosis.gap.hot_libraries if diagnosis.gap else [], tuple(comparison.compiled_files)
+    code.compiled_share = sum(share for library, share in hot if library.path.endswith(compiled))
     code.split_files.extend(split)
     for path in split:
         code.edits.extend(_statement_edits(comparison, path, len(code.edits)))
@@ -116,7 +118,7 @@ def _is_helper(edit: CodeEdit, comparison: Comparison, split: Sequence[str]) -> 
     if not edit.is_function:
         return bool(edit.needs if edit.in_slow else edit.needs_in_reverse)
     name = edit.name.rpartition(".")[2]
-    if name.startswith("__") or name in (comparison.fast if edit.in_slow else comparison.slow).functions:
+    if name.startswith("__") or name in (comparison.fast if edit.in_slow else comparison.slow).definitions:
         return False  # It may override another.
     modules = (both[edit.in_slow] for path in split if (both := comparison.modules(path)))
     return any(module.words[name] > module.source.count(f"def {name}(") for module in modules if name in module.words)

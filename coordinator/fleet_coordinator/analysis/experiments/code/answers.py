@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from fleet_coordinator.analysis.experiments.code.directions import edits_in
-from fleet_coordinator.analysis.experiments.code.search import CodeSearch
+from fleet_coordinator.analysis.experiments.code.search import COMPILED_SHARE, CodeSearch
 from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART, Outcome
 from fleet_coordinator.analysis.experiments.search import Step
 from fleet_coordinator.wording.units import counted
@@ -15,7 +15,16 @@ from fleet_proto.schema.records_pb2 import CodeEdit
 _MOST_NAMED = 3
 # docs/experiments.md says what each means.
 CodeStatus = Literal[
-    "found", "unfinished", "no source", "elsewhere", "no mixture", "spread", "not found", "gave up", "undecided"
+    "found",
+    "unfinished",
+    "no source",
+    "elsewhere",
+    "compiled",
+    "no mixture",
+    "spread",
+    "not found",
+    "gave up",
+    "undecided",
 ]
 
 
@@ -96,6 +105,8 @@ class CodeAnswer:
             return "no source"
         if not search.code.edits or (search.part_of_files is not None and search.part_of_files < LEAST_PART):
             return "elsewhere"
+        if search.code.compiled_share >= COMPILED_SHARE and search.largest_part < LEAST_PART:
+            return "compiled"
         if all(outcome.state == "skipped" for outcome in search.tried.values()):
             return "no mixture"
         if search.lost_its_ends or search.gave_up:

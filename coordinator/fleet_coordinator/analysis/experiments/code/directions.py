@@ -40,6 +40,11 @@ class Direction:
     end: Keys
     is_reversed: bool
 
+    def donor_has(self, index: int) -> bool:
+        """Whether the version that gives the code has this statement or file. If not, the edit removes it."""
+        edit = self.code.edits[index]
+        return edit.in_slow if self.is_reversed else edit.in_fast
+
     def closure(self, edits: Iterable[int]) -> Edits:
         """Returns the edits with all that they need."""
         found = set(edits)

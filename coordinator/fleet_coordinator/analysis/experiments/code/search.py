@@ -6,7 +6,7 @@ the likeliest first, until a group moves the gap. Halving then follows the large
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.experiments.code.directions import Direction, Edits
@@ -19,17 +19,22 @@ from fleet_proto.schema.records_pb2 import PackageCode
 MOST_EDITS = 8
 # Edits with this part of the gap leave too little for another cause.
 ENOUGH = 1 - LEAST_PART
-# The search gives up after this many experiments of its own. One that fails at once counts as a fraction.
-_MOST_EXPERIMENTS, _MOST_IF_SECONDARY, _FAILURE_COST = 30, 2, 0.35
+# The search gives up after this many experiments of its own, or sooner while no mixture has moved the gap.
+_MOST_EXPERIMENTS, _MOST_IN_VAIN = 30, 12
+# The limits for a pair's further gaps, and in vain for a gap that has this share in compiled code that differs.
+_MOST_IF_SECONDARY, _MOST_IF_COMPILED, COMPILED_SHARE = 2, 3, 0.6
+# A mixture that fails at once counts as this part of an experiment.
+_FAILURE_COST = 0.35
 _SUSPECTS_ALONE = 2
-# How often one pass over the groups may mend or split a group that does not run.
-_MOST_REPAIRS = 8
+# How often a group that does not run may be mended or split.
+_MOST_REPAIRS = 5
 # This many edits that act only together can be found.
 _MOST_PARTNERS = 3
 # Where to split a list, as fractions of it. The later ones are for when a mixture does not run.
-_SPLITS = (1 / 2, 1 / 4, 3 / 4, 1 / 8, 7 / 8)
+_SPLITS = (1 / 2, 1 / 4, 3 / 4)
 # An edit is dropped from a proof unless this part of the proof's effect is lost without it.
 _LEAST_LOST = 0.1
+_NAME_IN_ERROR = re.compile(r"\w+(?=\(\)|')|\b\w+_\w+\b")
 _FRAME = re.compile(r'site-packages/(\S+?)", line \d+, in (\S+)')
 
 
@@ -47,13 +52,20 @@ class _Halt(Exception):
     """Unwinds the search, when it needs an outcome or a file's statements, or must give up."""
 
 
+def _splits(edits: list[int], border: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Yields ways to divide edits into a part to try and the rest. Either part may hold an edit that breaks it."""
+    for size in dict.fromkeys([border, *(max(1, int(len(edits) * share)) for share in _SPLITS)]):
+        if 0 < size < len(edits):
+            yield from ((edits[:size], edits[size:]), (edits[size:], edits[:size]))
+
+
 class CodeSearch:
     def __init__(
         self, code: PackageCode, start: Keys, end: Keys, outcomes: Mapping[Step, Outcome], is_secondary: bool = False
     ) -> None:
         self.code, self.is_secondary, self._outcomes = code, is_secondary, outcomes
         self.start, self.end = start, end
-        self._allowance: float = _MOST_IF_SECONDARY if is_secondary else _MOST_EXPERIMENTS
+        self._spent = 0.0
         self._directions = Direction(code, start, end, False), Direction(code, start, end, True)
         # What the search needs next, if anything: an experiment, or the statements of a file.
         self.next_step: Step | None = None
@@ -73,6 +85,14 @@ class CodeSearch:
     def is_finished(self) -> bool:
         return not (self.next_step or self.file_to_split)
 
+    @property
+    def _allowance(self) -> int:
+        if self.is_secondary:
+            return _MOST_IF_SECONDARY
+        if self.largest_part >= LEAST_PART:
+            return _MOST_EXPERIMENTS
+        return _MOST_IF_COMPILED if self.code.compiled_share >= COMPILED_SHARE else _MOST_IN_VAIN
+
     def _search(self) -> None:
         edits, (forward, reverse) = self.code.edits, self._directions
         first = self._by_suspicion(range(self.code.first_edits))
@@ -91,11 +111,13 @@ class CodeSearch:
         for direction in self._directions if files else ():
             if self.part_of_files is None:
                 self.part_of_files = self._part(direction, files)
-        for groups in ([hot, used], [hot + used, others], [files]):
+        # Each direction keeps the edits that ran without moving the gap, since a later one may need them.
+        carried: dict[Direction, list[int]] = {forward: [], reverse: []}
+        for group in (hot, used, others, files):
             for direction in self._directions:
                 if self._is_done():
                     return
-                if self._scan(direction, groups):
+                if self._scan(direction, group, [] if group is files else carried[direction]):
                     break
 
     def _by_suspicion(self, indexes: Iterable[int]) -> list[int]:
@@ -116,7 +138,7 @@ class CodeSearch:
             self.next_step = step
             raise _Halt
         if step not in self.tried and not outcome.is_borrowed:
-            self._allowance -= _FAILURE_COST if outcome.state == "skipped" else 1
+            self._spent += _FAILURE_COST if outcome.state == "skipped" else 1
         self.tried[step] = outcome
         return outcome
 
@@ -125,7 +147,7 @@ class CodeSearch:
             return 0
         step = direction.step(edits)
         is_free = step in self.tried or self._outcomes.get(step, Outcome()).is_borrowed
-        if self._allowance <= 0 and not is_free:
+        if self._spent >= self._allowance and not is_free:
             self.gave_up = True
             raise _Halt
         outcome = self._outcome(step)
@@ -136,9 +158,11 @@ class CodeSearch:
         self.largest_part = max(self.largest_part, part or 0)
         return part
 
-    def _scan(self, direction: Direction, groups: Sequence[list[int]]) -> bool:
-        """Adds one group after another, and proves what moves the gap. Returns whether every group ran whole."""
-        waiting, carried, repairs = list(groups), list[int](), 0
+    def _scan(self, direction: Direction, whole: list[int], carried: list[int]) -> bool:
+        """Adds what runs of a group to `carried`, and proves what moves the gap. Returns whether all of it ran."""
+        # Removing code breaks a mixture most often, so that comes last.
+        removals = [i for i in whole if not direction.donor_has(i) and self.code.edits[i].suspicion < HOT]
+        waiting, repairs = [[index for index in whole if index not in removals], removals], 0
         while waiting and not self._is_done():
             proved = self._proved(direction)
             group = [index for index in waiting.pop(0) if index not in proved]
@@ -148,15 +172,16 @@ class CodeSearch:
                 if repairs <= _MOST_REPAIRS:
                     waiting[:0] = self._repaired(direction, group, self.tried[direction.step(edits)])
             elif group:
-                border, carried = len(carried), [*carried, *group]
+                border = len(carried)
+                carried += group
                 while not self._is_done() and self._prove_more(direction, carried, border):
-                    carried, border = [index for index in carried if index not in self._proved(direction)], 0
+                    carried[:], border = [index for index in carried if index not in self._proved(direction)], 0
         return not repairs
 
     def _repaired(self, direction: Direction, group: list[int], failure: Outcome) -> list[list[int]]:
         """Returns a group that did not run without the edit that its traceback points to, or else its two halves."""
         edits = self.code.edits
-        places = [("", name) for name in re.findall(r"(\w+)\(\) (?:got|takes|missing)", failure.reason)]
+        places = [("", name) for name in reversed(_NAME_IN_ERROR.findall(failure.reason))]
         for file, function in [*places, *reversed(_FRAME.findall(failure.output))]:
             in_file = (index for index in direction.closure(group) if file in ("", edits[index].file))
             blamed = [index for index in in_file if edits[index].name.rpartition(".")[2] == function]
@@ -181,8 +206,8 @@ class CodeSearch:
         """
         level, found = self._part(direction, proved) or 0, proved
         for _ in range(_MOST_PARTNERS):
-            low, high, gain = self._halve(direction, found, pool, border, level)
-            found, pool, border = [*found, *pool[low:high]], pool[:low], 0
+            pool, moving, gain = self._halve(direction, found, pool, border, level)
+            found, border = [*found, *moving], 0
             if gain < LEAST_PART or len(direction.closure(found)) > MOST_EDITS:
                 break
             if (self._part(direction, found) or 0) - level >= max(LEAST_PART, gain / 2):
@@ -191,26 +216,26 @@ class CodeSearch:
 
     def _halve(
         self, direction: Direction, base: list[int], pool: list[int], border: int, level: float
-    ) -> tuple[int, int, float]:
-        """Returns two prefix lengths of `pool` between which the gap moves most, and that move."""
-        low, high = 0, len(pool)
+    ) -> tuple[list[int], list[int], float]:
+        """Returns some of `pool`, the few further edits with which the gap moves most, and that move."""
+        carried, unsettled = list[int](), pool
         before, after = self._part(direction, base), self._part(direction, [*base, *pool]) or 0
         # If `base` does not run by itself, the search is for the edit that makes it run.
         lacks_partner, before = before is None, level if before is None else before
-        while high - low > 1 and after - before >= LEAST_PART:
-            splits = dict.fromkeys([border, *(low + max(1, int((high - low) * share)) for share in _SPLITS)])
-            for split in (split for split in splits if low < split < high):
-                part = self._part(direction, [*base, *pool[:split]])
+        while unsettled[1:] and after - before >= LEAST_PART:
+            for first, second in _splits(unsettled, border):
+                part = self._part(direction, [*base, *carried, *first])
                 if part is None and not lacks_partner:
                     continue
                 if part is not None and part - before >= after - part:
-                    high, after = split, part
+                    unsettled, after = first, part
                 else:
-                    low, before = split, before if part is None else part
+                    carried, unsettled, before = [*carried, *first], second, before if part is None else part
                 break
             else:
                 break
-        return low, high, after - before
+            border = 0
+        return carried, unsettled, after - before
 
     def _enter(self, direction: Direction, file: int) -> None:
         """Replaces a whole file in the proof by the statements in it that do as much, if there are such."""
