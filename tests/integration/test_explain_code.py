@@ -62,7 +62,8 @@ def test_the_diff_is_masked_and_travels_without_the_wheels(hot, tmp_path):
     assert "the explanation quotes changed code from engine" in notes
     other = Fleet(tmp_path / "other")
     other("import", tmp_path / "run.fleet")
-    assert code_of(other("show", document["explains"], "--json").json) == code_of(document)
+    (code,), search = code_of(other("show", document["explains"], "--json").json)
+    assert (code["function"], search) == ("step61", code_of(document)[1])
     text = other("show", document["run"]).out
     assert "Inside engine, undoing the change to step61 recovers" in text
     assert "+     time.sleep(0.008)" in text

@@ -37,10 +37,11 @@ class Recorder:
         self._database.execute("UPDATE runs SET record = ? WHERE id = ?", run.SerializeToString(), self.run)
 
     def discard(self) -> None:
-        """Deletes a run that has no plan yet."""
+        """Deletes a run whose input turned out to be bad."""
         with self._database.transaction():
-            for table, column in (("logs", "run"), ("run_hosts", "run"), ("runs", "id")):
-                self._database.execute(f"DELETE FROM {table} WHERE {column} = ?", self.run)
+            for table in ("logs", "events", "jobs", "failures", "plans", "run_hosts"):
+                self._database.execute(f"DELETE FROM {table} WHERE run = ?", self.run)
+            self._database.execute("DELETE FROM runs WHERE id = ?", self.run)
 
     def host_reached(self, host: str, welcome: Welcome) -> None:
         self._write("REPLACE INTO run_hosts VALUES (?, ?, ?, NULL)", host, welcome.SerializeToString())

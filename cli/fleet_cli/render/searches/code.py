@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 
 from fleet_cli.render.text import dim, heading, joined, styled
@@ -13,6 +14,7 @@ from fleet_coordinator.wording.units import counted
 
 # The terminal shows about this many lines of diffs for a package, and at least the second number for each edit.
 _MOST_LINES, _FEWEST_LINES = 30, 6
+_OFTEN, _LONGEST_KEYWORD = 5, 8
 _COLOURS = {"+": "green", "-": "red"}
 
 
@@ -88,6 +90,8 @@ def code_lines(code: CodeAnswer) -> Iterator[str]:
         part = f"  {proved.recovered:.0%}" if proved.recovered < code.recovered else ""
         yield from ("", joined(f"  {code_title(proved)}", dim(part)))
         lines = _brief(proved.edit.diff)
+        if not proved.edit.name and (repeated := _most_repeated(lines)):
+            yield dim(f"    {repeated}")
         most = max(_FEWEST_LINES, room - _FEWEST_LINES * (len(code.proved) - number))
         room -= len(lines[:most])
         for line in lines[:most]:
@@ -95,6 +99,13 @@ def code_lines(code: CodeAnswer) -> Iterator[str]:
             yield joined("    ", styled(line, fg=colour) if colour else dim(line))
         if lines[most:]:
             yield dim(f"    … {counted(len(lines) - most, 'more line')}, in --json")
+
+
+def _most_repeated(lines: list[str]) -> str:
+    """Names the line that a file's diff adds most often, since one change in many places is proved only as the file."""
+    added = Counter(line[1:].strip() for line in lines if line[0] == "+" and len(line[1:].strip()) > _LONGEST_KEYWORD)
+    often = ((text, count) for text, count in added.most_common(1) if count >= _OFTEN)
+    return next((f"the line that it adds most often, {count} times, is `{text}`" for text, count in often), "")
 
 
 def _brief(diff: str) -> list[str]:

@@ -11,7 +11,7 @@ from fleet_proto.python_source import PythonSource
 _COMPILED = re.compile(r"\.(so(\.[\w.]+)?|dylib|pyd|pyc)$")
 # Files for compilers, type checkers and readers.
 _NEVER_RUN = re.compile(r"\.(pyi|pyx|pxd|pxi|in|tp|typed|a|c|cc|cpp|h|hpp|cuh|cmake|md|rst)$")
-_MOST_DIFF_LINES, _LONGEST_LINE = 400, 300
+_MOST_DIFF_LINES, _LONGEST_LINE = 1000, 300
 # Comparing the lines of a longer text would take many seconds.
 _MOST_COMPARED_LINES = 20_000
 

@@ -136,7 +136,7 @@ class Explainer(Searcher):
         if not (inside and edits):
             return named_hybrid(slow, Search(inquiry, {}).in_order(keys)).variant
         base, donor = contrasted([fast, slow] if is_reversed else [slow, fast])
-        return f"{base} with {donor}'s {edits_name([inside[1].edits[index] for index in sorted(edits)])}"
+        return f"{base} with {edits_name([inside[1].edits[index] for index in sorted(edits)])} from {donor}"
 
     async def _drop_immovable(self, inquiry: Inquiry, hybrids: Hybrids, fast: Cell, slow: Cell) -> None:
         """Removes the packages that have no wheel for the slow host, or that only the fast host's platform needs."""

@@ -65,7 +65,7 @@ class CodeSearch:
     ) -> None:
         self.code, self.is_secondary, self._outcomes = code, is_secondary, outcomes
         self.start, self.end = start, end
-        self._spent = 0.0
+        self._spent, self._ran_all_statements = 0.0, True
         self._directions = Direction(code, start, end, False), Direction(code, start, end, True)
         # What the search needs next, if anything: an experiment, or the statements of a file.
         self.next_step: Step | None = None
@@ -119,6 +119,8 @@ class CodeSearch:
                     return
                 if self._scan(direction, group, [] if group is files else carried[direction]):
                     break
+            else:
+                self._ran_all_statements = False
 
     def _by_suspicion(self, indexes: Iterable[int]) -> list[int]:
         """What only one version has comes last, since what uses it has changed too."""
@@ -246,6 +248,8 @@ class CodeSearch:
             self.file_to_split = edit.file
             raise _Halt
         pool = self._by_suspicion(i for i, each in enumerate(self.code.edits) if each.file == edit.file and each.name)
+        if self._ran_all_statements and max(pool, default=0) < self.code.first_edits:
+            return
         found = [index for index in whole.lost if index != file]
         while pool and (more := self._largest_move(direction, found, pool, 0)):
             found, pool = more, [index for index in pool if index not in more]
