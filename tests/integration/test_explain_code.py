@@ -17,7 +17,15 @@ HOT = {
     "2.0": "def step61(x):\n    password = 'hunter2-hunter2'\n    time.sleep(0.008)\n    return x",
 }
 # The time is spent in code that did not change. The function that lost the cache is called once, at import.
-LOAD = "def load():\n    global COST\n    COST += 1\n    return 1\nload = remember(load)\ndef step61(x):\n    return load()"
+LOAD = """
+@remember
+def load():
+    global COST
+    COST += 1
+    return 1
+def step61(x):
+    return load()
+"""
 COLD = {
     "1.0": f"import functools\ndef remember(function):\n    return functools.lru_cache(None)(function)\n{LOAD}",
     "2.0": f"def remember(function):\n    return function\n{LOAD}",

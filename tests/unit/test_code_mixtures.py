@@ -87,7 +87,8 @@ def test_removing_an_import_takes_its_users_along(tmp_path):
 
 
 def test_a_property_moves_with_its_setter_and_a_class_may_lose_its_last_member(tmp_path):
-    text = "class C:\n    @property\n    def x(self): return {0}\n    @x.setter\n    def x(self, v): print({0})\nclass D:\n"
+    text = "class C:\n    @property\n    def x(self): return {0}\n    @x.setter\n    def x(self, v): print({0})\n"
+    text += "class D:\n"
     comparison = compared(text.format(1) + "    pass", text.format(2) + "    def __len__(self): return 0")
     assert (
         value_of(tmp_path, comparison, ["C.x", "D.__len__"], "setattr(C(), 'x', 0) or C().x, bool(D())") == "1\n1 True"
