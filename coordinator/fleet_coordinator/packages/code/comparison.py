@@ -72,7 +72,7 @@ class Comparison:
         modules = self.modules(path)
         if texts[0] is None or texts[1] is None:
             return "Binary files differ"
-        sides = [list(enumerate((text or "").splitlines(), 1)) for text in texts]
+        sides = [list(enumerate((text or "").removesuffix("\n").split("\n"), 1)) if text else [] for text in texts]
         heading = ""
         if name and modules:
             is_header = all(module.is_class(name) for module in modules)

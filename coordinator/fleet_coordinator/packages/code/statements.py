@@ -1,6 +1,7 @@
 """Splits a Python file into named statements: functions, classes with their members, constants and imports."""
 
 import ast
+import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -69,7 +70,9 @@ class Statement:
     def shape(self) -> object:
         """Is equal for two statements that differ only in layout, comments, docstrings and annotations."""
         if self.nodes:
-            return _shape(list(self.nodes))
+            # Generated code may be nested too deeply, and is then compared by its lines.
+            with contextlib.suppress(RecursionError):
+                return repr(_shape(list(self.nodes)))
         source = PythonSource(self.text)
         return [source.lines[number - 1].rstrip() for numbers in source.code.values() for number in numbers]
 

@@ -164,7 +164,8 @@ class CodeSearch:
         """Adds what runs of a group to `carried`, and proves what moves the gap. Returns whether all of it ran."""
         # Removing code breaks a mixture most often, so that comes last.
         removals = [i for i in whole if not direction.donor_has(i) and self.code.edits[i].suspicion < HOT]
-        waiting, repairs = [[index for index in whole if index not in removals], removals], 0
+        last = set(removals)
+        waiting, repairs = [[index for index in whole if index not in last], removals], 0
         while waiting and not self._is_done():
             proved = self._proved(direction)
             group = [index for index in waiting.pop(0) if index not in proved]

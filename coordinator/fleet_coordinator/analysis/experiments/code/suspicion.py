@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
-from fleet_coordinator.analysis.hotspots.stacks import Function
+from fleet_coordinator.analysis.hotspots.frames import Function
 
 # Code with this suspicion is on the stacks that hold the gap. Code that merely ran stays below it.
 HOT = 0.1
