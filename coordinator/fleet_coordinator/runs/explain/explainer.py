@@ -30,8 +30,8 @@ from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, PackageCode, SavedHost
 from fleet_proto.series import SETUP
 
-# A mixture of code may loop for ever. It gets this many times the seconds of the sides' longest trial, and a minute.
-_MIXTURE_PATIENCE, _LEAST_TIMEOUT_SECONDS = 20, 60
+# A mixture of code may loop for ever. It gets this many times the sides' longest trial, or at least these seconds.
+_MIXTURE_PATIENCE, _LEAST_TIMEOUT_SECONDS = 5, 15
 
 
 # The wheels of the package that an experiment mixes, and the record of how they differ.

@@ -140,7 +140,7 @@ class CodeSearch:
             self.next_step = step
             raise _Halt
         if step not in self.tried and not outcome.is_borrowed:
-            self._spent += _FAILURE_COST if outcome.state == "skipped" else 1
+            self._spent += _FAILURE_COST if outcome.state == "skipped" and "timed out" not in outcome.reason else 1
         self.tried[step] = outcome
         return outcome
 
