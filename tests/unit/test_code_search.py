@@ -106,6 +106,11 @@ def test_a_gap_that_is_half_in_compiled_code_says_so():
     assert code_sentence(answer).endswith("The rest is not in its Python files.")
 
 
+def test_if_only_the_whole_file_runs_that_is_named():
+    answer = searched(costing({7: 1}), dict.fromkeys(range(9), 1), runs=lambda edits, _: edits == EVERY)
+    assert list(parts(answer)) == [""]
+
+
 def test_if_no_mixture_runs_nothing_is_named():
     answer = searched(costing({7: 1}), {7: 1}, runs=lambda *_: False)
     assert (answer.status, answer.proved) == ("no mixture", [])

@@ -23,8 +23,10 @@ ENOUGH = 1 - LEAST_PART
 _MOST_EXPERIMENTS, _MOST_IN_VAIN = 30, 12
 # The limits for a pair's further gaps, and in vain for a gap that has this share in compiled code that differs.
 _MOST_IF_SECONDARY, _MOST_IF_COMPILED, COMPILED_SHARE = 2, 3, 0.6
-# A mixture that fails at once counts as this part of an experiment.
-_FAILURE_COST = 0.35
+# Whole files get this many more, if they are known to move the gap.
+_MOST_FOR_FILES = 10
+# What a mixture counts as if it fails at once, and if it hangs.
+_FAILURE_COST, _HANG_COST = 0.35, 3
 _SUSPECTS_ALONE = 2
 # How often a group that does not run may be mended or split.
 _MOST_REPAIRS = 5
@@ -49,7 +51,17 @@ class CodeProof:
 
 
 class _Halt(Exception):
-    """Unwinds the search, when it needs an outcome or a file's statements, or must give up."""
+    """Unwinds the search, when it needs an outcome or a file's statements, or cannot go on."""
+
+
+class _GaveUp(_Halt):
+    """The search has had its experiments."""
+
+
+def _cost(outcome: Outcome) -> float:
+    if outcome.state != "skipped":
+        return 1
+    return _HANG_COST if "timed out" in outcome.reason else _FAILURE_COST
 
 
 def _splits(edits: list[int], border: int) -> Iterator[tuple[list[int], list[int]]]:
@@ -65,7 +77,7 @@ class CodeSearch:
     ) -> None:
         self.code, self.is_secondary, self._outcomes = code, is_secondary, outcomes
         self.start, self.end = start, end
-        self._spent, self._ran_all_statements = 0.0, True
+        self._spent, self._is_done_with_statements = 0.0, False
         self._directions = Direction(code, start, end, False), Direction(code, start, end, True)
         # What the search needs next, if anything: an experiment, or the statements of a file.
         self.next_step: Step | None = None
@@ -111,16 +123,22 @@ class CodeSearch:
         for direction in self._directions if files else ():
             if self.part_of_files is None:
                 self.part_of_files = self._part(direction, files)
+        try:
+            ran_whole = self._scan_groups([hot, used, others])
+        except _GaveUp:
+            if self.is_secondary or (self.part_of_files or 0) < LEAST_PART:
+                raise
+            # The files are known to move the gap, and one of them is a better answer than the package.
+            self._spent, ran_whole = self._allowance - _MOST_FOR_FILES, True
+        self._is_done_with_statements = ran_whole
+        self._scan_groups([files])
+
+    def _scan_groups(self, groups: Sequence[list[int]]) -> bool:
+        """Tries a group in reverse too if some of it did not run. Returns whether every group ran whole."""
         # Each direction keeps the edits that ran without moving the gap, since a later one may need them.
-        carried: dict[Direction, list[int]] = {forward: [], reverse: []}
-        for group in (hot, used, others, files):
-            for direction in self._directions:
-                if self._is_done():
-                    return
-                if self._scan(direction, group, [] if group is files else carried[direction]):
-                    break
-            else:
-                self._ran_all_statements = False
+        carried: dict[Direction, list[int]] = {direction: [] for direction in self._directions}
+        ran = [any(self._scan(each, group, carried[each]) for each in self._directions) for group in groups]
+        return all(ran)
 
     def _by_suspicion(self, indexes: Iterable[int]) -> list[int]:
         """What only one version has comes last, since what uses it has changed too."""
@@ -140,7 +158,7 @@ class CodeSearch:
             self.next_step = step
             raise _Halt
         if step not in self.tried and not outcome.is_borrowed:
-            self._spent += _FAILURE_COST if outcome.state == "skipped" and "timed out" not in outcome.reason else 1
+            self._spent += _cost(outcome)
         self.tried[step] = outcome
         return outcome
 
@@ -151,7 +169,7 @@ class CodeSearch:
         is_free = step in self.tried or self._outcomes.get(step, Outcome()).is_borrowed
         if self._spent >= self._allowance and not is_free:
             self.gave_up = True
-            raise _Halt
+            raise _GaveUp
         outcome = self._outcome(step)
         if outcome.state in ("failed", "no gap") or outcome.ends_are_unresolved:
             self.lost_its_ends = True
@@ -249,7 +267,7 @@ class CodeSearch:
             self.file_to_split = edit.file
             raise _Halt
         pool = self._by_suspicion(i for i, each in enumerate(self.code.edits) if each.file == edit.file and each.name)
-        if self._ran_all_statements and max(pool, default=0) < self.code.first_edits:
+        if self._is_done_with_statements and max(pool, default=0) < self.code.first_edits:
             return
         found = [index for index in whole.lost if index != file]
         while pool and (more := self._largest_move(direction, found, pool, 0)):
