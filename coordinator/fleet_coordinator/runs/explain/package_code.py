@@ -156,4 +156,5 @@ def _outlines(comparison: Comparison, path: str, candidates: Collection[tuple[st
             {word for each in uses for word in each.functions},
             {word for each in uses for word in each.stores},
             {word for each in uses for word in (*each.names, *each.attributes)},
+            any(each.imports for each in uses),
         )

@@ -33,6 +33,7 @@ class Outline:
     functions: set[str]
     stores: set[str]
     mentions: set[str]
+    imports: bool
 
 
 def files_that_ran(diagnosis: Diagnosis) -> set[str]:
@@ -54,7 +55,9 @@ class _Index:
         self._named = {(each.file, each.name): each for each in outlines}
         self._bare: dict[tuple[str, str], list[Outline]] = defaultdict(list)
         for each in outlines:
-            for name in each.functions if each.is_function else {*each.functions, "<module>"}:
+            # A literal takes no time at import.
+            works_at_import = not each.is_function and bool(each.mentions or each.imports)
+            for name in {*each.functions, "<module>"} if works_at_import else each.functions:
                 self._bare[each.file, name].append(each)
 
     def find(self, function: Function) -> Sequence[Outline]:
