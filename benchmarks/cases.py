@@ -66,15 +66,32 @@ def as_script(case, folder, fleet):
     return folder
 
 
-def decoys(document, cause):
-    """The packages and variables that the spec makes differ, apart from the cause."""
+def decoys(document, expected):
+    """The packages and variables that differ, apart from the cause. A case may list them as `innocent`."""
+    if "innocent" in expected:
+        return expected["innocent"]
 
     def asked(cell):
         pins = (re.match(r"([\w.-]+)(.*)", text).groups() for text in cell["settings"].get("requirements", []))
         return {*pins, *cell["settings"].get("env", {}).items()}
 
     first, second = map(asked, document["cells"])
-    return {name for name, _ in first ^ second} - {cause}
+    return {name for name, _ in first ^ second} - {expected["cause"]["name"]}
+
+
+def comparison_of(document, expected):
+    """The comparison of the expected `metric`. A start-up that is most of a gap is diagnosed with the time."""
+    comparisons = document["comparisons"]
+    own = next((each for each in comparisons if each["metric"] == expected.get("metric", "time")), comparisons[0])
+    return own if own["primary"] or own["large"] or own["metric"] != "setup" else comparisons[0]
+
+
+def blamed_decoys(comparison, names):
+    """A decoy is blamed if a summary, a second cause or a remedy names it. Its files may be on a quoted stack."""
+    findings = comparison["findings"]
+    claims = [text for each in findings for text in (each["summary"], each["remedy"])]
+    claims += [line for each in findings for line in each["evidence"] if line.startswith("another ")]
+    return [name for name in names if re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", " ".join(claims), re.I)]
 
 
 def matching_hotspot(comparison, pattern):
@@ -87,30 +104,38 @@ def matching_hotspot(comparison, pattern):
 
 def judge(document, expected):
     """A row of the table, and whether each thing that is expected holds."""
-    comparison = document["comparisons"][0]
+    comparison = comparison_of(document, expected)
     kinds = [finding["kind"] for finding in comparison["findings"]]
     verdict = f"{comparison['ratio']:.3g}×" if comparison["verdict"] == "slower" else comparison["verdict"]
     held = {"verdict": comparison["verdict"] in expected["verdict"]}
     if "cause" not in expected:
         return [verdict, "", ", ".join(kinds) or "none"], held | {"no finding where there is no gap": not kinds}
-    top, said = matching_hotspot(comparison, expected["hotspot"]), json.dumps(comparison["findings"])
-    blamed = [
-        name for name in decoys(document, expected["cause"]["name"]) if re.search(rf"\b{re.escape(name)}\b", said)
-    ]
+    top = matching_hotspot(comparison, expected["hotspot"])
+    blamed = blamed_decoys(comparison, decoys(document, expected))
     first = "".join(kinds[:1])
-    held |= {"top hotspot": bool(top), "first finding": first in expected["finding"], "no decoy blamed": not blamed}
+    held |= {
+        "top hotspot": bool(top),
+        "first finding": first in expected.get("finding", kinds),
+        "no decoy blamed": not blamed,
+    }
     hotspot = f"{top['share']:.0%} {top['level']} `{top['name'][-60:]}`" if top else "**none matches**"
     finding = first if held["first finding"] else f"**{first or 'none'}**"
+    if "mechanism" in expected:
+        told = "\n".join(text for each in comparison["findings"][:1] for text in (each["summary"], *each["evidence"]))
+        held["mechanism"] = bool(re.search(expected["mechanism"], told, re.I))
+        finding += "" if held["mechanism"] else ", **without the mechanism**"
     return [verdict, hotspot, finding + "".join(f", **blames {name}**" for name in blamed)], held
 
 
 def judge_proof(document, expected):
     """As `judge`. A library inside the expected package is that same answer, made more exact."""
-    comparison = document["comparisons"][0]
+    comparison = comparison_of(document, expected)
     causes, experiments = comparison["causes"], (comparison["explanation"] or {}).get("experiments", [])
     found = [("package", cause["package"]) if cause["package"] else (cause["kind"], cause["name"]) for cause in causes]
     is_right = found == ([(expected["cause"]["kind"], expected["cause"]["name"])] if "cause" in expected else [])
     named = " and ".join(f"{each['recovered']:.0%} {each['kind']} `{each['name']}`" for each in causes) or "none"
+    functions = [f"`{code['function'] or code['file']}`" for cause in causes for code in cause["code"] or ()]
+    named += f": {', '.join(functions)}" if functions else ""
     statuses = ", ".join(f"{finding['kind']} {finding['status']}" for finding in comparison["findings"])
     row = [named if is_right else f"**{named}**", str(len(experiments)), statuses]
     return row, {"the expected cause and no other": is_right}

@@ -6,9 +6,10 @@ import contextlib
 import importlib.util
 import re
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Iterable
 
 from fleet_proto.errors import as_text
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.python_source import PythonSource
 from fleet_proto.schema.evidence_pb2 import SourceFile
 
@@ -27,7 +28,7 @@ def recall_roots(path: Path) -> list[str]:
     return []
 
 
-def read_source(request: SourceFile, roots: list[str], mask: Callable[[Path, str], str]) -> SourceFile:
+def read_source(request: SourceFile, roots: list[str], secrets: Secrets) -> SourceFile:
     answer = SourceFile(file=request.file)
     paths = [] if ".." in Path(request.file).parts else [Path(root, request.file.lstrip("/")) for root in roots]
     path = next((path for path in paths if path.is_file()), None)
@@ -45,7 +46,9 @@ def read_source(request: SourceFile, roots: list[str], mask: Callable[[Path, str
     for name, numbers in source.code.items():
         if any(header.search(source.lines[number - 1]) for number in numbers) if name else "<module>" in request.wanted:
             kept = numbers[:_MOST_LINES]
-            lines = mask(path, "\n".join(source.lines[number - 1] for number in kept)).split("\n")
+            lines = secrets.mask_file("\n".join(source.lines[number - 1] for number in kept), is_source=True).split(
+                "\n"
+            )
             function = answer.functions.add(name=name)
             for number, line in zip(kept, lines):
                 function.numbers.append(number)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from pathlib import Path
 from typing import Iterator
 
 import structlog
@@ -71,12 +70,8 @@ async def send_sources(job: RunningJob, trial: Trial, login: Login) -> None:
         remove(context.places.scratch)
         roots, secrets = sources.recall_roots(context.roots_file), context.secrets
 
-        def mask(path: Path, text: str) -> str:
-            # Only code that no wheel installed is searched for secrets that the run does not know.
-            return secrets.mask_known(text) if context.places.venv in path.parents else secrets.mask_file(text, True)
-
         def read() -> list[SourceFile]:
-            return [sources.read_source(wanted, roots, mask) for wanted in trial.wanted_sources]
+            return [sources.read_source(wanted, roots, secrets) for wanted in trial.wanted_sources]
 
         files = await asyncio.get_event_loop().run_in_executor(None, read)
         job.emit(Event(sources=Sources(cell=trial.cell, files=files)))

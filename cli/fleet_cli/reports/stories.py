@@ -8,11 +8,12 @@ from fleet_cli.render.diagnosis.code import change_title
 from fleet_cli.render.diagnosis.gaps import change_text, stuck_lines, where_lines
 from fleet_cli.render.diagnosis.stories import DiagnosedGap, Story, diagnosed_gaps, stories_of
 from fleet_cli.render.searches import explanations
+from fleet_cli.render.searches.code import code_title
 from fleet_cli.render.text import table
 from fleet_cli.render.wording.gaps import gap_title, import_rows, moved_sentence, notable_differences, verdict_sentence
 from fleet_cli.reports import gaps
 from fleet_cli.reports.answers import severity
-from fleet_cli.reports.code_changes import change_diff
+from fleet_cli.reports.code_changes import change_diff, unified_diff
 from fleet_cli.reports.environment import tabulated_cells
 from fleet_cli.reports.flames import flames
 from fleet_cli.reports.page import Block, Code, Paragraph, Section, filled
@@ -22,7 +23,7 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.remarks import remarks_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.wording.names import listed
+from fleet_coordinator.wording.names import contrasted, listed
 from fleet_coordinator.wording.units import seconds
 
 # This many diagnoses are shown in full. Each further one gets only its first finding and a few hotspots.
@@ -67,6 +68,9 @@ class Stories:
         proof = self._explanation.answer_to(comparison) if self._explanation else None
         if proof:
             yield Paragraph(explanations.sentence(comparison, proof), "by experiment")
+            fast, slow = contrasted(comparison.fast_and_slow)
+            for proved in (proved for code in proof.code for proved in code.proved):
+                yield unified_diff(code_title(proved), proved.edit.diff, (fast, slow))
         if proof and (fix := explanations.fix_of(proof)):
             self._once(*gaps.remedy_blocks(fix))
             yield Code(str(fix), "toml")

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from fleet_coordinator.analysis import profiling
@@ -10,7 +10,6 @@ from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verd
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.jobs import follow_job
 from fleet_coordinator.engine.rounds import round_of, with_secrets
-from fleet_coordinator.engine.tracers import ship_tracers
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
@@ -28,7 +27,7 @@ from fleet_proto.schema.evidence_pb2 import (
     PURPOSE_PROFILE,
     PURPOSE_TIMING,
 )
-from fleet_proto.schema.records_pb2 import JobRecord
+from fleet_proto.schema.records_pb2 import Cell, JobRecord
 from fleet_proto.series import FIRST_CALL, TIME
 
 _MAX_LOSSES_PER_JOB = 4
@@ -36,6 +35,9 @@ _MAX_EARLY_VERDICTS = 5
 # One round is too few: a burst of other work can make two equal cells look far apart.
 _ROUNDS_BEFORE_EARLY_VERDICT = 2
 _TRACING_STEPS = {PROFILER_OPS: Step.TRACING_OPS, PROFILER_KERNELS: Step.TRACING_KERNELS}
+
+# Sends a host the cells' memory tracers, and returns what each cell's trial must know of them.
+ShipTracers = Callable[[RunContext, Agent, Sequence[Cell]], Awaitable[dict[str, Trial]]]
 
 
 class _NodeChanged(Exception):
@@ -48,11 +50,13 @@ class PlanRunner:
         context: RunContext,
         agent: Agent,
         evidence: PlanEvidence,
+        ship_tracers: ShipTracers,
         next_round: Callable[[PlanEvidence], list[str]] = stopping.next_round,
     ) -> None:
         self._context = context
         self._agent = agent
         self._evidence = evidence
+        self._ship_tracers = ship_tracers
         self._next_round = next_round
         self._plan = evidence.plan
         self._report = context.progress.report
@@ -133,7 +137,9 @@ class PlanRunner:
         secrets = self._context.secrets
         known_cells = [self._evidence.cells[cell].cell for cell in cells]
         tracers = (
-            await ship_tracers(self._context, self._agent, known_cells) if record.profiler == PROFILER_MEMORY else {}
+            await self._ship_tracers(self._context, self._agent, known_cells)
+            if record.profiler == PROFILER_MEMORY
+            else {}
         )
 
         def make() -> Job:

@@ -14,6 +14,7 @@ from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
+from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.runs.driver import Driver, PreparedRun
 from fleet_coordinator.spec.spec import Draft, Spec
@@ -65,7 +66,7 @@ class OnePlanPerHost(Driver):
         same_as = self._earlier.hosts[host.name].welcome if has_begun else None
         async with self._connected(host, same_as) as agent, self._reserved(agent, number):
             await store_plan(agent, number)
-            await PlanRunner(self.context, agent, self._store.load_plan(self.id, number)).run()
+            await PlanRunner(self.context, agent, self._store.load_plan(self.id, number), ship_tracers).run()
 
 
 class Runner(OnePlanPerHost):

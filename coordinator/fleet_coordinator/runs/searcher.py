@@ -8,6 +8,7 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import ProgressEvent
 from fleet_coordinator.runs.driver import Driver
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Measure, Pair, Plan
@@ -49,5 +50,5 @@ class Searcher(Driver):
 
         if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
             self.context.progress.report(announcement)
-            await PlanRunner(self.context, agent, plan, within_budget).run()
+            await PlanRunner(self.context, agent, plan, ship_tracers, within_budget).run()
         return plan

@@ -5,13 +5,12 @@ import gc
 import importlib
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Tuple
 
 from ..channels import Reporter
 from ..messages import Allocation, Frame, Order, Report
 
-_MOST_STACKS = 3000
+_MOST_STACKS, _MOST_FRAMES = 2000, 1000
 _MOST_CALLS, _GROWTH_SECONDS = 200, 1.0
 
 
@@ -34,16 +33,10 @@ class Trace:
     def __init__(self, order: Order, name: str) -> None:
         self._path = os.path.join(order.folder, f"fleet-{os.getpid()}-{name}.memray")
         with _importing_from(order.tracer):
-            self._memray = importlib.import_module("memray")
-            # From every stack of the thread that starts it, memray drops as many outer frames as that thread had then.
-            with ThreadPoolExecutor(1) as other_thread:
-                self._tracker = other_thread.submit(self._start).result()
-
-    def _start(self) -> Any:
-        form = self._memray.FileFormat.AGGREGATED_ALLOCATIONS
-        tracker = self._memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
-        tracker.__enter__()
-        return tracker
+            self._memray = memray = importlib.import_module("memray")
+            form = memray.FileFormat.AGGREGATED_ALLOCATIONS
+            self._tracker = memray.Tracker(self._path, trace_python_allocators=True, file_format=form)
+        self._tracker.__enter__()
 
     def _stop(self) -> Any:
         self._tracker.__exit__(None, None, None)
@@ -59,7 +52,8 @@ class Trace:
     def _by_stack(self, records: Iterable[Any], calls: int) -> List[Allocation]:
         sizes: Dict[Tuple[Tuple[Frame, ...], bool], float] = {}
         for record in sorted(records, key=lambda record: -record.size)[: 10 * _MOST_STACKS]:
-            stack = tuple((file, name, line) for name, file, line in reversed(record.stack_trace()))
+            # Without `max_stacks`, memray drops as many outer frames as there were when it was started.
+            stack = tuple((file, name, line) for name, file, line in reversed(record.stack_trace(_MOST_FRAMES)))
             key = stack, record.allocator == self._memray.AllocatorType.MMAP
             sizes[key] = sizes.get(key, 0) + record.size / calls
         largest = sorted(sizes.items(), key=lambda item: -item[1])[:_MOST_STACKS]

@@ -9,10 +9,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
-from fleet_coordinator.analysis.hotspots.frames import Function, Stack, folded
+from fleet_coordinator.analysis.hotspots.frames import Function, Stack, folded, python_part
 from fleet_coordinator.analysis.hotspots.hotspot import LEAST_SHARE, totals
 from fleet_coordinator.analysis.hotspots.python import Place, PythonProfiles
 from fleet_coordinator.analysis.hotspots.sources import Sources
+from fleet_coordinator.analysis.hotspots.stacks import waits_for_others
 
 INTERPRETER = Function("", "the interpreter", "python")
 # The sides call a function about as often if the slow side's calls are at most this many times the fast side's.
@@ -49,11 +50,13 @@ class Blamer:
         """Returns what each function is charged with, the largest share first."""
         stacks = totals((folded(stack, lambda *_: False), spent) for stack, spent in self._python.slow.joined.items())
         places = sorted(self._python.joined_places, key=lambda place: -place.extra)
-        inner = {place.function for place in places}
+        inner, waiter = {place.function for place in places}, self._waiter()
         charged: dict[Function | None, list[tuple[Stack, float]]] = {}
         for place in (place for place in places if place.extra > 0):
             for path, extra in _paths_to(place, stacks, inner).items():
-                charged.setdefault(self._culprit(path), []).append((path, extra / gap_seconds(*self._sides)))
+                # The plumbing of another thread belongs to the code that waits for that thread.
+                culprit = self._culprit(path) or (waiter if path[0].file == "threading.py" else None)
+                charged.setdefault(culprit, []).append((path, extra / gap_seconds(*self._sides)))
         found = []
         for culprit, parts in charged.items():
             ends = sorted(totals((path[-1], share) for path, share in parts).items(), key=lambda end: -end[1])
@@ -96,7 +99,7 @@ class Blamer:
         at = self._anchor(path)
         outwards, below = path[: at + 1][::-1], path[at + 1 :]
         anchor = outwards[0] if outwards else None
-        if anchor and self.differs(anchor) and self._sources.change(anchor).has_new_hot_line:
+        if anchor and self._has_new_hot_line(anchor):
             return anchor
         called = next((function for function in below if not function.library), None)
         if called is None:
@@ -109,15 +112,26 @@ class Blamer:
             order = [*outwards]
         elif anchor and self._in_changed_package(anchor) and called.package != anchor.package:
             order = [*(function for function in outwards if function.package == anchor.package), *below, *outwards]
+        elif self.differs(called) and self._sources.change(called).state == "new":
+            return called
         else:
             order = [*outwards[:1], called, *outwards[1:], *below]
-        nearest = next(
-            (function for function in order if self.differs(function) or self._in_changed_package(function)), None
-        )
-        if nearest is None or self.differs(nearest):
-            return nearest or (INTERPRETER if "python" in self._changed else None)
-        # The nearest package that differs is to blame, and within it the nearest function that is known to.
-        return next((each for each in order if each.package == nearest.package and self.differs(each)), nearest)
+        nearest = next((each for each in order if self.differs(each) or self._in_changed_package(each)), None)
+        if nearest is None:
+            return INTERPRETER if "python" in self._changed else None
+        # Most functions change somewhere between two releases, so a farther one counts only if its hot line is new.
+        likelier = (each for each in order if each.package == nearest.package and self._has_new_hot_line(each))
+        return nearest if self.differs(nearest) else next(likelier, nearest)
+
+    def _has_new_hot_line(self, function: Function) -> bool:
+        return not function.library and self.differs(function) and self._sources.change(function).has_new_hot_line
+
+    def _waiter(self) -> Function | None:
+        """Returns the changed code in which the calling thread waits for others, if it mostly does."""
+        waits = {stack: spent for stack, spent in self._python.slow.calling.items() if waits_for_others(stack)}
+        if sum(waits.values()) < self._sides[1].seconds / 2:
+            return None
+        return next(filter(self._in_changed_package, python_part(max(waits, key=waits.__getitem__))[::-1]), None)
 
 
 def _paths_to(place: Place, stacks: dict[Stack, float], inner: set[Function]) -> dict[Stack, float]:

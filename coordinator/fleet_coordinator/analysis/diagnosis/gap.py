@@ -95,6 +95,8 @@ class Gap:
     def _with_caller(self, hotspot: Hotspot) -> Hotspot:
         """Charges a hotspot in a library that both sides share to the changed code that calls that library."""
         name = hotspot.name.partition(":")[0]
+        if self.slow.library(name).identity.role == "interpreter":
+            return hotspot
 
         def share_in_library(blame: Blame) -> float:
             shared = ((end, share) for end, share in blame.places if end.library and not self.blamer.differs(end))
@@ -124,7 +126,8 @@ class Gap:
             is_python = blame.function and not blame.function.library and self.blamer.differs(blame.function)
             changes += [*([self.sources.change(blame.function)] if is_python else []), *on_the_way]
         unique: dict[tuple[str, str], CodeChange] = {}
-        for change in (change for change in changes if change.differs):
+        # A file's top level may be thousands of lines, of which only those near a hot one are of interest.
+        for change in (change for change in changes if change.differs and (change.function or change.hottest)):
             unique.setdefault((change.file, change.function), change)
         return list(unique.values())
 

@@ -134,6 +134,13 @@ class Sources:
         state: State = "new" if not before else "changed" if any(each.sign != " " for each in lines) else "same"
         return CodeChange(function.file, after.name, state, lines)
 
+    def full_name(self, function: Function) -> str:
+        """Names a function with its class, or with the function around it, which a sampled name may lack."""
+        outer = function.name if function.library or function.name == "<module>" else self.change(function).function
+        if outer in (function.name, ""):
+            return function.with_source
+        return f"{function.file}:{outer}" + ("" if outer.endswith(f".{function.name}") else f".{function.name}")
+
     def text_at(self, function: Function, line: int = 0) -> str:
         """Returns "FILE:LINE: CODE" for that line or the function's hottest, or "" if no line is known to stand out."""
         hottest = self.change(function, line).hottest

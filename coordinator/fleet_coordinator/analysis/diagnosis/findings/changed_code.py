@@ -100,7 +100,9 @@ def _of_place(gap: Gap, place: Hotspot, package: str) -> str:
 
 def _of_culprit(gap: Gap, blame: Blame, function: Function) -> str:
     end = blame.places[0][0]
-    summary = f"{blame.share:.0%} of the gap is {'in' if end == function else 'under'} {function.with_source}"
+    summary = (
+        f"{blame.share:.0%} of the gap is {'in' if end == function else 'under'} {gap.sources.full_name(function)}"
+    )
     if process := gap.python.slow.processes.get(function):
         summary += f" (in {process})"
     if not function.library and gap.blamer.differs(function):

@@ -7,10 +7,12 @@ what only the slow side prints.
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from fleet_coordinator.analysis.diagnosis.blame import INTERPRETER, Blame
 from fleet_coordinator.analysis.diagnosis.fact_tables import component_rows, named_components
 from fleet_coordinator.analysis.diagnosis.findings import describe
+from fleet_coordinator.analysis.diagnosis.findings.changed_code import culprit_of, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.remarks import remarks_of
@@ -28,7 +30,7 @@ from fleet_proto.series import TIME
 _OF_CODE: tuple[FindingKind, ...] = (
     "changed-code", "call-explosion", "recompilation", "pure-python", "allocator", "gc", "waiting", "memory-growth",
 )  # fmt: skip
-_SECOND_CAUSE_SHARE = 0.2
+_SECOND_CAUSE_SHARE, _CALLEE_SHARE = 0.2, 0.08
 _MOST_STARTS = 2
 
 
@@ -37,9 +39,9 @@ def added_to(finding: Finding, gap: Gap) -> Finding:
     if finding.kind not in (*_OF_CODE, "import"):
         return replace(finding, evidence=[*finding.evidence, *remarks[:1]])
     clues = [*_patterns(gap), *_components(gap), *_starts(gap), *_hand_offs(gap, finding), *remarks[:2]]
-    is_told = finding.kind == "import" or (finding.kind == "waiting" and not (gap.blames and gap.blames[0].function))
-    if gap.blames and not is_told:
-        clues = [*_way(gap, gap.blames[0]), *clues, *_second_cause(gap)]
+    if gap.blames and finding.kind not in ("import", "waiting"):
+        blame = culprit_of(gap, suspect_package(gap)) or gap.blames[0]
+        clues = [*_way(gap, blame), *_callees(gap, blame), *clues, *_second_cause(gap, blame)]
     return replace(finding, evidence=[*dict.fromkeys([*finding.evidence, *clues])])
 
 
@@ -63,11 +65,31 @@ def _way(gap: Gap, blame: Blame) -> Iterator[str]:
     yield from filter(None, (gap.sources.text_at(each) for each in dict.fromkeys(chosen) if not each.library))
 
 
-def _second_cause(gap: Gap) -> Iterator[str]:
-    first = gap.blames[0].function
-    for blame in gap.blames[1:]:
-        if blame.share >= _SECOND_CAUSE_SHARE and blame.function and blame.function not in (first, INTERPRETER):
-            yield f"another {blame.share:.0%} of the gap is under {blame.function.with_source}"
+def _callees(gap: Gap, blame: Blame) -> Iterator[str]:
+    """Yields the calls among which the time is spread, if it is in no single one."""
+    end = blame.path[-1]
+    before, after = (
+        totals(
+            (callee, seconds)
+            for stack, seconds in side.seconds.items()
+            for callee in {inner for outer, inner in pairwise(stack) if outer == end and not inner.is_importlib}
+        )
+        for side in (gap.python.fast, gap.python.slow)
+    )
+    # A function that the fast side reaches by another way has only moved here.
+    elsewhere = {callee: gap.python.seconds(callee.__eq__)[0] for callee in after}
+    extra = {callee: seconds - max(before.get(callee, 0), elsewhere[callee]) for callee, seconds in after.items()}
+    notable = [
+        each for each in sorted(extra, key=lambda each: -extra[each]) if extra[each] > _CALLEE_SHARE * gap.seconds
+    ]
+    if notable:
+        yield f"{end.name} spends more in {', '.join(f'{each} ({gap.amount(extra[each])})' for each in notable[:3])}"
+
+
+def _second_cause(gap: Gap, first: Blame) -> Iterator[str]:
+    for blame in (blame for blame in gap.blames if blame is not first and blame.share >= _SECOND_CAUSE_SHARE):
+        if blame.function and blame.function is not INTERPRETER:
+            yield f"another {blame.share:.0%} of the gap is under {gap.sources.full_name(blame.function)}"
 
 
 def changed_components(gap: Gap) -> dict[str, tuple[str | None, str | None]]:
@@ -109,7 +131,8 @@ def _patterns(gap: Gap) -> Iterator[str]:
     for (pattern, site), seconds in sorted(extra.items(), key=lambda item: -item[1])[:1]:
         if seconds > _SECOND_CAUSE_SHARE * gap.seconds and gap.python.share(lambda each, site=site: each == site):  # type: ignore[misc]
             text = re.sub(r"\s*\n\s*", " ", pattern)
-            yield f"{units.seconds(after[pattern, site])} go to one regular expression, in {site}: {text}"
+            spent = units.seconds(min(after[pattern, site], gap.slow.seconds))
+            yield f"{spent} go to one regular expression, in {gap.sources.full_name(site)}: {text}"
 
 
 def _starts(gap: Gap) -> Iterator[str]:

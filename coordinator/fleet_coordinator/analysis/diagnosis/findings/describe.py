@@ -38,6 +38,7 @@ def per_call(gap: Gap) -> str:
 
 def call_path(path: Stack) -> str:
     """Writes functions from the outermost to the innermost. A file is named once, and the middle may be left out."""
+    path = path[:-1] if path[1:] and not path[-1].name else path
     shown = [*path] if len(path) <= _MOST_FRAMES else [*path[: _MOST_FRAMES - 3], None, *path[-2:]]
     names = [
         "…" if f is None else f.name if before and before.file == f.file and f.name else f.with_source
