@@ -66,6 +66,7 @@ def test_a_function_on_the_hot_stack_is_proved_at_once(hot):
 def test_the_diff_is_masked_and_travels_without_the_wheels(hot, tmp_path):
     fleet, document = hot
     assert "password = '<secret:" in code_of(document)[0][0]["diff"]
+    assert b"hunter2" not in (fleet.home / "fleet.sqlite").read_bytes()
     notes = fleet("export", document["run"], "--anonymous", "-o", tmp_path / "run.fleet", "--json").json["notes"]
     assert "the explanation quotes changed code from engine" in notes
     other = Fleet(tmp_path / "other")

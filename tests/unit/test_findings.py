@@ -199,7 +199,8 @@ def test_the_package_that_differs_is_named_even_if_the_time_is_in_one_that_it_ca
         in_python(s, "outer/a.py:f;pkg/b.py:g", packages={"outer": v, "pkg": "1"}) for s, v in ((1, "1"), (4, "2"))
     )
     (finding,) = findings_of(fast, slow)
-    assert "pkg/b.py:g; it runs under outer, which is 2 in b and 1 in a" in finding.summary
+    assert finding.summary == "100% of the gap is under outer/a.py:f; its package outer is 2 in b and 1 in a"
+    assert "the way there: outer/a.py:f → pkg/b.py:g" in finding.evidence
 
 
 def test_code_that_only_waited_for_a_busy_cpu_is_not_blamed():

@@ -7,6 +7,7 @@ import pytest
 from fleet_agent.probe.profilers import op_events
 from fleet_agent.probe.profilers.op_events import events_of, op_rows
 from fleet_agent.profiling import perf, py_spy, vectors
+from fleet_agent.profiling.stacks import CALLING
 from fleet_agent.profiling.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
 
@@ -121,13 +122,18 @@ def test_kernel_time_goes_to_the_call_or_fault_that_entered_the_kernel():
 def test_only_the_timed_loop_of_the_calling_thread_is_kept():
     probe = "/x/fleet_agent/probe/"
     main = f"thread (1): MainThread;main ({probe}workloads/trial.py:1)"
+    call = f"{main};run ({probe}workloads/timing.py:4)"
     lines = [
-        f"{main};run ({probe}workloads/timing.py:4);f (/a (b)/bench.py:2) 7",
+        f"{call};f (/a (b)/bench.py:2) 7",
+        f"{call};<lambda> (<fleet phase 6f6e65>:1);_start ({probe}profilers/activity.py:9);0x7f (/lib/libc.so.6) 2",
         f"{main};send ({probe}pipe.py:4);dumps (/lib/json.py:2) 3",
         "thread (2): worker;g (<string>:1) 5",
     ]
-    stacks = py_spy.read_stacks(lines, native=False, probe=probe).python
-    assert stacks == {(False, (("/a (b)/bench.py", "f"),)): 7, (True, (("<string>", "g"),)): 5}
+    assert py_spy.read_stacks(lines, CALLING, probe) == {
+        ((("/a (b)/bench.py", "f", 2),), False, ""): 7,
+        ((("/lib/libc.so.6", "", 0),), False, "one"): 2,
+        ((("<string>", "g", 1),), True, ""): 5,
+    }
 
 
 @pytest.mark.parametrize(

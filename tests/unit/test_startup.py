@@ -32,8 +32,8 @@ def test_pauses_count_neither_as_start_up_nor_as_the_main_phase(monkeypatch):
 
 def test_only_an_import_that_the_hook_times_is_start_up_on_a_stack():
     importlib = "<frozen importlib._bootstrap>"
-    unhooked = [("job.py", "<module>"), (importlib, "_find_and_load"), ("numpy/__init__.py", "<module>")]
-    hooked = [unhooked[0], (importlib, "_timed_import"), *unhooked[1:]]
+    unhooked = [("job.py", "<module>", 1), (importlib, "_find_and_load", 2), ("numpy/__init__.py", "<module>", 3)]
+    hooked = [unhooked[0], (importlib, "_timed_import", 4), *unhooked[1:]]
     assert is_startup_stack(hooked, is_main_thread=True)
     assert not is_startup_stack(hooked, is_main_thread=False)
     assert not is_startup_stack(unhooked, is_main_thread=True)

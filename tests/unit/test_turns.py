@@ -175,7 +175,8 @@ def test_stacks_are_sampled_again_only_if_their_hotspots_are_not_clear(samples, 
         (alternation,) = profiling.alternations(plan, cells)
         for cell in cells:
             stacks = [pb.PythonStack(functions=[number], samples=count) for number, count in enumerate(samples)]
-            plan.add(JobRecord(purpose=pb.PURPOSE_PROFILE), Event(profile=pb.Profile(cell=cell, stacks=stacks)))
+            profile = pb.Profile(cell=cell, stacks=stacks, functions=[pb.PythonFunction(file="<string>")] * len(stacks))
+            plan.add(JobRecord(purpose=pb.PURPOSE_PROFILE), Event(profile=profile))
         return alternation.most_seconds
 
     assert sample() == 1

@@ -10,6 +10,9 @@ from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 
+# Two gaps have one place if it holds this share of each.
+_SHARE_ACROSS_HOSTS, _SHARE_ACROSS_SERIES = 0.2, 0.5
+
 DiagnosedGap = tuple[Comparison, Diagnosis]
 
 
@@ -45,21 +48,20 @@ def _sides(comparison: Comparison) -> Hashable:
     return comparison.kind, fast.run, fast.host, slow.run, slow.host
 
 
-def _places(diagnosis: Diagnosis) -> set[str]:
+def _places(diagnosis: Diagnosis, least_share: float) -> set[str]:
     """Names the code that holds the gap, without what differs from build to build."""
     gap = diagnosis.gap
     if gap is None:
         return set()
-    hotspots = [hotspot for hotspot in gap.hotspots if hotspot.share >= 0.2 and hotspot.level != "system"]
+    hotspots = [hotspot for hotspot in gap.hotspots if hotspot.share >= least_share and hotspot.level != "system"]
     names = {library_name(h.name.partition(":")[0]) if h.level == "native" else h.name for h in hotspots}
-    for blame in gap.blames[:1]:
+    blames = [blame for blame in gap.blames[:1] if blame.share >= least_share]
+    for blame in blames:
         own = [function for function in blame.path if not (function.package or function.library)]
         names |= {*map(str, [blame.function] if blame.function else own[-1:])}
     if gap.is_of_memory:
         # Memory that an import allocates belongs with the time of that import.
-        names |= {
-            str(f) for blame in gap.blames[:1] for f in blame.path if f.name == "<module>" and gap.blamer.differs(f)
-        }
+        names |= {str(f) for blame in blames for f in blame.path if f.name == "<module>" and gap.blamer.differs(f)}
     return names | {str(cost.node.site) for cost in gap.imports.costs[:1]}
 
 
@@ -73,7 +75,8 @@ def _are_alike(first: DiagnosedGap, second: DiagnosedGap) -> bool:
         return True
     if not (ours and theirs):
         return not (ours or theirs) and first[0].series == second[0].series
-    has_same_place = not _places(first[1]).isdisjoint(_places(second[1]))
+    least_share = _SHARE_ACROSS_SERIES if is_one_pair else _SHARE_ACROSS_HOSTS
+    has_same_place = not _places(first[1], least_share).isdisjoint(_places(second[1], least_share))
     if is_one_pair:
         return has_same_place
     return ours.kind == theirs.kind and (

@@ -25,20 +25,29 @@ def _profiles(side: Side) -> list[tuple[Profile, float]]:
     return [(side.profile, 1), (growth, median(map(calls_in, side.evidence.trials.values())))]
 
 
-def _bytes(side: Side, renamed: dict[Function, Function], is_mapped: bool) -> dict[Stack, float]:
+def _bytes(side: Side, renamed: dict[Function, Function], shared: set[Function], is_mapped: bool) -> dict[Stack, float]:
     found = []
     for profile, weight in _profiles(side):
         functions = [renamed.get(function, function) for function in functions_of(profile)]
         records = (record for record in profile.stacks if record.is_mapped == is_mapped)
         found += [(tuple(functions[place] for place in each.functions), weight * each.bytes) for each in records]
-    return totals(found)
+    return totals((_from_last(shared, stack), size) for stack, size in found)
+
+
+def _from_last(modules: set[Function], stack: Stack) -> Stack:
+    """What a module allocates as it loads is its own if both sides load it, whoever happens to import it first."""
+    return stack[max((at for at, function in enumerate(stack) if function in modules), default=0) :]
 
 
 def allocated(fast: Side, slow: Side) -> tuple[Stacks, Stacks]:
     """Memory from `mmap` may never be touched, so it counts only for what the rest leaves unexplained."""
     moved = moved_functions(functions_of(fast.profile), functions_of(slow.profile))
     sides: list[tuple[Side, dict[Function, Function]]] = [(fast, moved), (slow, {})]
-    plain, mapped = ([_bytes(side, renamed, is_mapped) for side, renamed in sides] for is_mapped in (False, True))
+    both = {*functions_of(fast.profile)} & {*functions_of(slow.profile)}
+    shared = {function for function in both if function.name == "<module>"}
+    plain, mapped = (
+        [_bytes(side, renamed, shared, is_mapped) for side, renamed in sides] for is_mapped in (False, True)
+    )
     in_plain, in_mapped = (sum(after.values()) - sum(before.values()) for before, after in (plain, mapped))
     gap = slow.seconds - fast.seconds
     weight = min(1, (gap - in_plain) / in_mapped) if in_plain < gap / 2 and in_mapped > 0 else 0
