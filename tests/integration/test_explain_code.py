@@ -68,7 +68,7 @@ def test_the_diff_is_masked_and_travels_without_the_wheels(hot, tmp_path):
     assert "password = '<secret:" in code_of(document)[0][0]["diff"]
     assert b"hunter2" not in (fleet.home / "fleet.sqlite").read_bytes()
     notes = fleet("export", document["run"], "--anonymous", "-o", tmp_path / "run.fleet", "--json").json["notes"]
-    assert "the explanation quotes changed code from engine" in notes
+    assert "the archive quotes hot or changed functions from engine" in notes
     other = Fleet(tmp_path / "other")
     other("import", tmp_path / "run.fleet")
     (code,), search = code_of(other("show", document["explains"], "--json").json)

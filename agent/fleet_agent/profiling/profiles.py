@@ -75,7 +75,9 @@ class ProfileBuilder:
                 own_plain = own_joined or own_plain
             plain.update(_merged(((place, _python_part(stack)), count) for stack, count in own_plain.items()))
             joined.update({(place, stack): count for stack, count in own_joined.items()})
-            profile.processes.add(is_worker=process.is_worker, waited=process.waited, name=as_text(process.name))
+            profile.processes.add(
+                is_worker=process.is_worker, waited=process.waited, name=as_text(process.name), is_idle=process.is_idle
+            )
         frames = NativeFrames(samples.libraries)
         for stacks, into in ((plain, profile.stacks), (joined, profile.joined_stacks)):
             for (place, stack), count in stacks.most_common(_MOST_STACKS):

@@ -28,6 +28,7 @@ _JOINED_HERTZ, _MOST_JOINED = 97, 4
 # A process counts as held up if py-spy keeps it paused for this many looks in a row, and this share of the time in all.
 _HELD_LOOKS, _HELD_SHARE = 3, 0.08
 _LOOKS_BETWEEN_MAPS = 20
+_IDLE_SHARE = 0.05
 _STATE_SECONDS = 0.01
 # The pauses before py-spy's retries. A process that has just started may not yet have granted it permission.
 _ADMISSION_SECONDS = (0.1, 0.5)
@@ -40,8 +41,9 @@ class PythonProcess:
     # The files of the py-spy that takes only Python's stacks, and of the one that joins them with native stacks.
     plain_text: Path | None = None
     joined_text: Path | None = None
-    # How often the process's state was read, and how often it was then sleeping while it had workers.
+    # How often the process's state was read, and how often it was then running, or sleeping while it had workers.
     looks: int = 0
+    running_looks: int = 0
     waiting_looks: int = 0
     # For how many looks py-spy has now kept the process paused, and for how long it has held it up in all.
     paused_looks: int = 0
@@ -50,6 +52,10 @@ class PythonProcess:
     def was_held_up(self, seconds: float) -> bool:
         """py-spy reads a large library's symbols while the process is paused, which the plain samples take for work."""
         return self.held_seconds > _HELD_SHARE * seconds
+
+    @property
+    def is_idle(self) -> bool:
+        return self.running_looks < _IDLE_SHARE * self.looks
 
     @property
     def waited(self) -> float:
@@ -169,6 +175,7 @@ class Sampler:
         with_workers = {other for pid in spied if self._spied[pid].is_worker for other in _ancestors(pid, pids)}
         for pid in spied:
             self._spied[pid].looks += 1
+            self._spied[pid].running_looks += states[pid] == "running"
             self._spied[pid].waiting_looks += pid in with_workers and states[pid] != "running"
         at_work = "running" if "running" in states.values() else list(states.values())[-1]
         self.samples.states[states.get(caller, at_work)] += 1

@@ -24,7 +24,7 @@ def _filter(option: str, field: str, text: str, kind: Any = click.STRING) -> Cal
 @_filter("--model", "models", "A cell ran this model.")
 @_filter("--package", "packages", "A cell had this package, as torch or torch==2.3.0.")
 @_filter("--library", "libraries", "A cell loaded this library, as libomp or 'cublas<12'.")
-@_filter("--verdict", "verdicts", "slower, faster, same or inconclusive.")
+@_filter("--verdict", "verdicts", "slower, faster, same or inconclusive; for memory, larger or smaller.")
 @_filter("--status", "statuses", "running, complete, partial or interrupted.")
 @click.option("--since", metavar="WHEN", help="Started on or after this date, or within 12h, 7d or 4w.")
 @click.option("--until", metavar="WHEN", help="Started on or before this date.")

@@ -58,10 +58,10 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
         exported.notes.append(
             f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
         )
-    private = {package.name for package in packages if package.kept}
-    quoted = {code.package for stored in runs for code in stored.run.code if any(edit.diff for edit in code.edits)}
-    if quoted & private and not with_wheels:
-        exported.notes.append(f"the explanation quotes changed code from {listed(sorted(quoted & private))}")
+    # An archive without wheels should not surprise anyone with a private build's code.
+    private = {package.name for package in packages if package.inherited or (package.kept and not with_wheels)}
+    if quoted := sorted(private & {package for stored in runs for package in _quoted_packages(stored)}):
+        exported.notes.append(f"the archive quotes hot or changed functions from {listed(quoted)}")
 
     aliases = None
     if anonymous:
@@ -104,3 +104,10 @@ def _refer_to(runs: list[StoredRun], old: str, path: Path) -> str:
         for file in (each for each in messages_in(stored) if isinstance(each, File) and each.sha256 == old):
             file.sha256, file.size = sha256, path.stat().st_size
     return sha256
+
+
+def _quoted_packages(stored: StoredRun) -> set[str]:
+    events = [each.event for each in stored.events]
+    files = {source.file for event in events for source in event.sources.files if source.functions}
+    hot = {function.package for event in events for function in event.profile.functions if function.file in files}
+    return hot | {code.package for code in stored.run.code if any(edit.diff for edit in code.edits)}

@@ -1777,22 +1777,26 @@ class SampledProcess(_message.Message):
     IS_WORKER_FIELD_NUMBER: _builtins.int
     WAITED_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    IS_IDLE_FIELD_NUMBER: _builtins.int
     is_worker: _builtins.bool
     """Another sampled process started this one."""
     waited: _builtins.float
     """The fraction of the process's life that it spent asleep while it had workers."""
     name: _builtins.str
     """As in Process."""
+    is_idle: _builtins.bool
+    """The process's main thread was hardly ever found running."""
     def __init__(
         self,
         *,
         is_worker: _builtins.bool = ...,
         waited: _builtins.float = ...,
         name: _builtins.str = ...,
+        is_idle: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_worker", b"is_worker", "name", b"name", "waited", b"waited"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_idle", b"is_idle", "is_worker", b"is_worker", "name", b"name", "waited", b"waited"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

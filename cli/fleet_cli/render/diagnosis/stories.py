@@ -101,8 +101,8 @@ def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
         return (
             not kinds,
             not diagnosis.hotspots,
-            not comparison.primary,
             is_vague,
+            not comparison.primary,
             comparison.series.is_memory,
             not is_slower,
         )

@@ -58,7 +58,7 @@ class Gap:
         self.is_on_gpu = bool(self.kernels and self.kernels.share >= _ON_GPU)
         # The slow side's libraries that got slower, the largest share first: as hotspots, and as (library, share).
         by_library = [] if self.is_on_gpu else self.native.by_library()
-        self.library_hotspots = [hotspot for _, hotspot in by_library]
+        self._library_hotspots = [hotspot for _, hotspot in by_library]
         self.hot_libraries = [(library, hotspot.share) for library, hotspot in by_library]
 
     def _is_slow(self, profiled: float) -> bool:
@@ -80,6 +80,10 @@ class Gap:
         system = (without_moved([cost], self.seconds)[0] for cost in (*self._system_hotspots(), *idle))
         return [*found, *largest(system)]
 
+    @cached_property
+    def library_hotspots(self) -> list[Hotspot]:
+        return [*map(self._with_caller, without_moved(self._library_hotspots, self.seconds))]
+
     def _system_hotspots(self) -> list[Hotspot]:
         if self.is_of_time:
             return system_hotspots(self.fast, self.slow, self.native)
@@ -98,16 +102,15 @@ class Gap:
         if self.slow.library(name).identity.role == "interpreter":
             return hotspot
 
-        def share_in_library(blame: Blame) -> float:
-            shared = ((end, share) for end, share in blame.places if end.library and not self.blamer.differs(end))
-            return sum(share for end, share in shared if file_name(end.library) == name)
-
-        blame = max((each for each in self.blames if each.function), key=share_in_library, default=None)
-        if not (
-            blame and blame.function and blame.function.file and share_in_library(blame) > min(1, hotspot.share) / 2
-        ):
-            return hotspot
-        return replace(hotspot, caller=blame.function.with_source, package=blame.package)
+        inside = {
+            stack: seconds
+            for stack, seconds in self.python.slow.joined.items()
+            if stack and file_name(stack[-1].library) == name and not self.blamer.differs(stack[-1])
+        }
+        for function in (blame.function for blame in self.blames if blame.function):
+            if sum(seconds for stack, seconds in inside.items() if function in stack) > sum(inside.values()) / 2:
+                return replace(hotspot, caller=function.with_source, package=function.package)
+        return hotspot
 
     @cached_property
     def moved_from(self) -> str:

@@ -107,6 +107,12 @@ def _scaled(found: list[_Sampled], seconds: float) -> dict[Stack, float]:
     return totals((each.stack, seconds * each.samples / total) for each in found) if seconds > 0 else {}
 
 
+def _is_idle(profile: Profile, sampled: _Sampled) -> bool:
+    """A helper that blocks in a plain read looks busy on its stack, so its process's state counts too."""
+    record = sampled.record
+    return is_waiting(sampled.stack) or (not record.other_thread and profile.processes[record.process].is_idle)
+
+
 def _of_one_caller(profile: Profile, found: list[_Sampled], seconds: float) -> dict[Stack, float]:
     """Gives the calling thread's time to its own stacks, and its waiting to the workers or threads."""
     own: list[_Sampled] = []
@@ -114,7 +120,7 @@ def _of_one_caller(profile: Profile, found: list[_Sampled], seconds: float) -> d
     threads: list[_Sampled] = []
     for each in found:
         is_worker = bool(profile.processes) and profile.processes[each.record.process].is_worker
-        if not ((each.record.other_thread or is_worker) and is_waiting(each.stack)):
+        if not ((each.record.other_thread or is_worker) and _is_idle(profile, each)):
             (threads if each.record.other_thread else workers if is_worker else own).append(each)
     total, others = sum(each.samples for each in own), workers or threads
     # A launcher's polling loop cannot be recognised by name, so its most frequent stack is taken to be that loop.
@@ -130,8 +136,8 @@ def _of_one_caller(profile: Profile, found: list[_Sampled], seconds: float) -> d
 
 def _of_peers(side: Side, found: list[_Sampled], seconds: float) -> dict[Stack, float]:
     """For programs that run side by side, such as a server and its client: waiting counts only while all are idle."""
-    working = [each for each in found if not is_waiting(each.stack)]
-    waiting = [each for each in found if is_waiting(each.stack) and not waits_for_others(each.stack)]
+    working = [each for each in found if not _is_idle(side.profile, each)]
+    waiting = [each for each in found if _is_idle(side.profile, each) and not waits_for_others(each.stack)]
     load = side.load
     busy = min(1, load.cpu + load.queued + load.stolen) if waiting and load.timed_seconds else 1
     return totals([*_scaled(working, seconds * busy).items(), *_scaled(waiting, seconds * (1 - busy)).items()])

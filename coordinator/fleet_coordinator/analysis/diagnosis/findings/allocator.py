@@ -1,5 +1,6 @@
 """The time goes to allocating and freeing memory, or to the page faults that follow."""
 
+import math
 import re
 
 from fleet_coordinator.analysis.diagnosis.findings import describe
@@ -11,12 +12,14 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.hotspots.native import NativeTime
 from fleet_coordinator.analysis.strengths import DIRECT, HINT, SYMPTOM
 from fleet_coordinator.wording import units
+from fleet_proto.series import PEAK_RSS
 
 _TUNING = r"MALLOC|^(GLIBC_TUNABLES|THP_MEM_ALLOC_ENABLE|NUMPY_MADVISE_HUGEPAGE|ARROW_DEFAULT_MEMORY_POOL)$"
 _SYSTEM_CALLS = ("mmap", "mmap_pgoff", "munmap", "mremap", "brk", "madvise", "mprotect")
 _SYMBOLS = re.compile(
     r"_*(libc_|int_|GI___libc_)?(malloc|calloc|realloc|c?free|memalign)|malloc_consolidate|unlink_chunk|tracemalloc|_PyMem_Debug"
 )
+_MORE_MEMORY = 1.5
 # Make glibc keep freed memory: its largest allowed mmap threshold, and a trim threshold too high to be reached.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TRIM_THRESHOLD_": "4294967296"}
 
@@ -54,6 +57,8 @@ def find(gap: Gap) -> Finding | None:
         remedy = same_swaps(gap) or same_variables(gap, gap.changed_variables("^LD_PRELOAD$")) or remedy
     elif pages[0] != pages[1] and faults >= calls:
         reason, strength = f", with pages of {pages[1]} where {gap.fast.name} has {pages[0]}", SYMPTOM
+    elif (gap.slow.evidence.typical(PEAK_RSS) or 0) > _MORE_MEMORY * (gap.fast.evidence.typical(PEAK_RSS) or math.inf):
+        return None  # Fresh pages are only the price of holding more memory, which no allocator's setting mends.
     else:
         reason, strength = "", HINT  # Only a hint: code that just uses more memory has the same symptoms.
     suspects: Suspects = [("binding", "allocator"), ("host", "page size"), ("host", "huge pages")]

@@ -53,7 +53,7 @@ def _way(gap: Gap, blame: Blame) -> Iterator[str]:
     start = min([max(0, blame.anchor), *origins[-1:]])
     outside = [at for at, each in enumerate(path[: start + 1]) if each.package != "python" and not each.library]
     way = path[outside[-1] if outside else start :]
-    if len(way) > 1:
+    if len([each for each in way if each.name]) > 1:
         yield f"the way there: {describe.call_path(way)}"
     fast, slow = gap.python.fast.calls, gap.python.slow.calls
     called = python_part(path[blame.anchor + 1 :])[:1]

@@ -1,5 +1,9 @@
 """The slow side holds more memory at its peak, or keeps more after every call."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
 from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import (
     EXPLAIN,
@@ -10,8 +14,11 @@ from fleet_coordinator.analysis.diagnosis.findings.changed_code import (
 )
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.hotspots.hotspot import totals
+from fleet_coordinator.analysis.hotspots.stacks import stacks_of
 from fleet_coordinator.analysis.strengths import SUPPORT
-from fleet_proto.series import MEMORY_GROWTH
+from fleet_coordinator.wording.names import listed
+from fleet_proto.series import MEMORY_GROWTH, TIME
 
 _MOST_SITES = 3
 
@@ -34,8 +41,26 @@ def find(gap: Gap) -> Finding | None:
     return Finding(
         "memory-growth",
         f"{gap.slow.name} {holds}, and {where}{package_clause(gap, package)}",
-        [describe.hotspot_cost(gap, site) for site in notable[:_MOST_SITES]],
+        [*(describe.hotspot_cost(gap, site) for site in notable[:_MOST_SITES]), *_possible_holders(gap)],
         remedy_for(gap, package, EXPLAIN),
         share,
         suspects=[("package", package)] if package else [],
     )
+
+
+def _possible_holders(gap: Gap) -> Iterator[str]:
+    """Where the code that allocates is the same, other code keeps the memory. That code has probably been passed it."""
+    if not gap.blames or gap.blames[0].function:
+        return
+    callers = {function for function in gap.blames[0].path if function.package != "python"}
+    timed = stacks_of(replace(gap.slow, series=TIME, seconds=gap.seconds), {})
+    entries = totals(
+        (inner, amount)
+        for stacks in (gap.python.slow.joined, timed.joined)
+        for stack, amount in stacks.items()
+        for outer, inner in pairwise(stack)
+        if (outer in callers or not outer.package) and inner.package in set(gap.changed_packages) - {"python"}
+        if inner.name != "<module>" and inner not in callers
+    )
+    if named := [f"{each} of {each.package}" for each in sorted(entries, key=lambda each: -entries[each])]:
+        yield f"that code is the same on both sides, so other code keeps the memory; it calls {listed(named, _MOST_SITES)}"

@@ -64,7 +64,9 @@ def find(gap: Gap) -> Finding | None:
     if share <= 0 or not sites or gap.slow.evidence.uses_gpu:
         return None
     state, site = max(after, key=lambda state: after[state] - before.get(state, 0)), sites[0][0]
-    evidence = [describe.cost(gap, "asleep, with no thread at work", sum(before.values()), sum(after.values()), share)]
+    evidence = [
+        describe.cost(gap, "asleep, with none of its threads at work", sum(before.values()), sum(after.values()), share)
+    ]
     if len(site) > 1:
         evidence.append(f"it waits in {describe.call_path((*python_part(site), *(f for f in site[-1:] if f.library)))}")
     if state == "lock" or "socket" in _object(site, state):
