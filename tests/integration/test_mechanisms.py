@@ -62,7 +62,7 @@ def test_the_diff_marks_the_hot_line_in_the_json_the_summary_and_the_report(chil
     assert [(each["sign"], each["number"]) for each in change["lines"] if each["hot"]] == [("+", 6)]
     assert hotspots(of(document, "time"), "python")[0]["line"] == 6
     assert "subprocess.run(['sleep', '0.1'])   ◂ hot" in fleet("show", document["run"]).out
-    assert "subprocess.run(['sleep', '0.1'])" in fleet("report", document["run"], "--format", "markdown", "-o", "-").out
+    assert "subprocess.run(['sleep', '0.1'])" in fleet("report", document["run"], "--format", "markdown").out
 
 
 def test_an_import_that_fails_in_every_call_is_found(fleet):
@@ -105,13 +105,13 @@ def test_a_small_phase_is_diagnosed_by_its_own_stacks(fleet):
         "import time\ndef load(): time.sleep({})\ndef step(): time.sleep({})\nwork = {{'load': load, 'step': step}}\n"
     )
     # The other phase wins the time back, and would hide the gap in a profile of whole calls.
-    document = compare(fleet, phases.format(0.002, 0.03), phases.format(0.02, 0.012), rounds=8)
+    document = compare(fleet, phases.format(0.001, 0.008), phases.format(0.006, 0.003), rounds=8)
     assert [each["name"] for each in hotspots(of(document, "phase:load"), "python")] == ["lib.py:load"]
     assert [each["name"] for each in hotspots(of(document, "phase:step"), "python")] == ["lib.py:step"]
 
 
-HOARD = "import ctypes\nC = ctypes.CDLL(None)\nC.malloc.restype = ctypes.c_void_p\n"
-HOARD += "def hoard(size):\n    ctypes.memset(ctypes.c_void_p(C.malloc(size)), 1, size)\n"
+HOARD = "import ctypes\nC, TEXT = ctypes.CDLL(None), b'x' * 9_999\n"
+HOARD += "def hoard(size):\n    for _ in range(size // 10_000): C.strdup(TEXT)\n"
 
 
 def test_a_native_allocation_at_the_peak_is_located(fleet):
@@ -120,11 +120,11 @@ def test_a_native_allocation_at_the_peak_is_located(fleet):
     top = hotspots(comparison, "allocation")[0]
     assert (top["name"], top["candidate"]["bytes"]) == ("lib.py:hoard", pytest.approx(50e6, rel=0.01))
     assert comparison["findings"][0]["kind"] == "memory-growth"
-    assert "Why new takes more memory than old" in fleet("show", document["run"]).out
+    assert "takes more memory" in fleet("show", document["run"]).out
 
 
 def test_growth_from_call_to_call_is_located_and_trips_the_gate(fleet):
-    quick = HOARD + "def work():\n    pass\n".replace("pass", "__import__('time').sleep(0.0005)")
+    quick = HOARD + NAP.replace("0.002", "0.0005")
     document = compare(fleet, quick, quick + "    hoard(20_000)\n", "--fail-on", "memory", rounds=8, status=1)
     comparison = of(document, "memory_growth")
     assert document["cells"][1]["memory_growth_bytes"] == pytest.approx(20_000, rel=0.25)

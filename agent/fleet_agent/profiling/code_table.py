@@ -42,7 +42,9 @@ class CodeTable:
         """Adds the functions to the profile. `modules` are the files of the profile's imports, which get a package."""
         places, files = self._places, {*(file for file, _ in self._numbers), *modules}
         absolute = {file: file if file[:1] in ("<", "") else os.path.normpath(places.folder / file) for file in files}
-        real = {file: os.path.realpath(path) for file, path in absolute.items()}
+        compiled = {file: _bytecode_of(file, places.packages) for file, path in absolute.items() if _is_lost(path)}
+        absolute.update({file: bytecode[:-1] for file, bytecode in compiled.items() if bytecode})
+        real = {file: os.path.realpath(compiled.get(file) or path) for file, path in absolute.items()}
         owners = wheel_owners(list(places.packages), list(real.values()))
         self.roots = [*dict.fromkeys([*(places.path or sorted(_roots(absolute.values()))), str(places.workspace)])]
         longest_first = sorted(self.roots, key=len, reverse=True)
@@ -53,6 +55,17 @@ class CodeTable:
             profile.functions.add(file=short, name=as_text(name), package=packages[file], calls=count)
         for found, file in zip(profile.activity.imports, modules):
             found.package = packages[file]
+
+
+def _is_lost(path: str) -> bool:
+    return path.endswith(".py") and not os.path.exists(path)
+
+
+def _bytecode_of(file: str, folders: Sequence[Path]) -> str:
+    """Finds a module that is installed without its source. Its code still has the path where it was compiled."""
+    parts = Path(f"{file.lstrip('/')}c").parts
+    paths = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
+    return next((str(path) for path in paths if path.exists()), "")
 
 
 def _roots(files: Iterable[str]) -> set[str]:

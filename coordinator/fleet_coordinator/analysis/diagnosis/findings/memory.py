@@ -63,4 +63,5 @@ def _possible_holders(gap: Gap) -> Iterator[str]:
         if inner.name != "<module>" and inner not in callers
     )
     if named := [f"{each} of {each.package}" for each in sorted(entries, key=lambda each: -entries[each])]:
-        yield f"that code is the same on both sides, so other code keeps the memory; it calls {listed(named, _MOST_SITES)}"
+        yield "the code that allocates is the same on both sides, so other code keeps the memory"
+        yield f"of what it calls, these may differ: {listed(named, _MOST_SITES)}"
