@@ -3,6 +3,7 @@
     python -m benchmarks.cases [--home FOLDER] [--explain] [--harmless] [--scripts] [CASE...]
 
 A case is a folder with a spec.toml and an expected.json, or the name of one in benchmarks/slowdowns.
+benchmarks/more_slowdowns has twenty more, which run only when their folders are given.
 --explain also proves each cause. --harmless gives each slow side four more packages, imported, and four more variables.
 --scripts rewrites each as a plain script, which sets up and makes a fixed number of calls. Its params become arguments.
 """
@@ -156,7 +157,7 @@ def main():
         for case in arguments.cases:
             expected = json.loads((case / "expected.json").read_text())
             folder = with_harmless_differences(case, fleet.folder / case.name) if arguments.harmless else case
-            if arguments.scripts:
+            if arguments.scripts and (case / "workload.py").exists():
                 folder = as_script(folder, fleet.folder / f"{case.name}_script", fleet)
                 if expected.get("cause", {}).get("kind") == "param":
                     expected["cause"] = {"kind": "args", "name": "args"}

@@ -1,6 +1,7 @@
 """Diagnoses whose gaps are sleeps, imports or memory, which a busy machine does not change."""
 
 import py_compile
+from pathlib import Path
 
 import pytest
 
@@ -143,7 +144,7 @@ def test_a_tracer_that_cannot_be_had_costs_only_the_allocation_sites(fleet):
 def test_a_package_without_sources_costs_only_the_diff(fleet):
     def compiled(seconds):
         source = fleet.write("inner.py", f"import time\ndef work():\n    time.sleep({seconds})")
-        return {"inner.pyc": open(py_compile.compile(source, dfile="inner.py"), "rb").read()}
+        return {"inner.pyc": Path(py_compile.compile(source, dfile="/build/src/inner.py")).read_bytes()}
 
     files = compiled(0.002), compiled(0.05)
     (fleet.folder / "inner.py").unlink()

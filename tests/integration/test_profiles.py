@@ -46,7 +46,8 @@ def test_a_share_is_of_the_gap_and_not_of_the_total_and_costs_one_trial_a_cell(f
     assert (top(comparison, "python")["name"], top(comparison, "python")["candidate"]["calls"]) == ("bench.py:added", 1)
     assert 0.7 < top(comparison, "python")["share"] < 1.3
     (finding,) = comparison["findings"]
-    assert (finding["kind"], finding["status"]) == ("changed-code", "suspected")
+    assert (finding["kind"], finding["status"]) == ("waiting", "suspected")
+    assert finding["summary"] == "b waits in a sleep, in bench.py:added"
     assert any(line.startswith("asleep") for line in finding["evidence"])
     assert fleet("logs", document["run"]).out.count("trial ended") == 2 * (8 + 1)
     assert "Why b is slower than a on local" in fleet("show", document["run"]).out
@@ -70,12 +71,12 @@ def test_without_a_gap_nothing_is_sampled_and_nothing_is_found(fleet):
     assert fleet("logs", document["run"]).out.count("trial ended") == 4
 
 
-def test_a_perf_that_crashes_costs_the_native_level_alone(fleet):
+def test_a_perf_that_crashes_costs_only_the_other_threads_native_samples(fleet):
     fleet.write("bench.py", STEPS)
     document = fleet.run(TWO_STEPS, variables=with_perf(fleet, "echo fleet-perf-ready; kill -SEGV $$"))
     comparison = document["comparisons"][0]
     assert (comparison["verdict"], top(comparison, "python")["name"]) == ("slower", "bench.py:added")
-    assert "no native hotspots, since perf crashed" in warnings_of(document, "missing-evidence")
+    assert "of the calling thread alone, since perf crashed" in warnings_of(document, "missing-evidence")
 
 
 def test_a_forbidden_ptrace_costs_the_python_level_and_no_verdict(tmp_path):

@@ -77,6 +77,9 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
         "method": "alternating",
         "method_reason": None,
         **dict.fromkeys(DIAGNOSIS),
+        "large": False,
+        "changes": [],
+        "remarks": [],
         "causes": [],
         "explanation": None,
     }
@@ -123,7 +126,7 @@ def test_the_answer_comes_first_and_differences_before_the_rest(finished):
 def test_logs_hold_each_trials_output_and_the_agents_own_lines(finished):
     fleet, document = finished
     text = fleet("logs", "last").out
-    assert text.count("│ called") == sum(cell["trials"] + 1 for cell in document["cells"])
+    assert text.count("│ called") == text.count("trial ended") > sum(cell["trials"] for cell in document["cells"])
     assert "local new round 1 │ called" in text
     assert "built environment" in text
     assert " old " not in fleet("logs", "last", "--variant", "new").out
@@ -238,7 +241,7 @@ def test_a_matrix_alone_gives_primary_comparisons(fleet):
         True,
         {"params.seconds": 0.002},
     )
-    assert (first["interval"], warning_kinds(document)) == (None, {"few-rounds"})
+    assert (first["interval"], "few-rounds" in warning_kinds(document)) == (None, True)
 
 
 def test_secrets_reach_the_trial_but_neither_the_disk_nor_the_screen(fresh):

@@ -79,7 +79,9 @@ class Samples:
 
 
 class Sampler:
-    def __init__(self, folders: Folders, login: Login, scratch: Path, lock: int, with_times: bool, joins: bool) -> None:
+    def __init__(
+        self, folders: Folders, login: Login, scratch: Path, lock: int, with_times: bool, joins: bool = False
+    ) -> None:
         self.samples = Samples()
         self._joins = joins
         # Callbacks: for when perf is sampling, and for each PID once py-spy has attached to it or has given up.

@@ -65,7 +65,7 @@ async def run_trial(job: RunningJob, trial: Trial, login: Login, libraries: Libr
 
 async def send_sources(job: RunningJob, trial: Trial, login: Login) -> None:
     """Answers a request for source code, which is a trial without a process."""
-    with ending(job, begin(job, trial)):
+    with ending(job, begin(job, trial), "sources read"):
         context = prepare(job, trial, login)
         remove(context.places.scratch)
         roots, secrets = sources.recall_roots(context.roots_file), context.secrets
@@ -84,7 +84,7 @@ def send_missing_tracer(job: RunningJob, trial: Trial) -> None:
 
 
 @contextlib.contextmanager
-def ending(job: RunningJob, result: TrialResult) -> Iterator[None]:
+def ending(job: RunningJob, result: TrialResult, event: str = "trial ended") -> Iterator[None]:
     """Emits the result at the end of the block. An error that is the cell's fault becomes the result's failure."""
     try:
         yield
@@ -98,7 +98,7 @@ def ending(job: RunningJob, result: TrialResult) -> Iterator[None]:
     if failed and result.purpose != PURPOSE_PROFILE:
         check_space(job.folders, result.failure.problem)
     job.emit(Event(result=result))
-    log.info("trial ended", trial=result.trial, cell=result.cell, failed=failed, seconds=round(result.seconds, 3))
+    log.info(event, trial=result.trial, cell=result.cell, failed=failed, seconds=round(result.seconds, 3))
 
 
 async def complete(context: TrialContext, outcome: Outcome, result: TrialResult, libraries: Libraries) -> None:

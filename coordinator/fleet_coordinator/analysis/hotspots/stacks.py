@@ -120,7 +120,7 @@ def _of_one_caller(profile: Profile, found: list[_Sampled], seconds: float) -> d
     threads: list[_Sampled] = []
     for each in found:
         is_worker = bool(profile.processes) and profile.processes[each.record.process].is_worker
-        if not ((each.record.other_thread or is_worker) and _is_idle(profile, each)):
+        if not ((each.record.other_thread or is_worker) and waits_for_others(each.stack)):
             (threads if each.record.other_thread else workers if is_worker else own).append(each)
     total, others = sum(each.samples for each in own), workers or threads
     # A launcher's polling loop cannot be recognised by name, so its most frequent stack is taken to be that loop.
@@ -130,6 +130,10 @@ def _of_one_caller(profile: Profile, found: list[_Sampled], seconds: float) -> d
     polling = max(by_python, key=by_python.__getitem__) if own and polls and has_workers else None
     working = [e for e in own if not (others and (waits_for_others(e.stack) or python_part(e.stack) == polling))]
     at_work = seconds * sum(each.samples for each in working) / total if total else seconds
+    # If some of the others work for much of the wait, the rest are idle helpers. Else their sleep may be the cause.
+    busy = [each for each in others if not _is_idle(profile, each)]
+    if sum(each.samples for each in busy) > (total - sum(each.samples for each in working)) / 2:
+        others = busy
     waiting = seconds - at_work if seconds - at_work > 1e-6 * seconds else 0
     return totals([*_scaled(working, at_work).items(), *_scaled(others, waiting).items()])
 

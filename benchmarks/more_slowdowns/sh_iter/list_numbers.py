@@ -1,0 +1,3 @@
+import sh
+
+print(sum(int(line) for line in sh.seq(1, 40, _iter=True)))
