@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from fleet_cli.render.diagnosis.code import change_title
-from fleet_cli.render.diagnosis.gaps import change_text, stuck_lines, where_lines
+from fleet_cli.render.diagnosis.differences import change_text
+from fleet_cli.render.diagnosis.hotspots import stuck_lines, where_lines
 from fleet_cli.render.diagnosis.stories import DiagnosedGap, Story, diagnosed_gaps, stories_of
 from fleet_cli.render.searches import explanations
 from fleet_cli.render.searches.code import code_title

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 
 from fleet_cli.render import units
-from fleet_cli.render.diagnosis.gaps import change_text
+from fleet_cli.render.diagnosis.differences import change_text
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.run import cell_identity
 from fleet_cli.render.text import dim, heading, joined, styled, table

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from fleet_cli.render.diagnosis.gaps import finding_rows, hotspot_rows, labelled
+from fleet_cli.render.diagnosis.gaps import finding_rows, labelled
+from fleet_cli.render.diagnosis.hotspots import hotspot_rows
 from fleet_cli.render.diagnosis.kernels import match_fields, match_lines, trace_fields
 from fleet_cli.render.documents.diagnoses import finding_fields, hotspot_fields
 from fleet_cli.render.documents.encoding import Document

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fleet_cli.render import units
-from fleet_cli.render.diagnosis.gaps import gap_lines, stuck_lines
+from fleet_cli.render.diagnosis.gaps import gap_lines
+from fleet_cli.render.diagnosis.hotspots import stuck_lines
 from fleet_cli.render.errors import error_lines, warning_line
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording import results

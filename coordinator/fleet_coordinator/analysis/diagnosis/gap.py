@@ -1,4 +1,4 @@
-"""A gap: a fast side and a slow one, with the hotspots that hold the difference in time."""
+"""A gap: a fast side and a slow one, with the hotspots that hold the difference in time or memory."""
 
 import math
 import re
@@ -101,7 +101,6 @@ class Gap:
         name = hotspot.name.partition(":")[0]
         if self.slow.library(name).identity.role == "interpreter":
             return hotspot
-
         inside = {
             stack: seconds
             for stack, seconds in self.python.slow.joined.items()
