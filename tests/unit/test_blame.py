@@ -117,3 +117,28 @@ def test_a_warning_about_several_hosts_is_told_once():
         "x: size=1 stalls",
         "x: size=2 stalls",
     ]
+
+
+def test_a_callers_new_hot_line_outranks_a_package_whose_function_is_the_same():
+    stack = {"outer/a.py:f;inner/a.py:gg": 1}
+    fast = with_sources(side(1, python=stack, packages=OLD), outer_f="gg(2)", inner_gg="loop")
+    slow = with_sources(side(9, python=stack, packages=NEW), outer_f="gg(20)", inner_gg="loop")
+    assert [str(each.remedy) for each in findings_of(fast, slow)] == ['requirements = ["outer==1"]']
+
+
+def test_a_line_that_was_only_indented_into_a_loop_is_a_change():
+    def made(seconds, packages, indent):
+        plain = with_sources(side(seconds, python={"outer/a.py:f": 1}, packages=packages), outer_f="")
+        lines = ["def f():", "  for x in xs:", "    add(x)", f"{indent}flush()"]
+        plain.evidence.sources["outer/a.py"].functions[0].CopyFrom(
+            pb.FunctionSource(name="f", numbers=[4, 3, 2, 1], lines=lines)
+        )
+        return plain
+
+    (change,) = gap_of(made(1, OLD, "  "), made(9, NEW, "    ")).code_changes
+    assert [(line.sign, line.text) for line in change.lines[3:]] == [("-", "  flush()"), ("+", "    flush()")]
+
+
+def test_threads_that_sleep_are_not_oversubscribed():
+    slow = side(9, python={"outer/a.py:f": 1}, threads=["0-1"] * 5, busy=0.02, states={"lock": 100})
+    assert findings_of(side(1, python={"outer/a.py:f": 1}, threads=["0-1"]), slow)[0].kind == "waiting"

@@ -128,6 +128,7 @@ def test_only_the_timed_loop_of_the_calling_thread_is_kept():
         f"{call};<lambda> (<fleet phase 6f6e65>:1);_start ({probe}profilers/activity.py:9);0x7f (/lib/libc.so.6) 2",
         f"{main};send ({probe}pipe.py:4);dumps (/lib/json.py:2) 3",
         "thread (2): worker;g (<string>:1) 5",
+        f"{call};f (/a\0\0garbled.py:2) 1",
     ]
     assert py_spy.read_stacks(lines, CALLING, probe) == {
         ((("/a (b)/bench.py", "f", 2),), False, ""): 7,

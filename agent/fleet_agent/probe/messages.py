@@ -37,6 +37,8 @@ class Order(NamedTuple):
     # Whether to sample a workload's set-up, and the folder that holds memray.
     profiles_setup: bool = False
     tracer: str = ""
+    # Whether a workload that grew while it was timed is called some more, to see whether it goes on growing.
+    checks_growth: bool = False
     # For a workload: its file, and the function in that file that sets it up.
     path: str = ""
     function: str = ""
@@ -222,9 +224,10 @@ class Report(NamedTuple):
     cpu: int = -1
     value: Optional[ValueDigest] = None
     usage: Optional[Usage] = None
-    # By how many bytes the process grew between its first sample and its last, and the calls in between.
-    grown_bytes: int = 0
-    timed_calls: int = 0
+    # All calls so far, the bytes gained in each timed call, and in each of some later ones if that was checked.
+    all_calls: int = 0
+    gained_bytes_a_call: float = 0
+    lasting_growth: Optional[float] = None
 
     # The process after timing.
     peak_rss: int = 0

@@ -65,7 +65,7 @@ def _bytecode_of(file: str, folders: Sequence[Path]) -> str:
     """Finds a module that is installed without its source. Its code still has the path where it was compiled."""
     parts = Path(f"{file.lstrip('/')}c").parts
     paths = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
-    return next((str(path) for path in paths if path.exists()), "")
+    return next((str(path) for path in paths if os.path.exists(path)), "")
 
 
 def _roots(files: Iterable[str]) -> set[str]:

@@ -10,6 +10,7 @@ from fleet_agent.profiling.stacks import PROBE, Stack, measured_part
 
 READY = "Sampling process"
 
+_GARBLED = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _FRAME = re.compile(r"(.*?) \((?!anonymous namespace\))([/<].*?|[^()]*?)(?::(\d+))?\)")
 
 
@@ -29,7 +30,9 @@ def read_stacks(lines: Iterable[str], callers: tuple[str, ...], probe: str = PRO
         found = filter(None, map(_FRAME.fullmatch, text.split(";")[1:]))
         # A function without a symbol is named by its address, which means nothing in another process.
         frames = [(each[2], "" if each[1][:2] == "0x" else each[1], int(each[3] or 0)) for each in found]
-        stack = measured_part(frames, callers, probe) if count.isdigit() and frames else None
+        # py-spy reads a running process, and so now and then takes freed memory for a name.
+        is_sound = count.isdigit() and not _GARBLED.search(text)
+        stack = measured_part(frames, callers, probe) if is_sound and frames else None
         if stack:
             stacks[stack] += int(count)
     return stacks

@@ -97,7 +97,8 @@ class TrialContext:
         """Returns the part of the probe's order that is the same for all kinds of trial."""
         seconds = self.trial.profile_seconds or LONGEST_SAMPLING_SECONDS
         profiles_setup = self.trial.profiles_setup or self.mode == "setup"
-        return Order(self.mode, str(folder), seconds, self.trial.map_process, profiles_setup, self._unpack_tracer())
+        order = Order(self.mode, str(folder), seconds, self.trial.map_process, profiles_setup, self._unpack_tracer())
+        return order._replace(checks_growth=bool(self.trial.long_calls))
 
     def _unpack_tracer(self) -> str:
         """Returns a folder that holds memray, outside the cell's environment, if the trial needs it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fleet_agent.probe.messages import Report, Turn
+from fleet_agent.probe.messages import Turn
 from fleet_agent.trials import failures
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.kinds import create_trial
@@ -15,8 +15,6 @@ from fleet_proto.series import FIRST_CALL, LEAST_GROWTH, MEMORY_GROWTH, PEAK_RSS
 _ORDINARY_TURN = Turn(seconds=1.0, fewest_samples=5)
 _BRIEF_TURN = Turn(seconds=0.05, fewest_samples=3)
 _STEADY_TURN = Turn(seconds=0.05, fewest_samples=1)
-# Allocators and the kernel's counters move in steps, so growth counts only beyond this many bytes and calls.
-_STEP_BYTES, _FEWEST_GROWING_CALLS = 256 << 10, 8
 
 
 async def run_whole(context: TrialContext, result: TrialResult) -> Outcome:
@@ -47,7 +45,8 @@ def record(context: TrialContext, samples: Samples, outcome: Outcome, result: Tr
     for name, values in samples.items():
         result.series.add(name=str(name), samples=values)
     setup = 0 if context.shares_setup else report.setup
-    figures = {SETUP: setup, FIRST_CALL: report.first_call, PEAK_RSS: peak, MEMORY_GROWTH: _growth(context, report)}
+    growth = 0 if report.lasting_growth is None else max(LEAST_GROWTH, report.lasting_growth)
+    figures = {SETUP: setup, FIRST_CALL: report.first_call, PEAK_RSS: peak, MEMORY_GROWTH: growth}
     for name, figure in figures.items():
         if figure:
             result.series.add(name=str(name), samples=[figure])
@@ -63,10 +62,3 @@ def record(context: TrialContext, samples: Samples, outcome: Outcome, result: Tr
         if shortfall:
             problem = context.secrets.mask_error(shortfall).problem
             result.failure.CopyFrom(TrialFailure(kind=TrialFailure.KIND_NO_FIGURES, problem=problem))
-
-
-def _growth(context: TrialContext, report: Report) -> float:
-    """Returns the bytes gained in each call, or 0 if the trial was not meant to be long enough to tell."""
-    if not context.trial.long_calls or report.timed_calls < _FEWEST_GROWING_CALLS:
-        return 0
-    return max(LEAST_GROWTH, report.grown_bytes / report.timed_calls if report.grown_bytes > _STEP_BYTES else 0)

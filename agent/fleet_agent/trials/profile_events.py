@@ -16,6 +16,8 @@ from fleet_proto.errors import as_text
 from fleet_proto.schema.agent_pb2 import Event
 from fleet_proto.schema.evidence_pb2 import Profile
 
+_LONGEST_PATTERN = 300
+
 
 async def _send(context: TrialContext, code: SampledCode, add: Callable[[ProfileBuilder], None], rest: Profile) -> None:
     """Emits the profile that `add` builds, merged with the `rest`."""
@@ -36,7 +38,7 @@ async def _send(context: TrialContext, code: SampledCode, add: Callable[[Profile
     profile.MergeFrom(rest)
     profile.cell = context.trial.cell
     for use in profile.activity.patterns:
-        use.pattern = context.secrets.mask_known(use.pattern)
+        use.pattern = context.secrets.mask_known(use.pattern)[:_LONGEST_PATTERN]
     context.job.emit(Event(profile=profile))
 
 

@@ -60,7 +60,8 @@ def remedy_blocks(remedy: Remedy) -> list[Block]:
 
 def finding_blocks(finding: Finding, with_evidence: bool = True) -> Iterator[Block]:
     yield Paragraph(finding.summary, wording.finding_label(finding), finding.evidence if with_evidence else ())
-    yield from remedy_blocks(finding.remedy)
+    if finding.status != "refuted":
+        yield from remedy_blocks(finding.remedy)
 
 
 def evidence_blocks(finding: Finding) -> list[Block]:

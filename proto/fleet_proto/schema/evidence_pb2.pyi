@@ -858,6 +858,8 @@ class TrialResult(_message.Message):
     GPUS_AT_WORK_FIELD_NUMBER: _builtins.int
     SECOND_CALL_FIELD_NUMBER: _builtins.int
     TURNS_FIELD_NUMBER: _builtins.int
+    ALL_CALLS_FIELD_NUMBER: _builtins.int
+    GAINED_BYTES_A_CALL_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -870,6 +872,9 @@ class TrialResult(_message.Message):
     """Calls in each sample."""
     second_call: _builtins.float
     """The seconds that the workload's second call took, which is the first of the warm-up. 0 without a warm-up."""
+    all_calls: _builtins.int
+    """For a workload: all of its calls, timed or not, and the bytes by which its process grew in each timed one."""
+    gained_bytes_a_call: _builtins.float
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___Series]: ...
     @_builtins.property
@@ -914,10 +919,12 @@ class TrialResult(_message.Message):
         gpus_at_work: _abc.Iterable[Global___Gpu] | None = ...,
         second_call: _builtins.float = ...,
         turns: Global___Turns | None = ...,
+        all_calls: _builtins.int = ...,
+        gained_bytes_a_call: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_calls", b"all_calls", "batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gained_bytes_a_call", b"gained_bytes_a_call", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

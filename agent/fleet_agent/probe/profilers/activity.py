@@ -33,15 +33,14 @@ class Watch:
     """Installs itself for the rest of the process's life."""
 
     def __init__(self) -> None:
-        # By thread, the places in `_imports` of the imports under way.
-        self._importing: Dict[int, List[int]] = {}
         self._collection_began = 0.0
         self.restart()
         __import__("_posixsubprocess")
         for module, names in _STARTERS.items():
             own = vars(sys.modules[module]) if module in sys.modules else {}
             # Unlike a function, a partial does not become a method when a class keeps it.
-            own.update({name: functools.partial(self._start, name, own[name]) for name in names if name in own})
+            for name in own.keys() & names:
+                own[name] = functools.update_wrapper(functools.partial(self._start, name, own[name]), own[name])
         importlib = vars(sys.modules["_frozen_importlib"])
         importlib["_find_and_load"] = functools.partial(self._import, importlib["_find_and_load"])
         gc.callbacks.append(self._on_collection)
@@ -49,6 +48,8 @@ class Watch:
     def restart(self) -> None:
         self._began = time.perf_counter()
         self._imports: List[Import] = []
+        # By thread, the places in `_imports` of the imports under way.
+        self._importing: Dict[int, List[int]] = {}
         self._places: Dict[Tuple[int, str, Frame], int] = {}
         self._starts: Dict[Tuple[str, str, str, Frame], int] = {}
         self._gc_seconds = self._gc_importing_seconds = 0.0
@@ -74,14 +75,14 @@ class Watch:
         )
 
     def _import(self, find_and_load: Callable[..., Any], name: str, *arguments: Any) -> Any:
-        imports, under_way = self._imports, self._importing.setdefault(_thread.get_ident(), [])
+        imports, places = self._imports, self._places
+        under_way = self._importing.setdefault(_thread.get_ident(), [])
         if name in sys.modules or len(imports) >= _MOST_IMPORTS:
             return find_and_load(name, *arguments)
-        # An import that began before a restart is no longer in the list.
-        parent = under_way[-1] if under_way and under_way[-1] <= len(imports) else 0
+        parent = under_way[-1] if under_way else 0
         frame = next((each for each in outwards(sys._getframe()) if not is_machinery(each)), sys._getframe())
         site, importer = described(frame), str(frame.f_globals.get("__name__", ""))
-        place = self._places.setdefault((parent, name, site), len(imports) + 1)
+        place = places.setdefault((parent, name, site), len(imports) + 1)
         if place > len(imports):
             blank: Any = {"seconds": 0, "cpu_seconds": 0, "count": 0, "failed": True, "file": ""}
             blank.update(module=name, parent=parent, site=site, importer=importer)

@@ -17,14 +17,16 @@ _MOST_CALLS, _GROWTH_SECONDS = 200, 1.0
 @contextlib.contextmanager
 def _importing_from(folder: str) -> Iterator[None]:
     """Lets the block import fleet's copy of memray, which is not in the cell's environment."""
+    before = set(sys.modules)
     sys.path.insert(0, folder)
     try:
         yield
     finally:
         sys.path.remove(folder)
-        # The cell may have its own version of this module.
-        if getattr(sys.modules.get("typing_extensions"), "__file__", "").startswith(folder):
-            del sys.modules["typing_extensions"]
+        # The cell may have its own versions of memray's dependencies.
+        for name in set(sys.modules) - before:
+            if not name.startswith("memray") and str(getattr(sys.modules[name], "__file__", "")).startswith(folder):
+                del sys.modules[name]
 
 
 class Trace:

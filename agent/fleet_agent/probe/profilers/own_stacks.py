@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-import threading
+from _thread import allocate_lock, get_ident, start_new_thread
 from time import perf_counter
 from typing import Callable, Dict, Iterator, List, Tuple
 
@@ -27,27 +27,33 @@ def _newest_descendant(pid: int) -> List[str]:
 @contextlib.contextmanager
 def observing(watch: Watch, send: Callable[[Observed], None]) -> Iterator[None]:
     """Samples the block, and sends the seconds that it spent under each stack, with its activity."""
-    caller, is_done = threading.get_ident(), threading.Event()
+    # The workload may have gevent replace all of `threading`, so only the primitives from before that are used.
+    caller, running, sampling = get_ident(), allocate_lock(), allocate_lock()
     seconds: Dict[Stack, float] = {}
 
     def sample() -> None:
         last = perf_counter()
-        while not is_done.wait(_PAUSE_SECONDS):
-            # The block may be waiting for a subprocess, such as a compiler, which no Python frame shows.
-            frames = [("<child process>", name, 0) for name in _newest_descendant(os.getpid())]
-            frames += map(described, outwards(sys._current_frames()[caller]))
-            # Native code that holds the GIL delays a sample, so a sample counts for all the time since the last.
-            stack, now = tuple(reversed(frames)), perf_counter()
-            seconds[stack], last = seconds.get(stack, 0) + now - last, now
+        try:
+            while not running.acquire(True, _PAUSE_SECONDS):
+                # Native code that holds the GIL delays a sample, so a sample counts for all the time since the last.
+                # The frames are read before anything that would let the caller move on.
+                frames, now = [*map(described, outwards(sys._current_frames()[caller]))], perf_counter()
+                # The block may be waiting for a subprocess, such as a compiler, which no Python frame shows.
+                stack = (*reversed(frames), *(("<child process>", name, 0) for name in _newest_descendant(os.getpid())))
+                seconds[stack], last = seconds.get(stack, 0) + now - last, now
+        finally:
+            sampling.release()
 
     usual_interval = sys.getswitchinterval()
     sys.setswitchinterval(_PAUSE_SECONDS)
-    sampler = threading.Thread(target=sample, daemon=True)
-    sampler.start()
+    running.acquire()
+    sampling.acquire()
+    start_new_thread(sample, ())
     watch.restart()
     yield
     activity = watch.activity()
-    is_done.set()
-    sampler.join()
-    sys.setswitchinterval(usual_interval)
+    running.release()
+    sampling.acquire()
+    if sys.getswitchinterval() == _PAUSE_SECONDS:
+        sys.setswitchinterval(usual_interval)
     send(Observed(stacks=sorted(seconds.items(), key=lambda item: -item[1])[:_MOST_STACKS], activity=activity))

@@ -7,7 +7,7 @@ from typing import Any, Dict, List, Tuple
 from ..messages import Frame, PatternUse
 from .frames import described, outwards
 
-_MOST_PATTERNS, _LONGEST_PATTERN = 20, 300
+_MOST_PATTERNS, _LONGEST_PATTERN = 20, 10000
 
 
 class PatternTimer:

@@ -28,8 +28,9 @@ class Profiling:
                 os._exit(0)
         elif order.mode in ("stacks", "setup", "first_call"):
             from ..profilers.activity import Watch
+            from ..profilers.own_stacks import observing
 
-            self._watch = Watch()
+            self._watch, self._observe = Watch(), observing
 
     def around_setup(self) -> ContextManager[Any]:
         return self._observing("observed_setup") if self._order.profiles_setup else contextlib.ExitStack()
@@ -38,12 +39,10 @@ class Profiling:
         return self._observing("observed_first_call") if self._order.mode == "first_call" else contextlib.ExitStack()
 
     def _observing(self, field: str) -> ContextManager[None]:
-        from ..profilers.own_stacks import observing
-
         def send(observed: Any) -> None:
             self._reporter.send(Report(search_path=process.search_path(), **{field: observed}))
 
-        return observing(self._watch, send)
+        return self._observe(self._watch, send)
 
     def take_turns(self, turns: Iterator[Turn], timer: Timer) -> None:
         order, reporter = self._order, self._reporter

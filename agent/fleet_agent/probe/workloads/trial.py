@@ -15,6 +15,7 @@ from ..messages import Order, Report, Turn
 from ..usage import Meter, from_rusage
 from . import loading, timing
 from .digest import digest
+from .growth import Growth
 from .lazy import Finisher
 from .loading import Call
 from .placement import Placement
@@ -74,7 +75,7 @@ def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
 
     turns = _warmed_turns(timer, instructions)
     if order.mode == "time":
-        _time(turns, timer, meter, reporter)
+        _time(turns, order, timer, meter, reporter)
     else:
         profiling.take_turns(turns, timer)
 
@@ -95,22 +96,22 @@ def _warmed_turns(timer: timing.Timer, instructions: Instructions) -> Iterator[T
             yield turn
 
 
-def _time(turns: Iterator[Turn], timer: timing.Timer, meter: Meter, reporter: Reporter) -> None:
-    placement, calls_before, memory_before, has_begun = Placement(), 0, 0, False
+def _time(turns: Iterator[Turn], order: Order, timer: timing.Timer, meter: Meter, reporter: Reporter) -> None:
+    placement, calls_before, growth = Placement(), 0, None
     for turn in turns:
-        if has_begun:
+        if growth:
             meter.resume()
         else:
-            calls_before, memory_before, has_begun = timer.calls, process.own_memory(), True
+            calls_before, growth = timer.calls, Growth(timer)
             meter.start()
         placement.begin_turn(turn.cpu)
         timer.sample(turn)
         reporter.send_turn_end(*placement.end_turn())
         meter.pause()
-    if has_begun:
+    if growth:
         meter.resume()
         meter.stop(timer.calls - calls_before)
-        reporter.send(Report(grown_bytes=process.own_memory() - memory_before, timed_calls=timer.calls - calls_before))
+        reporter.send(growth.report(order.checks_growth))
 
 
 def _call_first(built: Union[Call, Dict[str, Call]], reporter: Reporter, names_phases: bool) -> Call:

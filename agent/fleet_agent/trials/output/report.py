@@ -58,6 +58,7 @@ def _fields(message: Mapping[str, object], **changes: object) -> dict[str, Any]:
 def fill_result(report: Report, result: TrialResult, secrets: Secrets) -> None:
     """Copies the parts of the report that belong in the result, other than its series."""
     result.batch, result.second_call = report.batch, report.second_call
+    result.all_calls, result.gained_bytes_a_call = report.all_calls, report.gained_bytes_a_call
     result.frameworks.extend(report.frameworks)
     if report.value:
         preview = secrets.mask(as_text(report.value["preview"]))

@@ -7,7 +7,7 @@ from fleet_cli.render.diagnosis.code import change_lines
 from fleet_cli.render.diagnosis.differences import difference_lines, difference_table
 from fleet_cli.render.diagnosis.hotspots import hotspot_table, import_tree, shown_hotspots, stuck_lines, where_lines
 from fleet_cli.render.diagnosis.stories import Story, diagnosed_gaps, stories_of
-from fleet_cli.render.searches.explanations import sentence
+from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_cli.render.text import dim, heading, joined, styled
 from fleet_cli.render.wording.gaps import (
     finding_label,
@@ -74,10 +74,19 @@ def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> lis
         rows = list(finding_rows(replace(diagnosis.findings[0], evidence=[])))
     elif not is_brief or comparison.primary:
         rows += _cause_rows(diagnosis.gap, diagnosis.findings) if diagnosis.gap else []
+        rows += [("memory", summary) for summary in _memory_summaries(story)]
         rows += [("differs", line) for line in difference_lines(diagnosis.differences)]
     if explanation and (answer := explanation.answer_to(comparison)):
         rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
+        if diagnosis.findings and diagnosis.findings[0].status == "refuted":
+            rows += [("fix", line) for line in str(fix_of(answer) or "").splitlines()]
     return [heading(story.title), *labelled(rows)]
+
+
+def _memory_summaries(story: Story) -> list[str]:
+    """Returns what was found of the story's gap in memory, if a gap in time stands for the story."""
+    found = (each.findings[0].summary for gap, each in story.gaps if gap.series.is_memory and each.findings)
+    return [] if story.comparison.series.is_memory else [summary.partition("; ")[0] for summary in found][:1]
 
 
 def _cause_rows(gap: Gap, findings: list[Finding]) -> Iterator[tuple[str, str]]:
@@ -102,4 +111,5 @@ def _remark_rows(gap: Gap, evidence: list[str], most: int | None) -> list[tuple[
 def finding_rows(finding: Finding) -> Iterator[tuple[str, str]]:
     yield "what", joined(styled(finding.summary, bold=True), dim(f"  [{finding_label(finding)}]"))
     yield from (("what", dim(f"· {line}")) for line in finding.evidence)
-    yield from (("try", line) for line in str(finding.remedy).splitlines())
+    if finding.status != "refuted":
+        yield from (("try", line) for line in str(finding.remedy).splitlines())

@@ -19,9 +19,12 @@ from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_SERIES, 
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
-from fleet_coordinator.wording.names import cell_name, contrasted, full_name, point_name
+from fleet_coordinator.wording.names import cell_name, contrasted, full_name, listed, point_name
 from fleet_coordinator.wording.units import counted, factor, seconds
-from fleet_proto.series import SeriesName
+from fleet_proto.series import PEAK_RSS, SETUP, SeriesName
+
+# More comparisons across hosts than this that are all `same` share one line.
+_MOST_ALIKE_ROWS = 4
 
 
 def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
@@ -98,13 +101,20 @@ def _across_matrix(result: Result) -> list[str]:
 
 def _across_hosts(result: Result) -> list[str]:
     rows = []
-    for comparison in (comparison for comparison in result.comparisons if not comparison.paired):
+    unpaired = [comparison for comparison in result.comparisons if not comparison.paired]
+    alike = [comparison for comparison in unpaired if comparison.judgement.verdict == "same"]
+    alike = alike if len(alike) > _MOST_ALIKE_ROWS else []
+    for comparison in (comparison for comparison in unpaired if not any(comparison is other for other in alike)):
         cell = comparison.candidate.cell
         name = "" if cell_name(cell) == "default" else cell_name(cell)
         if comparison.relative_to:
             name = f"{name}, relative to {comparison.relative_to}"
         rows.append([cell.host, name, dim(results.row_name(comparison)), *verdict_columns(comparison)])
-    return [heading(f"Against {result.evidence.run.hosts[0]}"), *table(rows, indent=2, header=False)] if rows else []
+    lines = table(rows, indent=2, header=False)
+    if alike:
+        hosts = listed([*dict.fromkeys(comparison.candidate.cell.host for comparison in alike)])
+        lines.append(f"  {hosts}: same, in {'the other' if rows else 'all'} {len(alike)} comparisons")
+    return [heading(f"Against {result.evidence.run.hosts[0]}"), *lines] if lines else []
 
 
 def _undiagnosed_timeouts(result: Result) -> Iterator[list[str]]:
@@ -132,12 +142,15 @@ def _other_figures(result: Result) -> list[str]:
         if comparison.shows_gap and not comparison.judgement.provisional
     }
     set_up = "start-up" if all(cell.kind.has_startup for cell in cells) else "set-up"
+    # A series that the headline has for every pair is not repeated.
+    compared = ((series, [each for each in result.headline if each.series == series]) for series in (SETUP, PEAK_RSS))
+    in_headline = {series for series, found in compared if found and all(each.is_large for each in found)}
     rows = [["", "trials", "calls", "", set_up, "", "first call", "", "peak memory", "", "on the GPU", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials)), *_call_counts(cell)]
         for series in SECONDARY_SERIES:
             figure, ratio = result.figure(cell, series), gaps.get((cell.cell.id, series))
-            if not figure:
+            if not figure or series in in_headline:
                 row += ["", ""]
                 continue
             notes = [f"{factor(ratio)}×"] if ratio else []

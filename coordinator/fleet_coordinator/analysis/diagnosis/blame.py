@@ -120,8 +120,10 @@ class Blamer:
         if nearest is None:
             return INTERPRETER if "python" in self._changed else None
         # Most functions change somewhere between two releases, so a farther one counts only if its hot line is new.
-        likelier = (each for each in order if each.package == nearest.package and self._has_new_hot_line(each))
-        return nearest if self.differs(nearest) else next(likelier, nearest)
+        likelier = sorted(filter(self._has_new_hot_line, order), key=lambda each: each.package != nearest.package)
+        is_same = not nearest.library and self._sources.change(nearest).state == "same"
+        likelier = [each for each in likelier if is_same or each.package == nearest.package]
+        return nearest if self.differs(nearest) else next(iter(likelier), nearest)
 
     def _has_new_hot_line(self, function: Function) -> bool:
         return not function.library and self.differs(function) and self._sources.change(function).has_new_hot_line

@@ -80,15 +80,31 @@ def _plain(line: str) -> str:
     return _LAYOUT.sub("", line).replace("'", '"')
 
 
+def _nested(source: FunctionSource) -> list[str]:
+    """Returns the plain lines, each statement preceded by its depth of indentation."""
+    lines, indents, brackets = [], [-1], 0
+    for line in source.lines:
+        if not brackets:
+            indent = len(line) - len(line.lstrip())
+            indents = [*(each for each in indents if each < indent), indent]
+        lines.append(("" if brackets else "\t" * len(indents)) + _plain(line))
+        brackets = max(0, brackets + sum(map(lines[-1].count, "([{")) - sum(map(lines[-1].count, ")]}")))
+    return lines
+
+
+def _are_alike(old: list[str], new: list[str]) -> bool:
+    """A statement that was only wrapped differently is the same code."""
+    return "".join(old).replace(",", "") == "".join(new).replace(",", "")
+
+
 def _diff(before: FunctionSource, after: FunctionSource, heat: Mapping[int, float]) -> Iterator[DiffLine]:
     old, new = [*map(_plain, before.lines)], [*map(_plain, after.lines)]
-    # A statement that was only wrapped differently is the same code.
-    is_same = "".join(old).replace(",", "") == "".join(new).replace(",", "")
-    matcher = difflib.SequenceMatcher(None, new if is_same else old, new, autojunk=False)
+    # Indentation counts only if nothing else changed, or a new `try` would make every line under it look new.
+    if _are_alike(old, new):
+        old, new = _nested(before), _nested(after)
+    matcher = difflib.SequenceMatcher(None, new if _are_alike(old, new) else old, new, autojunk=False)
     for tag, old_start, old_end, start, end in matcher.get_opcodes():
-        if tag != "equal" and "".join(old[old_start:old_end]).replace(",", "") == "".join(new[start:end]).replace(
-            ",", ""
-        ):
+        if _are_alike(old[old_start:old_end], new[start:end]):
             tag = "equal"
         if tag != "equal":
             yield from (DiffLine("-", before.numbers[at], before.lines[at]) for at in range(old_start, old_end))

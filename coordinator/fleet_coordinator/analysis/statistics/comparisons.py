@@ -86,6 +86,8 @@ class Comparison:
     @property
     def as_shown(self) -> Judgement:
         """The judgement to print: a ratio of costs if it says "slower" or "faster", else one of the two figures."""
+        if self.series == MEMORY_GROWTH and not all(side.grows for side in self.sides):
+            return replace(self.judgement, ratio=None, interval=None)
         return self.judgement if self.shows_gap else self.as_measured
 
     def own_figure(self, cell: CellEvidence) -> float | None:

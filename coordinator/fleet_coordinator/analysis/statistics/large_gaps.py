@@ -2,6 +2,8 @@
 
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.series import Summary, samples
+from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
 # Growth is measured coarsely, so only this ratio counts.
@@ -39,3 +41,14 @@ def is_large(sides: tuple[CellEvidence, CellEvidence], series: SeriesName, own: 
 def differ_in_growth(first: CellEvidence, second: CellEvidence) -> bool:
     less, more = sorted(side.typical(MEMORY_GROWTH) or 0 for side in (first, second))
     return 0 < _GROWTH_RATIO * less <= more
+
+
+def peaks_at_equal_calls(first: TrialResult, second: TrialResult) -> tuple[Summary, Summary]:
+    """A quicker side makes more calls, and so gathers more if it grows. That part of a higher peak is taken off."""
+    peaks = [samples(trial, PEAK_RSS)[0] for trial in (first, second)]
+    fewest = min(first.all_calls, second.all_calls)
+    before, after = (
+        Summary.of([max(min(peaks), peak - trial.gained_bytes_a_call * (trial.all_calls - fewest))])
+        for trial, peak in zip((first, second), peaks, strict=True)
+    )
+    return before, after

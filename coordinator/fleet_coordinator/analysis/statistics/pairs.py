@@ -125,7 +125,9 @@ class JudgedPair:
         for number in self.baseline.shared_rounds(self.candidate):
             ours = self.baseline.read(number, summary, series, as_mean)
             theirs = self.candidate.read(number, summary, series, as_mean)
-            if ours and theirs:
+            if ours and theirs and series == PEAK_RSS:
+                rounds[number] = large_gaps.peaks_at_equal_calls(*(side.trials[number] for side in self.sides))
+            elif ours and theirs:
                 rounds[number] = ours, theirs
         return rounds
 

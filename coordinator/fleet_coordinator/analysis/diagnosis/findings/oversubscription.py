@@ -12,6 +12,8 @@ from fleet_coordinator.wording import units
 
 # The slow side must have this many times more threads per CPU than the fast side.
 _MORE_CROWDED = 1.2
+# Threads that together want less than this much of a CPU are asleep, and not in one another's way.
+_LEAST_DEMAND = 0.3
 
 
 def _capacity(side: Side) -> float:
@@ -27,6 +29,8 @@ def find(gap: Gap) -> Finding | None:
     fast, slow = gap.fast, gap.slow
     threads, capacity = len(slow.load.threads), _capacity(slow)
     if threads <= capacity or threads / capacity < _MORE_CROWDED * len(fast.load.threads) / _capacity(fast):
+        return None
+    if slow.load.cpu + slow.load.queued + slow.load.throttled < _LEAST_DEMAND:
         return None
     has_quota = capacity < len(slow.load.cpus)
     is_confined = len(slow.load.cpus) < len(slow.facts.usable_cpus)

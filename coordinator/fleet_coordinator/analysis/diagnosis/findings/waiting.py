@@ -19,10 +19,11 @@ from fleet_coordinator.analysis.hotspots.system import asleep
 # What a thread waits for, by its state, or better by a pattern for a standard module or a symbol at its stack's end.
 _BY_STATE = {"lock": "for a lock", "sleep": "in a sleep", "child": "for a child process", "io": "for input or output"}
 _BY_FRAME = {
-    r"^(subprocess|multiprocessing/\w+)\.py|^os\.py:(read|close)": "for a child process",
+    r"^(subprocess|multiprocessing/(popen_\w+|process|connection))\.py|^os\.py:(read|close)": "for a child process",
     r"^(socket|ssl)\.py|:_*(libc_)?(recv|accept|connect|sock_\w+|getaddrinfo)": "for a socket",
     r"^asyncio/base_events\.py:.*_run_once|^uvloop|^loop:": "in its event loop, for a socket or a timer",
     r"^threading\.py:(Thread\.)?join": "for a thread to end",
+    r"^multiprocessing/pool\.py|^concurrent/futures/": "for a pool of workers",
     r"^queue\.py": "for a queue",
     r":_*f(data)?sync": "for a disk",
 }
@@ -76,10 +77,11 @@ def find(gap: Gap) -> Finding | None:
         )
         others = [each for each, _ in _costliest_sites(*threads) if each[0].package != "python"]
         evidence += [f"meanwhile another thread waits in {_at(gap, each[0])}" for each in others[:_MOST_THREADS]]
-    package = suspect_package(gap)
+    waiter = python_part(site)[0]
+    package = suspect_package(gap) or (waiter.package if gap.blamer.differs(waiter) else "")
     return Finding(
         "waiting",
-        f"{gap.slow.name} waits {_object(site, state)}, in {python_part(site)[0]}{package_clause(gap, package)}",
+        f"{gap.slow.name} waits {_object(site, state)}, in {waiter}{package_clause(gap, package)}",
         evidence,
         remedy_for(gap, package, EXPLAIN),
         share,
