@@ -122,7 +122,7 @@ class Blamer:
         # Most functions change somewhere between two releases, so a farther one counts only if its hot line is new.
         likelier = sorted(filter(self._has_new_hot_line, order), key=lambda each: each.package != nearest.package)
         is_same = not nearest.library and self._sources.change(nearest).state == "same"
-        likelier = [each for each in likelier if is_same or each.package == nearest.package]
+        likelier = [each for each in likelier if each.package == nearest.package or (is_same and each in outwards)]
         return nearest if self.differs(nearest) else next(iter(likelier), nearest)
 
     def _has_new_hot_line(self, function: Function) -> bool:

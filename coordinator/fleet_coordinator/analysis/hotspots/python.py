@@ -13,6 +13,8 @@ from fleet_coordinator.analysis.hotspots.stacks import stacks_of
 
 # A callee becomes a hotspot of its own if it holds this fraction of the extra time that is not yet assigned.
 _OWN_HOTSPOT_FRACTION = 0.25
+# Code that only the slow side runs belongs together, so a callee there needs more.
+_FRACTION_IF_NEW = 0.7
 
 Times = dict[Stack, float]
 
@@ -98,7 +100,7 @@ class PythonProfiles:
         )
         shared = {root, *(f for stack in fast for f in stack)} & {function for stack in slow for function in stack}
         found: dict[Function, tuple[float, float, float]] = {}
-        for part in _divide(fast, slow, shared, hotspot.LEAST_SHARE * self._gap, self._noise):
+        for part in _divide(fast, slow, shared, hotspot.LEAST_SHARE * self._gap, self._noise, _OWN_HOTSPOT_FRACTION):
             for function, (extra, earlier, later) in self._within(part, shared):
                 so_far = found.get(function, (0, 0, 0))
                 found[function] = so_far[0] + extra, so_far[1] + earlier, so_far[2] + later
@@ -131,7 +133,7 @@ class PythonProfiles:
         """
         below = {stack: stack[stack.index(part.function) :] for stack in part.slow}
         new = {function for stack in below.values() for function in stack} - shared
-        pieces = list(_divide({}, part.slow, new, hotspot.LEAST_SHARE * self._gap, self._noise))
+        pieces = list(_divide({}, part.slow, new, hotspot.LEAST_SHARE * self._gap, self._noise, _FRACTION_IF_NEW))
         in_new = sum(piece.extra for piece in pieces)
         explained = min(in_new, part.extra)
         for piece in pieces:
@@ -154,13 +156,13 @@ def _innermost(times: Times, seconds: dict[Function, float]) -> Function:
 
 
 def _divide(
-    fast: Times, slow: Times, among: Collection[Function], least: float, noise: tuple[Noise, Noise]
+    fast: Times, slow: Times, among: Collection[Function], least: float, noise: tuple[Noise, Noise], fraction: float
 ) -> Iterator[_Subtree]:
     """Yields the innermost function with much of the remaining extra time, removes its stacks, and repeats."""
     for _ in range(hotspot.MOST_PER_LEVEL):
         before, after = _inclusive(fast, among), _inclusive(slow, among)
         extra = {function: seconds - before.get(function, 0) for function, seconds in after.items()}
-        enough = max(least, _OWN_HOTSPOT_FRACTION * max(extra.values(), default=0))
+        enough = max(least, fraction * max(extra.values(), default=0))
         large = [f for f in extra if extra[f] >= enough and stands_out(extra[f], before.get(f, 0), after[f], noise)]
         if not large:
             return
