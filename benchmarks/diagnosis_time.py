@@ -10,27 +10,28 @@ from statistics import geometric_mean, median
 
 from benchmarks import Targets, fresh_fleet, timed
 from benchmarks.cases import SLOWDOWNS, parse_arguments, print_row
+from benchmarks.explain_time import executable
 
-CASES = "numpy_unique_hash", "pandas_attrs_deepcopy", "sqlalchemy_cache_lost", "coverage_settrace_312"
+CASES = "scipy_nnls_rewrite", "pandas_attrs_deepcopy", "sqlalchemy_cache_lost", "coverage_settrace_312"
 
 
 def main():
     options = argparse.ArgumentParser(add_help=False)
-    options.add_argument("--reference", required=True)
+    options.add_argument("--reference", type=executable, required=True)
     options.add_argument("--repeats", type=int, default=3)
     arguments = parse_arguments([SLOWDOWNS / name for name in CASES], parents=[options])
     homes = [arguments.home and arguments.home / name for name in ("reference", "own")]
     print_row(["case", "reference", "fleet", "ratio"])
     print_row(["---"] * 4)
     ratios = []
-    with Targets() as targets, fresh_fleet(homes[0], arguments.reference) as theirs, fresh_fleet(homes[1]) as ours:
+    with Targets() as targets, fresh_fleet(homes[0], str(arguments.reference)) as theirs, fresh_fleet(homes[1]) as ours:
         for case in arguments.cases:
             seconds = {theirs: [], ours: []}
             for fleet in seconds:
                 fleet("run", case / "spec.toml", "--set", "measure.rounds=1", "--set", "measure.profile=false")
             for repeat in range(arguments.repeats):
                 for fleet in (theirs, ours) if repeat % 2 else (ours, theirs):
-                    seconds[fleet].append(timed(lambda fleet=fleet, case=case: fleet("run", case / "spec.toml"))[0])
+                    seconds[fleet].append(timed(fleet, "run", case / "spec.toml")[1])
             before, after = map(median, seconds.values())
             ratios.append(after / before)
             print_row([case.name, f"{before:.1f} s", f"{after:.1f} s", f"{after / before:.2f}"])

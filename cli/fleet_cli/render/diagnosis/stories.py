@@ -85,7 +85,7 @@ def _are_alike(first: DiagnosedGap, second: DiagnosedGap) -> bool:
 
 
 def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
-    """Keeps the gaps' order, but lets the gap with the most telling finding lead its story."""
+    """Keeps the gaps' order, but lets a primary gap lead its story, or else the one with the most telling finding."""
     groups: list[list[DiagnosedGap]] = []
     for gap in gaps:
         group = next((group for group in groups if any(_are_alike(other, gap) for other in group)), None)
@@ -101,8 +101,8 @@ def stories_of(gaps: list[DiagnosedGap]) -> list[Story]:
         return (
             not kinds,
             not diagnosis.hotspots,
-            is_vague,
             not comparison.primary,
+            is_vague,
             comparison.series.is_memory,
             not is_slower,
         )

@@ -188,7 +188,9 @@ class JudgedPair:
 
     def _needs_sign_test(self) -> bool:
         """For a plain gap: whether something else calls for as many rounds as the sign test needs."""
-        others = (self._by_trials(series)[0] for series in self.candidate.series if series != MEMORY_GROWTH)
+        # These two have rules of their own, which ask for rounds only if they differ by more than the time explains.
+        skipped = MEMORY_GROWTH, FIRST_CALL
+        others = (self._by_trials(series)[0] for series in self.candidate.series if series not in skipped)
         ratios = (each.ratio for each in others if each.ratio and (each.provisional or not each.shows_gap))
         return self._evidence.plan.among_others or any(max(ratio, 1 / ratio) > _NOTABLE_RATIO for ratio in ratios)
 
