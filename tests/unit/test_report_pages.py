@@ -3,10 +3,12 @@
 import difflib
 import hashlib
 
+import click
 import pytest
 from markdown_it import MarkdownIt
 
 from fleet_cli.render.catalogue.runs import runs_lines
+from fleet_cli.render.results.runs import run_lines
 from fleet_cli.reports.code_changes import unified_diff
 from fleet_cli.reports.flames import flames
 from fleet_cli.reports.html import as_html
@@ -104,6 +106,13 @@ def test_hosts_with_one_diagnosis_and_environment_have_them_once(home):
     once += ["| `python` | `3.11.7` |", "| `OpenSSL 1.0.7` | `OpenSSL 2.0.7` |"]
     assert {part: text.count(part) for part in once} == dict.fromkeys(once, 1)
     assert text.count("Debian 12") == len(hosts)
+
+
+def test_the_summary_of_four_hosts_tells_one_diagnosis_and_fits_a_screen():
+    lines = [*map(click.unstyle, run_lines(made_up_run(("one", "two", "three", "four")), whole_errors=False))]
+    assert [line for line in lines if line.startswith("Why")] == ["Why b is slower than a on one, two, three and four"]
+    assert sum("packages differ" in line for line in lines) == 1
+    assert len(lines) <= 36
 
 
 def test_a_large_gap_in_memory_is_in_the_answer_and_is_never_slower(home):

@@ -25,6 +25,7 @@ from fleet_proto.series import PEAK_RSS, SETUP, SeriesName
 
 # More comparisons across hosts than this that are all `same` share one line.
 _MOST_ALIKE_ROWS = 4
+_MOST_HOSTS_IN_FULL = 2
 
 
 def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
@@ -35,7 +36,7 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole_errors
         _across_hosts(result),
         *gap_lines(result, explanation),
         *_undiagnosed_timeouts(result),
-        [*_other_figures(result), *method_lines(result.evidence)],
+        [*_other_figures(result, whole_errors), *method_lines(result.evidence)],
         [warning_line(summary) for summary in told_once(result.warnings, list(result.evidence.hosts))],
         problem_lines(result.evidence, result.cells, whole_errors),
         _next_commands(result, explanation),
@@ -134,8 +135,11 @@ def _call_counts(cell: CellEvidence) -> list[str]:
     return [f"{sum(calls):,}", dim(f"up to {max(calls):,} a trial") if len(calls) > 1 else ""]
 
 
-def _other_figures(result: Result) -> list[str]:
+def _other_figures(result: Result, whole: bool) -> list[str]:
+    """Unless `whole`, a run on many hosts gives only the first host's figures."""
     cells = [cell for cell in result.cells if cell.trials]
+    hosts = [*dict.fromkeys(cell.cell.host for cell in cells)]
+    left_out = [] if whole or len(hosts) <= _MOST_HOSTS_IN_FULL else hosts[1:]
     gaps = {
         (comparison.candidate.cell.id, comparison.series): comparison.judgement.ratio
         for comparison in result.comparisons
@@ -147,6 +151,8 @@ def _other_figures(result: Result) -> list[str]:
     in_headline = {series for series, found in compared if found and all(each.is_large for each in found)}
     rows = [["", "trials", "calls", "", set_up, "", "first call", "", "peak memory", "", "on the GPU", ""]]
     for name, cell in zip(contrasted(cell.cell for cell in cells), cells, strict=True):
+        if cell.cell.host in left_out:
+            continue
         row = [name if len(result.cells) > 1 else cell.cell.host, str(len(cell.trials)), *_call_counts(cell)]
         for series in SECONDARY_SERIES:
             figure, ratio = result.figure(cell, series), gaps.get((cell.cell.id, series))
@@ -160,7 +166,8 @@ def _other_figures(result: Result) -> list[str]:
                 notes.append(f"{seconds(cold)} in the first trial")
             row += [units.figure(figure, series), dim(", ".join(notes))]
         rows.append(row)
-    return table(rows, right=(1, 2, 4, 6, 8, 10)) if cells else []
+    rest = [dim(f"{counted(len(left_out), 'more host')}: fleet show {result.evidence.run.id}")] if left_out else []
+    return [*table(rows, right=(1, 2, 4, 6, 8, 10)), *rest] if cells else []
 
 
 def method_lines(evidence: RunEvidence) -> list[str]:
