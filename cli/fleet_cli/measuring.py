@@ -55,7 +55,7 @@ def explain(
 
 def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:
     """Prints a run, and returns the command's exit status."""
-    print_result(as_json, lambda: run_document(analysed), lambda: run_lines(analysed, whole_errors=False))
+    print_result(as_json, lambda: run_document(analysed), lambda: run_lines(analysed, whole=False))
     if interrupted:
         return exits.INTERRUPTED
     if analysed.failed:

@@ -109,7 +109,7 @@ def test_hosts_with_one_diagnosis_and_environment_have_them_once(home):
 
 
 def test_the_summary_of_four_hosts_tells_one_diagnosis_and_fits_a_screen():
-    lines = [*map(click.unstyle, run_lines(made_up_run(("one", "two", "three", "four")), whole_errors=False))]
+    lines = [*map(click.unstyle, run_lines(made_up_run(("one", "two", "three", "four")), whole=False))]
     assert [line for line in lines if line.startswith("Why")] == ["Why b is slower than a on one, two, three and four"]
     assert sum("packages differ" in line for line in lines) == 1
     assert len(lines) <= 36

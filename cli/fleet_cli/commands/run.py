@@ -59,6 +59,6 @@ def run(
             return report(measured, interrupted, as_json, gates)
         analysed, interrupted = explain(store, measured, lambda: secrets, options.read_budget(options.DEFAULT_BUDGET))
     if analysed is not measured and not as_json:
-        print_lines([*run_lines(replace(measured, explanation=analysed.explanation), whole_errors=False), ""])
+        print_lines([*run_lines(replace(measured, explanation=analysed.explanation), whole=False), ""])
     status = report(analysed, interrupted, as_json, gates)
     return exits.FAILED if measured.failed and not interrupted else status

@@ -52,7 +52,7 @@ def show(
     if as_json:
         print_document(run_document(analysed))
         return
-    print_lines(run_lines(analysed, whole_errors=True))
+    print_lines(run_lines(analysed, whole=True))
     if hotspots:
         print_lines(gaps.hotspot_lines(result, analysed.explanation))
     if env:

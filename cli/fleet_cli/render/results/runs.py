@@ -11,11 +11,11 @@ from fleet_cli.render.text import dim, paragraphs
 from fleet_coordinator.catalogue.loading import AnalysedRun
 
 
-def run_lines(analysed: AnalysedRun, whole_errors: bool) -> list[str]:
-    return paragraphs(_blocks(analysed, whole_errors))
+def run_lines(analysed: AnalysedRun, whole: bool) -> list[str]:
+    return paragraphs(_blocks(analysed, whole))
 
 
-def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]]:
+def _blocks(analysed: AnalysedRun, whole: bool) -> Iterator[Sequence[str]]:
     evidence, run, result, explanation = analysed.evidence, analysed.evidence.run, analysed.result, analysed.explanation
     if analysed.bisection:
         yield [title_line(evidence, f"run {run.id} · {run.hosts[0]}")]
@@ -23,12 +23,12 @@ def _blocks(analysed: AnalysedRun, whole_errors: bool) -> Iterator[Sequence[str]
         if any(cell.profile for cell in result.cells):
             yield from gap_lines(result, None)
         yield [warning_line(warning.summary) for warning in run_warnings(result, analysed.bisection)]
-        yield problem_lines(result.evidence, result.cells, whole_errors)
+        yield problem_lines(result.evidence, result.cells, whole)
         if evidence.status == "interrupted":
             yield [dim(f"to continue: fleet resume {run.id}")]
     elif run.explains and explanation:
         yield [title_line(evidence, explanation_title(explanation))]
         yield from answer_blocks(result, explanation)
-        yield problem_lines(evidence, [], whole_errors)
+        yield problem_lines(evidence, [], whole)
     else:
-        yield from summary_blocks(result, explanation, whole_errors)
+        yield from summary_blocks(result, explanation, whole)

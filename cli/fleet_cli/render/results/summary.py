@@ -28,7 +28,7 @@ _MOST_ALIKE_ROWS = 4
 _MOST_HOSTS_IN_FULL = 2
 
 
-def summary_blocks(result: Result, explanation: Explanation | None, whole_errors: bool) -> list[Sequence[str]]:
+def summary_blocks(result: Result, explanation: Explanation | None, whole: bool) -> list[Sequence[str]]:
     return [
         [title_line(result.evidence, _shape(result))],
         _results_table(result),
@@ -36,9 +36,9 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole_errors
         _across_hosts(result),
         *gap_lines(result, explanation),
         *_undiagnosed_timeouts(result),
-        [*_other_figures(result, whole_errors), *method_lines(result.evidence)],
+        [*_other_figures(result, whole), *method_lines(result.evidence)],
         [warning_line(summary) for summary in told_once(result.warnings, list(result.evidence.hosts))],
-        problem_lines(result.evidence, result.cells, whole_errors),
+        problem_lines(result.evidence, result.cells, whole),
         _next_commands(result, explanation),
     ]
 

@@ -1,11 +1,13 @@
 """Rates each changed statement of a package by the two sides' profiles. That only decides what is tried first."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
+from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.frames import Function
 
 # Code with this suspicion is on the stacks that hold the gap. Code that merely ran stays below it.
@@ -50,6 +52,15 @@ def _hotspots(diagnosis: Diagnosis) -> Iterable[tuple[Function, float]]:
             yield Function(file, name), hotspot.share
 
 
+def _dear_imports(outlines: Sequence[Outline], gap: Gap) -> Iterable[tuple[Outline, float]]:
+    """Yields the statements that ask for a module which only the slow side imports, by the names on that line."""
+    for cost in (cost for cost in gap.imports.costs if cost.kind == "new" and cost.hotspot.share >= HOT):
+        site, line = cost.node.site, cost.node.record.site.line
+        words = set(re.findall(r"\w+", gap.sources.text_at(site, line).partition(": ")[2]))
+        own = (each for each in outlines if each.file == site.file and each.imports and each.binds & words)
+        yield from ((outline, cost.hotspot.share) for outline in own)
+
+
 class _Index:
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._named = {(each.file, each.name): each for each in outlines}
@@ -89,6 +100,8 @@ def suspicions(outlines: Sequence[Outline], diagnosis: Diagnosis) -> dict[tuple[
         for outline in index.find(function):
             weight = _CALLER if function.name == "<module>" else 1
             nearest[outline], own[outline] = (max(each[outline], weight * share) for each in (nearest, own))
+    for outline, share in _dear_imports(outlines, diagnosis.gap):
+        nearest[outline], own[outline] = (max(each[outline], share) for each in (nearest, own))
 
     ran = dict.fromkeys([*under, *own], _RAN)
     for function in {*fast.calls, *slow.calls}:
