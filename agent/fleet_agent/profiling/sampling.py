@@ -27,6 +27,8 @@ _MOST_SPIES = 16
 _JOINED_HERTZ, _MOST_JOINED = 97, 4
 # A process counts as held up if py-spy keeps it paused for this many looks in a row, and this share of the time in all.
 _HELD_LOOKS, _HELD_SHARE = 3, 0.08
+# Sampling goes on for as long as a process was held up. Beyond this, its native stacks are given up.
+_MOST_HELD_SECONDS = 1.5
 _LOOKS_BETWEEN_MAPS = 20
 _IDLE_SHARE = 0.05
 _STATE_SECONDS = 0.01
@@ -134,7 +136,8 @@ class Sampler:
         self._follow(pids(), pids(), seconds)
         await asyncio.gather(*self._spies.values())
         began, known, passed = time.monotonic(), set(self._spies), 0.0
-        while is_running() and time.monotonic() < began + (max(seconds, most_seconds) if needs_more() else seconds):
+        lost = 0.0
+        while is_running() and self.samples.seconds - lost < (max(seconds, most_seconds) if needs_more() else seconds):
             present = pids()
             # py-spy cannot read an interpreter that has only just been started.
             self._follow(present, known, seconds)
@@ -144,6 +147,9 @@ class Sampler:
             await asyncio.sleep(_STATE_SECONDS)
             passed = time.monotonic() - began - self.samples.seconds
             self.samples.seconds += passed
+            lost = max([lost, *(min(each.held_seconds, _MOST_HELD_SECONDS) for each in self._spied.values())])
+            if await self._give_up_slow_joining(seconds):
+                lost = time.monotonic() - began
             if present and not known:
                 self.samples.outside_python += passed
         await self._finish()
@@ -168,6 +174,21 @@ class Sampler:
             if spied.looks % _LOOKS_BETWEEN_MAPS == 1:
                 self.samples.libraries.update(mapped_code(lines(f"/proc/{pid}/maps")))
         return any(spied.paused_looks for spied in joined.values())
+
+    async def _give_up_slow_joining(self, seconds: float) -> bool:
+        """Starts anew, without native stacks, if those keep a process from running. Returns whether it did."""
+        is_slow = any(each.held_seconds > _MOST_HELD_SECONDS for each in self._spied.values())
+        if not (is_slow and self._joins and self._recorder):
+            return False
+        self._joins = False
+        for pid, spied in self._spied.items():
+            if spied.joined_text:
+                await asyncio.gather(*(tool.close() for tool in await self._spies[pid]))
+                self._spied[pid] = PythonProcess(spied.name, spied.is_worker)
+                self._spies[pid] = asyncio.ensure_future(self._spy_on(pid, seconds))
+        await asyncio.gather(*self._spies.values())
+        self.samples.problems["joined"] = "taking them kept the process from running"
+        return True
 
     def _count_states(self, pids: list[int], caller: int) -> None:
         states = {pid: state for pid, state in zip(pids, map(procfs.state, pids)) if state != "ended"}

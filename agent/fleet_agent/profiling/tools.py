@@ -20,6 +20,7 @@ class Tool:
     def __init__(self, name: str, command: Command, lock: int) -> None:
         self.name = name
         self.output = ""
+        self._is_closed = False
         self._pipe = Pipe(self._on_output)
         self._tree = ProcessTree(command, self._pipe, lock)
         self._ended = asyncio.ensure_future(self._tree.wait())
@@ -46,7 +47,9 @@ class Tool:
         if not self._ended.done():
             self._tree.stop()
             await asyncio.wait([self._ended])
-        self._pipe.close()
+        if not self._is_closed:
+            self._is_closed = True
+            self._pipe.close()
 
     @property
     def was_refused(self) -> bool:
