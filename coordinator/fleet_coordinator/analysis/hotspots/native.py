@@ -103,7 +103,7 @@ class NativeProfiles:
         in_library = sum(seconds for other, seconds in saved.items() if other[0] == key[0])
         if max(in_library, saved[key]) < _LEAST_RELIEF * self._gap or saved[key] < before[key] / 2:
             return ""
-        return old[key].name if saved[key] > in_library / 2 else old[key].name.partition(":")[0]
+        return old[key].name if key[1] and saved[key] > in_library / 2 else old[key].name.partition(":")[0]
 
     def hotspots(self) -> list[Hotspot]:
         (before, old), (after, new) = _by_key(self.fast), _by_key(self.slow)

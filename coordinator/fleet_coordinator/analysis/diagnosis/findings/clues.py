@@ -72,7 +72,9 @@ def _callees(gap: Gap, blame: Blame) -> Iterator[str]:
         totals(
             (callee, seconds)
             for stack, seconds in side.seconds.items()
-            for callee in {inner for outer, inner in pairwise(stack) if outer == end and not inner.is_importlib}
+            for callee in {
+                inner for outer, inner in pairwise(stack) if outer == end != inner and not inner.is_importlib
+            }
         )
         for side in (gap.python.fast, gap.python.slow)
     )
