@@ -4,7 +4,7 @@ import pytest
 
 from fleet_deploy.indexes.configuration import configured_indexes
 from fleet_proto.urls import local_path
-from tests.rig.fleet import cell, is_alive, warning_kinds, warnings_of
+from tests.rig.fleet import cell, is_alive, warning_kinds
 from tests.rig.sshd import free_port
 from tests.rig.workloads import ONE_ROUND, OPS, PROFILED
 
@@ -111,7 +111,9 @@ def test_a_scripts_ops_are_hotspots(fleet):
     document = fleet.run(spec + PROFILED)
     for traced, made in zip(document["cells"], (10, 200), strict=True):
         # A trace may pass its bound on memory, and then says so.
-        is_cut = f": {traced['variant']}: its op trace covers only" in warnings_of(document, "missing-evidence")
-        assert calls(traced, "aten::sort") in (range(1, made + 1) if is_cut else [made]), document["warnings"]
+        # Cells with the same warning share it.
+        cut = [each["summary"] for each in document["warnings"] if "its op trace covers only" in each["summary"]]
+        is_cut = any(f"local: {traced['variant']}" in summary for summary in cut)
+        assert calls(traced, "aten::sort") in (range(made + 1) if is_cut else [made]), document["warnings"]
     diagnosed = next(comparison for comparison in document["comparisons"] if comparison["hotspots"])
     assert "aten::sort" in [hotspot["name"] for hotspot in diagnosed["hotspots"][:3]]
