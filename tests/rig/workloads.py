@@ -39,9 +39,10 @@ def unprofiled(rounds):
 
 
 def said(fleet, run, variant="default"):
-    """What each trial of a SAY workload said."""
+    """What each timed trial of a SAY workload said. On a busy machine, a slow first call may be profiled too."""
     records = fleet("logs", run, "--variant", variant, "--json").json["logs"]
-    lines = [line for record in records if record["source"] == "trial" for line in record["text"].splitlines()]
+    timed = (record for record in records if record["source"] == "trial" and record["round"])
+    lines = [line for record in timed for line in record["text"].splitlines()]
     return [json.loads(line.removeprefix("SAID ")) for line in lines if line.startswith("SAID ")]
 
 
