@@ -78,7 +78,7 @@ def test_a_workload_runs_under_a_wrapper_that_closes_descriptors(fleet):
     wrap = [sys.executable, "-c", "import subprocess, sys; sys.exit(subprocess.call(['env', 'A=1', *sys.argv[1:]]))"]
     spec = f'workload = "bench.py"\nparams.expression = "os.environ[\'A\']"\nwrap = {json.dumps(wrap)}\n{PROFILED}'
     document = fleet.run(spec)
-    assert said(fleet, document["run"]) == ["1", "1"]
+    assert fleet("logs", document["run"]).out.count('SAID "1"') == 2
     assert "no Python hotspots" not in warnings_of(document, "missing-evidence")
 
 
