@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.hotspots.native import NativeProfiles, NativeTim
 SystemCost = Literal[
     "page faults", "cpu wait", "throttling", "spinning", "lock wait", "io", "garbage collection", "start-up"
 ]
+_Costs = dict[SystemCost, float]
 
 _SPINNING = re.compile(r"blas_thread_server|exec_blas(_async_wait)?$|sched_yield|pthread_spin|spin_?wait", re.I)
 _COLLECTING = re.compile(r"^gc_collect|^visit_|_traverse$|^deduce_unreachable|^move_unreachable|MaybeUntrack")
@@ -52,7 +53,7 @@ def collecting_seconds(side: Side, times: list[NativeTime]) -> float:
     return side.seconds * min(1, spent / whole) if whole > 0 else 0
 
 
-def _costs(side: Side, times: list[NativeTime]) -> dict[SystemCost, float]:
+def _costs(side: Side, times: list[NativeTime]) -> _Costs:
     load, waits = side.load, asleep(side)
     in_kernel = totals(("io" if _INPUT_OUTPUT.fullmatch(t.kernel_entry) else t.kernel_entry, t.seconds) for t in times)
     faults = min(load.system, load.faults_a_second * _MOST_SECONDS_A_FAULT) / max(1, load.cpu) * side.seconds
@@ -77,6 +78,11 @@ def system_hotspots(fast: Side, slow: Side, native: NativeProfiles) -> list[Hots
     expected = before | {name: before[name] * slow.seconds / fast.seconds for name in _IN_PROPORTION}
     if bool(fast.profile.activity.seconds) != bool(slow.profile.activity.seconds):
         expected["garbage collection"] = after["garbage collection"]
+    return _grown(before, expected, after, fast, slow)
+
+
+def _grown(before: _Costs, expected: _Costs, after: _Costs, fast: Side, slow: Side) -> list[Hotspot]:
+    """Returns the costs that exceed what is expected of the slow side by more than their noise."""
     gap = gap_seconds(fast, slow)
     return [
         Hotspot("system", name, (seconds - expected[name]) / gap, Cost(before[name]), Cost(seconds))
@@ -87,10 +93,8 @@ def system_hotspots(fast: Side, slow: Side, native: NativeProfiles) -> list[Hots
 
 def collecting_hotspots(fast: Side, slow: Side) -> list[Hotspot]:
     """Returns the one system cost that is known of a set-up or a first call."""
-    before, after = (collecting_seconds(side, []) for side in (fast, slow))
-    share = (after - before) / gap_seconds(fast, slow)
-    is_real = after - before > _NOISE_OF_CALL * slow.seconds + _NOISE_OF_COST * before
-    return [Hotspot("system", "garbage collection", share, Cost(before), Cost(after))] if is_real else []
+    before: _Costs = {"garbage collection": collecting_seconds(fast, [])}
+    return _grown(before, before, {"garbage collection": collecting_seconds(slow, [])}, fast, slow)
 
 
 def _noise_of(name: SystemCost) -> float:

@@ -13,8 +13,8 @@ _LEAST = {
     SETUP: (1.2, 1.5, 0.02),
     PEAK_RSS: (1.15, 1.25, 4e6),
     GPU_MEMORY: (1.15, 1.25, 64e6),
+    MEMORY_GROWTH: (_GROWTH_RATIO, _GROWTH_RATIO, 0),
 }
-_LEAST[MEMORY_GROWTH] = _GROWTH_RATIO, _GROWTH_RATIO, 0
 _LEAST_OF_PHASE = 1.2, 1.5, 0
 # A phase's difference must be this share of the whole call. A smaller one may come from its neighbours' use of caches.
 _LEAST_SHARE_OF_PHASE = 0.002
