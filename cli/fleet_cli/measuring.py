@@ -1,6 +1,6 @@
 """What the commands that measure have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import click
 
@@ -15,6 +15,7 @@ from fleet_coordinator.analysis.gating import decide
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.index import index_run
 from fleet_coordinator.catalogue.loading import AnalysedRun, analyse
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.runs.driver import PreparedRun
 from fleet_coordinator.store.store import Store
 from fleet_proto.privacy.secrets import Secrets
@@ -37,8 +38,12 @@ def explain(
     get_secrets: Callable[[], Secrets],
     budget: float,
     metric: SeriesName | None = None,
+    repos: Mapping[str, str] | None = None,
 ) -> tuple[AnalysedRun, bool]:
-    """Like `measure`, for the experiments that explain a run's gaps. Without a gap, returns `explained` itself."""
+    """Like `measure`, for the experiments that explain a run's gaps. Without a gap, returns `explained` itself.
+
+    `repos` is None unless the explanation is to be deepened.
+    """
     from fleet_coordinator.analysis.experiments.obstacles import check_series, why_unexplained
     from fleet_coordinator.runs.explain.explainer import Explainer
     from fleet_coordinator.runs.explain.records import explanation_record
@@ -50,7 +55,32 @@ def explain(
         click.echo(obstacle, err=True)
     if run is None:
         return explained, False
-    return measure(store, PreparedRun(run, get_secrets(), Explainer))
+    secrets = get_secrets()
+    run.is_deep = repos is not None
+    run.repos.update({name: secrets.mask_urls(url) for name, url in (repos or {}).items()})
+    return measure(store, PreparedRun(run, secrets, Explainer))
+
+
+def deepen(
+    store: Store, analysed: AnalysedRun, get_secrets: Callable[[], Secrets], sets: Sequence[str]
+) -> tuple[AnalysedRun, bool, bool]:
+    """Runs or resumes the bisections that an explanation with --deep lacks.
+
+    Returns the explanation with them, whether it was interrupted, and whether a bisection could not begin.
+    """
+    from fleet_cli.render.errors import error_lines
+    from fleet_coordinator.runs.deepening import pending_bisections
+
+    if not (analysed.evidence.run.is_deep and analysed.explanation):
+        return analysed, False, False
+    interrupted = is_refused = False
+    for package, prepare in pending_bisections(store, analysed.explanation, get_secrets, sets):
+        try:
+            interrupted = interrupted or measure(store, prepare())[1]
+        except InputError as error:
+            is_refused = True
+            click.echo("\n".join(error_lines(error.problem, f"cannot bisect {package}", True)), err=True)
+    return analyse(store, store.load(analysed.evidence.run.id)), interrupted, is_refused
 
 
 def report(analysed: AnalysedRun, interrupted: bool, as_json: bool, gates: Sequence[str] = ()) -> int:

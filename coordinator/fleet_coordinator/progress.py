@@ -17,6 +17,8 @@ class Step(Enum):
     GETTING_PYTHON = auto()
     GETTING_LIBRARY = auto()
     LISTING_VERSIONS = auto()
+    LISTING_COMMITS = auto()
+    CLONING = auto()
     LOCKING = auto()
     REUSING_LOCKS = auto()
     MAKING_HYBRID = auto()
@@ -61,6 +63,14 @@ class Deploying(ProgressEvent):
     text: str
     done_bytes: int = 0
     total_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Compiling(ProgressEvent):
+    """A host is building a wheel, and has just printed this line."""
+
+    project: str
+    line: str
 
 
 @dataclass(frozen=True)

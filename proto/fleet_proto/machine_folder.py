@@ -29,11 +29,14 @@ OWN_FILES = ("upkeep.lock", f"libraries-{_VERSION}.*")
 # The entries of each sub-folder of a machine's folder, or of the shared one.
 MADE_BY_FLEET = {
     "agents": (_VERSION, f"{_VERSION}-{_hex(6)}", f"{_VERSION}.partial-*"),
+    "building": (_KEY,),
+    "builds": (_KEY, f"{_KEY}.partial-*"),
     "caches": (_KEY,),
     "envs": (_KEY, f"{_KEY}-{_hex(8)}"),
     "files": (_SHA256, "partial-" + "[0-9a-z_]" * 8, f"partial{LEASE}"),
     "pythons": (_KEY, f"{_KEY}.partial*"),
     "runs": (f"{_hex(8)}-[0-9]*",),
+    "sources": (_KEY,),
     "trash": (_KEY,),
     "uv": (f"platform-{_hex(8)}", "*-v[0-9]", "*-v[0-9][0-9]", "CACHEDIR.TAG", ".gitignore", ".lock", ".tmp??????"),
     "wheels": (_SHA256,),

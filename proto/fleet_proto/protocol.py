@@ -22,6 +22,7 @@ CAPABILITIES = (
     "programs",
     "gpus",
     "alternation",
+    "builds",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.

@@ -86,6 +86,13 @@ def platform_key() -> str:
     return short_hash(" ".join([os.uname().machine, *_libc(), _distribution()]))
 
 
+def cpu_kind() -> list[str]:
+    """Returns what tells one kind of CPU from another: its model and its features."""
+    return [
+        value for key, value in sorted(_cpuinfo().items()) if key in ("model name", "flags", "CPU part", "Features")
+    ]
+
+
 def _numbers(*paths: Path) -> list[int]:
     return [int(word) for path in paths for word in read_text(path).split() if word.isdigit()]
 

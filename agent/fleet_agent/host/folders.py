@@ -26,6 +26,8 @@ class Folders:
         self.caches = self.machine / "caches"
         # Each run's reservation, spooled events and working folders.
         self.runs = self.machine / "runs"
+        # Where a wheel is being built. The path never changes, so that a compiler cache recognises each file.
+        self.building = self.machine / "building" / ("0" * 16)
 
         self.shared = self.machine.with_name(SHARED_FOLDER)
         self.leases = self.shared / "leases"
@@ -35,6 +37,9 @@ class Folders:
         self.environments = self.shared / "envs"
         # The interpreters that fleet has shipped.
         self.pythons = self.shared / "pythons"
+        # Each project's blob store, and a record of each wheel that was built here.
+        self.sources = self.shared / "sources"
+        self.builds = self.shared / "builds"
         # Each platform has its own uv cache, since uv also caches facts about interpreters.
         self.uv_cache = self.shared / "uv" / f"platform-{platform_key()}"
 

@@ -27,7 +27,7 @@ _RESERVATION_SECONDS = 24 * 3600
 _SPOOL_SECONDS = 7 * 24 * 3600
 # A half-unpacked folder counts as abandoned when nothing has been written to it for this long.
 _ABANDONED_SECONDS = 600
-_CACHED = ("files", "wheels", "envs", "caches", "pythons")
+_CACHED = ("files", "wheels", "envs", "caches", "pythons", "sources", "builds")
 
 
 def _children(folder: Path) -> list[Path]:
@@ -118,7 +118,7 @@ class _Inventory:
             if folder in busy and folder != self._folders.machine:
                 continue
             if folder != self._folders.shared:
-                yield from _made_in(folder / "uv")
+                yield from (*_made_in(folder / "uv"), *_made_in(folder / "building"))
             for path in (path for name in _CACHED for path in _made_in(folder / name)):
                 # An environment's folder is named KEY-PLATFORM.
                 is_reserved = path.name.partition("-")[0] in self._kept

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import AsyncIterator
 
+from fleet_agent.builds.wheels import WheelBuilder
 from fleet_agent.environments import venvs
 from fleet_agent.environments.setups import Setups
 from fleet_agent.failures import as_fleet_error
@@ -124,5 +125,7 @@ class Jobs:
 
         if request.HasField("build"):
             await venvs.build(job.folders, request.build, await after_setup(request.build), job.lock)
+        elif request.HasField("wheel"):
+            await WheelBuilder(job, await after_setup(request.wheel.recipe.environment)).run()
         else:
             await RoundRunner(job, after_setup, self._libraries).run()

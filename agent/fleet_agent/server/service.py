@@ -10,6 +10,8 @@ from typing import Any, AsyncIterator
 
 import grpc
 
+from fleet_agent.builds import own_trees
+from fleet_agent.builds.blobs import BlobStore
 from fleet_agent.environments import pythons
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.gpus.facts import gpu_facts
@@ -106,6 +108,22 @@ class Service(AgentServicer):
                     pass
                 raise
         return pb.Done()
+
+    async def AskGit(self, request: pb.GitQuestion, context: Any) -> pb.GitAnswer:
+        async with self._reporting_errors(context):
+            repository = own_trees.repository_at(request.folder, self._logins.get(request.login))
+            return await asyncio.get_event_loop().run_in_executor(
+                None, repository.run, request.arguments, request.input
+            )
+
+    async def ReadTree(self, request: pb.TreeQuery, context: Any) -> pb.SourceTree:
+        async with self._reporting_errors(context), self._waiting.hold_machine(request.login):
+            login, loop = self._logins.get(request.login), asyncio.get_event_loop()
+            return await loop.run_in_executor(None, own_trees.read_tree, self._folders, request, login)
+
+    async def FindBlobs(self, request: pb.Blobs, context: Any) -> pb.Blobs:
+        async with self._reporting_errors(context):
+            return pb.Blobs(ids=BlobStore(self._folders, request.store).missing(request.ids))
 
     async def Start(self, request: pb.Job, context: Any) -> pb.Done:
         async with self._reporting_errors(context):

@@ -8,7 +8,7 @@ from fleet_cli import options
 @click.option("--host", metavar="HOST", type=options.HOST, help="Only the lines of this host.")
 @click.option("--variant", metavar="NAME", help="Only the lines of this variant.")
 def logs(run: str, host: str | None, variant: str | None, as_json: bool) -> None:
-    """Print the output of a run's trials, and fleet's own log.
+    """Print the output of a run's builds and trials, and fleet's own log.
 
     RUN is a run's id, a unique prefix of an id, or `last`.
     """

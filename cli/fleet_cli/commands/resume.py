@@ -1,6 +1,6 @@
 import click
 
-from fleet_cli import options
+from fleet_cli import exits, options
 
 
 @options.command("fleet resume last", "fleet resume 7f3a --set env.HF_TOKEN=...")
@@ -18,8 +18,9 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     Everything that was measured is kept, including a round that a host finished while it was disconnected.
     RUN is a run's id, a unique prefix of an id, or `last`.
     """
-    from fleet_cli.measuring import measure, report
-    from fleet_coordinator.catalogue.loading import analyse
+    from fleet_cli.measuring import deepen, measure, report
+    from fleet_coordinator.catalogue.loading import analyse, load_masked
+    from fleet_coordinator.catalogue.secret_recovery import secrets_of
     from fleet_coordinator.runs.resume import is_finished, prepare_resume
     from fleet_coordinator.store.store import open_store
 
@@ -28,9 +29,16 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
         run = store.find_run(run)
         evidence = store.load(run)
         if is_finished(evidence):
-            if seconds:
+            if seconds and not evidence.run.is_deep:
                 click.echo(f"Run {run} did not end for lack of budget, so it gets no more rounds.", err=True)
             outcome = analyse(store, evidence), False
         else:
             outcome = measure(store, prepare_resume(store, evidence, sets, seconds, gates))
-    return report(*outcome, as_json, gates)
+        is_refused = False
+        if evidence.run.is_deep and not (outcome[1] or evidence.run.is_imported):
+            explained = load_masked(store, evidence.run.explains)
+            analysed, interrupted, is_refused = deepen(
+                store, outcome[0], lambda: secrets_of(explained, sets, f"resume {run}"), sets
+            )
+            outcome = analysed, interrupted
+    return report(*outcome, as_json, gates) or (exits.FAILED if is_refused else exits.DONE)

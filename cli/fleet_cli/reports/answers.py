@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from fleet_cli.render.searches import bisections
+from fleet_cli.render.searches import descents
 from fleet_cli.render.wording.gaps import verdict_sentence
 from fleet_cli.render.wording.results import figure_text
 from fleet_cli.render.wording.verdicts import verdict_text
@@ -65,7 +65,7 @@ def _verdicts(result: Result, compared: list[Comparison]) -> tuple[str, Tone]:
 def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
     result = analysed.result
     if analysed.bisection:
-        return bisections.headline(analysed.bisection), ""
+        return descents.headline(analysed.bisection), ""
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
     compared = [each for each in compared if each.is_judged]
     failed = sum(1 for cell in result.cells if cell.problem)
@@ -80,4 +80,5 @@ def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
         sentence = f"{listed(figures, 3)}." if figures else "Nothing was measured."
         return sentence + caveats, "slower" if result.failed else ""
     sentences, tone = _verdicts(result, compared)
-    return sentences + caveats, tone
+    deeper = analysed.explanation.descents if analysed.explanation else ()
+    return " ".join([sentences, *map(descents.headline, deeper)]) + caveats, tone

@@ -26,11 +26,17 @@ def _command(analysed: AnalysedRun) -> list[str]:
         library = bisection.library
         source = f"{library.channel}:{library.package}#{library.file}"
         extras = f"[{','.join(bisection.extras)}]" if bisection.extras else ""
-        if bisection.package:
-            subject = ["--package", bisection.package + extras]
+        good, bad = bisection.good, bisection.bad
+        if bisection.project:
+            if path := bisection.path:
+                good, bad = (bisection.commits[name].hash or "." for name in (path[0], path[-1]))
+            subject = ["--repo", bisection.project]
+        elif bisection.package:
+            repo = bisection.repo or next((leg.project for leg in bisection.legs), "")
+            subject = ["--package", bisection.package + extras, *(["--repo", repo] if repo else [])]
         else:
             subject = ["--library", f"{library.pattern}={source}" if library.pattern else source]
-        words = ["fleet", "bisect", "spec.toml", *subject, "--good", bisection.good, "--bad", bisection.bad]
+        words = ["fleet", "bisect", "spec.toml", *subject, "--good", good, "--bad", bad]
         if bisection.variant not in ("", "default"):
             words += ["--variant", bisection.variant]
     # Any --host replaces all of the spec's hosts, so each host must be named.

@@ -5,15 +5,18 @@ from datetime import UTC, datetime
 
 import click
 
-from fleet_cli.render.searches import bisections, explanations
+from fleet_cli.render.searches import bisections, descents, explanations
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.results import named_problems
 from fleet_cli.render.wording.warnings import told_once
 from fleet_cli.reports import cells, environment
 from fleet_cli.reports.answers import answer_of
+from fleet_cli.reports.code_changes import change_diff
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, filled
 from fleet_cli.reports.reproduction import reproduction_section
 from fleet_cli.reports.stories import Stories
+from fleet_coordinator.analysis.experiments.descents import Descent
+from fleet_coordinator.analysis.experiments.hot_diffs import hot_hunks
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.home import Home
@@ -21,6 +24,7 @@ from fleet_coordinator.wording.names import contrasted
 from fleet_coordinator.wording.units import counted
 
 _MOST_WARNINGS = 300
+_MOST_HUNKS = 10
 # A longer table of other comparisons is folded away.
 _MOST_UNFOLDED = 12
 
@@ -38,9 +42,6 @@ def _method(result: Result) -> Iterator[Paragraph]:
 
 
 def _experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
-    if analysed.bisection:
-        header, *rows = bisections.version_rows(analysed.bisection)
-        yield Table.of(header, rows)
     for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
             styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))
@@ -51,12 +52,35 @@ def _experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block
             yield Table.of([header[0], "rounds", "speed-up", "interval", "recovers", "outcome"], rows)
 
 
+def _descents(analysed: AnalysedRun) -> list[Descent]:
+    return (
+        [analysed.bisection]
+        if analysed.bisection
+        else [*(analysed.explanation.descents if analysed.explanation else ())]
+    )
+
+
+def _bisections(analysed: AnalysedRun) -> Iterator[Block]:
+    for leg in (leg for descent in _descents(analysed) for leg in descents.measured_legs(descent)):
+        if leg.number:
+            yield Paragraph(f"{descents.leg_title(leg).capitalize()}:")
+        header, *rows = bisections.version_rows(leg)
+        yield Table.of(header, rows)
+
+
+def _hot_diffs(analysed: AnalysedRun) -> Iterator[Block]:
+    for culprit in (culprit for descent in _descents(analysed) for culprit in descent.culprits):
+        if culprit.commit and (hunks := hot_hunks(culprit)):
+            yield Paragraph(f"In {descents.commit_name(culprit.commit)}:")
+            yield from (change_diff(hunk, ("its parent", "the commit")) for hunk in hunks[:_MOST_HUNKS])
+
+
 def _problems(analysed: AnalysedRun) -> Iterator[Block]:
     for where, problem in named_problems(analysed.result.evidence, analysed.result.cells):
         yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] if problem.hint else [])
         if problem.last_lines:
             yield Code("\n".join(problem.last_lines))
-    warnings = bisections.run_warnings(analysed.result, analysed.bisection)
+    warnings = descents.run_warnings(analysed.result, analysed.bisection)
     kinds, hosts = dict.fromkeys(each.kind for each in warnings), list(analysed.result.evidence.hosts)
     rows = [[kind, text] for kind in kinds for text in told_once([w for w in warnings if w.kind == kind], hosts)]
     yield Table.of(["warning", "summary"], rows, _MOST_WARNINGS)
@@ -78,7 +102,8 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
         stories.section,
         cells.op_section(result),
         cells.kernel_section(result),
-        Section("Experiments", list(_experiments(analysed, stories.lead))),
+        Section("The hot part of the diff", list(_hot_diffs(analysed))),
+        Section("Experiments", [*_experiments(analysed, stories.lead), *_bisections(analysed)]),
         environment.environment_section(result),
         environment.library_section(result),
         reproduction_section(analysed, home),

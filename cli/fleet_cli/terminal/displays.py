@@ -12,7 +12,7 @@ import click
 from fleet_cli.render.errors import error_lines
 from fleet_cli.render.text import clean
 from fleet_cli.terminal import prompts
-from fleet_cli.terminal.wording import describe, describe_with_bytes
+from fleet_cli.terminal.wording import describe, describe_with_bytes, describe_with_line
 from fleet_coordinator import progress
 from fleet_coordinator.wording.units import size
 
@@ -74,6 +74,8 @@ class PlainDisplay(Display):
                 is_transfer = event.done_bytes and event.total_bytes
                 first = f"{describe(event)} ({size(event.total_bytes)})" if is_transfer else describe(event)
                 self._advance(event.topic, describe(event), first, describe_with_bytes(event))
+            case progress.Compiling():
+                self._advance(event.topic, describe(event), describe(event), describe_with_line(event))
             case progress.TrialBegan():
                 self._advance(event.topic, event.goal, describe(event), describe(event))
             case progress.Waiting():
@@ -159,6 +161,8 @@ class LiveDisplay(Display):
         match event:
             case progress.Working() | progress.Deploying():
                 self._set_line(topic, describe(event), describe_with_bytes(event), event.done_bytes, event.total_bytes)
+            case progress.Compiling():
+                self._set_line(topic, describe(event), describe_with_line(event))
             case progress.TrialBegan():
                 self._set_line(topic, event.cell, f"{describe(event)} · {event.cell}", event.round - 1, event.goal)
             case progress.Waiting() | progress.WaitEnded():

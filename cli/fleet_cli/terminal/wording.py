@@ -1,5 +1,7 @@
 """Puts the coordinator's progress events into words."""
 
+import textwrap
+
 from fleet_cli.render.units import duration
 from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_coordinator import progress
@@ -7,6 +9,7 @@ from fleet_coordinator.progress import Step
 from fleet_coordinator.wording.units import size
 from fleet_proto.series import FIRST_CALL
 
+_LONGEST_LINE = 60
 # `{}` stands for the event's subject.
 _STEPS = {
     Step.CONNECTING: "connecting",
@@ -16,6 +19,8 @@ _STEPS = {
     Step.GETTING_PYTHON: "getting Python {} from conda-forge, since the host has none",
     Step.GETTING_LIBRARY: "getting {} from conda-forge",
     Step.LISTING_VERSIONS: "listing the versions of {}",
+    Step.LISTING_COMMITS: "listing the commits of {}",
+    Step.CLONING: "fetching {}",
     Step.LOCKING: "locking packages",
     Step.REUSING_LOCKS: "taking up the stored packages",
     Step.MAKING_HYBRID: "making a hybrid of {}",
@@ -44,6 +49,8 @@ def describe(event: progress.ProgressEvent) -> str:
             return _STEPS[event.step].format(event.subject)
         case progress.Deploying() | progress.Caution():
             return event.text
+        case progress.Compiling():
+            return f"building {event.project}"
         case progress.TrialBegan():
             return f"round {event.round}" + (f" of {event.goal}" if event.round <= event.goal else "")
         case progress.Waiting():
@@ -66,6 +73,10 @@ def describe_with_bytes(event: progress.Working | progress.Deploying) -> str:
         return describe(event)
     total = f" of {size(event.total_bytes)}" if event.total_bytes else ""
     return f"{describe(event)}: {size(event.done_bytes)}{total}"
+
+
+def describe_with_line(event: progress.Compiling) -> str:
+    return f"{describe(event)}: {textwrap.shorten(event.line, _LONGEST_LINE, placeholder=' …')}"
 
 
 def _describe_wait(wait: progress.Waiting) -> str:

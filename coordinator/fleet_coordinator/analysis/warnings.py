@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fleet_coordinator.analysis.facts.builds import build_differences
 from fleet_coordinator.analysis.facts.returned import deviation, steady_value
 from fleet_coordinator.analysis.statistics import pairs, stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
@@ -12,6 +13,7 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
 from fleet_coordinator.wording.units import factor
+from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
@@ -120,6 +122,14 @@ def _different_values(comparison: Comparison) -> Iterator[Warning]:
     yield Warning("different-values", summary)
 
 
+def _other_tools(first: Package, second: Package) -> list[str]:
+    """Lists the requirements of which two builds have different versions, unless `build.requires` differs."""
+    if from_table(first.build.settings).get("requires") != from_table(second.build.settings).get("requires"):
+        return []
+    tools = (each for each in build_differences(first.build, second.build) if each.table == "requires")
+    return [f"{each.name} {each.first} → {each.second} (for building {first.name})" for each in tools]
+
+
 def _different_packages(comparison: Comparison) -> Iterator[Warning]:
     cells = comparison.baseline.cell, comparison.candidate.cell
     if not all(cell.HasField("recipe") for cell in cells):
@@ -130,11 +140,15 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
     unasked = [] if old_python == new_python or is_python_asked else [f"python {old_python} → {new_python}"]
     for name in sorted(first.keys() | second.keys()):
         ours, theirs = first.get(name), second.get(name)
+        if ours and theirs and ours.build.tree and theirs.build.tree:
+            unasked += _other_tools(ours, theirs)
         if (ours.request if ours else "") != (theirs.request if theirs else ""):
             continue
         versions = [package.version if package else "absent" for package in (ours, theirs)]
         if versions[0] != versions[1]:
             unasked.append(f"{name} {versions[0]} → {versions[1]}")
+        elif ours and theirs and ours.build.tree and ours.build.tree == theirs.build.tree:
+            continue  # The host or the spec's settings made the difference.
         elif ours and theirs and ours.wheel.path == theirs.wheel.path and ours.wheel.sha256 != theirs.wheel.sha256:
             unasked.append(f"{name} {ours.version} (another build)")
     unasked.sort(key=lambda change: "absent" in change.split())

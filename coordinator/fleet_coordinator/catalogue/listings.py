@@ -76,8 +76,9 @@ def listing_of(analysed: AnalysedRun) -> Listing:
         found = listed(list(dict.fromkeys(causes)), 3) or "no cause"
         return Listing(*common, answer=f"explains {run.explains}: {found}")
     if bisection := analysed.bisection:
-        found = " to ".join(bisection.neighbours) if bisection.status == "found" else bisection.status
-        return Listing(*common, answer=f"bisects {subject_name(bisection.record)}: {found}")
+        leg = bisection.culprits[0].leg if bisection.culprits else bisection.first
+        found = " to ".join(leg.neighbours) if bisection.status == "found" else bisection.status
+        return Listing(*common, answer=f"bisects {subject_name(leg.record)}: {found}")
     judged = [c for c in result.primary or result.comparisons if c.rounds or c.judgement.provisional]
     if judged:
         worst = min(judged, key=lambda c: (_WORST_FIRST.index(c.judgement.verdict), -(c.judgement.ratio or 1)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_coordinator.analysis.experiments.bisection import Bisection
+from fleet_coordinator.analysis.experiments.descents import Descent
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.result import Result, conclude
 from fleet_coordinator.catalogue.masking import Masker
@@ -20,13 +20,13 @@ class AnalysedRun:
     # version with the first bad one.
     result: Result
     explanation: Explanation | None = None
-    bisection: Bisection | None = None
+    bisection: Descent | None = None
 
     @property
     def failed(self) -> bool:
         if self.evidence.run.explains:
             return bool(self.explanation and self.explanation.failed)
-        return self.result.failed or bool(self.bisection and self.bisection.status == "failed")
+        return self.result.failed or bool(self.bisection and self.bisection.failed)
 
 
 def load_masked(store: Store, run: str) -> RunEvidence:
@@ -57,14 +57,21 @@ def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, wi
     evidence = _masked(store, stored)
     if evidence.run.explains:
         explained = load_analysed(store, evidence.run.explains, with_explanation=False, with_traces=with_traces)
-        return AnalysedRun(evidence, explained.result, Explanation(evidence))
+        return AnalysedRun(evidence, explained.result, _explanation(store, evidence))
     if with_traces:
         read_gpu_traces(evidence, store.home.files)
     if evidence.run.HasField("bisection"):
-        bisection = Bisection(evidence)
+        bisection = Descent(evidence)
         return AnalysedRun(evidence, bisection.result, bisection=bisection)
     latest = store.latest_explanation(evidence.run.id) if with_explanation else None
-    return AnalysedRun(evidence, conclude(evidence), Explanation(load_masked(store, latest)) if latest else None)
+    return AnalysedRun(
+        evidence, conclude(evidence), _explanation(store, load_masked(store, latest)) if latest else None
+    )
+
+
+def _explanation(store: Store, evidence: RunEvidence) -> Explanation:
+    deeper = store.bisections_for(evidence.run.id) if evidence.run.is_deep else []
+    return Explanation(evidence, tuple(Descent(load_masked(store, run)) for run in deeper))
 
 
 def read_gpu_traces(evidence: RunEvidence, files: Path) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verdicts
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.engine.jobs import follow_job
-from fleet_coordinator.engine.rounds import round_of, with_secrets
+from fleet_coordinator.engine.rounds import round_of
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.jobs import follow_job, with_secrets
 from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Failed, GapFound, HybridSkipped, Step, TrialBegan, Working

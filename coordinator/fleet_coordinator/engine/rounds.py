@@ -1,19 +1,16 @@
 """Turns the record of a round into what its agent is sent: the trials, and how they alternate."""
 
-from copy import deepcopy
-
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.hotspots.wanted_sources import wanted_sources
 from fleet_coordinator.analysis.statistics import brevity, methods
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import LONG_CALLS
-from fleet_coordinator.evidence.trial_kinds import kind_of
+from fleet_coordinator.hosts.jobs import with_secrets
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import Recipe, Round, Trial
+from fleet_proto.schema.agent_pb2 import Round, Trial
 from fleet_proto.schema.evidence_pb2 import PROFILER_SOURCES, PROFILER_STACKS, PURPOSE_PROFILE, PURPOSE_TIMING
 from fleet_proto.schema.records_pb2 import JobRecord
 from fleet_proto.series import PEAK_RSS, SETUP
-from fleet_proto.values import from_table, map_texts, to_table
 
 
 def round_of(evidence: PlanEvidence, record: JobRecord, secrets: Secrets, can_alternate: bool) -> Round:
@@ -60,17 +57,3 @@ def _trial(evidence: PlanEvidence, record: JobRecord, cell: str, secrets: Secret
         elif record.profiler == PROFILER_SOURCES:
             trial.wanted_sources.extend(wanted_sources(evidence, known))
     return trial
-
-
-def with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
-    """Returns a copy of a stored recipe for the agent, with the real secrets in place of their placeholders."""
-    recipe = deepcopy(stored)
-    recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
-    recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
-    recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
-    recipe.wrap[:] = map(secrets.reveal, stored.wrap)
-    if kind_of(stored).has_command_line:
-        recipe.program.line = secrets.reveal(stored.program.line)
-        recipe.program.command[:] = map(secrets.reveal, stored.program.command)
-        recipe.program.args[:] = map(secrets.reveal, stored.program.args)
-    return recipe

@@ -29,6 +29,8 @@ class RunEvidence:
     # Only `fleet compare` sets these: the baseline run under its id, and the names of cells with no counterpart.
     other_runs: dict[str, "RunEvidence"] = field(default_factory=dict)
     unmatched: list[str] = field(default_factory=list)
+    # How many wheels the hosts built for this run, not counting those that they had built before.
+    builds: int = 0
 
     @property
     def cells(self) -> list[CellEvidence]:

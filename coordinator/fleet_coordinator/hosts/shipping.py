@@ -84,7 +84,8 @@ async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) 
     if context.files.has(file.sha256):
         return
     for cell in cells:
-        for package in (package for package in cell.lock.packages if package.wheel == file and "://" in package.origin):
+        published = (each for each in cell.lock.packages if "://" in each.origin and not each.HasField("build"))
+        for package in (package for package in published if package.wheel == file):
             servers = CellIndexes.of_cell(cell, context.secrets).urls
             await context.files.fetch_again(context.secrets.reveal(package.origin), file, servers)
             return

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ class SharedTasks:
     """Runs work once for each key, and gives its result or exception to every cell and host that asks."""
 
     def __init__(self) -> None:
-        self._tasks: dict[Hashable, asyncio.Task[Any]] = {}
+        self._tasks: dict[Hashable, asyncio.Future[Any]] = {}
+        self.locks: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(self, key: tuple[str, Hashable], work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """A key starts with the kind of work, so that the keys of different kinds cannot collide."""
@@ -24,9 +26,17 @@ class SharedTasks:
             self._tasks[key] = asyncio.create_task(work())
             # asyncio logs an exception that nobody retrieves, as happens when all callers have been cancelled.
             self._tasks[key].add_done_callback(lambda task: task.cancelled() or task.exception())
-        task: asyncio.Task[T] = self._tasks[key]
+        task: asyncio.Future[T] = self._tasks[key]
         # Cancelling one caller must not cancel the task for the others.
         return await asyncio.shield(task)
+
+    async def run_as_own(self, key: tuple[str, Hashable], work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Like `run`, but cancelling the caller cancels the work, and waits until it has stopped."""
+        async with self.locks[key]:
+            if key not in self._tasks or self._tasks[key].cancelled():
+                self._tasks[key] = asyncio.create_task(work())
+            task: asyncio.Future[T] = self._tasks[key]
+            return await task
 
     def forget_failures(self) -> None:
         """Lets the work that has failed so far run again, since the cause may have been a passing network fault."""

@@ -1,18 +1,23 @@
 """Resolves a spec's cells as far as is possible without a host or the network, for early checks and for --dry-run."""
 
+import os
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
+from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, SavedHost
+from fleet_proto.trees.git import LocalGit
+from fleet_proto.trees.snapshots import check_repository
 from fleet_proto.values import from_table, to_table
 
 
@@ -61,6 +66,9 @@ class Preview:
             raise InputError(f"`only` leaves nothing to run on {hosts}", "change `only`, or the hosts")
         if refusal := next(filter(None, errors.values()), None):
             raise refusal
+        check_refs(
+            {project for drafts in self._drafts.values() for d in drafts for project in d.settings.to_build.values()}
+        )
 
     def check_gates(self, gates: Sequence[str]) -> None:
         """Refuses a --fail-on that would lack a comparison. A spec with a single variant is still measured."""
@@ -103,6 +111,17 @@ class Preview:
                 else:
                     if_arch[arch] = None
             yield PreviewCell(unlocked_cell(draft, None, self._secrets), if_arch)
+
+
+def check_refs(projects: Iterable[Project]) -> None:
+    """Refuses a ref that a folder on this machine does not have, before any other side is built."""
+    for project in (each for each in projects if each.kind == "folder" and each.ref and not each.is_on_host):
+        repository = LocalGit(Path(project.location), os.environ)
+        try:
+            check_repository(repository)
+            repository.git.resolve(project.ref)
+        except FleetError as error:
+            raise InputError(error.message, error.hint, error.last_lines) from None
 
 
 def _known_arch(host: str, saved: Mapping[str, SavedHost]) -> str | None:

@@ -24,6 +24,10 @@ def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
         key = ()
     elif key[:1] == ("matrix",) and len(key) == 2:
         key = tuple(key[1].split("."))
+    if key[:2] in (("build", "env"), ("build", "command")):
+        key = key[1:]
+    elif key[:2] == ("build", "config_settings"):
+        key = "env", *key[2:]
     if isinstance(value, dict):
         return {name: _masked(item, secrets, (*key, name)) for name, item in value.items()}
     setting = "".join(key[:1])

@@ -125,7 +125,7 @@ class Driver(ABC):
     @contextlib.asynccontextmanager
     async def _reserved(self, agent: Agent, plan: int) -> AsyncIterator[None]:
         """Has the host keep a plan's files and events. An unfinished job keeps them afterwards too, for a resume."""
-        agent.run = f"{self.id}-{plan}"
+        outer, agent.run = agent.run, f"{self.id}-{plan}"
         try:
             yield
         finally:
@@ -133,3 +133,4 @@ class Driver(ABC):
                 with contextlib.suppress(FleetError):
                     release = RunName(run=agent.run)
                     await agent.call(lambda link: link.stub.Release(release, timeout=_RELEASE_SECONDS), reconnect=False)
+            agent.run = outer

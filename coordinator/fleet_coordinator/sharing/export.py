@@ -30,9 +30,11 @@ class Exported:
 
 
 def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool) -> Exported:
-    """Exports a run, together with the run that it explains or else its own latest explanation."""
+    """Exports a run, together with the run that it explains or its latest explanation, and their bisections."""
     related = store.record(run).explains or store.latest_explanation(run)
-    names = [run, *filter(None, [related])]
+    deepens = store.record(run).bisection.deepens
+    names = [*dict.fromkeys(filter(None, [run, related, deepens.explanation, deepens.explained]))]
+    names += [deeper for name in list(names) for deeper in store.bisections_for(name) if deeper != run]
     if running := next((name for name in names if name in store.running_runs()), None):
         raise InputError(f"run {running} is still going on", "export it when it has ended")
     runs, exported = [store.whole_run(name) for name in names], Exported(names)

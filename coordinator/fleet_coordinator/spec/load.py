@@ -28,6 +28,7 @@ MOST_CELLS_PER_HOST = 1000
 MOST_HOSTS = 2000
 MOST_CELLS = 20_000
 MOST_ROUNDS = 10_000
+DEFAULT_TIMEOUT_SECONDS = 1800
 
 
 def load_spec(
@@ -220,7 +221,9 @@ def _baseline(setting: Field | None, variants: list[str]) -> str:
 
 
 def _measure(table: Field | None) -> Measure:
-    measure = Measure(budget_seconds=300, timeout_seconds=1800, margin=0.03, unpaired_margin=0.10, profile=True)
+    measure = Measure(
+        budget_seconds=300, timeout_seconds=DEFAULT_TIMEOUT_SECONDS, margin=0.03, unpaired_margin=0.10, profile=True
+    )
     for key, setting in table.items("{ rounds = 8 }") if table else ():
         if key == "rounds":
             measure.rounds = setting.count(MOST_ROUNDS, "8")

@@ -97,6 +97,10 @@ def check_runnable(draft: Draft) -> None:
         raise InputError(
             f"`{key}` is for a script or command", "a workload or model takes `params`, and ends by itself"
         )
+    if settings.ref and not settings.project:
+        raise InputError("`ref` needs a `project`", 'add project = ".", or the URL of a git repository')
+    if settings.ref and settings.project and settings.project.kind == "sdist":
+        raise InputError("`ref` needs a git repository, and `project` is an sdist", "remove `ref`")
     check_metrics(settings.metrics, settings.window)
     if settings.model:
         _check_params(settings.model, settings.params)

@@ -152,6 +152,12 @@ class Store:
         mentions = (Run.FromString(data) for (data,) in self._database.execute(query, run, run.encode()))
         return next((other.id for other in mentions if other.explains == run), None)
 
+    def bisections_for(self, explanation: str) -> list[str]:
+        """Returns the runs that `fleet explain --deep` started after an explanation, oldest first."""
+        query = "SELECT record FROM runs WHERE instr(record, ?) ORDER BY started"
+        mentions = (Run.FromString(data) for (data,) in self._database.execute(query, explanation.encode()))
+        return [other.id for other in mentions if other.bisection.deepens.explanation == explanation]
+
     def find_run(self, name: str) -> str:
         """Returns the id of the run that `name` stands for: an id, a unique prefix of an id, or "last"."""
         if name == "last":
@@ -182,8 +188,10 @@ class Store:
                     name, welcome and Welcome.FromString(welcome), problem and Problem.FromString(problem)
                 )
             plans = [self._plan(run, number) for (number,) in self._select("number FROM plans", run, "ORDER BY number")]
+            built = self._select("record FROM events", run, "AND job BETWEEN ? AND ? AND kind = 'built'", *job_range(0))
         status = "interrupted" if status == "running" and not is_locked else status
-        return RunEvidence(record, status, started, ended, hosts, plans)
+        builds = sum(Event.FromString(data).built.is_new for (data,) in built)
+        return RunEvidence(record, status, started, ended, hosts, plans, builds=builds)
 
     def load_plan(self, run: str, number: int) -> PlanEvidence:
         with self._database.transaction("DEFERRED"):

@@ -15,7 +15,14 @@ from fleet_deploy.archives import pack
 from fleet_proto.errors import FleetError
 
 _PACKAGES = ("fleet_agent", "fleet_proto")
-_REQUIREMENTS = ("grpcio>=1.62", "nvidia-ml-py>=11.515", "protobuf>=4.24", "pyelftools>=0.32", "structlog>=23.1")
+_REQUIREMENTS = (
+    "grpcio>=1.62",
+    "nvidia-ml-py>=11.515",
+    "protobuf>=4.24",
+    "pyelftools>=0.32",
+    "pyproject-hooks>=1.2",
+    "structlog>=23.1",
+)
 _PY_SPY = "py-spy>=0.4.2"
 
 

@@ -603,6 +603,384 @@ class Swap(_message.Message):
 Global___Swap: _TypeAlias = Swap  # noqa: Y015
 
 @_typing.final
+class GitQuestion(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOGIN_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    login: _builtins.str
+    folder: _builtins.str
+    input: _builtins.bytes
+    @_builtins.property
+    def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        login: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        arguments: _abc.Iterable[_builtins.str] | None = ...,
+        input: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "folder", b"folder", "input", b"input", "login", b"login"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GitQuestion: _TypeAlias = GitQuestion  # noqa: Y015
+
+@_typing.final
+class GitAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    status: _builtins.int
+    output: _builtins.bytes
+    errors: _builtins.str
+    def __init__(
+        self,
+        *,
+        status: _builtins.int = ...,
+        output: _builtins.bytes = ...,
+        errors: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "output", b"output", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GitAnswer: _TypeAlias = GitAnswer  # noqa: Y015
+
+@_typing.final
+class TreeQuery(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOGIN_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    STORE_FIELD_NUMBER: _builtins.int
+    login: _builtins.str
+    folder: _builtins.str
+    ref: _builtins.str
+    """Empty for the working tree."""
+    store: _builtins.str
+    def __init__(
+        self,
+        *,
+        login: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        ref: _builtins.str = ...,
+        store: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "login", b"login", "ref", b"ref", "store", b"store"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TreeQuery: _TypeAlias = TreeQuery  # noqa: Y015
+
+@_typing.final
+class Blobs(_message.Message):
+    """A host keeps each project's source files in a store of their own. A blob's id is the one that git gives it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORE_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    store: _builtins.str
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        store: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "store", b"store"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Blobs: _TypeAlias = Blobs  # noqa: Y015
+
+@_typing.final
+class Commit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HASH_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    DATE_FIELD_NUMBER: _builtins.int
+    PARENTS_FIELD_NUMBER: _builtins.int
+    hash: _builtins.str
+    subject: _builtins.str
+    date: _builtins.str
+    """When it was committed, in ISO 8601."""
+    @_builtins.property
+    def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        hash: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        date: _builtins.str = ...,
+        parents: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["date", b"date", "hash", b"hash", "parents", b"parents", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Commit: _TypeAlias = Commit  # noqa: Y015
+
+@_typing.final
+class SourceTree(_message.Message):
+    """The files of a project and of its submodules."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PATH_FIELD_NUMBER: _builtins.int
+        BLOB_FIELD_NUMBER: _builtins.int
+        MODE_FIELD_NUMBER: _builtins.int
+        path: _builtins.bytes
+        """Relative to the repository's top."""
+        blob: _builtins.str
+        mode: _builtins.int
+        """As git has it: 0o100644, 0o100755, or 0o120000 for a link."""
+        def __init__(
+            self,
+            *,
+            path: _builtins.bytes = ...,
+            blob: _builtins.str = ...,
+            mode: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["blob", b"blob", "mode", b"mode", "path", b"path"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class History(_message.Message):
+        """Enough of a repository for `git describe` and its like: commits, tags and the commit's trees, but no blobs."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class TagsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        PACK_FIELD_NUMBER: _builtins.int
+        TAGS_FIELD_NUMBER: _builtins.int
+        SHALLOW_FIELD_NUMBER: _builtins.int
+        SUBMODULES_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        pack: _builtins.bytes
+        version: _builtins.str
+        """The version that the nearest tag gives, for a host without git."""
+        @_builtins.property
+        def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+            """From a tag's name to its object."""
+
+        @_builtins.property
+        def shallow(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The commits whose parents are left out."""
+
+        @_builtins.property
+        def submodules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            pack: _builtins.bytes = ...,
+            tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+            shallow: _abc.Iterable[_builtins.str] | None = ...,
+            submodules: _abc.Iterable[_builtins.str] | None = ...,
+            version: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["pack", b"pack", "shallow", b"shallow", "submodules", b"submodules", "tags", b"tags", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    SUBDIRECTORY_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    IS_MODIFIED_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    PYPROJECT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The hash of all that a build can see."""
+    subdirectory: _builtins.str
+    """The project's folder within the tree."""
+    is_modified: _builtins.bool
+    """The files are not exactly those of the commit."""
+    pyproject: _builtins.bytes
+    """The contents of the project's pyproject.toml."""
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceTree.Entry]: ...
+    @_builtins.property
+    def commit(self) -> Global___Commit:
+        """For a working tree, its HEAD. Absent outside git."""
+
+    @_builtins.property
+    def history(self) -> Global___SourceTree.History: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        entries: _abc.Iterable[Global___SourceTree.Entry] | None = ...,
+        subdirectory: _builtins.str = ...,
+        commit: Global___Commit | None = ...,
+        is_modified: _builtins.bool = ...,
+        history: Global___SourceTree.History | None = ...,
+        pyproject: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "history", b"history"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "entries", b"entries", "history", b"history", "id", b"id", "is_modified", b"is_modified", "pyproject", b"pyproject", "subdirectory", b"subdirectory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceTree: _TypeAlias = SourceTree  # noqa: Y015
+
+@_typing.final
+class WheelBuild(_message.Message):
+    """Builds a wheel from a clean copy of a tree, unless the host has built the same before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TREE_FIELD_NUMBER: _builtins.int
+    STORE_FIELD_NUMBER: _builtins.int
+    NEW_BLOBS_FIELD_NUMBER: _builtins.int
+    RECIPE_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    BACKEND_PATH_FIELD_NUMBER: _builtins.int
+    CONFIG_SETTINGS_FIELD_NUMBER: _builtins.int
+    MET_NEEDS_FIELD_NUMBER: _builtins.int
+    BESIDE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    STALL_SECONDS_FIELD_NUMBER: _builtins.int
+    store: _builtins.str
+    backend: _builtins.str
+    """The PEP 517 back end, and its settings as a JSON object."""
+    config_settings: _builtins.str
+    timeout_seconds: _builtins.float
+    stall_seconds: _builtins.float
+    """The build counts as hanging after this long without output and without a new process."""
+    @_builtins.property
+    def tree(self) -> Global___SourceTree: ...
+    @_builtins.property
+    def new_blobs(self) -> Global___File:
+        """A zip of the blobs that the store lacks, each named by its id."""
+
+    @_builtins.property
+    def recipe(self) -> Global___Recipe:
+        """Has the environment of the build's requirements, its variables, and any `build.command` as the program's line."""
+
+    @_builtins.property
+    def backend_path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def met_needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The requirements that the back end asked for earlier, and that the environment meets."""
+
+    @_builtins.property
+    def beside(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceTree.Entry]:
+        """Files that go beside the tree, such as Rust's crates."""
+
+    def __init__(
+        self,
+        *,
+        tree: Global___SourceTree | None = ...,
+        store: _builtins.str = ...,
+        new_blobs: Global___File | None = ...,
+        recipe: Global___Recipe | None = ...,
+        backend: _builtins.str = ...,
+        backend_path: _abc.Iterable[_builtins.str] | None = ...,
+        config_settings: _builtins.str = ...,
+        met_needs: _abc.Iterable[_builtins.str] | None = ...,
+        beside: _abc.Iterable[Global___SourceTree.Entry] | None = ...,
+        timeout_seconds: _builtins.float = ...,
+        stall_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["new_blobs", b"new_blobs", "recipe", b"recipe", "tree", b"tree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "backend_path", b"backend_path", "beside", b"beside", "config_settings", b"config_settings", "met_needs", b"met_needs", "new_blobs", b"new_blobs", "recipe", b"recipe", "stall_seconds", b"stall_seconds", "store", b"store", "timeout_seconds", b"timeout_seconds", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WheelBuild: _TypeAlias = WheelBuild  # noqa: Y015
+
+@_typing.final
+class BuiltWheel(_message.Message):
+    """The wheel is in the agent's file cache. It is no File, which would put it into every archive of the run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILENAME_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    IS_NEW_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    LACKS_BLOBS_FIELD_NUMBER: _builtins.int
+    filename: _builtins.str
+    sha256: _builtins.str
+    size: _builtins.int
+    is_new: _builtins.bool
+    """False if the wheel is from an earlier build."""
+    lacks_blobs: _builtins.bool
+    """If there is no wheel: `fleet gc` has emptied the blob store since it was asked."""
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If there is no wheel: all that the back end asks for beyond pyproject.toml's list."""
+
+    def __init__(
+        self,
+        *,
+        filename: _builtins.str = ...,
+        sha256: _builtins.str = ...,
+        size: _builtins.int = ...,
+        is_new: _builtins.bool = ...,
+        needs: _abc.Iterable[_builtins.str] | None = ...,
+        lacks_blobs: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filename", b"filename", "is_new", b"is_new", "lacks_blobs", b"lacks_blobs", "needs", b"needs", "sha256", b"sha256", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BuiltWheel: _TypeAlias = BuiltWheel  # noqa: Y015
+
+@_typing.final
 class Workload(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1173,6 +1551,7 @@ class Job(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
+    WHEEL_FIELD_NUMBER: _builtins.int
     login: _builtins.str
     salt: _builtins.str
     """Salts the digests that replace the host's secrets. Unlike a run's salt, this salt is never stored with a run."""
@@ -1186,6 +1565,8 @@ class Job(_message.Message):
     def build(self) -> Global___Environment: ...
     @_builtins.property
     def round(self) -> Global___Round: ...
+    @_builtins.property
+    def wheel(self) -> Global___WheelBuild: ...
     def __init__(
         self,
         *,
@@ -1195,12 +1576,13 @@ class Job(_message.Message):
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         build: Global___Environment | None = ...,
         round: Global___Round | None = ...,
+        wheel: Global___WheelBuild | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "name", b"name", "round", b"round", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "name", b"name", "round", b"round", "wheel", b"wheel", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "login", b"login", "name", b"name", "round", b"round", "salt", b"salt", "secrets", b"secrets", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "login", b"login", "name", b"name", "round", b"round", "salt", b"salt", "secrets", b"secrets", "wheel", b"wheel", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["build", "round"]  # noqa: Y015
+    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["build", "round", "wheel"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_work) -> _WhichOneofReturnType_work | None: ...
 
@@ -1423,6 +1805,7 @@ class Event(_message.Message):
     COLLECTED_FIELD_NUMBER: _builtins.int
     FALLBACK_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    BUILT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -1455,6 +1838,8 @@ class Event(_message.Message):
     def fallback(self) -> Global___Fallback: ...
     @_builtins.property
     def sources(self) -> _evidence_pb2.Sources: ...
+    @_builtins.property
+    def built(self) -> Global___BuiltWheel: ...
     def __init__(
         self,
         *,
@@ -1474,12 +1859,13 @@ class Event(_message.Message):
         collected: Global___CollectedFiles | None = ...,
         fallback: Global___Fallback | None = ...,
         sources: _evidence_pb2.Sources | None = ...,
+        built: Global___BuiltWheel | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback", "sources"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback", "sources", "built"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -51,6 +51,21 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_schema_dot_agent__pb2.File.SerializeToString,
                 response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.FromString,
                 )
+        self.AskGit = channel.unary_unary(
+                '/fleet.v1.Agent/AskGit',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.GitQuestion.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.GitAnswer.FromString,
+                )
+        self.ReadTree = channel.unary_unary(
+                '/fleet.v1.Agent/ReadTree',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.TreeQuery.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.SourceTree.FromString,
+                )
+        self.FindBlobs = channel.unary_unary(
+                '/fleet.v1.Agent/FindBlobs',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Blobs.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Blobs.FromString,
+                )
         self.Start = channel.unary_unary(
                 '/fleet.v1.Agent/Start',
                 request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Job.SerializeToString,
@@ -133,6 +148,27 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AskGit(self, request, context):
+        """Runs git in one of the host's own repositories, and returns what it printed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadTree(self, request, context):
+        """Lists a folder or a commit on the host, and copies its files into a blob store.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindBlobs(self, request, context):
+        """Returns the blobs that a blob store lacks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Start(self, request, context):
         """Starts a job without waiting for it. Repeating the call with the same job id does nothing.
         """
@@ -169,8 +205,8 @@ class AgentServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FindPlace(self, request, context):
-        """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
-        or 0 if no such call is waiting.
+        """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
+        lock, or 0 if no such call is waiting.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -213,6 +249,21 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.GetFile,
                     request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.File.FromString,
                     response_serializer=fleet__proto_dot_schema_dot_agent__pb2.FileChunk.SerializeToString,
+            ),
+            'AskGit': grpc.unary_unary_rpc_method_handler(
+                    servicer.AskGit,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.GitQuestion.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.GitAnswer.SerializeToString,
+            ),
+            'ReadTree': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadTree,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.TreeQuery.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.SourceTree.SerializeToString,
+            ),
+            'FindBlobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindBlobs,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Blobs.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Blobs.SerializeToString,
             ),
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
@@ -372,6 +423,57 @@ class Agent(object):
         return grpc.experimental.unary_stream(request, target, '/fleet.v1.Agent/GetFile',
             fleet__proto_dot_schema_dot_agent__pb2.File.SerializeToString,
             fleet__proto_dot_schema_dot_agent__pb2.FileChunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AskGit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/AskGit',
+            fleet__proto_dot_schema_dot_agent__pb2.GitQuestion.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.GitAnswer.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadTree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/ReadTree',
+            fleet__proto_dot_schema_dot_agent__pb2.TreeQuery.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.SourceTree.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FindBlobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindBlobs',
+            fleet__proto_dot_schema_dot_agent__pb2.Blobs.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Blobs.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -45,6 +45,12 @@ class AgentStub:
     TakeFile: _grpc.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]
     """Copies a file from a path on the host into the file cache, and reserves the copy."""
     GetFile: _grpc.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]
+    AskGit: _grpc.UnaryUnaryMultiCallable[_agent_pb2.GitQuestion, _agent_pb2.GitAnswer]
+    """Runs git in one of the host's own repositories, and returns what it printed."""
+    ReadTree: _grpc.UnaryUnaryMultiCallable[_agent_pb2.TreeQuery, _agent_pb2.SourceTree]
+    """Lists a folder or a commit on the host, and copies its files into a blob store."""
+    FindBlobs: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Blobs, _agent_pb2.Blobs]
+    """Returns the blobs that a blob store lacks."""
     Start: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]
     """Starts a job without waiting for it. Repeating the call with the same job id does nothing."""
     Watch: _grpc.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]
@@ -56,8 +62,8 @@ class AgentStub:
     Collect: _grpc.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]
     """Deletes the files and environments that no run has reserved, and idle agents of other versions."""
     FindPlace: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]
-    """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
-    or 0 if no such call is waiting.
+    """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
+    lock, or 0 if no such call is waiting.
     """
 
 @_typing.type_check_only
@@ -77,6 +83,12 @@ class AgentAsyncStub(AgentStub):
     TakeFile: _aio.UnaryUnaryMultiCallable[_agent_pb2.HostFile, _agent_pb2.File]  # type: ignore[assignment]
     """Copies a file from a path on the host into the file cache, and reserves the copy."""
     GetFile: _aio.UnaryStreamMultiCallable[_agent_pb2.File, _agent_pb2.FileChunk]  # type: ignore[assignment]
+    AskGit: _aio.UnaryUnaryMultiCallable[_agent_pb2.GitQuestion, _agent_pb2.GitAnswer]  # type: ignore[assignment]
+    """Runs git in one of the host's own repositories, and returns what it printed."""
+    ReadTree: _aio.UnaryUnaryMultiCallable[_agent_pb2.TreeQuery, _agent_pb2.SourceTree]  # type: ignore[assignment]
+    """Lists a folder or a commit on the host, and copies its files into a blob store."""
+    FindBlobs: _aio.UnaryUnaryMultiCallable[_agent_pb2.Blobs, _agent_pb2.Blobs]  # type: ignore[assignment]
+    """Returns the blobs that a blob store lacks."""
     Start: _aio.UnaryUnaryMultiCallable[_agent_pb2.Job, _agent_pb2.Done]  # type: ignore[assignment]
     """Starts a job without waiting for it. Repeating the call with the same job id does nothing."""
     Watch: _aio.UnaryStreamMultiCallable[_agent_pb2.WatchRequest, _agent_pb2.Event]  # type: ignore[assignment]
@@ -88,8 +100,8 @@ class AgentAsyncStub(AgentStub):
     Collect: _aio.UnaryUnaryMultiCallable[_agent_pb2.CollectRequest, _agent_pb2.Collected]  # type: ignore[assignment]
     """Deletes the files and environments that no run has reserved, and idle agents of other versions."""
     FindPlace: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hello, _agent_pb2.Waiting]  # type: ignore[assignment]
-    """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
-    or 0 if no such call is waiting.
+    """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
+    lock, or 0 if no such call is waiting.
     """
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
@@ -150,6 +162,30 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.FileChunk], _abc.AsyncIterator[_agent_pb2.FileChunk]]: ...
 
     @_abc_1.abstractmethod
+    def AskGit(
+        self,
+        request: _agent_pb2.GitQuestion,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.GitAnswer, _abc.Awaitable[_agent_pb2.GitAnswer]]:
+        """Runs git in one of the host's own repositories, and returns what it printed."""
+
+    @_abc_1.abstractmethod
+    def ReadTree(
+        self,
+        request: _agent_pb2.TreeQuery,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.SourceTree, _abc.Awaitable[_agent_pb2.SourceTree]]:
+        """Lists a folder or a commit on the host, and copies its files into a blob store."""
+
+    @_abc_1.abstractmethod
+    def FindBlobs(
+        self,
+        request: _agent_pb2.Blobs,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Blobs, _abc.Awaitable[_agent_pb2.Blobs]]:
+        """Returns the blobs that a blob store lacks."""
+
+    @_abc_1.abstractmethod
     def Start(
         self,
         request: _agent_pb2.Job,
@@ -195,8 +231,8 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.Hello,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Waiting, _abc.Awaitable[_agent_pb2.Waiting]]:
-        """Returns where this login's FindPython, PutFile, TakeFile or Collect stands in the queue for the machine's lock,
-        or 0 if no such call is waiting.
+        """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
+        lock, or 0 if no such call is waiting.
         """
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

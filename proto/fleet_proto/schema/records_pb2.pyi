@@ -9,6 +9,7 @@ from fleet_proto.schema import evidence_pb2 as _evidence_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -31,6 +32,7 @@ class Package(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
     INHERITED_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Normalised, as "scikit-learn"."""
     version: _builtins.str
@@ -44,6 +46,10 @@ class Package(_message.Message):
     """The package is already installed for the host's interpreter. It has no wheel, and `origin` is its folder."""
     @_builtins.property
     def wheel(self) -> _agent_pb2.File: ...
+    @_builtins.property
+    def build(self) -> Global___Build:
+        """Present if a host built the wheel. `origin` is then the project, as a spec would name it."""
+
     def __init__(
         self,
         *,
@@ -54,14 +60,88 @@ class Package(_message.Message):
         request: _builtins.str = ...,
         kept: _builtins.bool = ...,
         inherited: _builtins.bool = ...,
+        build: Global___Build | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["wheel", b"wheel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "wheel", b"wheel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inherited", b"inherited", "kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "inherited", b"inherited", "kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Package: _TypeAlias = Package  # noqa: Y015
+
+@_typing.final
+class Build(_message.Message):
+    """How a wheel was built from source."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ToolsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REF_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    IS_MODIFIED_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    IS_PROJECT_FIELD_NUMBER: _builtins.int
+    IS_RELEASE_FIELD_NUMBER: _builtins.int
+    ref: _builtins.str
+    """The ref that the spec gave, and the commit that it stood for. For a working tree, the commit is its HEAD."""
+    is_modified: _builtins.bool
+    tree: _builtins.str
+    """The id of the SourceTree."""
+    is_project: _builtins.bool
+    """The package is the spec's `project`, and not one of its requirements."""
+    is_release: _builtins.bool
+    """The package is an index's release that has only an sdist. `origin` is that sdist."""
+    @_builtins.property
+    def commit(self) -> _agent_pb2.Commit: ...
+    @_builtins.property
+    def tools(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The versions of the build's requirements and of their dependencies, by project."""
+
+    @_builtins.property
+    def settings(self) -> _agent_pb2.Table:
+        """The part of the spec's `build` that applied to this package."""
+
+    def __init__(
+        self,
+        *,
+        ref: _builtins.str = ...,
+        commit: _agent_pb2.Commit | None = ...,
+        is_modified: _builtins.bool = ...,
+        tree: _builtins.str = ...,
+        tools: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        settings: _agent_pb2.Table | None = ...,
+        is_project: _builtins.bool = ...,
+        is_release: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "is_modified", b"is_modified", "is_project", b"is_project", "is_release", b"is_release", "ref", b"ref", "settings", b"settings", "tools", b"tools", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Build: _TypeAlias = Build  # noqa: Y015
 
 @_typing.final
 class Lock(_message.Message):
@@ -245,11 +325,14 @@ class Plan(_message.Message):
     MEASURE_FIELD_NUMBER: _builtins.int
     AMONG_OTHERS_FIELD_NUMBER: _builtins.int
     EXPERIMENT_FIELD_NUMBER: _builtins.int
+    LEG_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a run."""
     host: _builtins.str
     among_others: _builtins.bool
     """The plan's cells are also compared with those of other plans."""
+    leg: _builtins.int
+    """In a bisection: the number of the leg that the plan belongs to. The first search is 0, and `legs` count from 1."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]: ...
     @_builtins.property
@@ -270,10 +353,11 @@ class Plan(_message.Message):
         measure: Global___Measure | None = ...,
         among_others: _builtins.bool = ...,
         experiment: Global___Experiment | None = ...,
+        leg: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "host", b"host", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "host", b"host", "leg", b"leg", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -658,6 +742,100 @@ class Bisection(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class Narrowing(_message.Message):
+        """What a later leg narrows down: a change of speed between two versions of an earlier leg."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        class _Reason:
+            ValueType = _typing.NewType("ValueType", _builtins.int)
+            V: _TypeAlias = ValueType  # noqa: Y015
+
+        class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Bisection.Narrowing._Reason.ValueType], _builtins.type):
+            DESCRIPTOR: _descriptor.EnumDescriptor
+            REASON_UNSPECIFIED: Bisection.Narrowing._Reason.ValueType  # 0
+            REASON_RELEASE: Bisection.Narrowing._Reason.ValueType  # 1
+            """The commits between two releases."""
+            REASON_MERGE: Bisection.Narrowing._Reason.ValueType  # 2
+            """The commits that a merge brought in from `parent`."""
+            REASON_STEP: Bisection.Narrowing._Reason.ValueType  # 3
+            """Another change of speed than the largest."""
+            REASON_PASSED_OVER: Bisection.Narrowing._Reason.ValueType  # 4
+            """Commits that seemed to change nothing that is built, although the speed changed among them."""
+
+        class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper): ...
+        REASON_UNSPECIFIED: Bisection.Narrowing.Reason.ValueType  # 0
+        REASON_RELEASE: Bisection.Narrowing.Reason.ValueType  # 1
+        """The commits between two releases."""
+        REASON_MERGE: Bisection.Narrowing.Reason.ValueType  # 2
+        """The commits that a merge brought in from `parent`."""
+        REASON_STEP: Bisection.Narrowing.Reason.ValueType  # 3
+        """Another change of speed than the largest."""
+        REASON_PASSED_OVER: Bisection.Narrowing.Reason.ValueType  # 4
+        """Commits that seemed to change nothing that is built, although the speed changed among them."""
+
+        REASON_FIELD_NUMBER: _builtins.int
+        LEG_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        AFTER_FIELD_NUMBER: _builtins.int
+        PARENT_FIELD_NUMBER: _builtins.int
+        reason: Global___Bisection.Narrowing.Reason.ValueType
+        leg: _builtins.int
+        before: _builtins.str
+        after: _builtins.str
+        parent: _builtins.str
+        def __init__(
+            self,
+            *,
+            reason: Global___Bisection.Narrowing.Reason.ValueType = ...,
+            leg: _builtins.int = ...,
+            before: _builtins.str = ...,
+            after: _builtins.str = ...,
+            parent: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "leg", b"leg", "parent", b"parent", "reason", b"reason"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Deepening(_message.Message):
+        """The cause that `fleet explain --deep` started this bisection for."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        EXPLANATION_FIELD_NUMBER: _builtins.int
+        EXPLAINED_FIELD_NUMBER: _builtins.int
+        FAST_FIELD_NUMBER: _builtins.int
+        SLOW_FIELD_NUMBER: _builtins.int
+        COMPANIONS_FIELD_NUMBER: _builtins.int
+        explanation: _builtins.str
+        """The ids of the explanation, and of the explained run."""
+        explained: _builtins.str
+        fast: _builtins.str
+        """The ids of the gap's cells."""
+        slow: _builtins.str
+        @_builtins.property
+        def companions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The packages that can only change together with the bisected one."""
+
+        def __init__(
+            self,
+            *,
+            explanation: _builtins.str = ...,
+            explained: _builtins.str = ...,
+            fast: _builtins.str = ...,
+            slow: _builtins.str = ...,
+            companions: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["companions", b"companions", "explained", b"explained", "explanation", b"explanation", "fast", b"fast", "slow", b"slow"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class PassedOverEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -677,6 +855,27 @@ class Bisection(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CommitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _agent_pb2.Commit: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _agent_pb2.Commit | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PACKAGE_FIELD_NUMBER: _builtins.int
     LIBRARY_FIELD_NUMBER: _builtins.int
     EXTRAS_FIELD_NUMBER: _builtins.int
@@ -687,16 +886,40 @@ class Bisection(_message.Message):
     PASSED_OVER_FIELD_NUMBER: _builtins.int
     IS_NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    COMMITS_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    IS_SIFTED_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
+    REPO_FIELD_NUMBER: _builtins.int
+    FINDS_REPO_FIELD_NUMBER: _builtins.int
+    LEGS_FIELD_NUMBER: _builtins.int
+    NARROWS_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    DEEPENS_FIELD_NUMBER: _builtins.int
     package: _builtins.str
-    """The bisection varies either `package` or `library`."""
+    """The bisection varies `library`, or the commits of `project`, or else the releases of `package`."""
     good: _builtins.str
-    """The two end versions, as the user wrote them."""
+    """The two end versions, as the user wrote them. Among commits, "==1.2" stands for that release's commit."""
     bad: _builtins.str
     variant: _builtins.str
     """The variant whose settings every cell uses."""
     is_newest_first: _builtins.bool
     series: _builtins.str
     """The series that --metric named, if any."""
+    project: _builtins.str
+    """As a spec would name it. Its versions are short hashes, and "working-tree"."""
+    base: _builtins.str
+    is_sifted: _builtins.bool
+    """The commits that change nothing that is built have been moved from `versions` to `passed_over`."""
+    diff: _builtins.str
+    """The diff of the commit that was found."""
+    repo: _builtins.str
+    """For releases: go on to the commits in this repository, or with `finds_repo` in the one that the wheel names."""
+    finds_repo: _builtins.bool
+    obstacle: _builtins.str
+    """Why this leg has no versions."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -709,6 +932,20 @@ class Bisection(_message.Message):
     def passed_over(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """From a version in the range to the reason why `versions` leaves it out."""
 
+    @_builtins.property
+    def commits(self) -> _containers.MessageMap[_builtins.str, _agent_pb2.Commit]: ...
+    @_builtins.property
+    def path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """All commits from the good end to the bad one, and the oldest of them, which need not be an end."""
+
+    @_builtins.property
+    def legs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Bisection]:
+        """The later searches, in the order in which they began. Only the first search has this list."""
+
+    @_builtins.property
+    def narrows(self) -> Global___Bisection.Narrowing: ...
+    @_builtins.property
+    def deepens(self) -> Global___Bisection.Deepening: ...
     def __init__(
         self,
         *,
@@ -722,12 +959,26 @@ class Bisection(_message.Message):
         passed_over: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         is_newest_first: _builtins.bool = ...,
         series: _builtins.str = ...,
+        project: _builtins.str = ...,
+        commits: _abc.Mapping[_builtins.str, _agent_pb2.Commit] | None = ...,
+        path: _abc.Iterable[_builtins.str] | None = ...,
+        base: _builtins.str = ...,
+        is_sifted: _builtins.bool = ...,
+        diff: _builtins.str | None = ...,
+        repo: _builtins.str = ...,
+        finds_repo: _builtins.bool = ...,
+        legs: _abc.Iterable[Global___Bisection] | None = ...,
+        narrows: Global___Bisection.Narrowing | None = ...,
+        obstacle: _builtins.str = ...,
+        deepens: Global___Bisection.Deepening | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["library", b"library"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad", b"bad", "extras", b"extras", "good", b"good", "is_newest_first", b"is_newest_first", "library", b"library", "package", b"package", "passed_over", b"passed_over", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__diff: _TypeAlias = _typing.Literal["diff"]  # noqa: Y015
+    _WhichOneofArgType__diff: _TypeAlias = _typing.Literal["_diff", b"_diff"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__diff) -> _WhichOneofReturnType__diff | None: ...
 
 Global___Bisection: _TypeAlias = Bisection  # noqa: Y015
 
@@ -746,6 +997,8 @@ class JobRecord(_message.Message):
     PROFILER_FIELD_NUMBER: _builtins.int
     FALLBACKS_FIELD_NUMBER: _builtins.int
     IS_SEQUENTIAL_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     plan: _builtins.int
     purpose: _evidence_pb2.Purpose.ValueType
@@ -755,6 +1008,9 @@ class JobRecord(_message.Message):
     profiler: _evidence_pb2.Profiler.ValueType
     is_sequential: _builtins.bool
     """The plan may end after any round. The first release looked only after 8, 16, 32, 64 and 128 rounds."""
+    host: _builtins.str
+    """Only for the build of a wheel. That comes before its cell is locked, so it has the plan 0 and no `cells`."""
+    variant: _builtins.str
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the job's cells, in the order of their trials."""
@@ -775,10 +1031,12 @@ class JobRecord(_message.Message):
         profiler: _evidence_pb2.Profiler.ValueType = ...,
         fallbacks: _abc.Iterable[_agent_pb2.Fallback] | None = ...,
         is_sequential: _builtins.bool = ...,
+        host: _builtins.str = ...,
+        variant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "fallbacks", b"fallbacks", "id", b"id", "is_sequential", b"is_sequential", "plan", b"plan", "profiler", b"profiler", "purpose", b"purpose", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cells", b"cells", "fallbacks", b"fallbacks", "host", b"host", "id", b"id", "is_sequential", b"is_sequential", "plan", b"plan", "profiler", b"profiler", "purpose", b"purpose", "round", b"round", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -787,6 +1045,26 @@ Global___JobRecord: _TypeAlias = JobRecord  # noqa: Y015
 @_typing.final
 class Run(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReposEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
@@ -806,6 +1084,8 @@ class Run(_message.Message):
     WITHHELD_FILES_FIELD_NUMBER: _builtins.int
     IS_MASKED_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
+    IS_DEEP_FIELD_NUMBER: _builtins.int
+    REPOS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -823,6 +1103,8 @@ class Run(_message.Message):
     """The run was imported from an archive, so its code and its hosts' names are somebody else's."""
     is_masked: _builtins.bool
     """The run's secrets were masked before they were stored. The first release missed many secrets."""
+    is_deep: _builtins.bool
+    """For `fleet explain --deep`: a bisection follows for each package that is a cause. `repos` are those of --repo."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -841,6 +1123,8 @@ class Run(_message.Message):
     def code(self) -> _containers.RepeatedCompositeFieldContainer[Global___PackageCode]:
         """For `fleet explain`: the packages that proved to be causes. The inquiries of two cells share these."""
 
+    @_builtins.property
+    def repos(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
@@ -862,10 +1146,12 @@ class Run(_message.Message):
         withheld_files: _abc.Iterable[_builtins.str] | None = ...,
         is_masked: _builtins.bool = ...,
         code: _abc.Iterable[Global___PackageCode] | None = ...,
+        is_deep: _builtins.bool = ...,
+        repos: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

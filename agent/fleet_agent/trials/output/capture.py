@@ -15,7 +15,8 @@ _MOST_REMARKS, _LONGEST_REMARK = 50, 800
 
 
 class TrialOutput:
-    def __init__(self, secrets: Secrets, send: Callable[[str], None]) -> None:
+    def __init__(self, secrets: Secrets, send: Callable[[str], None], head_bytes: int = _HEAD_BYTES) -> None:
+        self._head_bytes = head_bytes
         self._secrets = secrets
         self._send = send
         self._head = b""
@@ -26,8 +27,8 @@ class TrialOutput:
     def add(self, data: bytes) -> None:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         self.total += len(data)
-        if len(self._head) < _HEAD_BYTES:
-            self._head += data[: _HEAD_BYTES - len(self._head)]
+        if len(self._head) < self._head_bytes:
+            self._head += data[: self._head_bytes - len(self._head)]
             # Whole lines, so that no secret or character is split between two events.
             end = self._head.rfind(b"\n") + 1
             if end > self._sent:
@@ -54,7 +55,7 @@ class TrialOutput:
         text = self._text(head + (self._end() if self.total > len(self._head) else b""))
         kinds = {line_kind(line): line[:_LONGEST_REMARK] for line in reversed(text.splitlines()) if line.strip()}
         first = sorted(kinds.values(), key=text.index)[:_MOST_REMARKS]
-        return first, len(kinds) > _MOST_REMARKS or self.total > _HEAD_BYTES + _TAIL_BYTES
+        return first, len(kinds) > _MOST_REMARKS or self.total > self._head_bytes + _TAIL_BYTES
 
     def _end(self) -> bytes:
         """Returns the tail of the output, without its first line if that line is incomplete."""

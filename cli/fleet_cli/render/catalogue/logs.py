@@ -1,4 +1,4 @@
-"""What `fleet logs` prints: fleet's own log lines, and the output of the trials."""
+"""What `fleet logs` prints: fleet's own log lines, and the output of builds and trials."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -20,13 +20,13 @@ def log_records(evidence: RunEvidence, entries: list[LogEntry]) -> list[Document
         fields = dict(sorted(event.log.fields.items()))
         cell = cells.get(event.output.cell or fields.pop("cell", ""))
         host = fields.pop("host", None)
-        is_output = event.HasField("output")
+        is_output, is_build = event.HasField("output"), bool(job and job.host)
         records.append(
             {
                 "time": timestamp(entry.time),
-                "source": "trial" if is_output else "agent" if job else "coordinator",
-                "host": plans[job.plan].host if job else host,
-                "variant": cell.variant if cell else None,
+                "source": ("build" if is_build else "trial") if is_output else "agent" if job else "coordinator",
+                "host": job.host or plans[job.plan].host if job else host,
+                "variant": cell.variant if cell else job.variant if job and is_build else None,
                 "matrix": from_table(cell.matrix) if cell else {},
                 "round": job.round or None if job else None,
                 "level": event.log.level or None,
@@ -44,7 +44,7 @@ def log_lines(records: list[Document]) -> Iterator[str]:
         where += [f"round {record['round']}"] if record["round"] else []
         clock = f"{datetime.fromisoformat(record['time']).astimezone():%H:%M:%S}"
         start = dim(f"{clock} {' '.join(filter(None, where))}")
-        if record["source"] == "trial":
+        if record["source"] in ("trial", "build"):
             yield from (joined(start, dim(" │ "), line) for line in record["text"].splitlines())
         else:
             level = "" if record["level"] == "info" else f"{record['level']}: "

@@ -1,5 +1,6 @@
 """The parts of a run's JSON document that come from experiments."""
 
+from fleet_cli.render.documents.bisections import deep_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.searches.code import code_sentence
 from fleet_cli.render.searches.explanations import fix_of, sentence
@@ -85,7 +86,10 @@ def proof_fields(comparison: Comparison, explanation: Explanation | None) -> Doc
         return {"causes": [], "explanation": None}
     slower = comparison.judgement.verdict == "slower"
     return {
-        "causes": [_cause(cause, slower, len(answer.proofs) > 1) for cause in answer.causes],
+        "causes": [
+            _cause(cause, slower, len(answer.proofs) > 1) | deep_fields(explanation.descent_of(answer, cause))
+            for cause in answer.causes
+        ],
         "explanation": {
             "run": explanation.evidence.run.id,
             "outcome": answer.status,

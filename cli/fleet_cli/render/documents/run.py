@@ -1,10 +1,12 @@
 """The JSON document of a run."""
 
+from fleet_cli.render.documents.bisections import bisection_fields
+from fleet_cli.render.documents.builds import built_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
-from fleet_cli.render.searches.bisections import bisection_fields, run_warnings
+from fleet_cli.render.searches.descents import run_warnings
 from fleet_cli.render.wording.methods import method_reason
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
@@ -32,6 +34,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "ended": None if evidence.ended is None else timestamp(evidence.ended),
         "explains": evidence.run.explains or None,
         "repeats": evidence.run.repeats or None,
+        "builds": evidence.builds,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
         "hosts": [_host(host) for host in hosts.values()],
@@ -80,6 +83,7 @@ def _cell(known: CellEvidence) -> Document:
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages},
         "inherited": [package.name for package in cell.lock.packages if package.inherited],
+        "built": [built_fields(package) for package in cell.lock.packages if package.HasField("build")],
         **observed_fields(known),
     }
 

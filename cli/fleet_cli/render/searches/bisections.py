@@ -1,24 +1,26 @@
-"""What `fleet bisect` found, for the terminal and as JSON."""
+"""What one leg of `fleet bisect` found: its sentence, its table and its warnings."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from fleet_cli.render import units
 from fleet_cli.render.searches.series import scope, words_for
-from fleet_cli.render.text import dim, heading, table
+from fleet_cli.render.text import dim, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
+from fleet_coordinator.analysis.experiments.descents import NOTHING_BUILT
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
-from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed, series_name
-from fleet_coordinator.wording.units import factor
+from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.series import TIME
 
 # A version this many times faster or slower than both ends gets a `not-monotonic` warning.
 _BEYOND = 1.3
+_LONGEST_SUBJECT = 60
 
 
-def _times(bisection: Bisection, ratio: float | None) -> str:
+def times(bisection: Bisection, ratio: float | None) -> str:
     """Words a ratio as "2× slower". Without a ratio, the direction is that of the ends."""
     if ratio is None:
         return "worse" if bisection.good_is_fast else "better"
@@ -36,7 +38,7 @@ def _other_gap(bisection: Bisection) -> str:
     return f" They differ in {series_name(other)}: to follow that, use `--metric {other}`." if other else ""
 
 
-def _without_search(bisection: Bisection, ends: str) -> str:
+def without_search(bisection: Bisection, ends: str) -> str:
     gap = bisection.gap
     if gap.shows_gap:
         later = "no longer did" if bisection.status == "no gap" else "could not be told apart in the noise"
@@ -62,9 +64,9 @@ def headline(bisection: Bisection) -> str:
         state = f"the change lies between {name} {good} and {bad}" if differ else f"it is still comparing {ends}"
         return f"The search is not finished: {state}."
     if bisection.status in ("no gap", "undecided"):
-        return _without_search(bisection, ends)
+        return without_search(bisection, ends)
     main = next(step for step in bisection.speed_changes if step.before == good)
-    text = f"{name} {bad} is {_times(bisection, main.ratio)} than {good}"
+    text = f"{name} {bad} is {times(bisection, main.ratio)} than {good}"
     if bisection.series.is_memory and main.ratio:
         text = f"{name} {bad} {words_for(bisection.series).gap(main.ratio, good)}"
     text += scope(bisection.series) or (" on average" if gap.statistic == "mean" else "")
@@ -73,7 +75,7 @@ def headline(bisection: Bisection) -> str:
     elif bisection.record.is_newest_first == bisection.good_is_fast:
         text += f", so {good if bisection.record.is_newest_first else bad} is the fix"
     if steps := [step for step in bisection.speed_changes if step != main]:
-        others = " and ".join(f"{_times(bisection, s.ratio)} from {s.before} to {s.after}" for s in steps)
+        others = " and ".join(f"{times(bisection, s.ratio)} from {s.before} to {s.after}" for s in steps)
         whole = f" of {factor(max(gap.ratio, 1 / gap.ratio))}×" if gap.ratio else ""
         text = f"The gap{whole} came in several steps: {text}, and it is also {others}"
     if moved := bisection.moved_packages(good, bad):
@@ -94,30 +96,29 @@ def _judged(bisection: Bisection, version: str) -> str:
     return outcome.state if is_good is None else "good" if is_good else "bad"
 
 
-def _versions(bisection: Bisection) -> list[dict[str, Any]]:
+def versions_of(bisection: Bisection) -> list[dict[str, Any]]:
     rows, passed_over = [], bisection.record.passed_over
     is_seconds = not (bisection.series.is_metric or bisection.series.is_memory)
     for version in bisection.whole_range:
+        is_passed_over = version in passed_over and version not in bisection.versions
         cell, figure = bisection.cell_of(version), bisection.figure(version)
         rows.append(
             {
                 "version": version,
-                "verdict": "skipped" if version in passed_over else _judged(bisection, version),
+                "verdict": "skipped" if is_passed_over else _judged(bisection, version),
                 "figure": figure,
                 "seconds": figure if is_seconds else cell and cell.typical(TIME),
                 "ratio": bisection.ratio_to_good(version),
                 "rounds": len(cell.trials) if cell else 0,
-                "reason": bisection.outcomes.get(version, Outcome()).reason or passed_over.get(version),
+                "reason": passed_over[version]
+                if is_passed_over
+                else bisection.outcomes.get(version, Outcome()).reason or None,
             }
         )
     return rows
 
 
-def run_warnings(result: Result, bisection: Bisection | None) -> list[Warning]:
-    return [*(_search_warnings(bisection) if bisection else []), *result.warnings]
-
-
-def _search_warnings(bisection: Bisection) -> list[Warning]:
+def search_warnings(bisection: Bisection) -> list[Warning]:
     found = [
         Warning("different-packages", f"for {version}, other packages could not be held still: {listed(moved)}")
         for version in bisection.versions
@@ -140,42 +141,37 @@ def _search_warnings(bisection: Bisection) -> list[Warning]:
 
 
 def version_rows(bisection: Bisection) -> list[list[str]]:
-    rows = [[subject_name(bisection.record), "rounds", _series_name(bisection), "against good", ""]]
+    rows = [[subject_name(bisection.record), "rounds", _series_name(bisection), "against good", "", ""]]
+    commits = bisection.record.commits
     good = bisection.cell_of(bisection.versions[0]) if bisection.versions else None
     unit, is_rate = (good.unit(bisection.series), good.is_rate(bisection.series)) if good else ("", False)
-    for row in (row for row in _versions(bisection) if row["verdict"] != "untried"):
+    for row in (row for row in versions_of(bisection) if row["verdict"] != "untried"):
+        if row["reason"] == NOTHING_BUILT:
+            continue
         figure = "" if row["figure"] is None else units.figure(row["figure"], bisection.series, unit)
         # Ratios are of costs. Invert them for a rate, so that they move in the same direction as its figures.
         ratio = f"{factor(1 / row['ratio'] if is_rate else row['ratio'])}×" if row["ratio"] else ""
         verdict = ": ".join(filter(None, [row["verdict"], row["reason"]]))
-        rows.append([row["version"], str(row["rounds"] or ""), figure, ratio, verdict])
-    return rows
+        subject = commits[row["version"]].subject if row["version"] in commits else ""
+        rest = [row["verdict"], row["reason"] or textwrap.shorten(subject, _LONGEST_SUBJECT, placeholder=" …")]
+        rows.append([row["version"], str(row["rounds"] or ""), figure, ratio, *(rest if commits else [verdict, ""])])
+    return rows if commits else [row[:-1] for row in rows]
 
 
-def bisection_lines(bisection: Bisection) -> Iterator[str]:
-    yield heading(headline(bisection))
-    if versions := _versions(bisection):
-        yield from ("", *table(version_rows(bisection), right=(1, 2, 3), indent=2))
-    if untried := [row["version"] for row in versions if row["verdict"] == "untried"]:
+def table_lines(bisection: Bisection) -> Iterator[str]:
+    versions = versions_of(bisection)
+    yield from table(version_rows(bisection), right=(1, 2, 3), indent=2) if versions else ()
+    untried = [row["version"] for row in versions if row["verdict"] == "untried"]
+    if bisection.record.project:
+        unbuilt = sum(row["reason"] == NOTHING_BUILT for row in versions)
+        if unmeasured := len(untried) + unbuilt:
+            without_change = f", {unbuilt} of them with no change to what is built" if unbuilt else ""
+            yield dim(f"  not measured: {counted(unmeasured, 'commit')}{without_change}")
+        return
+    if untried:
         yield dim(f"  not measured: {listed(untried, 12)}")
     if bisection.status == "unfinished" and bisection.evidence.status == "complete":
         yield dim("  the release of fleet that ran this search ended it too early: bisect again")
     for step in bisection.speed_changes:
         if set(step.between) & set(untried) and step.before != bisection.neighbours[0]:
             yield dim(f"  to narrow the other step, bisect again with --good {step.before} --bad {step.after}")
-
-
-def bisection_fields(bisection: Bisection) -> dict[str, Any]:
-    good, bad = bisection.neighbours if bisection.status == "found" else (None, None)
-    return {
-        "subject": subject_name(bisection.record),
-        "metric": str(bisection.series),
-        "outcome": bisection.status,
-        "answer": headline(bisection),
-        "last_good": good,
-        "first_bad": bad,
-        "steps": [
-            {"from": r.before, "to": r.after, "ratio": r.ratio, "between": r.between} for r in bisection.speed_changes
-        ],
-        "versions": _versions(bisection),
-    }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fleet_cli.render.searches import descents
 from fleet_cli.render.searches.code import code_lines, code_sentence, short_reason
 from fleet_cli.render.searches.extents import moved_rows, moved_text
 from fleet_cli.render.searches.series import Words, scope, words_for
@@ -243,6 +244,8 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
     comparison, answer = first
     fast, slow = comparison.fast_and_slow
     yield heading(_where(comparison, answer) + _conclusion(comparison, answer))
+    deeper = explanation.descents_of(answer)
+    yield from (heading(descents.headline(descent)) for descent in deeper)
     yield from (f"  The same cause: {same_cause_sentence(*each)}." for each in alike)
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))
@@ -251,6 +254,7 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     for code in answer.code:
         yield from ("", *code_lines(code))
+    yield from (line for descent in deeper for block in descents.diff_blocks(descent, "  ") for line in ("", *block))
     place = next(index for index, each in enumerate(result.comparisons) if each is comparison)
     refuted = [each.kind for each in result.diagnoses[place].findings if is_contradicted(each, answer)]
     verdicts = {kind: verdict for kind, verdict in answer.remedies.items() if kind not in refuted}
@@ -264,7 +268,9 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
     notes += [["not moved", reason] for reason in answer.inquiry.immovable]
     if answer.ruled_out and not answer.proofs and answer.status in ("unfinished", "undecided"):
         notes.append(["ruled out", listed([change.name for change in answer.ruled_out], 30)])
-    if not all(each.is_finished for _, each in (first, *alike)):
+    notes += [["bisection", f"fleet show {descent.evidence.run.id}"] for descent in deeper]
+    is_cut_short = any(descent.evidence.status == "interrupted" for descent in deeper)
+    if is_cut_short or not all(each.is_finished for _, each in (first, *alike)):
         notes.append(["to go on", f"fleet resume {explanation.evidence.run.id}"])
     if notes:
         yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))

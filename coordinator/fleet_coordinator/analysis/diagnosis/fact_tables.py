@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from fleet_coordinator.analysis.facts.builds import labelled_version
 from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
 from fleet_coordinator.analysis.facts.gpus import host_gpus, loaded_cuda
 from fleet_coordinator.analysis.facts.libraries import is_general_purpose, is_runtime, library_name, title
@@ -57,13 +58,13 @@ def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
     """Lists the packages' versions, with the wheel's hash where one version has several builds."""
     builds: dict[tuple[str, str], set[str]] = {}
     for package in (package for side in sides for package in side.packages.values()):
-        builds.setdefault((package.name, package.version), set()).add(package.wheel.sha256)
+        builds.setdefault((package.name, labelled_version(package)), set()).add(package.wheel.sha256)
 
     def version(package: Package) -> str:
         if package.inherited:
             return f"{package.version} (inherited)"
-        several = len(builds[package.name, package.version]) > 1
-        return f"{package.version} ({package.wheel.sha256[:8]})" if several else package.version
+        label = labelled_version(package)
+        return f"{label} ({package.wheel.sha256[:8]})" if len(builds[package.name, label]) > 1 else label
 
     return _rows([{"python": side.python} | {name: version(p) for name, p in side.packages.items()} for side in sides])
 
@@ -197,7 +198,7 @@ def component_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
 
 def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
-    """Lists the compilers and flags of the libraries that all sides load, where the files record them."""
+    """Lists the compilers and flags of the libraries that all sides load, and the requirements of their builds."""
 
     def build(library: Library | None) -> str | None:
         parts = [", ".join(library.compilers), library.flags, library.unoptimised] if library else []
@@ -205,7 +206,15 @@ def build_rows(sides: Sequence[Side]) -> list[Row[str]]:
 
     builds = {row.name: [*map(build, row.values)] for row in library_rows(sides) if None not in row.values}
     rows = (Row(name, values, len(set(values)) > 1) for name, values in builds.items() if any(values))
-    return sorted(rows, key=lambda row: not row.differs)
+    return sorted([*rows, *_tool_rows(sides)], key=lambda row: not row.differs)
+
+
+def _tool_rows(sides: Sequence[Side]) -> list[Row[str]]:
+    built = [name for name in sides[0].packages if all(side.packages.get(name, Package()).build.tree for side in sides)]
+    tools = ([(name, side.packages[name].build.tools) for name in built] for side in sides)
+    return _rows(
+        [{f"{tool} for {name}": version for name, own in each for tool, version in own.items()} for each in tools]
+    )
 
 
 def binding_rows(sides: Sequence[Side]) -> list[Row[str]]:

@@ -31,7 +31,8 @@ _PLATEAU = 4
 
 
 def subject_name(record: records_pb2.Bisection) -> str:
-    return record.package or record.library.package
+    last = record.project.partition("#")[0].rstrip("/").rpartition("/")[2]
+    return record.package or record.library.package or last.removesuffix(".git")
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,13 @@ class SpeedChange:
 
 
 class Bisection:
-    def __init__(self, evidence: RunEvidence) -> None:
-        self.evidence = evidence
-        self.record = evidence.run.bisection
+    """One search between two ends. `descents.py` joins the searches of a run, which are its legs."""
+
+    def __init__(self, evidence: RunEvidence, number: int = 0, series: SeriesName | None = None) -> None:
+        """A later leg follows the `series` of the first."""
+        self.evidence = evidence = replace(evidence, plans=[plan for plan in evidence.plans if plan.plan.leg == number])
+        self.number, self._series = number, series
+        self.record = evidence.run.bisection.legs[number - 1] if number else evidence.run.bisection
         # Ordered from the good end to the bad one.
         self.versions = list(self.record.versions)
         # The plan that compares the two ends.
@@ -84,8 +89,8 @@ class Bisection:
     @cached_property
     def series(self) -> SeriesName:
         """The series that the search follows. That is the first call if the ends' real gap lies there."""
-        if self.record.series:
-            return SeriesName.parse(self.record.series)
+        if self._series or self.record.series:
+            return self._series or SeriesName.parse(self.record.series)
         if begun := next(iter(self.experiments.values()), None):
             return series_of(begun.plan.experiment)
         if self.ends is None:
@@ -133,17 +138,28 @@ class Bisection:
     def next_version(self) -> str | None:
         low, high = self.bounds
         untried = [v for v in self.versions[low + 1 : high] if self.outcomes.get(v, Outcome()).state == "pending"]
+        if self.record.project and untried:
+            # Commits that do not build come in stretches, so keep away from those that are known.
+            stretches = itertools.groupby(self.versions[low + 1 : high], set(untried).__contains__)
+            untried = max((list(stretch) for is_untried, stretch in stretches if is_untried), key=len)
+            begun = [version for version, outcome in self.outcomes.items() if outcome.state == "pending"]
+            untried = [version for version in begun if version in self.versions[low:high]] or untried
         return untried[(len(untried) - 1) // 2] if untried else None
+
+    @property
+    def has_compared_ends(self) -> bool:
+        """Any experiment counts, since older stored runs searched on although the ends lacked rounds."""
+        return bool(self.experiments or (self.ends and not stopping.unfinished_cells(self.ends)))
 
     @cached_property
     def status(self) -> Status:
         if self.ends is None:
-            return "failed" if any(host.problem for host in self.evidence.hosts.values()) else "unfinished"
+            has_failed = self.record.obstacle or any(host.problem for host in self.evidence.hosts.values())
+            return "failed" if has_failed else "unfinished"
         states = {outcome.state for outcome in self.outcomes.values()}
         if "failed" in states or len(self.ends.alive()) < 2:
             return "failed"
-        # Check the ends only before the first experiment: older stored runs searched on though the ends lacked rounds.
-        if not self.experiments and stopping.unfinished_cells(self.ends):
+        if not self.has_compared_ends:
             return "unfinished"
         if self.gap.verdict == "inconclusive" or any(outcome.ends_are_unresolved for outcome in self.outcomes.values()):
             return "undecided"
@@ -167,6 +183,14 @@ class Bisection:
         if not (outcome.speedup and outcome.left and self.gap.ratio):
             return None
         return outcome.left if self.good_is_fast else 1 / outcome.speedup
+
+    @cached_property
+    def confirmation(self) -> Judgement | None:
+        """The judgement of the two neighbours against each other, once their rounds are over."""
+        plan = self.pair_plan(*self.neighbours) if self.status == "found" else None
+        if plan is None or (len(plan.alive()) == 2 and stopping.unfinished_cells(plan)):
+            return None
+        return judged_pairs(plan)[0].judge(self.series)
 
     def _direct_ratio(self, before: str, after: str) -> float | None:
         plan = self.pair_plan(before, after)
@@ -225,14 +249,14 @@ class Bisection:
         earlier, later = self.ratio_to_good(before), self.ratio_to_good(after)
         if ratio is None and earlier and later:
             ratio = later / earlier
-        every = self.whole_range
+        every = self.versions if self.record.project else self.whole_range
         return SpeedChange(before, after, ratio, every[every.index(before) + 1 : every.index(after)])
 
     @property
     def whole_range(self) -> list[str]:
-        """All versions, even those passed over. Only PyPI-style indexes pass any over, so PEP 440's order applies."""
-        if not self.record.passed_over:
-            return self.versions
+        """All versions, even those passed over. Of releases, only those on an index are, so PEP 440's order applies."""
+        if self.record.project or not self.record.passed_over:
+            return list(self.record.path) or self.versions
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 
     def moved_packages(self, before: str, after: str) -> list[str]:

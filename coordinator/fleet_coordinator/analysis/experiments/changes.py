@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # The key of the change that reorders the preloaded libraries.
 PRELOAD_ORDER = "preload order"
+_PACKAGE_KEYS = {"python", "requirements", "wheel", "project", "ref", "build"}
 # The store and the JSON have no field for a change's direction, and give a reversed change this kind instead.
 _REVERSAL = "reversal"
 
@@ -23,6 +24,8 @@ class ChangeKind(StrEnum):
     PACKAGE = "package"
     PYTHON = "python"
     LIBRARY = "library"
+    # One setting, flag or requirement of a package's build.
+    BUILD = "build"
     # One environment variable, or one of a workload's params.
     ENV = "env"
     PARAM = "param"
@@ -129,7 +132,7 @@ class Change:
     @property
     def can_be_tried(self) -> bool:
         """A hybrid gets packages and Python only from the gap's two sides, so a remedy that asks for others is out."""
-        return self.kind is not ChangeKind.REMEDY or not self.fix.settings.keys() & {"python", "requirements", "wheel"}
+        return self.kind is not ChangeKind.REMEDY or not self.fix.settings.keys() & _PACKAGE_KEYS
 
     @property
     def label(self) -> str:
@@ -149,6 +152,13 @@ class Change:
             if self.key == ChangeKind.PYTHON:
                 return f"its whole environment is {slow} and not {fast}"
             return f"its `{name}` gives it another environment"
+        _, is_flag, variable = self.name.partition(" in build.env.")
+        if self.kind is ChangeKind.BUILD and is_flag:
+            if self.fast and self.slow:
+                return f"it is built with {slow} and not {fast} in {variable}"
+            return f"it is built {f'with {slow}' if self.slow else f'without {fast}'} in {variable}"
+        if self.kind is ChangeKind.BUILD and name.startswith("build.requires.") and self.fast and self.slow:
+            return f"it is built with {name.removeprefix('build.requires.')} {slow} and not {fast}"
         if self.fast is None:
             return f"it has {name} {slow}" if self.kind.is_installed else f"it sets {name} to {slow}"
         if self.slow is None:

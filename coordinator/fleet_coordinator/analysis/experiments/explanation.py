@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
-from fleet_coordinator.analysis.experiments.answers import Answer, answer
-from fleet_coordinator.analysis.experiments.changes import changes_of
+from fleet_coordinator.analysis.experiments.answers import Answer, Cause, answer
+from fleet_coordinator.analysis.experiments.changes import ChangeKind, changes_of
 from fleet_coordinator.analysis.experiments.code.directions import is_on_code, without_edits
+from fleet_coordinator.analysis.experiments.descents import Descent
 from fleet_coordinator.analysis.experiments.extents import Extent, extents_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, borrowed_outcome, outcome_of
 from fleet_coordinator.analysis.experiments.refutation import status_of
@@ -40,6 +41,19 @@ def is_explainable(comparison: Comparison, metric: SeriesName | None = None) -> 
 @dataclass(frozen=True)
 class Explanation:
     evidence: RunEvidence
+    # The bisections that --deep has added.
+    descents: tuple[Descent, ...] = ()
+
+    def descent_of(self, given: Answer, cause: Cause) -> Descent | None:
+        wanted = given.inquiry.fast, given.inquiry.slow, cause.change.name, given.inquiry.series
+        for descent in self.descents if cause.change.kind is ChangeKind.PACKAGE else ():
+            record = descent.first.record
+            if (record.deepens.fast, record.deepens.slow, record.package, record.series) == wanted:
+                return descent
+        return None
+
+    def descents_of(self, given: Answer) -> list[Descent]:
+        return [descent for cause in given.causes if (descent := self.descent_of(given, cause))]
 
     def plans_of(self, inquiry: int) -> dict[Step, PlanEvidence]:
         own = ((plan.plan.experiment, plan) for plan in self.evidence.plans if plan.plan.experiment.inquiry == inquiry)
@@ -80,7 +94,11 @@ class Explanation:
     def failed(self) -> bool:
         """Whether a host or an end failed. A hybrid that fails is merely skipped."""
         hosts = self.evidence.hosts.values()
-        return any(host.problem for host in hosts) or any(each.status == "failed" for each in self.answers)
+        return (
+            any(each.failed for each in self.descents)
+            or any(host.problem for host in hosts)
+            or any(each.status == "failed" for each in self.answers)
+        )
 
 
 def diagnosed(result: Result, explanation: Explanation | None) -> list[tuple[Comparison, Diagnosis]]:

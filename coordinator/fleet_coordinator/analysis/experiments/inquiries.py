@@ -12,11 +12,14 @@ from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
     fast_package,
     library_of,
+    other_source,
     package_of,
+    same_build_setting,
     same_variables,
 )
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
+from fleet_coordinator.analysis.facts.builds import build_differences, labelled_version
 from fleet_coordinator.analysis.facts.libraries import file_name, is_runtime, title
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.strengths import SUPPORT
@@ -31,7 +34,7 @@ from fleet_proto.schema.records_pb2 import Inquiry, Package
 from fleet_proto.values import from_table
 
 # The settings whose lists are sets of independent items.
-_SET_KEYS = ("unset", "requirements", "wheel")
+_SET_KEYS = ("unset", "requirements", "wheel", "requires")
 
 
 def _change(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy, key: str = "") -> Change:
@@ -45,6 +48,8 @@ def _comes_with_host(gap: Gap, wanted: Package | None, had: Package | None) -> b
         return not (had and had.request)
     if wanted.inherited or had is None:
         return wanted.inherited
+    if wanted.build.tree and had.build.tree:
+        return wanted.build.tree == had.build.tree
     is_same_release = wanted.version.split("+")[0] == had.version.split("+")[0]
     return (is_same_release and not gap.is_same_arch) or (wanted.version, wanted.request) == (had.version, had.request)
 
@@ -57,10 +62,36 @@ def _packages(gap: Gap) -> Iterator[Change]:
             continue  # An inherited package moves with its interpreter.
         if not gap.is_same_host and _comes_with_host(gap, wanted, had):
             continue
-        versions = [package.version if package else None for package in (wanted, had)]
+        is_built = wanted and had and wanted.HasField("build") and had.HasField("build")
+        fix = other_source(gap, name) if is_built else fast_package(gap, name)
+        if is_built and not fix and _is_built_differently(gap, name):
+            continue
+        versions = [package and labelled_version(package) for package in (wanted, had)]
         if wanted and had and versions[0] == versions[1]:
             versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
-        yield _change(ChangeKind.PACKAGE, name, versions[0], versions[1], fast_package(gap, name))
+        yield _change(ChangeKind.PACKAGE, name, versions[0], versions[1], fix)
+
+
+def _is_built_differently(gap: Gap, name: str) -> bool:
+    """Whether other changes account for two wheels of one source. A hybrid with those is built anew."""
+    fast, slow = (side.recipe.environment for side in gap.sides)
+    is_other_place = not gap.is_same_host or fast.python != slow.python or fast.setup.lines != slow.setup.lines
+    return is_other_place or bool(build_differences(gap.fast.packages[name].build, gap.slow.packages[name].build))
+
+
+def _builds(gap: Gap) -> Iterator[Change]:
+    """A setting that differs for several packages is one change."""
+    changes: dict[str, Change] = {}
+    for name in (name for name in gap.fast.packages if name in gap.slow.packages):
+        fast, slow = (side.packages[name] for side in gap.sides)
+        is_built = fast.HasField("build") and slow.HasField("build") and fast.wheel != slow.wheel
+        for each in build_differences(fast.build, slow.build) if is_built else ():
+            change = _change(
+                ChangeKind.BUILD, each.title, each.first, each.second, same_build_setting(fast.build, each)
+            )
+            is_hot = gap.share_of_package(name) >= SUPPORT and each.table != "requires"
+            changes.setdefault(each.title, replace(change, suspected=is_hot))
+    yield from changes.values()
 
 
 def _python(gap: Gap) -> Iterator[Change]:
@@ -210,7 +241,9 @@ def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
     """Splits a table of settings into single entries, keyed by the setting and the name within that setting."""
     entries: dict[tuple[str, str], Any] = {}
     for key, value in settings.items():
-        if isinstance(value, dict):
+        if key == "build":
+            entries |= {(key, f"{table} {name}"): item for (table, name), item in _entries(value).items()}
+        elif isinstance(value, dict):
             entries |= {(key, name): item for name, item in value.items()}
         elif key in _SET_KEYS:
             entries |= {(key, item): item for item in value}
@@ -221,10 +254,11 @@ def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
 
 def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change | None]:
     """Splits a finding's remedy into the keys of existing changes, and one new change for whatever else it sets."""
-    rest, keys = _entries(finding.remedy.settings), []
+    whole = _entries(finding.remedy.settings)
+    rest, keys = whole, []
     for change in changes:
         entries = _entries(change.fix.settings)
-        if entries and entries.items() <= rest.items():
+        if entries and entries.items() <= (whole if change.kind is ChangeKind.BUILD else rest).items():
             keys.append(change.key)
             rest = {entry: value for entry, value in rest.items() if entry not in entries}
     if not rest:
@@ -249,7 +283,7 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     gap = diagnosis.gap
     assert gap
     packages = list(_packages(gap))
-    changes = [*packages, *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
+    changes = [*packages, *_builds(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
     inquiry = Inquiry(fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id)
     named: list[str] = []
     remedies: dict[str, Change] = {}
@@ -266,7 +300,7 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     touched = {each.name.removeprefix("params.") for each in diagnosis.differences if each.touches_hotspot}
 
     def is_touched(change: Change) -> bool:
-        return ("python" if change.kind is ChangeKind.PYTHON else change.name) in touched
+        return change.suspected or ("python" if change.kind is ChangeKind.PYTHON else change.name) in touched
 
     def rank(change: Change) -> tuple[int, int]:
         """Sorts first what a remedy names, then what a hotspot touches, and last the many variables and packages."""

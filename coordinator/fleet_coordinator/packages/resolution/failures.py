@@ -16,8 +16,8 @@ class IndexUnreachable(FleetError):
 def no_wheel(project: str, target: Target) -> FleetError:
     return FleetError(
         f"{project} has no wheel for Python {target.python} on {target.arch} with {target.libc} {target.libc_version}, "
-        "and its source is not pure Python",
-        "choose a version or `python` that has one, give your own as `wheel`, or build it there and use `inherit`",
+        "and no sdist that tells its dependencies without being built",
+        "choose a version or `python` that has one, or name its sdist or git URL in `requirements` to have it built",
     )
 
 

@@ -26,7 +26,7 @@ from fleet_deploy.indexes.logins import IndexLogins
 from fleet_deploy.indexes.uv import UvFailed, run_uv
 from fleet_proto.errors import FleetError
 
-# An sdist that needs a compiler is refused anyway, so its build should fail at once and not after an hour.
+# uv may build an sdist only to learn its dependencies. Compiling is for the hosts, so here it fails at once.
 NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "F77", "F90", "RUSTC", "CARGO"), "false")
 
 

@@ -4,21 +4,23 @@ To add a source, subclass `Source` in a new file here, add the type that asks fo
 a case in `choose`.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from packaging.requirements import Requirement
 
 from fleet_coordinator.packages.resolution.query import Pin
+from fleet_coordinator.packages.sources.built import Buildable, BuiltSource, settings_for
 from fleet_coordinator.packages.sources.conda import CondaSource
 from fleet_coordinator.packages.sources.index import IndexSource
 from fleet_coordinator.packages.sources.named_wheel import NamedWheelSource
-from fleet_coordinator.packages.sources.sdist import SdistSource
 from fleet_coordinator.packages.sources.source import Locked, Source, SourceContext
 from fleet_coordinator.spec.settings.libraries import CondaSpec
+from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.settings.wheels import Wheel
 
 # The ways to ask for a package.
-Wanted = Requirement | Pin | Wheel | CondaSpec
+Wanted = Requirement | Pin | Wheel | CondaSpec | Buildable
 
 
 def choose(wanted: Wanted, context: SourceContext) -> Source[Any]:
@@ -29,9 +31,17 @@ def choose(wanted: Wanted, context: SourceContext) -> Source[Any]:
             return NamedWheelSource(wanted, context)
         case CondaSpec():
             return CondaSource(wanted, context)
+        case Buildable():
+            return BuiltSource(wanted, context, lock)
 
 
 async def lock(wanted: Wanted, context: SourceContext) -> Locked:
     """Locks a package at its source. Hosts install only wheels, so an sdist that the source returns is built."""
     locked = await choose(wanted, context).lock()
-    return await SdistSource(locked, context).lock() if locked.is_sdist else locked
+    if not locked.is_sdist:
+        return locked
+    sdist = locked.package
+    project = Project("sdist", sdist.origin, name=sdist.name, sha256=sdist.wheel.sha256)
+    built = await lock(Buildable(project, settings_for(context.builds, is_project=False)), context)
+    built.package.build.is_release = True
+    return replace(built, is_unchecked=locked.is_unchecked)

@@ -10,7 +10,7 @@ class NamedWheelSource(Source[Wheel]):
     async def lock(self) -> Locked:
         wheel, context = self.wanted, self.context
         if wheel.url.startswith("host:"):
-            file = await context.copy_from_host(wheel.url.removeprefix("host:"))
+            file = await context.access.copy(wheel.url.removeprefix("host:"))
             check_hash(wheel.url, file.sha256, wheel.sha256)
         else:
             file = await context.files.fetch_verified(wheel.url, wheel.filename, wheel.sha256, context.indexes.urls)

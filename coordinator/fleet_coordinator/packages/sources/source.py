@@ -1,11 +1,11 @@
 """The interface that every source of packages implements, and what a source may use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import SharedTasks
@@ -15,22 +15,61 @@ from fleet_coordinator.packages.libraries.containers import PackageContents, ope
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.progress import Progress
-from fleet_proto.schema.agent_pb2 import File
+from fleet_proto.schema.agent_pb2 import BuiltWheel, File, GitAnswer, SourceTree, WheelBuild
 from fleet_proto.schema.records_pb2 import Package
+from fleet_proto.trees.contents import Contents
 
 W = TypeVar("W")
+
+
+class HostAccess(Protocol):
+    """What a source may ask of its cell's host. All paths are the host's."""
+
+    async def copy(self, path: str) -> File:
+        """Copies a file into the coordinator's files."""
+
+    async def ask_git(self, folder: str, arguments: Sequence[str], stdin: bytes) -> GitAnswer: ...
+
+    async def read_tree(self, folder: str, ref: str, store: str) -> SourceTree: ...
+
+    async def build(self, request: WheelBuild, tools: Sequence[Package], contents: Contents, title: str) -> BuiltWheel:
+        """Ships what the host lacks, and has it build. A wheel is then in the coordinator's files."""
+
+
+async def _no_requirements() -> tuple[str, ...]:
+    return ()
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """What a cell's builds have in common with one another, and with those of the other cells."""
+
+    # The spec's `build`, with placeholders for its secrets.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    has_project: bool = False
+    # By project: the versions that the interpreter has, and the versions of build requirements to keep if possible.
+    inherited: Mapping[str, str] = field(default_factory=dict)
+    held_tools: Mapping[str, str] = field(default_factory=dict)
+    # Waits for the build requirements of all the host's cells.
+    all_requirements: Callable[[], Awaitable[tuple[str, ...]]] = _no_requirements
+    # Untracked files that are no part of a project, such as the spec.
+    left_out: tuple[Path, ...] = ()
+    # The trees whose build requirements are being locked.
+    waiting: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class SourceContext:
     host: str
-    # Copies the file at a path on the host into the coordinator's files.
-    copy_from_host: Callable[[str], Awaitable[File]]
+    access: HostAccess
+    builds: BuildContext
     target: Target
     indexes: CellIndexes
     # The rest belong to the whole run, and not to one cell.
     files: Files
     resolver: Resolver
+    # FLEET_HOME, and the cache in it.
+    home: Path
     cache: Path
     shared_tasks: SharedTasks
     measurement_lock: MeasurementLock

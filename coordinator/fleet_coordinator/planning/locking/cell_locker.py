@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from packaging.requirements import Requirement
@@ -17,13 +17,16 @@ from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import choose_wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
 from fleet_coordinator.planning.locking.host_access import HostPython, find_python, source_context
+from fleet_coordinator.planning.locking.projects import CellProjects
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace, store_workspace
 from fleet_coordinator.progress import Caution
+from fleet_coordinator.spec.settings.projects import WORKING_TREE
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.errors import FleetError
@@ -36,6 +39,21 @@ T = TypeVar("T")
 Versions = dict[str, tuple[str, str]]
 
 
+@dataclass(frozen=True)
+class Fellows:
+    """How a cell agrees with the other cells, while they are all being locked."""
+
+    # The name and the hash of each file and tree that the run used before it was resumed.
+    earlier: set[tuple[str, str]]
+    # Waits for the versions that this cell should follow, and passes its own on.
+    preferred: Callable[[], Awaitable[Versions]]
+    announce: Callable[[Versions], None]
+    # The same for build requirements, and the versions of those that the cells locked earlier were built with.
+    build_requirements: Callable[[], Awaitable[tuple[str, ...]]]
+    announce_build_requirements: Callable[[tuple[str, ...]], None]
+    held_tools: dict[str, str]
+
+
 class CellLocker:
     def __init__(self, context: RunContext, agent: Agent, spec: Spec, draft: Draft, cell: Cell) -> None:
         self._context = context
@@ -44,34 +62,30 @@ class CellLocker:
         self._draft, self._settings = draft, draft.settings
         self._cell = cell
 
-    async def lock(
-        self,
-        earlier_files: set[tuple[str, str]],
-        preferred: Callable[[], Awaitable[Versions]],
-        announce: Callable[[Versions], None],
-    ) -> None:
-        """Completes the cell in place. Cheap checks come first, so that errors show before any large download.
-
-        `preferred` waits for the versions that this cell should follow. `announce` passes its own on to other cells.
-        """
-        settings, cell, files = self._settings, self._cell, self._context.files
+    async def lock(self, fellows: Fellows) -> None:
+        """Completes the cell in place. Cheap checks come first, so that errors show before any download or build."""
+        cell, files = self._cell, self._context.files
         check_runnable(self._draft)
-        check_gpu(settings, self._agent.welcome.facts)
+        check_gpu(self._settings, self._agent.welcome.facts)
         choices, _ = wheel_choices(self._spec, self._draft, cell.arch)
-        workspace = await store_workspace(self._context, settings, self._spec.path.parent)
-        _check_unchanged(workspace, earlier_files)
+        workspace = await store_workspace(self._context, self._settings, self._spec.path.parent)
+        _check_unchanged(workspace, fellows.earlier)
         python, context = await self.python_and_sources()
         wheels = [choose_wheel(choice, context.target) for choice in choices]
         # A local version such as +cu130 shows a mismatch with the driver before the wheel is fetched.
         self._check_driver({wheel.project: wheel.version for wheel in wheels if "+" in wheel.version})
-        named = {wheel: (await sources.lock(wheel, context)).package for wheel in wheels}
+        builds = replace(context.builds, held_tools=fellows.held_tools, all_requirements=fellows.build_requirements)
+        context = replace(context, builds=builds)
+        named = await self._build(context, fellows)
+        settings, built = self._settings, {wheel.project for wheel in named}
+        named |= {each: (await sources.lock(each, context)).package for each in wheels if each.project not in built}
 
         requirements, inherited = _split_requests(settings, python.inherited)
         wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
         query = Query(requirements, context.indexes, context.target, wheel_files, inherited=inherited)
-        pins, followed = await self._resolve(context.resolver, query, preferred)
-        resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in wheels}
-        announce(followed | {name: (version, self._request(name)) for name, version in resolved.items()})
+        pins, followed = await self._resolve(context.resolver, query, fellows.preferred)
+        resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in named}
+        fellows.announce(followed | {name: (version, self._request(name)) for name, version in resolved.items()})
         self._check_driver(resolved)
 
         libraries = [*(("", library) for library in settings.preload), *sorted(settings.replace_libraries.items())]
@@ -85,15 +99,29 @@ class CellLocker:
         cell.unchecked.extend(each.swap.source for each in swaps if each.is_unchecked)
         set_id(cell)
 
+    async def _build(self, context: SourceContext, fellows: Fellows) -> dict[Wheel, Package]:
+        """Builds the cell's sources. Their names are known from then on, so each becomes the request of its name."""
+        projects = await CellProjects.read(self._settings, context, fellows.earlier, self._context.secrets)
+        fellows.announce_build_requirements(projects.requirements)
+        built = await projects.build(context)
+        requests = {name: Request(source=each.project) for name, each in built.items()}
+        self._settings = self._settings.with_layer({"requests": requests})
+        return {each.wheel: each.package for each in built.values()}
+
     async def python_and_sources(self) -> tuple[HostPython, SourceContext]:
         """Finds the cell's interpreter, and returns it with the context in which the cell's packages are found."""
-        setup, cell = Setup(), self._cell
-        if self._settings.setup:
-            lines = from_table(cell.settings)["setup"]
-            setup = Setup(key=cell.id, lines=lines, timeout_seconds=self._spec.measure.timeout_seconds)
+        setup, cell, settings, stored = Setup(), self._cell, self._settings, from_table(self._cell.settings)
+        timeout = self._spec.measure.timeout_seconds
+        if settings.setup:
+            setup = Setup(key=cell.id, lines=stored["setup"], timeout_seconds=timeout)
         _, wanted = wheel_choices(self._spec, self._draft, cell.arch)
-        python = await find_python(self._context, self._agent, wanted, self._settings.inherit, setup)
-        return python, source_context(self._context, self._agent, python.environment.python, vars(self._settings))
+        python = await find_python(self._context, self._agent, wanted, settings.inherit, setup)
+        table = vars(settings) | {"build": stored.get("build", {})}
+        context = source_context(self._context, self._agent, python, table, cell.variant, timeout)
+        # Editing the benchmark should not cost a new build.
+        entry = settings.workload or settings.script
+        left_out = self._spec.path, *([entry.path] if entry else [])
+        return python, replace(context, builds=replace(context.builds, left_out=left_out))
 
     async def _resolve(
         self, resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
@@ -112,6 +140,8 @@ class CellLocker:
         settings = self._settings
         request = settings.requests.get(project, Request())
         asked = [*(wheel.url for wheel in request.wheels), *request.requirements]
+        if request.source:
+            asked += [request.source.origin, request.source.ref or WORKING_TREE]
         if request.requirements:
             asked += [settings.index_url or "", *(settings.extra_index_urls or ()), *(settings.find_links or ())]
         return self._context.secrets.mask_urls(" ".join(filter(None, [*asked, settings.sources.get(project)])))
@@ -131,7 +161,7 @@ class CellLocker:
 
     def _check_listed_hashes(self, package: Package) -> None:
         request, wheel = self._settings.requests.get(package.name), package.wheel
-        is_built = package.kept and not package.origin.partition("?")[0].endswith(".whl")
+        is_built = package.HasField("build")
         if request and request.hashes and wheel.sha256 not in request.hashes and not (package.inherited or is_built):
             raise FleetError(
                 f"wrong hash: {wheel.path} has the SHA-256 {wheel.sha256}, which its requirement does not list",
@@ -142,7 +172,7 @@ class CellLocker:
 def _split_requests(settings: Settings, inherited: Sequence[Package]) -> tuple[tuple[str, ...], dict[str, str]]:
     """Returns the requirements to install, and the versions of the inherited packages that the cell keeps.
 
-    An inherited package is replaced only by a `wheel`, or by a requirement in the spec that it does not meet.
+    An inherited package is replaced only by a `wheel`, a build, or a requirement in the spec that it does not meet.
     """
     kept = {
         package.name: package.version
@@ -154,7 +184,7 @@ def _split_requests(settings: Settings, inherited: Sequence[Package]) -> tuple[t
 
 
 def _meets(version: str, request: Request) -> bool:
-    if request.is_model_default or request.wheels:
+    if request.is_model_default or request.wheels or request.source:
         return request.is_model_default
     specifiers = [Requirement(text).specifier for text in request.requirements]
     try:
@@ -164,7 +194,6 @@ def _meets(version: str, request: Request) -> bool:
 
 
 def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) -> None:
-    """`earlier_files` has the path and hash of each file that the run shipped before it was resumed."""
     earlier_paths = {path for path, _ in earlier_files}
     for file in workspace.files:
         if file.path in earlier_paths and (file.path, file.sha256) not in earlier_files:

@@ -1,22 +1,41 @@
 """What locking needs from a host's agent: an interpreter, and the context in which to find packages for it."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.builds import HostBuild
 from fleet_coordinator.hosts.shipping import fetch
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.resolution.resolver import Resolver
-from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.packages.sources.source import BuildContext, SourceContext
 from fleet_coordinator.packages.targets import Target
+from fleet_coordinator.planning.recipes import make_environment
 from fleet_coordinator.progress import Step, Working
+from fleet_coordinator.spec.load import DEFAULT_TIMEOUT_SECONDS
 from fleet_coordinator.spec.settings.keys import is_version
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError
-from fleet_proto.schema.agent_pb2 import Environment, File, FoundPython, HostFile, PythonQuery, Setup
-from fleet_proto.schema.evidence_pb2 import Interpreter
-from fleet_proto.schema.records_pb2 import Package
+from fleet_proto.schema.agent_pb2 import (
+    BuiltWheel,
+    Environment,
+    File,
+    FoundPython,
+    GitAnswer,
+    GitQuestion,
+    HostFile,
+    Needs,
+    PythonQuery,
+    Setup,
+    SourceTree,
+    TreeQuery,
+    WheelBuild,
+)
+from fleet_proto.schema.records_pb2 import Lock, Package
+from fleet_proto.trees.contents import Contents
 from fleet_proto.values import map_texts
 
 
@@ -63,24 +82,73 @@ async def _find(context: RunContext, agent: Agent, wanted: str, inherit: bool, s
     return HostPython(Environment(python=packed.interpreter, python_archive=archive, setup=setup), [])
 
 
-def source_context(context: RunContext, agent: Agent, python: Interpreter, settings: dict[str, Any]) -> SourceContext:
-    """`settings` give the indexes, and may have placeholders for their credentials."""
+@dataclass(frozen=True)
+class _Access:
+    """The `HostAccess` of one cell."""
 
-    async def copy(path: str) -> File:
-        file = await agent.call_queued(
-            lambda link: link.stub.TakeFile(HostFile(login=link.login, run=agent.run, path=path))
+    context: RunContext
+    agent: Agent
+    python: Environment
+    pass_env: Sequence[str]
+    variant: str
+    stall_seconds: float
+
+    async def copy(self, path: str) -> File:
+        async def take() -> File:
+            file = await self.agent.call_queued(
+                lambda link: link.stub.TakeFile(HostFile(login=link.login, run=self.agent.run, path=path))
+            )
+            await fetch(self.context, self.agent, file)
+            return file
+
+        return await self.context.shared_tasks.run(("host file", (self.agent.name, path)), take)
+
+    async def ask_git(self, folder: str, arguments: Sequence[str], stdin: bytes) -> GitAnswer:
+        return await self.agent.call(
+            lambda link: link.stub.AskGit(
+                GitQuestion(login=link.login, folder=folder, arguments=arguments, input=stdin)
+            )
         )
-        await fetch(context, agent, file)
-        return file
 
-    facts = agent.welcome.facts
+    async def read_tree(self, folder: str, ref: str, store: str) -> SourceTree:
+        agent = self.agent
+        await agent.call(lambda link: link.stub.Reserve(Needs(run=agent.run, environments=[store])))
+        return await agent.call_queued(
+            lambda link: link.stub.ReadTree(TreeQuery(login=link.login, folder=folder, ref=ref, store=store))
+        )
+
+    async def build(self, request: WheelBuild, tools: Sequence[Package], contents: Contents, title: str) -> BuiltWheel:
+        request = copy.deepcopy(request)
+        request.stall_seconds = request.stall_seconds or self.stall_seconds
+        request.recipe.pass_env.extend(self.pass_env)
+        environment = make_environment(self.python, Lock(packages=sorted(tools, key=lambda tool: tool.name)), ())
+        asked = request.tree.id, request.recipe.SerializeToString(deterministic=True), request.config_settings
+        key = self.agent.name, asked, tuple(request.met_needs), environment.key, tuple(environment.setup.lines)
+        request.recipe.environment.CopyFrom(environment)
+        build = HostBuild(self.context, self.agent, title, self.variant)
+        return await self.context.shared_tasks.run_as_own(("build", key), lambda: build.run(request, contents))
+
+
+def source_context(
+    context: RunContext,
+    agent: Agent,
+    python: HostPython,
+    settings: dict[str, Any],
+    variant: str,
+    stall_seconds: float = DEFAULT_TIMEOUT_SECONDS,
+) -> SourceContext:
+    """`settings` give the indexes, and `build` with placeholders for its secrets."""
+    facts, interpreter = agent.welcome.facts, python.environment.python
+    inherited = {package.name: package.version for package in python.inherited}
     return SourceContext(
         host=agent.name,
-        copy_from_host=lambda path: context.shared_tasks.run(("host file", (agent.name, path)), lambda: copy(path)),
-        target=Target(facts.arch, facts.libc, facts.libc_version, python.version, python.abi),
+        access=_Access(context, agent, python.environment, settings.get("pass_env", ()), variant, stall_seconds),
+        builds=BuildContext(settings.get("build", {}), bool(settings.get("project")), inherited),
+        target=Target(facts.arch, facts.libc, facts.libc_version, interpreter.version, interpreter.abi),
         indexes=CellIndexes.from_settings(map_texts(settings, context.secrets.reveal)),
         files=context.files,
         resolver=Resolver(context.home.cache, context.shared_tasks, context.measurement_lock),
+        home=context.home.folder,
         cache=context.home.cache,
         shared_tasks=context.shared_tasks,
         measurement_lock=context.measurement_lock,

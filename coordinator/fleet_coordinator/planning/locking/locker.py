@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.cell_locker import CellLocker, Versions, wait_for_all
+from fleet_coordinator.planning.locking.cell_locker import CellLocker, Fellows, Versions, wait_for_all
+from fleet_coordinator.planning.locking.projects import tree_name
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
-from fleet_coordinator.progress import Failed
+from fleet_coordinator.progress import Failed, HybridSkipped
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_coordinator.wording.names import full_name
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Cell
 
+T = TypeVar("T")
 # How long the other hosts wait for the first host to connect, before they choose their own versions.
 _FIRST_HOST_SECONDS = 10
 
@@ -22,11 +25,18 @@ _FIRST_HOST_SECONDS = 10
 class Locker:
     """Each cell prefers the versions of its baseline, and each host's baseline those of the first host's."""
 
-    def __init__(self, spec: Spec, context: RunContext, locked: Sequence[Cell] = ()) -> None:
-        """`locked` are the cells that a resumed run already has. New cells must have the same files as those."""
+    def __init__(self, spec: Spec, context: RunContext, locked: Sequence[Cell] = (), held: Cell | None = None) -> None:
+        """`locked` are the cells that a resumed run already has. New cells must have the same files as those.
+
+        The first host's baseline prefers the versions of `held`, a cell of another run.
+        """
         self.spec = spec
         self._context = context
-        self._earlier_files = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
+        self._held = _versions(held) if held else {}
+        self._earlier = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
+        self._earlier |= {(file.path, file.sha256) for file in held.recipe.files} if held else set()
+        built = (package for cell in locked for package in cell.lock.packages if package.HasField("build"))
+        self._earlier |= {(tree_name(package.origin, package.build.ref), package.build.tree) for package in built}
         self._first_host_answered = asyncio.Event()
         self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
         if locked:
@@ -38,11 +48,19 @@ class Locker:
             self._first_host_answered.set()
             _set_once(self._first_versions, versions or {})
 
-    async def lock(self, agent: Agent, drafts: Sequence[Draft], cells: Sequence[Cell]) -> dict[str, Problem]:
-        """Locks, in place, each cell that has no recipe yet. Returns the problems of those that failed, by cell id."""
+    async def lock(
+        self, agent: Agent, drafts: Sequence[Draft], cells: Sequence[Cell], may_skip: bool = False
+    ) -> dict[str, Problem]:
+        """Locks, in place, each cell that has no recipe yet. Returns the problems of those that failed, by cell id.
+
+        With `may_skip`, a failure is not reported as an error, since a search goes on without that cell.
+        """
         by_variant, by_matrix = baselines(self.spec, drafts)
         leaders = by_matrix | by_variant
         versions: list[asyncio.Future[Versions]] = [asyncio.get_running_loop().create_future() for _ in drafts]
+        to_build: list[asyncio.Future[tuple[str, ...]]] = [asyncio.get_running_loop().create_future() for _ in drafts]
+        packages = (package for cell in reversed(cells) for package in cell.lock.packages)
+        held_tools = {name: version for package in packages for name, version in package.build.tools.items()}
         problems = {}
         if agent.name == self.spec.hosts[0] and drafts:
             self._first_host_answered.set()
@@ -51,22 +69,33 @@ class Locker:
         async def preferred(index: int) -> Versions:
             if index in leaders:
                 return await asyncio.shield(versions[leaders[index]])
-            return {} if agent.name == self.spec.hosts[0] else await self._versions_of_first_host()
+            return self._held if agent.name == self.spec.hosts[0] else await self._versions_of_first_host()
+
+        async def build_requirements() -> tuple[str, ...]:
+            lists = [await asyncio.shield(future) for future in to_build]
+            return tuple(sorted({text for texts in lists for text in texts}))
 
         async def lock_one(index: int) -> None:
             cell = cells[index]
             try:
                 if not cell.HasField("recipe"):
-                    locker = CellLocker(self._context, agent, self.spec, drafts[index], cell)
-                    await locker.lock(
-                        self._earlier_files, partial(preferred, index), partial(_set_once, versions[index])
+                    fellows = Fellows(
+                        earlier=self._earlier,
+                        preferred=partial(preferred, index),
+                        announce=partial(_set_once, versions[index]),
+                        build_requirements=build_requirements,
+                        announce_build_requirements=partial(_set_once, to_build[index]),
+                        held_tools=held_tools,
                     )
+                    await CellLocker(self._context, agent, self.spec, drafts[index], cell).lock(fellows)
             except Exception as failure:
                 error = self._context.to_cell_error(failure)
                 problems[cell.id] = error.problem
-                self._context.progress.report(Failed(full_name(cell), error))
+                skipped = HybridSkipped(agent.name, cell.variant, error)
+                self._context.progress.report(skipped if may_skip else Failed(full_name(cell), error))
             finally:
                 _set_once(versions[index], _versions(cell))
+                _set_once(to_build[index], ())
 
         await wait_for_all(map(lock_one, range(len(drafts))))
         return problems
@@ -89,6 +118,6 @@ def _versions(cell: Cell) -> Versions:
     return {p.name: (p.version, p.request) for p in cell.lock.packages if not p.inherited}
 
 
-def _set_once(future: asyncio.Future[Versions], versions: Versions) -> None:
+def _set_once(future: asyncio.Future[T], value: T) -> None:
     if not future.done():
-        future.set_result(versions)
+        future.set_result(value)

@@ -32,7 +32,7 @@ async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Seque
     wanted = settings.get("python") or ("python3" if inherits else minor)
     python = await find_python(context, agent, wanted, inherits, stored.setup)
     cell.ClearField("unchecked")  # A rerun wants the stored builds, whatever their indexes have now.
-    sources = source_context(context, agent, python.environment.python, settings)
+    sources = source_context(context, agent, python, settings, cell.variant)
 
     installed = (package for package in cell.lock.packages if not package.inherited)
     packages = {each.name: await _package(context, sources, each, cell, twins) for each in installed}
@@ -56,6 +56,8 @@ async def _package(
     """A wheel that the user gave is never replaced by an index's release of the same version."""
     target = sources.target
     found = already_locked(package, target, twins)
+    if package.HasField("build") and not (found and context.files.has(found.wheel.sha256)):
+        return await _built_again(context, sources, package)
     if found is None and package.kept:
         raise FleetError(
             f"{package.wheel.path} does not fit this host's {target.arch} and Python {target.python}",
@@ -78,6 +80,18 @@ async def _package(
     if again.wheel.path == found.wheel.path and again.wheel.sha256 != found.wheel.sha256:
         raise FleetError(f"the index now has another build of {found.wheel.path}", "use `fleet run` to lock it anew")
     return again
+
+
+async def _built_again(context: RunContext, sources: SourceContext, package: Package) -> Package:
+    """A folder that an imported run names is somebody else's, whatever this machine has at that path."""
+    repeated = context.store.record(context.recorder.run).repeats
+    is_path = "://" not in package.origin.replace("file://", "") and "@" not in package.origin
+    if is_path and context.store.record(repeated).is_imported:
+        raise FleetError(
+            f"{package.wheel.path} was built from {package.origin}, and the store has no wheel of it for this host",
+            "import an archive made with --wheels, and choose a host that they fit",
+        )
+    return await relock(package, sources, context.secrets)
 
 
 async def _from_index(context: RunContext, sources: SourceContext, package: Package, cell: Cell) -> Package:

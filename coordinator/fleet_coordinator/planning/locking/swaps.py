@@ -34,7 +34,7 @@ async def lock_swap(
         locked = locked or await sources.lock(wanted, context)
         taken = await _from_package(library, sources.choose(wanted, context), locked)
     else:
-        folder = HostFolder(context.copy_from_host) if library.kind == "host" else LocalFolder(context.files)
+        folder = HostFolder(context.access.copy) if library.kind == "host" else LocalFolder(context.files)
         taken = await take_with_dependencies(context.files, folder, library.where, library.shown, context.target.arch)
     swap = Swap(pattern=pattern, source=library.shown, library=taken.library, companions=taken.companions)
     return LockedSwap(swap, locked is not None and locked.is_unchecked)

@@ -1,44 +1,45 @@
-"""`fleet bisect`: measures the two ends, halves the versions between them, and profiles the two neighbours."""
+"""`fleet bisect`: in each leg, measures the two ends, halves the versions between them, and profiles the neighbours."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
+from fleet_coordinator.analysis.experiments.descents import Descent
 from fleet_coordinator.analysis.experiments.obstacles import check_series
 from fleet_coordinator.analysis.statistics import stopping
+from fleet_coordinator.catalogue.loading import load_masked
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
 from fleet_coordinator.progress import ComparingVersions, Step, TryingVersion, Working
 from fleet_coordinator.runs.bisect import subjects
-from fleet_coordinator.runs.driver import PreparedRun
-from fleet_coordinator.runs.runner import is_locked, locked_cells, run_record
+from fleet_coordinator.runs.bisect.commit_legs import CommitLegs, later_leg
+from fleet_coordinator.runs.runner import is_locked, locked_cells
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
+from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.spec import Draft, Spec
-from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema import records_pb2
 from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Cell, Experiment, Pair, Plan, SavedHost
 from fleet_proto.series import TIME
 
 
-def prepare_bisection(spec: Spec, record: records_pb2.Bisection, budget: float, secrets: Secrets) -> PreparedRun:
-    record.variant = record.variant or spec.baseline
-    if record.variant not in spec.variants:
-        hint = suggest(record.variant, spec.variants, "variants")
-        raise InputError(f"the spec has no variant `{record.variant}`", hint)
-    run = run_record(replace(spec, hosts=spec.hosts[:1]), secrets)
-    run.budget_seconds = budget
-    run.bisection.CopyFrom(record)
-    return PreparedRun(run, secrets, partial(Bisector, spec=spec))
+@dataclass(frozen=True)
+class _Place:
+    """Where the versions are measured, and with which settings."""
+
+    agent: Agent
+    locker: Locker
+    draft: Draft
 
 
 class Bisector(Searcher):
@@ -49,6 +50,11 @@ class Bisector(Searcher):
         self._refusal: InputError | None = None
         # The locked cells, by version.
         self._cells = {cell.variant: cell for cell in locked_cells(*(plan.plan for plan in self._earlier.plans))}
+        self._sources: SourceContext | None = None
+        # For `fleet explain --deep`: the gap's fast and slow cell.
+        deepens = self._record.bisection.deepens
+        explained = load_masked(self._store, deepens.explained).cells if deepens.explained else []
+        self._sides = [each.cell for side in (deepens.fast, deepens.slow) for each in explained if each.cell.id == side]
 
     async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
         evidence = await super().run(saved)
@@ -57,121 +63,191 @@ class Bisector(Searcher):
             raise self.context.secrets.mask_error(self._refusal)
         return evidence
 
-    def _state(self) -> Bisection:
-        return Bisection(self._store.load(self.id))
+    def _descent(self) -> Descent:
+        return Descent(self._store.load(self.id))
+
+    def _leg_record(self, number: int) -> records_pb2.Bisection:
+        return self._record.bisection.legs[number - 1] if number else self._record.bisection
 
     def _status(self, evidence: RunEvidence) -> str:
-        state = Bisection(evidence)
-        if state.status == "failed" or any(host.problem for host in evidence.hosts.values()):
+        descent = Descent(evidence)
+        if descent.failed or any(host.problem for host in evidence.hosts.values()):
             return "partial"
-        return "interrupted" if state.status == "unfinished" or self._lacks_hotspots(state) else "complete"
-
-    @staticmethod
-    def _lacks_hotspots(state: Bisection) -> bool:
-        if state.status != "found":
-            return False
-        last = state.pair_plan(*state.neighbours)
-        return bool(not last or _next_round_of_pair(last) or profiling.owed(last))
+        is_done = descent.is_finished and not any(_lacks_hotspots(descent, leg) for leg in descent.legs)
+        return "complete" if is_done else "interrupted"
 
     async def _work_on(self, host: SavedHost) -> None:
         async with self._connected(host, self._earlier.hosts[host.name].welcome if self._cells else None) as agent:
-            locker = Locker(self._spec, self.context, list(self._cells.values()))
-            draft = self._draft(agent)
-            if draft is None or not await self._list_versions(agent, locker, draft):
-                return
-            versions = self._record.bisection.versions
-            if not (state := self._state()).experiments:
-                await self._compare(agent, locker, draft, state.ends, versions[0], versions[-1])
-                if self._record.bisection.series and not self._check_series(self._state().ends):
-                    return
-            while self._has_budget(agent.name) and (state := self._state()).status == "unfinished":
-                await self._try_next_version(agent, locker, draft, state)
-            if self._has_budget(agent.name) and self._lacks_hotspots(state := self._state()):
-                await self._compare(agent, locker, draft, state.pair_plan(*state.neighbours), *state.neighbours)
-
-    def _draft(self, agent: Agent) -> Draft | None:
-        """Returns the cell to bisect: the chosen variant, at the first point of the spec's matrix."""
-        variant = self._record.bisection.variant
-        drafts = self._spec.cells(agent.name, agent.welcome.facts.arch)
-        draft = next((replace(draft, matrix={}) for draft in drafts if draft.variant == variant), None)
-        if draft is None:
-            self._refusal = InputError(f"`only` keeps {variant} off {agent.name}", "choose another --host or --variant")
-        return draft
-
-    async def _list_versions(self, agent: Agent, locker: Locker, draft: Draft) -> bool:
-        record = self._record.bisection
-        if not record.versions:
-            self.context.progress.report(Working(agent.name, Step.LISTING_VERSIONS, subject_name(record)))
-            async with self._reserved(agent, 0):
-                settings = subjects.with_version(record, draft.settings, "0")
-                sources = await locker.sources(agent, replace(draft, settings=settings))
+            locker = Locker(self._spec, self.context, list(self._cells.values()), *self._sides[1:])
             try:
-                subjects.fill_range(record, await subjects.find_releases(record, sources))
+                place = _Place(agent, locker, self._draft(agent))
+                await self._list_first_leg(place)
+                await self._search_legs(place)
             except InputError as error:
                 self._refusal = error
-                return False
-            self._recorder.amend(self._record)
-        return True
 
-    async def _lock(
-        self, agent: Agent, locker: Locker, draft: Draft, *versions: str
-    ) -> tuple[list[Cell], dict[str, Problem]]:
+    async def _search_legs(self, place: _Place) -> None:
+        number = 0
+        while self._has_budget(place.agent.name):
+            if number > len(self._record.bisection.legs):
+                if not (narrows := self._descent().next_narrowing):
+                    return
+                self._record.bisection.legs.append(later_leg(narrows, self._leg_record(narrows.leg)))
+            if not self._leg_record(number).path and number:
+                await self._list_later_leg(place, number)
+            self._recorder.amend(self._record)
+            if self._leg_record(number).versions:
+                await self._search(place, number)
+            number += 1
+
+    async def _search(self, place: _Place, number: int) -> None:
+        record, host = self._leg_record(number), place.agent.name
+        if not (leg := self._descent().legs[number]).experiments:
+            await self._compare(place, leg, leg.ends, record.versions[0], record.versions[-1])
+            if record.series:
+                _check_series(self._descent().first.ends)
+        while self._has_budget(host) and (leg := (descent := self._descent()).legs[number]).status == "unfinished":
+            if not descent.is_unfinished(leg):
+                return
+            await self._try_next_version(place, leg)
+        if self._has_budget(host) and _lacks_hotspots(descent := self._descent(), leg := descent.legs[number]):
+            await self._compare(place, leg, leg.pair_plan(*leg.neighbours), *leg.neighbours)
+        for culprit in (each for each in self._descent().culprits if each.leg.number == number and each.commit):
+            if not record.HasField("diff"):
+                await (await self._commit_legs(place)).read_diff(record, culprit)
+                self._recorder.amend(self._record)
+
+    def _draft(self, agent: Agent) -> Draft:
+        """Returns the cell to bisect: the chosen variant, at the first point of the matrix or at that of the gap."""
+        record, arch = self._record.bisection, agent.welcome.facts.arch
+        for draft in (draft for draft in self._spec.cells(agent.name, arch) if draft.variant == record.variant):
+            if not self._sides or unlocked_cell(draft, arch, self.context.secrets).matrix == self._sides[1].matrix:
+                settings = draft.settings.with_layer({"requests": dict.fromkeys(record.deepens.companions)})
+                return replace(draft, matrix={}, settings=settings)
+        raise InputError(f"`only` keeps {record.variant} off {agent.name}", "choose another --host or --variant")
+
+    async def _commit_legs(self, place: _Place) -> CommitLegs:
+        name = self._record.bisection.package
+        released = {each.version: cell for cell in self._sides for each in cell.lock.packages if each.name == name}
+        if self._sources is None:
+            async with self._reserved(place.agent, 0):
+                self._sources = await place.locker.sources(place.agent, place.draft)
+        return CommitLegs(self.context, self._sources, released | self._cells)
+
+    async def _list_first_leg(self, place: _Place) -> None:
+        record, agent = self._record.bisection, place.agent
+        if record.versions:
+            return
+        if record.library.package or (record.package and not (record.project or record.good.startswith("=="))):
+            self.context.progress.report(Working(agent.name, Step.LISTING_VERSIONS, subject_name(record)))
+            async with self._reserved(agent, 0):
+                settings = subjects.with_version(record, place.draft.settings, "0")
+                sources = await place.locker.sources(agent, replace(place.draft, settings=settings))
+            subjects.fill_range(record, await subjects.find_releases(record, sources))
+            if not record.repo:
+                return
+        elif not (record.project or record.package):
+            record.project = self.context.secrets.mask_urls(subjects.project_of(place.draft).origin)
+        legs = await self._commit_legs(place)
+        try:
+            await (legs.check(record.repo) if record.repo else legs.list_commits(record, None))
+        except HostError:
+            raise
+        except FleetError as error:
+            raise InputError(error.message, error.hint, error.last_lines) from None
+
+    async def _list_later_leg(self, place: _Place, number: int) -> None:
+        """What the earlier legs found stands, so a leg whose commits cannot be listed only says why."""
+        record = self._leg_record(number)
+        record.obstacle = ""
+        try:
+            await (await self._commit_legs(place)).list_commits(record, self._descent().legs[record.narrows.leg])
+        except HostError:
+            raise
+        except FleetError as failure:
+            error = self.context.secrets.mask_error(failure)
+            record.obstacle = "; ".join(filter(None, [error.message, *error.last_lines[-1:], error.hint]))
+
+    async def _lock(self, place: _Place, leg: Bisection, *versions: str) -> tuple[list[Cell], dict[str, Problem]]:
         """Locks a cell for each version. All other packages keep the good end's versions where they can."""
-        record = self._record.bisection
-        wanted = list(dict.fromkeys([record.versions[0], *versions]))
-        drafts = [replace(draft, variant=v, settings=subjects.with_version(record, draft.settings, v)) for v in wanted]
-        arch = agent.welcome.facts.arch
-        cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, self.context.secrets) for each in drafts]
-        self.context.progress.report(Working(agent.name, Step.LOCKING))
-        problems = await locker.lock(agent, drafts, cells)
+        record, draft, secrets = self._leg_record(leg.number), place.draft, self.context.secrets
+
+        def draft_of(version: str) -> Draft:
+            if version in self._cells:
+                return replace(draft, variant=version)
+            if not record.project:
+                return replace(draft, variant=version, settings=subjects.with_version(record, draft.settings, version))
+            project = Project.parse(secrets.reveal(record.project))
+            return replace(
+                draft, variant=version, settings=subjects.with_commit(record, project, draft.settings, version)
+            )
+
+        wanted = list(dict.fromkeys(filter(None, [record.narrows.before, record.versions[0], *versions])))
+        drafts, arch = list(map(draft_of, wanted)), place.agent.welcome.facts.arch
+        cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, secrets) for each in drafts]
+        self.context.progress.report(Working(place.agent.name, Step.LOCKING))
+        problems = await place.locker.lock(place.agent, drafts, cells, may_skip=len(versions) > 2)
         self._cells |= {cell.variant: cell for cell in cells if cell.HasField("recipe")}
         return [cells[wanted.index(version)] for version in versions], problems
 
     async def _compare(
-        self, agent: Agent, locker: Locker, draft: Draft, stored: PlanEvidence | None, before: str, after: str
+        self, place: _Place, leg: Bisection, stored: PlanEvidence | None, before: str, after: str
     ) -> None:
         """Measures two versions against each other: first the range's ends, and last the two neighbours."""
+        agent, record = place.agent, self._leg_record(leg.number)
         number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
             if not is_locked(stored):
-                cells, problems = await self._lock(agent, locker, draft, before, after)
+                cells, problems = await self._lock(place, leg, before, after)
+                if record.project and not (record.is_sifted or problems):
+                    await (await self._commit_legs(place)).sift(record, cells)
+                    self._recorder.amend(self._record)
                 pair = Pair(kind="variant", primary=True, baseline=cells[0].id, candidate=cells[1].id)
-                pair.series = self._series_of_pair(draft)
+                pair.series = _series_of_pair(str(leg.series) if leg.number else leg.record.series, place.draft)
                 plan = Plan(number=number, host=agent.name, cells=cells, pairs=[pair], measure=self._spec.measure)
-                plan.measure.rounds = 0
+                plan.leg, plan.measure.rounds = leg.number, 0
                 # The ends are profiled only if they are also the neighbours.
-                plan.measure.profile &= number > 1 or len(self._record.bisection.versions) == 2
+                plan.measure.profile &= leg.ends is not stored or len(record.versions) == 2
                 self._recorder.plan(plan, problems)
             await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
 
-    def _series_of_pair(self, draft: Draft) -> str:
-        """A pair that names no series is judged by its time, and may have brief trials."""
-        wanted, usual = self._record.bisection.series, judged_series(draft, draft)[0]
-        return usual if not wanted or (wanted == str(TIME) and not usual) else wanted
-
-    def _check_series(self, ends: PlanEvidence | None) -> bool:
-        """Returns whether the ends have the series that --metric named. Only their trials can tell."""
-        if ends and (lacking := _lacking_series(ends)):
-            try:
-                check_series(series_of(ends.plan.pairs[0]), [lacking], f"version {lacking.cell.variant}")
-            except InputError as error:
-                self._refusal = error
-        return self._refusal is None
-
-    async def _try_next_version(self, agent: Agent, locker: Locker, draft: Draft, state: Bisection) -> None:
-        version = state.next_version
+    async def _try_next_version(self, place: _Place, leg: Bisection) -> None:
+        agent, version = place.agent, leg.next_version
         assert version
-        stored = state.experiments.get(version)
+        stored = leg.experiments.get(version)
         number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
             if not stored:
-                cells, problems = await self._lock(agent, locker, draft, state.versions[0], state.versions[-1], version)
-                experiment = Experiment(by_means=state.gap.statistic == "mean", expected_gap=state.expected_gap)
-                experiment.series = str(state.series)
-                cells = cells if state.good_is_fast else [cells[1], cells[0], cells[2]]
-                self._recorder.plan(experiment_plan(number, cells, experiment, self._spec.measure), problems)
-            low, high = state.bounds
+                cells, problems = await self._lock(place, leg, leg.versions[0], leg.versions[-1], version)
+                experiment = Experiment(by_means=leg.gap.statistic == "mean", expected_gap=leg.expected_gap)
+                experiment.series = str(leg.series)
+                # Among commits, each step is searched for, so a small one is worth more rounds.
+                experiment.least_part = outcomes.LEAST_PART if leg.record.project else 0
+                cells = cells if leg.good_is_fast else [cells[1], cells[0], cells[2]]
+                plan = experiment_plan(number, cells, experiment, self._spec.measure)
+                plan.leg = leg.number
+                self._recorder.plan(plan, problems)
+            low, high = leg.bounds
             await self._measure(agent, number, outcomes.next_round, TryingVersion(agent.name, version, high - low - 1))
+
+
+def _lacks_hotspots(descent: Descent, leg: Bisection) -> bool:
+    if leg.status != "found" or not descent.is_worth_searching(leg):
+        return False
+    last = leg.pair_plan(*leg.neighbours)
+    return bool(not last or _next_round_of_pair(last) or profiling.owed(last))
+
+
+def _series_of_pair(wanted: str, draft: Draft) -> str:
+    """A pair that names no series is judged by its time, and may have brief trials."""
+    usual = judged_series(draft, draft)[0]
+    return usual if not wanted or (wanted == str(TIME) and not usual) else wanted
+
+
+def _check_series(ends: PlanEvidence | None) -> None:
+    """Refuses ends that lack the series that --metric named. Only their trials can tell."""
+    if ends and (lacking := _lacking_series(ends)):
+        check_series(series_of(ends.plan.pairs[0]), [lacking], f"version {lacking.cell.variant}")
 
 
 def _next_round_of_pair(plan: PlanEvidence) -> list[str]:

@@ -1,7 +1,9 @@
-"""The subject of a bisection, which is a package or the package that a library comes from, and its versions."""
+"""The subject of a bisection, which is a package, a project or the package of a library, and its versions."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -12,8 +14,11 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.sources.source import Release, SourceContext
 from fleet_coordinator.spec.settings.libraries import CondaSpec, LibraryReference
+from fleet_coordinator.spec.settings.projects import WORKING_TREE, Project, checked_project
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.spec import Draft
+from fleet_coordinator.spec.values import Field
 from fleet_coordinator.wording.names import listed
 from fleet_proto.schema.records_pb2 import Bisection
 
@@ -41,6 +46,41 @@ def read_library(text: str) -> Bisection:
     return Bisection(library=Bisection.Library(channel=channel, package=name, file=file, pattern=pattern or ""))
 
 
+def read_repo(text: str) -> Project:
+    project = checked_project(Field(text, "--repo", (), Path.cwd()), text, Path.cwd())
+    if project.kind == "sdist":
+        raise InputError(f"--repo: {text} is an sdist, which has no commits", "give a git URL, or a clone's folder")
+    return project
+
+
+def project_of(draft: Draft) -> Project:
+    """Returns the project whose commits are searched when no option names another subject."""
+    project = draft.settings.project
+    if project is None:
+        hint = 'add project = "." to the spec, or name a package with --package'
+        raise InputError(f"{draft.variant} has no `project` whose commits could be searched", hint)
+    if project.kind == "sdist":
+        raise InputError("`project` is an sdist, which has no commits", "give its git repository as `project`")
+    return project
+
+
+def _extras(record: Bisection, settings: Settings) -> str:
+    request = settings.requests.get(record.package, Request())
+    extras = {*record.extras, *(extra for text in request.requirements for extra in Requirement(text).extras)}
+    return f"[{','.join(sorted(extras))}]" if extras else ""
+
+
+def with_commit(record: Bisection, project: Project, settings: Settings, version: str) -> Settings:
+    """Returns the settings with the project at one commit. A spec's other `project` stays, beside the package."""
+    ref = record.commits[version].hash or WORKING_TREE
+    if settings.project and settings.project.origin == project.origin:
+        return settings.with_layer({"ref": ref})
+    project = replace(project, name=record.package, extras=_extras(record, settings))
+    if settings.project and record.package:
+        return settings.with_layer({"requests": {record.package: Request(source=project.at(ref))}})
+    return settings.with_layer({"project": project, "ref": ref})
+
+
 def with_version(record: Bisection, settings: Settings, version: str) -> Settings:
     """Returns the settings with the subject at one version.
 
@@ -48,10 +88,7 @@ def with_version(record: Bisection, settings: Settings, version: str) -> Setting
     or the user gave a pattern, the library is added as a replacement.
     """
     if record.package:
-        asked = [Requirement(text) for text in settings.requests.get(record.package, Request()).requirements]
-        extras = ",".join(sorted({*record.extras, *(extra for each in asked for extra in each.extras)}))
-        name = f"{record.package}[{extras}]" if extras else record.package
-        request = Request(requirements=(f"{name}=={version}",))
+        request = Request(requirements=(f"{record.package}{_extras(record, settings)}=={version}",))
         return settings.with_layer({"requests": {record.package: request}})
     library = record.library
 

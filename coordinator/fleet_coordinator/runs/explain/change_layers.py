@@ -19,6 +19,8 @@ def layers_for(change: Change, hybrid: _Settings, fast: _Settings, slow: _Settin
             # A layer replaces the whole list, and the variables that were unset before must stay so.
             layer["unset"] = list(dict.fromkeys([*hybrid.get("unset", []), *layer["unset"]]))
         return _replacing_params(layer)
+    if change.kind is ChangeKind.BUILD:
+        return []  # The hybrid's packages record what they were built with.
     if change.kind is ChangeKind.ENV:
         return [_variable_layer(change, hybrid, fast, slow)]
     if change.kind is ChangeKind.PARAM:

@@ -78,7 +78,8 @@ class Explainer(Searcher):
             # Work out, once for each inquiry, which changes depend on which, and which cannot be made at all.
             await record_needs(self.context, inquiry, fast, slow)
             if inquiry.across_hosts:
-                await self._drop_immovable(inquiry, hybrids, fast, slow)
+                async with self._reserved(agent, 0):
+                    await self._drop_immovable(inquiry, hybrids, fast, slow)
             inquiry.is_tied = True
             self._recorder.amend(self._record)
         explanation = Explanation(self._store.load(self.id))
@@ -147,9 +148,9 @@ class Explainer(Searcher):
             change = changes[f"package {package.name}"]
             if not (change.HasField("slow") or package.request or change.key in needed):
                 dropped.add(change.key)
-            elif "python" not in changes:
+            elif "python" not in changes and not package.HasField("build"):
                 try:
-                    await hybrids.fit_package(package, slow.recipe.environment.python)
+                    await hybrids.fit_package(package, slow.recipe.environment, slow.variant)
                 except HostError:
                     raise
                 except FleetError:

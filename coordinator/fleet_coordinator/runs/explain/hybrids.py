@@ -1,15 +1,17 @@
 """Makes hybrids. A hybrid is a gap's slow cell with some changes, and everything else locked as it was."""
 
 import copy
+from typing import Any
 
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
+from fleet_coordinator.analysis.facts.builds import build_differences, mixed_settings
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.sources.source import Locked, SourceContext
-from fleet_coordinator.planning.locking.host_access import find_python, source_context
-from fleet_coordinator.planning.locking.relocking import already_locked, relock
+from fleet_coordinator.planning.locking.host_access import HostPython, find_python, source_context
+from fleet_coordinator.planning.locking.relocking import already_locked, rebuild, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
@@ -55,9 +57,9 @@ class Hybrids:
             settings = apply_layers(settings, layers_for(change, settings, fast, slow))
 
         python = await self._python(changes)
-        swaps = await self._swaps(changes, source_context(self._context, self._agent, python.python, settings))
-        packages = self._packages(changes, python.python)
-        cell.lock.packages.extend([await self.fit_package(packages[name], python.python) for name in sorted(packages)])
+        swaps = await self._swaps(changes, self._sources(python, settings, cell.variant))
+        for _, package in sorted(self._packages(changes, python.python).items()):
+            cell.lock.packages.append(await self._with_build(package, changes, python, cell.variant))
         settings["requirements"] = [f"{package.name}=={package.version}" for package in cell.lock.packages]
         settings = {key: value for key, value in settings.items() if value and key != "wheel"}
 
@@ -67,14 +69,41 @@ class Hybrids:
         set_id(cell)
         return cell
 
-    async def fit_package(self, package: Package, python: Interpreter) -> Package:
+    def _sources(self, python: Environment, settings: dict[str, Any], variant: str) -> SourceContext:
+        owner = self._fast if python.python == self._fast.recipe.environment.python else self._slow
+        inherited = [each for each in owner.lock.packages if each.inherited and python.python.package_folders]
+        return source_context(self._context, self._agent, HostPython(python, inherited), settings, variant)
+
+    def _owner(self, package: Package) -> Cell:
+        return self._slow if package in self._slow.lock.packages else self._fast
+
+    async def fit_package(self, package: Package, python: Environment, variant: str) -> Package:
         """Returns the same release as a wheel that fits this host and Python."""
         if package.inherited:
             return package
-        owner = self._fast if package in self._fast.lock.packages else self._slow
-        sources = source_context(self._context, self._agent, python, from_table(owner.settings))
+        sources = self._sources(python, from_table(self._owner(package).settings), variant)
         locked = already_locked(package, sources.target, (self._fast, self._slow))
         return locked or await relock(package, sources, self._context.secrets)
+
+    async def _with_build(self, package: Package, changes: list[Change], python: Environment, variant: str) -> Package:
+        """Builds a built package again, unless a side built its source as the hybrid would."""
+        if not package.HasField("build"):
+            return await self.fit_package(package, python, variant)
+        sides = sorted((self._fast, self._slow), key=lambda cell: cell is not self._owner(package))
+        twins = {cell.id: each for cell in sides for each in cell.lock.packages if each.name == package.name}
+        fast, slow = (twins.get(cell.id, package) for cell in (self._fast, self._slow))
+        builds = [(twin if twin.HasField("build") else package).build for twin in (fast, slow)]
+        titles = {change.name for change in changes if change.kind is ChangeKind.BUILD}
+        differing = {each.title for each in build_differences(*builds)}
+        for cell in (cell for cell in sides if cell.id in twins and twins[cell.id].build.tree == package.build.tree):
+            own = cell.recipe.environment
+            has_settings = differing <= titles if cell is self._fast else differing.isdisjoint(titles)
+            is_here = cell.host == self._slow.host and own.python == python.python
+            if has_settings and is_here and own.setup.lines == python.setup.lines:
+                return twins[cell.id]
+        settings, tools = mixed_settings(builds[0], builds[1], titles), {**builds[0].tools, **builds[1].tools}
+        sources = self._sources(python, from_table(self._owner(package).settings), variant)
+        return await rebuild(package, settings, tools, sources, self._context.secrets)
 
     async def _python(self, changes: list[Change]) -> Environment:
         """Returns an environment that has the hybrid's interpreter and setup lines."""

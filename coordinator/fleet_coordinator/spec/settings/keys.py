@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
-from fleet_coordinator.spec.settings import libraries, programs, requirements
+from fleet_coordinator.spec.settings import libraries, programs, projects, requirements
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
@@ -45,6 +45,8 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
             raise _unknown_key(table, key, also)
     for key, urls in requests.indexes.items():
         layer.setdefault(key, urls[-1] if key == "index_url" else urls)
+    if layer.get("project", True) is None:
+        layer.setdefault("ref", None)
     if requests.by_project:
         layer["requests"] = requests.by_project
     return layer
@@ -115,6 +117,11 @@ def _env(setting: Field) -> dict[str, str]:
     return variables
 
 
+def _build(setting: Field) -> dict[str, Any]:
+    env = dict(setting.items('{ env.CFLAGS = "-O2" }')).get("env")
+    return projects.read_build(setting, _env(env) if env else {})
+
+
 def _variable_names(setting: Field) -> list[str]:
     return [_variable_name(setting, name) for name in setting.texts('["LD_LIBRARY_PATH"]')]
 
@@ -165,6 +172,9 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "extra_index_urls": _locations,
     "find_links": _locations,
     "sources": _sources,
+    "project": projects.read_project,
+    "ref": projects.read_ref,
+    "build": _build,
     "python": _python,
     "inherit": Field.boolean,
     "setup": lambda setting: setting.texts('["module load cuda/11.3"]'),

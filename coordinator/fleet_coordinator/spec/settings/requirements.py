@@ -15,6 +15,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from fleet_coordinator.spec.settings.projects import Project, checked_project
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_coordinator.spec.toml import read_text
 from fleet_coordinator.spec.values import Field
@@ -23,6 +24,9 @@ from fleet_proto.urls import as_url, local_path
 
 _EXAMPLE = '["numpy==1.26.4"]'
 _MOST_FILES = 100
+_IS_SOURCE = re.compile(r"^git[+@]|\.(git|tar\.(gz|bz2|xz)|tgz|zip)$")
+# As for pip, a bare word is a project on an index, even if a folder has that name.
+_IS_LOCATION = re.compile(r"\.{1,2}(/|\[|$)|[/~]|host:|git[+@]|\w+://|[\w.-]+/|[^@]*\.(tar\.(gz|bz2|xz)|tgz|zip)$")
 _INDEX_OPTIONS = {
     "-i": "index_url",
     "--index-url": "index_url",
@@ -34,7 +38,7 @@ _INDEX_OPTIONS = {
 
 @dataclass(frozen=True)
 class Request:
-    """What one layer says about one project: either wheels to choose from, or requirements."""
+    """What one layer says about one project: wheels to choose from, requirements, or a source to build."""
 
     wheels: tuple[Wheel, ...] = ()
     requirements: tuple[str, ...] = ()
@@ -42,6 +46,7 @@ class Request:
     hashes: frozenset[str] = frozenset()
     # The requirement comes from a built-in model, and not from the spec.
     is_model_default: bool = False
+    source: Project | None = None
 
 
 @dataclass
@@ -59,11 +64,15 @@ class Requests:
             (*earlier.wheels, wheel), (), (earlier.hashes if earlier.wheels else frozenset()) | hashes
         )
 
+    def add_source(self, source: Project) -> None:
+        """Only its build tells the name of a bare folder or URL, so until then it goes by its location."""
+        self.by_project[source.name or source.origin] = Request(source=source)
+
     def add_requirement(self, requirement: Requirement, hashes: frozenset[str]) -> None:
         project = canonicalize_name(requirement.name)
         requirement.name = project
         earlier = self.by_project.get(project, Request())
-        if not earlier.wheels:
+        if not (earlier.wheels or earlier.source):
             self.by_project[project] = Request((), (*earlier.requirements, str(requirement)), earlier.hashes | hashes)
 
 
@@ -81,6 +90,8 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
     sha256 = options.get("sha256", [""])[0].lower()
     if set(options) - {"sha256", "egg"} or ("sha256" in options and not re.fullmatch(r"[0-9a-f]{64}", sha256)):
         raise setting.error(f"#{fragment} is not a SHA-256 hash", "write #sha256= and 64 hexadecimal digits")
+    if _IS_SOURCE.search(location):
+        raise setting.error(f"{location} is source code, and not a wheel", f'to build it, write project = "{location}"')
     if location.startswith("host:"):
         return _named(setting, location.removeprefix("host:").rpartition("/")[2], location, sha256)
     try:
@@ -92,6 +103,8 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
     if not usable:
         raise setting.error(f"fleet cannot fetch {location}", "give an http or https URL, or a path")
     path = local_path(url)
+    if path and path.is_dir():
+        raise setting.error(f"{location} is a folder, and not a wheel", f'to build it, write project = "{location}"')
     if path and not path.is_file():
         raise setting.error(f"the wheel {location} does not exist", f"paths start at {folder}")
     return _named(setting, unquote(parts.path).rpartition("/")[2], url, sha256)
@@ -110,6 +123,9 @@ def _named(setting: Field, filename: str, url: str, sha256: str) -> Wheel:
 def read_requirements(setting: Field, requests: Requests) -> None:
     if isinstance(setting.value, str) and not re.search(r"[=<>]", setting.value):
         text = setting.text(_EXAMPLE)
+        if setting.path(text).is_dir() or _IS_SOURCE.search(text) or " @ " in text:
+            _add_line(setting, text, setting.folder, requests, "")
+            return
         if not setting.path(text).exists() and re.fullmatch(r"[\w-]+", text):
             raise setting.error(f"the requirements file {text} does not exist", f'for a package, write ["{text}"]')
         _read_file(setting, setting.existing(text, "the requirements file"), requests, ())
@@ -124,19 +140,26 @@ def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where
     if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
         requests.add_wheel(_wheel(setting, text, folder), hashes)
         return
+    if _IS_LOCATION.match(text := re.sub(r"^(-e|--editable)[=\s]+", "", text)):
+        requests.add_source(checked_project(setting, text, folder, where))
+        return
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
         raise setting.error(
             f"{where}`{text}` is not a requirement", "write it as NAME, NAME==1.2 or NAME>=1.2"
         ) from None
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
     if not requirement.url:
         requests.add_requirement(requirement, hashes)
-    elif re.search(r"\.whl([#?]|$)", requirement.url) and not requirement.marker:
-        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    elif requirement.marker:
+        hint = "remove what follows the `;`, and put the line under [arch.NAME] or [host.NAME] if need be"
+        raise setting.error(f"{where}fleet cannot install `{text}`, since it has both a URL and a marker", hint)
+    elif re.search(r"\.whl([#?]|$)", requirement.url):
         requests.add_wheel(replace(_wheel(setting, requirement.url, folder), extras=extras), hashes)
     else:
-        raise setting.error(f"{where}fleet cannot install `{text}`", "build a wheel of it, and give that as `wheel`")
+        source = checked_project(setting, requirement.url, folder, where)
+        requests.add_source(replace(source, name=canonicalize_name(requirement.name), extras=extras))
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -168,6 +191,8 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
         name, value = option[1], re.sub(r"""^(["'])(.*)\1$""", r"\2", option[2])
         if name in ("-r", "--requirement"):
             _read_file(setting, path.parent / value, requests, (*including, path.resolve()))
+        elif name in ("-e", "--editable"):
+            _add_line(setting, value, path.parent, requests, where)
         elif name in _INDEX_OPTIONS:
             requests.indexes.setdefault(_INDEX_OPTIONS[name], []).append(as_url(value, path.parent))
         elif name not in ("--require-hashes", "--prefer-binary", "--only-binary"):

@@ -1,6 +1,6 @@
 """A cell's settings, after all of its layers have been applied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,23 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.settings.layers import Layer, apply_layers
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.spec.settings.programs import CodeFile
+from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_proto.privacy.secrets import Secrets
+
+# Stands for the `project` among the keys of `requests`.
+PROJECT = ""
+
+
+def _order(earlier: Iterable[str], layers: Iterable[Layer]) -> list[str]:
+    """Within one layer, a source comes after a requirement or a wheel, and the `project` comes last."""
+    keys = list(earlier)
+    for layer in layers:
+        requests = {key: request for key, request in layer.get("requests", {}).items() if request}
+        keys += sorted(requests, key=lambda key: bool(requests[key].source))
+        if layer.get("project") or layer.get("ref"):
+            keys.append(PROJECT)
+    return list(dict.fromkeys(reversed(keys)))[::-1]
 
 
 def is_program(settings: dict[str, Any]) -> bool:
@@ -40,6 +55,11 @@ class Settings:
     setup: list[str] = field(default_factory=list)
     # The spec's `wheel` and `requirements`, by project.
     requests: dict[str, Request] = field(default_factory=dict)
+    project: Project | None = None
+    ref: str | None = None
+    build: dict[str, Any] = field(default_factory=dict)
+    # The keys of `requests`, and PROJECT, in the order of the layers that last named them. Never stored.
+    order: list[str] = field(default_factory=list)
     # None leaves an index setting to the user's uv or pip configuration.
     index_url: str | None = None
     extra_index_urls: list[str] | None = None
@@ -57,8 +77,8 @@ class Settings:
     only: list[str] | None = None
 
     @classmethod
-    def from_layers(cls, layers: Iterable[Layer]) -> "Settings":
-        settings = cls(**apply_layers({}, layers))
+    def from_layers(cls, layers: Sequence[Layer]) -> "Settings":
+        settings = cls(**apply_layers({}, layers), order=_order((), layers))
         if settings.window and len(settings.metrics) == 1:
             settings.window = {"metric": next(iter(settings.metrics))} | settings.window
         if settings.model:
@@ -72,7 +92,17 @@ class Settings:
         return is_program(vars(self))
 
     def with_layer(self, layer: Layer) -> "Settings":
-        return Settings(**apply_layers(vars(self), [layer]))
+        return Settings(**apply_layers(vars(self), [layer, {"order": _order(self.order, [layer])}]))
+
+    @property
+    def to_build(self) -> dict[str, Project]:
+        """The sources among `requests` by their keys, and the `project` at its `ref`."""
+        sources = {key: request.source for key, request in self.requests.items() if request.source}
+        return sources | ({PROJECT: self.project.at(self.ref or self.project.ref)} if self.project else {})
+
+    def is_replaced(self, key: str, name: str) -> bool:
+        """Whether a later layer than that of `key` asks for the project of this name in another way."""
+        return name in self.requests and name in self.order[self.order.index(key) + 1 :]
 
     def as_table(self, secrets: Secrets) -> dict[str, Any]:
         """Returns the form that a cell stores: the spec's keys that are set, with placeholders for secrets."""
@@ -82,12 +112,14 @@ class Settings:
             "preload": [library.text for library in self.preload],
             "replace_libraries": {pattern: each.text for pattern, each in self.replace_libraries.items()},
             "files": list(self.files),
+            "project": self.project and self.project.text,
         }
         table: dict[str, Any] = {}
         for key, value in (vars(self) | as_text).items():
             if key == "requests":
                 table["wheel"] = [wheel.text for request in self.requests.values() for wheel in request.wheels]
                 table["requirements"] = [text for request in self.requests.values() for text in request.requirements]
-            elif key != "only":
+                table["requirements"] += [each.source.text for each in self.requests.values() if each.source]
+            elif key not in ("only", "order"):
                 table[key] = value
         return {key: masked(value, secrets, key) for key, value in table.items() if value}

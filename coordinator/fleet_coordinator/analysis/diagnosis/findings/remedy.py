@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet_coordinator.analysis.diagnosis.gap import Gap
+from fleet_coordinator.analysis.facts.builds import BuildDifference, build_differences
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.schema.records_pb2 import Build, Package
+from fleet_proto.values import from_table
 
 # These tables are written as dotted keys, one entry on each line.
-_TABLES = ("env", "params", "sources", "replace_libraries")
+_TABLES = ("env", "params", "sources", "replace_libraries", "config_settings")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Remedy:
     def __add__(self, other: "Remedy") -> "Remedy":
         settings = self.settings | other.settings
         for key in self.settings.keys() & other.settings.keys():
-            if isinstance(settings[key], dict):
+            if key == "build":
+                settings[key] = (Remedy(self.settings[key]) + Remedy(other.settings[key])).settings
+            elif isinstance(settings[key], dict):
                 settings[key] = self.settings[key] | other.settings[key]
             elif isinstance(settings[key], list):
                 settings[key] = [*self.settings[key], *other.settings[key]]
@@ -52,7 +57,9 @@ def toml_value(value: Any) -> str:
 
 def _lines(settings: dict[str, Any]) -> Iterator[str]:
     for key, value in settings.items():
-        if key in _TABLES:
+        if key == "build":
+            yield from (f"build.{line}" for line in _lines(value))
+        elif key in _TABLES:
             yield from (f"{key}.{_key(name)} = {toml_value(item)}" for name, item in value.items())
         else:
             yield f"{key} = {toml_value(value)}"
@@ -78,10 +85,36 @@ def package_of(side: Side, name: str) -> Remedy:
         return Remedy(advice=f"remove {name}, which {side.name} does without")
     if package.inherited:
         return Remedy(advice=f"use the {name} {package.version} that {side.name} inherits from {package.origin}")
+    if package.HasField("build") and not package.build.is_release:
+        return source_of(package, None) + Remedy(
+            {"build": built} if (built := from_table(package.build.settings)) else {}
+        )
     if package.kept and package.origin.partition("?")[0].endswith(".whl"):
         return Remedy({"wheel": [package.origin]})
     source = side.settings.get("sources", {}).get(name)
     return Remedy({"requirements": [f"{name}=={package.version}"]} | ({"sources": {name: source}} if source else {}))
+
+
+def source_of(package: Package, in_place_of: Package | None) -> Remedy:
+    """Returns the remedy that builds the same source as a built package has."""
+    build, origin = package.build, package.origin
+    if not build.is_project:
+        url, mark, fragment = origin.partition("#")
+        text = f"{package.name} @ {url}{f'@{build.ref}' if build.ref else ''}{mark}{fragment}"
+        return Remedy({"requirements": [text if "://" in url else origin]})
+    if in_place_of and in_place_of.build.is_project and in_place_of.origin == origin:
+        return Remedy({"ref": build.ref or "."})
+    return Remedy({"project": origin} | ({"ref": build.ref} if build.ref else {}))
+
+
+def same_build_setting(fast: Build, difference: BuildDifference) -> Remedy:
+    """For one flag, this gives the fast side's whole variable."""
+    if difference.table == "requires" and difference.first:
+        return Remedy({"build": {"requires": [f"{difference.name}=={difference.first}"]}})
+    if difference.first is None and not difference.flag:
+        return Remedy(advice=f"remove {difference.setting}")
+    value, name = from_table(fast.settings)[difference.table], difference.name
+    return Remedy({"build": {difference.table: {name: value[name]} if name else value}})
 
 
 def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
@@ -89,9 +122,18 @@ def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
     wheel = side.packages.get(library.package)
     if wheel is None or wheel.inherited:
         return Remedy()
-    wanted = f" @ {wheel.origin}" if wheel.kept and "://" in wheel.origin else f"=={wheel.version}"
+    is_named = wheel.kept and "://" in wheel.origin and not wheel.HasField("build")
+    wanted = f" @ {wheel.origin}" if is_named else f"=={wheel.version}"
     source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
     return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
+
+
+def other_source(gap: Gap, name: str) -> Remedy:
+    """For a package that both sides built: returns the remedy that takes the fast side's source, if that differs."""
+    wanted, had = gap.fast.packages[name], gap.slow.packages[name]
+    if wanted.build.tree == had.build.tree:
+        return Remedy()
+    return package_of(gap.fast, name) if wanted.build.is_release else source_of(wanted, had)
 
 
 def fast_package(gap: Gap, name: str) -> Remedy:
@@ -100,6 +142,9 @@ def fast_package(gap: Gap, name: str) -> Remedy:
     A requirement would not replace an inherited package of the same version, so that case names the wheel itself.
     """
     wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
+    if wanted and had and wanted.HasField("build") and had.HasField("build"):
+        fixes = (same_build_setting(wanted.build, each) for each in build_differences(wanted.build, had.build))
+        return sum({str(fix): fix for fix in fixes}.values(), other_source(gap, name))
     is_met = wanted and had and had.inherited and had.version.partition("+")[0] == wanted.version
     if wanted and is_met and wanted.origin.partition("?")[0].endswith(".whl"):
         return Remedy({"wheel": [wanted.origin]})

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from copy import deepcopy
 
 from fleet_coordinator.context import RunContext
+from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent, Gate
 from fleet_coordinator.privacy.agents import secrets_for_agent
 from fleet_deploy.link import Link
 from fleet_proto.errors import HostError
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job, JobName, WatchRequest
+from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, JobName, Recipe, WatchRequest
+from fleet_proto.values import from_table, map_texts, to_table
 
 _CANCEL_SECONDS = 10
 
@@ -24,6 +28,9 @@ async def follow_job(
     name = JobName(run=agent.run, job=job_id)
     if job:
         recipes = [trial.recipe for trial in job.round.trials]
+        if job.HasField("wheel"):
+            recipes.append(job.wheel.recipe)
+        job.secrets.update(context.secrets.search_terms_for(job.wheel.config_settings))
         job.secrets.update(secrets_for_agent(recipes, context.secrets, context.home.files, context.host_salt))
     last = 0 if job else context.recorder.last_event(job_id)
 
@@ -55,3 +62,17 @@ async def follow_job(
         with contextlib.suppress(Exception):
             await asyncio.wait_for(agent.call(cancel_and_watch, reconnect=not agent.host.via), _CANCEL_SECONDS)
         raise
+
+
+def with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
+    """Returns a copy of a stored recipe for the agent, with the real secrets in place of their placeholders."""
+    recipe = deepcopy(stored)
+    recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
+    recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
+    recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
+    recipe.wrap[:] = map(secrets.reveal, stored.wrap)
+    if kind_of(stored).has_command_line:
+        recipe.program.line = secrets.reveal(stored.program.line)
+        recipe.program.command[:] = map(secrets.reveal, stored.program.command)
+        recipe.program.args[:] = map(secrets.reveal, stored.program.args)
+    return recipe

@@ -1,0 +1,1 @@
+"""Builds wheels from source trees, offline, with the host's own compilers."""
