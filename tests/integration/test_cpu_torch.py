@@ -107,9 +107,9 @@ def test_both_ranks_of_a_long_torchrun_job_are_mapped_and_traced_and_none_is_lef
 
 def test_a_scripts_ops_are_hotspots(fleet):
     fleet.write("job.py", OPS + "import sys\ncall = build(int(sys.argv[1]))\nfor _ in range(10):\n    call()")
-    spec = f'{TORCH}\nscript = "job.py"\nthreads = 1\nvariants.a.args = [1]\nvariants.b.args = [20]'
+    spec = f'{TORCH}\nscript = "job.py"\nthreads = 1\nvariants.a.args = [1]\nvariants.b.args = [60]'
     document = fleet.run(spec + PROFILED)
-    for traced, made in zip(document["cells"], (10, 200), strict=True):
+    for traced, made in zip(document["cells"], (10, 600), strict=True):
         # A trace may pass its bound on memory, and then says so.
         # Cells with the same warning share it.
         cut = [each["summary"] for each in document["warnings"] if "its op trace covers only" in each["summary"]]

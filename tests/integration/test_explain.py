@@ -131,7 +131,7 @@ def test_an_interrupted_explanation_resumes(fleet):
 
 def test_two_causes_add_up_and_a_faster_candidate_is_explained_too(fleet):
     variants = "[variants.a]\nthreads = 2\nparams.size = 3\n[variants.b]\nthreads = 1\nparams.size = 0"
-    comparison = explain(fleet, "1 + size + 3 * (env('OMP_NUM_THREADS') == '2')", variants, sleeps=True)
+    comparison = explain(fleet, "3 + 3 * size + 9 * (env('OMP_NUM_THREADS') == '2')", variants, sleeps=True)
     assert comparison["verdict"] == "faster"
     assert causes(comparison) == [("param", "size", "3", "0"), ("threads", "threads", "2", "1")]
     assert [cause["recovered"] for cause in comparison["causes"]] == pytest.approx([0.5, 0.5], abs=0.15)

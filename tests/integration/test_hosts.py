@@ -82,7 +82,7 @@ def test_another_version_is_deployed_beside_this_one_until_it_is_collected(fresh
 
     assert host_states(fresh("gc", "box", "--json"))["box"]["freed_bytes"] > 20e6
     assert os.listdir(f"{ours['folder']}/agents") == [ours["version"]]
-    wait_for(lambda: not is_alive(theirs["pid"]), 5)
+    wait_for(lambda: not is_alive(theirs["pid"]))
     # A version that has no agent there collects through the one that is.
     assert (
         host_states(fresh("gc", "box", "--json", variables={"PYTHONPATH": str(newer.parent)}))["box"]["status"]
@@ -115,7 +115,7 @@ def test_any_command_reaches_a_host_and_damaged_transfers_are_repeated(fresh):
     via = f"env HOME={home} {sys.executable} {fresh.write('damage.py', DAMAGE)} {flipped}"
     deployed = host_states(fresh("deploy", "node", "--via", via, "--json"))["node"]
     assert (deployed["status"], deployed["ssh"]) == ("ready", None)
-    wait_for(lambda: not is_alive(deployed["agent"]["pid"]), 5)
+    wait_for(lambda: not is_alive(deployed["agent"]["pid"]))
     assert host_states(fresh("hosts", "--json"))["node"]["status"] == "on demand"
 
     wheel = make_wheel(fresh.folder, "fragile", "1.0", "TEXT = 'PAYLOAD'")

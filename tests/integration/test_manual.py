@@ -10,9 +10,9 @@ from tests.rig.workloads import SLEEP
 
 def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
     (spec,), (job,) = blocks("sharing.md", "toml"), blocks("sharing.md", "yaml")
-    fleet.write("ci/spec.toml", f"{spec}measure = {{ rounds = 2, profile = false }}")
+    fleet.write("ci/spec.toml", f"{spec}measure.profile = false")
     fleet.write("ci/bench.py", "import mine\ndef build():\n    return mine.work")
-    for folder, seconds in (("old", 0.001), ("new", 0.1)):
+    for folder, seconds in (("old", 0.001), ("new", 0.02)):
         make_wheel(fleet.folder / folder, "mine", "1.0", f"import time\nwork = lambda: time.sleep({seconds})")
     measure, report = map(textwrap.dedent, re.findall(r"run: \|\n((?: {10}.*\n)+)", job))
     assert shell(fleet, measure).returncode == 1
@@ -22,7 +22,7 @@ def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
 
 def test_the_python_example_and_the_one_for_pyperf(fleet):
     fleet.write("bench.py", SLEEP)
-    variants = "variants.old.params.seconds = 0.0005\nvariants.new.params.seconds = 0.002"
+    variants = "variants.old.params.seconds = 0.0005\nvariants.new.params.seconds = 0.01"
     fleet.write("spec.toml", f'workload = "bench.py"\nmeasure.profile = false\n{variants}')
     fleet.write("example.py", *blocks("runs.md", "python"))
     assert "local/new time slower" in shell(fleet, "python example.py").stdout

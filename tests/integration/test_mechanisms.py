@@ -13,12 +13,13 @@ NAP = "import time\ndef work():\n    time.sleep(0.002)\n"
 HEAVY = "import time\ntime.sleep(0.3)"
 
 
-def compare(fleet, old, new, *options, measured="workload = 'bench.py'", rounds=2, files=({}, {}), status=0, extra=""):
+def compare(fleet, old, new, *options, measured="workload = 'bench.py'", rounds=0, files=({}, {}), status=0, extra=""):
     fleet.write("bench.py", CALL)
     for version, source, own in zip(("1.0", "2.0"), (old, new), files, strict=True):
         make_wheel(fleet.folder, "lib", version, source, files=own)
     wheels = "variants.old.wheel = 'lib-1.0-py3-none-any.whl'\nvariants.new.wheel = 'lib-2.0-py3-none-any.whl'"
-    return fleet.run(f"{measured}\n{wheels}\nmeasure.rounds = {rounds}\n{extra}", *options, status=status)
+    fixed = f"measure.rounds = {rounds}" if rounds else ""
+    return fleet.run(f"{measured}\n{wheels}\n{fixed}\n{extra}", *options, status=status)
 
 
 def of(document, metric):
@@ -165,5 +166,5 @@ def test_a_side_that_is_only_quicker_does_not_take_more_memory_and_a_full_cache_
 
 def test_native_code_that_holds_the_gil_in_set_up_is_charged_to_its_own_caller(fleet):
     hold = "import ctypes\ndef hold():\n    ctypes.PyDLL(None).usleep({})\ndef rest():\n    time.sleep(0.02)\n"
-    old, new = (NAP + hold.format(microseconds) + "hold()\nrest()" for microseconds in (1, 200_000))
+    old, new = (NAP + hold.format(microseconds) + "hold()\nrest()" for microseconds in (1, 400_000))
     assert hotspots(of(compare(fleet, old, new, rounds=8), "setup"), "python")[0]["name"] == "lib.py:hold"

@@ -12,7 +12,7 @@ import os, time
 def build():
     if os.environ.get("PRELOAD"):
         build.table = b"x" * 60_000_000
-        time.sleep(0.05)
+        time.sleep(0.15)
     return lambda: time.sleep(0.001)
 """
 SPEC = """

@@ -16,21 +16,21 @@ from tests.rig.web import Web
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import ONE_ROUND, SAY, said
 
-SLEEPER = "import time\ndef work():\n    time.sleep({})"
+SLEEPER = "import time\ndef work():\n    {}"
 BENCH = "import sleeper\ndef build():\n    return sleeper.work"
 SECRET = "hunter2222"
 
 
 @pytest.fixture(scope="module")
 def past(tmp_path_factory):
-    """Two nightly runs, whose spec and wheels' address are gone. Every call sleeps, so the verdicts hold under load."""
+    """Two nightly runs, whose spec and wheels' address are gone. Calls sleep or do nothing, so verdicts hold."""
     fleet = Fleet(tmp_path_factory.mktemp("past"))
     web = Web(fleet.folder / "served")
-    make_wheel(web.folder, "sleeper", "1.0", SLEEPER.format(0.001))
+    make_wheel(web.folder, "sleeper", "1.0", SLEEPER.format("pass"))
     fleet.write("bench.py", BENCH)
     fleet.runs = []
-    for version, seconds in (("2.0", 0.001), ("2.1", 0.1)):
-        make_wheel(web.folder, "sleeper", version, SLEEPER.format(seconds))
+    for version, work in (("2.0", "pass"), ("2.1", "time.sleep(0.1)")):
+        make_wheel(web.folder, "sleeper", version, SLEEPER.format(work))
         spec = f"""
             name = "nightly"
             workload = "bench.py"

@@ -39,6 +39,11 @@ def build(step=None):
 TWO_STEPS = f'workload = "bench.py"\n{ROUNDS}variants.a = {{}}\nvariants.b.params.step = "added"\n'
 
 
+def profiled_trials(fleet, document):
+    records = fleet("logs", document["run"], "--json").json["logs"]
+    return sum(record["text"] == "trial ended" and not record["round"] for record in records)
+
+
 def test_a_share_is_of_the_gap_and_not_of_the_total_and_costs_one_trial_a_cell(fleet):
     fleet.write("bench.py", STEPS)
     document = fleet.run(TWO_STEPS)
@@ -49,7 +54,7 @@ def test_a_share_is_of_the_gap_and_not_of_the_total_and_costs_one_trial_a_cell(f
     assert (finding["kind"], finding["status"]) == ("waiting", "suspected")
     assert finding["summary"] == "b waits in a sleep, in bench.py:added"
     assert any(line.startswith("asleep") for line in finding["evidence"])
-    assert fleet("logs", document["run"]).out.count("trial ended") == 2 * (8 + 1)
+    assert ([each["trials"] for each in document["cells"]], profiled_trials(fleet, document)) == ([8, 8], 2)
     assert "Why b is slower than a on local" in fleet("show", document["run"]).out
     assert "bench.py:added" in fleet("show", document["run"], "--hotspots").out.partition("of the gap   level")[2]
 
@@ -64,11 +69,11 @@ def test_a_faster_candidate_is_explained_from_the_slow_baseline(fleet):
 
 def test_without_a_gap_nothing_is_sampled_and_nothing_is_found(fleet):
     fleet.write("bench.py", STEPS)
-    document = fleet.run('workload = "bench.py"\nmeasure.rounds = 2\nvariants.a = {}\nvariants.b.env.TZ = "UTC"')
+    document = fleet.run(f'workload = "bench.py"\n{ROUNDS}variants.a = {{}}\nvariants.b.env.TZ = "UTC"')
     comparison = document["comparisons"][0]
     assert (comparison["hotspots"], comparison["findings"]) == ([], [])
     assert ("variable", "TZ") in [(each["kind"], each["name"]) for each in comparison["differences"]]
-    assert fleet("logs", document["run"]).out.count("trial ended") == 4
+    assert ([each["trials"] for each in document["cells"]], profiled_trials(fleet, document)) == ([8, 8], 0)
 
 
 def test_a_perf_that_crashes_costs_only_the_other_threads_native_samples(fleet):

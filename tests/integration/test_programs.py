@@ -83,22 +83,22 @@ def test_a_workload_runs_under_a_wrapper_that_closes_descriptors(fleet):
 
 
 def test_start_up_hides_no_gap(fleet):
-    fleet.write("heavy.py", "import time; time.sleep(0.3)")
+    fleet.write("heavy.py", "import time; time.sleep(0.5)")
     fleet.write("job.py", "import sys, time, heavy\ndef work():\n    time.sleep(float(sys.argv[1]))\nwork()")
-    spec = 'script = "job.py"\nfiles = ["heavy.py"]\nvariants.a.args = [0.02]\nvariants.b.args = [0.1]\n'
+    spec = 'script = "job.py"\nfiles = ["heavy.py"]\nvariants.a.args = [0.01]\nvariants.b.args = [0.2]\n'
     document = fleet.run(spec + "measure = { margin = 0.5, rounds = 8 }")
     found = by_metric(document)
     assert (found["time"]["verdict"] != "slower", found["phase:main"]["verdict"]) == (True, "slower")
     assert hotspots(found["phase:main"], "python")[0]["name"] == "job.py:work"
-    assert cell(document, "a")["setup_seconds"] >= 0.3 > cell(document, "a")["phases"]["main"]
+    assert cell(document, "a")["setup_seconds"] >= 0.5 > cell(document, "a")["phases"]["main"]
     assert "hidden-gap" in warning_kinds(document)
 
 
 def test_a_gap_in_imports_is_start_ups_share_and_names_the_module(fleet):
     fleet.write("heavy.py", "import os, time; time.sleep(float(os.environ['NAP']))")
     fleet.write("job.py", "import heavy")
-    spec = 'script = "job.py"\nfiles = ["heavy.py"]\nvariants.a.env.NAP = 0.05\nvariants.b.env.NAP = 0.8'
-    comparison = fleet.run(spec + PROFILED)["comparisons"][0]
+    spec = 'script = "job.py"\nfiles = ["heavy.py"]\nvariants.a.env.NAP = 0.05\nvariants.b.env.NAP = 0.5'
+    comparison = fleet.run(spec)["comparisons"][0]
     assert hotspots(comparison, "system")[0]["name"] == "start-up"
     assert hotspots(comparison, "system")[0]["share"] == pytest.approx(1, abs=0.1)
     assert hotspots(comparison, "python")[0]["name"] == "heavy.py:<module>"
@@ -118,7 +118,7 @@ def test_workers_are_mapped_and_profiled(fleet, method):
             pool.map(nap, [float(os.environ["NAP"])] * 2, 1)
     """
     fleet.write("job.py", script)
-    document = fleet.run(f'script = "job.py"\nvariants.a.env.NAP = 0.3\nvariants.b.env.NAP = 2\n{PROFILED}')
+    document = fleet.run(f'script = "job.py"\nvariants.a.env.NAP = 0.3\nvariants.b.env.NAP = 3\n{PROFILED}')
     assert hotspots(document["comparisons"][0], "python")[0]["name"] == "job.py:nap"
     mapped = cell(document, "b")
     assert sum(process["count"] for process in mapped["processes"]) >= 3
@@ -233,7 +233,7 @@ def test_each_phase_gets_a_verdict(fleet):
 def test_a_side_that_never_finishes_gives_a_bound_and_its_stack(fleet, kind):
     code = "import os, time\ndef hang():\n    time.sleep(float(os.environ['NAP']))\ndef build():\n    return hang\n"
     fleet.write("job.py", code + "if __name__ == '__main__':\n    hang()")
-    spec = f'{kind} = "job.py"\nvariants.a.env.NAP = 0.01\nvariants.b.env.NAP = 600\n{ONE_ROUND}timeout = "2s"'
+    spec = f'{kind} = "job.py"\nvariants.a.env.NAP = 0.01\nvariants.b.env.NAP = 600\n{ONE_ROUND}timeout = "3s"'
     document = fleet.run(spec, status=3)
     comparison = document["comparisons"][0]
     assert (comparison["verdict"], comparison["provisional"], comparison["interval"][1]) == ("slower", True, None)

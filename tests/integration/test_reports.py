@@ -32,7 +32,7 @@ def hostile(tmp_path_factory, shared_home):
         workload = "bench.py"
         env = {{ API_KEY = "hunter2222", PLAIN = {text} }}
         measure.rounds = 2
-        variants.old.params.seconds = 0.001
+        variants.old.params.seconds = 0
         variants.{text} = {{ params.seconds = 0.1, env.PLAIN = "@other" }}
         """
     fleet.id = fleet.run(spec)["run"]
@@ -117,9 +117,9 @@ def test_real_pyperf_compares_two_variants_and_bencher_gets_nanoseconds(hostile)
     command = [sys.executable, "-m", "pyperf", "compare_to", "a.json", "b.json"]
     lines = subprocess.check_output(command, cwd=hostile.folder, text=True).splitlines()
     assert [line.partition(":")[0] for line in lines if line.endswith("x slower")][:2] == ["local", "far"]
-    (found,) = hostile("report", hostile.id, "--format", "bencher", "--host", "far", "--variant", "old").json.values()
+    (found,) = hostile("report", hostile.id, "--format", "bencher", "--host", "far", "--variant", HOSTILE).json.values()
     (entry,) = found
-    assert 1e6 < entry["measures"]["latency"]["value"] < 6e6
+    assert 1e8 < entry["measures"]["latency"]["value"] < 6e8
 
 
 def test_markdown_gives_the_hosts_that_replaced_the_specs(fleet):

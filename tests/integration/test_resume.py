@@ -9,9 +9,10 @@ from tests.rig.fleet import cell, is_alive, wait_for
 from tests.rig.wheels import make_wheel, write_index
 from tests.rig.workloads import ONE_ROUND, unprofiled
 
-# Each trial notes its process. The one whose number is `stop_at` waits for the test.
+# Each trial notes its process. The one whose number is `stop_at` waits for the test. It spins, since a side that sleeps
+# for seconds seems to wait for the stopped one, and both are then run again.
 STEPS = """
-import os, time
+import os
 
 def build(folder, stop_at):
     number = sum(name.startswith("trial") for name in os.listdir(folder)) + 1
@@ -20,7 +21,7 @@ def build(folder, stop_at):
     if number == stop_at:
         with open(f"{folder}/waiting-{os.getpid()}", "w"):
             while not os.path.exists(f"{folder}/go-0"):
-                time.sleep(0.01)
+                pass
     return int
 """
 

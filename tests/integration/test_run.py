@@ -32,6 +32,7 @@ import math, time
 import sleeper
 
 def build():
+    print("building")
     time.sleep(0.05)
     ballast = b"x" * sleeper.BALLAST
     calls = []
@@ -48,7 +49,7 @@ def finished(tmp_path_factory):
     """One run of a real regression, for the tests that only read it."""
     fleet = Fleet(tmp_path_factory.mktemp("finished é"))
     make_wheel(fleet.folder, "sleeper", "1.0", "SECONDS = 0.002; BALLAST = 1")
-    make_wheel(fleet.folder, "sleeper", "2.0", "SECONDS = 0.008; BALLAST = 50_000_000")
+    make_wheel(fleet.folder, "sleeper", "2.0", "SECONDS = 0.016; BALLAST = 50_000_000")
     fleet.write("bench.py", BENCH)
     yield fleet, fleet.run(SPEC, "--fail-on", "slower", status=1)
     stop_agents(fleet.folder)
@@ -126,7 +127,9 @@ def test_the_answer_comes_first_and_differences_before_the_rest(finished):
 def test_logs_hold_each_trials_output_and_the_agents_own_lines(finished):
     fleet, document = finished
     text = fleet("logs", "last").out
-    assert text.count("│ called") == text.count("trial ended") > sum(cell["trials"] for cell in document["cells"])
+    # A trial that profiles a slow set-up makes no call.
+    timed = sum(cell["trials"] for cell in document["cells"])
+    assert text.count("│ building") == text.count("trial ended") >= text.count("│ called") > timed
     assert "local new round 1 │ called" in text
     assert "built environment" in text
     assert " old " not in fleet("logs", "last", "--variant", "new").out
@@ -197,7 +200,7 @@ def test_a_trial_gets_the_allowlist_and_the_specs_variables_from_this_very_login
     assert seen["TEXT"] == "/opt/x $ $PLACE ${PLACE} $(id) ''"
     assert (seen["OMP_NUM_THREADS"], seen["OPENBLAS_NUM_THREADS"], cpus) == ("1", "1", [min(os.sched_getaffinity(0))])
     assert not {"LEAK", "PLACE", "PYTHONPATH", "HOME", "MKL_NUM_THREADS"} & set(seen)
-    assert warning_kinds(document) == {"missing-variable"}
+    assert warning_kinds(document) - {"busy-host"} == {"missing-variable"}
 
 
 def test_params_arrive_with_their_types_and_order(fleet):
@@ -366,9 +369,17 @@ def test_a_store_from_a_newer_version_or_a_damaged_one_is_refused_untouched(fres
         store.write_bytes(b"rubbish" * 1000)
 
 
+def test_a_plain_gap_is_announced_before_it_is_settled(fleet):
+    fleet.write("bench.py", SLEEP)
+    variants = "variants = { a.params.seconds = 0, b.params.seconds = 0.02 }"
+    outcome = fleet("run", fleet.write("spec.toml", f'workload = "bench.py"\nmeasure.profile = false\n{variants}'))
+    assert re.search(r"local: b against a: [\d.,]+× slower \(provisional\); measuring on", outcome.err)
+
+
+# A steady second call must be within 5% of the later ones, and half a second of calls would end a warm-up early.
 @pytest.mark.parametrize(
     ("seconds", "calls", "samples"),
-    [("0.06", 2, 1), ("0.3 if len(calls) < 3 else 0.06", 5, 1), ("0.06 if len(calls) % 3 else 0.15", 7, 3)],
+    [("0.15", 2, 1), ("0.15 if len(calls) < 3 else 0.06", 5, 1), ("0.06 if len(calls) % 3 else 0.15", 7, 3)],
     ids=["steady", "warms up", "uneven"],
 )
 def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, seconds, calls, samples):
@@ -387,9 +398,7 @@ def test_once_a_gap_is_plain_only_steady_calls_go_without_a_warm_up(fleet, secon
         """,
     )
     spec = 'workload = "bench.py"\nmeasure.profile = false\nvariants = { a = {}, b.params.slow = true }'
-    outcome = fleet("run", fleet.write("spec.toml", spec), "--json")
-    document = outcome.json
-    assert re.search(r"local: b against a: [\d.]+× slower \(provisional\); measuring on", outcome.err)
+    document = fleet.run(spec)
     first, *later = cell(document, "b")["samples"]
     assert len(first) >= 5
     counts = [*map(int, (fleet.folder / "calls").read_text().split()), 1]

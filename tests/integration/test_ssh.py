@@ -22,7 +22,7 @@ def test_deploy_hosts_and_undeploy(fresh, start_sshd):
     assert (sshd.home / ".fleet-agent").stat().st_mode & 0o077 == 0
 
     fresh("undeploy", "mine")
-    wait_for(lambda: not is_alive(deployed["agent"]["pid"]), 5)
+    wait_for(lambda: not is_alive(deployed["agent"]["pid"]))
     assert list(sshd.home.iterdir()) == []
     assert list(host_states(fresh("hosts", "--json"))) == ["local"]
 
@@ -78,7 +78,7 @@ def test_the_agent_runs_on_python_3_7(fresh, start_sshd, old_python):
     [variants.default]
     [variants.stuck]
     params.expression = "__import__('time').sleep(600)"
-    {ONE_ROUND}timeout = 2"""
+    {ONE_ROUND}timeout = 3"""
     document = fresh.run(spec, "--host", "kylin", status=3)
     # On a busy machine, the side that is stuck can make the other run again, whole.
     assert said(fresh, document["run"])[0] == [7, "yes"]

@@ -331,7 +331,7 @@ def test_a_job_that_is_queued_behind_the_pipe_ends_with_the_command(user, start_
     job = int(wait_for(lambda: pid.exists() and pid.read_text()))
     process.terminate()
     fresh.finish(process)
-    wait_for(lambda: not is_alive(job), 10)
+    wait_for(lambda: not is_alive(job), 30)
 
 
 def test_each_failure_reads_differently_however_fleet_logs_in(user, start_sshd, configure):

@@ -295,7 +295,7 @@ def test_each_gate_covers_its_own_series(fleet):
         import time
         def build(extra):
             held = b"x" * (extra << 20)
-            return {"small": lambda: time.sleep(extra / 1_000) or len(held), "large": lambda: time.sleep(0.1)}
+            return {"small": lambda: extra and time.sleep(0.1) or len(held), "large": lambda: time.sleep(0.1)}
         """,
     )
     run = fleet.run("workload = 'parts.py'\n" + two("params.extra", 0, 100), "--fail-on", "phases", status=1)["run"]

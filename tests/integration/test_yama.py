@@ -31,7 +31,7 @@ if __name__ == "__main__":
     else:
         in_worker()
 """
-STUCK = 'variants.a.env.NAP = 0\nvariants.b.env.NAP = 600\nmeasure.profile = false\nmeasure.timeout = "2s"'
+STUCK = 'variants.a.env.NAP = 0\nvariants.b.env.NAP = 600\nmeasure.profile = false\nmeasure.timeout = "4s"'
 
 
 def run(fleet, spec, status=0):

@@ -63,7 +63,7 @@ def test_one_spec_runs_on_every_kind_of_login_and_leaves_nothing(fleet, lab):
 
     fleet("undeploy", *lab.hosts)
     assert {host.name: sorted(host.home.glob(".fleet*")) for host in hosts} == before
-    wait_for(lambda: not any(host.processes() for host in hosts), 20)
+    wait_for(lambda: not any(host.processes() for host in hosts), 60)
     assert [path for host in hosts for path in (host.root / "tmp").glob("fleet*")] == []
 
 
@@ -172,7 +172,7 @@ def queue(cluster):
 
 def assert_all_given_back(cluster):
     with contextlib.suppress(AssertionError):
-        wait_for(lambda: not queue(cluster) and not cluster.processes(), 10)
+        wait_for(lambda: not queue(cluster) and not cluster.processes(), 60)
     assert (queue(cluster), cluster.processes()) == ([], [])
 
 
@@ -195,7 +195,7 @@ def test_slurm_gives_a_run_one_allocation_shows_it_queued_and_gets_it_back(fleet
     impatient.until(f"{name}: queued")
     impatient.process.send_signal(signal.SIGINT)
     impatient.finish(status=130)
-    wait_for(lambda: queue(cluster) == ["RUNNING"], 20)
+    wait_for(lambda: queue(cluster) == ["RUNNING"], 60)
 
     patient = Watched(fleet, "resume", "last", "--json")
     patient.until(f"{name}: queued")

@@ -22,7 +22,7 @@ VARIANTS = "variants.a.wheel = 'lib-1.0-py3-none-any.whl'\nvariants.b.wheel = 'l
 
 
 def diagnose(fleet, measured):
-    comparison = fleet.run(f"{measured}\n{VARIANTS}\nmeasure.rounds = 2")["comparisons"][0]
+    comparison = fleet.run(f"{measured}\n{VARIANTS}")["comparisons"][0]
     first = comparison["findings"][0]
     return comparison, first["kind"], "\n".join([first["summary"], *first["evidence"]])
 

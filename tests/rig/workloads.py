@@ -1,7 +1,11 @@
 """Workloads that several tests use. They sleep, so that their times hold on a busy machine.
 
-A verdict from under eight rounds needs every sample of one side to be twice every sample of the other. A busy machine
-can delay any sample by tens of milliseconds, so the slow side of such a test should sleep for 0.1 s.
+A busy machine can delay any sample by 0.1 s or more, and a verdict from under eight fixed rounds needs every sample of
+one side to be twice every sample of the other. So a test that needs a gap should leave `measure.rounds` unset: medians
+then decide, and a disturbed round only costs further rounds. If it must have few rounds, its fast side should do
+nothing at all. Such calls are timed in batches of thousands, which share any delay.
+
+With one or two rounds, a delay can also feign a gap between the first calls, which adds a warning and profiled trials.
 """
 
 import json
@@ -10,7 +14,7 @@ SLEEP = """
 import time
 
 def build(seconds=0.001, **_):
-    return lambda: time.sleep(seconds)
+    return lambda: time.sleep(seconds) if seconds else None
 """
 
 ONE_ROUND = """
