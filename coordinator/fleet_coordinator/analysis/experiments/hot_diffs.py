@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from fleet_coordinator.analysis.diagnosis.blame import Blame
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.descents import Culprit, newer_of
 from fleet_coordinator.analysis.hotspots.sources import CodeChange, DiffLine
@@ -13,6 +14,8 @@ _HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
 _DEFINITION = re.compile(r"\s*(?:[\w()]+ )*?(?:def|cp?def|fn) [^(=]*?(\w+)\s*[(<]|[A-Za-z_][^(;=]*?(\w+)\s*\([^;]*$")
 # A function counts as hot with this share of the gap.
 _LEAST_SHARE = 0.05
+# A function on the way to a hot one gets this fraction of its share, and so does any hunk in a hot native file.
+_ON_THE_WAY = 0.1
 
 
 @dataclass
@@ -50,13 +53,18 @@ def hunks_of(diff: str) -> Iterator[Hunk]:
             yield hunk
 
 
+def _hot_blames(gap: Gap) -> list[Blame]:
+    return [blame for blame in gap.blames if blame.share >= _LEAST_SHARE]
+
+
 def _hot_names(gap: Gap) -> dict[str, float]:
     """Returns the share of each hot function of either side, by its name as a profiler gives it."""
     shares: dict[str, float] = {}
     named = [(name, each.share) for each in gap.hotspots for name in (each.name, each.replaces, each.caller)]
-    named += [(str(function), blame.share / 2) for blame in gap.blames for function in blame.path]
+    named = [(name, share) for name, share in named if share >= _LEAST_SHARE]
+    named += [(str(function), blame.share * _ON_THE_WAY) for blame in _hot_blames(gap) for function in blame.path]
     for name, share in named:
-        if name and share >= _LEAST_SHARE:
+        if name:
             shares[name] = max(shares.get(name, 0), share)
     return shares
 
@@ -77,9 +85,9 @@ def _is_file(in_repository: str, installed: str) -> bool:
 def _hot_lines(gap: Gap) -> dict[tuple[str, int], float]:
     """Returns the slow side's hot lines, by file and number."""
     lines = {(each.file, line.number): line.heat for each in gap.code_changes for line in each.lines if line.heat}
-    for blame in gap.blames:
+    for blame in _hot_blames(gap):
         for file, _, number in (function.source.rpartition(":") for function in blame.path):
-            if number.isdigit() and blame.share >= _LEAST_SHARE:
+            if number.isdigit():
                 lines[file, int(number)] = blame.share
     return lines
 
@@ -99,11 +107,15 @@ def hot_hunks(culprit: Culprit) -> list[CodeChange]:
         hunk.lines = [
             each._replace(heat=own.get(each.number, 0)) if each.sign == slow_sign else each for each in hunk.lines
         ]
-        shares = (
-            share for hot, share in names.items() for name in hunk.functions if _is_function(hot, hunk.file, name)
-        )
+        # A hot function may be changed itself, or be called by a changed line.
+        called = re.findall(r"(\w+)\s*\(", "\n".join(line.text for line in hunk.changed))
+        involved = {*hunk.functions, *called}
+        shares = [share for hot, share in names.items() for name in involved if _is_function(hot, hunk.file, name)]
+        # The compiler has put most small functions into their callers, so samples do not name them.
+        if own and not hunk.file.endswith(".py"):
+            shares.append(_ON_THE_WAY * max(own.values()))
         rated.append((max(shares, default=0) + max((line.heat for line in hunk.lines), default=0), hunk))
-    hot = [hunk for share, hunk in sorted(rated, key=lambda each: -each[0]) if share]
+    hot = [hunk for share, hunk in sorted(rated, key=lambda each: (-each[0], -len(each[1].changed))) if share]
     hot = hot or [hunk for hunk in hunks if _feeds_hot_code(hunk, gap)]
     return [CodeChange(hunk.file, ", ".join(hunk.functions), "changed", tuple(hunk.lines)) for hunk in hot]
 
