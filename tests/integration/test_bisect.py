@@ -49,7 +49,7 @@ def verdicts(document):
 def found(tmp_path_factory):
     fleet = Fleet(tmp_path_factory.mktemp("bisected"))
     web = Web(fleet.folder / "index")
-    publish(web, {f"1.{minor}": 1 if minor < 11 else 4 for minor in range(16)} | {"1.11rc1": 4})
+    publish(web, {f"1.{minor}": 3 if minor < 11 else 12 for minor in range(16)} | {"1.11rc1": 12})
     yield fleet, web, bisect(fleet, web, "1.0", "1.15", settings=WORKLOAD)
     web.stop()
     stop_agents(fleet.folder)
@@ -97,7 +97,7 @@ def test_ends_that_do_not_differ_are_no_error(found):
         (["--package", "napper>1"], "1.0", "not a package's name"),
         (["--library", "libfoo.so"], "1.0", "names no library"),
         (["--package", "napper", "--variant", "other"], "1.0", "no variant `other`"),
-        ([], "1.0", "one of --package and --library"),
+        ([], "1.0", "has no `project`"),
     ],
 )
 def test_bad_input_is_refused_by_name_and_leaves_no_run(found, subject, good, message):

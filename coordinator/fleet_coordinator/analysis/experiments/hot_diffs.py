@@ -11,7 +11,9 @@ from fleet_coordinator.analysis.hotspots.sources import CodeChange, DiffLine
 
 _HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
 # A definition in Python, Cython or Rust at any depth, or in C and C++ at the start of a line.
-_DEFINITION = re.compile(r"\s*(?:[\w()]+ )*?(?:def|cp?def|fn) [^(=]*?(\w+)\s*[(<]|[A-Za-z_][^(;=]*?(\w+)\s*\([^;]*$")
+_DEFINITION = re.compile(
+    r"\s*(?:[\w()]+ )*?(?:def|cp?def|fn) [^(=]*?(\w+)\s*[(<]|[A-Za-z_][^(;=]*?(\w+)\s*\([^;]*(?<!\.)$"
+)
 # A function counts as hot with this share of the gap.
 _LEAST_SHARE = 0.05
 # A function on the way to a hot one gets this fraction of its share, and so does any hunk in a hot native file.
