@@ -1,6 +1,7 @@
 """`fleet init` and `fleet models`."""
 
 import contextlib
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.starters.writer import write_starter
+from fleet_proto.errors import FleetError
+from tests.rig.projects import Repository
 from tests.rig.wheels import make_wheel
 
 QUICKLY = "--set", "measure.rounds=1", "--set", "measure.profile=false", "--json"
@@ -182,3 +185,133 @@ def test_a_wheels_modules_are_read_from_the_wheel(tmp_path):
 def test_a_script_that_would_itself_hide_a_side_is_refused(tmp_path):
     with pytest.raises(InputError, match="imported in place of the module `toy`"):
         spec_for(tmp_path, {"toy.py": "import toy\ntoy.f()"}, "toy.py", "toy==1.0", "toy==2.0")
+
+
+BENCH = {"bench.py": "import helper, toy\ndef build():\n    return toy.work", "helper.py": ""}
+
+
+@pytest.fixture
+def toy(tmp_path):
+    repository = Repository(tmp_path / "checkout", "toy")
+    repository.commit("Start", {"src/toy.py": "work = int"})
+    repository.git("tag", "v1.0")
+    repository.commit("Go on")
+    return repository
+
+
+def test_a_ref_and_the_working_tree_give_a_spec_that_runs(fleet, toy):
+    fleet.folder = toy.folder
+    toy.write(BENCH | {"NAME": "toy 2.0"})
+    assert written(fleet, "bench.py", "main", ".") == {
+        "workload": "bench.py:build",
+        "files": ["helper.py"],
+        "project": ".",
+        "variants": {"main": {"ref": "main"}, "working-tree": {}},
+    }
+    cells = fleet("run", "spec.toml", *QUICKLY).json["cells"]
+    assert [cell["packages"] for cell in cells] == [{"toy": "1.0"}, {"toy": "2.0"}]
+
+
+def test_sources_and_wheels_mix_in_a_spec_that_runs_from_another_folder(fleet, toy):
+    sdist = shutil.make_archive(fleet.folder / "toy-1.0", "gztar", fleet.folder, "checkout")
+    wheel = make_wheel(fleet.folder, "toy", "0.9", "work = int")
+    for name, text in BENCH.items():
+        fleet.write(name, text)
+    fleet("init", "bench.py", wheel, sdist, "checkout", f"git+file://{toy.folder}@v1.0", "-o", "specs/all.toml")
+    cells = fleet("run", "specs/all.toml", *QUICKLY).json["cells"]
+    assert {cell["variant"]: cell["settings"].get("ref") for cell in cells} == {
+        "0.9": None,
+        "1.0": None,
+        "checkout": None,
+        "v1.0": "v1.0",
+    }
+    assert [cell["packages"]["toy"] for cell in cells] == ["0.9", "1.0", "1.0", "1.0"]
+
+
+@pytest.mark.parametrize("ref", ["v1.0", "HEAD~1", "HEAD@{1}", "main^", "fix/a.b", "gemm", "src", 'say"so'])
+def test_any_ref_is_a_side(toy, ref):
+    for branch in ("fix/a.b", "gemm", "src", 'say"so'):
+        toy.git("branch", branch)
+    assert spec_for(toy.folder, BENCH, "bench.py", ref, "main")["variants"][ref] == {"ref": ref}
+
+
+def test_beside_a_release_the_project_goes_into_its_variant(toy):
+    spec = spec_for(toy.folder, BENCH, "bench.py", "toy==1.0", "v1.0", ".")
+    assert spec.keys() == {"workload", "files", "variants"}
+    assert list(spec["variants"].values()) == [
+        {"requirements": ["toy==1.0"]},
+        {"project": ".", "ref": "v1.0"},
+        {"project": "."},
+    ]
+
+
+def test_in_a_subfolder_refs_are_of_the_project_above(toy):
+    toy.commit("Add a benchmark", {f"benchmarks/{name}": text for name, text in BENCH.items()})
+    spec = spec_for(toy.folder / "benchmarks", {}, "bench.py", "main", ".")
+    assert (spec["project"], spec["files"], spec.get("requirements")) == ("..", ["helper.py"], None)
+
+
+@pytest.mark.parametrize(
+    ("url", "project"),
+    [
+        ("https://example.org/us/toy", "git+https://example.org/us/toy"),
+        ("git+ssh://git@example.org/us/toy.git", "git+ssh://git@example.org/us/toy.git"),
+        ("git@example.org:us/toy.git", "git@example.org:us/toy.git"),
+        ("toy @ git+https://example.org/us/other", "git+https://example.org/us/other"),
+    ],
+)
+def test_two_refs_of_one_url_share_the_project(tmp_path, url, project):
+    assert spec_for(tmp_path, BENCH, "bench.py", f"{url}@v1", f"{url}@fix/it") == {
+        "workload": "bench.py:build",
+        "files": ["helper.py"],
+        "project": project,
+        "variants": {ref: {"ref": ref} for ref in ("v1", "fix/it")},
+    }
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"toy/__init__.py": "", "pyproject.toml": "project.name = 'plaything'"},
+        {"src/toy/__init__.py": "", "pyproject.toml": "project.name = 'plaything'"},
+        {"toy.py": "", "pyproject.toml": "project.name = 'toy'"},
+        {"toy.py": "", "setup.py": "setup(name=NAME, py_modules=['toy'])"},
+        {"setup.py": "setup(name='plaything', ext_modules=[Extension('toy', ['toy.c'])])"},
+        {"pyproject.toml": "project.name = 'plaything'", "meson.build": "py.extension_module('toy', 'toy.c')"},
+        {"pyproject.toml": "project.name = 'plaything'", "CMakeLists.txt": "pybind11_add_module(toy toy.cpp)"},
+    ],
+)
+@pytest.mark.parametrize("is_sdist", [False, True])
+def test_a_projects_own_modules_are_neither_required_nor_shipped(tmp_path, files, is_sdist):
+    spec = spec_for(tmp_path / "checkout", files | BENCH, "bench.py", ".")
+    if is_sdist:
+        spec = spec_for(tmp_path, BENCH, "bench.py", shutil.make_archive(tmp_path / "a-1", "zip", tmp_path, "checkout"))
+    assert (spec["files"], spec.get("requirements")) == (["helper.py"], None)
+
+
+@pytest.mark.parametrize(
+    ("words", "message", "hint"),
+    [
+        (["bench.py", "mian", "."], "unknown ref", "did you mean `main`?"),
+        (["mian", "."], "unknown ref", "did you mean `main`?"),
+        (["bench.py", "nowhere"], "unknown ref", "v1.0"),
+        (["bench.py", "NAME", "."], "both a file and a git ref", "./NAME for the file, or refs/heads/NAME for the ref"),
+        (["bench.py", "src"], "no project to build", "build.command"),
+        (["bench.py", "../absent"], "does not exist", "a side is"),
+        (["bench.py", "toy-1.0.tar.gz"], "does not exist", "path"),
+        (["bench.py", "ftp://example.org/toy"], "cannot build", "a side is"),
+    ],
+)
+def test_a_doubtful_side_is_refused_with_the_next_step(toy, words, message, hint):
+    toy.git("branch", "NAME")
+    with pytest.raises(FleetError, match=message) as raised:
+        spec_for(toy.folder, BENCH, *words)
+    assert hint in raised.value.hint
+    assert not (toy.folder / "spec.toml").exists()
+
+
+def test_a_folder_outside_git_has_a_working_tree_and_no_refs(fleet):
+    assert "no pyproject.toml" in fleet("init", "gemm", ".", status=2).err
+    fleet.write("pyproject.toml", "")
+    assert "is not in git" in fleet("init", "gemm", "main", ".", status=2).err
+    assert written(fleet, "gemm", ".")["project"] == "."

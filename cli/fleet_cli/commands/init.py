@@ -8,6 +8,7 @@ from fleet_cli import options
 
 @options.command(
     "fleet init train.py",
+    "fleet init bench.py main .",
     "fleet init bench.py numpy==2.2.6 numpy==2.3.0",
     "fleet init resnet50 dist/torch-old.whl dist/torch-new.whl",
 )
@@ -16,9 +17,10 @@ from fleet_cli import options
 def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     """Write a short spec to start from.
 
-    WHAT is a script, a workload's file, or a model; without WHAT, a small workload is written too. Each SIDE is a
-    wheel or NAME==VERSION, and becomes a variant. No file is ever overwritten. A file that would run nothing, such as
-    a pytest or asv suite, is refused.
+    WHAT is a script, a workload's file, or a model; without WHAT, a small workload is written too. Each SIDE
+    becomes a variant. It is NAME==VERSION, a wheel, or a source to build: a git ref of the project in this folder, `.`
+    for its working tree, another project's folder, a git URL with an optional @REF, or an sdist. No file is ever
+    overwritten. A file that would run nothing, such as a pytest or asv suite, is refused.
     """
     from fleet_cli.outputs import print_result
     from fleet_cli.render.text import dim

@@ -30,10 +30,16 @@ _PROJECTS = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-_BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+EXTENSION_FILES = ("setup.py", "meson.build", "CMakeLists.txt")
 _NOT_INSTALLED = re.compile(r"(tests?|testing|bench\w*|asv_bench|docs?|examples?|scripts|tools|setup|conftest|noxfile)")
 # Prefixes and suffixes that a project's name often adds to its module's name, as in python-dateutil.
 _AFFIXES = re.compile(r"^(python-?|py-?)|-?(python|py)$|(-(python|binary|headless|cpu|gpu|nightly|cu(da)?\d+x?))+$")
+# How setuptools, meson and CMake start to declare an extension module.
+_EXTENSION = re.compile(
+    r"""(?:(?:Extension|extension_module)\(\s*(?:name\s*=\s*)?["']"""
+    r"|(?i:(?:pybind11|nanobind)_add_module|python3?_add_library)\(\s*)(\w+)"
+)
 
 
 def project_of(module: str) -> str:
@@ -41,7 +47,8 @@ def project_of(module: str) -> str:
 
 
 def is_named_after(module: str, project: str) -> bool:
-    return _AFFIXES.sub("", project) == _AFFIXES.sub("", project_of(module)) or project == project_of(module)
+    is_alike = _AFFIXES.sub("", project) == _AFFIXES.sub("", project_of(module))
+    return bool(project) and (is_alike or project == project_of(module))
 
 
 def wheel_modules(path: Path) -> set[str]:
@@ -64,6 +71,10 @@ def module_in(folder: Path, module: str) -> Path | None:
     return package if package.is_dir() and any(package.rglob("*.py")) else None
 
 
+def is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
 @dataclass(frozen=True)
 class Checkout:
     name: str
@@ -71,29 +82,51 @@ class Checkout:
     folders: list[Path]
     # The modules that the build configuration lists. Empty if the build discovers them itself.
     listed: set[str]
+    # The top-level modules of the extensions that the build files name.
+    compiled: set[str]
 
     def provides(self, module: str) -> bool:
-        if self.listed:
-            return module in self.listed
+        if module in self.compiled or self.listed:
+            return module in self.compiled | self.listed
         found = (path for folder in self.folders if (path := module_in(folder, module)))
         if (path := next(found, None)) is None or _NOT_INSTALLED.fullmatch(module):
             return False
-        # If the project has a package, a single file in its root is a helper script that is not installed.
+        if path.parent != self.folders[0] or is_named_after(module, self.name):
+            return True
+        root, source = self.folders[0], self.folders[0] / "src"
+        # Nothing in the root of a project with a src layout is installed.
+        if path.is_dir():
+            return not any(source.glob("*/__init__.py"))
+        # If the project has any other module, a single file in its root is a helper script.
         packages = (each.parent.name for folder in self.folders for each in folder.glob("*/__init__.py"))
-        return path.is_dir() or path.parent != self.folders[0] or all(map(_NOT_INSTALLED.fullmatch, packages))
+        files = [*source.glob("*.py"), *(file for file in root.glob("*.py") if is_named_after(file.stem, self.name))]
+        return all(map(_NOT_INSTALLED.fullmatch, packages)) and not (self.compiled or files)
+
+    def modules(self) -> set[str]:
+        names = {path.name.removesuffix(".py") for folder in self.folders for path in folder.glob("*")}
+        return set(filter(self.provides, names | self.listed | self.compiled))
 
 
 def checkout_around(script: Path) -> Checkout:
     """Returns the nearest project that contains the script, or else the script's folder as a nameless checkout."""
     own = script.resolve().parent
-    root = next(
-        (folder for folder in (own, *own.parents) if any((folder / name).is_file() for name in _BUILD_FILES)), own
+    return checkout_at(
+        next((folder for folder in (own, *own.parents) if any((folder / name).is_file() for name in BUILD_FILES)), own)
     )
+
+
+def checkout_at(root: Path) -> Checkout:
     described = [_from_pyproject(root), _from_setup_cfg(root), _from_setup_py(root)]
     name = next((name for name, _ in described if name), "")
     listed = {re.split(r"[.*]", word.rstrip("/").rpartition("/")[2])[0] for _, words in described for word in words}
     listed -= {"", "find:", "find_namespace:"}
-    return Checkout(canonicalize_name(name), [root, root / "src", root / "python", root / "lib"], listed)
+    folders = [root, root / "src", root / "python", root / "lib"]
+    return Checkout(canonicalize_name(name), folders, listed, _extensions(root))
+
+
+def _extensions(root: Path) -> set[str]:
+    files = (root / name for name in EXTENSION_FILES)
+    return {name for file in files if file.is_file() for name in _EXTENSION.findall(file.read_text("latin-1"))}
 
 
 def _at(table: Any, path: str) -> Any:
@@ -152,18 +185,30 @@ def _from_setup_py(root: Path) -> tuple[str, list[str]]:
 
 @dataclass(frozen=True)
 class Side:
-    """One of the wheels or versions to compare, which becomes a variant."""
+    """One of the wheels, versions or sources to compare, which becomes a variant."""
 
     project: str
+    # For a source, this may be its ref or its folder's name.
     version: str
     settings: dict[str, Any]
-    # The top-level modules, which are known only for a wheel on this machine.
+    # The top-level modules, which are known only for a wheel or an sdist on this machine.
     modules: set[str] | None = None
+    # The project's folder, if it is on this machine.
+    checkout: Checkout | None = None
 
-    def provides(self, module: str, checkout: Checkout) -> bool:
-        if self.modules:
+    @property
+    def is_built(self) -> bool:
+        return "project" in self.settings
+
+    def provides(self, module: str, around_script: Checkout) -> bool:
+        if self.modules and (module in self.modules or not self.is_built):
             return module in self.modules
-        return is_named_after(module, self.project) or (checkout.name == self.project and checkout.provides(module))
+        # Of a URL, only the repository's name is known, which is also that of a clone's folder.
+        is_clone = self.is_built and canonicalize_name(around_script.folders[0].name) == self.project
+        checkout = self.checkout or (around_script if is_clone or around_script.name == self.project else None)
+        if is_named_after(module, self.project):
+            return True
+        return checkout is not None and (is_named_after(module, checkout.name) or checkout.provides(module))
 
 
 @dataclass
