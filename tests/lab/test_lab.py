@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import platform
 import random
 import shlex
 import signal
@@ -13,6 +14,7 @@ from tests.rig.faults import Faults, fault_of
 from tests.rig.fleet import Fleet, cell, stop_agents, wait_for
 from tests.rig.kernel_rules import without_flock
 from tests.rig.lab import Lab, unavailable
+from tests.rig.lab.extension import check_built_on_each
 from tests.rig.wheels import make_wheel, sha256
 from tests.rig.workloads import ONE_ROUND, SAY, said, spec_for, unprofiled
 
@@ -228,3 +230,8 @@ def faults(tmp_path_factory):
 def test_a_fault_loses_nothing_and_leaves_nothing(faults, seed):
     resumed = faults.survive(seed)
     assert resumed == (fault_of(seed)[0] in ("coordinator", "disk"))
+
+
+def test_a_host_with_no_network_builds_a_c_extension(fleet, lab):
+    lab.add("builder")
+    check_built_on_each(fleet, {"builder": platform.machine()})

@@ -4,6 +4,7 @@ import pytest
 
 from tests.rig.fleet import cell, warning_kinds
 from tests.rig.lab import unavailable
+from tests.rig.lab.extension import check_built_on_each
 from tests.rig.workloads import ONE_ROUND, OPS, spec_for
 
 pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailable()))
@@ -33,3 +34,13 @@ def test_torch_on_aarch64_returns_its_library_map_and_op_trace(fleet, lab):
     )
     assert any("libomp" in library["path"] and library["package"] == "torch" for library in traced["libraries"])
     assert any(op["name"] == "aten::sort" for op in traced["ops"])
+
+
+def test_one_spec_builds_a_c_extension_on_each_architecture_offline(fleet, lab):
+    xeon, graviton = lab.add("xeon"), lab.add("graviton", kind="aarch64-gcc")
+    assert graviton.run("command -v git").returncode != 0
+    for host in (xeon, graviton):
+        assert "00000000" not in host.run("cut -f2 /proc/net/route").stdout.split(), "it has a default route"
+    document = check_built_on_each(fleet, {"xeon": "x86_64", "graviton": "aarch64"})
+    first, second = (found["built"][0]["requirements"] for found in document["cells"])
+    assert first == second

@@ -26,9 +26,10 @@ def get(kind):
             return Userland(_built(kind, no_python.build))
         case "glibc-2.17":
             return Userland(_built(kind, old_glibc.build))
-        case "aarch64":
+        case "aarch64" | "aarch64-gcc":
             emulator = _built("qemu", aarch64.build_emulator) / aarch64.EMULATOR
-            return Userland(_built(kind, lambda root: aarch64.build(root, emulator)), emulator, (aarch64.CPU,))
+            more = aarch64.COMPILER_PACKAGES if kind == "aarch64-gcc" else ()
+            return Userland(_built(kind, lambda root: aarch64.build(root, emulator, more)), emulator, (aarch64.CPU,))
     raise ValueError(f"there is no kind of host called {kind!r}")
 
 

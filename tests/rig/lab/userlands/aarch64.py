@@ -12,6 +12,7 @@ _PACKAGES = (
     *("base-files", "bash", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip", "hostname", "libc-bin"),
     *("mawk", "sed", "tar", "util-linux", "python3", "libstdc++6", "libgomp1"),
 )
+COMPILER_PACKAGES = ("gcc", "libc6-dev", "libpython3-dev")
 
 
 def _extract(root, suite, packages, *options):
@@ -27,8 +28,8 @@ def build_emulator(folder):
     shutil.rmtree(folder / "trixie")
 
 
-def build(root, emulator):
-    _extract(root, "bookworm", _PACKAGES, "--arch=arm64")
+def build(root, emulator, more_packages=()):
+    _extract(root, "bookworm", (*_PACKAGES, *more_packages), "--arch=arm64")
     # The packages' own scripts, which would do the rest, have not run.
     (root / "usr/bin/awk").symlink_to("mawk")
     # Bytecode is the same on every architecture, and a native Python writes it in a tenth of the time.
