@@ -4,17 +4,26 @@ import re
 import textwrap
 
 from tests.rig.manual import DOCS, blocks, shell
-from tests.rig.wheels import make_wheel
+from tests.rig.projects import Repository
 from tests.rig.workloads import SLEEP
 
 
 def test_the_ci_job_fails_on_a_slower_change_and_writes_its_summary(fleet):
     (spec,), (job,) = blocks("sharing.md", "toml"), blocks("sharing.md", "yaml")
-    fleet.write("ci/spec.toml", f"{spec}measure.profile = false")
-    fleet.write("ci/bench.py", "import mine\ndef build():\n    return mine.work")
-    for folder, seconds in (("old", 0.001), ("new", 0.02)):
-        make_wheel(fleet.folder / folder, "mine", "1.0", f"import time\nwork = lambda: time.sleep({seconds})")
-    measure, report = map(textwrap.dedent, re.findall(r"run: \|\n((?: {10}.*\n)+)", job))
+    module = "import time\nwork = lambda: time.sleep({})"
+    files = {"ci/spec.toml": f"{spec}measure.profile = false", "src/mine.py": module.format(0.001)}
+    files["ci/bench.py"] = "import mine\ndef build():\n    return mine.work"
+    checkout = Repository(fleet.folder / "checkout", "mine")
+    checkout.commit("Start", files)
+    checkout.git("switch", "--create", "change")
+    checkout.commit("Slow down", {"src/mine.py": module.format(0.02)})
+    checkout.commit("Go on")
+    # This is how GitHub checks out a pull request.
+    checkout.git("switch", "--detach", "main")
+    checkout.merge("change")
+    fleet.folder = checkout.folder
+    (measure,) = re.findall(r"run: (fleet run .*)", job)
+    (report,) = map(textwrap.dedent, re.findall(r"run: \|\n((?: {10}.*\n)+)", job))
     assert shell(fleet, measure).returncode == 1
     assert shell(fleet, report, GITHUB_STEP_SUMMARY="summary.md").returncode == 0
     assert re.match(r"## change is [\d.]+× slower than main", (fleet.folder / "summary.md").read_text())
