@@ -187,8 +187,8 @@ class _Reader:
             project = Project.parse(word)
         except ValueError:
             raise InputError(f"fleet cannot build {word}", f"a side is {_SIDES}") from None
-        if "://" not in project.location and not project.is_on_host:
-            # In git@server:path@REF, only `fleet init` reads the ref. A spec gives it as `ref`.
+        if "://" not in project.location and not (project.is_on_host or project.ref):
+            # This is git@server:path, which may end in @REF.
             server, _, rest = project.location.partition(":")
             path, _, ref = rest.partition("@")
             project = replace(project, location=f"{server}:{path}", ref=ref)
