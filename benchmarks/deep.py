@@ -26,11 +26,6 @@ def repository(url, clones):
     return clones.resolve() / urlsplit(url).path.strip("/").replace("/", "+") if clones else url
 
 
-def commits(cause):
-    """The commit, the merge that brought it in, and the only commit of a merge: those that the cause has."""
-    return [cause[key] for key in ("commit", "merge", "merged") if cause.get(key)]
-
-
 def check(targets, fleet, case, clones):
     expected = json.loads((case / "expected.json").read_text())
     package, source = expected["package"], repository(expected["repository"], clones)
@@ -40,14 +35,14 @@ def check(targets, fleet, case, clones):
     print(f"       {case.name}: {gap['ratio']:.3g}×; run took {running:.0f} s, and explain --deep {explaining:.0f} s")
 
     cause = next((each for each in gap["causes"] if package in (each["package"], each["name"])), {})
-    release, found = cause.get("first_bad"), commits(cause)
+    release, found = cause.get("first_bad"), cause.get("commit")
     targets.check(
         release == expected["first_bad"],
         f"  the first bad release of {package} is {release or 'not found'} (expected {expected['first_bad']})",
     )
-    named = f'{found[0]["hash"][:10]} "{found[0]["subject"]}"' if found else "not found"
+    named = f'{found["hash"][:10]} "{found["subject"]}"' if found else "not found"
     targets.check(
-        expected["commit"] in [commit["hash"] for commit in found],
+        bool(found) and found["hash"] == expected["commit"],
         f"  the commit is {named} (expected {expected['commit'][:10]})",
     )
 

@@ -137,12 +137,22 @@ def run(
     return load(document["explains"] or document["run"])
 
 
-def explain(run: Run | str = "last", *, metric: str | None = None, budget: str | None = None) -> Run:
+def explain(
+    run: Run | str = "last",
+    *,
+    metric: str | None = None,
+    budget: str | None = None,
+    deep: bool = False,
+    repos: Mapping[str, str | os.PathLike[str]] | None = None,
+) -> Run:
     """Proves the causes of a run's gaps, as `fleet explain` does, and returns that run, whose document now has them.
 
     `metric` names a series as `Comparison.metric` does, and `budget` is a duration such as "10m".
+    `deep` goes on to the commit, and `repos` gives packages' repositories for that.
     """
-    document = _command("explain", _options(metric=metric, budget=budget), run if isinstance(run, str) else run.id)
+    words = [*_options(metric=metric, budget=budget), *(["--deep"] if deep else [])]
+    words += [f"--repo={package}={os.fspath(url)}" for package, url in (repos or {}).items()]
+    document = _command("explain", words, run if isinstance(run, str) else run.id)
     return load(document["explains"] or document["run"])
 
 
@@ -153,17 +163,16 @@ def bisect(
     bad: str,
     package: str | None = None,
     library: str | None = None,
+    repo: str | os.PathLike[str] | None = None,
     metric: str | None = None,
     variant: str | None = None,
     host: str | None = None,
     overrides: Mapping[str, object] | None = None,
     budget: str | None = None,
 ) -> Run:
-    """Finds the release that brought a gap. The arguments are the options of `fleet bisect`."""
-    if (package is None) == (library is None):
-        raise FleetError("a bisection needs one subject", "give one of `package` and `library`")
+    """Finds the commit or the release that brought a gap. The arguments are the options of `fleet bisect`."""
     words = _options(good=good, bad=bad, package=package, library=library, metric=metric)
-    words += _options(variant=variant, host=host, budget=budget)
+    words += _options(repo=None if repo is None else os.fspath(repo), variant=variant, host=host, budget=budget)
     return load(_command("bisect", [*words, *_sets(overrides)], os.fspath(spec))["run"])
 
 

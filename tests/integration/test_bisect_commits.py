@@ -51,7 +51,8 @@ def merged(tmp_path_factory):
     named["merge"] = repository.merge("feature")
     named["broken"] = repository.commit("Break the build", {"broken": ""})
     repository.commit("Mend the build", {"broken": None})
-    named["last"] = harmless(repository, "d")
+    harmless(repository, "d")
+    harmless(repository, "e")
     stopped = bisect(fleet, first[:8], "main", "--budget", "1ms", spec=f"workload = 'bench.py'\n{PROJECT}")
     yield fleet, named, stopped, fleet("resume", stopped["run"], "--budget", "10m", "--json").json
     stop_agents(fleet.folder)
@@ -119,6 +120,18 @@ def test_each_of_two_steps_is_named_even_in_the_working_tree_of_a_hosts_reposito
     assert (document["last_good"], document["first_bad"]) == (head, "working-tree")
     assert [(each["to"], round(each["ratio"])) for each in document["steps"]] == [(step, 2), ("working-tree", 3)]
     assert "came in several steps" in document["answer"]
+
+
+def test_a_merge_of_one_commit_gives_that_commit_without_building_it_and_good_may_be_the_newer(fleet):
+    repository, first = start(fleet, 15)
+    repository.git("checkout", "-b", "fix")
+    fix = repository.commit("Nap less", costing(3))
+    repository.git("checkout", "main")
+    merge = repository.merge("fix")
+    document = bisect(fleet, "main", first)
+    assert (document["last_good"], document["first_bad"], document["builds"]) == (fix, first, 2)
+    assert (document["commit"]["hash"], document["merge"]["hash"]) == (fix, merge)
+    assert document["answer"].startswith(f"napper became 5.00× faster with commit {fix[:7]}")
 
 
 def test_a_change_beside_a_commit_that_does_not_build_names_no_single_commit(fleet):

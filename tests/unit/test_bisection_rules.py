@@ -5,8 +5,14 @@ import random
 
 import pytest
 
-from fleet_cli.render.searches.bisections import bisection_fields, headline, version_rows
+from fleet_cli.render.documents import bisections
+from fleet_cli.render.searches.bisections import headline, version_rows
+from fleet_coordinator.analysis.experiments.descents import Descent
 from tests.rig.searches import bisected, trial
+
+
+def bisection_fields(bisection):
+    return bisections.bisection_fields(Descent(bisection.evidence))
 
 
 def search(times, values=None, **options):

@@ -56,7 +56,10 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     if lost := sorted({file.path for file in (*own, *binaries) if file.sha256 not in paths}):
         exported.notes.append(f"the store no longer has {listed(lost, 5)}")
     exported.wheels = len({package.wheel.sha256 for package in packages} & paths.keys())
-    if not with_wheels and (kept := sorted({package.wheel.path for package in packages if package.kept})):
+    if not with_wheels and (built := sorted({package.name for package in packages if package.HasField("build")})):
+        exported.notes.append(f"without --wheels, a rerun elsewhere can build {listed(built, 3)} only from a URL")
+    named = (package for package in packages if package.kept and not package.HasField("build"))
+    if not with_wheels and (kept := sorted({package.wheel.path for package in named})):
         exported.notes.append(
             f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
         )

@@ -7,6 +7,7 @@ from fleet_cli.render.diagnosis.code import change_lines
 from fleet_cli.render.diagnosis.differences import difference_lines, difference_table
 from fleet_cli.render.diagnosis.hotspots import hotspot_table, import_tree, shown_hotspots, stuck_lines, where_lines
 from fleet_cli.render.diagnosis.stories import Story, diagnosed_gaps, stories_of
+from fleet_cli.render.searches.descents import headline
 from fleet_cli.render.searches.explanations import fix_of, sentence
 from fleet_cli.render.text import dim, heading, joined, styled
 from fleet_cli.render.wording.gaps import (
@@ -77,7 +78,10 @@ def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> lis
         rows += [("memory", summary) for summary in _memory_summaries(story)]
         rows += [("differs", line) for line in difference_lines(diagnosis.differences)]
     if explanation and (answer := explanation.answer_to(comparison)):
-        rows += [("proof", sentence(comparison, answer)), ("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
+        rows += [
+            ("proof", text) for text in (sentence(comparison, answer), *map(headline, explanation.descents_of(answer)))
+        ]
+        rows += [("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
         if diagnosis.findings and diagnosis.findings[0].status == "refuted":
             rows += [("fix", line) for line in str(fix_of(answer) or "").splitlines()]
     return [heading(story.title), *labelled(rows)]

@@ -4,7 +4,7 @@ from fleet_cli.render.documents.builds import commit_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.searches import bisections, descents
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
-from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing
+from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing, newer_of
 from fleet_coordinator.analysis.experiments.hot_diffs import hot_hunks
 
 
@@ -21,7 +21,6 @@ def culprit_fields(culprit: Culprit | None) -> Document:
     return {
         "commit": commit_fields(culprit.commit if culprit else None),
         "merge": commit_fields(culprit.merge if culprit else None),
-        "merged": commit_fields(culprit.merged if culprit else None),
         "hot_diff": [
             {
                 "file": hunk.file,
@@ -38,9 +37,12 @@ def culprit_fields(culprit: Culprit | None) -> Document:
 def _commit_step(culprit: Culprit) -> Document:
     leg, (good, bad) = culprit.leg, culprit.neighbours
     low, high = leg.bounds
+    hashes = {version: _full(leg, version) for version in (good, bad)}
+    if culprit.commit and culprit.commit.hash:
+        hashes[newer_of(leg)] = culprit.commit.hash
     return {
-        "from": _full(leg, good),
-        "to": _full(leg, bad),
+        "from": hashes[good],
+        "to": hashes[bad],
         "ratio": leg.confirmation and leg.confirmation.ratio,
         "between": [_full(leg, version) for version in leg.versions[low + 1 : high]],
         "commit": commit_fields(culprit.commit),

@@ -37,8 +37,6 @@ def _clause(culprit: Culprit) -> str:
         text += f" with {'commit ' if culprit.commit.hash else ''}{commit_name(culprit.commit)}"
     if culprit.merge:
         text += f", which came in by the merge {commit_name(culprit.merge)}"
-    if culprit.merged:
-        text += f", which merges only {commit_name(culprit.merged)}"
     if branch := culprit.failed_search:
         text += {
             "no gap": ". The merged branch alone does not show the change, so it comes from combining the two sides",

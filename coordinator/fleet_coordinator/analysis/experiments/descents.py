@@ -30,9 +30,8 @@ class Culprit:
     suspects: list[Commit]
     # The cost with the change over the cost without it.
     ratio: float | None
-    # The outermost merge that brought the commit in. For a merge of just one commit, that commit is `merged` instead.
+    # The outermost merge that brought the commit in.
     merge: Commit | None = None
-    merged: Commit | None = None
     # The search inside a merge, if it found no commit.
     failed_search: Bisection | None = None
 
@@ -171,8 +170,9 @@ class Descent:
         if inner := [culprit for branch in branches for culprit in self._culprits(branch)]:
             return [*(replace(culprit, merge=own.commit) for culprit in inner), *steps]
         if len(branches) == 1 and len(branches[0].record.path) == 2 and not branches[0].versions:
-            merged = next(name for name in branches[0].record.path if name != branches[0].record.base)
-            return [replace(own, merged=branches[0].record.commits[merged]), *steps]
+            # The merge has exactly the files of its one commit, so measuring the merge has measured that commit.
+            only = next(each for name, each in branches[0].record.commits.items() if name != branches[0].record.base)
+            return [replace(own, suspects=[only], merge=own.commit), *steps]
         return [replace(own, failed_search=next((branch for branch in branches if branch.versions), None)), *steps]
 
     @property

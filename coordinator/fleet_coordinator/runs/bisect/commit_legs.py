@@ -117,7 +117,7 @@ def _ends(record: records_pb2.Bisection) -> list[str]:
 
 
 def _list_branch(record: records_pb2.Bisection, parent: Bisection, git: Git) -> None:
-    """Lists what a merge brought in. A single commit needs no search, so the leg then gets no versions."""
+    """Lists what a merge brought in. The leg gets no versions if that is one commit, with the merge's files."""
     bad = parent.neighbours[1]
     merge, tip = parent.record.commits[newer_of(parent)], record.narrows.parent
     on_path = {commit.hash for commit in parent.record.commits.values()}
@@ -125,6 +125,7 @@ def _list_branch(record: records_pb2.Bisection, parent: Bisection, git: Git) -> 
     base = commits.common_ancestor(git, own, tip, f"the parents of {merge.hash[:7]}")
     record.good, record.bad = (base, tip) if newer_of(parent) == bad else (tip, base)
     commits.fill_path(record, git, record.good, record.bad)
-    if len(record.path) == 2 and len(git.commits(tip, f"^{own}")) == 1:
+    trees_of = git.lines("rev-parse", f"{merge.hash}^{{tree}}", f"{tip}^{{tree}}")
+    if base == own and len(git.commits(tip, f"^{own}")) == 1 and trees_of[0] == trees_of[1]:
         del record.versions[:]
-        record.obstacle = "it merges a single commit"
+        record.obstacle = "the merge adds nothing to its one commit"
