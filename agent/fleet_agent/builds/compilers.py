@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 import shutil
+import zlib
 from pathlib import Path
 from shlex import quote
 from typing import Mapping
@@ -24,13 +25,25 @@ _OTHER_TOOLS = ("nvcc", "hipcc", "ld", "as", "cmake")
 # -g1 gives functions and line numbers, and changes no instruction. It comes first, so that a build can ask for more.
 _COMPILE = """#!/bin/sh
 PATH={path}
+strips() {{
+    case $1 in -[sSx] | --strip-all | --strip-debug | --discard-all) ;; *) false ;; esac
+}}
+before=
 for word; do
     shift
     case $before:$word in
-        -X*:*) ;;
-        *:-s | *:-g0 | *:-Wl,-s | *:-Wl,-S | *:-Wl,--strip-all | *:-Wl,--strip-debug) continue ;;
+        -Xlinker:*) strips "$word" || set -- "$@" -Xlinker "$word"; word= ;;
+        -X*:*) set -- "$@" "$word"; word= ;;
+        *:-Xlinker | *:-s | *:-g0 | *:-ggdb0) ;;
+        *:-Wl,*)
+            kept=-Wl rest=${{word#-Wl,}},
+            while [ -n "$rest" ]; do
+                strips "${{rest%%,*}}" || kept=$kept,${{rest%%,*}}
+                rest=${{rest#*,}}
+            done
+            [ "$kept" = -Wl ] || set -- "$@" "$kept" ;;
+        *) set -- "$@" "$word" ;;
     esac
-    set -- "$@" "$word"
     before=$word
 done
 exec {compiler} -g1 {prefixes} "$@"
@@ -39,6 +52,11 @@ exec {compiler} -g1 {prefixes} "$@"
 _STRIP = """#!/bin/sh
 case " $* " in *" -o"* | *" --version "*) exec {stripper} "$@" ;; esac
 """
+
+
+def _stamp(program: str) -> tuple[str, int, int]:
+    stat = os.stat(program)
+    return os.path.realpath(program), stat.st_size, int(stat.st_mtime)
 
 
 class Compilers:
@@ -52,22 +70,18 @@ class Compilers:
                     is_wanted = _COMPILER.fullmatch(name) or _STRIPPER.fullmatch(name)
                     if is_wanted and os.access(f"{folder}/{name}", os.X_OK):
                         self._programs.setdefault(name, f"{folder}/{name}")
-        # By variable: a compiler that it gives by its path.
-        named = {name: variables.get(name, "").partition(" ")[0] for name in _NAMING_VARIABLES}
-        self._named = {name: path for name, path in named.items() if os.path.isabs(path) and os.access(path, os.X_OK)}
 
     def _find(self, name: str) -> str | None:
         return shutil.which(name, path=self._path)
 
     def identity(self, folder: Path) -> list[object]:
         """Returns a value that changes when a compiler does. Tools in `folder` count by their wheels instead."""
-        named = (self._variables.get(name, "").rpartition(" ")[2] for name in _NAMING_VARIABLES)
-        paths = {*self._programs.values(), *self._named.values(), *map(self._find, (*_OTHER_TOOLS, *named))}
+        named = (word for name in _NAMING_VARIABLES for word in self._variables.get(name, "").split())
+        paths = list(map(self._find, (*_OTHER_TOOLS, *named)))
         # Behind a link to ccache, the compiler is a later one of that name.
-        paths |= {f"{each}/{name}" for each in self._path.split(":") for name in self._programs}
-        found = sorted({os.path.realpath(path) for path in paths if path and os.path.exists(path)})
-        stamps = [(path, os.stat(path)) for path in found if not path.startswith(f"{folder}/")]
-        return [(path, stat.st_size, int(stat.st_mtime)) for path, stat in stamps]
+        paths += [f"{each}/{name}" for name in sorted(self._programs) for each in self._path.split(":")]
+        found = ((os.path.basename(path), os.path.realpath(path)) for path in paths if path and os.path.exists(path))
+        return [(name, _stamp(path)) for name, path in dict.fromkeys(found) if not path.startswith(f"{folder}/")]
 
     def rust_version(self) -> str:
         """rustup's `rustc` is the same file for every version."""
@@ -91,16 +105,20 @@ class Compilers:
             else:
                 script.write_text(_COMPILE.format(path=quote(self._path), compiler=command, prefixes=prefixes))
             script.chmod(0o755)
+            # Meson and CMake may put ccache in front of the script, and ccache tells compilers apart by their times.
+            seconds = zlib.crc32(ascii(_stamp(program)).encode()) % 10**9
+            os.utime(script, (seconds, seconds))
 
         for name, program in self._programs.items():
             write(folder / name, program)
         changed = {"PATH": f"{folder}:{self._path}"}
         # Build tools split these variables at spaces, so a script with a space in its path cannot be named in them.
-        for name, program in self._named.items() if " " not in str(folder) else ():
-            if _COMPILER.fullmatch(os.path.basename(program)):
-                script = folder / name / os.path.basename(program)
-                write(script, program)
-                changed[name] = str(script) + self._variables[name][len(program) :]
+        for name in _NAMING_VARIABLES if " " not in str(folder) else ():
+            for word in filter(os.path.isabs, self._variables.get(name, "").split()):
+                if _COMPILER.fullmatch(os.path.basename(word)) and self._find(word):
+                    script = folder / name / os.path.basename(word)
+                    write(script, word)
+                    changed[name] = self._variables[name].replace(word, str(script))
         if cache and cache.endswith("sccache"):
             changed["RUSTC_WRAPPER"] = self._variables.get("RUSTC_WRAPPER", cache)
         return changed

@@ -63,5 +63,5 @@ async def execute(job: RunningJob, command: Command, secrets: Secrets) -> None:
             watching.cancel()
     output.finish()
     if stop or status:
-        text = secrets.mask(kept.decode(errors="replace"))
+        text = secrets.mask(kept.decode(errors="replace")).replace(f"{command.folder}/", "")
         raise FleetError(*stop, last_lines(text)) if stop else failures.failed(status, text)

@@ -28,18 +28,23 @@ _CAUSES = (
     (r"cannot find -l([\w+.-]+)", "this host lacks the library lib{}", _USE_SETUP),
     (r"offline mode|--offline", "it needs Rust crates that this host lacks",
      "install cargo on the coordinator, and fleet ships them"),
+    (r"setuptools.scm was unable to detect version", "it takes its version from git, and the project has no commit",
+     'commit it, or set build.env.SETUPTOOLS_SCM_PRETEND_VERSION = "1.0"'),
     (r"No module named 'pkg_resources'", "it needs pkg_resources, which setuptools no longer has",
      'add build.requires = ["setuptools<81"]'),
     (r"^ModuleNotFoundError: No module named '([\w.]+)'", "it needs the module {}",
      "add its package to `build.requires`"),
+    (r"^The back end (\S+) cannot be", "its back end {} cannot be used", "check [build-system] in pyproject.toml"),
     (r"Could not resolve host|Name or service not known|Temporary failure in name resolution|Network is unreachable",
      "it tries to download something", "give it what it needs in `build.requires`, in `setup` or as a submodule"),
 )  # fmt: skip
 _FIRST_ERROR = re.compile(r"^\S+:\d+(:\d+)?: (fatal )?error.*|^error\[E\d+\].*|^\S+\.pyx:\d+:\d+: .*", re.M)
+# The start of a back end's traceback, which only says how it was called.
+_CALLERS = re.compile(r'^(Traceback \(most.*\n)?(  File ".*/pyproject_hooks/.*\n(    .*\n)*)+', re.M)
 
 
 def failed(status: int, output: str) -> FleetError:
-    lines, first = last_lines(output), _FIRST_ERROR.search(output)
+    lines, first = last_lines(_CALLERS.sub("", output)), _FIRST_ERROR.search(output)
     if first and not any(line.startswith(first.group()[:100].rstrip()) for line in lines):
         lines = [*last_lines(first.group()), "…", *lines[2:]]
     for pattern, cause, hint in _CAUSES:

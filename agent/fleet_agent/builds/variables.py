@@ -41,13 +41,15 @@ def build_variables(request: WheelBuild, login: Login, venv: Path, folder: Path,
     for name in (name for name in found.missing if name not in recipe.pass_env):
         raise FleetError(f"`build.env` uses ${{{name}}}, which this host does not set", "set it in `setup`")
     date = request.tree.commit.date
-    own = {
+    defaults = {
+        **_DEFAULTS,
+        # Meson and CMake build in a folder with a random name, which must not keep ccache from finding its results.
+        "CCACHE_BASEDIR": str(folder),
+        "CCACHE_NOHASHDIR": "1",
         # With a fixed time, equal builds give equal wheels.
         "SOURCE_DATE_EPOCH": str(max(int(datetime.fromisoformat(date).timestamp()) if date else 0, _EARLIEST_SECONDS)),
-        "GIT_CEILING_DIRECTORIES": str(folder),
-        "WHEEL_DIR": str(folder / "wheels"),
     }
-    return {**_DEFAULTS, **found.values, **own}
+    return {**defaults, **found.values, "GIT_CEILING_DIRECTORIES": str(folder), "WHEEL_DIR": str(folder / "wheels")}
 
 
 def telling_variables(recipe: Recipe, variables: dict[str, str]) -> list[tuple[str, str]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
 from typing import Mapping
 
+from fleet_agent.builds.blobs import BlobStore
 from fleet_proto.schema.agent_pb2 import SourceTree
 from fleet_proto.trees.git import LocalGit
 
@@ -16,21 +18,24 @@ _VERSION_VARIABLES = (
 )
 
 
-def give_history(tree: SourceTree, top: Path, variables: Mapping[str, str], lists_files: bool) -> dict[str, str]:
+def give_history(
+    tree: SourceTree, store: BlobStore, top: Path, variables: Mapping[str, str], lists_files: bool
+) -> dict[str, str]:
     """Returns the variables that the build needs for that. `lists_files` says that it asks git for its data files."""
     if not tree.HasField("commit"):
         return {}
     if shutil.which("git", path=variables.get("PATH")):
-        _make_repository(tree, LocalGit(top, variables, "the build's copy of the project"))
+        own = {**variables, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_DEFAULT_REF_FORMAT": "files"}
+        _make_repository(tree, store, LocalGit(top, own, "the build's copy of the project"))
         return {}
     if lists_files:
         manifest = top / tree.subdirectory / "MANIFEST.in"
-        own = manifest.read_bytes() if manifest.exists() else b""
-        manifest.write_bytes(b"global-include *\n" + own)
+        lines = manifest.read_bytes() if manifest.exists() else b""
+        manifest.write_bytes(b"global-include *\n" + lines)
     return dict.fromkeys(_VERSION_VARIABLES, tree.history.version)
 
 
-def _make_repository(tree: SourceTree, repository: LocalGit) -> None:
+def _make_repository(tree: SourceTree, store: BlobStore, repository: LocalGit) -> None:
     git, history, folder = repository.git, tree.history, repository.folder / ".git"
     git.output("init", "--quiet", "--template=", *(["--object-format=sha256"] if len(tree.commit.hash) > 40 else []))
     git.checked(repository.run(["index-pack", "--stdin"], history.pack))
@@ -44,7 +49,11 @@ def _make_repository(tree: SourceTree, repository: LocalGit) -> None:
         git.output("config", f"submodule.{name}.update", "none")
     git.output("config", "core.autocrlf", "false")
     git.output("read-tree", "HEAD")
+    # `git archive` and `git diff` read the files' contents. Older setuptools-scm lists the data files with the former.
+    blobs = store.paths(entry.split()[1] for entry in repository.paths("ls-files", "-z", "--stage"))
+    writing = ["-c", "core.looseCompression=0", "hash-object", "-w", "--no-filters", "--stdin-paths"]
+    git.checked(repository.run(writing, b"".join(bytes(path) + b"\n" for path in blobs)))
     repository.run(["update-index", "-q", "--refresh"])
     if tree.is_modified:
-        # This writes the blobs of new and changed files, which `git diff` and some plug-ins read.
-        repository.run(["add", "--all", "--ignore-errors", "."])
+        # New files count as tracked, so that they reach the wheel.
+        repository.run(["add", "--all", "--force", "--ignore-errors", "."])

@@ -135,8 +135,8 @@ class WheelBuilder:
         if not (store.check_out(request.tree.entries, top) and store.check_out(request.beside, folder)):
             return None
         lists_files = any(wheel.path.startswith("setuptools_scm") for wheel in request.recipe.environment.wheels)
-        variables = {**give_history(request.tree, top, self._variables, lists_files), **self._variables}
-        variables.update(self._compilers.install(folder / "bin", {top: ".", self._venv: "venv"}))
+        variables = {**give_history(request.tree, store, top, self._variables, lists_files), **self._variables}
+        variables.update(self._compilers.install(folder / "bin", {top: ".", folder / "tmp": "tmp", self._venv: "venv"}))
         if request.recipe.program.line:
             arguments = ["/bin/sh", "-ec", request.recipe.program.line]
         else:

@@ -7,16 +7,19 @@ import os
 import re
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Callable, Dict, Iterable, Sequence, Tuple
 
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.schema.agent_pb2 import SourceTree
-from fleet_proto.trees.contents import SUBMODULE, Contents
+from fleet_proto.trees.contents import LINK, SUBMODULE, Contents
 from fleet_proto.trees.git import LocalGit
 from fleet_proto.trees.history import read_history
+from fleet_proto.trees.submodules import submodules_of
 
 MOST_FILES = 200_000
+_MOST_LINKS = 8
 # What an earlier build left behind, if git does not track it. A build would take it for its own, and skip work.
 _STALE = re.compile(r"(^|/)(__pycache__|[^/]+\.egg-info)/|\.(pyc|o)$|\.(cpython-[^/]+|abi3)\.so$")
 _BUILD_FOLDERS = ("build", "dist", "target", "_skbuild", ".eggs", ".tox", ".nox", ".asv")
@@ -39,11 +42,22 @@ def entries_of(files: Files) -> list[SourceTree.Entry]:
     ]
 
 
+def _pyproject(subdirectory: str, files: Files, contents: Contents) -> bytes:
+    path = os.path.join(subdirectory, "pyproject.toml")
+    for _ in range(_MOST_LINKS):
+        if path not in files:
+            break
+        data = b"".join(data for _, data in contents.read(files[path][:1]))
+        if files[path][1] != LINK:
+            return data
+        path = os.path.normpath(os.path.join(os.path.dirname(path), os.fsdecode(data)))
+    return b""
+
+
 def finish_snapshot(tree: SourceTree, files: Files, contents: Contents) -> Snapshot:
     """Gives the tree its entries, its pyproject.toml and its id."""
     tree.entries.extend(entries_of(files))
-    pyproject = files.get(os.path.join(tree.subdirectory, "pyproject.toml"))
-    tree.pyproject = b"".join(data for _, data in contents.read(pyproject[:1] if pyproject else ()))
+    tree.pyproject = _pyproject(tree.subdirectory, files, contents)
     seen = sorted(files.items()), tree.subdirectory, tree.commit.hash, sorted(tree.history.tags.items())
     tree.id = hashlib.sha256(ascii(seen).encode()).hexdigest()[:16]
     return Snapshot(tree, contents)
@@ -81,24 +95,18 @@ def read_snapshot(
     commit = top.git.resolve(ref or "HEAD") if ref or is_bare else top.git.find("HEAD")
     tree = SourceTree(subdirectory=as_text(os.path.join(prefix, subdirectory).strip("/")))
     if ref or is_bare:
-        files = lister.of_commit(top, commit)
+        files = committed = lister.of_commit(top, commit)
     else:
         files = lister.of_working_tree(top, tree.subdirectory)
-        tree.is_modified = not commit or files != lister.of_commit(top, commit, must_be_whole=False)
+        committed = lister.of_commit(top, commit, must_be_whole=False) if commit else {}
+        tree.is_modified = not commit or files != committed
     if commit:
         tree.commit.CopyFrom(top.git.commits("--max-count=1", commit)[0])
-        tree.history.CopyFrom(read_history(top, commit))
-        tree.history.submodules.extend(name for name, _ in _submodules(top, commit).values())
+        replaced = {blob for blob, _ in committed.values()} - {blob for blob, _ in files.values()}
+        pyproject = _pyproject(tree.subdirectory, files, lister.contents)
+        tree.history.CopyFrom(read_history(top, commit, pyproject, replaced))
+        tree.history.submodules.extend(as_text(each.name) for each in submodules_of(top, commit).values())
     return finish_snapshot(tree, files, lister.contents)
-
-
-def _submodules(repository: LocalGit, commit: str) -> dict[str, tuple[str, str]]:
-    """Returns each submodule's name and URL, by its path. Without a commit, it reads the working tree's list."""
-    source = ["--blob", f"{commit}:.gitmodules"] if commit else ["--file", ".gitmodules"]
-    entries = os.fsdecode(repository.run(["config", "-z", *source, "--list"]).output).split("\0")
-    values = dict(entry.partition("\n")[::2] for entry in entries)
-    names = (key[len("submodule.") : -len(".path")] for key in values if re.fullmatch(r"submodule\..+\.path", key))
-    return {values[f"submodule.{name}.path"]: (name, values.get(f"submodule.{name}.url", "")) for name in names}
 
 
 def _under(folder: str, files: Files) -> Files:
@@ -126,27 +134,37 @@ class _Lister:
         return files
 
     def _of_submodule(self, repository: LocalGit, commit: str, path: str, wanted: str) -> Files:
-        name, url = _submodules(repository, commit).get(path, ("", ""))
-        if not name:  # git ignores such an entry too.
+        submodule = submodules_of(repository, commit).get(path)
+        if submodule is None:  # git ignores such an entry too.
             return {}
         modules = repository.folder / repository.git.line_if_any("rev-parse", "--git-common-dir") / "modules"
         checkout = repository.folder / path
-        for folder in (*([checkout] if (checkout / ".git").exists() else []), modules / name):
+        for folder in (*([checkout] if (checkout / ".git").exists() else []), modules / submodule.name):
             if folder.is_dir() and repository.at(folder).git.find(wanted):
                 return _under(path, self.of_commit(repository.at(folder), wanted))
+        if submodule.is_optional:
+            return {}
         if self._clone is None:
             raise FleetError(
                 f"{repository.git.name} lacks the commit {wanted[:7]} of its submodule {path}",
                 "run `git submodule update --init --recursive` there",
             )
-        return _under(path, self.of_commit(self._clone(repository, url, wanted), wanted))
+        try:
+            clone = self._clone(repository, submodule.url, wanted)
+        except FleetError as error:
+            hint = (
+                f"{error.hint}. To build a folder without it, run `git config submodule.{submodule.name}.update none`"
+            )
+            raise FleetError(f"cannot get the submodule {path}: {error.message}", hint, error.last_lines) from None
+        return _under(path, self.of_commit(clone, wanted))
 
     def of_working_tree(self, repository: LocalGit, subdirectory: str = "") -> Files:
         files: Files = {}
+        tracked = []
         for line in _limited(repository, repository.paths("ls-files", "-z", "--stage", "-t")):
             facts, _, path = line.partition("\t")
             state, mode, blob, _ = facts.split()
-            if (repository.folder / path / ".git").exists():
+            if int(mode, 8) == SUBMODULE and (repository.folder / path / ".git").exists():
                 files.update(_under(path, self.of_working_tree(repository.at(repository.folder / path))))
             elif int(mode, 8) == SUBMODULE:
                 files.update(self._of_submodule(repository, "", path, blob))
@@ -154,8 +172,8 @@ class _Lister:
                 files[path] = blob, int(mode, 8)
                 self.contents.add_repository(repository, [blob])
             else:
-                files.update(self._read(repository.folder, [path]))
-        return {**files, **self._untracked(repository, subdirectory)}
+                tracked.append(path)
+        return {**files, **self._read(repository.folder, tracked), **self._untracked(repository, subdirectory)}
 
     def of_folder(self, place: LocalGit) -> Files:
         """Lets git list a folder that is in no repository, so that its .gitignore files count."""
@@ -168,10 +186,13 @@ class _Lister:
         known: dict[Path, bool] = {}
         outputs = {top / parent / name for parent in ("", subdirectory) for name in _BUILD_FOLDERS}
 
+        checkouts = repository.git.line_if_any(*options, "worktree", "list", "--porcelain").splitlines()
+        worktrees = {Path(line.partition(" ")[2]) for line in checkouts if line.startswith("worktree ")}
+
         def is_left_out(folder: Path) -> bool:
             if folder not in known:
                 is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-                is_own = folder in outputs or folder in self._left_out or is_environment
+                is_own = folder in outputs or folder in self._left_out or is_environment or folder in worktrees
                 known[folder] = folder != top and (is_own or is_left_out(folder.parent))
             return known[folder]
 
@@ -184,8 +205,15 @@ class _Lister:
         return files
 
     def _read(self, top: Path, paths: Iterable[str]) -> Files:
-        present = [path for path in paths if (top / path).is_symlink() or (top / path).is_file()]
+        """As git does, this takes a file for deleted once one of its folders has become a link."""
+
+        @lru_cache(maxsize=None)
+        def is_linked(folder: str) -> bool:
+            return bool(folder) and ((top / folder).is_symlink() or is_linked(os.path.dirname(folder)))
+
         try:
+            unlinked = (path for path in paths if not is_linked(os.path.dirname(path.rstrip("/"))))
+            present = [path for path in unlinked if (top / path).is_symlink() or (top / path).is_file()]
             return {path: self.contents.add_file(top / path) for path in present}
         except OSError as error:
             raise FleetError(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import tomli
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,8 +12,10 @@ from packaging.utils import canonicalize_name
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import SourceTree
 
+T = TypeVar("T")
 # PEP 517's defaults. A `build.command` gets wheel too, for `setup.py bdist_wheel`, since no back end asks for it.
 _SETUPTOOLS, _LEGACY_BACKEND = "setuptools>=40.8.0", "setuptools.build_meta:__legacy__"
+_TYPE_NAMES: dict[type, str] = {dict: "a table", list: "a list of strings", str: "a string"}
 _MARKS = ("pyproject.toml", "setup.py")
 
 
@@ -37,20 +40,25 @@ def read_build_system(tree: SourceTree, title: str, has_command: bool) -> BuildS
         raise FleetError(f"{title} has no pyproject.toml and no setup.py", hint)
     try:
         document = tomli.loads(tree.pyproject.decode("utf-8-sig"))
-        system = document.get("build-system", {})
+        system: dict[str, Any] = _value(document, "build-system", {})
         default = [_SETUPTOOLS, *(["wheel"] if has_command else [])] if is_python else []
-        requires = system.get("requires", default)
-        if not isinstance(requires, list):
-            raise TypeError("build-system.requires is not a list")
         return BuildSystem(
-            tuple(str(Requirement(text)) for text in requires),
-            str(system.get("build-backend", _LEGACY_BACKEND)),
-            tuple(map(str, system.get("backend-path", ()))),
-            canonicalize_name(document.get("project", {}).get("name", "")),
+            tuple(str(Requirement(text)) for text in _value(system, "requires", default)),
+            _value(system, "build-backend", _LEGACY_BACKEND),
+            tuple(_value(system, "backend-path", list[str]())),
+            canonicalize_name(_value(_value(document, "project", {}), "name", "")),
         )
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
         raise FleetError(f"the pyproject.toml of {title} cannot be read: {reason}", "mend that file") from None
+
+
+def _value(table: dict[str, Any], key: str, default: T) -> T:
+    """Raises ValueError unless the value has the default's type."""
+    value = table.get(key, default)
+    if not isinstance(value, type(default)) or (isinstance(value, list) and not all(isinstance(s, str) for s in value)):
+        raise ValueError(f"`{key}` is not {_TYPE_NAMES[type(default)]}")
+    return value
 
 
 def name_of(requirement: str) -> str:

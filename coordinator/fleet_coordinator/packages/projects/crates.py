@@ -43,7 +43,10 @@ async def crates_for(snapshot: Snapshot, cache: Path) -> list[SourceTree.Entry]:
 
 
 async def _vendor(snapshot: Snapshot, folder: Path) -> None:
-    """Leaves the crates in the folder, with a configuration that leads cargo to them from any folder below it."""
+    """Leaves the crates in the folder, with a configuration that leads cargo to them from any folder below it.
+
+    A host lays the folder over its own, which has the project in `tree`.
+    """
     tree, top = snapshot.tree, folder / "tree"
     # cargo reads the manifests, and only checks that the sources exist.
     entries = [entry for entry in tree.entries if entry.path.endswith((*_MANIFESTS, b".rs"))]
@@ -60,6 +63,12 @@ async def _vendor(snapshot: Snapshot, folder: Path) -> None:
     if done.returncode:
         hint = "check that cargo on the coordinator reaches its registry"
         raise FleetError("cargo cannot get the project's crates", hint, last_lines(done.stderr, 8))
+    # cargo uses a vendored git dependency only with a lock file, so one that it has just written goes along.
+    locks = {path: path.read_bytes() for path in top.rglob("Cargo.lock")}
     shutil.rmtree(top)
+    for path, text in locks.items():
+        if text not in texts.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text)
     (folder / ".cargo").mkdir()
     (folder / ".cargo" / "config.toml").write_text(done.stdout)

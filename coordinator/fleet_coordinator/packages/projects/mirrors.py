@@ -3,9 +3,10 @@
 import fcntl
 import hashlib
 import os
+import posixpath
 import re
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import unquote, urlsplit
 
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import flock
@@ -13,23 +14,34 @@ from fleet_proto.trees.git import LocalGit
 
 _ALL_REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
 _URL_VARIABLE = "FLEET_GIT_URL"
+_GIVE_LOGIN = '!f() { printf "username=%s\\npassword=%s\\n" "$FLEET_GIT_USER" "$FLEET_GIT_PASSWORD"; }; f'
+# Without these, git waits for ever for a server that has gone silent.
+_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "300"}
 
 
 def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url)
 
 
+def _remote_variables(url: str) -> dict[str, str]:
+    """Makes the URL git's `origin`. Its password stays off command lines, and out of the user's credential store."""
+    parts, settings, variables = urlsplit(url), [("remote.origin.url", url)], {_URL_VARIABLE: url}
+    if parts.scheme in ("http", "https") and parts.password:
+        helper = f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}.helper"
+        settings = [("remote.origin.url", without_login(url)), (helper, ""), (helper, _GIVE_LOGIN)]
+        variables |= {"FLEET_GIT_USER": unquote(parts.username or ""), "FLEET_GIT_PASSWORD": unquote(parts.password)}
+    words = ("'{}'".format(f"{key}={value}".replace("'", "'\\''")) for key, value in settings)
+    return variables | {
+        "GIT_CONFIG_PARAMETERS": " ".join([os.environ.get("GIT_CONFIG_PARAMETERS", ""), *words]).strip()
+    }
+
+
 class Mirror:
     def __init__(self, url: str, cache: Path, may_be_local: bool = True) -> None:
         self._folder = cache / "git" / hashlib.sha256(os.fsencode(without_login(url))).hexdigest()[:16]
-        # Other users can read a command line, so the URL goes into git's settings by a variable.
-        setting = "'remote.origin.url={}'".format(url.replace("'", "'\\''"))
-        variables = {
-            "GIT_CONFIG_PARAMETERS": f"{os.environ.get('GIT_CONFIG_PARAMETERS', '')} {setting}".strip(),
-            "GIT_ALLOW_PROTOCOL": "https:http:ssh:git" + (":file" if may_be_local else ""),
-            _URL_VARIABLE: url,
-        }
-        self.repository = LocalGit(self._folder, os.environ | variables, without_login(url))
+        protocols = {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git" + (":file" if may_be_local else "")}
+        variables = {**_PATIENCE, **os.environ, **protocols, **_remote_variables(url)}
+        self.repository = LocalGit(self._folder, variables, without_login(url))
 
     def update(self, *refs: str) -> LocalGit:
         """Fetches all branches and tags, and the refs. Hashes that the clone already has need no fetch."""
@@ -64,10 +76,9 @@ def clone_submodule(cache: Path, parent: LocalGit, url: str, commit: str) -> Loc
     own = own or str(parent.folder)
     if url.startswith(("./", "../")):
         server, path = re.fullmatch(r"(\w+://[^/]*|[^/]+:|)(.*)", own).groups()  # type: ignore[union-attr]
-        joined = urljoin(f"file:///{path.strip('/')}/", url).removeprefix("file:///")
-        url = server + ("/" if path.startswith("/") else "") + joined
+        url = server + posixpath.normpath(f"{path}/{url}" if server else parent.folder / path / url)
     is_local = _URL_VARIABLE not in parent.variables or own.startswith(("/", "file:"))
     repository = Mirror(url, cache, is_local).update(commit)
     if not repository.git.find(commit):
-        raise FleetError(f"the submodule {repository.name} has no commit {commit[:7]}", "push that commit to it")
+        raise FleetError(f"{repository.name} has no commit {commit[:7]}", "push that commit to it")
     return repository

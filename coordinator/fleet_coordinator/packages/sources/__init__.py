@@ -44,4 +44,4 @@ async def lock(wanted: Wanted, context: SourceContext) -> Locked:
     project = Project("sdist", sdist.origin, name=sdist.name, sha256=sdist.wheel.sha256)
     built = await lock(Buildable(project, settings_for(context.builds, is_project=False)), context)
     built.package.build.is_release = True
-    return replace(built, is_unchecked=locked.is_unchecked)
+    return replace(built, is_unchecked=locked.is_unchecked, sdist_sha256=sdist.wheel.sha256)

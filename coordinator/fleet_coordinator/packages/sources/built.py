@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import zipfile
+import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +18,7 @@ from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.sources import trees
 from fleet_coordinator.packages.sources.source import BuildContext, Locked, Source, SourceContext
 from fleet_coordinator.spec.settings.projects import Project
-from fleet_coordinator.spec.settings.wheels import Wheel
+from fleet_coordinator.spec.settings.wheels import Wheel, read_metadata
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import BuiltWheel, File, SourceTree, WheelBuild
 from fleet_proto.schema.records_pb2 import Build, Package
@@ -74,10 +76,10 @@ class BuiltSource(Source[Buildable]):
             built, tools = await self._build(snapshot, system, title)
         try:
             wheel = Wheel.named(built.filename, "", built.sha256)
-        except ValueError:
-            raise FleetError(
-                f"the build of {title} left {built.filename}, which is no wheel's name", "mend it"
-            ) from None
+            read_metadata(context.files.path(built.sha256))
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError):
+            hint = "a wheel is a zip archive with one METADATA file, named NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+            raise FleetError(f"the build of {title} left {built.filename}, which is not a wheel", hint) from None
         if project.name not in ("", wheel.project):
             raise FleetError(f"{project.origin} builds {wheel.project}, and not {project.name}", "correct the name")
         if context.target.rank(wheel.tags) is None:
@@ -99,16 +101,15 @@ class BuiltSource(Source[Buildable]):
         alike = repr(
             (context.host, context.target, self.wanted.project.origin, system, "command" in self.wanted.settings)
         )
-        needs: list[str] = next(
-            (each for each in map(known.get, (alike + snapshot.tree.id, alike)) if each is not None), []
-        )
+        same = repr((alike, snapshot.tree.id, self.wanted.settings))
+        needs: list[str] = next((each for each in map(known.get, (same, alike)) if each is not None), [])
         for _ in range(_MOST_REQUESTS):
             requirements = overridden([*system.requires, *needs], self.wanted.settings.get("requires", ()))
             tools, inherited = await self._tools(requirements, snapshot.tree.id, title)
             request.met_needs[:] = needs
             built = await context.access.build(request, tools, snapshot.contents, title)
             if built.filename:
-                known.put(alike + snapshot.tree.id, needs)
+                known.put(same, needs)
                 return built, inherited | {tool.name: tool.version for tool in tools}
             known.put(alike, needs := list(built.needs))
         raise FleetError(f"the build of {title} keeps asking for other requirements", "list them in `build.requires`")

@@ -85,6 +85,8 @@ class Locked:
     is_unchecked: bool = False
     # The file in `package.wheel` is an sdist, and has yet to be built.
     is_sdist: bool = False
+    # The SHA-256 of the index's sdist, if the wheel was built from one.
+    sdist_sha256: str = ""
 
 
 @dataclass(frozen=True)

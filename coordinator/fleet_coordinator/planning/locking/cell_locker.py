@@ -92,6 +92,10 @@ class CellLocker:
         swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
         fetched = await wait_for_all(sources.lock(pin, context) for pin in pins)
         kept = [package for package in python.inherited if package.name in inherited and package.name not in resolved]
+        for each in fetched:
+            self._check_listed_hashes(each.package, each.sdist_sha256)
+        for package in named.values():
+            self._check_listed_hashes(package)
         self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
         environment = make_environment(python.environment, cell.lock, [each.swap for each in swaps])
         cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
@@ -118,9 +122,10 @@ class CellLocker:
         python = await find_python(self._context, self._agent, wanted, settings.inherit, setup)
         table = vars(settings) | {"build": stored.get("build", {})}
         context = source_context(self._context, self._agent, python, table, cell.variant, timeout)
-        # Editing the benchmark should not cost a new build.
+        # Editing the benchmark should not cost a new build, unless it is a module of the package.
         entry = settings.workload or settings.script
-        left_out = self._spec.path, *([entry.path] if entry else [])
+        is_apart = entry and not entry.path.with_name("__init__.py").exists()
+        left_out = self._spec.path, *([entry.path] if entry and is_apart else [])
         return python, replace(context, builds=replace(context.builds, left_out=left_out))
 
     async def _resolve(
@@ -153,18 +158,17 @@ class CellLocker:
     def _add_to_lock(self, packages: Sequence[Package]) -> None:
         """A cell without packages gets no lock at all, since an empty one would give it another id."""
         for package in sorted(packages, key=lambda package: package.name):
-            self._check_listed_hashes(package)
             self._cell.lock.packages.append(package)
         for package in self._cell.lock.packages:
             package.request = self._request(package.name)
             package.origin = self._context.secrets.mask_urls(package.origin)
 
-    def _check_listed_hashes(self, package: Package) -> None:
-        request, wheel = self._settings.requests.get(package.name), package.wheel
-        is_built = package.HasField("build")
-        if request and request.hashes and wheel.sha256 not in request.hashes and not (package.inherited or is_built):
+    def _check_listed_hashes(self, package: Package, sdist_sha256: str = "") -> None:
+        request, sha256 = self._settings.requests.get(package.name), sdist_sha256 or package.wheel.sha256
+        name = f"the sdist of {package.name} {package.version}" if sdist_sha256 else package.wheel.path
+        if request and request.hashes and sha256 not in request.hashes:
             raise FleetError(
-                f"wrong hash: {wheel.path} has the SHA-256 {wheel.sha256}, which its requirement does not list",
+                f"wrong hash: {name} has the SHA-256 {sha256}, which its requirement does not list",
                 "if you trust it, add it to the requirements file",
             )
 

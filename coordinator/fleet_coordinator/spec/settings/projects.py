@@ -60,7 +60,8 @@ class Project:
         prefix = "git+" if self.kind == "git" and "://" in self.location else ""
         options = {"subdirectory": self.subdirectory, "sha256": self.sha256}
         fragment = "&".join(f"{key}={value}" for key, value in options.items() if value)
-        return f"{prefix}{self.location}{f'@{ref}' if ref and prefix else ''}{f'#{fragment}' if fragment else ''}"
+        at = f"@{ref}" if ref and self.kind == "git" else ""
+        return f"{prefix}{self.location}{at}{f'#{fragment}' if fragment else ''}"
 
     @property
     def origin(self) -> str:
@@ -83,11 +84,13 @@ class Project:
 def _split(text: str, folder: Path) -> tuple[Literal["folder", "git", "sdist"], str, str]:
     """Returns the kind, the location and the ref."""
     if _SCP_STYLE.match(text.removeprefix("git+")):
-        return "git", text.removeprefix("git+"), ""
+        user, _, rest = text.removeprefix("git+").partition("@")
+        address, _, ref = rest.partition("@")
+        return "git", f"{user}@{address}", ref
     if text.startswith("host:"):
         return "sdist" if _SDIST.search(text) else "folder", text, ""
     if "://" not in text or text.startswith("file:"):
-        path = os.path.normpath((text.startswith("file:") and local_path(text)) or folder / os.path.expanduser(text))
+        path = os.path.normpath(folder / ((text.startswith("file:") and local_path(text)) or os.path.expanduser(text)))
         return "sdist" if _SDIST.search(path) and not os.path.isdir(path) else "folder", path, ""
     parts = urlsplit(text.removeprefix("git+"))
     if parts.scheme in ("http", "https") and _SDIST.search(parts.path) and not text.startswith("git+"):
@@ -112,7 +115,8 @@ def checked_project(setting: Field, text: str, folder: Path, where: str = "") ->
         raise setting.error(f"{where}fleet cannot build {text}", _FORMS) from None
     if project.location.startswith("/"):
         if not os.path.exists(project.location):
-            raise setting.error(f"{where}{text} does not exist", f"paths start at {folder}")
+            hint = "separate folders by /, and not by \\" if "\\" in text else f"paths start at {folder}"
+            raise setting.error(f"{where}{text} does not exist", hint)
         if project.kind == "folder" and not os.path.isdir(project.location):
             raise setting.error(f"{where}{text} is a file, and no sdist", "give the folder that it lies in")
     return project
@@ -166,6 +170,10 @@ def _config_settings(table: Field, prefix: str = "") -> dict[str, str | list[str
 
 def _requirement(setting: Field, text: str) -> str:
     try:
-        return str(Requirement(text))
+        requirement = Requirement(text)
     except InvalidRequirement:
         raise setting.error(f"`{text}` is not a requirement", "write it as NAME, NAME==1.2 or NAME>=1.2") from None
+    if requirement.url:
+        hint = "give its name and version, and put its wheel or sdist in a folder of `find_links`"
+        raise setting.error(f"a build cannot take {requirement.name} from a URL", hint)
+    return str(requirement)

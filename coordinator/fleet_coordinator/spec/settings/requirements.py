@@ -24,9 +24,12 @@ from fleet_proto.urls import as_url, local_path
 
 _EXAMPLE = '["numpy==1.26.4"]'
 _MOST_FILES = 100
+_WITHOUT_MARKER = "remove what follows the `;`, and put the line under [arch.NAME] or [host.NAME] if need be"
 _IS_SOURCE = re.compile(r"^git[+@]|\.(git|tar\.(gz|bz2|xz)|tgz|zip)$")
 # As for pip, a bare word is a project on an index, even if a folder has that name.
-_IS_LOCATION = re.compile(r"\.{1,2}(/|\[|$)|[/~]|host:|git[+@]|\w+://|[\w.-]+/|[^@]*\.(tar\.(gz|bz2|xz)|tgz|zip)$")
+_IS_LOCATION = re.compile(
+    r"\.{1,2}([/\\\[]|$)|[/~]|host:|file:|git[+@]|\w+://|[\w.-]+/|[^@]*\.(tar\.(gz|bz2|xz)|tgz|zip)$"
+)
 _INDEX_OPTIONS = {
     "-i": "index_url",
     "--index-url": "index_url",
@@ -90,7 +93,8 @@ def _wheel(setting: Field, text: str, folder: Path) -> Wheel:
     sha256 = options.get("sha256", [""])[0].lower()
     if set(options) - {"sha256", "egg"} or ("sha256" in options and not re.fullmatch(r"[0-9a-f]{64}", sha256)):
         raise setting.error(f"#{fragment} is not a SHA-256 hash", "write #sha256= and 64 hexadecimal digits")
-    if _IS_SOURCE.search(location):
+    # A zip is more often a CI job's download with a wheel inside.
+    if _IS_SOURCE.search(location) and not location.endswith(".zip"):
         raise setting.error(f"{location} is source code, and not a wheel", f'to build it, write project = "{location}"')
     if location.startswith("host:"):
         return _named(setting, location.removeprefix("host:").rpartition("/")[2], location, sha256)
@@ -136,12 +140,12 @@ def read_requirements(setting: Field, requests: Requests) -> None:
 
 def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
     hashes = frozenset(re.findall(r"--hash[= ]sha256:(\w+)", text))
-    text = re.sub(r"\s+--hash[= ]\S+", "", text)
+    text, is_editable = re.subn(r"^(-e|--editable)[=\s]+", "", re.sub(r"\s+--hash[= ]\S+", "", text))
     if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
         requests.add_wheel(_wheel(setting, text, folder), hashes)
         return
-    if _IS_LOCATION.match(text := re.sub(r"^(-e|--editable)[=\s]+", "", text)):
-        requests.add_source(checked_project(setting, text, folder, where))
+    if _IS_LOCATION.match(text) or (is_editable and "@" not in text):
+        requests.add_source(_source(setting, text, folder, where, hashes))
         return
     try:
         requirement = Requirement(text)
@@ -153,13 +157,22 @@ def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where
     if not requirement.url:
         requests.add_requirement(requirement, hashes)
     elif requirement.marker:
-        hint = "remove what follows the `;`, and put the line under [arch.NAME] or [host.NAME] if need be"
-        raise setting.error(f"{where}fleet cannot install `{text}`, since it has both a URL and a marker", hint)
+        message = f"{where}fleet cannot install `{text}`, since it has both a URL and a marker"
+        raise setting.error(message, _WITHOUT_MARKER)
     elif re.search(r"\.whl([#?]|$)", requirement.url):
         requests.add_wheel(replace(_wheel(setting, requirement.url, folder), extras=extras), hashes)
     else:
-        source = checked_project(setting, requirement.url, folder, where)
+        source = _source(setting, requirement.url, folder, where, hashes)
         requests.add_source(replace(source, name=canonicalize_name(requirement.name), extras=extras))
+
+
+def _source(setting: Field, text: str, folder: Path, where: str, hashes: frozenset[str]) -> Project:
+    if re.search(r"\s;|;\s", text):
+        raise setting.error(f"{where}fleet cannot install `{text}`, since it has a marker", _WITHOUT_MARKER)
+    source = checked_project(setting, text, folder, where)
+    if hashes and (source.kind != "sdist" or len(hashes) > 1):
+        raise setting.error(f"{where}fleet cannot check --hash for {text}", "give one hash, and only for an sdist")
+    return replace(source, sha256=min(hashes).lower()) if hashes else source
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -192,7 +205,7 @@ def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[
         if name in ("-r", "--requirement"):
             _read_file(setting, path.parent / value, requests, (*including, path.resolve()))
         elif name in ("-e", "--editable"):
-            _add_line(setting, value, path.parent, requests, where)
+            _add_line(setting, f"-e {value}", path.parent, requests, where)
         elif name in _INDEX_OPTIONS:
             requests.indexes.setdefault(_INDEX_OPTIONS[name], []).append(as_url(value, path.parent))
         elif name not in ("--require-hashes", "--prefer-binary", "--only-binary"):
