@@ -22,6 +22,8 @@ from fleet_coordinator.analysis.facts.libraries import library_name
 from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.diff.inputs import diff_files
 from fleet_coordinator.home import Home
+from fleet_coordinator.packages.projects.build_system import read_build_system
+from fleet_coordinator.packages.projects.sdists import read_sdist
 from fleet_coordinator.planning.preview import Preview
 from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.spec.load import load_spec
@@ -30,7 +32,9 @@ from fleet_proto.errors import FleetError, as_text
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.evidence_pb2 import HostFacts
 from tests.rig import traces
+from tests.rig.builds import write_sdist
 from tests.rig.paths import ROOT
+from tests.rig.projects import PYPROJECT
 
 ARCHIVE = ROOT / "tests" / "data" / "released" / "1" / "run.fleet"
 
@@ -53,6 +57,13 @@ def requirements(data, folder):
     written(folder, "requirements.txt", data)
     with contextlib.suppress(FleetError):
         load_spec(written(folder, "spec.toml", b'command = "true"\nrequirements = "requirements.txt"'), Secrets("salt"))
+
+
+def sdist(data, folder):
+    with contextlib.suppress(FleetError):
+        snapshot = read_sdist(written(folder, "given", data), "given", "")
+        list(snapshot.contents.read(entry.blob for entry in snapshot.tree.entries))
+        read_build_system(snapshot.tree, "given", has_command=False)
 
 
 def maps(data, folder):
@@ -115,6 +126,11 @@ def seeds(name, folder):
     if name == "trace":
         database = traces.write_nsys(folder / "seed.sqlite", traces.simulate(traces.layer(), steps=3)).read_bytes()
         return [_kineto(folder).read_bytes(), gzip.compress(_kineto(folder).read_bytes(), mtime=0), database]
+    if name == "sdist":
+        with zipfile.ZipFile(folder / "seed.zip", "w") as zipped:
+            zipped.writestr(zipfile.ZipInfo("x-1/pyproject.toml"), PYPROJECT)
+        packed = write_sdist(folder / "x-1.tar.gz", {"pyproject.toml": PYPROJECT}).read_bytes()
+        return [packed, gzip.decompress(packed)[:2048], (folder / "seed.zip").read_bytes()]
     if name == "archive":
         with zipfile.ZipFile(ARCHIVE) as old:
             return [ARCHIVE.read_bytes(), old.read(f"runs/{json.loads(old.read('manifest.json'))['runs'][0]}.pb")]
@@ -125,7 +141,9 @@ def seeds(name, folder):
     return {
         "requirements": [
             b"# pins\nNumPy==1.26.4 \\\n  --hash=sha256:00\n-i https://example.org/s\n"
-            b"scipy[a]>=1; os_name=='posix'\nx @ https://e.org/x-1-py3-none-any.whl\n-r other.txt"
+            b"scipy[a]>=1; os_name=='posix'\nx @ https://e.org/x-1-py3-none-any.whl\n-r other.txt",
+            b"-e .[dev]\nx[a] @ git+https://me:pw@e.org/x.git@v1#subdirectory=py\ngit@e.org:x.git\n"
+            b"https://e.org/x-1.tar.gz#sha256=00\nfile:.#egg=x\nhost:~/x",
         ],
         "maps": [
             b"7f00-7f10 r-xp 00000000 fe:00 12 /usr/lib/libgomp-a34b3233.so.1 (deleted)\n7f10-7f20 rw-p 0 0:0 0\n"
@@ -135,4 +153,6 @@ def seeds(name, folder):
     }[name]
 
 
-TARGETS = {target.__name__: target for target in (spec, requirements, maps, cpuinfo, trace, collect_env, archive)}
+TARGETS = {
+    target.__name__: target for target in (spec, requirements, sdist, maps, cpuinfo, trace, collect_env, archive)
+}

@@ -29,6 +29,8 @@ from tests.rig.workloads import ONE_ROUND, SAY, SLEEP, said, unprofiled
 
 ARCH = platform.machine()
 OTHER_ARCH = "x86_64" if ARCH == "aarch64" else "aarch64"
+# The warnings that a busy machine may add to any run.
+OF_LOAD = {"busy-host", "first-call"}
 # Only the indexes that a test names.
 ALONE = "extra_index_urls = []\nfind_links = []\n"
 
@@ -158,13 +160,16 @@ def make_sdist(fleet, name, setup=""):
         archive.add(source.parent, source.parent.name)
 
 
-def test_a_pure_sdist_is_built_and_a_compiled_one_is_refused(fleet):
+def test_an_indexs_sdist_is_built_even_if_it_is_compiled_and_its_listed_hash_is_checked(fleet):
     make_sdist(fleet, "fleettestpure", "py_modules=['fleettestpure']")
     make_sdist(fleet, "fleettestnative", "ext_modules=[Extension('fast', ['fast.c'])]")
     variants = "".join(f'[variants.{kind}]\nrequirements = ["fleettest{kind}==1.0"]\n' for kind in ("pure", "native"))
+    for name, listed in (("right", sha256(fleet.folder / "sdists/fleettestpure-1.0.tar.gz")), ("wrong", "0" * 64)):
+        variants += f'[variants.{name}]\nrequirements = ["fleettestpure==1.0 --hash=sha256:{listed}"]\n'
     document = run(fleet, f'find_links = ["sdists"]\n{variants}', status=3)
-    assert cell(document, "pure")["packages"] == {"fleettestpure": "1.0"}
-    assert "`inherit`" in cell(document, "native")["error"]
+    assert cell(document, "pure")["packages"] == cell(document, "right")["packages"] == {"fleettestpure": "1.0"}
+    assert cell(document, "native")["built"][0]["wheel"].endswith(f"linux_{ARCH}.whl")
+    assert "wrong hash: the sdist of fleettestpure 1.0" in cell(document, "wrong")["error"]
 
 
 def test_each_way_to_lack_a_package_has_its_own_message_and_spares_the_other_cells(fleet, index, web):
@@ -215,7 +220,7 @@ def test_a_project_that_a_variant_asks_for_differently_does_not_keep_the_baselin
     variants.again.requirements = ["base<2"]"""
     document = run(fleet, index + variants)
     assert [cell["packages"]["base"] for cell in document["cells"]] == ["1.0", "3.0", "9.0", "1.0"]
-    (warning,) = (warning for warning in document["warnings"] if warning["kind"] not in ("few-rounds", "busy-host"))
+    (warning,) = (warning for warning in document["warnings"] if warning["kind"] not in {"few-rounds", *OF_LOAD})
     assert (warning["kind"], "old and again" in warning["summary"]) == ("identical-cells", True)
 
 
@@ -238,7 +243,7 @@ def test_a_shipped_module_that_hides_a_dependency_is_warned_of(fleet):
     fleet.write("hidden.py", "VERSION = 'checkout'")
     settings = f'wheel = "{wheel.name}"\nfind_links = ["links"]\nindex_url = "links"\nfiles = ["hidden.py"]'
     document = run(fleet, settings, expression="__import__('hidden').VERSION")
-    assert warning_kinds(document) == {"shadowed-package"}
+    assert warning_kinds(document) - OF_LOAD == {"shadowed-package"}
 
 
 @pytest.mark.parametrize("version", ["3.6", "3.7", "3.13"])

@@ -2,6 +2,7 @@
 
 import codecs
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.planning.preview import Preview
 from fleet_coordinator.spec.load import load_spec
+from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.spec import wheel_choices
 from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets
@@ -331,6 +333,18 @@ def test_a_wheel_for_another_python_is_refused(load):
         ('wheel = "x-1-py3-none-any.whl"', "does not exist", "paths start at"),
         ('wheel = "https://example.org/latest.zip"', "not a wheel's file name", "NAME-VERSION"),
         ('wheel = "https://example.org/x-1-py3-none-any.whl#sha256=12"', "not a SHA-256", "64"),
+        ('wheel = "./"', "is a folder, and not a wheel", 'project = "./"'),
+        ('wheel = "https://example.org/x-1.tar.gz"', "is source code", "project = "),
+        ('project = "absent"', "absent does not exist", "paths start at"),
+        ('project = "bench.py"', "is a file, and no sdist", "the folder"),
+        ('project = "x-1-py3-none-any.whl"', "needs no build", "`wheel`"),
+        ('project = "ftp://example.org/x"', "cannot build", "a git URL"),
+        ('ref = "--all"', "a branch, a tag or a commit", '"main"'),
+        ('build.CFLAGS = "-O2"', "unknown key `CFLAGS`", "build.env.CFLAGS"),
+        ('build.requires = ["x @ https://example.org/x.zip"]', "cannot take x from a URL", "`find_links`"),
+        ("requirements = ['.\\lib']", "does not exist", "separate folders by /"),
+        ("requirements = ['./ ; os_name == \"posix\"']", "has a marker", "[arch.NAME]"),
+        ('requirements = ["./ --hash=sha256:00"]', "cannot check --hash", "only for an sdist"),
         ('baseline = "olde"\n[variants.old]', "unknown baseline", "`old`"),
         ('[variants.a]\nmodel = "hf_distilbert"', "unknown model", "`hf_DistilBert`"),
         ('[variants.a]\nmodel = "hf_DistilBert"\nparams.batchsize = 1', "no param `batchsize`", "`batch_size`"),
@@ -364,6 +378,27 @@ def test_a_bad_spec_is_refused_with_its_cause_and_the_next_step(load, text, mess
         load(text)
     assert message in caught.value.message
     assert hint in caught.value.hint
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("./lib[fast]", Project("folder", "/lib", extras="[fast]")),
+        ("-e lib", Project("folder", "/lib")),
+        ('--editable "./lib"', Project("folder", "/lib")),
+        ("file:lib#egg=My_Lib", Project("folder", "/lib", name="my-lib")),
+        ("-e git+https://e.org/a.git@fix/it#egg=a", Project("git", "https://e.org/a.git", "fix/it", name="a")),
+        ("a[x] @ git+ssh://git@e.org/a#subdirectory=py", Project("git", "ssh://git@e.org/a", "", "py", "[x]", "a")),
+        ("git@e.org:me/a.git@v1", Project("git", "git@e.org:me/a.git", "v1")),
+        ("https://e.org/a-1.tar.gz --hash=sha256:ab", Project("sdist", "https://e.org/a-1.tar.gz", sha256="ab")),
+    ],
+)
+def test_a_requirements_file_names_sources_as_for_pip(load, tmp_path, line, expected):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "r.txt").write_text(line)
+    (draft,) = load('requirements = "r.txt"').cells("local", "x86_64")
+    (source,) = draft.settings.to_build.values()
+    assert replace(source, location=source.location.removeprefix(str(tmp_path))) == expected
 
 
 def test_a_spec_must_say_what_to_run(load):
