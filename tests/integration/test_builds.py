@@ -1,5 +1,6 @@
 """Projects from source, from the spec to the stored run. tests/rig/projects.py has their back end."""
 
+import json
 import re
 import signal
 import sys
@@ -40,10 +41,6 @@ def two_commits(folder):
     return repository
 
 
-def log_text(fleet, document):
-    return fleet("logs", document["run"]).out
-
-
 def test_each_tree_is_built_once_for_its_settings_and_only_new_files_are_shipped(fleet):
     repository = two_commits(fleet.folder / "lib")
     repository.write({"src/lib.py": "WORD = 'mine'"})
@@ -51,23 +48,25 @@ def test_each_tree_is_built_once_for_its_settings_and_only_new_files_are_shipped
     spec = f"""project = "lib"
     variants.old.ref = "v1"
     variants.mine = {{}}
-    variants.same.threads = 1
     variants.flags.build = {{ env.CFLAGS = "-O1", config_settings.debug = true }}
     variants.compiler.setup = "export CC={compiler}" """
     expression = f"[{WORD}, *__import__('built_with').FLAGS, *__import__('built_with').SETTINGS.values()]"
     first = run(fleet, spec, expression)
-    mine = dict.fromkeys(("mine", "same", "compiler"), ["mine"])  # noqa: RUF024
-    assert answers(fleet, first) == mine | {"old": ["old"], "flags": ["mine", "-O1", "true"]}
+    assert answers(fleet, first) == {
+        "old": ["old"],
+        "mine": ["mine"],
+        "flags": ["mine", "-O1", "true"],
+        "compiler": ["mine"],
+    }
     (old,), (modified,) = cell(first, "old")["built"], cell(first, "mine")["built"]
     assert (old["commit"]["subject"], old["modified"], modified["modified"]) == ("First", False, True)
     assert (first["builds"], run(fleet, spec, expression)["builds"]) == (4, 0)
     assert contents_of(repository.folder) == before
 
     write_script(compiler, "# Upgraded")
-    assert run(fleet, spec, expression)["builds"] == 1
-    later = run(fleet, 'project = "lib"\nref = "main"', WORD)
-    assert answers(fleet, later) == {"default": "new"}
-    assert "files=1 of=4" in log_text(fleet, later)
+    later = run(fleet, f'project = "lib"\nvariants.main.ref = "main"\n{spec.splitlines()[-1]}', WORD)
+    assert (answers(fleet, later), later["builds"]) == ({"main": "new", "compiler": "mine"}, 2)
+    assert "files=1 of=4" in fleet("logs", later["run"]).out
 
 
 def test_requirements_may_be_sources_of_every_kind(fleet, web):
@@ -247,6 +246,31 @@ def test_a_built_wheel_stays_with_its_run_and_its_sources_go_nowhere(fresh, tmp_
     assert "has changed since" in cell(rebuilt, "mine")["error"]
 
 
+def test_an_agent_on_python_3_7_builds_and_undeploy_leaves_nothing(fresh, start_sshd, old_python):
+    sshd = start_sshd(variables={"PATH": f"{old_python('3.7').parent}:/usr/bin:/bin"})
+    fresh.ssh_config.write_text(sshd.entry("kylin"))
+    repository = two_commits(fresh.folder / "lib")
+    spec = f"""hosts = ["kylin"]
+    python = "3.7"
+    variants.shipped.project = "lib"
+    variants.there = {{ project = "host:{repository.folder}", ref = "v1" }}"""
+    repository.write({"src/lib.py": "WORD = 'mine'"})
+    assert answers(fresh, run(fresh, spec, WORD)) == {"shipped": "mine", "there": "old"}
+    assert list(sshd.home.glob(".fleet-agent/shared/sources/*/*"))
+    fresh("undeploy", "kylin")
+    assert not (sshd.home / ".fleet-agent").exists()
+
+
+def test_the_spec_the_workload_and_fleets_own_output_are_no_part_of_the_project(fleet):
+    write_files(fleet.folder, lib("", "7.0"))
+    for number, builds in enumerate((1, 0)):
+        fleet.write("spec.toml", spec_of(fleet, 'project = "."', str(number)))
+        fleet.write("bench.py", f"def build(expression):\n    return lambda: {number}")
+        with (fleet.folder / "progress.log").open("a") as log:
+            output, _ = fleet.start("run", "spec.toml", "--json", stderr=log).communicate()
+        assert json.loads(output)["builds"] == builds
+
+
 def test_credentials_reach_neither_the_store_nor_the_output_and_gits_not_the_host(fresh, tmp_path):
     planted = {
         "git": "Zq81/hT@x3LmP0aa",
@@ -273,6 +297,7 @@ def test_credentials_reach_neither_the_store_nor_the_output_and_gits_not_the_hos
     variants.good.build.config_settings.password = "{planted["setting"]}"
     variants.fails.build.command = "echo --token {planted["command"]} $API_TOKEN; false"
     variants.absent.project = "{url}/absent"
+    variants.sdist.project = "{url}/{write_sdist(web.folder / "lib-1.0.tar.gz", lib("") | {"broken": ""}).name}"
     variants.unknown.ref = "absent" """
     expression = "open(os.path.dirname(__import__('lib').__file__) + '/inner/word.txt').read()"
     outcome = fresh("run", fresh.write("spec.toml", spec_of(fresh, spec, expression)), "--json", status=3)

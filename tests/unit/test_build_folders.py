@@ -144,6 +144,8 @@ def test_compilers_count_as_changed_when_another_comes_first_on_the_path(tmp_pat
         ("error: [Errno 2] No such file or directory: 'x86_64-linux-gnu-gcc'", "compiler x86_64-linux-gnu-gcc"),
         ("meson.build:1:0: ERROR: Unknown compiler(s): [['cc'], ['gcc']]", "lacks the compiler cc"),
         ("  No CMAKE_CXX_COMPILER could be found.", "lacks a CXX compiler"),
+        ("Could not find compiler set in environment variable CC:\n\n  gcc-4.9.", "lacks the compiler gcc-4.9"),
+        ("error: linker `cc` not found", "lacks the compiler cc"),
         ("/usr/bin/ld: cannot find -lzmq: No such file or directory", "lacks the library libzmq"),
         ("LookupError: setuptools-scm was unable to detect version for /x.", "takes its version from git"),
         ("Segmentation fault", "failed with status 1"),
@@ -152,4 +154,4 @@ def test_compilers_count_as_changed_when_another_comes_first_on_the_path(tmp_pat
 def test_a_failed_build_is_explained_by_its_output(output, cause):
     error = failures.failed(1, f"running build\n{output}\n")
     assert cause in error.message
-    assert error.last_lines[-1] == output
+    assert error.last_lines[-1] == output.splitlines()[-1]

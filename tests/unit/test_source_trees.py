@@ -52,6 +52,20 @@ def test_a_working_tree_is_read_as_it_is_and_nothing_in_the_repository_changes(r
     assert contents_of(repository.folder) == before
 
 
+def test_a_tree_that_was_read_does_not_change_with_later_edits(repository, read):
+    repository.write({"edited": "2", "run.log": "begun"})
+    snapshot = read(repository.folder)
+    repository.write({"edited": "3", "run.log": "ended", "kept": "3", "deleted": None})
+    assert texts(snapshot) == {"edited": "2", "run.log": "begun", "kept": "1", "deleted": "1"}
+
+
+def test_a_huge_file_that_git_does_not_know_is_refused(repository, read):
+    with (repository.folder / "weights.bin").open("w") as file:
+        file.truncate(2**30)
+    with pytest.raises(FleetError, match=r"weights\.bin has more than 500 MB"):
+        read(repository.folder)
+
+
 def test_what_builds_and_tools_left_behind_is_no_part_of_the_tree(repository, read):
     repository.commit("Add a script", {"build/tracked.sh": ""})
     clean = read(repository.folder).tree.id

@@ -34,7 +34,7 @@ async def execute(job: RunningJob, command: Command, secrets: Secrets) -> None:
     async def watch(tree: ProcessTree) -> tuple[str, str]:
         """Returns why the build must end, and what to do about that."""
         began = moved = worked = time.monotonic()
-        last: tuple[object, object] = None, None
+        last: tuple[object, object] = (None, None)
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             now, pids = time.monotonic(), tree.pids()

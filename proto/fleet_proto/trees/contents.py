@@ -12,6 +12,8 @@ from fleet_proto.trees.git import LocalGit
 
 PLAIN, EXECUTABLE, LINK, SUBMODULE = 0o100644, 0o100755, 0o120000, 0o160000
 
+_MOST_HELD_BYTES = 64 << 20
+
 # Yields the id and the contents of those of the given blobs that it can read.
 Reader = Callable[[Iterable[str]], Iterator["tuple[str, bytes]"]]
 
@@ -31,12 +33,19 @@ def read_file(path: Path) -> bytes:
 class Contents:
     def __init__(self) -> None:
         self._files: dict[str, Path] = {}
+        # Copies of the files that git lacks, so that editing one while a run lasts does no harm.
+        self._held: dict[str, bytes] = {}
+        self._held_bytes = 0
         self._readers: list[tuple[Reader, set[str]]] = []
 
     def add_file(self, path: Path) -> tuple[str, int]:
         """Returns the file's id and mode."""
-        blob = blob_id(read_file(path))
+        data = read_file(path)
+        blob = blob_id(data)
         self._files[blob] = path
+        if self._held_bytes + len(data) <= _MOST_HELD_BYTES and not self.is_in_git(blob):
+            self._held[blob] = data
+            self._held_bytes += len(data)
         return blob, LINK if path.is_symlink() else EXECUTABLE if path.stat().st_mode & 0o100 else PLAIN
 
     def add_reader(self, reader: Reader, ids: Iterable[str]) -> None:
@@ -53,7 +62,7 @@ class Contents:
         wanted = set(ids)
         for blob in sorted(wanted & self._files.keys()):
             with contextlib.suppress(OSError):
-                data = read_file(self._files[blob])
+                data = self._held[blob] if blob in self._held else read_file(self._files[blob])
                 if blob_id(data) == blob:
                     wanted.remove(blob)
                     yield blob, data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -20,6 +21,7 @@ from fleet_proto.trees.submodules import submodules_of
 
 MOST_FILES = 200_000
 _MOST_LINKS = 8
+_MOST_UNTRACKED_BYTES = 500 << 20
 # What an earlier build left behind, if git does not track it. A build would take it for its own, and skip work.
 _STALE = re.compile(r"(^|/)(__pycache__|[^/]+\.egg-info)/|\.(pyc|o)$|\.(cpython-[^/]+|abi3)\.so$")
 _BUILD_FOLDERS = ("build", "dist", "target", "_skbuild", ".eggs", ".tox", ".nox", ".asv")
@@ -97,8 +99,8 @@ def read_snapshot(
     if ref or is_bare:
         files = committed = lister.of_commit(top, commit)
     else:
-        files = lister.of_working_tree(top, tree.subdirectory)
         committed = lister.of_commit(top, commit, must_be_whole=False) if commit else {}
+        files = lister.of_working_tree(top, tree.subdirectory)
         tree.is_modified = not commit or files != committed
     if commit:
         tree.commit.CopyFrom(top.git.commits("--max-count=1", commit)[0])
@@ -198,7 +200,10 @@ class _Lister:
 
         listed = repository.paths(*options, "ls-files", "-z", "--others", "--exclude-standard")
         paths = [path for path in listed if not (_STALE.search(path) or is_left_out((top / f"{path}_").parent))]
-        files = self._read(top, (path for path in _limited(repository, paths) if top / path not in self._left_out))
+        paths = [path for path in _limited(repository, paths) if top / path not in self._left_out]
+        for path in paths:
+            _check_size(top / path)
+        files = self._read(top, paths)
         # git lists another repository inside this one only by its folder.
         for folder in (path.rstrip("/") for path in paths if path.endswith("/")):
             files.update(_under(folder, self.of_working_tree(repository.at(top / folder))))
@@ -219,6 +224,16 @@ class _Lister:
             raise FleetError(
                 f"cannot read {error.filename}: {error.strerror}", "mend it, or have git ignore it"
             ) from None
+
+
+def _check_size(untracked: Path) -> None:
+    """A data set or a checkpoint would otherwise be read in every run, and shipped to every host."""
+    with contextlib.suppress(OSError):
+        if untracked.lstat().st_size > _MOST_UNTRACKED_BYTES:
+            raise FleetError(
+                f"{untracked} has more than {_MOST_UNTRACKED_BYTES >> 20} MB, and git neither tracks nor ignores it",
+                "add it to .gitignore, or `git add` it if the build needs it",
+            )
 
 
 def _limited(repository: LocalGit, listing: list[str]) -> list[str]:

@@ -27,6 +27,8 @@ from fleet_proto.urls import as_url
 T = TypeVar("T")
 # How long a thread waits for a host's git. Without a limit, it would outlive an interrupted run.
 _HOST_GIT_SECONDS = 300
+# Where fleet's output is redirected to. In the project's folder, such a file would make every run's tree a new one.
+_OWN_OUTPUT = Path("/dev/stdout"), Path("/dev/stderr")
 
 
 def store_of(project: Project) -> str:
@@ -80,7 +82,10 @@ async def _read(project: Project, context: SourceContext) -> Snapshot:
         snapshot = Snapshot(await context.access.read_tree(folder, project.ref, store_of(project)), Contents())
     else:
         repository = await _local_repository(project, context, [project.ref] if project.ref else [])
-        clone, left_out = partial(clone_submodule, context.cache), (context.home, *context.builds.left_out)
+        clone, left_out = (
+            partial(clone_submodule, context.cache),
+            (context.home, *_OWN_OUTPUT, *context.builds.left_out),
+        )
         read = partial(read_snapshot, repository, project.ref, project.subdirectory, clone, left_out)
         snapshot = await in_thread(context, read)
     if is_changeable(snapshot.tree):

@@ -85,7 +85,7 @@ async def _package(
 async def _built_again(context: RunContext, sources: SourceContext, package: Package) -> Package:
     """A folder that an imported run names is somebody else's, whatever this machine has at that path."""
     repeated = context.store.record(context.recorder.run).repeats
-    is_path = "://" not in package.origin.replace("file://", "") and "@" not in package.origin
+    is_path = package.origin.startswith(("/", "host:", "git+file:")) and not package.build.is_release
     if is_path and context.store.record(repeated).is_imported:
         raise FleetError(
             f"{package.wheel.path} was built from {package.origin}, and the store has no wheel of it for this host",
