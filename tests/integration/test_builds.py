@@ -92,6 +92,16 @@ def test_requirements_may_be_sources_of_every_kind(fleet, web):
     assert cell(document, "extras")["packages"] == {"dep": "1.0", "lib": "1.0"}
 
 
+def test_a_dependency_by_its_git_url_is_built_only_if_the_spec_names_it(fleet):
+    Repository(fleet.folder / "dep").commit("Begin", project_files("dep"))
+    line = f"dep @ git+file://{fleet.folder}/dep"
+    wheel = make_wheel(fleet.folder / "links", "user", "1.0", requires=[f"{line} ; os_name == 'posix'"])
+    spec = f'{OFFLINE}wheel = "{wheel}"\nvariants.alone = {{}}\nvariants.named.requirements = ["{line}"]'
+    document = run(fleet, spec, status=3)
+    assert "add `dep @ URL` to `requirements`" in cell(document, "alone")["error"]
+    assert cell(document, "named")["packages"] == {"dep": "1.0", "user": "1.0"}
+
+
 def test_the_later_layer_decides_between_the_project_and_another_request_for_it(fleet):
     two_commits(fleet.folder / "lib")
     write_files(fleet.folder / "fork", lib("fork"))

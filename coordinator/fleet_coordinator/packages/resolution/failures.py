@@ -36,6 +36,12 @@ def translate_uv_error(reason: str, query: Query, sdists: list[str]) -> FleetErr
         return FleetError(
             f"no such package: no index has {missing[1]}", f"check its spelling, and the index settings.{refused}"
         )
+    if by_url := re.search(r"Failed to (?:download and )?build `(\S+) @ (\S+)`.* is disabled", reason, re.S):
+        return FleetError(
+            f"a package asks for {by_url[1]} from {by_url[2]}, and fleet builds only the sources that the spec names",
+            f"add `{by_url[1]} @ URL` to `requirements`. If a build needs it, put its wheel or sdist in a folder of "
+            f'`find_links`, and set build.requires = ["{by_url[1]}"]',
+        )
     if sdists and re.search(r"Failed to (download and )?build|no usable wheels|no source distribution", reason):
         asked = [text for text in query.requirements if project_of(text) == sdists[-1]]
         return no_wheel(asked[0] if asked else sdists[-1], query.target)

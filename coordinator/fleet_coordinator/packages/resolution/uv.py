@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import tomli
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from fleet_coordinator.packages.indexes import CellIndexes
@@ -28,6 +29,7 @@ from fleet_proto.errors import FleetError
 
 # uv may build an sdist only to learn its dependencies. Compiling is for the hosts, so here it fails at once.
 NO_COMPILERS = dict.fromkeys(("CC", "CXX", "FC", "F77", "F90", "RUSTC", "CARGO"), "false")
+_BY_URL = re.compile(rb"^(Requires-Dist: *([\w.-]+) *(?:\[.*?\])?) *@ *\S+", re.M)
 
 
 async def resolve_with_uv(query: Query, cache: Path, variables: Mapping[str, str] | None = None) -> list[Pin]:
@@ -131,7 +133,8 @@ def _write_project(folder: Path, query: Query, index_urls: Mapping[str, str]) ->
 
     Returns those indexes' credentials as environment variables, which keeps them out of the file.
     """
-    wheels = [f"{wheel.project}{wheel.extras} @ {_metadata_only(wheel, path, folder)}" for wheel, path in query.wheels]
+    stand_ins = ((wheel, _metadata_only(wheel, path, folder, query.supplied_projects)) for wheel, path in query.wheels)
+    wheels = [f"{wheel.project}{wheel.extras} @ {url}" for wheel, url in stand_ins]
     dependencies = json.dumps([*query.requirements, *wheels])
     tied = {project: url for project, url in index_urls.items() if project not in query.supplied_projects}
     lines = ["[project]", 'name = "fleet-cell"', 'version = "0"', f"dependencies = {dependencies}"]
@@ -191,10 +194,17 @@ def _empty_wheel(folder: Path, project: str, version: str, metadata: bytes) -> s
     return path.as_uri()
 
 
-def _metadata_only(wheel: Wheel, path: Path, folder: Path) -> str:
-    """uv would unpack all of a real wheel just to read its metadata, so it gets an empty copy."""
+def _metadata_only(wheel: Wheel, path: Path, folder: Path, supplied: set[str]) -> str:
+    """uv would unpack all of a real wheel just to read its metadata, so it gets an empty copy.
+
+    In the copy, a dependency loses its URL if the cell already has that project.
+    """
+
+    def without_url(line: re.Match[bytes]) -> bytes:
+        return line[1] if canonicalize_name(line[2].decode()) in supplied else line[0]
+
     try:
-        return _empty_wheel(folder, wheel.project, wheel.version, read_metadata(path))
+        return _empty_wheel(folder, wheel.project, wheel.version, _BY_URL.sub(without_url, read_metadata(path)))
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError):
         raise FleetError(
             f"{wheel.text} is not a wheel: it is no zip archive with one METADATA file",
