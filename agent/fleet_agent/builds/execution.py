@@ -34,7 +34,7 @@ async def execute(job: RunningJob, command: Command, secrets: Secrets) -> None:
     async def watch(tree: ProcessTree) -> tuple[str, str]:
         """Returns why the build must end, and what to do about that."""
         began = moved = worked = time.monotonic()
-        last: tuple[object, object] = None, None
+        last: tuple[object, object] = (None, None)
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             now, pids = time.monotonic(), tree.pids()
@@ -63,5 +63,5 @@ async def execute(job: RunningJob, command: Command, secrets: Secrets) -> None:
             watching.cancel()
     output.finish()
     if stop or status:
-        text = secrets.mask(kept.decode(errors="replace"))
+        text = secrets.mask(kept.decode(errors="replace")).replace(f"{command.folder}/", "")
         raise FleetError(*stop, last_lines(text)) if stop else failures.failed(status, text)
