@@ -161,6 +161,16 @@ def test_a_broken_release_is_skipped_though_the_ends_return_different_values(fle
     assert (skipped["version"], skipped["reason"]) == ("3.0", "it returns None, where the ends return 1 and 2")
 
 
+def test_releases_that_each_return_a_value_of_their_own_are_searched(fleet, web):
+    for number in range(1, 6):
+        code = f"import time\nCOST = 0\ndef nap(): time.sleep({0.001 if number < 3 else 0.005}); return {number}"
+        make_wheel(web.folder, "napper", f"{number}.0", code)
+    write_index(web.folder)
+    document = quickly(fleet, web, "1.0", "5.0", settings=WORKLOAD)
+    assert answer(document) == ("2.0", "3.0")
+    assert warnings_of(document, "different-values")
+
+
 def test_a_release_that_leaves_a_scripts_work_out_does_not_steer_the_search(fleet, web):
     publish(web, {"1": 150, "2": 200, "3": 0.001, "4": 200, "5": 200})
     document = quickly(fleet, web, "1", "5", bench="import napper\nnapper.nap()\nprint('cost', max(150, napper.COST))")

@@ -15,7 +15,7 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.jobs import follow_job, with_secrets
 from fleet_coordinator.hosts.shipping import fetch, ship
 from fleet_coordinator.logs import log
-from fleet_coordinator.progress import Caution, Compiling
+from fleet_coordinator.progress import Caution, Compiling, Step
 from fleet_coordinator.wording.names import listed
 from fleet_proto.errors import FleetError, HostError, as_text, last_lines
 from fleet_proto.schema.agent_pb2 import Blobs, BuiltWheel, Event, File, Finished, Job, Needs, SourceTree, WheelBuild
@@ -67,7 +67,7 @@ class HostBuild:
                     unread = await asyncio.to_thread(_pack, contents, missing, file)
                 self._do_without(request.tree, unread, contents)
                 file.seek(0)
-                request.new_blobs.CopyFrom(await context.files.add(f"the sources of {self._title}", file))
+                request.new_blobs.CopyFrom(await context.files.add(f"the sources of {self._title}", file, Step.COPYING))
             log.info("packed sources", host=agent.name, files=len(missing) - len(unread), of=len(wanted.ids))
         await ship(
             context, agent, [Cell(id=request.store, recipe=request.recipe)], [request.new_blobs] if missing else []

@@ -116,8 +116,8 @@ class Files:
     async def receive(self, file: File, blocks: AsyncIterator[bytes]) -> None:
         await self._store(blocks, file.path, Step.FETCHING, file.size)
 
-    async def add(self, name: str, stream: IO[bytes]) -> File:
-        sha256 = await self._store(_blocks(stream), name, Step.UNPACKING, 0)
+    async def add(self, name: str, stream: IO[bytes], step: Step = Step.UNPACKING) -> File:
+        sha256 = await self._store(_blocks(stream), name, step, 0)
         return File(path=name, sha256=sha256, size=self.path(sha256).stat().st_size)
 
     async def _get(self, url: str, name: str, index_urls: Sequence[str]) -> str:

@@ -187,11 +187,6 @@ class _Reader:
             project = Project.parse(word)
         except ValueError:
             raise InputError(f"fleet cannot build {word}", f"a side is {_SIDES}") from None
-        if "://" not in project.location and not (project.is_on_host or project.ref):
-            # This is git@server:path, which may end in @REF.
-            server, _, rest = project.location.partition(":")
-            path, _, ref = rest.partition("@")
-            project = replace(project, location=f"{server}:{path}", ref=ref)
         last = unquote(re.split(r"[/:]", (project.subdirectory or project.location.partition("?")[0]).rstrip("/"))[-1])
         name, version = _archive_name(last) if project.kind == "sdist" else (last.removesuffix(".git"), "")
         own = Path(local_path(project.location) or project.location, project.subdirectory)

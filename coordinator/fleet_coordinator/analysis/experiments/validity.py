@@ -1,6 +1,6 @@
 """Checks that a hybrid's changes took effect, and that it does the same work. The agent checks swapped libraries."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.facts.returned import deviation, is_nothing, steady_value, stray_value, values_of
@@ -28,17 +28,17 @@ def _seen(key: str, process: ProcessMap) -> object:
     return list(process.cpus) if kind == ChangeKind.CPUS and not is_pinned else None
 
 
-def why_invalid(changes: Iterable[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
-    """Returns the reason why the hybrid is not valid evidence, or "" if it is valid."""
+def why_invalid(changes: Collection[str], fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
+    """Returns the reason why the hybrid is not valid evidence, or "". A bisection's version has no `changes`."""
     if fast.process and slow.process and hybrid.process:
         for key in changes:
             wanted, was, got = (_seen(key, process) for process in (fast.process, slow.process, hybrid.process))
             if got == was != wanted and (got is not None or key.startswith(ChangeKind.ENV)):
                 return f"the change of {key.rpartition(' ')[2]} did not take effect"
-    return _why_other_work(fast, slow, hybrid)
+    return _why_other_work(fast, slow, hybrid, is_version=not changes)
 
 
-def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence) -> str:
+def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence, is_version: bool) -> str:
     first, second = steady_value(fast), steady_value(slow)
     ends_agree = first is not None and second is not None and not deviation(first, second)
     if not ends_agree and len(hybrid.trials) < _ROUNDS_TO_BE_STEADY:
@@ -48,8 +48,8 @@ def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence
         return ""
     if ends_agree:
         return f"it returns {_unlike(stray.preview, fast)}, where both ends return {values_of(fast)[0].preview}"
-    # A hybrid that mixes the two ends' params may rightly return a third value.
-    if _params(hybrid) not in (_params(fast), _params(slow)) and not is_nothing(stray):
+    # A version between two that differ may rightly return a third value, and so may a mixture of the ends' params.
+    if (is_version or _params(hybrid) not in (_params(fast), _params(slow))) and not is_nothing(stray):
         return ""
     theirs = " and ".join(dict.fromkeys(values_of(end)[0].preview for end in (fast, slow)))
     return f"it returns {_unlike(stray.preview, fast, slow)}, where the ends return {theirs}"
