@@ -23,6 +23,7 @@ CAPABILITIES = (
     "gpus",
     "alternation",
     "builds",
+    "conda",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.

@@ -136,6 +136,7 @@ class PythonQuery(_message.Message):
     LOGIN_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
     INHERIT_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
@@ -145,6 +146,8 @@ class PythonQuery(_message.Message):
     """For example "3.11" or "3.11.7"."""
     path: _builtins.str
     """The interpreter's path, or its name on PATH."""
+    prefix: _builtins.str
+    """The folder of a venv or a conda environment."""
     inherit: _builtins.bool
     run: _builtins.str
     salt: _builtins.str
@@ -156,16 +159,17 @@ class PythonQuery(_message.Message):
         login: _builtins.str = ...,
         version: _builtins.str = ...,
         path: _builtins.str = ...,
+        prefix: _builtins.str = ...,
         inherit: _builtins.bool = ...,
         setup: Global___Setup | None = ...,
         run: _builtins.str = ...,
         salt: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "setup", b"setup", "version", b"version", "wanted", b"wanted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "prefix", b"prefix", "setup", b"setup", "version", b"version", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inherit", b"inherit", "login", b"login", "path", b"path", "run", b"run", "salt", b"salt", "setup", b"setup", "version", b"version", "wanted", b"wanted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inherit", b"inherit", "login", b"login", "path", b"path", "prefix", b"prefix", "run", b"run", "salt", b"salt", "setup", b"setup", "version", b"version", "wanted", b"wanted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_wanted: _TypeAlias = _typing.Literal["version", "path"]  # noqa: Y015
+    _WhichOneofReturnType_wanted: _TypeAlias = _typing.Literal["version", "path", "prefix"]  # noqa: Y015
     _WhichOneofArgType_wanted: _TypeAlias = _typing.Literal["wanted", b"wanted"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_wanted) -> _WhichOneofReturnType_wanted | None: ...
 
@@ -493,6 +497,36 @@ class Environment(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
+    class Part(_message.Message):
+        """A conda package's archive, or a package of an existing environment on this host, which is copied."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        ARCHIVE_FIELD_NUMBER: _builtins.int
+        COPIED_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """The name under which the package's libraries are reported."""
+        @_builtins.property
+        def archive(self) -> Global___File: ...
+        @_builtins.property
+        def copied(self) -> _evidence_pb2.Installation: ...
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            archive: Global___File | None = ...,
+            copied: _evidence_pb2.Installation | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "copied", b"copied", "source", b"source"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "copied", b"copied", "name", b"name", "source", b"source"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["archive", "copied"]  # noqa: Y015
+        _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+    @_typing.final
     class Overlay(_message.Message):
         """Changes to the files that the wheels install. Paths are relative to site-packages."""
 
@@ -529,8 +563,12 @@ class Environment(_message.Message):
     SETUP_FIELD_NUMBER: _builtins.int
     SWAPS_FIELD_NUMBER: _builtins.int
     OVERLAY_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    ACTIVATES_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """The hash of the interpreter and the wheels."""
+    activates: _builtins.bool
+    """Trials get the variables of the parts' activation scripts."""
     @_builtins.property
     def python(self) -> _evidence_pb2.Interpreter: ...
     @_builtins.property
@@ -547,6 +585,10 @@ class Environment(_message.Message):
     def swaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Swap]: ...
     @_builtins.property
     def overlay(self) -> Global___Environment.Overlay: ...
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Environment.Part]:
+        """Installed before the wheels. Where two have the same file, the later one's stays."""
+
     def __init__(
         self,
         *,
@@ -557,10 +599,12 @@ class Environment(_message.Message):
         setup: Global___Setup | None = ...,
         swaps: _abc.Iterable[Global___Swap] | None = ...,
         overlay: Global___Environment.Overlay | None = ...,
+        parts: _abc.Iterable[Global___Environment.Part] | None = ...,
+        activates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["overlay", b"overlay", "python", b"python", "python_archive", b"python_archive", "setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "overlay", b"overlay", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "swaps", b"swaps", "wheels", b"wheels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activates", b"activates", "key", b"key", "overlay", b"overlay", "parts", b"parts", "python", b"python", "python_archive", b"python_archive", "setup", b"setup", "swaps", b"swaps", "wheels", b"wheels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -480,6 +480,8 @@ class Interpreter(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     PACKAGE_FOLDERS_FIELD_NUMBER: _builtins.int
     PACKAGES_IDENTITY_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    IS_CONDA_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Absolute, or for an interpreter that fleet ships, relative to the host's shared folder."""
     version: _builtins.str
@@ -490,6 +492,10 @@ class Interpreter(_message.Message):
     """Changes whenever the interpreter's file does."""
     packages_identity: _builtins.str
     """Changes whenever a package is installed into `package_folders`, or removed."""
+    prefix: _builtins.str
+    """For an `environment` that is a folder: that folder. Trials get its programs, and conda's activation scripts run."""
+    is_conda: _builtins.bool
+    """The environment's own conda package `python` installs the interpreter, and `path` only describes that package."""
     @_builtins.property
     def package_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For `inherit`: the interpreter's site folders, in the order of its sys.path."""
@@ -503,14 +509,120 @@ class Interpreter(_message.Message):
         identity: _builtins.str = ...,
         package_folders: _abc.Iterable[_builtins.str] | None = ...,
         packages_identity: _builtins.str = ...,
+        prefix: _builtins.str = ...,
+        is_conda: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "package_folders", b"package_folders", "packages_identity", b"packages_identity", "path", b"path", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abi", b"abi", "identity", b"identity", "is_conda", b"is_conda", "package_folders", b"package_folders", "packages_identity", b"packages_identity", "path", b"path", "prefix", b"prefix", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Interpreter: _TypeAlias = Interpreter  # noqa: Y015
+
+@_typing.final
+class CondaBuild(_message.Message):
+    """The record of a conda package."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ProjectsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    BUILD_NUMBER_FIELD_NUMBER: _builtins.int
+    SUBDIR_FIELD_NUMBER: _builtins.int
+    DEPENDS_FIELD_NUMBER: _builtins.int
+    CONSTRAINS_FIELD_NUMBER: _builtins.int
+    PROJECTS_FIELD_NUMBER: _builtins.int
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    version: _builtins.str
+    build: _builtins.str
+    build_number: _builtins.int
+    subdir: _builtins.str
+    """As "linux-64" or "noarch"."""
+    channel: _builtins.str
+    """The channel's URL, without credentials or a token."""
+    @_builtins.property
+    def depends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def constrains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def projects(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The Python projects that it installs, by their normalised names, with their versions."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+        build: _builtins.str = ...,
+        build_number: _builtins.int = ...,
+        subdir: _builtins.str = ...,
+        depends: _abc.Iterable[_builtins.str] | None = ...,
+        constrains: _abc.Iterable[_builtins.str] | None = ...,
+        projects: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        channel: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "build_number", b"build_number", "channel", b"channel", "constrains", b"constrains", "depends", b"depends", "name", b"name", "projects", b"projects", "subdir", b"subdir", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CondaBuild: _TypeAlias = CondaBuild  # noqa: Y015
+
+@_typing.final
+class Installation(_message.Message):
+    """Where a package of an existing environment is recorded, so that the agent can copy it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    CONTENTS_FIELD_NUMBER: _builtins.int
+    REQUIRES_FIELD_NUMBER: _builtins.int
+    record: _builtins.str
+    """A .dist-info, an .egg-info, or a file in conda-meta. For the files that no package owns, the site folder."""
+    contents: _builtins.str
+    """A hash that is equal wherever the same build is installed, and differs once one of its files has been edited."""
+    @_builtins.property
+    def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its Requires-Dist, unless conda installed it."""
+
+    def __init__(
+        self,
+        *,
+        record: _builtins.str = ...,
+        contents: _builtins.str = ...,
+        requires: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "record", b"record", "requires", b"requires"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Installation: _TypeAlias = Installation  # noqa: Y015
 
 @_typing.final
 class InheritedPackage(_message.Message):
@@ -519,19 +631,28 @@ class InheritedPackage(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
+    CONDA_FIELD_NUMBER: _builtins.int
+    INSTALLATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """For a conda package, see fleet_proto/conda_names.py."""
     version: _builtins.str
     folder: _builtins.str
+    @_builtins.property
+    def conda(self) -> Global___CondaBuild: ...
+    @_builtins.property
+    def installation(self) -> Global___Installation: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         version: _builtins.str = ...,
         folder: _builtins.str = ...,
+        conda: Global___CondaBuild | None = ...,
+        installation: Global___Installation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conda", b"conda", "installation", b"installation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "name", b"name", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conda", b"conda", "folder", b"folder", "installation", b"installation", "name", b"name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -985,7 +1106,7 @@ class Library(_message.Message):
     """Empty if the file was deleted or cannot be read."""
     size: _builtins.int
     package: _builtins.str
-    """The wheel or system package that installed the file, if any."""
+    """The wheel, conda package or system package that installed the file, if any."""
     flags: _builtins.str
     """The compiler flags, if the file records them."""
     unoptimised: _builtins.str

@@ -33,6 +33,8 @@ class Package(_message.Message):
     KEPT_FIELD_NUMBER: _builtins.int
     INHERITED_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
+    CONDA_FIELD_NUMBER: _builtins.int
+    INSTALLATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Normalised, as "scikit-learn"."""
     version: _builtins.str
@@ -43,13 +45,21 @@ class Package(_message.Message):
     kept: _builtins.bool
     """The wheel was given as `wheel` or built locally, so the run keeps the file. Other packages can be fetched again."""
     inherited: _builtins.bool
-    """The package is already installed for the host's interpreter. It has no wheel, and `origin` is its folder."""
+    """The package is already installed on the host. It has no wheel, and `origin` is its folder. An environment whose
+    interpreter has no `package_folders` gets a copy of it.
+    """
     @_builtins.property
-    def wheel(self) -> _agent_pb2.File: ...
+    def wheel(self) -> _agent_pb2.File:
+        """For a conda package, its archive."""
+
     @_builtins.property
     def build(self) -> Global___Build:
         """Present if a host built the wheel. `origin` is then the project, as a spec would name it."""
 
+    @_builtins.property
+    def conda(self) -> _evidence_pb2.CondaBuild: ...
+    @_builtins.property
+    def installation(self) -> _evidence_pb2.Installation: ...
     def __init__(
         self,
         *,
@@ -61,10 +71,12 @@ class Package(_message.Message):
         kept: _builtins.bool = ...,
         inherited: _builtins.bool = ...,
         build: Global___Build | None = ...,
+        conda: _evidence_pb2.CondaBuild | None = ...,
+        installation: _evidence_pb2.Installation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "wheel", b"wheel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "conda", b"conda", "installation", b"installation", "wheel", b"wheel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "inherited", b"inherited", "kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "conda", b"conda", "inherited", b"inherited", "installation", b"installation", "kept", b"kept", "name", b"name", "origin", b"origin", "request", b"request", "version", b"version", "wheel", b"wheel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,6 +189,7 @@ class Cell(_message.Message):
     RECIPE_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     UNCHECKED_FIELD_NUMBER: _builtins.int
+    UNREPRODUCED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The hash of the cell's settings, lock, recipe, host and name."""
     host: _builtins.str
@@ -202,6 +215,10 @@ class Cell(_message.Message):
     def unchecked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The packages and libraries that come from an earlier lock, because their index did not answer. Not hashed in `id`."""
 
+    @_builtins.property
+    def unreproduced(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A sentence for each entry of the `environment` file that the cell does not have as it is listed."""
+
     def __init__(
         self,
         *,
@@ -215,10 +232,11 @@ class Cell(_message.Message):
         recipe: _agent_pb2.Recipe | None = ...,
         run: _builtins.str = ...,
         unchecked: _abc.Iterable[_builtins.str] | None = ...,
+        unreproduced: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "unchecked", b"unchecked", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "unchecked", b"unchecked", "unreproduced", b"unreproduced", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -451,6 +469,9 @@ class Change(_message.Message):
     NEEDS_FIELD_NUMBER: _builtins.int
     INSIDE_FIELD_NUMBER: _builtins.int
     SUSPECTED_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    IS_ON_COPIES_FIELD_NUMBER: _builtins.int
+    IS_ON_ORIGINALS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in its inquiry."""
     kind: _builtins.str
@@ -466,6 +487,9 @@ class Change(_message.Message):
     """For a bundled library: its package."""
     suspected: _builtins.bool
     """A finding or a hotspot points to this change."""
+    is_on_copies: _builtins.bool
+    """The change is for a search among copies of existing environments, or else for the one that follows if copies fail."""
+    is_on_originals: _builtins.bool
     @_builtins.property
     def fix(self) -> _agent_pb2.Table:
         """The settings that make the change, and advice in words for any part that settings cannot express."""
@@ -473,6 +497,10 @@ class Change(_message.Message):
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys of other changes without which this one cannot be installed."""
+
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The other packages that move with this one, since neither can be installed without the other."""
 
     def __init__(
         self,
@@ -487,10 +515,13 @@ class Change(_message.Message):
         needs: _abc.Iterable[_builtins.str] | None = ...,
         inside: _builtins.str = ...,
         suspected: _builtins.bool = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
+        is_on_copies: _builtins.bool = ...,
+        is_on_originals: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "fast", b"fast", "fix", b"fix", "slow", b"slow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "advice", b"advice", "fast", b"fast", "fix", b"fix", "inside", b"inside", "key", b"key", "kind", b"kind", "name", b"name", "needs", b"needs", "slow", b"slow", "suspected", b"suspected"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "advice", b"advice", "fast", b"fast", "fix", b"fix", "inside", b"inside", "is_on_copies", b"is_on_copies", "is_on_originals", b"is_on_originals", "key", b"key", "kind", b"kind", "members", b"members", "name", b"name", "needs", b"needs", "slow", b"slow", "suspected", b"suspected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fast: _TypeAlias = _typing.Literal["fast"]  # noqa: Y015
     _WhichOneofArgType__fast: _TypeAlias = _typing.Literal["_fast", b"_fast"]  # noqa: Y015
@@ -546,6 +577,7 @@ class Inquiry(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     ENTERS_CODE_FIELD_NUMBER: _builtins.int
     IS_SECONDARY_FIELD_NUMBER: _builtins.int
+    COPIED_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells, and the ratio of their times."""
     slow: _builtins.str
@@ -560,6 +592,8 @@ class Inquiry(_message.Message):
     """The search goes on into the code of each package that is a cause. The first release's searches did not."""
     is_secondary: _builtins.bool
     """An earlier inquiry has another gap of the same two cells, so this one gets few experiments on code."""
+    copied: _builtins.str
+    """The slow side's existing environment, if the search must first check that a copy of it is as slow."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The likeliest cause first."""
@@ -585,10 +619,11 @@ class Inquiry(_message.Message):
         series: _builtins.str = ...,
         enters_code: _builtins.bool = ...,
         is_secondary: _builtins.bool = ...,
+        copied: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "copied", b"copied", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -898,6 +933,7 @@ class Bisection(_message.Message):
     NARROWS_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
     DEEPENS_FIELD_NUMBER: _builtins.int
+    CONDA_NAME_FIELD_NUMBER: _builtins.int
     package: _builtins.str
     """The bisection varies `library`, or the commits of `project`, or else the releases of `package`."""
     good: _builtins.str
@@ -920,6 +956,8 @@ class Bisection(_message.Message):
     finds_repo: _builtins.bool
     obstacle: _builtins.str
     """Why this leg has no versions."""
+    conda_name: _builtins.str
+    """The conda package that `package` is. Its versions are then "VERSION" or "VERSION=BUILD"."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -971,10 +1009,11 @@ class Bisection(_message.Message):
         narrows: Global___Bisection.Narrowing | None = ...,
         obstacle: _builtins.str = ...,
         deepens: Global___Bisection.Deepening | None = ...,
+        conda_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__diff: _TypeAlias = _typing.Literal["diff"]  # noqa: Y015
     _WhichOneofArgType__diff: _TypeAlias = _typing.Literal["_diff", b"_diff"]  # noqa: Y015
