@@ -20,6 +20,7 @@ class Step(Enum):
     LISTING_COMMITS = auto()
     CLONING = auto()
     LOCKING = auto()
+    SOLVING_CONDA = auto()
     REUSING_LOCKS = auto()
     MAKING_HYBRID = auto()
     COMPARING_CODE = auto()

@@ -54,3 +54,16 @@ def _is_renamed(conda: CondaBuild) -> bool:
 def bare_channel(url: str) -> str:
     """Returns a channel's URL without a login or a token."""
     return re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", url).rstrip("/")
+
+
+def dependency_name(spec: str) -> str:
+    """Returns the package that a match spec is about, or "" if the text does not start like a spec."""
+    found = re.match(r"\s*(?:\S+::)?(\w[\w.-]*)(?:$|[\s=<>!~\[])", spec)
+    return found[1].lower() if found else ""
+
+
+def build_pattern(build: str) -> str:
+    """Returns a pattern for the builds of the same flavour on any platform, as *mkl for 31_hfdb39a5_mkl."""
+    plain = re.sub(r"(py\d*|np\d+|pl\d+)?h[0-9a-f]{7}|(?<![a-z])(py|np)\d*(?![a-z])", "_", build)
+    words = [word for word in plain.split("_") if not re.fullmatch(r"\d*|(linux|osx|win)(aarch|arm)?64", word)]
+    return "*" + "*".join(words) + ("" if not words or build.endswith(words[-1]) else "*")

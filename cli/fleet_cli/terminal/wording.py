@@ -25,6 +25,7 @@ _STEPS = {
     Step.REUSING_LOCKS: "taking up the stored packages",
     Step.MAKING_HYBRID: "making a hybrid of {}",
     Step.COMPARING_CODE: "comparing the code of the two versions of {}",
+    Step.SOLVING_CONDA: "locking the conda environment of {}",
     Step.COPYING: "copying",
     Step.DOWNLOADING: "downloading",
     Step.UNPACKING: "unpacking",

@@ -18,6 +18,7 @@ from fleet_proto.series import FIRST_CALL, TIME
 from fleet_proto.values import from_table
 
 _FEWEST_UNPAIRED = 5
+_MOST_NOTES = 4
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,11 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
         return
     first, second = ({package.name: package for package in cell.lock.packages} for cell in cells)
     old_python, new_python = (cell.recipe.environment.python.version for cell in cells)
-    is_python_asked = from_table(cells[0].settings).get("python") != from_table(cells[1].settings).get("python")
+    tables = [from_table(cell.settings) for cell in cells]
+    asked = {key for key in ("environment", "conda", "python") if tables[0].get(key) != tables[1].get(key)}
+    if "environment" in asked:
+        return
+    is_python_asked = "python" in asked or "conda" in asked
     unasked = [] if old_python == new_python or is_python_asked else [f"python {old_python} → {new_python}"]
     for name in sorted(first.keys() | second.keys()):
         ours, theirs = first.get(name), second.get(name)
@@ -145,6 +150,9 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
         if (ours.request if ours else "") != (theirs.request if theirs else ""):
             continue
         versions = [package.version if package else "absent" for package in (ours, theirs)]
+        is_of_conda = [package is not None and package.HasField("conda") for package in (ours, theirs)]
+        if name == "python" or ("conda" in asked and is_of_conda[0] != is_of_conda[1]):
+            continue  # Conda's packages bring libraries that wheels bundle.
         if versions[0] != versions[1]:
             unasked.append(f"{name} {versions[0]} → {versions[1]}")
         elif ours and theirs and ours.build.tree and ours.build.tree == theirs.build.tree:
@@ -253,6 +261,9 @@ def _of_cell(known: CellEvidence) -> Iterator[Warning]:
     if not known.is_timed(TIME):
         summary = f"{name} printed its whole window at once, so its steps could not be timed"
         yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
+    if cell.unreproduced:
+        more = f"; and {len(cell.unreproduced) - _MOST_NOTES} more" if cell.unreproduced[_MOST_NOTES:] else ""
+        yield Warning("not-reproduced", f"{name} differs from its file: {'; '.join(cell.unreproduced[:_MOST_NOTES])}{more}")
     if cell.unchecked:
         summary = f"a package index did not answer, so the last known build of {listed(cell.unchecked)} was measured"
         yield Warning("unchecked-build", f"{summary}, and there may be a newer one")

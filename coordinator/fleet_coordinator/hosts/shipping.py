@@ -12,6 +12,9 @@ from fleet_coordinator.logs import log
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.store.recipe_files import files_of
+from fleet_deploy.conda.channels import configured_channels
+from fleet_proto.conda_names import bare_channel
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_deploy.link import Link
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.protocol import CHUNK_BYTES
@@ -87,9 +90,21 @@ async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) 
         published = (each for each in cell.lock.packages if "://" in each.origin and not each.HasField("build"))
         for package in (package for package in published if package.wheel == file):
             servers = CellIndexes.of_cell(cell, context.secrets).urls
-            await context.files.fetch_again(context.secrets.reveal(package.origin), file, servers)
+            url = context.secrets.reveal(package.origin)
+            if package.HasField("conda"):
+                url = configured_channels().mirrored(bare_channel(url) if PLACEHOLDER.search(url) else url)
+            await context.files.fetch_again(url, file, servers)
             return
     raise HostError(f"{file.path} is no longer in {context.home.files}", "run the spec again")
+
+
+async def wheel_of(context: RunContext, package: Package, cell: Cell) -> Path:
+    """Returns a locked package's wheel, or for a conda package a zip that reads like one."""
+    await ensure_cached(context, package.wheel, [cell])
+    if not package.HasField("conda"):
+        return context.files.path(package.wheel.sha256)
+    async with context.measurement_lock.heavy_work():
+        return await as_wheel(context.files, package.wheel)
 
 
 async def fetch(context: RunContext, agent: Agent, file: File) -> None:

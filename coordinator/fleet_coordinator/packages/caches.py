@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -75,3 +75,10 @@ def file_stamp(path: Path) -> list[int]:
     except OSError:
         return []
     return [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+async def wait_for_all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Waits for all the work, and then raises the first error in list order, so the error does not depend on timing."""
+    tasks = list(map(asyncio.ensure_future, work))
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]

@@ -44,6 +44,10 @@ class Target:
         """uv's platform name for macOS has no version, and without this variable uv assumes an old macOS."""
         return {"MACOSX_DEPLOYMENT_TARGET": "{}.{}".format(*self._libc)} if self.libc == "macos" else {}
 
+    @property
+    def markers(self) -> dict[str, str]:
+        return markers_for(self.arch, self.python, is_mac=self.libc == "macos")
+
     @functools.cached_property
     def platforms(self) -> list[str]:
         """The platform tags that the target accepts, best first."""
@@ -64,6 +68,21 @@ class Target:
         """Returns how well a wheel with these tags fits: lower is better, and None means that it does not fit."""
         ranks = _ranks(self)
         return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
+
+
+def markers_for(arch: str, python: str, is_mac: bool = False) -> dict[str, str]:
+    """Returns the values of PEP 508's markers for a CPython of this full version."""
+    return {
+        "implementation_name": "cpython",
+        "implementation_version": python,
+        "os_name": "posix",
+        "platform_machine": "arm64" if is_mac and arch == "aarch64" else arch,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Darwin" if is_mac else "Linux",
+        "python_full_version": python,
+        "python_version": python.rpartition(".")[0],
+        "sys_platform": "darwin" if is_mac else "linux",
+    }
 
 
 @functools.cache

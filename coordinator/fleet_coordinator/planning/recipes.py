@@ -2,9 +2,11 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.analysis.facts.conda import dependencies, is_conda
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.planning.workspace import Workspace
@@ -46,16 +48,29 @@ def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Env
 
 
 def make_environment(python: Environment, lock: Lock, swaps: Iterable[Swap]) -> Environment:
-    """Takes the interpreter, its archive and the setup lines from `python`, and the wheels from the lock."""
+    """Takes the interpreter, its archive and the setup lines from `python`, and the packages from the lock."""
     environment = Environment(
         python=python.python,
         python_archive=python.python_archive if python.HasField("python_archive") else None,
         setup=python.setup,
-        wheels=[package.wheel for package in lock.packages if not package.inherited],
+        wheels=[package.wheel for package in lock.packages if not comes_with_python(package)],
         swaps=swaps,
+        parts=_parts(lock, copies=not python.python.package_folders),
+        activates=python.activates,
     )
     _set_key(environment)
     return environment
+
+
+def _parts(lock: Lock, copies: bool) -> Iterator[Environment.Part]:
+    """Conda installs a package after its dependencies, so that its files replace theirs. pip's come after conda's."""
+    parts = [each for each in lock.packages if (copies if each.inherited else is_conda(each))]
+    depths = {each.name: len(dependencies([each], parts)) for each in parts}
+    for package in sorted(parts, key=lambda each: (not is_conda(each), depths[each.name])):
+        if package.inherited:
+            yield Environment.Part(name=package.name, copied=package.installation)
+        else:
+            yield Environment.Part(name=package.name, archive=package.wheel)
 
 
 def with_overlay(plain: Environment, archive: File, removed: Iterable[str]) -> Environment:
@@ -71,6 +86,7 @@ def _set_key(environment: Environment) -> None:
     contents = copy.deepcopy(environment)
     contents.ClearField("key")
     contents.ClearField("setup")
+    contents.ClearField("activates")
     for swap in contents.swaps:
         swap.ClearField("source")
     environment.key = hashlib.sha256(contents.SerializeToString(deterministic=True)).hexdigest()[:16]

@@ -9,6 +9,7 @@ from typing import Any
 from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.spec.settings import wheels
+from fleet_coordinator.spec.settings.environments import check_environment
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, is_version
 from fleet_coordinator.spec.settings.layers import Layer
 from fleet_coordinator.spec.settings.programs import check_metrics
@@ -101,6 +102,7 @@ def check_runnable(draft: Draft) -> None:
         raise InputError("`ref` needs a `project`", 'add project = ".", or the URL of a git repository')
     if settings.ref and settings.project and settings.project.kind == "sdist":
         raise InputError("`ref` needs a git repository, and `project` is an sdist", "remove `ref`")
+    check_environment(settings.environment, bool(settings.conda_specs), settings.python or "", settings.inherit)
     check_metrics(settings.metrics, settings.window)
     if settings.model:
         _check_params(settings.model, settings.params)

@@ -9,4 +9,5 @@ def files_of(recipe: Recipe) -> list[File]:
     python = [environment.python_archive] if environment.HasField("python_archive") else []
     swapped = [file for swap in environment.swaps for file in (swap.library, *swap.companions)]
     overlay = [environment.overlay.archive] if environment.HasField("overlay") else []
-    return [*python, *environment.wheels, *swapped, *overlay, *recipe.files]
+    archives = [part.archive for part in environment.parts if part.HasField("archive")]
+    return [*python, *archives, *environment.wheels, *swapped, *overlay, *recipe.files]

@@ -1,1 +1,1 @@
-"""Fetches interpreters and libraries from conda-forge, for any platform."""
+"""Solves environments, and fetches interpreters and libraries, from conda's channels for any platform."""

@@ -1,4 +1,4 @@
-"""Gets libraries and Python interpreters from conda-forge, by running `worker.py` as a subprocess."""
+"""Gets environments, libraries and Python interpreters from conda's channels, by running `worker.py`."""
 
 import asyncio
 import contextlib
@@ -8,16 +8,18 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Any
 
 from fleet_deploy import subprocesses
+from fleet_deploy.conda.channels import CONDA_FORGE, configured_channels
 from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.flocks import launcher_for
 from fleet_proto.schema.evidence_pb2 import Interpreter
 
-# The worker's exit status for `Unsolvable`.
-UNSOLVABLE = 4
-_SUBDIRS = {
+# The worker's exit statuses for a conflict, and for a package that no channel has.
+UNSOLVABLE, UNAVAILABLE = 4, 5
+SUBDIRS = {
     ("glibc", "x86_64"): "linux-64",
     ("glibc", "aarch64"): "linux-aarch64",
     ("macos", "x86_64"): "osx-64",
@@ -44,13 +46,17 @@ class UnpackedPackage:
 
 
 def channel() -> str:
-    return os.environ.get("FLEET_CONDA_CHANNEL") or "conda-forge"
+    return configured_channels().urls([CONDA_FORGE])[0]
+
+
+async def call_worker(arguments: list[str], cache: Path, stdin: str = "") -> CompletedProcess[str]:
+    command = [sys.executable, "-P", "-m", "fleet_deploy.conda.worker", *arguments, str(cache / "conda")]
+    return await subprocesses.run([*launcher_for(cache), *command], os.environ, stdin=stdin)
 
 
 async def _run_worker(what: str, arguments: list[str], cache: Path) -> Any:
     """Runs one of the worker's functions, and returns its result. `what` names the package in errors."""
-    command = [sys.executable, "-P", "-m", "fleet_deploy.conda.worker", *arguments, str(cache / "conda")]
-    done = await subprocesses.run([*launcher_for(cache), *command], os.environ)
+    done = await call_worker(arguments, cache)
     if done.returncode == UNSOLVABLE:
         raise Unsolvable(f"conda-forge has no {what}", "check its name and version", last_lines(done.stderr, 6))
     if done.returncode:
@@ -63,9 +69,9 @@ async def _run_worker(what: str, arguments: list[str], cache: Path) -> Any:
 
 
 def _subdir(arch: str, libc: str) -> str:
-    if (libc, arch) not in _SUBDIRS:
+    if (libc, arch) not in SUBDIRS:
         raise FleetError(f"conda-forge has no packages for {arch} with {libc}", "give the library as a path")
-    return _SUBDIRS[libc, arch]
+    return SUBDIRS[libc, arch]
 
 
 async def versions(name: str, arch: str, libc: str, cache: Path) -> list[str]:
@@ -114,7 +120,7 @@ class PythonCache:
         self._packing = asyncio.Lock()
 
     async def packed(self, version: str, arch: str, libc: str, libc_version: str = "2.17") -> PackedPython:
-        subdir = _SUBDIRS.get((libc, arch))
+        subdir = SUBDIRS.get((libc, arch))
         if subdir is None:
             raise FleetError(f"conda-forge has no Python for {arch} with {libc}", f"install Python {version} there")
         # Prefer the build for the oldest glibc: it runs on every host, so all hosts get the same interpreter.

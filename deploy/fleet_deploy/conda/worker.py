@@ -1,4 +1,4 @@
-"""A subprocess that gets packages from conda-forge. The solver's hundreds of megabytes are freed when it exits.
+"""A subprocess that asks conda's channels. The solver's hundreds of megabytes are freed when it exits.
 
 The first argument names one of the functions below, and the others are passed to it. The result is printed as JSON.
 """
@@ -12,11 +12,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from fleet_deploy.archives import pack, sha256_of
-from fleet_deploy.conda.packages import UNSOLVABLE, channel
+from fleet_deploy.conda.packages import UNAVAILABLE, UNSOLVABLE, channel
+from fleet_deploy.conda.problems import Problem, Solution
+from fleet_deploy.conda.solver import Solver, Unavailable, to_record
 
 _LEFT_OUT_OF_PYTHON = (
     *("conda-meta", "share", "man", "sbin", "compiler_compat", "*-conda*-linux-gnu", "lib/*.a", "lib/pkgconfig"),
@@ -32,7 +35,7 @@ async def _solve(specs: list[str], subdir: str, glibc: str, cache: str) -> list[
     system = {"__linux": "3.10", "__glibc": glibc} if subdir.startswith("linux") else {"__osx": "13.0"}
     return await rattler.solve(
         [channel()],
-        specs,
+        [*map(rattler.MatchSpec, specs)],
         gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
         platforms=[subdir, "noarch"],  # type: ignore[list-item]
         virtual_packages=[
@@ -75,6 +78,22 @@ async def list_versions(name: str, subdir: str, cache: str) -> list[str]:
     return sorted(versions, key=versions.__getitem__)
 
 
+def _solver(cache: str) -> Solver:
+    """The problem comes on stdin, since other users can read a command line, and a channel may have a token."""
+    return Solver(msgspec.json.decode(sys.stdin.read(), type=Problem), cache)
+
+
+async def solve_environment(cache: str) -> Solution:
+    return await _solver(cache).solve()
+
+
+async def list_records(cache: str) -> Solution:
+    """Returns all builds of the problem's one package, the oldest first."""
+    (builds,) = (await _solver(cache).builds()).values()
+    builds.sort(key=lambda each: (each.version, each.build_number, str(each.timestamp)))
+    return Solution([*map(to_record, builds)])
+
+
 async def pack_python(version: str, subdir: str, glibc: str, work: str, cache: str) -> str:
     """Returns a new folder inside `work` that holds python.tar.gz, and python.json with its version and hash."""
     # grpcio and most wheels need libstdc++, which a host without Python may lack.
@@ -103,9 +122,10 @@ async def pack_python(version: str, subdir: str, glibc: str, work: str, cache: s
 if __name__ == "__main__":
     try:
         job: Any = globals()[sys.argv[1]]
-        print(json.dumps(asyncio.run(job(*sys.argv[2:]))), flush=True)
+        print(msgspec.json.encode(asyncio.run(job(*sys.argv[2:]))).decode(), flush=True)
         status = 0
     except Exception as error:
         print(error, file=sys.stderr, flush=True)
         status = UNSOLVABLE if isinstance(error, SolverError | InvalidMatchSpecError) else 1
+        status = UNAVAILABLE if isinstance(error, Unavailable) else status
     os._exit(status)  # rattler's threads can crash an interpreter that is shutting down.

@@ -601,10 +601,13 @@ class Installation(_message.Message):
     RECORD_FIELD_NUMBER: _builtins.int
     CONTENTS_FIELD_NUMBER: _builtins.int
     REQUIRES_FIELD_NUMBER: _builtins.int
+    IS_COMPILED_FIELD_NUMBER: _builtins.int
     record: _builtins.str
     """A .dist-info, an .egg-info, or a file in conda-meta. For the files that no package owns, the site folder."""
     contents: _builtins.str
     """A hash that is equal wherever the same build is installed, and differs once one of its files has been edited."""
+    is_compiled: _builtins.bool
+    """It has an extension module for one version of Python."""
     @_builtins.property
     def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its Requires-Dist, unless conda installed it."""
@@ -615,10 +618,11 @@ class Installation(_message.Message):
         record: _builtins.str = ...,
         contents: _builtins.str = ...,
         requires: _abc.Iterable[_builtins.str] | None = ...,
+        is_compiled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "record", b"record", "requires", b"requires"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "is_compiled", b"is_compiled", "record", b"record", "requires", b"requires"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

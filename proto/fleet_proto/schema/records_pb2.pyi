@@ -472,6 +472,7 @@ class Change(_message.Message):
     MEMBERS_FIELD_NUMBER: _builtins.int
     IS_ON_COPIES_FIELD_NUMBER: _builtins.int
     IS_ON_ORIGINALS_FIELD_NUMBER: _builtins.int
+    IS_NATIVE_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Unique in its inquiry."""
     kind: _builtins.str
@@ -490,6 +491,8 @@ class Change(_message.Message):
     is_on_copies: _builtins.bool
     """The change is for a search among copies of existing environments, or else for the one that follows if copies fail."""
     is_on_originals: _builtins.bool
+    is_native: _builtins.bool
+    """The package is conda's, and holds no Python project."""
     @_builtins.property
     def fix(self) -> _agent_pb2.Table:
         """The settings that make the change, and advice in words for any part that settings cannot express."""
@@ -518,10 +521,11 @@ class Change(_message.Message):
         members: _abc.Iterable[_builtins.str] | None = ...,
         is_on_copies: _builtins.bool = ...,
         is_on_originals: _builtins.bool = ...,
+        is_native: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "fast", b"fast", "fix", b"fix", "slow", b"slow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "advice", b"advice", "fast", b"fast", "fix", b"fix", "inside", b"inside", "is_on_copies", b"is_on_copies", "is_on_originals", b"is_on_originals", "key", b"key", "kind", b"kind", "members", b"members", "name", b"name", "needs", b"needs", "slow", b"slow", "suspected", b"suspected"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fast", b"_fast", "_slow", b"_slow", "advice", b"advice", "fast", b"fast", "fix", b"fix", "inside", b"inside", "is_native", b"is_native", "is_on_copies", b"is_on_copies", "is_on_originals", b"is_on_originals", "key", b"key", "kind", b"kind", "members", b"members", "name", b"name", "needs", b"needs", "slow", b"slow", "suspected", b"suspected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fast: _TypeAlias = _typing.Literal["fast"]  # noqa: Y015
     _WhichOneofArgType__fast: _TypeAlias = _typing.Literal["_fast", b"_fast"]  # noqa: Y015
@@ -577,7 +581,6 @@ class Inquiry(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     ENTERS_CODE_FIELD_NUMBER: _builtins.int
     IS_SECONDARY_FIELD_NUMBER: _builtins.int
-    COPIED_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells, and the ratio of their times."""
     slow: _builtins.str
@@ -592,8 +595,6 @@ class Inquiry(_message.Message):
     """The search goes on into the code of each package that is a cause. The first release's searches did not."""
     is_secondary: _builtins.bool
     """An earlier inquiry has another gap of the same two cells, so this one gets few experiments on code."""
-    copied: _builtins.str
-    """The slow side's existing environment, if the search must first check that a copy of it is as slow."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The likeliest cause first."""
@@ -619,11 +620,10 @@ class Inquiry(_message.Message):
         series: _builtins.str = ...,
         enters_code: _builtins.bool = ...,
         is_secondary: _builtins.bool = ...,
-        copied: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "copied", b"copied", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -934,6 +934,7 @@ class Bisection(_message.Message):
     OBSTACLE_FIELD_NUMBER: _builtins.int
     DEEPENS_FIELD_NUMBER: _builtins.int
     CONDA_NAME_FIELD_NUMBER: _builtins.int
+    CONDA_BUILD_FIELD_NUMBER: _builtins.int
     package: _builtins.str
     """The bisection varies `library`, or the commits of `project`, or else the releases of `package`."""
     good: _builtins.str
@@ -958,6 +959,8 @@ class Bisection(_message.Message):
     """Why this leg has no versions."""
     conda_name: _builtins.str
     """The conda package that `package` is. Its versions are then "VERSION" or "VERSION=BUILD"."""
+    conda_build: _builtins.str
+    """The pattern for the builds that a bare version may have."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -1010,10 +1013,11 @@ class Bisection(_message.Message):
         obstacle: _builtins.str = ...,
         deepens: Global___Bisection.Deepening | None = ...,
         conda_name: _builtins.str = ...,
+        conda_build: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "conda_build", b"conda_build", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__diff: _TypeAlias = _typing.Literal["diff"]  # noqa: Y015
     _WhichOneofArgType__diff: _TypeAlias = _typing.Literal["_diff", b"_diff"]  # noqa: Y015

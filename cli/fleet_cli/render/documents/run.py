@@ -17,6 +17,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
@@ -83,9 +84,17 @@ def _cell(known: CellEvidence) -> Document:
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages},
         "inherited": [package.name for package in cell.lock.packages if package.inherited],
+        "conda": [_conda(package) for package in cell.lock.packages if package.HasField("conda")],
+        "unreproduced": list(cell.unreproduced),
         "built": [built_fields(package) for package in cell.lock.packages if package.HasField("build")],
         **observed_fields(known),
     }
+
+
+def _conda(package: Package) -> Document:
+    conda = package.conda
+    fields = {"name": conda.name, "version": conda.version, "build": conda.build, "channel": conda.channel or None}
+    return {"package": package.name, **fields}
 
 
 def _metric(known: CellEvidence, series: SeriesName) -> Document:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from fleet_cli.render.searches import descents
 from fleet_cli.render.searches.code import code_lines, code_sentence, short_reason
 from fleet_cli.render.searches.extents import moved_rows, moved_text
+from fleet_cli.render.searches.own_fixes import outside_fleet
 from fleet_cli.render.searches.series import Words, scope, words_for
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.answers import Answer, Proof, RemedyVerdict
-from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
+from fleet_coordinator.analysis.experiments.changes import COPY, Change, ChangeKind
 from fleet_coordinator.analysis.experiments.code.answers import edits_name
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.grouping import Told, grouped_answers
@@ -58,6 +59,8 @@ def _interval(outcome: Outcome) -> str:
 def sentence(comparison: Comparison, answer: Answer) -> str:
     """Returns the answer as a sentence, with more for a package's code and for what moved along with a cause."""
     text = " ".join([_conclusion(comparison, answer), *map(code_sentence, answer.code)])
+    if answer.search.copy_problem:
+        text += f" The environment could not be taken apart: {answer.search.copy_problem}."
     if answer.moved:
         text += f" These changed along with the cause, and were not tested separately: {moved_text(answer.moved)}."
     return text
@@ -119,6 +122,8 @@ def _conclusion(comparison: Comparison, answer: Answer) -> str:
 
 def _names(answer: Answer, keys: Keys) -> str:
     movable = answer.search.movable
+    if COPY in keys and len(keys) > 1:
+        return f"a copy, with {f'all {len(movable)} changes' if movable[1:] else answer.changes[movable[0]].name}"
     others = [answer.changes[key].name for key in movable if key not in keys]
     if len(keys) > 2 and len(others) < min(len(keys), 3) and keys <= set(movable):
         return f"all but {listed(others)}" if others else f"all {len(keys)}"
@@ -200,7 +205,7 @@ def fix_of(answer: Answer) -> Remedy:
         return sum((change.fix for change in changes), Remedy())
 
     proof = min(answer.proofs, key=lambda proof: bool(fix(proof.keys).advice), default=None)
-    working = (each for each in answer.inquiry.remedies if answer.remedies[each.finding].works)
+    working = (each for each in answer.search.remedies if answer.remedies[each.finding].works)
     gains = [(answer.remedies[each.finding].recovered or 0, each.changes) for each in working]
     recovered, remedy = max(gains, key=lambda pair: pair[0], default=(0, []))
     if remedy and (proof is None or recovered > proof.recovered + _LARGE_PART):
@@ -260,6 +265,8 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
     verdicts = {kind: verdict for kind, verdict in answer.remedies.items() if kind not in refuted}
     notes = [["finding", _verdict_text(finding, verdict)] for finding, verdict in verdicts.items()]
     notes += [["finding", joined(_verdict_text(kind, RemedyVerdict("refuted")), dim(_ELSEWHERE))] for kind in refuted]
+    if answer.search.copy_problem:
+        notes.append(["not taken apart", answer.search.copy_problem])
     if any(cause.change.kind is ChangeKind.ENVIRONMENT for cause in answer.causes):
         advice = "give the slow side one of the things above at a time, in `wheel` or `replace_libraries`"
         notes.append(["to narrow", advice])
@@ -279,6 +286,7 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
         where = "" if result.evidence.run.HasField("bisection") else f", {table_name(fast, slow)}"
         yield from ("", dim(f"  # The fix{where}. Merge it into any key of the same name:"))
         yield from (f"  {line}" for line in str(fix).splitlines())
+        yield from (dim(f"  # {line}") for line in outside_fleet(fix, slow))
 
 
 def explanation_title(explanation: Explanation) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from fleet_coordinator.analysis.facts.builds import labelled_version
+from fleet_coordinator.analysis.facts.conda import build_of, is_conda
 from fleet_coordinator.analysis.facts.cpus import cpu_name, telling_features
 from fleet_coordinator.analysis.facts.gpus import host_gpus, loaded_cuda
 from fleet_coordinator.analysis.facts.libraries import is_general_purpose, is_runtime, library_name, title
@@ -49,22 +50,24 @@ def flat_settings(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 def setting_rows(sides: Sequence[Side]) -> list[Row[str]]:
     """Lists the settings, except those that the tables of packages, variables and threads show."""
-    elsewhere = ("wheel", "requirements", "env", "unset", "pass_env", "threads")
+    elsewhere = ("wheel", "requirements", "conda", "env", "unset", "pass_env", "threads")
     tables = ({key: value for key, value in side.settings.items() if key not in elsewhere} for side in sides)
     return _rows([flat_settings(table) for table in tables])
 
 
 def package_rows(sides: Sequence[Side]) -> list[Row[str]]:
     """Lists the packages' versions, with the wheel's hash where one version has several builds."""
-    builds: dict[tuple[str, str], set[str]] = {}
+    builds: dict[tuple[str, str, bool], set[str]] = {}
     for package in (package for side in sides for package in side.packages.values()):
-        builds.setdefault((package.name, labelled_version(package)), set()).add(package.wheel.sha256)
+        # Only a conda package's label tells its builds apart.
+        own = package.installation.contents if is_conda(package) else build_of(package)
+        builds.setdefault((package.name, labelled_version(package), package.inherited), set()).add(own)
 
     def version(package: Package) -> str:
-        if package.inherited:
-            return f"{package.version} (inherited)"
         label = labelled_version(package)
-        return f"{label} ({package.wheel.sha256[:8]})" if len(builds[package.name, label]) > 1 else label
+        marks = ["inherited"] if package.inherited and not is_conda(package) else []
+        marks += [build_of(package)[:8]] if len(builds[package.name, label, package.inherited]) > 1 else []
+        return f"{label} ({', '.join(marks)})".strip() if marks else label
 
     return _rows([{"python": side.python} | {name: version(p) for name, p in side.packages.items()} for side in sides])
 

@@ -7,6 +7,8 @@ from functools import cached_property
 
 from fleet_coordinator.analysis.diagnosis.blame import Blame, Blamer
 from fleet_coordinator.analysis.diagnosis.differences import differing_keys
+from fleet_coordinator.analysis.facts.conda import build_of, is_conda, is_native, is_same_build
+from fleet_proto.schema.records_pb2 import Package
 from fleet_coordinator.analysis.facts.libraries import file_name, library_key
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest, without_moved
@@ -173,17 +175,24 @@ class Gap:
     def changed_packages(self) -> list[str]:
         """The slow side's packages, and "python", that the fast side lacks or has in another version or build."""
         fast, slow = self.fast, self.slow
-        same_platform = self.is_same_arch and fast.python.split(".")[:2] == slow.python.split(".")[:2]
-        changed = [
-            name
-            for name, package in slow.packages.items()
-            if fast.version(name) != package.version
-            or (same_platform and fast.packages[name].wheel.sha256 != package.wheel.sha256)
-            or fast.packages[name].inherited != package.inherited
-            or (package.inherited and fast.packages[name].origin != package.origin)
-        ]
+        changed = [n for n, own in slow.packages.items() if n not in fast.packages or self.differ(fast.packages[n], own)]
+        if all("python" in side.packages for side in self.sides):
+            return changed
         is_other_build = fast.recipe.environment.python.identity != slow.recipe.environment.python.identity
-        return [*changed, "python"] if fast.python != slow.python or (self.is_same_host and is_other_build) else changed
+        is_other = fast.python != slow.python or (self.is_same_host and is_other_build)
+        return [*(name for name in changed if name != "python"), *(["python"] if is_other else [])]
+
+    def differ(self, fast: Package, slow: Package) -> bool:
+        """Whether the two sides' packages of one name differ by more than their platforms require."""
+        is_same_python = self.fast.python.split(".")[:2] == self.slow.python.split(".")[:2]
+        same_platform = self.is_same_arch and (is_same_python or is_native(slow))
+        if is_conda(fast) and is_conda(slow):
+            return not is_same_build(fast, slow, same_platform)
+        if fast.version != slow.version or fast.inherited != slow.inherited or is_conda(fast) != is_conda(slow):
+            return True
+        if slow.inherited and not (fast.installation.contents and slow.installation.contents):
+            return fast.origin != slow.origin
+        return same_platform and build_of(fast) != build_of(slow)
 
     def changed_variables(self, pattern: str) -> list[str]:
         names = differing_keys(self.fast.process.variables, self.slow.process.variables)

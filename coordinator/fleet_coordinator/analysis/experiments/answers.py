@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis.findings.finding import FindingStatus
-from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind
+from fleet_coordinator.analysis.experiments.changes import COPY, Change, ChangeKind
 from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer
 from fleet_coordinator.analysis.experiments.code.directions import is_on_code
 from fleet_coordinator.analysis.experiments.code.search import ENOUGH, CodeSearch
@@ -13,6 +13,7 @@ from fleet_coordinator.analysis.experiments.extents import Extent, Moved
 from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART, Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.strengths import FindingKind
+from fleet_proto.conda_names import LOOSE_FILES
 from fleet_proto.schema.records_pb2 import Inquiry, PackageCode
 
 Status = Literal["explained", "undecided", "unfinished", "unexplained", "no gap", "failed"]
@@ -114,6 +115,7 @@ def answer(
     """`code` has the packages whose files have been compared, for any of the run's inquiries."""
     outcomes = {step: outcome for step, outcome in tried.items() if not is_on_code(step)}
     search = Search(inquiry, outcomes)
+    outcomes = dict(search.outcomes)
     extents = {key: extents.get(key, Extent(change, [])) for key, change in search.changes.items()}
     closing = _closing(search)
     smallest = [keys for keys in closing if not any(other < keys for other in closing)]
@@ -144,7 +146,8 @@ def answer(
     }
     # If every change seems harmless, all remain: causes that add up may each be too small to measure.
     remaining = [key for key in search.movable if key in (within - harmless or within)]
-    helping = (step.changes for step, o in outcomes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
+    outcomes_of_causes = {step: outcome for step, outcome in outcomes.items() if COPY not in step.changes}
+    helping = (step.changes for step, o in outcomes_of_causes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
     narrowed = {cause.change.inside for proof in proofs for cause in proof.causes}
     return Answer(
@@ -156,7 +159,7 @@ def answer(
         proofs,
         [extents[key].change for key in remaining],
         [extents[key].change for key in search.movable if key not in in_doubt],
-        {remedy.finding: _judge_remedy(search, remedy, extents, narrowed) for remedy in inquiry.remedies},
+        {remedy.finding: _judge_remedy(search, remedy, extents, narrowed) for remedy in search.remedies},
         is_finished,
     )
 
@@ -258,7 +261,7 @@ def _with_code(proof: Proof, search: Search, tried: Mapping[Step, Outcome], code
         if change.kind is not ChangeKind.PACKAGE or None in (change.fast, change.slow) or cause.recovered < LEAST_PART:
             return cause
         own = search.closure([change.key])
-        if own in settled:
+        if own in settled or change.is_native or change.name == LOOSE_FILES:
             return cause
         start, files = search.without(proof.keys, own), compared.get(change.name)
         inner = CodeSearch(files, start, start | own, tried, inquiry.is_secondary) if files else None
@@ -296,4 +299,4 @@ def _exceeds(change: Change, finding: str, narrowed: Collection[str]) -> bool:
         return False
     if finding == "pure-python" and change.slow is None:
         return False
-    return not (finding in _OF_A_LIBRARY and change.name in narrowed)
+    return not (finding in _OF_A_LIBRARY and (change.name in narrowed or change.is_native))

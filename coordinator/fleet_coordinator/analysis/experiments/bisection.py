@@ -255,7 +255,7 @@ class Bisection:
     @property
     def whole_range(self) -> list[str]:
         """All versions, even those passed over. Of releases, only those on an index are, so PEP 440's order applies."""
-        if self.record.project or not self.record.passed_over:
+        if self.record.path or not self.record.passed_over:
             return list(self.record.path) or self.versions
         return sorted([*self.versions, *self.record.passed_over], key=Version, reverse=self.record.is_newest_first)
 

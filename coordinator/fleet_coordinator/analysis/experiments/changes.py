@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Self, TypeVar
 
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
+from fleet_coordinator.wording.names import value_text
+from fleet_proto.conda_names import LOOSE_FILES
 from fleet_proto.library_names import stem
 from fleet_proto.schema import records_pb2
 from fleet_proto.values import from_table, to_table
@@ -13,6 +15,10 @@ T = TypeVar("T")
 
 # The key of the change that reorders the preloaded libraries.
 PRELOAD_ORDER = "preload order"
+# The key of the change that only puts a copy in place of the slow side's existing environment.
+COPY = "copy"
+# The name of the change that gives a package another BLAS, where one side has conda's.
+BLAS = "blas"
 _PACKAGE_KEYS = {"python", "requirements", "wheel", "project", "ref", "build"}
 # The store and the JSON have no field for a change's direction, and give a reversed change this kind instead.
 _REVERSAL = "reversal"
@@ -45,7 +51,7 @@ class ChangeKind(StrEnum):
     FILES = "files"
     # Settings that a finding recommends, and that neither side has.
     REMEDY = "remedy"
-    # Only in answers: a change that turned out to replace the interpreter with its packages and libraries.
+    # In answers, a change that turned out to replace the interpreter with its packages and libraries. Also COPY.
     ENVIRONMENT = "environment"
 
     @property
@@ -77,6 +83,13 @@ class Change:
     suspected: bool = False
     # The change goes the other way: it puts the slow side's value back, to see whether the gap returns.
     is_reversed: bool = False
+    # The other packages that move with this one, since neither can be installed without the other.
+    members: tuple[str, ...] = ()
+    # The package is conda's, and holds no Python project.
+    is_native: bool = False
+    # Existing environments are taken apart in copies. If those are not like the originals, each moves as a whole.
+    is_on_copies: bool = False
+    is_on_originals: bool = False
 
     @classmethod
     def from_record(cls, record: records_pb2.Change) -> Self:
@@ -92,6 +105,10 @@ class Change:
             record.inside,
             record.suspected,
             is_reversed,
+            tuple(record.members),
+            record.is_native,
+            record.is_on_copies,
+            record.is_on_originals,
         )
 
     def to_record(self) -> records_pb2.Change:
@@ -106,6 +123,10 @@ class Change:
             needs=self.needs,
             inside=self.inside,
             suspected=self.suspected,
+            members=self.members,
+            is_native=self.is_native,
+            is_on_copies=self.is_on_copies,
+            is_on_originals=self.is_on_originals,
         )
 
     @property
@@ -127,7 +148,7 @@ class Change:
     @property
     def can_be_cause(self) -> bool:
         """Only a real difference between the sides, taken from the fast one, can be proven to cause the gap."""
-        return self.kind is not ChangeKind.REMEDY and not self.is_reversed
+        return self.kind is not ChangeKind.REMEDY and not self.is_reversed and self.key != COPY
 
     @property
     def can_be_tried(self) -> bool:
@@ -146,6 +167,12 @@ class Change:
         """The words that complete "the slow side is slower because"."""
         name = f"params.{self.name}" if self.kind is ChangeKind.PARAM else self.name
         fast, slow = self.fast or '""', self.slow or '""'
+        if self.inside and self.name == BLAS:
+            return f"its {self.inside} computes with {slow} in place of {fast}"
+        if self.inside and self.is_native:
+            return f"its {self.inside} loads {slow} in place of {fast}"
+        if self.name == LOOSE_FILES:
+            return "of the files in its environment that no package owns"
         if self.inside:
             return f"its {self.inside} wheel bundles {slow} in place of {fast}"
         if self.kind is ChangeKind.ENVIRONMENT:
@@ -164,6 +191,11 @@ class Change:
         if self.slow is None:
             return f"it lacks {name} {fast}" if self.kind.is_installed else f"it does not set {name} to {fast}"
         return f"{name} is {slow} and not {fast}"
+
+
+def change_between(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy, key: str = "") -> Change:
+    fast_text, slow_text = (None if value is None else value_text(value) for value in (fast, slow))
+    return Change(key or (name if kind == name else f"{kind} {name}"), kind, name, fast_text, slow_text, fix)
 
 
 def changes_of(inquiry: records_pb2.Inquiry) -> dict[str, Change]:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
+from fleet_coordinator.analysis.facts.conda import OF_PYTHON, conda_label, is_conda
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -81,13 +82,14 @@ def _extent(
     moved: list[Moved] = []
     if change.kind is ChangeKind.PYTHON:
         moved = [*_libraries(hybrid, slow, packages), *_packages(hybrid, slow, packages)]
-        if any(python.package_folders for python in pythons):
+        if any(python.package_folders for python in pythons) and not change.is_on_copies:
             return _whole_environment(change, moved, *pythons)
         if pythons[0].version != pythons[1].version:
             # Another version is also another build, with its own compiler, flags and bundled code.
             moved.append(Moved("build", "python", pythons[0].path, pythons[1].path))
     elif change.kind is ChangeKind.PACKAGE and kinds.isdisjoint((ChangeKind.PYTHON, ChangeKind.LIBRARY)):
-        moved = _with_package(change.name, bundled, packages, hybrid, slow)
+        own = [] if change.is_native else _with_package(change.name, bundled, packages, hybrid, slow)
+        moved = [*own, *([] if others else _packages(hybrid, slow, {change.name}))]
     elif change.kind is ChangeKind.SETUP and hybrid.process and slow.process:
         names = [n for n in differing_keys(hybrid.process.variables, slow.process.variables) if n not in variables]
         moved = [*loaded, *(Moved("env", name) for name in names)]
@@ -103,13 +105,13 @@ def _extent(
     elif change.kind is ChangeKind.ENV and change.name in _SEARCH_PATHS:
         moved = loaded
     elif change.kind is ChangeKind.LIBRARY and not others:
-        moved = _moved_files("library", _companions(hybrid), _companions(slow))
+        moved = [*_moved_files("library", _companions(hybrid), _companions(slow)), *_packages(hybrid, slow, set())]
     return Extent(shown, moved)
 
 
 def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, slow: Interpreter) -> Extent:
     """Returns the extent of a change of Python that also changes which packages are inherited."""
-    names = [_environment_name(python) for python in (fast, slow)]
+    names = [environment_name(python) for python in (fast, slow)]
     if names[0] == names[1]:
         names = [f"{python.path} with {':'.join(python.package_folders)}" for python in (fast, slow)]
     if fast.version != slow.version:
@@ -119,7 +121,7 @@ def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, sl
     return Extent(replace(change, kind=ChangeKind.ENVIRONMENT, name="environment", fast=names[0], slow=names[1]), moved)
 
 
-def _environment_name(python: Interpreter) -> str:
+def environment_name(python: Interpreter) -> str:
     """Names an environment by the prefix that holds its packages, or by its interpreter if it inherits none."""
     if not python.package_folders:
         return f"a fresh venv of {python.path}"
@@ -168,9 +170,14 @@ def _packages(hybrid: CellEvidence, slow: CellEvidence, left_out: set[str]) -> l
 
     wanted, had = ({package.name: package for package in cell.cell.lock.packages} for cell in (hybrid, slow))
     moved = []
-    for name in sorted({*wanted, *had} - left_out):
+    for name in sorted({*wanted, *had} - left_out - {*OF_PYTHON}):
         ours, theirs = wanted.get(name), had.get(name)
-        if not (ours and theirs and ours.version == theirs.version):
+        if ours == theirs:
+            continue
+        if ours and theirs and is_conda(ours) and is_conda(theirs):
+            if ours.conda.build != theirs.conda.build or ours.version != theirs.version:
+                moved.append(Moved("package", name, conda_label(ours), conda_label(theirs)))
+        elif not (ours and theirs and ours.version == theirs.version):
             moved.append(Moved("package", name, ours.version if ours else None, theirs.version if theirs else None))
         elif build(hybrid, ours) != build(slow, theirs):
             moved.append(Moved("package", name, *(f"{each.version} ({_origin(each)})" for each in (ours, theirs))))

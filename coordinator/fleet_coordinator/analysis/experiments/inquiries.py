@@ -18,7 +18,9 @@ from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     same_variables,
 )
 from fleet_coordinator.analysis.diagnosis.gap import Gap
-from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
+from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, change_between, swap_key
+from fleet_coordinator.analysis.experiments.library_changes import library_changes
+from fleet_coordinator.analysis.experiments.package_changes import build_changes, copy_change, package_changes, python_changes
 from fleet_coordinator.analysis.facts.builds import build_differences, labelled_version
 from fleet_coordinator.analysis.facts.libraries import file_name, is_runtime, title
 from fleet_coordinator.analysis.facts.side import Side
@@ -34,77 +36,7 @@ from fleet_proto.schema.records_pb2 import Inquiry, Package
 from fleet_proto.values import from_table
 
 # The settings whose lists are sets of independent items.
-_SET_KEYS = ("unset", "requirements", "wheel", "requires")
-
-
-def _change(kind: ChangeKind, name: str, fast: object, slow: object, fix: Remedy, key: str = "") -> Change:
-    fast_text, slow_text = (None if value is None else value_text(value) for value in (fast, slow))
-    return Change(key or (name if kind == name else f"{kind} {name}"), kind, name, fast_text, slow_text, fix)
-
-
-def _comes_with_host(gap: Gap, wanted: Package | None, had: Package | None) -> bool:
-    """Whether a package differs only because each host has its own dependencies, builds and inherited packages."""
-    if wanted is None:
-        return not (had and had.request)
-    if wanted.inherited or had is None:
-        return wanted.inherited
-    if wanted.build.tree and had.build.tree:
-        return wanted.build.tree == had.build.tree
-    is_same_release = wanted.version.split("+")[0] == had.version.split("+")[0]
-    return (is_same_release and not gap.is_same_arch) or (wanted.version, wanted.request) == (had.version, had.request)
-
-
-def _packages(gap: Gap) -> Iterator[Change]:
-    fast, slow = gap.fast, gap.slow
-    for name in sorted({*gap.changed_packages, *(fast.packages.keys() - slow.packages.keys())} - {"python"}):
-        wanted, had = fast.packages.get(name), slow.packages.get(name)
-        if (wanted is None or wanted.inherited) and (had is None or had.inherited):
-            continue  # An inherited package moves with its interpreter.
-        if not gap.is_same_host and _comes_with_host(gap, wanted, had):
-            continue
-        is_built = wanted and had and wanted.HasField("build") and had.HasField("build")
-        fix = other_source(gap, name) if is_built else fast_package(gap, name)
-        if is_built and not fix and _is_built_differently(gap, name):
-            continue
-        versions = [package and labelled_version(package) for package in (wanted, had)]
-        if wanted and had and versions[0] == versions[1]:
-            versions = [f"{p.version} ({'inherited' if p.inherited else p.wheel.sha256[:8]})" for p in (wanted, had)]
-        yield _change(ChangeKind.PACKAGE, name, versions[0], versions[1], fix)
-
-
-def _is_built_differently(gap: Gap, name: str) -> bool:
-    """Whether other changes account for two wheels of one source. A hybrid with those is built anew."""
-    fast, slow = (side.recipe.environment for side in gap.sides)
-    is_other_place = not gap.is_same_host or fast.python != slow.python or fast.setup.lines != slow.setup.lines
-    return is_other_place or bool(build_differences(gap.fast.packages[name].build, gap.slow.packages[name].build))
-
-
-def _builds(gap: Gap) -> Iterator[Change]:
-    """A setting that differs for several packages is one change."""
-    changes: dict[str, Change] = {}
-    for name in (name for name in gap.fast.packages if name in gap.slow.packages):
-        fast, slow = (side.packages[name] for side in gap.sides)
-        is_built = fast.HasField("build") and slow.HasField("build") and fast.wheel != slow.wheel
-        for each in build_differences(fast.build, slow.build) if is_built else ():
-            change = _change(
-                ChangeKind.BUILD, each.title, each.first, each.second, same_build_setting(fast.build, each)
-            )
-            is_hot = gap.share_of_package(name) >= SUPPORT and each.table != "requires"
-            changes.setdefault(each.title, replace(change, suspected=is_hot))
-    yield from changes.values()
-
-
-def _python(gap: Gap) -> Iterator[Change]:
-    fast, slow = (side.recipe.environment.python for side in gap.sides)
-    if gap.is_same_host and fast != slow:
-        paths = [f"{python.path} (inherit)" if python.package_folders else python.path for python in (fast, slow)]
-        texts = paths if fast.version == slow.version else [fast.version, slow.version]
-        inherits = [bool(python.package_folders) for python in (fast, slow)]
-        fix = package_of(gap.fast, "python") + Remedy({"inherit": inherits[0]} if inherits[0] != inherits[1] else {})
-        yield Change("python", ChangeKind.PYTHON, "environment" if any(inherits) else "python", texts[0], texts[1], fix)
-    minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
-    if not gap.is_same_host and minors[0] != minors[1] and not slow.package_folders:
-        yield _change(ChangeKind.PYTHON, "python", minors[0], slow.version, Remedy({"python": minors[0]}))
+_SET_KEYS = ("unset", "requirements", "wheel", "requires", "conda")
 
 
 def _threads_are_mixed(fast: Recipe, slow: Recipe) -> bool:
@@ -129,21 +61,21 @@ def _variables(gap: Gap) -> Iterator[Change]:
         if (values[0] != values[1]) if name in of_threads else (is_asked or is_hosts_own):
             is_fleets_own = re.search("<(venv|scratch|cache)>", values[0] or "") and name not in recipes[0].env
             fix = Remedy(advice=f"remove env.{name}") if is_fleets_own else same_variables(gap, [name])
-            yield _change(ChangeKind.ENV, name, values[0], values[1], fix)
+            yield change_between(ChangeKind.ENV, name, values[0], values[1], fix)
 
 
 def _settings(gap: Gap) -> Iterator[Change]:
     def setting(kind: ChangeKind, otherwise: Remedy) -> Change:
         """`otherwise` is the fix if the fast side leaves the setting at its default."""
         fast, slow = (side.settings.get(kind) for side in gap.sides)
-        return _change(kind, kind.value, fast, slow, otherwise if fast is None else Remedy({kind.value: fast}))
+        return change_between(kind, kind.value, fast, slow, otherwise if fast is None else Remedy({kind.value: fast}))
 
     fast, slow = gap.fast.recipe, gap.slow.recipe
     wanted, had = from_table(fast.workload.params), from_table(slow.workload.params)
     for name in sorted({*wanted, *had}) if kind_of(fast) == kind_of(slow) else ():
         if json.dumps(wanted.get(name)) != json.dumps(had.get(name)):
             fix = Remedy({"params": {name: wanted[name]}}) if name in wanted else Remedy(advice=f"remove params.{name}")
-            yield _change(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
+            yield change_between(ChangeKind.PARAM, name, wanted.get(name), had.get(name), fix)
     running = [len(side.load.threads) for side in gap.sides]
     if _threads_are_mixed(fast, slow) or all(name in slow.env for name in THREAD_VARIABLES):
         pass  # `_variables` moves the thread counts.
@@ -151,7 +83,7 @@ def _settings(gap: Gap) -> Iterator[Change]:
         yield setting(ChangeKind.THREADS, Remedy(advice="remove `threads`"))
     elif not gap.is_same_host and not fast.threads.isdigit() and 0 < running[0] != running[1]:
         fix = Remedy({"threads": running[0]})
-        yield _change(ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], fix)
+        yield change_between(ChangeKind.THREADS, "threads", running[0], fast.threads or running[1], fix)
     if fast.cpus != slow.cpus and set(fast.cpus) <= set(gap.slow.facts.usable_cpus):
         yield setting(ChangeKind.CPUS, Remedy({"cpus": cpu_list(gap.slow.facts.usable_cpus)}))
     if gap.is_same_host and fast.environment.setup.lines != slow.environment.setup.lines:
@@ -198,43 +130,7 @@ def _swaps(gap: Gap) -> Iterator[Change]:
     if orders[0] != orders[1]:
         wanted_order, own_order = (side.settings.get("preload", []) for side in gap.sides)
         fix = Remedy({"preload": wanted_order})
-        yield _change(ChangeKind.LIBRARY, "preload", wanted_order, own_order, fix, PRELOAD_ORDER)
-
-
-def _bundled(side: Side, package: str) -> list[Library]:
-    """Returns the shared libraries that were loaded from a package, without its extension modules."""
-    own = (library for library in side.process.libraries if library.package == package and library.sha256)
-    return [library for library in own if file_name(library.path).startswith("lib") and ".cpython-" not in library.path]
-
-
-def _bundled_changes(gap: Gap, package: str) -> Iterator[Change]:
-    """Yields a change, and its reverse, for each bundled library whose counterpart in the fast wheel differs."""
-    both_have_wheel = all(package in s.packages and not s.packages[package].inherited for s in gap.sides)
-    if not (gap.is_same_arch and both_have_wheel):
-        return
-    hot = {library.path: share for library, share in gap.hot_libraries}
-    for library in _bundled(gap.slow, package):
-        # A general-purpose library that has changed its name, as libpng15 did to libpng16, has changed its ABI too.
-        name, role = file_name(library.path), library.identity.role if is_runtime(library.identity) else ""
-        others = _bundled(gap.fast, package)
-        twins = [other for other in others if stem(file_name(other.path)) == stem(name)]
-        twins = twins or [other for other in others if role and other.identity.role == role]
-        if len(twins) != 1 or twins[0].sha256 == library.sha256:
-            continue
-        texts, key = (_described(twins[0]), _described(library)), f"bundled {package}/{name}"
-        share = max(hot.get(library.path, 0), gap.contention if role == "openmp" else 0)
-        is_suspect = bool(role) and share >= SUPPORT
-        fix = library_of(gap.fast, twins[0], library)
-        change = Change(key, ChangeKind.LIBRARY, stem(name), *texts, fix, inside=package, suspected=is_suspect)
-        yield change
-        yield change.reverse(library_of(gap.slow, library, twins[0]))
-
-
-def _described(library: Library) -> str:
-    name = file_name(library.path)
-    if is_runtime(library.identity):
-        return f"{title(library.identity)} ({name})"
-    return f"{name} ({', '.join(filter(None, [title(library.identity), library.sha256[:8]]))})"
+        yield change_between(ChangeKind.LIBRARY, "preload", wanted_order, own_order, fix, PRELOAD_ORDER)
 
 
 def _entries(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
@@ -266,7 +162,7 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
     fix = Remedy()
     for (key, name), value in rest.items():
         fix += Remedy({key: [value] if key in _SET_KEYS else {name: value} if name else value})
-    return keys, _change(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
+    return keys, change_between(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
 
 
 def follow(inquiry: Inquiry, leader: Inquiry) -> None:
@@ -282,21 +178,49 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
     """Returns the gap's inquiry. The changes' `needs` are filled in later, since that takes reading the wheels."""
     gap = diagnosis.gap
     assert gap
-    packages = list(_packages(gap))
-    changes = [*packages, *_builds(gap), *_python(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
     inquiry = Inquiry(fast=gap.fast.evidence.cell.id, slow=gap.slow.evidence.cell.id)
+    common = [*build_changes(gap), *_swaps(gap), *_variables(gap), *_settings(gap)]
+    own = _installed(gap, on_copies=False)
+    if (copy := copy_change(gap)) and (parts := _installed(gap, on_copies=True)) + common:
+        wholes = [replace(each, key=_original_key(each), is_on_originals=True) for each in own if not each.inside]
+        parts = [replace(each, is_on_copies=True) for each in parts]
+        first = _add_remedies(inquiry, diagnosis, [*parts, *common])
+        changes = [copy, *first, *_add_remedies(inquiry, diagnosis, [*wholes, *common], is_on_originals=True)]
+    else:
+        changes = _add_remedies(inquiry, diagnosis, [*own, *common])
+    inquiry.changes.extend(change.to_record() for change in {change.key: change for change in changes}.values())
+    return inquiry
+
+
+def _original_key(change: Change) -> str:
+    return f"original {change.key}" if change.kind is ChangeKind.PACKAGE else change.key
+
+
+def _installed(gap: Gap, on_copies: bool) -> list[Change]:
+    packages = list(package_changes(gap, on_copies))
+    by_heat = sorted(packages, key=lambda package: gap.share_of_package(package.name))
+    # Several packages may call one BLAS, which then goes with the hottest.
+    libraries = {each.key: each for package in by_heat for each in library_changes(gap, package.name, on_copies)}
+    return [*packages, *python_changes(gap, on_copies), *libraries.values()]
+
+
+def _add_remedies(inquiry: Inquiry, diagnosis: Diagnosis, found: list[Change], is_on_originals: bool = False) -> list[Change]:
+    """Returns the changes with the likeliest cause first, followed by those that the findings' remedies add."""
+    changes, libraries = [each for each in found if not each.inside], [each for each in found if each.inside]
+    switches = [each for each in libraries if "conda" in each.fix.settings and each.can_be_cause]
     named: list[str] = []
     remedies: dict[str, Change] = {}
     for finding in diagnosis.findings:
-        keys, other = _remedy(finding, changes)
-        named += keys
-        if other and not other.can_be_tried:
+        keys, other = _remedy(finding, [*changes, *switches])
+        named += [*keys, *(f"{ChangeKind.PACKAGE} {each.inside}" for each in switches if each.key in keys)]
+        if other and (not other.can_be_tried or (is_on_originals and "conda" in other.fix.settings)):
             continue
         if other:
             remedies[other.key] = other
             keys.append(other.key)
-        if keys:
-            inquiry.remedies.add(finding=finding.kind, share=min(1, finding.share), changes=keys)
+        remedy = Inquiry.Remedy(finding=finding.kind, share=min(1, finding.share), changes=keys)
+        if keys and remedy not in inquiry.remedies:
+            inquiry.remedies.append(remedy)
     touched = {each.name.removeprefix("params.") for each in diagnosis.differences if each.touches_hotspot}
 
     def is_touched(change: Change) -> bool:
@@ -311,6 +235,4 @@ def inquire(diagnosis: Diagnosis) -> Inquiry:
         return (3 if change.kind in (ChangeKind.ENV, ChangeKind.PACKAGE) else 2), 0
 
     ranked = [replace(each, suspected=each.key in named or is_touched(each)) for each in sorted(changes, key=rank)]
-    bundled = [library for package in packages for library in _bundled_changes(gap, package.name)]
-    inquiry.changes.extend(change.to_record() for change in (*ranked, *bundled, *remedies.values()))
-    return inquiry
+    return [*ranked, *libraries, *remedies.values()]

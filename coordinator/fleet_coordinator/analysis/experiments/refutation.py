@@ -21,7 +21,7 @@ def is_contradicted(finding: Finding, answer: Answer) -> bool:
         return False
     if not (answer.proofs and answer.has_all_causes) or answer.unexplained > 2 * LEAST_PART:
         return False
-    remedy = {key for each in answer.inquiry.remedies if each.finding == finding.kind for key in each.changes}
+    remedy = {key for each in answer.search.remedies if each.finding == finding.kind for key in each.changes}
     blamed = [
         change
         for change in answer.search.changes.values()
@@ -36,7 +36,7 @@ def is_contradicted(finding: Finding, answer: Answer) -> bool:
 
 def _is_named(change: Change, kind: DifferenceKind, name: str) -> bool:
     if kind == "package":
-        return change.kind is ChangeKind.PYTHON if name == "python" else change.key == f"{ChangeKind.PACKAGE} {name}"
+        return change.kind is ChangeKind.PYTHON if name == "python" else name in _packages_of(change)
     if kind == "setting":
         group, _, param = name.partition(".")
         return (
@@ -45,3 +45,7 @@ def _is_named(change: Change, kind: DifferenceKind, name: str) -> bool:
     if kind == "threads":
         return change.key == {"asked": ChangeKind.THREADS, "affinity": ChangeKind.CPUS}.get(name)
     return (kind, name) == ({ChangeKind.ENV: "variable", ChangeKind.LIBRARY: "library"}.get(change.kind), change.name)
+
+
+def _packages_of(change: Change) -> tuple[str, ...]:
+    return (change.name, *change.members) if change.kind is ChangeKind.PACKAGE else ()

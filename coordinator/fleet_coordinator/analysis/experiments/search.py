@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fleet_coordinator.analysis.experiments.changes import Change, ChangeKind, changes_of
+from fleet_coordinator.analysis.experiments.changes import COPY, Change, ChangeKind, changes_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_proto.schema.records_pb2 import Inquiry
 
@@ -40,8 +40,38 @@ class Search:
     def __init__(self, inquiry: Inquiry, outcomes: Mapping[Step, Outcome]) -> None:
         self.inquiry = inquiry
         self.outcomes = outcomes
-        self.changes = changes_of(inquiry)
+        self._choose(changes_of(inquiry), on_copies=True)
+        # Why the existing environments cannot be taken apart, if their copies have failed a check.
+        self.copy_problem = next(filter(None, map(self._copy_problem, self._checks())), "")
+        if self.copy_problem:
+            self._choose(changes_of(inquiry), on_copies=False)
+            self.outcomes = {step: each for step, each in outcomes.items() if COPY not in step.changes}
+
+    def _choose(self, changes: dict[str, Change], on_copies: bool) -> None:
+        self.changes = {k: c for k, c in changes.items() if not (c.is_on_originals if on_copies else c.is_on_copies)}
         self.movable = [key for key, change in self.changes.items() if change.can_be_cause and not change.inside]
+        usable = (each for each in reversed(self.inquiry.remedies) if self.changes.keys() >= set(each.changes))
+        self.remedies = list({each.finding: each for each in usable}.values())[::-1]
+
+    def _checks(self) -> list[Step]:
+        """A copy of the slow side must be as slow, and one with all changes as fast as the fast side."""
+        if COPY not in self.changes:
+            return []
+        end = frozenset(self.movable)
+        alone = [Step(frozenset([COPY]), end)] if self.changes[COPY].slow else []
+        return [*alone, Step(end | {COPY}, end)]
+
+    def _copy_problem(self, check: Step) -> str:
+        outcome, copy = self.outcomes.get(check, Outcome()), self.changes[COPY]
+        if outcome.state in ("pending", "failed", "no gap") or outcome.ends_are_unresolved:
+            return ""
+        is_alone = len(check.changes) == 1
+        subject = f"a copy of {copy.slow if is_alone else copy.fast or copy.slow}"
+        if outcome.state == "skipped":
+            return f"{subject} is of no use: {outcome.reason}"
+        if is_alone:
+            return "" if outcome.state == "slow" and not outcome.faster_than_slow else f"{subject} is not as slow"
+        return "" if outcome.closes else "a copy with all of the other side's packages and settings is not as fast"
 
     def in_order(self, keys: Keys) -> list[Change]:
         """Returns the changes with these keys, the likeliest cause first."""
@@ -71,9 +101,11 @@ class Search:
 
     def next_step(self) -> Step | None:
         try:
+            for check in self._checks():
+                self._outcome(check)
             if end := self._find_end():
                 self._isolate(end)
-            for remedy in self.inquiry.remedies:
+            for remedy in self.remedies:
                 self._outcome(self.step_of_remedy(remedy.changes))
         except _Halt as halt:
             return halt.step

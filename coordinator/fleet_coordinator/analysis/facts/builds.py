@@ -9,6 +9,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from fleet_coordinator.analysis.facts.conda import conda_label, is_conda
 from fleet_proto.schema.records_pb2 import Build, Package
 from fleet_proto.values import from_table
 
@@ -38,6 +39,8 @@ class BuildDifference:
 def labelled_version(package: Package) -> str:
     """Returns the version, with the commit if the package was built from one and the version does not say so."""
     build, short = package.build, package.build.commit.hash[:7]
+    if is_conda(package):
+        return conda_label(package)
     if build.is_modified:
         return f"{package.version} (working tree)"
     return f"{package.version} ({short})" if short not in package.version else package.version

@@ -1,4 +1,4 @@
-"""A package from conda-forge. Cells take shared libraries from it, and do not install it."""
+"""A package from conda-forge that a cell takes a shared library from. `packages/conda` has whole environments."""
 
 import contextlib
 import re
@@ -13,6 +13,10 @@ from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.spec.settings.libraries import CondaSpec
 from fleet_deploy.conda import packages
 from fleet_proto.schema.records_pb2 import Package
+
+
+def is_prerelease(version: str) -> bool:
+    return bool(re.search(r"\d(a|b|rc)\d|dev", version.partition("=")[0]))
 
 
 class CondaSource(Source[CondaSpec]):
@@ -45,7 +49,7 @@ class CondaSource(Source[CondaSpec]):
     async def releases(self) -> list[Release]:
         target = self.context.target
         versions = await packages.versions(self.wanted.text, target.arch, target.libc, self.context.cache)
-        return [Release(version, bool(re.search(r"\d(a|b|rc)\d|dev", version))) for version in versions]
+        return [Release(version, is_prerelease(version)) for version in versions]
 
     @property
     def _platform(self) -> tuple[str, str, str]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import SharedTasks
+from fleet_coordinator.packages.conda.environments import CondaEnvironments
 from fleet_coordinator.packages.files import Files
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.libraries.containers import PackageContents, open_wheel
@@ -65,6 +66,9 @@ class SourceContext:
     builds: BuildContext
     target: Target
     indexes: CellIndexes
+    conda: CondaEnvironments
+    # The packages that come with the interpreter: inherited ones, and conda's.
+    base: Sequence[Package]
     # The rest belong to the whole run, and not to one cell.
     files: Files
     resolver: Resolver

@@ -1,9 +1,7 @@
 """Locks one cell: finds its Python, resolves and fetches its packages and libraries, and gives it its recipe."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
@@ -16,7 +14,13 @@ from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import choose_wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
-from fleet_coordinator.planning.locking.host_access import HostPython, find_python, source_context
+from fleet_coordinator.planning.locking.host_access import source_context
+from fleet_coordinator.planning.locking.bases import Base, BaseFinder, Versions
+from fleet_coordinator.planning.locking.listed import ListedPackages
+from fleet_coordinator.analysis.facts.conda import is_conda, is_native, provided
+from fleet_coordinator.packages.caches import wait_for_all
+from fleet_coordinator.packages.conda.environments import in_lock_order
+from fleet_coordinator.packages.resolution.failures import IndexUnreachable
 from fleet_coordinator.planning.locking.projects import CellProjects
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
@@ -34,10 +38,6 @@ from fleet_proto.schema.agent_pb2 import Setup
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
 
-T = TypeVar("T")
-# By project: its version, and what the cell's spec says about it.
-Versions = dict[str, tuple[str, str]]
-
 
 @dataclass(frozen=True)
 class Fellows:
@@ -48,6 +48,9 @@ class Fellows:
     # Waits for the versions that this cell should follow, and passes its own on.
     preferred: Callable[[], Awaitable[Versions]]
     announce: Callable[[Versions], None]
+    # The same for conda's packages, which are locked first.
+    preferred_conda: Callable[[], Awaitable[Versions]]
+    announce_conda: Callable[[Versions], None]
     # The same for build requirements, and the versions of those that the cells locked earlier were built with.
     build_requirements: Callable[[], Awaitable[tuple[str, ...]]]
     announce_build_requirements: Callable[[tuple[str, ...]], None]
@@ -67,41 +70,63 @@ class CellLocker:
         cell, files = self._cell, self._context.files
         check_runnable(self._draft)
         check_gpu(self._settings, self._agent.welcome.facts)
-        choices, _ = wheel_choices(self._spec, self._draft, cell.arch)
+        wheel_choices(self._spec, self._draft, cell.arch)
         workspace = await store_workspace(self._context, self._settings, self._spec.path.parent)
         _check_unchanged(workspace, fellows.earlier)
-        python, context = await self.python_and_sources()
+        base, context = await self.base_and_sources(fellows.preferred_conda)
+        fellows.announce_conda(conda_versions(base.python.packages))
+        listed = ListedPackages.read(base.listing, self._settings, context)
+        self._settings, context = listed.under(self._settings), listed.with_indexes(context)
+        cell.unreproduced.extend([*(base.listing.omissions if base.listing else ()), *base.notes])
+        named = await self._named_wheels(context, fellows)
+
+        self._check_driver({name: entry.version for name, entry in listed.pinned.items()})
+        own = {wheel.project for wheel in named}
+        pinned = {each.package.name: each for each in await listed.lock(context, own)}
+        requirements, inherited = _split_requests(self._settings, provided(base.python.packages), pinned)
+        lacking = listed.lacking(list(pinned.values()), {*inherited, *own, *self._settings.requests}, context)
+        cell.unreproduced.extend(filter(None, lacking.values()))
+        wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
+        query = Query((*requirements, *lacking), context.indexes, context.target, wheel_files, inherited=inherited)
+        held = {name: each.package.version for name, each in pinned.items()}
+        pins, followed = await self._resolve_around(held, context.resolver, query, fellows.preferred)
+        resolved = held | {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in named}
+        fellows.announce(followed | {name: (version, self._request(name)) for name, version in resolved.items()})
+        self._check_driver({name: version for name, version in resolved.items() if held.get(name) != version})
+
+        settings = self._settings
+        libraries = [*(("", library) for library in settings.preload), *sorted(settings.replace_libraries.items())]
+        swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
+        fetched = await wait_for_all(sources.lock(pin, context) for pin in pins)
+        for each in fetched:
+            if pinned.pop(each.package.name, None) is None:
+                self._check_listed_hashes(each.package, each.sdist_sha256)
+        for each in pinned.values():
+            self._check_listed_hashes(each.package, each.sdist_sha256)
+        for package in named.values():
+            self._check_listed_hashes(package)
+        fetched += pinned.values()
+        kept = [each for each in base.python.packages if is_native(each) or each.name not in resolved]
+        self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
+        environment = make_environment(base.python.environment, cell.lock, [each.swap for each in swaps])
+        cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
+        cell.unchecked.extend(["the conda environment"] if base.is_unchecked else [])
+        cell.unchecked.extend(f"{each.package.name} {each.package.version}" for each in fetched if each.is_unchecked)
+        cell.unchecked.extend(each.swap.source for each in swaps if each.is_unchecked)
+        cell.unreproduced[:] = [*map(self._context.secrets.mask_urls, cell.unreproduced)]
+        set_id(cell)
+
+    async def _named_wheels(self, context: SourceContext, fellows: Fellows) -> dict[Wheel, Package]:
+        """Returns the wheels that the cell names, and those that it builds."""
+        choices, _ = wheel_choices(self._spec, replace(self._draft, settings=self._settings), self._cell.arch)
         wheels = [choose_wheel(choice, context.target) for choice in choices]
         # A local version such as +cu130 shows a mismatch with the driver before the wheel is fetched.
         self._check_driver({wheel.project: wheel.version for wheel in wheels if "+" in wheel.version})
         builds = replace(context.builds, held_tools=fellows.held_tools, all_requirements=fellows.build_requirements)
         context = replace(context, builds=builds)
         named = await self._build(context, fellows)
-        settings, built = self._settings, {wheel.project for wheel in named}
-        named |= {each: (await sources.lock(each, context)).package for each in wheels if each.project not in built}
-
-        requirements, inherited = _split_requests(settings, python.inherited)
-        wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
-        query = Query(requirements, context.indexes, context.target, wheel_files, inherited=inherited)
-        pins, followed = await self._resolve(context.resolver, query, fellows.preferred)
-        resolved = {pin.name: pin.version for pin in pins} | {wheel.project: wheel.version for wheel in named}
-        fellows.announce(followed | {name: (version, self._request(name)) for name, version in resolved.items()})
-        self._check_driver(resolved)
-
-        libraries = [*(("", library) for library in settings.preload), *sorted(settings.replace_libraries.items())]
-        swaps = [await lock_swap(pattern, library, context) for pattern, library in libraries]
-        fetched = await wait_for_all(sources.lock(pin, context) for pin in pins)
-        kept = [package for package in python.inherited if package.name in inherited and package.name not in resolved]
-        for each in fetched:
-            self._check_listed_hashes(each.package, each.sdist_sha256)
-        for package in named.values():
-            self._check_listed_hashes(package)
-        self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
-        environment = make_environment(python.environment, cell.lock, [each.swap for each in swaps])
-        cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
-        cell.unchecked.extend(f"{each.package.name} {each.package.version}" for each in fetched if each.is_unchecked)
-        cell.unchecked.extend(each.swap.source for each in swaps if each.is_unchecked)
-        set_id(cell)
+        built = {wheel.project for wheel in named}
+        return named | {w: (await sources.lock(w, context)).package for w in wheels if w.project not in built}
 
     async def _build(self, context: SourceContext, fellows: Fellows) -> dict[Wheel, Package]:
         """Builds the cell's sources. Their names are known from then on, so each becomes the request of its name."""
@@ -112,21 +137,34 @@ class CellLocker:
         self._settings = self._settings.with_layer({"requests": requests})
         return {each.wheel: each.package for each in built.values()}
 
-    async def python_and_sources(self) -> tuple[HostPython, SourceContext]:
-        """Finds the cell's interpreter, and returns it with the context in which the cell's packages are found."""
+    async def base_and_sources(self, held: Callable[[], Awaitable[Versions]]) -> tuple[Base, SourceContext]:
+        """Finds the cell's base, and returns it with the context in which the cell's other packages are found."""
         setup, cell, settings, stored = Setup(), self._cell, self._settings, from_table(self._cell.settings)
         timeout = self._spec.measure.timeout_seconds
         if settings.setup:
             setup = Setup(key=cell.id, lines=stored["setup"], timeout_seconds=timeout)
-        _, wanted = wheel_choices(self._spec, self._draft, cell.arch)
-        python = await find_python(self._context, self._agent, wanted, settings.inherit, setup)
+        choices, wanted = wheel_choices(self._spec, self._draft, cell.arch)
+        is_default = not settings.python and all(len(choice[0].pythons) > 1 for choice in choices)
+        base = await BaseFinder(self._context, self._agent, self._draft, setup, held).find(wanted, is_default)
         table = vars(settings) | {"build": stored.get("build", {})}
-        context = source_context(self._context, self._agent, python, table, cell.variant, timeout)
+        context = source_context(self._context, self._agent, base.python, table, cell.variant, timeout)
         # Editing the benchmark should not cost a new build, unless it is a module of the package.
         entry = settings.workload or settings.script
         is_apart = entry and not entry.path.with_name("__init__.py").exists()
         left_out = self._spec.path, *([entry.path] if entry and is_apart else [])
-        return python, replace(context, builds=replace(context.builds, left_out=left_out))
+        return base, replace(context, builds=replace(context.builds, left_out=left_out))
+
+    async def _resolve_around(
+        self, held: dict[str, str], resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
+    ) -> tuple[list[Pin], Versions]:
+        """The `held` packages are a list's. They get other versions only where the spec's own packages need that."""
+        try:
+            return await self._resolve(resolver, replace(query, inherited=query.inherited | held), preferred)
+        except FleetError as error:
+            if not held or isinstance(error, IndexUnreachable):
+                raise
+        pins, followed = await self._resolve(resolver, replace(query, preferred=held), preferred)
+        return [pin for pin in pins if held.get(pin.name) != pin.version], followed
 
     async def _resolve(
         self, resolver: Resolver, query: Query, preferred: Callable[[], Awaitable[Versions]]
@@ -138,7 +176,7 @@ class CellLocker:
         shared = {name: version for name, (version, asked) in followed.items() if self._request(name) in ("", asked)}
         if guess is not None and all(shared.get(pin.name, pin.version) == pin.version for pin in guess):
             return guess, followed
-        return await resolver.resolve(replace(query, preferred=shared)), followed
+        return await resolver.resolve(replace(query, preferred=shared | query.preferred)), followed
 
     def _request(self, project: str) -> str:
         """Returns everything that the spec says about a project. It is empty for a dependency that the spec omits."""
@@ -157,10 +195,11 @@ class CellLocker:
 
     def _add_to_lock(self, packages: Sequence[Package]) -> None:
         """A cell without packages gets no lock at all, since an empty one would give it another id."""
-        for package in sorted(packages, key=lambda package: package.name):
+        for package in in_lock_order(packages):
             self._cell.lock.packages.append(package)
         for package in self._cell.lock.packages:
-            package.request = self._request(package.name)
+            asked = self._context.secrets.mask_urls(package.request)
+            package.request = asked if is_conda(package) else self._request(package.name)
             package.origin = self._context.secrets.mask_urls(package.origin)
 
     def _check_listed_hashes(self, package: Package, sdist_sha256: str = "") -> None:
@@ -173,18 +212,24 @@ class CellLocker:
             )
 
 
-def _split_requests(settings: Settings, inherited: Sequence[Package]) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Returns the requirements to install, and the versions of the inherited packages that the cell keeps.
+def _split_requests(
+    settings: Settings, present: dict[str, str], pinned: Collection[str]
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Returns the requirements to resolve, and the versions of the base's projects that the cell keeps.
 
-    An inherited package is replaced only by a `wheel`, a build, or a requirement in the spec that it does not meet.
+    One of those is replaced only by a `wheel`, a build, a list's entry, or a requirement that it does not meet.
     """
     kept = {
-        package.name: package.version
-        for package in inherited
-        if package.name not in settings.requests or _meets(package.version, settings.requests[package.name])
+        name: version
+        for name, version in present.items()
+        if name not in pinned and (name not in settings.requests or _meets(version, settings.requests[name]))
     }
-    wanted = (request for project, request in settings.requests.items() if project not in kept)
+    wanted = (request for name, request in settings.requests.items() if name not in kept and name not in pinned)
     return tuple(sorted(text for request in wanted for text in request.requirements)), kept
+
+
+def conda_versions(packages: Iterable[Package]) -> Versions:
+    return {p.conda.name: (p.conda.version, p.request) for p in packages if is_conda(p) and not p.inherited}
 
 
 def _meets(version: str, request: Request) -> bool:
@@ -204,8 +249,3 @@ def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) 
             raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
 
 
-async def wait_for_all(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Waits for all the work, and then raises the first error in list order, so the error does not depend on timing."""
-    tasks = list(map(asyncio.ensure_future, work))
-    await asyncio.gather(*tasks, return_exceptions=True)
-    return [task.result() for task in tasks]

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fleet_coordinator.analysis.facts.conda import is_conda, provided
+from fleet_coordinator.packages.conda.environments import CondaEnvironments, own_interpreter
+from fleet_coordinator.packages.conda.solutions import Solutions
+from fleet_proto.schema.evidence_pb2 import InheritedPackage
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.builds import HostBuild
@@ -43,20 +47,49 @@ from fleet_proto.values import map_texts
 class HostPython:
     # Has the interpreter, its archive if fleet ships it, and the setup lines, but no wheels or swaps yet.
     environment: Environment
-    # The packages that are installed beside the interpreter, if the cell inherits them.
-    inherited: list[Package]
+    # The packages that come with the interpreter: those that the cell inherits, and conda's.
+    packages: list[Package]
 
 
-async def find_python(context: RunContext, agent: Agent, wanted: str, inherit: bool, setup: Setup) -> HostPython:
-    """`wanted` is a version, a path, or a name on PATH. A version that the host lacks comes from conda-forge."""
-    key = "python", (agent.name, wanted, inherit, setup.key)
-    return await context.shared_tasks.run(key, lambda: _find(context, agent, wanted, inherit, setup))
+async def find_python(
+    context: RunContext, agent: Agent, wanted: str, inherit: bool, setup: Setup, is_prefix: bool = False
+) -> HostPython:
+    """`wanted` is a version, a path, a name on PATH, or with `is_prefix` the folder of an environment.
+
+    A version that the host lacks comes from conda-forge.
+    """
+    key = "python", (agent.name, wanted, inherit, setup.key, is_prefix)
+    return await context.shared_tasks.run(key, lambda: _find(context, agent, wanted, inherit, setup, is_prefix))
 
 
-async def _find(context: RunContext, agent: Agent, wanted: str, inherit: bool, setup: Setup) -> HostPython:
+def with_packages(python: Environment, packages: Sequence[Package]) -> HostPython:
+    """Returns an environment of fleet's own with these packages, in which any inherited ones are copies.
+
+    Conda's Python among the packages takes the place of the interpreter.
+    """
+    environment = copy.deepcopy(python)
+    environment.activates |= bool(python.python.prefix) or any(is_conda(p) and not p.inherited for p in packages)
+    for name in ("package_folders", "packages_identity", "prefix"):
+        environment.python.ClearField(name)  # type: ignore[arg-type]
+    if own := own_interpreter(packages):
+        environment.python.CopyFrom(own)
+        environment.ClearField("python_archive")
+    return HostPython(environment, list(packages))
+
+
+def _inherited(found: InheritedPackage) -> Package:
+    conda = found.conda if found.HasField("conda") else None
+    package = Package(name=found.name, version=found.version, origin=found.folder, inherited=True, conda=conda)
+    package.installation.CopyFrom(found.installation)
+    return package
+
+
+async def _find(
+    context: RunContext, agent: Agent, wanted: str, inherit: bool, setup: Setup, is_prefix: bool
+) -> HostPython:
     query = PythonQuery(inherit=inherit, setup=setup, run=agent.run, salt=context.host_salt)
     query.setup.lines[:] = map(context.secrets.reveal, setup.lines)
-    setattr(query, "version" if is_version(wanted) else "path", wanted)
+    setattr(query, "prefix" if is_prefix else "version" if is_version(wanted) else "path", wanted)
 
     async def ask(link: Link) -> FoundPython:
         query.login = link.login
@@ -66,8 +99,7 @@ async def _find(context: RunContext, agent: Agent, wanted: str, inherit: bool, s
         context.progress.report(Working(agent.name, Step.RUNNING_SETUP))
     found = await (agent.call_queued(ask) if setup.lines else agent.call(ask))
     if found.HasField("python"):
-        inherited = [Package(name=p.name, version=p.version, origin=p.folder, inherited=True) for p in found.packages]
-        return HostPython(Environment(python=found.python, setup=setup), inherited)
+        return HostPython(Environment(python=found.python, setup=setup), [*map(_inherited, found.packages)])
     missing = f"this host has no Python {wanted} (it has {', '.join(found.present)})"
     if inherit:
         raise FleetError(f"{missing}, so there is none to inherit from", "give the interpreter's path as `python`")
@@ -88,7 +120,7 @@ class _Access:
 
     context: RunContext
     agent: Agent
-    python: Environment
+    python: HostPython
     pass_env: Sequence[str]
     variant: str
     stall_seconds: float
@@ -121,12 +153,19 @@ class _Access:
         request = copy.deepcopy(request)
         request.stall_seconds = request.stall_seconds or self.stall_seconds
         request.recipe.pass_env.extend(self.pass_env)
-        environment = make_environment(self.python, Lock(packages=sorted(tools, key=lambda tool: tool.name)), ())
+        packages = {package.name: package for package in (*self.python.packages, *tools)}
+        lock = Lock(packages=[packages[name] for name in sorted(packages)])
+        environment = make_environment(self.python.environment, lock, ())
         asked = request.tree.id, request.recipe.SerializeToString(deterministic=True), request.config_settings
         key = self.agent.name, asked, tuple(request.met_needs), environment.key, tuple(environment.setup.lines)
         request.recipe.environment.CopyFrom(environment)
         build = HostBuild(self.context, self.agent, title, self.variant)
         return await self.context.shared_tasks.run_as_own(("build", key), lambda: build.run(request, contents))
+
+
+def conda_environments(context: RunContext, agent: Agent, channels: Sequence[str]) -> CondaEnvironments:
+    solutions = Solutions(context.home.cache, context.shared_tasks, context.measurement_lock)
+    return CondaEnvironments(agent.welcome.facts, channels, context.files, context.home.cache, solutions)
 
 
 def source_context(
@@ -139,13 +178,15 @@ def source_context(
 ) -> SourceContext:
     """`settings` give the indexes, and `build` with placeholders for its secrets."""
     facts, interpreter = agent.welcome.facts, python.environment.python
-    inherited = {package.name: package.version for package in python.inherited}
+    revealed = map_texts(settings, context.secrets.reveal)
     return SourceContext(
         host=agent.name,
-        access=_Access(context, agent, python.environment, settings.get("pass_env", ()), variant, stall_seconds),
-        builds=BuildContext(settings.get("build", {}), bool(settings.get("project")), inherited),
+        access=_Access(context, agent, python, settings.get("pass_env", ()), variant, stall_seconds),
+        builds=BuildContext(settings.get("build", {}), bool(settings.get("project")), provided(python.packages)),
         target=Target(facts.arch, facts.libc, facts.libc_version, interpreter.version, interpreter.abi),
-        indexes=CellIndexes.from_settings(map_texts(settings, context.secrets.reveal)),
+        indexes=CellIndexes.from_settings(revealed),
+        conda=conda_environments(context, agent, revealed.get("channels", ())),
+        base=python.packages,
         files=context.files,
         resolver=Resolver(context.home.cache, context.shared_tasks, context.measurement_lock),
         home=context.home.folder,

@@ -1,14 +1,18 @@
 """Locks all cells of a host, in an order that makes them agree on the versions that the spec leaves open."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.cell_locker import CellLocker, Fellows, Versions, wait_for_all
+from fleet_coordinator.planning.locking.cell_locker import CellLocker, Fellows, conda_versions
+from fleet_coordinator.planning.locking.bases import Versions
+from fleet_coordinator.packages.caches import wait_for_all
+from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.planning.locking.projects import tree_name
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
 from fleet_coordinator.progress import Failed, HybridSkipped
@@ -22,9 +26,47 @@ T = TypeVar("T")
 _FIRST_HOST_SECONDS = 10
 
 
-class Locker:
-    """Each cell prefers the versions of its baseline, and each host's baseline those of the first host's."""
+class _Agreement:
+    """Has each cell prefer the versions of its baseline, and each host's baseline those of the first host's."""
 
+    def __init__(self, versions_of: Callable[[Cell], Versions], held: Cell | None) -> None:
+        self.versions_of = versions_of
+        self._held = versions_of(held) if held else {}
+        self._first_host_answered = asyncio.Event()
+        self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
+
+    def end_first_host(self, cell: Cell | None) -> None:
+        self._first_host_answered.set()
+        _set_once(self._first_versions, self.versions_of(cell) if cell else {})
+
+    def among(self, count: int, leaders: dict[int, int], is_first_host: bool) -> list["_Place"]:
+        """Returns the place of each of a host's cells. `leaders` has the index of each one's baseline."""
+        versions: list[asyncio.Future[Versions]] = [asyncio.get_running_loop().create_future() for _ in range(count)]
+        if is_first_host and count:
+            self._first_host_answered.set()
+            versions[leaders.get(0, 0)].add_done_callback(lambda done: _set_once(self._first_versions, done.result()))
+
+        async def preferred(index: int) -> Versions:
+            if index in leaders:
+                return await asyncio.shield(versions[leaders[index]])
+            return self._held if is_first_host else await self._versions_of_first_host()
+
+        return [_Place(partial(preferred, index), partial(_set_once, versions[index])) for index in range(count)]
+
+    async def _versions_of_first_host(self) -> Versions:
+        try:
+            await asyncio.wait_for(self._first_host_answered.wait(), _FIRST_HOST_SECONDS)
+        except TimeoutError:
+            return {}
+        return await asyncio.shield(self._first_versions)
+
+
+class _Place(NamedTuple):
+    preferred: Callable[[], Awaitable[Versions]]
+    announce: Callable[[Versions], None]
+
+
+class Locker:
     def __init__(self, spec: Spec, context: RunContext, locked: Sequence[Cell] = (), held: Cell | None = None) -> None:
         """`locked` are the cells that a resumed run already has. New cells must have the same files as those.
 
@@ -32,21 +74,19 @@ class Locker:
         """
         self.spec = spec
         self._context = context
-        self._held = _versions(held) if held else {}
         self._earlier = {(file.path, file.sha256) for cell in locked for file in cell.recipe.files}
         self._earlier |= {(file.path, file.sha256) for file in held.recipe.files} if held else set()
         built = (package for cell in locked for package in cell.lock.packages if package.HasField("build"))
         self._earlier |= {(tree_name(package.origin, package.build.ref), package.build.tree) for package in built}
-        self._first_host_answered = asyncio.Event()
-        self._first_versions: asyncio.Future[Versions] = asyncio.get_running_loop().create_future()
+        self._wheels = _Agreement(_versions, held)
+        self._conda = _Agreement(lambda cell: conda_versions(cell.lock.packages), held)
         if locked:
-            self.host_ended(spec.hosts[0], _versions(locked[0]))
+            self.host_ended(spec.hosts[0], locked[0])
 
-    def host_ended(self, host: str, versions: Versions | None = None) -> None:
+    def host_ended(self, host: str, cell: Cell | None = None) -> None:
         """Releases the hosts that wait for the first host's versions, in case it ended without locking any."""
-        if host == self.spec.hosts[0]:
-            self._first_host_answered.set()
-            _set_once(self._first_versions, versions or {})
+        for agreement in (self._wheels, self._conda) if host == self.spec.hosts[0] else ():
+            agreement.end_first_host(cell)
 
     async def lock(
         self, agent: Agent, drafts: Sequence[Draft], cells: Sequence[Cell], may_skip: bool = False
@@ -56,20 +96,12 @@ class Locker:
         With `may_skip`, a failure is not reported as an error, since a search goes on without that cell.
         """
         by_variant, by_matrix = baselines(self.spec, drafts)
-        leaders = by_matrix | by_variant
-        versions: list[asyncio.Future[Versions]] = [asyncio.get_running_loop().create_future() for _ in drafts]
+        shape = len(drafts), by_matrix | by_variant, agent.name == self.spec.hosts[0]
+        wheels, conda = self._wheels.among(*shape), self._conda.among(*shape)
         to_build: list[asyncio.Future[tuple[str, ...]]] = [asyncio.get_running_loop().create_future() for _ in drafts]
         packages = (package for cell in reversed(cells) for package in cell.lock.packages)
         held_tools = {name: version for package in packages for name, version in package.build.tools.items()}
         problems = {}
-        if agent.name == self.spec.hosts[0] and drafts:
-            self._first_host_answered.set()
-            versions[leaders.get(0, 0)].add_done_callback(lambda done: _set_once(self._first_versions, done.result()))
-
-        async def preferred(index: int) -> Versions:
-            if index in leaders:
-                return await asyncio.shield(versions[leaders[index]])
-            return self._held if agent.name == self.spec.hosts[0] else await self._versions_of_first_host()
 
         async def build_requirements() -> tuple[str, ...]:
             lists = [await asyncio.shield(future) for future in to_build]
@@ -81,8 +113,10 @@ class Locker:
                 if not cell.HasField("recipe"):
                     fellows = Fellows(
                         earlier=self._earlier,
-                        preferred=partial(preferred, index),
-                        announce=partial(_set_once, versions[index]),
+                        preferred=wheels[index].preferred,
+                        announce=wheels[index].announce,
+                        preferred_conda=conda[index].preferred,
+                        announce_conda=conda[index].announce,
                         build_requirements=build_requirements,
                         announce_build_requirements=partial(_set_once, to_build[index]),
                         held_tools=held_tools,
@@ -94,7 +128,8 @@ class Locker:
                 skipped = HybridSkipped(agent.name, cell.variant, error)
                 self._context.progress.report(skipped if may_skip else Failed(full_name(cell), error))
             finally:
-                _set_once(versions[index], _versions(cell))
+                wheels[index].announce(self._wheels.versions_of(cell))
+                conda[index].announce(self._conda.versions_of(cell))
                 _set_once(to_build[index], ())
 
         await wait_for_all(map(lock_one, range(len(drafts))))
@@ -103,19 +138,16 @@ class Locker:
     async def sources(self, agent: Agent, draft: Draft) -> SourceContext:
         """Returns the context in which a cell's packages would be found, without locking the cell."""
         cell = unlocked_cell(draft, agent.welcome.facts.arch, self._context.secrets)
-        _, context = await CellLocker(self._context, agent, self.spec, draft, cell).python_and_sources()
+        _, context = await CellLocker(self._context, agent, self.spec, draft, cell).base_and_sources(_no_versions)
         return context
 
-    async def _versions_of_first_host(self) -> Versions:
-        try:
-            await asyncio.wait_for(self._first_host_answered.wait(), _FIRST_HOST_SECONDS)
-        except TimeoutError:
-            return {}
-        return await asyncio.shield(self._first_versions)
+
+async def _no_versions() -> Versions:
+    return {}
 
 
 def _versions(cell: Cell) -> Versions:
-    return {p.name: (p.version, p.request) for p in cell.lock.packages if not p.inherited}
+    return {p.name: (p.version, p.request) for p in cell.lock.packages if not comes_with_python(p)}
 
 
 def _set_once(future: asyncio.Future[T], value: T) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.sources.built import Buildable
 from fleet_coordinator.packages.sources.source import SourceContext
@@ -22,7 +24,7 @@ def _release(package: Package) -> tuple[object, ...]:
 
 def already_locked(package: Package, target: Target, cells: Iterable[Cell]) -> Package | None:
     """Returns the package if its wheel fits the target, or else the same release from a cell whose wheel does."""
-    locked = (other for cell in cells for other in cell.lock.packages if not other.inherited)
+    locked = (other for cell in cells for other in cell.lock.packages if not comes_with_python(other))
     same = (other for other in locked if _release(other) == _release(package))
     return next((each for each in (package, *same) if target.accepts(each.wheel.path)), None)
 

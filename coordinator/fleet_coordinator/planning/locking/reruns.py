@@ -7,7 +7,11 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.indexes import INDEX_KEYS
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.host_access import find_python, source_context
+from fleet_coordinator.planning.locking.host_access import HostPython, conda_environments, find_python, source_context, with_packages
+from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.analysis.facts.conda import is_conda, is_native
+from fleet_coordinator.packages.conda.environments import in_lock_order
+from fleet_proto.schema.agent_pb2 import Environment
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.recipes import make_environment
@@ -28,26 +32,51 @@ async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Seque
             hint = "import an archive that has it, or use `fleet run`"
             raise FleetError(f"its file {file.path} is not in the store", hint)
     settings, stored = from_table(cell.settings), cell.recipe.environment
-    inherits, minor = bool(settings.get("inherit")), ".".join(stored.python.version.split(".")[:2])
-    wanted = settings.get("python") or ("python3" if inherits else minor)
-    python = await find_python(context, agent, wanted, inherits, stored.setup)
+    python = await _base(context, agent, cell, twins)
     cell.ClearField("unchecked")  # A rerun wants the stored builds, whatever their indexes have now.
     sources = source_context(context, agent, python, settings, cell.variant)
 
-    installed = (package for package in cell.lock.packages if not package.inherited)
+    installed = (package for package in cell.lock.packages if not comes_with_python(package))
     packages = {each.name: await _package(context, sources, each, cell, twins) for each in installed}
     requests = {package.name: package.request for package in cell.lock.packages}
-    packages = {each.name: each for each in python.inherited} | packages
-    lock = Lock(packages=[packages[name] for name in sorted(packages)])
+    kept = [each for each in python.packages if is_native(each) or each.name not in packages]
+    lock = Lock(packages=in_lock_order([*kept, *packages.values()]))
     for package in lock.packages:
         if package.inherited:
             package.request = requests.get(package.name, "")
+        package.origin = context.secrets.mask_urls(package.origin)
     swaps = list(stored.swaps)
     if cell.arch != sources.target.arch:
         swaps = [(await lock_swap(each.pattern, LibraryReference.parse(each.source), sources)).swap for each in swaps]
     del cell.lock.packages[:]
     cell.lock.packages.extend(lock.packages)
     cell.recipe.environment.CopyFrom(make_environment(python.environment, lock, swaps))
+
+
+async def _base(context: RunContext, agent: Agent, cell: Cell, twins: Sequence[Cell]) -> HostPython:
+    """An existing environment is read again. Conda's packages stay, or are found again for another platform."""
+    settings, stored = from_table(cell.settings), cell.recipe.environment
+    inherits, minor = bool(settings.get("inherit")), ".".join(stored.python.version.split(".")[:2])
+    if stored.python.prefix:
+        named = settings["environment"]
+        prefix = named.removeprefix("host:").strip() if named.startswith("host:") else stored.python.prefix
+        return await find_python(context, agent, prefix, True, stored.setup, is_prefix=True)
+    python = Environment(setup=stored.setup, activates=stored.activates)
+    if not stored.python.is_conda:
+        wanted = settings.get("python") or ("python3" if inherits else minor)
+        found = await find_python(context, agent, wanted, inherits, stored.setup)
+        if not stored.parts:
+            return found
+        python = found.environment
+    conda = conda_environments(context, agent, [*map(context.secrets.reveal, settings.get("channels", ()))])
+    for twin in (cell, *twins):
+        own = [each for each in twin.lock.packages if comes_with_python(each)]
+        if own and all(each.conda.subdir in (conda.platform.subdir, "noarch", "") for each in own):
+            for package in (each for each in own if not each.inherited):
+                await ensure_cached(context, package.wheel, [twin])
+            return with_packages(python, own)
+    changed = await conda.change(cell.lock.packages, [], stored.python.version)
+    return with_packages(python, [each for each in changed.packages if comes_with_python(each)])
 
 
 async def _package(

@@ -20,7 +20,7 @@ from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import judged_series, unlocked_cell
 from fleet_coordinator.progress import ComparingVersions, Step, TryingVersion, Working
-from fleet_coordinator.runs.bisect import subjects
+from fleet_coordinator.runs.bisect import conda_subjects, subjects
 from fleet_coordinator.runs.bisect.commit_legs import CommitLegs, later_leg
 from fleet_coordinator.runs.runner import is_locked, locked_cells
 from fleet_coordinator.runs.searcher import Searcher, experiment_plan
@@ -141,9 +141,14 @@ class Bisector(Searcher):
         if record.library.package or (record.package and not (record.project or record.good.startswith("=="))):
             self.context.progress.report(Working(agent.name, Step.LISTING_VERSIONS, subject_name(record)))
             async with self._reserved(agent, 0):
-                settings = subjects.with_version(record, place.draft.settings, "0")
+                settings = place.draft.settings.with_layer({"requests": {record.package: None}})
                 sources = await place.locker.sources(agent, replace(place.draft, settings=settings))
-            subjects.fill_range(record, await subjects.find_releases(record, sources))
+            if record.package:
+                conda_subjects.recognise(record, place.draft.settings, sources)
+            if record.conda_name:
+                await conda_subjects.fill_range(record, place.draft.settings, sources)
+            else:
+                subjects.fill_range(record, await subjects.find_releases(record, sources))
             if not record.repo:
                 return
         elif not (record.project or record.package):

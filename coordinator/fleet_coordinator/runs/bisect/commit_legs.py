@@ -10,7 +10,7 @@ from typing import TypeVar
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.descents import Culprit, Narrowing, newer_of
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.hosts.shipping import ensure_cached
+from fleet_coordinator.hosts.shipping import wheel_of
 from fleet_coordinator.packages.projects import releases
 from fleet_coordinator.packages.sources import trees
 from fleet_coordinator.packages.sources.source import SourceContext
@@ -56,8 +56,7 @@ class CommitLegs:
         package = cell and next((each for each in cell.lock.packages if each.name == name), None)
         if cell and package:
             with contextlib.suppress(FleetError):
-                await ensure_cached(self._context, package.wheel, [cell])
-                return self._context.files.path(package.wheel.sha256)
+                return await wheel_of(self._context, package, cell)
         return None
 
     async def list_commits(self, record: records_pb2.Bisection, parent: Bisection | None) -> None:

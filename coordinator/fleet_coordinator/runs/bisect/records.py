@@ -69,6 +69,8 @@ def _of_cause(cause: Cause, fast: Cell, slow: Cell, repo: str) -> Bisection | No
     """Returns None unless both sides have a wheel of the package, and their sources may differ."""
     name = cause.change.name
     sides = [each for cell in (fast, slow) for each in cell.lock.packages if each.name == name and not each.inherited]
+    if len({each.HasField("conda") for each in sides}) > 1 or cause.change.is_native:
+        return None
     if len(sides) < 2 or (sides[0].version == sides[1].version and all(map(_is_release, sides))):
         return None
     record = Bisection(package=name, variant=slow.variant)

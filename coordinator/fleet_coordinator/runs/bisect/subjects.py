@@ -13,6 +13,7 @@ from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.sources.source import Release, SourceContext
+from fleet_coordinator.runs.bisect import conda_subjects
 from fleet_coordinator.spec.settings.libraries import CondaSpec, LibraryReference
 from fleet_coordinator.spec.settings.projects import WORKING_TREE, Project, checked_project
 from fleet_coordinator.spec.settings.requirements import Request
@@ -87,6 +88,8 @@ def with_version(record: Bisection, settings: Settings, version: str) -> Setting
     For a library, every library that the settings take from the same package gets that version. If there is none,
     or the user gave a pattern, the library is added as a replacement.
     """
+    if record.conda_name:
+        return conda_subjects.with_version(record, settings, version)
     if record.package:
         request = Request(requirements=(f"{record.package}{_extras(record, settings)}=={version}",))
         return settings.with_layer({"requests": {record.package: request}})

@@ -6,6 +6,7 @@ from functools import cached_property
 from fleet_coordinator import progress
 from fleet_coordinator.analysis.experiments import outcomes
 from fleet_coordinator.analysis.experiments.answers import answer
+from fleet_coordinator.analysis.experiments.changes import changes_of
 from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, edits_name
 from fleet_coordinator.analysis.experiments.code.directions import edits_in, without_edits
 from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
@@ -14,6 +15,8 @@ from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
+from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.planning.locking.host_access import HostPython
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -86,8 +89,7 @@ class Explainer(Searcher):
         state = _InquiryState(
             number, inquiry, agent, hybrids, explanation.plans_of(number), explanation.outcomes_of(number)
         )
-        search = Search(inquiry, state.outcomes)
-        while self._has_budget(agent.name) and (step := search.next_step()):
+        while self._has_budget(agent.name) and (step := Search(inquiry, state.outcomes).next_step()):
             await self._try(state, step)
         await self._search_code(state)
 
@@ -135,7 +137,7 @@ class Explainer(Searcher):
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
         edits, is_reversed = edits_in(keys)
         if not (inside and edits):
-            return named_hybrid(slow, Search(inquiry, {}).in_order(keys)).variant
+            return named_hybrid(slow, [each for key, each in changes_of(inquiry).items() if key in keys]).variant
         base, donor = contrasted([fast, slow] if is_reversed else [slow, fast])
         return f"{base} with {edits_name([inside[1].edits[index] for index in sorted(edits)])} from {donor}"
 
@@ -148,9 +150,10 @@ class Explainer(Searcher):
             change = changes[f"package {package.name}"]
             if not (change.HasField("slow") or package.request or change.key in needed):
                 dropped.add(change.key)
-            elif "python" not in changes and not package.HasField("build"):
+            elif "python" not in changes and not (package.HasField("build") or package.HasField("conda")):
                 try:
-                    await hybrids.fit_package(package, slow.recipe.environment, slow.variant)
+                    base = [each for each in slow.lock.packages if comes_with_python(each)]
+                    await hybrids.fit_package(package, HostPython(slow.recipe.environment, base), slow.variant)
                 except HostError:
                     raise
                 except FleetError:
@@ -164,7 +167,7 @@ class Explainer(Searcher):
             inquiry.remedies.remove(remedy)
 
     async def _store_experiment(self, number: int, state: _InquiryState, step: Step, inside: _Inside | None) -> None:
-        inquiry, search, problems = state.inquiry, Search(state.inquiry, {}), {}
+        inquiry, search, problems = state.inquiry, Search(state.inquiry, state.outcomes), {}
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
 
         async def make(keys: Keys, name: str) -> Cell:

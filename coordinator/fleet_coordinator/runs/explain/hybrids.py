@@ -10,7 +10,10 @@ from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.sources.source import Locked, SourceContext
-from fleet_coordinator.planning.locking.host_access import HostPython, find_python, source_context
+from fleet_coordinator.planning.locking.host_access import HostPython, conda_environments, find_python, source_context, with_packages
+from fleet_coordinator.analysis.facts.conda import comes_with_python, is_conda, provided
+from fleet_coordinator.packages.conda.environments import in_lock_order, wish_for
+from fleet_coordinator.runs.explain.mixed_packages import mixed, with_whole_environments
 from fleet_coordinator.planning.locking.relocking import already_locked, rebuild, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
@@ -56,11 +59,14 @@ class Hybrids:
         for change in changes:
             settings = apply_layers(settings, layers_for(change, settings, fast, slow))
 
-        python = await self._python(changes)
-        swaps = await self._swaps(changes, self._sources(python, settings, cell.variant))
-        for _, package in sorted(self._packages(changes, python.python).items()):
-            cell.lock.packages.append(await self._with_build(package, changes, python, cell.variant))
-        settings["requirements"] = [f"{package.name}=={package.version}" for package in cell.lock.packages]
+        base, packages = await self._base(changes, settings)
+        python = base.environment
+        swaps = await self._swaps(changes, self._sources(base, settings, cell.variant))
+        fitted = [await self._with_build(package, changes, base, cell.variant) for package in packages]
+        for package in in_lock_order(fitted):
+            package.origin = self._context.secrets.mask_urls(package.origin)
+            cell.lock.packages.append(package)
+        settings["requirements"] = [f"{name}=={version}" for name, version in provided(cell.lock.packages).items()]
         settings = {key: value for key, value in settings.items() if value and key != "wheel"}
 
         environment = make_environment(python, cell.lock, swaps)
@@ -69,26 +75,52 @@ class Hybrids:
         set_id(cell)
         return cell
 
-    def _sources(self, python: Environment, settings: dict[str, Any], variant: str) -> SourceContext:
-        owner = self._fast if python.python == self._fast.recipe.environment.python else self._slow
-        inherited = [each for each in owner.lock.packages if each.inherited and python.python.package_folders]
-        return source_context(self._context, self._agent, HostPython(python, inherited), settings, variant)
+    async def _base(self, changes: list[Change], settings: dict[str, Any]) -> tuple[HostPython, list[Package]]:
+        """Returns the hybrid's interpreter with the packages that come with it, and all of its packages."""
+        python = await self._python(changes)
+        switches = (each for each in changes if each.kind in (ChangeKind.LIBRARY, ChangeKind.REMEDY))
+        wishes = [wish_for(spec) for change in switches for spec in change.fix.settings.get("conda", ())]
+        inherits = any(side.recipe.environment.python.package_folders for side in (self._fast, self._slow))
+        if inherits and not (wishes or any(change.is_on_copies for change in changes)):
+            packages = with_whole_environments(self._fast, self._slow, changes)
+            return HostPython(python, [each for each in packages if comes_with_python(each)]), packages
+        packages, version = mixed(self._fast, self._slow, changes), python.python.version
+        if self._fast.host != self._slow.host and self._slow.recipe.environment.python.is_conda:
+            wishes += [wish_for(f"python={each.fast}") for each in changes if each.kind is ChangeKind.PYTHON]
+        channels = [*map(self._context.secrets.reveal, settings.get("channels", ()))]
+        conda = conda_environments(self._context, self._agent, channels)
+        if wishes or not all(conda.fits(package, version) for package in packages):
+            moved = (each for each in packages if is_conda(each) and each not in self._slow.lock.packages)
+            firm = [] if wishes else [conda.wish_to_have(each, version) for each in moved if each.name != "python_abi"]
+            packages = (await conda.change(packages, [*firm, *wishes], version)).packages
+        if any(change.kind is ChangeKind.PACKAGE for change in changes):
+            sides = (side.recipe.environment for side in (self._fast, self._slow))
+            python.activates = any(side.activates or side.python.prefix for side in sides)
+        return with_packages(python, [each for each in packages if comes_with_python(each)]), packages
+
+    def _sources(self, base: HostPython, settings: dict[str, Any], variant: str) -> SourceContext:
+        return source_context(self._context, self._agent, base, settings, variant)
 
     def _owner(self, package: Package) -> Cell:
         return self._slow if package in self._slow.lock.packages else self._fast
 
-    async def fit_package(self, package: Package, python: Environment, variant: str) -> Package:
+    async def fit_package(self, package: Package, base: HostPython, variant: str) -> Package:
         """Returns the same release as a wheel that fits this host and Python."""
-        if package.inherited:
+        owner, python = self._owner(package), base.environment.python
+        is_misfit = package.installation.is_compiled and owner.recipe.environment.python.abi != python.abi
+        if is_conda(package) or (package.inherited and (python.package_folders or not is_misfit)):
             return package
-        sources = self._sources(python, from_table(self._owner(package).settings), variant)
+        sources = self._sources(base, from_table(owner.settings), variant)
+        if package.inherited:
+            return await relock(package, sources, self._context.secrets)
         locked = already_locked(package, sources.target, (self._fast, self._slow))
         return locked or await relock(package, sources, self._context.secrets)
 
-    async def _with_build(self, package: Package, changes: list[Change], python: Environment, variant: str) -> Package:
+    async def _with_build(self, package: Package, changes: list[Change], base: HostPython, variant: str) -> Package:
         """Builds a built package again, unless a side built its source as the hybrid would."""
         if not package.HasField("build"):
-            return await self.fit_package(package, python, variant)
+            return await self.fit_package(package, base, variant)
+        python = base.environment
         sides = sorted((self._fast, self._slow), key=lambda cell: cell is not self._owner(package))
         twins = {cell.id: each for cell in sides for each in cell.lock.packages if each.name == package.name}
         fast, slow = (twins.get(cell.id, package) for cell in (self._fast, self._slow))
@@ -102,7 +134,7 @@ class Hybrids:
             if has_settings and is_here and own.setup.lines == python.setup.lines:
                 return twins[cell.id]
         settings, tools = mixed_settings(builds[0], builds[1], titles), {**builds[0].tools, **builds[1].tools}
-        sources = self._sources(python, from_table(self._owner(package).settings), variant)
+        sources = self._sources(base, from_table(self._owner(package).settings), variant)
         return await rebuild(package, settings, tools, sources, self._context.secrets)
 
     async def _python(self, changes: list[Change]) -> Environment:
@@ -112,26 +144,12 @@ class Hybrids:
         for change in changes:
             if change.kind is ChangeKind.PYTHON and self._fast.host == self._slow.host:
                 chosen = fast
-            elif change.kind is ChangeKind.PYTHON:
+            elif change.kind is ChangeKind.PYTHON and not slow.python.is_conda:
                 assert change.fast
                 chosen = (await find_python(self._context, self._agent, change.fast, False, Setup())).environment
         python = copy.deepcopy(chosen)
         python.setup.CopyFrom((fast if any(each.kind is ChangeKind.SETUP for each in changes) else slow).setup)
         return python
-
-    def _packages(self, changes: list[Change], python: Interpreter) -> dict[str, Package]:
-        fast, packages = ({each.name: each for each in cell.lock.packages} for cell in (self._fast, self._slow))
-        for change in changes:
-            if change.kind is ChangeKind.PYTHON:
-                # Inherited packages come and go with their interpreter.
-                packages = {name: each for name, each in packages.items() if not each.inherited}
-                if python.package_folders:
-                    packages = {name: each for name, each in fast.items() if each.inherited} | packages
-            elif change.kind is ChangeKind.PACKAGE and change.name in fast:
-                packages[change.name] = fast[change.name]
-            elif change.kind is ChangeKind.PACKAGE:
-                packages.pop(change.name, None)
-        return packages
 
     def _workspace(self, changes: list[Change]) -> Workspace:
         fast, workspace = Workspace.of(self._fast.recipe), Workspace.of(self._slow.recipe)
@@ -159,8 +177,12 @@ class Hybrids:
 
     async def _swaps_added_by(self, change: Change, sources: SourceContext) -> list[Swap]:
         fix = change.fix.settings
+        if change.inside and "conda" in fix:
+            return []
         if change.inside:
             ((pattern, library),) = fix["replace_libraries"].items()
+            if not library.startswith("pypi:"):
+                return [(await lock_swap(pattern, LibraryReference.parse(library), sources)).swap]
             donor = change.source(self._fast, self._slow)
             package = next(each for each in donor.lock.packages if each.name == change.inside)
             await ensure_cached(self._context, package.wheel, [donor])

@@ -12,7 +12,7 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.code.directions import Edits
 from fleet_coordinator.analysis.experiments.code.suspicion import Outline, files_that_ran, suspicions
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.hosts.shipping import ensure_cached
+from fleet_coordinator.hosts.shipping import wheel_of
 from fleet_coordinator.packages.code.comparison import Comparison
 from fleet_coordinator.packages.code.mixtures import Mixer
 from fleet_coordinator.packages.code.versions import Version, is_test
@@ -76,8 +76,7 @@ async def open_code(context: RunContext, name: str, fast: Cell, slow: Cell) -> A
         for cell in (fast, slow):
             package = next(each for each in cell.lock.packages if each.name == name)
             if not package.inherited:
-                await ensure_cached(context, package.wheel, [cell])
-                versions.append(Version(stack.enter_context(zipfile.ZipFile(context.files.path(package.wheel.sha256)))))
+                versions.append(Version(stack.enter_context(zipfile.ZipFile(await wheel_of(context, package, cell)))))
         yield CodeReader(context, Comparison(*versions) if versions[1:] else None)
 
 

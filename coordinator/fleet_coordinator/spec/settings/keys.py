@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
-from fleet_coordinator.spec.settings import libraries, programs, projects, requirements
+from fleet_coordinator.spec.settings import environments, libraries, programs, projects, requirements
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
@@ -39,6 +39,8 @@ def read_layer(table: Field, also: tuple[str, ...] = ()) -> Layer:
             requirements.read_wheels(setting, requests)
         elif key == "requirements":
             requirements.read_requirements(setting, requests)
+        elif key == "conda":
+            layer["conda_specs"] = environments.read_conda(setting)
         elif key in _READERS:
             layer[key] = _READERS[key](setting)
         else:
@@ -175,6 +177,8 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "project": projects.read_project,
     "ref": projects.read_ref,
     "build": _build,
+    "environment": environments.read_environment,
+    "channels": environments.read_channels,
     "python": _python,
     "inherit": Field.boolean,
     "setup": lambda setting: setting.texts('["module load cuda/11.3"]'),
@@ -199,5 +203,5 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "collect": _collect,
     "only": lambda setting: setting.texts('["aarch64"]'),
 }
-SETTING_KEYS = ("wheel", "requirements", *_READERS)
+SETTING_KEYS = ("wheel", "requirements", "conda", *_READERS)
 ALL_KEYS = (*SETTING_KEYS, *MEASURE_KEYS, *TOP_LEVEL_KEYS)

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 
 from fleet_coordinator import models
 from fleet_coordinator.privacy.settings import masked
+from fleet_coordinator.spec.settings.environments import NamedEnvironment
 from fleet_coordinator.spec.settings.layers import Layer, apply_layers
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.spec.settings.programs import CodeFile
@@ -52,6 +53,10 @@ class Settings:
     window: dict[str, Any] = field(default_factory=dict)
     python: str | None = None
     inherit: bool = False
+    environment: NamedEnvironment | None = None
+    # The spec's `conda`, by package.
+    conda_specs: dict[str, str] = field(default_factory=dict)
+    channels: list[str] = field(default_factory=list)
     setup: list[str] = field(default_factory=list)
     # The spec's `wheel` and `requirements`, by project.
     requests: dict[str, Request] = field(default_factory=dict)
@@ -78,6 +83,9 @@ class Settings:
 
     @classmethod
     def from_layers(cls, layers: Sequence[Layer]) -> "Settings":
+        named = next((layer["environment"] for layer in reversed(layers) if "environment" in layer), None)
+        if named and not named.is_folder:
+            layers = [dict(named.listing.settings), *layers]
         settings = cls(**apply_layers({}, layers), order=_order((), layers))
         if settings.window and len(settings.metrics) == 1:
             settings.window = {"metric": next(iter(settings.metrics))} | settings.window
@@ -113,6 +121,7 @@ class Settings:
             "replace_libraries": {pattern: each.text for pattern, each in self.replace_libraries.items()},
             "files": list(self.files),
             "project": self.project and self.project.text,
+            "environment": self.environment and self.environment.text,
         }
         table: dict[str, Any] = {}
         for key, value in (vars(self) | as_text).items():
@@ -120,6 +129,8 @@ class Settings:
                 table["wheel"] = [wheel.text for request in self.requests.values() for wheel in request.wheels]
                 table["requirements"] = [text for request in self.requests.values() for text in request.requirements]
                 table["requirements"] += [each.source.text for each in self.requests.values() if each.source]
+            elif key == "conda_specs":
+                table["conda"] = list(value.values())
             elif key not in ("only", "order"):
                 table[key] = value
         return {key: masked(value, secrets, key) for key, value in table.items() if value}

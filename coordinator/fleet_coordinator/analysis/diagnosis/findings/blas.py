@@ -6,6 +6,7 @@ from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding, Suspects
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
+    conda_blas,
     same_package,
     same_params,
     same_swaps,
@@ -31,7 +32,7 @@ def is_blas(time: NativeTime) -> bool:
     return time.library.identity.role in ("blas", "lapack") or bool(_BLAS_SYMBOLS.search(time.symbol))
 
 
-def _in_use(times: list[NativeTime]) -> tuple[NativeTime, Component, str] | None:
+def blas_in_use(times: list[NativeTime]) -> tuple[NativeTime, Component, str] | None:
     """Returns a side's costliest BLAS symbol, the BLAS that it belongs to, and the name of that BLAS's kernels."""
     hottest = max(filter(is_blas, times), key=lambda time: time.seconds, default=None)
     if hottest is None:
@@ -44,7 +45,7 @@ def _in_use(times: list[NativeTime]) -> tuple[NativeTime, Component, str] | None
 
 
 def find(gap: Gap) -> Finding | None:
-    before, after = _in_use(gap.native.fast), _in_use(gap.native.slow)
+    before, after = blas_in_use(gap.native.fast), blas_in_use(gap.native.slow)
     share = gap.native.share(is_blas)
     if before is None or after is None or share < SUPPORT:
         return _find_own_loops(gap, before[1]) if before else None
@@ -55,6 +56,7 @@ def find(gap: Gap) -> Finding | None:
 
     if fast_blas.implementation != slow_blas.implementation:
         summary = f"{slow_name} computes with {title(slow_blas)}, and {fast_name} with {title(fast_blas)}"
+        remedy = same_variables(gap, variables) or same_swaps(gap) or conda_blas(gap.slow, fast_blas) or remedy
     elif fast_kernel != slow_kernel and fast_kernel and slow_kernel:
         summary = f"{title(slow_blas)} runs its {slow_kernel} kernels in {slow_name}"
         summary += f", and its {fast_kernel} ones in {fast_name}"

@@ -8,10 +8,12 @@ from typing import Any
 
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.builds import BuildDifference, build_differences
+from fleet_coordinator.analysis.facts.conda import BLAS_BUILDS, BLAS_SWITCH, dependencies, exact_spec, is_conda, spec_for
+from fleet_proto.conda_names import LOOSE_FILES, build_pattern
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
-from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Component, Library
 from fleet_proto.schema.records_pb2 import Build, Package
 from fleet_proto.values import from_table
 
@@ -83,6 +85,8 @@ def package_of(side: Side, name: str) -> Remedy:
     package = side.packages.get(name)
     if package is None:
         return Remedy(advice=f"remove {name}, which {side.name} does without")
+    if is_conda(package):
+        return Remedy({"conda": [spec_for(package, None)]})
     if package.inherited:
         return Remedy(advice=f"use the {name} {package.version} that {side.name} inherits from {package.origin}")
     if package.HasField("build") and not package.build.is_release:
@@ -118,14 +122,30 @@ def same_build_setting(fast: Build, difference: BuildDifference) -> Remedy:
 
 
 def library_of(side: Side, library: Library, in_place_of: Library) -> Remedy:
-    """Returns the remedy that swaps in a library from a wheel of `side`, or an empty one if no wheel has it."""
+    """Returns the remedy that swaps in a library from a package of `side`, or an empty one if none has it."""
     wheel = side.packages.get(library.package)
-    if wheel is None or wheel.inherited:
+    if wheel is None:
         return Remedy()
+    if wheel.inherited or is_conda(wheel):
+        source = f"host:{library.path}" if wheel.inherited else f"conda:{exact_spec(wheel)}#{file_name(library.path)}"
+        return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
     is_named = wheel.kept and "://" in wheel.origin and not wheel.HasField("build")
     wanted = f" @ {wheel.origin}" if is_named else f"=={wheel.version}"
     source = f"pypi:{wheel.name}{wanted}#{file_name(library.path)}"
     return Remedy({"replace_libraries": {file_name(in_place_of.path): source}})
+
+
+def conda_blas(side: Side, blas: Component) -> Remedy:
+    """Returns the remedy that has conda give a side this BLAS, or an empty one if conda does not choose its BLAS."""
+    can_switch = BLAS_SWITCH in side.packages and blas.implementation in BLAS_BUILDS
+    return Remedy({"conda": [f"{BLAS_SWITCH}=*=*{blas.implementation}"]} if can_switch else {})
+
+
+def _conda_package(gap: Gap, wanted: Package, had: Package | None) -> Remedy:
+    """A package that takes the place of a wheel brings its BLAS along."""
+    needed = [] if had and is_conda(had) else dependencies([wanted], gap.fast.packages.values())
+    switches = (f"{BLAS_SWITCH}=*={build_pattern(each.conda.build)}" for each in needed if each.name == BLAS_SWITCH)
+    return Remedy({"conda": [spec_for(wanted, had), *switches]})
 
 
 def other_source(gap: Gap, name: str) -> Remedy:
@@ -139,13 +159,20 @@ def other_source(gap: Gap, name: str) -> Remedy:
 def fast_package(gap: Gap, name: str) -> Remedy:
     """Returns the remedy that installs the fast side's package.
 
-    A requirement would not replace an inherited package of the same version, so that case names the wheel itself.
+    A requirement would not replace an inherited or conda package of the same version, so that case names the wheel.
     """
     wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
     if wanted and had and wanted.HasField("build") and had.HasField("build"):
         fixes = (same_build_setting(wanted.build, each) for each in build_differences(wanted.build, had.build))
         return sum({str(fix): fix for fix in fixes}.values(), other_source(gap, name))
-    is_met = wanted and had and had.inherited and had.version.partition("+")[0] == wanted.version
+    if wanted and is_conda(wanted):
+        return _conda_package(gap, wanted, had)
+    if wanted and wanted.inherited and name != LOOSE_FILES and gap.is_same_host:
+        is_release = "+" not in wanted.version and (had is None or had.version != wanted.version)
+        return Remedy({"requirements": [f"{name}=={wanted.version}"]}) if is_release else package_of(gap.fast, name)
+    if name == LOOSE_FILES:
+        return Remedy(advice="compare the two environments' .pth files, activation scripts and hand-copied modules")
+    is_met = wanted and had and (had.inherited or is_conda(had)) and had.version.partition("+")[0] == wanted.version
     if wanted and is_met and wanted.origin.partition("?")[0].endswith(".whl"):
         return Remedy({"wheel": [wanted.origin]})
     return package_of(gap.fast, name)

@@ -1,0 +1,30 @@
+"""Words a fix for the tool that made the slow side's environment, so that it can be applied outside fleet."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
+from fleet_coordinator.analysis.experiments.extents import environment_name
+from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.values import from_table
+
+
+def outside_fleet(fix: Remedy, slow: Cell) -> Iterator[str]:
+    conda = fix.settings.get("conda", [])
+    pip = [text for text in fix.settings.get("requirements", []) if "==" in text]
+    python, file = slow.recipe.environment.python, from_table(slow.settings).get("environment", "")
+    has_conda = any(package.HasField("conda") for package in slow.lock.packages)
+    if python.package_folders:
+        prefix = python.prefix or environment_name(python)
+        if conda and has_conda:
+            yield f"To change the environment itself: {shlex.join(['conda', 'install', '-p', prefix, *conda])}"
+        if pip:
+            command = [f"{prefix}/bin/python", "-m", "pip", "install", *pip]
+            yield f"To change the environment itself: {shlex.join(command)}"
+    elif PurePath(file).name == "uv.lock" and pip:
+        yield f"To change {file}: {shlex.join(['uv', 'lock', *(f'--upgrade-package={text}' for text in pip)])}"
+    elif PurePath(file).name == "poetry.lock" and pip:
+        yield f"To change {file}: {shlex.join(['poetry', 'add', '--lock', *pip])}"
+    elif file and (specs := [*(conda if has_conda else ()), *pip]):
+        yield f"To change {file}, or the file that it was made from: {', '.join(specs)}"

@@ -1,0 +1,1 @@
+"""Conda environments: solving them for a host, fetching their packages, and changing some of those."""
