@@ -1,14 +1,14 @@
 """`fleet bisect`, over real indexes on loopback. Each release of `napper` sleeps for its own time."""
 
 import math
-import platform
 
 import pytest
 
 from fleet_coordinator.runs.bisect.subjects import Release, fill_range
 from fleet_proto.schema.records_pb2 import Bisection
+from tests.rig.conda import Channel
 from tests.rig.fleet import Fleet, stop_agents, warnings_of
-from tests.rig.libraries import add_conda_package, bundling_wheel, compile_library
+from tests.rig.libraries import bundling_wheel, compile_library
 from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, write_index
@@ -194,16 +194,16 @@ def test_a_gap_that_came_in_steps_is_reported_so(fleet, web):
 @needs_gcc
 @pytest.mark.parametrize("channel", ["pypi", "conda"])
 def test_a_librarys_versions_are_searched_too(fleet, web, channel):
-    subdir = fleet.folder / "channel" / {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
+    conda = Channel(fleet.folder / "channel")
     for version, microseconds in {"1": 1000, "2": 1001, "3": 4000}.items():
         source = f"int usleep(int); void wait_a_bit(void) {{ usleep({microseconds}); }}"
         library = compile_library(fleet.folder / version / "libwait.so.1", source)
-        add_conda_package(subdir, "waiting", version, {"lib/libwait.so.1": library})
+        conda.add("waiting", version, {"lib/libwait.so.1": library})
         make_wheel(web.folder, "waiting", version, files={"waiting/lib/libwait.so.1": library})
     caller = "void wait_a_bit(void); void work(void) { wait_a_bit(); }"
     wheel = bundling_wheel(fleet.folder, "bundler", "1", caller, [library])
     write_index(web.folder)
-    fleet.variables["FLEET_CONDA_CHANNEL"] = subdir.parent.as_uri()
+    fleet.variables["FLEET_CONDA_CHANNEL"] = conda.url
     options = {
         "settings": WORKLOAD + f'wheel = "{wheel}"',
         "bench": "import bundler\ndef build():\n    return bundler.work",

@@ -2,13 +2,13 @@
 
 import itertools
 import os
-import platform
 import time
 
 import pytest
 
+from tests.rig.conda import Channel
 from tests.rig.fleet import cell, warning_kinds, warnings_of
-from tests.rig.libraries import add_conda_package, compile_library
+from tests.rig.libraries import compile_library
 from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
@@ -119,7 +119,6 @@ def test_a_rerun_takes_no_local_build_for_a_release_that_is_gone(publisher):
 
 @needs_gcc
 def test_a_new_build_of_a_pinned_conda_library_is_measured_and_kept_for_when_the_channel_is_down(fleet, web):
-    subdir = web.folder / {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
     fleet.write("bench.py", SAY)
     spec = f"""workload = "bench.py"\npreload = "conda:build=1.0#libbuild.so"
     params.expression = "__import__('ctypes').CDLL(None).build()"\n{unprofiled(1)}"""
@@ -130,8 +129,7 @@ def test_a_new_build_of_a_pinned_conda_library_is_measured_and_kept_for_when_the
 
     for number in (1, 2):
         library = compile_library(fleet.folder / "libbuild.so", f"int build(void) {{ return {number}; }}")
-        add_conda_package(subdir, "build", "1.0", {"lib/libbuild.so": library})
-        os.utime(subdir / "repodata.json", (1e9 + number,) * 2)
+        Channel(web.folder).add("build", "1.0", {"lib/libbuild.so": library})
         assert measure() == ([number], False)
     web.stop()
     assert measure() == ([2], True)

@@ -13,8 +13,9 @@ import pytest
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import Store
 from fleet_proto.library_names import matches
+from tests.rig.conda import Channel, Link
 from tests.rig.fleet import Fleet, cell, stop_agents
-from tests.rig.libraries import add_conda_package, compile_library
+from tests.rig.libraries import compile_library
 from tests.rig.marks import needs_gcc
 from tests.rig.web import Web
 from tests.rig.wheels import make_wheel, sha256, write_index
@@ -79,7 +80,7 @@ def shop(tmp_path_factory):
     with_helper(folder / "three" / "libthree.so", folder / "three" / "libhelp.so.5", 3)
     with_helper(folder / "newer" / "libanswer.so.1", folder / "newer" / "libanswerLt.so.1", 6)
 
-    subdir = folder / "channel" / {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[ARCH]
+    channel = Channel(folder / "channel")
     helper = compile_library(folder / "conda" / "libhelp.so.5", "int help(void) { return 5; }")
     runtime = compile_library(folder / "conda" / "libgcc_s.so.1", "")
     five = compile_library(
@@ -88,10 +89,10 @@ def shop(tmp_path_factory):
         needs=[helper, runtime],
         soname="libfive.so.1",
     )
-    add_conda_package(subdir, "runtime", "1", {"lib/libhelp.so.5": helper, "lib/libgcc_s.so.1": runtime})
-    add_conda_package(subdir, "libfive", "1.2", {"lib/libfive.so.1.2": five, "lib/libfive.so": five.name}, ["runtime"])
-    add_conda_package(subdir, "five", "1.2", {"share/five": helper}, ["libfive"])
-    yield SimpleNamespace(folder=folder, web=web, original=original, bundler=bundler, channel=subdir.parent)
+    channel.add("runtime", "1", {"lib/libhelp.so.5": helper, "lib/libgcc_s.so.1": runtime})
+    channel.add("libfive", "1.2", {"lib/libfive.so.1.2": five, "lib/libfive.so": Link(five.name)}, depends=["runtime"])
+    channel.add("five", "1.2", {"share/five": helper}, depends=["libfive"])
+    yield SimpleNamespace(folder=folder, web=web, original=original, bundler=bundler, channel=channel.folder)
     web.stop()
 
 

@@ -21,6 +21,7 @@ _REQUIREMENTS = (
     "protobuf>=4.24",
     "pyelftools>=0.32",
     "pyproject-hooks>=1.2",
+    "pyzstd>=0.15",
     "structlog>=23.1",
 )
 _PY_SPY = "py-spy>=0.4.2"
