@@ -34,6 +34,7 @@ MADE_BY_FLEET = {
     "caches": (_KEY,),
     "envs": (_KEY, f"{_KEY}-{_hex(8)}"),
     "files": (_SHA256, "partial-" + "[0-9a-z_]" * 8, f"partial{LEASE}"),
+    "parts": (_KEY, f"{_KEY}-partial-*"),
     "pythons": (_KEY, f"{_KEY}.partial*"),
     "runs": (f"{_hex(8)}-[0-9]*",),
     "sources": (_KEY,),

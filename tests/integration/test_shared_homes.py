@@ -14,6 +14,7 @@ import pytest
 from uv import find_uv_bin
 
 from fleet_agent.environments import pythons, venvs
+from fleet_agent.environments.tools import BuildInterrupted
 from fleet_agent.host import file_cache, leases, reservations
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Login
@@ -115,7 +116,7 @@ def test_a_dead_holders_lease_ends_at_once_on_its_node_and_after_a_minute_on_ano
 def test_a_build_that_lost_its_lease_marks_nothing_ready(nodes, tmp_path, monkeypatch):
     monkeypatch.setattr(venvs, "_flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
     environment = Environment(key=KEY, python=pythons.own_python())
-    with (tmp_path / "lock").open("w") as lock, pytest.raises(venvs.BuildInterrupted):
+    with (tmp_path / "lock").open("w") as lock, pytest.raises(BuildInterrupted):
         asyncio.run(venvs.build(nodes[0], environment, Login({}, []), lock.fileno()))
     assert not venvs.is_built(nodes[0], environment)
 

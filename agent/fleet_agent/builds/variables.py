@@ -33,10 +33,16 @@ _DEFAULTS = {
 _EARLIEST_SECONDS = 315_619_200
 
 
-def build_variables(request: WheelBuild, login: Login, venv: Path, folder: Path, secrets: Secrets) -> dict[str, str]:
-    recipe, places = Recipe(), Places(venv, folder / "tmp", folder / "cache")
+def build_recipe(request: WheelBuild, login: Login) -> Recipe:
+    """Returns the request's recipe, which also passes on the login's variables that find tools."""
+    recipe = Recipe()
     recipe.CopyFrom(request.recipe)
     recipe.pass_env.extend(name for name in login.variables if _FINDS_TOOLS.fullmatch(name))
+    return recipe
+
+
+def build_variables(request: WheelBuild, login: Login, venv: Path, folder: Path, secrets: Secrets) -> dict[str, str]:
+    recipe, places = build_recipe(request, login), Places(venv, folder / "tmp", folder / "cache")
     found = trial_variables(recipe, login, places, len(login.cpus), secrets)
     for name in (name for name in found.missing if name not in recipe.pass_env):
         raise FleetError(f"`build.env` uses ${{{name}}}, which this host does not set", "set it in `setup`")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import hashlib
 import json
@@ -10,7 +9,6 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Callable, TypeVar
 
 import pyproject_hooks
 import structlog
@@ -28,6 +26,7 @@ from fleet_agent.host import file_cache, reservations
 from fleet_agent.host.facts import cpu_kind, platform_key
 from fleet_agent.host.folders import remove
 from fleet_agent.host.logins import Login
+from fleet_agent.processes.threads import in_thread
 from fleet_agent.processes.trees import Command
 from fleet_agent.running_job import RunningJob
 from fleet_proto.errors import FleetError
@@ -35,17 +34,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import BuiltWheel, Event, Needs, WheelBuild
 from fleet_proto.schema.evidence_pb2 import Output
 
-T = TypeVar("T")
 log = structlog.get_logger()
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Even if it is cancelled, this waits for the work, which would otherwise write into the next build's folder."""
-    future = asyncio.get_event_loop().run_in_executor(None, work)
-    try:
-        return await asyncio.shield(future)
-    finally:
-        await asyncio.wait([future])
 
 
 def _shown(request: WheelBuild) -> str:
@@ -67,14 +56,14 @@ class WheelBuilder:
         folders, request = self._job.folders, self._request
         store = BlobStore(folders, request.store)
         if request.HasField("new_blobs"):
-            await _in_thread(lambda: store.add_zip(file_cache.cached(folders, request.new_blobs.sha256)))
-        record = folders.builds / await _in_thread(self._key)
-        built = await _in_thread(lambda: self._earlier(record))
+            await in_thread(lambda: store.add_zip(file_cache.cached(folders, request.new_blobs.sha256)))
+        record = folders.builds / await in_thread(self._key)
+        built = await in_thread(lambda: self._earlier(record))
         if built is None:
             try:
                 built = await self._build(store)
             finally:
-                await _in_thread(lambda: remove(self._folder))
+                await in_thread(lambda: remove(self._folder))
             if built.sha256:
                 folders.builds.mkdir(exist_ok=True)
                 partial = record.with_name(f"{record.name}.partial-{os.urandom(4).hex()}")
@@ -105,8 +94,8 @@ class WheelBuilder:
 
     async def _build(self, store: BlobStore) -> BuiltWheel:
         job, request, began = self._job, self._request, time.monotonic()
-        await venvs.build(job.folders, request.recipe.environment, self._login, job.lock)
-        command = await _in_thread(lambda: self._prepare(store))
+        await venvs.build(job.folders, request.recipe.environment, self._login, job.lock, job.request.name.run)
+        command = await in_thread(lambda: self._prepare(store))
         if command is None:
             return BuiltWheel(lacks_blobs=True)
         job.emit(Event(output=Output(text=f"{_shown(request)}\n")))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import email.parser
 import hashlib
 import json
-import re
 import subprocess
 from pathlib import Path
 from typing import Iterable
 
+from fleet_agent.environments.existing.inventory import Inventory
+from fleet_agent.environments.sites import prefix_of
 from fleet_agent.host.logins import Login
-from fleet_proto.errors import FleetError, as_text, last_lines
+from fleet_proto.errors import FleetError, last_lines
 from fleet_proto.schema.evidence_pb2 import InheritedPackage
 
 # Prints an interpreter's site folders, and then all of sys.path, to which editable installs and PYTHONPATH add more.
@@ -22,10 +22,9 @@ paths = [os.path.abspath(path) for path in sys.path if path and os.path.isdir(pa
 print(); print(json.dumps([[p for p in paths if p in sites or p.endswith(("site-packages", "dist-packages"))], paths]))
 """
 _RECORDS = (".dist-info", ".egg-info", ".egg-link")
-_METADATA = ("*.dist-info/METADATA", "*.egg-info/PKG-INFO", "*.egg-info", "EGG-INFO/PKG-INFO")
 
 
-def inherited_packages(python: str, login: Login) -> tuple[list[str], list[InheritedPackage]]:
+def inherited_packages(python: str, login: Login, user_site: bool) -> tuple[list[str], list[InheritedPackage]]:
     """Returns the interpreter's site folders and its packages. Of two with one name, the first on sys.path wins."""
     # Ignore the login's PYTHONPATH and the like, since a trial gets them only from `setup` lines.
     variables = {
@@ -35,7 +34,7 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
     }
     try:
         answer = subprocess.run(
-            [python, "-B", "-c", _PRINT_FOLDERS],
+            [python, "-B" if user_site else "-Bs", "-c", _PRINT_FOLDERS],
             env=variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -48,20 +47,16 @@ def inherited_packages(python: str, login: Login) -> tuple[list[str], list[Inher
         output = last_lines(answer.stderr.decode(errors="replace"))
         raise FleetError(f"{python} fails as it starts", "repair that environment", output)
     sites, paths = json.loads(answer.stdout.splitlines()[-1])
-    packages: dict[str, InheritedPackage] = {}
-    for folder in paths:
-        for file in (file for pattern in _METADATA for file in sorted(Path(folder).glob(pattern)) if file.is_file()):
-            headers = email.parser.HeaderParser().parsestr(file.read_text(errors="replace").partition("\n\n")[0])
-            if headers["Name"] and headers["Version"]:
-                name = re.sub(r"[-_.]+", "-", headers["Name"]).lower()
-                packages.setdefault(
-                    name, InheritedPackage(name=name, version=headers["Version"], folder=as_text(folder))
-                )
-    return sites, list(packages.values())
+    return sites, Inventory(sites, paths).packages()
 
 
 def packages_identity(folders: Iterable[str]) -> str:
     """Returns a hash that changes whenever a package is installed into these folders, or removed."""
-    entries = (entry for folder in folders for entry in sorted(Path(folder).glob("*.*-*")) if entry.suffix in _RECORDS)
+    entries = []
+    for folder in folders:
+        entries += [entry for entry in sorted(Path(folder).glob("*.*-*")) if entry.suffix in _RECORDS]
+        prefix = prefix_of(folder)
+        if prefix:
+            entries += [*sorted(prefix.glob("conda-meta/*.json")), *prefix.glob("conda-meta/state")]
     stamps = [(str(entry), int(entry.lstat().st_mtime)) for entry in entries]
     return hashlib.sha256(repr(stamps).encode(errors="replace")).hexdigest()[:16]

@@ -8,13 +8,14 @@ import os
 import zipfile
 from pathlib import Path
 
+from fleet_agent.environments.sites import site_packages
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Environment
 
 
-def link_bytecode(plain: Path, venv: Path) -> None:
+def _link_bytecode(plain: Path, venv: Path) -> None:
     """Gives a venv the bytecode of another that has the same wheels. What cannot be linked is compiled afterwards."""
     for folder, _, names in os.walk(plain / "lib"):
         if os.path.basename(folder) == "__pycache__":
@@ -25,22 +26,26 @@ def link_bytecode(plain: Path, venv: Path) -> None:
                     os.link(os.path.join(folder, name), target / name)
 
 
-def apply(folders: Folders, overlay: Environment.Overlay, venv: Path) -> None:
-    (site_packages,) = venv.glob("lib/python*/site-packages")
+def apply(folders: Folders, environment: Environment, venv: Path, plain: Path | None) -> list[str]:
+    """Returns the names of the files that it wrote. `plain` is the venv without the overlay, if that is built."""
+    if plain:
+        _link_bytecode(plain, venv)
+    site, overlay = site_packages(venv, environment.python), environment.overlay
     for name in overlay.removed:
-        _clear(site_packages, name)
+        _clear(site, name)
     with zipfile.ZipFile(file_cache.cached(folders, overlay.archive.sha256)) as archive:
         for name in archive.namelist():
-            path = _clear(site_packages, name)
+            path = _clear(site, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(archive.read(name))
+        return archive.namelist()
 
 
-def _clear(site_packages: Path, name: str) -> Path:
+def _clear(site: Path, name: str) -> Path:
     """Unlinks a file and its bytecode. Writing to either would change every venv that has a hard link to it."""
     if name.startswith("/") or ".." in name.split("/"):
         raise FleetError(f"{name} lies outside the environment", "check the wheel that holds it")
-    path = site_packages / name
+    path = site / name
     bytecode = path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc") if path.suffix == ".py" else ()
     for each in (path, *bytecode):
         with contextlib.suppress(FileNotFoundError):

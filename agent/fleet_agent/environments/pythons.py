@@ -1,4 +1,4 @@
-"""Finds an interpreter on this host, by its version or its path."""
+"""Finds an interpreter on this host, by its version, its path or its environment."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ import itertools
 import os
 import shutil
 import sys
+from pathlib import Path
 from typing import Iterator
 
+from fleet_agent.environments.activation import hides_user_site
 from fleet_agent.environments.inherited import inherited_packages, packages_identity
+from fleet_agent.environments.sites import is_conda_prefix
 from fleet_agent.host.logins import Login
 from fleet_agent.processes.trees import output_of
 from fleet_proto.errors import FleetError
@@ -49,6 +52,8 @@ def own_python() -> Interpreter:
 
 def find_python(query: PythonQuery, plain: Login, login: Login) -> FoundPython:
     """Finds the interpreter that the query asks for. `plain` is the login before its `setup` lines, `login` after."""
+    if query.prefix:
+        return _in_prefix(query, login)
     if query.path:
         return _at_path(query, login)
 
@@ -84,19 +89,47 @@ def _at_path(query: PythonQuery, login: Login) -> FoundPython:
         )
     if os.path.isdir(path):
         raise FleetError(f"{path} is a folder", f"give the interpreter itself, such as {path.rstrip('/')}/bin/python")
+    return _with_packages(_working(path, login), path, query, login)
+
+
+def _in_prefix(query: PythonQuery, login: Login) -> FoundPython:
+    prefix = Path(os.path.normpath(login.expand_path("~/" if query.prefix == "~" else query.prefix)))
+    if not prefix.is_dir():
+        raise FleetError(f"this host has no folder {prefix}", "give each host its own `environment` under [host.NAME]")
+    if not (is_conda_prefix(prefix) or (prefix / "pyvenv.cfg").exists()):
+        raise FleetError(
+            f"{prefix} is not an environment: it has neither pyvenv.cfg nor conda-meta",
+            "give the folder of a venv or of a conda environment, which holds bin/python",
+        )
+    paths = [prefix / "bin" / name for name in ("python", "python3")]
+    path = next(filter(os.path.exists, paths), None)
+    if path is None and paths[0].is_symlink():
+        raise FleetError(
+            f"the environment {prefix} has no Python: its interpreter {os.path.realpath(paths[0])} is gone",
+            "install that Python again, or make the environment anew",
+        )
+    if path is None:
+        raise FleetError(f"the environment {prefix} has no Python", "install `python` into it")
+    python = _working(str(path), login)
+    python.prefix = str(prefix)
+    return _with_packages(python, str(path), query, login)
+
+
+def _working(path: str, login: Login) -> Interpreter:
     python = _describe(path, login.variables)
     if python is None:
         raise FleetError(
             f"{path} does not run as CPython 3.6 or later",
             "if it needs a module or LD_LIBRARY_PATH, put those lines into `setup`",
         )
-    return _with_packages(python, path, query, login)
+    return python
 
 
 def _with_packages(python: Interpreter, path: str, query: PythonQuery, login: Login) -> FoundPython:
-    if not query.inherit:
+    if not (query.inherit or python.prefix):
         return FoundPython(python=python)
-    folders, packages = inherited_packages(path, login)
+    user_site = not (python.prefix and hides_user_site(Path(python.prefix)))
+    folders, packages = inherited_packages(path, login, user_site)
     python.package_folders.extend(folders)
     python.packages_identity = packages_identity(folders)
     return FoundPython(python=python, packages=packages)

@@ -20,7 +20,7 @@ from fleet_proto.privacy.private_variables import assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.agent_pb2 import Environment, Recipe, Setup
 
-_SHELL_INTERNALS = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
+SHELL_INTERNALS = frozenset({"_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "LC_CTYPE"})
 # Trials get these even if the lines left them alone: `module load` does nothing if the login has that module already.
 _SEARCH_PATHS = frozenset({"PATH", "LD_LIBRARY_PATH"})
 _SCRIPT_VARIABLE = "FLEET_SETUP_SCRIPT"
@@ -117,7 +117,7 @@ def _changes(before: dict[str, str], dump: dict[str, Any], text: str) -> _Change
     path_before = after.pop(_PATH_BEFORE, "").split(":")
     path = after.get("PATH", "").split(":")
     named = _SEARCH_PATHS | assigned_in(text)
-    names = (name for name in {*before, *after} if name not in _SHELL_INTERNALS and not name.startswith("BASH_FUNC_"))
+    names = (name for name in {*before, *after} if name not in SHELL_INTERNALS and not name.startswith("BASH_FUNC_"))
     # A folder that only moved towards the front of PATH counts as added.
     added = tuple(folder for n, folder in enumerate(path) if folder not in path_before[: n + 1])
     return _Changes(

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Mapping
 
 from fleet_agent.bridge import EMULATOR_VARIABLES
+from fleet_agent.environments.sites import site_packages
 from fleet_agent.environments.swaps.layout import loader_paths
 from fleet_agent.host.logins import Login
+from fleet_proto.errors import FleetError
 from fleet_proto.privacy.private_variables import CHOOSES_OR_FINDS_GPU, assigned_in, learn_variables
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import THREAD_VARIABLES
-from fleet_proto.schema.agent_pb2 import Recipe
+from fleet_proto.schema.agent_pb2 import Environment, Recipe
 
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
 _USER_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG")
@@ -58,21 +60,51 @@ class Variables:
     missing: list[str] = field(default_factory=list)
 
 
+def existing_prefix(environment: Environment) -> Path | None:
+    """Returns the existing environment that is measured as it is. A copy has its programs and scripts as parts."""
+    python = environment.python
+    return Path(python.prefix) if python.prefix and python.package_folders else None
+
+
+def starting_variables(recipe: Recipe, login: Login, venv: Path) -> dict[str, str]:
+    """Returns the variables that are the same for all of a recipe's trials, before any activation."""
+    host, is_existing = login.variables, _has_existing_packages(recipe.environment)
+    base = _kept_variables(host, inherits=is_existing)
+    base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
+    programs = [folder / "bin" for folder in (venv, existing_prefix(recipe.environment)) if folder]
+    base["PATH"] = ":".join([*map(str, programs), host.get("PATH", os.defpath)])
+    base["VIRTUAL_ENV"] = str(venv)
+    if is_existing:
+        # Importing an inherited or editable package must leave no file beside it. A copy must not gain bytecode either.
+        base["PYTHONDONTWRITEBYTECODE"] = "1"
+    return base
+
+
+def _has_existing_packages(environment: Environment) -> bool:
+    return bool(environment.python.package_folders) or any(part.HasField("copied") for part in environment.parts)
+
+
+def _activated_variables(recipe: Recipe, login: Login, venv: Path) -> dict[str, str]:
+    start = starting_variables(recipe, login, venv)
+    if isinstance(login.activated, FleetError):
+        raise login.activated
+    base = dict(login.activated or start)
+    # A script may have put an existing environment's own Python first, which lacks the cell's wheels.
+    if existing_prefix(recipe.environment) and not base.get("PATH", "").startswith(f"{venv / 'bin'}:"):
+        base["PATH"] = f"{venv / 'bin'}:{base.get('PATH', os.defpath)}"
+    # `module load` and activation scripts offer packages through PYTHONPATH, but the cell's wheels must come first.
+    is_from_script = base.get("PYTHONPATH") != start.get("PYTHONPATH")
+    if base.get("PYTHONPATH") and ("PYTHONPATH" in login.prepared or (is_from_script and recipe.environment.wheels)):
+        base["PYTHONPATH"] = f"{site_packages(venv, recipe.environment.python)}:{base['PYTHONPATH']}"
+    return base
+
+
 def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int, secrets: Secrets) -> Variables:
     """Builds a trial's variables, and registers with `secrets` every secret that they may contain."""
-    host = login.variables
-    base = _kept_variables(host, inherits=bool(recipe.environment.python.package_folders))
-    base.update({name: host[name] for name in (*login.prepared, *recipe.pass_env) if name in host})
-    base["PATH"] = f"{places.venv / 'bin'}:{host.get('PATH', os.defpath)}"
-    base["VIRTUAL_ENV"] = str(places.venv)
+    host, base = login.variables, _activated_variables(recipe, login, places.venv)
+    is_filtered = base.get(_LIBRARY_PATH) == starting_variables(recipe, login, places.venv).get(_LIBRARY_PATH)
     base.setdefault("TMPDIR", str(places.scratch))
     base.update(_own_caches(recipe, base, places.cache))
-    if base.get("PYTHONPATH") and "PYTHONPATH" in login.prepared:
-        # `module load` offers packages through PYTHONPATH, but the cell's own wheels must still come first.
-        own = places.venv.glob("lib/python*/site-packages")
-        base["PYTHONPATH"] = ":".join([*map(str, own), base["PYTHONPATH"]])
-    if recipe.environment.python.package_folders:
-        base["PYTHONDONTWRITEBYTECODE"] = "1"  # Importing an inherited package must leave no file beside it.
     if recipe.threads:
         base.update(dict.fromkeys(THREAD_VARIABLES, str(cpu_count) if recipe.threads == "all" else recipe.threads))
     variables = Variables(dict(base), [name for name in recipe.pass_env if name not in host])
@@ -84,8 +116,9 @@ def trial_variables(recipe: Recipe, login: Login, places: Places, cpu_count: int
             return "$"
         if name not in base and name not in host:
             variables.missing.append(name)
-        # ${LD_LIBRARY_PATH} expands to the host's whole value, and not to the filtered one.
-        expanded[name] = base[name] if name in base and name != _LIBRARY_PATH else host.get(name, "")
+        # ${LD_LIBRARY_PATH} expands to the host's whole value, and not to the filtered one, unless a script set it.
+        is_own = name in base and not (name == _LIBRARY_PATH and is_filtered)
+        expanded[name] = base[name] if is_own else host.get(name, "")
         return expanded[name]
 
     variables.values.update({name: _REFERENCE.sub(expand, value) for name, value in recipe.env.items()})

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 from fleet_agent.host.facts import platform_key
@@ -35,6 +37,8 @@ class Folders:
         # Links to cached wheels under their proper file names, which installers need.
         self.wheels = self.shared / "wheels"
         self.environments = self.shared / "envs"
+        # Unpacked conda packages, and copies of existing environments' packages.
+        self.parts = self.shared / "parts"
         # The interpreters that fleet has shipped.
         self.pythons = self.shared / "pythons"
         # Each project's blob store, and a record of each wheel that was built here.
@@ -62,6 +66,13 @@ def plain_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+!-]*", name):
         raise FleetError(f"the agent cannot use {name!r} as a file's name")
     return name
+
+
+def flush_file_system(folder: Path) -> None:
+    if sys.platform == "linux":
+        descriptor = os.open(folder, os.O_RDONLY)
+        ctypes.CDLL(None).syncfs(descriptor)
+        os.close(descriptor)
 
 
 def remove(path: Path | str) -> None:

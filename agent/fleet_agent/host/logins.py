@@ -22,6 +22,8 @@ class Login:
     # The folders that the `setup` lines put on PATH, and the limits that they changed, as (resource, soft, hard).
     added_to_path: tuple[str, ...] = ()
     limits: tuple[tuple[int, int, int], ...] = ()
+    # All variables of one recipe after its environment's activation, or why that failed. None if there is none.
+    activated: dict[str, str] | FleetError | None = None
 
     def expand_path(self, path: str) -> str:
         """Makes a path on this host absolute. Both `~/` and a relative path start at the login's home folder."""

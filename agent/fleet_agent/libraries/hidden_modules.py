@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Iterable, Iterator
 
-from fleet_agent.libraries.owners import wheel_owners
+from fleet_agent.libraries.owners import package_owners
 from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import HiddenModule
 
@@ -19,7 +19,7 @@ def hidden_modules(imported: Iterable[tuple[str, str]], folders: list[Path], wor
     installed = {name: _installed(name, folders) for name in foreign}
     # An interpreter that is not the venv's may reach the same file by another path.
     installed = {name: own for name, own in installed.items() if own and own != os.path.realpath(foreign[name])}
-    owners = wheel_owners(folders, list(installed.values())) if installed else {}
+    owners = package_owners(folders, list(installed.values())) if installed else {}
     return [
         HiddenModule(name=name, package=owners.get(own, ""), imported=as_text(_relative(foreign[name], workspace)))
         for name, own in sorted(installed.items())

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fleet_agent.host.file_cache import sha256_of
 from fleet_agent.host.folders import Folders
-from fleet_agent.libraries.owners import package_folders, system_owners, wheel_owners
+from fleet_agent.libraries.owners import package_folders, package_owners, system_owners
 from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import Interpreter, Library
 
@@ -40,7 +40,7 @@ class Libraries:
 
     def describe(self, paths: list[str], venv: Path, python: Interpreter) -> list[Library]:
         problems = self._update_cache(paths)
-        wheels = wheel_owners(package_folders(venv, python), paths)
+        owners = package_owners(package_folders(venv, python), paths)
         libraries = []
         for path in paths:
             library = Library(problem=problems.get(path, ""))
@@ -50,7 +50,9 @@ class Libraries:
             interpreter = path == python.path or path.startswith(self._shipped_pythons)
             interpreter = interpreter or "/lib-dynload/" in path or "/libpython3" in path
             library.path = as_text(path)
-            library.package = wheels.get(path) or ("python" if interpreter else library.package)
+            # conda has the interpreter's library in a package of its own.
+            owner = "" if interpreter and "/site-packages/" not in path else owners.get(path)
+            library.package = owner or ("python" if interpreter else library.package)
             libraries.append(library)
         return libraries
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable, Mapping, Sequence
 
-from fleet_agent.libraries.owners import wheel_owners
+from fleet_agent.libraries.owners import package_owners
 from fleet_agent.probe.messages import Frame, Function
 from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import Profile, Site
@@ -45,7 +45,7 @@ class CodeTable:
         compiled = {file: _bytecode_of(file, places.packages) for file, path in absolute.items() if _is_lost(path)}
         absolute.update({file: bytecode[:-1] for file, bytecode in compiled.items() if bytecode})
         real = {file: os.path.realpath(compiled.get(file) or path) for file, path in absolute.items()}
-        owners = wheel_owners(list(places.packages), list(real.values()))
+        owners = package_owners(list(places.packages), list(real.values()))
         self.roots = [*dict.fromkeys([*(places.path or sorted(_roots(absolute.values()))), str(places.workspace)])]
         longest_first = sorted(self.roots, key=len, reverse=True)
         located = {file: _locate(path, longest_first, places.workspace) for file, path in absolute.items()}

@@ -27,7 +27,7 @@ _RESERVATION_SECONDS = 24 * 3600
 _SPOOL_SECONDS = 7 * 24 * 3600
 # A half-unpacked folder counts as abandoned when nothing has been written to it for this long.
 _ABANDONED_SECONDS = 600
-_CACHED = ("files", "wheels", "envs", "caches", "pythons", "sources", "builds")
+_CACHED = ("files", "wheels", "envs", "parts", "caches", "pythons", "sources", "builds")
 
 
 def _children(folder: Path) -> list[Path]:

@@ -7,9 +7,12 @@ import time
 from pathlib import Path
 from typing import AsyncIterator
 
+from fleet_agent.builds.variables import build_recipe
 from fleet_agent.builds.wheels import WheelBuilder
 from fleet_agent.environments import venvs
+from fleet_agent.environments.activated_logins import Activations
 from fleet_agent.environments.setups import Setups
+from fleet_agent.environments.tools import BuildInterrupted
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, plain_name, remove
@@ -21,7 +24,7 @@ from fleet_agent.logs import job_log
 from fleet_agent.running_job import RunningJob
 from fleet_agent.server.spool import Spool, read_spool
 from fleet_agent.trials.rounds import RoundRunner
-from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Waiting
+from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Recipe, Waiting
 
 
 class Jobs:
@@ -29,6 +32,7 @@ class Jobs:
         self._folders = folders
         self._libraries = Libraries(folders)
         self.setups = Setups()
+        self._activations = Activations()
         # A job is identified by the path of its spool.
         self._spools: dict[Path, Spool] = {}
         self._tasks: dict[Path, asyncio.Future[None]] = {}
@@ -87,6 +91,7 @@ class Jobs:
         if not any(folder in path.parents for path in self._tasks):
             self._spools = {path: spool for path, spool in self._spools.items() if folder not in path.parents}
             self.setups.forget(run)
+            self._activations.forget(run)
             remove(folder)
 
     async def _run(self, job: Job, login: Login, path: Path) -> None:
@@ -104,7 +109,7 @@ class Jobs:
                         await self._work(RunningJob(job, self._folders, lock, spool.add), login)
         except asyncio.CancelledError:
             finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
-        except venvs.BuildInterrupted:
+        except BuildInterrupted:
             finished.outcome = Finished.OUTCOME_LOST
         except Exception as error:
             finished.outcome = Finished.OUTCOME_FAILED
@@ -123,9 +128,17 @@ class Jobs:
         async def after_setup(environment: Environment) -> Login:
             return await self.setups.apply(environment.setup, login, request.name.run, request.salt, job.lock)
 
+        async def after_activation(recipe: Recipe) -> Login:
+            return await self._activations.apply(job, recipe, await after_setup(recipe.environment))
+
         if request.HasField("build"):
-            await venvs.build(job.folders, request.build, await after_setup(request.build), job.lock)
+            await venvs.build(job.folders, request.build, await after_setup(request.build), job.lock, request.name.run)
         elif request.HasField("wheel"):
-            await WheelBuilder(job, await after_setup(request.wheel.recipe.environment)).run()
+            environment = request.wheel.recipe.environment
+            prepared = await after_setup(environment)
+            # The activation chooses the compilers, which decide whether an earlier wheel will do.
+            if environment.activates:
+                await venvs.build(job.folders, environment, prepared, job.lock, request.name.run)
+            await WheelBuilder(job, await after_activation(build_recipe(request.wheel, prepared))).run()
         else:
-            await RoundRunner(job, after_setup, self._libraries).run()
+            await RoundRunner(job, after_activation, self._libraries).run()

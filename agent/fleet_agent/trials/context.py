@@ -131,6 +131,8 @@ def prepare(job: RunningJob, trial: Trial, login: Login) -> TrialContext:
     secrets.adopt(job.request.secrets)
     cpus = _choose_cpus(recipe, login)
     _check_environment(folders, recipe)
+    if isinstance(login.activated, FleetError):
+        raise login.activated
     files = folders.run(job.request.name.run) / "cells" / plain_name(trial.cell)
     workspace.restore(folders, files, recipe.files)
     folder = _working_directory(files, recipe, login)

@@ -15,7 +15,7 @@ from fleet_agent.trials.alternation.group import Group
 from fleet_agent.trials.alternation.sides import Side
 from fleet_agent.trials.context import TrialContext, prepare
 from fleet_proto.errors import FleetError
-from fleet_proto.schema.agent_pb2 import Alternation, Environment, Event, Fallback, Trial
+from fleet_proto.schema.agent_pb2 import Alternation, Event, Fallback, Recipe, Trial
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialFailure
 
 # The failures that a port, a lock, a file or the GPU of another live trial can cause.
@@ -25,9 +25,7 @@ _EARLY_CALLS = 10
 
 
 class RoundRunner:
-    def __init__(
-        self, job: RunningJob, login_for: Callable[[Environment], Awaitable[Login]], libraries: Libraries
-    ) -> None:
+    def __init__(self, job: RunningJob, login_for: Callable[[Recipe], Awaitable[Login]], libraries: Libraries) -> None:
         self._job, self._login_for, self._libraries = job, login_for, libraries
 
     async def run(self) -> None:
@@ -42,7 +40,7 @@ class RoundRunner:
 
     async def _run_whole(self, trial: Trial) -> bool:
         """Returns whether the trial succeeded."""
-        login = await self._login_for(trial.recipe.environment)
+        login = await self._login_for(trial.recipe)
         if trial.wanted_sources:
             await runner.send_sources(self._job, trial, login)
             return True
@@ -85,7 +83,7 @@ class RoundRunner:
         """Returns None if some trial cannot start, which it will report when it is run whole."""
         contexts = []
         for trial in trials:
-            login = await self._login_for(trial.recipe.environment)
+            login = await self._login_for(trial.recipe)
             try:
                 contexts.append(prepare(self._job, trial, login))
             except FleetError:

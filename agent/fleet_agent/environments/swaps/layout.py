@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+from fleet_agent.environments.sites import site_packages
 from fleet_agent.environments.swaps.targets import ReachableLibraries, Targets
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders, plain_name
@@ -57,7 +58,8 @@ def install(folders: Folders, environment: Environment, venv: Path) -> None:
         _private_copy(folders, venv, file)
         if _has_space(venv):
             link(file, search_folder(venv) / _preload_name(venv, file))
-    _load_at_start(venv, [name for found in targets.values() for name in found.inherited])
+    inherited = [name for found in targets.values() for name in found.inherited]
+    _load_at_start(venv, site_packages(venv, environment.python), inherited)
     (venv / _FOLDER / "targets.json").write_text(json.dumps({key: vars(found) for key, found in targets.items()}))
 
 
@@ -139,15 +141,14 @@ def _link(copy: Path, path: Path) -> None:
         path.symlink_to(copy)
 
 
-def _load_at_start(venv: Path, names: list[str]) -> None:
+def _load_at_start(venv: Path, site: Path, names: list[str]) -> None:
     """Makes Python load these replacements at start-up, so that the loader never searches for the originals.
 
     Unlike LD_PRELOAD, this keeps a library's symbols local, so it cannot capture calls meant for other libraries.
     """
     if names:
-        (site_packages,) = venv.glob("lib/python*/site-packages")
         # Opening the bare name registers that name with the loader. The full path is opened first, so that a
         # replacement with the original's soname wins even if the interpreter's RPATH has the original, as in conda.
         opened = [*(str(search_folder(venv) / name) for name in names), *names]
         lines = [f"import _ctypes; _ctypes.dlopen({name!a}, _ctypes.RTLD_LOCAL)\n" for name in opened]
-        (site_packages / "00-fleet-swaps.pth").write_text("".join(lines))
+        (site / "00-fleet-swaps.pth").write_text("".join(lines))

@@ -44,7 +44,8 @@ class ReachableLibraries:
         self.bundled = _libraries_below([str(venv)])
         beside_python = (venv / "bin" / "python").resolve().parent.parent / "lib"
         self._inherited = _libraries_below(package_folders)
-        self._inherited += [path for path in beside_python.glob("*.so*") if is_library(path.name)]
+        if beside_python.parent != venv.resolve():
+            self._inherited += [path for path in beside_python.glob("*.so*") if is_library(path.name)]
         self._system = _loader_cache()
         self._needed: set[str] | None = None
 
@@ -58,12 +59,22 @@ class ReachableLibraries:
         check_unambiguous(pattern, nearest)
         stems = set(map(stem, nearest))
         if bundled:
-            bundled = nearest
+            bundled = sorted({*nearest, *self._aliases(nearest)})
         elif not nearest and is_library(pattern) and re.fullmatch(r"\w[\w.+-]*", pattern):
             return Targets([], [], [pattern])  # The library may be on the trial's LD_LIBRARY_PATH, unknown here.
         inherited = [name for name in narrowed(pattern, inherited) if stem(name) in stems and name not in bundled]
         searched = sorted(name for name in {*needed, *searched} - {*bundled, *inherited} if stem(name) in stems)
         return Targets(bundled, inherited, searched)
+
+    def _aliases(self, names: list[str]) -> set[str]:
+        """Returns all names of the bundled libraries that `names` name by their file or their soname.
+
+        In conda, libblas.so.3 is a link to OpenBLAS. Replacing OpenBLAS must change that link too, but not vice versa.
+        """
+        real = {path: Path(os.path.realpath(path)) for path in self.bundled if path.is_symlink() or path.name in names}
+        named = {file for path, file in real.items() if path.name in names}
+        meant = {file for file in named if file.name in names or read_linkage(file).soname in names}
+        return {name for path, file in real.items() if file in meant for name in (path.name, file.name)}
 
     def _is_asked_for(self, path: Path) -> bool:
         return path.name in self._needed_names() or read_linkage(path).soname in ("", path.name)

@@ -1,0 +1,1 @@
+"""Reads what an existing environment has installed, without changing anything in it."""
