@@ -114,7 +114,7 @@ def test_a_dead_holders_lease_ends_at_once_on_its_node_and_after_a_minute_on_ano
 
 
 def test_a_build_that_lost_its_lease_marks_nothing_ready(nodes, tmp_path, monkeypatch):
-    monkeypatch.setattr(venvs, "_flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
+    monkeypatch.setattr(venvs, "flush_file_system", lambda _: next(nodes[0].leases.iterdir()).unlink())
     environment = Environment(key=KEY, python=pythons.own_python())
     with (tmp_path / "lock").open("w") as lock, pytest.raises(BuildInterrupted):
         asyncio.run(venvs.build(nodes[0], environment, Login({}, []), lock.fileno()))
