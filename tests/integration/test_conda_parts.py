@@ -1,5 +1,6 @@
 """Environments that an agent builds from conda archives."""
 
+import errno
 import json
 import os
 import subprocess
@@ -7,11 +8,13 @@ import zipfile
 
 import pytest
 
+from fleet_agent.environments.parts.prefixes import Prefix
+from fleet_agent.environments.pythons import own_python
 from fleet_proto.errors import FleetError
 from fleet_proto.schema import agent_pb2 as pb
 from fleet_proto.schema.records_pb2 import SavedHost
 from tests.rig.agents import RUN, Agent
-from tests.rig.conda import MINOR, PLACEHOLDER, SITE, Channel, Link
+from tests.rig.conda import MINOR, MTIME, PLACEHOLDER, SITE, Channel, Link
 from tests.rig.fleet import is_alive, stop_agents
 from tests.rig.libraries import compile_library
 from tests.rig.marks import needs_gcc
@@ -211,3 +214,33 @@ def test_an_agent_on_python_37_builds_and_activates_a_prefix(
     finally:
         agent.close()
         stop_agents(tmp_path)
+
+
+@needs_gcc
+def test_a_caller_of_a_thin_libcblas_is_bound_to_the_blas_behind_it(agent, channel, tmp_path):
+    blas = compile_library(tmp_path / "libblas.so.3", "void dgemm_(void) {}")
+    source = "void dgemm_(void); void cblas_dgemm(void) { dgemm_(); }"
+    cblas = compile_library(tmp_path / "libcblas.so.3", source, needs=[blas])
+    user = compile_library(
+        tmp_path / "user.so", "void cblas_dgemm(void); void f(void) { cblas_dgemm(); }", needs=[cblas]
+    )
+    environment = agent.build([channel.add("blas", "1", {f"lib/{each.name}": each for each in (blas, cblas, user)})])
+    process = agent.run(environment, "import ctypes; ctypes.CDLL(sys.prefix + '/lib/user.so').f()").process
+    assert [os.path.basename(each.provider) for each in process.bindings if each.caller.endswith("user.so")] == [
+        blas.name
+    ]
+
+
+def test_parts_are_copied_with_their_times_where_they_cannot_be_linked(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    (tmp_path / "stored").write_text("stored")
+    (tmp_path / "later").write_text("later")
+    os.utime(tmp_path / "later", (MTIME, MTIME))
+    prefix = Prefix(tmp_path / "venv", own_python())
+    prefix.link("lib/file", str(tmp_path / "stored"), "first")
+    monkeypatch.setattr(os, "link", refuse)
+    prefix.link("lib/file", str(tmp_path / "later"), "second")
+    assert (tmp_path / "venv/lib/file").stat().st_mtime == MTIME
+    assert (tmp_path / "stored").read_text() == "stored"

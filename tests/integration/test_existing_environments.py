@@ -9,6 +9,7 @@ import uv
 
 from fleet_proto.conda_names import LOOSE_FILES
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Setup
 from tests.rig.agents import Agent
 from tests.rig.conda import PLACEHOLDER, SITE, Channel, Link
 from tests.rig.fleet import stop_agents
@@ -102,6 +103,23 @@ def test_a_folder_that_is_no_environment_is_refused(agent, tmp_path):
     for name, reason in reasons.items():
         with pytest.raises(FleetError, match=reason):
             agent.find(prefix=str(tmp_path / name))
+
+
+def test_the_users_site_folder_counts_only_if_the_environment_sees_it(agent, tmp_path):
+    users = tmp_path / "user" / SITE
+    users.mkdir(parents=True)
+    setup = Setup(key="user", lines=[f"export PYTHONUSERBASE={tmp_path}/user"], timeout_seconds=60)
+
+    def sees_it():
+        return str(users) in agent.find(prefix=str(venv), setup=setup).python.package_folders
+
+    venv = make_venv(tmp_path / "venv")
+    assert not sees_it()
+    edit(venv / "pyvenv.cfg", "packages = false", "packages = true")
+    assert sees_it()
+    (venv / "conda-meta").mkdir()
+    (venv / "conda-meta/state").write_text('{"env_vars": {"PYTHONNOUSERSITE": "1"}}')
+    assert not sees_it()
 
 
 def test_a_build_has_the_same_contents_from_pip_and_uv_until_it_is_edited(agent, tmp_path):

@@ -73,13 +73,21 @@ def _unseen(report: Report) -> dict[str, str]:
 
 
 def _bindings(libraries: dict[str, Library], seen: Sequence[Sequence[str]]) -> Iterator[Binding]:
+    # conda-forge's reference libcblas only passes each call on to libblas, which is what its callers really reach.
+    behind = {(caller, role): provider for caller, role, provider, _ in seen if caller != provider}
     for caller, role, provider, symbol in seen:
+        if provider in libraries and caller != provider and _is_c_interface(libraries[provider]):
+            provider = behind.get((provider, role), provider)
         # A library that is not in the map was loaded by the probe's own inspection.
         if caller not in libraries or provider not in libraries:
             continue
         # A runtime that calls its own entry points is not one of its users.
         if caller != provider or not libraries[caller].HasField("identity"):
             yield Binding(caller=as_text(caller), provider=as_text(provider), role=role, symbol=symbol)
+
+
+def _is_c_interface(library: Library) -> bool:
+    return os.path.basename(library.path).startswith("libcblas.") and not library.HasField("identity")
 
 
 def _add_answers(libraries: dict[str, Library], answers: Mapping[str, dict[str, LibraryAnswer]]) -> None:
