@@ -262,8 +262,9 @@ def _of_cell(known: CellEvidence) -> Iterator[Warning]:
         summary = f"{name} printed its whole window at once, so its steps could not be timed"
         yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
     if cell.unreproduced:
-        more = f"; and {len(cell.unreproduced) - _MOST_NOTES} more" if cell.unreproduced[_MOST_NOTES:] else ""
-        yield Warning("not-reproduced", f"{name} differs from its file: {'; '.join(cell.unreproduced[:_MOST_NOTES])}{more}")
+        notes, rest = cell.unreproduced[:_MOST_NOTES], cell.unreproduced[_MOST_NOTES:]
+        more = f"; and {len(rest)} more, which --json lists" if rest else ""
+        yield Warning("not-reproduced", f"{name} differs from its file: {'; '.join(notes)}{more}")
     if cell.unchecked:
         summary = f"a package index did not answer, so the last known build of {listed(cell.unchecked)} was measured"
         yield Warning("unchecked-build", f"{summary}, and there may be a newer one")

@@ -13,13 +13,15 @@ from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.store.recipe_files import files_of
 from fleet_deploy.conda.channels import configured_channels
-from fleet_proto.conda_names import bare_channel
-from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_deploy.link import Link
+from fleet_proto.conda_names import bare_channel
 from fleet_proto.errors import FleetError, HostError
+from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.protocol import CHUNK_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
-from fleet_proto.schema.records_pb2 import Cell
+from fleet_proto.schema.records_pb2 import Cell, Package
+from pathlib import Path
+from fleet_coordinator.packages.conda.archives import as_wheel
 
 _ATTEMPTS = 3
 _DAMAGE_HINT = "check the host's memory and disk, and the link"

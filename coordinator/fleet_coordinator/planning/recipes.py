@@ -5,8 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.analysis.facts.conda import dependencies, is_conda
+from fleet_coordinator.analysis.facts.conda import comes_with_python, dependencies, is_conda
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.planning.workspace import Workspace

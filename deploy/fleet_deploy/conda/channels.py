@@ -117,8 +117,8 @@ def _expanded(value: Any) -> Any:
 def configured_channels() -> Channels:
     tables = [_read(path) for path in _files() if os.path.isfile(path)]
     for key in ("channels", "channel_alias", "channel_priority"):
-        if value := os.environ.get(f"CONDA_{key.upper()}"):
-            tables.append({key: value.split(",") if key == "channels" else value})
+        if text := os.environ.get(f"CONDA_{key.upper()}"):
+            tables.append({key: text.split(",") if key == "channels" else text})
     settings: dict[str, Any] = {}
     for key, value in (item for table in tables for item in table.items()):
         earlier = settings.get(key)

@@ -88,7 +88,9 @@ class Solver:
         """Gives each package its held version, unless that conflicts with the wishes or with the others so far."""
         specs, held = [*map(_spec, wishes)], dict(self._problem.held)
         records, pins = await self._solve(specs, []), list[str]()
-        while moved := [r.name.normalized for r in records if held.get(r.name.normalized) not in (None, str(r.version))]:
+        while moved := [
+            r.name.normalized for r in records if held.get(r.name.normalized) not in (None, str(r.version))
+        ]:
             new = [f"{name} =={held.pop(name)}" for name in sorted(moved, key=lambda name: name != "python")]
             attempts = [new]
             while attempts:
@@ -112,6 +114,10 @@ class Solver:
             channel_priority=_PRIORITIES.get(self._problem.priority, rattler.ChannelPriority.Flexible),
             constraints=[*map(rattler.MatchSpec, pins)],
         )
+
+
+def _versions(records: _Records) -> list[tuple[str, str]]:
+    return [(record.name.normalized, str(record.version)) for record in records]
 
 
 def _spec(wish: Wish) -> rattler.MatchSpec:

@@ -16,8 +16,7 @@ from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
-from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.schema.records_pb2 import Package
+from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 

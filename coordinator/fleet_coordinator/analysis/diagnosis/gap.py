@@ -8,7 +8,6 @@ from functools import cached_property
 from fleet_coordinator.analysis.diagnosis.blame import Blame, Blamer
 from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.facts.conda import build_of, is_conda, is_native, is_same_build
-from fleet_proto.schema.records_pb2 import Package
 from fleet_coordinator.analysis.facts.libraries import file_name, library_key
 from fleet_coordinator.analysis.facts.side import Side, gap_seconds
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot, Level, largest, without_moved
@@ -21,6 +20,7 @@ from fleet_coordinator.analysis.hotspots.system import SystemCost, collecting_ho
 from fleet_coordinator.analysis.kernels.cells import kernel_gap
 from fleet_coordinator.wording import units
 from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.series import TIME
 
 # Only gaps of at least this ratio must show in the profile. A smaller one can vanish in a single process by chance.
@@ -175,7 +175,9 @@ class Gap:
     def changed_packages(self) -> list[str]:
         """The slow side's packages, and "python", that the fast side lacks or has in another version or build."""
         fast, slow = self.fast, self.slow
-        changed = [n for n, own in slow.packages.items() if n not in fast.packages or self.differ(fast.packages[n], own)]
+        changed = [
+            n for n, own in slow.packages.items() if n not in fast.packages or self.differ(fast.packages[n], own)
+        ]
         if all("python" in side.packages for side in self.sides):
             return changed
         is_other_build = fast.recipe.environment.python.identity != slow.recipe.environment.python.identity

@@ -146,8 +146,8 @@ def answer(
     }
     # If every change seems harmless, all remain: causes that add up may each be too small to measure.
     remaining = [key for key in search.movable if key in (within - harmless or within)]
-    outcomes_of_causes = {step: outcome for step, outcome in outcomes.items() if COPY not in step.changes}
-    helping = (step.changes for step, o in outcomes_of_causes.items() if o.faster_than_slow and step.changes.isdisjoint(within))
+    faster = (step.changes for step, o in outcomes.items() if o.faster_than_slow and COPY not in step.changes)
+    helping = (keys for keys in faster if keys.isdisjoint(within))
     in_doubt = {*remaining, *(key for keys in (*helping, *smallest) for key in keys)}
     narrowed = {cause.change.inside for proof in proofs for cause in proof.causes}
     return Answer(

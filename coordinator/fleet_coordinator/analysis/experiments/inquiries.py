@@ -10,29 +10,30 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
-    fast_package,
-    library_of,
-    other_source,
-    package_of,
-    same_build_setting,
     same_variables,
 )
 from fleet_coordinator.analysis.diagnosis.gap import Gap
-from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, change_between, swap_key
+from fleet_coordinator.analysis.experiments.changes import (
+    CODE_KINDS,
+    PRELOAD_ORDER,
+    Change,
+    ChangeKind,
+    change_between,
+    swap_key,
+)
 from fleet_coordinator.analysis.experiments.library_changes import library_changes
-from fleet_coordinator.analysis.experiments.package_changes import build_changes, copy_change, package_changes, python_changes
-from fleet_coordinator.analysis.facts.builds import build_differences, labelled_version
-from fleet_coordinator.analysis.facts.libraries import file_name, is_runtime, title
-from fleet_coordinator.analysis.facts.side import Side
-from fleet_coordinator.analysis.strengths import SUPPORT
+from fleet_coordinator.analysis.experiments.package_changes import (
+    build_changes,
+    copy_change,
+    package_changes,
+    python_changes,
+)
 from fleet_coordinator.cpu_lists import cpu_list
 from fleet_coordinator.evidence.trial_kinds import kind_of
-from fleet_coordinator.wording.names import value_text
 from fleet_proto.library_names import stem
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.agent_pb2 import Recipe
-from fleet_proto.schema.evidence_pb2 import Library
-from fleet_proto.schema.records_pb2 import Inquiry, Package
+from fleet_proto.schema.records_pb2 import Inquiry
 from fleet_proto.values import from_table
 
 # The settings whose lists are sets of independent items.
@@ -162,7 +163,9 @@ def _remedy(finding: Finding, changes: list[Change]) -> tuple[list[str], Change 
     fix = Remedy()
     for (key, name), value in rest.items():
         fix += Remedy({key: [value] if key in _SET_KEYS else {name: value} if name else value})
-    return keys, change_between(ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}")
+    return keys, change_between(
+        ChangeKind.REMEDY, finding.kind, "; ".join(str(fix).splitlines()), None, fix, f"remedy {fix}"
+    )
 
 
 def follow(inquiry: Inquiry, leader: Inquiry) -> None:
@@ -204,7 +207,9 @@ def _installed(gap: Gap, on_copies: bool) -> list[Change]:
     return [*packages, *python_changes(gap, on_copies), *libraries.values()]
 
 
-def _add_remedies(inquiry: Inquiry, diagnosis: Diagnosis, found: list[Change], is_on_originals: bool = False) -> list[Change]:
+def _add_remedies(
+    inquiry: Inquiry, diagnosis: Diagnosis, found: list[Change], is_on_originals: bool = False
+) -> list[Change]:
     """Returns the changes with the likeliest cause first, followed by those that the findings' remedies add."""
     changes, libraries = [each for each in found if not each.inside], [each for each in found if each.inside]
     switches = [each for each in libraries if "conda" in each.fix.settings and each.can_be_cause]

@@ -67,7 +67,7 @@ def _blas_changes(gap: Gap, package: str) -> Iterator[Change]:
     fix = forward or library_of(gap.fast, ours.library, theirs.library)
     texts = title(wanted, version=not forward), title(had, version=not forward)
     if fix and ours.library.sha256 != theirs.library.sha256:
-        is_hot = dict((each.path, share) for each, share in gap.hot_libraries).get(theirs.library.path, 0) >= SUPPORT
+        is_hot = any(each.path == theirs.library.path and share >= SUPPORT for each, share in gap.hot_libraries)
         change = Change(f"library {BLAS}", ChangeKind.LIBRARY, BLAS, *texts, fix, inside=package, suspected=is_hot)
         yield change
         yield change.reverse(backward or library_of(gap.slow, theirs.library, ours.library))
@@ -78,5 +78,3 @@ def _described(library: Library) -> str:
     if is_runtime(library.identity):
         return f"{title(library.identity)} ({name})"
     return f"{name} ({', '.join(filter(None, [title(library.identity), library.sha256[:8]]))})"
-
-

@@ -14,10 +14,10 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.experiments.changes import COPY, Change, ChangeKind, change_between
 from fleet_coordinator.analysis.experiments.extents import environment_name
 from fleet_coordinator.analysis.facts.builds import build_differences, labelled_version
-from fleet_coordinator.analysis.facts.conda import comes_with_python
 from fleet_coordinator.analysis.facts.conda import (
     OF_PYTHON,
     build_of,
+    comes_with_python,
     followers,
     is_conda,
     is_native,
@@ -115,7 +115,8 @@ def python_changes(gap: Gap, on_copies: bool) -> Iterator[Change]:
         yield Change("python", ChangeKind.PYTHON, "environment", texts[0], texts[1], _whole_environment(gap))
     elif gap.is_same_host and "python" in gap.changed_packages:
         texts = [fast.path, slow.path] if fast.version == slow.version else [fast.version, slow.version]
-        yield Change("interpreter" if on_copies else "python", ChangeKind.PYTHON, "python", *texts, _interpreter(gap))
+        key = "interpreter" if on_copies else "python"
+        yield Change(key, ChangeKind.PYTHON, "python", texts[0], texts[1], _interpreter(gap))
     minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
     if not gap.is_same_host and minors[0] != minors[1] and not slow.package_folders:
         yield change_between(ChangeKind.PYTHON, "python", minors[0], slow.version, Remedy({"python": minors[0]}))

@@ -7,7 +7,6 @@ import rattler
 from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
 
 from fleet_proto.conda_names import dependency_name
-from fleet_proto.schema.evidence_pb2 import CondaBuild
 from fleet_proto.schema.records_pb2 import Package
 
 

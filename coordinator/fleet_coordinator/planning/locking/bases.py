@@ -63,7 +63,9 @@ class BaseFinder:
                 raise
             except FleetError:
                 found = await find_python(self._context, self._agent, stated.rpartition(".")[0], False, self._setup)
-                return Base(found, listing, [f"{listing.name}: Python is {found.environment.python.version}, not {stated}"])
+                return Base(
+                    found, listing, [f"{listing.name}: Python is {found.environment.python.version}, not {stated}"]
+                )
         return Base(await find_python(self._context, self._agent, stated, False, self._setup), listing)
 
     def _report(self) -> None:
@@ -123,7 +125,9 @@ class BaseFinder:
     async def _solve(self, wishes: Sequence[Wish], channels: Sequence[str] = (), is_foreign: bool = False) -> CondaLock:
         """A package that the other cell asks for in another way, or that only it asks for, is meant to differ."""
         asked = {wish.name: wish.spec for wish in wishes if wish.where} | self._settings.conda_specs
-        held = {name: version for name, (version, spec) in (await self._held()).items() if spec in ("", asked.get(name))}
+        held = {
+            name: version for name, (version, spec) in (await self._held()).items() if spec in ("", asked.get(name))
+        }
         problem = self._conda.problem(wishes, channels, (), is_foreign)
         return await self._conda.solve(msgspec.structs.replace(problem, held=held))
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from fleet_coordinator.analysis.facts.conda import is_conda, is_native, provided
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages import sources
+from fleet_coordinator.packages.caches import wait_for_all
+from fleet_coordinator.packages.conda.environments import in_lock_order
+from fleet_coordinator.packages.resolution.failures import IndexUnreachable
 from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import choose_wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
-from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.bases import Base, BaseFinder, Versions
+from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.listed import ListedPackages
-from fleet_coordinator.analysis.facts.conda import is_conda, is_native, provided
-from fleet_coordinator.packages.caches import wait_for_all
-from fleet_coordinator.packages.conda.environments import in_lock_order
-from fleet_coordinator.packages.resolution.failures import IndexUnreachable
 from fleet_coordinator.planning.locking.projects import CellProjects
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
@@ -247,5 +247,3 @@ def _check_unchanged(workspace: Workspace, earlier_files: set[tuple[str, str]]) 
     for file in workspace.files:
         if file.path in earlier_paths and (file.path, file.sha256) not in earlier_files:
             raise FleetError(f"{file.path} has changed since the run began", "undo that, or start a new run")
-
-

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet_coordinator.analysis.facts.conda import is_conda, provided
-from fleet_coordinator.packages.conda.environments import CondaEnvironments, own_interpreter
-from fleet_coordinator.packages.conda.solutions import Solutions
-from fleet_proto.schema.evidence_pb2 import InheritedPackage
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.builds import HostBuild
 from fleet_coordinator.hosts.shipping import fetch
+from fleet_coordinator.packages.conda.environments import CondaEnvironments, own_interpreter
+from fleet_coordinator.packages.conda.solutions import Solutions
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.packages.resolution.resolver import Resolver
 from fleet_coordinator.packages.sources.source import BuildContext, SourceContext
@@ -38,6 +37,7 @@ from fleet_proto.schema.agent_pb2 import (
     TreeQuery,
     WheelBuild,
 )
+from fleet_proto.schema.evidence_pb2 import InheritedPackage
 from fleet_proto.schema.records_pb2 import Lock, Package
 from fleet_proto.trees.contents import Contents
 from fleet_proto.values import map_texts
@@ -70,7 +70,7 @@ def with_packages(python: Environment, packages: Sequence[Package]) -> HostPytho
     environment = copy.deepcopy(python)
     environment.activates |= bool(python.python.prefix) or any(is_conda(p) and not p.inherited for p in packages)
     for name in ("package_folders", "packages_identity", "prefix"):
-        environment.python.ClearField(name)  # type: ignore[arg-type]
+        environment.python.ClearField(name)
     if own := own_interpreter(packages):
         environment.python.CopyFrom(own)
         environment.ClearField("python_archive")

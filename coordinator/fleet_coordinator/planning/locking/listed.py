@@ -59,7 +59,9 @@ class ListedPackages:
         others = [entry for entry in entries if entry.name not in pins]
         texts = tuple(sorted(text for entry in others for text in entry.request.requirements))
         try:
-            found = await context.resolver.resolve(Query(texts, context.indexes, context.target, with_dependencies=False))
+            found = await context.resolver.resolve(
+                Query(texts, context.indexes, context.target, with_dependencies=False)
+            )
         except IndexUnreachable:
             raise
         except FleetError as error:

@@ -5,14 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from fleet_coordinator.analysis.facts.conda import comes_with_python
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.cell_locker import CellLocker, Fellows, conda_versions
-from fleet_coordinator.planning.locking.bases import Versions
 from fleet_coordinator.packages.caches import wait_for_all
-from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.analysis.facts.conda import is_conda
+from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.planning.locking.bases import Versions
+from fleet_coordinator.planning.locking.cell_locker import CellLocker, Fellows, conda_versions
 from fleet_coordinator.planning.locking.projects import tree_name
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
 from fleet_coordinator.progress import Failed, HybridSkipped

@@ -7,7 +7,6 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.packages import sources
 from fleet_coordinator.packages.sources.built import Buildable
 from fleet_coordinator.packages.sources.source import SourceContext

@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 
+from fleet_coordinator.analysis.facts.conda import comes_with_python, is_native
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
+from fleet_coordinator.packages.conda.environments import in_lock_order
 from fleet_coordinator.packages.indexes import INDEX_KEYS
 from fleet_coordinator.packages.sources.source import SourceContext
-from fleet_coordinator.planning.locking.host_access import HostPython, conda_environments, find_python, source_context, with_packages
-from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.analysis.facts.conda import is_conda, is_native
-from fleet_coordinator.packages.conda.environments import in_lock_order
-from fleet_proto.schema.agent_pb2 import Environment
+from fleet_coordinator.planning.locking.host_access import (
+    HostPython,
+    conda_environments,
+    find_python,
+    source_context,
+    with_packages,
+)
 from fleet_coordinator.planning.locking.relocking import already_locked, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.recipes import make_environment
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import Environment
 from fleet_proto.schema.records_pb2 import Cell, Lock, Package
 from fleet_proto.values import from_table
 

@@ -10,7 +10,7 @@ from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.wording.names import listed
 from fleet_deploy.conda.problems import Record, Wish
-from fleet_proto.conda_names import build_pattern, dependency_name, normalised
+from fleet_proto.conda_names import build_pattern, normalised
 from fleet_proto.schema.records_pb2 import Bisection
 
 
@@ -45,7 +45,9 @@ async def fill_range(record: Bisection, settings: Settings, context: SourceConte
     if named_builds := [end.partition("=")[2] for end in ends if "=" in end]:
         record.conda_build = build_pattern(named_builds[-1])
     python = context.target.python
-    usable = [b for b in builds if _flavour_fits(b, record.conda_build) and fits_python(b.name, b.version, b.depends, python)]
+    usable = [
+        b for b in builds if _flavour_fits(b, record.conda_build) and fits_python(b.name, b.version, b.depends, python)
+    ]
     if named_builds:
         # A bare end stands for its newest build.
         newest = {each.version: _label(each) for each in usable}

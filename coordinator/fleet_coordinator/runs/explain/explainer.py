@@ -13,15 +13,15 @@ from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
+from fleet_coordinator.analysis.facts.conda import comes_with_python
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
-from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.planning.locking.host_access import HostPython
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.planning.locking.host_access import HostPython
 from fleet_coordinator.runs.explain.hybrids import Hybrids, named_hybrid, unmade_cell
 from fleet_coordinator.runs.explain.package_code import CodeReader, open_code
 from fleet_coordinator.runs.explain.package_needs import record_needs

@@ -5,26 +5,31 @@ from typing import Any
 
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.analysis.facts.builds import build_differences, mixed_settings
+from fleet_coordinator.analysis.facts.conda import comes_with_python, is_conda, provided
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.trial_kinds import kind_of
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import ensure_cached
-from fleet_coordinator.packages.sources.source import Locked, SourceContext
-from fleet_coordinator.planning.locking.host_access import HostPython, conda_environments, find_python, source_context, with_packages
-from fleet_coordinator.analysis.facts.conda import comes_with_python, is_conda, provided
 from fleet_coordinator.packages.conda.environments import in_lock_order, wish_for
-from fleet_coordinator.runs.explain.mixed_packages import mixed, with_whole_environments
+from fleet_coordinator.packages.sources.source import Locked, SourceContext
+from fleet_coordinator.planning.locking.host_access import (
+    HostPython,
+    conda_environments,
+    find_python,
+    source_context,
+    with_packages,
+)
 from fleet_coordinator.planning.locking.relocking import already_locked, rebuild, relock
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
 from fleet_coordinator.planning.workspace import Workspace
 from fleet_coordinator.runs.explain.change_layers import layers_for
+from fleet_coordinator.runs.explain.mixed_packages import mixed, with_whole_environments
 from fleet_coordinator.spec.settings.layers import apply_layers
 from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.wording.names import cell_name, listed
 from fleet_proto.schema.agent_pb2 import Environment, Setup, Swap
-from fleet_proto.schema.evidence_pb2 import Interpreter
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table, to_table
 

@@ -7,8 +7,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
-from fleet_coordinator.analysis.facts.conda import comes_with_python
-from fleet_coordinator.analysis.facts.conda import dependencies, followers, is_conda, paired
+from fleet_coordinator.analysis.facts.conda import comes_with_python, dependencies, followers, is_conda, paired
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.dependencies import applicable, requires_dist

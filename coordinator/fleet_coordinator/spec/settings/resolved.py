@@ -130,7 +130,7 @@ class Settings:
                 table["requirements"] = [text for request in self.requests.values() for text in request.requirements]
                 table["requirements"] += [each.source.text for each in self.requests.values() if each.source]
             elif key == "conda_specs":
-                table["conda"] = list(value.values())
+                table["conda"] = list(self.conda_specs.values())
             elif key not in ("only", "order"):
                 table[key] = value
         return {key: masked(value, secrets, key) for key, value in table.items() if value}

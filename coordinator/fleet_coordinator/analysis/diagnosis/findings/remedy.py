@@ -8,10 +8,17 @@ from typing import Any
 
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.builds import BuildDifference, build_differences
-from fleet_coordinator.analysis.facts.conda import BLAS_BUILDS, BLAS_SWITCH, dependencies, exact_spec, is_conda, spec_for
-from fleet_proto.conda_names import LOOSE_FILES, build_pattern
+from fleet_coordinator.analysis.facts.conda import (
+    BLAS_BUILDS,
+    BLAS_SWITCH,
+    dependencies,
+    exact_spec,
+    is_conda,
+    spec_for,
+)
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.side import Side
+from fleet_proto.conda_names import LOOSE_FILES, build_pattern
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import Component, Library
 from fleet_proto.schema.records_pb2 import Build, Package
