@@ -8,7 +8,7 @@ from secrets import token_hex
 
 from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.warnings import Warning
-from fleet_coordinator.diff.collect_env import UNKNOWN, Dump, FactKey
+from fleet_coordinator.spec.environments.collect_env import UNKNOWN, Dump, FactKey
 from fleet_coordinator.wording.names import listed
 from fleet_proto.privacy.secret_names import is_secret
 from fleet_proto.privacy.secrets import Secrets

@@ -12,11 +12,11 @@ from pathlib import Path
 import webencodings
 
 from fleet_coordinator.analysis.kernels.timeline import Timeline
-from fleet_coordinator.diff import collect_env
-from fleet_coordinator.diff.collect_env import Dump
 from fleet_coordinator.diff.dumps import DumpDiff
 from fleet_coordinator.diff.traces import TraceDiff
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.spec.environments import collect_env
+from fleet_coordinator.spec.environments.collect_env import Dump
 from fleet_coordinator.traces.files import kind_of, read_files, read_trace
 from fleet_coordinator.traces.trace import Trace
 from fleet_proto.errors import as_text

@@ -24,16 +24,16 @@ class Float(float):
         return number
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, most_bytes: int = MAX_TEXT_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except FileNotFoundError:
         raise InputError(f"{what} {path} does not exist", "check its path") from None
     except OSError as error:
         raise InputError(f"cannot read {what} {path}: {error.strerror}", "check its path") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{what} {path} is larger than {MAX_TEXT_BYTES >> 20} MiB", "check that it is the right file")
+    if len(data) > most_bytes:
+        raise InputError(f"{what} {path} is larger than {most_bytes >> 20} MiB", "check that it is the right file")
     try:
         text, _ = webencodings.decode(data, "utf-8", "strict")
     except UnicodeDecodeError as error:

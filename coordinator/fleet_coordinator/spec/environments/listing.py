@@ -85,3 +85,7 @@ class Listing:
     settings: Mapping[str, object] = field(default_factory=dict)
     # A sentence for each thing in the file that no other machine can have, and that the entries therefore lack.
     omissions: tuple[str, ...] = ()
+    # The projects among those omissions, each with its version, or with "" if the file gives none.
+    omitted: Mapping[str, str] = field(default_factory=dict)
+    # What a dump says of its machine, by "OS", "CPU", "GPU" and "driver".
+    machine: Mapping[str, str] = field(default_factory=dict)

@@ -30,13 +30,14 @@ _IS_SOURCE = re.compile(r"^git[+@]|\.(git|tar\.(gz|bz2|xz)|tgz|zip)$")
 _IS_LOCATION = re.compile(
     r"\.{1,2}([/\\\[]|$)|[/~]|host:|file:|git[+@]|\w+://|[\w.-]+/|[^@]*\.(tar\.(gz|bz2|xz)|tgz|zip)$"
 )
-_INDEX_OPTIONS = {
+INDEX_OPTIONS = {
     "-i": "index_url",
     "--index-url": "index_url",
     "--extra-index-url": "extra_index_urls",
     "-f": "find_links",
     "--find-links": "find_links",
 }
+HARMLESS_OPTIONS = ("--require-hashes", "--prefer-binary", "--only-binary")
 
 
 @dataclass(frozen=True)
@@ -128,17 +129,17 @@ def read_requirements(setting: Field, requests: Requests) -> None:
     if isinstance(setting.value, str) and not re.search(r"[=<>]", setting.value):
         text = setting.text(_EXAMPLE)
         if setting.path(text).is_dir() or _IS_SOURCE.search(text) or " @ " in text:
-            _add_line(setting, text, setting.folder, requests, "")
+            add_line(setting, text, setting.folder, requests, "")
             return
         if not setting.path(text).exists() and re.fullmatch(r"[\w-]+", text):
             raise setting.error(f"the requirements file {text} does not exist", f'for a package, write ["{text}"]')
         _read_file(setting, setting.existing(text, "the requirements file"), requests, ())
         return
     for text in setting.texts(_EXAMPLE):
-        _add_line(setting, text, setting.folder, requests, "")
+        add_line(setting, text, setting.folder, requests, "")
 
 
-def _add_line(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
+def add_line(setting: Field, text: str, folder: Path, requests: Requests, where: str) -> None:
     hashes = frozenset(re.findall(r"--hash[= ]sha256:(\w+)", text))
     text, is_editable = re.subn(r"^(-e|--editable)[=\s]+", "", re.sub(r"\s+--hash[= ]\S+", "", text))
     if re.fullmatch(r"(?![\w.-]+\s*(\[.*\])?\s*@).*\.whl([#?]\S*)?", text):
@@ -175,7 +176,7 @@ def _source(setting: Field, text: str, folder: Path, where: str, hashes: frozens
     return replace(source, sha256=min(hashes).lower()) if hashes else source
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Drops comments and blank lines, joins continued lines, and expands ${VARIABLE}, as pip does."""
     pending = ""
     for number, raw in enumerate([*text.split("\n"), ""], 1):
@@ -188,25 +189,29 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         pending = ""
 
 
+def split_option(line: str) -> tuple[str, str]:
+    """Returns an option's name and value. For a line that is no option, the name is empty and the value is the line."""
+    option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
+    # pip splits options as a shell does, so a path with spaces is usually in quotes.
+    return (option[1], re.sub(r"""^(["'])(.*)\1$""", r"\2", option[2])) if option else ("", line)
+
+
 def _read_file(setting: Field, path: Path, requests: Requests, including: tuple[Path, ...]) -> None:
     if path.resolve() in including:
         raise setting.error(f"{path.name} includes itself", "remove one -r line")
     requests.files_read += 1
     if requests.files_read > _MOST_FILES:
         raise setting.error(f"its -r lines lead to more than {_MOST_FILES} files", "join them into fewer")
-    for number, line in _logical_lines(read_text(path, "the requirements file")):
+    for number, line in logical_lines(read_text(path, "the requirements file")):
         where = f"{path.name}, line {number}: "
-        option = re.fullmatch(r"(--[\w-]+|-\w)[=\s]*(.*)", line)
-        if option is None:
-            _add_line(setting, line, path.parent, requests, where)
-            continue
-        # pip splits options as a shell does, so a path with spaces is usually in quotes.
-        name, value = option[1], re.sub(r"""^(["'])(.*)\1$""", r"\2", option[2])
-        if name in ("-r", "--requirement"):
+        name, value = split_option(line)
+        if not name:
+            add_line(setting, line, path.parent, requests, where)
+        elif name in ("-r", "--requirement"):
             _read_file(setting, path.parent / value, requests, (*including, path.resolve()))
         elif name in ("-e", "--editable"):
-            _add_line(setting, f"-e {value}", path.parent, requests, where)
-        elif name in _INDEX_OPTIONS:
-            requests.indexes.setdefault(_INDEX_OPTIONS[name], []).append(as_url(value, path.parent))
-        elif name not in ("--require-hashes", "--prefer-binary", "--only-binary"):
+            add_line(setting, f"-e {value}", path.parent, requests, where)
+        elif name in INDEX_OPTIONS:
+            requests.indexes.setdefault(INDEX_OPTIONS[name], []).append(as_url(value, path.parent))
+        elif name not in HARMLESS_OPTIONS:
             raise setting.error(f"{where}fleet cannot follow the option {name}", "remove it")

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
-from fleet_coordinator.analysis.diagnosis.differences import DifferenceKind
-
+FactKind = Literal["setting", "package", "variable", "cpu", "gpu"]
 # A fact's kind and name.
-FactKey = tuple[DifferenceKind, str]
+FactKey = tuple[FactKind, str]
 
 MOST_BYTES = 8 << 20
 UNKNOWN = "Could not collect"
@@ -56,6 +56,8 @@ class Dump:
     last_package: str | None = None
     # Whether the dump lists environment variables, as vLLM's do from 0.6.4 on.
     has_variables: bool = False
+    # For each package: the number of its line, its installer, and the rest of the line.
+    package_lines: tuple[tuple[int, str, str], ...] = ()
 
     def would_list(self, package: str) -> bool:
         """Whether the dump would list this package if it were installed."""
@@ -70,7 +72,8 @@ def parse(text: str) -> Dump | None:
     facts: dict[FactKey, str] = {}
     by_lower, previous_key = {key.lower(): key for key in _KEYS}, ""
     last_package = None
-    parts = [part for line in text.splitlines() for part in _LINE_START.split(line[:100_000])]
+    numbered = [(n, part) for n, line in enumerate(text.splitlines(), 1) for part in _LINE_START.split(line[:100_000])]
+    parts = [part for _, part in numbered]
     lines = [_undecorated(part) for part in parts]
     starts = [index for index, line in enumerate(lines) if re.match(r"(?i)PyTorch version ?:", line)]
     # People also write "PyTorch version:" in their own text, so prefer those that the dump's next line follows.
@@ -104,7 +107,10 @@ def parse(text: str) -> Dump | None:
     normalised = {key: _normalised(key[1], value) for key, value in facts.items()}
     known = {key: value for key, value in normalised.items() if value or key[1] == _MAY_BE_EMPTY}
     variables, has_variables = _variables(parts[begin:end])
-    return Dump(known | _topology(lines[begin:end]) | variables, max(1, len(starts)), last_package, has_variables)
+    matches = ((numbered[index][0], _PACKAGE.fullmatch(lines[index])) for index in range(end))
+    packages = tuple((number, each[1], each[2]) for number, each in matches if each and _package(*each.groups()))
+    all_facts = known | _topology(lines[begin:end]) | variables
+    return Dump(all_facts, max(1, len(starts)), last_package, has_variables, packages)
 
 
 def _variables(parts: list[str]) -> tuple[dict[FactKey, str], bool]:
@@ -145,7 +151,7 @@ def _undecorated(line: str) -> str:
     return " ".join(text.replace("\N{REPLACEMENT CHARACTER}", " ").split()).strip("`")
 
 
-def _kind(key: str) -> DifferenceKind:
+def _kind(key: str) -> FactKind:
     return "gpu" if re.search("CUDA|GPU|Nvidia|cuDNN|HIP|MIOpen|ROCM|XPU|CCL", key) else "setting"
 
 
