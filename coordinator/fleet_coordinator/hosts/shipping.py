@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 
 import grpc
 
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
+from fleet_coordinator.packages.conda.archives import as_wheel
 from fleet_coordinator.packages.indexes import CellIndexes
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.store.recipe_files import files_of
@@ -20,8 +22,6 @@ from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.protocol import CHUNK_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
 from fleet_proto.schema.records_pb2 import Cell, Package
-from pathlib import Path
-from fleet_coordinator.packages.conda.archives import as_wheel
 
 _ATTEMPTS = 3
 _DAMAGE_HINT = "check the host's memory and disk, and the link"

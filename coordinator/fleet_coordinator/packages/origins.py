@@ -37,7 +37,6 @@ def published(packages: Iterable[Package], cell: Cell) -> list[Package]:
         for package in packages
         if not package.kept and package.origin.startswith(("http://", "https://"))
         if _server(package.origin) not in find_links_servers
-       
         if package.HasField("conda") or _is_release(package.version)
     ]
 
