@@ -43,7 +43,8 @@ def test_run_deploys_by_itself_and_compares_within_and_across_hosts(fresh, start
         [measure]
         rounds = 8
     """)
-    verdicts = {(c["kind"], c["candidate"]["host"], c["candidate"]["variant"]): c for c in document["comparisons"][:5]}
+    of_time = (each for each in document["comparisons"] if each["metric"] == "time")
+    verdicts = {(c["kind"], c["candidate"]["host"], c["candidate"]["variant"]): c for c in of_time}
     for kind, primary in (("variant", True), ("host", False), ("interaction", False)):
         comparison = verdicts[kind, "box", "new"]
         assert (comparison["verdict"], comparison["primary"], comparison["paired"]) == ("slower", primary, primary)

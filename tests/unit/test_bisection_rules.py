@@ -29,6 +29,8 @@ def skipped(bisection):
     [
         [1, 1, None, 2, 2],
         [1, 1, 0, 1, 1],
+        [1, 1, 0, 2, 2],
+        ["a", "a", "", "b", "b"],
         [[1, 2], [1, 2], [], [2, 1], [2, 1]],
         [0.5, 0.5, float("nan"), 0.7, 0.7],
         [random.random, random.random, None, random.random, random.random],
@@ -40,7 +42,16 @@ def test_a_version_whose_value_is_like_neither_ends_is_skipped_though_it_takes_a
     assert (bisection.neighbours, skipped(bisection)) == (("1", "2"), ["3"])
 
 
-@pytest.mark.parametrize("values", [[1, 1, 2, 2, 2], [1.0, 1.0004, 1.0015, 1.001, 1.001], [random.random] * 5])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 1, 2, 2, 2],
+        [0.5, 0.6, 0.7, 0.8, 0.9],
+        list("abcde"),
+        [1.0, 1.0004, 1.0015, 1.001, 1.001],
+        [random.random] * 5,
+    ],
+)
 def test_a_value_like_either_ends_counts(values):
     bisection = search([1, 1, 1, 10, 10], values)
     assert (bisection.neighbours, skipped(bisection)) == (("3", "4"), [])

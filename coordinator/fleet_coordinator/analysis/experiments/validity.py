@@ -3,7 +3,14 @@
 from collections.abc import Collection
 
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
-from fleet_coordinator.analysis.facts.returned import deviation, is_nothing, steady_value, stray_value, values_of
+from fleet_coordinator.analysis.facts.returned import (
+    deviation,
+    is_nothing,
+    is_same_kind,
+    steady_value,
+    stray_value,
+    values_of,
+)
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.protocol import THREAD_VARIABLES
 from fleet_proto.schema.evidence_pb2 import ProcessMap
@@ -49,7 +56,9 @@ def _why_other_work(fast: CellEvidence, slow: CellEvidence, hybrid: CellEvidence
     if ends_agree:
         return f"it returns {_unlike(stray.preview, fast)}, where both ends return {values_of(fast)[0].preview}"
     # A version between two that differ may rightly return a third value, and so may a mixture of the ends' params.
-    if (is_version or _params(hybrid) not in (_params(fast), _params(slow))) and not is_nothing(stray):
+    if is_version and any(end and is_same_kind(stray, end) for end in (first, second)):
+        return ""
+    if _params(hybrid) not in (_params(fast), _params(slow)) and not is_nothing(stray):
         return ""
     theirs = " and ".join(dict.fromkeys(values_of(end)[0].preview for end in (fast, slow)))
     return f"it returns {_unlike(stray.preview, fast, slow)}, where the ends return {theirs}"

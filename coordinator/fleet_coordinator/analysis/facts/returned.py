@@ -1,6 +1,7 @@
 """Whether two trials' workloads returned the same value."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -47,6 +48,16 @@ def values_of(cell: CellEvidence) -> list[ValueDigest]:
 
 def is_nothing(value: ValueDigest) -> bool:
     return value.preview == "None"
+
+
+def is_same_kind(value: ValueDigest, other: ValueDigest) -> bool:
+    """Whether two values differ only in their numbers and texts. Zero and an empty text are kinds of their own."""
+    pattern = r"'[^']+'|\"[^\"]+\"|(?<![\w.])-?(?!0(\.0)?(?![\d.]))\d[\d.]*(e[+-]\d+)?"
+    return len({re.sub(pattern, _kind_of, each.preview) for each in (value, other)}) == 1
+
+
+def _kind_of(found: re.Match[str]) -> str:
+    return "text" if found[0][0] in "'\"" else "number"
 
 
 def _could_return(cell: CellEvidence, value: ValueDigest, allowance: float) -> bool:
