@@ -53,7 +53,7 @@ def _is_renamed(conda: CondaBuild) -> bool:
 
 def bare_channel(url: str) -> str:
     """Returns a channel's URL without a login or a token."""
-    return re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", url).rstrip("/")
+    return (url if url.startswith("file:") else re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", url)).rstrip("/")
 
 
 def dependency_name(spec: str) -> str:

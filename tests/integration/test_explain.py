@@ -1,60 +1,14 @@
-"""`fleet explain`, with real venvs and trials.
+"""`fleet explain`, with real venvs and trials."""
 
-A workload sleeps for its cost, so that its time holds on a busy machine. A script only prints it, which is quicker.
-"""
-
-import json
 import signal
-import subprocess
-import sys
 
 import pytest
-from uv import find_uv_bin
 
+from tests.rig.costs import SLOW_ENGINE, causes, explain, moved, own_environment, spec_of, wheels
 from tests.rig.fleet import Fleet, stop_agents, wait_for
 from tests.rig.libraries import bundling_wheel, compile_library
 from tests.rig.marks import needs_gcc
 from tests.rig.wheels import make_wheel
-
-# `cost` is an expression for the milliseconds that a call takes.
-BENCH = """
-import os, sys, time
-
-def version(name):
-    names = (entry[: -len(".dist-info")] for folder in sys.path[-1:] for entry in os.listdir(folder))
-    return next((found.partition("-")[2] for found in names if found.startswith(name + "-")), None)
-
-def evaluate(cost, **params):
-    return eval(cost, {"env": os.environ.get, "version": version, "os": os, **params})
-
-def build(cost, **params):
-    seconds = evaluate(cost, **params) / 1000
-    return lambda: time.sleep(seconds)
-
-if __name__ == "__main__":
-    print("cost", evaluate(sys.argv[1]))
-"""
-
-
-def spec_of(fleet, cost, rest, sleeps=False):
-    fleet.write("bench.py", BENCH)
-    workload = f'workload = "bench.py"\nparams.cost = {json.dumps(cost)}'
-    script = f"script = 'bench.py'\nargs = [{json.dumps(cost)}]\nmetrics.cost = '^cost (.+)'"
-    return f"{workload if sleeps else script}\nmeasure.profile = false\n{rest}"
-
-
-def explain(fleet, cost, rest, **options):
-    """The first comparison."""
-    return fleet.run(spec_of(fleet, cost, rest, **options), "--explain")["comparisons"][0]
-
-
-def causes(comparison):
-    return sorted((cause["kind"], cause["name"], cause["from"], cause["to"]) for cause in comparison["causes"])
-
-
-def wheels(fleet, *specs, **options):
-    made = (make_wheel(fleet.folder, *spec.split("=="), **options).name for spec in specs)
-    return f"wheel = {json.dumps(list(made))}"
 
 
 @pytest.fixture(scope="module")
@@ -185,43 +139,6 @@ def test_python_itself_can_be_the_cause(fleet, old_python):
     comparison = explain(fleet, "4 if os.sys.version_info < (3, 10) else 1", variants)
     assert [(cause["kind"], cause["to"][:3]) for cause in comparison["causes"]] == [("python", "3.9")]
     assert "the build of python" in comparison["explanation"]["answer"]
-
-
-def own_environment(fleet, name, *packages):
-    """A venv of the user's own."""
-    venv, made = fleet.folder / name, [make_wheel(fleet.folder / "built", *each.split("==")) for each in packages]
-    subprocess.run([find_uv_bin(), "venv", "-q", "--python", sys.executable, venv], check=True)
-    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--no-cache", "--python", venv, *made], check=True)
-    return venv
-
-
-def moved(cause):
-    return {(each["kind"], each["name"]): (each["from"], each["to"]) for each in cause["moved"]}
-
-
-SLOW_ENGINE = "4 if __import__('engine').VERSION == '2.0' else 1"
-
-
-@pytest.mark.parametrize("choice", ['python = "{}/bin/python"', 'setup = ". {}/bin/activate"'])
-def test_two_whole_environments_are_the_cause_with_all_that_differs_in_them(fleet, choice):
-    a, b = own_environment(fleet, "a", "engine==1.0"), own_environment(fleet, "b", "engine==2.0", "paint==1.0")
-    variants = f"inherit = true\nvariants.a.{choice.format(a)}\nvariants.b.{choice.format(b)}"
-    document = fleet.run(spec_of(fleet, SLOW_ENGINE, variants), "--explain")
-    comparison = document["comparisons"][0]
-    assert causes(comparison) == [("environment", "environment", str(a), str(b))]
-    carried = moved(comparison["causes"][0])
-    assert (carried["package", "engine"], carried["package", "paint"]) == (("1.0", "2.0"), (None, "1.0"))
-    assert "engine (2.0 and not 1.0)" in comparison["explanation"]["answer"]
-    assert "These changed along with the cause" in fleet("show", document["run"]).out
-    assert f"{a}/bin/" in comparison["explanation"]["fix"]
-
-
-def test_an_inherited_package_is_no_cause_apart_from_its_environment(fleet):
-    theirs = own_environment(fleet, "theirs", "engine==1.0", "paint==1.0")
-    variants = f'[variants.a]\ninherit = true\npython = "{theirs}/bin/python"\n[variants.b]\n'
-    (cause,) = explain(fleet, SLOW_ENGINE, variants + wheels(fleet, "engine==2.0"))["causes"]
-    assert (cause["kind"], cause["from"]) == ("environment", str(theirs))
-    assert {("package", "engine"), ("package", "paint")} <= moved(cause).keys()
 
 
 def test_a_wheel_in_place_of_an_inherited_package_is_another_build_and_its_fix_works(fleet):

@@ -91,7 +91,7 @@ def _checked(outcome, status):
 
 def stop_agents(folder):
     """Those whose folders lie anywhere below this one."""
-    for pattern in ("**/agent/*/agents/*/start", "**/.fleet-agent/*/agents/*/start"):
+    for pattern in ("**/agent/*/agents/*/start", "**/.fleet-agent*/*/agents/*/start"):
         for start in folder.glob(pattern):
             subprocess.run(["sh", start, "stop"], capture_output=True)
 

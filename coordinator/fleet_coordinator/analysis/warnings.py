@@ -139,7 +139,8 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
     old_python, new_python = (cell.recipe.environment.python.version for cell in cells)
     tables = [from_table(cell.settings) for cell in cells]
     asked = {key for key in ("environment", "conda", "python") if tables[0].get(key) != tables[1].get(key)}
-    if "environment" in asked:
+    folders = [cell.recipe.environment.python.package_folders for cell in cells]
+    if "environment" in asked or (cells[0].host == cells[1].host and folders[0] != folders[1]):
         return
     is_python_asked = "python" in asked or "conda" in asked
     unasked = [] if old_python == new_python or is_python_asked else [f"python {old_python} → {new_python}"]

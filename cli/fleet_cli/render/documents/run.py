@@ -16,6 +16,7 @@ from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
+from fleet_proto.conda_names import LOOSE_FILES
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
@@ -81,8 +82,8 @@ def _cell(known: CellEvidence) -> Document:
         "samples": [samples(trial, TIME) for trial in known.trials.values()],
         "settings": from_table(cell.settings),
         "python": cell.recipe.environment.python.version or None,
-        "packages": {package.name: package.version for package in cell.lock.packages},
-        "inherited": [package.name for package in cell.lock.packages if package.inherited],
+        "packages": {package.name: package.version for package in cell.lock.packages if package.name != LOOSE_FILES},
+        "inherited": [each.name for each in cell.lock.packages if each.inherited and each.name != LOOSE_FILES],
         "conda": [_conda(package) for package in cell.lock.packages if package.HasField("conda")],
         "unreproduced": list(cell.unreproduced),
         "built": [built_fields(package) for package in cell.lock.packages if package.HasField("build")],

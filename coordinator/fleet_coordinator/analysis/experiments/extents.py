@@ -10,7 +10,7 @@ from typing import Literal
 
 from fleet_coordinator.analysis.diagnosis.differences import differing_keys
 from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, Change, ChangeKind
-from fleet_coordinator.analysis.facts.conda import OF_PYTHON, conda_label, is_conda
+from fleet_coordinator.analysis.facts.conda import BLAS_INTERFACES, OF_PYTHON, conda_label, dependencies, is_conda
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name, title
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -105,8 +105,15 @@ def _extent(
     elif change.kind is ChangeKind.ENV and change.name in _SEARCH_PATHS:
         moved = loaded
     elif change.kind is ChangeKind.LIBRARY and not others:
-        moved = [*_moved_files("library", _companions(hybrid), _companions(slow)), *_packages(hybrid, slow, set())]
+        moved = _moved_files("library", _companions(hybrid), _companions(slow))
+        moved += _packages(hybrid, slow, _of_blas(hybrid) ^ _of_blas(slow) | set(BLAS_INTERFACES))
     return Extent(shown, moved)
+
+
+def _of_blas(cell: CellEvidence) -> set[str]:
+    """Returns the conda packages that make up a cell's BLAS."""
+    packages = cell.cell.lock.packages
+    return {each.name for each in dependencies((each for each in packages if each.name in BLAS_INTERFACES), packages)}
 
 
 def _whole_environment(change: Change, moved: list[Moved], fast: Interpreter, slow: Interpreter) -> Extent:

@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.facts.libraries import file_name, is_runtime, ti
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.strengths import SUPPORT
 from fleet_proto.library_names import stem
-from fleet_proto.schema.evidence_pb2 import Library
+from fleet_proto.schema.evidence_pb2 import Component, Library
 
 
 def _libraries(side: Side, package: str) -> list[Library]:
@@ -65,12 +65,16 @@ def _blas_changes(gap: Gap, package: str) -> Iterator[Change]:
     else:
         forward, backward = conda_blas(gap.slow, wanted), conda_blas(gap.fast, had)
     fix = forward or library_of(gap.fast, ours.library, theirs.library)
-    texts = title(wanted, version=not forward), title(had, version=not forward)
+    texts = _blas_title(wanted, not forward), _blas_title(had, not forward)
     if fix and ours.library.sha256 != theirs.library.sha256:
         is_hot = any(each.path == theirs.library.path and share >= SUPPORT for each, share in gap.hot_libraries)
         change = Change(f"library {BLAS}", ChangeKind.LIBRARY, BLAS, *texts, fix, inside=package, suspected=is_hot)
         yield change
         yield change.reverse(backward or library_of(gap.slow, theirs.library, ours.library))
+
+
+def _blas_title(blas: Component, with_version: bool) -> str:
+    return "the reference BLAS" if blas.implementation == "netlib" else title(blas, with_version)
 
 
 def _described(library: Library) -> str:

@@ -8,6 +8,7 @@ from fleet_proto.schema.records_pb2 import Cell, Package
 # conda-forge chooses every package's BLAS by the build of this one. Its builds are named as fleet names the BLASes.
 BLAS_SWITCH = "libblas"
 BLAS_BUILDS = ("openblas", "mkl", "blis", "netlib")
+BLAS_INTERFACES = (BLAS_SWITCH, "libcblas", "liblapack", "liblapacke")
 # These packages move with the interpreter.
 OF_PYTHON = ("python", "python_abi")
 

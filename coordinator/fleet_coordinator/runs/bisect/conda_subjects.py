@@ -46,7 +46,9 @@ async def fill_range(record: Bisection, settings: Settings, context: SourceConte
         record.conda_build = build_pattern(named_builds[-1])
     python = context.target.python
     usable = [
-        b for b in builds if _flavour_fits(b, record.conda_build) and fits_python(b.name, b.version, b.depends, python)
+        b
+        for b in builds
+        if fnmatchcase(b.build, record.conda_build) and fits_python(b.name, b.version, b.depends, python)
     ]
     if named_builds:
         # A bare end stands for its newest build.
@@ -74,10 +76,6 @@ def _label(build: Record) -> str:
     return f"{build.version}={build.build}"
 
 
-def _flavour_fits(build: Record, pattern: str) -> bool:
-    return fnmatchcase(build.build, pattern)
-
-
 def _end(name: str, text: str, builds: Sequence[Record]) -> str:
     """Returns an end as the channel spells it. A build may be a pattern, which means its newest match."""
     version, _, pattern = text.strip().lstrip("=").partition("=")
@@ -87,7 +85,7 @@ def _end(name: str, text: str, builds: Sequence[Record]) -> str:
         raise InputError(f"{name} has no version {version}", f"it has {listed(versions, 12)}")
     if not pattern:
         return of_version[-1].version
-    if not (matching := [each for each in of_version if _flavour_fits(each, pattern)]):
+    if not (matching := [each for each in of_version if fnmatchcase(each.build, pattern)]):
         known = [each.build for each in reversed(of_version)]
         raise InputError(f"{name} {version} has no build {pattern}", f"it has {listed(known, 12)}")
     return _label(matching[-1])

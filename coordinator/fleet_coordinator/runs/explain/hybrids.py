@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, PRELOAD_ORDER, Change, ChangeKind, swap_key
+from fleet_coordinator.analysis.experiments.changes import CODE_KINDS, COPY, PRELOAD_ORDER, Change, ChangeKind, swap_key
 from fleet_coordinator.analysis.facts.builds import build_differences, mixed_settings
 from fleet_coordinator.analysis.facts.conda import comes_with_python, is_conda, provided
 from fleet_coordinator.context import RunContext
@@ -36,7 +36,7 @@ from fleet_proto.values import from_table, to_table
 
 def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
     """Returns a hybrid with a name and an id but no recipe. A hybrid that cannot be made is stored in this form."""
-    names = [change.label for change in changes]
+    names = [change.label for change in changes if change.key != COPY or len(changes) == 1]
     return unmade_cell(slow, f"{cell_name(slow)} with {listed(names, 3)}", [change.key for change in changes])
 
 
