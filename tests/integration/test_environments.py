@@ -93,11 +93,13 @@ def test_the_baselines_versions_are_held_unless_it_asks_for_them_itself(fleet, c
 
 def test_a_conflict_is_shown_and_a_missing_package_names_its_line(fleet, channel):
     error = failure(fleet, f'channels = ["{channel.url}"]\nconda = ["strict", "libbase=2"]')
-    assert "cannot be solved" in error and "libbase <2" in error
+    assert "cannot be solved" in error
+    assert "libbase <2" in error
     for spec, message in (("engine=7", "the newest versions are 2.0, 1.0"), ("engin", "no package `engin`")):
         fleet.write("theirs.yml", f"channels: [{channel.url}]\ndependencies:\n  - python\n  - {spec}\n")
         error = failure(fleet, 'environment = "theirs.yml"')
-        assert "theirs.yml, line 4" in error and message in error
+        assert "theirs.yml, line 4" in error
+        assert message in error
 
 
 def test_another_platforms_export_gets_the_same_versions_and_flavours_and_says_so(fleet, channel):
@@ -134,7 +136,8 @@ def test_the_users_mirror_is_followed_and_its_token_is_stored_nowhere(fresh, web
     assert cell(document)["packages"]["engine"] == "2.0"
     shutil.rmtree(channel.folder / "noarch")
     error = failure(fresh, 'conda = ["engine=1"]', variables=variables)
-    assert "mirror" in error and TOKEN not in error
+    assert "mirror" in error
+    assert TOKEN not in error
     fresh("export", document["run"], "-o", "run.fleet", variables=variables)
     stored = [*fresh.home.glob("*.sqlite"), *fresh.home.glob("cache/locks/*"), *fresh.home.glob("cache/hashes/*")]
     stored += fresh.home.glob("cache/conda/index/*")
@@ -209,7 +212,7 @@ def test_a_folder_on_this_machine_is_rebuilt_on_another_host(fresh, start_sshd, 
 
 
 @pytest.mark.parametrize(
-    "settings, message",
+    ("settings", "message"),
     [
         ('environment = "base"', "conda env list"),
         ('environment = "."', "has no bin/python"),

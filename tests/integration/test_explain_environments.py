@@ -62,7 +62,7 @@ def test_an_edited_file_and_an_editable_package_come_along(fleet):
     assert names(explain(fleet, f"__import__('helper') and ({SLOW_ENGINE})", variants)) == [("package", "engine")]
 
 
-@pytest.mark.parametrize("marked, problem", [("b", "is not as slow"), ("a", "is not as fast")])
+@pytest.mark.parametrize(("marked", "problem"), [("b", "is not as slow"), ("a", "is not as fast")])
 def test_environments_whose_copies_behave_otherwise_are_the_cause_as_a_whole(fleet, marked, problem):
     """The cost depends on a file that no copy gets, so the one package that differs must not be blamed."""
     a, b = own_environment(fleet, "a", "engine==1.0"), own_environment(fleet, "b", "engine==2.0")

@@ -235,3 +235,25 @@ def test_a_fault_loses_nothing_and_leaves_nothing(faults, seed):
 def test_a_host_with_no_network_builds_a_c_extension(fleet, lab):
     lab.add("builder")
     check_built_on_each(fleet, {"builder": platform.machine()})
+
+
+def test_a_conda_variant_runs_on_an_offline_host_without_python_and_again_from_an_archive(fleet, lab, tmp_path):
+    """The packages are conda-forge's own. The second coordinator has no channel, and the host has been emptied."""
+    lab.add("bare", kind="no-python")
+    fleet.write("bench.py", SAY)
+    expression = (
+        "[__import__('six').__version__, sys.prefix == os.environ['CONDA_PREFIX'], 'conda-forge' in sys.version]"
+    )
+    settings = f'conda = ["python=3.11", "six=1.17"]\nparams.expression = "{expression}"\n{ONE_ROUND}'
+    run = fleet.run(spec_for(["bare"], settings))["run"]
+    assert said(fleet, run) == [["1.17.0", True, True]]
+
+    fleet("export", run, "--wheels", "-o", "run.fleet")
+    fleet("undeploy", "bare")
+    other = Fleet(tmp_path / "other")
+    other.ssh_config.write_text(fleet.ssh_config.read_text())
+    other("deploy", "bare")
+    other("import", fleet.folder / "run.fleet")
+    nowhere = {"FLEET_CONDA_CHANNEL": (tmp_path / "nowhere").as_uri()}
+    again = other("rerun", run, "--host", "bare", "--yes", "--json", variables=nowhere).json
+    assert said(other, again["run"]) == [["1.17.0", True, True]]
