@@ -37,6 +37,7 @@ from tests.rig.paths import ROOT
 from tests.rig.projects import PYPROJECT
 
 ARCHIVE = ROOT / "tests" / "data" / "released" / "1" / "run.fleet"
+ENVIRONMENTS = ROOT / "tests" / "data" / "environments"
 
 
 def written(folder, name, data):
@@ -99,6 +100,10 @@ def collect_env(data, folder):
     _diff(data, folder, traces.H100 / "collect_env.txt")
 
 
+def environment(data, folder):
+    _diff(data, folder, ENVIRONMENTS / "conda-list.txt")
+
+
 def _sealed(record):
     """A fuzzer could never find a seal by itself, and anybody else can compute one."""
     with zipfile.ZipFile(ARCHIVE) as old, zipfile.ZipFile(data := io.BytesIO(), "w") as new:
@@ -123,6 +128,8 @@ def seeds(name, folder):
             path.read_bytes()
             for path in sorted([*ROOT.glob("examples/*/*.toml"), *ROOT.glob("benchmarks/*/*/spec.toml")])
         ]
+    if name == "environment":
+        return [path.read_bytes() for path in sorted(ENVIRONMENTS.iterdir())]
     if name == "trace":
         database = traces.write_nsys(folder / "seed.sqlite", traces.simulate(traces.layer(), steps=3)).read_bytes()
         return [_kineto(folder).read_bytes(), gzip.compress(_kineto(folder).read_bytes(), mtime=0), database]
@@ -154,5 +161,6 @@ def seeds(name, folder):
 
 
 TARGETS = {
-    target.__name__: target for target in (spec, requirements, sdist, maps, cpuinfo, trace, collect_env, archive)
+    target.__name__: target
+    for target in (spec, requirements, sdist, maps, cpuinfo, trace, collect_env, environment, archive)
 }

@@ -5,17 +5,21 @@ import click
 from fleet_cli import options
 
 
-@options.command("fleet diff x86.sqlite kylin.sqlite", "fleet diff before/ after/ --kernels", "fleet diff a.txt b.txt")
+@options.command(
+    "fleet diff x86.sqlite kylin.sqlite", "fleet diff before/ after/ --kernels", "fleet diff theirs.txt .venv"
+)
 @click.argument("baseline", metavar="A", type=options.INPUT_FILE)
 @click.argument("candidate", metavar="B", type=options.INPUT_FILE)
 @click.option("--kernels", is_flag=True, help="Add every kernel, or every op of a CPU, side by side.")
 @options.output("Also writes the page of `fleet report`: HTML, or markdown for a .md file.")
 def diff(baseline: Path, candidate: Path, kernels: bool, output: Path | None, as_json: bool) -> None:
-    """Compare profiler traces or collect_env dumps that you have.
+    """Compare profiler traces or environments that you have.
 
-    A and B are two traces (torch.profiler's JSON, gzipped or not, or Nsight Systems' report or SQLite export), two
-    folders with a trace for each rank, or two outputs of PyTorch's or vLLM's collect_env. A is the baseline.
-    Traces without a GPU are compared by op.
+    A and B are two traces (torch.profiler's JSON, gzipped or not, or Nsight Systems' report or SQLite export), or two
+    folders with a trace for each rank. A is the baseline. Traces without a GPU are compared by op.
+
+    Or they are two environments, in any forms: a venv's or conda's folder, an environment.yml, a lock file, or the
+    output of `pip freeze`, `pip list`, `conda list`, or PyTorch's or vLLM's collect_env.
     """
     from fleet_cli.outputs import print_result, write_text
     from fleet_cli.render.diagnosis import diffs

@@ -7,18 +7,22 @@ from fleet_cli.reports import flames, gaps
 from fleet_cli.reports.page import Block, Page, Paragraph, Plot, Section, Strip, Table, filled
 from fleet_coordinator import __version__
 from fleet_coordinator.analysis.kernels.timeline import figure_of
-from fleet_coordinator.diff.dumps import DumpDiff
+from fleet_coordinator.diff.environments import EnvironmentDiff
+from fleet_coordinator.diff.inputs import Diff
 from fleet_coordinator.diff.traces import TraceDiff
 from fleet_coordinator.wording.units import seconds
 
 
-def diff_page(found: TraceDiff | DumpDiff) -> Page:
-    names = found.names if isinstance(found, DumpDiff) else (found.baseline.name, found.candidate.name)
+def diff_page(found: Diff) -> Page:
+    names = (found.baseline.name, found.candidate.name) if isinstance(found, TraceDiff) else found.names
     title, sentence = f"{names[1]} against {names[0]}", answer(found).replace("\n", " ")
-    differences = Section("Differences", [gaps.difference_table(found.differences, names, 1000)])
+    shown = found.shown if isinstance(found, EnvironmentDiff) else found.differences
+    differences = Section("Differences", [gaps.difference_table(shown, names, 1000)])
     warnings = Section("Warnings", [Paragraph(each.summary, each.kind) for each in found.warnings])
-    if isinstance(found, DumpDiff):
-        subtitle = f"two collect_env dumps · fleet {__version__}"
+    if not isinstance(found, TraceDiff):
+        subtitle = (
+            f"two {'environments' if isinstance(found, EnvironmentDiff) else 'collect_env dumps'} · fleet {__version__}"
+        )
         return Page(title, subtitle, sentence, "", [], filled(differences, warnings))
 
     header, *rows = ([click.unstyle(text) for text in row] for row in trace_rows(found))

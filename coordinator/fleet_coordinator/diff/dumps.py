@@ -56,7 +56,7 @@ class DumpDiff:
                 ours, theirs = map(_extra_features, (ours, theirs), (theirs, ours))
             if knows_ours and knows_theirs and ours != theirs:
                 if key[0] == "variable":
-                    ours, theirs = (value and _masked(key[1], value, secrets) for value in (ours, theirs))
+                    ours, theirs = (value and masked_variable(key[1], value, secrets) for value in (ours, theirs))
                 found.append(Difference(*key, ours, theirs))
         return sorted(found, key=lambda difference: not bears_on_speed(difference))
 
@@ -90,7 +90,7 @@ class DumpDiff:
                 )
 
 
-def _masked(name: str, value: str, secrets: Secrets) -> str:
+def masked_variable(name: str, value: str, secrets: Secrets) -> str:
     return secrets.hide(value) if is_secret(name, value) else secrets.mask_shell(value)
 
 

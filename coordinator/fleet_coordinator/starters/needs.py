@@ -15,6 +15,7 @@ import webencodings
 from packaging.utils import canonicalize_name
 
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.spec.environments.contents import Contents
 from fleet_coordinator.starters.scripts import imports, parse
 
 # The PyPI names of common modules whose project is named differently.
@@ -195,12 +196,22 @@ class Side:
     modules: set[str] | None = None
     # The project's folder, if it is on this machine.
     checkout: Checkout | None = None
+    # For an environment on this machine: its packages. An environment has no `project`, and `version` is its name.
+    contents: Contents | None = None
+    # What the user should know of how this side was read.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_environment(self) -> bool:
+        return "environment" in self.settings
 
     @property
     def is_built(self) -> bool:
         return "project" in self.settings
 
     def provides(self, module: str, around_script: Checkout) -> bool:
+        if self.is_environment:
+            return False
         if self.modules and (module in self.modules or not self.is_built):
             return module in self.modules
         # Of a URL, only the repository's name is known, which is also that of a clone's folder.

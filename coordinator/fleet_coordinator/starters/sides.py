@@ -17,7 +17,11 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.packages.projects.sdists import read_sdist
+from fleet_coordinator.spec.environments.contents import Contents, contents_of
+from fleet_coordinator.spec.environments.files import read_listing
+from fleet_coordinator.spec.environments.folders import is_environment
 from fleet_coordinator.spec.settings.projects import WORKING_TREE, Project
+from fleet_coordinator.starters.environments import environment_in, is_named_like_environment, not_reproduced
 from fleet_coordinator.starters.needs import (
     BUILD_FILES,
     EXTENSION_FILES,
@@ -34,7 +38,7 @@ from fleet_proto.urls import local_path
 
 _ARCHIVE = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|zip)$")
 _REMOTE = re.compile(r"[\w+]+://|host:|(git\+)?[\w.-]+@[\w.-]+:")
-_SIDES = "a git ref, `.`, a project's folder, a git URL, an sdist, a wheel or NAME==VERSION"
+_SIDES = "a git ref, `.`, a project's folder, a git URL, an sdist, a wheel, NAME==VERSION or an environment"
 
 
 def is_model(word: str) -> bool:
@@ -54,7 +58,7 @@ def read_words(words: Sequence[str], folder: Path) -> tuple[str | None, list[Sid
         if as_text(word) != word:
             raise InputError(f"the name {as_text(word)} is not UTF-8", "rename it")
         # A branch may have a model's name. The first word is then the model, and a later one the branch.
-        if not (is_model(word) and place == 0) and (side := reader.side(word)):
+        if not (is_model(word) and place == 0) and (side := reader.side(word, has_program=bool(programs))):
             sides.append(side)
         elif is_model(word) or Path(word).is_file() or re.search(r"\.py(:|$)", word):
             programs.append(word)
@@ -78,9 +82,11 @@ class _Reader:
             return is_in_repository(self._here)
         return False
 
-    def side(self, word: str) -> Side | None:
+    def side(self, word: str, has_program: bool) -> Side | None:
         if side := self._wheel(word) or self._requirement(word):
             return side
+        if word.startswith("host:") and not _ARCHIVE.search(word):
+            return self._on_host(word)
         if _REMOTE.match(word):
             return self._remote(word)
         if word and os.path.normpath(word) == WORKING_TREE:
@@ -88,16 +94,37 @@ class _Reader:
         path = Path(word)
         if self._has_refs and self._here.git.find(word):
             # A folder such as docs/ is no side and nothing to run, so it leaves no doubt.
-            if path.is_file() or is_project(path):
+            if path.is_file() or is_project(path) or is_environment(path):
                 kind, full = "file" if path.is_file() else "folder", self._unmistakable(word)
                 raise InputError(
                     f"`{word}` is both a {kind} and a git ref", f"write ./{word} for the {kind}, or {full} for the ref"
                 )
             return self._folder_side(self._own_project(), word, word)
+        if word and is_environment(path) and not is_project(path):
+            return self._environment(word, contents_of([read_listing(path)])[0])
         if word and path.is_dir():
             _check_project(path, word)
             return self._folder_side(path, path.resolve().name)
-        return self._sdist(word) if _ARCHIVE.search(word) else None
+        if _ARCHIVE.search(word):
+            return self._sdist(word)
+        contents = environment_in(path, has_program) if path.is_file() else None
+        return contents and self._environment(word, contents)
+
+    def _environment(self, word: str, contents: Contents) -> Side:
+        path, location = Path(os.path.abspath(word)), os.path.relpath(word, self._folder)
+        if as_text(location) != location:
+            raise InputError(f"the name {as_text(location)} is not UTF-8", "rename it")
+        label = (path.name if path.is_dir() else path.stem).lstrip(".")
+        # A folder is measured as it is, so nothing of it is lost.
+        notes = () if path.is_dir() else tuple(not_reproduced(contents, word))
+        return Side("", label, {"environment": location}, contents=contents, notes=notes)
+
+    def _on_host(self, word: str) -> Side:
+        if is_named_like_environment(word):
+            note = f"{word} is taken for an environment; if it is a project, write `project` in place of `environment`"
+            return Side("", re.split("[:/]", word.rstrip("/"))[-1].lstrip("."), {"environment": word}, notes=(note,))
+        note = f"{word} is taken for a project; if it is an environment, write `environment` in place of `project`"
+        return replace(self._remote(word), notes=(note,))
 
     def unknown(self, word: str, may_be_model: bool) -> FleetError:
         git = self._here.git

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, toml_value
 from fleet_coordinator.errors import InputError
-from fleet_coordinator.starters.needs import Needs, Side, needs_of
+from fleet_coordinator.starters.environments import projects_in
+from fleet_coordinator.starters.needs import Needs, Side, is_named_after, needs_of
 from fleet_coordinator.starters.scripts import Source
 from fleet_coordinator.starters.sides import is_model, read_words, relative_path
+from fleet_coordinator.wording.names import listed
 
 _WORKLOAD = '''def build(size=100_000):
     """Sets up, and returns the callable to time. Put the code that you want to compare in its place."""
@@ -17,18 +20,23 @@ _WORKLOAD = '''def build(size=100_000):
 '''
 
 
+@dataclass(frozen=True)
+class Starter:
+    files: list[Path]
+    # What the spec could not reproduce of its sides, and any guess that was made about one.
+    notes: list[str]
+
+
 def _program_lines(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[str]:
     if is_model(what):
         yield str(Remedy({"model": what}))
         yield '# params = { mode = "train", dtype = "bfloat16" }   # `fleet models` lists them'
-        if all(side.project != "torch" for side in sides):
+        if all(side.project != "torch" and not side.is_environment for side in sides):
             yield '# requirements = ["torch==2.9.1"]   # on Linux, the default torch is a CUDA build of about 3 GB'
         return
-    file, _, function = what.partition(".py:")
-    if function:
-        file += ".py"
+    file, function = _file_and_function(what)
     path = relative_path(folder, file)
-    if not file.endswith(".py") and b"python" not in Path(file).read_bytes().partition(b"\n")[0]:
+    if not _is_python(file):
         runner = [] if os.access(file, os.X_OK) else ["sh"]
         yield str(Remedy({"command": [*runner, os.path.join(".", path)], "files": [path]}))
         return
@@ -45,7 +53,33 @@ def _program_lines(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[s
         yield "# To judge it by a figure that it prints, and to end a long job after its steady part:"
         yield '# metrics.speed = { pattern = \'([0-9.]+) samples/s\', unit = "samples/s", better = "higher" }'
         yield "# window = { skip = 5, count = 20 }"
-    yield from _dependency_lines(needs_of(Path(file), sides), folder)
+    needs = needs_of(Path(file), sides)
+    # Requirements would go on top of an environment, so each variant then gets only those that it lacks.
+    has_environment = any(side.is_environment for side in sides)
+    yield from _dependency_lines(replace(needs, projects=set()) if has_environment else needs, folder)
+
+
+def _file_and_function(what: str) -> tuple[str, str]:
+    file, _, function = what.partition(".py:")
+    return f"{file}.py" if function else file, function
+
+
+def _is_python(file: str) -> bool:
+    return file.endswith(".py") or b"python" in Path(file).read_bytes().partition(b"\n")[0]
+
+
+def _with_imports(side: Side, file: str) -> Side:
+    """Adds the packages that the script imports and the side lacks, or a note where adding them could mislead."""
+    listed_projects = projects_in(side.contents) if side.contents else set()
+    imported = sorted(needs_of(Path(file), [side]).projects)
+    lacking = [each for each in imported if not any(is_named_after(each, project) for project in listed_projects)]
+    if not lacking or (side.is_environment and not side.contents):
+        return side
+    # A whole list may have the module under another name, and pip's build would replace one that conda brings along.
+    if side.contents and (side.contents.conda or side.contents.listing.pip_extent != "wishes"):
+        note = f"{side.settings['environment']}: {file} seems to need {listed(lacking)}, which it does not list"
+        return replace(side, notes=(*side.notes, f"{note}; add any that is missing to `requirements`"))
+    return replace(side, settings=side.settings | {"requirements": [*side.settings.get("requirements", ()), *lacking]})
 
 
 def _dependency_lines(needs: Needs, folder: Path) -> Iterator[str]:
@@ -63,6 +97,18 @@ def _shared_project(sides: Sequence[Side]) -> str | None:
     return projects.pop() if len(projects) == 1 else None
 
 
+def _names(sides: Sequence[Side]) -> list[str]:
+    releases = [side for side in sides if not (side.is_built or side.is_environment)]
+    is_one_project = len({side.project for side in releases}) == 1
+    names = [side.version if is_one_project or side not in releases else side.project for side in sides]
+    # old/uv.lock and new/uv.lock are told apart by their folders.
+    folders = [Path(side.settings.get("environment", "").removeprefix("host:")).parent.name for side in sides]
+    return [
+        folder if names.count(name) > 1 and folders.count(folder) == 1 and folder.strip(".~") else name or "environment"
+        for name, folder in zip(names, folders, strict=True)
+    ]
+
+
 def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
     shared = _shared_project(sides)
     if len(sides) < 2:
@@ -78,8 +124,7 @@ def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
     if shared:
         yield f"{Remedy({'project': shared})}   # built on each host"
     yield from ("", "# The first variant is the baseline.")
-    is_one_project = len({side.project for side in sides if not side.is_built}) == 1
-    names = [side.version if is_one_project or side.is_built else side.project for side in sides]
+    names = _names(sides)
     for index, (name, side) in enumerate(zip(names, sides, strict=True)):
         label = name if len(set(names)) == len(names) else f"{name}-{index + 1}"
         own = {key: value for key, value in side.settings.items() if not (shared and key == "project")}
@@ -88,12 +133,15 @@ def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
         yield from (f"[variants.{toml_value(label)}]", str(Remedy(own)) or "# No `ref`: the project as it is now.")
 
 
-def write_starter(words: Sequence[str], output: Path) -> list[Path]:
-    """Writes a spec for the arguments of `fleet init`, and returns the paths of the files that it wrote."""
+def write_starter(words: Sequence[str], output: Path) -> Starter:
+    """Writes a spec for the arguments of `fleet init`."""
     folder = output.parent
     program, sides = read_words(words, folder)
     files = {} if program else {folder / "bench.py": _WORKLOAD}
     lines = [*_program_lines(program, folder, sides)] if program else ['workload = "bench.py:build"']
+    if program and not is_model(program) and any(side.is_environment for side in sides):
+        file = _file_and_function(program)[0]
+        sides = [_with_imports(side, file) for side in sides] if _is_python(file) else sides
     lines += ['# hosts = ["local", "user@machine"]   # anything that ssh takes', "# threads = 1"]
     files = {output: "\n".join([*lines, *_variant_lines(sides)]) + "\n"} | files
     for path in (path for path in files if os.path.lexists(path)):
@@ -106,4 +154,4 @@ def write_starter(words: Sequence[str], output: Path) -> list[Path]:
             path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}", "name another file with -o") from None
-    return list(files)
+    return Starter(list(files), [note for side in sides for note in side.notes])

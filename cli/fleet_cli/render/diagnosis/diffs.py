@@ -1,6 +1,6 @@
 """Renders the result of `fleet diff` for the terminal and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from fleet_cli.render.diagnosis.gaps import finding_rows, labelled
@@ -10,8 +10,11 @@ from fleet_cli.render.documents.diagnoses import finding_fields, hotspot_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.errors import warning_line
 from fleet_cli.render.text import dim, heading, joined, paragraphs, styled, table
+from fleet_coordinator.analysis.diagnosis.differences import Difference
 from fleet_coordinator.analysis.kernels.timeline import Figure, Timeline
 from fleet_coordinator.diff.dumps import DumpDiff, bears_on_speed
+from fleet_coordinator.diff.environments import EnvironmentDiff, affects_speed
+from fleet_coordinator.diff.inputs import Diff
 from fleet_coordinator.diff.traces import TraceDiff
 from fleet_coordinator.wording.units import count, counted, factor, seconds
 
@@ -20,15 +23,22 @@ _TOO_LITTLE = "by too little to tell from a single pair of traces"
 _MOST_HOTSPOTS = 5
 
 
-def diff_document(found: TraceDiff | DumpDiff) -> Document:
+def diff_document(found: Diff) -> Document:
     shared = {
         "summary": answer(found).replace("\n", " "),
         "warnings": [asdict(warning) for warning in found.warnings],
         "differences": [asdict(difference) for difference in found.differences],
     }
+    untimed: Document = {"verdict": None, "ratio": None, "hotspots": [], "findings": []}
+    if isinstance(found, EnvironmentDiff):
+        ours, theirs = (
+            {"name": name, "form": side.listing.form, "platform": side.subdir}
+            for name, side in zip(found.names, found.sides, strict=True)
+        )
+        unlisted = [asdict(each) for each in found.unlisted]
+        return {"kind": "environment", "baseline": ours, "candidate": theirs, **shared, "unlisted": unlisted, **untimed}
     if isinstance(found, DumpDiff):
         sides = {"baseline": {"name": found.names[0]}, "candidate": {"name": found.names[1]}}
-        untimed: Document = {"verdict": None, "ratio": None, "hotspots": [], "findings": []}
         return {"kind": "collect_env", **sides, **shared, **untimed}
     totals = found.totals
     return {
@@ -51,7 +61,18 @@ def diff_document(found: TraceDiff | DumpDiff) -> Document:
     }
 
 
-def answer(found: TraceDiff | DumpDiff) -> str:
+def _environments_answer(found: EnvironmentDiff) -> str:
+    kinds = [each.kind for each in found.differences]
+    counts = [counted(kinds.count(kind), kind) for kind in ("package", "variable", "setting") if kind in kinds]
+    differing = " and ".join(counts) or ("nothing that both list" if found.unlisted or found.undecided else "nothing")
+    return (
+        f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {counted(found.same, 'package')}."
+    )
+
+
+def answer(found: Diff) -> str:
+    if isinstance(found, EnvironmentDiff):
+        return _environments_answer(found)
     if isinstance(found, DumpDiff):
         differing = counted(len(found.differences), "line") if found.differences else "no line that both have"
         return f"{found.names[0]} and {found.names[1]} differ in {differing}, and agree in {found.same}."
@@ -105,10 +126,16 @@ def _is_beyond_spread(one: Figure, other: Figure) -> bool:
     return one.exceeds(other, (0, 0)) or other.exceeds(one, (0, 0))
 
 
-def diff_lines(found: TraceDiff | DumpDiff, all_kernels: bool) -> list[str]:
+def diff_lines(found: Diff, all_kernels: bool) -> list[str]:
     blocks: list[Sequence[str]] = [[heading(line) for line in answer(found).splitlines()]]
     if isinstance(found, DumpDiff):
         blocks += _dump_blocks(found)
+    elif isinstance(found, EnvironmentDiff):
+        blocks += [
+            _difference_table(found.shown, found.names, affects_speed),
+            [warning_line(warning.summary) for warning in found.warnings],
+            [dim("more: `fleet init SCRIPT A B` writes a spec that measures both")] if found.shown else [],
+        ]
     else:
         blocks += [table(trace_rows(found), right=(1, 2)), list(_why(found))]
         names = found.baseline.name, found.candidate.name
@@ -172,15 +199,21 @@ def _why(found: TraceDiff) -> Iterator[str]:
         )
 
 
-def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
+def _difference_table(
+    differences: Sequence[Difference], names: tuple[str, str], is_bold: Callable[[Difference], bool]
+) -> Sequence[str]:
     rows = [
-        [dim(each.kind), styled(each.name, bold=bears_on_speed(each))]
+        [dim(each.kind), styled(each.name, bold=is_bold(each))]
         + ["–" if value is None else value or '""' for value in (each.baseline, each.candidate)]
-        for each in found.differences
+        for each in differences
     ]
+    return table([["", "", *names], *rows]) if rows else []
+
+
+def _dump_blocks(found: DumpDiff) -> list[Sequence[str]]:
     limits = [f"  {warning.summary}" for warning in found.warnings if warning.kind == "cannot-show"]
     return [
-        table([["", "", *found.names], *rows]) if rows else [],
+        _difference_table(found.differences, found.names, bears_on_speed),
         [warning_line(warning.summary) for warning in found.warnings if warning.kind != "cannot-show"],
         [heading("What these dumps cannot show"), *limits],
         [dim("more: `fleet run` on both hosts sees what is loaded, and `fleet diff` also takes two traces")],

@@ -86,7 +86,7 @@ def from_spec(file: Pasted, line: int, text: str) -> CondaEntry:
     if "/" in text and ARCHIVE.fullmatch(text):
         return from_url(file, line, text)
     channel, _, spec = text.rpartition("::")
-    spec = re.sub(r"(?<=[=<>,|]) | (?=[,|])", "", " ".join(spec.split()))
+    spec = re.sub(r"(?<=[=<>,|]) | (?=[,|=<>!~])", "", " ".join(spec.split()))
     found = _SPEC.fullmatch(spec) if len(spec) < 500 else None
     if not found:
         raise file.unreadable(line, text, "a conda package", "write it as NAME, NAME=1.2 or NAME=1.2.3=BUILD")

@@ -25,13 +25,13 @@ from fleet_coordinator.spec.environments.pylock import read_pylock
 from fleet_coordinator.spec.environments.uv_lock import read_uv_lock
 
 MOST_BYTES = 32 << 20
-_FORMS = (
-    "give an environment.yml, a lock of conda-lock, uv or Poetry, a pylock.toml, a requirements file, "
+FORMS = (
+    "an environment.yml, a lock of conda-lock, uv or Poetry, a pylock.toml, a requirements file, "
     "or the output of `pip freeze`, `pip list`, `conda list` or collect_env"
 )
 _LOCK = re.compile(r"(?m)^\s*(\[\[\s*packages?\s*\]\]|lock-version\s*=|requires-python\s*=.*\s*\Z)")
 _YAML = re.compile(r"""(?m)^[ \t]*["']?(dependencies|package)["']?[ \t]*:|\A\s*\{[^{]*"dependencies"\s*:""")
-_DUMP = re.compile(r"(?i)(PyTorch|Python|vLLM) version\W{0,9}:|\[(pip3?|conda|uv)\\?\] ")
+_DUMP = re.compile(r"(?i)(PyTorch|Python|vLLM)\sversion\W{0,9}:|\[(pip3?|conda|uv)\\?\]\s")
 _REQUIREMENT = re.compile(
     rf"{NAME}\s*(\[[^\]]*\])?\s*(([=~!<>]=|[<>])=?\s*v?\d|@\s*\S+[:/]|;.*['\"])|-[erif]\s|--(index|extra|find|edit|req)"
     r"|git\+|\S+\.whl\b"
@@ -44,11 +44,11 @@ class UnknownForm(InputError):
     """The file is in none of the forms, as opposed to being a faulty file of one of them."""
 
 
-def read_listing(path: Path) -> Listing:
-    """Raises InputError, which names the line where there is one."""
+def read_listing(path: Path, copy: Path | None = None) -> Listing:
+    """Raises InputError, which names the line where there is one. `copy` has the text of a pipe that was read."""
     with errors_without_secrets():
         try:
-            listing = read_folder(path) if os.path.isdir(path) else _read_file(path)
+            listing = read_folder(path) if os.path.isdir(path) else _read_file(path, copy or path)
         except OSError as error:
             raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "check that file") from None
     return replace(
@@ -67,8 +67,8 @@ def _guarded(select: Callable[[_Key], Sequence[_Entry]]) -> Callable[[_Key], Seq
     return guarded
 
 
-def _read_file(path: Path) -> Listing:
-    text = toml.read_text(path, "the environment file", MOST_BYTES)
+def _read_file(path: Path, copy: Path) -> Listing:
+    text = toml.read_text(copy, "the environment file", MOST_BYTES)
     dump = collect_env.parse(text) if len(text) <= collect_env.MOST_BYTES and _DUMP.search(text) else None
     if dump is None:
         return _read_pasted(cleaned(text, path))
@@ -76,7 +76,7 @@ def _read_file(path: Path) -> Listing:
     if not dump.package_lines:
         with contextlib.suppress(InputError):
             return _read_pasted(cleaned(text, path))
-    if not re.search(r"(?m)^[^#\n]*(?i:version\W{0,9}:|\[(pip3?|conda|uv)\\?\] )", text):
+    if not re.search(r"(?m)^[^#\n]*(?i:version\W{0,9}:|\[(pip3?|conda|uv)\\?\]\s)", text):
         return _read_pasted(cleaned(text, path))
     return read_dump(Pasted(path, []), dump)
 
@@ -89,7 +89,7 @@ def _read_pasted(file: Pasted) -> Listing:
 def _reader(file: Pasted) -> Callable[[Pasted], Listing]:
     text, rows = file.text, [row for _, row in file.rows() if not row.startswith("--hash")]
     if not rows:
-        raise UnknownForm(f"{file.name} lists no packages", _FORMS)
+        raise UnknownForm(f"{file.name} lists no packages", f"give {FORMS}")
     if conflict := next((line for line, row in file.rows() if row.startswith("<<<<<<< ")), 0):
         raise file.error(conflict, "a merge conflict starts here", "resolve it, or take the file from one commit")
     if _LOCK.search(text):
@@ -121,7 +121,7 @@ def _reader(file: Pasted) -> Callable[[Pasted], Listing]:
     names = sum(bool(re.fullmatch(rf"({NAME}|\.)(\[.*\])?(\s+#.*)?", row)) for row in short)
     if 3 * (counts[best] + names) <= len(rows) or not (counts[best] or names == len(rows)):
         raise UnknownForm(
-            f"{file.where(next(file.rows())[0])}: this starts no environment file that fleet knows", _FORMS
+            f"{file.where(next(file.rows())[0])}: this starts no environment file that fleet knows", f"give {FORMS}"
         )
     return best
 
@@ -136,4 +136,4 @@ def _read_lock(file: Pasted) -> Listing:
         return read_poetry_lock(file, document)
     if re.search(r"(?m)^\s*source\s*=\s*\{", file.text):
         raise file.error(1, "the start of this uv.lock is missing", "copy the whole file again")
-    raise UnknownForm(f"{file.name} is TOML, but no lock of uv or Poetry and no pylock.toml", _FORMS)
+    raise UnknownForm(f"{file.name} is TOML, but no lock of uv or Poetry and no pylock.toml", f"give {FORMS}")

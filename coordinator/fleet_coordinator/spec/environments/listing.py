@@ -34,6 +34,8 @@ class PipEntry:
     index: str = ""
     # 0 if unknown.
     line: int = 0
+    # The file names a build that this machine lacks, such as conda's, and the request is for an index's instead.
+    is_stand_in: bool = False
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class PipEntries:
         """Returns the entry that stands in for a package whose own build is not here."""
         entry = release(file, line, name, version) if version else from_line(file, line, name)
         self._from_index.setdefault(file.name, []).append(entry)
-        return entry
+        return replace(entry, is_stand_in=True)
 
     @property
     def omissions(self) -> tuple[str, ...]:
