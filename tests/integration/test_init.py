@@ -95,7 +95,7 @@ def spec_for(folder, files, *words):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     with contextlib.chdir(folder):
-        return tomllib.loads(write_starter(words, Path("spec.toml"))[0].read_text())
+        return tomllib.loads(write_starter(words, Path("spec.toml")).files[0].read_text())
 
 
 def test_a_file_of_benchmarks_for_pytest_is_refused_with_the_next_step(fleet):

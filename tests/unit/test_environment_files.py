@@ -131,6 +131,7 @@ def test_a_pasted_file_reads_like_the_clean_one(tmp_path, name, pasting):
         ("dependencies:\n  - numpy scipy\n", "line 2: `numpy scipy` is not a conda package"),
         (sample("uv-1.lock").rpartition("[[package]]")[0], "tiny-speedups is needed, and the lock has none"),
         (sample("uv-1.lock").replace('version = "0.4.6"', "version = 4"), "line 5: this is not as uv writes it"),
+        (sample("poetry.lock").replace('"legacy"', '"other"'), "line 45: `other` is not a type of source"),
         (sample("poetry.lock").partition("[metadata]")[0], "cut short"),
         ("a==1\n<<<<<<< HEAD\nb==1\n=======\nb==2\n>>>>>>> main\n", "line 2: a merge conflict"),
         ("Dear all,\nit is slow.\n", "line 1: this starts no environment file"),

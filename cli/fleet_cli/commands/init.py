@@ -33,5 +33,5 @@ def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     spec = [f"  {line}".rstrip() for line in output.read_text(encoding="utf-8").splitlines()]
     files, next_step = list(map(str, starter.files)), dim(f"next: fleet run {shlex.quote(str(output))}")
     notes = [heading("Not reproduced, or guessed"), *(f"  {note}" for note in starter.notes)] if starter.notes else []
-    blocks = [[f"Wrote {' and '.join(files)}:"], spec, notes, [next_step]]
+    blocks: list[list[str]] = [[f"Wrote {' and '.join(files)}:"], spec, notes, [next_step]]
     print_result(as_json, lambda: {"files": files, "notes": starter.notes}, lambda: paragraphs(blocks))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Self
 
@@ -62,7 +62,7 @@ class EnvironmentDiff:
             present = [each for each in pair if each]
             name = project if len({each.name for each in present}) > 1 else present[0].name
             names_manager = is_mixed or len({each.manager for each in present}) > 1
-            one, other = (each and each.text(names_manager, name) for each in pair)
+            one, other = (each.text(names_manager, name) if each else None for each in pair)
             if len(present) == 1:
                 lacking = self.sides[pair.index(None)]
                 if _would_list(lacking, present[0]):
@@ -81,7 +81,7 @@ class EnvironmentDiff:
     def _settings(self) -> Iterator[Difference]:
         ours, theirs = (side.listing for side in self.sides)
         if ours.subdirs and theirs.subdirs:
-            yield Difference("setting", "platform", *(side.subdir for side in self.sides))
+            yield Difference("setting", "platform", self.sides[0].subdir, self.sides[1].subdir)
         if ours.requires_python and theirs.requires_python:
             yield Difference("setting", "requires-python", ours.requires_python, theirs.requires_python)
         # Other forms give each package's channel instead.
@@ -105,7 +105,7 @@ class EnvironmentDiff:
         """The differences, and then what only one side lists. Of many such rows, only those for speed are kept."""
         is_short = len(self.unlisted) <= _MOST_UNLISTED
         return self.differences + [
-            Difference(each.kind, each.name, *(UNLISTED if v is None else v for v in (each.baseline, each.candidate)))
+            replace(each, baseline=UNLISTED) if each.baseline is None else replace(each, candidate=UNLISTED)
             for each in self.unlisted
             if is_short or affects_speed(each)
         ]

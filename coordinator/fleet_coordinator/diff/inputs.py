@@ -84,6 +84,8 @@ def _read(path: Path) -> Trace | _Environment:
 def _read_environment(path: Path, file: Path) -> _Environment | None:
     """Returns None for what may be a trace. `file` has the content of `path`, which may be a pipe."""
     kind, size = kind_of(file), file.stat().st_size
+    if kind == "empty" and path.suffix.lower() not in (".json", ".gz", ".sqlite"):
+        raise InputError(f"{path} is empty", "check that the command that wrote it succeeded, and save it again")
     if kind not in ("json", "other") or size > MOST_BYTES:
         return None
     with file.open("rb") as stream:
@@ -101,8 +103,8 @@ def _read_environment(path: Path, file: Path) -> _Environment | None:
             return _Environment(error, dump)
         if isinstance(error, UnknownForm) and kind == "json":
             return None
-        # A binary file has null bytes. So has UTF-16 without its mark, for which the error says what to do.
-        if isinstance(error, UnknownForm) or ("\0" in text and head[1:8:2].strip(b"\0")):
+        # Null bytes alone make no binary file: UTF-16 without its mark has them, and its error says what to do.
+        if isinstance(error, UnknownForm) or ("\0" in text and "\N{REPLACEMENT CHARACTER}" in text):
             hint = f"give a trace of torch.profiler or Nsight Systems, or {FORMS}"
             raise InputError(f"{path} is not a trace, and no environment file that fleet knows", hint) from None
         raise
@@ -138,6 +140,6 @@ def _name_parts(path: Path) -> list[str]:
     stem = (
         last
         if path.is_dir()
-        else re.sub(r"(?<=.)(\.pt\.trace)?\.(json|sqlite3?|db|txt|log|md|ya?ml)(\.gz)?$", "", last)
+        else re.sub(r"(?i)(?<=.)(\.pt\.trace)?\.(json|sqlite3?|db|txt|log|md|ya?ml)(\.gz)?$", "", last)
     )
     return folders if stem == "trace" and path.is_file() else [stem, *folders]

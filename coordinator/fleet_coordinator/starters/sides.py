@@ -108,7 +108,7 @@ class _Reader:
         if _ARCHIVE.search(word):
             return self._sdist(word)
         contents = environment_in(path, has_program) if path.is_file() else None
-        return contents and self._environment(word, contents)
+        return self._environment(word, contents) if contents else None
 
     def _environment(self, word: str, contents: Contents) -> Side:
         path, location = Path(os.path.abspath(word)), os.path.relpath(word, self._folder)

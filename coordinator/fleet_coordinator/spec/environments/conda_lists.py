@@ -28,7 +28,7 @@ _HEADING = re.compile(r"packages in environment at .*")
 def conda_listing(file: Pasted, form: str, entries: Sequence[CondaEntry], pip: PipEntries) -> Listing:
     """Returns the listing of packages that were all installed together."""
     entries = distinct(file, entries)
-    stated = re.search(rf"(?m)^\s*#\s*platform:\s*({SUBDIR})\b", file.text)
+    stated = re.search(rf"(?m)^[ \t]*#\s*platform:\s*({SUBDIR})\b", file.text)
     is_whole = all(entry.version and entry.build for entry in entries)
     listing = pip_listing(file, form, pip, is_whole and pip.are_pinned)
     if not entries:
@@ -84,7 +84,11 @@ def read_export(file: Pasted) -> Listing:
         entries.append(from_row(file, line, words, pip) if is_pips else from_spec(file, line, text))
     found = list(filter(None, entries))
     bare = [entry for entry in found if not entry.build]
-    if bare and re.search(r"(?m)^\s*# This file may be used", file.text) and len(bare) < min(3, len(found) - len(bare)):
+    if (
+        bare
+        and re.search(r"(?m)^[ \t]*# This file may be used", file.text)
+        and len(bare) < min(3, len(found) - len(bare))
+    ):
         hint = "write it as NAME=VERSION=BUILD, or remove the line if it is not part of the list"
         raise file.unreadable(bare[0].line, bare[0].spec, "a line of `conda list --export`", hint)
     return conda_listing(file, "conda list --export", found, pip)

@@ -29,7 +29,7 @@ FORMS = (
     "an environment.yml, a lock of conda-lock, uv or Poetry, a pylock.toml, a requirements file, "
     "or the output of `pip freeze`, `pip list`, `conda list` or collect_env"
 )
-_LOCK = re.compile(r"(?m)^\s*(\[\[\s*packages?\s*\]\]|lock-version\s*=|requires-python\s*=.*\s*\Z)")
+_LOCK = re.compile(r"(?m)^[ \t]*(\[\[\s*packages?\s*\]\]|lock-version\s*=|requires-python\s*=.*\s*\Z)")
 _YAML = re.compile(r"""(?m)^[ \t]*["']?(dependencies|package)["']?[ \t]*:|\A\s*\{[^{]*"dependencies"\s*:""")
 _DUMP = re.compile(r"(?i)(PyTorch|Python|vLLM)\sversion\W{0,9}:|\[(pip3?|conda|uv)\\?\]\s")
 _REQUIREMENT = re.compile(
@@ -96,7 +96,7 @@ def _reader(file: Pasted) -> Callable[[Pasted], Listing]:
         return _read_lock
     if _YAML.search(text):
         return read_yaml
-    if re.search(r'(?m)^\s*("packages":\s*)?\[\s*\{[^{}]*"version"', text[:20_000]):
+    if re.search(r'(?m)^[ \t]*("packages":\s*)?\[\s*\{[^{}]*"version"', text[:20_000]):
         return read_json
     if "@EXPLICIT" in rows:
         return conda_lists.read_explicit
@@ -107,7 +107,7 @@ def _reader(file: Pasted) -> Callable[[Pasted], Listing]:
         return pip_lists.read_table
     if any(map(conda_lists.TABLE_HEADER.fullmatch, file.lines)):
         return conda_lists.read_table
-    if re.search(r"(?m)^\s*# \$ conda create ", text):
+    if re.search(r"(?m)^[ \t]*# \$ conda create ", text):
         return conda_lists.read_export
     # Without a heading, the form is the one that most lines have. Its reader then names any line that differs.
     counts = {
@@ -132,8 +132,8 @@ def _read_lock(file: Pasted) -> Listing:
         return read_pylock(file, document)
     if "version" in document and "requires-python" in document:
         return read_uv_lock(file, document)
-    if re.search(r"(?m)^\s*python-versions\s*=", file.text):
+    if re.search(r"(?m)^[ \t]*python-versions\s*=", file.text):
         return read_poetry_lock(file, document)
-    if re.search(r"(?m)^\s*source\s*=\s*\{", file.text):
+    if re.search(r"(?m)^[ \t]*source\s*=\s*\{", file.text):
         raise file.error(1, "the start of this uv.lock is missing", "copy the whole file again")
     raise UnknownForm(f"{file.name} is TOML, but no lock of uv or Poetry and no pylock.toml", f"give {FORMS}")

@@ -36,7 +36,7 @@ def read_json(file: Pasted) -> Listing:
     for row in rows:
         if row.latest_version:
             raise file.error(0, "this lists only outdated packages", "give the output of a plain `pip list`")
-        if row.build_string:
+        if row.build_string or row.channel:
             conda.append(from_row(file, 0, [row.name, row.version, row.build_string, row.channel], pip))
         else:
             add_installed(pip, file, 0, row.name, row.version, row.editable_project_location)

@@ -60,7 +60,7 @@ def check_environments(file: Pasted, markers: Sequence[str], platform: Platform)
 def _pinned_python(file: Pasted, required: str) -> str:
     path = file.folder / ".python-version"
     text = toml.read_text(path, "the file") if os.path.isfile(path) else ""
-    found = re.search(r"(?m)^\s*(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)(?:-\S*)?\s*$", text)
+    found = re.search(r"(?m)^[ \t]*(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)(?:-\S*)?\s*$", text)
     # An older copy of the lock may lie beside a pin that it does not allow.
     is_allowed = found and any(SpecifierSet(required).filter([found[1], f"{found[1]}.99"]))
     return found[1] if found and is_allowed else ""

@@ -101,7 +101,7 @@ def _inside_fences(pasted: Pasted) -> list[str]:
     """Empties the fences of a Markdown block, and the prose around them."""
     lines, fences = list(pasted.lines), []
     for index, line in enumerate(lines):
-        if "```" in line or "~~~" in line:
+        if line.lstrip().startswith(("```", "~~~")) or line.endswith("```"):
             # A fence may share its line with the first or the last package.
             rest = _FENCE.sub("", line)
             fences.append(index)

@@ -139,6 +139,8 @@ class _Graph:
         if source.type in ("", "legacy") or source.type.lower() == "pypi":
             entry = release(self._file, line, package.name, package.version, files)
             return replace(entry, index=locks.own_index(source.url))
+        if source.type not in ("git", "url", "directory", "file"):
+            raise self._file.unreadable(line, source.type, "a type of source that fleet knows", "run `poetry lock`")
         commit = (source.resolved_reference or source.reference or "HEAD") if source.type == "git" else ""
         url = source.url if source.type in ("git", "url") else str(self._file.folder / source.url)
         location = locks.location_of(url, commit, source.subdirectory, files[0].sha256 if files and not commit else "")
