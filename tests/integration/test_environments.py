@@ -225,3 +225,14 @@ def test_a_folder_on_this_machine_is_rebuilt_on_another_host(fresh, start_sshd, 
 def test_settings_that_cannot_work_are_refused_at_once(fleet, settings, message):
     fleet.write("bench.py", SAY)
     assert message in fleet("run", fleet.write("spec.toml", f'workload = "bench.py"\n{settings}'), status=2).err
+
+
+@pytest.mark.parametrize("base", ["", 'channels = ["./channel"]\nconda = ["engine"]'])
+def test_environments_share_the_bytecode_of_a_wheel_that_both_have(fleet, channel, base):
+    shared = make_wheel(fleet.folder, "common", "1.0", f"PLACE = {str(fleet.folder)!r}")
+    own = [make_wheel(fleet.folder, "own", version, f"PLACE = {str(fleet.folder)!r}") for version in ("1", "2")]
+    variants = "".join(f'variants.v{n}.wheel = ["{shared.name}", "{each.name}"]\n' for n, each in enumerate(own))
+    expression = "[[os.stat(each.__cached__).st_ino, each.VERSION] for each in map(__import__, ['common', 'own'])]"
+    document = run(fleet, f"{base}\n{variants}", expression)
+    (first,), (second,) = (said(fleet, document["run"], name) for name in ("v0", "v1"))
+    assert (first[0], first[1][1], second[1][1]) == (second[0], "1", "2")

@@ -242,7 +242,7 @@ def test_a_conda_variant_runs_on_an_offline_host_without_python_and_again_from_a
     lab.add("bare", kind="no-python")
     fleet.write("bench.py", SAY)
     expression = (
-        "[__import__('six').__version__, sys.prefix == os.environ['CONDA_PREFIX'], 'conda-forge' in sys.version]"
+        "[__import__('six').__version__, sys.prefix == os.environ['CONDA_PREFIX'], os.__file__.startswith(sys.prefix)]"
     )
     settings = f'conda = ["python=3.11", "six=1.17"]\nparams.expression = "{expression}"\n{ONE_ROUND}'
     run = fleet.run(spec_for(["bare"], settings))["run"]

@@ -42,10 +42,25 @@ def unprofiled(rounds):
     return f"measure.rounds = {rounds}\nmeasure.profile = false"
 
 
+def _still_counted(cells, records):
+    """A busy machine can make turns look distorted, which voids the rounds so far."""
+
+    def place(each):
+        return each["host"], each["variant"], str(each["matrix"])
+
+    trials = {place(cell): cell["trials"] for cell in cells}
+    for record in records:
+        rounds = sorted({each["round"] for each in records if place(each) == place(record)})
+        if record["round"] in rounds[-trials.get(place(record), 0) :]:
+            yield record
+
+
 def said(fleet, run, variant="default"):
     """What each timed trial of a SAY workload said. On a busy machine, a slow first call may be profiled too."""
     records = fleet("logs", run, "--variant", variant, "--json").json["logs"]
-    timed = (record for record in records if record["source"] == "trial" and record["round"])
+    timed = [record for record in records if record["source"] == "trial" and record["round"]]
+    if any(record["round"] > 1 for record in timed):
+        timed = list(_still_counted(fleet("show", run, "--json").json["cells"], timed))
     lines = [line for record in timed for line in record["text"].splitlines()]
     return [json.loads(line.removeprefix("SAID ")) for line in lines if line.startswith("SAID ")]
 

@@ -1,6 +1,8 @@
 """What differs between two versions of a package, and the mixtures of their code."""
 
 import io
+import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -139,10 +141,15 @@ def test_an_overlay_leaves_linked_files_alone_and_no_stale_bytecode(tmp_path, mo
     with zipfile.ZipFile(tmp_path / "overlay", "w") as archive:
         archive.writestr("changed.py", "new")
     monkeypatch.setattr(overlays.file_cache, "cached", lambda *_: tmp_path / "overlay")
-    overlays.link_bytecode(tmp_path / "plain", tmp_path / "venv")
-    overlays.apply(None, Environment.Overlay(removed=["removed.py"]), tmp_path / "venv")
+    shutil.copytree(plain / "__pycache__", venv / "__pycache__", copy_function=os.link)
+
+    def apply(removed):
+        environment = Environment(python={"version": "3.11.7", "abi": "cp311"}, overlay={"removed": [removed]})
+        overlays.apply(None, environment, tmp_path / "venv")
+
+    apply("removed.py")
     found = {path.name: path.read_text() for path in venv.rglob("*.py*")}
     assert found == {"kept.py": "old", "kept.cpython-311.pyc": "old", "changed.py": "new"}
     assert [path.read_text() for path in plain.rglob("*.py*")] == ["old"] * 6
     with pytest.raises(FleetError, match="outside the environment"):
-        overlays.apply(None, Environment.Overlay(removed=["../x.py"]), tmp_path / "venv")
+        apply("../x.py")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import os
 import zipfile
 from pathlib import Path
 
@@ -15,21 +14,8 @@ from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Environment
 
 
-def _link_bytecode(plain: Path, venv: Path) -> None:
-    """Gives a venv the bytecode of another that has the same wheels. What cannot be linked is compiled afterwards."""
-    for folder, _, names in os.walk(plain / "lib"):
-        if os.path.basename(folder) == "__pycache__":
-            target = venv / os.path.relpath(folder, plain)
-            with contextlib.suppress(OSError):
-                target.mkdir(exist_ok=True)
-                for name in names:
-                    os.link(os.path.join(folder, name), target / name)
-
-
-def apply(folders: Folders, environment: Environment, venv: Path, plain: Path | None) -> list[str]:
-    """Returns the names of the files that it wrote. `plain` is the venv without the overlay, if that is built."""
-    if plain:
-        _link_bytecode(plain, venv)
+def apply(folders: Folders, environment: Environment, venv: Path) -> list[str]:
+    """Returns the names of the files that it wrote."""
     site, overlay = site_packages(venv, environment.python), environment.overlay
     for name in overlay.removed:
         _clear(site, name)

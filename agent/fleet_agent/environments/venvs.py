@@ -15,6 +15,7 @@ from fleet_agent.environments.parts import assembly, store
 from fleet_agent.environments.sites import TESTS, site_packages
 from fleet_agent.environments.swaps import layout
 from fleet_agent.environments.tools import BuildInterrupted, BuildTools
+from fleet_agent.environments.wheel_bytecode import WheelBytecode
 from fleet_agent.host import file_cache, leases, reservations
 from fleet_agent.host.facts import platform_key
 from fleet_agent.host.folders import Folders, flush_file_system, plain_name, remove
@@ -90,19 +91,17 @@ async def _fill(environment: Environment, venv: Path, tools: BuildTools) -> None
     if not environment.python.is_conda:
         await tools.uv("venv", "--no-project", f"--python={folders.shared / environment.python.path}", str(venv))
     wheels = [str(_named_wheel(folders, wheel)) for wheel in environment.wheels]
-    plain = _built_without_overlay(folders, environment)
+    stored = WheelBytecode(wheels, venv, environment.python)
     if environment.parts or environment.python.is_conda:
-        await assembly.fill(environment, venv, wheels, plain, tools)
+        await assembly.fill(environment, venv, wheels, stored, tools)
     elif wheels:
         await tools.uv("pip", "install", f"--python={venv / 'bin' / 'python'}", "--no-index", "--no-deps", *wheels)
+        await in_thread(stored.restore)
         if environment.HasField("overlay"):
-            await in_thread(lambda: overlays.apply(folders, environment, venv, plain))
+            await in_thread(lambda: overlays.apply(folders, environment, venv))
         await _compile_bytecode(venv, tools)
-
-
-def _built_without_overlay(folders: Folders, environment: Environment) -> Path | None:
-    plain = Environment(key=environment.overlay.plain_key, swaps=environment.swaps)
-    return folder_of(folders, plain) if plain.key and is_built(folders, plain) else None
+    if not environment.HasField("overlay"):
+        await in_thread(stored.keep)
 
 
 async def _compile_bytecode(venv: Path, tools: BuildTools) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
+from fleet_coordinator.spec.environments.listing import Platform
+from fleet_coordinator.spec.environments.platforms import platform_of
 from fleet_coordinator.spec.settings.wheels import Wheel, for_python
 from fleet_proto.errors import FleetError
 
@@ -45,8 +47,8 @@ class Target:
         return {"MACOSX_DEPLOYMENT_TARGET": "{}.{}".format(*self._libc)} if self.libc == "macos" else {}
 
     @property
-    def markers(self) -> dict[str, str]:
-        return markers_for(self.arch, self.python, is_mac=self.libc == "macos")
+    def platform(self) -> Platform:
+        return platform_for(self.arch, self.python, is_mac=self.libc == "macos")
 
     @functools.cached_property
     def platforms(self) -> list[str]:
@@ -70,19 +72,9 @@ class Target:
         return min((ranks[tag] for tag in wheel_tags if tag in ranks), default=None)
 
 
-def markers_for(arch: str, python: str, is_mac: bool = False) -> dict[str, str]:
-    """Returns the values of PEP 508's markers for a CPython of this full version."""
-    return {
-        "implementation_name": "cpython",
-        "implementation_version": python,
-        "os_name": "posix",
-        "platform_machine": "arm64" if is_mac and arch == "aarch64" else arch,
-        "platform_python_implementation": "CPython",
-        "platform_system": "Darwin" if is_mac else "Linux",
-        "python_full_version": python,
-        "python_version": python.rpartition(".")[0],
-        "sys_platform": "darwin" if is_mac else "linux",
-    }
+def platform_for(arch: str, python: str, is_mac: bool = False) -> Platform:
+    machine = {"x86_64": "64", "aarch64": "arm64" if is_mac else arch}.get(arch, arch)
+    return platform_of(f"{'osx' if is_mac else 'linux'}-{machine}", python)
 
 
 @functools.cache

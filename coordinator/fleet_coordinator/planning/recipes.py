@@ -75,7 +75,7 @@ def _parts(lock: Lock, copies: bool) -> Iterator[Environment.Part]:
 def with_overlay(plain: Environment, archive: File, removed: Iterable[str]) -> Environment:
     """Returns a copy of an environment in which the archive's files replace those of its wheels."""
     environment = copy.deepcopy(plain)
-    environment.overlay.CopyFrom(Environment.Overlay(archive=archive, removed=removed, plain_key=plain.key))
+    environment.overlay.CopyFrom(Environment.Overlay(archive=archive, removed=removed))
     _set_key(environment)
     return environment
 

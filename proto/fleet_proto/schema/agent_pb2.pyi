@@ -534,9 +534,6 @@ class Environment(_message.Message):
 
         ARCHIVE_FIELD_NUMBER: _builtins.int
         REMOVED_FIELD_NUMBER: _builtins.int
-        PLAIN_KEY_FIELD_NUMBER: _builtins.int
-        plain_key: _builtins.str
-        """The key of the same environment without the overlay. If that is built, its bytecode is used again."""
         @_builtins.property
         def archive(self) -> Global___File:
             """A zip of the files to write."""
@@ -548,11 +545,10 @@ class Environment(_message.Message):
             *,
             archive: Global___File | None = ...,
             removed: _abc.Iterable[_builtins.str] | None = ...,
-            plain_key: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "plain_key", b"plain_key", "removed", b"removed"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "removed", b"removed"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,7 +51,7 @@ class Inventory:
             installation = _installation(each.record, each.contents())
             installation.requires.extend(map(as_text, requires))
             installation.is_compiled = any(
-                ".cpython-" in file.path and file.path.endswith(".so") for file in each.files
+                ".cpython-" in file.path and file.path.endswith(".so") for file in each.files()
             )
             folder = as_text(str(each.folder))
             packages.append(InheritedPackage(name=name, version=version, folder=folder, installation=installation))

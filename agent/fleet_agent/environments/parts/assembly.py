@@ -12,6 +12,7 @@ from fleet_agent.environments.parts import bytecode, linking, post_link, store, 
 from fleet_agent.environments.parts.prefixes import Prefix
 from fleet_agent.environments.sites import TESTS, bytecode_of
 from fleet_agent.environments.tools import BuildTools
+from fleet_agent.environments.wheel_bytecode import WheelBytecode
 from fleet_agent.processes.threads import in_thread
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Environment
@@ -21,9 +22,9 @@ _ISOLATION = b"include-system-site-packages = false\n"
 
 
 async def fill(
-    environment: Environment, venv: Path, named_wheels: Sequence[str], plain: Path | None, tools: BuildTools
+    environment: Environment, venv: Path, named_wheels: Sequence[str], stored: WheelBytecode, tools: BuildTools
 ) -> None:
-    """Installs the parts, wheels and overlay. `plain` is the same environment without an overlay, if that is built."""
+    """Installs the parts, wheels and overlay."""
     stop = threading.Event()
     # One thread more than CPUs, since each also waits for the disk.
     parts = await in_thread(lambda: store.stored(tools.folders, environment.parts, tools.workers + 1, stop), stop.set)
@@ -39,8 +40,9 @@ async def fill(
     prefix.forget_folders()
 
     added = await wheels.install(named_wheels, prefix, tools) if named_wheels else []
+    await in_thread(stored.restore)
     if environment.HasField("overlay"):
-        written = await in_thread(lambda: overlays.apply(tools.folders, environment, venv, plain))
+        written = await in_thread(lambda: overlays.apply(tools.folders, environment, venv))
         added += [f"{prefix.site}/{name}" for name in written]
     modules = {path for path in added if path.endswith(".py") and path.startswith("lib") and not TESTS.search(path)}
     modules = {path for path in modules if not os.path.exists(f"{venv}/{bytecode_of(path, prefix.python)}")}

@@ -13,11 +13,10 @@ from fleet_coordinator.packages.resolution.failures import IndexUnreachable
 from fleet_coordinator.packages.resolution.query import Pin, Query
 from fleet_coordinator.packages.sources.source import Locked, SourceContext
 from fleet_coordinator.packages.targets import Target, best_wheels
-from fleet_coordinator.spec.environments.listing import Listing, PipEntry, Platform
+from fleet_coordinator.spec.environments.listing import Listing, PipEntry
 from fleet_coordinator.spec.settings.requirements import Request
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.wheels import Wheel
-from fleet_deploy.conda.packages import SUBDIRS
 from fleet_proto.errors import FleetError, HostError
 
 # `pip freeze` leaves these out.
@@ -32,8 +31,7 @@ class ListedPackages:
 
     @classmethod
     def read(cls, listing: Listing | None, settings: Settings, context: SourceContext) -> Self:
-        target = context.target
-        entries = listing.pip(Platform(SUBDIRS.get((target.libc, target.arch), ""), target.markers)) if listing else ()
+        entries = listing.pip(context.target.platform) if listing else ()
         replaced = {name for name, request in settings.requests.items() if not request.is_model_default}
         replaced.update(provided(each for each in context.base if each.conda.name in settings.conda_specs))
         return cls(listing, [entry for entry in entries if entry.name not in replaced])
@@ -77,7 +75,9 @@ class ListedPackages:
         found: dict[str, str] = {}
         for package in (each.package for each in locked if self.listing and self.listing.pip_extent == "list"):
             texts = requires_dist(context.files.path(package.wheel.sha256))
-            for needed in (each for each in applicable(texts, context.target.markers) if each.name not in present):
+            for needed in (
+                each for each in applicable(texts, context.target.platform.markers) if each.name not in present
+            ):
                 note = f"{self._where(self.pinned[package.name])}: {package.name} needs {needed.name}, which was added"
                 found[str(needed)] = "" if needed.name in _INSTALLERS else note
         return found

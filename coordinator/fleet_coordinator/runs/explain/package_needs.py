@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.facts.conda import comes_with_python, dependenci
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.dependencies import applicable, requires_dist
-from fleet_coordinator.packages.targets import markers_for
+from fleet_coordinator.packages.targets import platform_for
 from fleet_proto.conda_names import dependency_name
 from fleet_proto.schema.records_pb2 import Cell, Change, Inquiry, Package
 
@@ -41,7 +41,7 @@ class _Demands:
         self._followers = followers(self.fast, self.slow) | followers(self.slow, self.fast)
         self._names = {p.conda.name: name for side in (self.fast, self.slow) for name, p in side.items() if is_conda(p)}
         pythons = [cell.recipe.environment.python.version for cell in (fast, slow)]
-        self._markers = markers_for(slow.arch, pythons[1])
+        self._markers = platform_for(slow.arch, pythons[1]).markers
         # A package is found again for another minor version of Python, and so need not wait for that interpreter.
         is_same_minor = len({version.rpartition(".")[0] for version in pythons}) == 1
         self._ignored = {"pip", "python_abi", *([] if is_same_minor else ["python"])}

@@ -59,7 +59,7 @@ class CondaEntry:
 class Platform:
     """What a file may choose its entries by."""
 
-    # Conda's name, as "linux-64". Empty for a platform that conda lacks.
+    # Conda's name, as "linux-64".
     subdir: str
     # The values of PEP 508's markers.
     markers: Mapping[str, str]
