@@ -251,7 +251,7 @@ def test_a_conda_variant_runs_on_an_offline_host_without_python_and_again_from_a
     fleet("export", run, "--wheels", "-o", "run.fleet")
     fleet("undeploy", "bare")
     other = Fleet(tmp_path / "other")
-    other.ssh_config.write_text(fleet.ssh_config.read_text())
+    other.variables["FLEET_SSH_CONFIG"] = str(lab.ssh_config)
     other("deploy", "bare")
     other("import", fleet.folder / "run.fleet")
     nowhere = {"FLEET_CONDA_CHANNEL": (tmp_path / "nowhere").as_uri()}
