@@ -100,6 +100,11 @@ def test_ends_that_do_not_differ_name_no_commit_and_are_not_built_again(merged):
         ("mian", [], "has no commit, branch or tag `mian`"),
         ("HEAD", [], "are the same commit"),
         ("main~1", ["--repo", "nowhere"], "nowhere does not exist"),
+        ("main~1", ["--repo", ""], "the value is empty"),
+        ("main~1", ["--repo", "."], "is not in git"),
+        ("main~1", ["--repo", "ftp://me:passw0rd@localhost/a"], "cannot build ftp://<secret:"),
+        ("main~1", ["--repo", "https://me:passw0rd@localhost/a.zip"], "--repo: https://<secret:"),
+        (".", ["--repo", "napper/.git"], "is the working tree, and"),
         ("main~1", ["--library", "pypi:a#b", "--repo", "napper"], "--library goes with neither"),
     ],
 )
@@ -143,9 +148,44 @@ def test_a_change_beside_a_commit_that_does_not_build_names_no_single_commit(fle
     assert f"one of {broken[:7]}" in document["answer"]
 
 
+def test_the_largest_step_comes_first_and_a_step_back_is_named_too(fleet):
+    repository, first = start(fleet, 10)
+    small, large, back = (repository.commit(f"Cost {cost}", costing(cost)) for cost in (30, 150, 50))
+    document = bisect(fleet, first, back)
+    assert [each["to"] for each in document["steps"]] == [small, large, back]
+    assert document["commit"]["hash"] == large
+
+
+def test_a_merge_that_costs_more_than_its_commit_says_so_and_so_does_a_commit_of_the_good_branch(fleet):
+    repository, _ = start(fleet)
+    source = "import own, other\ndef cost():\n    return 10 * own.A * own.A ** (2 * other.B)"
+    first = repository.commit("Use both", {"src/napper.py": source, "src/own.py": "A = 1", "src/other.py": "B = 0"})
+    repository.git("checkout", "-b", "feature")
+    culprit = repository.commit("Double", {"src/own.py": "A = 2"})
+    repository.git("checkout", "main")
+    other = repository.commit("Prepare", {"src/other.py": "B = 1"})
+    merge = repository.merge("feature")
+    document = bisect(fleet, other, merge)
+    assert (document["last_good"], document["first_bad"]) == (first, culprit)
+    assert f"The merge {merge[:7]} as a whole made it 8.00× slower" in document["answer"]
+    assert f"No profile says what is hot in the diff of {culprit[:7]}" in fleet("show", "last").out
+    assert bisect(fleet, culprit, other)["answer"].endswith('("Double"), which the bad end\'s branch lacks.')
+
+
+def test_every_commit_of_another_clone_is_built_with_the_specs_settings(fleet):
+    repository, _ = start(fleet)
+    source = "from built_with import *\ndef cost():\n    return {} * int(SETTINGS.get('checks', 1))"
+    first = repository.commit("Check", {"src/napper.py": source.format(3)})
+    culprit = repository.commit("Cost more", {"src/napper.py": source.format(9)})
+    harmless(repository, "a")
+    spec = f"{SCRIPT}{PROJECT}build.config_settings.checks = 3"
+    document = bisect(fleet, first, "main", "--repo", f"git+{repository.folder.as_uri()}", spec=spec)
+    assert (document["commit"]["hash"], document["builds"]) == (culprit, 3)
+
+
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """2.0 is slower by its source, and 3.0 only by its wheel. The wheels name no repository."""
+    """2.0 is slower by its source, and 3.0 only by its wheel. 4.0 has 3.0's commit. No wheel names a repository."""
     fleet = Fleet(tmp_path_factory.mktemp("released"))
     repository, _ = start(fleet)
     repository.git("tag", "v1.0")
@@ -153,8 +193,8 @@ def released(tmp_path_factory):
     harmless(repository, "a")
     repository.git("tag", "--annotate", "--message=2.0", "napper-2.0")
     recorded = {"napper_/_version.py": f"git_revision = '{harmless(repository, 'b')}'"}
-    for version, cost in (("1.0", 3), ("2.0", 15), ("3.0", 75)):
-        files = recorded if version == "3.0" else {}
+    for version, cost in (("1.0", 3), ("2.0", 15), ("3.0", 75), ("4.0", 300)):
+        files = recorded if version >= "3.0" else {}
         make_wheel(fleet.folder / "index", "napper", version, NAP.format(cost, cost), files=files)
     index = f"index_url = '{write_index(fleet.folder / 'index').as_uri()}'\nextra_index_urls = []\nfind_links = []\n"
     yield fleet, SCRIPT + index, culprit
@@ -166,6 +206,19 @@ def test_a_gap_between_wheels_that_their_commits_lack_is_put_down_to_the_builds(
     document = bisect(fleet, "2.0", "3.0", "--package", "napper", "--repo", "napper", spec=spec)
     assert (document["first_bad"], document["commit"], document["legs"][0]["outcome"]) == ("3.0", None, "no gap")
     assert document["answer"].endswith("so the builds differ and the source does not.")
+
+
+def test_two_wheels_of_one_commit_differ_by_their_builds(released):
+    fleet, spec, _ = released
+    document = bisect(fleet, "3.0", "4.0", "--package", "napper", "--repo", "napper", spec=spec)
+    assert (document["status"], document["first_bad"], document["builds"]) == ("complete", "4.0", 0)
+    assert document["answer"].endswith("so the builds differ and the source does not.")
+
+    own = "variants.own = { project = 'napper', ref = 'main' }\nvariants.published.requirements = ['napper==3.0']"
+    assert "Both wheels come from the commit" in fleet("explain", fleet.run(spec + own)["run"], "--deep").out
+    for run in fleet("runs", "--json").json["runs"][:2]:
+        assert "Both wheels come from the commit" in fleet("show", run["run"], "--json").out
+        assert "Both wheels come from the commit" in fleet("report", run["run"], "--format", "markdown").out
 
 
 def test_explain_goes_from_two_requirements_to_the_commit_and_the_function(released):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fleet_coordinator.analysis.experiments.hot_diffs import hunks_of
+from fleet_coordinator.analysis.experiments.hot_diffs import files_in, hunks_of
 from fleet_coordinator.analysis.facts.builds import build_differences, mixed_settings
 from fleet_coordinator.packages.projects import releases
 from fleet_coordinator.runs.bisect import commits
@@ -90,6 +90,28 @@ def test_only_commits_that_change_what_is_built_stay_versions(repository):
     record = path_between(repository, f"main~{len(changes)}", "main")
     commits.sift(record, git_of(repository.folder), "", ["benchmarks/shipped.py"])
     assert subjects(record, record.versions) == ["start", "cmake", "both", "installed", "data", "end"]
+
+
+@pytest.mark.parametrize("folder", ["", "python/"])
+def test_what_a_build_names_or_installs_from_is_built_wherever_it_lies(repository, folder):
+    setup = "open(join('ci', 'flags.txt')), open('README.md'), open('LICENSE')"
+    files = {"setup.py": setup, "lib/CMakeLists.txt": "../examples/shared.c", "tests/CMakeLists.txt": "own.c"}
+    repository.commit("first", {folder + name: text for name, text in files.items()})
+    built = ["ci/flags.txt", "examples/shared.c", "ci/build.sh", "bench/fast.c"]
+    others = ["README.md", "LICENSE", "tests/own.c", "ci/lint.sh"]
+    for name in (*built, *others, "last"):
+        repository.commit(name, {folder + name: ""})
+    record = path_between(repository, f"main~{len(built) + len(others) + 1}", "main")
+    commits.sift(record, git_of(repository.folder / folder), folder.strip("/"), ["bench/fast.so"], "sh ci/build.sh")
+    assert subjects(record, record.versions) == ["first", *built, "last"]
+
+
+@pytest.mark.parametrize(
+    "files", [{"empty.py": ""}, {"é b.bin": "\0"}, {"ci/flags.txt": "-O0"}, {"huge.c": "line\n" * 100_000}]
+)
+def test_a_diff_names_its_file_even_without_a_hunk(repository, files):
+    diff = commits.diff_of(git_of(repository.folder), "HEAD~", repository.commit("change", files))
+    assert (files_in(diff), len(diff) < 1000) == ([*files], True)
 
 
 @pytest.mark.parametrize(

@@ -59,12 +59,12 @@ def bisect(
     record = read_library(as_text(library)) if library is not None else Bisection()
     if package is not None:
         record = read_package(as_text(package))
-    if repo is not None:
-        setattr(record, "project" if package is None else "repo", read_repo(as_text(repo.strip())).origin)
     record.good, record.bad, record.variant = (as_text(text.strip()) for text in (good, bad, variant or ""))
     record.series = str(options.read_metric(metric) or "")
     with open_store() as store:
         secrets = Secrets(store.salt)
+        if repo is not None:
+            setattr(record, "project" if package is None else "repo", read_repo(as_text(repo.strip()), secrets).origin)
         spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())
         outcome = measure(store, prepare_bisection(spec, record, seconds, secrets))
     return report(*outcome, as_json)

@@ -40,6 +40,7 @@ def explain(
     from fleet_coordinator.runs.bisect.records import read_repos
     from fleet_coordinator.runs.resume import refuse_if_imported
     from fleet_coordinator.store.store import open_store
+    from fleet_proto.privacy.secrets import Secrets
 
     seconds, series = options.read_budget(budget), options.read_metric(metric)
     with open_store() as store:
@@ -50,7 +51,7 @@ def explain(
         if explained.evidence.status == "running":
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
         get_secrets = cache(lambda: secrets_of(explained.evidence, sets, f"explain {found}"))
-        wanted = read_repos(repos, explained.evidence) if deep else None
+        wanted = read_repos(repos, explained.evidence, Secrets(store.salt)) if deep else None
         analysed, interrupted = measuring.explain(store, explained, get_secrets, seconds, series, wanted)
         is_refused = False
         if analysed is not explained and not interrupted:

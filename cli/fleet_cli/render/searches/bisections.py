@@ -165,7 +165,8 @@ def table_lines(bisection: Bisection) -> Iterator[str]:
     if bisection.record.project:
         unbuilt = sum(row["reason"] == NOTHING_BUILT for row in versions)
         if unmeasured := len(untried) + unbuilt:
-            without_change = f", {unbuilt} of them with no change to what is built" if unbuilt else ""
+            some = f", {unbuilt} of them" if untried else ","
+            without_change = f"{some} with no change to what is built" if unbuilt else ""
             yield dim(f"  not measured: {counted(unmeasured, 'commit')}{without_change}")
         return
     if untried:

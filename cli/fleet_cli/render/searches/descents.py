@@ -1,5 +1,6 @@
 """What `fleet bisect` found in all of its legs: the release, the commits, and the hot part of a commit's diff."""
 
+import math
 from collections.abc import Iterator
 
 from fleet_cli.render.diagnosis.code import change_lines
@@ -7,8 +8,8 @@ from fleet_cli.render.searches import bisections
 from fleet_cli.render.searches.series import scope
 from fleet_cli.render.text import dim, heading, joined
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
-from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing
-from fleet_coordinator.analysis.experiments.hot_diffs import changed_files, hot_hunks
+from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing, newer_of
+from fleet_coordinator.analysis.experiments.hot_diffs import files_in, hot_hunks, profiled_gap
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed
@@ -16,7 +17,7 @@ from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.schema.agent_pb2 import Commit
 
 _MOST_HUNKS, _MOST_LINES = 3, 24
-# The commits are said to show only a part of the releases' gap below this fraction of it, in logarithms.
+# Commits are said to show only a part of the releases' gap, or of a merge's, below this fraction of it, in logarithms.
 _MOST_OF_GAP = 0.6
 
 
@@ -24,7 +25,7 @@ def commit_name(commit: Commit) -> str:
     return f'{commit.hash[:7]} ("{commit.subject}")' if commit.hash else commit.subject
 
 
-def _clause(culprit: Culprit) -> str:
+def _clause(descent: Descent, culprit: Culprit) -> str:
     """Returns the words after "NAME became"."""
     leg = culprit.leg
     text = bisections.times(leg, culprit.ratio) + (
@@ -37,24 +38,46 @@ def _clause(culprit: Culprit) -> str:
         text += f" with {'commit ' if culprit.commit.hash else ''}{commit_name(culprit.commit)}"
     if culprit.merge:
         text += f", which came in by the merge {commit_name(culprit.merge)}"
+    record = leg.record
+    if culprit.commit and newer_of(leg) == leg.neighbours[0] and record.base != record.path[-1]:
+        text += ", which the bad end's branch lacks"
     if branch := culprit.failed_search:
-        text += {
-            "no gap": ". The merged branch alone does not show the change, so it comes from combining the two sides",
-            "unfinished": "",
-        }.get(branch.status, ". No single commit of the merged branch could be named")
+        if branch.has_compared_ends and _lacks_the_gap(descent, branch):
+            text += ". The merged branch alone does not show the change, so it comes from combining the two sides"
+        elif branch.status != "unfinished":
+            text += ". No single commit of the merged branch could be named"
     if moved := leg.moved_packages(*leg.neighbours):
         text += f". Other packages change with it, and may be the cause: {listed(moved)}"
     return text
 
 
+def _lacks_the_gap(descent: Descent, leg: Bisection) -> bool:
+    return leg.status == "no gap" or (leg.gap.shows_gap and not descent.is_worth_searching(leg))
+
+
+def _rest_of_merges(culprits: list[Culprit]) -> Iterator[str]:
+    """Yields a sentence for each merge that changed the speed by much more than the commits named in it."""
+    for inside in {each.merge.hash: each for each in culprits if each.merge}.values():
+        named = sum(math.log(each.ratio or 1) for each in culprits if each.merge == inside.merge)
+        if inside.merge and (whole := math.log(inside.merge_ratio or 1)) and named / whole < _MOST_OF_GAP:
+            yield (
+                f" The merge {inside.merge.hash[:7]} as a whole made it "
+                f"{bisections.times(inside.leg, inside.merge_ratio)}, so the rest may come from combining its sides."
+            )
+
+
 def _between_releases(descent: Descent, leg: Bisection) -> str | None:
     """Says what it means if two releases' commits, built here, do not show the releases' gap."""
+    if leg.is_of_one_commit:
+        return f"Both wheels come from the commit {leg.record.base}, so the builds differ and the source does not."
     is_of_releases = leg.number or leg.record.deepens.explanation
     if not (is_of_releases and leg.has_compared_ends and leg.ends and len(leg.ends.alive()) == 2):
         return None
     ends = f"Built here with the same settings, the commits {leg.versions[0]} and {leg.versions[-1]}"
+    ratio = f" ({factor(leg.gap.ratio)}×)" if leg.gap.ratio else ""
+    if leg.gap.shows_gap and leg.number and not descent.part_shown(leg):
+        return f"{ends} differ the other way{ratio}, so the wheels' gap comes from their builds."
     if leg.gap.verdict == "same" or (leg.gap.shows_gap and not descent.is_worth_searching(leg)):
-        ratio = f" ({factor(leg.gap.ratio)}×)" if leg.gap.ratio else ""
         return f"{ends} do not show the wheels' gap{ratio}, so the builds differ and the source does not."
     return None
 
@@ -62,9 +85,10 @@ def _between_releases(descent: Descent, leg: Bisection) -> str | None:
 def _commit_sentence(descent: Descent, leg: Bisection) -> str:
     name, culprits = subject_name(leg.record), descent.culprits
     if culprits:
-        clauses = [_clause(culprit) for culprit in culprits]
+        clauses = [_clause(descent, culprit) for culprit in culprits]
         whole = factor(max(leg.gap.ratio or 1, 1 / (leg.gap.ratio or 1)))
         text = f"{name} became {'; and '.join(clauses)}."
+        text += "".join(_rest_of_merges(culprits)) if descent.is_finished else ""
         if leg.number and descent.part_shown(leg) < _MOST_OF_GAP:
             text += f" Built here, the two releases are only {whole}× apart, so their builds differ too."
         if not descent.is_finished:
@@ -77,6 +101,8 @@ def _commit_sentence(descent: Descent, leg: Bisection) -> str:
         return f"The search did not go on to the commit: {leg.record.obstacle}."
     if sentence := _between_releases(descent, leg):
         return sentence
+    if leg.number and leg.status == "failed" and not leg.experiments:
+        return "The search did not go on to the commit: the releases' commits could not both be built and run."
     if leg.status != "found":
         return bisections.headline(leg)
     good, bad = leg.neighbours
@@ -119,6 +145,10 @@ def descent_lines(descent: Descent) -> Iterator[str]:
     yield heading(headline(descent))
     for leg in measured_legs(descent):
         yield from ("", *([f"  {leg_title(leg)}:"] if leg.number else []), *bisections.table_lines(leg))
+        if any(each.leg is leg and each.neighbours != leg.neighbours for each in descent.culprits):
+            newer = newer_of(leg)
+            (older,) = set(leg.neighbours) - {newer}
+            yield dim(f"  {newer} was compared with {older}, since the commits between them were passed over")
 
 
 def diff_blocks(descent: Descent, indent: str = "") -> Iterator[list[str]]:
@@ -128,7 +158,8 @@ def diff_blocks(descent: Descent, indent: str = "") -> Iterator[list[str]]:
             continue
         name, hunks = culprit.commit.hash[:7] or culprit.commit.subject, hot_hunks(culprit)
         if not hunks:
-            yield [indent + f"No hot code is in the diff of {name}, which changes {listed(changed_files(culprit), 5)}"]
+            lead = "No hot code was found in" if profiled_gap(culprit) else "No profile says what is hot in"
+            yield [f"{indent}{lead} the diff of {name}, which changes {listed(files_in(culprit.leg.record.diff), 5)}"]
             continue
         lines: list[str] = [joined(indent, heading(f"The hot part of the diff of {name}"))]
         lines += [

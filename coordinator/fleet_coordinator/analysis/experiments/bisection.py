@@ -151,8 +151,15 @@ class Bisection:
         """Any experiment counts, since older stored runs searched on although the ends lacked rounds."""
         return bool(self.experiments or (self.ends and not stopping.unfinished_cells(self.ends)))
 
+    @property
+    def is_of_one_commit(self) -> bool:
+        """Whether the ends are wheels of one commit, which is then `base`. Such a leg has no versions."""
+        return bool(self.record.base and not self.record.path)
+
     @cached_property
     def status(self) -> Status:
+        if self.is_of_one_commit:
+            return "no gap"
         if self.ends is None:
             has_failed = self.record.obstacle or any(host.problem for host in self.evidence.hosts.values())
             return "failed" if has_failed else "unfinished"

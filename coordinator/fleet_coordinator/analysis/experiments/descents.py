@@ -19,6 +19,8 @@ NOTHING_BUILT = "it changes nothing that is built"
 _MOST_LEGS = 16
 # A later leg shows its parent's change if its own gap is at least this part of that, in logarithms.
 _LEAST_PART = 0.25
+# A neighbour that is this many times faster or slower than both ends shows that the speed also changed back.
+_BEYOND = 1.2
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Culprit:
     ratio: float | None
     # The outermost merge that brought the commit in.
     merge: Commit | None = None
+    # That merge's own ratio.
+    merge_ratio: float | None = None
     # The search inside a merge, if it found no commit.
     failed_search: Bisection | None = None
 
@@ -68,6 +72,14 @@ def _suspects(leg: Bisection) -> list[Commit]:
     forward = [leg.versions[high]] if path.index(leg.versions[high]) > base else []
     names = [*backward, *between, *forward]
     return [leg.record.commits[name] for name in (names if forward else names[::-1])]
+
+
+def _steps_back(leg: Bisection) -> Iterator[tuple[str, str]]:
+    """Yields the ranges in which the speed must have changed against the ends' direction."""
+    good, bad = leg.neighbours
+    for neighbour, span in ((good, (leg.versions[0], good)), (bad, (bad, leg.versions[-1]))):
+        if neighbour in leg.outcomes and not 1 / _BEYOND < leg.outcomes[neighbour].beyond < _BEYOND:
+            yield span
 
 
 class Descent:
@@ -126,8 +138,9 @@ class Descent:
             else:
                 others = (parent for parent in suspects[0].parents if parent not in on_path)
                 yield from (_with(main, reason=Narrowing.REASON_MERGE, parent=parent) for parent in others)
-        for step in (step for step in leg.speed_changes if step.before != good):
-            yield Narrowing(reason=Narrowing.REASON_STEP, leg=leg.number, before=step.before, after=step.after)
+        steps = [(step.before, step.after) for step in leg.speed_changes if step.before != good]
+        for before, after in dict.fromkeys([*steps, *_steps_back(leg)]):
+            yield Narrowing(reason=Narrowing.REASON_STEP, leg=leg.number, before=before, after=after)
 
     @property
     def is_finished(self) -> bool:
@@ -155,7 +168,14 @@ class Descent:
     @cached_property
     def culprits(self) -> list[Culprit]:
         """The change with the largest part of the gap comes first."""
-        return self._culprits(self.commit_leg) if self.commit_leg else []
+        if self.commit_leg is None:
+            return []
+        direction = 1 if self.commit_leg.good_is_fast else -1
+
+        def part(culprit: Culprit) -> float:
+            return direction * math.log((culprit.leg.confirmation and culprit.leg.confirmation.ratio) or 1)
+
+        return sorted(self._culprits(self.commit_leg), key=part, reverse=True)
 
     def _culprits(self, leg: Bisection) -> list[Culprit]:
         steps = [culprit for step in self.below(leg, Narrowing.REASON_STEP) for culprit in self._culprits(step)]
@@ -168,7 +188,7 @@ class Descent:
             return [*self._culprits(later), *steps]
         branches = self.below(leg, Narrowing.REASON_MERGE)
         if inner := [culprit for branch in branches for culprit in self._culprits(branch)]:
-            return [*(replace(culprit, merge=own.commit) for culprit in inner), *steps]
+            return [*(replace(culprit, merge=own.commit, merge_ratio=own.ratio) for culprit in inner), *steps]
         if len(branches) == 1 and len(branches[0].record.path) == 2 and not branches[0].versions:
             # The merge has exactly the files of its one commit, so measuring the merge has measured that commit.
             only = next(each for name, each in branches[0].record.commits.items() if name != branches[0].record.base)

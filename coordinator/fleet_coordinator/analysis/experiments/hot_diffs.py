@@ -94,11 +94,17 @@ def _hot_lines(gap: Gap) -> dict[tuple[str, int], float]:
     return lines
 
 
-def hot_hunks(culprit: Culprit) -> list[CodeChange]:
-    """Returns the hunks in hot functions, the hottest first, or else those that set a name which hot code uses."""
+def profiled_gap(culprit: Culprit) -> Gap | None:
+    """Returns None unless profiles say where the commit's gap lies."""
     result = culprit.leg.result
     pairs = zip(result.comparisons, result.diagnoses, strict=True)
     gap = next((found.gap for each, found in pairs if found.gap and each.series == culprit.leg.series), None)
+    return gap if gap and (gap.hotspots or gap.blames or gap.code_changes) else None
+
+
+def hot_hunks(culprit: Culprit) -> list[CodeChange]:
+    """Returns the hunks in hot functions, the hottest first, or else those that set a name which hot code uses."""
+    gap = profiled_gap(culprit)
     if gap is None:
         return []
     names, lines = _hot_names(gap), _hot_lines(gap)
@@ -130,5 +136,6 @@ def _feeds_hot_code(hunk: Hunk, gap: Gap) -> bool:
     return not assigned.isdisjoint(re.findall(r"\w+", "\n".join(line for each in functions for line in each.lines)))
 
 
-def changed_files(culprit: Culprit) -> list[str]:
-    return list(dict.fromkeys(hunk.file for hunk in hunks_of(culprit.leg.record.diff)))
+def files_in(diff: str) -> list[str]:
+    """Includes the files that have no hunks, such as binary ones."""
+    return re.findall(r'^diff --git .* "?b/(.*?)"?$', diff, re.M)

@@ -21,7 +21,7 @@ from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import GitAnswer, SourceTree
 from fleet_proto.trees.contents import Contents
 from fleet_proto.trees.git import Git, LocalGit
-from fleet_proto.trees.snapshots import Snapshot, read_snapshot
+from fleet_proto.trees.snapshots import Snapshot, check_repository, read_snapshot
 from fleet_proto.urls import as_url
 
 T = TypeVar("T")
@@ -57,7 +57,9 @@ async def _local_repository(project: Project, context: SourceContext, refs: Sequ
 async def open_repository(project: Project, context: SourceContext, refs: Sequence[str]) -> Git:
     """Returns git for a project, for use in a thread. A URL's clone is brought up to date, and gets the refs."""
     if not project.is_on_host:
-        return (await _local_repository(project, context, refs)).git
+        repository = await _local_repository(project, context, refs)
+        await in_thread(context, partial(check_repository, repository))
+        return repository.git
     loop, folder = asyncio.get_running_loop(), project.location.removeprefix("host:")
 
     def ask(arguments: Sequence[str], stdin: bytes) -> GitAnswer:

@@ -178,9 +178,11 @@ class Bisector(Searcher):
             if not record.project:
                 return replace(draft, variant=version, settings=subjects.with_version(record, draft.settings, version))
             project = Project.parse(secrets.reveal(record.project))
-            return replace(
-                draft, variant=version, settings=subjects.with_commit(record, project, draft.settings, version)
-            )
+            # --repo alone stands in for the spec's project. A package that was named is only one of its packages.
+            first = self._record.bisection
+            is_beside = bool(first.deepens.explanation or not first.project)
+            settings = subjects.with_commit(record, project, draft.settings, version, is_beside)
+            return replace(draft, variant=version, settings=settings)
 
         wanted = list(dict.fromkeys(filter(None, [record.narrows.before, record.versions[0], *versions])))
         drafts, arch = list(map(draft_of, wanted)), place.agent.welcome.facts.arch

@@ -22,6 +22,7 @@ from fleet_proto.errors import FleetError
 from fleet_proto.schema import records_pb2
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.trees.git import Git
+from fleet_proto.values import from_table
 
 T = TypeVar("T")
 # An end that starts with this is a release.
@@ -82,7 +83,12 @@ class CommitLegs:
             return end if end == WORKING_TREE else git.resolve(end)
 
         def fill(git: Git) -> None:
-            commits.fill_path(record, git, find(git, record.good), find(git, record.bad))
+            good, bad = find(git, record.good), find(git, record.bad)
+            if versions and good == bad:
+                # That is an answer: two wheels of one commit can differ only by their builds.
+                record.base = good[:7]
+            else:
+                commits.fill_path(record, git, good, bad)
 
         named = [end for end in (record.good, record.bad) if end not in versions and end != WORKING_TREE]
         recorded = [each for own in hashes.values() for each in own]
@@ -101,19 +107,17 @@ class CommitLegs:
 
         def work(git: Git) -> None:
             prefix = git.line_if_any("rev-parse", "--show-prefix") + Project.parse(record.project).subdirectory
-            commits.sift(record, git, prefix.strip("/"), installed)
+            settings = " ".join(str(from_table(package.build.settings)) for package in built)
+            commits.sift(record, git, prefix.strip("/"), installed, settings.replace("\\n", " "))
 
-        await self._ask(record.project, _ends(record), work)
+        await self._ask(record.project, commits.end_hashes(record), work)
 
     async def read_diff(self, record: records_pb2.Bisection, culprit: Culprit) -> None:
         newer = newer_of(culprit.leg)
         parent, commit = (record.commits[name].hash for name in sorted(culprit.neighbours, key=newer.__eq__))
-        diff = await self._ask(record.project, _ends(record), lambda git: commits.diff_of(git, parent, commit))
+        refs = commits.end_hashes(record)
+        diff = await self._ask(record.project, refs, lambda git: commits.diff_of(git, parent, commit))
         record.diff = masked_file("commit.diff", diff, self._context.secrets)
-
-
-def _ends(record: records_pb2.Bisection) -> list[str]:
-    return [own for name in (record.path[0], record.path[-1]) if (own := record.commits[name].hash)]
 
 
 def _list_branch(record: records_pb2.Bisection, parent: Bisection, git: Git) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from fleet_coordinator.analysis.experiments.descents import NOTHING_BUILT, UNCOMMITTED
+from fleet_coordinator.analysis.experiments.hot_diffs import files_in
 from fleet_coordinator.spec.settings.projects import WORKING_TREE
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Commit
@@ -20,6 +21,13 @@ _NOT_BUILT = re.compile(
     r"|\.[^/]+\.ya?ml|\.(gitignore|editorconfig|flake8|coveragerc|mailmap|git-blame-ignore-revs)"
     r"|(tox|pytest|mypy)\.ini|noxfile\.py|(mkdocs|codecov)\.ya?ml|asv\.conf\.json"
 )
+# A build may quote these in the wheel's metadata, which changes no speed.
+_PROSE = re.compile(r".*\.(md|rst)|[A-Z]+(\.txt)?")
+_BUILD_FILES = (
+    *("setup.cfg", "pyproject.toml", "CMakeLists.txt", "*.cmake"),
+    *("meson.build", "Makefile", "Cargo.toml", "build.rs"),
+)
+_WORD = re.compile(r"[\w.+-]+")
 # Has git name the function of each hunk in Python, Cython and Rust too. Its default knows only C's.
 _FUNCTION_LINES = (
     "diff.default.xfuncname=^[ \t]*((pub[^ ]* |async |unsafe )*(def|cdef|cpdef|fn) .*\\(.*)$\n^[A-Za-z_].*$"
@@ -49,6 +57,8 @@ def common_ancestor(git: Git, first: str, second: str, names: str) -> str:
 
 def fill_path(record: Bisection, git: Git, good: str, bad: str) -> None:
     """Records the commits from one hash to the other. Either may be WORKING_TREE, which comes after HEAD."""
+    if WORKING_TREE in (good, bad) and git.line_if_any("rev-parse", "--is-inside-work-tree") != "true":
+        raise FleetError(f"`{WORKING_TREE}` is the working tree, and {git.name} has none", "give a ref, such as HEAD")
     ends = [git.resolve("HEAD") if end == WORKING_TREE else end for end in (good, bad)]
     if good == bad:
         raise FleetError(f"{record.good} and {record.bad} are the same commit", "give two commits")
@@ -82,11 +92,39 @@ def copy_range(record: Bisection, parent: Bisection, before: str, after: str, si
     record.versions.extend(name for name in record.path if name in (before, after) or name not in record.passed_over)
 
 
-def sift(record: Bisection, git: Git, subdirectory: str, installed: Collection[str]) -> None:
-    """Passes over the commits that change nothing that is built. `installed` are the files in the ends' wheels.
+def end_hashes(record: Bisection) -> list[str]:
+    """For the working tree, this has the commit that it starts from."""
+    ends = (record.commits[name] for name in (record.path[0], record.path[-1]))
+    return [end.hash or end.parents[0] for end in ends]
 
+
+def _words_of_build_files(git: Git, hashes: list[str], subdirectory: str) -> set[str]:
+    """The project's top scripts count too, since setup.py or a back end may import any of them."""
+    patterns = [*(f"**/{name}" for name in _BUILD_FILES), f"{subdirectory}/*.py".lstrip("/")]
+    search = ["grep", "-z", "-I", "--full-name", "--no-color", "-e", ".", *hashes, "--"]
+    found = git.ask([*search, *(f":(top,glob){pattern}" for pattern in patterns)]).output.decode(errors="replace")
+    words = set()
+    for place, _, text in (line.partition("\0") for line in found.split("\n")):
+        if not _NOT_BUILT.fullmatch(place.partition(":")[2].removeprefix(f"{subdirectory}/")):
+            words.update(_WORD.findall(text))
+    return words
+
+
+def sift(record: Bisection, git: Git, subdirectory: str, installed: Collection[str], settings: str = "") -> None:
+    """Passes over the commits that change nothing that is built.
+
+    `installed` are the files in the ends' wheels, and `settings` is the text of their `build`.
     An end is searched in any case, and `passed_over` then only notes that it should not differ from its neighbour.
     """
+    # A package may be called `bench`, and a build may read ci/flags.txt.
+    tops = {file.partition("/")[0] for file in installed}
+    named = _words_of_build_files(git, end_hashes(record), subdirectory) | set(_WORD.findall(settings))
+
+    def is_built(file: str) -> bool:
+        name = file.rpartition("/")[2]
+        is_named = name in named and not _PROSE.fullmatch(name)
+        return is_named or file.partition("/")[0] in tops or not _NOT_BUILT.fullmatch(file)
+
     commits = [record.commits[name] for name in record.path]
     edges = [(one, other) if other.hash in one.parents else (other, one) for one, other in pairwise(commits)]
     edges = [(child, parent) for child, parent in edges if child.hash]
@@ -101,7 +139,7 @@ def sift(record: Bisection, git: Git, subdirectory: str, installed: Collection[s
             files.append(word.removeprefix(f"{subdirectory}/"))
     for name, commit in zip(record.path, commits, strict=True):
         own = changed.get(commit.hash)
-        if own is not None and all(_NOT_BUILT.fullmatch(file) and file not in installed for file in own):
+        if own is not None and not any(map(is_built, own)):
             record.passed_over[name] = NOTHING_BUILT
     ends = record.path[0], record.path[-1]
     record.versions[:] = [name for name in record.path if name in ends or name not in record.passed_over]
@@ -109,14 +147,18 @@ def sift(record: Bisection, git: Git, subdirectory: str, installed: Collection[s
 
 
 def diff_of(git: Git, parent: str, commit: str) -> str:
-    """Without a commit, returns the working tree's diff. Files that are not built are left out."""
+    """Without a commit, returns the working tree's diff.
+
+    Files that are not built are left out, unless there are no others. The largest files may keep only their names.
+    """
     command = ["diff-tree", "-r", parent, commit] if commit else ["diff-index", parent]
     options = ["--patch", "--no-ext-diff", "--no-textconv", "--no-color", "-M"]
-    text = git.output("-c", _FUNCTION_LINES, command[0], *options, *command[1:], "--").decode(errors="replace")
-    parts = re.split(r"^(?=diff --git )", text, flags=re.M)
+    settings = ["-c", _FUNCTION_LINES, "-c", "core.quotePath=false"]
+    text = git.output(*settings, command[0], *options, *command[1:], "--").decode(errors="replace")
+    parts = re.split(r"^(?=diff --git )", text, flags=re.M)[1:]
+    built = [part for part in parts if not _NOT_BUILT.fullmatch(files_in(part)[0])]
     kept, size = [], 0
-    for part in sorted(parts, key=len):
-        name = part.partition("\n")[0].rpartition(" b/")[2]
-        if not _NOT_BUILT.fullmatch(name) and (size := size + len(part)) <= _MOST_DIFF_BYTES:
-            kept.append(part)
+    for part in sorted(built or parts, key=len):
+        size += len(part)
+        kept.append(part if size <= _MOST_DIFF_BYTES else part.partition("\n")[0] + "\n")
     return "".join(sorted(kept))

@@ -42,7 +42,7 @@ def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Sec
     return PreparedRun(run, secrets, partial(Bisector, spec=spec))
 
 
-def read_repos(arguments: Sequence[str], explained: RunEvidence) -> dict[str, str]:
+def read_repos(arguments: Sequence[str], explained: RunEvidence, secrets: Secrets) -> dict[str, str]:
     """Reads the values of `fleet explain --repo`."""
     known, repos = sorted({each.name for known in explained.cells for each in known.cell.lock.packages}), {}
     for argument in arguments:
@@ -50,7 +50,7 @@ def read_repos(arguments: Sequence[str], explained: RunEvidence) -> dict[str, st
             raise InputError("--repo takes PACKAGE=URL", "put the package's name and = before the repository")
         if (name := canonicalize_name(found[1])) not in known:
             raise InputError(f"--repo: the run has no package `{name}`", suggest(name, known, "packages"))
-        repos[str(name)] = read_repo(found[2]).origin
+        repos[str(name)] = read_repo(found[2], secrets).origin
     return repos
 
 

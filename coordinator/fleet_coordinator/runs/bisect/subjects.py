@@ -20,6 +20,7 @@ from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.spec import Draft
 from fleet_coordinator.spec.values import Field
 from fleet_coordinator.wording.names import listed
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Bisection
 
 _LIBRARY_FORM = (
@@ -46,10 +47,14 @@ def read_library(text: str) -> Bisection:
     return Bisection(library=Bisection.Library(channel=channel, package=name, file=file, pattern=pattern or ""))
 
 
-def read_repo(text: str) -> Project:
-    project = checked_project(Field(text, "--repo", (), Path.cwd()), text, Path.cwd())
-    if project.kind == "sdist":
-        raise InputError(f"--repo: {text} is an sdist, which has no commits", "give a git URL, or a clone's folder")
+def read_repo(text: str, secrets: Secrets) -> Project:
+    try:
+        project = checked_project(Field(text, "--repo", (), Path.cwd()), text, Path.cwd())
+    except InputError as error:
+        raise secrets.mask_error(error) from None
+    if project.kind == "sdist" or not text:
+        reason = f"{secrets.mask_urls(text)} is an sdist, which has no commits" if text else "the value is empty"
+        raise InputError(f"--repo: {reason}", "give a git URL, or a clone's folder")
     return project
 
 
@@ -70,13 +75,13 @@ def _extras(record: Bisection, settings: Settings) -> str:
     return f"[{','.join(sorted(extras))}]" if extras else ""
 
 
-def with_commit(record: Bisection, project: Project, settings: Settings, version: str) -> Settings:
-    """Returns the settings with the project at one commit. A spec's other `project` stays, beside the package."""
+def with_commit(record: Bisection, project: Project, settings: Settings, version: str, is_beside: bool) -> Settings:
+    """Returns the settings with the project at one commit. With `is_beside`, a spec's other `project` stays."""
     ref = record.commits[version].hash or WORKING_TREE
     if settings.project and settings.project.origin == project.origin:
         return settings.with_layer({"ref": ref})
     project = replace(project, name=record.package, extras=_extras(record, settings))
-    if settings.project and record.package:
+    if settings.project and is_beside:
         return settings.with_layer({"requests": {record.package: Request(source=project.at(ref))}})
     return settings.with_layer({"project": project, "ref": ref})
 
