@@ -13,6 +13,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 12))')
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.rig.openssh
+	$(BIN)/python -m tests.rig.s3
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else

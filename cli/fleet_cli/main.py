@@ -14,7 +14,7 @@ from fleet_cli import exits
 
 # In the order of `fleet --help`. Each is the name of a module in commands/, and of the function in that module.
 _MEASURING = "init", "models", "run", "explain", "bisect", "diff", "resume", "rerun"
-_PAST_RUNS = "runs", "show", "logs", "compare", "history", "report", "export", "import_"
+_PAST_RUNS = "runs", "show", "logs", "compare", "history", "report", "export", "import_", "push", "pull"
 _UPKEEP = "deploy", "hosts", "doctor", "gc", "undeploy", "completion"
 
 

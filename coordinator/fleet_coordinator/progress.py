@@ -35,6 +35,8 @@ class Step(Enum):
     TRACING_OPS = auto()
     TRACING_KERNELS = auto()
     CHECKING_INDEXES = auto()
+    PUSHING = auto()
+    PULLING = auto()
     COLLECTING = auto()
     REMOVING_AGENT = auto()
     STOPPING = auto()

@@ -148,6 +148,17 @@ class Shell:
                 on_sent(source.tell(), file.stat().st_size)
         return (await self._wait_for(self._marker))[0].strip()
 
+    async def stream(self, script: str, on_line: Callable[[bytes], object]) -> int:
+        """Runs a script, passes on each line of its stdout, and returns its exit status. Its stderr is in `errors`."""
+        await self._send(f"echo; echo {self._marker}; (\n{script}\n) </dev/null; printf '\\n{self._marker} %d\\n' $?")
+        await self._wait_for(self._marker)
+        with contextlib.suppress(TimeoutError, *self._link_errors):
+            while line := await asyncio.wait_for(self._stdout.readline(), _SCRIPT_TIMEOUT_SECONDS):
+                if line.startswith(self._marker.encode()):
+                    return int(line.split()[1])
+                on_line(line)
+        raise LinkBroke("the connection was lost", "check the link, and try again")
+
     async def exec(self, command: str, greeting: str) -> str:
         """Replaces the shell with a command, and returns the rest of the output line that starts with `greeting`."""
         await self._send(f"exec {command}")

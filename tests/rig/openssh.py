@@ -26,10 +26,10 @@ def recent_ssh():
     return None
 
 
-async def install(prefix):
+async def install(prefix, package="openssh"):
     import rattler
 
-    records = await rattler.solve(["conda-forge"], ["openssh"], virtual_packages=rattler.VirtualPackage.detect())
+    records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=prefix, cache_dir=PREFIX.parent / "cache", show_progress=False)
 
 

@@ -26,6 +26,8 @@ _STEPS = {
     Step.MAKING_HYBRID: "making a hybrid of {}",
     Step.COMPARING_CODE: "comparing the code of the two versions of {}",
     Step.SOLVING_CONDA: "locking the conda environment of {}",
+    Step.PUSHING: "pushing run {}",
+    Step.PULLING: "pulling run {}",
     Step.COPYING: "copying",
     Step.DOWNLOADING: "downloading",
     Step.UNPACKING: "unpacking",

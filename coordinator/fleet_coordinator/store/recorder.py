@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from fleet_coordinator.store.run_locks import RunLock
 from fleet_coordinator.store.sqlite.database import Database
 from fleet_coordinator.store.sqlite.opening import job_range
+from fleet_coordinator.store.stored_runs import delete_run
 from fleet_proto.schema.agent_pb2 import Event, Welcome
 from fleet_proto.schema.evidence_pb2 import Log, Problem
 from fleet_proto.schema.records_pb2 import JobRecord, Plan, Run
@@ -39,9 +40,7 @@ class Recorder:
     def discard(self) -> None:
         """Deletes a run whose input turned out to be bad."""
         with self._database.transaction():
-            for table in ("logs", "events", "jobs", "failures", "plans", "run_hosts"):
-                self._database.execute(f"DELETE FROM {table} WHERE run = ?", self.run)
-            self._database.execute("DELETE FROM runs WHERE id = ?", self.run)
+            delete_run(self._database, self.run)
 
     def host_reached(self, host: str, welcome: Welcome) -> None:
         self._write("REPLACE INTO run_hosts VALUES (?, ?, ?, NULL)", host, welcome.SerializeToString())

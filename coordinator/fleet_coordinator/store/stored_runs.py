@@ -1,9 +1,32 @@
 """Converts between a run's rows and one StoredRun message, for export and import."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleet_coordinator.store.sqlite.database import Database
 from fleet_proto.schema.records_pb2 import StoredRun
+
+
+class RunState(NamedTuple):
+    """Of two states of one run, the later compares greater. Times are in milliseconds, and 0 is no end."""
+
+    started: int
+    events: int
+    ended: int
+
+    @classmethod
+    def of(cls, started: float, events: int, ended: float | None) -> "RunState":
+        return cls(int(started * 1000), events, int((ended or 0) * 1000))
+
+
+def read_state(database: Database, run: str) -> RunState | None:
+    query = "SELECT started, (SELECT count(*) FROM events WHERE run = runs.id), ended FROM runs WHERE id = ?"
+    return next((RunState.of(*row) for row in database.execute(query, run)), None)
+
+
+def delete_run(database: Database, run: str) -> None:
+    for table in ("logs", "events", "jobs", "failures", "plans", "run_hosts"):
+        database.execute(f"DELETE FROM {table} WHERE run = ?", run)
+    database.execute("DELETE FROM runs WHERE id = ?", run)
 
 
 def read_run(database: Database, run: str) -> StoredRun:
