@@ -171,7 +171,8 @@ def test_a_prefix_and_its_copy_are_activated_alike_and_the_prefix_never_changes(
     import shutil, widget
     home = os.environ["CONDA_PREFIX"]
     assert os.environ["NATIVE_HOME"] == f"{home}/share"
-    assert open(f"{home}/lib/native.link").read().rstrip("\\0") == f"{home}/share"
+    assert open(f"{sys.prefix}/lib/native.link").read().rstrip("\\0") == f"{home}/share"
+    assert os.path.isfile(f"{sys.prefix}/etc/conda/activate.d/native.sh")
     assert subprocess.check_output("widgetrun", text=True) == f"{home}\\n"
     assert shutil.which("python") == sys.executable
     print(widget.__file__.startswith(home), home == sys.prefix, os.environ["TZ"], os.environ["LANG"])

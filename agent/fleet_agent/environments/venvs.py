@@ -15,6 +15,7 @@ from fleet_agent.environments.parts import assembly, store
 from fleet_agent.environments.sites import TESTS, site_packages
 from fleet_agent.environments.swaps import layout
 from fleet_agent.environments.tools import BuildInterrupted, BuildTools
+from fleet_agent.environments.variables import existing_prefix
 from fleet_agent.environments.wheel_bytecode import WheelBytecode
 from fleet_agent.host import file_cache, leases, reservations
 from fleet_agent.host.facts import platform_key
@@ -69,6 +70,9 @@ async def _build(environment: Environment, tools: BuildTools) -> None:
             _inherit(site_packages(venv, environment.python), list(environment.python.package_folders))
         if environment.swaps:
             await in_thread(lambda: layout.install(folders, environment, venv))
+        prefix = existing_prefix(environment)
+        if prefix:  # This comes last, so that nothing is written through a link.
+            _link_data(prefix, venv)
         # Flush now, so that a power cut cannot leave READY without the files, and write-back disturbs no trial.
         await in_thread(lambda: flush_file_system(venv))
         if tools.lease.is_lost:
@@ -144,6 +148,14 @@ def _inherit(site: Path, package_folders: list[str]) -> None:
     """
     lines = [f"import site; site.addsitedir({folder!a})\n" for folder in package_folders]
     (site / "zz-fleet-inherit.pth").write_text("".join(lines))
+
+
+def _link_data(prefix: Path, venv: Path) -> None:
+    """Packages look for libraries and data under sys.prefix, as conda's `ctypes.util.find_library` does."""
+    for path in (*prefix.iterdir(), *prefix.glob("lib/*")):
+        link = venv / path.relative_to(prefix)
+        if not (os.path.lexists(link) or path.name.startswith(("python", "fleet-", "."))):
+            link.symlink_to(path)
 
 
 def _named_wheel(folders: Folders, wheel: File) -> Path:
