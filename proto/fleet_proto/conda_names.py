@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import Collection, Iterable, Sequence
 
+from fleet_proto.privacy.secret_spans import without_login
 from fleet_proto.schema.evidence_pb2 import CondaBuild
 
 SUFFIX = " (conda)"
@@ -53,7 +54,15 @@ def _is_renamed(conda: CondaBuild) -> bool:
 
 def bare_channel(url: str) -> str:
     """Returns a channel's URL without a login or a token."""
-    return (url if url.startswith("file:") else re.sub(r"(?<=://)[^/]*@|/t/[^/]+(?=/)", "", url)).rstrip("/")
+    if url.startswith(("file:", "/", ".", "~")):
+        return url.rstrip("/")
+    scheme, mark, address = url.partition("://")
+    return re.sub(r"/t/[^/]+", "", scheme + mark + without_login(address)).rstrip("/")
+
+
+def short_channel(url: str) -> str:
+    """Returns the name of a channel on Anaconda's servers, and the bare URL of any other."""
+    return re.sub(r"^https://(conda\.anaconda\.org|repo\.anaconda\.com)/", "", bare_channel(url))
 
 
 def dependency_name(spec: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.environments.files import read_listing
 from fleet_coordinator.spec.environments.platforms import platform_of
+from fleet_proto.conda_names import bare_channel
 from tests.rig.builds import write_files
 from tests.rig.paths import DATA
 
@@ -327,3 +328,16 @@ def test_secrets_stay_in_urls_and_out_of_messages(tmp_path):
             read(tmp_path, faulty)
         assert "example.org" in refusal.value.message
         assert "42" not in refusal.value.message
+
+
+@pytest.mark.parametrize(
+    ("url", "bare"),
+    [
+        ("https://me:a/b@conda.example.org/own", "https://conda.example.org/own"),
+        ("https://conda.example.org/t/token", "https://conda.example.org"),
+        ("https://conda.example.org/api/t/token/own/", "https://conda.example.org/api/own"),
+        ("/srv/t/own/channel", "/srv/t/own/channel"),
+    ],
+)
+def test_a_channel_loses_its_login_and_token_and_nothing_else(url, bare):
+    assert bare_channel(url) == bare

@@ -1,5 +1,6 @@
 """Solves a conda environment with rattler. This runs only inside `worker.py`."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 from fleet_deploy.conda.problems import Problem, Record, Solution, Wish
 from fleet_proto.conda_names import build_pattern, dependency_name
+from fleet_proto.privacy.secret_spans import in_urls
 
 _Records = list[rattler.RepoDataRecord]
 _PRIORITIES = {"strict": rattler.ChannelPriority.Strict, "disabled": rattler.ChannelPriority.Disabled}
@@ -24,7 +26,8 @@ class Unavailable(Exception):
 class Solver:
     def __init__(self, problem: Problem, cache: str) -> None:
         self._problem = problem
-        self._gateway = rattler.Gateway(cache_dir=Path(cache, "index"))
+        self._index = Path(cache, "index")
+        self._gateway = rattler.Gateway(cache_dir=self._index)
         self._channels = [rattler.Channel(url) for url in problem.channels]
         self._subdirs: Any = [problem.subdir, "noarch"]
         self._virtual = [
@@ -32,6 +35,16 @@ class Solver:
             for name, (version, tag) in problem.virtual.items()
         ]
         self._notes: list[str] = []
+
+    def forget_secrets(self) -> None:
+        """rattler notes each index's URL in its cache, and hides a token there only if it follows the server's name."""
+        secrets = [url[start:end].encode() for url in self._problem.channels for _, (start, end) in in_urls(url)]
+        notes = (path for pattern in ("*.info.json", "*.shards-cache-*") for path in self._index.glob(pattern))
+        for path in notes if secrets else ():
+            with contextlib.suppress(FileNotFoundError):
+                data = path.read_bytes()
+                if any(secret in data for secret in secrets):
+                    path.unlink()
 
     async def builds(self) -> dict[str, _Records]:
         """Returns, by name, all builds of the wished packages that this kind of system can have."""
@@ -114,10 +127,6 @@ class Solver:
             channel_priority=_PRIORITIES.get(self._problem.priority, rattler.ChannelPriority.Flexible),
             constraints=[*map(rattler.MatchSpec, pins)],
         )
-
-
-def _versions(records: _Records) -> list[tuple[str, str]]:
-    return [(record.name.normalized, str(record.version)) for record in records]
 
 
 def _spec(wish: Wish) -> rattler.MatchSpec:

@@ -4,11 +4,13 @@ The first argument names one of the functions below, and the others are passed t
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,18 +80,25 @@ async def list_versions(name: str, subdir: str, cache: str) -> list[str]:
     return sorted(versions, key=versions.__getitem__)
 
 
-def _solver(cache: str) -> Solver:
+@contextlib.contextmanager
+def _solver(cache: str) -> Iterator[Solver]:
     """The problem comes on stdin, since other users can read a command line, and a channel may have a token."""
-    return Solver(msgspec.json.decode(sys.stdin.read(), type=Problem), cache)
+    solver = Solver(msgspec.json.decode(sys.stdin.read(), type=Problem), cache)
+    try:
+        yield solver
+    finally:
+        solver.forget_secrets()
 
 
 async def solve_environment(cache: str) -> Solution:
-    return await _solver(cache).solve()
+    with _solver(cache) as solver:
+        return await solver.solve()
 
 
 async def list_records(cache: str) -> Solution:
     """Returns all builds of the problem's one package, the oldest first."""
-    (builds,) = (await _solver(cache).builds()).values()
+    with _solver(cache) as solver:
+        (builds,) = (await solver.builds()).values()
     builds.sort(key=lambda each: (each.version, each.build_number, str(each.timestamp)))
     return Solution([*map(to_record, builds)])
 

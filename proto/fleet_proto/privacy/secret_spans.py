@@ -77,6 +77,12 @@ def login_length(address: str) -> int:
     return (with_path or servers or [authority.rindex("@") if "@" in authority else address.rindex("@")])[-1]
 
 
+def without_login(address: str) -> str:
+    """Returns the text after `://` without its `user:password@`."""
+    length = login_length(address)
+    return address[length + 1 :] if length else address
+
+
 def escaped_login(login: str) -> str:
     """Percent-encodes `user:password`, and keeps the escapes that it already has."""
     return re.sub(r"%(?![0-9A-Fa-f]{2})|[^\w%:.~!$&'()*+,;=-]", lambda found: quote(found[0], safe=""), login)

@@ -15,7 +15,8 @@ from fleet_coordinator.packages.files import Files
 from fleet_coordinator.spec.environments.listing import CondaEntry
 from fleet_deploy.conda.channels import configured_channels
 from fleet_deploy.conda.problems import Problem, Record, Wish
-from fleet_proto.conda_names import build_pattern, dependency_name, main_project, package_names
+from fleet_proto.conda_names import bare_channel, build_pattern, dependency_name, main_project, package_names
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.evidence_pb2 import HostFacts, Interpreter
 from fleet_proto.schema.records_pb2 import Package
 
@@ -41,17 +42,27 @@ class CondaEnvironments:
     files: Files
     cache: Path
     solutions: Solutions
+    secrets: Secrets
 
     @cached_property
     def platform(self) -> CondaPlatform:
         return CondaPlatform.of(self.facts)
+
+    def channels_of(self, packages: Iterable[Package]) -> list[str]:
+        """Returns the packages' channels, with the token that a file gave them if that is still known."""
+        found: dict[str, str] = {}
+        for package in (each for each in packages if each.conda.channel):
+            bare, url = package.conda.channel, self.secrets.reveal(package.origin).rsplit("/", 2)[0]
+            has_token = url != bare == bare_channel(url) and not self.secrets.cannot_reveal(url)
+            found[bare] = url if has_token else found.get(bare, bare)
+        return list(found.values())
 
     def problem(
         self, wishes: Sequence[Wish], named: Sequence[str], kept: Sequence[Package] = (), is_foreign: bool = False
     ) -> Problem:
         """`named` are a file's channels. The channels of the `kept` packages count too."""
         configured = configured_channels()
-        named = [*named, *(each.conda.channel for each in kept if each.conda.channel)]
+        named = [*named, *self.channels_of(kept)]
         urls = configured.urls(self.channels) or configured.searched(named)
         own = {wish.channel: configured.urls([wish.channel])[0] for wish in wishes if wish.channel}
         return Problem(
@@ -96,8 +107,7 @@ class CondaEnvironments:
         wanted = {"python": Wish("python", f"python {python.rpartition('.')[0]}.*")}
         wanted |= {each.conda.name: self._wish_to_keep(each, python) for each in roots}
         wanted |= {wish.name: wish for wish in wishes}
-        channels = [each.conda.channel for each in own if each.conda.channel]
-        lock = await self.solve(self.problem(list(wanted.values()), channels, kept), kept)
+        lock = await self.solve(self.problem(list(wanted.values()), self.channels_of(own), kept), kept)
 
         asked = {wish.name for wish in wishes}
         replaced = provided(each for each in lock.packages if each.conda.name in asked)

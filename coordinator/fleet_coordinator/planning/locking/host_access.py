@@ -165,7 +165,8 @@ class _Access:
 
 def conda_environments(context: RunContext, agent: Agent, channels: Sequence[str]) -> CondaEnvironments:
     solutions = Solutions(context.home.cache, context.shared_tasks, context.measurement_lock)
-    return CondaEnvironments(agent.welcome.facts, channels, context.files, context.home.cache, solutions)
+    facts = agent.welcome.facts
+    return CondaEnvironments(facts, channels, context.files, context.home.cache, solutions, context.secrets)
 
 
 def source_context(

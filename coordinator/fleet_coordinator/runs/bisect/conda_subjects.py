@@ -37,7 +37,7 @@ async def fill_range(record: Bisection, settings: Settings, context: SourceConte
 
     name, conda, listing = record.conda_name, context.conda, settings.environment
     named = listing.listing.channels if listing and not listing.is_folder else ()
-    channels = [*named, *(each.conda.channel for each in context.base if each.conda.channel)]
+    channels = [*named, *conda.channels_of(context.base)]
     builds = await conda.solutions.builds(conda.problem([Wish(name, name)], channels))
     if not builds:
         raise InputError(f"no conda package is called `{name}`", "check its name, and the spec's `channels`")

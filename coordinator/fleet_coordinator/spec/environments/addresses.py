@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from secrets import token_hex
 
 from fleet_coordinator.errors import InputError
-from fleet_proto.privacy.secret_spans import login_length
+from fleet_proto.privacy.secret_spans import without_login
 from fleet_proto.privacy.secrets import Secrets
 
 
@@ -14,8 +14,7 @@ def public_urls(text: str) -> str:
     """Drops the login, the channel token and the query of each URL, none of which says what is installed."""
 
     def public(found: re.Match[str]) -> str:
-        length = login_length(found[0])
-        return re.sub(r"\?[^#]*", "", found[0][length + 1 :] if length else found[0])
+        return re.sub(r"\?[^#]*", "", without_login(found[0]))
 
     # A local folder may be called `t`, so only the first folder after a server's name counts, or one after `conda`.
     return re.sub(

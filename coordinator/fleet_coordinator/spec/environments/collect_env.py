@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet_proto.conda_names import normalised
+
 FactKind = Literal["setting", "package", "variable", "cpu", "gpu"]
 # A fact's kind and name.
 FactKey = tuple[FactKind, str]
@@ -160,7 +162,7 @@ def _package(installer: str, text: str) -> dict[FactKey, str]:
     if not found:
         return {}
     name, version, build = found.groups()
-    name = re.sub(r"[-_.]+", "-", name).lower()
+    name = normalised(name)
     if installer != "conda":
         return {("package", name): version}
     return {("package", f"{name} (conda)"): version if build in (None, "pypi_0") else f"{version} {build}"}
