@@ -37,7 +37,7 @@ def test_one_package_of_two_existing_environments_is_the_cause_and_neither_chang
     first = comparison["explanation"]["experiments"][0]
     assert ([change["kind"] for change in first["changes"]], first["outcome"]) == (["environment"], "slow")
     assert comparison["explanation"]["fix"] == 'requirements = ["engine==1.0"]'
-    assert f"{b}/bin/python -m pip install engine==1.0" in fleet("show", comparison["explanation"]["run"]).out
+    assert f"uv pip install -p {b}/bin/python engine==1.0" in fleet("show", comparison["explanation"]["run"]).out
     assert (files_of(a), files_of(b)) == before
 
 
@@ -132,6 +132,7 @@ def test_the_interpreter_alone_is_the_cause(fleet, channel):
     """
     comparison = explain(fleet, "4 if os.path.exists(__import__('sys').prefix + '/lib/slow') else 1", variants)
     assert names(comparison) == [("python", "python")]
+    assert comparison["explanation"]["fix"].startswith('conda = ["python=')
 
 
 @pytest.mark.parametrize("conda_is_slow", [True, False])
@@ -146,6 +147,9 @@ def test_a_conda_package_pairs_with_pips_by_its_project(fleet, channel, conda_is
     """
     comparison = explain(fleet, f"4 if __import__('motor').OF_CONDA == {conda_is_slow} else 1", variants)
     assert causes(comparison) == [("package", "motor", "1.0", "1.0 (conda py-motor 0)")]
+    if not conda_is_slow:
+        fix = f'conda = ["{channel.url}::py-motor==1.0"]\n# and take motor out of `wheel`'
+        assert comparison["explanation"]["fix"] == fix
 
 
 def test_one_cause_among_thirty_differences_of_two_large_locks_takes_at_most_ten_experiments(fleet):

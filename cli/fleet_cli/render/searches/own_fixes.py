@@ -20,7 +20,11 @@ def outside_fleet(fix: Remedy, slow: Cell) -> Iterator[str]:
         if conda and has_conda:
             yield f"To change the environment itself: {shlex.join(['conda', 'install', '-p', prefix, *conda])}"
         if pip:
-            command = [f"{prefix}/bin/python", "-m", "pip", "install", *pip]
+            interpreter, has_pip = f"{prefix}/bin/python", any(each.name == "pip" for each in slow.lock.packages)
+            installer = (
+                [interpreter, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "-p", interpreter]
+            )
+            command = [*installer, *pip]
             yield f"To change the environment itself: {shlex.join(command)}"
     elif PurePath(file).name == "uv.lock" and pip:
         yield f"To change {file}: {shlex.join(['uv', 'lock', *(f'--upgrade-package={text}' for text in pip)])}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleet_coordinator.analysis.diagnosis.findings.remedy import (
     Remedy,
+    fast_interpreter,
     fast_package,
     other_source,
     package_of,
@@ -19,10 +20,8 @@ from fleet_coordinator.analysis.facts.conda import (
     build_of,
     comes_with_python,
     followers,
-    is_conda,
     is_native,
     paired,
-    spec_for,
 )
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.strengths import SUPPORT
@@ -116,10 +115,11 @@ def python_changes(gap: Gap, on_copies: bool) -> Iterator[Change]:
     elif gap.is_same_host and "python" in gap.changed_packages:
         texts = [fast.path, slow.path] if fast.version == slow.version else [fast.version, slow.version]
         key = "interpreter" if on_copies else "python"
-        yield Change(key, ChangeKind.PYTHON, "python", texts[0], texts[1], _interpreter(gap))
+        yield Change(key, ChangeKind.PYTHON, "python", texts[0], texts[1], fast_interpreter(gap))
     minors = [python.version.rpartition(".")[0] for python in (fast, slow)]
     if not gap.is_same_host and minors[0] != minors[1] and not slow.package_folders:
-        yield change_between(ChangeKind.PYTHON, "python", minors[0], slow.version, Remedy({"python": minors[0]}))
+        fix = Remedy({"conda": [f"python={minors[0]}"]} if slow.is_conda else {"python": minors[0]})
+        yield change_between(ChangeKind.PYTHON, "python", minors[0], slow.version, fix)
 
 
 def _whole_environment(gap: Gap) -> Remedy:
@@ -129,15 +129,3 @@ def _whole_environment(gap: Gap) -> Remedy:
         fix += Remedy({"environment": False})
     inherit = bool(fast.get("inherit"))
     return fix + Remedy({"inherit": inherit} if inherit != bool(slow.get("inherit")) else {})
-
-
-def _interpreter(gap: Gap) -> Remedy:
-    """No setting puts another interpreter under an existing environment, or under conda's packages."""
-    wanted, had = (side.packages.get("python") for side in gap.sides)
-    if wanted and is_conda(wanted):
-        return Remedy({"conda": [spec_for(wanted, had)]})
-    if had or _inherits(gap.slow):
-        return Remedy(advice=f"install its packages for {gap.fast.recipe.environment.python.path}")
-    if _inherits(gap.fast):
-        return Remedy({"python": gap.fast.recipe.environment.python.path})
-    return package_of(gap.fast, "python")

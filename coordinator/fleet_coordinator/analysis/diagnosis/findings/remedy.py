@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.facts.builds import BuildDifference, build_diffe
 from fleet_coordinator.analysis.facts.conda import (
     BLAS_BUILDS,
     BLAS_SWITCH,
+    comes_with_python,
     dependencies,
     exact_spec,
     is_conda,
@@ -18,7 +19,7 @@ from fleet_coordinator.analysis.facts.conda import (
 )
 from fleet_coordinator.analysis.facts.libraries import file_name
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_proto.conda_names import LOOSE_FILES, build_pattern
+from fleet_proto.conda_names import LOOSE_FILES, build_pattern, dependency_name, normalised, short_channel
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.evidence_pb2 import Component, Library
 from fleet_proto.schema.records_pb2 import Build, Package
@@ -152,7 +153,38 @@ def _conda_package(gap: Gap, wanted: Package, had: Package | None) -> Remedy:
     """A package that takes the place of a wheel brings its BLAS along."""
     needed = [] if had and is_conda(had) else dependencies([wanted], gap.fast.packages.values())
     switches = (f"{BLAS_SWITCH}=*={build_pattern(each.conda.build)}" for each in needed if each.name == BLAS_SWITCH)
-    return Remedy({"conda": [spec_for(wanted, had), *switches]})
+    fix = Remedy({"conda": [_conda_spec(gap, wanted, had), *switches]})
+    if had is None or comes_with_python(had):
+        return fix
+    # The spec's own wheels and requirements go on top of conda's packages.
+    settings = gap.slow.settings
+    if any(file_name(text).startswith(had.wheel.path.partition("-")[0] + "-") for text in settings.get("wheel", ())):
+        return fix + Remedy(advice=f"and take {had.name} out of `wheel`")
+    is_required = had.name in (normalised(dependency_name(text)) for text in settings.get("requirements", ()))
+    is_in_the_way = is_required and had.version != wanted.version
+    return fix + Remedy({"requirements": [f"{had.name}=={wanted.version}"]} if is_in_the_way else {})
+
+
+def _conda_spec(gap: Gap, wanted: Package, had: Package | None) -> str:
+    """Names the package's channel, unless the slow side would look there anyway."""
+    own = {short_channel(each.conda.channel) for each in gap.slow.packages.values() if is_conda(each)}
+    fast, slow = (side.settings.get("channels") for side in gap.sides)
+    channel = short_channel(wanted.conda.channel)
+    is_searched = not channel or channel in (own or {"conda-forge"}) or (slow and slow == fast)
+    return spec_for(wanted, had) if is_searched else f"{channel}::{spec_for(wanted, had)}"
+
+
+def fast_interpreter(gap: Gap) -> Remedy:
+    """No setting puts a host's interpreter under an existing environment, or under conda's packages."""
+    wanted, had = (side.packages.get("python") for side in gap.sides)
+    fast, slow = (side.recipe.environment.python for side in gap.sides)
+    if wanted and is_conda(wanted):
+        return Remedy({"conda": [_conda_spec(gap, wanted, had)]})
+    if had or slow.package_folders:
+        return Remedy(advice=f"install its packages for the Python {fast.version} that {gap.fast.name} has")
+    return (
+        Remedy({"python": fast.path}) if fast.package_folders and gap.is_same_host else package_of(gap.fast, "python")
+    )
 
 
 def other_source(gap: Gap, name: str) -> Remedy:
@@ -169,6 +201,8 @@ def fast_package(gap: Gap, name: str) -> Remedy:
     A requirement would not replace an inherited or conda package of the same version, so that case names the wheel.
     """
     wanted, had = gap.fast.packages.get(name), gap.slow.packages.get(name)
+    if name == "python" and (wanted or had or any(side.recipe.environment.python.prefix for side in gap.sides)):
+        return fast_interpreter(gap)
     if wanted and had and wanted.HasField("build") and had.HasField("build"):
         fixes = (same_build_setting(wanted.build, each) for each in build_differences(wanted.build, had.build))
         return sum({str(fix): fix for fix in fixes}.values(), other_source(gap, name))
