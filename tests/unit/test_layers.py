@@ -66,3 +66,8 @@ def test_the_recipes_of_the_first_release_follow_from_their_settings(tmp_path):
     for cell in cells:
         stored = cell.recipe
         assert make_recipe(from_table(cell.settings), Workspace.of(stored), stored.environment, Secrets("")) == stored
+
+
+def test_a_later_python_outranks_an_earlier_conda_spec_of_python():
+    layers = [{"conda_specs": {"python": "python=3.12", "numpy": "numpy"}}, {"python": "3.11"}]
+    assert apply_layers({}, layers)["conda_specs"] == {"python": "python=3.11", "numpy": "numpy"}

@@ -42,6 +42,8 @@ def _drop_outranked(settings: dict[str, Any], layer: Layer) -> None:
     if not layer.keys().isdisjoint(WHAT_TO_RUN):
         for key in WHAT_TO_RUN:
             settings.pop(key, None)
+    if layer.get("python") and "python" in settings.get("conda_specs", ()):
+        settings["conda_specs"] = settings["conda_specs"] | {"python": f"python={layer['python']}"}
     names = [*layer.get("env", ()), *(THREAD_VARIABLES if "threads" in layer else ())]
     if "env" in settings:
         settings["env"] = {name: value for name, value in settings["env"].items() if name not in names}
