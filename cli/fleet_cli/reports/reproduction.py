@@ -9,6 +9,7 @@ from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.quoting import QuotedFile, quoted_files, stored_spec
+from fleet_proto.values import from_table
 
 _LANGUAGES = {".py": "python", ".pyi": "python", ".pyx": "cython", ".yml": "yaml", ".cfg": "ini", ".h": "c"}
 _LANGUAGES |= {f".{name}": name for name in ("c", "cpp", "sh", "toml", "json", "yaml", "ini", "sql", "xml")}
@@ -55,6 +56,12 @@ def _without_fleet(evidence: RunEvidence, quoted: set[str]) -> list[Block]:
     return [Paragraph(f"{function}() in {path} does the set-up, and returns the function that is timed.", "workload")]
 
 
+def _environments(evidence: RunEvidence) -> dict[str, str]:
+    """A run stores the packages that an `environment` gave, and not its file or folder."""
+    named = (from_table(known.cell.settings).get("environment") for known in evidence.cells)
+    return dict.fromkeys(filter(None, named), "it is an environment, of which the run keeps only the packages")
+
+
 def _file_section(file: QuotedFile) -> Section:
     text = file.text.removesuffix("\n")
     language = _LANGUAGES.get(PurePosixPath(file.path).suffix, "")
@@ -65,6 +72,7 @@ def _file_section(file: QuotedFile) -> Section:
 def _blocks(analysed: AnalysedRun, home: Home) -> Iterator[Block]:
     evidence = analysed.result.evidence
     quoted, omitted = quoted_files(evidence, home)
+    omitted = _environments(evidence) | omitted
     yield Paragraph("With the files below in one folder, fleet installs each side's packages and measures again:")
     yield Code(shlex.join(_command(analysed)), "sh")
     yield from _without_fleet(evidence, {file.path for file in quoted})

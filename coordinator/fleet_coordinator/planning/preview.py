@@ -46,7 +46,10 @@ class Preview:
             choices, python = wheel_choices(self.spec, draft, arch)
         except FleetError as error:
             return InputError(f"{full_name(cell)}: {error.message}", error.hint)
-        settings = from_table(cell.settings) | {"python": python}
+        settings = from_table(cell.settings)
+        # An environment, or conda's solver, may choose another Python than the default.
+        if settings.keys().isdisjoint(("environment", "conda")):
+            settings["python"] = python
         if choices:
             settings["wheel"] = [self._secrets.mask_urls(wheel.text) for choice in choices for wheel in choice]
         cell.settings.CopyFrom(to_table(settings))
