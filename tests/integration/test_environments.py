@@ -1,10 +1,15 @@
 """Variants from `conda` and from environment files, with real channels and indexes on loopback."""
 
 import hashlib
+import os
 import platform
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from tests.rig.conda import SUBDIR, Channel
 from tests.rig.costs import own_environment
@@ -128,6 +133,41 @@ def test_an_explicit_list_is_installed_without_an_index_and_its_hashes_are_check
     assert "wrong hash: lonely-1.0-0.conda" in failure(fleet, 'environment = "explicit.txt"')
 
 
+def test_a_venvs_own_build_is_not_left_under_another_python_or_replaced_from_an_index(fleet, channel):
+    channel.add_python("0_cp{}{}t".format(*sys.version_info))
+    venv = own_environment(fleet, "venv", "paint==1.0")
+    (record,) = venv.glob("lib/*/site-packages/paint-*/RECORD")
+    (record.parents[1] / "_paint.cpython-3.so").touch()
+    record.write_text(record.read_text() + "_paint.cpython-3.so,,\n")
+    error = failure(fleet, f'environment = "venv"\nchannels = ["{channel.url}"]\nconda = ["python=*=*t"]')
+    assert "paint was compiled for another Python" in error
+
+
+@pytest.mark.skipif(not os.path.exists("/usr/bin/python3"), reason="needs a second interpreter")
+def test_a_rerun_of_a_changed_venv_keeps_its_interpreter(fleet, channel):
+    subprocess.run([find_uv_bin(), "venv", "-q", "--python", "/usr/bin/python3", fleet.folder / "venv"], check=True)
+    channel.add("python", subprocess.getoutput("/usr/bin/python3 -V").split()[1], build="system")
+    first = run(fleet, f'environment = "venv"\nchannels = ["{channel.url}"]\nconda = ["libbase"]')
+    assert cell(fleet("rerun", first["run"], "--json").json)["python"] == cell(first)["python"]
+
+
+def files_with_token(fleet):
+    stored = [*fleet.home.glob("*.sqlite"), *filter(Path.is_file, fleet.home.glob("cache/**/*"))]
+    return [path for path in stored if TOKEN.encode() in path.read_bytes()]
+
+
+def test_a_token_in_a_file_also_serves_for_what_goes_on_top(fresh, web):
+    channel = fill(Channel(web.folder / "repository" / "t" / TOKEN / "own"))
+    python = next(channel.folder.glob("*/python-*")).relative_to(web.folder)
+    fresh.write("explicit.txt", f"@EXPLICIT\n{web.url}/{python}\n")
+    document = run(fresh, 'environment = "explicit.txt"\nconda = ["engine"]')
+    assert cell(document)["packages"]["engine"] == "2.0"
+    assert files_with_token(fresh) == []
+    fresh("report", document["run"], "-o", "report.md")
+    assert "`explicit.txt` | it is an environment" in (fresh.folder / "report.md").read_text()
+    assert "python" not in fresh("run", "spec.toml", "--dry-run").out
+
+
 def test_the_users_mirror_is_followed_and_its_token_is_stored_nowhere(fresh, web):
     channel = fill(Channel(web.folder / "t" / TOKEN / "mirror"))
     condarc = fresh.write("condarc", f"mirrored_channels:\n  conda-forge: ['{web.url}/t/${{TOKEN}}/mirror']")
@@ -139,9 +179,7 @@ def test_the_users_mirror_is_followed_and_its_token_is_stored_nowhere(fresh, web
     assert "mirror" in error
     assert TOKEN not in error
     fresh("export", document["run"], "-o", "run.fleet", variables=variables)
-    stored = [*fresh.home.glob("*.sqlite"), *fresh.home.glob("cache/locks/*"), *fresh.home.glob("cache/hashes/*")]
-    stored += fresh.home.glob("cache/conda/index/*")
-    assert [path for path in stored if TOKEN.encode() in path.read_bytes()] == []
+    assert files_with_token(fresh) == []
     assert TOKEN not in fresh("show", document["run"], "--json").out + fresh("logs", document["run"]).out
 
 

@@ -602,12 +602,15 @@ class Installation(_message.Message):
     CONTENTS_FIELD_NUMBER: _builtins.int
     REQUIRES_FIELD_NUMBER: _builtins.int
     IS_COMPILED_FIELD_NUMBER: _builtins.int
+    IS_DIRECT_FIELD_NUMBER: _builtins.int
     record: _builtins.str
     """A .dist-info, an .egg-info, or a file in conda-meta. For the files that no package owns, the site folder."""
     contents: _builtins.str
     """A hash that is equal wherever the same build is installed, and differs once one of its files has been edited."""
     is_compiled: _builtins.bool
     """It has an extension module for one version of Python."""
+    is_direct: _builtins.bool
+    """It was installed from a folder, a repository or a file, so an index's package of that name may be another."""
     @_builtins.property
     def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its Requires-Dist, unless conda installed it."""
@@ -619,10 +622,11 @@ class Installation(_message.Message):
         contents: _builtins.str = ...,
         requires: _abc.Iterable[_builtins.str] | None = ...,
         is_compiled: _builtins.bool = ...,
+        is_direct: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "is_compiled", b"is_compiled", "record", b"record", "requires", b"requires"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "is_compiled", b"is_compiled", "is_direct", b"is_direct", "record", b"record", "requires", b"requires"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

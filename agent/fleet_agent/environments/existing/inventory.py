@@ -53,6 +53,7 @@ class Inventory:
             installation.is_compiled = any(
                 ".cpython-" in file.path and file.path.endswith(".so") for file in each.files()
             )
+            installation.is_direct = (each.record / "direct_url.json").exists()
             folder = as_text(str(each.folder))
             packages.append(InheritedPackage(name=name, version=version, folder=folder, installation=installation))
         for name, (site, record) in self._conda.items():

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.packages.conda.environments import CondaLock, in_lock_order, own_interpreter, wish_for
@@ -18,6 +19,7 @@ from fleet_deploy.conda.packages import Unsolvable
 from fleet_deploy.conda.problems import Wish
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Environment, Setup
+from fleet_proto.schema.records_pb2 import Package
 
 # By package: its version, and what the cell's spec says about it.
 Versions = dict[str, tuple[str, str]]
@@ -31,6 +33,8 @@ class Base:
     # A sentence for each listed thing that the base lacks.
     notes: list[str] = field(default_factory=list)
     is_unchecked: bool = False
+    # An existing environment's packages that were compiled for another Python than the cell's.
+    misfits: list[Package] = field(default_factory=list)
 
 
 class BaseFinder:
@@ -78,7 +82,12 @@ class BaseFinder:
         self._report()
         wishes = [*map(wish_for, self._settings.conda_specs.values())]
         lock = await self._conda.change(found.packages, wishes, found.environment.python.version)
-        return self._with_conda(found.environment, lock, None)
+        own = own_interpreter(lock.packages)
+        is_other_abi = own is not None and own.abi != found.environment.python.abi
+        compiled = (each for each in lock.packages if each.installation.is_compiled and not is_conda(each))
+        misfits = [each for each in compiled if is_other_abi]
+        lock = replace(lock, packages=[each for each in lock.packages if each not in misfits])
+        return replace(self._with_conda(found.environment, lock, None), misfits=misfits)
 
     def _with_conda(self, python: Environment, lock: CondaLock, listing: Listing | None) -> Base:
         entries = listing.conda(self._conda.platform.subdir) if listing and listing.conda else ()

@@ -22,6 +22,7 @@ from fleet_coordinator.planning.locking.bases import Base, BaseFinder, Versions
 from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.listed import ListedPackages
 from fleet_coordinator.planning.locking.projects import CellProjects
+from fleet_coordinator.planning.locking.relocking import check_released
 from fleet_coordinator.planning.locking.swaps import lock_swap
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.planning.recipes import make_environment, make_recipe
@@ -86,6 +87,9 @@ class CellLocker:
         requirements, inherited = _split_requests(self._settings, provided(base.python.packages), pinned)
         lacking = listed.lacking(list(pinned.values()), {*inherited, *own, *self._settings.requests}, context)
         cell.unreproduced.extend(filter(None, lacking.values()))
+        for misfit in (each for each in base.misfits if each.name not in {*own, *self._settings.requests}):
+            check_released(misfit)
+            requirements += (f"{misfit.name}=={misfit.version}",)
         wheel_files = tuple((wheel, files.path(package.wheel.sha256)) for wheel, package in named.items())
         query = Query((*requirements, *lacking), context.indexes, context.target, wheel_files, inherited=inherited)
         held = {name: each.package.version for name, each in pinned.items()}

@@ -12,6 +12,7 @@ from fleet_coordinator.packages.sources.built import Buildable
 from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import Target
 from fleet_coordinator.spec.settings.projects import Project
+from fleet_proto.errors import FleetError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.values import from_table
@@ -28,10 +29,20 @@ def already_locked(package: Package, target: Target, cells: Iterable[Cell]) -> P
     return next((each for each in (package, *same) if target.accepts(each.wheel.path)), None)
 
 
+def check_released(package: Package) -> None:
+    """Refuses to let an index's release stand in for an existing environment's own build."""
+    if package.installation.is_direct:
+        raise FleetError(
+            f"{package.name} was compiled for another Python, and is not from an index",
+            "give its source in `project` or `requirements`",
+        )
+
+
 async def relock(package: Package, context: SourceContext, secrets: Secrets) -> Package:
     """Locks the package's exact version from the indexes, or builds the same source again."""
     if package.HasField("build") and not package.build.is_release:
         return await rebuild(package, from_table(package.build.settings), package.build.tools, context, secrets)
+    check_released(package)
     # `==1.0` would also match 1.0+cpu.
     found = (await sources.lock(Requirement(f"{package.name}==={package.version}"), context)).package
     found.origin, found.request = secrets.mask_urls(found.origin), package.request

@@ -68,7 +68,9 @@ async def _base(context: RunContext, agent: Agent, cell: Cell, twins: Sequence[C
         return await find_python(context, agent, prefix, True, stored.setup, is_prefix=True)
     python = Environment(setup=stored.setup, activates=stored.activates)
     if not stored.python.is_conda:
-        wanted = settings.get("python") or ("python3" if inherits else minor)
+        # With `conda` and without conda's Python, this is a copy of a venv, which keeps that venv's interpreter.
+        is_copy = "conda" in settings
+        wanted = settings.get("python") or ("python3" if inherits else stored.python.path if is_copy else minor)
         found = await find_python(context, agent, wanted, inherits, stored.setup)
         if not stored.parts:
             return found
