@@ -100,6 +100,7 @@ def test_a_conflict_is_shown_and_a_missing_package_names_its_line(fleet, channel
     error = failure(fleet, f'channels = ["{channel.url}"]\nconda = ["strict", "libbase=2"]')
     assert "cannot be solved" in error
     assert "libbase <2" in error
+    assert "libbase is asked for as `libbase=2`" in error
     for spec, message in (("engine=7", "the newest versions are 2.0, 1.0"), ("engin", "no package `engin`")):
         fleet.write("theirs.yml", f"channels: [{channel.url}]\ndependencies:\n  - python\n  - {spec}\n")
         error = failure(fleet, 'environment = "theirs.yml"')

@@ -1,5 +1,6 @@
 """Has a conda environment solved, and decides when its last solution can be used again."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,12 +75,19 @@ class Solutions:
             raise Unsolvable(errors.rpartition("\n")[2], f"correct it, or add to `channels`, which are {channels}")
         if done.returncode == packages.UNSOLVABLE:
             message = f"the conda environment cannot be solved for {problem.subdir}"
-            raise Unsolvable(message, "loosen one of the specs in this conflict", errors.splitlines()[:_CONFLICT_LINES])
+            lines = [*errors.splitlines()[:_CONFLICT_LINES], *_other_sides(errors, problem)]
+            raise Unsolvable(message, "loosen one of the specs in this conflict", lines)
         if done.returncode:
             hint = "check their addresses and tokens. To use others, set `channels`"
             raise ChannelFailed(f"cannot read the conda channels {channels}", hint, last_lines(errors, 4))
         log.info("asked conda's channels", subdir=problem.subdir, seconds=round(time.monotonic() - began, 2))
         return msgspec.json.decode(done.stdout, type=Solution)
+
+
+def _other_sides(conflict: str, problem: Problem) -> list[str]:
+    """The solver says that a dependency has no candidates even if it has some, which another wish excludes."""
+    lacking = re.findall(r"─ (\S+) .*no candidates", conflict)
+    return [f"{wish.name} is asked for as `{wish.spec}`" for wish in problem.wishes if wish.name in lacking]
 
 
 def _local_stamps(problem: Problem) -> list[list[int]]:
