@@ -11,6 +11,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.environments.files import read_listing
 from fleet_coordinator.spec.environments.platforms import platform_of
 from fleet_proto.conda_names import bare_channel
+from fleet_proto.privacy.secrets import Secrets
 from tests.rig.builds import write_files
 from tests.rig.paths import DATA
 
@@ -341,3 +342,18 @@ def test_secrets_stay_in_urls_and_out_of_messages(tmp_path):
 )
 def test_a_channel_loses_its_login_and_token_and_nothing_else(url, bare):
     assert bare_channel(url) == bare
+
+
+@pytest.mark.parametrize(
+    ("url", "is_masked"),
+    [
+        ("https://example.org/t/tk4242/private/linux-64/a-1-0.conda", True),
+        ("https://example.org/conda/t/tk4242/private", True),
+        ("https://forum.example.org/t/tk4242/1234", False),
+        ("file:///srv/t/tk4242/private", False),
+    ],
+)
+def test_a_channels_token_is_masked_however_short_it_is(url, is_masked):
+    secrets = Secrets("salt")
+    masked = secrets.mask_urls(url)
+    assert ("tk4242" not in masked, secrets.reveal(masked)) == (is_masked, url)

@@ -127,6 +127,10 @@ def in_urls(text: str, in_code: bool = False) -> Iterator[tuple[str, Span]]:
         if query and query_secrets(query[1], in_code):
             yield "query", (start + query.start(1), start + query.end(1))
         path = re.split(r"[?#]", address[length:], maxsplit=1)[0]
+        # A conda channel's token may be short. On a forum, /t/ starts a topic, whose title is followed by a number.
+        short = None if in_code else re.match(r"[^/]+(?:/conda|/api|/repo)?/t/([\w-]{1,15})/[A-Za-z]", path)
+        if short:
+            yield "folder", (start + length + short.start(1), start + length + short.end(1))
         for part in re.finditer(r"(?<=[/:])[\w-]{16,}(?![^/])", "" if in_code or address.startswith("/") else path):
             is_in_hook = "hook" in path[: part.start()] and not is_words(part[0])
             if is_mixed_and_random(part[0]) or is_in_hook or path.endswith("/t/", 0, part.start()):

@@ -45,7 +45,7 @@ def _because(proof: Proof, words: Words) -> str:
     if any(change in named for change in causes[0].companions):
         return f"{text}, which could not be tested separately"
     for cause in (cause for cause in causes if cause.brought_back is not None):
-        text += f", which in the other wheel brings back {cause.brought_back:.0%} of the gap"
+        text += f", which in the other build brings back {cause.brought_back:.0%} of the gap"
     if companions := [change.name for change in causes[0].companions]:
         text += f" (which can only be changed together with {listed(companions, 3)})"
     return f"{text}, each of which {words.slows_down} by itself" if proof.causes_overlap else text
@@ -79,7 +79,7 @@ def _undoing(proofs: list[Proof]) -> str:
         return "undoing either" if len(proofs) == 2 else "undoing any one"
     if len(proofs[0].causes) > 1:
         return "undoing them"
-    return "undoing that" if proofs[0].causes[0].brought_back is None else "the other wheel"
+    return "undoing that" if proofs[0].causes[0].brought_back is None else "the other build"
 
 
 def _gap_words(comparison: Comparison, answer: Answer) -> str:
