@@ -44,6 +44,14 @@ def test_large_gaps_beside_the_time_share_their_experiments_and_are_told_once(ex
     assert "× slower than old in set-up" in text
 
 
+def test_a_gap_the_other_way_starts_with_the_proved_cause(fleet):
+    fleet.write("bench.py", BENCH.replace("0.15", "0").replace("0.001", "0.001 if os.environ.get('PRELOAD') else 0.01"))
+    document = fleet.run(SPEC + "".join(f"variants.new.env.{name} = '1'\n" for name in "ABC"), "--explain")
+    (memory,) = (each for each in document["comparisons"] if each["metric"] == "peak_rss")
+    assert causes(document).items() >= {"time": ["PRELOAD"], "peak_rss": ["PRELOAD"]}.items()
+    assert len(memory["explanation"]["experiments"]) == 2
+
+
 def test_metric_follows_one_series_also_from_python(explained, monkeypatch):
     fleet, document = explained
     for name in ("FLEET_HOME", "FLEET_SSH_CONFIG"):

@@ -20,6 +20,11 @@ def names(answer):
     return sorted(cause.change.name for cause in answer.causes)
 
 
+def test_the_one_change_that_needs_a_suspect_is_tried_next():
+    answer = explained(inquiry_of(30, ["3"], needs={"17": ["3"]}, kind="package"), caused_by("17"))
+    assert (names(answer), len(answer.outcomes)) == (["17"], 4)
+
+
 @pytest.mark.parametrize("suspects", [(), ("3", "17")])
 def test_one_cause_among_thirty_takes_at_most_twelve_experiments(suspects):
     for cause in map(str, range(30)):

@@ -66,6 +66,12 @@ class Explanation:
         alike = (n for n in range(number) if (inquiries[n].fast, inquiries[n].slow) == (own.fast, own.slow))
         return {step: plan for n in alike for step, plan in self.plans_of(n).items()} if own.is_secondary else {}
 
+    def opposite_causes(self, number: int) -> set[str]:
+        """Returns the keys of what has been proved for the same two cells, where the other one was the worse."""
+        own = self.evidence.run.inquiries[number]
+        opposite = (each for each in self.answers if (each.inquiry.slow, each.inquiry.fast) == (own.fast, own.slow))
+        return {cause.change.key for each in opposite for cause in each.causes}
+
     def outcomes_of(self, number: int) -> dict[Step, Outcome]:
         inquiry = self.evidence.run.inquiries[number]
         keys = {change.key for change in inquiry.changes}

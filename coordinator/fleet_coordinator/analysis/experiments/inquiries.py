@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -175,6 +175,12 @@ def follow(inquiry: Inquiry, leader: Inquiry) -> None:
     inquiry.changes.sort(key=lambda change: places.get(change.key, len(places)))
     for change in inquiry.changes:
         change.suspected = change.key in suspects or (change.suspected and bool(suspects))
+
+
+def suspect_first(inquiry: Inquiry, keys: Collection[str]) -> None:
+    inquiry.changes.sort(key=lambda change: change.key not in keys)
+    for change in inquiry.changes:
+        change.suspected = change.suspected or change.key in keys
 
 
 def inquire(diagnosis: Diagnosis) -> Inquiry:

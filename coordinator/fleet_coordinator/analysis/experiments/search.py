@@ -160,7 +160,10 @@ class Search:
                 return
 
     def _try_suspects(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys | None:
-        suspects = [key for key in pool if self.changes[key].suspected][:_SUSPECTS_ALONE]
+        suspects = [key for key in pool if self.changes[key].suspected]
+        # The profiles show the package that does the work, which may be of no use without the one that calls it.
+        users = [key for key in pool if key not in suspects and not set(suspects).isdisjoint(self.changes[key].needs)]
+        suspects = [*suspects, *(users if len(users) == 1 else ())][:_SUSPECTS_ALONE]
         return next((self.closure([*base, key]) for key in suspects if self._closes([*base, key], end)), None)
 
     def _smallest(self, base: Keys, pool: Sequence[str], end: Keys) -> Keys:

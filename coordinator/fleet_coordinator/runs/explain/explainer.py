@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, edit
 from fleet_coordinator.analysis.experiments.code.directions import edits_in, without_edits
 from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.inquiries import suspect_first
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
 from fleet_coordinator.analysis.facts.conda import comes_with_python
@@ -83,6 +84,8 @@ class Explainer(Searcher):
             if inquiry.across_hosts:
                 async with self._reserved(agent, 0):
                     await self._drop_immovable(inquiry, hybrids, fast, slow)
+            # One change often trades time for memory, and such a gap cannot borrow the other's experiments.
+            suspect_first(inquiry, Explanation(self._store.load(self.id)).opposite_causes(number))
             inquiry.is_tied = True
             self._recorder.amend(self._record)
         explanation = Explanation(self._store.load(self.id))
