@@ -29,6 +29,8 @@ CAPABILITIES = (
 # The key of the gRPC trailer that carries a failed call's Problem.
 PROBLEM_KEY = "fleet-problem-bin"
 CHUNK_BYTES = 512 * 1024
+# Receiving anything larger would disturb a measurement, so such a transfer waits for the machine's lock.
+LARGE_FILE_BYTES = 8 * 1024 * 1024
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 
 CHANNEL_OPTIONS = (

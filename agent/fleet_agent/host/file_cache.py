@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 import os
@@ -12,11 +13,8 @@ from fleet_agent.host import leases, reservations
 from fleet_agent.host.folders import Folders, plain_name
 from fleet_agent.host.machine_lock import WaitingCalls
 from fleet_proto.errors import FleetError
-from fleet_proto.protocol import CHUNK_BYTES
+from fleet_proto.protocol import CHUNK_BYTES, LARGE_FILE_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
-
-# Receiving anything larger would disturb a measurement, so such a transfer waits for the machine's lock.
-_LARGE_BYTES = 8 * 1024 * 1024
 
 
 class DamagedFile(FleetError):
@@ -55,7 +53,7 @@ async def receive(folders: Folders, waiting: WaitingCalls, chunks: AsyncIterator
         file = stack.enter_context(_partial(folders))
         async for chunk in chunks:
             promised = promised or chunk.sha256
-            if chunk.size > _LARGE_BYTES:
+            if chunk.size > LARGE_FILE_BYTES:
                 await stack.enter_async_context(waiting.hold_machine(chunk.login))
                 # A run sends the file to all of its nodes at once, and a shared home may lack room for so many copies.
                 stack.enter_context(await leases.alone(folders.leases, f"receiving-{plain_name(promised)}"))
@@ -67,6 +65,9 @@ async def receive(folders: Folders, waiting: WaitingCalls, chunks: AsyncIterator
             return
         if digest.hexdigest() != promised:
             raise DamagedFile(f"a file arrived with the hash {digest.hexdigest()}, not {promised}")
+        # Other files go on arriving while this one waits for the disk, which leaves `_keep` nothing to wait for.
+        file.flush()
+        await asyncio.get_event_loop().run_in_executor(None, os.fsync, file.fileno())
         _keep(folders, file, promised)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 import grpc
@@ -19,11 +19,13 @@ from fleet_deploy.link import Link
 from fleet_proto.conda_names import bare_channel
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
-from fleet_proto.protocol import CHUNK_BYTES
+from fleet_proto.protocol import CHUNK_BYTES, LARGE_FILE_BYTES
 from fleet_proto.schema.agent_pb2 import File, FileChunk, Needs
 from fleet_proto.schema.records_pb2 import Cell, Package
 
 _ATTEMPTS = 3
+# A small file spends most of its time waiting for the link's round trip and the host's disk.
+_SMALL_FILES_AT_ONCE = 3
 _DAMAGE_HINT = "check the host's memory and disk, and the link"
 
 
@@ -38,13 +40,15 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell], tools: 
     missing = [by_hash[sha256] for sha256 in (await agent.call(lambda link: link.stub.Reserve(needs))).sha256]
     if not missing:
         return
-    total, sent, began = sum(file.size for file in missing), 0, time.monotonic()
+    total, began = sum(file.size for file in missing), time.monotonic()
+    sent: dict[str, int] = {}
 
     async def chunks(file: File, login: str) -> AsyncIterator[FileChunk]:
         with context.files.path(file.sha256).open("rb") as source:
             yield FileChunk(sha256=file.sha256, size=file.size, login=login, data=source.read(CHUNK_BYTES))
             while data := source.read(CHUNK_BYTES):
-                done = sent + source.tell()
+                sent[file.sha256] = source.tell()
+                done = sum(sent.values())
                 context.progress.report(Working(agent.name, Step.SHIPPING, done_bytes=done, total_bytes=total))
                 yield FileChunk(data=data)
 
@@ -54,19 +58,31 @@ async def ship(context: RunContext, agent: Agent, cells: Sequence[Cell], tools: 
             async with context.transfers:
                 await _put(link, chunks(file, link.login))
 
+        call = agent.call_queued if file.size > LARGE_FILE_BYTES else agent.call
         for _ in range(_ATTEMPTS):
             await ensure_cached(context, file, cells)
             try:
-                await agent.call_queued(put, context.measurement_lock.heavy_work)
+                await call(put, context.measurement_lock.heavy_work)
+                sent[file.sha256] = file.size
                 return
             except DamagedTransfer as error:
                 log.warning("transfer damaged", host=agent.name, file=file.path, reason=error.message)
                 context.files.drop_if_damaged(file.sha256)
         raise HostError(f"{file.path} arrived damaged {_ATTEMPTS} times", _DAMAGE_HINT)
 
-    for file in missing:
-        await send(file)
-        sent += file.size
+    async def send_each(files: Iterator[File]) -> None:
+        for file in files:
+            await send(file)
+
+    large = (file for file in missing if file.size > LARGE_FILE_BYTES)
+    small = (file for file in missing if file.size <= LARGE_FILE_BYTES)
+    lanes = [asyncio.create_task(send_each(files)) for files in (large, *[small] * _SMALL_FILES_AT_ONCE)]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for lane in lanes:
+            lane.cancel()
+        await asyncio.gather(*lanes, return_exceptions=True)
     log.info("shipped", host=agent.name, files=len(missing), bytes=total, seconds=round(time.monotonic() - began, 2))
 
 

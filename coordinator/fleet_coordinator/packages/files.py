@@ -181,7 +181,7 @@ class Files:
                         self._progress.report(Working(name, step, done_bytes=file.tell(), total_bytes=size))
                 if not self.has(digest.hexdigest()):
                     file.flush()
-                    os.fsync(file.fileno())
+                    await asyncio.to_thread(os.fsync, file.fileno())
                     self._ledger.parent.mkdir(parents=True, exist_ok=True)
                     with self._ledger.open("a") as ledger:
                         ledger.write(f"\n{digest.hexdigest()}\n")

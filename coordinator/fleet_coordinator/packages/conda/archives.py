@@ -30,10 +30,11 @@ async def fetch_package(files: Files, cache: Path, url: str, sha256: str = "", m
     else:
         is_given = bool(sha256)
     file, records = await files.fetch(url, name, sha256), DiskCache(cache / "conda-records")
-    if not (known := records.get(file.sha256)):
-        known = await asyncio.to_thread(_examine, files.path(file.sha256), name)
+    known, checks_md5 = records.get(file.sha256), bool(md5) and not is_given
+    if not known or (checks_md5 and not known["md5"]):
+        known = await asyncio.to_thread(_examine, files.path(file.sha256), name, checks_md5)
         records.put(file.sha256, known)
-    if md5 and not is_given and md5 != known["md5"]:
+    if checks_md5 and md5 != known["md5"]:
         hint = "the file has changed or is damaged. If you trust it, correct or remove the hash"
         raise FleetError(f"wrong hash: {name} has the MD5 {known['md5']}, not {md5}", hint)
     conda = CondaBuild.FromString(bytes.fromhex(known["record"]))
@@ -41,9 +42,11 @@ async def fetch_package(files: Files, cache: Path, url: str, sha256: str = "", m
     return Package(wheel=file, origin=url, conda=conda)
 
 
-def _examine(path: Path, name: str) -> dict[str, str]:
-    with path.open("rb") as file:
-        md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+def _examine(path: Path, name: str, with_md5: bool) -> dict[str, str]:
+    md5 = ""
+    if with_md5:
+        with path.open("rb") as file:
+            md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     return {"record": conda_archives.read_record(path, name).SerializeToString().hex(), "md5": md5}
 
 
