@@ -27,7 +27,9 @@ def outside_fleet(fix: Remedy, slow: Cell) -> Iterator[str]:
             command = [*installer, *pip]
             yield f"To change the environment itself: {shlex.join(command)}"
     elif PurePath(file).name == "uv.lock" and pip:
-        yield f"To change {file}: {shlex.join(['uv', 'lock', *(f'--upgrade-package={text}' for text in pip)])}"
+        are_locked = {text.partition("==")[0] for text in pip} <= {each.name for each in slow.lock.packages}
+        words = ["lock", *(f"--upgrade-package={text}" for text in pip)] if are_locked else ["add", "--no-sync", *pip]
+        yield f"To change {file}: {shlex.join(['uv', *words])}"
     elif PurePath(file).name == "poetry.lock" and pip:
         yield f"To change {file}: {shlex.join(['poetry', 'add', '--lock', *pip])}"
     elif file and (specs := [*(conda if has_conda else ()), *pip]):

@@ -3,7 +3,7 @@
 from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.changed_code import package_clause, remedy_for, suspect_package
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
-from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, package_of, same_variables
+from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy, fast_package, package_of, same_variables
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.facts.libraries import is_runtime, library_key
 from fleet_coordinator.analysis.facts.side import GENERATED
@@ -57,6 +57,9 @@ def _missing_packages(gap: Gap, library: Library) -> Remedy:
     names = sorted(used & (gap.fast.packages.keys() - gap.slow.packages.keys()))
     asked = [name for name in names if gap.fast.packages[name].request]
     wanted = [library.package] if library.package in asked or not asked else asked
+    if "environment" in gap.fast.settings or gap.fast.settings.get("inherit"):
+        # A whole environment does not say which of its packages were asked for.
+        return sum((fast_package(gap, name) for name in names), Remedy())
     return sum((package_of(gap.fast, name) for name in wanted), Remedy())
 
 
