@@ -118,8 +118,9 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
         alternation.fewest_cycles = max(alternation.fewest_cycles, _FULL_CYCLES)
     # Precision is of no use to rounds that are too few for an interval.
     if not 0 < plan.measure.rounds < pairs.confidence_of(evidence).fewest_rounds:
-        # An experiment asks which end a hybrid is like, so its margin grows with their gap.
-        alternation.margin = max(math.log1p(plan.measure.margin), gap / 4)
+        # An experiment asks which end a hybrid is like, so its margin grows with their gap. A bisection's version,
+        # which has no changes, need only be placed on one side of the middle.
+        alternation.margin = max(math.log1p(plan.measure.margin), gap / (4 if plan.experiment.changes else 2))
         alternation.precision = max(_PRECISION * alternation.margin, 2 * _spread(evidence, first))
     return alternation
 
