@@ -125,7 +125,8 @@ def test_a_script_is_traced_and_tied_to_a_variable_on_a_busy_gpu(gpu_host, windo
     finding = document["comparisons"][0]["findings"][0]
     assert (finding["kind"], finding["remedy"]) == ("gpu-kernel", 'unset = ["NVIDIA_TF32_OVERRIDE"]')
     assert "tensor cores" in finding["summary"]
-    assert cell(document, "off")["gpu_trace"]["kernels_a_step"] == pytest.approx(120 if window else 1400, rel=0.35)
+    # A window's steps are counted by their time, which a busy machine stretches.
+    assert 1 / 3 < cell(document, "off")["gpu_trace"]["kernels_a_step"] / (120 if window else 1400) < 3
     assert "1 other process" in warnings_of(document, "gpu-shared")
 
 

@@ -35,7 +35,7 @@ def test_the_python_example_and_the_one_for_pyperf(fleet):
     fleet.write("spec.toml", f'workload = "bench.py"\nmeasure.profile = false\n{variants}')
     fleet.write("example.py", *blocks("runs.md", "python"))
     assert "local/new time slower" in shell(fleet, "python example.py").stdout
-    assert "x slower" in shell(fleet, *blocks("sharing.md", "sh")).stdout
+    assert "x slower" in shell(fleet, blocks("sharing.md", "sh")[0]).stdout
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

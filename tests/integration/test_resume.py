@@ -34,6 +34,8 @@ class Steps:
         self.folder.mkdir()
         fleet.write("bench.py", STEPS)
         params = f'params = {{ folder = "{self.folder}", stop_at = 4 }}'
+        # A busy machine can make turns look distorted, and their rounds are then repeated.
+        settings += "\nmeasure.alternate = false"
         fleet.write(
             "spec.toml",
             f'workload = "bench.py"\n{params}\n{settings}\n{unprofiled(3)}\nvariants = {{ a = {{}}, b = {{}} }}',

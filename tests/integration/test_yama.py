@@ -15,7 +15,7 @@ import multiprocessing, os, subprocess, sys, time
 def in_worker():
     # py-spy takes a while to attach under the stand-in, and only the sampled trial need wait for that.
     is_sampled = os.environ.get("FLEET_SAMPLER", "").endswith("now")
-    time.sleep(float(os.environ.get("NAP", 2 if is_sampled else 0)))
+    time.sleep(float(os.environ.get("NAP", 5 if is_sampled else 0)))
 
 def build():
     pool = multiprocessing.get_context("spawn").Pool(1)

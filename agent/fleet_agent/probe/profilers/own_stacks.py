@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from _thread import allocate_lock, get_ident, start_new_thread
+from functools import partial
 from time import perf_counter
 from typing import Callable, Dict, Iterator, List, Tuple
 
@@ -34,10 +35,13 @@ def observing(watch: Watch, send: Callable[[Observed], None]) -> Iterator[None]:
     def sample() -> None:
         last = perf_counter()
         try:
-            while not running.acquire(True, _PAUSE_SECONDS):
+            # No bytecode runs between the pause and the look at the frames, so the caller cannot take the GIL back
+            # and move on, however long this thread waits for a CPU.
+            pauses = iter(partial(running.acquire, True, _PAUSE_SECONDS), True)
+            for _, innermost in zip(pauses, iter(sys._current_frames, None)):
                 # Native code that holds the GIL delays a sample, so a sample counts for all the time since the last.
-                # The frames are read before anything that would let the caller move on.
-                frames, now = [*map(described, outwards(sys._current_frames()[caller]))], perf_counter()
+                frames, now = [*map(described, outwards(innermost.pop(caller)))], perf_counter()
+                innermost.clear()
                 # The block may be waiting for a subprocess, such as a compiler, which no Python frame shows.
                 stack = (*reversed(frames), *(("<child process>", name, 0) for name in _newest_descendant(os.getpid())))
                 seconds[stack], last = seconds.get(stack, 0) + now - last, now
