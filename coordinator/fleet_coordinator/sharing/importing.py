@@ -37,7 +37,7 @@ def import_archive(store: Store, path: Path, updates: bool = False) -> Imported:
         for stored in archive.runs:
             stored.run.is_imported = True
         _check_readable(store, archive, path)
-        new = [stored for stored in archive.runs if _is_new(store, stored) or (updates and _is_update(store, stored))]
+        new = [stored for stored in archive.runs if _is_new(store, stored) or (updates and store.is_update(stored))]
         # For a run that the store already has, take only the files that the stored copy names, not anonymised ones.
         known = [store.whole_run(stored.run.id) for stored in archive.runs if stored not in new]
         wanted = {each.sha256 for stored in (*new, *known) for each in messages_in(stored) if isinstance(each, File)}
@@ -72,10 +72,6 @@ def _is_new(store: Store, stored: StoredRun) -> bool:
             f"another run has the id {stored.run.id} here", "import it with FLEET_HOME set to another folder"
         )
     return started is None
-
-
-def _is_update(store: Store, stored: StoredRun) -> bool:
-    return store.is_later(stored) and store.record(stored.run.id).is_imported
 
 
 def _check_readable(store: Store, archive: Archive, path: Path) -> None:

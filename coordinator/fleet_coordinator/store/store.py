@@ -143,16 +143,17 @@ class Store:
     def state(self, run: str) -> stored_runs.RunState | None:
         return stored_runs.read_state(self._database, run)
 
-    def is_later(self, stored: StoredRun) -> bool:
-        """Whether the store has this run in an earlier state, such as before it was resumed."""
+    def is_update(self, stored: StoredRun) -> bool:
+        """Whether the store has imported this run in an earlier state, such as before it was resumed."""
         own = self.state(stored.run.id)
-        return bool(own and own < stored_runs.RunState.of(stored.started, len(stored.events), stored.ended))
+        offered = stored_runs.RunState.of(stored.started, len(stored.events), stored.ended)
+        return own is not None and own < offered and self.record(stored.run.id).is_imported
 
     def add_runs(self, runs: Iterable[StoredRun]) -> None:
         """Stores the runs that are not here yet, and later states of imported ones, in one transaction."""
         with self._database.transaction():
             for stored in runs:
-                if self.is_later(stored) and self.record(stored.run.id).is_imported:
+                if self.is_update(stored):
                     stored_runs.delete_run(self._database, stored.run.id)
                 if self.started(stored.run.id) is None:
                     stored_runs.write_run(self._database, stored)

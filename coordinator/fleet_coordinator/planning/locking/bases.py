@@ -17,6 +17,7 @@ from fleet_coordinator.spec.environments.listing import CondaEntry, Listing
 from fleet_coordinator.spec.spec import Draft
 from fleet_deploy.conda.packages import Unsolvable
 from fleet_deploy.conda.problems import Wish
+from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Environment, Setup
 from fleet_proto.schema.records_pb2 import Package
@@ -49,8 +50,7 @@ class BaseFinder:
     async def find(self, python: str, is_default: bool) -> Base:
         """`python` is the version or path that the cell would have without an `environment`."""
         settings, given = self._settings, self._settings.environment
-        is_here = not (self._agent.host.ssh or self._agent.host.via)
-        if given and given.is_folder and (is_here or given.path is None):
+        if given and given.is_folder and (is_local(self._agent.host) or given.path is None):
             found = await find_python(self._context, self._agent, given.prefix, True, self._setup, is_prefix=True)
             return await self._existing(found)
         if settings.inherit:
@@ -147,7 +147,7 @@ def _python_wish(version: str) -> Wish:
 
 def _wish(entry: CondaEntry, listing: Listing) -> Wish:
     """A build names its file well enough, and a list's channel may be another's mirror."""
-    where = f"{listing.name}, line {entry.line}" if entry.line else listing.name
+    where = listing.where(entry.line)
     return Wish(entry.name, entry.spec, "" if entry.build else entry.channel, entry.version, entry.build, where)
 
 

@@ -84,7 +84,7 @@ class ListedPackages:
 
     def _where(self, entry: PipEntry) -> str:
         assert self.listing
-        return f"{self.listing.name}, line {entry.line}" if entry.line else self.listing.name
+        return self.listing.where(entry.line)
 
     def _locked_file(self, entry: PipEntry, target: Target) -> Pin | None:
         """Returns the lock's file for the target, or None if an index has to say where that is."""

@@ -91,3 +91,7 @@ class Listing:
     omitted: Mapping[str, str] = field(default_factory=dict)
     # What a dump says of its machine, by "OS", "CPU", "GPU" and "driver".
     machine: Mapping[str, str] = field(default_factory=dict)
+
+    def where(self, line: int) -> str:
+        """Names an entry's place for a message. 0 stands for an unknown line."""
+        return f"{self.name}, line {line}" if line else self.name
