@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.facts.builds import build_differences
-from fleet_coordinator.analysis.facts.conda import OF_PYTHON
+from fleet_coordinator.analysis.facts.conda import OF_PYTHON, is_conda
 from fleet_coordinator.analysis.facts.returned import deviation, steady_value
 from fleet_coordinator.analysis.statistics import pairs, stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
@@ -152,7 +152,7 @@ def _different_packages(comparison: Comparison) -> Iterator[Warning]:
         if (ours.request if ours else "") != (theirs.request if theirs else ""):
             continue
         versions = [package.version if package else "absent" for package in (ours, theirs)]
-        is_of_conda = [package is not None and package.HasField("conda") for package in (ours, theirs)]
+        is_of_conda = [package is not None and is_conda(package) for package in (ours, theirs)]
         if name in OF_PYTHON or ("conda" in asked and is_of_conda[0] != is_of_conda[1]):
             continue  # Conda's packages bring libraries that wheels bundle.
         if versions[0] != versions[1]:

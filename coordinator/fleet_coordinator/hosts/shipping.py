@@ -7,6 +7,7 @@ from pathlib import Path
 
 import grpc
 
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.hosts.agent import Agent, DamagedTransfer
 from fleet_coordinator.logs import log
@@ -109,7 +110,7 @@ async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) 
         for package in (package for package in published if package.wheel == file):
             servers = CellIndexes.of_cell(cell, context.secrets).urls
             url = context.secrets.reveal(package.origin)
-            if package.HasField("conda"):
+            if is_conda(package):
                 url = configured_channels().mirrored(bare_channel(url) if PLACEHOLDER.search(url) else url)
             await context.files.fetch_again(url, file, servers)
             return
@@ -119,7 +120,7 @@ async def ensure_cached(context: RunContext, file: File, cells: Sequence[Cell]) 
 async def wheel_of(context: RunContext, package: Package, cell: Cell) -> Path:
     """Returns a locked package's wheel, or for a conda package a zip that reads like one."""
     await ensure_cached(context, package.wheel, [cell])
-    if not package.HasField("conda"):
+    if not is_conda(package):
         return context.files.path(package.wheel.sha256)
     async with context.measurement_lock.heavy_work():
         return await as_wheel(context.files, package.wheel)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from packaging.version import InvalidVersion, Version
 
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.home import Home
 from fleet_coordinator.packages.downloads import Downloader, Refused
 from fleet_coordinator.packages.files import hash_cache
@@ -37,7 +38,7 @@ def published(packages: Iterable[Package], cell: Cell) -> list[Package]:
         for package in packages
         if not package.kept and package.origin.startswith(("http://", "https://"))
         if _server(package.origin) not in find_links_servers
-        if package.HasField("conda") or _is_release(package.version)
+        if is_conda(package) or _is_release(package.version)
     ]
 
 

@@ -10,6 +10,7 @@ from fleet_cli.render.searches.descents import run_warnings
 from fleet_cli.render.wording.methods import method_reason
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
@@ -84,7 +85,7 @@ def _cell(known: CellEvidence) -> Document:
         "python": cell.recipe.environment.python.version or None,
         "packages": {package.name: package.version for package in cell.lock.packages if package.name != LOOSE_FILES},
         "inherited": [each.name for each in cell.lock.packages if each.inherited and each.name != LOOSE_FILES],
-        "conda": [_conda(package) for package in cell.lock.packages if package.HasField("conda")],
+        "conda": [_conda(package) for package in cell.lock.packages if is_conda(package)],
         "unreproduced": list(cell.unreproduced),
         "built": [built_fields(package) for package in cell.lock.packages if package.HasField("build")],
         **observed_fields(known),

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from fleet_coordinator.analysis.diagnosis.findings.remedy import Remedy
 from fleet_coordinator.analysis.experiments.extents import environment_name
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.values import from_table
 
@@ -14,7 +15,7 @@ def outside_fleet(fix: Remedy, slow: Cell) -> Iterator[str]:
     conda = fix.settings.get("conda", [])
     pip = [text for text in fix.settings.get("requirements", []) if "==" in text]
     python, file = slow.recipe.environment.python, from_table(slow.settings).get("environment", "")
-    has_conda = any(package.HasField("conda") for package in slow.lock.packages)
+    has_conda = any(is_conda(package) for package in slow.lock.packages)
     if python.package_folders:
         prefix = python.prefix or environment_name(python)
         if conda and has_conda:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
 
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_proto.conda_names import dependency_name
 from fleet_proto.schema.records_pb2 import Package
 
@@ -23,7 +24,7 @@ def _matches(spec: str, version: str, build: str | None) -> bool:
 
 
 def meets(package: Package, spec: str) -> bool:
-    if package.HasField("conda"):
+    if is_conda(package):
         return _matches(spec, package.conda.version, package.conda.build)
     return _matches(spec, package.version, None)
 

@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.experiments.answers import Cause
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART
+from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.runs.bisect.bisector import Bisector
@@ -69,7 +70,7 @@ def _of_cause(cause: Cause, fast: Cell, slow: Cell, repo: str) -> Bisection | No
     """Returns None unless both sides have a wheel of the package, and their sources may differ."""
     name = cause.change.name
     sides = [each for cell in (fast, slow) for each in cell.lock.packages if each.name == name and not each.inherited]
-    if len({each.HasField("conda") for each in sides}) > 1 or cause.change.is_native:
+    if len({is_conda(each) for each in sides}) > 1 or cause.change.is_native:
         return None
     if len(sides) < 2 or (sides[0].version == sides[1].version and all(map(_is_release, sides))):
         return None

@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.inquiries import suspect_first
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
 from fleet_coordinator.analysis.experiments.search import Keys, Search, Step
-from fleet_coordinator.analysis.facts.conda import comes_with_python
+from fleet_coordinator.analysis.facts.conda import comes_with_python, is_conda
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.context import RunContext
@@ -153,7 +153,7 @@ class Explainer(Searcher):
             change = changes[f"package {package.name}"]
             if not (change.HasField("slow") or package.request or change.key in needed):
                 dropped.add(change.key)
-            elif "python" not in changes and not (package.HasField("build") or package.HasField("conda")):
+            elif "python" not in changes and not (package.HasField("build") or is_conda(package)):
                 try:
                     base = [each for each in slow.lock.packages if comes_with_python(each)]
                     await hybrids.fit_package(package, HostPython(slow.recipe.environment, base), slow.variant)
