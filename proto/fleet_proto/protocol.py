@@ -24,6 +24,7 @@ CAPABILITIES = (
     "alternation",
     "builds",
     "conda",
+    "suites",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.

@@ -12,6 +12,7 @@ from fleet_coordinator.evidence.directions import higher_is_better
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
 from fleet_coordinator.traces.trace import Trace
+from fleet_proto.benchmark_names import judged_series
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import CollectedFiles, Fallback, File, KernelTrace
 from fleet_proto.schema.records_pb2 import Cell
@@ -69,6 +70,11 @@ class CellEvidence:
     # The content of the files in `kernels`, or why they could not be read. Whoever loads the run supplies these.
     gpu_trace: Trace | None = None
     gpu_trace_problem: str = ""
+    # Why a suite's benchmark declined to run, if it did.
+    skipped: str = ""
+    # For a benchmark that was only swept: the cell of its whole suite. To save memory, only that one has the settings,
+    # the lock, the recipe and the library map.
+    suite_cell: "CellEvidence | None" = field(default=None, compare=False, repr=False)
     _readings: dict[tuple[Hashable, ...], Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -76,8 +82,13 @@ class CellEvidence:
         return kind_of(self.cell.recipe)
 
     @property
+    def described(self) -> "CellEvidence":
+        """The cell that has this one's settings, packages and libraries."""
+        return self.suite_cell or self
+
+    @property
     def status(self) -> str:
-        return "failed" if self.problem else "ok" if self.trials else "pending"
+        return "failed" if self.problem else "skipped" if self.skipped else "ok" if self.trials else "pending"
 
     @property
     def files(self) -> list[File]:
@@ -156,7 +167,9 @@ class CellEvidence:
 
     @property
     def main_series(self) -> SeriesName:
-        """The first metric, or the time if the cell has no metrics."""
+        """What a benchmark measures, or else the first metric, or else the time."""
+        if self.cell.benchmark:
+            return judged_series(self.cell.benchmark)
         return next(iter(self.metrics), TIME)
 
     def samples_by_round(self, series: SeriesName) -> dict[int, list[float]]:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec.spec import Draft, Spec
+from fleet_proto import benchmark_names
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
-from fleet_proto.series import SeriesName
+from fleet_proto.series import TIME, SeriesName
 from fleet_proto.values import to_table
 
 
@@ -17,6 +18,7 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
         host=draft.host,
         arch=arch or "",
         variant=draft.variant,
+        benchmark=draft.settings.benchmark,
         matrix=to_table({key: masked(value, secrets, key) for key, value in draft.matrix.items()}),
         settings=to_table(draft.settings.as_table(secrets)),
     )
@@ -50,8 +52,15 @@ def baselines(spec: Spec, drafts: Sequence[Draft]) -> tuple[dict[int, int], dict
     )
 
 
+def pair_series(benchmark: str) -> str:
+    series = benchmark_names.judged_series(benchmark)
+    return "" if series == TIME else str(series)
+
+
 def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
     """Returns the series by which a pair is judged: the metrics that both cells have, or else "" for their time."""
+    if baseline.settings.benchmark:
+        return [pair_series(baseline.settings.benchmark)]
     return [
         str(SeriesName.metric(name)) for name in baseline.settings.metrics if name in candidate.settings.metrics
     ] or [""]
@@ -72,5 +81,5 @@ def make_plan(spec: Spec, host: str, drafts: Sequence[Draft], cells: Sequence[Ce
         cells=cells,
         pairs=pairs,
         measure=spec.measure,
-        among_others=len(spec.hosts) > 1,
+        among_others=len(spec.hosts) > 1 and not spec.is_pool,
     )

@@ -27,7 +27,7 @@ class Workspace:
     files: list[File]
     # The spec's folder, where trials start.
     folder: str
-    # The workload's file or the script; empty for a command.
+    # The workload's file, the script or the suite; empty for a command.
     entry: str
 
     @classmethod
@@ -42,8 +42,10 @@ class Workspace:
 
 async def store_workspace(context: RunContext, settings: Settings, spec_folder: Path) -> Workspace:
     """Copies a cell's files into the store. Cells that name the same files share one copy, made once in a run."""
-    entry = settings.workload or settings.script
+    entry = settings.workload or settings.script or settings.suite
     named = _named_in_command(settings, spec_folder) | settings.files | ({entry.text: entry.path} if entry else {})
+    if settings.suite:
+        named |= settings.suite.companions(settings.framework or "")
 
     async def store() -> Workspace:
         folder, places = _places(named, spec_folder)

@@ -45,6 +45,7 @@ def run_record(spec: Spec, secrets: Secrets) -> Run:
         spec_text=spec.text,
         overrides=spec.overrides,
         salt=secrets.salt,
+        is_pool=spec.is_pool,
     )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,9 @@ MOST_HOSTS = 2000
 MOST_CELLS = 20_000
 MOST_ROUNDS = 10_000
 DEFAULT_TIMEOUT_SECONDS = 1800
+_BUDGET_SECONDS_A_BENCHMARK = 10
+# As in asv.
+_BENCHMARK_TIMEOUT_SECONDS = 60
 
 
 def load_spec(
@@ -92,9 +95,12 @@ def _load(
         document = merged(document, edit.table)
     top = Field(document, f"{path} with --set" if edits else str(path), (), folder)
     fields = dict(top.items("{}"))
-    own_hosts = fields["hosts"].texts('["local"]') if "hosts" in fields else ["local"]
-    if not (hosts or own_hosts):
-        raise fields["hosts"].error("the list is empty", "name a host, or remove the key to run on this machine")
+    if "hosts" in fields and "pool" in fields:
+        raise top.error("`hosts` and `pool` both say where to run", "keep one of them")
+    where = fields.get("pool") or fields.get("hosts")
+    own_hosts = where.texts('["local"]') if where else ["local"]
+    if where and not (hosts or own_hosts):
+        raise where.error("the list is empty", "name a host, or remove the key to run on this machine")
     if (count := len(hosts or own_hosts)) > MOST_HOSTS:
         raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
     reader = _LayerReader(known_hosts=["local", *own_hosts, *hosts, *saved])
@@ -114,8 +120,13 @@ def _load(
         variants=variants,
         axes=reader.axes(fields.get("matrix"), settings),
         override_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
+        is_pool="pool" in fields,
     )
     _check_cells(spec, top)
+    if spec.has_suite:
+        _fit_to_suite(spec.measure, fields["measure"].value if "measure" in fields else {})
+    elif spec.is_pool:
+        raise fields["pool"].error("a pool shares out the benchmarks of a `suite`", "use `hosts` for anything else")
     return spec
 
 
@@ -242,6 +253,11 @@ def _measure(table: Field | None) -> Measure:
         else:
             raise setting.error(f"unknown key `{key}`", suggest(key, keys.MEASURE_KEYS, "keys of [measure]"))
     return measure
+
+
+def _fit_to_suite(measure: Measure, given: Collection[str]) -> None:
+    measure.budget_seconds_each = 0 if "budget" in given else _BUDGET_SECONDS_A_BENCHMARK
+    measure.benchmark_timeout_seconds = measure.timeout_seconds if "timeout" in given else _BENCHMARK_TIMEOUT_SECONDS
 
 
 def _check_cells(spec: Spec, top: Field) -> None:

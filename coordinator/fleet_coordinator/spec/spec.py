@@ -14,6 +14,7 @@ from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, 
 from fleet_coordinator.spec.settings.layers import Layer
 from fleet_coordinator.spec.settings.programs import check_metrics
 from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.settings.suites import check_suite
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.schema.records_pb2 import Measure
 
@@ -63,6 +64,14 @@ class Spec:
     variants: dict[str, Section]
     axes: list[Axis]
     override_layers: list[Layer]
+    # The hosts share out the suite's benchmarks.
+    is_pool: bool = False
+
+    @property
+    def has_suite(self) -> bool:
+        """Either all cells have one, or none."""
+        drafts = (draft for host in self.hosts for arch in ARCHITECTURES for draft in self.cells(host, arch))
+        return next((draft.settings.suite is not None for draft in drafts), False)
 
     def cells(self, host: str, arch: str | None) -> list[Draft]:
         """If `arch` is None, no [arch] table applies, and an `only` that names any architecture keeps the cell."""
@@ -87,8 +96,10 @@ def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
 def check_runnable(draft: Draft) -> None:
     """Checks the rules that span several settings, which is only possible once the layers are combined."""
     settings = draft.settings
-    if not (settings.is_program or settings.workload or settings.model):
-        raise InputError("nothing says what to run", 'add script = "train.py", or a `workload`, `model` or `command`')
+    if not (settings.is_program or settings.workload or settings.model or settings.suite):
+        hint = 'add script = "train.py", or a `workload`, `suite`, `model` or `command`'
+        raise InputError("nothing says what to run", hint)
+    _check_suite_keys(settings)
     if settings.is_program and settings.params:
         raise InputError(
             "a script or command gets no `params`", 'give it args = ["--size", "3"], or variables in `env`'
@@ -108,8 +119,21 @@ def check_runnable(draft: Draft) -> None:
         _check_params(settings.model, settings.params)
 
 
+def _check_suite_keys(settings: Settings) -> None:
+    if not settings.suite:
+        for key in (key for key in ("select", "framework") if getattr(settings, key)):
+            raise InputError(f"`{key}` is for a `suite`", 'add suite = "benchmarks", or remove it')
+        return
+    check_suite(settings.suite, settings.framework)
+    for key in (key for key in ("params", "args", "window", "metrics") if getattr(settings, key)):
+        hint = "give pytest its options in env.PYTEST_ADDOPTS" if key == "args" else "its benchmarks have their own"
+        raise InputError(f"a suite gets no `{key}`", hint)
+
+
 def check_comparable(drafts: list[Draft]) -> None:
-    """Checks that each metric has the same direction and unit in all cells."""
+    """Checks that all cells or none have a suite, and that each metric has one direction and unit."""
+    if len({draft.settings.suite is None for draft in drafts}) > 1:
+        raise InputError("one cell runs a `suite`, and another does not", "give every variant the suite, or none")
     firsts: dict[str, dict[str, str]] = {}
     for name, metric in (item for draft in drafts for item in draft.settings.metrics.items()):
         for key, default in (("better", "lower"), ("unit", "")):

@@ -20,8 +20,13 @@ def _matrix_values(cell: Cell) -> list[str]:
     return [f"{key}={value_text(value)}" for key, value in from_table(cell.matrix).items()]
 
 
-def point_name(cell: Cell) -> str:
+def matrix_name(cell: Cell) -> str:
     return " ".join(_matrix_values(cell))
+
+
+def point_name(cell: Cell) -> str:
+    """Names what a cell shares with those of other variants: its benchmark, and its point of the matrix."""
+    return f"{cell.benchmark} {matrix_name(cell)}".strip()
 
 
 def cell_name(cell: Cell) -> str:
@@ -37,13 +42,13 @@ def full_name(cell: Cell) -> str:
 
 def cell_path(cell: Cell) -> str:
     """Names a cell in the form that `fleet compare` accepts, such as `xeon/nightly/threads=2`."""
-    return "/".join([cell.host, cell.variant, *_matrix_values(cell)])
+    return "/".join([cell.host, cell.variant, *_matrix_values(cell), *filter(None, [cell.benchmark])])
 
 
 def contrasted(cells: Iterable[Cell]) -> list[str]:
     """Names each cell by only the parts in which these cells differ: run, host, variant or matrix point."""
-    parts = [(cell.run, cell.host, cell.variant, point_name(cell)) for cell in cells]
-    telling = [index for index in range(4) if len({part[index] for part in parts}) > 1] or [2]
+    parts = [(cell.run, cell.host, cell.variant, cell.benchmark, matrix_name(cell)) for cell in cells]
+    telling = [index for index in range(5) if len({part[index] for part in parts}) > 1] or [2]
     return [" ".join(filter(None, (part[index] for index in telling))) or part[2] for part in parts]
 
 
@@ -57,7 +62,7 @@ def table_name(fast: Cell, slow: Cell) -> str:
         return f"under [host.{key(slow.host)}]"
     if fast.variant != slow.variant:
         return f"under [variants.{key(slow.variant)}]"
-    return f"in place of {point_name(slow)}"
+    return f"in place of {matrix_name(slow)}"
 
 
 def listed(items: Sequence[str], most: int = 6) -> str:

@@ -1027,9 +1027,15 @@ class Workload(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     FUNCTION_FIELD_NUMBER: _builtins.int
     PARAMS_FIELD_NUMBER: _builtins.int
+    FRAMEWORK_FIELD_NUMBER: _builtins.int
+    BENCHMARK_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The path of one of the recipe's files."""
     function: _builtins.str
+    framework: _builtins.str
+    """For a suite: "pytest" or "asv". `path` may then be a folder, and there is no function."""
+    benchmark: _builtins.str
+    """The one benchmark of the suite that a trial times. Empty in a trial that lists or sweeps the suite."""
     @_builtins.property
     def params(self) -> Global___Table: ...
     def __init__(
@@ -1038,10 +1044,12 @@ class Workload(_message.Message):
         path: _builtins.str = ...,
         function: _builtins.str = ...,
         params: Global___Table | None = ...,
+        framework: _builtins.str = ...,
+        benchmark: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["params", b"params"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["function", b"function", "params", b"params", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "framework", b"framework", "function", b"function", "params", b"params", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1496,21 +1504,27 @@ class Round(_message.Message):
 
     TRIALS_FIELD_NUMBER: _builtins.int
     ALTERNATIONS_FIELD_NUMBER: _builtins.int
+    BENCHMARKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]: ...
     @_builtins.property
     def alternations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Alternation]:
         """The trials of an alternation all run when the first of them is due."""
 
+    @_builtins.property
+    def benchmarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With PURPOSE_SWEEP: the trials are live together, and each process serves all of these benchmarks, in this order."""
+
     def __init__(
         self,
         *,
         trials: _abc.Iterable[Global___Trial] | None = ...,
         alternations: _abc.Iterable[Global___Alternation] | None = ...,
+        benchmarks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternations", b"alternations", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternations", b"alternations", "benchmarks", b"benchmarks", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1717,6 +1731,59 @@ class CollectedFiles(_message.Message):
 Global___CollectedFiles: _TypeAlias = CollectedFiles  # noqa: Y015
 
 @_typing.final
+class Benchmarks(_message.Message):
+    """What a suite has in one cell's environment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """With its parameters."""
+        timeout_seconds: _builtins.float
+        """The benchmark's own limit, or 0."""
+        @_builtins.property
+        def problem(self) -> _evidence_pb2.Problem:
+            """If set, the entry is a module that could not be imported."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            timeout_seconds: _builtins.float = ...,
+            problem: _evidence_pb2.Problem | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "problem", b"problem", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CELL_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    cell: _builtins.str
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Benchmarks.Entry]: ...
+    def __init__(
+        self,
+        *,
+        cell: _builtins.str = ...,
+        entries: _abc.Iterable[Global___Benchmarks.Entry] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "entries", b"entries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Benchmarks: _TypeAlias = Benchmarks  # noqa: Y015
+
+@_typing.final
 class Waiting(_message.Message):
     """Another job holds the machine. Sent again whenever this job moves up in the queue."""
 
@@ -1846,6 +1913,7 @@ class Event(_message.Message):
     FALLBACK_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
     BUILT_FIELD_NUMBER: _builtins.int
+    BENCHMARKS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a job."""
     time: _builtins.float
@@ -1880,6 +1948,8 @@ class Event(_message.Message):
     def sources(self) -> _evidence_pb2.Sources: ...
     @_builtins.property
     def built(self) -> Global___BuiltWheel: ...
+    @_builtins.property
+    def benchmarks(self) -> Global___Benchmarks: ...
     def __init__(
         self,
         *,
@@ -1900,12 +1970,13 @@ class Event(_message.Message):
         fallback: Global___Fallback | None = ...,
         sources: _evidence_pb2.Sources | None = ...,
         built: Global___BuiltWheel | None = ...,
+        benchmarks: Global___Benchmarks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "benchmarks", b"benchmarks", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "benchmarks", b"benchmarks", "body", b"body", "built", b"built", "collected", b"collected", "fallback", b"fallback", "finished", b"finished", "kernels", b"kernels", "log", b"log", "number", b"number", "ops", b"ops", "output", b"output", "process", b"process", "profile", b"profile", "result", b"result", "sources", b"sources", "time", b"time", "trial_began", b"trial_began", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback", "sources", "built"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["waiting", "began", "trial_began", "output", "log", "result", "process", "ops", "finished", "profile", "kernels", "collected", "fallback", "sources", "built", "benchmarks"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -30,12 +30,20 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     PURPOSE_UNSPECIFIED: _Purpose.ValueType  # 0
     PURPOSE_TIMING: _Purpose.ValueType  # 1
     PURPOSE_PROFILE: _Purpose.ValueType  # 2
+    PURPOSE_LISTING: _Purpose.ValueType  # 3
+    """Lists a suite's benchmarks."""
+    PURPOSE_SWEEP: _Purpose.ValueType  # 4
+    """Times many benchmarks in one process, with a TrialResult for each."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper): ...
 
 PURPOSE_UNSPECIFIED: Purpose.ValueType  # 0
 PURPOSE_TIMING: Purpose.ValueType  # 1
 PURPOSE_PROFILE: Purpose.ValueType  # 2
+PURPOSE_LISTING: Purpose.ValueType  # 3
+"""Lists a suite's benchmarks."""
+PURPOSE_SWEEP: Purpose.ValueType  # 4
+"""Times many benchmarks in one process, with a TrialResult for each."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 class _Profiler:
@@ -989,6 +997,9 @@ class TrialResult(_message.Message):
     TURNS_FIELD_NUMBER: _builtins.int
     ALL_CALLS_FIELD_NUMBER: _builtins.int
     GAINED_BYTES_A_CALL_FIELD_NUMBER: _builtins.int
+    BENCHMARK_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    UNTIMED_SECONDS_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -1004,6 +1015,12 @@ class TrialResult(_message.Message):
     all_calls: _builtins.int
     """For a workload: all of its calls, timed or not, and the bytes by which its process grew in each timed one."""
     gained_bytes_a_call: _builtins.float
+    benchmark: _builtins.str
+    """In a sweep: the benchmark that this result is of."""
+    skipped: _builtins.str
+    """Why the benchmark declined to run, if it did."""
+    untimed_seconds: _builtins.float
+    """The time between the samples that went into a benchmark's set-up for each call."""
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___Series]: ...
     @_builtins.property
@@ -1050,10 +1067,13 @@ class TrialResult(_message.Message):
         turns: Global___Turns | None = ...,
         all_calls: _builtins.int = ...,
         gained_bytes_a_call: _builtins.float = ...,
+        benchmark: _builtins.str = ...,
+        skipped: _builtins.str = ...,
+        untimed_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_calls", b"all_calls", "batch", b"batch", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gained_bytes_a_call", b"gained_bytes_a_call", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "started", b"started", "trial", b"trial", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_calls", b"all_calls", "batch", b"batch", "benchmark", b"benchmark", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gained_bytes_a_call", b"gained_bytes_a_call", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "skipped", b"skipped", "started", b"started", "trial", b"trial", "turns", b"turns", "untimed_seconds", b"untimed_seconds", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -190,6 +190,7 @@ class Cell(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     UNCHECKED_FIELD_NUMBER: _builtins.int
     UNREPRODUCED_FIELD_NUMBER: _builtins.int
+    BENCHMARK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The hash of the cell's settings, lock, recipe, host and name."""
     host: _builtins.str
@@ -197,6 +198,8 @@ class Cell(_message.Message):
     variant: _builtins.str
     run: _builtins.str
     """The id of the cell's run, set only while it is compared with a cell of another run. Never stored."""
+    benchmark: _builtins.str
+    """The name of the suite's benchmark that the cell times. Empty for the cell of a whole suite, and outside suites."""
     @_builtins.property
     def matrix(self) -> _agent_pb2.Table:
         """From an axis's dotted key to its value."""
@@ -233,10 +236,11 @@ class Cell(_message.Message):
         run: _builtins.str = ...,
         unchecked: _abc.Iterable[_builtins.str] | None = ...,
         unreproduced: _abc.Iterable[_builtins.str] | None = ...,
+        benchmark: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "unchecked", b"unchecked", "unreproduced", b"unreproduced", "variant", b"variant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arch", b"arch", "benchmark", b"benchmark", "host", b"host", "id", b"id", "lock", b"lock", "matrix", b"matrix", "recipe", b"recipe", "run", b"run", "settings", b"settings", "unchecked", b"unchecked", "unreproduced", b"unreproduced", "variant", b"variant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -291,6 +295,8 @@ class Measure(_message.Message):
     GATES_FIELD_NUMBER: _builtins.int
     EARLIER_SECONDS_FIELD_NUMBER: _builtins.int
     WHOLE_TRIALS_FIELD_NUMBER: _builtins.int
+    BUDGET_SECONDS_EACH_FIELD_NUMBER: _builtins.int
+    BENCHMARK_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     rounds: _builtins.int
     """0 for as many as needed."""
     budget_seconds: _builtins.float
@@ -304,6 +310,9 @@ class Measure(_message.Message):
     """The seconds spent before the last resume. They do not count against `budget_seconds`."""
     whole_trials: _builtins.bool
     """The spec has `alternate = false`."""
+    budget_seconds_each: _builtins.float
+    """For a suite: the budget grows by this much for each benchmark, and one step of a benchmark may take this long."""
+    benchmark_timeout_seconds: _builtins.float
     @_builtins.property
     def gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The values of --fail-on. The series that they cover get rounds until the gate can decide."""
@@ -321,10 +330,12 @@ class Measure(_message.Message):
         gates: _abc.Iterable[_builtins.str] | None = ...,
         earlier_seconds: _builtins.float = ...,
         whole_trials: _builtins.bool = ...,
+        budget_seconds_each: _builtins.float = ...,
+        benchmark_timeout_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_seconds", b"budget_seconds", "earlier_seconds", b"earlier_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin", "whole_trials", b"whole_trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark_timeout_seconds", b"benchmark_timeout_seconds", "budget_seconds", b"budget_seconds", "budget_seconds_each", b"budget_seconds_each", "earlier_seconds", b"earlier_seconds", "gates", b"gates", "margin", b"margin", "memory_bytes", b"memory_bytes", "profile", b"profile", "rounds", b"rounds", "timeout_seconds", b"timeout_seconds", "unpaired_margin", b"unpaired_margin", "whole_trials", b"whole_trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,6 +355,7 @@ class Plan(_message.Message):
     AMONG_OTHERS_FIELD_NUMBER: _builtins.int
     EXPERIMENT_FIELD_NUMBER: _builtins.int
     LEG_FIELD_NUMBER: _builtins.int
+    FAMILY_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a run."""
     host: _builtins.str
@@ -351,6 +363,8 @@ class Plan(_message.Message):
     """The plan's cells are also compared with those of other plans."""
     leg: _builtins.int
     """In a bisection: the number of the leg that the plan belongs to. The first search is 0, and `legs` count from 1."""
+    family: _builtins.int
+    """For the plan of one benchmark: how many comparisons of its suite are judged in such plans. They share the error."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]: ...
     @_builtins.property
@@ -372,10 +386,11 @@ class Plan(_message.Message):
         among_others: _builtins.bool = ...,
         experiment: Global___Experiment | None = ...,
         leg: _builtins.int = ...,
+        family: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "measure", b"measure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "host", b"host", "leg", b"leg", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "family", b"family", "host", b"host", "leg", b"leg", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1129,6 +1144,7 @@ class Run(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     IS_DEEP_FIELD_NUMBER: _builtins.int
     REPOS_FIELD_NUMBER: _builtins.int
+    IS_POOL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -1148,6 +1164,8 @@ class Run(_message.Message):
     """The run's secrets were masked before they were stored. The first release missed many secrets."""
     is_deep: _builtins.bool
     """For `fleet explain --deep`: a bisection follows for each package that is a cause. `repos` are those of --repo."""
+    is_pool: _builtins.bool
+    """The hosts share out one suite's benchmarks."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1191,10 +1209,11 @@ class Run(_message.Message):
         code: _abc.Iterable[Global___PackageCode] | None = ...,
         is_deep: _builtins.bool = ...,
         repos: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        is_pool: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -60,7 +60,8 @@ def _host(host: HostEvidence) -> Document:
 
 
 def cell_identity(cell: Cell) -> Document:
-    return {"host": cell.host, "arch": cell.arch or None, "variant": cell.variant, "matrix": from_table(cell.matrix)}
+    place = {"host": cell.host, "arch": cell.arch or None, "variant": cell.variant}
+    return {**place, "matrix": from_table(cell.matrix), "benchmark": cell.benchmark or None}
 
 
 def _cell(known: CellEvidence) -> Document:
@@ -116,6 +117,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
     judgement = comparison.as_measured
     return {
         "kind": comparison.kind,
+        "benchmark": comparison.candidate.cell.benchmark or None,
         "primary": comparison.primary,
         "large": comparison.is_large,
         "paired": comparison.paired,

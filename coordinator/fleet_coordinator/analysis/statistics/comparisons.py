@@ -102,9 +102,9 @@ class Comparison:
         return 1 / cost if cell.is_rate(self.series) else cost
 
 
-def twin_key(cell: Cell) -> tuple[str, bytes]:
+def twin_key(cell: Cell) -> tuple[str, bytes, str]:
     """Returns a key that is equal for cells that differ only in their host."""
-    return cell.variant, cell.matrix.SerializeToString()
+    return cell.variant, cell.matrix.SerializeToString(), cell.benchmark
 
 
 def compare(evidence: RunEvidence) -> list[Comparison]:

@@ -237,8 +237,8 @@ def conda_versions(packages: Iterable[Package]) -> Versions:
 
 
 def _meets(version: str, request: Request) -> bool:
-    if request.is_model_default or request.wheels or request.source:
-        return request.is_model_default
+    if request.is_default or request.wheels or request.source:
+        return request.is_default
     specifiers = [Requirement(text).specifier for text in request.requirements]
     try:
         return all(specifier.contains(Version(version), prereleases=True) for specifier in specifiers)

@@ -32,7 +32,7 @@ class ListedPackages:
     @classmethod
     def read(cls, listing: Listing | None, settings: Settings, context: SourceContext) -> Self:
         entries = listing.pip(context.target.platform) if listing else ()
-        replaced = {name for name, request in settings.requests.items() if not request.is_model_default}
+        replaced = {name for name, request in settings.requests.items() if not request.is_default}
         replaced.update(provided(each for each in context.base if each.conda.name in settings.conda_specs))
         return cls(listing, [entry for entry in entries if entry.name not in replaced])
 

@@ -10,14 +10,14 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
-from fleet_coordinator.spec.settings import environments, libraries, programs, projects, requirements
+from fleet_coordinator.spec.settings import environments, libraries, programs, projects, requirements, suites
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
 
 ARCHITECTURES = ("x86_64", "aarch64")
 MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory", "alternate")
-TOP_LEVEL_KEYS = ("name", "hosts", "baseline", "measure", "variants", "matrix")
+TOP_LEVEL_KEYS = ("name", "hosts", "pool", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
 
@@ -193,6 +193,9 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "model": _model,
     "script": programs.read_script,
     "command": programs.read_command,
+    "suite": suites.read_suite,
+    "framework": suites.read_framework,
+    "select": suites.read_select,
     "params": _params,
     "args": programs.read_words,
     "cwd": lambda setting: setting.text('"~/benchmark"'),

@@ -11,7 +11,7 @@ from fleet_proto.protocol import THREAD_VARIABLES
 # Settings by key. None removes a setting, or an entry of a table.
 Layer = dict[str, Any]
 
-WHAT_TO_RUN = ("workload", "model", "script", "command")
+WHAT_TO_RUN = ("workload", "model", "script", "command", "suite")
 # A layer changes these entry by entry. It replaces any other setting as a whole.
 _TABLES = ("requests", "conda_specs", "env", "params", "sources", "replace_libraries", "metrics", "window", "build")
 

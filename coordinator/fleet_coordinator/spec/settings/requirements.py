@@ -48,8 +48,8 @@ class Request:
     requirements: tuple[str, ...] = ()
     # The --hash values in a requirements file. The locked wheel must have one of these hashes.
     hashes: frozenset[str] = frozenset()
-    # The requirement comes from a built-in model, and not from the spec.
-    is_model_default: bool = False
+    # The requirement comes from a built-in model or from a suite's framework, and not from the spec.
+    is_default: bool = False
     source: Project | None = None
 
 

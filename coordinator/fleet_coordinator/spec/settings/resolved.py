@@ -15,6 +15,7 @@ from fleet_coordinator.spec.settings.libraries import LibraryReference
 from fleet_coordinator.spec.settings.programs import CodeFile
 from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.settings.requirements import Request
+from fleet_coordinator.spec.settings.suites import Suite
 from fleet_proto.privacy.secrets import Secrets
 
 # Stands for the `project` among the keys of `requests`.
@@ -45,6 +46,11 @@ class Settings:
     script: CodeFile | None = None
     # An argument list, or a line for the shell.
     command: list[str] | str | None = None
+    suite: Suite | None = None
+    framework: str | None = None
+    select: list[str] = field(default_factory=list)
+    # The one benchmark of the suite that is timed. No spec sets this.
+    benchmark: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
     cwd: str | None = None
@@ -89,10 +95,12 @@ class Settings:
         settings = cls(**apply_layers({}, layers), order=_order((), layers))
         if settings.window and len(settings.metrics) == 1:
             settings.window = {"metric": next(iter(settings.metrics))} | settings.window
-        if settings.model:
-            texts = models.named(settings.model).requirements
-            defaults = {Requirement(text).name: Request(requirements=(text,), is_model_default=True) for text in texts}
-            settings.requests = defaults | settings.requests
+        texts = list(models.named(settings.model).requirements) if settings.model else []
+        if settings.suite:
+            settings.framework = settings.framework or next(iter(settings.suite.frameworks), None)
+            texts += settings.suite.requirements(settings.framework or "")
+        defaults = {Requirement(text).name: Request(requirements=(text,), is_default=True) for text in texts}
+        settings.requests = defaults | settings.requests
         return settings
 
     @property
@@ -117,6 +125,7 @@ class Settings:
         as_text = {
             "workload": self.workload and f"{self.workload.text}:{self.workload.function}",
             "script": self.script and self.script.text,
+            "suite": self.suite and self.suite.text,
             "preload": [library.text for library in self.preload],
             "replace_libraries": {pattern: each.text for pattern, each in self.replace_libraries.items()},
             "files": list(self.files),
