@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -63,6 +64,9 @@ fail_on = click.option(
 )
 override = click.option(
     "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key of the spec. Repeatable."
+)
+select = click.option(
+    "--select", "patterns", multiple=True, metavar="PATTERN", help="Only the suite's benchmarks that match. Repeatable."
 )
 secret = click.option(
     "--set", "sets", multiple=True, metavar="KEY=VALUE", help="Supply a secret that the run got from --set. Repeatable."
@@ -127,3 +131,8 @@ def command(*example_lines: str) -> Callable[[Callable[..., Any]], click.Command
     add_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
     epilog = examples(*example_lines)
     return lambda function: add_json(click.command(function.__name__.rstrip("_"), epilog=epilog)(function))
+
+
+def with_select(sets: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """--select is short for an override of the spec's `select`."""
+    return [*sets, *([f"select={json.dumps(patterns, ensure_ascii=False)}"] if patterns else [])]

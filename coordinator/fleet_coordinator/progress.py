@@ -18,6 +18,7 @@ class Step(Enum):
     GETTING_LIBRARY = auto()
     LISTING_VERSIONS = auto()
     LISTING_COMMITS = auto()
+    LISTING_BENCHMARKS = auto()
     CLONING = auto()
     LOCKING = auto()
     SOLVING_CONDA = auto()
@@ -82,6 +83,20 @@ class TrialBegan(ProgressEvent):
     round: int
     # The usual number of rounds. A plain gap needs fewer, and noise calls for more.
     goal: int
+
+
+@dataclass(frozen=True)
+class Sweeping(ProgressEvent):
+    # How many of the suite's benchmarks need no more sweeps.
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Confirming(ProgressEvent):
+    benchmark: str
+    number: int
+    total: int
 
 
 @dataclass(frozen=True)

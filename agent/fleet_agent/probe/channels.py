@@ -38,8 +38,8 @@ class Reporter:
     def send_sampling(self, batch: int) -> None:
         self._write({"stage": "sample", "since": time.monotonic(), "batch": batch})
 
-    def send_turn_end(self, queued: float, cpu: int) -> None:
-        self._write({"stage": "report", "since": time.monotonic(), "queued": queued, "cpu": cpu})
+    def send_turn_end(self, queued: float, cpu: int, untimed: float) -> None:
+        self._write({"stage": "report", "since": time.monotonic(), "queued": queued, "cpu": cpu, "untimed": untimed})
 
     def _write(self, fields: Mapping[str, object]) -> None:
         if os.getpid() != self._pid:  # The workload forked, and its child has returned into the probe.

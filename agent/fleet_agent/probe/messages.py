@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Dict, List, Mapping, NamedTuple, Optional
 if TYPE_CHECKING:
     from typing import Literal, TypedDict
 
-    # What a trial is for: timing, or one of the profilers.
-    Mode = Literal["time", "stacks", "ops", "kernels", "nsys", "first_call", "setup", "memory", "patterns"]
+    # What a trial is for: timing, listing or sweeping a suite, or one of the profilers.
+    Mode = Literal[
+        "time", "list", "sweep", "stacks", "ops", "kernels", "nsys", "first_call", "setup", "memory", "patterns"
+    ]
     # What a workload's probe is doing. trials/workloads/trial.py puts each stage into words.
     Stage = Literal[
         "", "setup", "first_call", "finish", "warm_up", "sample", "trace", "kernels", "loop", "count", "report", "done"
@@ -25,6 +27,8 @@ else:
 
 # Begins the file name of the frame that marks a phase on a sampled stack.
 PHASE_PREFIX = "<fleet phase "
+# The file, in the order's folder, in which a sampled benchmark notes when each timed call began and ended.
+SPANS_FILE = "fleet-spans"
 
 
 class Order(NamedTuple):
@@ -43,6 +47,12 @@ class Order(NamedTuple):
     path: str = ""
     function: str = ""
     params: Mapping[str, Any] = {}
+    # For a suite, whose file or folder is `path`: "pytest" or "asv", and the benchmarks to run, in this order.
+    framework: str = ""
+    benchmarks: Sequence[str] = ()
+    # The root of the shipped files, and a folder for asv's `setup_cache`, which outlasts the trial.
+    root: str = ""
+    setup_caches: str = ""
     # For a workload that alternates: whether to wait for an instruction before the set-up, and also after it.
     waits_at_start: bool = False
     waits_after_setup: bool = False
@@ -76,6 +86,31 @@ class Error(TypedDict):
 
 class Misuse(Exception):
     """Raised in the probe when a workload breaks its contract. The two arguments become an Error's fields."""
+
+
+class Listed(TypedDict, total=False):
+    """A benchmark, or else a module that failed or skipped itself."""
+
+    name: str
+    timeout: float
+    error: List[str]
+    skipped: str
+
+
+class Figure(TypedDict):
+    """What a benchmark measures, if that is not its time."""
+
+    value: float
+    unit: str
+
+
+class Ending(TypedDict, total=False):
+    """How the benchmark at this place in a sweep's order has ended."""
+
+    place: int
+    error: Error
+    skipped: str
+    figure: Figure
 
 
 class KernelTrace(TypedDict, total=False):
@@ -222,12 +257,19 @@ class Report(NamedTuple):
     # For how long the calling thread waited for a CPU in the last turn, and that CPU if others should use it, or -1.
     queued: float = 0
     cpu: int = -1
+    # The seconds so far that lay between the timed calls of a benchmark's samples.
+    untimed: float = 0
     value: Optional[ValueDigest] = None
+    figure: Optional[Figure] = None
     usage: Optional[Usage] = None
     # All calls so far, the bytes gained in each timed call, and in each of some later ones if that was checked.
     all_calls: int = 0
     gained_bytes_a_call: float = 0
     lasting_growth: Optional[float] = None
+
+    # A suite that is listed or swept.
+    listed: Sequence[Listed] = ()
+    ending: Optional[Ending] = None
 
     # The process after timing.
     peak_rss: int = 0
@@ -273,6 +315,8 @@ class Report(NamedTuple):
 
     # A workload whose stacks the agent samples. `call_counts` has a file, a function, and its calls per timed call.
     seconds_a_call: float = 0
+    # The fraction of the time that lies inside timed calls.
+    timed_share: float = 1
     met_subnormals: bool = False
     flushes_subnormals: bool = False
     call_counts: Optional[Sequence[Tuple[str, str, float]]] = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import functools
 import re
-from typing import Any, Callable, Iterable, Iterator, Mapping
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from fleet_agent.profiling.perf_addresses import Location, Mappings
 from fleet_agent.profiling.symbols import short_symbol
@@ -70,11 +71,15 @@ def _kernel_entry(symbols: list[str]) -> str:
 
 
 def read_samples(
-    lines: Iterable[str], in_startup: Callable[[float], bool] | None = None, names: Mapping[int, str] = {}
+    lines: Iterable[str],
+    in_startup: Callable[[float], bool] | None = None,
+    names: Mapping[int, str] = {},
+    spans: Sequence[float] = (),
 ) -> tuple[list[NativeSamples], bool]:
     """Returns the samples by library and symbol, and whether perf was allowed to see into the kernel.
 
     `names` has the names of the processes. They are kept only if several processes do a notable part of the work.
+    If there are `spans`, they are beginnings and ends in turn, and only the samples inside them count.
     """
     seen: collections.Counter[tuple[Location, str, str, bool]] = collections.Counter()
     mappings, sees_kernel = Mappings(), True
@@ -86,6 +91,8 @@ def read_samples(
         if not library.startswith(("/", "[vdso")) or re.match(r"/tmp/perf-\d+\.map|//anon|/memfd:", library):
             library = ""
         pid, moment = event.partition(":")[0].split()
+        if spans and bisect.bisect(spans, float(moment)) % 2 == 0:
+            continue
         is_startup = bool(in_startup and in_startup(float(moment)))
         seen[Location(int(pid), library, address), symbol, _kernel_entry(inside) if inside else "", is_startup] += 1
 

@@ -43,6 +43,8 @@ class SampledCode:
     # One for each process that reported.
     activities: Sequence[Activity] = ()
     patterns: Sequence[PatternUse] = ()
+    # For a benchmark with a set-up for each call: when each timed call began and ended.
+    spans: Sequence[float] = ()
 
 
 class ProfileBuilder:
@@ -62,7 +64,7 @@ class ProfileBuilder:
         if samples.native_text:
             with samples.native_text.open(encoding="utf-8", errors="replace") as lines:
                 in_startup = startup.is_outside_main if startup else None
-                native, profile.sees_kernel = perf.read_samples(lines, in_startup, samples.names)
+                native, profile.sees_kernel = perf.read_samples(lines, in_startup, samples.names, self._code.spans)
             profile.native.extend(native[:_MOST_NATIVE])
             profile.native_tool = "perf"
 

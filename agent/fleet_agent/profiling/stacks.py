@@ -11,8 +11,8 @@ from fleet_agent.profiling.startup import HOOK_FILE
 
 PROBE = f"{Path(__file__).parents[1]}/probe/"
 # The probe's files that call the measured code, for a workload's calls and for its set-up.
-CALLING = "/probe/workloads/timing.py", "/probe/workloads/lazy.py"
-SETTING_UP = ("/probe/workloads/loading.py",)
+CALLING = "/probe/workloads/timing.py", "/probe/workloads/lazy.py", "/probe/workloads/benchmarks.py"
+SETTING_UP = "/probe/workloads/loading.py", "/probe/workloads/asv_suites.py", "/probe/workloads/pytest_suites.py"
 # These wrap what the measured code calls, and so may stand anywhere on a stack.
 _WRAPPERS = "/probe/profilers/activity.py", "/probe/profilers/frames.py"
 _PROGRAMS_PROBE = "/probe/hooked.py"

@@ -34,13 +34,17 @@ from fleet_proto.schema.evidence_pb2 import (
     PROFILER_OPS,
     PROFILER_PATTERNS,
     PROFILER_SETUP,
+    PURPOSE_LISTING,
     PURPOSE_PROFILE,
+    PURPOSE_SWEEP,
     Gpu,
     Profiler,
+    Purpose,
 )
 
 # A GPU takes this long under load to reach its power limit.
 _GPU_SETTLING_SECONDS = 0.5
+_TIMING_MODES: dict[Purpose.ValueType, Mode] = {PURPOSE_LISTING: "list", PURPOSE_SWEEP: "sweep"}
 _MODES: dict[Profiler.ValueType, Mode] = {
     PROFILER_OPS: "ops",
     PROFILER_FIRST_CALL: "first_call",
@@ -72,7 +76,7 @@ class TrialContext:
     @property
     def mode(self) -> Mode:
         if self.trial.purpose != PURPOSE_PROFILE:
-            return "time"
+            return _TIMING_MODES.get(self.trial.purpose, "time")
         if self.trial.profiler == PROFILER_KERNELS:
             return "nsys" if self.trial.needs_nsys else "kernels"
         return _MODES.get(self.trial.profiler, "stacks")
@@ -121,7 +125,8 @@ class TrialContext:
         self.gpus_at_work.extend(seen if is_running() else [])
 
     def sampler(self, with_times: bool = False) -> Sampler:
-        job = self.job
+        # A benchmark's set-ups are told from its calls by the samples' times.
+        job, with_times = self.job, with_times or bool(self.trial.recipe.workload.framework)
         return Sampler(job.folders, self.login, self.places.scratch, job.lock, with_times, self.trial.joins_stacks)
 
 

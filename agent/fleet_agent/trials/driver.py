@@ -6,7 +6,7 @@ from fleet_agent.probe.messages import Turn
 from fleet_agent.trials import failures
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.kinds import create_trial
-from fleet_agent.trials.output.report import Samples, fill_result
+from fleet_agent.trials.output.report import Samples, figure_series, fill_result
 from fleet_agent.trials.steps import Outcome
 from fleet_proto.schema.agent_pb2 import Trial
 from fleet_proto.schema.evidence_pb2 import TrialFailure, TrialResult
@@ -46,6 +46,9 @@ def record(context: TrialContext, samples: Samples, outcome: Outcome, result: Tr
         result.series.add(name=str(name), samples=values)
     setup = 0 if context.shares_setup else report.setup
     growth = 0 if report.lasting_growth is None else max(LEAST_GROWTH, report.lasting_growth)
+    if report.figure:
+        result.series.append(figure_series(context.trial.recipe.workload.benchmark, report.figure))
+        peak = 0 if result.series[-1].name == str(PEAK_RSS) else peak
     figures = {SETUP: setup, FIRST_CALL: report.first_call, PEAK_RSS: peak, MEMORY_GROWTH: growth}
     for name, figure in figures.items():
         if figure:

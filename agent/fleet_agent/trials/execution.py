@@ -66,6 +66,7 @@ class Execution:
             stack.callback(pipe.close)
             self.began, self._tree = time.monotonic(), ProcessTree(command, pipe, context.job.lock, passed)
             self._open_output = stack.pop_all()
+        self._counted_from = self.began
         self._exited = asyncio.ensure_future(self._tree.wait())
         self._watchdog = asyncio.ensure_future(self._enforce_timeout())
 
@@ -101,6 +102,9 @@ class Execution:
         if self.pauses.is_paused:
             self.pauses.end()
             self._tree.resume()
+
+    def renew_timeout(self) -> None:
+        self._counted_from = time.monotonic()
 
     def terminate(self) -> None:
         self._tree.stop()
@@ -152,8 +156,8 @@ class Execution:
     async def _enforce_timeout(self) -> None:
         is_timed = self._context.mode == "time"
         timeout = self._context.trial.timeout_seconds
-        while self.is_running() and (self.pauses.is_paused or self.pauses.since(self.began) < timeout):
-            await self.until(seconds=max(_SHORTEST_WAIT_SECONDS, timeout - self.pauses.since(self.began)))
+        while self.is_running() and (self.pauses.is_paused or self.pauses.since(self._counted_from) < timeout):
+            await self.until(seconds=max(_SHORTEST_WAIT_SECONDS, timeout - self.pauses.since(self._counted_from)))
         # A timed job whose window has closed is only being mapped and ended, which does not count.
         if not self.is_running() or (is_timed and self.metrics.closed.is_set()):
             return

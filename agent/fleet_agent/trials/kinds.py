@@ -11,6 +11,7 @@ from fleet_agent.trials.programs.timing import timed_program
 from fleet_agent.trials.programs.turns import AlternatingProgram
 from fleet_agent.trials.steps import LiveTrial, TurnTaker
 from fleet_agent.trials.workloads import profiles as workload_profiles
+from fleet_agent.trials.workloads.suites import Listing
 from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_agent.trials.workloads.turns import AlternatingStacks, AlternatingWorkload
 
@@ -18,6 +19,7 @@ _Kind = Dict[Mode, Callable[[TrialContext], LiveTrial]]
 
 _WORKLOAD: _Kind = {
     "time": WorkloadTrial,
+    "list": Listing,
     "stacks": workload_profiles.Stacks,
     "ops": workload_profiles.Ops,
     "kernels": workload_profiles.Kernels,

@@ -14,6 +14,8 @@ from fleet_agent.trials.alternation import room
 from fleet_agent.trials.alternation.group import Group
 from fleet_agent.trials.alternation.sides import Side
 from fleet_agent.trials.context import TrialContext, prepare
+from fleet_agent.trials.kinds import create_turn_taker
+from fleet_agent.trials.sweeps import SweepRunner
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Alternation, Event, Fallback, Recipe, Trial
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialFailure
@@ -30,6 +32,9 @@ class RoundRunner:
 
     async def run(self) -> None:
         waiting, alternations = list(self._job.request.round.trials), self._job.request.round.alternations
+        if self._job.request.round.benchmarks:
+            await SweepRunner(self._job, [await self._login_for(trial.recipe) for trial in waiting]).run()
+            return
         while waiting:
             alternation = next((each for each in alternations if waiting[0].cell in each.cells), None)
             if alternation:
@@ -57,7 +62,10 @@ class RoundRunner:
                     await self._run_whole(trial)
                 return
             contexts = room.shared_out(contexts, alternation)
-            sides = [Side(context, runner.begin(self._job, context.trial), alternation) for context in contexts]
+            sides = [
+                Side(create_turn_taker(context), context, runner.begin(self._job, context.trial), alternation)
+                for context in contexts
+            ]
             fallback = await Group(sides, alternation).run()
 
             # Only a trial of its own can tell whether a side's failure was the fault of the others.

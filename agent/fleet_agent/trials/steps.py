@@ -71,6 +71,8 @@ class ShortTurn(NamedTuple):
     queued: float = 0
     # The CPU that the next turn of any side should begin on, or -1.
     cpu: int = -1
+    # The seconds of a benchmark's set-ups between the turn's calls.
+    untimed: float = 0
 
 
 class TurnTaker(LiveTrial):

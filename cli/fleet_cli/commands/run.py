@@ -12,6 +12,7 @@ from fleet_cli import exits, options
 @options.hosts("the spec's")
 @options.tag
 @options.override
+@options.select
 @click.option("--explain", "explains", is_flag=True, help="Then prove the cause of any gap, as `fleet explain` does.")
 @options.fail_on
 @click.option("--dry-run", is_flag=True, help="Print the resolved cells, without connecting to any host.")
@@ -20,6 +21,7 @@ def run(
     hosts: tuple[str, ...],
     tags: tuple[str, ...],
     sets: tuple[str, ...],
+    patterns: tuple[str, ...],
     explains: bool,
     gates: tuple[str, ...],
     dry_run: bool,
@@ -37,7 +39,7 @@ def run(
 
     with open_store() as store:
         secrets, saved = Secrets(store.salt), store.saved_hosts()
-        spec = load_spec(path, secrets, sets, options.with_tags(hosts, tags), saved)
+        spec = load_spec(path, secrets, options.with_select(sets, patterns), options.with_tags(hosts, tags), saved)
         preview = Preview(spec, saved, secrets)
         preview.check_cells()
         preview.check_gates(gates)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ from fleet_cli import options
 
 @options.command("fleet show last", "fleet show 7f3a --libs --ops", "fleet show last --save traces/")
 @click.argument("run", type=options.RUN)
+@options.select
 @click.option("--hotspots", is_flag=True, help="Add all hotspots, findings and differences of every gap.")
 @click.option("--libs", is_flag=True, help="Add the libraries that each cell had loaded, and their bindings.")
 @click.option("--env", is_flag=True, help="Add each cell's settings, packages, variables, threads and configuration.")
@@ -19,7 +21,15 @@ from fleet_cli import options
     help="Save the kernel traces, for Perfetto, and collected files.",
 )
 def show(
-    run: str, hotspots: bool, libs: bool, env: bool, ops: bool, kernels: bool, save: Path | None, as_json: bool
+    run: str,
+    patterns: tuple[str, ...],
+    hotspots: bool,
+    libs: bool,
+    env: bool,
+    ops: bool,
+    kernels: bool,
+    save: Path | None,
+    as_json: bool,
 ) -> None:
     """Show a run's verdicts, and its cells side by side.
 
@@ -39,6 +49,7 @@ def show(
 
     with open_store() as store:
         analysed = load_analysed(store, store.find_run(run))
+    analysed = replace(analysed, result=analysed.result.selected(patterns))
     result = analysed.result
     if save:
         paths = save_files(result.cells, store.home.files, save)
@@ -56,9 +67,9 @@ def show(
     if hotspots:
         print_lines(gaps.hotspot_lines(result, analysed.explanation))
     if env:
-        print_lines(sides.environment_lines(result))
+        print_lines(sides.environment_lines(result.as_whole))
     if libs:
-        print_lines(sides.library_lines(result))
+        print_lines(sides.library_lines(result.as_whole))
     if ops:
         print_lines(sides.op_lines(result))
     if kernels:

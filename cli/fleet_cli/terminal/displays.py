@@ -78,6 +78,8 @@ class PlainDisplay(Display):
                 self._advance(event.topic, describe(event), describe(event), describe_with_line(event))
             case progress.TrialBegan():
                 self._advance(event.topic, event.goal, describe(event), describe(event))
+            case progress.Sweeping() | progress.Confirming():
+                self._advance(event.topic, type(event), describe(event), describe(event))
             case progress.Waiting():
                 self._wait(event)
             case progress.Done():
@@ -165,6 +167,10 @@ class LiveDisplay(Display):
                 self._set_line(topic, describe(event), describe_with_line(event))
             case progress.TrialBegan():
                 self._set_line(topic, event.cell, f"{describe(event)} · {event.cell}", event.round - 1, event.goal)
+            case progress.Sweeping():
+                self._set_line(topic, describe(event), describe(event), event.done, event.total)
+            case progress.Confirming():
+                self._set_line(topic, event.benchmark, describe(event), event.number - 1, event.total)
             case progress.Waiting() | progress.WaitEnded():
                 # A wait replaces only the line's text, so the bar keeps its place.
                 if topic not in self._lines:

@@ -20,6 +20,7 @@ _STEPS = {
     Step.GETTING_LIBRARY: "getting {} from conda-forge",
     Step.LISTING_VERSIONS: "listing the versions of {}",
     Step.LISTING_COMMITS: "listing the commits of {}",
+    Step.LISTING_BENCHMARKS: "listing the benchmarks",
     Step.CLONING: "fetching {}",
     Step.LOCKING: "locking packages",
     Step.REUSING_LOCKS: "taking up the stored packages",
@@ -56,6 +57,10 @@ def describe(event: progress.ProgressEvent) -> str:
             return f"building {event.project}"
         case progress.TrialBegan():
             return f"round {event.round}" + (f" of {event.goal}" if event.round <= event.goal else "")
+        case progress.Sweeping():
+            return f"sweeping: {event.done:,} of {event.total:,} benchmarks done"
+        case progress.Confirming():
+            return f"measuring {event.benchmark} in fresh processes, {event.number} of {event.total}"
         case progress.Waiting():
             return _describe_wait(event)
         case progress.GapFound():

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.statistics.comparisons import twin_key, unpaired
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.placeholders import comparable_copies
-from fleet_coordinator.wording.names import cell_path, listed, point_name
+from fleet_coordinator.wording.names import cell_path, listed, matrix_name, point_name
 from fleet_proto.schema.records_pb2 import Cell
 
 _Match = tuple[CellEvidence, CellEvidence]
@@ -20,8 +20,10 @@ def _choose_cells(result: Result, name: str) -> list[CellEvidence]:
     """Returns the cells that fit a name such as `xeon/nightly/threads=2`, of which any part may be left out."""
 
     def fits(cell: Cell) -> bool:
-        words = {cell.host, cell.variant, point_name(cell), *point_name(cell).split()}
-        return name in words | {cell_path(cell)} or set(filter(None, re.split(r"[/,]", name))) <= words
+        words = {cell.host, cell.variant, matrix_name(cell), *matrix_name(cell).split()}
+        # A benchmark's name may hold slashes and commas, and so comes last.
+        rest = name.removesuffix(cell.benchmark) if f"/{name}".endswith(f"/{cell.benchmark}") else name
+        return rest in words | {cell_path(cell)} or set(filter(None, re.split(r"[/,]", rest))) <= words
 
     run, cells = result.evidence.run.id, [cell for cell in result.cells if fits(cell.cell)]
     if name and not cells:
@@ -95,5 +97,5 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
     chosen = [(runs[0], known) for known in ours] + [(runs[1], known) for known in theirs]
     alone = [f"{run}:{cell_path(known.cell)}" for run, known in chosen if known.trials and id(known) not in used]
     evidence = replace(second.evidence, plans=[], other_runs={runs[0]: first.evidence}, unmatched=alone)
-    comparisons = [found for pair in pairs for found in unpaired("run", *pair, margin)]
+    comparisons = [found for pair in pairs for found in unpaired("run", *pair, margin, len(pairs))]
     return Result(evidence, [cell for side in zip(*pairs, strict=True) for cell in side], comparisons)

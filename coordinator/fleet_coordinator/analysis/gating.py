@@ -28,13 +28,14 @@ def decide(result: Result, gates: Sequence[str], variants: Collection[str]) -> D
         decision.missing.append("no host ran two variants or matrix points, so nothing was compared")
         return decision
     decision.missing += [f"no host ran {name} beside another variant" for name in variants if name not in compared]
-    margins = {cell: plan.plan.measure.margin for plan in result.evidence.plans for cell in plan.cells}
+    margins = {plan.plan.host: plan.plan.measure.margin for plan in result.evidence.plans}
     covered: list[Comparison] = []
     for gate in gates:
         own = result.primary if gate == "slower" else list(_covered(result, gate, decision.missing))
-        covered += [found for found in own if not any(found is other for other in covered)]
+        known = set(map(id, covered))
+        covered += [found for found in own if id(found) not in known]
     decision.tripped = [found for found in covered if found.judgement.verdict == "slower"]
-    decision.in_doubt = [found for found in covered if found.judgement.is_in_doubt(margins[found.candidate.cell.id])]
+    decision.in_doubt = [found for found in covered if found.judgement.is_in_doubt(margins[found.candidate.cell.host])]
     return decision
 
 

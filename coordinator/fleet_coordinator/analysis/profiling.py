@@ -34,6 +34,8 @@ _SPARE_SECONDS = 60
 _SPARE_BYTES = 3 << 30
 # Tracing every allocation or every call can make a trial this many times longer.
 _TRACED_SLOWDOWN = 10
+# So few benchmarks of a suite are each measured and profiled as a workload would be.
+FEW_BENCHMARKS = 3
 # What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
 ORDER = (
     *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),
@@ -103,7 +105,7 @@ def _needs_first_call(evidence: PlanEvidence, cell: CellEvidence) -> bool:
     If a verdict depends on that distinction, the profile is taken even when `measure.profile` is false.
     """
     plan = evidence.plan
-    if plan.HasField("experiment"):
+    if plan.HasField("experiment") or not cell.kind.has_side_series:
         return False
     own = pairs.pairs_with(evidence, cell.cell.id)
     gaps = [pair for pair in own if pair.first_call_discrepancy not in ("", "cached")]
@@ -120,6 +122,8 @@ def owed(
 
     def is_owed(cell: CellEvidence, profiler: pb.Profiler.ValueType) -> bool:
         if not cell.trials or profiler in cell.profile_failures:
+            return False
+        if cell.kind.reports_figure and profiler not in (pb.PROFILER_MEMORY, pb.PROFILER_SOURCES):
             return False
         if profiler == pb.PROFILER_FIRST_CALL:
             return not cell.first_call_profile and _needs_first_call(evidence, cell)
@@ -142,7 +146,9 @@ def owed(
             return not is_known and any(gaps) and _spends_time_in_patterns(cell)
         # Stacks are of no use if all of the cell's comparisons are known and none shows a gap.
         if cell.profile:
-            return evidence.is_sequential and cell.samplings == 1 and _seconds_to_clear(evidence, cell) > 0
+            # A suite may have hundreds of small gaps, so only a few selected benchmarks are sampled again.
+            may_repeat = evidence.is_sequential and cell.samplings == 1 and evidence.plan.family <= FEW_BENCHMARKS
+            return may_repeat and _seconds_to_clear(evidence, cell) > 0
         return any(gaps) or not gaps or evidence.plan.among_others
 
     wanted = {

@@ -1,5 +1,6 @@
 """Gathers all conclusions about a run: its comparisons, their diagnoses, and its warnings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,12 @@ from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
+from fleet_coordinator.analysis.suites.groups import Group, groups_of
+from fleet_coordinator.analysis.suites.results import SuiteResult, conclude_suite, is_suite_run
+from fleet_coordinator.analysis.suites.selection import matches, none_selected
+from fleet_coordinator.analysis.suites.warnings import suite_warnings
 from fleet_coordinator.analysis.warnings import Warning, find_warnings
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -21,6 +27,8 @@ class Result:
     evidence: RunEvidence
     cells: list[CellEvidence]
     comparisons: list[Comparison]
+    # For the run of a suite. `cells` and `comparisons` are then those of its benchmarks.
+    suite: SuiteResult | None = None
 
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
@@ -29,9 +37,63 @@ class Result:
 
     @cached_property
     def warnings(self) -> list[Warning]:
-        sides = [side_of(self.evidence, cell) for cell in self.cells]
-        found = [*find_warnings(self.evidence, self.comparisons), *find_hazards(sides, self.diagnoses)]
-        return list(dict.fromkeys(found))
+        sides = [side_of(self.evidence, cell) for cell in self.cells if not cell.suite_cell]
+        in_full = [found for found in self.comparisons if not (found.paired and found.candidate.suite_cell)]
+        found = [*find_warnings(self.evidence, in_full), *find_hazards(sides, self.diagnoses)]
+        return list(dict.fromkeys([*(suite_warnings(self.evidence, self.suite) if self.suite else ()), *found]))
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The gaps of a suite's benchmarks."""
+        judged = zip(self.comparisons, self.diagnoses, strict=True)
+        gaps = (each for each in judged if each[0].benchmark and each[0].shows_gap and self.is_main(each[0]))
+        return groups_of(gaps, self.evidence.run.is_pool)
+
+    def is_main(self, comparison: Comparison) -> bool:
+        """Whether a comparison is primary, or else is across hosts or runs where there is no primary one."""
+        return comparison.primary or not (comparison.paired or self._has_primary)
+
+    @cached_property
+    def _has_primary(self) -> bool:
+        return bool(self.primary)
+
+    @property
+    def is_of_suite(self) -> bool:
+        """Also holds for a comparison of several benchmarks across two runs."""
+        return self.suite is not None or len({cell.cell.benchmark for cell in self.cells}) > 1
+
+    def selected(self, patterns: Sequence[str]) -> "Result":
+        """Returns the result of only the benchmarks that match. Raises InputError if there is none."""
+        run = f"run {self.evidence.run.id}"
+        if not patterns:
+            return self
+        if not self.suite:
+            raise InputError(f"--select is for a suite, and {run} has none", "leave it out")
+        if not (names := {name: None for name in self.suite.names if matches(name, patterns)}):
+            raise none_selected(patterns, self.suite.names, run)
+        suite = replace(
+            self.suite,
+            names=list(names),
+            cells=[cell for cell in self.cells if cell.cell.benchmark in names],
+            comparisons=[found for found in self.comparisons if found.benchmark in names],
+            one_sided=[each for each in self.suite.one_sided if each.benchmark in names],
+            unfinished=[name for name in self.suite.unfinished if name in names],
+        )
+        return Result(self.evidence, suite.cells, suite.comparisons, suite)
+
+    @property
+    def as_whole(self) -> "Result":
+        """For a suite, a result with only the cells of the whole suite, whose packages and libraries all others share."""
+        hosts = self.suite.hosts if self.suite else []
+        return (
+            Result(self.evidence, [cell for host in hosts for cell in host.plan.cells.values()], []) if hosts else self
+        )
+
+    @property
+    def lacks_budget(self) -> bool:
+        if self.suite:
+            return bool(self.suite.unfinished) and self.evidence.status != "interrupted"
+        return any(map(stopping.lacks_budget, self.evidence.plans))
 
     @cached_property
     def variants(self) -> list[str]:
@@ -83,10 +145,16 @@ class Result:
 
     @property
     def failed(self) -> bool:
-        return any(cell.problem for cell in self.cells) or any(host.problem for host in self.evidence.hosts.values())
+        is_covered = self.evidence.run.is_pool and self.suite and self.suite.names and not self.suite.unfinished
+        has_lost_host = not is_covered and any(host.problem for host in self.evidence.hosts.values())
+        return has_lost_host or any(cell.problem for cell in self.cells)
 
 
 def conclude(evidence: RunEvidence) -> Result:
+    if is_suite_run(evidence):
+        suite = conclude_suite(evidence)
+        evidence = replace(evidence, plans=[*(host.plan for host in suite.hosts), *suite.plans])
+        return Result(evidence, suite.cells, suite.comparisons, suite)
     plans = [_with_host_problem(plan, evidence.hosts[plan.plan.host].problem) for plan in evidence.plans]
     evidence = replace(evidence, plans=plans)
     return Result(evidence, evidence.cells, compare(evidence))

@@ -31,14 +31,19 @@ class Warning:
 def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
     for comparison in comparisons:
         if comparison.primary or comparison.kind in ("host", "run"):
-            yield from (*_different_values(comparison), *_different_packages(comparison), *_different_units(comparison))
-        if comparison.primary:
-            yield from _identical(comparison)
+            yield from _different_values(comparison)
+            # The benchmarks of one run have the packages of their suite, which has its own warnings.
+            yield from (
+                () if comparison.benchmark and not comparison.candidate.cell.run else package_warnings(comparison)
+            )
+            yield from _different_units(comparison)
         if comparison.is_diagnosed:
             yield from _hidden_gap(comparison) if comparison.is_large else _stalls(comparison)
         if comparison.first_call_discrepancy and comparison.series == FIRST_CALL:
             yield _first_calls(comparison)
     for plan in evidence.plans:
+        if plan.plan.family:
+            continue  # A suite counts its unsettled benchmarks, and its own cells have the other warnings.
         resume = f"add rounds with `fleet resume {evidence.run.id} --budget TIME`"
         for comparison in comparisons:
             if comparison.primary and comparison.candidate.cell.id in plan.cells:
@@ -62,6 +67,12 @@ def find_warnings(evidence: RunEvidence, comparisons: list[Comparison]) -> Itera
     if emulated:
         summary = f"the times of {listed(emulated)} are those of an emulator, and say nothing of the real CPU"
         yield Warning("emulated", summary)
+
+
+def package_warnings(comparison: Comparison) -> Iterator[Warning]:
+    yield from _different_packages(comparison)
+    if comparison.primary:
+        yield from _identical(comparison)
 
 
 def _across_runs(evidence: RunEvidence, comparisons: list[Comparison]) -> Iterator[Warning]:
@@ -99,7 +110,7 @@ def _prefix_and_names(comparison: Comparison) -> tuple[str, str, str]:
     """Returns a prefix that names what the two cells share, then the baseline's name and the candidate's."""
     baseline, (before, after) = comparison.baseline.cell, comparison.names
     shared = cell_name(baseline) if comparison.kind == "host" else baseline.host
-    if comparison.kind == "variant" and baseline.matrix.entries:
+    if comparison.kind == "variant" and point_name(baseline):
         shared += f": {point_name(baseline)}"
     return "" if shared == "default" else f"{shared}: ", before, after
 
@@ -253,7 +264,7 @@ def _as_factor(ratio: float) -> str:
 
 def _of_cell(known: CellEvidence) -> Iterator[Warning]:
     cell, name, process = known.cell, full_name(known.cell), known.process
-    if process and process.shadowing and known.trials:
+    if process and process.shadowing and (known.trials or not known.problem):
         files = {module.name: f"{module.name} from {module.imported}" for module in process.hidden}
         modules = listed([files.get(each, f"{each} from its `files` or PYTHONPATH") for each in process.shadowing])
         yield Warning("shadowed-package", f"{name} imported {modules}, so the installed package was not measured")

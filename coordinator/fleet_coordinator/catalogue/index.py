@@ -63,7 +63,7 @@ def _stamp(status: str, ended: float | None) -> str:
 @cache
 def _hash_of_analysis() -> str:
     coordinator = Path(__file__).parents[1]
-    folders = "evidence", "analysis/statistics", "analysis/experiments"
+    folders = "evidence", "analysis/statistics", "analysis/suites", "analysis/experiments"
     files = [Path(__file__).with_name("listings.py")]
     files += sorted(file for folder in folders for file in (coordinator / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]

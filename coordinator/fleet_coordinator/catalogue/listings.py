@@ -8,7 +8,7 @@ from typing import Any
 from fleet_coordinator.analysis.experiments.bisection import subject_name
 from fleet_coordinator.analysis.facts.libraries import file_name, library_name
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.comparisons import Comparison, twin_key
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import listed, series_name
@@ -102,7 +102,8 @@ def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
     # Two cells are not the same if they have a large gap beside their time.
     apart = {each.cell_ids for each in large}
     compared = [each for each in compared if each.judgement.verdict != "same" or each.cell_ids not in apart]
-    cells = [_cell_terms(cell) for cell in result.cells]
+    described = {(cell.cell.host, *twin_key(cell.cell)[:2]): cell.described for cell in reversed(result.cells)}
+    cells = [*map(_cell_terms, described.values() if result.suite else result.cells)]
     # A host that was never reached may have no cells.
     cells += [{"host": host} for host in analysed.evidence.hosts if all(cell["host"] != host for cell in cells)]
     return {"verdicts": sorted({*map(verdict_word, (*compared, *large))}), "cells": cells}

@@ -1,25 +1,22 @@
 """Runs one plan on its host: ship, build, time, profile. It continues from whatever evidence the plan already has."""
 
-import contextlib
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verdicts
 from fleet_coordinator.context import RunContext
+from fleet_coordinator.engine.jobs import PlanJobs
 from fleet_coordinator.engine.rounds import round_of
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
-from fleet_coordinator.hosts.jobs import follow_job, with_secrets
-from fleet_coordinator.hosts.shipping import fetch, ship
+from fleet_coordinator.hosts.shipping import fetch
 from fleet_coordinator.logs import log
-from fleet_coordinator.progress import Failed, GapFound, HybridSkipped, Step, TrialBegan, Working
-from fleet_coordinator.wording.names import cell_name, full_name, listed
-from fleet_deploy.deployer import is_local
+from fleet_coordinator.progress import GapFound, Step, TrialBegan, Working
+from fleet_coordinator.wording.names import cell_name
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Trial
+from fleet_proto.schema.agent_pb2 import Event, Job, Trial
 from fleet_proto.schema.evidence_pb2 import (
     PROFILER_KERNELS,
     PROFILER_MEMORY,
@@ -30,7 +27,6 @@ from fleet_proto.schema.evidence_pb2 import (
 from fleet_proto.schema.records_pb2 import Cell, JobRecord
 from fleet_proto.series import FIRST_CALL, TIME
 
-_MAX_LOSSES_PER_JOB = 4
 _MAX_EARLY_VERDICTS = 5
 # One round is too few: a burst of other work can make two equal cells look far apart.
 _ROUNDS_BEFORE_EARLY_VERDICT = 2
@@ -40,11 +36,7 @@ _TRACING_STEPS = {PROFILER_OPS: Step.TRACING_OPS, PROFILER_KERNELS: Step.TRACING
 ShipTracers = Callable[[RunContext, Agent, Sequence[Cell]], Awaitable[dict[str, Trial]]]
 
 
-class _NodeChanged(Exception):
-    """After a lost link, the scheduler allocated another node, so the plan's files must be shipped and built again."""
-
-
-class PlanRunner:
+class PlanRunner(PlanJobs):
     def __init__(
         self,
         context: RunContext,
@@ -53,30 +45,16 @@ class PlanRunner:
         ship_tracers: ShipTracers,
         next_round: Callable[[PlanEvidence], list[str]] = stopping.next_round,
     ) -> None:
-        self._context = context
-        self._agent = agent
-        self._evidence = evidence
+        super().__init__(context, agent, evidence)
         self._ship_tracers = ship_tracers
         self._next_round = next_round
-        self._plan = evidence.plan
-        self._report = context.progress.report
-        self._folder = agent.welcome.folder
-        self._shares_this_machine = is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
 
     async def run(self) -> None:
-        for record in self._evidence.unfinished_jobs():
-            await self._follow(record, None)
+        await self._follow_unfinished()
         await self._fetch_files()
-        while True:
-            with contextlib.suppress(_NodeChanged):
-                self._folder = self._agent.welcome.folder
-                await self._run_steps()
-                return
+        await self._when_built(self._run_steps)
 
     async def _run_steps(self) -> None:
-        await ship(self._context, self._agent, [cell.cell for cell in self._evidence.alive()])
-        for key in dict.fromkeys(cell.cell.recipe.environment.key for cell in self._evidence.alive()):
-            await self._build([cell for cell in self._evidence.alive() if cell.cell.recipe.environment.key == key])
         while cells := self._next_round(self._evidence):
             # The second moment is when only the long trials may be left.
             fewest = pairs.confidence_of(self._evidence).fewest_rounds
@@ -99,7 +77,7 @@ class PlanRunner:
 
     def _report_gaps(self, will_profile: bool) -> None:
         """Reports verdicts early, so that a user who wants no more can press Ctrl-C, which keeps them."""
-        if self._plan.HasField("experiment"):
+        if self._plan.HasField("experiment") or self._plan.family:
             return
         gaps = []
         for pair in (pair for pair in pairs.judged_pairs(self._evidence) if pair.record.primary):
@@ -117,23 +95,8 @@ class PlanRunner:
         for gap in gaps[:_MAX_EARLY_VERDICTS]:
             self._report(gap)
 
-    async def _build(self, cells: list[CellEvidence]) -> None:
-        environment = with_secrets(cells[0].cell.recipe, self._context.secrets).environment
-        record = JobRecord(cells=[cell.cell.id for cell in cells])
-        try:
-            await self._run_job(record, lambda: Job(build=environment))
-        except HostError:
-            raise
-        except FleetError as error:
-            for cell in cells:
-                cell.problem = error.problem
-                self._context.recorder.cell_failed(self._plan.number, cell.cell.id, error.problem)
-                self._report_failure(cell, error)
-
     async def _run_round(self, record: JobRecord, cells: list[str]) -> None:
         record.cells.extend(random.sample(cells, len(cells)))
-        # Stopping a process tree takes /proc.
-        can_alternate = self._agent.welcome.facts.system == "Linux"
         secrets = self._context.secrets
         known_cells = [self._evidence.cells[cell].cell for cell in cells]
         tracers = (
@@ -143,7 +106,7 @@ class PlanRunner:
         )
 
         def make() -> Job:
-            made = round_of(self._evidence, record, secrets, can_alternate)
+            made = round_of(self._evidence, record, secrets, self._can_alternate)
             for trial in made.trials:
                 trial.MergeFrom(tracers.get(trial.cell, Trial()))
             return Job(round=made)
@@ -165,54 +128,14 @@ class PlanRunner:
             except FleetError as error:
                 log.warning("file not fetched", host=self._agent.name, file=file.path, reason=error.message)
 
-    async def _run_job(self, record: JobRecord, make: Callable[[], Job]) -> None:
-        """Runs a job, and raises its error if it fails. A job that the agent lost is run again under a new id."""
-        for _ in range(_MAX_LOSSES_PER_JOB):
-            self._check_same_node()
-            record.plan, record.id = self._plan.number, f"{self._plan.number}.{len(self._evidence.jobs) + 1}"
-            record.attempt = self._evidence.attempts(record) + 1
-            self._context.recorder.job(record)
-            self._evidence.add_job(record)
-            finished = await self._follow(record, make())
-            if finished.outcome == Finished.OUTCOME_COMPLETE:
-                return
-            self._check_same_node()
-            if finished.outcome == Finished.OUTCOME_FAILED:
-                raise FleetError.from_problem(finished.problem)
-            log.warning("job lost", host=self._agent.name, job=record.id)
-        raise HostError(
-            f"the agent or its host went down {_MAX_LOSSES_PER_JOB} times in one step",
-            "look for the cause in the host's system log",
-        )
-
-    def _check_same_node(self) -> None:
-        if self._agent.welcome.folder != self._folder:
-            raise _NodeChanged
-
-    async def _follow(self, record: JobRecord, job: Job | None) -> Finished:
-        def on_event(event: Event) -> None:
-            self._evidence.add(record, event)
-            self._report_event(record, event)
-
-        measures_here = record.purpose and self._shares_this_machine
-        gate = self._context.measurement_lock.measuring if measures_here else contextlib.nullcontext
-        try:
-            return await follow_job(self._context, self._agent, record.id, job, on_event, gate)
-        finally:
-            self._agent.wait_clock.stop()
-
     def _report_event(self, record: JobRecord, event: Event) -> None:
         def name(cell: str) -> str:
             return cell_name(self._evidence.cells[cell].cell)
 
         host = self._agent.name
-        if event.HasField("waiting"):
-            self._agent.wait_clock.waiting(event.waiting.ahead)
-            return
-        self._agent.wait_clock.stop()
-        if event.HasField("began") and not record.purpose:  # A build has no purpose.
-            self._report(Working(host, Step.BUILDING, listed([*map(name, record.cells)], 2)))
-        elif event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
+        if self._plan.family and event.HasField("trial_began"):
+            return  # The suite reports which benchmark it is at.
+        if event.HasField("trial_began") and record.purpose == PURPOSE_PROFILE:
             step = _TRACING_STEPS.get(record.profiler, Step.SAMPLING)
             self._report(Working(host, step, name(event.trial_began.cell)))
         elif event.HasField("trial_began"):
@@ -224,12 +147,6 @@ class PlanRunner:
             else:
                 self._report_failure(cell, FleetError.from_problem(event.result.failure.problem))
 
-    def _report_failure(self, cell: CellEvidence, error: FleetError) -> None:
-        if cell.cell.id == self._plan.experiment.hybrid:
-            self._report(HybridSkipped(self._agent.name, cell_name(cell.cell), error))
-        else:
-            self._report(Failed(full_name(cell.cell), error))
-
     def _trial_began(self, known: CellEvidence) -> TrialBegan:
         """Counts the cell's own rounds, which start again when its method changes."""
         number, evidence = len(known.trials) + 1, self._evidence
@@ -238,8 +155,3 @@ class PlanRunner:
         is_judged = is_paired or self._plan.HasField("experiment")
         fewest = pairs.confidence_of(evidence).fewest_rounds if is_judged else stopping.LONE_TRIALS
         return TrialBegan(self._agent.name, cell_name(known.cell), number, self._plan.measure.rounds or fewest)
-
-
-def _own_boot_id() -> str | None:
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text().strip() if path.exists() else None

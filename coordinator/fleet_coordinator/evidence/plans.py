@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from fleet_coordinator.evidence import hidden_packages
 from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.suites import SuiteEvidence, is_whole_suite
 from fleet_proto.schema.agent_pb2 import Event, Fallback, File, Finished
-from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE, PURPOSE_TIMING, TrialResult
+from fleet_proto.schema.evidence_pb2 import PURPOSE_LISTING, PURPOSE_PROFILE, PURPOSE_SWEEP, PURPOSE_TIMING, TrialResult
 from fleet_proto.schema.records_pb2 import JobRecord, Plan
 
 
@@ -23,13 +24,16 @@ class PlanEvidence:
     seconds: float = 0
     # Whether the plan may end after any round, which its intervals must allow for.
     is_sequential: bool = False
+    # Present if the cells are those of a whole suite. Such a plan has sweeps in place of rounds.
+    suite: SuiteEvidence | None = None
     _timed_cells: set[str] = field(default_factory=set)
     # The results so far of each unfinished job, by the job's id.
     _pending_results: dict[str, list[TrialResult]] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, plan: Plan) -> "PlanEvidence":
-        return cls(plan, {cell.id: CellEvidence(cell) for cell in plan.cells})
+        suite = SuiteEvidence() if any(map(is_whole_suite, plan.cells[:1])) else None
+        return cls(plan, {cell.id: CellEvidence(cell) for cell in plan.cells}, suite=suite)
 
     def add_job(self, job: JobRecord) -> None:
         self.jobs[job.id] = copy.deepcopy(job)
@@ -50,6 +54,8 @@ class PlanEvidence:
             self._pending_results.setdefault(job.id, []).append(event.result)
             if event.result.gpus_at_work:
                 self.cells[event.result.cell].gpus_at_work = list(event.result.gpus_at_work)
+        elif event.HasField("benchmarks") and self.suite:
+            self.suite.add_listing(event.benchmarks)
         elif event.HasField("fallback"):
             self.fall_back(event.fallback)
         elif event.HasField("kernels"):
@@ -79,6 +85,12 @@ class PlanEvidence:
         # A host that goes down kills its trials, which is no fault of their cells.
         is_lost = finished.outcome == Finished.OUTCOME_LOST
         is_complete = finished.outcome == Finished.OUTCOME_COMPLETE
+        if job.purpose == PURPOSE_SWEEP and self.suite:
+            # Each benchmark's result stands by itself, so an unfinished sweep counts as far as it came.
+            for result in (result for result in results if not (is_lost and result.HasField("failure"))):
+                self.suite.add_result(self.cells[result.cell], job.round, result)
+            self.rounds, self.seconds = job.round, self.seconds + finished.seconds
+            return
         for result in (result for result in results if result.HasField("failure") and not is_lost):
             cell = self.cells[result.cell]
             if job.purpose == PURPOSE_PROFILE:
@@ -87,6 +99,8 @@ class PlanEvidence:
                 cell.was_killed, is_complete = True, False
             else:
                 cell.problem, cell.failed_trial = result.failure.problem, result
+        if job.purpose == PURPOSE_LISTING:
+            self._fail_hidden_packages()
         if job.purpose != PURPOSE_TIMING:
             return
         self.seconds += finished.seconds
@@ -98,7 +112,8 @@ class PlanEvidence:
 
     def _fail_hidden_packages(self) -> None:
         maps = {name: known.process for name, known in self.cells.items() if known.process}
-        for known in (known for known in self.alive() if known.process and known.process.hidden and known.trials):
+        mapped = (known for known in self.alive() if known.process and known.process.hidden)
+        for known in (known for known in mapped if known.trials or self.suite):
             known.problem = hidden_packages.problem_of(known.cell, list(self.plan.cells), maps)
             if known.problem:
                 known.trials, known.long_trials = {}, {}

@@ -31,7 +31,8 @@ def calls_in(trial: TrialResult) -> int:
 
 
 def is_long(trial: TrialResult) -> bool:
-    return calls_in(trial) >= LONG_CALLS or sum(find(trial, TIME).samples) * max(1, trial.batch) >= LONG_SECONDS
+    seconds = sum(find(trial, TIME).samples) * max(1, trial.batch) + trial.untimed_seconds
+    return calls_in(trial) >= LONG_CALLS or seconds >= LONG_SECONDS
 
 
 def has_zero(trial: TrialResult, series: SeriesName) -> bool:

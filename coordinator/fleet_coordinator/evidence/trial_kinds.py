@@ -1,8 +1,10 @@
 """What each kind of trial measures. The analysis asks for the property that it depends on, and not for the kind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from fleet_proto.benchmark_names import judged_series
 from fleet_proto.schema.agent_pb2 import Recipe
+from fleet_proto.series import TIME
 
 
 @dataclass(frozen=True)
@@ -13,11 +15,19 @@ class TrialKind:
     has_startup: bool
     # The measured code gets `args` on a command line, and no `params`.
     has_command_line: bool
+    # Gaps in set-up, the first call and memory are reported beside the main one. A suite's author has left them out.
+    has_side_series: bool = True
+    # The trial makes one call, and reports a figure that is not that call's time.
+    reports_figure: bool = False
 
 
 _WORKLOAD = TrialKind(times_calls=True, has_startup=False, has_command_line=False)
 _PROGRAM = TrialKind(times_calls=False, has_startup=True, has_command_line=True)
+_BENCHMARK = replace(_WORKLOAD, has_side_series=False)
+_FIGURE = replace(_BENCHMARK, reports_figure=True)
 
 
 def kind_of(recipe: Recipe) -> TrialKind:
+    if recipe.workload.benchmark:
+        return _BENCHMARK if judged_series(recipe.workload.benchmark) == TIME else _FIGURE
     return _PROGRAM if recipe.HasField("program") else _WORKLOAD

@@ -69,6 +69,8 @@ def with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
     recipe = deepcopy(stored)
     recipe.env.update({name: secrets.reveal(value) for name, value in stored.env.items()})
     recipe.workload.params.CopyFrom(to_table(map_texts(from_table(stored.workload.params), secrets.reveal)))
+    if stored.workload.benchmark:
+        recipe.workload.benchmark = secrets.reveal(stored.workload.benchmark)
     recipe.environment.setup.lines[:] = map(secrets.reveal, stored.environment.setup.lines)
     recipe.wrap[:] = map(secrets.reveal, stored.wrap)
     if kind_of(stored).has_command_line:

@@ -18,7 +18,7 @@ def unlocked_cell(draft: Draft, arch: str | None, secrets: Secrets) -> Cell:
         host=draft.host,
         arch=arch or "",
         variant=draft.variant,
-        benchmark=draft.settings.benchmark,
+        benchmark=draft.settings.benchmark or "",
         matrix=to_table({key: masked(value, secrets, key) for key, value in draft.matrix.items()}),
         settings=to_table(draft.settings.as_table(secrets)),
     )

@@ -76,6 +76,10 @@ class Preview:
     def check_gates(self, gates: Sequence[str]) -> None:
         """Refuses a --fail-on that would lack a comparison. A spec with a single variant is still measured."""
         spec = self.spec
+        for gate in (gate for gate in gates if gate != "slower" and spec.has_suite):
+            raise InputError(
+                f"--fail-on {gate}: a benchmark is judged only by what it measures", "use --fail-on slower"
+            )
         if not gates or len(spec.variants) == 1:
             return
         compared: list[Draft] = []

@@ -40,7 +40,7 @@ def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Env
         words = {"line": command} if isinstance(command, str) else {"command": command}
         recipe.program.CopyFrom(Program(script=workspace.entry, args=settings.get("args"), **words))
     elif "suite" in settings:
-        benchmark = settings.get("benchmark")
+        benchmark = settings.get("benchmark", "")
         recipe.workload.CopyFrom(Workload(path=workspace.entry, framework=settings["framework"], benchmark=benchmark))
     else:
         function = revealed["workload"].rpartition(":")[2] if "workload" in settings else "build"

@@ -44,6 +44,7 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
         overrides=old.overrides,
         salt=old.salt,
         repeats=old.id,
+        is_pool=old.is_pool,
     )
 
 
@@ -53,7 +54,9 @@ def _renewed(placeholders: dict[str, str], text: str, _field: str) -> str:
 
 def plans_with_secrets(source: RunEvidence, sets: Sequence[str], command: str) -> tuple[list[Plan], Secrets]:
     """Returns copies of the locked plans that use today's secrets, which may have changed or be another person's."""
-    secrets, plans = recover_secrets(source, sets), [deepcopy(plan.plan) for plan in source.plans]
+    secrets = recover_secrets(source, sets)
+    # A suite finds its suspects anew.
+    plans = [deepcopy(plan.plan) for plan in source.plans if not plan.plan.family]
     for cell in locked_cells(*plans):
         change_texts(cell, partial(_renewed, renewals(cell, sets, secrets)))
         check_known(cell, secrets, source.run, command)
@@ -79,7 +82,8 @@ class Rerunner(OnePlanPerHost):
         arch = agent.welcome.facts.arch
         source = min(self._sources, key=lambda plan: (plan.cells[0].arch != arch, plan.host != agent.name))
         plan, problems, ids = deepcopy(source), {}, {}
-        plan.number, plan.host, plan.among_others = number, agent.name, len(self._earlier.run.hosts) > 1
+        run = self._earlier.run
+        plan.number, plan.host, plan.among_others = number, agent.name, len(run.hosts) > 1 and not run.is_pool
         self.context.progress.report(Working(agent.name, Step.REUSING_LOCKS))
         for cell in plan.cells:
             twins = [other for each in self._sources for other in each.cells if twin_key(other) == twin_key(cell)]

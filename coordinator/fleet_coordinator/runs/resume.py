@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fleet_coordinator.analysis.statistics import stopping
+from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.context import RunContext
@@ -37,11 +37,12 @@ def _is_search(run: Run) -> bool:
 def is_finished(evidence: RunEvidence) -> bool:
     """Tells whether there is nothing to resume. A `complete` run may still have stopped for lack of budget."""
     can_go_on = not (_is_search(evidence.run) or evidence.run.is_imported)
-    return evidence.status == "complete" and not (can_go_on and any(map(stopping.lacks_budget, evidence.plans)))
+    return evidence.status == "complete" and not (can_go_on and conclude(evidence).lacks_budget)
 
 
 def _renew(measure: Measure, budget: float | None, gates: Sequence[str]) -> None:
     measure.budget_seconds = budget or measure.budget_seconds
+    measure.budget_seconds_each = 0 if budget else measure.budget_seconds_each
     measure.gates.extend([gate for gate in gates if gate not in measure.gates])
 
 
@@ -82,7 +83,7 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
         recorder.amend(evidence.run)
         return
     for plan in evidence.plans:
-        if budget or plan.is_budget_spent:
+        if budget or plan.is_budget_spent or plan.suite or plan.plan.family:
             plan.plan.measure.earlier_seconds = plan.seconds
         _renew(plan.plan.measure, budget, gates)
         recorder.plan(plan.plan)
@@ -90,7 +91,7 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
 
 def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Spec | None:
     """Reloads the spec if some cell is not locked yet. The spec is optional when only failed cells need it."""
-    has_all_plans = len(evidence.plans) == len(evidence.run.hosts)
+    has_all_plans = sum(not plan.plan.family for plan in evidence.plans) == len(evidence.run.hosts)
     if has_all_plans and all(map(is_locked, evidence.plans)):
         return None
     try:

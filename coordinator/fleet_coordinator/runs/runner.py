@@ -1,5 +1,6 @@
 """`fleet run`: locks a spec's cells on each host, and measures them."""
 
+import itertools
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 
@@ -7,8 +8,10 @@ from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
+from fleet_coordinator.analysis.suites.results import host_suites
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.plans import PlanRunner
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent
@@ -17,6 +20,8 @@ from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.runs.driver import Driver, PreparedRun
+from fleet_coordinator.runs.suites.sharing import Sharing
+from fleet_coordinator.runs.suites.worker import SuiteWorker
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.privacy.secrets import Secrets
@@ -54,7 +59,25 @@ class OnePlanPerHost(Driver):
 
     def __init__(self, context: RunContext) -> None:
         super().__init__(context)
-        self._earlier_plans = {plan.plan.host: plan for plan in self._earlier.plans}
+        earlier = self._earlier
+        self._earlier_plans = {plan.plan.host: plan for plan in earlier.plans if not plan.plan.family}
+        # A suite's single benchmarks have further plans.
+        self._plan_numbers = itertools.count(max([len(earlier.hosts), *(p.plan.number for p in earlier.plans)]) + 1)
+        self._refusals: list[InputError] = []
+
+    @cached_property
+    def _sharings(self) -> dict[str, Sharing]:
+        hosts, earlier = self._earlier.run.hosts, host_suites(self._earlier)
+        if self._earlier.run.is_pool:
+            return dict.fromkeys(hosts, Sharing(len(hosts), earlier))
+        return {host: Sharing(1, [each for each in earlier if each.host == host]) for host in hosts}
+
+    async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
+        evidence = await super().run(saved)
+        if self._refusals and not any(plan.rounds for plan in evidence.plans):
+            self._recorder.discard()
+            raise self.context.secrets.mask_error(self._refusals[0])
+        return evidence
 
     def _status(self, evidence: RunEvidence) -> str:
         return "partial" if conclude(evidence).failed else "complete"
@@ -65,9 +88,25 @@ class OnePlanPerHost(Driver):
         """Connects, lets `store_plan` make or complete the host's plan, and runs that plan."""
         number = list(self._earlier.run.hosts).index(host.name) + 1
         same_as = self._earlier.hosts[host.name].welcome if has_begun else None
-        async with self._connected(host, same_as) as agent, self._reserved(agent, number):
-            await store_plan(agent, number)
-            await PlanRunner(self.context, agent, self._store.load_plan(self.id, number), ship_tracers).run()
+
+        async def work() -> None:
+            async with self._connected(host, same_as) as agent, self._reserved(agent, number):
+                await store_plan(agent, number)
+                plan = self._store.load_plan(self.id, number)
+                if plan.suite:
+                    await self._run_suite(agent, plan)
+                else:
+                    await PlanRunner(self.context, agent, plan, ship_tracers).run()
+
+        await (self._sharings[host.name].unless_needless(host.name, work()) if self._earlier.run.is_pool else work())
+
+    async def _run_suite(self, agent: Agent, plan: PlanEvidence) -> None:
+        worker = SuiteWorker(self.context, agent, self._sharings[agent.name], self._plan_numbers, self._reserved)
+        try:
+            await worker.run(plan, self._earlier.plans)
+        except InputError as refusal:
+            self._refusals.append(refusal)
+            self._recorder.host_failed(agent.name, refusal.problem)
 
 
 class Runner(OnePlanPerHost):
@@ -94,6 +133,7 @@ class Runner(OnePlanPerHost):
             if (
                 earlier
                 and is_locked(earlier)
+                and not earlier.suite
                 and not (stopping.next_round(earlier) or profiling.owed(earlier))
                 and all(self.context.files.has(file.sha256) for file in earlier.files)
             ):

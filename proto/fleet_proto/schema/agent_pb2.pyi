@@ -1743,13 +1743,15 @@ class Benchmarks(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
         PROBLEM_FIELD_NUMBER: _builtins.int
+        SKIPPED_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         """With its parameters."""
         timeout_seconds: _builtins.float
         """The benchmark's own limit, or 0."""
+        skipped: _builtins.str
         @_builtins.property
         def problem(self) -> _evidence_pb2.Problem:
-            """If set, the entry is a module that could not be imported."""
+            """If either is set, the entry is a whole module, which could not be imported or which skipped itself."""
 
         def __init__(
             self,
@@ -1757,10 +1759,11 @@ class Benchmarks(_message.Message):
             name: _builtins.str = ...,
             timeout_seconds: _builtins.float = ...,
             problem: _evidence_pb2.Problem | None = ...,
+            skipped: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "problem", b"problem", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "problem", b"problem", "skipped", b"skipped", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

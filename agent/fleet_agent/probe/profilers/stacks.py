@@ -2,7 +2,7 @@
 
 import os
 import select
-from typing import Callable, Dict, Iterable
+from typing import Any, Callable, Dict, Iterable, NamedTuple
 
 from .. import process
 from ..channels import Instructions, Reporter
@@ -15,15 +15,19 @@ _BATCH_SECONDS = 0.05
 _NOTABLE_SHARE = 0.15
 
 
+class Calls(NamedTuple):
+    # Makes a number of calls, and returns their seconds.
+    run: Callable[[int], float]
+    warm_seconds: Callable[[], float]
+    # Does what `run` does, under a cProfile.Profile.
+    run_counted: Callable[[Any, int], float]
+
+
 def call_while_sampled(
-    turns: Iterable[Turn],
-    run: Callable[[int], float],
-    warm_seconds: Callable[[], float],
-    instructions: Instructions,
-    reporter: Reporter,
-    watch: Watch,
+    turns: Iterable[Turn], workload: Calls, instructions: Instructions, reporter: Reporter, watch: Watch
 ) -> None:
     """Calls for the length of each short turn. In any other turn, calls until the next instruction arrives."""
+    run, warm_seconds, _ = workload
     calls, seconds, flags = 0, 0.0, SubnormalFlags()
     for turn in turns:
         if not calls:
@@ -42,10 +46,10 @@ def call_while_sampled(
             is_over = turn.is_short or bool(select.select([instructions.file], [], [], 0)[0])
     if calls:
         reporter.send(Report(stage="count", activity=watch.activity(calls, seconds)))
-        _count_calls(run, min(batch, 100), reporter)
+        _count_calls(workload, min(batch, 100), reporter)
 
 
-def _count_calls(run: Callable[[int], float], calls: int, reporter: Reporter) -> None:
+def _count_calls(workload: Calls, calls: int, reporter: Reporter) -> None:
     """Counts how often each Python function runs in one call, and times the regular expressions if they matter.
 
     cProfile's own times are too distorted for anything but that decision.
@@ -53,7 +57,7 @@ def _count_calls(run: Callable[[int], float], calls: int, reporter: Reporter) ->
     import cProfile
 
     counter = cProfile.Profile(subcalls=False)
-    seconds, in_patterns = counter.runcall(run, calls), 0.0
+    seconds, in_patterns = workload.run_counted(counter, calls), 0.0
     counts: Dict[Function, float] = {}
     for entry in counter.getstats():
         if not isinstance(entry.code, str):
@@ -65,5 +69,5 @@ def _count_calls(run: Callable[[int], float], calls: int, reporter: Reporter) ->
     reporter.send(Report(call_counts=[(file, name, count) for (file, name), count in counts.items()]))
     if in_patterns > _NOTABLE_SHARE * seconds:
         timer = PatternTimer()
-        run(calls)
+        workload.run(calls)
         reporter.send(Report(patterns=timer.stop(calls)))

@@ -58,7 +58,7 @@ def _load(path: str) -> types.ModuleType:
     return module
 
 
-def explain(error: BaseException) -> Error:
+def explain(error: BaseException, subject: str) -> Error:
     """Prints the workload's part of the traceback, and returns a message and a hint for the user."""
     if isinstance(error, Misuse):
         return Error(message=error.args[0], hint=error.args[1])
@@ -66,8 +66,8 @@ def explain(error: BaseException) -> Error:
 
     frames, probe = error.__traceback__, os.path.dirname(os.path.dirname(__file__))
     skipped: Tuple[str, ...] = (probe, os.path.dirname(importlib.__file__), "<frozen ")
-    if "asyncio" in sys.modules:
-        skipped += (os.path.dirname(str(sys.modules["asyncio"].__file__)),)
+    for runner in filter(None, map(sys.modules.get, ("asyncio", "asv_runner"))):
+        skipped += (os.path.dirname(str(runner.__file__)),)
     while frames and frames.tb_frame.f_code.co_filename.startswith(skipped):
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
@@ -77,8 +77,8 @@ def explain(error: BaseException) -> Error:
     if isinstance(error, ModuleNotFoundError):
         hint = "add its package to `requirements`, or, if it is your own module, add it to `files`"
     elif isinstance(error, FileNotFoundError):
-        hint = "only the workload's own file is shipped: name any others in `files`"
-    elif isinstance(error, TypeError) and frames is None:
+        hint = f"only {subject}'s own file is shipped: name any others in `files`"
+    elif isinstance(error, TypeError) and frames is None and subject == "the workload":
         hint = "the workload's function gets `params` as keyword arguments, and the callable that it returns gets none"
     text = (str(error).strip().splitlines() or [""])[0][:300]
-    return Error(message=f"the workload raised {type(error).__name__} {{when}}{text and ': ' + text}", hint=hint)
+    return Error(message=f"{subject} raised {type(error).__name__} {{when}}{text and ': ' + text}", hint=hint)

@@ -1,12 +1,13 @@
 """Puts a trial's profiler around the steps of a workload. Each is imported late, so a timed trial loads none."""
 
 import contextlib
+import functools
 import os
-from typing import Any, ContextManager, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 from .. import process
 from ..channels import Instructions, Reporter
-from ..messages import PHASE_PREFIX, Order, Report, Turn
+from ..messages import PHASE_PREFIX, SPANS_FILE, Order, Report, Turn
 from .loading import Call
 from .timing import Timer
 
@@ -47,11 +48,11 @@ class Profiling:
     def take_turns(self, turns: Iterator[Turn], timer: Timer) -> None:
         order, reporter = self._order, self._reporter
         if order.mode == "stacks":
-            from ..profilers.stacks import call_while_sampled
+            from ..profilers.stacks import Calls, call_while_sampled
 
-            call_while_sampled(
-                turns, timer.run, lambda: timer.seconds_a_call, self._instructions, reporter, self._watch
-            )
+            run = _noting_spans(timer, os.path.join(order.folder, SPANS_FILE)) if timer.watch else timer.run
+            calls = Calls(run, lambda: timer.seconds_a_call, functools.partial(_run_counted, timer))
+            call_while_sampled(turns, calls, self._instructions, reporter, self._watch)
             return
         for _ in turns:
             if order.mode == "memory":
@@ -72,6 +73,31 @@ class Profiling:
                     run_for_nsys(timer.run, timer.seconds_a_call, reporter)
                 else:
                     trace_kernels(timer.run, timer.seconds_a_call, order, reporter)
+
+
+def _noting_spans(timer: Timer, path: str) -> Callable[[int], float]:
+    """Returns a `run` that also notes when the timed calls ran, so that perf's samples of the rest can be dropped."""
+    from array import array
+
+    def run(calls: int) -> float:
+        assert timer.watch
+        timer.watch.spans = spans = array("d")
+        seconds = timer.run(calls)
+        with open(path, "ab") as file:
+            spans.tofile(file)
+        return seconds
+
+    return run
+
+
+def _run_counted(timer: Timer, counter: Any, calls: int) -> float:
+    if not timer.watch:
+        return float(counter.runcall(timer.run, calls))
+    timer.watch.counter = counter
+    try:
+        return timer.run(calls)
+    finally:
+        timer.watch.counter = None
 
 
 def named_phase(name: str, call: Call) -> Call:

@@ -1,9 +1,10 @@
 """Warms a workload up, and takes samples of its time."""
 
+import gc
 import sys
 from itertools import repeat
 from time import perf_counter
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, MutableSequence, Optional
 
 from .. import gpus
 from ..channels import Reporter
@@ -70,18 +71,76 @@ class Phases:
         return {name: spent / calls for name, spent in seconds.items()}
 
 
+class Stopwatch:
+    """Times the measured part of each call of an Interleaved benchmark."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.seconds = 0.0
+        # While profiling: when each timed part began and ended, and a cProfile.Profile that sees only those parts.
+        self.spans: Optional[MutableSequence[float]] = None
+        self.counter: Any = None
+
+    def time(self, call: Callable[[], Any]) -> Any:
+        clock, waits = self._clock, _gpu_waits or "jax" in sys.modules
+        if waits:
+            _wait_for_devices(None)
+        if self.counter:
+            self.counter.enable()
+        entered, began = perf_counter(), clock()
+        value = call()
+        if waits:
+            _wait_for_devices(value)
+        ended = clock()
+        if self.counter:
+            self.counter.disable()
+        if self.spans is not None:
+            self.spans.extend((entered, perf_counter()))
+        self.seconds += ended - began
+        return value
+
+
+class Interleaved:
+    """A benchmark with work between its calls that must not be timed. `once` gives its measured part to the watch."""
+
+    def __init__(self, once: Callable[[Stopwatch], Any], clock: Callable[[], float] = perf_counter) -> None:
+        self.once, self.watch = once, Stopwatch(clock)
+
+    def __call__(self) -> Any:
+        return self.once(self.watch)
+
+
 class Timer:
-    def __init__(self, call: Callable[[], Any], reporter: Reporter) -> None:
+    def __init__(self, call: Callable[[], Any], reporter: Reporter, pauses_gc: bool = False) -> None:
         self._call = call
         self._reporter = reporter
+        self._pauses_gc = pauses_gc
+        self.watch = call.watch if isinstance(call, Interleaved) else None
         self._batch = 1
         self._has_sampled = False
         self.calls = 0
-        # The time of a warm call; 0 before the warm-up.
+        # How long the last `run` took, with anything between its calls. This time paces the warm-up and the turns.
+        self.elapsed = 0.0
+        # The part of all samples' elapsed time that was not timed.
+        self.untimed = 0.0
+        # The elapsed time of a warm call; 0 before the warm-up.
         self.seconds_a_call = 0.0
 
     def run(self, calls: int) -> float:
         """Makes that many calls, and returns the seconds that they took together."""
+        is_paused = self._pauses_gc and gc.isenabled()
+        if is_paused:
+            gc.disable()
+        if self.watch:
+            self.watch.seconds = 0
+        try:
+            self.elapsed = self._repeat(calls)
+        finally:
+            if is_paused:
+                gc.enable()
+        return self.watch.seconds if self.watch else self.elapsed
+
+    def _repeat(self, calls: int) -> float:
         call, loop = self._call, repeat(None, calls)
         self.calls += calls
         if isinstance(call, Finisher):
@@ -97,7 +156,7 @@ class Timer:
                 call()
         return perf_counter() - began
 
-    def warm_up(self) -> None:
+    def warm_up(self, shortening: float = 1) -> None:
         """Calls the workload until it is warm, and finds the batch size on the way."""
         spent, batches = 0.0, 0
         while True:
@@ -105,13 +164,15 @@ class Timer:
             seconds = self.run(self._batch)
             if self.calls == 1:
                 self._reporter.send(Report(second_call=seconds))
-            spent += seconds
+            spent += self.elapsed * shortening
             batches += 1
-            if seconds < _BATCH_SECONDS:
+            if self.elapsed < _BATCH_SECONDS:
                 self._batch *= 2
             elif spent >= (_WARM_UP_SECONDS if batches >= _WARM_UP_CALLS else _LONGEST_WARM_UP_SECONDS):
                 break
-        self.seconds_a_call = seconds / self._batch
+        self.seconds_a_call = self.elapsed / self._batch
+        if self.watch:
+            self._reporter.send(Report(timed_share=min(1, seconds / self.elapsed)))
         # In a pipeline over several GPUs, the first call may not have reached the last GPU.
         if _gpu_waits:
             finished_at(None)
@@ -119,7 +180,7 @@ class Timer:
     def sample(self, turn: Turn) -> None:
         """Takes the samples of one turn, and reports each as soon as it is taken."""
         seconds = self._first_batch()
-        if seconds < _BATCH_SECONDS / 4 and not self._has_sampled:
+        if self.elapsed < _BATCH_SECONDS / 4 and not self._has_sampled:
             # The warm-up ended on one slow call, such as a late compilation, and so chose too small a batch.
             self.warm_up()
             seconds = self._first_batch()
@@ -127,7 +188,8 @@ class Timer:
         samples, total = 0, 0.0
         while True:
             self._reporter.send_sample(seconds / self._batch, self._take_phases())
-            samples, total = samples + 1, total + seconds
+            samples, total = samples + 1, total + self.elapsed
+            self.untimed += max(0, self.elapsed - seconds)
             if self._has_enough(turn, samples, total):
                 return
             seconds = self.run(self._batch)

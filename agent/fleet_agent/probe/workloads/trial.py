@@ -1,12 +1,14 @@
 """A workload's trial from the inside: set up, make the first call, take turns until told to stop, and report."""
 
+import contextlib
 import faulthandler
+import importlib
 import os
 import resource
 import signal
 import sys
 import time
-from typing import Dict, Iterator, Set, Union
+from typing import TYPE_CHECKING, Any, ContextManager, Dict, Iterator, Set, Tuple, Union
 
 from .. import gpus, process
 from ..channels import Instructions, Reporter, read_order
@@ -22,6 +24,9 @@ from .placement import Placement
 from .profiling import Profiling, named_phase
 from .read_files import noting_reads
 
+if TYPE_CHECKING:
+    from .benchmarks import Benchmark, Suite
+
 
 def main(order_file: int, instruction_pipe: int, report_pipe: int, prompt_pipe: int) -> None:
     order, reporter = read_order(order_file), Reporter(report_pipe)
@@ -36,55 +41,113 @@ def main(order_file: int, instruction_pipe: int, report_pipe: int, prompt_pipe: 
         if isinstance(leaving.code, str):
             os.write(2, leaving.code.encode(errors="replace") + b"\n")
     except BaseException as error:
-        reporter.send(Report(error=loading.explain(error)))
+        reporter.send(Report(error=loading.explain(error, "the benchmark" if order.framework else "the workload")))
         status = 1
     # Tearing down a framework takes long, and a thread that the workload left would never let the process end.
     os._exit(status)
 
 
 def _run(order: Order, instructions: Instructions, reporter: Reporter) -> None:
-    # The CPUs are read before the workload can pin this thread to fewer.
-    meter = Meter(
-        process.allowed_cpus(),
-        lambda: [os.getpid()],
-        lambda: from_rusage(resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()),
-    )
-    profiling = Profiling(order, instructions, reporter)
+    trial = _Trial(order, instructions, reporter)
     if order.waits_at_start:
         reporter.send(Report(pid=os.getpid()))
         instructions.next_turn()
     reporter.send(Report(stage="setup"))
-    with profiling.around_setup():
-        began = time.perf_counter()
-        built = loading.set_up(order.path, order.function, order.params)
-        setup = timing.finished_at(None) - began
-    if order.waits_after_setup:
-        instructions.next_turn()
-    if order.mode == "setup":
+    with trial.setting_up():
+        if order.framework:
+            # The frameworks are imported only now, since that is a part of the set-up.
+            adapter = importlib.import_module(f".{order.framework}_suites", __package__)
+            adapter.open_suite(order, trial.work_on_suite)
+        else:
+            trial.measure_workload(loading.set_up(order.path, order.function, order.params))
+    if order.mode in ("setup", "first_call", "sweep"):
         reporter.send(Report(stage="done"))
-        return
-    reporter.send(Report(stage="first_call", setup=setup))
-    files: Set[str] = set()
-    with noting_reads(files if order.waits_at_start and order.maps_process else None), profiling.around_first_call():
-        timer = timing.Timer(_call_first(built, reporter, names_phases=order.mode == "stacks"), reporter)
-    if order.mode == "first_call":
-        reporter.send(Report(stage="done"))
-        return
-    if order.waits_at_start:
-        reporter.send(Report(python_threads=len(sys._current_frames()), files=sorted(files)))
-
-    turns = _warmed_turns(timer, instructions)
-    if order.mode == "time":
-        _time(turns, order, timer, meter, reporter)
     else:
-        profiling.take_turns(turns, timer)
+        trial.report()
 
-    modules = process.modules() if order.maps_process else []
-    reporter.send(Report(usage=meter.usage(), modules=modules, search_path=process.search_path()))
-    reporter.send(gpus.state())
-    reporter.send(process.state()._replace(stage="done"))
-    if order.maps_process:
-        inspect_process(reporter)
+
+class _Trial:
+    def __init__(self, order: Order, instructions: Instructions, reporter: Reporter) -> None:
+        self._order, self._instructions, self._reporter = order, instructions, reporter
+        # The CPUs are read before the workload can pin this thread to fewer.
+        self._meter = Meter(
+            process.allowed_cpus(),
+            lambda: [os.getpid()],
+            lambda: from_rusage(resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()),
+        )
+        self._profiling = Profiling(order, instructions, reporter)
+        self._setup = contextlib.ExitStack()
+
+    def setting_up(self) -> ContextManager[Any]:
+        """The set-up ends with the block, or earlier when measuring begins."""
+        self._setup.enter_context(self._profiling.around_setup())
+        self._began = time.perf_counter()
+        return self._setup
+
+    def work_on_suite(self, suite: "Suite") -> None:
+        if self._order.mode == "list":
+            self._reporter.send(Report(listed=suite.list()))
+        elif self._order.mode == "sweep":
+            from .sweeps import Sweep
+
+            Sweep(self._order, self._instructions, self._reporter).run(suite)
+        else:
+            suite.run(self._order.benchmarks[0], self._measure_benchmark)
+
+    def measure_workload(self, built: Union[Call, Dict[str, Call]]) -> None:
+        self._end_setup()
+        if self._order.mode != "setup":
+            with self._first_call():
+                call = _call_first(built, self._reporter, names_phases=self._order.mode == "stacks")
+            self._take_turns(timing.Timer(call, self._reporter))
+
+    def _measure_benchmark(self, benchmark: "Benchmark") -> Tuple[Any, float]:
+        self._end_setup()
+        with self._first_call():
+            value, seconds = benchmark.call_first()
+        self._reporter.send(Report(stage="report", first_call=seconds))
+        self._reporter.send(Report(figure=value) if benchmark.figure else Report(value=digest(value, {})))
+        if benchmark.figure and self._order.mode == "time":
+            # The figure is that of the first call, so no other call is needed.
+            for _ in iter(self._instructions.next_turn, None):
+                self._reporter.send_sample(seconds, {})
+        elif self._order.mode != "setup":
+            self._take_turns(timing.Timer(benchmark.call, self._reporter, benchmark.pauses_gc))
+        self._reporter.send(Report(stage="report"))
+        return value, seconds
+
+    def _end_setup(self) -> None:
+        seconds = timing.finished_at(None) - self._began
+        self._setup.close()
+        if self._order.waits_after_setup:
+            self._instructions.next_turn()
+        if self._order.mode != "setup":
+            self._reporter.send(Report(stage="first_call", setup=seconds))
+
+    @contextlib.contextmanager
+    def _first_call(self) -> Iterator[None]:
+        order = self._order
+        files: Set[str] = set()
+        notes_reads = order.waits_at_start and order.maps_process
+        with noting_reads(files if notes_reads else None), self._profiling.around_first_call():
+            yield
+        if order.waits_at_start:
+            self._reporter.send(Report(python_threads=len(sys._current_frames()), files=sorted(files)))
+
+    def _take_turns(self, timer: timing.Timer) -> None:
+        turns = _warmed_turns(timer, self._instructions)
+        if self._order.mode == "time":
+            _time(turns, self._order, timer, self._meter, self._reporter)
+        elif self._order.mode != "first_call":
+            self._profiling.take_turns(turns, timer)
+
+    def report(self) -> None:
+        modules = process.modules() if self._order.maps_process else []
+        self._reporter.send(Report(usage=self._meter.usage(), modules=modules, search_path=process.search_path()))
+        self._reporter.send(gpus.state())
+        self._reporter.send(process.state()._replace(stage="done"))
+        if self._order.maps_process:
+            inspect_process(self._reporter)
 
 
 def _warmed_turns(timer: timing.Timer, instructions: Instructions) -> Iterator[Turn]:
@@ -106,7 +169,7 @@ def _time(turns: Iterator[Turn], order: Order, timer: timing.Timer, meter: Meter
             meter.start()
         placement.begin_turn(turn.cpu)
         timer.sample(turn)
-        reporter.send_turn_end(*placement.end_turn())
+        reporter.send_turn_end(*placement.end_turn(), timer.untimed)
         meter.pause()
     if growth:
         meter.resume()

@@ -7,9 +7,8 @@ from statistics import median
 from fleet_agent.probe.messages import Turn
 from fleet_agent.trials.alternation.shared_files import PreparedFiles
 from fleet_agent.trials.context import TrialContext
-from fleet_agent.trials.kinds import create_turn_taker
 from fleet_agent.trials.output.report import Samples
-from fleet_agent.trials.steps import Outcome, ShortTurn
+from fleet_agent.trials.steps import Outcome, ShortTurn, TurnTaker
 from fleet_proto.schema.agent_pb2 import Alternation, Fallback
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.series import TIME
@@ -23,9 +22,9 @@ class Obstacle(Exception):
 
 
 class Side:
-    def __init__(self, context: TrialContext, result: TrialResult, alternation: Alternation) -> None:
+    def __init__(self, trial: TurnTaker, context: TrialContext, result: TrialResult, alternation: Alternation) -> None:
         self.context, self.result, self.cell = context, result, context.trial.cell
-        self.trial = create_turn_taker(context)
+        self.trial = trial
         self.trial.turns.group, self.trial.turns.seconds = alternation.cells[0], alternation.turn_seconds
         self.turn = Turn(alternation.turn_seconds, 1, context.trial.times_second_call, is_short=True)
         self.samples: Samples = {}
@@ -54,7 +53,7 @@ class Side:
             self.samples.setdefault(name, []).extend(values)
         times, turns = taken.samples.get(TIME), self.trial.turns
         if times:
-            seconds = sum(times) * taken.batch
+            seconds = sum(times) * taken.batch + taken.untimed
             self.figures[cycle] = median(times)
             self.calls, self.seconds = self.calls + len(times) * taken.batch, self.seconds + seconds
             turns.cycles.append(cycle)

@@ -8,9 +8,10 @@ from typing import Any, Dict, List, Mapping
 
 from fleet_agent.probe import messages
 from fleet_agent.probe.messages import Report
+from fleet_proto.benchmark_names import judged_series
 from fleet_proto.errors import as_text
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.evidence_pb2 import Op, OpTrace, TrialResult, Usage, ValueDigest
+from fleet_proto.schema.evidence_pb2 import Op, OpTrace, Series, TrialResult, Usage, ValueDigest
 from fleet_proto.series import TIME, SeriesName
 
 _MOST_BYTES = 32 * 1024 * 1024
@@ -55,10 +56,16 @@ def _fields(message: Mapping[str, object], **changes: object) -> dict[str, Any]:
     return {**message, **changes}
 
 
+def figure_series(benchmark: str, figure: messages.Figure) -> Series:
+    series = judged_series(benchmark)
+    return Series(name=str(series), samples=[figure["value"]], unit=as_text(figure["unit"]) if series.is_metric else "")
+
+
 def fill_result(report: Report, result: TrialResult, secrets: Secrets) -> None:
     """Copies the parts of the report that belong in the result, other than its series."""
     result.batch, result.second_call = report.batch, report.second_call
     result.all_calls, result.gained_bytes_a_call = report.all_calls, report.gained_bytes_a_call
+    result.untimed_seconds = report.untimed
     result.frameworks.extend(report.frameworks)
     if report.value:
         preview = secrets.mask(as_text(report.value["preview"]))

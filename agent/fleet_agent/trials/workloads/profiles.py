@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import asyncio
 import math
 from pathlib import Path
 
-from fleet_agent.probe.messages import Report, Turn
+from fleet_agent.probe.messages import SPANS_FILE, Report, Turn
 from fleet_agent.processes import procfs
 from fleet_agent.profiling.admission import with_hook
 from fleet_agent.profiling.profiles import SampledCode
@@ -23,6 +24,8 @@ from fleet_proto.schema.evidence_pb2 import Profile
 
 # After sampling, a slower call is not waited for, and so its Python calls are not counted.
 _LONGEST_COUNTED_CALL_SECONDS = 2
+# Sampling goes on for longer where a set-up between the calls takes most of the time, but only up to this point.
+_LEAST_TIMED_SHARE = 0.2
 
 
 class Stacks(WorkloadTrial):
@@ -59,7 +62,8 @@ class Stacks(WorkloadTrial):
         self._sampler = context.sampler()
         self._resources.push_async_callback(self._sampler.aclose)
         # A whole number of calls, so that it does not matter where in a call the sampling begins.
-        seconds = min(math.ceil((context.trial.profile_seconds or 1) / call) * call, LONGEST_SAMPLING_SECONDS)
+        wanted = (context.trial.profile_seconds or 1) / max(report.timed_share, _LEAST_TIMED_SHARE)
+        seconds = min(math.ceil(wanted / call) * call, LONGEST_SAMPLING_SECONDS)
         sampling = self._sampler.sample(pids_without_wrappers, seconds, execution.is_running, caller=probe)
         await asyncio.gather(sampling, context.note_gpus_at_work(execution.is_running))
         if call > _LONGEST_COUNTED_CALL_SECONDS and execution.is_running():
@@ -79,7 +83,11 @@ async def send_stacks(context: TrialContext, sampler: Sampler, report: Report) -
         flushes_subnormals=report.flushes_subnormals,
     )
     activities = [report.activity] if report.activity else []
-    code = SampledCode(report.search_path, report.call_counts, CALLING, None, activities, report.patterns)
+    spans, spans_file = array.array("d"), context.places.scratch / SPANS_FILE
+    if spans_file.exists():
+        data = spans_file.read_bytes()
+        spans.frombytes(data[: len(data) - len(data) % spans.itemsize])
+    code = SampledCode(report.search_path, report.call_counts, CALLING, None, activities, report.patterns, spans)
     await profile_events.send_samples(context, sampler, code, details)
     await profile_events.send_observed(context, report)
 

@@ -82,12 +82,19 @@ class WorkloadTrial(LiveTrial):
         self._launch(self._context.variables.values)
 
     def _order(self) -> Order:
-        return self._context.order(self._context.places.scratch)
+        context, workload = self._context, self._context.trial.recipe.workload
+        return context.order(context.places.scratch)._replace(
+            path=str(workspace.inside(context.workspace, workload.path)),
+            function=workload.function,
+            params=from_table(workload.params),
+            framework=workload.framework,
+            benchmarks=[*filter(None, [workload.benchmark])],
+            root=str(context.workspace),
+            setup_caches=str(context.workspace.with_suffix(".setup-caches")),
+        )
 
     def _launch(self, variables: dict[str, str], profiler: Sequence[str] = ()) -> None:
-        context, workload, scratch = self._context, self._context.trial.recipe.workload, self._context.places.scratch
-        path = str(workspace.inside(context.workspace, workload.path))
-        order = self._order()._replace(path=path, function=workload.function, params=from_table(workload.params))
+        context, order, scratch = self._context, self._order(), self._context.places.scratch
         wrappers = [*context.trial.recipe.wrap, *profiler]
         # A wrapper such as srun or sudo closes the descriptors that it does not know, so the probe then gets paths.
         self._channels = channels = _Channels(order, scratch if wrappers else None, self._resources)
@@ -134,14 +141,17 @@ class WorkloadTrial(LiveTrial):
 
     def _wording(self, report: Report) -> Wording:
         execution, stage = self._execution, self._execution.last_stage
-        when = _WHEN.get(stage, "")
+        when, subject = (
+            _WHEN.get(stage, ""),
+            "benchmark" if self._context.trial.recipe.workload.framework else "workload",
+        )
         if report.error:
             message = report.error["message"].replace("{when}", when, 1)
             cause = Cause(TrialFailure.KIND_RAISED, message, report.error["hint"])
         else:
-            message = f"the workload exited with status {execution.exit_report.status} {when}, and gave no timings"
-            hint = "a workload must return from each call, and not end its process"
+            message = f"the {subject} exited with status {execution.exit_report.status} {when}, and gave no timings"
+            hint = f"a {subject} must return from each call, and not end its process"
             cause = Cause(TrialFailure.KIND_EXITED, message, hint)
         timeout_hint = f"if that has no end, do not return it; {RAISE_TIMEOUT}" if stage == "finish" else RAISE_TIMEOUT
         may_be_unstarted = bool(self._context.trial.recipe.wrap) and not stage
-        return Wording("the workload", when, timeout_hint, cause, may_be_unstarted)
+        return Wording(f"the {subject}", when, timeout_hint, cause, may_be_unstarted)

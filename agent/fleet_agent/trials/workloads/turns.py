@@ -18,13 +18,14 @@ from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.series import TIME
 
 # Any instruction lets a probe go on that waits before its first call.
-_GO_ON = Turn(seconds=0, fewest_samples=0)
+GO_ON = Turn(seconds=0, fewest_samples=0)
 _ALONE_SECONDS = 0.008
 
 
 class AlternatingWorkload(WorkloadTrial, TurnTaker):
     # The count from before the turns. Many imports run a helper program, which says nothing of the calls.
     _childrens_faults = 0
+    _untimed = 0.0
 
     def _order(self) -> Order:
         return super()._order()._replace(waits_at_start=True, waits_after_setup=self._context.shares_setup)
@@ -37,22 +38,24 @@ class AlternatingWorkload(WorkloadTrial, TurnTaker):
         await self._execution.until(self._channels.prompted)
 
     async def set_up(self) -> None:
-        await self.take_turn(_GO_ON)
+        await self.take_turn(GO_ON)
 
     async def ready(self) -> None:
-        await self.take_turn(_GO_ON)
+        await self.take_turn(GO_ON)
 
     async def warm_up(self, turn: Turn, times_alone: bool) -> None:
         alone = await self.take_short_turn(turn._replace(seconds=_ALONE_SECONDS, fewest_samples=int(times_alone)))
         self._childrens_faults = procfs.ended_childrens_faults(self.pids())
         if alone.samples:
-            times = alone.samples[TIME]
-            self.turns.alone_seconds = min(times) if len(times) > 1 else times[0] - alone.queued / alone.batch
+            # With a set-up for each call, a wait may have fallen into that.
+            times, waited = alone.samples[TIME], 0 if alone.untimed else alone.queued / alone.batch
+            self.turns.alone_seconds = min(times) if len(times) > 1 else times[0] - waited
 
     async def take_short_turn(self, turn: Turn) -> ShortTurn:
         samples = await self.take_turn(turn)
-        report = self._channels.report()
-        return ShortTurn(samples, report.batch, report.queued, report.cpu)
+        report, before = self._channels.report(), self._untimed
+        self._untimed = report.untimed
+        return ShortTurn(samples, report.batch, report.queued, report.cpu, report.untimed - before)
 
     async def stop(self) -> Outcome:
         pids = self.pids()

@@ -12,6 +12,7 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import diagnosed
 from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.analysis.facts.cpus import cpu_name
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.catalogue.loading import AnalysedRun
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -39,6 +40,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "builds": evidence.builds,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
+        "suite": _suite(result) if result.suite else None,
         "hosts": [_host(host) for host in hosts.values()],
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
@@ -46,6 +48,26 @@ def run_document(analysed: AnalysedRun) -> Document:
             for comparison, diagnosis in diagnosed(result, analysed.explanation)
         ],
     }
+
+
+def _suite(result: Result) -> Document:
+    assert result.suite
+
+    def place(known: CellEvidence) -> Document:
+        return {"host": known.cell.host, "variant": known.cell.variant, "matrix": from_table(known.cell.matrix)}
+
+    groups = [
+        {
+            "verdict": group.leader.judgement.verdict,
+            "hotspot": group.hotspot.name if group.hotspot else None,
+            "benchmarks": [found.benchmark for found, _ in group.members],
+            "baseline": place(group.leader.baseline),
+            "candidate": place(group.leader.candidate),
+        }
+        for group in result.groups
+    ]
+    one_sided = [{"benchmark": each.benchmark, "only_in": [*map(place, each.has)]} for each in result.suite.one_sided]
+    return {"groups": groups, "one_sided": one_sided, "unfinished": result.suite.unfinished}
 
 
 def _host(host: HostEvidence) -> Document:
@@ -65,11 +87,12 @@ def cell_identity(cell: Cell) -> Document:
 
 
 def _cell(known: CellEvidence) -> Document:
-    cell = known.cell
+    cell = known.described.cell
     peak = known.typical(PEAK_RSS)
     return {
-        **cell_identity(cell),
+        **cell_identity(known.cell),
         "status": known.status,
+        "skipped": known.skipped or None,
         "error": error_text(known.problem) if known.problem else None,
         "seconds": known.typical(TIME),
         "trials": len(known.trials),

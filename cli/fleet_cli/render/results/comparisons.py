@@ -2,6 +2,7 @@
 
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import warning_line
+from fleet_cli.render.results.suites import suite_blocks
 from fleet_cli.render.results.summary import figure_column, verdict_columns
 from fleet_cli.render.text import dim, heading, joined, paragraphs, table
 from fleet_cli.render.wording.results import row_name
@@ -18,6 +19,8 @@ def comparison_lines(result: Result) -> list[str]:
         rows.append([" → ".join(names), dim(row_name(found)), *figures, *verdict_columns(found)])
     run_names = " → ".join(dict.fromkeys([first.run.name, second.run.name]))
     title = joined(heading(run_names), f" · run {second.run.id} against {first.run.id}")
+    if result.is_of_suite:
+        return paragraphs([[title], *suite_blocks(result, None, whole=False)])
     blocks: list[list[str]] = [[title], table(rows, right=(2, 3)), *gap_lines(result, None)]
     # The differences of a comparison that shows a gap are already in that gap's block.
     without_gap = (d for found, d in zip(result.comparisons, result.diagnoses, strict=True) if not found.shows_gap)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_coordinator.analysis.gating import Decision
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.wording.names import cell_name, full_name, series_name
 
@@ -29,5 +28,5 @@ def decision_lines(decision: Decision, result: Result) -> Iterator[str]:
     yield from (f"  {reason}" for reason in reasons[:_MOST_LINES])
     if len(reasons) > _MOST_LINES:
         yield f"  and {len(reasons) - _MOST_LINES} more"
-    if decision.in_doubt and not decision.tripped and any(map(stopping.lacks_budget, result.evidence.plans)):
+    if decision.in_doubt and not decision.tripped and result.lacks_budget:
         yield f"  for more rounds: fleet resume {result.evidence.run.id} --budget TIME, with the same --fail-on"

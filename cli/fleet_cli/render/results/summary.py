@@ -14,7 +14,6 @@ from fleet_cli.render.wording.warnings import told_once
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import SECONDARY_SERIES, Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -190,9 +189,7 @@ def _next_commands(result: Result, explanation: Explanation | None) -> list[str]
     }
     useful_flags = " ".join(flag for flag, is_useful in flags.items() if is_useful)
     is_unfinished = (
-        evidence.status == "interrupted"
-        or any(host.problem for host in evidence.hosts.values())
-        or any(map(stopping.lacks_budget, evidence.plans))
+        evidence.status == "interrupted" or any(host.problem for host in evidence.hosts.values()) or result.lacks_budget
     )
     commands = {
         f"explain {run.id}": not (explanation or run.is_imported) and any(map(is_explainable, result.comparisons)),

@@ -7,7 +7,15 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.hotspot import Cost, Hotspot, totals
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.wording.names import cell_name, cell_path, contrasted, listed, point_name, series_name
+from fleet_coordinator.wording.names import (
+    cell_name,
+    cell_path,
+    contrasted,
+    listed,
+    matrix_name,
+    point_name,
+    series_name,
+)
 from fleet_coordinator.wording.units import counted, seconds, size
 from fleet_proto.series import GPU_MEMORY, MAIN_PHASE, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME
 
@@ -62,7 +70,8 @@ def _place(comparison: Comparison) -> str:
         return "" if cell_name(cell) == "default" else f" for {cell_name(cell)}"
     if comparison.kind == "matrix":
         return ("" if cell.variant == "default" else f" for {cell.variant}") + f" on {cell.host}"
-    return f" on {cell.host}" + (f" at {point}" if (point := point_name(cell)) else "")
+    benchmark = f" in {cell.benchmark}" if cell.benchmark else ""
+    return f"{benchmark} on {cell.host}" + (f" at {point}" if (point := matrix_name(cell)) else "")
 
 
 def _part(comparison: Comparison) -> str:

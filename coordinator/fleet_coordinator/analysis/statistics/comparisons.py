@@ -47,6 +47,10 @@ class Comparison:
         return self.kind in ("variant", "matrix")
 
     @property
+    def benchmark(self) -> str:
+        return self.candidate.cell.benchmark
+
+    @property
     def method(self) -> turns.Method:
         """How the rounds were measured. Set-up, the first call and memory are each side's own under either method."""
         return turns.method_of(*self.sides) if self.paired else "whole"
@@ -122,8 +126,9 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
         # Two cells have a pair for each of their metrics, but need their other series compared only once.
         for pair in {(p.record.baseline, p.record.candidate): p for p in pairs if p.record.primary}.values():
             secondary += _secondary(pair)
-    first = next((plan for plan in evidence.plans if plan.plan.host == evidence.run.hosts[0]), None)
-    for plan in evidence.plans:
+    whole = [plan for plan in evidence.plans if not (plan.suite or plan.plan.family)]
+    first = next((plan for plan in whole if plan.plan.host == evidence.run.hosts[0]), None)
+    for plan in whole:
         if first and plan is not first:
             others += [*_across_hosts(first, plan), *_interactions(first, plan)]
     return primary + [comparison for comparison in others + secondary if comparison.is_judged]
@@ -171,8 +176,16 @@ def _across_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparis
             yield from unpaired("host", baseline, candidate, other.plan.measure.unpaired_margin)
 
 
-def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float) -> list[Comparison]:
-    """Compares two cells by each shared metric, or else by their time and, if it disagrees, their first call."""
+def unpaired(
+    kind: str, baseline: CellEvidence, candidate: CellEvidence, margin: float, family: int = 1
+) -> list[Comparison]:
+    """Compares two cells by each shared metric, or else by their time and, if it disagrees, their first call.
+
+    A benchmark is compared by what it measures, and shares the error with the `family` of its suite.
+    """
+    if baseline.cell.benchmark and candidate.cell.benchmark:
+        found = _unpaired(kind, baseline, candidate, baseline.main_series, margin, verdicts.ERROR / family)
+        return [replace(found, is_diagnosed=not (baseline.suite_cell or candidate.suite_cell))]
     if metrics := [series for series in baseline.metrics if series in candidate.metrics]:
         return [_unpaired(kind, baseline, candidate, series, margin) for series in metrics]
     later = _unpaired(kind, baseline, candidate, TIME, margin)
@@ -185,7 +198,12 @@ def unpaired(kind: str, baseline: CellEvidence, candidate: CellEvidence, margin:
 
 
 def _unpaired(
-    kind: str, baseline: CellEvidence, candidate: CellEvidence, series: SeriesName, margin: float
+    kind: str,
+    baseline: CellEvidence,
+    candidate: CellEvidence,
+    series: SeriesName,
+    margin: float,
+    error: float = verdicts.ERROR,
 ) -> Comparison:
     sides = baseline, candidate
     as_mean = any(side.has_zeros(series) for side in sides)
@@ -195,14 +213,14 @@ def _unpaired(
     rounds = min(len(before), len(after))
     if not (rounds and baseline.is_comparable(candidate, series) and all(side.is_timed(series) for side in sides)):
         return Comparison(kind, baseline, candidate, Judgement(), rounds, series)
-    judgement = verdicts.judge_unpaired(before, after, margin)
+    judgement = verdicts.judge_unpaired(before, after, margin, error)
     stalling = [stalls.stalls_alone(side, series, margin) for side in sides]
     if any(stalling):
         ours, theirs = (
             [Summary.of([fmean(costs(t, series))]) for t in (side.long_trials if has_stalls else side.trials).values()]
             for side, has_stalls in zip(sides, stalling, strict=True)
         )
-        by_means = replace(verdicts.judge_unpaired(ours, theirs, margin), statistic="mean")
+        by_means = replace(verdicts.judge_unpaired(ours, theirs, margin, error), statistic="mean")
         judgement = stalls.reconciled(judgement, by_means, by_means.ratio or 1, margin)
     return Comparison(kind, baseline, candidate, judgement, rounds, series)
 

@@ -13,9 +13,9 @@ from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.agent_pb2 import Alternation, Fallback
 from fleet_proto.series import FIRST_CALL, SETUP, TIME
 
-# What rules turns out from the start: `alternate = false`, figures by the measured code's own clock, a workload against
-# a program, or an experiment on stalls.
-Bar = Literal["", "setting", "own clock", "unlike kinds", "stalls"]
+# What rules turns out from the start: `alternate = false`, figures by the measured code's own clock or of no time
+# at all, a workload against a program, or an experiment on stalls.
+Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls"]
 
 # A plain gap needs no precision, so one turn takes a few samples.
 _PLAIN_TURN_SECONDS = 0.04
@@ -36,6 +36,8 @@ def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
         return "setting"
     if any(cell.cell.recipe.metrics for cell in cells):
         return "own clock"
+    if any(cell.kind.reports_figure for cell in cells):
+        return "no time"
     if evidence.plan.experiment.by_means:
         return "stalls"
     return "unlike kinds" if len({cell.kind for cell in cells}) > 1 else ""
@@ -161,6 +163,8 @@ def _sets_up_together(evidence: PlanEvidence, group: list[CellEvidence]) -> bool
         return False
     if plan.HasField("experiment"):
         return series_of(plan.experiment) != SETUP and not plan.experiment.times_setup
+    if not group[0].kind.has_side_series:
+        return True
     is_compared = "setup" in plan.measure.gates or plan.measure.rounds or plan.among_others
     if is_compared or min(cell.typical(SETUP) or 0 for cell in group) < _DEAR_SETUP_SECONDS:
         return False

@@ -27,11 +27,13 @@ _PLAIN_MEMORY_RATIO = 1.1
 _ROUNDS_TO_PROVE_STALLS = 3
 # A large ratio beside the time gets at most this many rounds to reach a verdict.
 _ROUNDS_FOR_LARGE_GAP = 24
+# One benchmark whose ratio lies at the margin must not use up the budget of its suite.
+_MOST_ROUNDS_IN_SUITE = 48
 
 
 def confidence_of(evidence: PlanEvidence) -> Confidence:
     """Returns what each primary pair's interval must ensure. The pairs share the chance of a wrong one."""
-    error = verdicts.ERROR / max(1, sum(pair.primary for pair in evidence.plan.pairs))
+    error = verdicts.ERROR / max(1, evidence.plan.family, sum(pair.primary for pair in evidence.plan.pairs))
     return Confidence(error, evidence.is_sequential)
 
 
@@ -166,7 +168,8 @@ class JudgedPair:
         rounds, fixed = len(self.baseline.shared_rounds(self.candidate)), self._evidence.plan.measure.rounds
         if self.fallback:
             return False
-        if fixed or rounds >= confidence_of(self._evidence).most_rounds:
+        most = _MOST_ROUNDS_IN_SUITE if self._evidence.plan.family else confidence_of(self._evidence).most_rounds
+        if fixed or rounds >= most:
             return rounds >= fixed
         judgement, _ = self._by_trials(self.series)
         if judgement.provisional or judgement.verdict == "inconclusive":
@@ -190,9 +193,13 @@ class JudgedPair:
         """For a plain gap: whether something else calls for as many rounds as the sign test needs."""
         # These two have rules of their own, which ask for rounds only if they differ by more than the time explains.
         skipped = MEMORY_GROWTH, FIRST_CALL
-        others = (self._by_trials(series)[0] for series in self.candidate.series if series not in skipped)
+        others = (self._by_trials(series)[0] for series in self._reported_series if series not in skipped)
         ratios = (each.ratio for each in others if each.ratio and (each.provisional or not each.shows_gap))
         return self._evidence.plan.among_others or any(max(ratio, 1 / ratio) > _NOTABLE_RATIO for ratio in ratios)
+
+    @property
+    def _reported_series(self) -> list[SeriesName]:
+        return self.candidate.series if self.candidate.kind.has_side_series else [self.series]
 
     def _is_gate_in_doubt(self) -> bool:
         gates = self._evidence.plan.measure.gates
@@ -201,12 +208,13 @@ class JudgedPair:
 
     def _is_first_call_in_doubt(self) -> bool:
         first, later = (self._by_trials(series)[0] for series in (FIRST_CALL, TIME))
-        return not first.shows_gap and first_calls.has_own_gap(*self.sides, first, later)
+        is_open = FIRST_CALL in self._reported_series and not first.shows_gap
+        return is_open and first_calls.has_own_gap(*self.sides, first, later)
 
     @cached_property
     def first_call_discrepancy(self) -> first_calls.Discrepancy:
         """Why the first calls disagree with the later ones. Empty for a pair whose spec names the metrics to judge."""
-        if self.record.series or not self.record.primary:
+        if self.record.series or not self.record.primary or not self.candidate.kind.has_side_series:
             return ""
         return first_calls.discrepancy(*self.sides, self.judge(FIRST_CALL), self.judge(TIME))
 
@@ -218,7 +226,7 @@ class JudgedPair:
     @cached_property
     def large_gaps(self) -> list[SeriesName]:
         """The series beside the pair's own whose gaps belong in the headline. A hidden phase is always among them."""
-        judged = ((series, self.judge(series)) for series in self.candidate.series)
+        judged = ((series, self.judge(series)) for series in self._reported_series)
         settled = (series for series, found in judged if found.shows_gap and not found.provisional)
         return [*dict.fromkeys(filter(None, [self.hidden_phase, *filter(self._is_large, settled)]))]
 
@@ -228,7 +236,7 @@ class JudgedPair:
         if len(self.baseline.shared_rounds(self.candidate)) >= _ROUNDS_FOR_LARGE_GAP:
             return []
         has_gap = self._by_trials(self.series)[0].shows_gap
-        judged = ((each, self._by_trials(each)[0]) for each in self.candidate.series if each.is_memory or not has_gap)
+        judged = ((each, self._by_trials(each)[0]) for each in self._reported_series if each.is_memory or not has_gap)
         return [each for each, found in judged if (found.provisional or not found.shows_gap) and self._is_large(each)]
 
     @property
@@ -273,7 +281,8 @@ def between(evidence: PlanEvidence, first: CellEvidence, second: CellEvidence) -
 
 
 def judged_pairs(evidence: PlanEvidence) -> list[JudgedPair]:
-    return [JudgedPair(evidence, pair) for pair in evidence.plan.pairs]
+    """The pairs of a whole suite only say which of its cells' benchmarks are compared."""
+    return [] if evidence.suite else [JudgedPair(evidence, pair) for pair in evidence.plan.pairs]
 
 
 def pairs_with(evidence: PlanEvidence, cell: str) -> list[JudgedPair]:

@@ -9,6 +9,8 @@ LONE_TRIALS = 16
 
 def unfinished_cells(evidence: PlanEvidence) -> list[str]:
     """Returns the cells that need more rounds. A cell whose pairs are all settled drops out, so its verdicts stand."""
+    if evidence.suite:
+        return []
     alive = {known.cell.id for known in evidence.alive()}
     settled: set[str] = set()
     wanted: set[str] = set()
@@ -19,7 +21,9 @@ def unfinished_cells(evidence: PlanEvidence) -> list[str]:
         elif ends <= alive:
             wanted |= ends
     enough = evidence.plan.measure.rounds or LONE_TRIALS
-    wanted |= {cell for cell in alive - settled if len(evidence.cells[cell].trials) < enough}
+    # A benchmark whose other side has failed is not worth its suite's time.
+    lone = set() if evidence.plan.family and evidence.plan.pairs else alive - settled
+    wanted |= {cell for cell in lone if len(evidence.cells[cell].trials) < enough}
     return [cell for cell in evidence.cells if cell in wanted]
 
 

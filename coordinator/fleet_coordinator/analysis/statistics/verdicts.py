@@ -79,49 +79,49 @@ def judge_paired(
         if shift is None:
             return _too_few(baseline, candidate, median(differences))
         widest = min(*shift, *differences), max(*shift, *differences)
-        return _judgement("slower" if shift[0] > 0 else "faster", median(differences), widest)
+        return from_logs("slower" if shift[0] > 0 else "faster", median(differences), widest)
     (low, high), middle, limit = interval, median(differences), math.log1p(margin)
 
     # Frequent slow calls move the trials' means and not their medians. Means decide where they show the larger gap.
     of_means = [b.mean - a.mean for a, b in zip(baseline, candidate, strict=True)]
     means = confidence.interval(of_means) or interval
     if means[0] > max(limit, high):
-        return _judgement("slower", median(of_means), means, "mean")
+        return from_logs("slower", median(of_means), means, "mean")
     if means[1] < min(-limit, low):
-        return _judgement("faster", median(of_means), means, "mean")
+        return from_logs("faster", median(of_means), means, "mean")
     if middle > limit and low > limit / 2:
-        return _judgement("slower", middle, interval)
+        return from_logs("slower", middle, interval)
     if middle < -limit and high < -limit / 2:
-        return _judgement("faster", middle, interval)
-    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, interval)
+        return from_logs("faster", middle, interval)
+    return from_logs("same" if -limit <= low and high <= limit else "inconclusive", middle, interval)
 
 
-def judge_unpaired(baseline: Trials, candidate: Trials, margin: float) -> Judgement:
+def judge_unpaired(baseline: Trials, candidate: Trials, margin: float, error: float = ERROR) -> Judgement:
     before, after = log_medians(baseline), log_medians(candidate)
-    judgement = judge_logs(before, after, margin)
+    judgement = judge_logs(before, after, margin, error)
     return judgement if judgement.interval else _too_few(baseline, candidate, median(after) - median(before))
 
 
-def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float) -> Judgement:
+def judge_logs(baseline: Sequence[float], candidate: Sequence[float], margin: float, error: float = ERROR) -> Judgement:
     """Judges two unpaired sets of logarithms, either of times or of each host's own ratios."""
     middle, limit = median(candidate) - median(baseline), math.log1p(margin)
-    before, after = median_interval(baseline, ERROR), median_interval(candidate, ERROR)
+    before, after = median_interval(baseline, error), median_interval(candidate, error)
     # A run that met a plain gap has too few trials for an interval of their own.
     interval = (after[0] - before[1], after[1] - before[0]) if before and after else None
-    interval = interval or shift_interval(baseline, candidate, ERROR)
+    interval = interval or shift_interval(baseline, candidate, error)
     if interval is None:
-        return _judgement("inconclusive", middle, None)
+        return from_logs("inconclusive", middle, None)
     low, high = interval
     if low > limit or high < -limit:
-        return _judgement("slower" if low > limit else "faster", middle, (low, high))
-    return _judgement("same" if -limit <= low and high <= limit else "inconclusive", middle, (low, high))
+        return from_logs("slower" if low > limit else "faster", middle, (low, high))
+    return from_logs("same" if -limit <= low and high <= limit else "inconclusive", middle, (low, high))
 
 
 def _too_few(baseline: Trials, candidate: Trials, middle: float) -> Judgement:
     before, after = ([end for trial in side for end in (trial.least, trial.most)] for side in (baseline, candidate))
     if _are_far_apart(before, after):
-        return replace(_judgement("slower" if middle > 0 else "faster", middle, None), provisional=True)
-    return _judgement("inconclusive", middle, None)
+        return replace(from_logs("slower" if middle > 0 else "faster", middle, None), provisional=True)
+    return from_logs("inconclusive", middle, None)
 
 
 def is_plain(baseline: Trials, candidate: Trials, ratio: float = OBVIOUS_RATIO) -> bool:
@@ -134,7 +134,7 @@ def _are_far_apart(before: Sequence[float], after: Sequence[float], ratio: float
     return max(min(after) - max(before), min(before) - max(after)) > math.log(ratio)
 
 
-def _judgement(
+def from_logs(
     verdict: Verdict, middle: float, interval: Interval | None, statistic: Literal["median", "mean"] = "median"
 ) -> Judgement:
     """Makes a Judgement from the logarithms of a ratio and of its interval."""

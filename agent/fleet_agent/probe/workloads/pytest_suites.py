@@ -1,0 +1,278 @@
+"""Runs pytest-benchmark's and pytest-codspeed's tests in pytest, with a `benchmark` fixture of fleet's own."""
+
+import fnmatch
+import functools
+import glob
+import inspect
+import os
+import re
+import sys
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture, FixtureAlreadyUsed
+from pytest_benchmark.stats import Metadata
+
+from ..messages import Listed, Misuse, Order
+from .benchmarks import Benchmark, Measure, Skipped, Suite, missing
+from .timing import Interleaved, Stopwatch
+
+_FIXTURES = "benchmark", "codspeed_benchmark"
+_CONFIGURATIONS = "pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"
+# These plugins would write files, end a stopped process, or spend time on what nobody reads.
+_UNWANTED = "cacheprovider", "faulthandler", "timeout", "randomly", "unraisableexception", "threadexception"
+_BENCHMARK_TEST = re.compile(rb"def test\w*\([^)]*benchmark|mark\.(codspeed_)?benchmark")
+_LAST_LINES = 12
+
+# Gets a benchmark from its test, and whether the test allows only one call of it.
+_Take = Callable[[Benchmark, bool], Tuple[Any, float]]
+
+
+def open_suite(order: Order, work: Callable[[Suite], None]) -> None:
+    """pytest keeps control until its session ends, so `work` runs inside it."""
+    suite = _PytestSuite(order, work)
+    wanted = dict.fromkeys(os.path.join(suite.folder, name.partition("::")[0]) for name in order.benchmarks)
+    # A project's `addopts` are for its own test runs, and may ask for coverage or for several processes.
+    options = ["-qq", "-s", "--assert=plain", "-o", "addopts=", "-o", "required_plugins=", f"--confcutdir={order.root}"]
+    options += [word for name in _UNWANTED for word in ("-p", f"no:{name}")]
+    if not _has_configuration(suite.folder, order.root):
+        # pytest would otherwise look for one in the folders above the shipped files.
+        options += ["-c", os.devnull, f"--rootdir={order.root}"]
+    sys.path.insert(0, os.getcwd())
+    sys.argv[:] = ["pytest"]
+    status = pytest.main([*options, *(wanted or [order.path])], plugins=[_Hooks(suite)])
+    if suite.error:
+        raise suite.error
+    if not suite.has_worked:
+        hint = "add what its `conftest.py` imports to `requirements`, or to `files`"
+        raise Misuse(f"pytest ended with status {int(status)} before it ran the suite", hint)
+
+
+def _has_configuration(folder: str, root: str) -> bool:
+    for path in (os.path.join(folder, name) for name in _CONFIGURATIONS):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                if "pytest" in os.path.basename(path) or re.search(rb"(?m)^\[(tool[.:])?pytest", file.read()):
+                    return True
+    return folder.startswith(root + os.sep) and _has_configuration(os.path.dirname(folder), root)
+
+
+class _Fixture(BenchmarkFixture):  # type: ignore[misc]
+    """Has the interface of both plugins' fixtures."""
+
+    def __init__(self, item: Any, take: _Take) -> None:
+        self._take = take
+        self._seconds: Optional[float] = None
+        self._is_used = False
+        self._cleanup_callbacks: List[Callable[[], None]] = []
+        self.name, self.fullname, self.group, self.cprofile_stats = item.name, item.nodeid, None, None
+        callspec = getattr(item, "callspec", None)
+        self.param, self.params = getattr(callspec, "id", None), getattr(callspec, "params", None)
+        self.disabled = self.has_error = self.skipped = False
+        self.extra_info: Dict[str, Any] = {}
+
+    @property
+    def stats(self) -> Any:
+        if self._seconds is None:
+            return None
+        stats = Metadata(self, iterations=1, options={})
+        stats.update(self._seconds)
+        return stats
+
+    def _use(self, call: Callable[[], Any], is_single: bool = False) -> Any:
+        if self._is_used:
+            raise FixtureAlreadyUsed("a test may use the fixture only once")
+        self._is_used = True
+        value, self._seconds = self._take(Benchmark(call), is_single)
+        return value
+
+    def __call__(*words: Any, **options: Any) -> Any:
+        """Has no named parameters, since the target's keywords may have any name."""
+        self, *rest = words
+        target = rest.pop(0) if rest else options.pop("function_to_benchmark", None) or options.pop("target")
+        return self._use(functools.partial(target, *rest, **options) if rest or options else target)
+
+    def pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Optional[Dict[str, Any]] = None,
+        setup: Optional[Callable[[], Any]] = None,
+        teardown: Optional[Callable[..., Any]] = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> Any:
+        def once(watch: Stopwatch) -> Any:
+            words, options = (setup and setup()) or (args, kwargs or {})
+            value = watch.time(functools.partial(target, *words, **options))
+            if teardown:
+                teardown(*words, **options)
+            return value
+
+        call = Interleaved(once) if setup or teardown else functools.partial(target, *args, **(kwargs or {}))
+        return self._use(call, is_single=not setup and (rounds + warmup_rounds) * iterations == 1)
+
+
+class _PytestSuite(Suite):
+    def __init__(self, order: Order, work: Callable[[Suite], None]) -> None:
+        self.folder = order.path if os.path.isdir(order.path) else os.path.dirname(order.path)
+        self.is_whole_folder = os.path.isdir(order.path) and not order.benchmarks
+        self._work, self._names = work, [*order.benchmarks]
+        self._items: Dict[str, Any] = {}
+        self.modules: List[Listed] = []
+        self.reports: List[Any] = []
+        self.take: _Take = lambda benchmark, is_single: benchmark.call_first()
+        self.has_worked = False
+        self.error: Optional[BaseException] = None
+
+    def work_on(self, items: Sequence[Any]) -> None:
+        for item in (item for item in items if _uses_fixture(item) or _is_marked(item)):
+            self._items[f"{self.file_of(item)}::{item.nodeid.partition('::')[2]}"] = item
+        self.has_worked = True
+        try:
+            self._work(self)
+        except BaseException as error:
+            self.error = error
+
+    def file_of(self, node: Any) -> str:
+        # pytest has `path` from version 7 on.
+        return os.path.relpath(str(getattr(node, "path", None) or node.fspath), self.folder)
+
+    def list(self) -> List[Listed]:
+        return [*self.modules, *(Listed(name=name) for name in self._items)]
+
+    def run(self, name: str, measure: Measure) -> None:
+        later = self._names[self._names.index(name) + 1 :]
+        following = next((self._items[each] for each in later if each in self._items), None)
+        if name not in self._items:
+            lines = next((each.get("error") for each in self.modules if name.startswith(f"{each['name']}::")), None)
+            print(*lines or (), sep="\n", file=sys.stderr)
+            raise Misuse("the benchmark's module could not be imported", "") if lines else missing(name)
+        item, singles = self._items[name], []
+
+        def take(benchmark: Benchmark, is_single: bool) -> Tuple[Any, float]:
+            singles.append(is_single)
+            return benchmark.call_first() if is_single else measure(benchmark)
+
+        self._run_test(item, following, take)
+        if not singles:
+            raise Skipped("its test does not call `benchmark`")
+        if singles[0]:
+            self._run_for_each_call(item, following, measure)
+
+    def _run_for_each_call(self, item: Any, following: Any, measure: Measure) -> None:
+        """A target that may be called only once gets the whole test, with its fixtures, as each call's set-up."""
+
+        def once(watch: Stopwatch) -> Any:
+            values = []
+
+            def take(benchmark: Benchmark, is_single: bool) -> Tuple[Any, float]:
+                before, call = watch.seconds, benchmark.call
+                values.append(call.once(watch) if isinstance(call, Interleaved) else watch.time(call))
+                return values[0], watch.seconds - before
+
+            # With the test's parent as what follows, the fixtures of its class and module stay.
+            self._run_test(item, item.parent, take)
+            return values[0]
+
+        try:
+            measure(Benchmark(Interleaved(once)))
+        finally:
+            self._run_test(item, following, lambda benchmark, is_single: benchmark.call_first())
+
+    def _run_test(self, item: Any, following: Any, take: _Take) -> None:
+        self.reports, self.take = [], take
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        for report in (report for report in self.reports if report.failed):
+            print(report.longreprtext, file=sys.stderr)
+            crash = getattr(report.longrepr, "reprcrash", None)
+            cause = crash.message if crash else getattr(report.longrepr, "errorstring", report.longreprtext)
+            first = (cause.strip().splitlines() or [""])[0][:300]
+            hint = "add the plugin that has it to `requirements`" if re.match("fixture .* not found", first) else ""
+            raise Misuse(f"the test failed {{when}}: {first}", hint)
+        for report in (report for report in self.reports if report.skipped):
+            raise Skipped(_reason(report))
+
+
+def _uses_fixture(item: Any) -> bool:
+    return any(name in getattr(item, "fixturenames", ()) for name in _FIXTURES)
+
+
+def _is_marked(item: Any) -> bool:
+    return any(item.get_closest_marker(name) for name in _FIXTURES)
+
+
+def _reason(report: Any) -> str:
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).replace("Skipped: ", "", 1)
+    return f"it is expected to fail: {getattr(report, 'wasxfail', '')}".rstrip(": ")
+
+
+def _other_test_files(folder: str) -> Iterator[str]:
+    """Yields the names of the files, such as `bench_io.py`, that people pass to pytest by hand."""
+    for path in glob.iglob(os.path.join(glob.escape(folder), "**", "*.py"), recursive=True):
+        with open(path, "rb") as file:
+            if not fnmatch.fnmatch(path, "*/conftest.py") and _BENCHMARK_TEST.search(file.read()):
+                yield os.path.basename(path)
+
+
+class _Fixtures:
+    def __init__(self, suite: _PytestSuite) -> None:
+        self._suite = suite
+
+    @pytest.fixture
+    def codspeed_benchmark(self, request: Any) -> Iterator[_Fixture]:
+        fixture = _Fixture(request.node, self._suite.take)
+        yield fixture
+        for undo in fixture._cleanup_callbacks:
+            undo()
+
+    @pytest.fixture
+    def benchmark(self, codspeed_benchmark: _Fixture) -> _Fixture:
+        return codspeed_benchmark
+
+
+class _Hooks:
+    def __init__(self, suite: _PytestSuite) -> None:
+        self._suite = suite
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: Any) -> None:
+        """pytest-benchmark's options and hooks stay known, but it no longer acts. The last fixture of a name wins."""
+        for plugin in filter(None, map(config.pluginmanager.get_plugin, ("benchmark", "pytest-benchmark"))):
+            config.pluginmanager.unregister(plugin)
+        config.pluginmanager.register(_Fixtures(self._suite))
+        for name in _FIXTURES:
+            config.addinivalue_line("markers", f"{name}: a benchmark")
+        for name in _other_test_files(self._suite.folder) if self._suite.is_whole_folder else ():
+            config.addinivalue_line("python_files", name)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        report = (yield).get_result()
+        if report.failed:
+            lines = report.longreprtext.splitlines()[-_LAST_LINES:]
+            self._suite.modules.append(Listed(name=self._suite.file_of(collector), error=lines))
+        elif report.skipped:
+            self._suite.modules.append(Listed(name=self._suite.file_of(collector), skipped=_reason(report)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> bool:
+        session.config.pluginmanager.unregister(name="terminalreporter")
+        self._suite.work_on(session.items)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: Any) -> Optional[bool]:
+        """For pytest-codspeed, a marked test without the fixture is itself what is timed."""
+        if _uses_fixture(pyfuncitem):
+            return None
+        if inspect.iscoroutinefunction(pyfuncitem.obj):
+            raise pytest.skip.Exception("an async test needs pytest-asyncio, or the `benchmark` fixture")
+        arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+        self._suite.take(Benchmark(functools.partial(pyfuncitem.obj, **arguments)), False)
+        return True
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._suite.reports.append(report)

@@ -1,0 +1,79 @@
+"""The trials of a whole suite: one that lists its benchmarks, and one whose process serves many of them."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from fleet_agent.probe.messages import Ending, Listed, Order, Report, Turn
+from fleet_agent.trials.context import TrialContext
+from fleet_agent.trials.output.report import Samples
+from fleet_agent.trials.workloads.trial import WorkloadTrial
+from fleet_agent.trials.workloads.turns import GO_ON, AlternatingWorkload
+from fleet_proto.errors import FleetError, as_text
+from fleet_proto.schema.agent_pb2 import Benchmarks, Event
+from fleet_proto.schema.evidence_pb2 import Turns
+
+
+class Listing(WorkloadTrial):
+    async def _send_profile(self, report: Report) -> None:
+        if report.stage == "done":
+            entries = map(self._entry, report.listed)
+            self._context.job.emit(Event(benchmarks=Benchmarks(cell=self._context.trial.cell, entries=entries)))
+
+    def _entry(self, listed: Listed) -> Benchmarks.Entry:
+        secrets, root = self._context.secrets, f"{self._context.workspace}/"
+        name, skipped = secrets.mask_known(as_text(listed["name"])), secrets.mask(as_text(listed.get("skipped", "")))
+        entry = Benchmarks.Entry(name=name, timeout_seconds=listed.get("timeout", 0), skipped=skipped)
+        if "error" in listed:
+            lines = [as_text(line).replace(root, "") for line in listed["error"]]
+            cause = next((line for line in reversed(lines) if line.strip()), "").replace("E   ", "", 1).strip()
+            hint = "add its package to `requirements`, or your own module to `files`" if "No module" in cause else ""
+            error = FleetError(f"{name} could not be imported: {cause[:300]}", hint, lines[:-1])
+            entry.problem.CopyFrom(secrets.mask_error(error).problem)
+        return entry
+
+
+class SweepTrial(AlternatingWorkload):
+    """Goes through its benchmarks in order. The timeout holds for each step, and `is_over` for each benchmark."""
+
+    def __init__(self, context: TrialContext, benchmarks: Sequence[str]) -> None:
+        super().__init__(context)
+        self._benchmarks = benchmarks
+        self._place = -1
+
+    def _order(self) -> Order:
+        return super()._order()._replace(benchmarks=list(self._benchmarks), waits_at_start=False)
+
+    async def take_turn(self, turn: Turn) -> Samples:
+        self._execution.renew_timeout()
+        return await super().take_turn(turn)
+
+    def go_to_next(self) -> None:
+        self._place, self._untimed, self.turns = self._place + 1, 0, Turns()
+
+    async def ready(self) -> None:
+        """Has the present benchmark set up and warmed up."""
+        await self.take_turn(GO_ON)
+
+    async def tear_down(self) -> None:
+        if not self.is_over:
+            self._execution.renew_timeout()
+            self._instruct(None)
+            await self._execution.until(self._channels.prompted)
+
+    @property
+    def ending(self) -> Ending | None:
+        ending = self._channels.report().ending
+        return ending if ending and ending["place"] == self._place else None
+
+    @property
+    def batch(self) -> int:
+        return self._channels.report().batch
+
+    @property
+    def has_exited(self) -> bool:
+        return not self._execution.is_running()
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_exited or self.ending is not None

@@ -1,0 +1,107 @@
+"""Joins a suite's sweeps and confirmations into one cell for each benchmark and side, and their comparisons."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare, twin_key, unpaired
+from fleet_coordinator.analysis.suites.hosts import HostSuite, is_inside
+from fleet_coordinator.analysis.suites.selection import matches
+from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import RunEvidence
+
+
+@dataclass(frozen=True)
+class OneSided:
+    """A benchmark that some cells of a host lack, since they do not define it, or not with these parameters."""
+
+    benchmark: str
+    has: list[CellEvidence]
+    lacks: list[CellEvidence]
+
+
+@dataclass
+class SuiteResult:
+    hosts: list[HostSuite]
+    names: list[str] = field(default_factory=list)
+    cells: list[CellEvidence] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    # The plans of single benchmarks that count. In a pool, a lost host may have left others.
+    plans: list[PlanEvidence] = field(default_factory=list)
+    one_sided: list[OneSided] = field(default_factory=list)
+    # The benchmarks that need more sweeps, rounds or profiles.
+    unfinished: list[str] = field(default_factory=list)
+
+
+def is_suite_run(evidence: RunEvidence) -> bool:
+    return any(plan.suite for plan in evidence.plans)
+
+
+def host_suites(evidence: RunEvidence) -> list[HostSuite]:
+    return [HostSuite(plan, evidence.plans) for plan in evidence.plans if plan.suite]
+
+
+def conclude_suite(evidence: RunEvidence) -> SuiteResult:
+    result = SuiteResult(host_suites(evidence))
+    result.names = [*dict.fromkeys(name for host in result.hosts for name in host.names)]
+    listed = [(host, set(host.names)) for host in result.hosts]
+    reporting = [host for host in result.hosts if host.cells][:1] if evidence.run.is_pool else []
+    for host in reporting or result.hosts:
+        result.cells += [known for known in host.plan.cells.values() if known.problem]
+        result.cells += _lost_modules(host)
+    for name in result.names:
+        hosts = [host for host, names in listed if name in names]
+        for host in [max(hosts, key=lambda host: host.progress(name))] if evidence.run.is_pool else hosts:
+            _add_benchmark(result, evidence, host, name)
+    confirmed = compare(replace(evidence, plans=result.plans))
+    result.comparisons += [found for found in confirmed if found.primary]
+    result.comparisons += [] if evidence.run.is_pool else _across_hosts(result, evidence)
+    result.comparisons += [found for found in confirmed if not found.primary]
+    return result
+
+
+def _lost_modules(host: HostSuite) -> Iterator[CellEvidence]:
+    """Yields a cell for each module that failed or skipped itself, unless another side tells its benchmarks' names."""
+    for known in host.cells:
+        for module in host.modules(known):
+            if matches(module.name, host.patterns(known)) and not any(is_inside(n, module.name) for n in host.names):
+                problem = module.problem if module.HasField("problem") else None
+                yield replace(host.swept(known, module.name), problem=problem, skipped=module.skipped)
+
+
+def _add_benchmark(result: SuiteResult, evidence: RunEvidence, host: HostSuite, name: str) -> None:
+    own, is_finished = host.own_plans.get(name), host.is_finished(name)
+    has_own = own is not None and any(known.trials or known.problem for known in own.cells.values())
+    confirming = own.cells if own and has_own else {}
+    result.plans += [own] if own and has_own else []
+    result.unfinished += [] if is_finished else [name]
+    for line in host.lines(name):
+        if line.kind and not any(known.skipped for known in line.cells):
+            baseline, candidate = line.cells
+            if not all(known.cell.id in confirming for known in line.cells):
+                judged = line.screening.judgement, line.screening.sweeps, candidate.main_series
+                found = Comparison(line.kind, baseline, candidate, *judged, primary=True, is_diagnosed=False)
+                result.comparisons.append(found)
+    lacks = []
+    for whole in host.cells:
+        swept = host.swept(whole, name)
+        if host.has(whole, name):
+            known = confirming.get(swept.cell.id, swept)
+            problem = known.problem or (None if is_finished else evidence.hosts[host.host].problem)
+            result.cells.append(known if problem is known.problem else replace(known, problem=problem))
+        elif module := next((each for each in host.modules(whole) if is_inside(name, each.name)), None):
+            problem = module.problem if module.HasField("problem") else None
+            result.cells.append(replace(swept, problem=problem, skipped=module.skipped))
+        else:
+            lacks.append(whole)
+    if lacks:
+        result.one_sided.append(OneSided(name, [whole for whole in host.cells if host.has(whole, name)], lacks))
+
+
+def _across_hosts(result: SuiteResult, evidence: RunEvidence) -> list[Comparison]:
+    timed = [known for known in result.cells if known.trials]
+    first = {twin_key(known.cell): known for known in timed if known.cell.host == evidence.run.hosts[0]}
+    margin = result.hosts[0].plan.plan.measure.unpaired_margin
+    others = (known for known in timed if known.cell.host != evidence.run.hosts[0] and twin_key(known.cell) in first)
+    pairs = ((first[twin_key(known.cell)], known) for known in others)
+    return [found for pair in pairs for found in unpaired("host", *pair, margin, len(result.names))]

@@ -1,0 +1,37 @@
+"""Makes the plan that measures one benchmark of a suite in processes of its own."""
+
+import copy
+from collections.abc import Sequence
+
+from fleet_coordinator.analysis.suites.hosts import HostSuite, Line
+from fleet_coordinator.evidence.suites import benchmark_id
+from fleet_coordinator.planning.plans import pair_series
+from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
+from fleet_proto.values import from_table, to_table
+
+# A trial makes many more calls than a sweep does.
+_TRIAL_OVER_SWEEP = 10
+
+
+def benchmark_cell(suite_cell: Cell, benchmark: str) -> Cell:
+    cell, settings = copy.deepcopy(suite_cell), from_table(suite_cell.settings)
+    cell.id, cell.benchmark = benchmark_id(suite_cell, benchmark), benchmark
+    cell.recipe.workload.benchmark = benchmark
+    settings.pop("select", None)
+    cell.settings.CopyFrom(to_table(settings | {"benchmark": benchmark}))
+    return cell
+
+
+def benchmark_plan(suite: HostSuite, benchmark: str, lines: Sequence[Line], number: int, family: int) -> Plan:
+    whole = suite.plan.plan
+    plan = Plan(number=number, host=whole.host, measure=whole.measure, among_others=whole.among_others, family=family)
+    cells = {known.cell.id: known for line in lines for known in line.cells}
+    plan.cells.extend(benchmark_cell(known.described.cell, benchmark) for known in cells.values())
+    for line in (line for line in lines if line.kind):
+        baseline, candidate = (known.cell.id for known in line.cells)
+        series = pair_series(benchmark)
+        plan.pairs.append(Pair(kind=line.kind, primary=True, baseline=baseline, candidate=candidate, series=series))
+    longest = max((trial.seconds for known in cells.values() for trial in known.trials.values()), default=0)
+    plan.measure.timeout_seconds = suite.timeout_seconds(benchmark) + round(_TRIAL_OVER_SWEEP * longest)
+    plan.measure.budget_seconds, plan.measure.earlier_seconds = suite.budget_seconds, 0
+    return plan
