@@ -83,7 +83,7 @@ class Result:
 
     @property
     def as_whole(self) -> "Result":
-        """For a suite, a result with only the cells of the whole suite, whose packages and libraries all others share."""
+        """For a suite, a result with only the whole suite's cells, which have the packages and libraries."""
         hosts = self.suite.hosts if self.suite else []
         return (
             Result(self.evidence, [cell for host in hosts for cell in host.plan.cells.values()], []) if hosts else self

@@ -40,6 +40,7 @@ class SweepTrial(AlternatingWorkload):
         super().__init__(context)
         self._benchmarks = benchmarks
         self._place = -1
+        self._is_closed = False
 
     def _order(self) -> Order:
         return super()._order()._replace(benchmarks=list(self._benchmarks), waits_at_start=False)
@@ -61,9 +62,13 @@ class SweepTrial(AlternatingWorkload):
             self._instruct(None)
             await self._execution.until(self._channels.prompted)
 
+    async def aclose(self) -> None:
+        self._is_closed = True
+        await super().aclose()
+
     @property
     def ending(self) -> Ending | None:
-        ending = self._channels.report().ending
+        ending = None if self._is_closed else self._channels.report().ending
         return ending if ending and ending["place"] == self._place else None
 
     @property
