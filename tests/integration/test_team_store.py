@@ -125,7 +125,31 @@ def test_a_push_that_cannot_write_says_why_and_leaves_nothing_visible(author, st
     variables = {"FLEET_SSH_CONFIG": str(tmp_path / "config"), "FLEET_REMOTE": "ssh://box/~/runs"}
     assert "cannot write to ssh://box/~/runs" in author("push", variables=variables, status=2).err
     assert Fleet(tmp_path / "reader")("pull", "--json", variables=variables).json["skipped"] == {}
-    assert list(sshd.home.glob("runs/runs/*.fleet")) == []
+    assert list((sshd.home / "runs/runs").iterdir()) == []
+
+
+def test_an_unreadable_archive_on_a_host_is_skipped_with_the_reason(author, start_sshd, tmp_path):
+    sshd, reader = start_sshd(), Fleet(tmp_path / "reader")
+    author("push", author.first, "--to", sshd.home)
+    (sshd.home / "runs/aaaaaaaa-1-1-1.fleet").symlink_to("gone")
+    reader.ssh_config.write_text(sshd.entry("box"))
+    pulled = reader("pull", "--from", "ssh://box/~", "--json", status=3).json
+    assert pulled["new_runs"] == [author.first]
+    assert "No such file" in pulled["skipped"]["aaaaaaaa-1-1-1.fleet"]
+
+
+def test_an_explanation_travels_with_its_run(author, tmp_path):
+    author.write("gap.py", "import os, time\ndef build(): return lambda: time.sleep(float(os.environ['PAUSE']))")
+    spec = 'workload = "gap.py"\nmeasure.profile = false\nvariants.a.env.PAUSE = "0.001"\nvariants.b.env.PAUSE = "0.02"'
+    run, store = author.run(spec)["run"], tmp_path / "store"
+    author("push", run, "--to", store)
+    author("explain", run)
+    (explanation,) = author("push", run, "--to", store, "--json").json["new_runs"]
+    next((store / "runs").glob(f"{run}-*")).unlink()
+    reader = Fleet(tmp_path / "reader")
+    assert sorted(reader("pull", "--from", store, "--json").json["new_runs"]) == sorted([run, explanation])
+    for each in (run, explanation):
+        assert reader("show", each, "--json").json == author("show", each, "--json").json
 
 
 def test_wrong_addresses_and_credentials_get_the_next_step(author, s3, tmp_path):

@@ -32,6 +32,7 @@ _MAX_RUN_BYTES = 512 << 20
 _MAX_RATIO, _ALLOWANCE_BYTES = 100, 64 << 20
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"manifest\.json|runs/[0-9a-f]{8}\.pb|files/[0-9a-f]{64}")
+_PACKINGS = zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED
 _SEAL_BYTES = 64
 # The offset of the first member's name, which follows a zip header of fixed size.
 _FIRST_NAME_OFFSET = 30
@@ -73,7 +74,7 @@ def write_archive(file: IO[bytes], runs: Sequence[StoredRun], files: Mapping[str
         "files": sorted(files),
     }
     # If the data compresses so well that an import would take it for a zip bomb, write it again uncompressed.
-    for packing in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
+    for packing in _PACKINGS:
         file.seek(0)
         file.truncate()
         with zipfile.ZipFile(file, "w") as archive:
@@ -104,7 +105,7 @@ class Archive:
         self._path = path
         self._zip = zipfile.ZipFile(file)
         names = self._zip.namelist()
-        if any(member.header_offset < 0 for member in self._zip.infolist()):
+        if any(each.header_offset < 0 or each.compress_type not in _PACKINGS for each in self._zip.infolist()):
             raise ValueError
         if _MANIFEST not in names:
             raise InputError(f"{path} is a zip file, but not a fleet archive", "`fleet export RUN` writes one")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -18,7 +19,11 @@ from fleet_coordinator.wording.names import listed
 from fleet_deploy.archives import sha256_of
 from fleet_proto.protocol import returned_files
 from fleet_proto.schema.agent_pb2 import File
-from fleet_proto.schema.records_pb2 import StoredRun
+from fleet_proto.schema.records_pb2 import Package, StoredRun
+
+
+class StillRunning(InputError):
+    """The run, or one that its archive would hold too, has not ended."""
 
 
 @dataclass
@@ -29,14 +34,21 @@ class Exported:
     notes: list[str] = field(default_factory=list)
 
 
-def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool) -> Exported:
-    """Exports a run, together with the run that it explains or its latest explanation, and their bisections."""
+def related_runs(store: Store, run: str) -> list[str]:
+    """Returns a run, the run that it explains or its latest explanation, and their bisections."""
     related = store.record(run).explains or store.latest_explanation(run)
     deepens = store.record(run).bisection.deepens
     names = [*dict.fromkeys(filter(None, [run, related, deepens.explanation, deepens.explained]))]
-    names += [deeper for name in list(names) for deeper in store.bisections_for(name) if deeper != run]
+    return names + [deeper for name in names for deeper in store.bisections_for(name) if deeper != run]
+
+
+def export_run(
+    store: Store, run: str, target: IO[bytes], with_wheels: bool, anonymous: bool, offers_wheels: bool = True
+) -> Exported:
+    """Exports a run with its related runs. `offers_wheels` says whether the user's command has --wheels."""
+    names = related_runs(store, run)
     if running := next((name for name in names if name in store.running_runs()), None):
-        raise InputError(f"run {running} is still going on", "export it when it has ended")
+        raise StillRunning(f"run {running} is still going on", "export it when it has ended")
     runs, exported = [store.whole_run(name) for name in names], Exported(names)
     secrets = mask_stored_runs(runs, store.home.files)
     for stored in runs:
@@ -56,13 +68,8 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
     if lost := sorted({file.path for file in (*own, *binaries) if file.sha256 not in paths}):
         exported.notes.append(f"the store no longer has {listed(lost, 5)}")
     exported.wheels = len({package.wheel.sha256 for package in packages} & paths.keys())
-    if not with_wheels and (built := sorted({package.name for package in packages if package.HasField("build")})):
-        exported.notes.append(f"without --wheels, a rerun elsewhere can build {listed(built, 3)} only from a URL")
-    named = (package for package in packages if package.kept and not package.HasField("build"))
-    if not with_wheels and (kept := sorted({package.wheel.path for package in named})):
-        exported.notes.append(
-            f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
-        )
+    if offers_wheels and not with_wheels:
+        exported.notes += _notes_on_absent_wheels(packages)
     # An archive without wheels should not surprise anyone with a private build's code.
     private = {package.name for package in packages if package.inherited or (package.kept and not with_wheels)}
     if quoted := sorted(private & {package for stored in runs for package in _quoted_packages(stored)}):
@@ -100,6 +107,13 @@ def export_run(store: Store, run: str, target: IO[bytes], with_wheels: bool, ano
                 aliases.apply(stored)
         write_archive(target, runs, paths)
     return exported
+
+
+def _notes_on_absent_wheels(packages: list[Package]) -> Iterator[str]:
+    if built := sorted({package.name for package in packages if package.HasField("build")}):
+        yield f"without --wheels, a rerun elsewhere can build {listed(built, 3)} only from a URL"
+    if kept := sorted({package.wheel.path for package in packages if package.kept and not package.HasField("build")}):
+        yield f"without --wheels, a rerun elsewhere must fetch {', '.join(kept[:3])} from where this run did"
 
 
 def _refer_to(runs: list[StoredRun], old: str, path: Path) -> str:

@@ -14,6 +14,7 @@ from fleet_coordinator.privacy.message_fields import messages_in
 from fleet_coordinator.sharing.archives import Archive, open_archive
 from fleet_coordinator.store.recipe_files import files_of
 from fleet_coordinator.store.store import Store
+from fleet_coordinator.store.stored_runs import RunState
 from fleet_proto.schema.agent_pb2 import File
 from fleet_proto.schema.records_pb2 import StoredRun
 
@@ -31,13 +32,19 @@ class Imported:
     outdated_runs: list[str]
 
 
-def import_archive(store: Store, path: Path, updates: bool = False) -> Imported:
-    """With `updates`, a later state of an imported run replaces the earlier one. A run made here is never replaced."""
+def import_archive(store: Store, path: Path, updates_to: tuple[str, RunState] | None = None) -> Imported:
+    """`updates_to` is the run and state that the archive must hold.
+
+    With it, a later state of an imported run replaces the earlier one. A run made here is never replaced.
+    """
     with open_archive(path) as archive:
+        states = {stored.run.id: RunState.of_run(stored) for stored in archive.runs}
+        if updates_to and updates_to not in states.items():
+            raise InputError(f"{path} does not hold the run that its name says", "do not trust it")
         for stored in archive.runs:
             stored.run.is_imported = True
         _check_readable(store, archive, path)
-        new = [stored for stored in archive.runs if _is_new(store, stored) or (updates and store.is_update(stored))]
+        new = [each for each in archive.runs if _is_new(store, each) or (updates_to and store.is_update(each))]
         # For a run that the store already has, take only the files that the stored copy names, not anonymised ones.
         known = [store.whole_run(stored.run.id) for stored in archive.runs if stored not in new]
         wanted = {each.sha256 for stored in (*new, *known) for each in messages_in(stored) if isinstance(each, File)}
@@ -49,9 +56,8 @@ def import_archive(store: Store, path: Path, updates: bool = False) -> Imported:
             )
         if new or files:
             _add_to_store(store, archive, new, files)
-    events = {stored.run.id: len(stored.events) for stored in archive.runs}
-    outdated = [stored.run.id for stored in known if len(stored.events) < events[stored.run.id]]
-    return Imported(list(events), [stored.run.id for stored in new], len(files), outdated)
+    outdated = [stored.run.id for stored in known if RunState.of_run(stored) < states[stored.run.id]]
+    return Imported(list(states), [stored.run.id for stored in new], len(files), outdated)
 
 
 def _add_to_store(store: Store, archive: Archive, runs: list[StoredRun], files: list[str]) -> None:

@@ -146,7 +146,7 @@ class Store:
     def is_update(self, stored: StoredRun) -> bool:
         """Whether the store has imported this run in an earlier state, such as before it was resumed."""
         own = self.state(stored.run.id)
-        offered = stored_runs.RunState.of(stored.started, len(stored.events), stored.ended)
+        offered = stored_runs.RunState.of_run(stored)
         return own is not None and own < offered and self.record(stored.run.id).is_imported
 
     def add_runs(self, runs: Iterable[StoredRun]) -> None:

@@ -17,6 +17,10 @@ class RunState(NamedTuple):
     def of(cls, started: float, events: int, ended: float | None) -> "RunState":
         return cls(int(started * 1000), events, int((ended or 0) * 1000))
 
+    @classmethod
+    def of_run(cls, stored: StoredRun) -> "RunState":
+        return cls.of(stored.started, len(stored.events), stored.ended)
+
 
 def read_state(database: Database, run: str) -> RunState | None:
     query = "SELECT started, (SELECT count(*) FROM events WHERE run = runs.id), ended FROM runs WHERE id = ?"

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.progress import Done, Progress, Step, Working
-from fleet_coordinator.sharing.export import export_run
+from fleet_coordinator.sharing.export import StillRunning, export_run, related_runs
 from fleet_coordinator.sharing.importing import import_archive
 from fleet_coordinator.sharing.team.remotes import Remote, RemoteFailed
 from fleet_coordinator.store.store import Store
 from fleet_coordinator.store.stored_runs import RunState
+from fleet_coordinator.wording.names import listed
 from fleet_proto.errors import as_text
 
 _NAME = re.compile(r"([0-9a-f]{8})-(\d{1,15})-(\d{1,12})-(\d{1,15})\.fleet")
@@ -44,32 +45,45 @@ def _states(names: Sequence[str]) -> dict[tuple[str, int], list[RunState]]:
 
 
 async def push(store: Store, remote: Remote, runs: Sequence[str], progress: Progress) -> Exchanged:
-    """Without `runs`, this pushes all that were made here and have ended."""
-    running, imported = store.running_runs(), store.imported_runs()
-    wanted = [*dict.fromkeys(runs)] or [run for run in store.run_ids()[::-1] if run not in imported]
+    """Pushes `runs` with their explanations and bisections, or else all runs that were made here and have ended."""
+    imported = store.imported_runs()
+    named = dict.fromkeys(related for run in runs for related in related_runs(store, run))
+    wanted = [*named] or [run for run in store.run_ids()[::-1] if run not in imported]
     there, done = _states(await remote.names() or ()), Exchanged(remote.name)
+    runs_by_note: dict[str, list[str]] = {}
     for run in wanted:
         state = store.state(run)
         assert state
         earlier = there.get((run, state.started), [])
         if earlier and earlier[0] >= state:
             done.unchanged += 1
-        elif run in running and not runs:
-            done.notes.append(f"run {run} is still going on, and was left for the next push")
-        else:
-            progress.report(Working(remote.name, Step.PUSHING, run))
-            with tempfile.NamedTemporaryFile(prefix="fleet-") as file:
-                try:
-                    exported = export_run(store, run, file, with_wheels=False, anonymous=False)
-                except InputError as error:
-                    done.skipped[run] = error.message
-                    continue
-                file.flush()
-                await remote.put(Path(file.name), _name(run, state))
-            done.notes += [f"run {run}: {note}" for note in exported.notes if not note.startswith("without --wheels")]
-            (done.updated_runs if earlier else done.new_runs).append(run)
+            continue
+        progress.report(Working(remote.name, Step.PUSHING, run))
+        try:
+            notes = await _send(store, remote, run, state)
+        except InputError as error:
+            if isinstance(error, StillRunning) and not runs:
+                done.notes.append(f"run {run} was left for the next push, since {error.message}")
+            else:
+                done.skipped[run] = error.message
+            continue
+        for note in notes:
+            runs_by_note.setdefault(note, []).append(run)
+        (done.updated_runs if earlier else done.new_runs).append(run)
+    done.notes += [f"run{'s' * (len(ids) > 1)} {listed(ids, 3)}: {note}" for note, ids in runs_by_note.items()]
     progress.report(Done(remote.name))
     return done
+
+
+async def _send(store: Store, remote: Remote, run: str, state: RunState) -> list[str]:
+    """Returns the notes on what the archive leaves out."""
+    with tempfile.NamedTemporaryFile(prefix="fleet-") as file:
+        exported = export_run(store, run, file, with_wheels=False, anonymous=False, offers_wheels=False)
+        if store.state(run) != state:
+            raise StillRunning(f"run {run} was resumed meanwhile", "push it again")
+        file.flush()
+        await remote.put(Path(file.name), _name(run, state))
+    return exported.notes
 
 
 async def pull(store: Store, remote: Remote, progress: Progress) -> Exchanged:
@@ -77,35 +91,46 @@ async def pull(store: Store, remote: Remote, progress: Progress) -> Exchanged:
     names = await remote.names()
     if names is None:
         raise InputError(f"{remote.name} has no runs", "check the address. `fleet push` makes a store")
-    there, done, imported = _states(names), Exchanged(remote.name), store.imported_runs()
-    before = {run: store.state(run) for run, _ in there}
+    there, done = _states(names), Exchanged(remote.name)
+    before = set(store.run_ids())
+    made_here = before - store.imported_runs()
+    # An archive also brings the runs that are related to its own.
+    taken: list[str] = []
     for (run, started), states in there.items():
         for state in states:
             own = store.state(run)
-            if own and own.started == started and (own >= state or (before[run] and run not in imported)):
+            if own and own.started == started and (own >= state or run in made_here):
+                if own < state:
+                    done.notes.append(f"the store has a later state of run {run}, which was made here and so stays")
+                done.unchanged += own >= states[0] and run not in taken
                 break
             progress.report(Working(remote.name, Step.PULLING, run))
-            if problem := await _take(store, remote, run, state):
-                done.skipped[_name(run, state)] = problem
-    for run, earlier in before.items():
-        if store.state(run) != earlier:
-            (done.updated_runs if earlier else done.new_runs).append(run)
-        elif earlier:
-            done.unchanged += 1
+            try:
+                taken += await _take(store, remote, run, state)
+                break
+            except InputError as error:
+                done.skipped[_name(run, state)] = error.message
+    for run in dict.fromkeys(taken):
+        (done.updated_runs if run in before else done.new_runs).append(run)
+    if done.skipped:
+        done.notes.append("to mend a damaged archive, delete it from the store, and have its run pushed again")
     if strays := [as_text(name) for name in names if not (_NAME.fullmatch(name) or name.startswith("."))]:
-        done.notes.append(f"{len(strays)} of its files are not from `fleet push`, such as {strays[0]}")
+        done.notes.append(f"files that are not from `fleet push` were ignored: {listed(sorted(strays), 3)}")
     progress.report(Done(remote.name))
     return done
 
 
-async def _take(store: Store, remote: Remote, run: str, state: RunState) -> str:
-    """Returns why the archive could not be imported, or "" if it was."""
+async def _take(store: Store, remote: Remote, run: str, state: RunState) -> list[str]:
+    """Returns the runs that were added or updated. An InputError concerns only this archive."""
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
         path = Path(folder, _name(run, state))
         try:
             await remote.get(path.name, path)
-            import_archive(store, path, updates=True)
-        except (InputError, RemoteFailed) as error:
-            return error.message.replace(str(path), "it")
-    taken = store.state(run)
-    return "" if taken and taken >= state else "it does not hold the run that its name says"
+        except RemoteFailed as error:
+            # If the whole store is out of reach, this ends the pull.
+            await remote.names()
+            raise InputError(error.message, error.hint) from None
+        try:
+            return import_archive(store, path, updates_to=(run, state)).new_runs
+        except InputError as error:
+            raise InputError(error.message.replace(str(path), "it"), error.hint) from None

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from fleet_coordinator.errors import InputError
 from fleet_coordinator.progress import Deploying, Progress
+from fleet_coordinator.sharing.team.addresses import Address, read_address
 from fleet_proto.errors import FleetError
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import SavedHost
-from fleet_proto.urls import as_url, local_path
 
-_FORMS = "give a folder, s3://BUCKET/PATH or ssh://HOST/PATH"
 _FOLDER = "runs"
 
 
@@ -42,6 +41,7 @@ class Remote:
             raise
         except Exception as error:  # Each file system has errors of its own.
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            reason = Secrets(os.urandom(16).hex()).mask_urls(" ".join(reason.split()))
             hint = "check the address, and your rights there"
             if self.writes_whole:
                 hint += ". S3's credentials and endpoint are those of the `aws` command, as in AWS_ENDPOINT_URL"
@@ -61,8 +61,13 @@ class Remote:
                 return
             partial = f"{folder}/.partial-{os.urandom(8).hex()}"
             await self.files._makedirs(folder, exist_ok=True)
-            await self.files._put_file(str(path), partial)
-            await self.files._mv_file(partial, f"{folder}/{name}")
+            try:
+                await self.files._put_file(str(path), partial)
+                await self.files._mv_file(partial, f"{folder}/{name}")
+            except OSError:
+                with contextlib.suppress(OSError, FleetError):
+                    await self.files._rm_file(partial)
+                raise
 
     async def get(self, name: str, path: Path) -> None:
         with self.reporting(f"read {name} from"):
@@ -71,34 +76,23 @@ class Remote:
 
 @contextlib.asynccontextmanager
 async def open_remote(text: str | None, saved: dict[str, SavedHost], progress: Progress) -> AsyncIterator[Remote]:
-    """Without `text`, the store is the one that FLEET_REMOTE names."""
-    text = (text or os.environ.get("FLEET_REMOTE", "")).strip()
-    if not text:
-        raise InputError("no store is named", f"{_FORMS}, as an option or in FLEET_REMOTE")
-    if found := re.fullmatch(r"(s3|ssh)://([^/]+)(/.*)?", text):
-        scheme, server, path = found.groups("")
-        if "@" in server and (scheme == "s3" or ":" in server.rpartition("@")[0]):
-            hint = "use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY" if scheme == "s3" else "fleet asks for a password"
-            raise InputError("the store's address must not hold credentials", hint)
-        opened = _bucket(text, server + path) if scheme == "s3" else _on_host(text, server, path, saved, progress)
-        async with opened as remote:
-            yield remote
-    elif not re.match(r"[\w@.+-]+:", text) or text.startswith("file://"):
+    address = read_address(text)
+    if address.scheme == "file":
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
         from fsspec.implementations.local import LocalFileSystem
 
-        folder = str(local_path(as_url(text, Path.cwd())))
-        yield Remote(folder, AsyncFileSystemWrapper(LocalFileSystem(), asynchronous=True), folder)
+        yield Remote(address.name, AsyncFileSystemWrapper(LocalFileSystem(), asynchronous=True), address.path)
     else:
-        raise InputError(f"fleet cannot keep runs at an address that starts with `{text.partition(':')[0]}:`", _FORMS)
+        async with _bucket(address) if address.scheme == "s3" else _on_host(address, saved, progress) as remote:
+            yield remote
 
 
 @contextlib.asynccontextmanager
-async def _bucket(name: str, path: str) -> AsyncIterator[Remote]:
+async def _bucket(address: Address) -> AsyncIterator[Remote]:
     from s3fs import S3FileSystem
 
     files = S3FileSystem(asynchronous=True, skip_instance_cache=True, use_listings_cache=False)
-    remote = Remote(name, files, path.rstrip("/"), writes_whole=True)
+    remote = Remote(address.name, files, address.server + address.path.rstrip("/"), writes_whole=True)
     with remote.reporting("reach"):
         client = await files.set_session()
     try:
@@ -108,22 +102,19 @@ async def _bucket(name: str, path: str) -> AsyncIterator[Remote]:
 
 
 @contextlib.asynccontextmanager
-async def _on_host(
-    name: str, server: str, path: str, saved: dict[str, SavedHost], progress: Progress
-) -> AsyncIterator[Remote]:
+async def _on_host(address: Address, saved: dict[str, SavedHost], progress: Progress) -> AsyncIterator[Remote]:
     """As for git, a path that starts with /~/ is in the login's home."""
     from fleet_coordinator.sharing.team.over_ssh import ShellFileSystem
     from fleet_deploy.ssh.credentials import Credentials
     from fleet_deploy.ssh.login import ssh_shell
 
-    if not path.strip("/"):
-        raise InputError(f"{name} names no folder", "write ssh://HOST/PATH, or ssh://HOST/~/PATH for one in your home")
+    server = address.server
     target = saved[server].ssh if server in saved and saved[server].ssh else f"ssh://{server}"
     shell = await ssh_shell(target, Credentials(progress.ask), lambda text: progress.report(Deploying(server, text)))
     try:
-        folder = re.sub(r"^/~(/|$)", "./", unquote(path)).rstrip("/")
+        folder = re.sub(r"^/~(/|$)", "./", unquote(address.path)).rstrip("/")
         if not folder.startswith("/"):
             folder = posixpath.join((await shell.run("cd && pwd"))[1].splitlines()[-1], folder)
-        yield Remote(name, ShellFileSystem(shell), folder)
+        yield Remote(address.name, ShellFileSystem(shell), folder)
     finally:
         await shell.close()
