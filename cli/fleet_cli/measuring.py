@@ -39,19 +39,22 @@ def explain(
     budget: float,
     metric: SeriesName | None = None,
     repos: Mapping[str, str] | None = None,
+    patterns: Sequence[str] = (),
 ) -> tuple[AnalysedRun, bool]:
     """Like `measure`, for the experiments that explain a run's gaps. Without a gap, returns `explained` itself.
 
-    `repos` is None unless the explanation is to be deepened.
+    `repos` is None unless the explanation is to be deepened. `patterns` are those of --select.
     """
     from fleet_coordinator.analysis.experiments.obstacles import check_series, why_unexplained
+    from fleet_coordinator.analysis.experiments.suite_obstacles import why_left_out
     from fleet_coordinator.runs.explain.explainer import Explainer
     from fleet_coordinator.runs.explain.records import explanation_record
 
+    result = explained.result.selected(patterns)
     if metric:
-        check_series(metric, explained.result.cells, f"run {explained.evidence.run.id}")
-    run = explanation_record(explained.result, budget, metric)
-    if obstacle := why_unexplained(explained.result, metric):
+        check_series(metric, result.cells, f"run {explained.evidence.run.id}")
+    run = explanation_record(result, budget, metric, bool(patterns))
+    if obstacle := why_left_out(result, metric, bool(patterns)) if result.suite else why_unexplained(result, metric):
         click.echo(obstacle, err=True)
     if run is None:
         return explained, False
@@ -64,22 +67,22 @@ def explain(
 def deepen(
     store: Store, analysed: AnalysedRun, get_secrets: Callable[[], Secrets], sets: Sequence[str]
 ) -> tuple[AnalysedRun, bool, bool]:
-    """Runs or resumes the bisections that an explanation with --deep lacks.
+    """Runs or resumes the bisections that an explanation with --deep lacks, or a suite's survey.
 
-    Returns the explanation with them, whether it was interrupted, and whether a bisection could not begin.
+    Returns that run with them, whether it was interrupted, and whether a bisection could not begin.
     """
     from fleet_cli.render.errors import error_lines
-    from fleet_coordinator.runs.deepening import pending_bisections
+    from fleet_coordinator.runs.deepening import has_bisections, pending_bisections
 
-    if not (analysed.evidence.run.is_deep and analysed.explanation):
+    if not has_bisections(analysed.evidence.run):
         return analysed, False, False
     interrupted = is_refused = False
-    for package, prepare in pending_bisections(store, analysed.explanation, get_secrets, sets):
+    for subject, prepare in pending_bisections(store, analysed, get_secrets, sets):
         try:
             interrupted = interrupted or measure(store, prepare())[1]
         except InputError as error:
             is_refused = True
-            click.echo("\n".join(error_lines(error.problem, f"cannot bisect {package}", True)), err=True)
+            click.echo("\n".join(error_lines(error.problem, f"cannot bisect {subject}", True)), err=True)
     return analyse(store, store.load(analysed.evidence.run.id)), interrupted, is_refused
 
 

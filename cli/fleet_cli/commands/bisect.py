@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from fleet_cli import options
+from fleet_cli import exits, options
 
 
 @options.command(
@@ -21,6 +21,7 @@ from fleet_cli import options
 @click.option("--bad", required=True, metavar="VERSION", help="A slow version or commit. `.` is the working tree.")
 @click.option("--variant", metavar="NAME", help="Use this variant's settings instead of the baseline's.")
 @click.option("--host", metavar="HOST", type=options.HOST, help="Measure on this host instead of the spec's first.")
+@options.select
 @options.metric
 @options.override
 @options.budget
@@ -33,6 +34,7 @@ def bisect(
     bad: str,
     variant: str | None,
     host: str | None,
+    patterns: tuple[str, ...],
     metric: str | None,
     sets: tuple[str, ...],
     budget: str,
@@ -42,13 +44,16 @@ def bisect(
 
     fleet measures the good and the bad end, and then halves what lies between them: the commits of the spec's
     `project`, or with --package or --library the published versions. It ends by profiling the last good one against
-    the first bad one.
+    the first bad one. With a suite, it compares the two ends first, and bisects one benchmark for each group of
+    regressions.
     """
     if library is not None and (package is not None or repo is not None):
         raise click.UsageError("--library goes with neither --package nor --repo")
-    from fleet_cli.measuring import measure, report
+    from fleet_cli.measuring import deepen, measure, report
+    from fleet_coordinator.errors import InputError
     from fleet_coordinator.runs.bisect.records import prepare_bisection
     from fleet_coordinator.runs.bisect.subjects import read_library, read_package, read_repo
+    from fleet_coordinator.runs.bisect.surveyor import NeedlessSurvey
     from fleet_coordinator.spec.load import load_spec
     from fleet_coordinator.store.store import open_store
     from fleet_proto.errors import as_text
@@ -65,6 +70,16 @@ def bisect(
         secrets = Secrets(store.salt)
         if repo is not None:
             setattr(record, "project" if package is None else "repo", read_repo(as_text(repo.strip()), secrets).origin)
-        spec = load_spec(path, secrets, sets, [host] if host else [], store.saved_hosts())
-        outcome = measure(store, prepare_bisection(spec, record, seconds, secrets))
-    return report(*outcome, as_json)
+        spec = load_spec(
+            path, secrets, options.with_select(sets, patterns), [host] if host else [], store.saved_hosts()
+        )
+        if patterns and not spec.has_suite:
+            raise InputError(f"--select is for a suite, and {path} has none", "leave it out")
+        try:
+            analysed, interrupted = measure(store, prepare_bisection(spec, record, seconds, secrets))
+        except NeedlessSurvey as instead:
+            analysed, interrupted = measure(store, prepare_bisection(spec, instead.record, seconds, secrets))
+        is_refused = False
+        if not interrupted:
+            analysed, interrupted, is_refused = deepen(store, analysed, lambda: secrets, sets)
+    return report(analysed, interrupted, as_json) or (exits.FAILED if is_refused else exits.DONE)

@@ -17,17 +17,26 @@ from fleet_cli import exits, options
     multiple=True,
     help="For --deep: a package's repository, which may be a folder. [default: the one that its wheel names]",
 )
+@options.select
 @options.metric
 @options.budget
 @options.secret
 def explain(
-    run: str, deep: bool, repos: tuple[str, ...], metric: str | None, budget: str, sets: tuple[str, ...], as_json: bool
+    run: str,
+    deep: bool,
+    repos: tuple[str, ...],
+    patterns: tuple[str, ...],
+    metric: str | None,
+    budget: str,
+    sets: tuple[str, ...],
+    as_json: bool,
 ) -> int:
     """Prove the cause of a run's gaps by experiment.
 
     fleet moves packages, variables, params, threads, affinity, Python and single libraries from the fast side to the
     slow side until the gap closes. It also tries the remedies that it suggested. In a package that is a cause, it goes
     on to the changed functions. Without --metric, it takes every gap in the run's headline.
+    Of a suite, it takes one benchmark for each group of regressions, or of the gaps that --select names.
     With --deep, it then bisects each such package's releases and commits, building those on the slow side's host.
     RUN is a run's id, a unique prefix of an id, or `last`.
     """
@@ -52,7 +61,7 @@ def explain(
             raise InputError(f"run {found} is still going on", "explain it when it has ended")
         get_secrets = cache(lambda: secrets_of(explained.evidence, sets, f"explain {found}"))
         wanted = read_repos(repos, explained.evidence, Secrets(store.salt)) if deep else None
-        analysed, interrupted = measuring.explain(store, explained, get_secrets, seconds, series, wanted)
+        analysed, interrupted = measuring.explain(store, explained, get_secrets, seconds, series, wanted, patterns)
         is_refused = False
         if analysed is not explained and not interrupted:
             analysed, interrupted, is_refused = measuring.deepen(store, analysed, get_secrets, sets)

@@ -21,6 +21,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     from fleet_cli.measuring import deepen, measure, report
     from fleet_coordinator.catalogue.loading import analyse, load_masked
     from fleet_coordinator.catalogue.secret_recovery import secrets_of
+    from fleet_coordinator.runs.deepening import has_bisections
     from fleet_coordinator.runs.resume import is_finished, prepare_resume
     from fleet_coordinator.store.store import open_store
 
@@ -29,14 +30,14 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
         run = store.find_run(run)
         evidence = store.load(run)
         if is_finished(evidence):
-            if seconds and not evidence.run.is_deep:
+            if seconds and not has_bisections(evidence.run):
                 click.echo(f"Run {run} did not end for lack of budget, so it gets no more rounds.", err=True)
             outcome = analyse(store, evidence), False
         else:
             outcome = measure(store, prepare_resume(store, evidence, sets, seconds, gates))
         is_refused = False
-        if evidence.run.is_deep and not (outcome[1] or evidence.run.is_imported):
-            explained = load_masked(store, evidence.run.explains)
+        if has_bisections(evidence.run) and not (outcome[1] or evidence.run.is_imported):
+            explained = load_masked(store, evidence.run.explains or run)
             analysed, interrupted, is_refused = deepen(
                 store, outcome[0], lambda: secrets_of(explained, sets, f"resume {run}"), sets
             )

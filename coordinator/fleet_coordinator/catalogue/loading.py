@@ -21,12 +21,14 @@ class AnalysedRun:
     result: Result
     explanation: Explanation | None = None
     bisection: Descent | None = None
+    # For the survey that `fleet bisect` makes of a suite: the bisections of its groups' leaders.
+    leaders: tuple[Descent, ...] = ()
 
     @property
     def failed(self) -> bool:
         if self.evidence.run.explains:
             return bool(self.explanation and self.explanation.failed)
-        return self.result.failed or bool(self.bisection and self.bisection.failed)
+        return self.result.failed or any(each and each.failed for each in (self.bisection, *self.leaders))
 
 
 def load_masked(store: Store, run: str) -> RunEvidence:
@@ -64,14 +66,17 @@ def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, wi
         bisection = Descent(evidence)
         return AnalysedRun(evidence, bisection.result, bisection=bisection)
     latest = store.latest_explanation(evidence.run.id) if with_explanation else None
-    return AnalysedRun(
-        evidence, conclude(evidence), _explanation(store, load_masked(store, latest)) if latest else None
-    )
+    explanation = _explanation(store, load_masked(store, latest)) if latest else None
+    leaders = _bisections_for(store, evidence) if evidence.run.HasField("survey") else ()
+    return AnalysedRun(evidence, conclude(evidence), explanation, leaders=leaders)
 
 
 def _explanation(store: Store, evidence: RunEvidence) -> Explanation:
-    deeper = store.bisections_for(evidence.run.id) if evidence.run.is_deep else []
-    return Explanation(evidence, tuple(Descent(load_masked(store, run)) for run in deeper))
+    return Explanation(evidence, _bisections_for(store, evidence) if evidence.run.is_deep else ())
+
+
+def _bisections_for(store: Store, evidence: RunEvidence) -> tuple[Descent, ...]:
+    return tuple(Descent(load_masked(store, run)) for run in store.bisections_for(evidence.run.id))
 
 
 def read_gpu_traces(evidence: RunEvidence, files: Path) -> None:

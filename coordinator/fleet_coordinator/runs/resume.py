@@ -10,6 +10,7 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.runs.bisect.bisector import Bisector
+from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import Driver, PreparedRun
 from fleet_coordinator.runs.explain.explainer import Explainer
 from fleet_coordinator.runs.rerun import Rerunner, plans_with_secrets
@@ -65,6 +66,10 @@ def prepare_resume(
             make_driver = Explainer
         elif run.HasField("bisection"):
             make_driver = partial(Bisector, spec=reload_spec(run, secrets, store.saved_hosts()))
+        elif run.HasField("survey"):
+            ends_spec = reload_spec(run, secrets, store.saved_hosts())
+            _renew(ends_spec.measure, budget, gates)
+            make_driver = partial(Surveyor, spec=ends_spec)
         else:
             if spec := _spec_if_needed(evidence, secrets, store):
                 _renew(spec.measure, budget, gates)

@@ -37,8 +37,8 @@ class Exported:
 def related_runs(store: Store, run: str) -> list[str]:
     """Returns a run, the run that it explains or its latest explanation, and their bisections."""
     related = store.record(run).explains or store.latest_explanation(run)
-    deepens = store.record(run).bisection.deepens
-    names = [*dict.fromkeys(filter(None, [run, related, deepens.explanation, deepens.explained]))]
+    deepens, survey = store.record(run).bisection.deepens, store.record(run).bisection.survey
+    names = [*dict.fromkeys(filter(None, [run, related, deepens.explanation, deepens.explained, survey]))]
     return names + [deeper for name in names for deeper in store.bisections_for(name) if deeper != run]
 
 

@@ -163,11 +163,11 @@ class Store:
         mentions = (Run.FromString(data) for (data,) in self._database.execute(query, run, run.encode()))
         return next((other.id for other in mentions if other.explains == run), None)
 
-    def bisections_for(self, explanation: str) -> list[str]:
-        """Returns the runs that `fleet explain --deep` started after an explanation, oldest first."""
+    def bisections_for(self, run: str) -> list[str]:
+        """Returns the bisections that followed an explanation with --deep, or a suite's survey, oldest first."""
         query = "SELECT record FROM runs WHERE instr(record, ?) ORDER BY started"
-        mentions = (Run.FromString(data) for (data,) in self._database.execute(query, explanation.encode()))
-        return [other.id for other in mentions if other.bisection.deepens.explanation == explanation]
+        mentions = (Run.FromString(data) for (data,) in self._database.execute(query, run.encode()))
+        return [other.id for other in mentions if run in (other.bisection.deepens.explanation, other.bisection.survey)]
 
     def find_run(self, name: str) -> str:
         """Returns the id of the run that `name` stands for: an id, a unique prefix of an id, or "last"."""

@@ -596,6 +596,7 @@ class Inquiry(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     ENTERS_CODE_FIELD_NUMBER: _builtins.int
     IS_SECONDARY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     fast: _builtins.str
     """Ids of the explained run's cells, and the ratio of their times."""
     slow: _builtins.str
@@ -620,6 +621,10 @@ class Inquiry(_message.Message):
     def immovable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Why some differences could not become changes."""
 
+    @_builtins.property
+    def group(self) -> Global___GapGroup:
+        """In a suite: the group that this gap leads."""
+
     def __init__(
         self,
         *,
@@ -635,10 +640,11 @@ class Inquiry(_message.Message):
         series: _builtins.str = ...,
         enters_code: _builtins.bool = ...,
         is_secondary: _builtins.bool = ...,
+        group: Global___GapGroup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["group", b"group"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["across_hosts", b"across_hosts", "by_means", b"by_means", "changes", b"changes", "enters_code", b"enters_code", "fast", b"fast", "gap", b"gap", "group", b"group", "immovable", b"immovable", "is_secondary", b"is_secondary", "is_tied", b"is_tied", "remedies", b"remedies", "series", b"series", "slow", b"slow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -950,6 +956,9 @@ class Bisection(_message.Message):
     DEEPENS_FIELD_NUMBER: _builtins.int
     CONDA_NAME_FIELD_NUMBER: _builtins.int
     CONDA_BUILD_FIELD_NUMBER: _builtins.int
+    BENCHMARK_FIELD_NUMBER: _builtins.int
+    SURVEY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     package: _builtins.str
     """The bisection varies `library`, or the commits of `project`, or else the releases of `package`."""
     good: _builtins.str
@@ -976,6 +985,10 @@ class Bisection(_message.Message):
     """The conda package that `package` is. Its versions are then "VERSION" or "VERSION=BUILD"."""
     conda_build: _builtins.str
     """The pattern for the builds that a bare version may have."""
+    benchmark: _builtins.str
+    """The one benchmark of the spec's suite that is timed."""
+    survey: _builtins.str
+    """The id of the run that compared the two ends with the whole suite, and the group that `benchmark` leads there."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -1002,6 +1015,8 @@ class Bisection(_message.Message):
     def narrows(self) -> Global___Bisection.Narrowing: ...
     @_builtins.property
     def deepens(self) -> Global___Bisection.Deepening: ...
+    @_builtins.property
+    def group(self) -> Global___GapGroup: ...
     def __init__(
         self,
         *,
@@ -1029,10 +1044,13 @@ class Bisection(_message.Message):
         deepens: Global___Bisection.Deepening | None = ...,
         conda_name: _builtins.str = ...,
         conda_build: _builtins.str = ...,
+        benchmark: _builtins.str = ...,
+        survey: _builtins.str = ...,
+        group: Global___GapGroup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "group", b"group", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "commits", b"commits", "conda_build", b"conda_build", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "benchmark", b"benchmark", "commits", b"commits", "conda_build", b"conda_build", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "group", b"group", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "survey", b"survey", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__diff: _TypeAlias = _typing.Literal["diff"]  # noqa: Y015
     _WhichOneofArgType__diff: _TypeAlias = _typing.Literal["_diff", b"_diff"]  # noqa: Y015
@@ -1145,6 +1163,7 @@ class Run(_message.Message):
     IS_DEEP_FIELD_NUMBER: _builtins.int
     REPOS_FIELD_NUMBER: _builtins.int
     IS_POOL_FIELD_NUMBER: _builtins.int
+    SURVEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -1186,6 +1205,10 @@ class Run(_message.Message):
 
     @_builtins.property
     def repos(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def survey(self) -> Global___Bisection:
+        """For `fleet bisect` of a suite: this run compares the two ends, and a bisection follows for each group of gaps."""
+
     def __init__(
         self,
         *,
@@ -1210,10 +1233,11 @@ class Run(_message.Message):
         is_deep: _builtins.bool = ...,
         repos: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         is_pool: _builtins.bool = ...,
+        survey: Global___Bisection | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection", "survey", b"survey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "survey", b"survey", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1416,3 +1440,55 @@ class SavedHost(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SavedHost: _TypeAlias = SavedHost  # noqa: Y015
+
+@_typing.final
+class GapGroup(_message.Message):
+    """A suite's gaps that are taken to have one cause. Only the leader is put to experiment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Member(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BENCHMARK_FIELD_NUMBER: _builtins.int
+        BASELINE_FIELD_NUMBER: _builtins.int
+        CANDIDATE_FIELD_NUMBER: _builtins.int
+        benchmark: _builtins.str
+        baseline: _builtins.str
+        """The ids of its cells."""
+        candidate: _builtins.str
+        def __init__(
+            self,
+            *,
+            benchmark: _builtins.str = ...,
+            baseline: _builtins.str = ...,
+            candidate: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "benchmark", b"benchmark", "candidate", b"candidate"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OTHERS_FIELD_NUMBER: _builtins.int
+    HOTSPOT_FIELD_NUMBER: _builtins.int
+    hotspot: _builtins.str
+    """The hotspot that they share. Without one, they are one function with several parameters."""
+    @_builtins.property
+    def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___GapGroup.Member]:
+        """All but the leader, the largest gap first."""
+
+    def __init__(
+        self,
+        *,
+        others: _abc.Iterable[Global___GapGroup.Member] | None = ...,
+        hotspot: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hotspot", b"hotspot", "others", b"others"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GapGroup: _TypeAlias = GapGroup  # noqa: Y015

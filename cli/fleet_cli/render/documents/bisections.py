@@ -1,8 +1,11 @@
 """The parts of a JSON document that come from a bisection."""
 
+from collections.abc import Sequence
+
 from fleet_cli.render.documents.builds import commit_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.searches import bisections, descents
+from fleet_cli.render.searches.groups import others_of
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing, newer_of
 from fleet_coordinator.analysis.experiments.hot_diffs import hot_hunks
@@ -79,6 +82,8 @@ def bisection_fields(descent: Descent) -> Document:
     first, (good, bad) = descent.first, neighbours(descent)
     return {
         "subject": subject_name(first.record),
+        "benchmark": first.record.benchmark or None,
+        "stands_for": others_of(first.record.group),
         "metric": str(first.series),
         "outcome": descent.status,
         "answer": descents.headline(descent),
@@ -96,6 +101,10 @@ def bisection_fields(descent: Descent) -> Document:
             for leg in descents.measured_legs(descent)[1:]
         ],
     }
+
+
+def survey_fields(leaders: Sequence[Descent]) -> Document:
+    return {"bisections": [{"run": each.evidence.run.id, **bisection_fields(each)} for each in leaders]}
 
 
 def deep_fields(descent: Descent | None) -> Document:

@@ -4,6 +4,7 @@ from fleet_cli.render.documents.bisections import deep_fields
 from fleet_cli.render.documents.encoding import Document
 from fleet_cli.render.searches.code import code_sentence
 from fleet_cli.render.searches.explanations import fix_of, sentence
+from fleet_cli.render.searches.groups import others_of
 from fleet_coordinator.analysis.experiments.answers import Answer, Cause
 from fleet_coordinator.analysis.experiments.changes import Change
 from fleet_coordinator.analysis.experiments.code.answers import CodeAnswer, ProvedCode
@@ -11,6 +12,7 @@ from fleet_coordinator.analysis.experiments.code.directions import edits_in
 from fleet_coordinator.analysis.experiments.code.search import MOST_EDITS
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.outcomes import Outcome
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_proto.schema.records_pb2 import CodeEdit
 
@@ -80,10 +82,10 @@ def _figures(outcome: Outcome) -> Document:
     }
 
 
-def proof_fields(comparison: Comparison, explanation: Explanation | None) -> Document:
+def proof_fields(comparison: Comparison, explanation: Explanation | None, result: Result) -> Document:
     answer = explanation.answer_to(comparison) if explanation else None
     if explanation is None or answer is None:
-        return {"causes": [], "explanation": None}
+        return {"causes": [], "explanation": None, "represented_by": _leader(comparison, explanation, result)}
     slower = comparison.judgement.verdict == "slower"
     return {
         "causes": [
@@ -94,13 +96,22 @@ def proof_fields(comparison: Comparison, explanation: Explanation | None) -> Doc
             "run": explanation.evidence.run.id,
             "outcome": answer.status,
             "answer": sentence(comparison, answer),
+            "stands_for": others_of(answer.inquiry.group),
             "fix": str(fix_of(answer)) or None,
             "unexplained": answer.unexplained,
             "remaining": [] if answer.proofs else [_change(change) for change in answer.remaining],
             "ruled_out": [_change(change) for change in answer.ruled_out],
             "experiments": _experiments(answer),
         },
+        "represented_by": None,
     }
+
+
+def _leader(comparison: Comparison, explanation: Explanation | None, result: Result) -> str | None:
+    leader = explanation.leader_of(comparison) if explanation else None
+    return (
+        next(each.cell.benchmark for each in result.evidence.cells if each.cell.id == leader.slow) if leader else None
+    )
 
 
 def _experiments(answer: Answer) -> list[Document]:

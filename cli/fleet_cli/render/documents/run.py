@@ -1,6 +1,6 @@
 """The JSON document of a run."""
 
-from fleet_cli.render.documents.bisections import bisection_fields
+from fleet_cli.render.documents.bisections import bisection_fields, survey_fields
 from fleet_cli.render.documents.builds import built_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
@@ -39,6 +39,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "repeats": evidence.run.repeats or None,
         "builds": evidence.builds,
         **(bisection_fields(bisection) if bisection else {}),
+        **(survey_fields(analysed.leaders) if evidence.run.HasField("survey") else {}),
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
         "suite": _suite(result) if result.suite else None,
         "hosts": [_host(host) for host in hosts.values()],
@@ -158,5 +159,5 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "method": comparison.method,
         "method_reason": method_reason(analysed.result.evidence, comparison),
         **diagnosis_fields(comparison, diagnosis),
-        **proof_fields(comparison, analysed.explanation),
+        **proof_fields(comparison, analysed.explanation, analysed.result),
     }

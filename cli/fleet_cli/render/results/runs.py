@@ -6,6 +6,7 @@ from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import warning_line
 from fleet_cli.render.results.suites import suite_blocks
 from fleet_cli.render.results.summary import method_lines, problem_lines, summary_blocks, title_line
+from fleet_cli.render.results.surveys import survey_blocks
 from fleet_cli.render.searches.descents import descent_lines, diff_blocks, next_step, run_warnings
 from fleet_cli.render.searches.explanations import answer_blocks, explanation_title
 from fleet_cli.render.text import paragraphs
@@ -33,6 +34,8 @@ def _blocks(analysed: AnalysedRun, whole: bool) -> Iterator[Sequence[str]]:
         yield [title_line(evidence, explanation_title(explanation))]
         yield from answer_blocks(result, explanation)
         yield problem_lines(evidence, [], whole)
+    elif run.HasField("survey"):
+        yield from survey_blocks(analysed, whole)
     elif result.suite:
         yield from suite_blocks(result, explanation, whole)
     else:

@@ -88,8 +88,10 @@ def _group_lines(
         after = (
             [dim(f"    {'; '.join(parts)}")] if (parts := [*after, *filter(None, [suites.group_place(group)])]) else []
         )
-        if explanation and (answer := explanation.answer_to(group.leader)):
-            after.append(joined("    ", dim("proof: "), sentence(group.leader, answer)))
+        for found, _ in group.members:
+            if explanation and (answer := explanation.answer_to(found)):
+                label = f"proof, for {shortened(found.benchmark)}: " if group.members[1:] else "proof: "
+                after.append(joined("    ", dim(label), sentence(found, answer)))
         notes[len(rows)], left = after, left - len(group.members)
     lines = table(rows, right=(2, 4), indent=2, header=False)
     lines = [line for number, row in enumerate(lines, 1) for line in (row, *notes.get(number, ()))]

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from fleet_cli.render.diagnosis.code import change_lines
 from fleet_cli.render.searches import bisections
+from fleet_cli.render.searches.groups import stands_for_sentence
 from fleet_cli.render.searches.series import scope
 from fleet_cli.render.text import dim, heading, joined
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.descents import Culprit, Descent, Narrowing, newer_of
 from fleet_coordinator.analysis.experiments.hot_diffs import files_in, hot_hunks, profiled_gap
+from fleet_coordinator.analysis.experiments.suite_obstacles import select_option
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.warnings import Warning
 from fleet_coordinator.wording.names import listed
@@ -142,7 +144,9 @@ def measured_legs(descent: Descent) -> list[Bisection]:
 
 
 def descent_lines(descent: Descent) -> Iterator[str]:
-    yield heading(headline(descent))
+    record = descent.first.record
+    yield heading(f"{record.benchmark}: {headline(descent)}" if record.benchmark else headline(descent))
+    yield from filter(None, [stands_for_sentence(record.group, "bisected")])
     for leg in measured_legs(descent):
         yield from ("", *([f"  {leg_title(leg)}:"] if leg.number else []), *bisections.table_lines(leg))
         if any(each.leg is leg and each.neighbours != leg.neighbours for each in descent.culprits):
@@ -182,7 +186,8 @@ def next_step(descent: Descent) -> list[str]:
         and not (record.repo or record.finds_repo)
     ):
         good, bad = descent.first.neighbours
-        return [dim(f"to find the commit: bisect again with --good {good} --bad {bad} --repo URL")]
+        select = f" {select_option(record.benchmark)}" if record.benchmark else ""
+        return [dim(f"to find the commit: bisect again with --good {good} --bad {bad}{select} --repo URL")]
     return []
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fleet_cli.render.searches import descents
 from fleet_cli.render.searches.code import code_lines, code_sentence, short_reason
 from fleet_cli.render.searches.extents import moved_rows, moved_text
+from fleet_cli.render.searches.groups import stands_for_sentence
 from fleet_cli.render.searches.own_fixes import outside_fleet
 from fleet_cli.render.searches.series import Words, scope, words_for
 from fleet_cli.render.text import dim, heading, joined, styled, table
@@ -227,7 +228,7 @@ def _where(comparison: Comparison, answer: Answer) -> str:
     shared = {"host": cell_name(slow), "matrix": slow.variant}.get(comparison.kind, point_name(slow))
     if shared not in ("", "default"):
         where += f"{shared}: "
-    if comparison.series.is_metric:
+    if comparison.series.is_metric and not comparison.benchmark:
         where += f"{series_name(comparison.series)}: "
     return where
 
@@ -245,13 +246,25 @@ def answer_blocks(result: Result, explanation: Explanation) -> Iterator[list[str
         yield list(_answer_lines(result, explanation, first, alike))
 
 
+def _group_lines(answer: Answer, indent: str) -> list[str]:
+    text = stands_for_sentence(answer.inquiry.group, "put to experiment")
+    return [indent + text] if text else []
+
+
 def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: list[Told]) -> Iterator[str]:
     comparison, answer = first
     fast, slow = comparison.fast_and_slow
     yield heading(_where(comparison, answer) + _conclusion(comparison, answer))
     deeper = explanation.descents_of(answer)
     yield from (heading(descents.headline(descent)) for descent in deeper)
-    yield from (f"  The same cause: {same_cause_sentence(*each)}." for each in alike)
+    yield from _group_lines(answer, "  ")
+    for other in alike:
+        yield f"  The same cause: {same_cause_sentence(*other)}."
+        # Another benchmark may have been slowed by another release of the same package.
+        own = explanation.descents_of(other[1]) if other[0].benchmark else []
+        yield from (f"    {descents.headline(descent)}" for descent in own)
+        yield from _group_lines(other[1], "    ")
+        deeper += own
     if answer.outcomes:
         yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))
     if answer.moved:
@@ -259,7 +272,8 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)
     for code in answer.code:
         yield from ("", *code_lines(code))
-    yield from (line for descent in deeper for block in descents.diff_blocks(descent, "  ") for line in ("", *block))
+    diffs = dict.fromkeys(tuple(block) for descent in deeper for block in descents.diff_blocks(descent, "  "))
+    yield from (line for block in diffs for line in ("", *block))
     place = next(index for index, each in enumerate(result.comparisons) if each is comparison)
     refuted = [each.kind for each in result.diagnoses[place].findings if is_contradicted(each, answer)]
     verdicts = {kind: verdict for kind, verdict in answer.remedies.items() if kind not in refuted}
@@ -283,7 +297,8 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
         yield from ("", *table([[dim(label), text] for label, text in notes], indent=2, header=False))
     if fix := fix_of(answer):
         # No spec names a bisection's versions.
-        where = "" if result.evidence.run.HasField("bisection") else f", {table_name(fast, slow)}"
+        run = result.evidence.run
+        where = "" if run.HasField("bisection") or run.HasField("survey") else f", {table_name(fast, slow)}"
         yield from ("", dim(f"  # The fix{where}. Merge it into any key of the same name:"))
         yield from (f"  {line}" for line in str(fix).splitlines())
         yield from (dim(f"  # {line}") for line in outside_fleet(fix, slow))

@@ -1,9 +1,10 @@
 """The words in which an answer speaks of its series: memory is larger, and not slower."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_coordinator.wording.names import series_name
 from fleet_coordinator.wording.units import factor
+from fleet_proto.benchmark_names import OBJECT_SIZE, TRACKED
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, SeriesName
 
 
@@ -26,19 +27,21 @@ class Words:
         return self.pattern.format(ratio=factor(ratio), other=other)
 
 
-def _of_memory(quantity: str, subject: str, pattern: str) -> Words:
+def _of_size(quantity: str, subject: str, pattern: str) -> Words:
     return Words(quantity, subject, "saving", "small", "large", "smaller", "larger", "raise it", "raises it", pattern)
 
 
-_MEMORY = {
-    PEAK_RSS: _of_memory("memory", "its peak", "takes {ratio}× the memory of {other}"),
-    GPU_MEMORY: _of_memory("GPU memory", "its peak", "takes {ratio}× the GPU memory of {other}"),
-    MEMORY_GROWTH: _of_memory("growth", "its growth", "grows by {ratio}× as much memory in each call as {other}"),
+_SIZES = {
+    PEAK_RSS: _of_size("memory", "its peak", "takes {ratio}× the memory of {other}"),
+    GPU_MEMORY: _of_size("GPU memory", "its peak", "takes {ratio}× the GPU memory of {other}"),
+    MEMORY_GROWTH: _of_size("growth", "its growth", "grows by {ratio}× as much memory in each call as {other}"),
+    OBJECT_SIZE: _of_size("size", "it", "returns {ratio}× as large an object as {other}"),
+    TRACKED: replace(_of_size("figure", "it", "has {ratio}× the figure of {other}"), gain="reduction"),
 }
 
 
 def words_for(series: SeriesName) -> Words:
-    return _MEMORY.get(series, Words())
+    return _SIZES.get(series, Words())
 
 
 def scope(series: SeriesName) -> str:

@@ -48,6 +48,7 @@ class ChangeKind(StrEnum):
     WORKLOAD = "workload"
     SCRIPT = "script"
     COMMAND = "command"
+    SUITE = "suite"
     FILES = "files"
     # Settings that a finding recommends, and that neither side has.
     REMEDY = "remedy"
@@ -61,7 +62,14 @@ class ChangeKind(StrEnum):
 
 
 # The settings that choose the measured code. They move together, as one change named after the first that differs.
-CODE_KINDS = (ChangeKind.MODEL, ChangeKind.WORKLOAD, ChangeKind.SCRIPT, ChangeKind.COMMAND, ChangeKind.FILES)
+CODE_KINDS = (
+    ChangeKind.MODEL,
+    ChangeKind.WORKLOAD,
+    ChangeKind.SCRIPT,
+    ChangeKind.COMMAND,
+    ChangeKind.SUITE,
+    ChangeKind.FILES,
+)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import series_of
+from fleet_proto.schema.records_pb2 import Inquiry
 from fleet_proto.series import SeriesName
 
 
@@ -33,8 +34,13 @@ def wanted_comparisons(result: Result, metric: SeriesName | None = None) -> list
     return [each for each in result.comparisons if is_wanted(each, metric) and each.cell_ids in pairs]
 
 
+def is_swept(comparison: Comparison) -> bool:
+    """Whether a side is a benchmark that ran only among others, and so has no cell that an experiment could use."""
+    return any(side.suite_cell for side in comparison.sides)
+
+
 def is_explainable(comparison: Comparison, metric: SeriesName | None = None) -> bool:
-    has_gap = comparison.shows_gap and bool(comparison.judgement.ratio)
+    has_gap = comparison.shows_gap and bool(comparison.judgement.ratio) and not is_swept(comparison)
     return is_wanted(comparison, metric) and has_gap and (bool(metric) or not comparison.is_contradicted)
 
 
@@ -72,6 +78,10 @@ class Explanation:
         opposite = (each for each in self.answers if (each.inquiry.slow, each.inquiry.fast) == (own.fast, own.slow))
         return {cause.change.key for each in opposite for cause in each.causes}
 
+    def earlier_causes(self, number: int) -> set[str]:
+        """Returns the keys of what has been proved for the earlier inquiries."""
+        return {cause.change.key for each in self.answers[:number] for cause in each.causes}
+
     def outcomes_of(self, number: int) -> dict[Step, Outcome]:
         inquiry = self.evidence.run.inquiries[number]
         keys = {change.key for change in inquiry.changes}
@@ -95,6 +105,15 @@ class Explanation:
         same_series = (each for each in self.answers if series_of(each.inquiry) == comparison.series)
         found = (each for each in same_series if {each.inquiry.fast, each.inquiry.slow} == ends)
         return next(found, None) if is_explainable(comparison, comparison.series) else None
+
+    def leader_of(self, comparison: Comparison) -> Inquiry | None:
+        """Returns the inquiry into another benchmark of a suite that stands for this gap."""
+        return self._leaders.get((*comparison.cell_ids, comparison.series))
+
+    @cached_property
+    def _leaders(self) -> dict[tuple[str, str, SeriesName], Inquiry]:
+        inquiries = self.evidence.run.inquiries
+        return {(x.baseline, x.candidate, series_of(each)): each for each in inquiries for x in each.group.others}
 
     @property
     def failed(self) -> bool:

@@ -12,6 +12,9 @@ def grouped_answers(result: Result, explanation: Explanation) -> list[list[Told]
     """Returns each answered gap in one group. The first of a group has the fullest answer."""
     groups: list[list[Told]] = []
     told = [(each, answer) for each in result.comparisons if (answer := explanation.answer_to(each))]
+    if result.suite:
+        places = {id(answer): place for place, answer in enumerate(explanation.answers)}
+        told.sort(key=lambda each: places[id(each[1])])
     for comparison, answer in sorted(told, key=lambda each: each[1].inquiry.is_secondary):
         alike = (group for group in groups if _repeats((comparison, answer), group[0]))
         if group := next(alike, None):

@@ -156,6 +156,7 @@ class CellLocker:
         entry = settings.workload or settings.script
         is_apart = entry and not entry.path.with_name("__init__.py").exists()
         left_out = self._spec.path, *([entry.path] if entry and is_apart else [])
+        left_out += (settings.suite.path,) if settings.suite and settings.suite.is_apart else ()
         return base, replace(context, builds=replace(context.builds, left_out=left_out))
 
     async def _resolve_around(

@@ -34,7 +34,7 @@ from fleet_proto.series import TIME
 
 
 @dataclass(frozen=True)
-class _Place:
+class Place:
     """Where the versions are measured, and with which settings."""
 
     agent: Agent
@@ -49,12 +49,21 @@ class Bisector(Searcher):
         # Bad input that shows only once the host's platform is known. The run is then deleted.
         self._refusal: InputError | None = None
         # The locked cells, by version.
-        self._cells = {cell.variant: cell for cell in locked_cells(*(plan.plan for plan in self._earlier.plans))}
+        plans = (plan.plan for plan in self._earlier.plans if not plan.plan.family)
+        self._cells = {cell.variant: cell for cell in locked_cells(*plans)}
         self._sources: SourceContext | None = None
         # For `fleet explain --deep`: the gap's fast and slow cell.
-        deepens = self._record.bisection.deepens
+        deepens = self._first.deepens
         explained = load_masked(self._store, deepens.explained).cells if deepens.explained else []
         self._sides = [each.cell for side in (deepens.fast, deepens.slow) for each in explained if each.cell.id == side]
+        # The cell of another run whose files and other packages the versions must share.
+        surveyed = locked_cells(self._store.load_plan(self._first.survey, 1).plan) if self._first.survey else []
+        self._held = next(iter([*self._sides[1:], *surveyed]), None)
+
+    @property
+    def _first(self) -> records_pb2.Bisection:
+        """The record of the first leg."""
+        return self._record.bisection
 
     async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
         evidence = await super().run(saved)
@@ -67,7 +76,7 @@ class Bisector(Searcher):
         return Descent(self._store.load(self.id))
 
     def _leg_record(self, number: int) -> records_pb2.Bisection:
-        return self._record.bisection.legs[number - 1] if number else self._record.bisection
+        return self._first.legs[number - 1] if number else self._first
 
     def _status(self, evidence: RunEvidence) -> str:
         descent = Descent(evidence)
@@ -78,21 +87,21 @@ class Bisector(Searcher):
 
     async def _work_on(self, host: SavedHost) -> None:
         async with self._connected(host, self._earlier.hosts[host.name].welcome if self._cells else None) as agent:
-            locker = Locker(self._spec, self.context, list(self._cells.values()), *self._sides[1:])
+            locker = Locker(self._spec, self.context, list(self._cells.values()), self._held)
             try:
-                place = _Place(agent, locker, self._draft(agent))
+                place = Place(agent, locker, self._draft(agent))
                 await self._list_first_leg(place)
                 await self._search_legs(place)
             except InputError as error:
                 self._refusal = error
 
-    async def _search_legs(self, place: _Place) -> None:
+    async def _search_legs(self, place: Place) -> None:
         number = 0
         while self._has_budget(place.agent.name):
-            if number > len(self._record.bisection.legs):
+            if number > len(self._first.legs):
                 if not (narrows := self._descent().next_narrowing):
                     return
-                self._record.bisection.legs.append(later_leg(narrows, self._leg_record(narrows.leg)))
+                self._first.legs.append(later_leg(narrows, self._leg_record(narrows.leg)))
             if not self._leg_record(number).path and number:
                 await self._list_later_leg(place, number)
             self._recorder.amend(self._record)
@@ -100,7 +109,7 @@ class Bisector(Searcher):
                 await self._search(place, number)
             number += 1
 
-    async def _search(self, place: _Place, number: int) -> None:
+    async def _search(self, place: Place, number: int) -> None:
         record, host = self._leg_record(number), place.agent.name
         if not (leg := self._descent().legs[number]).experiments:
             await self._compare(place, leg, leg.ends, record.versions[0], record.versions[-1])
@@ -119,23 +128,25 @@ class Bisector(Searcher):
 
     def _draft(self, agent: Agent) -> Draft:
         """Returns the cell to bisect: the chosen variant, at the first point of the matrix or at that of the gap."""
-        record, arch = self._record.bisection, agent.welcome.facts.arch
+        record, arch = self._first, agent.welcome.facts.arch
         for draft in (draft for draft in self._spec.cells(agent.name, arch) if draft.variant == record.variant):
             if not self._sides or unlocked_cell(draft, arch, self.context.secrets).matrix == self._sides[1].matrix:
                 settings = draft.settings.with_layer({"requests": dict.fromkeys(record.deepens.companions)})
+                if record.benchmark:
+                    settings = settings.with_layer({"benchmark": record.benchmark, "select": None})
                 return replace(draft, matrix={}, settings=settings)
         raise InputError(f"`only` keeps {record.variant} off {agent.name}", "choose another --host or --variant")
 
-    async def _commit_legs(self, place: _Place) -> CommitLegs:
-        name = self._record.bisection.package
+    async def _commit_legs(self, place: Place) -> CommitLegs:
+        name = self._first.package
         released = {each.version: cell for cell in self._sides for each in cell.lock.packages if each.name == name}
         if self._sources is None:
             async with self._reserved(place.agent, 0):
                 self._sources = await place.locker.sources(place.agent, place.draft)
         return CommitLegs(self.context, self._sources, released | self._cells)
 
-    async def _list_first_leg(self, place: _Place) -> None:
-        record, agent = self._record.bisection, place.agent
+    async def _list_first_leg(self, place: Place) -> None:
+        record, agent = self._first, place.agent
         if record.versions:
             return
         if record.library.package or (record.package and not (record.project or record.good.startswith("=="))):
@@ -161,7 +172,7 @@ class Bisector(Searcher):
         except FleetError as error:
             raise InputError(error.message, error.hint, error.last_lines) from None
 
-    async def _list_later_leg(self, place: _Place, number: int) -> None:
+    async def _list_later_leg(self, place: Place, number: int) -> None:
         """What the earlier legs found stands, so a leg whose commits cannot be listed only says why."""
         record = self._leg_record(number)
         record.obstacle = ""
@@ -173,9 +184,9 @@ class Bisector(Searcher):
             error = self.context.secrets.mask_error(failure)
             record.obstacle = "; ".join(filter(None, [error.message, *error.last_lines[-1:], error.hint]))
 
-    async def _lock(self, place: _Place, leg: Bisection, *versions: str) -> tuple[list[Cell], dict[str, Problem]]:
+    async def _lock(self, place: Place, leg: int, *versions: str) -> tuple[list[Cell], dict[str, Problem]]:
         """Locks a cell for each version. All other packages keep the good end's versions where they can."""
-        record, draft, secrets = self._leg_record(leg.number), place.draft, self.context.secrets
+        record, draft, secrets = self._leg_record(leg), place.draft, self.context.secrets
 
         def draft_of(version: str) -> Draft:
             if version in self._cells:
@@ -184,7 +195,7 @@ class Bisector(Searcher):
                 return replace(draft, variant=version, settings=subjects.with_version(record, draft.settings, version))
             project = Project.parse(secrets.reveal(record.project))
             # --repo alone stands in for the spec's project. A package that was named is only one of its packages.
-            first = self._record.bisection
+            first = self._first
             is_beside = bool(first.deepens.explanation or not first.project)
             settings = subjects.with_commit(record, project, draft.settings, version, is_beside)
             return replace(draft, variant=version, settings=settings)
@@ -198,14 +209,14 @@ class Bisector(Searcher):
         return [cells[wanted.index(version)] for version in versions], problems
 
     async def _compare(
-        self, place: _Place, leg: Bisection, stored: PlanEvidence | None, before: str, after: str
+        self, place: Place, leg: Bisection, stored: PlanEvidence | None, before: str, after: str
     ) -> None:
         """Measures two versions against each other: first the range's ends, and last the two neighbours."""
         agent, record = place.agent, self._leg_record(leg.number)
         number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
             if not is_locked(stored):
-                cells, problems = await self._lock(place, leg, before, after)
+                cells, problems = await self._lock(place, leg.number, before, after)
                 if record.project and not (record.is_sifted or problems):
                     await (await self._commit_legs(place)).sift(record, cells)
                     self._recorder.amend(self._record)
@@ -218,14 +229,14 @@ class Bisector(Searcher):
                 self._recorder.plan(plan, problems)
             await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
 
-    async def _try_next_version(self, place: _Place, leg: Bisection) -> None:
+    async def _try_next_version(self, place: Place, leg: Bisection) -> None:
         agent, version = place.agent, leg.next_version
         assert version
         stored = leg.experiments.get(version)
         number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
             if not stored:
-                cells, problems = await self._lock(place, leg, leg.versions[0], leg.versions[-1], version)
+                cells, problems = await self._lock(place, leg.number, leg.versions[0], leg.versions[-1], version)
                 experiment = Experiment(by_means=leg.gap.statistic == "mean", expected_gap=leg.expected_gap)
                 experiment.series = str(leg.series)
                 # Among commits, each step is searched for, so a small one is worth more rounds.

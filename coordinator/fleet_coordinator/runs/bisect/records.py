@@ -1,5 +1,6 @@
 """Makes the record of a bisection: from the command line, or for a cause that `fleet explain --deep` has proved."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,13 +11,16 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator.analysis.experiments.answers import Cause
 from fleet_coordinator.analysis.experiments.changes import ChangeKind
 from fleet_coordinator.analysis.experiments.explanation import Explanation
+from fleet_coordinator.analysis.experiments.leaders import group_record, groups_to_bisect
 from fleet_coordinator.analysis.experiments.outcomes import LEAST_PART
 from fleet_coordinator.analysis.facts.conda import is_conda
+from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.runs.bisect.bisector import Bisector
 from fleet_coordinator.runs.bisect.commit_legs import RELEASE_MARK
 from fleet_coordinator.runs.bisect.subjects import read_repo
+from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import PreparedRun
 from fleet_coordinator.runs.runner import run_record
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES
@@ -37,8 +41,11 @@ def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Sec
         hint = suggest(record.variant, spec.variants, "variants")
         raise InputError(f"the spec has no variant `{record.variant}`", hint)
     record.project, record.repo = secrets.mask_urls(record.project), secrets.mask_urls(record.repo)
-    run = run_record(replace(spec, hosts=spec.hosts[:1]), secrets)
+    run = run_record(replace(spec, hosts=spec.hosts[:1], is_pool=False), secrets)
     run.budget_seconds = budget
+    if spec.has_suite and not record.benchmark:
+        run.survey.CopyFrom(record)
+        return PreparedRun(run, secrets, partial(Surveyor, spec=spec))
     run.bisection.CopyFrom(record)
     return PreparedRun(run, secrets, partial(Bisector, spec=spec))
 
@@ -74,7 +81,7 @@ def _of_cause(cause: Cause, fast: Cell, slow: Cell, repo: str) -> Bisection | No
         return None
     if len(sides) < 2 or (sides[0].version == sides[1].version and all(map(_is_release, sides))):
         return None
-    record = Bisection(package=name, variant=slow.variant)
+    record = Bisection(package=name, variant=slow.variant, benchmark=slow.benchmark)
     if all(map(_is_release, sides)):
         record.good, record.bad, record.repo, record.finds_repo = sides[0].version, sides[1].version, repo, not repo
     else:
@@ -96,8 +103,18 @@ def deeper_records(explanation: Explanation, explained: RunEvidence) -> Iterator
             record = _of_cause(cause, fast, slow, run.repos.get(cause.change.name, ""))
             if record and key not in seen and cause.recovered >= LEAST_PART:
                 seen.add(key)
-                record.series = answer.inquiry.series
+                record.series, record.variant = answer.inquiry.series, explained.run.survey.variant or record.variant
                 record.deepens.MergeFrom(
                     Bisection.Deepening(explanation=run.id, explained=run.explains, fast=fast.id, slow=slow.id)
                 )
                 yield slow.host, record
+
+
+def leader_records(survey: Result) -> Iterator[Bisection]:
+    """Yields the record of a bisection for each group of a survey's regressions. All search the same versions."""
+    run = survey.evidence.run
+    for group in groups_to_bisect(survey):
+        record = copy.deepcopy(run.survey)
+        record.benchmark, record.survey, record.series = group.leader.benchmark, run.id, str(group.leader.series)
+        record.group.CopyFrom(group_record(group))
+        yield record

@@ -33,7 +33,7 @@ def layers_for(change: Change, hybrid: _Settings, fast: _Settings, slow: _Settin
     if change.kind in CODE_KINDS:
         # A workload's params mean nothing to a program, and a program's arguments nothing to a workload.
         inputs = () if is_program(fast) == is_program(slow) else ("params", "args")
-        return _copied(fast, [*(kind.value for kind in CODE_KINDS), "metrics", "window", *inputs])
+        return _copied(fast, [*(kind.value for kind in CODE_KINDS), "framework", "metrics", "window", *inputs])
     return _copied(fast, [change.kind.value])
 
 

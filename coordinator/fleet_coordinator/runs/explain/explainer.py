@@ -85,7 +85,10 @@ class Explainer(Searcher):
                 async with self._reserved(agent, 0):
                     await self._drop_immovable(inquiry, hybrids, fast, slow)
             # One change often trades time for memory, and such a gap cannot borrow the other's experiments.
-            suspect_first(inquiry, Explanation(self._store.load(self.id)).opposite_causes(number))
+            so_far = Explanation(self._store.load(self.id))
+            suspect_first(inquiry, so_far.opposite_causes(number))
+            if slow.benchmark and not any(change.suspected for change in inquiry.changes):
+                suspect_first(inquiry, so_far.earlier_causes(number))
             inquiry.is_tied = True
             self._recorder.amend(self._record)
         explanation = Explanation(self._store.load(self.id))

@@ -41,7 +41,7 @@ def named_hybrid(slow: Cell, changes: list[Change]) -> Cell:
 
 
 def unmade_cell(slow: Cell, name: str, keys: list[str]) -> Cell:
-    cell = Cell(host=slow.host, arch=slow.arch, variant=name)
+    cell = Cell(host=slow.host, arch=slow.arch, variant=name, benchmark=slow.benchmark)
     cell.settings.CopyFrom(to_table({"changes": keys}))
     set_id(cell)
     return cell

@@ -6,26 +6,31 @@ from dataclasses import replace
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, wanted_comparisons
 from fleet_coordinator.analysis.experiments.inquiries import follow, inquire
+from fleet_coordinator.analysis.experiments.leaders import choose, group_record
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.suites.groups import Group
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.records_pb2 import Inquiry, Run
 from fleet_proto.series import SeriesName
 
 
-def explanation_record(result: Result, budget_seconds: float, metric: SeriesName | None = None) -> Run | None:
+def explanation_record(
+    result: Result, budget_seconds: float, metric: SeriesName | None = None, is_selected: bool = False
+) -> Run | None:
     """Returns the record of a run that explains the result's gaps, or None if there is no gap to explain."""
     explained = result.evidence.run
     run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
     run.spec_path = explained.spec_path
-    gaps = [each for each in wanted_comparisons(result, metric) if is_explainable(each, metric)]
-    for comparison in sorted(gaps, key=_rank):
+    for comparison, group in _gaps(result, metric, is_selected):
         diagnosis = _diagnosis(result, comparison)
         if diagnosis.gap is None:
             continue
         inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
         inquiry.gap, inquiry.series, inquiry.enters_code = max(ratio, 1 / ratio), str(comparison.series), True
         inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
+        if group:
+            inquiry.group.CopyFrom(group_record(group))
         earlier = [each for each in run.inquiries if {each.fast, each.slow} == {inquiry.fast, inquiry.slow}]
         inquiry.is_secondary = bool(earlier)
         if leader := next((each for each in earlier if each.fast == inquiry.fast), None):
@@ -34,6 +39,13 @@ def explanation_record(result: Result, budget_seconds: float, metric: SeriesName
         if (host := diagnosis.gap.slow.evidence.cell.host) not in run.hosts:
             run.hosts.append(host)
     return run if run.inquiries else None
+
+
+def _gaps(result: Result, metric: SeriesName | None, is_selected: bool) -> list[tuple[Comparison, Group | None]]:
+    if result.suite:
+        return [(group.leader, group) for group in choose(result, metric, is_selected).groups]
+    gaps = (each for each in wanted_comparisons(result, metric) if is_explainable(each, metric))
+    return [(each, None) for each in sorted(gaps, key=_rank)]
 
 
 def _rank(comparison: Comparison) -> tuple[bool, float]:

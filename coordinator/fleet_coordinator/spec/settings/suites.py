@@ -30,6 +30,12 @@ class Suite:
     mentions_codspeed: bool
     has_object_sizes: bool
 
+    @property
+    def is_apart(self) -> bool:
+        """Whether it is surely no part of what its project builds. A folder of another name may be the package."""
+        is_own = self.path.is_file() or re.fullmatch(r"(asv_)?bench(es|marks?)?|tests?|perf", self.path.name)
+        return bool(is_own) and not (self.path.parent / "__init__.py").exists()
+
     def requirements(self, framework: str) -> list[str]:
         """A suite's `conftest.py` may use the hooks and types of its plugin, so that is installed too."""
         if framework == "asv":
