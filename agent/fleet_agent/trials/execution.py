@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import time
 from typing import Any, Callable, NamedTuple, Sequence
 
@@ -14,6 +15,7 @@ from fleet_agent.processes.pauses import Pauses
 from fleet_agent.processes.trees import Command, ExitReport, Pipe, ProcessTree
 from fleet_agent.profiling.admission import ADMISSION_SIGNAL, signal_pythons
 from fleet_agent.profiling.profiles import SampledCode
+from fleet_agent.profiling.stacks import PROBE
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.capture import FLOOD_BYTES, TrialOutput
 from fleet_agent.trials.output.metrics import Metrics
@@ -27,6 +29,8 @@ _STUCK_SAMPLING_SECONDS = 1.0
 _SHORTEST_WAIT_SECONDS = 0.02
 # Hardly any program fills the pipe of its output in this time. One that did would be timed while it waits for fleet.
 _OUTPUT_REST_SECONDS = 0.005
+# As faulthandler prints it.
+_PROBES_FRAME = rf'  File "{re.escape(PROBE)}.*", line \d+ in '
 
 
 class Position(NamedTuple):
@@ -110,8 +114,9 @@ class Execution:
         self._tree.stop()
 
     def last_lines(self) -> list[str]:
-        """Returns the end of the output, with paths relative to the cell's files."""
-        return [line.replace(f"{self._context.workspace}{os.sep}", "") for line in self._output.last_lines()]
+        """Returns the end of the output, with paths relative to the cell's files, and without the probe's frames."""
+        lines = (line for line in self._output.last_lines() if not re.match(_PROBES_FRAME, line))
+        return [line.replace(f"{self._context.workspace}{os.sep}", "") for line in lines]
 
     def remarks(self) -> tuple[list[str], bool]:
         """Returns one of each kind of line in the output, and whether there are more kinds."""

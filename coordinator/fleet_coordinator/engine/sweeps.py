@@ -13,6 +13,8 @@ from fleet_proto.schema.records_pb2 import JobRecord
 
 # A sweep gives each benchmark a few short turns, and more of them while its ratio may lie at the margin.
 _TURN_SECONDS, _FEWEST_CYCLES, _MOST_SECONDS = 0.001, 4, 0.03
+# The processes cost as much for a few benchmarks as for many. So a few get more cycles, which saves sweeps.
+_CYCLES_A_SWEEP, _MOST_SECONDS_A_SWEEP = 60, 0.3
 # Listing imports every module of the suite, which may take this many times the limit of one benchmark.
 _LISTING_TIMEOUTS = 5
 
@@ -38,8 +40,9 @@ class SweepJobs(PlanJobs):
         measure, made = self._plan.measure, Round(benchmarks=map(self._context.secrets.reveal, benchmarks))
         if len(cells) > 1 and self._can_alternate and not measure.whole_trials:
             recipes, margin = [self._evidence.cells[cell].cell.recipe for cell in cells], math.log1p(measure.margin)
-            alternation = Alternation(cells=cells, turn_seconds=_TURN_SECONDS, fewest_cycles=_FEWEST_CYCLES)
-            alternation.margin, alternation.precision, alternation.most_seconds = margin, margin, _MOST_SECONDS
+            alternation = Alternation(cells=cells, turn_seconds=_TURN_SECONDS, margin=margin, precision=margin)
+            alternation.fewest_cycles = max(_FEWEST_CYCLES, _CYCLES_A_SWEEP // len(benchmarks))
+            alternation.most_seconds = max(_MOST_SECONDS, _MOST_SECONDS_A_SWEEP / len(benchmarks))
             is_one_python = len({recipe.environment.python.identity for recipe in recipes}) == 1
             alternation.shares_layout = is_one_python and not any(recipe.wrap for recipe in recipes)
             made.alternations.append(alternation)

@@ -20,6 +20,7 @@ from fleet_coordinator.analysis.experiments.explanation import Explanation, is_e
 from fleet_coordinator.analysis.profiling import FEW_BENCHMARKS
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
+from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites.groups import Group
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted, factor
@@ -64,7 +65,9 @@ def _more(result: Result, count: int, noun: str) -> list[str]:
 
 def _row(result: Result, found: Comparison, has_sides: bool) -> list[str]:
     before, after = (figure_column(side, found.series, result.figure(side, found.series)) for side in found.sides)
-    verdict = units.verdict(found.as_shown, suites.is_of_size(found))
+    # The bound that a timeout gives would only widen the table.
+    shown = found.as_shown if found.as_shown.ratio else Judgement(found.judgement.verdict)
+    verdict = units.verdict(shown, suites.is_of_size(found))
     sides = dim(suites.sides_text(result, found) if has_sides else "")
     return [verdict, dim(interval_text(found.as_shown)), before, "→", after, sides, shortened(found.benchmark)]
 
