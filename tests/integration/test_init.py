@@ -98,24 +98,15 @@ def spec_for(folder, files, *words):
         return tomllib.loads(write_starter(words, Path("spec.toml")).files[0].read_text())
 
 
-def test_a_file_of_benchmarks_for_pytest_is_refused_with_the_next_step(fleet):
-    fleet.write(*SUITES["pytest-benchmark"])
-    error = fleet("init", "test_bench.py", "toy==1.0", "toy==2.0", status=2).err
-    assert "test_bench.py is written for pytest-benchmark" in error
-    assert "def build()" in error
-    assert not (fleet.folder / "spec.toml").exists()
-
-
 @pytest.mark.parametrize("kind", SUITES)
-def test_any_suite_is_refused_by_its_runners_name(tmp_path, kind):
+def test_a_file_of_benchmarks_is_a_suite_and_one_of_plain_tests_is_refused(tmp_path, kind):
     name, text = SUITES[kind]
-    with pytest.raises(InputError, match=f"written for {kind.partition(',')[0]},"):
-        spec_for(tmp_path, {name: text}, name)
-
-
-def test_one_test_of_a_suite_is_no_workload(tmp_path):
-    with pytest.raises(InputError, match="written for pytest-benchmark"):
-        spec_for(tmp_path, dict([SUITES["pytest-benchmark"]]), "test_bench.py:test_f")
+    runner = kind.partition(",")[0]
+    if runner in ("pytest", "unittest"):
+        with pytest.raises(InputError, match=f"written for {runner}, and has no benchmarks"):
+            spec_for(tmp_path, {name: text}, name)
+    else:
+        assert spec_for(tmp_path, {name: text}, name)["suite"] == name
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from fleet_cli import options
     "fleet init train.py",
     "fleet init bench.py main .",
     "fleet init bench.py numpy==2.2.6 numpy==2.3.0",
+    "fleet init benchmarks/ numpy==2.2.6 numpy==2.3.0",
     "fleet init bench.py theirs.txt mine.txt",
     "fleet init resnet50 dist/torch-old.whl dist/torch-new.whl",
 )
@@ -18,12 +19,14 @@ from fleet_cli import options
 def init(words: tuple[str, ...], output: Path, as_json: bool) -> None:
     """Write a short spec to start from.
 
-    WHAT is a script, a workload's file, or a model; without WHAT, a small workload is written too. Each SIDE
-    becomes a variant. It is NAME==VERSION, a wheel, or a source to build: a git ref of the project in this folder, `.`
-    for its working tree, another project's folder, a git URL with an optional @REF, or an sdist. It may also
-    be an environment: a venv's or conda's folder, an environment.yml, a lock file, or the output of `pip freeze`,
-    `conda list` or collect_env. No file is ever overwritten. A file that would run nothing, such as a pytest or asv
-    suite, is refused.
+    WHAT is a script, a workload's file, a model, or a suite for pytest-benchmark, pytest-codspeed or asv: its file, its
+    folder, its asv.conf.json or its project's folder. Without WHAT, the project's own suite is taken, and if there is
+    none a small workload is written too.
+
+    Each SIDE becomes a variant. It is NAME==VERSION, a wheel, or a source to build: a git ref of the project in this
+    folder, `.` for its working tree, another project's folder, a git URL with an optional @REF, or an sdist. It may
+    also be an environment: a venv's or conda's folder, an environment.yml, a lock file, or the output of `pip freeze`,
+    `conda list` or collect_env. No file is ever overwritten. A file that would run nothing is refused.
     """
     from fleet_cli.outputs import print_result
     from fleet_cli.render.text import dim, heading, paragraphs

@@ -1,1 +1,1 @@
-"""`fleet init`: writes a first spec, from a script or a model and the wheels or versions to compare."""
+"""`fleet init`: writes a first spec, from a script, a suite or a model and the wheels or versions to compare."""

@@ -21,14 +21,19 @@ from fleet_coordinator.starters.scripts import imports, parse
 # The PyPI names of common modules whose project is named differently.
 _PROJECTS = {
     "PIL": "pillow",
+    "_pytest": "pytest",
     "absl": "absl-py",
     "attr": "attrs",
     "bs4": "beautifulsoup4",
     "cv2": "opencv-python-headless",
     "dateutil": "python-dateutil",
     "google": "protobuf",
+    "mpl_toolkits": "matplotlib",
+    "odf": "odfpy",
+    "pkg_resources": "setuptools",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
+    "xdist": "pytest-xdist",
     "yaml": "pyyaml",
 }
 BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")

@@ -40,15 +40,32 @@ def parse(path: Path) -> ast.Module:
         raise InputError(f"cannot read {path}: {error.strerror}", "check its permissions") from None
 
 
-def imports(node: ast.AST) -> Iterator[str]:
-    """Yields the top-level names of imported modules. Imports inside try/except are optional, and are skipped."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name.partition(".")[0] for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        yield node.module.partition(".")[0]
-    elif not (isinstance(node, ast.Try) and node.handlers):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+def import_statements(node: ast.AST, in_functions: bool = True) -> Iterator[ast.Import | ast.ImportFrom]:
+    """Skips the imports that are optional, as those inside try/except are, and those for type checkers."""
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        yield node
+    elif isinstance(node, ast.If) and ast.unparse(node.test).rpartition(".")[2] == "TYPE_CHECKING":
+        children = node.orelse
+    elif _is_guarded(node) or (isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not in_functions):
+        children = ()
+    for child in children:
+        yield from import_statements(child, in_functions)
+
+
+def _is_guarded(node: ast.AST) -> bool:
+    if isinstance(node, ast.With):
+        return any(re.search(r"suppress\(.*(Import|NotFound)Error", ast.unparse(item)) for item in node.items)
+    return isinstance(node, ast.Try) and bool(node.handlers)
+
+
+def imports(tree: ast.AST) -> Iterator[str]:
+    """Yields the top-level names of the modules that the code cannot do without."""
+    for node in import_statements(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 def _flattened(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -134,7 +151,7 @@ class Source:
                 if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
                     yield member, member is not definition
 
-    def _required_runner(self) -> str:
+    def required_runner(self) -> str:
         """Returns the name of the test runner that the file needs, or an empty string if it runs by itself."""
         if self.path.name == "conftest.py":
             return "pytest"
@@ -161,10 +178,10 @@ class Source:
 
     def check_runs(self) -> None:
         """Raises InputError if running the file would do no work, since timing it could never show a gap."""
-        if suite := self._required_runner():
+        if runner := self.required_runner():
             raise InputError(
-                f"{self.path} is written for {suite}, and fleet cannot run such a suite yet",
-                f"put one benchmark into a file of its own, as `{_EXAMPLE_BUILD}`, and give that file to `fleet init`",
+                f"{self.path} is written for {runner}, and has no benchmarks",
+                f"give a test pytest's `benchmark` fixture, or put its code into a file with `{_EXAMPLE_BUILD}`",
             )
         # A file with nothing but imports is accepted: it measures the time to import.
         if self.is_workload or self._work or (not self._definitions and any(imports(self.tree))):
@@ -176,10 +193,10 @@ class Source:
             f"call the code to be timed at its end, or add `{_EXAMPLE_BUILD}`",
         )
 
-    def check_builds(self, function: str) -> None:
-        """Raises InputError if the function named as FILE:FUNCTION is a suite's test, which returns nothing to time."""
-        if (_TEST_NAME.match(function) or _ASV_NAME.match(function)) and self._required_runner():
-            definition = self._definitions.get(function)
-            returns = (node for node in ast.walk(definition or self.tree) if isinstance(node, ast.Return))
-            if definition is None or not any(node.value for node in returns):
-                self.check_runs()
+    def is_test(self, function: str) -> bool:
+        """Whether the function named as FILE:FUNCTION is a suite's test, which returns nothing to time."""
+        if not ((_TEST_NAME.match(function) or _ASV_NAME.match(function)) and self.required_runner()):
+            return False
+        definition = self._definitions.get(function)
+        returns = (node for node in ast.walk(definition or self.tree) if isinstance(node, ast.Return))
+        return definition is None or function.startswith(("track_", "mem_")) or not any(each.value for each in returns)

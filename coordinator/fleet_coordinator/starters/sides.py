@@ -51,9 +51,12 @@ def relative_path(folder: Path, text: str) -> str:
     return os.path.relpath(text, folder)
 
 
-def read_words(words: Sequence[str], folder: Path) -> tuple[str | None, list[Side]]:
-    """Returns what to run, if a word says so, and the sides. Their paths start at `folder`, where the spec will be."""
-    reader, programs, sides = _Reader(folder), list[str](), []
+def read_words(words: Sequence[str], folder: Path, home: Path | str | None = None) -> tuple[str | None, list[Side]]:
+    """Returns what to run, if a word says so, and the sides. Their paths start at `folder`, where the spec will be.
+
+    `home` is the folder or URL of the project whose refs the words name, if that is not the one around this folder.
+    """
+    reader, programs, sides = _Reader(folder, home), list[str](), []
     for place, word in enumerate(words):
         if as_text(word) != word:
             raise InputError(f"the name {as_text(word)} is not UTF-8", "rename it")
@@ -65,15 +68,38 @@ def read_words(words: Sequence[str], folder: Path) -> tuple[str | None, list[Sid
         else:
             raise reader.unknown(word, may_be_model=place == 0)
     if programs[1:]:
-        hint = f"give one script or model, and each side as {_SIDES}"
-        raise InputError(f"`{programs[0]}` and `{programs[1]}` would both be what to run", hint)
+        raise two_programs(*programs[:2])
     return next(iter(programs), None), sides
 
 
+def two_programs(first: str, second: str) -> InputError:
+    hint = f"give one script, suite or model, and each side as {_SIDES}"
+    return InputError(f"`{first}` and `{second}` would both be what to run", hint)
+
+
+def has_ref(project: Path, ref: str) -> bool:
+    with contextlib.suppress(FleetError):
+        local = LocalGit(project, os.environ)
+        return is_in_repository(local) and bool(local.git.find(ref))
+    return False
+
+
+def source_side(home: Path | str, folder: Path, ref: str = "") -> Side:
+    """Returns the side that builds a project's folder or URL, for a spec in `folder`."""
+    return _Reader(folder, home).source(home, ref)
+
+
 class _Reader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, home: Path | str | None) -> None:
         self._folder = folder
-        self._here = LocalGit(Path.cwd(), os.environ)
+        self._here = LocalGit(home if isinstance(home, Path) else Path.cwd(), os.environ)
+        self._url = home if isinstance(home, str) else ""
+
+    def source(self, home: Path | str, ref: str) -> Side:
+        if isinstance(home, Path):
+            return self._folder_side(home, ref or "working-tree", ref)
+        side = self._remote(home)
+        return replace(side, version=ref, settings=side.settings | {"ref": ref}) if ref else side
 
     @cached_property
     def _has_refs(self) -> bool:
@@ -92,6 +118,8 @@ class _Reader:
         if word and os.path.normpath(word) == WORKING_TREE:
             return self._folder_side(self._own_project(), "working-tree")
         path = Path(word)
+        if self._url and word and not (path.exists() or _ARCHIVE.search(word) or word.endswith(".py")):
+            return self.source(self._url, word)
         if self._has_refs and self._here.git.find(word):
             # A folder such as docs/ is no side and nothing to run, so it leaves no doubt.
             if path.is_file() or is_project(path) or is_environment(path):

@@ -1,7 +1,7 @@
 """Writes the starter spec, and an example workload if the user gave nothing to run."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,10 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.starters.environments import projects_in
 from fleet_coordinator.starters.needs import Needs, Side, is_named_after, needs_of
 from fleet_coordinator.starters.scripts import Source
-from fleet_coordinator.starters.sides import is_model, read_words, relative_path
+from fleet_coordinator.starters.sides import is_model, relative_path
+from fleet_coordinator.starters.suites.arguments import read_arguments
+from fleet_coordinator.starters.suites.drafts import SuiteDraft, draft_suite
+from fleet_coordinator.starters.suites.finding import FoundSuite
 from fleet_coordinator.wording.names import listed
 
 _WORKLOAD = '''def build(size=100_000):
@@ -41,9 +44,7 @@ def _program_lines(what: str, folder: Path, sides: Sequence[Side]) -> Iterator[s
         yield str(Remedy({"command": [*runner, os.path.join(".", path)], "files": [path]}))
         return
     source = Source(Path(file))
-    if function:
-        source.check_builds(function)
-    else:
+    if not function or source.is_test(function):
         source.check_runs()
     if function or source.is_workload:
         yield str(Remedy({"workload": f"{path}:{function or 'build'}"}))
@@ -68,11 +69,12 @@ def _is_python(file: str) -> bool:
     return file.endswith(".py") or b"python" in Path(file).read_bytes().partition(b"\n")[0]
 
 
-def _with_imports(side: Side, file: str) -> Side:
-    """Adds the packages that the script imports and the side lacks, or a note where adding them could mislead."""
+def _with_imports(side: Side, file: str, imported: Iterable[str]) -> Side:
+    """Adds the packages that the file imports and the side lacks, or a note where adding them could mislead."""
     listed_projects = projects_in(side.contents) if side.contents else set()
-    imported = sorted(needs_of(Path(file), [side]).projects)
-    lacking = [each for each in imported if not any(is_named_after(each, project) for project in listed_projects)]
+    lacking = [
+        each for each in sorted(imported) if not any(is_named_after(each, project) for project in listed_projects)
+    ]
     if not lacking or (side.is_environment and not side.contents):
         return side
     # A whole list may have the module under another name, and pip's build would replace one that conda brings along.
@@ -109,12 +111,14 @@ def _names(sides: Sequence[Side]) -> list[str]:
     ]
 
 
-def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
+def _variant_lines(sides: Sequence[Side], is_suite: bool) -> Iterator[str]:
     shared = _shared_project(sides)
     if len(sides) < 2:
         yield from (str(Remedy(side.settings)) for side in sides)
         yield from ("", "# To compare, name variants. The first is the baseline.")
-        if shared:
+        if shared and is_suite:
+            yield from ("# [variants.old]", '# ref = "main"', "# [variants.new]")
+        elif shared:
             yield from ("# [variants.old]", '# build.env.CFLAGS = "-O2"')
             yield from ("# [variants.new]", '# build.env.CFLAGS = "-O3"')
         else:
@@ -133,17 +137,45 @@ def _variant_lines(sides: Sequence[Side]) -> Iterator[str]:
         yield from (f"[variants.{toml_value(label)}]", str(Remedy(own)) or "# No `ref`: the project as it is now.")
 
 
+def _for_program(program: str, folder: Path, sides: list[Side]) -> tuple[list[str], list[Side]]:
+    lines, file = [*_program_lines(program, folder, sides)], _file_and_function(program)[0]
+    if not is_model(program) and any(side.is_environment for side in sides) and _is_python(file):
+        sides = [_with_imports(side, file, needs_of(Path(file), [side]).projects) for side in sides]
+    return lines, sides
+
+
+def _for_suite(draft: SuiteDraft, folder: Path) -> tuple[list[str], list[Side]]:
+    needs, sides = draft.needs, draft.sides
+    if any(side.is_environment for side in sides):
+        sides = [_with_imports(side, draft.settings["suite"], draft.imports_of(side)) for side in sides]
+        needs = replace(needs, projects=set())
+    lines = [str(Remedy(draft.settings))]
+    if "select" not in draft.settings:
+        lines.append('# select = ["*sort*"]   # patterns for the names of the benchmarks to run')
+    if draft.timeout_seconds:
+        lines.append(f'measure.timeout = "{draft.timeout_seconds:g}s"')
+    lines += _dependency_lines(replace(needs, projects=set()), folder)
+    if requirements := sorted({*needs.projects, *draft.requirements}):
+        names = listed(sorted(needs.projects)) if draft.requirements else "the names"
+        guessed = f"   # guessed from its code: check {names}" if needs.projects else ""
+        lines.append(f"{Remedy({'requirements': requirements})}{guessed}")
+    return lines, sides
+
+
 def write_starter(words: Sequence[str], output: Path) -> Starter:
     """Writes a spec for the arguments of `fleet init`."""
     folder = output.parent
-    program, sides = read_words(words, folder)
-    files = {} if program else {folder / "bench.py": _WORKLOAD}
-    lines = [*_program_lines(program, folder, sides)] if program else ['workload = "bench.py:build"']
-    if program and not is_model(program) and any(side.is_environment for side in sides):
-        file = _file_and_function(program)[0]
-        sides = [_with_imports(side, file) for side in sides] if _is_python(file) else sides
+    what, sides = read_arguments(words, folder)
+    files, notes = dict[Path, str](), list[str]()
+    if isinstance(what, FoundSuite):
+        draft = draft_suite(what, sides, folder)
+        (lines, sides), notes = _for_suite(draft, folder), draft.notes
+    elif what:
+        lines, sides = _for_program(what, folder, sides)
+    else:
+        lines, files = ['workload = "bench.py:build"'], {folder / "bench.py": _WORKLOAD}
     lines += ['# hosts = ["local", "user@machine"]   # anything that ssh takes', "# threads = 1"]
-    files = {output: "\n".join([*lines, *_variant_lines(sides)]) + "\n"} | files
+    files = {output: "\n".join([*lines, *_variant_lines(sides, isinstance(what, FoundSuite))]) + "\n"} | files
     for path in (path for path in files if os.path.lexists(path)):
         raise InputError(
             f"{path} exists already", "name another file with -o" if path == output else f"run `fleet init {path}`"
@@ -154,4 +186,4 @@ def write_starter(words: Sequence[str], output: Path) -> Starter:
             path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}", "name another file with -o") from None
-    return Starter(list(files), [note for side in sides for note in side.notes])
+    return Starter(list(files), [*notes, *(note for side in sides for note in side.notes)])
