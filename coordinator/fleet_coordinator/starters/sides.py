@@ -159,7 +159,8 @@ class _Reader:
         listed = git.lines("for-each-ref", "--format=%(refname:short)") if self._has_refs else []
         close = get_close_matches(word, {*listed, *(name.removeprefix("origin/") for name in listed)}, n=1)
         if may_be_model and not close:
-            hint = suggest(word, models.CATALOGUE, "models")
+            near = get_close_matches(word, [path.name for path in Path().glob("[!.]*")], n=1, cutoff=0.7)
+            hint = f"did you mean `{as_text(near[0])}`?" if near else suggest(word, models.CATALOGUE, "models")
             return InputError(f"`{word}` is not a file, model, git ref, wheel or NAME==VERSION", hint)
         if word.startswith(("./", "../", "/")):
             return InputError(f"{word} does not exist", f"a side is {_SIDES}")
@@ -268,6 +269,8 @@ def _check_project(folder: Path, title: str) -> None:
     if not is_project(folder):
         inner = next(filter(is_project, sorted(folder.glob("*/"))), None)
         hint = "run this in the project's folder, or write a spec that has a `build.command`"
+        if re.search("bench|test", folder.name):
+            hint = f"if it is a suite, make it the first word; or else {hint}"
         if inner:
             hint = f"{as_text(os.path.relpath(inner))} has one: run this there, or give that folder as a side"
         raise InputError(f"{title} has no pyproject.toml and no setup.py, so there is no project to build", hint)

@@ -57,7 +57,7 @@ def _in_folder(word: str, others: Sequence[str]) -> FoundSuite | None:
     project = project_around(path)
     if project == path or (project and path == here):
         has_peer = any(is_project(Path(each)) and Path(os.path.abspath(each)) not in (path, here) for each in others)
-        if (len(others) < 2 or has_peer) and not (is_named_like_suite(path) and project_around(path.parent)):
+        if (len(others) < 2 or has_peer) and not is_named_like_suite(path):
             return None
     found, is_ref = suite_in_folder(path), has_ref(here, word)
     if found and is_ref:

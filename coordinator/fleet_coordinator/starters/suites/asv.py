@@ -13,7 +13,7 @@ from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.settings.suites import read_asv_configuration
 
 _Value = TypeVar("_Value")
-_KINDS = {str: "a string", list: "a list", dict: "an object"}
+_KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _TABLES = ("req", "env", "env_nobuild")
 _MOST_COMBINATIONS = 10_000
 
@@ -34,7 +34,7 @@ class AsvConfiguration:
         self.values = read_asv_configuration(path)
 
     def _wrong(self, key: str, expected: str) -> InputError:
-        return InputError(f"{self.title}: `{key}` should be {expected}", "mend it there, as `asv check` would ask")
+        return InputError(f"{self.title}: `{key}` should be {expected}", "mend it there, or remove it")
 
     def get(self, key: str, kind: type[_Value]) -> _Value:
         """Returns an empty value for a key that is absent or null."""

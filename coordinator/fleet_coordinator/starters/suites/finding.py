@@ -123,12 +123,14 @@ def suite_in_project(root: Path) -> FoundSuite | None:
 
 
 def suite_in_folder(folder: Path) -> FoundSuite | None:
-    """A project's folder, or a repository's, is searched. Any other is the suite itself."""
+    """A project's folder, a repository's, or one that holds projects is searched. Any other is the suite itself."""
     folder = Path(os.path.abspath(folder))
-    if project_around(folder) == folder or (folder / ".git").exists():
+    if project_around(folder) == folder or (folder / ".git").exists() or any(map(is_project, folder.glob("*/"))):
         return suite_in_project(folder) or (suite_at(folder) if is_named_like_suite(folder) else None)
     return suite_at(folder)
 
 
 def is_named_like_suite(folder: Path) -> bool:
-    return bool(_BENCHMARKS.search(folder.name))
+    """A project of its own, such as pytest-benchmark, is no suite by its name alone."""
+    is_outermost = project_around(folder) == folder and not project_around(folder.parent)
+    return bool(_BENCHMARKS.search(folder.name)) and not is_outermost

@@ -4,7 +4,7 @@ import ast
 import configparser
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fleet_coordinator.errors import InputError
@@ -46,7 +46,7 @@ def pytest_options(files: Iterable[Path]) -> tuple[Path | None, dict[str, list[s
     return None, {}
 
 
-def _section(file: Path) -> dict[str, object] | None:
+def _section(file: Path) -> Mapping[str, object] | None:
     text = read_text(file, "pytest's configuration")
     if file.suffix == ".toml":
         table = tomllib.loads(text)
