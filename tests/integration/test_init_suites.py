@@ -164,3 +164,9 @@ def test_the_spec_loads_from_another_folder(fleet):
     fleet("init", "-o", "specs/all.toml")
     cells = fleet("run", "specs/all.toml", "--dry-run", "--json").json["cells"]
     assert [cell["settings"]["suite"] for cell in cells] == ["../asv/benchmarks"] * 2
+
+
+def test_a_folder_of_projects_is_no_suite(tmp_path):
+    checkout(tmp_path / "all/one", {"bench/test_a.py": PYTEST})
+    with pytest.raises(InputError, match="no project to build"):
+        init(tmp_path, "all")
