@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from fleet_cli.main import fleet
 from fleet_coordinator.analysis.across_runs import compare_runs
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
-from fleet_coordinator.analysis.history import history_of
+from fleet_coordinator.analysis.history.following import history_of
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.catalogue import loading
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
@@ -42,7 +42,7 @@ def test_analysing_a_run_needs_none_of_its_files_and_leaves_its_evidence_as_it_w
     assert diagnosis.findings[0].status == "confirmed"
     assert not any("kernel trace" in warning.summary for warning in result.warnings)
     assert compare_runs(result, result, *(known.cell.variant for known in result.cells[:2])).warnings
-    assert history_of([evidence, evidence])
+    assert history_of([result, result])
 
     assert [evidence, experiments] == copies
 

@@ -1,42 +1,63 @@
-import itertools
+from pathlib import Path
 
 import click
 
 from fleet_cli import options
 
+_RUNS, _BARS = 100, 30
 
-@options.command("fleet history distilbert", "fleet history distilbert --host c7g --limit 100")
+
+@options.command(
+    "fleet history distilbert",
+    "fleet history distilbert --host c7g --limit 365",
+    "fleet history numpy --select 'bench_io.*' -o history.html",
+)
 @click.argument("name", type=options.NAME)
 @click.option("--host", type=options.HOST, metavar="HOST", help="Only the cells of this host.")
 @click.option("--variant", metavar="NAME", help="Only the cells of this variant.")
+@click.option("--select", multiple=True, metavar="PATTERN", help="Only a suite's benchmarks that match. Repeatable.")
 @click.option(
-    "--limit", "-n", type=click.IntRange(1, 10**9), default=30, show_default=True, metavar="N", help="How many runs."
+    "--limit",
+    "-n",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"How many runs. By default {_RUNS}, of which the terminal draws the last {_BARS}.",
 )
-def history(name: str, host: str | None, variant: str | None, limit: int, as_json: bool) -> None:
-    """Plot each cell over time, across the runs called NAME.
+@options.output("It is one HTML page, with a plot for each cell.")
+def history(
+    name: str,
+    host: str | None,
+    variant: str | None,
+    select: tuple[str, ...],
+    limit: int | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Find the steps in each cell's speed, across the runs called NAME.
 
-    The plot marks where packages, libraries, files, settings or the host changed.
+    Each step comes with what changed at it, and with the command that bisects or explains it.
     """
-    from fleet_cli.outputs import print_result
-    from fleet_cli.render.catalogue.history import history_document, history_lines
-    from fleet_coordinator.analysis.history import history_of
-    from fleet_coordinator.catalogue.loading import load_masked
-    from fleet_coordinator.errors import InputError, suggest
+    if as_json and str(output) == "-":
+        raise click.UsageError("--json and `-o -` would both write to stdout")
+    from fleet_cli.outputs import print_result, write_text
+    from fleet_cli.render.catalogue.history import history_lines
+    from fleet_cli.render.catalogue.history_steps import steps_summary
+    from fleet_cli.render.documents.history import history_document
+    from fleet_cli.render.text import print_lines, print_text
+    from fleet_coordinator.catalogue.histories import load_histories
     from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
-        names = {run.id: run.name for run in store.headings()}
-        named = (load_masked(store, run) for run, title in names.items() if title == name)
-        measured = (each for each in named if not (each.run.explains or each.run.HasField("bisection")))
-        runs = list(itertools.islice(measured, limit))
-    if not runs and name in names.values():
-        raise InputError(f"the runs named `{name}` are all bisections", "`fleet show RUN` has each one's versions")
-    if not runs:
-        raise InputError(f"no run is named `{name}`", suggest(name, list(dict.fromkeys(names.values()))[:200], "names"))
-    lines = history_of(reversed(runs))
-    for key, wanted in (("host", host), ("variant", variant)):
-        known = [getattr(line.cell, key) for line in lines]
-        if wanted is not None and wanted not in known:
-            raise InputError(f"those runs have no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
-        lines = [line for line in lines if wanted in (None, getattr(line.cell, key))]
-    print_result(as_json, lambda: history_document(name, lines), lambda: history_lines(name, lines, len(runs)))
+        histories, runs = load_histories(store, name, limit or _RUNS, host, variant, select)
+    if output:
+        from fleet_cli.reports.history.html import history_html
+
+        page = history_html(name, histories)
+        if str(output) == "-":
+            return print_text(page.removesuffix("\n"))
+        write_text(output, page)
+        if not as_json:
+            return print_lines([f"{output}: {steps_summary(histories)}"] if output.is_file() else [])
+    return print_result(
+        as_json, lambda: history_document(name, histories), lambda: history_lines(name, histories, runs, limit or _BARS)
+    )

@@ -44,6 +44,8 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
         overrides=old.overrides,
         salt=old.salt,
         repeats=old.id,
+        commit=old.commit if old.HasField("commit") else None,
+        is_modified=old.is_modified,
     )
 
 

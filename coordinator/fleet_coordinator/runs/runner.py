@@ -17,6 +17,7 @@ from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.runs.driver import Driver, PreparedRun
+from fleet_coordinator.runs.spec_commit import note_commit
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.privacy.secrets import Secrets
@@ -37,7 +38,7 @@ def prepare_run(spec: Spec, secrets: Secrets) -> PreparedRun:
 
 
 def run_record(spec: Spec, secrets: Secrets) -> Run:
-    return Run(
+    run = Run(
         name=as_text(spec.name),
         hosts=spec.hosts,
         baseline=spec.baseline,
@@ -47,6 +48,8 @@ def run_record(spec: Spec, secrets: Secrets) -> Run:
         salt=secrets.salt,
         is_pool=spec.is_pool,
     )
+    note_commit(run, spec.path, secrets)
+    return run
 
 
 class OnePlanPerHost(Driver):

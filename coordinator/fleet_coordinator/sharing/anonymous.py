@@ -198,6 +198,9 @@ class Aliases:
                 return self._replaced(self._in_files, text)
             return text if _KEPT_FIELDS.fullmatch(field) else self._replaced(self._in_records, text)
 
+        # The spec's commit would identify its repository, and no rerun needs it.
+        stored.run.ClearField("commit")
+        stored.run.ClearField("is_modified")
         change_texts(stored, change)
         change_texts(stored, lambda text, _field: self._identifiers.replaced(text))
         for variables in (each.event.process.variables for each in stored.events):

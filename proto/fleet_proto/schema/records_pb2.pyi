@@ -1145,6 +1145,8 @@ class Run(_message.Message):
     IS_DEEP_FIELD_NUMBER: _builtins.int
     REPOS_FIELD_NUMBER: _builtins.int
     IS_POOL_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    IS_MODIFIED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -1166,6 +1168,7 @@ class Run(_message.Message):
     """For `fleet explain --deep`: a bisection follows for each package that is a cause. `repos` are those of --repo."""
     is_pool: _builtins.bool
     """The hosts share out one suite's benchmarks."""
+    is_modified: _builtins.bool
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1186,6 +1189,10 @@ class Run(_message.Message):
 
     @_builtins.property
     def repos(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def commit(self) -> _agent_pb2.Commit:
+        """The HEAD of the git repository that holds the spec, and whether any tracked file differed from it."""
+
     def __init__(
         self,
         *,
@@ -1210,10 +1217,12 @@ class Run(_message.Message):
         is_deep: _builtins.bool = ...,
         repos: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         is_pool: _builtins.bool = ...,
+        commit: _agent_pb2.Commit | None = ...,
+        is_modified: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection", "commit", b"commit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "commit", b"commit", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_modified", b"is_modified", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,8 @@ def change_text(difference: Difference) -> str:
     )
     is_clear = difference.kind in (*_CHOSEN, "library", "configuration", "binding", "gpu")
     name = difference.name if is_clear else f"{difference.kind} {difference.name}"
+    if difference.kind == "commit":
+        name = "commit"
     return f"{name} {before} → {after}"
 
 

@@ -1,7 +1,7 @@
 """The JSON document of a run."""
 
 from fleet_cli.render.documents.bisections import bisection_fields
-from fleet_cli.render.documents.builds import built_fields
+from fleet_cli.render.documents.builds import built_fields, commit_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
 from fleet_cli.render.documents.proofs import proof_fields
@@ -36,6 +36,8 @@ def run_document(analysed: AnalysedRun) -> Document:
         "ended": None if evidence.ended is None else timestamp(evidence.ended),
         "explains": evidence.run.explains or None,
         "repeats": evidence.run.repeats or None,
+        "spec_commit": commit_fields(result.evidence.run.commit),
+        "spec_modified": result.evidence.run.is_modified,
         "builds": evidence.builds,
         **(bisection_fields(bisection) if bisection else {}),
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],

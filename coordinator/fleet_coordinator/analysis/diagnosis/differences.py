@@ -12,7 +12,7 @@ from fleet_proto.schema.evidence_pb2 import Library
 
 DifferenceKind = Literal[
     "setting", "package", "variable", "threads", "cpu", "host", "gpu",
-    "library", "binding", "kernel", "configuration", "build", "file",
+    "library", "binding", "kernel", "configuration", "build", "file", "commit",
 ]  # fmt: skip
 
 

@@ -1,0 +1,1 @@
+"""The page of `fleet history -o FILE`."""
