@@ -18,7 +18,7 @@ function add(parent, tag, attributes = {}, text = "") {
 function figure(value, unit) {
   if (unit === "×") return `${value.toFixed(2)}×`;
   const scales = Object.hasOwn(SCALES, unit) ? SCALES[unit] : [[1, unit]];
-  const [size, name] = scales.find(([least]) => value >= least) ?? scales.at(-1);
+  const [size, name] = scales.find(([least]) => value >= 0.9995 * least) ?? scales.at(-1);
   return `${Number((value / size).toPrecision(3))} ${name}`.trim();
 }
 
