@@ -91,3 +91,20 @@ def test_an_improving_release_is_bisected_or_compared_if_the_spec_is_gone(fleet,
     assert (found["last_good"], found["first_bad"]) == ("1.1", "1.0")
     (fleet.folder / "spec.toml").unlink()
     assert follow(fleet, only_step(fleet))["comparisons"][0]["ratio"] == pytest.approx(0.5)
+
+
+def test_a_suites_step_is_that_of_one_benchmark(fleet):
+    suite = "import os\ndef track_cost(name):\n    return int(os.environ['COST']) if name == 'a b' else 3\n"
+    fleet.write("benchmarks/__init__.py", "")
+    fleet.write("benchmarks/costs.py", suite + "track_cost.params = ['a b', 'c', 'd']")
+    for cost in (3, 3, 6, 6):
+        variants = f"variants.base.env.COST = '3'\nvariants.own.env.COST = '{cost}'"
+        fleet.run(f"name = 'nightly'\nsuite = 'benchmarks'\nmeasure.profile = false\n{variants}")
+    cells = fleet("history", "nightly", "--json").json["cells"]
+    ((name, step),) = ((cell["benchmark"], step) for cell in cells for step in cell["steps"])
+    assert (len(cells), name, step["paired"]) == (6, "costs.track_cost('a b')", True)
+    assert [change["name"] for change in step["changes"]] == ["COST"]
+    assert [each["ratio"] for each in follow(fleet, step)["comparisons"]] == [pytest.approx(2)]
+    assert "█" not in fleet("history", "nightly").out
+    assert "█" in fleet("history", "nightly", "--select", name).out
+    assert "the nearest are" in fleet("history", "nightly", "--select", "track_cots", status=2).err

@@ -15,7 +15,7 @@ _RUNS, _BARS = 100, 30
 @click.argument("name", type=options.NAME)
 @click.option("--host", type=options.HOST, metavar="HOST", help="Only the cells of this host.")
 @click.option("--variant", metavar="NAME", help="Only the cells of this variant.")
-@click.option("--select", multiple=True, metavar="PATTERN", help="Only a suite's benchmarks that match. Repeatable.")
+@options.select
 @click.option(
     "--limit",
     "-n",
@@ -28,7 +28,7 @@ def history(
     name: str,
     host: str | None,
     variant: str | None,
-    select: tuple[str, ...],
+    patterns: tuple[str, ...],
     limit: int | None,
     output: Path | None,
     as_json: bool,
@@ -48,7 +48,7 @@ def history(
     from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
-        histories, runs = load_histories(store, name, limit or _RUNS, host, variant, select)
+        histories, runs = load_histories(store, name, limit or _RUNS, host, variant, patterns)
     if output:
         from fleet_cli.reports.history.html import history_html
 

@@ -2,16 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 from fleet_coordinator.analysis.history.cells import CellHistory
 from fleet_coordinator.analysis.history.following import history_of
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.analysis.suites.selection import matches
+from fleet_coordinator.analysis.suites.selection import matches, none_selected
 from fleet_coordinator.catalogue.loading import load_masked
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.store.store import Store
-from fleet_coordinator.wording.names import listed
 from fleet_proto.schema.records_pb2 import Cell
 
 
@@ -50,12 +48,8 @@ class _Choice:
         names = list(self._met["benchmark"])
         if self._patterns and not names:
             raise InputError("--select chooses among a suite's benchmarks, and those runs have none", "leave it out")
-        for pattern in self._patterns:
-            if not any(matches(name, [pattern]) for name in names):
-                nearest = get_close_matches(pattern, names, n=5, cutoff=0)
-                raise InputError(
-                    f"no benchmark of those runs matches `{pattern}`", f"the nearest are {listed(nearest)}"
-                )
+        if self._patterns and not any(matches(name, self._patterns) for name in names):
+            raise none_selected(self._patterns, names, "those runs")
 
 
 def load_histories(

@@ -1,6 +1,5 @@
 """Words a history's name and its steps, for the terminal, the JSON and the page alike."""
 
-import glob
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -71,10 +70,11 @@ def _bisection(history: CellHistory, step: Step) -> list[str]:
     if list(run.hosts) != ["local"]:
         words += ["--host", ends[1].host]
     if cell.benchmark:
-        words += ["--select", glob.escape(cell.benchmark)]
+        words += ["--select", cell.benchmark]
     elif history.series.is_metric:
         words += ["--metric", str(history.series)]
-    return words + [word for text in run.overrides if not PLACEHOLDER.search(text) for word in ("--set", text)]
+    overrides = [text for text in run.overrides if not (text.startswith("select=") or PLACEHOLDER.search(text))]
+    return words + [word for text in overrides for word in ("--set", text)]
 
 
 def step_command(history: CellHistory, step: Step) -> str:

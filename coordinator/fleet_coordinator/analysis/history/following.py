@@ -34,12 +34,18 @@ def _summaries(known: CellEvidence, series: SeriesName) -> dict[int, Summary]:
     return {number: found for number, trial in known.trials.items() if (found := summary(trial, series, as_mean))}
 
 
+def _suite_key(cell: Cell) -> tuple[str, str, bytes]:
+    return cell.host, cell.variant, cell.matrix.SerializeToString()
+
+
 class _Run:
     """One run's points. What a suite's benchmarks share is worked out once."""
 
     def __init__(self, result: Result) -> None:
         self._evidence = result.evidence
         self._measures = {plan.plan.host: plan.plan.measure for plan in result.evidence.plans}
+        suites = (plan for plan in result.evidence.plans if plan.suite)
+        self._suites = {_suite_key(known.cell): known for plan in suites for known in plan.cells.values()}
         self._described: dict[int, tuple[Side, Origin]] = {}
         self._changes: dict[tuple[Origin, Origin], list[Difference]] = {}
         self._baselines = {
@@ -47,10 +53,12 @@ class _Run:
         }
 
     def described(self, known: CellEvidence) -> tuple[Side, Origin]:
-        if id(known.described) not in self._described:
-            side = side_of(self._evidence, known.described)
-            self._described[id(known.described)] = side, origin_of(self._evidence, side)
-        return self._described[id(known.described)]
+        """A benchmark is described by its suite's cell, even in a run that also timed it in processes of its own."""
+        whole = self._suites.get(_suite_key(known.cell), known.described)
+        if id(whole) not in self._described:
+            side = side_of(self._evidence, whole)
+            self._described[id(whole)] = side, origin_of(self._evidence, side)
+        return self._described[id(whole)]
 
     def _changes_since(self, latest: _Latest, side: Side, origin: Origin) -> list[Difference]:
         origins = latest.origin, origin
