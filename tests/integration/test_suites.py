@@ -158,11 +158,13 @@ def test_every_kind_of_asv_benchmark_is_judged_and_the_bad_ones_are_listed(fleet
 
 
 def test_pytests_fixtures_parameters_marks_and_pedantic_work_unchanged(fleet):
-    fleet.write("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "--cov"\npythonpath = ["tests/speed"]')
+    settings = 'addopts = "--cov"\npythonpath = ["tests/speed"]\ntimeout = 1\nfilterwarnings = ["error"]'
+    fleet.write("pyproject.toml", f"[tool.pytest.ini_options]\n{settings}")
     fleet.write("tests/conftest.py", CONFTEST)
     fleet.write("tests/speed/shared.py", SHARED)
     fleet.write("tests/speed/bench_all.py", TESTS)
-    fleet.write("tests/speed/test_absent.py", "import pytest\npytest.importorskip('not_installed')")
+    fleet.write("tests/speed/test_absent.py", "import pytest\npytest.importorskip('absent_benchmark_data')")
+    fleet.write("tests/speed/test_unrelated.py", "import not_installed")
     document = fleet.run(f'suite = "tests/speed"\n{SIDES}{MEASURE}', status=3)
     new = {name.removeprefix("bench_all.py::"): each for name, each in cells(document).items()}
     timed = "test_wait[1]", "test_wait[30]", "TestPedantic::test_setup", "TestPedantic::test_one_call", "test_marked"

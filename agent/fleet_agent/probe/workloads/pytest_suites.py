@@ -35,7 +35,14 @@ def open_suite(order: Order, work: Callable[[Suite], None]) -> None:
     # A project's `addopts` are for its own test runs, and may ask for coverage or for several processes.
     options = ["-qq", "-s", "--assert=plain", "-o", "addopts=", "-o", "required_plugins=", f"--confcutdir={order.root}"]
     options += [word for name in _UNWANTED for word in ("-p", f"no:{name}")]
-    if not _has_configuration(suite.folder, order.root):
+    # The configuration may have keys and marks of plugins that are absent here.
+    options += ["-o", "strict_config=false", "-o", "strict_markers=false"]
+    options += ["-W", "ignore::pytest.PytestConfigWarning", "-W", "ignore::pytest.PytestUnknownMarkWarning"]
+    configuration = _configuration(suite.folder, order.root)
+    options += [f"--import-mode={mode}" for mode in re.findall(r"--import-mode\W+(\w+)", configuration or "")]
+    for mode in re.findall(r"--asyncio-mode\W+(\w+)", configuration or ""):
+        options += ["-o", f"asyncio_mode={mode}"]
+    if configuration is None:
         # pytest would otherwise look for one in the folders above the shipped files.
         options += ["-c", os.devnull, f"--rootdir={order.root}"]
     sys.path.insert(0, os.getcwd())
@@ -48,13 +55,14 @@ def open_suite(order: Order, work: Callable[[Suite], None]) -> None:
         raise Misuse(f"pytest ended with status {int(status)} before it ran the suite", hint)
 
 
-def _has_configuration(folder: str, root: str) -> bool:
-    for path in (os.path.join(folder, name) for name in _CONFIGURATIONS):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                if "pytest" in os.path.basename(path) or re.search(rb"(?m)^\[(tool[.:])?pytest", file.read()):
-                    return True
-    return folder.startswith(root + os.sep) and _has_configuration(os.path.dirname(folder), root)
+def _configuration(folder: str, root: str) -> Optional[str]:
+    """Returns the text of the file that pytest will take, without its comments."""
+    for path in filter(os.path.isfile, (os.path.join(folder, name) for name in _CONFIGURATIONS)):
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = re.sub(r"#.*", "", file.read())
+        if "pytest" in os.path.basename(path) or re.search(r"(?m)^\[(tool[.:])?pytest", text):
+            return text
+    return _configuration(os.path.dirname(folder), root) if folder.startswith(root + os.sep) else None
 
 
 class _Fixture(BenchmarkFixture):  # type: ignore[misc]
@@ -209,6 +217,14 @@ def _reason(report: Any) -> str:
     return f"it is expected to fail: {getattr(report, 'wasxfail', '')}".rstrip(": ")
 
 
+def _may_have_benchmarks(path: str) -> bool:
+    """A folder of tests may hold many that are no benchmarks, and whose requirements are not installed."""
+    if not os.path.isfile(path):
+        return True
+    with open(path, "rb") as file:
+        return b"benchmark" in file.read().lower()
+
+
 def _other_test_files(folder: str) -> Iterator[str]:
     """Yields the names of the files, such as `bench_io.py`, that people pass to pytest by hand."""
     for path in glob.iglob(os.path.join(glob.escape(folder), "**", "*.py"), recursive=True):
@@ -251,10 +267,12 @@ class _Hooks:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
         report = (yield).get_result()
+        if report.passed or not _may_have_benchmarks(os.path.join(self._suite.folder, self._suite.file_of(collector))):
+            return
         if report.failed:
             lines = report.longreprtext.splitlines()[-_LAST_LINES:]
             self._suite.modules.append(Listed(name=self._suite.file_of(collector), error=lines))
-        elif report.skipped:
+        else:
             self._suite.modules.append(Listed(name=self._suite.file_of(collector), skipped=_reason(report)))
 
     @pytest.hookimpl(tryfirst=True)

@@ -29,14 +29,13 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 
 def none_selected(patterns: Sequence[str], names: Sequence[str], where: str = "the suite") -> InputError:
     """Returns the refusal of patterns that fit none of the names."""
-    by_piece: dict[str, str] = {}
-    for name in names:
-        function = name.removesuffix(split_name(name)[1])
-        for piece in _pieces(name):
-            by_piece.setdefault(piece.lower(), function if len(piece) <= len(function) and piece in function else name)
     words = [re.sub(r"[*?]", "", pattern).lower() for pattern in patterns]
+    # Parameters are shown only if a pattern has some, since one function may have hundreds.
+    has_parameters = any(re.search(r"[(\[]", word) for word in words)
+    shown = names if has_parameters else [name.removesuffix(split_name(name)[1]) for name in names]
+    by_piece = {piece.lower(): name for name in reversed(shown) for piece in _pieces(name)}
     near = [piece for word in words for piece in by_piece if word in piece]
-    near += [piece for word in words for piece in get_close_matches(word, by_piece, 4 * _MOST_NEAREST, cutoff=0.4)]
+    near += [piece for word in words for piece in get_close_matches(word, by_piece, 4 * _MOST_NEAREST, cutoff=0.5)]
     nearest = [*dict.fromkeys(by_piece[piece] for piece in near)][:_MOST_NEAREST]
     hint = f"the nearest are {', '.join(nearest)}" if nearest else f"its benchmarks are {listed(names)}"
     return InputError(f"no benchmark of {where} matches {listed([f'`{each}`' for each in patterns])}", hint)
