@@ -9,6 +9,7 @@ from fleet_cli.outputs import print_result
 from fleet_cli.render.documents.run import run_document
 from fleet_cli.render.results.gates import decision_lines
 from fleet_cli.render.results.runs import run_lines
+from fleet_cli.render.text import clean
 from fleet_cli.terminal.displays import open_display
 from fleet_cli.terminal.interrupts import run_interruptibly
 from fleet_coordinator.analysis.gating import decide
@@ -65,11 +66,16 @@ def explain(
 
 
 def deepen(
-    store: Store, analysed: AnalysedRun, get_secrets: Callable[[], Secrets], sets: Sequence[str]
+    store: Store,
+    analysed: AnalysedRun,
+    get_secrets: Callable[[], Secrets],
+    sets: Sequence[str],
+    budget: float | None = None,
 ) -> tuple[AnalysedRun, bool, bool]:
     """Runs or resumes the bisections that an explanation with --deep lacks, or a suite's survey.
 
     Returns that run with them, whether it was interrupted, and whether a bisection could not begin.
+    A `budget` replaces the run's own.
     """
     from fleet_cli.render.errors import error_lines
     from fleet_coordinator.runs.deepening import has_bisections, pending_bisections
@@ -77,9 +83,12 @@ def deepen(
     if not has_bisections(analysed.evidence.run):
         return analysed, False, False
     interrupted = is_refused = False
-    for subject, prepare in pending_bisections(store, analysed, get_secrets, sets):
+    for subject, prepare in pending_bisections(store, analysed, get_secrets, sets, budget):
+        if interrupted:
+            break
+        click.echo(clean(f"bisecting {subject}"), err=True)
         try:
-            interrupted = interrupted or measure(store, prepare())[1]
+            interrupted = measure(store, prepare())[1]
         except InputError as error:
             is_refused = True
             click.echo("\n".join(error_lines(error.problem, f"cannot bisect {subject}", True)), err=True)

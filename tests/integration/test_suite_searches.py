@@ -9,8 +9,8 @@ from tests.rig.projects import Repository
 from tests.rig.wheels import make_wheel
 
 NAPPER = """import time
-def nap(times):
-    time.sleep(times * {nap} / 1000)
+def nap():
+    time.sleep({nap} / 1000)
 def count():
     return {count}
 def waste():
@@ -18,9 +18,7 @@ def waste():
 """
 SUITE = """
 import napper
-class Naps:
-    params = [1, 2]
-    def time_nap(self, times): napper.nap(times)
+def time_nap(): napper.nap()
 class Counts:
     params = [1, 10]
     def setup(self, more):
@@ -32,7 +30,7 @@ def track_steady(): return 7
 """
 SPEC = "suite = 'benchmarks'\nfind_links = ['wheels']\nmeasure.profile = false\n"
 VARIANTS = "variants.old.requirements = ['napper==1.0']\nvariants.new.requirements = ['napper==1.3']\n"
-NAPS = {"a.Naps.time_nap(1)", "a.Naps.time_nap(2)"}
+NAP = "a.time_nap"
 LEADER, MEMBER = "a.Counts.track_count(1)", "a.Counts.track_count(10)"
 
 
@@ -72,20 +70,20 @@ def test_explain_takes_each_group_of_regressions_once_and_resumes(project, measu
     assert f"fleet explain {measured} --select a.track_waste" in stopped.err
     document = project("resume", stopped.json["run"], "--budget", "10m", "--json").json
     gaps = by_benchmark(document)
-    (nap,) = (name for name in NAPS if gaps[name]["explanation"])
-    assert {name for name, gap in gaps.items() if gap["explanation"]} == {nap, LEADER}
-    for name, function, others in ((nap, "nap", NAPS - {nap}), (LEADER, "count", {MEMBER})):
+    assert {name for name, gap in gaps.items() if gap["explanation"]} == {NAP, LEADER}
+    for name, function, others in ((NAP, "nap", []), (LEADER, "count", [MEMBER])):
         (cause,) = gaps[name]["causes"]
         assert (cause["name"], [each["function"] for each in cause["code"]]) == ("napper", [function])
-        assert gaps[name]["explanation"]["stands_for"] == list(others)
+        assert gaps[name]["explanation"]["stands_for"] == others
     assert (gaps[MEMBER]["causes"], gaps[MEMBER]["represented_by"]) == ([], LEADER)
     text = " ".join(project("show", document["run"]).out.split())
     assert f"It stands for {MEMBER}, which shares its function but was not put to experiment." in text
-    assert text.index(nap) < text.index(LEADER)
+    assert text.index(NAP) < text.index(LEADER)
 
 
 def test_a_selected_improvement_is_explained_down_to_its_release(project, measured):
-    gaps = by_benchmark(project("explain", measured, "--select", "track_waste", "--deep", "--json").json)
+    # The status is 3 because the wheels name no repository in which to go on.
+    gaps = by_benchmark(project("explain", measured, "--select", "track_waste", "--deep", "--json", status=3).json)
     assert [name for name, gap in gaps.items() if gap["explanation"]] == ["a.track_waste"]
     assert "old has 3.00× the figure of new" in gaps["a.track_waste"]["explanation"]["answer"]
     assert gaps["a.track_waste"]["causes"][0]["first_bad"] == "1.2"
@@ -108,23 +106,23 @@ def test_another_suite_is_a_cause_of_gaps_in_memory(project):
     }
 
 
-def test_a_gap_between_hosts_is_explained_once_it_is_measured_in_full(project):
-    write_suite(project, "import os\ndef track_a(n): return int(os.environ['N'])\ntrack_a.params = [1, 2, 3, 4]", "own")
-    project("hosts", "add", "other", "local")
+def test_a_gap_between_hosts_is_explained_once_it_is_measured_in_full(fresh, start_sshd):
+    fresh.ssh_config.write_text(start_sshd().entry("other"))
+    write_suite(fresh, "import os\ndef track_a(n): return int(os.environ['N'])\ntrack_a.params = [1, 2, 3, 4]", "own")
     spec = "suite = 'own'\nhosts = ['local', 'other']\nmeasure.profile = false\nenv.N = '1'\nhost.other.env.N = '5'"
-    advice = project("explain", project.run(spec)["run"]).err
+    advice = fresh("explain", fresh.run(spec)["run"]).err
     assert "only swept" in advice
     command = shlex.split(advice.split("`")[1])
-    (gap,) = project(*command[1:], "--explain", "--json").json["comparisons"]
+    (gap,) = fresh(*command[1:], "--explain", "--json").json["comparisons"]
     assert [cause["name"] for cause in gap["causes"]] == ["N"]
 
 
 def test_bisect_takes_each_group_of_regressions_once_and_resumes(project):
-    stopped = bisect(project, "--budget", "1ms", "--json", spec=f"{SPEC}pool = ['local', 'unused']").json
+    stopped = bisect(project, "--budget", "1ms", "--json", spec=f"{SPEC}pool = ['local']").json
     assert [each["outcome"] for each in stopped["bisections"]] == ["unfinished", "unfinished"]
     text = " ".join(project("resume", stopped["run"], "--budget", "10m").out.split())
     naps, counts = project("show", stopped["run"], "--json").json["bisections"]
-    assert ({naps["benchmark"], *naps["stands_for"]}, naps["first_bad"]) == (NAPS, "1.2")
+    assert (naps["benchmark"], naps["stands_for"], naps["first_bad"]) == (NAP, [], "1.2")
     assert (counts["benchmark"], counts["stands_for"], counts["first_bad"]) == (LEADER, [MEMBER], "1.3")
     assert [each["verdict"] for each in counts["versions"]] == ["good", "skipped", "good", "bad"]
     assert f"{LEADER}: napper 1.3 is 4.64× larger than 1.2. It stands for {MEMBER}" in text
@@ -140,7 +138,7 @@ def test_a_single_benchmark_is_bisected_without_a_survey(project):
 def test_bisect_refuses_what_selects_nothing(project):
     assert "the nearest are a.track_waste" in bisect(project, "--select", "track_wsate", status=2).err
     assert "no selected benchmark measures `setup`" in bisect(project, "--metric", "setup", status=2).err
-    assert "--select is for a suite" in bisect(project, "--select", "a", spec="command = 'true'", status=2).err
+    assert "`select` is for a `suite`" in bisect(project, "--select", "a", spec="command = 'true'", status=2).err
 
 
 def test_ends_without_a_regression_are_not_bisected(project):

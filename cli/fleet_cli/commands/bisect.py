@@ -50,7 +50,6 @@ def bisect(
     if library is not None and (package is not None or repo is not None):
         raise click.UsageError("--library goes with neither --package nor --repo")
     from fleet_cli.measuring import deepen, measure, report
-    from fleet_coordinator.errors import InputError
     from fleet_coordinator.runs.bisect.records import prepare_bisection
     from fleet_coordinator.runs.bisect.subjects import read_library, read_package, read_repo
     from fleet_coordinator.runs.bisect.surveyor import NeedlessSurvey
@@ -73,8 +72,6 @@ def bisect(
         spec = load_spec(
             path, secrets, options.with_select(sets, patterns), [host] if host else [], store.saved_hosts()
         )
-        if patterns and not spec.has_suite:
-            raise InputError(f"--select is for a suite, and {path} has none", "leave it out")
         try:
             analysed, interrupted = measure(store, prepare_bisection(spec, record, seconds, secrets))
         except NeedlessSurvey as instead:

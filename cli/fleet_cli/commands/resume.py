@@ -39,7 +39,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
         if has_bisections(evidence.run) and not (outcome[1] or evidence.run.is_imported):
             explained = load_masked(store, evidence.run.explains or run)
             analysed, interrupted, is_refused = deepen(
-                store, outcome[0], lambda: secrets_of(explained, sets, f"resume {run}"), sets
+                store, outcome[0], lambda: secrets_of(explained, sets, f"resume {run}"), sets, seconds
             )
             outcome = analysed, interrupted
     return report(*outcome, as_json, gates) or (exits.FAILED if is_refused else exits.DONE)

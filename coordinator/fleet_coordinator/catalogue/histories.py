@@ -17,7 +17,11 @@ def _latest_runs(store: Store, name: str, limit: int) -> list[str]:
     """Returns the ids of the runs that are neither explanations nor bisections, oldest first."""
     names = {run.id: run.name for run in store.headings()}
     records = ((run, store.record(run)) for run, title in names.items() if title == name)
-    measured = (run for run, record in records if not (record.explains or record.HasField("bisection")))
+    measured = (
+        run
+        for run, record in records
+        if not (record.explains or record.HasField("bisection") or record.HasField("survey"))
+    )
     if runs := list(itertools.islice(measured, limit)):
         return runs[::-1]
     if name in names.values():

@@ -24,17 +24,18 @@ def has_bisections(run: Run) -> bool:
 
 
 def pending_bisections(
-    store: Store, analysed: AnalysedRun, get_secrets: Callable[[], Secrets], sets: Sequence[str]
+    store: Store, analysed: AnalysedRun, get_secrets: Callable[[], Secrets], sets: Sequence[str], budget: float | None
 ) -> Iterator[tuple[str, Callable[[], PreparedRun]]]:
     """Yields the subject of each bisection that is not finished, with a function that prepares it or its resumption."""
     run = analysed.evidence.run
+    seconds = budget or run.budget_seconds
     measured = load_masked(store, run.explains) if run.explains else analysed.evidence
 
     def prepare(host: str, record: Bisection) -> PreparedRun:
         if not measured.run.spec_path:
             raise InputError("the run repeats an imported one, and has no spec here", "use `fleet bisect` with a spec")
         spec = reload_spec(measured.run, get_secrets(), store.saved_hosts())
-        return prepare_bisection(replace(spec, hosts=[host]), record, run.budget_seconds, get_secrets())
+        return prepare_bisection(replace(spec, hosts=[host]), record, seconds, get_secrets())
 
     descents: Sequence[Descent]
     if run.explains and analysed.explanation:
@@ -47,11 +48,12 @@ def pending_bisections(
         if begun is None:
             yield subject, partial(prepare, host, record)
         elif not is_finished(begun):
-            yield subject, partial(prepare_resume, store, store.load(begun.run.id), sets, run.budget_seconds, ())
+            yield subject, partial(prepare_resume, store, store.load(begun.run.id), sets, seconds, ())
 
 
 def _serves(begun: Bisection, wanted: Bisection) -> bool:
     """A resumed survey may have given a group another leader."""
     if wanted.survey:
-        return begun.benchmark in (wanted.benchmark, *(other.benchmark for other in wanted.group.others))
+        members = wanted.benchmark, *(other.benchmark for other in wanted.group.others)
+        return begun.benchmark in members and begun.series == wanted.series
     return (begun.deepens, begun.package) == (wanted.deepens, wanted.package)

@@ -45,7 +45,7 @@ def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Sec
     run.budget_seconds = budget
     if spec.has_suite and not record.benchmark:
         run.survey.CopyFrom(record)
-        return PreparedRun(run, secrets, partial(Surveyor, spec=spec))
+        return PreparedRun(run, secrets, partial(Surveyor, spec=spec, is_new=True))
     run.bisection.CopyFrom(record)
     return PreparedRun(run, secrets, partial(Bisector, spec=spec))
 

@@ -24,8 +24,10 @@ class NeedlessSurvey(Exception):
 
 
 class Surveyor(Bisector):
-    def __init__(self, context: RunContext, spec: Spec) -> None:
+    def __init__(self, context: RunContext, spec: Spec, is_new: bool = False) -> None:
+        """Only a new survey gives way to the bisection of a single benchmark."""
         super().__init__(context, spec)
+        self._is_new = is_new
         self._only_benchmark = ""
 
     @property
@@ -57,7 +59,7 @@ class Surveyor(Bisector):
             stored = self._store.load_plan(self.id, number)
             await SweepJobs(self.context, agent, stored).list_benchmarks()
             suite = HostSuite(stored, self._earlier.plans)
-            if len(suite.names) == 1 and suite.is_runnable(suite.names[0]) and not earlier:
+            if self._is_new and len(suite.names) == 1 and suite.is_runnable(suite.names[0]):
                 self._only_benchmark = suite.names[0]
                 return
             self._check_metric(suite.names)
