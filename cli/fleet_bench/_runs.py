@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -35,6 +35,8 @@ class Comparison:
     provisional: bool
     ratio: float | None
     interval: tuple[float, float | None] | None
+    # With its parameters. None outside a suite.
+    benchmark: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,12 @@ class Run:
         with open_store(self._home) as store:
             return load_analysed(store, self.id)
 
-    def comparisons(self) -> list[Comparison]:
+    def benchmarks(self, select: str | Sequence[str] = ()) -> list[str]:
+        """Returns the names of a suite's benchmarks, or of those that match `select`, as in `fleet show --select`."""
+        suite = self._analysed.result.selected(_several(select)).suite
+        return list(suite.names) if suite else []
+
+    def comparisons(self, select: str | Sequence[str] = ()) -> list[Comparison]:
         """Returns all comparisons, the primary ones first."""
         return [
             Comparison(
@@ -70,17 +77,20 @@ class Run:
                 provisional=each.judgement.provisional,
                 ratio=each.as_measured.ratio,
                 interval=each.as_measured.interval,
+                benchmark=each.benchmark or None,
             )
-            for each in self._analysed.result.comparisons
+            for each in self._analysed.result.selected(_several(select)).comparisons
         ]
 
-    def samples(self) -> list[Sample]:
+    def samples(self, select: str | Sequence[str] = ()) -> list[Sample]:
         """Returns one row for each raw sample, in a form that `pandas.DataFrame` accepts."""
-        return list(samples_of(self._analysed.result))
+        return list(samples_of(self._analysed.result.selected(_several(select))))
 
-    def document(self) -> dict[str, Any]:
+    def document(self, select: str | Sequence[str] = ()) -> dict[str, Any]:
         """Returns what `fleet show --json` prints, with hotspots, findings, causes and warnings."""
-        return dict(json.loads(document_text(run_document(self._analysed_with_traces))))
+        whole = self._analysed_with_traces
+        analysed = replace(whole, result=whole.result.selected(_several(select)))
+        return dict(json.loads(document_text(run_document(analysed))))
 
 
 def load(run: str = "last") -> Run:
@@ -125,12 +135,13 @@ def run(
     hosts: Sequence[str] = (),
     overrides: Mapping[str, object] | None = None,
     explain: bool = False,
+    select: str | Sequence[str] = (),
 ) -> Run:
     """Measures a spec, as `fleet run` does; `overrides` are its `--set`, by dotted key. Progress goes to stderr.
 
     Raises FleetError for bad input. A cell or host that fails gives a run whose status is "partial".
     """
-    words = [f"--host={host}" for host in ([hosts] if isinstance(hosts, str) else hosts)]
+    words = [*(f"--host={host}" for host in _several(hosts)), *_selects(select)]
     if explain:
         words.append("--explain")
     document = _command("run", [*words, *_sets(overrides)], os.fspath(spec))
@@ -144,13 +155,14 @@ def explain(
     budget: str | None = None,
     deep: bool = False,
     repos: Mapping[str, str | os.PathLike[str]] | None = None,
+    select: str | Sequence[str] = (),
 ) -> Run:
     """Proves the causes of a run's gaps, as `fleet explain` does, and returns that run, whose document now has them.
 
     `metric` names a series as `Comparison.metric` does, and `budget` is a duration such as "10m".
     `deep` goes on to the commit, and `repos` gives packages' repositories for that.
     """
-    words = [*_options(metric=metric, budget=budget), *(["--deep"] if deep else [])]
+    words = [*_options(metric=metric, budget=budget), *(["--deep"] if deep else []), *_selects(select)]
     words += [f"--repo={package}={os.fspath(url)}" for package, url in (repos or {}).items()]
     document = _command("explain", words, run if isinstance(run, str) else run.id)
     return load(document["explains"] or document["run"])
@@ -169,11 +181,20 @@ def bisect(
     host: str | None = None,
     overrides: Mapping[str, object] | None = None,
     budget: str | None = None,
+    select: str | Sequence[str] = (),
 ) -> Run:
     """Finds the commit or the release that brought a gap. The arguments are the options of `fleet bisect`."""
     words = _options(good=good, bad=bad, package=package, library=library, metric=metric)
     words += _options(repo=None if repo is None else os.fspath(repo), variant=variant, host=host, budget=budget)
-    return load(_command("bisect", [*words, *_sets(overrides)], os.fspath(spec))["run"])
+    return load(_command("bisect", [*words, *_selects(select), *_sets(overrides)], os.fspath(spec))["run"])
+
+
+def _several(words: str | Sequence[str]) -> Sequence[str]:
+    return [words] if isinstance(words, str) else words
+
+
+def _selects(select: str | Sequence[str]) -> list[str]:
+    return [f"--select={pattern}" for pattern in _several(select)]
 
 
 def _options(**values: str | None) -> list[str]:

@@ -29,7 +29,7 @@ def explain(
     slow side until the gap closes. It also tries the remedies that it suggested. In a package that is a cause, it goes
     on to the changed functions. Without --metric, it takes every gap in the run's headline.
     With --deep, it then bisects each such package's releases and commits, building those on the slow side's host.
-    RUN is a run's id, a unique prefix of an id, or `last`.
+    RUN is a run's id, a unique prefix of an id, or `last` for your own newest run.
     """
     if repos and not deep:
         raise click.UsageError("--repo needs --deep")
@@ -44,7 +44,7 @@ def explain(
 
     seconds, series = options.read_budget(budget), options.read_metric(metric)
     with open_store() as store:
-        found = store.find_run(run)
+        found = store.find_own_run(run)
         found = store.record(found).explains or found
         explained = load_analysed(store, found, with_explanation=False)
         refuse_if_imported(explained.evidence.run)

@@ -16,7 +16,7 @@ def push(runs: tuple[str, ...], to: str | None, as_json: bool) -> int:
 
     return run_exchange(
         to,
-        lambda store, remote, progress: exchange.push(store, remote, [*map(store.find_run, runs)], progress),
+        lambda store, remote, progress: exchange.push(store, remote, [*map(store.find_own_run, runs)], progress),
         "Pushed {} to",
         as_json,
     )

@@ -10,7 +10,7 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 @options.command(
     "fleet report last",
-    "fleet report 7f3a --format markdown",
+    "fleet report 7f3a --format markdown --select 'time_sort*'",
     "fleet report 7f3a --format pyperf --variant old -o old.json",
 )
 @click.argument("run", type=options.RUN)
@@ -18,8 +18,15 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="[default: by the file's name, or html]")
 @click.option("--host", type=options.HOST, metavar="HOST", help="For csv, pyperf and bencher: only this host's cells.")
 @click.option("--variant", metavar="NAME", help="Likewise for a variant, which the benchmarks' names then omit.")
+@options.select
 def report(
-    run: str, output: Path | None, form: str | None, host: str | None, variant: str | None, as_json: bool
+    run: str,
+    output: Path | None,
+    form: str | None,
+    host: str | None,
+    variant: str | None,
+    patterns: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Write a run as a page to share, or as data.
 
@@ -31,6 +38,7 @@ def report(
     from fleet_cli.render.documents.encoding import print_document
     from fleet_cli.render.text import print_lines, print_text
     from fleet_cli.reports import data, html, markdown, runs
+    from fleet_cli.reports.suites.pages import browser_page, pull_request_page
     from fleet_coordinator.catalogue.loading import load_analysed
     from fleet_coordinator.errors import InputError, suggest
     from fleet_coordinator.store.store import open_store
@@ -44,6 +52,7 @@ def report(
         raise click.UsageError("--host and --variant are for the formats csv, pyperf and bencher")
     with open_store() as store:
         analysed = load_analysed(store, store.find_run(run), with_traces=is_page)
+    analysed = replace(analysed, result=analysed.result.selected(patterns))
     run, result = analysed.evidence.run.id, analysed.result
     for key, name in chosen.items():
         known = [getattr(each.cell, key) for each in result.cells]
@@ -51,7 +60,11 @@ def report(
             raise InputError(f"run {run} has no {key} `{name}`", suggest(name, known, f"{key}s"))
         result = replace(result, cells=[each for each in result.cells if getattr(each.cell, key) == name])
 
-    if is_page:
+    if result.suite and form == "html":
+        text = html.as_html(browser_page(analysed, store.home, patterns))
+    elif result.suite and form == "markdown":
+        text = markdown.as_markdown(pull_request_page(analysed, patterns))
+    elif is_page:
         text = (html.as_html if form == "html" else markdown.as_markdown)(runs.run_page(analysed, store.home))
     elif form == "csv":
         text = data.as_csv(result)

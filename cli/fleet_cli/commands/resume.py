@@ -16,7 +16,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
     """Finish a run that was interrupted, lost a host, or ran out of budget.
 
     Everything that was measured is kept, including a round that a host finished while it was disconnected.
-    RUN is a run's id, a unique prefix of an id, or `last`.
+    RUN is a run's id, a unique prefix of an id, or `last` for your own newest run.
     """
     from fleet_cli.measuring import deepen, measure, report
     from fleet_coordinator.catalogue.loading import analyse, load_masked
@@ -26,7 +26,7 @@ def resume(run: str, budget: str | None, sets: tuple[str, ...], gates: tuple[str
 
     seconds = None if budget is None else options.read_budget(budget)
     with open_store() as store:
-        run = store.find_run(run)
+        run = store.find_own_run(run)
         evidence = store.load(run)
         if is_finished(evidence):
             if seconds and not evidence.run.is_deep:

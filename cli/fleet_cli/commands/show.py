@@ -42,13 +42,13 @@ def show(
     from fleet_cli.render.results import sides
     from fleet_cli.render.results.runs import run_lines
     from fleet_cli.render.text import clean, print_lines
-    from fleet_coordinator.catalogue.loading import load_analysed
+    from fleet_coordinator.catalogue.loading import load_analysed, load_for_reader
     from fleet_coordinator.errors import InputError
     from fleet_coordinator.sharing.saving import save_files
     from fleet_coordinator.store.store import open_store
 
     with open_store() as store:
-        analysed = load_analysed(store, store.find_run(run))
+        analysed = (load_analysed if as_json or save else load_for_reader)(store, store.find_run(run))
     analysed = replace(analysed, result=analysed.result.selected(patterns))
     result = analysed.result
     if save:

@@ -16,7 +16,7 @@ from fleet_coordinator.wording.names import full_name, listed
 from fleet_coordinator.wording.units import counted
 from fleet_proto.series import SeriesName
 
-_STATUS_SENTENCES = {"interrupted": " The run was interrupted.", "running": " The run is still going on."}
+STATUS_SENTENCES = {"interrupted": " The run was interrupted.", "running": " The run is still going on."}
 _MOST_LARGE_GAPS = 5
 
 
@@ -70,7 +70,7 @@ def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
     compared = [each for each in compared if each.is_judged]
     failed = sum(1 for cell in result.cells if cell.problem)
     caveats = f" {counted(failed, 'cell')} of {len(result.cells)} failed." if failed else ""
-    caveats += _STATUS_SENTENCES.get(result.evidence.status, "")
+    caveats += STATUS_SENTENCES.get(result.evidence.status, "")
     if not compared:
         figures = [
             f"{full_name(cell.cell)} measured {figure_text(cell, cell.main_series, cell.typical(cell.main_series))}"

@@ -47,20 +47,31 @@ def _series(result: Result, unnamed: set[str]) -> Iterator[tuple[str, CellEviden
     if not any(known.trials for known in result.cells):
         raise InputError(f"run {run.id} has no timed trial", f"`fleet show {run.id}` says why")
     for known in (known for known in result.cells if known.trials):
-        parts = {"host": known.cell.host, "variant": known.cell.variant, "matrix": point_name(known.cell)}
+        # In a pool, another host may get the benchmark next time.
+        host = "" if run.is_pool else known.cell.host
+        parts = {"host": host, "variant": known.cell.variant, "matrix": point_name(known.cell)}
         name = "/".join(text for part, text in parts.items() if text and part not in unnamed) or run.name
-        for series in (TIME, *known.phases, *known.metrics):
-            trials = list(known.samples_by_round(series).values())
-            yield name if series == TIME else f"{name}/{series}", known, series, trials
+        every = [known.main_series] if known.cell.benchmark else [TIME, *known.phases, *known.metrics]
+        for series in every:
+            if trials := list(known.samples_by_round(series).values()):
+                yield name if series == every[0] else f"{name}/{series}", known, series, trials
 
 
 def _is_time(known: CellEvidence, series: SeriesName) -> bool:
-    return not series.is_metric or known.unit(series) in _SECONDS
+    return known.unit(series) in _SECONDS if series.is_metric else not series.is_memory
 
 
-def _fewest_samples(result: Result, known: CellEvidence, series: SeriesName) -> Iterator[int]:
-    """For each of the cell's rounds, yield the fewest samples that any cell of its host took in that round."""
-    cells = next(plan.cells.values() for plan in result.evidence.plans if known.cell.id in plan.cells)
+def _companions(result: Result) -> dict[str, list[CellEvidence]]:
+    """Returns, by each cell's id, the cells that share its rounds: those of its plan, or of its benchmark and host."""
+    groups: dict[object, list[CellEvidence]] = {}
+    for known in result.suite.cells if result.suite else ():
+        groups.setdefault((known.cell.host, known.cell.benchmark, known.suite_cell is None), []).append(known)
+    found = groups.values() if result.suite else [[*plan.cells.values()] for plan in reversed(result.evidence.plans)]
+    return {known.cell.id: cells for cells in found for known in cells}
+
+
+def _fewest_samples(cells: list[CellEvidence], known: CellEvidence, series: SeriesName) -> Iterator[int]:
+    """For each of the cell's rounds, yields the fewest samples that any of `cells` took in that round."""
     for number in known.samples_by_round(series):
         yield min(filter(None, (len(samples(cell.trials[number], series)) for cell in cells if number in cell.trials)))
 
@@ -73,10 +84,10 @@ def _evened(values: list[float], count: int) -> list[float]:
 
 def as_pyperf(result: Result, unnamed: set[str]) -> str:
     """Writes each trial as one of pyperf's runs. pyperf accepts only times, and only names without line breaks."""
-    benchmarks = []
+    benchmarks, companions = [], _companions(result)
     for name, known, series, trials in _series(result, unnamed):
         scale = _SECONDS.get(known.unit(series), 1)
-        evened = map(_evened, trials, _fewest_samples(result, known, series))
+        evened = map(_evened, trials, _fewest_samples(companions[known.cell.id], known, series))
         runs = [{"values": values} for trial in evened if (values := [scale * each for each in trial if each > 0])]
         if runs and _is_time(known, series):
             metadata = {"name": " ".join(name.split()), "unit": "second", "fleet_run": result.evidence.run.id}

@@ -9,7 +9,6 @@ from fleet_coordinator.wording.units import seconds, size
 
 _MOST_DOTS = 400
 _NARROWEST_SHARE = 0.003
-_MOST_FRAMES = 500
 _MOST_DEPTH = 120
 _FORMATS = {"s": seconds, "B": size}
 
@@ -90,4 +89,4 @@ def frames(flame: Flame) -> list[Frame]:
                 left += child.width
 
     layouts = (list(walk("all", root, 0, 0, _NARROWEST_SHARE * 2**power)) for power in range(10) if root.width > 0)
-    return next((found for found in layouts if len(found) <= _MOST_FRAMES), [])
+    return next((found for found in layouts if len(found) <= flame.most_frames), [])

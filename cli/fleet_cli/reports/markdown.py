@@ -1,5 +1,6 @@
 """Formats a page as GitHub's Markdown, short enough for an issue. Plots and the long tables are left to the HTML."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -69,7 +70,7 @@ def _table(table: Table, most_rows: int) -> Iterator[str]:
     lines = [[_escaped(name, True) for name in table.header], alignment]
     yield "\n".join(f"| {' | '.join(line)} |" for line in (*lines, *(map(_entry, row) for row in rows)))
     if left_out := table.left_out + len(table.rows) - len(rows):
-        yield f"and {left_out} more"
+        yield f"and {left_out:,} more"
 
 
 def _fenced(lines: Sequence[str], language: str) -> str:
@@ -100,6 +101,11 @@ def _paragraph(paragraph: Paragraph, most_points: int) -> Iterator[str]:
 
 
 def _section(section: Section, level: int, limits: _Limits) -> Iterator[str]:
+    if section.is_collapsed:
+        # One part, so that a cut cannot leave it open.
+        inner = filter(None, _blocks(section.blocks, level + 1, limits))
+        yield "\n\n".join([f"<details><summary>{html.escape(section.title)}</summary>", *inner, "</details>"])
+        return
     yield f"{'#' * min(level, 6)} {_escaped(section.title)}"
     if section.is_folded and limits.is_terse:
         paragraphs = (block for block in section.blocks if isinstance(block, Paragraph))

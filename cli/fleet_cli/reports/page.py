@@ -22,6 +22,8 @@ class Text:
     # A fraction from 0 to 1, which is drawn as a bar behind the entry.
     bar: float | None = None
     is_code: bool = False
+    # The anchor of the subpage that the entry leads to.
+    link: str = ""
 
 
 Row = list[Text | str]
@@ -33,6 +35,8 @@ class Table:
     rows: Sequence[Sequence[Text]]
     # The number of rows that were cut off the end.
     left_out: int = 0
+    # The HTML gives the table a box of its own for filtering its rows.
+    has_filter: bool = False
 
     @classmethod
     def of(cls, header: Sequence[str], rows: Sequence[Sequence[Text | str]], most: int = 10_000) -> "Table":
@@ -97,6 +101,7 @@ class Flame:
     fast: dict[tuple[str, ...], float]
     slow: dict[tuple[str, ...], float]
     is_of_memory: bool = False
+    most_frames: int = 500
 
 
 @dataclass(frozen=True)
@@ -107,9 +112,23 @@ class Section:
     is_folded: bool = False
     # The Markdown leaves out details, which are too long for an issue.
     is_detail: bool = False
+    # The Markdown too shows it closed. GitHub finds mentions in such a title, so it must hold none of the user's text.
+    is_collapsed: bool = False
 
 
 Block = Table | Paragraph | Code | Diff | Plot | Flame | Section
+
+
+@dataclass(frozen=True)
+class Subpage:
+    """What the HTML shows in place of its page, once the reader follows a link to it."""
+
+    anchor: str
+    title: str
+    answer: str
+    tone: Tone
+    lead: Sequence[Block]
+    sections: Sequence[Section]
 
 
 @dataclass(frozen=True)
@@ -121,6 +140,7 @@ class Page:
     # The blocks right below the answer, which give its cause and its remedy.
     lead: Sequence[Block] = ()
     sections: Sequence[Section] = ()
+    subpages: Sequence[Subpage] = ()
 
 
 def code(text: str | None) -> Text:

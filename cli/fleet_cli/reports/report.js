@@ -15,36 +15,65 @@ for (const button of all("th button")) {
     const isNumeric = head.classList.contains("number");
     const order = head.getAttribute("aria-sort");
     const isRising = order ? order === "descending" : !isNumeric;
-    const compare = (one, other) => {
-      const [a, b] = [one.cells[head.cellIndex], other.cells[head.cellIndex]];
-      return isNumeric ? (a.dataset.n ?? 0) - (b.dataset.n ?? 0) : collator.compare(a.textContent, b.textContent);
+    const keyOf = (cell) => (isNumeric ? cell.dataset.n && Number(cell.dataset.n) : cell.textContent || undefined);
+    const keyed = [...body.rows].map((row) => [keyOf(row.cells[head.cellIndex]), row]);
+    const compare = ([a], [b]) => {
+      // Rows without a value go last in either order.
+      if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
+      return (isRising ? 1 : -1) * (isNumeric ? a - b : collator.compare(a, b));
     };
     all("th", head.parentElement).forEach((other) => other.removeAttribute("aria-sort"));
     head.setAttribute("aria-sort", isRising ? "ascending" : "descending");
-    body.append(...[...body.rows].sort((one, other) => (isRising ? 1 : -1) * compare(one, other)));
+    body.replaceChildren();
+    keyed.sort(compare).forEach(([, row]) => body.append(row));
   });
 }
 
+const wordsIn = (input) => input.value.toLowerCase().split(/\s+/).filter(Boolean);
+const hasAll = (text, words) => words.every((word) => text.toLowerCase().includes(word));
+const rowText = (row) => [...row.cells].map((cell) => cell.textContent).join(" ");
+const rowCount = (count) => `${count} row${count === 1 ? "" : "s"}`;
+
+for (const filter of all(".filter")) {
+  const [input, status] = filter.children;
+  const rows = all("tbody tr", filter.nextElementSibling);
+  input.addEventListener("input", () => {
+    const words = wordsIn(input);
+    const left = rows.filter((row) => !row.classList.toggle("filtered", !hasAll(rowText(row), words)));
+    status.textContent = words.length ? rowCount(left.length) : "";
+  });
+}
+
+// The search leaves the subpages alone, since its box is not shown with them.
+const searched = (selector) => all(`:is(header, main) ${selector}`);
 const search = document.getElementById("search");
 let openedBySearch = [];
 search.addEventListener("input", () => {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const fits = (text) => words.every((word) => text.toLowerCase().includes(word));
+  const words = wordsIn(search);
+  const fits = (text) => hasAll(text, words);
   openedBySearch.forEach((details) => (details.open = false));
-  all("tbody tr").forEach((row) => (row.hidden = !fits([...row.cells].map((cell) => cell.textContent).join(" "))));
-  all(".plot").forEach((plot) => (plot.hidden = !fits(plot.textContent)));
-  all(".flame button").forEach((frame) => frame.classList.toggle("missed", !fits(frame.textContent)));
-  all(".scroll").forEach((table) => (table.hidden = !table.querySelector("tbody tr:not([hidden])")));
-  openedBySearch = words.length ? all("details:not([open]):has(tbody tr:not([hidden]))") : [];
+  searched("tbody tr").forEach((row) => (row.hidden = !fits(rowText(row))));
+  searched(".plot").forEach((plot) => (plot.hidden = !fits(plot.textContent)));
+  searched(".flame button").forEach((frame) => frame.classList.toggle("missed", !fits(frame.textContent)));
+  searched(".scroll").forEach((table) => (table.hidden = !table.querySelector("tbody tr:not([hidden])")));
+  openedBySearch = words.length ? searched("details:not([open]):has(tbody tr:not([hidden]))") : [];
   openedBySearch.forEach((details) => (details.open = true));
-  const rows = all("tbody tr:not([hidden])").length;
-  document.getElementById("found").textContent = words.length ? `${rows} row${rows === 1 ? "" : "s"}` : "";
+  const rows = searched("tbody tr:not([hidden], .filtered)").length;
+  document.getElementById("found").textContent = words.length ? rowCount(rows) : "";
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target !== search) {
+  if (event.key === "/" && !event.target.matches("input") && search.checkVisibility()) {
     event.preventDefault();
     search.focus();
   }
+});
+
+// Leaving a subpage by its link returns to the place that the reader came from.
+let cameFrom = null;
+document.querySelector("main").addEventListener("click", (event) => (cameFrom = event.target.closest("td a") ?? cameFrom));
+addEventListener("hashchange", () => {
+  if (document.querySelector("article:target")) scrollTo(0, 0);
+  else if (!location.hash) cameFrom?.focus();
 });
 
 for (const figure of all(".flame")) {

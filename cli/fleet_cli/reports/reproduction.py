@@ -49,7 +49,7 @@ def _command(analysed: AnalysedRun) -> list[str]:
 def _without_fleet(evidence: RunEvidence, quoted: set[str]) -> list[Block]:
     """Says how a workload is called, since running its file does nothing."""
     workloads = (known.cell.recipe.workload for known in evidence.cells)
-    entries = {(workload.path, workload.function) for workload in workloads if workload.path in quoted}
+    entries = {(workload.path, workload.function) for workload in workloads if workload.path in quoted and workload.function}
     if len(entries) != 1:
         return []
     ((path, function),) = entries
@@ -81,6 +81,11 @@ def _blocks(analysed: AnalysedRun, home: Home) -> Iterator[Block]:
         yield Table.of(["also needed", "why it is not shown"], rows, _MOST_NAMED_FILES)
     yield Section("spec.toml", [Code(evidence.run.spec_text.strip(), "toml")])
     yield from map(_file_section, quoted)
+
+
+def command_blocks(analysed: AnalysedRun) -> list[Block]:
+    """For a reader who has the files already."""
+    return [Code(shlex.join(_command(analysed)), "sh"), Code(analysed.result.evidence.run.spec_text.strip(), "toml")]
 
 
 def reproduction_section(analysed: AnalysedRun, home: Home) -> Section:

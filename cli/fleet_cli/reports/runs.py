@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import click
 
+from fleet_cli.render.diagnosis.stories import diagnosed_gaps
 from fleet_cli.render.searches import bisections, descents, explanations
 from fleet_cli.render.wording.methods import method_sentences
-from fleet_cli.render.wording.results import named_problems
+from fleet_cli.render.wording.results import named_problems, origin_text
 from fleet_cli.render.wording.warnings import told_once
 from fleet_cli.reports import cells, environment
 from fleet_cli.reports.answers import answer_of
@@ -19,6 +20,7 @@ from fleet_coordinator.analysis.experiments.descents import Descent
 from fleet_coordinator.analysis.experiments.hot_diffs import hot_hunks
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.catalogue.loading import AnalysedRun
+from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.home import Home
 from fleet_coordinator.wording.names import contrasted
 from fleet_coordinator.wording.units import counted
@@ -41,7 +43,7 @@ def _method(result: Result) -> Iterator[Paragraph]:
     yield from (Paragraph(sentence, "method") for sentence in method_sentences(result.evidence.plans))
 
 
-def _experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
+def experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
     for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
             styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))
@@ -80,18 +82,31 @@ def _problems(analysed: AnalysedRun) -> Iterator[Block]:
         yield Paragraph(f"{where}: {problem.message}", "error", [problem.hint] if problem.hint else [])
         if problem.last_lines:
             yield Code("\n".join(problem.last_lines))
+    yield warning_table(analysed)
+
+
+def warning_table(analysed: AnalysedRun) -> Table:
     warnings = descents.run_warnings(analysed.result, analysed.bisection)
     kinds, hosts = dict.fromkeys(each.kind for each in warnings), list(analysed.result.evidence.hosts)
     rows = [[kind, text] for kind in kinds for text in told_once([w for w in warnings if w.kind == kind], hosts)]
-    yield Table.of(["warning", "summary"], rows, _MOST_WARNINGS)
+    return Table.of(["warning", "summary"], rows, _MOST_WARNINGS)
+
+
+def descent_blocks(analysed: AnalysedRun) -> list[Block]:
+    return [*_bisections(analysed), *_hot_diffs(analysed)]
+
+
+def subtitle(evidence: RunEvidence) -> str:
+    started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
+    version = f"fleet {evidence.run.fleet_version}"
+    return " · ".join(filter(None, [f"run {evidence.run.id}", origin_text(evidence), started, evidence.status, version]))
 
 
 def run_page(analysed: AnalysedRun, home: Home) -> Page:
     result, evidence = analysed.result, analysed.evidence
-    stories = Stories(result, analysed.explanation)
+    gaps = diagnosed_gaps(result, analysed.explanation)
+    stories = Stories(evidence.run.id, gaps, analysed.explanation, environment.tabulated_cells(result))
     sentence, tone = answer_of(analysed)
-    started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
-    parts = [f"run {evidence.run.id}", started, evidence.status, f"fleet {evidence.run.fleet_version}"]
     table = cells.other_comparisons(result)
     is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
     others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table
@@ -103,9 +118,9 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
         cells.op_section(result),
         cells.kernel_section(result),
         Section("The hot part of the diff", list(_hot_diffs(analysed))),
-        Section("Experiments", [*_experiments(analysed, stories.lead), *_bisections(analysed)]),
+        Section("Experiments", [*experiments(analysed, stories.lead), *_bisections(analysed)]),
         environment.environment_section(result),
         environment.library_section(result),
         reproduction_section(analysed, home),
     )
-    return Page(evidence.run.name, " · ".join(parts), sentence, tone, stories.lead, sections)
+    return Page(evidence.run.name, subtitle(evidence), sentence, tone, stories.lead, sections)

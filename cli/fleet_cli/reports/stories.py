@@ -7,7 +7,7 @@ import click
 from fleet_cli.render.diagnosis.code import change_title
 from fleet_cli.render.diagnosis.differences import change_text
 from fleet_cli.render.diagnosis.hotspots import stuck_lines, where_lines
-from fleet_cli.render.diagnosis.stories import DiagnosedGap, Story, diagnosed_gaps, stories_of
+from fleet_cli.render.diagnosis.stories import DiagnosedGap, Story, stories_of
 from fleet_cli.render.searches import explanations
 from fleet_cli.render.searches.code import code_title
 from fleet_cli.render.text import table
@@ -15,7 +15,6 @@ from fleet_cli.render.wording.gaps import gap_title, import_rows, moved_sentence
 from fleet_cli.reports import gaps
 from fleet_cli.reports.answers import severity
 from fleet_cli.reports.code_changes import change_diff, unified_diff
-from fleet_cli.reports.environment import tabulated_cells
 from fleet_cli.reports.flames import flames
 from fleet_cli.reports.page import Block, Code, Paragraph, Section, filled
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
@@ -23,7 +22,6 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.remarks import remarks_of
 from fleet_coordinator.analysis.experiments.explanation import Explanation
-from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.names import contrasted, listed
 from fleet_coordinator.wording.units import seconds
 
@@ -38,18 +36,21 @@ _LEGEND = "Each level is another view of the same gap, so shares add up only wit
 class Stories:
     """The blocks below a page's answer, and the section of its gaps. What one has said, the next leaves out."""
 
-    def __init__(self, result: Result, explanation: Explanation | None) -> None:
-        self._explanation, self._tabulated = explanation, tabulated_cells(result)
+    def __init__(
+        self, run: str, found: Sequence[DiagnosedGap], explanation: Explanation | None, tabulated: list[set[str]]
+    ) -> None:
+        """`tabulated` has the ids of the cells in each group whose differences the report shows elsewhere."""
+        self._explanation, self._tabulated = explanation, tabulated
         self._told: list[Sequence[Block]] = []
         self._named_differences: set[str] = set()
         self._stated: Finding | None = None
         self._alike_left = _MOST_ALIKE
-        shown = sorted(diagnosed_gaps(result, explanation), key=lambda gap: severity(gap[0]))
+        shown = sorted(found, key=lambda gap: severity(gap[0]))
         stories = [Story(sorted(story.gaps, key=self._is_unproven)) for story in stories_of(shown)]
         self.lead = list(self._lead(stories[0])) if stories else []
         blocks: list[Block] = [self._section(story, place) for place, story in enumerate(stories[:_MOST_STORIES])]
         if len(stories) > _MOST_STORIES:
-            blocks.append(Paragraph(f"`fleet show {result.evidence.run.id} --hotspots` has all {len(shown)} gaps."))
+            blocks.append(Paragraph(f"`fleet show {run} --hotspots` has all {len(shown)} gaps."))
         kinds = dict.fromkeys("memory" if comparison.series.is_memory else "time" for comparison, _ in shown)
         self.section = Section(f"Where the {' and the '.join(sorted(kinds, reverse=True))} went", blocks)
 

@@ -28,12 +28,13 @@ def find_runs(
         for run, name, status, ended in store.headings(*query.span):
             if not query.fits_heading(name, status):
                 continue
-            stamp = _stamp(status, ended)
+            stamp = _stamp(store, run, status, ended)
             listing, terms = index.listing(run, stamp), index.terms(run, stamp) if query.needs_terms else "{}"
             if not (listing and terms):
                 if next(loaded) == _SLOW_AFTER_RUNS:
                     on_slow_indexing()
-                listing, terms = _add(index, load_analysed(store, run, with_explanation=False, with_traces=False))
+                analysed = load_analysed(store, run, with_explanation=False, with_traces=False)
+                listing, terms = _add(index, analysed, stamp)
             if not query.needs_terms or query.fits_terms(json.loads(terms)):
                 yield Listing(*json.loads(listing))
 
@@ -42,22 +43,24 @@ def find_runs(
 
 
 def index_run(store: Store, analysed: AnalysedRun) -> None:
+    evidence = analysed.evidence
     with contextlib.closing(IndexFile(store.home.index)) as index:
-        _add(index, analysed)
+        _add(index, analysed, _stamp(store, evidence.run.id, evidence.status, evidence.ended))
 
 
-def _add(index: IndexFile, analysed: AnalysedRun) -> tuple[str, str]:
+def _add(index: IndexFile, analysed: AnalysedRun, stamp: str) -> tuple[str, str]:
     """Returns a run's listing and search terms as JSON, and saves them unless the run is still running."""
     evidence = analysed.evidence
     listing, terms = json.dumps(astuple(listing_of(analysed))), json.dumps(terms_of(analysed))
     if evidence.status != "running":
-        index.add(evidence.run.id, _stamp(evidence.status, evidence.ended), listing, terms)
+        index.add(evidence.run.id, stamp, listing, terms)
     return listing, terms
 
 
-def _stamp(status: str, ended: float | None) -> str:
+def _stamp(store: Store, run: str, status: str, ended: float | None) -> str:
     """Returns a text that changes when a run is resumed, or when fleet would judge the run differently."""
-    return f"{_hash_of_analysis()} {status} {ended}"
+    # A run whose coordinator died has no end, so only its number of events tells two of its states apart.
+    return f"{_hash_of_analysis()} {status} {ended or store.state(run)}"
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from fleet_coordinator.analysis.experiments.bisection import subject_name
@@ -42,6 +42,11 @@ class Listing:
     large_gaps: list[list[Any]] = field(default_factory=list)
     # For a run of a single cell: its main series, figure and unit.
     figure: list[Any] = field(default_factory=list)
+    # For an imported run: the name of the machine that it calls `local`.
+    machine: str = ""
+    # For a suite: the number of its benchmarks, and how many of them are "slower", "faster" and "failed".
+    benchmarks: int | None = None
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 def verdict_word(comparison: Comparison) -> str:
@@ -56,6 +61,12 @@ def series_title(cell: CellEvidence, series: SeriesName) -> str:
     return of_program.get(series) or series_name(series)
 
 
+def _is_count(comparison: Comparison) -> bool:
+    """Whether a benchmark gives a figure of its own that is no time."""
+    series = comparison.series
+    return bool(comparison.benchmark) and series.is_metric and comparison.candidate.unit(series) != "s"
+
+
 def _large_gaps(result: Result) -> list[list[Any]]:
     def rank(found: Comparison) -> tuple[bool, float]:
         return found.judgement.verdict != "slower", -abs(math.log(found.judgement.ratio or 1))
@@ -68,6 +79,16 @@ def _large_gaps(result: Result) -> list[list[Any]]:
 
 
 def listing_of(analysed: AnalysedRun) -> Listing:
+    listing, result = replace(_outcome(analysed), machine=analysed.evidence.machine), analysed.result
+    if not result.suite or listing.answer:
+        return listing
+    main = [found for found in result.comparisons if result.is_main(found)]
+    names = {word: {each.benchmark for each in main if each.judgement.verdict == word} for word in ("slower", "faster")}
+    names["failed"] = {known.cell.benchmark for known in result.cells if known.problem} - {""}
+    return replace(listing, benchmarks=len(result.suite.names), counts={word: len(names[word]) for word in names})
+
+
+def _outcome(analysed: AnalysedRun) -> Listing:
     evidence, result, run = analysed.evidence, analysed.result, analysed.evidence.run
     heading = run.id, run.name, evidence.status, evidence.started, evidence.ended, list(evidence.hosts)
     common = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
@@ -86,7 +107,7 @@ def listing_of(analysed: AnalysedRun) -> Listing:
             *common,
             worst=list(astuple(worst.judgement)),
             judged=len(judged),
-            is_of_memory=worst.series.is_memory,
+            is_of_memory=worst.series.is_memory or _is_count(worst),
             large_gaps=_large_gaps(result),
         )
     if len(result.cells) != 1 or not result.cells[0].trials:
@@ -106,6 +127,8 @@ def terms_of(analysed: AnalysedRun) -> dict[str, Any]:
     cells = [*map(_cell_terms, described.values() if result.suite else result.cells)]
     # A host that was never reached may have no cells.
     cells += [{"host": host} for host in analysed.evidence.hosts if all(cell["host"] != host for cell in cells)]
+    if machine := analysed.evidence.machine:
+        cells += [cell | {"host": machine} for cell in cells if cell["host"] == "local"]
     return {"verdicts": sorted({*map(verdict_word, (*compared, *large))}), "cells": cells}
 
 

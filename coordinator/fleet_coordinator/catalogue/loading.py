@@ -45,6 +45,23 @@ def load_logs(store: Store, run: str) -> tuple[RunEvidence, list[LogEntry]]:
     return masker.evidence(evidence), entries
 
 
+def load_for_reader(store: Store, run: str) -> AnalysedRun:
+    """Like `load_analysed`, but an imported run's `local` host has its machine's name. Nothing can be run from it."""
+    evidence = store.load(run)
+    if (name := evidence.shown_name("local")) != "local" and not _is_search(evidence):
+        evidence.hosts = evidence.with_shown_names()
+        evidence.run.hosts[:] = [name if host == "local" else host for host in evidence.run.hosts]
+        for plan in (plan for plan in evidence.plans if plan.plan.host == "local"):
+            plan.plan.host = name
+            for known in (*plan.cells.values(), *(plan.suite.swept.values() if plan.suite else ())):
+                known.cell.host = name
+    return analyse(store, evidence)
+
+
+def _is_search(evidence: RunEvidence) -> bool:
+    return bool(evidence.run.explains) or evidence.run.HasField("bisection")
+
+
 def load_analysed(store: Store, run: str, with_explanation: bool = True, with_traces: bool = True) -> AnalysedRun:
     return analyse(store, store.load(run), with_explanation, with_traces)
 

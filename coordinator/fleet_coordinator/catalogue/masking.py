@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.placeholders import comparable_copies
 from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.evidence.suites import SuiteEvidence
 from fleet_coordinator.privacy.files import learn_shipped, masked_file
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.privacy.scanner import learn_tokens
@@ -20,7 +21,7 @@ from fleet_proto.privacy.private_variables import learn_variables, mask_variable
 from fleet_proto.privacy.secret_names import NAME_PARTS
 from fleet_proto.privacy.secret_spans import is_mixed_and_random
 from fleet_proto.privacy.secrets import Secrets
-from fleet_proto.schema.agent_pb2 import Event, Recipe, Table
+from fleet_proto.schema.agent_pb2 import Benchmarks, Event, Recipe, Table
 from fleet_proto.schema.evidence_pb2 import ProcessMap, TrialResult
 from fleet_proto.schema.records_pb2 import Cell, Change, Run, StoredRun
 from fleet_proto.values import from_table, to_table
@@ -155,6 +156,21 @@ class Masker:
             result.value.preview = self._output(result.value.preview)
         if result.HasField("failure"):
             self.texts(result.failure.problem)
+        if result.skipped:
+            result.skipped = self._output(result.skipped)
+
+    def _listing(self, entries: Iterable[Benchmarks.Entry]) -> None:
+        for entry in entries:
+            self.texts(entry.problem)
+            if entry.skipped:
+                entry.skipped = self._output(entry.skipped)
+
+    def _suite(self, suite: SuiteEvidence) -> None:
+        self._listing(entry for entries in suite.listings.values() for entry in entries.values())
+        for known in suite.swept.values():
+            known.skipped = known.skipped and self._output(known.skipped)
+            for result in filter(None, (*known.trials.values(), known.failed_trial)):
+                self.result(result)
 
     def event(self, event: Event) -> None:
         kind = event.WhichOneof("body")
@@ -162,6 +178,8 @@ class Masker:
             self.process(event.process)
         elif kind == "result":
             self.result(event.result)
+        elif kind == "benchmarks":
+            self._listing(event.benchmarks.entries)
         elif kind in ("output", "log", "finished"):
             self.texts(getattr(event, kind))
 
@@ -182,6 +200,8 @@ class Masker:
                 self.result(result)
             if cell.process:
                 self.process(cell.process)
+        for suite in filter(None, (plan.suite for plan in evidence.plans)):
+            self._suite(suite)
         for cell, process in zip(cells, comparable_copies([cell.process for cell in cells]), strict=True):
             cell.process = process
         return MaskedEvidence(**vars(evidence), secrets=self.secrets)

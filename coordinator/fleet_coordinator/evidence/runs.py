@@ -1,12 +1,15 @@
 """What is known of a whole run: its hosts and its plans."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Welcome
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 from fleet_proto.schema.records_pb2 import Cell, Run
+
+# What `fleet export --anonymous` calls the machine that it runs on.
+ANONYMOUS_MACHINE = "this-machine"
 
 
 @dataclass
@@ -15,6 +18,12 @@ class HostEvidence:
     # What the host's agent said about itself and its machine. None if the agent was never reached.
     welcome: Welcome | None = None
     problem: Problem | None = None
+    # Its name in the run, if `name` is the one to show.
+    stored_name: str = ""
+
+    @property
+    def is_local(self) -> bool:
+        return (self.stored_name or self.name) == "local"
 
 
 @dataclass
@@ -35,6 +44,21 @@ class RunEvidence:
     @property
     def cells(self) -> list[CellEvidence]:
         return [cell for plan in self.plans for cell in plan.cells.values()]
+
+    @property
+    def machine(self) -> str:
+        """For an imported run, the name of the machine that it calls `local`. Empty if that is not known."""
+        host = next((host for host in self.hosts.values() if host.is_local), None)
+        name = host.welcome.facts.hostname[:64] if self.run.is_imported and host and host.welcome else ""
+        return "anonymous" if name == ANONYMOUS_MACHINE else name
+
+    def shown_name(self, host: str) -> str:
+        """Names a host for the user, whose own machine an imported run's `local` is not."""
+        return self.machine if host == "local" and self.machine and self.machine not in self.hosts else host
+
+    def with_shown_names(self) -> dict[str, HostEvidence]:
+        hosts = (replace(host, name=self.shown_name(name), stored_name=name) for name, host in self.hosts.items())
+        return {host.name: host for host in hosts}
 
     def facts_of(self, cell: Cell) -> HostFacts:
         welcome = self.other_runs.get(cell.run, self).hosts[cell.host].welcome

@@ -1,5 +1,6 @@
 """What is known of a whole suite on one host: the benchmarks that each cell lists, and their results in sweeps."""
 
+import copy
 import hashlib
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_proto.schema.agent_pb2 import Benchmarks
 from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.values import from_table
+from fleet_proto.values import from_table, to_table
 
 
 def is_whole_suite(cell: Cell) -> bool:
@@ -17,6 +18,15 @@ def is_whole_suite(cell: Cell) -> bool:
 def benchmark_id(suite_cell: Cell, benchmark: str) -> str:
     """A benchmark's cell has the same id in the sweeps and in a plan of its own."""
     return hashlib.sha256(f"{suite_cell.id} {benchmark}".encode()).hexdigest()[:16]
+
+
+def benchmark_cell(suite_cell: Cell, benchmark: str) -> Cell:
+    cell, settings = copy.deepcopy(suite_cell), from_table(suite_cell.settings)
+    cell.id, cell.benchmark = benchmark_id(suite_cell, benchmark), benchmark
+    cell.recipe.workload.benchmark = benchmark
+    settings.pop("select", None)
+    cell.settings.CopyFrom(to_table(settings | {"benchmark": benchmark}))
+    return cell
 
 
 @dataclass

@@ -1,25 +1,14 @@
 """Makes the plan that measures one benchmark of a suite in processes of its own."""
 
-import copy
 from collections.abc import Sequence
 
 from fleet_coordinator.analysis.suites.hosts import HostSuite, Line
-from fleet_coordinator.evidence.suites import benchmark_id
+from fleet_coordinator.evidence.suites import benchmark_cell
 from fleet_coordinator.planning.plans import pair_series
-from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
-from fleet_proto.values import from_table, to_table
+from fleet_proto.schema.records_pb2 import Pair, Plan
 
 # A trial makes many more calls than a sweep does.
 _TRIAL_OVER_SWEEP = 10
-
-
-def benchmark_cell(suite_cell: Cell, benchmark: str) -> Cell:
-    cell, settings = copy.deepcopy(suite_cell), from_table(suite_cell.settings)
-    cell.id, cell.benchmark = benchmark_id(suite_cell, benchmark), benchmark
-    cell.recipe.workload.benchmark = benchmark
-    settings.pop("select", None)
-    cell.settings.CopyFrom(to_table(settings | {"benchmark": benchmark}))
-    return cell
 
 
 def benchmark_plan(suite: HostSuite, benchmark: str, lines: Sequence[Line], number: int, family: int) -> Plan:

@@ -14,6 +14,8 @@ from typing import Any
 
 import tomli_w
 
+from fleet_coordinator.evidence.runs import ANONYMOUS_MACHINE
+from fleet_coordinator.evidence.suites import benchmark_id, is_whole_suite
 from fleet_coordinator.privacy.message_fields import change_texts, messages_in, texts_in
 from fleet_coordinator.sharing.quoting import stored_spec
 from fleet_coordinator.spec.overrides import parse_override
@@ -37,6 +39,8 @@ _KEPT_FIELDS = re.compile(
     r"|(Package|PythonFunction|InheritedPackage)\.name|\w+\.(sha256|id|cell|cells|group|job|trial)"
 )
 _HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name")
+# A benchmark's name comes from the code, and so changes as files do.
+_BENCHMARK_FIELDS = ("Cell.benchmark", "TrialResult.benchmark", "Entry.name")
 # Names so common that they identify nobody, and that programs also use as ordinary words.
 _COMMON = frozenset(
     {"root", "user", "admin", "test", "runner", "ubuntu", "host", "node", "python", "data", "build", "cpu", "gpu"}
@@ -126,7 +130,7 @@ class Aliases:
         self._homes = {str(Path.home())}
         self._identifiers = Identifiers(runs)
         self._learn_hosts(runs, saved)
-        self._learn_address(socket.gethostname(), "this-machine")
+        self._learn_address(socket.gethostname(), ANONYMOUS_MACHINE)
         with contextlib.suppress(KeyError, OSError):
             self._names.setdefault(getpass.getuser(), USER)
         for variables in (each.event.process.variables for stored in runs for each in stored.events):
@@ -141,6 +145,15 @@ class Aliases:
         self._everywhere = self._pattern(self._names)
         self._in_records = self._pattern(name for name in self._names.keys() - words if len(name) > 1)
         self._in_files = self._pattern(name for name in self._names.keys() - words if len(name) > 3)
+        self._cell_ids = dict(self._renamed_benchmarks(runs))
+
+    def _renamed_benchmarks(self, runs: Sequence[StoredRun]) -> Iterator[tuple[str, str]]:
+        """Yields the old and the new id of each cell whose benchmark gets another name, from which the id derives."""
+        cells = [cell for stored in runs for plan in stored.plans for cell in plan.cells]
+        suites = [cell for cell in cells if is_whole_suite(cell)]
+        for name in {cell.benchmark for cell in cells}:
+            if (alias := self.in_file(name)) != name:
+                yield from ((benchmark_id(suite, name), benchmark_id(suite, alias)) for suite in suites)
 
     def _learn_hosts(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost]) -> None:
         """Gives an alias to each host that ran, and to each that the spec names but that --host left out."""
@@ -163,7 +176,7 @@ class Aliases:
                     ssh = ssh_settings(addresses[1] or name)
                     addresses += [f"{ssh.user}@{ssh.hostname}", *ssh.jumps]
             for address in addresses:
-                self._learn_address(address, self._hosts[name].replace("local", "this-machine"))
+                self._learn_address(address, self._hosts[name].replace("local", ANONYMOUS_MACHINE))
 
     def _learn_address(self, address: str, alias: str) -> None:
         user, _, host = address.removeprefix("ssh://").rpartition("@")
@@ -190,6 +203,10 @@ class Aliases:
 
     def apply(self, stored: StoredRun) -> None:
         def change(text: str, field: str) -> str:
+            if text in self._cell_ids:
+                return self._cell_ids[text]
+            if field in _BENCHMARK_FIELDS:
+                return self._replaced(self._in_files, text)
             if field in _HOST_FIELDS or (field == "Log.fields" and text in self._hosts):
                 return self._hosts.get(text, text)
             if field == "HostFacts.hostname":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 from fleet_coordinator.analysis.result import Result
-from fleet_coordinator.wording.names import point_name
+from fleet_coordinator.wording.names import matrix_name
 from fleet_proto.schema.evidence_pb2 import Series
 from fleet_proto.series import SeriesName
 
@@ -24,6 +24,8 @@ class Sample(TypedDict):
     sample: int
     value: float
     unit: str
+    # With its parameters. None outside a suite.
+    benchmark: str | None
 
 
 def _unit_of(series: Series) -> str:
@@ -34,7 +36,7 @@ def _unit_of(series: Series) -> str:
 def samples_of(result: Result) -> Iterator[Sample]:
     run = result.evidence.run
     for known in result.cells:
-        cell, point = known.cell, point_name(known.cell)
+        cell, point = known.cell, matrix_name(known.cell)
         for number, series in ((number, series) for number, trial in known.trials.items() for series in trial.series):
             for position, value in enumerate(series.samples, 1):
                 yield Sample(
@@ -49,4 +51,5 @@ def samples_of(result: Result) -> Iterator[Sample]:
                     sample=position,
                     value=value,
                     unit=_unit_of(series),
+                    benchmark=cell.benchmark or None,
                 )

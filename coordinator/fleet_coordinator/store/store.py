@@ -169,6 +169,11 @@ class Store:
         mentions = (Run.FromString(data) for (data,) in self._database.execute(query, explanation.encode()))
         return [other.id for other in mentions if other.bisection.deepens.explanation == explanation]
 
+    def find_own_run(self, name: str) -> str:
+        """Like `find_run`, but "last" passes over imported runs, unless there are no others."""
+        own = (run for run in (self.run_ids() if name == "last" else ()) if not self.record(run).is_imported)
+        return next(own, None) or self.find_run(name)
+
     def find_run(self, name: str) -> str:
         """Returns the id of the run that `name` stands for: an id, a unique prefix of an id, or "last"."""
         if name == "last":

@@ -9,6 +9,7 @@ from fleet_coordinator.home import Home
 from fleet_coordinator.sharing.importing import Imported
 from fleet_coordinator.wording.names import listed
 from fleet_coordinator.wording.units import counted
+from fleet_proto.schema.agent_pb2 import Recipe
 from fleet_proto.schema.records_pb2 import Plan, Run
 
 
@@ -27,15 +28,21 @@ def imported_lines(imported: Imported) -> list[str]:
     return [done, *outdated, dim(f"more: fleet show {run}, fleet report {run}, fleet rerun {run}")]
 
 
+def _is_run(path: str, recipe: Recipe) -> bool:
+    """A suite's framework finds and imports files by itself, such as conftest.py."""
+    is_of_suite = bool(recipe.workload.framework) and path.endswith(".py")
+    return is_of_suite or path in (recipe.workload.path, recipe.program.script)
+
+
 def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
     """Lists everything from an imported run that repeating it would execute or install."""
     risk = f"Repeating it executes its author's code with your rights, on {listed(hosts)}"
     yield warning_line(f"run {run.id} was imported. {risk}:")
     cells = [cell for plan in plans for cell in plan.cells]
     recipes = [cell.recipe for cell in cells]
-    entries = [(file, (recipe.workload.path, recipe.program.script)) for recipe in recipes for file in recipe.files]
+    entries = [(file, _is_run(file.path, recipe)) for recipe in recipes for file in recipe.files]
     parts = {
-        "code": [f"{file.path} ({home.files / file.sha256})" for file, names in entries if file.path in names],
+        "code": [f"{file.path} ({home.files / file.sha256})" for file, is_run in entries if is_run],
         "commands": [
             line
             for r in recipes
@@ -43,7 +50,7 @@ def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home
         ],
         "arguments": [shlex.join(recipe.program.args) for recipe in recipes],
         "variables": [f"{name}={value}" for recipe in recipes for name, value in sorted(recipe.env.items())],
-        "files": [file.path for file, names in entries if file.path not in names],
+        "files": [file.path for file, is_run in entries if not is_run],
         "packages": [package.wheel.path for cell in cells for package in cell.lock.packages],
         "libraries": [swap.source for recipe in recipes for swap in recipe.environment.swaps],
     }

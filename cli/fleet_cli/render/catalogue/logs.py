@@ -28,6 +28,7 @@ def log_records(evidence: RunEvidence, entries: list[LogEntry]) -> list[Document
                 "host": job.host or plans[job.plan].host if job else host,
                 "variant": cell.variant if cell else job.variant if job and is_build else None,
                 "matrix": from_table(cell.matrix) if cell else {},
+                "benchmark": cell.benchmark or None if cell else None,
                 "round": job.round or None if job else None,
                 "level": event.log.level or None,
                 "text": event.output.text if is_output else event.log.event,
@@ -41,6 +42,7 @@ def log_lines(records: list[Document]) -> Iterator[str]:
     for record in records:
         where = [record["host"] or "fleet", record["variant"] if record["variant"] != "default" else None]
         where += [f"{key}={value_text(value)}" for key, value in record["matrix"].items()]
+        where += [record["benchmark"]]
         where += [f"round {record['round']}"] if record["round"] else []
         clock = f"{datetime.fromisoformat(record['time']).astimezone():%H:%M:%S}"
         start = dim(f"{clock} {' '.join(filter(None, where))}")

@@ -33,6 +33,8 @@ def runs_document(listings: Sequence[Listing]) -> Document:
                 "explains": each.explains or None,
                 "repeats": each.repeats or None,
                 "imported": each.is_imported,
+                "machine": each.machine or None,
+                "benchmarks": each.benchmarks,
             }
             for each in listings
         ]
@@ -47,7 +49,8 @@ def runs_lines(listings: Sequence[Listing], older: int, is_filtered: bool) -> li
     for each in listings:
         started = f"{datetime.fromtimestamp(each.started):%Y-%m-%d %H:%M}"
         origin = "imported" if each.is_imported else each.repeats and f"repeats {each.repeats}"
-        rows.append([each.run, started, each.name, listed(each.hosts, 3), each.status, _headline(each), dim(origin)])
+        hosts = [each.machine or host if host == "local" else host for host in each.hosts]
+        rows.append([each.run, started, each.name, listed(hosts, 3), each.status, _headline(each), dim(origin)])
     more = "older runs" if is_filtered else counted(older, "older run")
     return [*table(rows), dim(f"and {more}: see --limit")] if older > 0 else table(rows)
 
@@ -59,7 +62,17 @@ def _large_gaps(listing: Listing) -> Iterator[str]:
         yield dim(f"; {counted(len(rest), 'more gap')}")
 
 
+def _suite_headline(listing: Listing, benchmarks: int) -> str:
+    counts = ", ".join(f"{count:,} {word}" for word, count in listing.counts.items() if count)
+    text = counted(benchmarks, "benchmark") + (f": {counts}" if counts else "")
+    if listing.counts["slower"]:
+        return joined(text, "; at worst ", units.verdict(Judgement(*listing.worst), listing.is_of_memory))
+    return f"{text}{',' if counts else ':'} none slower" if listing.worst else text
+
+
 def _headline(listing: Listing) -> str:
+    if listing.benchmarks and listing.benchmarks > 1:
+        return _suite_headline(listing, listing.benchmarks)
     if listing.worst:
         among = f" (worst of {listing.judged} comparisons)" if listing.judged > 1 else ""
         return joined(units.verdict(Judgement(*listing.worst), listing.is_of_memory), dim(among), *_large_gaps(listing))

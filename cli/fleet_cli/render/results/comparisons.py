@@ -5,7 +5,7 @@ from fleet_cli.render.errors import warning_line
 from fleet_cli.render.results.suites import suite_blocks
 from fleet_cli.render.results.summary import figure_column, verdict_columns
 from fleet_cli.render.text import dim, heading, joined, paragraphs, table
-from fleet_cli.render.wording.results import row_name
+from fleet_cli.render.wording.results import origin_text, row_name
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.names import cell_path, listed
 
@@ -18,7 +18,8 @@ def comparison_lines(result: Result) -> list[str]:
         figures = (figure_column(side, found.series, found.own_figure(side)) for side in found.sides)
         rows.append([" → ".join(names), dim(row_name(found)), *figures, *verdict_columns(found)])
     run_names = " → ".join(dict.fromkeys([first.run.name, second.run.name]))
-    title = joined(heading(run_names), f" · run {second.run.id} against {first.run.id}")
+    after, before = (f"{each.run.id} ({origin_text(each)})".removesuffix(" ()") for each in (second, first))
+    title = joined(heading(run_names), f" · run {after} against {before}")
     if result.is_of_suite:
         return paragraphs([[title], *suite_blocks(result, None, whole=False)])
     blocks: list[list[str]] = [[title], table(rows, right=(2, 3)), *gap_lines(result, None)]

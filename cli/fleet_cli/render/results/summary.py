@@ -45,7 +45,8 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole: bool)
 def title_line(evidence: RunEvidence, description: str) -> str:
     duration = f" · {units.duration(evidence.ended - evidence.started)}" if evidence.ended else ""
     status = [] if evidence.status == "complete" else [" · ", styled(evidence.status, fg="yellow", bold=True)]
-    return joined(heading(evidence.run.name), f" · {description}{duration}", *status)
+    origin = f" · {results.origin_text(evidence)}" if evidence.run.is_imported else ""
+    return joined(heading(evidence.run.name), f" · {description}{origin}{duration}", *status)
 
 
 def _shape(result: Result) -> str:

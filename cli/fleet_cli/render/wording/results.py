@@ -33,6 +33,11 @@ def machine_text(result: Result, host: str) -> str:
     return describe_cpu(welcome.facts) + (f", {gpu_names(welcome.facts.gpus)}" if has_gpus else "")
 
 
+def origin_text(evidence: RunEvidence) -> str:
+    """Empty for a run that was made here."""
+    return f"imported from {evidence.machine}" if evidence.machine else "imported" if evidence.run.is_imported else ""
+
+
 def figure_text(cell: CellEvidence | None, series: SeriesName, figure: float | None) -> str:
     """Formats a cell's figure with its unit, or say why the cell has none."""
     if cell is None:

@@ -60,7 +60,8 @@ def failures(result: Result) -> list[tuple[str, list[CellEvidence]]]:
     """Returns each message with the cells that failed with it, unless their host did."""
     by_message: dict[str, list[CellEvidence]] = {}
     for known in result.cells:
-        if known.problem and known.problem != result.evidence.hosts[known.cell.host].problem:
+        hosts = result.evidence.other_runs.get(known.cell.run, result.evidence).hosts
+        if known.problem and known.problem != hosts[known.cell.host].problem:
             by_message.setdefault(known.problem.message, []).append(known)
     return list(by_message.items())
 
