@@ -49,7 +49,9 @@ def _command(analysed: AnalysedRun) -> list[str]:
 def _without_fleet(evidence: RunEvidence, quoted: set[str]) -> list[Block]:
     """Says how a workload is called, since running its file does nothing."""
     workloads = (known.cell.recipe.workload for known in evidence.cells)
-    entries = {(workload.path, workload.function) for workload in workloads if workload.path in quoted and workload.function}
+    entries = {
+        (workload.path, workload.function) for workload in workloads if workload.path in quoted and workload.function
+    }
     if len(entries) != 1:
         return []
     ((path, function),) = entries

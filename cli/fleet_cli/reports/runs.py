@@ -99,7 +99,9 @@ def descent_blocks(analysed: AnalysedRun) -> list[Block]:
 def subtitle(evidence: RunEvidence) -> str:
     started = f"{datetime.fromtimestamp(evidence.started, UTC):%Y-%m-%d %H:%M} UTC"
     version = f"fleet {evidence.run.fleet_version}"
-    return " · ".join(filter(None, [f"run {evidence.run.id}", origin_text(evidence), started, evidence.status, version]))
+    return " · ".join(
+        filter(None, [f"run {evidence.run.id}", origin_text(evidence), started, evidence.status, version])
+    )
 
 
 def run_page(analysed: AnalysedRun, home: Home) -> Page:

@@ -25,7 +25,13 @@ def _choose_cells(result: Result, name: str) -> list[CellEvidence]:
     """Returns the cells that fit a name such as `xeon/nightly/threads=2`, of which any part may be left out."""
 
     def fits(cell: Cell) -> bool:
-        words = {cell.host, result.evidence.shown_name(cell.host), cell.variant, matrix_name(cell), *matrix_name(cell).split()}
+        words = {
+            cell.host,
+            result.evidence.shown_name(cell.host),
+            cell.variant,
+            matrix_name(cell),
+            *matrix_name(cell).split(),
+        }
         # A benchmark's name may hold slashes and commas, and so comes last.
         rest = name.removesuffix(cell.benchmark) if f"/{name}".endswith(f"/{cell.benchmark}") else name
         return rest in words | {cell_path(cell)} or set(filter(None, re.split(r"[/,]", rest))) <= words

@@ -103,7 +103,8 @@ class Tables:
 
     def _uncompared(self) -> Iterator[_Entries]:
         result, compared = self._result, {cell for found in self._main for cell in found.cell_ids}
-        one_sided = {each.benchmark: each.has for each in (result.suite.one_sided if result.suite else ())}
+        lacking = result.suite.one_sided if result.suite else ()
+        one_sided = {(each.benchmark, known.cell.host): each.has for each in lacking for known in each.has}
         rows: dict[str, list[CellEvidence]] = {}
         for known in (known for known in result.cells if known.cell.benchmark and known.cell.id not in compared):
             is_a_side = suites.side_name(result, known) in self._sides
@@ -118,6 +119,6 @@ class Tables:
                 row["sides"] = "" if name in self._sides else name
                 if known.trials:
                     row["rounds"] = Text(str(len(known.trials)), len(known.trials))
-            if has := one_sided.get(cells[0].cell.benchmark):
+            if has := one_sided.get((cells[0].cell.benchmark, cells[0].cell.host)):
                 row["result"] = Text(f"only in {listed([suites.side_name(result, k) for k in has], 3)}", tone="dim")
             yield row
