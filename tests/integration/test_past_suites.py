@@ -54,7 +54,7 @@ def test_compare_matches_benchmarks_whichever_host_of_a_pool_had_them(fleet):
     }
     assert set(warning_kinds(document)) == {"unpaired", "unmatched-cells"}
     assert "1 slower, 1 faster, 1 same" in fleet("compare", A, B).out
-    for arguments in ([f"{A}:new/b.time_b", f"{B}:new/b.time_b"], [A, B, "--select", "time_b"]):
+    for arguments in ([f"{A}:new/b.time_b", f"{B}:new/b.time_b"], [f"{A}:new", f"{B}:new", "--select", "time_b"]):
         out = fleet("compare", *arguments).out
         assert "3.00× slower" in out
         assert "pkg 2.0 → 3.0" in out

@@ -103,6 +103,10 @@ def test_the_page_of_2000_benchmarks_is_small_and_sorts_and_filters(large, chrom
         assert (len(column(page, 1)), page.locator("article").count()) == (2000, 50)
         page.locator(f"{TABLE} th button", has_text="old").click()
         assert column(page, 1)[0] == "bench_29.Case.time_same(1949, 'int32')"
+        shown = page.locator(f"{TABLE} tbody tr:not(.beyond)")
+        assert (shown.count(), shown.first.is_visible()) == (200, True)
+        page.get_by_role("button", name="Show all").click()
+        assert shown.count() == 2000
         page.locator(f"{TABLE} .filter input").fill("SHARED_1 slower")
         assert len(column(page, 1)) == 10
         assert page.locator(f"{TABLE} [role=status]").text_content() == "10 rows"
@@ -148,7 +152,7 @@ def test_the_data_formats_name_the_benchmark(mixed):
     assert {(row["benchmark"], row["matrix"]) for row in rows} >= {("b.time_same", ""), ("b.time_better", "")}
     old, new = (json.loads(data("pyperf", "--variant", side))["benchmarks"] for side in ("old", "new"))
     assert [each["metadata"]["name"] for each in new] == ["local/b.time_better", "local/b.time_same"]
-    assert [len(run["values"]) for each in new for run in each["runs"]] == [4] * 11
+    assert [len(run["values"]) for each in (*old, *new) for run in each["runs"]] == [4] * 22
     measures = {name: found[0]["measures"] for name, found in json.loads(data("bencher", "--variant", "new")).items()}
     assert measures["made-up/local/b.peakmem_same"]["value"]["value"] == pytest.approx(5e7, rel=0.01)
     assert measures["made-up/local/b.time_same"]["latency"]["value"] == pytest.approx(1e6, rel=0.01)

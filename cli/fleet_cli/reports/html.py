@@ -11,6 +11,9 @@ from fleet_cli.render.text import clean
 from fleet_cli.reports import drawing
 from fleet_cli.reports.page import Page
 
+# A table with a filter shows this many rows at first, since a browser takes a second to lay out thousands.
+_FIRST_ROWS = 200
+
 
 def _read(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
@@ -26,6 +29,7 @@ def as_html(page: Page) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_escaped
     )
     templates.globals.update(kind=lambda block: type(block).__name__, axis_of=drawing.Axis, frames_of=drawing.frames)
+    templates.globals.update(first_rows=_FIRST_ROWS)
     script = _read("report.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     assets = {"style": Markup(_read("report.css")), "script": Markup(script), "digest": digest}

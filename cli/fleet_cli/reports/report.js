@@ -7,6 +7,10 @@ document.getElementById("theme").addEventListener("click", () => {
   root.dataset.theme = isDark ? "light" : "dark";
 });
 
+// Each shows the first rows of one long table again, after their order or their choice has changed.
+const recounts = [];
+const recountAll = () => recounts.forEach((recount) => recount());
+
 const collator = new Intl.Collator(undefined, { numeric: true });
 for (const button of all("th button")) {
   button.addEventListener("click", () => {
@@ -26,6 +30,7 @@ for (const button of all("th button")) {
     head.setAttribute("aria-sort", isRising ? "ascending" : "descending");
     body.replaceChildren();
     keyed.sort(compare).forEach(([, row]) => body.append(row));
+    recountAll();
   });
 }
 
@@ -35,13 +40,26 @@ const rowText = (row) => [...row.cells].map((cell) => cell.textContent).join(" "
 const rowCount = (count) => `${count} row${count === 1 ? "" : "s"}`;
 
 for (const filter of all(".filter")) {
-  const [input, status] = filter.children;
-  const rows = all("tbody tr", filter.nextElementSibling);
+  const [input, status, showAll] = filter.children;
+  const body = filter.nextElementSibling.querySelector("tbody");
+  let most = Number(filter.dataset.rows);
+  const recount = () => {
+    const left = all("tr:not([hidden], .filtered)", body);
+    left.forEach((row, place) => row.classList.toggle("beyond", place >= most));
+    showAll.hidden = left.length <= most;
+    status.textContent = (showAll.hidden ? "" : `the first ${most} of `) + rowCount(left.length);
+  };
   input.addEventListener("input", () => {
     const words = wordsIn(input);
-    const left = rows.filter((row) => !row.classList.toggle("filtered", !hasAll(rowText(row), words)));
-    status.textContent = words.length ? rowCount(left.length) : "";
+    all("tr", body).forEach((row) => row.classList.toggle("filtered", !hasAll(rowText(row), words)));
+    recount();
   });
+  showAll.addEventListener("click", () => {
+    most = Infinity;
+    recount();
+  });
+  recounts.push(recount);
+  recount();
 }
 
 // The search leaves the subpages alone, since its box is not shown with them.
@@ -58,6 +76,7 @@ search.addEventListener("input", () => {
   searched(".scroll").forEach((table) => (table.hidden = !table.querySelector("tbody tr:not([hidden])")));
   openedBySearch = words.length ? searched("details:not([open]):has(tbody tr:not([hidden]))") : [];
   openedBySearch.forEach((details) => (details.open = true));
+  recountAll();
   const rows = searched("tbody tr:not([hidden], .filtered)").length;
   document.getElementById("found").textContent = words.length ? rowCount(rows) : "";
 });

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fleet_cli.render.diagnosis.differences import change_text
 from fleet_cli.render.searches import descents
 from fleet_cli.render.wording import suites
+from fleet_cli.render.wording.gaps import shortened
 from fleet_cli.render.wording.verdicts import verdict_words
 from fleet_cli.reports.answers import STATUS_SENTENCES
 from fleet_cli.reports.page import Paragraph, Tone
@@ -58,9 +59,13 @@ def suite_lead(analysed: AnalysedRun) -> Iterator[Paragraph]:
     for found in suites.main_comparisons(result):
         by_sides.setdefault(suites.sides_text(result, found), []).append(found)
     yield from (Paragraph(suites.verdict_counts(own), sides) for sides, own in by_sides.items())
+    if result.groups and result.groups[0].is_regression:
+        group = result.groups[0]
+        place = f", in {shortened(group.hotspot.name)}" if group.hotspot else ""
+        yield Paragraph(shortened(group.leader.benchmark) + place, "the worst")
     if result.groups and len(by_sides) == 1:
         chosen = "package", "variable", "cpu", "gpu", "setting"
-        if found_out := [each for each in result.groups[0].members[0][1].differences if each.kind in chosen]:
-            yield Paragraph(listed([*map(change_text, found_out)]), "differs")
+        if differing := [each for each in result.groups[0].members[0][1].differences if each.kind in chosen]:
+            yield Paragraph(listed([*map(change_text, differing)]), "differs")
     for descent in analysed.explanation.descents if analysed.explanation else ():
         yield Paragraph(descents.headline(descent), "by bisection")

@@ -87,7 +87,7 @@ class Evidence:
         words = verdict_words(found.as_shown, suites.is_of_size(found))
         part = f", in {series_title(found.baseline, found.series)}" if found.is_large else ""
         interval = f" {interval_text(found.as_shown)}".rstrip()
-        return f"{after} is {words}{interval} than {before}{part}{verdict_notes(found.judgement)}."
+        return f"{after} is {words} than {before}{part}{verdict_notes(found.judgement)}{interval}."
 
     def _plot(self, found: Comparison) -> Plot:
         series, strips = found.series, []

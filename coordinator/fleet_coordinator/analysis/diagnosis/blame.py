@@ -131,7 +131,7 @@ class Blamer:
     def _waiter(self) -> Function | None:
         """Returns the changed code in which the calling thread waits for others, if it mostly does."""
         waits = {stack: spent for stack, spent in self._python.slow.calling.items() if waits_for_others(stack)}
-        if sum(waits.values()) < self._sides[1].seconds / 2:
+        if not waits or sum(waits.values()) < self._sides[1].seconds / 2:
             return None
         return next(filter(self._in_changed_package, python_part(max(waits, key=waits.__getitem__))[::-1]), None)
 
