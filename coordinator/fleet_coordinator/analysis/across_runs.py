@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shlex
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
@@ -46,7 +47,7 @@ def _choose_cells(result: Result, name: str) -> list[CellEvidence]:
 
 
 def _paths(cells: list[CellEvidence]) -> str:
-    return listed([cell_path(cell.cell) for cell in cells], 12)
+    return listed([cell_path(cell.cell) for cell in cells], 4 if cells and cells[0].cell.benchmark else 12)
 
 
 def _matched(ours: list[CellEvidence], theirs: list[CellEvidence], is_pool: bool) -> list[_Match]:
@@ -117,10 +118,10 @@ def compare_runs(first: Result, second: Result, first_name: str = "", second_nam
     matched = _matched(_reached(first, ours), _reached(second, theirs), is_pool)
     if not matched:
         ours, theirs = ([cell for cell in side if cell.trials] for side in (ours, theirs))
+        example = shlex.join(f"{run}:{cell_path(side[0].cell)}" for run, side in zip(runs, (ours, theirs), strict=True))
         raise InputError(
             f"no cells match: run {runs[0]} has {_paths(ours)}, and run {runs[1]} has {_paths(theirs)}",
-            f"name one of each, as in `fleet compare {runs[0]}:{cell_path(ours[0].cell)} "
-            f"{runs[1]}:{cell_path(theirs[0].cell)}`",
+            f"name one of each, as in `fleet compare {example}`",
         )
     # Cells without trials are dropped only now. Otherwise a failed cell's twin would be matched with another variant.
     matched = [pair for pair in matched if all(cell.trials for cell in pair)]

@@ -124,6 +124,7 @@ def _different_values(comparison: Comparison) -> Iterator[Warning]:
     if first is None or second is None or not (amount := deviation(first, second)):
         return
     prefix, before, after = _prefix_and_names(comparison)
+    prefix += f"{comparison.benchmark}: " if comparison.benchmark and comparison.kind == "run" else ""
     alike = f"{before} and {after} each give {first.preview}"
     if first.preview != second.preview:
         detail = f"{before} gives {first.preview} and {after} gives {second.preview}"

@@ -85,7 +85,8 @@ class Evidence:
     def _sentence(self, found: Comparison) -> str:
         before, after = (suites.side_name(self._result, side) for side in found.sides)
         words = verdict_words(found.as_shown, suites.is_of_size(found))
-        part = f", in {series_title(found.baseline, found.series)}" if found.is_large else ""
+        is_aside = found.series != found.candidate.main_series
+        part = f", in {series_title(found.baseline, found.series)}" if is_aside else ""
         interval = f" {interval_text(found.as_shown)}".rstrip()
         return f"{after} is {words} than {before}{part}{verdict_notes(found.judgement)}{interval}."
 
@@ -131,8 +132,8 @@ def _rounds(found: Comparison) -> Section:
 
 def _unwrapped(section: Section) -> Sequence[Block]:
     """A single diagnosis needs no title of its own."""
-    first, *rest = section.blocks or [None]
-    return first.blocks if isinstance(first, Section) and not rest else section.blocks
+    only = section.blocks[0] if len(section.blocks) == 1 else None
+    return only.blocks if isinstance(only, Section) else section.blocks
 
 
 def _with_flames(blocks: Sequence[Block], most_frames: int) -> Iterator[Block]:

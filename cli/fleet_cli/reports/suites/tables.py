@@ -81,6 +81,7 @@ class Tables:
         row |= {"sides": "" if self._sides else suites.sides_text(result, found), "before": before, "after": after}
         if not found.is_judged:
             return row | {"result": self._status(found.sides)}
+        aside = "" if series == found.candidate.main_series else f"in {series_title(found.baseline, series)}"
         ratio = judgement.ratio or (judgement.interval or [1])[0]
         interval = interval_text(judgement)
         large = (
@@ -88,7 +89,7 @@ class Tables:
             for each in self._large.get(found.cell_ids, ())
         )
         return row | {
-            "result": Text(verdict_text(judgement, suites.is_of_size(found)), ratio, judgement.verdict),
+            "result": Text(verdict_text(judgement, suites.is_of_size(found)), ratio, judgement.verdict, aside),
             "interval": Text(interval, judgement.interval[0] if interval and judgement.interval else None, "dim"),
             "rounds": Text(str(found.rounds), found.rounds),
             "hotspot": Text(shortened(self._hotspots.get(found.cell_ids, "")), is_code=True),
