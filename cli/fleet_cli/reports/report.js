@@ -91,7 +91,7 @@ document.addEventListener("keydown", (event) => {
 let cameFrom = null;
 document.querySelector("main").addEventListener("click", (event) => (cameFrom = event.target.closest("td a") ?? cameFrom));
 addEventListener("hashchange", () => {
-  if (document.querySelector("article:target")) scrollTo(0, 0);
+  if (document.querySelector(".subpage:target")) scrollTo(0, 0);
   else if (!location.hash) cameFrom?.focus();
 });
 
