@@ -83,3 +83,9 @@ def test_a_pattern_that_matches_nothing_gets_the_nearest_function_once():
 def test_a_name_says_what_its_benchmark_measures():
     names = "a.peakmem_b(1)", "mem_a.track_b", "a.MemB", "track_a.time_b('.mem_c')", "a.py::track_b"
     assert [*map(judged_series, names)] == [PEAK_RSS, TRACKED, OBJECT_SIZE, TIME, TIME]
+
+
+def test_a_benchmark_that_is_too_noisy_ever_to_settle_is_given_up_early():
+    logs = iter([0.3, -0.3, 0.2, -0.2, 0.04] * 5)
+    found = sweep(lambda: next(logs))
+    assert (found.state, found.judgement.verdict, found.sweeps) == ("closed", "inconclusive", 10)

@@ -1,5 +1,6 @@
 """Prints the run of a suite so that it fits a screen: regressions by their hotspots, improvements, and counts."""
 
+import itertools
 import math
 import shlex
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,7 @@ def suite_blocks(result: Result, explanation: Explanation | None, whole: bool) -
         yield _listing(result, "No gap", [each for each in result.primary if not each.shows_gap], _ALL, has_sides)
         yield from gap_lines(result, explanation)
     else:
-        yield _differences(result)
+        yield _differences(result, has_sides)
     yield [] if by_sides else _times(result, _ALL if whole else _REGRESSION_ROWS)
     yield _across_hosts(result)
     yield [dim(text) for text in suites.left_out_sentences(result)]
@@ -105,9 +106,15 @@ def _listing(result: Result, title: str, found: list[Comparison], most: int, has
     return [heading(title), *lines, *_more(result, len(found) - most, "benchmark")] if rows else []
 
 
-def _differences(result: Result) -> list[str]:
-    lines = difference_lines(result.groups[0].members[0][1].differences) if result.groups else []
-    return [joined(dim("differs: "), line) for line in list(lines)[:1]]
+def _differences(result: Result, has_sides: bool) -> list[str]:
+    """All benchmarks of two sides have the same differences, so the largest gap's stand for them."""
+    by_sides = {suites.sides_text(result, group.leader): group for group in reversed(result.groups)}
+    return [
+        joined(dim(f"differs, in {sides}: " if has_sides else "differs: "), line)
+        for sides, group in [*reversed(by_sides.items())][:_OTHER_ROWS]
+        for line in itertools.islice(difference_lines(group.members[0][1].differences), 1)
+        if group.leader.is_diagnosed
+    ]
 
 
 def _times(result: Result, most: int) -> list[str]:

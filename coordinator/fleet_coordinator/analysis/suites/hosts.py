@@ -52,6 +52,8 @@ class HostSuite:
         self.own_plans = {each.plan.cells[0].benchmark: each for each in own}
         self.cells = [known for known in plan.alive() if known.cell.id in self._evidence.listings]
         self._selected = {known.cell.id: self._select(known) for known in self.cells}
+        # By the ids of two cells: how many trials they had when they were last screened, and the outcome.
+        self._screened: dict[tuple[str, str], tuple[int, Screening]] = {}
         pairs = [(pair.kind, (pair.baseline, pair.candidate)) for pair in plan.plan.pairs if pair.primary]
         self._groupings: Sequence[tuple[str, tuple[str, ...]]] = pairs or [("", (cell,)) for cell in plan.cells]
 
@@ -121,7 +123,11 @@ class HostSuite:
             count = len(cells[0].trials)
             found = Screening("closed" if count >= (plan.measure.rounds or fewest) else "open", Judgement(), count)
         else:
-            found = screening.screen(cells[0], cells[1], plan.measure, fewest)
+            key = cells[0].cell.id, cells[1].cell.id
+            trials = len(cells[0].trials) + len(cells[1].trials)
+            if key not in self._screened or self._screened[key][0] != trials:
+                self._screened[key] = trials, screening.screen(cells[0], cells[1], plan.measure, fewest)
+            found = self._screened[key][1]
         own = self.own_plans.get(name)
         if own and all(known.cell.id in own.cells for known in cells):
             return replace(found, state="suspect")

@@ -16,6 +16,8 @@ from fleet_proto.schema.records_pb2 import Measure
 State = Literal["open", "suspect", "closed"]
 
 FEWEST_SWEEPS, _MOST_SWEEPS = 3, 24
+# An interval that is still this many margins wide after so many sweeps would not settle in the rest.
+_SWEEPS_BEFORE_GIVING_UP, _HOPELESS = 10, 4
 # The 97.5% quantiles of Student's t for 3, 4, 5… values. The last serves for any more.
 _T = 4.31, 3.19, 2.78, 2.58, 2.45, 2.37, 2.31, 2.27, 2.23, 2.21, 2.18, 2.17, 2.15
 _ERROR = 0.05
@@ -31,7 +33,7 @@ class Screening:
     # `same` or `inconclusive`.
     judgement: Judgement
     sweeps: int
-    # The estimate lies beyond the margin, so the benchmark is a suspect if no more sweeps can be had.
+    # The estimate lies beyond the margin and the noise, so the benchmark is a suspect if no more sweeps can be had.
     leans: bool = False
 
 
@@ -52,12 +54,15 @@ def judge_sweeps(logs: list[float], of_means: list[float], measure: Measure, few
     low, high = interval or (-math.inf, math.inf)
     stalls = count > 1 and max(min(of_means), -max(of_means)) > max(_STALLING, limit)
     is_plain = count > 1 and max(min(logs), -max(logs)) > max(_PLAIN, limit)
-    is_same, leans = -limit <= low and high <= limit and not stalls, abs(middle) > limit or stalls
+    is_same = -limit <= low and high <= limit and not stalls
+    # On a noisy host, half of all medians lie beyond the margin. A quarter of the interval is about one standard error.
+    leans = stalls or abs(middle) > max(limit, (high - low) / 4 if interval else 0)
+    is_hopeless = count >= _SWEEPS_BEFORE_GIVING_UP and high - low > _HOPELESS * limit
     judgement = verdicts.from_logs("same" if is_same else "inconclusive", middle, interval)
     state: State = "open"
     if leans and (is_plain or low > 0 or high < 0 or (stalls and count > FEWEST_SWEEPS)):
         state = "suspect"
-    elif count >= (measure.rounds or (fewest if is_same else max(fewest, _MOST_SWEEPS))):
+    elif count >= (measure.rounds or (fewest if is_same or is_hopeless else max(fewest, _MOST_SWEEPS))):
         state = "suspect" if leans else "closed"
     return Screening(state, judgement, count, leans)
 
