@@ -12,6 +12,7 @@ import grpc
 
 from fleet_coordinator.analysis.facts.cpus import describe_cpu
 from fleet_coordinator.errors import InputError
+from fleet_coordinator.hosts.patience import cut_short_by, never
 from fleet_coordinator.hosts.waits import WaitClock
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Deploying, Progress, Step, Working
@@ -60,6 +61,8 @@ class Agent:
         # The name under which the host keeps the current plan's files and jobs.
         self.run = ""
         self.on_reconnect: Callable[[], None] = lambda: None
+        # Awaited while the link is down. If it returns first, the host is lost for good.
+        self.until_given_up: Callable[[], Awaitable[None]] = never
         self.wait_clock = WaitClock(host.name, progress)
         self._deployer = deployer
         self._progress = progress
@@ -85,6 +88,8 @@ class Agent:
         return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
 
     async def aclose(self) -> None:
+        # A shared task may outlive the host's work, and must not take another allocation.
+        self._lost_for_good = self._lost_for_good or HostError("the connection is closed", "try again")
         await self._link.close()
 
     async def call(
@@ -143,7 +148,7 @@ class Agent:
             self._progress.report(Working(self.name, Step.RECONNECTING))
             await lost.close()
             try:
-                self._link, welcome = await self._reopen()
+                self._link, welcome = await self._reopen_unless_given_up()
                 check_same_machine(self.welcome.facts, welcome.facts)
             except HostError as error:
                 self._lost_for_good = error
@@ -152,6 +157,13 @@ class Agent:
             self.on_reconnect()
             log.info("reconnected", host=self.name, boot=welcome.facts.boot_id, pid=welcome.pid)
             self._progress.report(Working(self.name, Step.RECONNECTED))
+
+    async def _reopen_unless_given_up(self) -> tuple[Link, Welcome]:
+        async with cut_short_by(self.until_given_up):
+            return await self._reopen()
+        raise HostError(
+            "the connection was lost, and not back when another host was free", "`fleet doctor` may say why"
+        )
 
     async def _reopen(self) -> tuple[Link, Welcome]:
         began, pause = time.monotonic(), 0.25

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Literal
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.progress import Deploying, Done, Failed, Progress, Step, Working
+from fleet_coordinator.spec.pools import host_of
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.store.store import Store
 from fleet_deploy.deployer import Deployer, DeployPolicy, LeftoverFolders, NotDeployed, is_local
@@ -54,6 +56,10 @@ class HostOptions:
 
 def address_of(name: str, saved: dict[str, SavedHost]) -> SavedHost:
     """Returns the saved host of this name. Any other name but `local` is taken as an ssh destination."""
+    if name not in saved and host_of(name) != name:
+        member = copy.deepcopy(address_of(host_of(name), saved))
+        member.name = name
+        return member
     return saved.get(name) or SavedHost(name=name, ssh="" if name == "local" else name)
 
 
@@ -62,6 +68,14 @@ def remember(store: Store, agent: Agent) -> None:
     if not is_local(agent.host) or agent.host.tags:
         _update_from_welcome(agent.host, agent.welcome)
         store.save_host(agent.host)
+
+
+def remember_use(store: Store, agent: Agent) -> None:
+    """Like `remember`, for a run. All allocations of one host add their machines to that host's entry."""
+    if agent.host.via or host_of(agent.name) != agent.name:
+        store.update_hosts([host_of(agent.name)], lambda host: _update_from_welcome(host, agent.welcome))
+    else:
+        remember(store, agent)
 
 
 def _update_from_welcome(host: SavedHost, welcome: Welcome) -> None:
@@ -119,7 +133,7 @@ class Hosts:
         running = {run: self._store.record(run).hosts for run in self._store.running_runs() if run in stored}
 
         async def remove(host: SavedHost) -> HostState:
-            if run := next((run for run, hosts in running.items() if host.name in hosts), None):
+            if run := next((run for run, hosts in running.items() if host.name in map(host_of, hosts)), None):
                 raise FleetError(f"its agent is working for a run, {run}", "wait for that run to end, or interrupt it")
             remains = LeftoverFolders()
             if not only_forget:
@@ -171,6 +185,8 @@ class Hosts:
 
 
 def _check_options(names: Sequence[str], options: HostOptions) -> None:
+    for name in (name for name in names if host_of(name) != name):
+        raise InputError(f"`{name}` is how a pool names an allocation", f"use `{host_of(name)}`, or another name")
     for option in ("ssh", "via", "folder"):
         text = getattr(options, option) or ""
         if as_text(text) != text or "\n" in text:

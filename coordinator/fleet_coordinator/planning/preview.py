@@ -9,6 +9,7 @@ from typing import Any
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.planning.plans import baselines, unlocked_cell
+from fleet_coordinator.spec.pools import host_of
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.settings.projects import Project
 from fleet_coordinator.spec.spec import Draft, Spec, check_runnable, wheel_choices
@@ -32,7 +33,7 @@ class Preview:
     def __init__(self, spec: Spec, saved: Mapping[str, SavedHost], secrets: Secrets) -> None:
         self.spec = spec
         self._secrets = secrets
-        archs = {host: _known_arch(host, saved) for host in spec.hosts}
+        archs = {host: _known_arch(host_of(host), saved) for host in spec.hosts}
         self._drafts = {host: spec.cells(host, arch) for host, arch in archs.items()}
         # Only for the hosts of known architecture: each draft's cell, or the reason why it cannot run there.
         self._resolved = {

@@ -11,7 +11,7 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import RunStopped
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, check_same_machine, reconnect_seconds
-from fleet_coordinator.hosts.saved import address_of, remember
+from fleet_coordinator.hosts.saved import address_of, remember_use
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import Done, Failed, Progress
 from fleet_coordinator.store.sqlite.database import StoreError
@@ -114,8 +114,8 @@ class Driver(ABC):
     async def _connected(self, host: SavedHost, same_as: Welcome | None) -> AsyncIterator[Agent]:
         """Connects to a host. If earlier work is to go on, the host must be of the same kind as it was in `same_as`."""
         async with contextlib.aclosing(await self.connect(host)) as agent:
-            agent.on_reconnect = lambda: remember(self._store, agent)
-            remember(self._store, agent)
+            agent.on_reconnect = lambda: remember_use(self._store, agent)
+            remember_use(self._store, agent)
             if same_as:
                 check_same_machine(same_as.facts, agent.welcome.facts)
             self._recorder.host_reached(agent.name, agent.welcome)

@@ -15,7 +15,7 @@ from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Failed, Step, Working
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
-from fleet_coordinator.spec.tags import expand_tags
+from fleet_coordinator.spec.pools import expand_hosts, host_of
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.privacy.secrets import Secrets
@@ -28,8 +28,11 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
     if not locked:
         raise InputError(f"run {old.id} locked no cell, so there is nothing to repeat", "use `fleet run` with its spec")
     own = [host for host in old.hosts if host in locked or source.hosts[host].problem]
+    if old.is_pool:  # A member that was still queued at the end has locked nothing.
+        without_cells = {plan.plan.host for plan in source.plans if not plan.cells}
+        own = [host for host in old.hosts if host not in without_cells]
     # An imported run must not choose which hosts this user logs in to.
-    unknown = [host for host in own if old.is_imported and host != "local" and host not in saved]
+    unknown = [host for host in own if old.is_imported and host != "local" and host_of(host) not in saved]
     if unknown and not hosts:
         raise InputError(
             f"run {old.id} was imported, and its host {listed(unknown, 3)} is not saved here",
@@ -37,7 +40,7 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
         )
     return Run(
         name=old.name,
-        hosts=expand_tags(hosts, saved) or own,
+        hosts=expand_hosts(hosts, saved, old.is_pool) or own,
         baseline=old.baseline,
         spec_path="" if old.is_imported else old.spec_path,
         spec_text=old.spec_text,
@@ -80,7 +83,12 @@ class Rerunner(OnePlanPerHost):
         if self._has_begun(agent.name):
             return
         arch = agent.welcome.facts.arch
-        source = min(self._sources, key=lambda plan: (plan.cells[0].arch != arch, plan.host != agent.name))
+
+        def distance(plan: Plan) -> tuple[bool, bool, bool]:
+            lacks_cells = self._earlier.run.is_pool and len(locked_cells(plan)) < len(plan.cells)
+            return plan.cells[0].arch != arch, lacks_cells, host_of(plan.host) != host_of(agent.name)
+
+        source = min(self._sources, key=distance)
         plan, problems, ids = deepcopy(source), {}, {}
         run = self._earlier.run
         plan.number, plan.host, plan.among_others = number, agent.name, len(run.hosts) > 1 and not run.is_pool

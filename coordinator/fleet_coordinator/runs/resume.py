@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fleet_coordinator.analysis.result import conclude
+from fleet_coordinator.analysis.suites.results import host_suites
 from fleet_coordinator.catalogue.loading import load_analysed, load_masked
 from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.context import RunContext
@@ -82,15 +83,18 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
         evidence.run.budget_seconds = budget or evidence.run.budget_seconds
         recorder.amend(evidence.run)
         return
+    # A suite's plans share their host's budget. Its sweeps may have ended for lack of budget with some left over.
+    has_ended = evidence.status in ("complete", "partial")
+    spent = {each.host for each in host_suites(evidence) if has_ended or each.spent_seconds >= each.budget_seconds}
     for plan in evidence.plans:
-        if budget or plan.is_budget_spent or plan.suite or plan.plan.family:
+        if budget or plan.is_budget_spent or plan.plan.host in spent:
             plan.plan.measure.earlier_seconds = plan.seconds
         _renew(plan.plan.measure, budget, gates)
         recorder.plan(plan.plan)
 
 
 def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Spec | None:
-    """Reloads the spec if some cell is not locked yet. The spec is optional when only failed cells need it."""
+    """Reloads the spec if some cell is not locked yet. The spec is optional when the run can go on without those."""
     has_all_plans = sum(not plan.plan.family for plan in evidence.plans) == len(evidence.run.hosts)
     if has_all_plans and all(map(is_locked, evidence.plans)):
         return None
@@ -98,5 +102,7 @@ def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Sp
         return reload_spec(evidence.run, secrets, store.saved_hosts())
     except InputError:
         if has_all_plans and all(cell.problem or cell.cell.HasField("recipe") for cell in evidence.cells):
+            return None
+        if evidence.run.is_pool and any(map(is_locked, evidence.plans)):
             return None
         raise

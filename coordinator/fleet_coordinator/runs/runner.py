@@ -1,5 +1,6 @@
 """`fleet run`: locks a spec's cells on each host, and measures them."""
 
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
@@ -67,10 +68,15 @@ class OnePlanPerHost(Driver):
 
     @cached_property
     def _sharings(self) -> dict[str, Sharing]:
-        hosts, earlier = self._earlier.run.hosts, host_suites(self._earlier)
+        hosts, earlier, store = self._earlier.run.hosts, host_suites(self._earlier), self._recorder.plan
         if self._earlier.run.is_pool:
-            return dict.fromkeys(hosts, Sharing(len(hosts), earlier))
-        return {host: Sharing(1, [each for each in earlier if each.host == host]) for host in hosts}
+            return dict.fromkeys(hosts, Sharing(hosts, earlier, store))
+        return {host: Sharing([host], [each for each in earlier if each.host == host], store) for host in hosts}
+
+    async def _run_host(self, host: SavedHost) -> None:
+        is_pool = self._earlier.run.is_pool
+        async with self._sharings[host.name].expecting(host.name) if is_pool else contextlib.nullcontext():
+            await super()._run_host(host)
 
     async def run(self, saved: dict[str, SavedHost]) -> RunEvidence:
         evidence = await super().run(saved)
@@ -80,7 +86,18 @@ class OnePlanPerHost(Driver):
         return evidence
 
     def _status(self, evidence: RunEvidence) -> str:
-        return "partial" if conclude(evidence).failed else "complete"
+        result = conclude(evidence)
+        if evidence.run.is_pool and not result.failed:
+            self._note_unfit_members(evidence)
+        return "partial" if result.failed else "complete"
+
+    def _note_unfit_members(self, evidence: RunEvidence) -> None:
+        """Stores a cell's failure as its member's, once the other members have made up for it."""
+        for plan in (plan for plan in evidence.plans if plan.suite):
+            host = evidence.hosts[plan.plan.host]
+            if not host.problem and (problem := next(filter(None, (c.problem for c in plan.cells.values())), None)):
+                host.problem = problem
+                self._recorder.host_failed(host.name, problem)
 
     async def _run_plan(
         self, host: SavedHost, has_begun: bool, store_plan: Callable[[Agent, int], Awaitable[None]]
@@ -88,17 +105,15 @@ class OnePlanPerHost(Driver):
         """Connects, lets `store_plan` make or complete the host's plan, and runs that plan."""
         number = list(self._earlier.run.hosts).index(host.name) + 1
         same_as = self._earlier.hosts[host.name].welcome if has_begun else None
-
-        async def work() -> None:
-            async with self._connected(host, same_as) as agent, self._reserved(agent, number):
-                await store_plan(agent, number)
-                plan = self._store.load_plan(self.id, number)
-                if plan.suite:
-                    await self._run_suite(agent, plan)
-                else:
-                    await PlanRunner(self.context, agent, plan, ship_tracers).run()
-
-        await (self._sharings[host.name].unless_needless(host.name, work()) if self._earlier.run.is_pool else work())
+        async with self._connected(host, same_as) as agent, self._reserved(agent, number):
+            if self._earlier.run.is_pool:
+                agent.until_given_up = self._sharings[host.name].until_missed
+            await store_plan(agent, number)
+            plan = self._store.load_plan(self.id, number)
+            if plan.suite:
+                await self._run_suite(agent, plan)
+            else:
+                await PlanRunner(self.context, agent, plan, ship_tracers).run()
 
     async def _run_suite(self, agent: Agent, plan: PlanEvidence) -> None:
         worker = SuiteWorker(self.context, agent, self._sharings[agent.name], self._plan_numbers, self._reserved)
@@ -140,6 +155,12 @@ class Runner(OnePlanPerHost):
                 return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:
                 return  # `only` leaves this host no cell, and connecting could mean waiting for a scheduler.
+            if (
+                self._earlier.run.is_pool
+                and not (locker or is_locked(earlier))
+                and any(map(is_locked, self._earlier.plans))
+            ):
+                return  # Without the spec, the members that are locked do the work.
             await self._run_plan(host, bool(earlier and locked_cells(earlier.plan)), self._lock)
         finally:
             if locker:

@@ -95,7 +95,9 @@ def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str
     """Returns a copy of a spec, or of one of its layers, with every host's name passed through `rename`."""
 
     def changed(key: str, value: Any) -> Any:
-        if key in ("hosts", "only"):
+        if key == "pool" and isinstance(value, dict):
+            return {rename(name): count for name, count in value.items()}
+        if key in ("hosts", "pool", "only"):
             return [rename(str(name)) for name in value] if isinstance(value, list) else rename(str(value))
         if key in ("host", "arch", "variants") and isinstance(value, dict):
             layers = ((name, layer) for name, layer in value.items() if isinstance(layer, dict))

@@ -12,20 +12,19 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
+from fleet_coordinator.spec.pools import MOST_HOSTS, expand_hosts, host_of, read_pool, without_count
 from fleet_coordinator.spec.settings import keys
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.settings.layers import Layer, merged
 from fleet_coordinator.spec.settings.libraries import with_whole_pattern
 from fleet_coordinator.spec.spec import Axis, Section, Spec, check_comparable, check_runnable
 from fleet_coordinator.spec.stored import stored_override, stored_text
-from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.spec.values import Field
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Measure, Run, SavedHost
 from fleet_proto.values import map_texts
 
 MOST_CELLS_PER_HOST = 1000
-MOST_HOSTS = 2000
 MOST_CELLS = 20_000
 MOST_ROUNDS = 10_000
 DEFAULT_TIMEOUT_SECONDS = 1800
@@ -98,12 +97,15 @@ def _load(
     if "hosts" in fields and "pool" in fields:
         raise top.error("`hosts` and `pool` both say where to run", "keep one of them")
     where = fields.get("pool") or fields.get("hosts")
-    own_hosts = where.texts('["local"]') if where else ["local"]
+    is_pool = "pool" in fields
+    own_hosts = ["local"] if not where else read_pool(where) if is_pool else where.texts('["local"]')
     if where and not (hosts or own_hosts):
         raise where.error("the list is empty", "name a host, or remove the key to run on this machine")
     if (count := len(hosts or own_hosts)) > MOST_HOSTS:
         raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
-    reader = _LayerReader(known_hosts=["local", *own_hosts, *hosts, *saved])
+    reader = _LayerReader(
+        known_hosts=["local", *(host_of(without_count(name)) for name in (*own_hosts, *hosts)), *saved]
+    )
 
     section = reader.section(top, keys.TOP_LEVEL_KEYS)
     variants = reader.variants(fields.get("variants"))
@@ -113,20 +115,22 @@ def _load(
         text=clean_text,
         overrides=stored_overrides,
         name=fields["name"].word('"nnls"') if "name" in fields else _default_name(path),
-        hosts=expand_tags(hosts or own_hosts, saved),
+        hosts=expand_hosts(hosts or own_hosts, saved, is_pool),
         baseline=_baseline(fields.get("baseline"), list(variants)),
         measure=_measure(fields.get("measure")),
         top=section,
         variants=variants,
         axes=reader.axes(fields.get("matrix"), settings),
         override_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
-        is_pool="pool" in fields,
+        is_pool=is_pool,
     )
     _check_cells(spec, top)
     if spec.has_suite:
         _fit_to_suite(spec.measure, fields["measure"].value if "measure" in fields else {})
     elif spec.is_pool:
         raise fields["pool"].error("a pool shares out the benchmarks of a `suite`", "use `hosts` for anything else")
+    if spec.is_pool:
+        _check_pool(spec, fields["pool"])
     return spec
 
 
@@ -258,6 +262,20 @@ def _measure(table: Field | None) -> Measure:
 def _fit_to_suite(measure: Measure, given: Collection[str]) -> None:
     measure.budget_seconds_each = 0 if "budget" in given else _BUDGET_SECONDS_A_BENCHMARK
     measure.benchmark_timeout_seconds = measure.timeout_seconds if "timeout" in given else _BENCHMARK_TIMEOUT_SECONDS
+
+
+def _check_pool(spec: Spec, pool: Field) -> None:
+    """Any member must be able to take any benchmark, unless `only` leaves it out altogether."""
+    for arch in ARCHITECTURES:
+        by_cells = {
+            tuple((draft.variant, draft.point) for draft in spec.cells(host, arch)): host
+            for host in dict.fromkeys(map(host_of, spec.hosts))
+        }
+        if len(hosts := [host for cells, host in by_cells.items() if cells]) > 1:
+            raise pool.error(
+                f"`only` gives {hosts[0]} other cells than {hosts[1]}, but all sides of a benchmark run on one host",
+                "remove `only`, or use `hosts`",
+            )
 
 
 def _check_cells(spec: Spec, top: Field) -> None:

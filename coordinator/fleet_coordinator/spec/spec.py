@@ -8,6 +8,7 @@ from typing import Any
 
 from fleet_coordinator import models
 from fleet_coordinator.errors import InputError, suggest
+from fleet_coordinator.spec.pools import host_of
 from fleet_coordinator.spec.settings import wheels
 from fleet_coordinator.spec.settings.environments import check_environment
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, is_version
@@ -28,7 +29,8 @@ class Section:
     by_host: dict[str, Layer] = field(default_factory=dict)
 
     def layers(self, host: str, arch: str | None) -> list[Layer]:
-        return [layer for layer in (self.layer, self.by_arch.get(arch or ""), self.by_host.get(host)) if layer]
+        of_host = self.by_host.get(host_of(host))
+        return [layer for layer in (self.layer, self.by_arch.get(arch or ""), of_host) if layer]
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Spec:
 
 
 def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
-    if only is None or host in only:
+    if only is None or host_of(host) in only:
         return True
     names = {canonical_arch(name) for name in only}
     return arch in names if arch else not names.isdisjoint(ARCHITECTURES)

@@ -1,6 +1,6 @@
 """Joins a suite's sweeps and confirmations into one cell for each benchmark and side, and their comparisons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare, twin_key, unpaired
@@ -41,23 +41,44 @@ def host_suites(evidence: RunEvidence) -> list[HostSuite]:
     return [HostSuite(plan, evidence.plans) for plan in evidence.plans if plan.suite]
 
 
+def furthest(members: Sequence[HostSuite]) -> dict[str, HostSuite]:
+    """Returns, for each benchmark, the member that speaks for it: of those with most sides, the one most advanced."""
+    listing: dict[str, list[HostSuite]] = {}
+    for member in members:
+        for name in member.names:
+            listing.setdefault(name, []).append(member)
+
+    def best(name: str, among: list[HostSuite]) -> HostSuite:
+        return max(among, key=lambda each: (len(list(each.lines(name))), each.progress(name), len(each.cells)))
+
+    return {name: best(name, among) if among[1:] else among[0] for name, among in listing.items()}
+
+
 def conclude_suite(evidence: RunEvidence) -> SuiteResult:
     result = SuiteResult(host_suites(evidence))
     result.names = [*dict.fromkeys(name for host in result.hosts for name in host.names)]
-    listed = [(host, set(host.names)) for host in result.hosts]
-    reporting = [host for host in result.hosts if host.cells][:1] if evidence.run.is_pool else []
-    for host in reporting or result.hosts:
-        result.cells += [known for known in host.plan.cells.values() if known.problem]
-        result.cells += _lost_modules(host)
-    for name in result.names:
-        hosts = [host for host, names in listed if name in names]
-        for host in [max(hosts, key=lambda host: host.progress(name))] if evidence.run.is_pool else hosts:
-            _add_benchmark(result, evidence, host, name)
+    if evidence.run.is_pool:
+        chosen = furthest(result.hosts)
+        # What failed on a member that speaks for no benchmark has cost nothing.
+        counting = [*dict.fromkeys(chosen.values())] or result.hosts
+        result.cells += {twin_key(known.cell): known for host in counting for known in _failures(host)}.values()
+        for name in result.names:
+            _add_benchmark(result, evidence, chosen[name], name)
+    else:
+        result.cells += [known for host in result.hosts for known in _failures(host)]
+        listed = [(host, set(host.names)) for host in result.hosts]
+        for name in result.names:
+            for host in (host for host, names in listed if name in names):
+                _add_benchmark(result, evidence, host, name)
     confirmed = compare(replace(evidence, plans=result.plans))
     result.comparisons += [found for found in confirmed if found.primary]
     result.comparisons += [] if evidence.run.is_pool else _across_hosts(result, evidence)
     result.comparisons += [found for found in confirmed if not found.primary]
     return result
+
+
+def _failures(host: HostSuite) -> list[CellEvidence]:
+    return [*(known for known in host.plan.cells.values() if known.problem), *_lost_modules(host)]
 
 
 def _lost_modules(host: HostSuite) -> Iterator[CellEvidence]:
