@@ -218,6 +218,19 @@ def test_a_run_whose_allocation_is_cancelled_takes_another(fleet, lab):
     assert_all_given_back(cluster)
 
 
+def test_a_pool_leaves_nothing_in_slurms_queue(fleet, lab):
+    cluster = lab.add_slurm("login")
+    fleet("deploy", "pooled", "--ssh", "login", "--via", "srun --unbuffered")
+    fleet.write("b.py", "def track_n(n):\n    return n\ntrack_n.params = [1, 2, 3, 4]")
+    document = fleet.run(
+        'pool = { pooled = 3 }\nsuite = "b.py"\nmeasure.profile = false\nvariants = { a = {}, b = {} }'
+    )
+    # The cluster has one node, so two allocations are still queued when the first has done all the work.
+    assert [found["verdict"] for found in document["comparisons"] if found["primary"]] == ["same"] * 4
+    assert [host["error"] for host in document["hosts"]] == [None] * 3
+    assert_all_given_back(cluster)
+
+
 @pytest.fixture(scope="module")
 def faults(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
