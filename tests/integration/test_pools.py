@@ -6,7 +6,7 @@ import pytest
 
 from fleet_coordinator.home import Home
 from fleet_coordinator.store.store import open_store
-from tests.rig.fleet import Fleet, host_states
+from tests.rig.fleet import Fleet, host_states, wait_for
 from tests.rig.pools import IN_CONFIRMATION, IN_SWEEP, NAMES, Cluster
 
 VERDICTS = dict(zip(NAMES, ["slower"] * 2 + ["same"] * 4, strict=True))
@@ -68,6 +68,14 @@ def test_allocations_of_one_host_share_the_work_and_so_does_a_rerun(fleet, clust
     assert [name for name in host_states(fleet("hosts", "--json")) if "cluster" in name] == ["cluster"]
 
 
+def test_a_gap_is_explained_on_the_allocation_that_confirmed_it(fleet, cluster):
+    spec = cluster.spec("pool = { cluster = 2 }", 'select = ["*(0)"]')
+    fleet("run", spec, "--host", "cluster#2")
+    (found,) = primary(fleet("explain", "last", "--json").json)
+    assert (found["candidate"]["host"], [cause["name"] for cause in found["causes"]]) == ("cluster#2", ["SIDE"])
+    assert "cluster#2" not in host_states(fleet("hosts", "--json"))
+
+
 def test_two_allocations_may_be_one_machine_and_a_queued_one_is_cancelled(fleet, cluster):
     cluster.set("one-machine", "")
     cluster.set("limit", 2)
@@ -104,7 +112,13 @@ def test_members_that_are_unreachable_or_fail_one_side_cost_nothing(fleet, clust
     spec.write_text(spec.read_text() + 'variants.new.host.unfit.setup = ["false"]\n')
     process = fleet.start("run", spec, "--json")
     cluster.held_job(process)
-    next(line for line in process.stderr if line.startswith("error") and "unfit" in line)
+
+    def has_both_failures():
+        with open_store(Home(fleet.home)) as store:
+            evidence = store.load(store.find_run("last"))
+        return evidence.hosts["gone"].problem and any(known.problem for known in evidence.cells)
+
+    wait_for(has_both_failures, 300)
     cluster.release()
     document = fleet.finish(process, status=0).json
     check_complete(fleet, document)
@@ -148,3 +162,8 @@ def test_a_spent_budget_and_resume(fleet, cluster, where):
     document = fleet("run", cluster.spec(where, 'measure.budget = "1ms"'), "--json").json
     assert (document["status"], document["suite"]["unfinished"], cluster.called()) == ("complete", NAMES, set(NAMES))
     check_complete(fleet, fleet("resume", "last", "--budget", "1h", "--json").json)
+
+
+def test_a_plain_suite_is_rerun_whole_on_each_host(fleet, cluster):
+    fleet("run", cluster.spec('hosts = ["local"]'))
+    check_complete(fleet, fleet("rerun", "last", "--host", "local", "--host", "cluster", "--json").json, hosts=2)

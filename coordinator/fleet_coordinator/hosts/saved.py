@@ -72,9 +72,10 @@ def remember(store: Store, agent: Agent) -> None:
 
 def remember_use(store: Store, agent: Agent) -> None:
     """Like `remember`, for a run. All allocations of one host add their machines to that host's entry."""
-    if agent.host.via or host_of(agent.name) != agent.name:
-        store.update_hosts([host_of(agent.name)], lambda host: _update_from_welcome(host, agent.welcome))
-    else:
+    name = host_of(agent.name)
+    if agent.host.via and name in store.saved_hosts():
+        store.update_hosts([name], lambda host: _update_from_welcome(host, agent.welcome))
+    elif name == agent.name:
         remember(store, agent)
 
 
