@@ -132,9 +132,6 @@ class HostSuite:
         is_one_of_few = found.sweeps and len(self.names) <= profiling.FEW_BENCHMARKS
         return replace(found, state="suspect") if has_failed or is_one_of_few else found
 
-    def is_runnable(self, name: str) -> bool:
-        return any(all(name in self._selected.get(cell, ()) for cell in ids) for _, ids in self._groupings)
-
     def is_open(self, name: str) -> bool:
         return any(line.screening.state == "open" for line in self.lines(name))
 

@@ -13,7 +13,7 @@ from fleet_coordinator.wording.units import counted
 
 
 def suite_warnings(evidence: RunEvidence, suite: SuiteResult) -> Iterator[Warning]:
-    for host in suite.hosts[:1] if evidence.run.is_pool else suite.hosts:
+    for host in sorted(suite.hosts, key=lambda host: -len(host.cells))[:1] if evidence.run.is_pool else suite.hosts:
         for pair in (pair for pair in host.plan.plan.pairs if pair.primary):
             sides = host.plan.cells[pair.baseline], host.plan.cells[pair.candidate]
             yield from package_warnings(Comparison(pair.kind, *sides, Judgement(), 0, primary=True))
