@@ -23,7 +23,9 @@ def _command(analysed: AnalysedRun) -> list[str]:
     # A rerun of a bisection measures two versions that the spec does not name, so only `rerun` can repeat it.
     if run.repeats and not set(analysed.result.variants) <= set(spec.get("variants") or ["default"]):
         return ["fleet", "rerun", run.id]
-    if analysed.bisection:
+    if run.HasField("survey"):
+        bisection = run.survey
+    if analysed.bisection or run.HasField("survey"):
         library = bisection.library
         source = f"{library.channel}:{library.package}#{library.file}"
         extras = f"[{','.join(bisection.extras)}]" if bisection.extras else ""
@@ -40,6 +42,7 @@ def _command(analysed: AnalysedRun) -> list[str]:
         words = ["fleet", "bisect", "spec.toml", *subject, "--good", good, "--bad", bad]
         if bisection.variant not in ("", "default"):
             words += ["--variant", bisection.variant]
+        words += ["--select", bisection.benchmark] if bisection.benchmark else []
     # Any --host replaces all of the spec's hosts, so each host must be named.
     if spec.get("hosts", ["local"]) != list(run.hosts):
         words += [word for host in run.hosts for word in ("--host", host)]

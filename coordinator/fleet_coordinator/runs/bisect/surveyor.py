@@ -59,11 +59,11 @@ class Surveyor(Bisector):
             stored = self._store.load_plan(self.id, number)
             await SweepJobs(self.context, agent, stored).list_benchmarks()
             suite = HostSuite(stored, self._earlier.plans)
-            if self._is_new and len(suite.names) == 1 and suite.is_runnable(suite.names[0]):
+            if self._is_new and len(suite.names) == 1 and any(suite.lines(suite.names[0])):
                 self._only_benchmark = suite.names[0]
                 return
             self._check_metric(suite.names)
-            sharing = Sharing(1, host_suites(self._earlier))
+            sharing = Sharing([agent.name], host_suites(self._earlier), self._recorder.plan)
             worker = SuiteWorker(self.context, agent, sharing, self._plan_numbers, self._reserved)
             await worker.run(stored, self._earlier.plans)
 
