@@ -19,6 +19,9 @@ import time
 
 from benchmarks import Targets, fresh_fleet
 from benchmarks.race.tools import PEERS, install_peers
+from fleet_coordinator.home import Home
+from fleet_coordinator.store.store import open_store
+from fleet_proto.schema.evidence_pb2 import PURPOSE_PROFILE
 from tests.rig.projects import Repository
 
 RATIOS = 1.05, 1.1, 1.25, 1.5, 2
@@ -91,6 +94,14 @@ def run_fleet(fleet, folder):
     return named, [verdict for name, verdict in verdicts.items() if name not in named], seconds, peak
 
 
+def profiling_seconds(fleet):
+    """How much of the last run went into profiles, which asv does not take."""
+    with open_store(Home(fleet.home)) as store:
+        run = store.whole_run(store.find_run("last"))
+    jobs = {job.id for job in run.jobs if job.purpose == PURPOSE_PROFILE}
+    return sum(each.event.finished.seconds for each in run.events if each.job in jobs)
+
+
 def run_asv(fleet, folder, *words):
     began = time.perf_counter()
     options = {"cwd": folder, "env": fleet.variables, "capture_output": True, "text": True, "input": ""}
@@ -118,7 +129,8 @@ def race(fleet, arguments):
         named, others, spent, _ = run_fleet(fleet, folder)
         right += named == truth.keys()
         seconds["fleet"].append(spent)
-        print(f"{describe('fleet', named, truth, spent)}; {others.count('same')} were `same`", flush=True)
+        details = f"{others.count('same')} were `same`; profiles took {profiling_seconds(fleet):.1f} s"
+        print(f"{describe('fleet', named, truth, spent)}; {details}", flush=True)
         if arguments.asv_tries and number % math.ceil(arguments.tries / arguments.asv_tries) == 0:
             named, spent = run_asv(fleet, folder, "continuous", "HEAD~1", "HEAD")
             seconds["asv"].append(spent)
@@ -151,7 +163,7 @@ def scale(fleet, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["race", "scale"], nargs="?", default="race")
-    parser.add_argument("--tries", type=int, default=10)
+    parser.add_argument("--tries", type=int, default=5)
     parser.add_argument("--asv-tries", type=int, default=2, help="how many of the tries asv gets too")
     parser.add_argument("--seed", default="0")
     arguments = parser.parse_args()

@@ -17,9 +17,10 @@ MEASURE = Measure(margin=0.03)
 
 
 def sweep(draw):
-    logs = []
-    while (found := screening.judge_sweeps(logs, logs, MEASURE)).state == "open":
-        logs.append(draw())
+    """The cycles tell nothing of the noise here, as when all of it is between processes."""
+    sweeps = []
+    while (found := screening.judge_sweeps(sweeps, MEASURE)).state == "open":
+        sweeps.append(screening.Sweep(log := draw(), 0, log))
     return found
 
 
@@ -49,7 +50,7 @@ def test_a_sweep_never_gives_the_verdict_of_a_gap():
 
 
 def test_stalls_that_leave_the_medians_alone_are_suspected():
-    found = screening.judge_sweeps([0.0] * 4, [math.log(2)] * 4, MEASURE)
+    found = screening.judge_sweeps([screening.Sweep(0, 0, math.log(2))] * 4, MEASURE)
     assert (found.state, found.judgement.verdict) == ("suspect", "inconclusive")
 
 
@@ -89,3 +90,8 @@ def test_a_benchmark_that_is_too_noisy_ever_to_settle_is_given_up_early():
     logs = iter([0.3, -0.3, 0.2, -0.2, 0.04] * 5)
     found = sweep(lambda: next(logs))
     assert (found.state, found.judgement.verdict, found.sweeps) == ("closed", "inconclusive", 10)
+
+
+def test_sweeps_that_agree_by_chance_clear_nothing_while_their_cycles_are_noisy():
+    verdicts = [screening.judge_sweeps([screening.Sweep(0, error, 0)] * 3, MEASURE).judgement for error in (0.005, 0.1)]
+    assert [each.verdict for each in verdicts] == ["same", "inconclusive"]

@@ -76,6 +76,9 @@ class Turn(NamedTuple):
     is_short: bool = False
     # The CPU to begin on, or -1.
     cpu: int = -1
+    # For a relay: the FIFOs through which this side and the other get the baton, and the most cycles if this one leads.
+    batons: Sequence[str] = ()
+    most_samples: int = 0
 
 
 class Error(TypedDict):
@@ -270,6 +273,9 @@ class Report(NamedTuple):
     # A suite that is listed or swept.
     listed: Sequence[Listed] = ()
     ending: Optional[Ending] = None
+    # The seconds of a call if the present benchmark can run in a relay, or else -1. And the samples of that relay.
+    relay_pace: float = 0
+    relayed: Sequence[float] = ()
 
     # The process after timing.
     peak_rss: int = 0

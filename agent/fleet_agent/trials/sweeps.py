@@ -11,6 +11,7 @@ from functools import partial
 from fleet_agent.host.facts import boot_id
 from fleet_agent.host.folders import remove
 from fleet_agent.host.logins import Login
+from fleet_agent.probe.messages import Turn
 from fleet_agent.running_job import RunningJob
 from fleet_agent.trials import failures
 from fleet_agent.trials.alternation import cycles, room
@@ -20,11 +21,14 @@ from fleet_agent.trials.context import TrialContext, prepare
 from fleet_agent.trials.output.report import figure_series
 from fleet_agent.trials.workloads.suites import SweepTrial
 from fleet_proto.errors import FleetError, as_text
-from fleet_proto.schema.agent_pb2 import Alternation, Event
+from fleet_proto.schema.agent_pb2 import Alternation, Event, Fallback
 from fleet_proto.schema.evidence_pb2 import PURPOSE_SWEEP, TrialFailure, TrialResult
+from fleet_proto.series import TIME
 
 # Without an alternation, each side takes this one turn.
 _WHOLE = Alternation(turn_seconds=0.02, fewest_cycles=1)
+# A relay's cycles are so short that it may have this many times the fewest.
+_RELAYED_CYCLES = 4
 
 
 class SweepRunner:
@@ -93,7 +97,7 @@ class SweepRunner:
             self._job.emit(Event(result=side.result))
 
     async def _take_turns(self, sides: list[Side]) -> None:
-        floor, cpu = Floor(sides), -1
+        floor = Floor(sides)
         trials = {side: trial for side in sides for trial in self._trials if side.trial is trial}
         for side in random.sample(sides, len(sides)):
             side.is_started = True
@@ -101,7 +105,18 @@ class SweepRunner:
             side.is_ready = True
             if side.trial.is_over:
                 self._pause(trials[side])
-        for cycle, order in enumerate(cycles.orders(sides, self._alternation) if _all_live(sides) else ()):
+        if len(sides) == 2 and all(trial.can_relay for trial in trials.values()):
+            floor.clear()
+            await self._relay(sides)
+        elif _all_live(sides):
+            await self._cycle(sides, floor)
+        for side in sides:
+            await floor.run(side, "tear down", trials[side].tear_down)
+            self._pause(trials[side])
+
+    async def _cycle(self, sides: list[Side], floor: Floor) -> None:
+        cpu = -1
+        for cycle, order in enumerate(cycles.orders(sides, self._alternation)):
             seconds = cycles.turn_seconds(sides, self._alternation)
             for side in (side for side in order if side.is_live):
                 turn, is_repeat = side.turn._replace(seconds=seconds, cpu=cpu), floor.holder is side
@@ -109,10 +124,30 @@ class SweepRunner:
                 cpu = taken.cpu
                 side.add(taken, cycle, is_repeat)
             if not _all_live(sides):
-                break
-        for side in sides:
-            await floor.run(side, "tear down", trials[side].tear_down)
-            self._pause(trials[side])
+                return
+
+    async def _relay(self, sides: list[Side]) -> None:
+        """Lets the two probes take their turns by themselves. probe/workloads/relays.py says how."""
+        trials, alternation = self._trials, self._alternation
+        leader, cpu = random.choice(trials), max(trial.cpu for trial in trials)
+        turn = Turn(alternation.most_seconds, alternation.fewest_cycles, cpu=cpu)
+        most = _RELAYED_CYCLES * alternation.fewest_cycles
+
+        async def relay(side: Side, own: SweepTrial, other: SweepTrial) -> None:
+            told = turn._replace(batons=[own.baton, other.baton], most_samples=most if own is leader else 0)
+            side.samples[TIME] = samples = list(await own.relay(told))
+            if own.is_over:
+                raise Obstacle(Fallback.CAUSE_FAILED, side)
+            own.turns.cycles.extend(range(len(samples)))
+            own.turns.samples.extend([1] * len(samples))
+            own.pause()
+
+        tasks = [asyncio.ensure_future(relay(*each)) for each in zip(sides, trials, reversed(trials))]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
 
     @staticmethod
     async def _fill(side: Side, trial: SweepTrial, obstacle: Obstacle | None) -> None:

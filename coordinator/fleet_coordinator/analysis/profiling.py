@@ -18,6 +18,8 @@ from fleet_proto.series import MAIN_PHASE, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME,
 _SHORTEST_SECONDS, _UNPAIRED_SECONDS, _LONGEST_SECONDS = 1.0, 2.0, 10.0
 # A gap of this share of the slower side's time stands out of fewer samples.
 _WIDE_GAP, _WIDE_GAP_SECONDS = 0.5, 0.6
+# A suite needs only the one hotspot by which it groups a gap.
+_WIDE_GAP_IN_SUITE = 0.15
 # Hotspots are clear once the gap is this many times the sampling error of any one function's share. A second, longer
 # sampling is taken if that needs this many times the samples of the first.
 _ERRORS_IN_GAP, _WORTH_REPEATING = 6, 1.5
@@ -158,7 +160,8 @@ def owed(
 
 
 def _first_seconds(evidence: PlanEvidence, cell: CellEvidence) -> float:
-    is_wide = min(filter(None, _gaps(evidence, cell.cell.id)), default=0) >= _WIDE_GAP
+    wide = _WIDE_GAP_IN_SUITE if evidence.plan.family > FEW_BENCHMARKS else _WIDE_GAP
+    is_wide = min(filter(None, _gaps(evidence, cell.cell.id)), default=0) >= wide
     seconds = [_UNPAIRED_SECONDS if evidence.plan.among_others else _WIDE_GAP_SECONDS if is_wide else _SHORTEST_SECONDS]
     if any(pair.has_stalls for pair in pairs.pairs_with(evidence, cell.cell.id)):
         seconds += [trial.usage.wall_seconds for trial in cell.long_trials.values()]

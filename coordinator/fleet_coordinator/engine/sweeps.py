@@ -12,9 +12,9 @@ from fleet_proto.schema.evidence_pb2 import PURPOSE_LISTING, PURPOSE_SWEEP
 from fleet_proto.schema.records_pb2 import JobRecord
 
 # A sweep gives each benchmark a few short turns, and more of them while its ratio may lie at the margin.
-_TURN_SECONDS, _FEWEST_CYCLES, _MOST_SECONDS = 0.001, 4, 0.03
+_TURN_SECONDS, _FEWEST_CYCLES, _MOST_SECONDS = 0.001, 6, 0.02
 # The processes cost as much for a few benchmarks as for many. So a few get more cycles, which saves sweeps.
-_CYCLES_A_SWEEP, _MOST_SECONDS_A_SWEEP = 60, 0.3
+_CYCLES_A_SWEEP, _MOST_SECONDS_A_SWEEP = 60, 0.15
 # Listing imports every module of the suite, which may take this many times the limit of one benchmark.
 _LISTING_TIMEOUTS = 5
 

@@ -12,6 +12,8 @@ from typing import List, Tuple
 
 # A turn had its CPU to itself, and used no other, if its waits and its other threads each took under this fraction.
 _NEGLIGIBLE = 0.05
+# A thread that ran for this share of a turn was waiting for nothing.
+_BUSY = 0.8
 # The place of the CPU's number in /proc/PID/stat, counted from the end of the process's name.
 _PROCESSOR_FIELD = 36
 
@@ -21,6 +23,8 @@ class Placement:
         self._schedstat, self._stat = _open("/proc/self/schedstat"), _open("/proc/self/stat")
         # Moving a thread beside one of its own helpers would slow both.
         self._has_helpers = True
+        # The last turn's work was all done by this thread, and not by others or by processes that it waited for.
+        self.was_solo = False
 
     def begin_turn(self, cpu: int) -> None:
         if cpu >= 0 and not self._has_helpers:
@@ -33,17 +37,18 @@ class Placement:
 
     def end_turn(self) -> Tuple[float, int]:
         """Returns the seconds that the turn waited for a CPU, and that CPU if it suits the next turn, or else -1."""
-        seconds, queued, helped = (now - before for now, before in zip(self._clocks(), self._before))
+        seconds, queued, own, helped = (now - before for now, before in zip(self._clocks(), self._before))
         self._has_helpers = helped > _NEGLIGIBLE * seconds
+        self.was_solo = not self._has_helpers and own > _BUSY * (seconds - queued)
         fields = _fields(self._stat)
         is_suitable = len(fields) > _PROCESSOR_FIELD and not self._has_helpers and queued < _NEGLIGIBLE * seconds
         return queued, int(fields[_PROCESSOR_FIELD]) if is_suitable else -1
 
-    def _clocks(self) -> Tuple[float, float, float]:
-        """Returns the time, this thread's wait for CPUs, and the CPU time of all other threads."""
+    def _clocks(self) -> Tuple[float, float, float, float]:
+        """Returns the time, this thread's wait for CPUs, its CPU time, and that of all other threads."""
         queued = [int(field) / 1e9 for field in _fields(self._schedstat)[1:2] if field.isdigit()]
         own = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
-        return time.perf_counter(), sum(queued), time.process_time() - own
+        return time.perf_counter(), sum(queued), own, time.process_time() - own
 
 
 def _open(path: str) -> int:

@@ -7,10 +7,9 @@ from ..messages import Ending, Order, Report
 from . import loading
 from .benchmarks import Benchmark, Skipped, Suite
 from .placement import Placement
+from .relays import run_relay
 from .timing import Timer
 
-# A sweep only looks for gaps, so its warm-ups are this many times shorter than a trial's.
-_SHORTENING = 10
 # A benchmark whose first call takes this long gets no warm-up.
 _LONG_CALL_SECONDS = 0.05
 
@@ -45,9 +44,18 @@ class Sweep:
             self._ending["figure"] = value
             return value, seconds
         timer = Timer(benchmark.call, self._reporter, benchmark.pauses_gc)
+        self._placement.begin_turn(-1)
         if seconds < _LONG_CALL_SECONDS:
-            timer.warm_up(_SHORTENING)
+            timer.warm_up(is_brief=True)
+        _, cpu = self._placement.end_turn()
+        self._reporter.send_turn_end(0, cpu, 0)
+        pace = timer.seconds_a_call if self._placement.was_solo else 0
+        self._reporter.send(Report(relay_pace=pace or -1, batch=timer.batch))
         for turn in iter(self._instructions.next_turn, None):
+            if turn.batons:
+                self._reporter.send(Report(stage="sample"))
+                self._reporter.send(Report(relayed=run_relay(timer, turn)))
+                continue
             self._placement.begin_turn(turn.cpu)
             timer.sample(turn)
             self._reporter.send_turn_end(*self._placement.end_turn(), timer.untimed)

@@ -18,6 +18,8 @@ _WARM_UP_SECONDS = 0.02
 # Just-in-time compilers often specialise on the second or third call.
 _WARM_UP_CALLS = 3
 _LONGEST_WARM_UP_SECONDS = 0.5
+# A sweep only looks for gaps, so its warm-ups are this many times shorter, and its batches are short too.
+_BRIEF_SHORTENING, _BRIEF_BATCH_SECONDS = 20, 0.0003
 
 # One function for each GPU in use, which returns when that GPU is idle.
 _gpu_waits: List[Callable[[], Any]] = []
@@ -116,7 +118,7 @@ class Timer:
         self._reporter = reporter
         self._pauses_gc = pauses_gc
         self.watch = call.watch if isinstance(call, Interleaved) else None
-        self._batch = 1
+        self.batch = 1
         self._has_sampled = False
         self.calls = 0
         # How long the last `run` took, with anything between its calls. This time paces the warm-up and the turns.
@@ -156,21 +158,25 @@ class Timer:
                 call()
         return perf_counter() - began
 
-    def warm_up(self, shortening: float = 1) -> None:
+    def one_sample(self) -> float:
+        return self.run(self.batch) / self.batch
+
+    def warm_up(self, is_brief: bool = False) -> None:
         """Calls the workload until it is warm, and finds the batch size on the way."""
         spent, batches = 0.0, 0
+        shortening, least = (_BRIEF_SHORTENING, _BRIEF_BATCH_SECONDS) if is_brief else (1, _BATCH_SECONDS)
         while True:
-            self._reporter.send(Report(stage="warm_up", batch=self._batch))
-            seconds = self.run(self._batch)
+            self._reporter.send(Report(stage="warm_up", batch=self.batch))
+            seconds = self.run(self.batch)
             if self.calls == 1:
                 self._reporter.send(Report(second_call=seconds))
             spent += self.elapsed * shortening
             batches += 1
-            if self.elapsed < _BATCH_SECONDS:
-                self._batch *= 2
+            if self.elapsed < least:
+                self.batch *= 2
             elif spent >= (_WARM_UP_SECONDS if batches >= _WARM_UP_CALLS else _LONGEST_WARM_UP_SECONDS):
                 break
-        self.seconds_a_call = self.elapsed / self._batch
+        self.seconds_a_call = self.elapsed / self.batch
         if self.watch:
             self._reporter.send(Report(timed_share=min(1, seconds / self.elapsed)))
         # In a pipeline over several GPUs, the first call may not have reached the last GPU.
@@ -187,20 +193,20 @@ class Timer:
         self._has_sampled = True
         samples, total = 0, 0.0
         while True:
-            self._reporter.send_sample(seconds / self._batch, self._take_phases())
+            self._reporter.send_sample(seconds / self.batch, self._take_phases())
             samples, total = samples + 1, total + self.elapsed
             self.untimed += max(0, self.elapsed - seconds)
             if self._has_enough(turn, samples, total):
                 return
-            seconds = self.run(self._batch)
+            seconds = self.run(self.batch)
 
     def _first_batch(self) -> float:
-        self._reporter.send_sampling(self._batch)
+        self._reporter.send_sampling(self.batch)
         self._take_phases()
-        return self.run(self._batch)
+        return self.run(self.batch)
 
     def _has_enough(self, turn: Turn, samples: int, seconds: float) -> bool:
-        if samples * self._batch < turn.long_calls and seconds < turn.long_seconds:
+        if samples * self.batch < turn.long_calls and seconds < turn.long_seconds:
             return False
         if turn.is_short:
             return seconds >= turn.seconds
@@ -210,4 +216,4 @@ class Timer:
         return seconds >= turn.seconds and samples >= min(turn.fewest_samples, affordable)
 
     def _take_phases(self) -> Dict[str, float]:
-        return self._call.take(self._batch) if isinstance(self._call, Phases) else {}
+        return self._call.take(self.batch) if isinstance(self._call, Phases) else {}

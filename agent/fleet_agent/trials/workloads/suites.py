@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Sequence
 
 from fleet_agent.probe.messages import Ending, Listed, Order, Report, Turn
@@ -12,6 +13,9 @@ from fleet_agent.trials.workloads.turns import GO_ON, AlternatingWorkload
 from fleet_proto.errors import FleetError, as_text
 from fleet_proto.schema.agent_pb2 import Benchmarks, Event
 from fleet_proto.schema.evidence_pb2 import Turns
+
+# Beside a longer call, the agent's time between two turns does not matter.
+_LONGEST_RELAYED_CALL_SECONDS = 0.02
 
 
 class Listing(WorkloadTrial):
@@ -41,9 +45,16 @@ class SweepTrial(AlternatingWorkload):
         self._benchmarks = benchmarks
         self._place = -1
         self._is_closed = False
+        self.baton = str(context.places.scratch / "fleet-baton")
 
     def _order(self) -> Order:
         return super()._order()._replace(benchmarks=list(self._benchmarks), waits_at_start=False)
+
+    async def start(self) -> None:
+        os.mkfifo(self.baton)
+        # A FIFO loses what it holds whenever nobody has it open.
+        self._resources.callback(os.close, os.open(self.baton, os.O_RDWR))
+        await super().start()
 
     async def take_turn(self, turn: Turn) -> Samples:
         self._execution.renew_timeout()
@@ -55,6 +66,20 @@ class SweepTrial(AlternatingWorkload):
     async def ready(self) -> None:
         """Has the present benchmark set up and warmed up."""
         await self.take_turn(GO_ON)
+
+    @property
+    def can_relay(self) -> bool:
+        """For a benchmark that is ready: whether its calls are short, and all the work of one thread."""
+        is_short = not self.is_over and 0 < self._channels.report().relay_pace < _LONGEST_RELAYED_CALL_SECONDS
+        return is_short and len(self.pids()) == 1 and not self._context.trial.recipe.wrap
+
+    @property
+    def cpu(self) -> int:
+        return self._channels.report().cpu
+
+    async def relay(self, turn: Turn) -> Sequence[float]:
+        await self.take_turn(turn)
+        return () if self.is_over else self._channels.report().relayed
 
     async def tear_down(self) -> None:
         if not self.is_over:

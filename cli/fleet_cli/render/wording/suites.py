@@ -7,6 +7,7 @@ from fleet_cli.render.wording.gaps import shortened
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.suites.groups import Group
+from fleet_coordinator.analysis.suites.results import NO_OTHER_SIDE
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.wording.names import listed, matrix_name
 from fleet_coordinator.wording.units import counted
@@ -76,7 +77,7 @@ def cells_text(result: Result, cells: Sequence[CellEvidence]) -> str:
 def left_out_sentences(result: Result) -> list[str]:
     """Lists the benchmarks that were skipped, and those that only some sides have."""
     sentences = []
-    if skipped := [known for known in result.cells if known.skipped]:
+    if skipped := [known for known in result.cells if known.skipped not in ("", NO_OTHER_SIDE)]:
         reasons = {known.cell.benchmark: known.skipped for known in skipped}
         named = listed([f"{name} ({shortened(reason)})" for name, reason in reasons.items()], 2)
         sentences.append(f"{len(reasons):,} skipped: {named}")

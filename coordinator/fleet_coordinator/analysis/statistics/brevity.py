@@ -66,6 +66,9 @@ def _is_nearing_small_gap(evidence: PlanEvidence, pair: pairs.JudgedPair) -> boo
     is_quick = all(trial.seconds < _QUICK_TRIAL_SECONDS for trial in pair.candidate.trials.values())
     if measure.rounds or judgement.interval or not (judgement.ratio and is_quick and pair.awaits_long_trials):
         return False
+    # In a suite, where this saves a round for every gap, the last round that the sign test needs is the long one.
+    if evidence.plan.family and pair.rounds(TIME) + 1 >= pairs.confidence_of(evidence).fewest_rounds:
+        return False
     is_small = not verdicts.is_plain(*pair.trials(TIME))
     return is_small and max(judgement.ratio, 1 / judgement.ratio) > 1 + measure.margin
 

@@ -16,10 +16,7 @@ def log_ratio_in_turns(
     """Returns the median log ratio of the two cells' turns in each cycle of a round, or None if they share no cycle."""
     if not alternated(baseline.trials[number], candidate.trials[number]):
         return None
-    return log_ratio_of_cycles(*(side.read(number, logs_by_cycle, series) for side in (baseline, candidate)))
-
-
-def log_ratio_of_cycles(before: dict[int, float], after: dict[int, float]) -> float | None:
+    before, after = baseline.read(number, logs_by_cycle, series), candidate.read(number, logs_by_cycle, series)
     ratios = [after[cycle] - before[cycle] for cycle in before.keys() & after.keys()]
     return median(ratios) if ratios else None
 

@@ -10,6 +10,8 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 
+NO_OTHER_SIDE = "no other side runs it"
+
 
 @dataclass(frozen=True)
 class OneSided:
@@ -109,7 +111,9 @@ def _add_benchmark(result: SuiteResult, evidence: RunEvidence, host: HostSuite, 
         if host.has(whole, name):
             known = confirming.get(swept.cell.id, swept)
             problem = known.problem or (None if is_finished else evidence.hosts[host.host].problem)
-            result.cells.append(known if problem is known.problem else replace(known, problem=problem))
+            known = known if problem is known.problem else replace(known, problem=problem)
+            is_unmatched = is_finished and known.status == "pending"
+            result.cells.append(replace(known, skipped=NO_OTHER_SIDE) if is_unmatched else known)
         elif module := next((each for each in host.modules(whole) if is_inside(name, each.name)), None):
             problem = module.problem if module.HasField("problem") else None
             result.cells.append(replace(swept, problem=problem, skipped=module.skipped))

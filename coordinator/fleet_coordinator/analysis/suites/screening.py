@@ -1,26 +1,35 @@
 """Reads a benchmark's sweeps. They can clear it, or put it under suspicion, but never prove a gap."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, stdev
-from typing import Literal
+from statistics import fmean, median, variance
+from typing import Literal, NamedTuple
 
-from fleet_coordinator.analysis.statistics import turns, verdicts
+from fleet_coordinator.analysis.statistics import verdicts
 from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import summary
 from fleet_coordinator.evidence.turns import logs_by_cycle
+from fleet_proto.schema.evidence_pb2 import TrialResult
 from fleet_proto.schema.records_pb2 import Measure
+from fleet_proto.series import SeriesName
 
 State = Literal["open", "suspect", "closed"]
 
 FEWEST_SWEEPS, _MOST_SWEEPS = 3, 24
 # An interval that is still this many margins wide after so many sweeps would not settle in the rest.
 _SWEEPS_BEFORE_GIVING_UP, _HOPELESS = 10, 4
-# The 97.5% quantiles of Student's t for 3, 4, 5… values. The last serves for any more.
-_T = 4.31, 3.19, 2.78, 2.58, 2.45, 2.37, 2.31, 2.27, 2.23, 2.21, 2.18, 2.17, 2.15
-_ERROR = 0.05
+# A few sweeps say little about their own spread. So the spread that their cycles predict counts as this many more,
+# with this share of the margin added for what differs from process to process.
+_PRIOR_SWEEPS, _BETWEEN_PROCESSES = 4, 1 / 3
+# The 95% quantiles of Student's t for 6, 7, 8… degrees of freedom. The last serves for any more.
+_T = 1.95, 1.9, 1.86, 1.84, 1.82, 1.8, 1.79, 1.78, 1.77, 1.76
+_RANKS_ERROR = 0.05
+# A sweep's ratio is the mean of its cycles', without the highest and the lowest one in this many. For normal values,
+# its standard error is this many median deviations, over the root of their number.
+_TRIMMED, _ERROR_IN_DEVIATIONS = 4, 1.62
 # Two sweeps that both show this ratio are enough for a suspicion.
 _PLAIN = math.log(1.5)
 # Stalls move the means and not the medians. Means are noisy, so every sweep must show this ratio between them.
@@ -37,45 +46,66 @@ class Screening:
     leans: bool = False
 
 
-def interval_of(logs: list[float]) -> Interval | None:
-    """Student's interval needs only three values. One from ranks needs six, but is not stretched by an outlier."""
-    if len(logs) < FEWEST_SWEEPS:
+class Sweep(NamedTuple):
+    """The log ratio of two sides in one sweep, its standard error, and the log ratio of their means."""
+
+    log: float
+    error: float
+    of_means: float
+
+
+def _interval(sweeps: Sequence[Sweep], limit: float) -> Interval | None:
+    """Each end holds with 95%. An interval from ranks needs six sweeps, but is not stretched by an outlier."""
+    logs, count = [each.log for each in sweeps], len(sweeps)
+    if count < FEWEST_SWEEPS:
         return None
-    half = _T[min(len(logs) - FEWEST_SWEEPS, len(_T) - 1)] * stdev(logs) / math.sqrt(len(logs))
-    choices = (fmean(logs) - half, fmean(logs) + half), median_interval(logs, _ERROR)
+    predicted = fmean(each.error**2 for each in sweeps) + (_BETWEEN_PROCESSES * limit) ** 2
+    spread = math.sqrt((_PRIOR_SWEEPS * predicted + (count - 1) * variance(logs)) / (_PRIOR_SWEEPS + count - 1))
+    half = _T[min(count - FEWEST_SWEEPS, len(_T) - 1)] * spread / math.sqrt(count)
+    choices = (fmean(logs) - half, fmean(logs) + half), median_interval(logs, _RANKS_ERROR)
     return min(filter(None, choices), key=lambda ends: ends[1] - ends[0])
 
 
-def judge_sweeps(logs: list[float], of_means: list[float], measure: Measure, fewest: int = 0) -> Screening:
-    """`logs` has each sweep's log ratio, and `of_means` that of the sides' means."""
-    if not logs:
+def judge_sweeps(sweeps: Sequence[Sweep], measure: Measure, fewest: int = 0) -> Screening:
+    if not sweeps:
         return Screening("open", Judgement(), 0)
-    count, middle, limit, interval = len(logs), median(logs), math.log1p(measure.margin), interval_of(logs)
+    logs, of_means, limit = (
+        [each.log for each in sweeps],
+        [each.of_means for each in sweeps],
+        math.log1p(measure.margin),
+    )
+    count, middle, interval = len(logs), median(logs), _interval(sweeps, limit)
     low, high = interval or (-math.inf, math.inf)
     stalls = count > 1 and max(min(of_means), -max(of_means)) > max(_STALLING, limit)
     is_plain = count > 1 and max(min(logs), -max(logs)) > max(_PLAIN, limit)
     is_same = -limit <= low and high <= limit and not stalls
-    # On a noisy host, half of all medians lie beyond the margin. A quarter of the interval is about one standard error.
-    leans = stalls or abs(middle) > max(limit, (high - low) / 4 if interval else 0)
+    # On a noisy host, half of all medians lie beyond the margin. A third of the interval is about one standard error.
+    leans = stalls or abs(middle) > max(limit, (high - low) / 3 if interval else 0)
     is_hopeless = count >= _SWEEPS_BEFORE_GIVING_UP and high - low > _HOPELESS * limit
     judgement = verdicts.from_logs("same" if is_same else "inconclusive", middle, interval)
     state: State = "open"
-    if leans and (is_plain or low > 0 or high < 0 or (stalls and count > FEWEST_SWEEPS)):
+    if leans and (is_plain or low > limit / 2 or high < -limit / 2 or (stalls and count > FEWEST_SWEEPS)):
         state = "suspect"
     elif count >= (measure.rounds or (fewest if is_same or is_hopeless else max(fewest, _MOST_SWEEPS))):
         state = "suspect" if leans else "closed"
     return Screening(state, judgement, count, leans)
 
 
+def _sweep(ours: TrialResult, theirs: TrialResult, series: SeriesName) -> Sweep | None:
+    first, second = summary(ours, series), summary(theirs, series)
+    if not (first and second):
+        return None
+    before, after = logs_by_cycle(ours, series), logs_by_cycle(theirs, series)
+    ratios = [after[cycle] - before[cycle] for cycle in before.keys() & after.keys()] or [second.median - first.median]
+    trimmed = len(ratios) // _TRIMMED
+    middle = fmean(sorted(ratios)[trimmed : len(ratios) - trimmed]) if trimmed else median(ratios)
+    error = _ERROR_IN_DEVIATIONS * median(abs(ratio - middle) for ratio in ratios) / math.sqrt(len(ratios))
+    return Sweep(middle, error, second.mean - first.mean)
+
+
 def screen(baseline: CellEvidence, candidate: CellEvidence, measure: Measure, fewest: int) -> Screening:
-    series, sides, logs, of_means = candidate.main_series, (baseline, candidate), [], []
-    for number in baseline.shared_rounds(candidate):
-        ours, theirs = (summary(side.trials[number], series) for side in sides)
-        if ours and theirs:
-            in_turns = turns.log_ratio_of_cycles(*(logs_by_cycle(side.trials[number], series) for side in sides))
-            logs.append(theirs.median - ours.median if in_turns is None else in_turns)
-            of_means.append(theirs.mean - ours.mean)
-    return judge_sweeps(logs, of_means, measure, fewest)
+    trials = ((baseline.trials[number], candidate.trials[number]) for number in baseline.shared_rounds(candidate))
+    return judge_sweeps([*filter(None, (_sweep(*pair, candidate.main_series) for pair in trials))], measure, fewest)
 
 
 def sweeps_for_unpaired(benchmarks: int) -> int:

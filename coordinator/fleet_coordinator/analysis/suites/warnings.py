@@ -17,7 +17,8 @@ def suite_warnings(evidence: RunEvidence, suite: SuiteResult) -> Iterator[Warnin
         for pair in (pair for pair in host.plan.plan.pairs if pair.primary):
             sides = host.plan.cells[pair.baseline], host.plan.cells[pair.candidate]
             yield from package_warnings(Comparison(pair.kind, *sides, Judgement(), 0, primary=True))
-    has_lost_host = any(host.problem for host in evidence.hosts.values())
+    lost = [bool(host.problem) for host in evidence.hosts.values()]
+    has_lost_host = all(lost) if evidence.run.is_pool else any(lost)
     if suite.unfinished and evidence.status in ("complete", "partial") and not has_lost_host:
         summary = f"the budget was spent with {counted(len(suite.unfinished), 'benchmark')} unsettled"
         yield Warning("budget", f"{summary}; raise measure.budget, or go on with `fleet resume {evidence.run.id}`")
