@@ -6,12 +6,14 @@ import random
 
 import pytest
 
+from fleet_coordinator.analysis.statistics import pairs
 from fleet_coordinator.analysis.statistics.intervals import shift_interval
 from fleet_coordinator.analysis.suites import screening
 from fleet_coordinator.analysis.suites.selection import matches, none_selected
 from fleet_proto.benchmark_names import OBJECT_SIZE, TRACKED, judged_series
 from fleet_proto.schema.records_pb2 import Measure
 from fleet_proto.series import PEAK_RSS, TIME
+from tests.rig import noise
 
 MEASURE = Measure(margin=0.03)
 
@@ -95,3 +97,14 @@ def test_a_benchmark_that_is_too_noisy_ever_to_settle_is_given_up_early():
 def test_sweeps_that_agree_by_chance_clear_nothing_while_their_cycles_are_noisy():
     verdicts = [screening.judge_sweeps([screening.Sweep(0, error, 0)] * 3, MEASURE).judgement for error in (0.005, 0.1)]
     assert [each.verdict for each in verdicts] == ["same", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("family", "ratio", "verdict"), [(6, 1, "same"), (1, 1, "inconclusive"), (6, 1.05, "inconclusive")]
+)
+def test_a_false_suspect_among_many_is_cleared_in_four_rounds(family, ratio, verdict):
+    plan = noise.new_plan()
+    plan.plan.family = family
+    for _ in range(4):
+        noise.add_round(plan, {"a": [0.001] * 20, "b": [0.001 * ratio] * 20})
+    assert pairs.judged_pairs(plan)[0].judge(TIME).verdict == verdict

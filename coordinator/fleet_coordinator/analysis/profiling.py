@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fleet_coordinator.analysis.hotspots import clarity
 from fleet_coordinator.analysis.hotspots.wanted_sources import wanted_sources
 from fleet_coordinator.analysis.statistics import first_calls, methods, pairs
+from fleet_coordinator.analysis.statistics.clearing import FEW_BENCHMARKS
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -36,8 +37,6 @@ _SPARE_SECONDS = 60
 _SPARE_BYTES = 3 << 30
 # Tracing every allocation or every call can make a trial this many times longer.
 _TRACED_SLOWDOWN = 10
-# So few benchmarks of a suite are each measured and profiled as a workload would be.
-FEW_BENCHMARKS = 3
 # What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
 ORDER = (
     *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),

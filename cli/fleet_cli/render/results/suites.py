@@ -18,8 +18,8 @@ from fleet_cli.render.wording.gaps import shortened
 from fleet_cli.render.wording.verdicts import interval_text
 from fleet_cli.render.wording.warnings import told_once
 from fleet_coordinator.analysis.experiments.explanation import Explanation, is_explainable
-from fleet_coordinator.analysis.profiling import FEW_BENCHMARKS
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.clearing import FEW_BENCHMARKS
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites.groups import Group

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, is_swept, wanted_comparisons
-from fleet_coordinator.analysis.profiling import FEW_BENCHMARKS
 from fleet_coordinator.analysis.result import Result
+from fleet_coordinator.analysis.statistics.clearing import FEW_BENCHMARKS
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.suites.groups import Group, groups_of, size_of
 from fleet_proto.schema.records_pb2 import GapGroup

@@ -1,10 +1,11 @@
 """Judges the pairs of a plan: two cells on one host, compared round by round."""
 
+import math
 from dataclasses import replace
 from functools import cache, cached_property
-from statistics import fmean
+from statistics import fmean, median
 
-from fleet_coordinator.analysis.statistics import first_calls, large_gaps, stalls, turns, verdicts
+from fleet_coordinator.analysis.statistics import clearing, first_calls, large_gaps, stalls, turns, verdicts
 from fleet_coordinator.analysis.statistics.distortions import Checks
 from fleet_coordinator.analysis.statistics.intervals import Confidence
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, Trials
@@ -156,7 +157,15 @@ class JudgedPair:
             ours, theirs = ([fmean(costs(side.trials[n], series)) for n in long_rounds] for side in self.sides)
             judgement = stalls.judge_means(usual, ours, theirs, self._margin, confidence)
             return judgement, len(before) if judgement is usual else len(long_rounds)
-        return usual, len(before)
+        cleared = self._cleared(series) if usual.verdict == "inconclusive" and self._evidence.plan.family else None
+        return cleared or usual, len(before)
+
+    def _cleared(self, series: SeriesName) -> Judgement | None:
+        """Among many suspects of a suite, one is `same` on no more evidence than its sweeps would have needed."""
+        logs, limit = self.log_ratios(series), math.log1p(self._margin)
+        is_due = self._evidence.plan.family > clearing.FEW_BENCHMARKS and len(logs) > clearing.FEWEST_ROUNDS
+        bounds = clearing.rough_bounds(logs, limit) if is_due else None
+        return verdicts.from_logs("same", median(logs), bounds) if bounds and max(map(abs, bounds)) <= limit else None
 
     @property
     def has_stalls(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fleet_coordinator.analysis import profiling
-from fleet_coordinator.analysis.statistics import stopping
+from fleet_coordinator.analysis.statistics import clearing, stopping
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites import screening
 from fleet_coordinator.analysis.suites.screening import Screening
@@ -135,7 +135,7 @@ class HostSuite:
             return Screening("closed", Judgement(), 0)
         # A failure may be the doing of another benchmark, so it is confirmed as a gap is.
         has_failed = any(known.failed_trial for known in cells)
-        is_one_of_few = found.sweeps and len(self.names) <= profiling.FEW_BENCHMARKS
+        is_one_of_few = found.sweeps and len(self.names) <= clearing.FEW_BENCHMARKS
         return replace(found, state="suspect") if has_failed or is_one_of_few else found
 
     def is_open(self, name: str) -> bool:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, variance
+from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 from fleet_coordinator.analysis.statistics import verdicts
-from fleet_coordinator.analysis.statistics.intervals import Interval, median_interval
+from fleet_coordinator.analysis.statistics.clearing import FEWEST_ROUNDS, rough_bounds
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.series import summary
@@ -18,15 +18,11 @@ from fleet_proto.series import SeriesName
 
 State = Literal["open", "suspect", "closed"]
 
-FEWEST_SWEEPS, _MOST_SWEEPS = 3, 24
+_MOST_SWEEPS = 24
+# A false suspect costs as much as fifty sweeps. So until this many, both bounds must lie beyond the whole margin.
+_SWEEPS_FOR_SMALL_GAP = 7
 # An interval that is still this many margins wide after so many sweeps would not settle in the rest.
 _SWEEPS_BEFORE_GIVING_UP, _HOPELESS = 10, 4
-# A few sweeps say little about their own spread. So the spread that their cycles predict counts as this many more,
-# with this share of the margin added for what differs from process to process.
-_PRIOR_SWEEPS, _BETWEEN_PROCESSES = 4, 1 / 3
-# The 95% quantiles of Student's t for 6, 7, 8… degrees of freedom. The last serves for any more.
-_T = 1.95, 1.9, 1.86, 1.84, 1.82, 1.8, 1.79, 1.78, 1.77, 1.76
-_RANKS_ERROR = 0.05
 # A sweep's ratio is the mean of its cycles', without the highest and the lowest one in this many. For normal values,
 # its standard error is this many median deviations, over the root of their number.
 _TRIMMED, _ERROR_IN_DEVIATIONS = 4, 1.62
@@ -54,18 +50,6 @@ class Sweep(NamedTuple):
     of_means: float
 
 
-def _interval(sweeps: Sequence[Sweep], limit: float) -> Interval | None:
-    """Each end holds with 95%. An interval from ranks needs six sweeps, but is not stretched by an outlier."""
-    logs, count = [each.log for each in sweeps], len(sweeps)
-    if count < FEWEST_SWEEPS:
-        return None
-    predicted = fmean(each.error**2 for each in sweeps) + (_BETWEEN_PROCESSES * limit) ** 2
-    spread = math.sqrt((_PRIOR_SWEEPS * predicted + (count - 1) * variance(logs)) / (_PRIOR_SWEEPS + count - 1))
-    half = _T[min(count - FEWEST_SWEEPS, len(_T) - 1)] * spread / math.sqrt(count)
-    choices = (fmean(logs) - half, fmean(logs) + half), median_interval(logs, _RANKS_ERROR)
-    return min(filter(None, choices), key=lambda ends: ends[1] - ends[0])
-
-
 def judge_sweeps(sweeps: Sequence[Sweep], measure: Measure, fewest: int = 0) -> Screening:
     if not sweeps:
         return Screening("open", Judgement(), 0)
@@ -74,7 +58,7 @@ def judge_sweeps(sweeps: Sequence[Sweep], measure: Measure, fewest: int = 0) -> 
         [each.of_means for each in sweeps],
         math.log1p(measure.margin),
     )
-    count, middle, interval = len(logs), median(logs), _interval(sweeps, limit)
+    count, middle, interval = len(logs), median(logs), rough_bounds(logs, limit, [each.error for each in sweeps])
     low, high = interval or (-math.inf, math.inf)
     stalls = count > 1 and max(min(of_means), -max(of_means)) > max(_STALLING, limit)
     is_plain = count > 1 and max(min(logs), -max(logs)) > max(_PLAIN, limit)
@@ -84,7 +68,8 @@ def judge_sweeps(sweeps: Sequence[Sweep], measure: Measure, fewest: int = 0) -> 
     is_hopeless = count >= _SWEEPS_BEFORE_GIVING_UP and high - low > _HOPELESS * limit
     judgement = verdicts.from_logs("same" if is_same else "inconclusive", middle, interval)
     state: State = "open"
-    if leans and (is_plain or low > limit / 2 or high < -limit / 2 or (stalls and count > FEWEST_SWEEPS)):
+    beyond = limit / 2 if count >= _SWEEPS_FOR_SMALL_GAP else limit
+    if leans and (is_plain or low > beyond or high < -beyond or (stalls and count > FEWEST_ROUNDS)):
         state = "suspect"
     elif count >= (measure.rounds or (fewest if is_same or is_hopeless else max(fewest, _MOST_SWEEPS))):
         state = "suspect" if leans else "closed"
