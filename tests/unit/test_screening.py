@@ -9,7 +9,7 @@ import pytest
 from fleet_coordinator.analysis.statistics.intervals import shift_interval
 from fleet_coordinator.analysis.suites import screening
 from fleet_coordinator.analysis.suites.selection import matches, none_selected
-from fleet_proto.benchmark_names import OBJECT_SIZE, TRACKED, judged_series
+from fleet_proto.benchmark_names import OBJECT_SIZE, TRACKED, judged_series, split_name
 from fleet_proto.schema.records_pb2 import Measure
 from fleet_proto.series import PEAK_RSS, TIME
 
@@ -84,6 +84,14 @@ def test_a_pattern_that_matches_nothing_gets_the_nearest_function_once():
 def test_a_name_says_what_its_benchmark_measures():
     names = "a.peakmem_b(1)", "mem_a.track_b", "a.MemB", "track_a.time_b('.mem_c')", "a.py::track_b"
     assert [*map(judged_series, names)] == [PEAK_RSS, TRACKED, OBJECT_SIZE, TIME, TIME]
+
+
+def test_an_asv_parameter_with_two_colons_makes_no_name_of_pytests():
+    name = "net.Hosts.track_hops('::1')"
+    assert judged_series(name) == TRACKED
+    assert matches(name, ["Hosts"])
+    assert split_name(name) == (["net", "Hosts", "track_hops"], "('::1')")
+    assert split_name("old (2)/test_a.py::test_b['::']") == (["old (2)", "test_a.py", "test_b"], "['::']")
 
 
 def test_a_benchmark_that_is_too_noisy_ever_to_settle_is_given_up_early():

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.wording.names import listed
-from fleet_proto.benchmark_names import split_name
+from fleet_proto.benchmark_names import is_of_pytest, split_name
 
 _MOST_NEAREST = 5
 
@@ -15,7 +15,7 @@ _MOST_NEAREST = 5
 def _pieces(name: str) -> Iterator[str]:
     """Yields each run of the name's modules, classes and function, and with the parameters if it reaches them."""
     path = name.removesuffix(split_name(name)[1])
-    marks = [*re.finditer(r"::|/" if "::" in name or name.endswith(".py") else r"\.", path)]
+    marks = [*re.finditer(r"::|/" if is_of_pytest(name) or name.endswith(".py") else r"\.", path)]
     ends = [*(mark.start() for mark in marks), len(path), len(name)]
     for start in (0, *(mark.end() for mark in marks)):
         yield from (name[start:end] for end in ends if end > start)
