@@ -92,7 +92,7 @@ class Misuse(Exception):
 
 
 class Listed(TypedDict, total=False):
-    """A benchmark, or else a module that failed or skipped itself."""
+    """A benchmark, or else a module, class or function that could not be loaded or skipped itself."""
 
     name: str
     timeout: float

@@ -25,7 +25,7 @@ class Benchmark(NamedTuple):
         return value, self.call.watch.seconds if is_interleaved else seconds  # type: ignore[attr-defined]
 
 
-# Times or profiles a benchmark, and returns what its `call_first` did.
+# Times or profiles a benchmark, and returns the value of its `call_first`, and the seconds of its fastest call.
 Measure = Callable[[Benchmark], Tuple[Any, float]]
 
 

@@ -7,7 +7,9 @@ import inspect
 import os
 import re
 import sys
+from time import perf_counter
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+from unittest import TestCase
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture, FixtureAlreadyUsed
@@ -15,12 +17,13 @@ from pytest_benchmark.stats import Metadata
 
 from ..messages import Listed, Misuse, Order
 from .benchmarks import Benchmark, Measure, Skipped, Suite, missing
+from .parameter_names import steady, told_apart
 from .timing import Interleaved, Stopwatch
 
 _FIXTURES = "benchmark", "codspeed_benchmark"
-_CONFIGURATIONS = "pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"
-# These plugins would write files, end a stopped process, or spend time on what nobody reads.
-_UNWANTED = "cacheprovider", "faulthandler", "timeout", "randomly", "unraisableexception", "threadexception"
+_CONFIGURATIONS = "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"
+# These plugins would end a stopped process, reorder the tests, or spend time on what nobody reads.
+_UNWANTED = "faulthandler", "timeout", "randomly", "unraisableexception", "threadexception"
 _BENCHMARK_TEST = re.compile(rb"def test\w*\([^)]*benchmark|mark\.(codspeed_)?benchmark")
 _LAST_LINES = 12
 
@@ -35,6 +38,7 @@ def open_suite(order: Order, work: Callable[[Suite], None]) -> None:
     # A project's `addopts` are for its own test runs, and may ask for coverage or for several processes.
     options = ["-qq", "-s", "--assert=plain", "-o", "addopts=", "-o", "required_plugins=", f"--confcutdir={order.root}"]
     options += [word for name in _UNWANTED for word in ("-p", f"no:{name}")]
+    options += ["-o", f"cache_dir={os.path.join(order.folder, 'pytest-cache')}"]
     # The configuration may have keys and marks of plugins that are absent here.
     options += ["-o", "strict_config=false", "-o", "strict_markers=false"]
     options += ["-W", "ignore::pytest.PytestConfigWarning", "-W", "ignore::pytest.PytestUnknownMarkWarning"]
@@ -69,7 +73,7 @@ class _Fixture(BenchmarkFixture):  # type: ignore[misc]
     """Has the interface of both plugins' fixtures."""
 
     def __init__(self, item: Any, take: _Take) -> None:
-        self._take = take
+        self._item, self._take = item, take
         self._seconds: Optional[float] = None
         self._is_used = False
         self._cleanup_callbacks: List[Callable[[], None]] = []
@@ -91,7 +95,7 @@ class _Fixture(BenchmarkFixture):  # type: ignore[misc]
         if self._is_used:
             raise FixtureAlreadyUsed("a test may use the fixture only once")
         self._is_used = True
-        value, self._seconds = self._take(Benchmark(call), is_single)
+        value, self._seconds = self._take(_as_marked(self._item, call), is_single)
         return value
 
     def __call__(*words: Any, **options: Any) -> Any:
@@ -135,8 +139,8 @@ class _PytestSuite(Suite):
         self.error: Optional[BaseException] = None
 
     def work_on(self, items: Sequence[Any]) -> None:
-        for item in (item for item in items if _uses_fixture(item) or _is_marked(item)):
-            self._items[f"{self.file_of(item)}::{item.nodeid.partition('::')[2]}"] = item
+        items = [item for item in items if _uses_fixture(item) or _is_marked(item)]
+        self._items = dict(zip(told_apart(map(self.name_of, items)), items))
         self.has_worked = True
         try:
             self._work(self)
@@ -147,6 +151,11 @@ class _PytestSuite(Suite):
         # pytest has `path` from version 7 on.
         return os.path.relpath(str(getattr(node, "path", None) or node.fspath), self.folder)
 
+    def name_of(self, node: Any) -> str:
+        path, bracket, parameters = node.nodeid.partition("::")[2].partition("[")
+        inner = f"{path}[{steady(parameters[:-1])}]" if parameters.endswith("]") else path + bracket + parameters
+        return "::".join(filter(None, [self.file_of(node), inner]))
+
     def list(self) -> List[Listed]:
         return [*self.modules, *(Listed(name=name) for name in self._items)]
 
@@ -156,7 +165,7 @@ class _PytestSuite(Suite):
         if name not in self._items:
             lines = next((each.get("error") for each in self.modules if name.startswith(f"{each['name']}::")), None)
             print(*lines or (), sep="\n", file=sys.stderr)
-            raise Misuse("the benchmark's module could not be imported", "") if lines else missing(name)
+            raise Misuse("the benchmark's module or class could not be loaded", "") if lines else missing(name)
         item, singles = self._items[name], []
 
         def take(benchmark: Benchmark, is_single: bool) -> Tuple[Any, float]:
@@ -185,7 +194,7 @@ class _PytestSuite(Suite):
             return values[0]
 
         try:
-            measure(Benchmark(Interleaved(once)))
+            measure(_as_marked(item, Interleaved(once)))
         finally:
             self._run_test(item, following, lambda benchmark, is_single: benchmark.call_first())
 
@@ -209,6 +218,16 @@ def _uses_fixture(item: Any) -> bool:
 
 def _is_marked(item: Any) -> bool:
     return any(item.get_closest_marker(name) for name in _FIXTURES)
+
+
+def _as_marked(item: Any, call: Callable[[], Any]) -> Benchmark:
+    """Applies those options of the test's mark that decide what is measured."""
+    options = getattr(item.get_closest_marker("benchmark"), "kwargs", {})
+    clock, plain = options.get("timer") or perf_counter, call
+    if clock is not perf_counter:
+        once = plain.once if isinstance(plain, Interleaved) else lambda watch: watch.time(plain)
+        call = Interleaved(once, clock)
+    return Benchmark(call, pauses_gc=bool(options.get("disable_gc")))
 
 
 def _reason(report: Any) -> str:
@@ -248,6 +267,10 @@ class _Fixtures:
     def benchmark(self, codspeed_benchmark: _Fixture) -> _Fixture:
         return codspeed_benchmark
 
+    @pytest.fixture
+    def benchmark_weave(self, benchmark: _Fixture) -> Any:
+        return benchmark.weave
+
 
 class _Hooks:
     def __init__(self, suite: _PytestSuite) -> None:
@@ -271,9 +294,9 @@ class _Hooks:
             return
         if report.failed:
             lines = report.longreprtext.splitlines()[-_LAST_LINES:]
-            self._suite.modules.append(Listed(name=self._suite.file_of(collector), error=lines))
+            self._suite.modules.append(Listed(name=self._suite.name_of(collector), error=lines))
         else:
-            self._suite.modules.append(Listed(name=self._suite.file_of(collector), skipped=_reason(report)))
+            self._suite.modules.append(Listed(name=self._suite.name_of(collector), skipped=_reason(report)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -289,8 +312,25 @@ class _Hooks:
         if inspect.iscoroutinefunction(pyfuncitem.obj):
             raise pytest.skip.Exception("an async test needs pytest-asyncio, or the `benchmark` fixture")
         arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
-        self._suite.take(Benchmark(functools.partial(pyfuncitem.obj, **arguments)), False)
+        self._suite.take(_as_marked(pyfuncitem, functools.partial(pyfuncitem.obj, **arguments)), False)
         return True
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: Any) -> Iterator[None]:
+        """unittest calls its methods by itself. A marked one is timed once after each `setUp`."""
+        is_unittest = isinstance(getattr(item, "instance", None), TestCase)
+        if not is_unittest or _uses_fixture(item) or inspect.iscoroutinefunction(item.obj):
+            yield
+            return
+        method = item.obj
+
+        @functools.wraps(method)
+        def timed() -> None:
+            self._suite.take(_as_marked(item, method), True)
+
+        item.obj = timed
+        yield
+        item.obj = method
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self._suite.reports.append(report)

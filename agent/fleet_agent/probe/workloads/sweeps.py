@@ -59,4 +59,4 @@ class Sweep:
             self._placement.begin_turn(turn.cpu)
             timer.sample(turn)
             self._reporter.send_turn_end(*self._placement.end_turn(), timer.untimed)
-        return value, seconds
+        return value, min(seconds, timer.fastest)

@@ -1,6 +1,7 @@
 """Warms a workload up, and takes samples of its time."""
 
 import gc
+import math
 import sys
 from itertools import repeat
 from time import perf_counter
@@ -127,6 +128,8 @@ class Timer:
         self.untimed = 0.0
         # The elapsed time of a warm call; 0 before the warm-up.
         self.seconds_a_call = 0.0
+        # The timed seconds of a call in the fastest `run` so far.
+        self.fastest = math.inf
 
     def run(self, calls: int) -> float:
         """Makes that many calls, and returns the seconds that they took together."""
@@ -140,7 +143,9 @@ class Timer:
         finally:
             if is_paused:
                 gc.enable()
-        return self.watch.seconds if self.watch else self.elapsed
+        seconds = self.watch.seconds if self.watch else self.elapsed
+        self.fastest = min(self.fastest, seconds / calls) if calls else self.fastest
+        return seconds
 
     def _repeat(self, calls: int) -> float:
         call, loop = self._call, repeat(None, calls)

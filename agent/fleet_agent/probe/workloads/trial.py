@@ -112,7 +112,9 @@ class _Trial:
             for _ in iter(self._instructions.next_turn, None):
                 self._reporter.send_sample(seconds, {})
         elif self._order.mode != "setup":
-            self._take_turns(timing.Timer(benchmark.call, self._reporter, benchmark.pauses_gc))
+            timer = timing.Timer(benchmark.call, self._reporter, benchmark.pauses_gc)
+            self._take_turns(timer)
+            seconds = min(seconds, timer.fastest)
         self._reporter.send(Report(stage="report"))
         return value, seconds
 

@@ -32,7 +32,7 @@ class Listing(WorkloadTrial):
             lines = [as_text(line).replace(root, "") for line in listed["error"]]
             cause = next((line for line in reversed(lines) if line.strip()), "").replace("E   ", "", 1).strip()
             hint = "add its package to `requirements`, or your own module to `files`" if "No module" in cause else ""
-            error = FleetError(f"{name} could not be imported: {cause[:300]}", hint, lines[:-1])
+            error = FleetError(f"{name} could not be loaded: {cause[:300]}", hint, lines[:-1])
             entry.problem.CopyFrom(secrets.mask_error(error).problem)
         return entry
 

@@ -38,7 +38,8 @@ def is_module(entry: Benchmarks.Entry) -> bool:
 
 
 def is_inside(name: str, module: str) -> bool:
-    return name.startswith((f"{module}::", f"{module}/", f"{module}."))
+    """`module` may also be a class or a function."""
+    return name == module or name.startswith(tuple(module + mark for mark in ("::", "/", ".", "(")))
 
 
 class HostSuite:
@@ -52,6 +53,7 @@ class HostSuite:
         self.own_plans = {each.plan.cells[0].benchmark: each for each in own}
         self.cells = [known for known in plan.alive() if known.cell.id in self._evidence.listings]
         self._selected = {known.cell.id: self._select(known) for known in self.cells}
+        self._modules = {cell: [*filter(is_module, each.values())] for cell, each in self._evidence.listings.items()}
         # By the ids of two cells: how many trials they had when they were last screened, and the outcome.
         self._screened: dict[tuple[str, str], tuple[int, Screening]] = {}
         pairs = [(pair.kind, (pair.baseline, pair.candidate)) for pair in plan.plan.pairs if pair.primary]
@@ -72,7 +74,12 @@ class HostSuite:
 
     def modules(self, known: CellEvidence) -> list[Benchmarks.Entry]:
         """Returns the cell's modules that failed or skipped themselves."""
-        return [entry for entry in self._evidence.listings[known.cell.id].values() if is_module(entry)]
+        return self._modules[known.cell.id]
+
+    def is_wanted(self, known: CellEvidence, module: Benchmarks.Entry) -> bool:
+        """Whether `select` takes the module, or names something inside it."""
+        patterns = self.patterns(known)
+        return matches(module.name, patterns) or any(is_inside(pattern, module.name) for pattern in patterns)
 
     def has(self, known: CellEvidence, name: str) -> bool:
         return name in self._selected[known.cell.id]
@@ -89,7 +96,7 @@ class HostSuite:
         first, listings = self.cells[0], self._evidence.listings.values()
         present = [*dict.fromkeys(name for each in listings for name, entry in each.items() if not is_module(entry))]
         for module in self.modules(first):
-            if module.HasField("problem") and (not present or matches(module.name, self.patterns(first))):
+            if module.HasField("problem") and (not present or self.is_wanted(first, module)):
                 return InputError(module.problem.message, module.problem.hint, module.problem.last_lines)
         if present:
             return none_selected(self.patterns(first), present)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare, twin_key, unpaired
 from fleet_coordinator.analysis.suites.hosts import HostSuite, is_inside
-from fleet_coordinator.analysis.suites.selection import matches
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -87,7 +86,7 @@ def _lost_modules(host: HostSuite) -> Iterator[CellEvidence]:
     """Yields a cell for each module that failed or skipped itself, unless another side tells its benchmarks' names."""
     for known in host.cells:
         for module in host.modules(known):
-            if matches(module.name, host.patterns(known)) and not any(is_inside(n, module.name) for n in host.names):
+            if host.is_wanted(known, module) and not any(is_inside(n, module.name) for n in host.names):
                 problem = module.problem if module.HasField("problem") else None
                 yield replace(host.swept(known, module.name), problem=problem, skipped=module.skipped)
 
