@@ -209,7 +209,7 @@ def test_a_benchmark_cannot_frame_another_with_a_gap_or_a_failure(fleet):
 
 def test_a_benchmark_that_hangs_is_listed_and_the_rest_go_on(fleet):
     code = "import time\nfrom .shared import NEW, wait\ndef time_a(): time.sleep(1000 * NEW)\n"
-    code += "".join(f"def track_{name}(): return 1\n" for name in "bcd")
+    code += "".join(f"def track_{name}(): return 1\n" for name in "bcd") + "track_b.timeout = 5000"
     document = fleet("run", write_asv(fleet, code), "--set", "measure.timeout=8s", "--json", status=3).json
     assert "timed out" in cells(document)["all.time_a"]["error"]
     assert verdicts(document) == {"all.time_a": "slower"} | {f"all.track_{name}": "same" for name in "bcd"}
@@ -271,8 +271,9 @@ def test_each_variant_is_compared_with_the_baseline_and_whole_trials_work(fleet)
         ("def helper(): pass", [], ["has no benchmarks for pytest or asv"]),
         (TRACKS, ["--fail-on", "memory"], ["--fail-on slower"]),
         (TRACKS, ["--set", "params.size=1"], ["a suite gets no `params`"]),
+        (TRACKS, ["--set", "collect=['*.log']"], ["a suite gets no `collect`"]),
     ],
-    ids=["select", "none found", "import", "no sign", "gate", "params"],
+    ids=["select", "none found", "import", "no sign", "gate", "params", "collect"],
 )
 def test_a_suite_with_nothing_to_run_is_refused_and_leaves_no_run(fleet, code, arguments, words):
     spec = write_asv(fleet, code, f'name = "refused-suite"\n{SIDES}')

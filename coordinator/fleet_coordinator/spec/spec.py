@@ -130,6 +130,8 @@ def _check_suite_keys(settings: Settings) -> None:
     for key in (key for key in ("params", "args", "window", "metrics") if getattr(settings, key)):
         hint = "give pytest its options in env.PYTEST_ADDOPTS" if key == "args" else "its benchmarks have their own"
         raise InputError(f"a suite gets no `{key}`", hint)
+    if settings.collect:
+        raise InputError("a suite gets no `collect`", "remove it; to keep files, write them outside the working folder")
 
 
 def check_comparable(drafts: list[Draft]) -> None:

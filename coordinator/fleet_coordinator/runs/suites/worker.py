@@ -94,14 +94,14 @@ class SuiteWorker:
             self._context.progress.report(Sweeping(self._agent.name, self._sharing.screened(suite), len(suite.names)))
             # Every other sweep runs backwards, so that no benchmark always follows the same others.
             self._sweeps += 1
-            batches: dict[tuple[tuple[str, ...], str], list[str]] = {}
+            batches: dict[tuple[tuple[str, ...], float, str], list[str]] = {}
             for name in window if self._sweeps % 2 else reversed(window):
-                # A process has only one peak of memory.
+                # A process has only one timeout, and one peak of memory.
                 alone = name if judged_series(name) == PEAK_RSS else ""
                 for line in (line for line in suite.lines(name) if line.screening.state == "open"):
-                    batches.setdefault((line.suite_cells, alone), []).append(name)
-            for (cells, _), names in batches.items():
-                await self._jobs.sweep(cells, names, max(map(suite.timeout_seconds, names)))
+                    batches.setdefault((line.suite_cells, suite.timeout_seconds(name), alone), []).append(name)
+            for (cells, timeout, _), names in batches.items():
+                await self._jobs.sweep(cells, names, timeout)
             closed = set(window).difference(self._still_open(window))
             self._open = [name for name in self._open if name not in closed]
         self._open = self._still_open(self._open, is_last=True)
