@@ -1,6 +1,6 @@
 """Makes the plan that measures one benchmark of a suite in processes of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fleet_coordinator.analysis.suites.hosts import HostSuite, Line
 from fleet_coordinator.evidence.suites import benchmark_cell
@@ -9,6 +9,11 @@ from fleet_proto.schema.records_pb2 import Pair, Plan
 
 # A trial makes many more calls than a sweep does.
 _TRIAL_OVER_SWEEP = 10
+
+
+def trial_timeout(suite: HostSuite, benchmark: str, lines: Iterable[Line]) -> float:
+    seconds = (trial.seconds for line in lines for known in line.cells for trial in known.trials.values())
+    return suite.timeout_seconds(benchmark) + round(_TRIAL_OVER_SWEEP * max(seconds, default=0))
 
 
 def benchmark_plan(suite: HostSuite, benchmark: str, lines: Sequence[Line], number: int, family: int) -> Plan:
@@ -20,7 +25,6 @@ def benchmark_plan(suite: HostSuite, benchmark: str, lines: Sequence[Line], numb
         baseline, candidate = (known.cell.id for known in line.cells)
         series = pair_series(benchmark)
         plan.pairs.append(Pair(kind=line.kind, primary=True, baseline=baseline, candidate=candidate, series=series))
-    longest = max((trial.seconds for known in cells.values() for trial in known.trials.values()), default=0)
-    plan.measure.timeout_seconds = suite.timeout_seconds(benchmark) + round(_TRIAL_OVER_SWEEP * longest)
+    plan.measure.timeout_seconds = trial_timeout(suite, benchmark, lines)
     plan.measure.budget_seconds, plan.measure.earlier_seconds = suite.budget_seconds, 0
     return plan

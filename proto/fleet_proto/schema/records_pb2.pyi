@@ -959,6 +959,7 @@ class Bisection(_message.Message):
     BENCHMARK_FIELD_NUMBER: _builtins.int
     SURVEY_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     package: _builtins.str
     """The bisection varies `library`, or the commits of `project`, or else the releases of `package`."""
     good: _builtins.str
@@ -989,6 +990,8 @@ class Bisection(_message.Message):
     """The one benchmark of the spec's suite that is timed."""
     survey: _builtins.str
     """The id of the run that compared the two ends with the whole suite, and the group that `benchmark` leads there."""
+    timeout_seconds: _builtins.float
+    """The limit of each trial of `benchmark`, as its suite's run had it."""
     @_builtins.property
     def library(self) -> Global___Bisection.Library: ...
     @_builtins.property
@@ -1047,10 +1050,11 @@ class Bisection(_message.Message):
         benchmark: _builtins.str = ...,
         survey: _builtins.str = ...,
         group: Global___GapGroup | None = ...,
+        timeout_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "deepens", b"deepens", "diff", b"diff", "group", b"group", "library", b"library", "narrows", b"narrows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "benchmark", b"benchmark", "commits", b"commits", "conda_build", b"conda_build", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "group", b"group", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "survey", b"survey", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diff", b"_diff", "bad", b"bad", "base", b"base", "benchmark", b"benchmark", "commits", b"commits", "conda_build", b"conda_build", "conda_name", b"conda_name", "deepens", b"deepens", "diff", b"diff", "extras", b"extras", "finds_repo", b"finds_repo", "good", b"good", "group", b"group", "is_newest_first", b"is_newest_first", "is_sifted", b"is_sifted", "legs", b"legs", "library", b"library", "narrows", b"narrows", "obstacle", b"obstacle", "package", b"package", "passed_over", b"passed_over", "path", b"path", "project", b"project", "repo", b"repo", "series", b"series", "survey", b"survey", "timeout_seconds", b"timeout_seconds", "variant", b"variant", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__diff: _TypeAlias = _typing.Literal["diff"]  # noqa: Y015
     _WhichOneofArgType__diff: _TypeAlias = _typing.Literal["_diff", b"_diff"]  # noqa: Y015

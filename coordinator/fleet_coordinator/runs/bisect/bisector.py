@@ -1,5 +1,6 @@
 """`fleet bisect`: in each leg, measures the two ends, halves the versions between them, and profiles the neighbours."""
 
+import copy
 from dataclasses import dataclass, replace
 
 from fleet_coordinator.analysis import profiling
@@ -45,7 +46,9 @@ class Place:
 class Bisector(Searcher):
     def __init__(self, context: RunContext, spec: Spec) -> None:
         super().__init__(context)
-        self._spec = replace(spec, hosts=list(self._record.hosts))
+        self._spec = replace(spec, hosts=list(self._record.hosts), measure=copy.deepcopy(spec.measure))
+        if timeout := self._first.timeout_seconds:
+            self._spec.measure.timeout_seconds = max(timeout, spec.measure.benchmark_timeout_seconds)
         # Bad input that shows only once the host's platform is known. The run is then deleted.
         self._refusal: InputError | None = None
         # The locked cells, by version.

@@ -93,6 +93,12 @@ def _of_cause(cause: Cause, fast: Cell, slow: Cell, repo: str) -> Bisection | No
     return record
 
 
+def _benchmarks_timeout(measured: RunEvidence, cell: Cell) -> float:
+    """Returns 0 for a cell that is no suite's benchmark."""
+    plans = (each.plan for each in measured.plans if cell.benchmark and cell.id in each.cells)
+    return max((plan.measure.timeout_seconds for plan in plans), default=0)
+
+
 def deeper_records(explanation: Explanation, explained: RunEvidence) -> Iterator[tuple[str, Bisection]]:
     """Yields the host and the record of a bisection for each package that is a cause, once for each two cells."""
     run, cells, seen = explanation.evidence.run, {each.cell.id: each.cell for each in explained.cells}, set()
@@ -104,6 +110,7 @@ def deeper_records(explanation: Explanation, explained: RunEvidence) -> Iterator
             if record and key not in seen and cause.recovered >= LEAST_PART:
                 seen.add(key)
                 record.series, record.variant = answer.inquiry.series, explained.run.survey.variant or record.variant
+                record.timeout_seconds = _benchmarks_timeout(explained, slow)
                 record.deepens.MergeFrom(
                     Bisection.Deepening(explanation=run.id, explained=run.explains, fast=fast.id, slow=slow.id)
                 )
@@ -116,5 +123,6 @@ def leader_records(survey: Result) -> Iterator[Bisection]:
     for group in groups_to_bisect(survey):
         record = copy.deepcopy(run.survey)
         record.benchmark, record.survey, record.series = group.leader.benchmark, run.id, str(group.leader.series)
+        record.timeout_seconds = _benchmarks_timeout(survey.evidence, group.leader.candidate.cell)
         record.group.CopyFrom(group_record(group))
         yield record

@@ -7,6 +7,7 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.sweeps import SweepJobs
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
+from fleet_coordinator.planning.benchmarks import trial_timeout
 from fleet_coordinator.runs.bisect.bisector import Bisector, Place
 from fleet_coordinator.runs.runner import is_locked
 from fleet_coordinator.runs.suites.sharing import Sharing
@@ -57,10 +58,14 @@ class Surveyor(Bisector):
                 plan = Plan(number=number, host=agent.name, cells=cells, pairs=[pair], measure=self._spec.measure)
                 self._recorder.plan(plan, problems)
             stored = self._store.load_plan(self.id, number)
-            await SweepJobs(self.context, agent, stored).list_benchmarks()
+            jobs = SweepJobs(self.context, agent, stored)
+            await jobs.list_benchmarks()
             suite = HostSuite(stored, self._earlier.plans)
             if self._is_new and len(suite.names) == 1 and any(suite.lines(suite.names[0])):
-                self._only_benchmark = suite.names[0]
+                # One sweep tells how long its trials may take.
+                name = suite.names[0]
+                await jobs.sweep(list(stored.cells), [name], suite.timeout_seconds(name))
+                self._only_benchmark, self._first.timeout_seconds = name, trial_timeout(suite, name, suite.lines(name))
                 return
             self._check_metric(suite.names)
             sharing = Sharing([agent.name], host_suites(self._earlier), self._recorder.plan)
