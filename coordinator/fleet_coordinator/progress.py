@@ -125,6 +125,8 @@ class GapFound(ProgressEvent):
     first_call_differs: bool
     # Whether profiles come next, rather than more rounds.
     will_profile: bool
+    benchmark: str = ""
+    is_of_size: bool = False
 
 
 @dataclass(frozen=True)

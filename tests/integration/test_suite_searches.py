@@ -4,6 +4,9 @@ import shlex
 
 import pytest
 
+from fleet_coordinator.home import Home
+from fleet_coordinator.spec.load import DEFAULT_TIMEOUT_SECONDS
+from fleet_coordinator.store.store import open_store
 from tests.rig.fleet import Fleet, stop_agents
 from tests.rig.projects import Repository
 from tests.rig.wheels import make_wheel
@@ -126,13 +129,29 @@ def test_bisect_takes_each_group_of_regressions_once_and_resumes(project):
     assert (counts["benchmark"], counts["stands_for"], counts["first_bad"]) == (LEADER, [MEMBER], "1.3")
     assert [each["verdict"] for each in counts["versions"]] == ["good", "skipped", "good", "bad"]
     assert f"{LEADER}: napper 1.3 is 4.64× larger than 1.2. It stands for {MEMBER}" in text
+    for form in ("markdown", "html"):
+        page = project("report", stopped["run"], "--format", form, "-o", "-").out
+        assert "napper 1.3 is 4.64× larger than 1.2" in page
+        assert "skipped" in page.rpartition("Bisections")[2]
 
 
 def test_a_single_benchmark_is_bisected_without_a_survey(project):
     before = len(project("runs", "--json").json["runs"])
-    document = bisect(project, "--select", "track_waste", "--json").json
+    ended = bisect(project, "--select", "track_waste", "--json")
+    document = ended.json
+    assert "1.3 against 1.0 in a.track_waste: 3.00× smaller" in ended.err
     assert (document["benchmark"], document["first_bad"]) == ("a.track_waste", "1.3")
     assert len(project("runs", "--json").json["runs"]) == before + 1
+
+
+@pytest.mark.parametrize("selected", [["--select", "track_count"], []], ids=["alone", "after a survey"])
+def test_a_bisections_trials_have_their_benchmarks_timeout(project, selected):
+    text = "import napper\ndef track_count(): return napper.count()\ntrack_count.timeout = 700\ndef track_b(): return 1"
+    write_suite(project, text, "patient")
+    document = bisect(project, *selected, "--json", spec=SPEC.replace("benchmarks", "patient")).json
+    with open_store(Home(project.home)) as store:
+        plans = store.load(document["run"] if selected else document["bisections"][0]["run"]).plans
+    assert all(700 <= each.plan.measure.timeout_seconds < DEFAULT_TIMEOUT_SECONDS for each in plans)
 
 
 def test_bisect_refuses_what_selects_nothing(project):

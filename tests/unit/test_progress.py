@@ -7,6 +7,7 @@ from fleet_cli.terminal.wording import describe
 from fleet_coordinator import progress
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.progress import Step
+from fleet_proto.benchmark_names import TRACKED
 from fleet_proto.errors import FleetError
 from fleet_proto.series import FIRST_CALL, TIME
 
@@ -47,6 +48,10 @@ def test_every_step_has_words_of_its_own():
         (
             progress.GapFound("box", "old", "new", FIRST_CALL, SLOWER, first_call_differs=True, will_profile=True),
             "new against old in the first call: 2.00× slower; profiling to see why",
+        ),
+        (
+            progress.GapFound("box", "old", "new", TRACKED, SLOWER, False, False, "a.track_b", is_of_size=True),
+            "new against old in a.track_b: 2.00× larger; measuring on",
         ),
     ],
 )

@@ -28,7 +28,7 @@ def severity(found: Comparison) -> tuple[object, ...]:
 
 def _clause(found: Comparison) -> str:
     name = series_title(found.baseline, found.series)
-    return f"{name} is {verdict_text(found.judgement, found.series.is_memory)}"
+    return f"{name} is {verdict_text(found.judgement, found.is_of_size)}"
 
 
 def _large_gap_sentences(large: list[Comparison], told: list[Comparison]) -> list[str]:

@@ -31,9 +31,7 @@ def _verdict(comparison: Comparison | None) -> Text:
         return Text("")
     judgement = comparison.as_shown
     number = judgement.ratio or (judgement.interval or [1])[0]
-    return Text(
-        verdict_text(judgement, comparison.series.is_memory), number, judgement.verdict, interval_text(judgement)
-    )
+    return Text(verdict_text(judgement, comparison.is_of_size), number, judgement.verdict, interval_text(judgement))
 
 
 def _figure(result: Result, cell: CellEvidence | None, series: SeriesName) -> Text:

@@ -46,7 +46,8 @@ def _method(result: Result) -> Iterator[Paragraph]:
 def experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
     for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
-            styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))
+            fast, slow = contrasted(comparison.fast_and_slow)
+            styled_rows = explanations.experiment_rows(answer, fast, slow, comparison.benchmark)
             header, *rows = ([click.unstyle(text) for text in row] for row in styled_rows)
             sentence = explanations.sentence(comparison, answer)
             is_told = any(isinstance(block, Paragraph) and block.text == sentence for block in lead)
@@ -93,7 +94,11 @@ def warning_table(analysed: AnalysedRun) -> Table:
 
 
 def descent_blocks(analysed: AnalysedRun) -> list[Block]:
-    return [*_bisections(analysed), *_hot_diffs(analysed)]
+    blocks = [*_bisections(analysed), *_hot_diffs(analysed)]
+    for descent in analysed.leaders_of_result:
+        own = AnalysedRun(descent.evidence, analysed.result, bisection=descent)
+        blocks.append(Section(descent.first.record.benchmark, descent_blocks(own)))
+    return blocks
 
 
 def subtitle(evidence: RunEvidence) -> str:

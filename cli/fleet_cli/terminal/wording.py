@@ -102,9 +102,11 @@ def _describe_wait(wait: progress.Waiting) -> str:
 def _describe_gap(gap: progress.GapFound) -> str:
     if gap.series == FIRST_CALL:
         scope = " in the first call"
+    elif gap.benchmark:
+        scope = f" in {gap.benchmark}"
     elif gap.series.is_metric:
         scope = f" in {gap.series.label}"
     else:
         scope = " in later calls" if gap.first_call_differs else ""
     next_step = "profiling to see why" if gap.will_profile else "measuring on"
-    return f"{gap.candidate} against {gap.baseline}{scope}: {verdict_text(gap.judgement)}; {next_step}"
+    return f"{gap.candidate} against {gap.baseline}{scope}: {verdict_text(gap.judgement, gap.is_of_size)}; {next_step}"

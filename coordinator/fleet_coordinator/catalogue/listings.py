@@ -61,12 +61,6 @@ def series_title(cell: CellEvidence, series: SeriesName) -> str:
     return of_program.get(series) or series_name(series)
 
 
-def _is_count(comparison: Comparison) -> bool:
-    """Whether a benchmark gives a figure of its own that is no time."""
-    series = comparison.series
-    return bool(comparison.benchmark) and series.is_metric and comparison.candidate.unit(series) != "s"
-
-
 def _large_gaps(result: Result) -> list[list[Any]]:
     def rank(found: Comparison) -> tuple[bool, float]:
         return found.judgement.verdict != "slower", -abs(math.log(found.judgement.ratio or 1))
@@ -107,7 +101,7 @@ def _outcome(analysed: AnalysedRun) -> Listing:
             *common,
             worst=list(astuple(worst.judgement)),
             judged=len(judged),
-            is_of_memory=worst.series.is_memory or _is_count(worst),
+            is_of_memory=worst.is_of_size,
             large_gaps=_large_gaps(result),
         )
     if len(result.cells) != 1 or not result.cells[0].trials:

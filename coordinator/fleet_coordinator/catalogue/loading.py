@@ -25,6 +25,12 @@ class AnalysedRun:
     leaders: tuple[Descent, ...] = ()
 
     @property
+    def leaders_of_result(self) -> list[Descent]:
+        """Those `leaders` whose group has a benchmark in the result, which --select may have narrowed."""
+        names = set(self.result.suite.names if self.result.suite else ())
+        return [each for each in self.leaders if not names.isdisjoint(each.benchmarks)]
+
+    @property
     def failed(self) -> bool:
         if self.evidence.run.explains:
             return bool(self.explanation and self.explanation.failed)

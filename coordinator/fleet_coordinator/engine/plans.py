@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import methods, pairs, stopping, verdicts
@@ -14,7 +15,8 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.shipping import fetch
 from fleet_coordinator.logs import log
 from fleet_coordinator.progress import GapFound, Step, TrialBegan, Working
-from fleet_coordinator.wording.names import cell_name
+from fleet_coordinator.wording.names import cell_name, contrasted
+from fleet_proto.benchmark_names import is_size
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Event, Job, Trial
 from fleet_proto.schema.evidence_pb2 import (
@@ -83,15 +85,17 @@ class PlanRunner(PlanJobs):
         for pair in (pair for pair in pairs.judged_pairs(self._evidence) if pair.record.primary):
             if pair.checks.is_in_doubt and not will_profile and not verdicts.is_plain(*pair.trials(TIME)):
                 continue
-            baseline, candidate = (cell_name(end.cell) for end in pair.sides)
+            benchmark = pair.sides[1].cell.benchmark
+            names = [cell_name(end.cell) for end in pair.sides]
+            baseline, candidate = contrasted(end.cell for end in pair.sides) if benchmark else names
             has_first_call = bool(pair.first_call_discrepancy)
             differs = has_first_call and not pair.first_calls_agree
             for series in (FIRST_CALL, TIME) if has_first_call else (pair.series,):
                 judgement = pair.judge(series)
                 if judgement.shows_gap:
-                    gaps.append(
-                        GapFound(self._agent.name, baseline, candidate, series, judgement, differs, will_profile)
-                    )
+                    gap = GapFound(self._agent.name, baseline, candidate, series, judgement, differs, will_profile)
+                    is_of_size = is_size(series, pair.sides[1].unit(series), benchmark)
+                    gaps.append(replace(gap, benchmark=benchmark, is_of_size=is_of_size))
         for gap in gaps[:_MAX_EARLY_VERDICTS]:
             self._report(gap)
 

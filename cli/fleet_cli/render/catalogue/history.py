@@ -36,9 +36,10 @@ def _plot(history: CellHistory, most: int) -> Iterator[str]:
         else:
             bar = _bar(point.value / largest if largest > 0 else 0)
             row += [units.figure(point.value, history.series, history.unit), styled(bar, fg="blue")]
-        verdict = units.verdict(point.judgement) if point.judgement and point.judgement.shows_gap else ""
+        moved = point.judgement
+        verdict = units.verdict(moved, words.is_of_size(history)) if moved and moved.shows_gap else ""
         if step := steps.get(point.run):
-            verdict = joined(heading("step: "), units.verdict(step.judgement, words.is_of_memory(history)))
+            verdict = joined(heading("step: "), units.verdict(step.judgement, words.is_of_size(history)))
         changes = words.changes_text([each for each in point.changes if each.kind != "commit"])
         rows.append([*row, verdict, f"◂ {changes}" if changes else ""])
     metric = f"  {history.series.label}" if history.series.is_metric else ""
@@ -51,7 +52,7 @@ def _group_lines(group: Sequence[tuple[CellHistory, Step]]) -> Iterator[str]:
     history, step = group[0]
     yield from ("", joined(heading(f"Step at {_time(step.after)}"), dim(f"  {step.before.run} → {step.after.run}")))
     rows = [
-        [units.verdict(found.judgement, words.is_of_memory(each)), words.history_name(each)]
+        [units.verdict(found.judgement, words.is_of_size(each)), words.history_name(each)]
         for each, found in group[:_MOST_IN_GROUP]
     ]
     yield from table(rows, indent=2, header=False)

@@ -10,7 +10,7 @@ from fleet_coordinator.analysis.history.cells import CellHistory, Step
 from fleet_coordinator.analysis.history.origins import Origin
 from fleet_coordinator.wording.names import cell_name, cell_path, full_name, listed
 from fleet_coordinator.wording.units import counted
-from fleet_proto.benchmark_names import OBJECT_SIZE
+from fleet_proto.benchmark_names import is_size
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.schema.records_pb2 import Cell
 
@@ -21,8 +21,8 @@ def history_name(history: CellHistory) -> str:
     return cell_name(history.cell) if history.is_pooled else full_name(history.cell)
 
 
-def is_of_memory(history: CellHistory) -> bool:
-    return history.series.is_memory or history.series == OBJECT_SIZE
+def is_of_size(history: CellHistory) -> bool:
+    return is_size(history.series, history.unit, history.cell.benchmark)
 
 
 def steps_summary(histories: Sequence[CellHistory]) -> str:

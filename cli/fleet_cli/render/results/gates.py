@@ -12,7 +12,7 @@ _MOST_LINES = 10
 
 
 def _line(found: Comparison) -> str:
-    verdict = verdict_text(found.as_shown, found.series.is_memory)
+    verdict = verdict_text(found.as_shown, found.is_of_size)
     ends = f"{full_name(found.candidate.cell)} against {cell_name(found.baseline.cell)}"
     return f"{ends}, in {series_name(found.series)}: {verdict}"
 

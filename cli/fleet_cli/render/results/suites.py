@@ -68,7 +68,7 @@ def _row(result: Result, found: Comparison, has_sides: bool) -> list[str]:
     before, after = (figure_column(side, found.series, result.figure(side, found.series)) for side in found.sides)
     # The bound that a timeout gives would only widen the table.
     shown = found.as_shown if found.as_shown.ratio else Judgement(found.judgement.verdict)
-    verdict = units.verdict(shown, suites.is_of_size(found))
+    verdict = units.verdict(shown, found.is_of_size)
     sides = dim(suites.sides_text(result, found) if has_sides else "")
     return [verdict, dim(interval_text(found.as_shown)), before, "→", after, sides, shortened(found.benchmark)]
 
@@ -135,8 +135,9 @@ def _across_hosts(result: Result) -> list[str]:
         by_sides.setdefault(suites.sides_text(result, found), []).append(found)
     lines = []
     for sides, own in by_sides.items():
-        mean = math.exp(fmean([math.log(each.judgement.ratio) for each in own if each.judgement.ratio] or [0]))
-        lines.append(f"  {sides}: {factor(mean)}× the time, as a geometric mean; {suites.verdict_counts(own)}")
+        logs = [math.log(each.judgement.ratio) for each in own if each.judgement.ratio and not each.is_of_size]
+        mean = f"{factor(math.exp(fmean(logs)))}× the time, as a geometric mean; " if logs else ""
+        lines.append(f"  {sides}: {mean}{suites.verdict_counts(own)}")
     return [heading("Across hosts"), *lines] if lines else []
 
 

@@ -64,7 +64,7 @@ def figure_column(cell: CellEvidence | None, series: SeriesName, figure: float |
 def verdict_columns(comparison: Comparison | None) -> list[str]:
     if comparison is None or not comparison.is_judged:
         return ["", ""]
-    return [units.verdict(comparison.as_shown, comparison.series.is_memory), dim(interval_text(comparison.as_shown))]
+    return [units.verdict(comparison.as_shown, comparison.is_of_size), dim(interval_text(comparison.as_shown))]
 
 
 def _results_table(result: Result) -> list[str]:

@@ -6,7 +6,7 @@ from fleet_cli.render.errors import error_lines
 from fleet_cli.render.results.suites import suite_blocks
 from fleet_cli.render.results.summary import problem_lines, title_line
 from fleet_cli.render.searches.descents import headline
-from fleet_cli.render.searches.groups import others_of, stands_for_sentence
+from fleet_cli.render.searches.groups import stands_for_sentence
 from fleet_cli.render.text import dim, heading, joined
 from fleet_cli.render.wording import suites
 from fleet_cli.render.wording.gaps import shortened
@@ -22,8 +22,7 @@ _MOST_ANSWERS, _MOST_ERRORS = 6, 3
 
 def survey_blocks(analysed: AnalysedRun, whole: bool) -> Iterator[Sequence[str]]:
     result, run = analysed.result, analysed.evidence.run
-    names = set(result.suite.names if result.suite else ())
-    leaders = [each for each in analysed.leaders if not names.isdisjoint(_benchmarks(each))]
+    leaders = analysed.leaders_of_result
     if whole:
         yield from suite_blocks(result, analysed.explanation, whole)
         yield from map(_answer_lines, leaders)
@@ -38,10 +37,6 @@ def survey_blocks(analysed: AnalysedRun, whole: bool) -> Iterator[Sequence[str]]
         yield _errors(result)
     yield [*_unbisected(result, leaders), *([] if whole else map(dim, suites.left_out_sentences(result)))]
     yield _next_step(analysed, whole)
-
-
-def _benchmarks(descent: Descent) -> list[str]:
-    return [descent.first.record.benchmark, *others_of(descent.first.record.group)]
 
 
 def _answer_lines(descent: Descent) -> list[str]:
@@ -60,7 +55,7 @@ def _errors(result: Result) -> list[str]:
 
 
 def _unbisected(result: Result, leaders: Sequence[Descent]) -> Iterator[str]:
-    covered = {name for each in leaders for name in _benchmarks(each)}
+    covered = {name for each in leaders for name in each.benchmarks}
     slower = [each for each in result.primary if each.judgement.verdict == "slower"]
     if left := [shortened(each.benchmark) for each in slower if each.benchmark not in covered]:
         yield f"Slower, but not bisected: {listed(left, 3)}. To bisect one, name it alone with --select."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_cli.render import units
-from fleet_cli.render.searches.series import scope, words_for
+from fleet_cli.render.searches.series import Words, scope, words_for
 from fleet_cli.render.text import dim, table
 from fleet_coordinator.analysis.experiments.bisection import Bisection, subject_name
 from fleet_coordinator.analysis.experiments.descents import NOTHING_BUILT
@@ -20,11 +20,15 @@ _BEYOND = 1.3
 _LONGEST_SUBJECT = 60
 
 
+def _words(bisection: Bisection) -> Words:
+    return words_for(bisection.series, bisection.evidence.run.bisection.benchmark)
+
+
 def times(bisection: Bisection, ratio: float | None) -> str:
     """Words a ratio as "2× slower". Without a ratio, the direction is that of the ends."""
     if ratio is None:
         return "worse" if bisection.good_is_fast else "better"
-    words = words_for(bisection.series)
+    words = _words(bisection)
     return f"{factor(max(ratio, 1 / ratio))}× {words.slower if ratio > 1 else words.faster}"
 
 
@@ -68,7 +72,7 @@ def headline(bisection: Bisection) -> str:
     main = next(step for step in bisection.speed_changes if step.before == good)
     text = f"{name} {bad} is {times(bisection, main.ratio)} than {good}"
     if bisection.series.is_memory and main.ratio:
-        text = f"{name} {bad} {words_for(bisection.series).gap(main.ratio, good)}"
+        text = f"{name} {bad} {_words(bisection).gap(main.ratio, good)}"
     text += scope(bisection.series) or (" on average" if gap.statistic == "mean" else "")
     if main.between:
         text += f"; the change may lie in {listed(main.between)}, which could not be judged"
@@ -124,7 +128,7 @@ def search_warnings(bisection: Bisection) -> list[Warning]:
         for version in bisection.versions
         if (moved := bisection.moved_packages(bisection.versions[0], version))
     ]
-    words, changed = words_for(bisection.series), "memory" if bisection.series.is_memory else "speed"
+    words, changed = _words(bisection), "memory" if bisection.series.is_memory else "speed"
     low, high = sorted((1, bisection.gap.ratio or 1))
     for version in bisection.versions:
         ratio = bisection.ratio_to_good(version) if bisection.outcomes.get(version, Outcome()).has_gap else None

@@ -85,13 +85,14 @@ def _undoing(proofs: list[Proof]) -> str:
 
 def _gap_words(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(comparison.fast_and_slow)
-    return f"{slow} {words_for(comparison.series).gap(_gap_of(answer), fast)}{_scope(comparison)}"
+    words = words_for(comparison.series, comparison.benchmark)
+    return f"{slow} {words.gap(_gap_of(answer), fast)}{_scope(comparison)}"
 
 
 def _conclusion(comparison: Comparison, answer: Answer) -> str:
     fast, slow = contrasted(comparison.fast_and_slow)
     inquiry, proofs = answer.inquiry, answer.proofs
-    gap, words = _gap_words(comparison, answer), words_for(comparison.series)
+    gap, words = _gap_words(comparison, answer), words_for(comparison.series, comparison.benchmark)
     rest = f"; {answer.unexplained:.0%} of the gap remains unexplained" if inquiry.across_hosts else ""
     if proofs:
         part = " in part" if inquiry.across_hosts and answer.unexplained > _LARGE_PART else ""
@@ -161,9 +162,9 @@ def _gap_of(answer: Answer) -> float:
     return now or answer.inquiry.gap
 
 
-def _remark(answer: Answer, step: Step, fast: str, slow: str) -> str:
+def _remark(answer: Answer, step: Step, fast: str, slow: str, words: Words) -> str:
     """Returns a row's last column: the result, and the gap that the row is measured against if not the answer's."""
-    outcome, note, words = answer.outcomes[step], "", words_for(series_of(answer.inquiry))
+    outcome, note = answer.outcomes[step], ""
     gap = outcome.gap if outcome.has_gap else None
     if answer.inquiry.across_hosts:
         if step.changes == step.end and outcome.state in ("fast", "no gap"):
@@ -177,8 +178,9 @@ def _remark(answer: Answer, step: Step, fast: str, slow: str) -> str:
     return joined(_result(outcome, fast, slow, words), dim(note))
 
 
-def experiment_rows(answer: Answer, fast: str, slow: str) -> list[list[str]]:
-    rows = [[f"{slow} with", "rounds", words_for(series_of(answer.inquiry)).gain, "", "recovers", ""]]
+def experiment_rows(answer: Answer, fast: str, slow: str, benchmark: str = "") -> list[list[str]]:
+    words = words_for(series_of(answer.inquiry), benchmark)
+    rows = [[f"{slow} with", "rounds", words.gain, "", "recovers", ""]]
     for step, outcome in answer.outcomes.items():
         speedup = interval = share = ""
         if outcome.speedup and outcome.speedup_interval and outcome.state not in ("pending", "skipped"):
@@ -186,7 +188,7 @@ def experiment_rows(answer: Answer, fast: str, slow: str) -> list[list[str]]:
             recovered = answer.search.recovered(outcome)
             if recovered is not None and (outcome.has_gap or answer.inquiry.across_hosts):
                 share = f"{round(recovered * 100)}%"
-        remark = _remark(answer, step, fast, slow)
+        remark = _remark(answer, step, fast, slow, words)
         rows.append([_names(answer, step.changes), str(outcome.rounds or ""), speedup, interval, share, remark])
     return rows
 
@@ -266,7 +268,11 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
         yield from _group_lines(other[1], "    ")
         deeper += own
     if answer.outcomes:
-        yield from ("", *table(experiment_rows(answer, *contrasted([fast, slow])), right=(1, 2, 4), indent=2))
+        names = contrasted([fast, slow])
+        yield from (
+            "",
+            *table(experiment_rows(answer, names[0], names[1], comparison.benchmark), right=(1, 2, 4), indent=2),
+        )
     if answer.moved:
         yield from ("", "  These changed along with the cause, and were not tested separately:", "")
         yield from table(moved_rows(answer.moved, *contrasted([fast, slow])), indent=2)

@@ -40,8 +40,9 @@ _SIZES = {
 }
 
 
-def words_for(series: SeriesName) -> Words:
-    return _SIZES.get(series, Words())
+def words_for(series: SeriesName, benchmark: str) -> Words:
+    """Outside a suite, a spec's own metric may have any name."""
+    return _SIZES.get(series, Words()) if benchmark or not series.is_metric else Words()
 
 
 def scope(series: SeriesName) -> str:

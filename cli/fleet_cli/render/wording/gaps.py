@@ -55,9 +55,9 @@ def verdict_sentence(comparison: Comparison) -> str:
     part = f", by {series.label}" if series.is_metric else f", in {_part(comparison)}" if _part(comparison) else ""
     scope = _place(comparison) + part
     if comparison.shows_gap:
-        words = verdict_words(judgement, series.is_memory)
+        words = verdict_words(judgement, comparison.is_of_size)
         return f"{after} is {words} than {before}{scope}{verdict_notes(judgement)}."
-    claim = f"{after} is as {'large' if series.is_memory else 'fast'} as {before}{scope}."
+    claim = f"{after} is as {'large' if comparison.is_of_size else 'fast'} as {before}{scope}."
     return claim if judgement.verdict == "same" else f"It is not settled whether {claim}"
 
 

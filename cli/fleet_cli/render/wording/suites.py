@@ -13,12 +13,6 @@ from fleet_coordinator.wording.names import listed, matrix_name
 from fleet_coordinator.wording.units import counted
 
 
-def is_of_size(comparison: Comparison) -> bool:
-    """Whether a gap is worded as larger or smaller, since its figure is no time."""
-    series = comparison.series
-    return series.is_memory or (series.is_metric and comparison.candidate.unit(series) != "s")
-
-
 def main_comparisons(result: Result) -> list[Comparison]:
     return [found for found in result.comparisons if result.is_main(found)]
 

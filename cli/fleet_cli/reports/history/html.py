@@ -17,6 +17,7 @@ from fleet_cli.render.wording.verdicts import verdict_words
 from fleet_coordinator.analysis.history.cells import CellHistory, Point, by_importance
 from fleet_coordinator.analysis.history.steps import has_steady_baseline
 from fleet_coordinator.wording.units import counted
+from fleet_proto.benchmark_names import OBJECT_SIZE
 
 _MOST_CHANGES = 12
 
@@ -59,15 +60,16 @@ class _Data:
                 "before": self._places[step.before.run],
                 "after": self._places[step.after.run],
                 "tone": step.judgement.verdict,
-                "verdict": verdict_words(step.judgement, words.is_of_memory(history)),
+                "verdict": verdict_words(step.judgement, words.is_of_size(history)),
                 "changes": self._text(words.changes_text(step.after.changes, _MOST_CHANGES) or words.NO_CHANGE),
                 "command": clean(words.step_command(history, step)),
             }
             for step in history.steps
         ]
+        is_bytes = series.is_memory or (series == OBJECT_SIZE and words.is_of_size(history))
         return {
             "name": clean(words.history_name(history) + (f" · {series.label}" if series.is_metric else "")),
-            "unit": "B" if words.is_of_memory(history) else clean(history.unit) if series.is_metric else "s",
+            "unit": "B" if is_bytes else clean(history.unit) if series.is_metric else "s",
             "baseline": clean(history.baseline),
             "runs": [self._places[point.run] for point in points],
             "values": [_rounded(point.value) for point in points],

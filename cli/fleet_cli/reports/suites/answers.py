@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_cli.render.diagnosis.differences import change_text
 from fleet_cli.render.searches import descents
+from fleet_cli.render.searches.groups import stands_for_sentence
 from fleet_cli.render.wording import suites
 from fleet_cli.render.wording.gaps import shortened
 from fleet_cli.render.wording.verdicts import verdict_words
@@ -40,7 +41,7 @@ def suite_answer(result: Result) -> tuple[str, Tone]:
         sentences = [f"Of {total}, {', '.join(clauses)}{last}."]
     if slower:
         worst = result.groups[0].leader
-        sentences.append(f"The worst is {verdict_words(worst.as_shown, suites.is_of_size(worst))}.")
+        sentences.append(f"The worst is {verdict_words(worst.as_shown, worst.is_of_size)}.")
     if failed := {known.cell.benchmark for known in result.cells if known.problem}:
         sentences.append("The suite failed on a side." if "" in failed else f"{len(failed):,} failed.")
     elif result.failed:
@@ -69,3 +70,7 @@ def suite_lead(analysed: AnalysedRun) -> Iterator[Paragraph]:
             yield Paragraph(listed([*map(change_text, differing)]), "differs")
     for descent in analysed.explanation.descents if analysed.explanation else ():
         yield Paragraph(descents.headline(descent), "by bisection")
+    for descent in analysed.leaders_of_result:
+        record = descent.first.record
+        sentences = descents.headline(descent), stands_for_sentence(record.group, "bisected")
+        yield Paragraph(f"{shortened(record.benchmark)}: {' '.join(filter(None, sentences))}", "by bisection")

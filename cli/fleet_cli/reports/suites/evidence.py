@@ -84,7 +84,7 @@ class Evidence:
 
     def _sentence(self, found: Comparison) -> str:
         before, after = (suites.side_name(self._result, side) for side in found.sides)
-        words = verdict_words(found.as_shown, suites.is_of_size(found))
+        words = verdict_words(found.as_shown, found.is_of_size)
         is_aside = found.series != found.candidate.main_series
         part = f", in {series_title(found.baseline, found.series)}" if is_aside else ""
         interval = f" {interval_text(found.as_shown)}".rstrip()

@@ -85,11 +85,11 @@ class Tables:
         ratio = judgement.ratio or (judgement.interval or [1])[0]
         interval = interval_text(judgement)
         large = (
-            f"{series_title(each.baseline, each.series)} {verdict_text(each.judgement, each.series.is_memory)}"
+            f"{series_title(each.baseline, each.series)} {verdict_text(each.judgement, each.is_of_size)}"
             for each in self._large.get(found.cell_ids, ())
         )
         return row | {
-            "result": Text(verdict_text(judgement, suites.is_of_size(found)), ratio, judgement.verdict, aside),
+            "result": Text(verdict_text(judgement, found.is_of_size), ratio, judgement.verdict, aside),
             "interval": Text(interval, judgement.interval[0] if interval and judgement.interval else None, "dim"),
             "rounds": Text(str(found.rounds), found.rounds),
             "hotspot": Text(shortened(self._hotspots.get(found.cell_ids, "")), is_code=True),

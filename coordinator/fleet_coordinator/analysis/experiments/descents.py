@@ -89,6 +89,11 @@ class Descent:
         later = range(1, len(self.first.record.legs) + 1)
         self.legs = [self.first, *(Bisection(evidence, number, self.first.series) for number in later)]
 
+    @property
+    def benchmarks(self) -> list[str]:
+        """In a suite: the benchmark that is bisected, and those that it stands for."""
+        return [self.first.record.benchmark, *(other.benchmark for other in self.first.record.group.others)]
+
     def below(self, leg: Bisection, *reasons: Narrowing.Reason.ValueType) -> list[Bisection]:
         narrowings = ((each, each.record.narrows) for each in self.legs[1:])
         return [each for each, narrows in narrowings if narrows.leg == leg.number and narrows.reason in reasons]

@@ -12,6 +12,7 @@ from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.evidence.series import Summary, costs, samples, summary
 from fleet_coordinator.wording.names import contrasted
+from fleet_proto.benchmark_names import is_size
 from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
@@ -49,6 +50,10 @@ class Comparison:
     @property
     def benchmark(self) -> str:
         return self.candidate.cell.benchmark
+
+    @property
+    def is_of_size(self) -> bool:
+        return is_size(self.series, self.candidate.unit(self.series), self.benchmark)
 
     @property
     def method(self) -> turns.Method:
