@@ -4,6 +4,7 @@ import asyncio
 import traceback
 
 from fleet_coordinator.logs import log
+from fleet_coordinator.machine_turns import MachineTurns
 from fleet_coordinator.measurement_lock import MeasurementLock
 from fleet_coordinator.packages.caches import SharedTasks
 from fleet_coordinator.packages.files import Files
@@ -28,6 +29,7 @@ class RunContext:
         self.secrets = secrets
         self.host_salt = host_salt(home)
         self.measurement_lock = MeasurementLock()
+        self.machine_turns = MachineTurns()
         self.shared_tasks = SharedTasks()
         self.files = Files(home, progress, self.measurement_lock, self.shared_tasks)
         self.deployer = Deployer(home.local_agent, home.cache, progress.ask, self.measurement_lock.heavy_work)

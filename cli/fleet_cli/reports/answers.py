@@ -7,6 +7,7 @@ from fleet_cli.render.searches import descents
 from fleet_cli.render.wording.gaps import verdict_sentence
 from fleet_cli.render.wording.results import figure_text
 from fleet_cli.render.wording.verdicts import verdict_text
+from fleet_cli.reports.outliers import outlier_answer
 from fleet_cli.reports.page import Tone
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
@@ -71,6 +72,12 @@ def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
     failed = sum(1 for cell in result.cells if cell.problem)
     caveats = f" {counted(failed, 'cell')} of {len(result.cells)} failed." if failed else ""
     caveats += STATUS_SENTENCES.get(result.evidence.status, "")
+    deeper = [*map(descents.headline, analysed.explanation.descents if analysed.explanation else ())]
+    if result.host_kinds:
+        # The variants' verdicts follow the outliers, and lead where there are none.
+        of_variants = [_verdicts(result, compared)] if compared and result.primary else []
+        parts = [outlier_answer(result), *of_variants][:: 1 if result.outliers else -1]
+        return " ".join([*(text for text, _ in parts), *deeper]) + caveats, parts[0][1]
     if not compared:
         figures = [
             f"{full_name(cell.cell)} measured {figure_text(cell, cell.main_series, cell.typical(cell.main_series))}"
@@ -80,5 +87,4 @@ def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
         sentence = f"{listed(figures, 3)}." if figures else "Nothing was measured."
         return sentence + caveats, "slower" if result.failed else ""
     sentences, tone = _verdicts(result, compared)
-    deeper = analysed.explanation.descents if analysed.explanation else ()
-    return " ".join([sentences, *map(descents.headline, deeper)]) + caveats, tone
+    return " ".join([sentences, *deeper]) + caveats, tone

@@ -6,7 +6,8 @@ from statistics import median
 
 from fleet_cli.render.diagnosis.kernels import traced_pairs
 from fleet_cli.render.results.sides import side_groups
-from fleet_cli.render.wording.results import cell_groups, figure_text, machine_text, row_name, series_labels
+from fleet_cli.render.wording.outliers import folds
+from fleet_cli.render.wording.results import figure_text, machine_text, row_name, series_labels
 from fleet_cli.render.wording.verdicts import interval_text, verdict_text
 from fleet_cli.reports import gaps
 from fleet_cli.reports.page import Plot, Row, Section, Strip, Table, Text, code, filled
@@ -46,13 +47,19 @@ def results_table(result: Result) -> Table:
     variants = result.variants
     is_wide = 1 < len(variants) <= _MOST_VARIANT_COLUMNS
     rows = []
-    for (host, point), cells in cell_groups(result).items():
+    for fold in folds(result):
+        cells = fold.cells
         for columns in [variants] if is_wide else [[name] for name in cells]:
             variant = "" if is_wide or len(variants) == 1 else columns[0]
             for series, label in series_labels(result, [cells[name] for name in cells if name in columns]).items():
-                row: Row = [Text(host, note=machine_text(result, host)), point, variant, label.strip()]
-                for cell in map(cells.get, columns):
-                    row += [_figure(result, cell, series), _verdict(result.comparison(cell, series) if cell else None)]
+                row: Row = [Text(fold.name, note=machine_text(result, fold.host)), fold.point, variant, label.strip()]
+                for name in columns:
+                    cell, spread = cells.get(name), fold.spread(result, name, series)
+                    figure, verdict = _figure(result, cell, series), _verdict(cell and result.comparison(cell, series))
+                    if spread and verdict.text:
+                        row += [figure, replace(verdict, note=spread)]
+                    else:
+                        row += [replace(figure, note=spread), verdict]
                 rows.append(row)
     ratio = "its ratio" if is_wide and len(variants) > 2 else "ratio"
     titles = (title for name in (variants if is_wide else ["median"]) for title in (name, ratio))
@@ -66,7 +73,9 @@ def other_comparisons(result: Result) -> Table:
         figure = row_name(found) or ("" if found.series == TIME else series_title(found.baseline, found.series))
         return [found.kind, *names, figure, _verdict(found)]
 
-    return Table.of(["across", "cell", "against", "figure", "ratio"], [*map(row, result.beside_headline)], 1000)
+    # The section on hosts has the comparisons with the median host.
+    shown = (each for each in result.beside_headline if not each.standing or (each.relative_to and each.shows_gap))
+    return Table.of(["across", "cell", "against", "figure", "ratio"], [*map(row, shown)], 1000)
 
 
 def plots(result: Result) -> Iterator[Plot]:
@@ -77,7 +86,9 @@ def plots(result: Result) -> Iterator[Plot]:
     for found in (found for found in result.headline if found.primary or found.is_large):
         for cell in found.cell_ids:
             in_headline.setdefault(cell, []).append(found.series)
-    for known in (known for known in result.cells if known.trials):
+    # Of hosts that agree, one is enough.
+    hosts = {fold.host for fold in folds(result)} | {each.median.cell.host for each in result.rankings}
+    for known in (known for known in result.cells if known.trials and known.cell.host in hosts):
         for series in dict.fromkeys([*(known.metrics or [TIME]), *in_headline.get(known.cell.id, ())]):
             place = (known.cell.host, point_name(known.cell)) if has_variants else ("", "")
             groups.setdefault((*place, series), []).append(known)

@@ -36,6 +36,11 @@ def _machines(result: Result) -> Table:
             memory = Text(f"{facts.memory_bytes / 1e9:.0f} GB" if facts.memory_bytes else "", facts.memory_bytes)
             libc = f"{facts.libc} {facts.libc_version}".strip()
             rows.append([name, machine_text(result, name), facts.arch, memory, facts.distribution, facts.kernel, libc])
+    if result.host_kinds:
+        alike: dict[tuple[Text | str, ...], list[str]] = {}
+        for first, *rest in rows:
+            alike.setdefault(tuple(rest), []).append(str(first))
+        rows = [[listed(names), *rest] for rest, names in alike.items()]
     return Table.of(["host", "processor", "architecture", "memory", "system", "kernel", "libc"], rows)
 
 

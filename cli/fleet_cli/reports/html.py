@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from fleet_cli.render.text import clean
 from fleet_cli.reports import drawing
+from fleet_cli.reports.host_plots import HostAxes
 from fleet_cli.reports.page import Page
 
 # A table with a filter shows this many rows at first, since a browser takes a second to lay out thousands.
@@ -29,7 +30,7 @@ def as_html(page: Page) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_escaped
     )
     templates.globals.update(kind=lambda block: type(block).__name__, axis_of=drawing.Axis, frames_of=drawing.frames)
-    templates.globals.update(first_rows=_FIRST_ROWS)
+    templates.globals.update(first_rows=_FIRST_ROWS, host_axes_of=HostAxes)
     script = _read("report.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     assets = {"style": Markup(_read("report.css")), "script": Markup(script), "digest": digest}

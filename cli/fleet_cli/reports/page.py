@@ -95,6 +95,25 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class HostDot:
+    host: str
+    # Its cost over the median host's.
+    ratio: float
+    interval: tuple[float, float] | None
+    # Empty for a usual host.
+    tone: Tone
+    detail: str
+
+
+@dataclass(frozen=True)
+class HostPlot:
+    title: str
+    dots: Sequence[HostDot]
+    # A ratio within this margin is never a gap.
+    margin: float
+
+
+@dataclass(frozen=True)
 class Flame:
     names: tuple[str, str]
     # Each side's seconds, or bytes, in each stack. A stack lists its outermost frame first.
@@ -116,7 +135,7 @@ class Section:
     is_collapsed: bool = False
 
 
-Block = Table | Paragraph | Code | Diff | Plot | Flame | Section
+Block = Table | Paragraph | Code | Diff | Plot | HostPlot | Flame | Section
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fleet_cli.render.searches import bisections, descents, explanations
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.results import named_problems, origin_text
 from fleet_cli.render.wording.warnings import told_once
-from fleet_cli.reports import cells, environment
+from fleet_cli.reports import cells, environment, outliers
 from fleet_cli.reports.answers import answer_of
 from fleet_cli.reports.code_changes import change_diff
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, filled
@@ -106,13 +106,14 @@ def subtitle(evidence: RunEvidence) -> str:
 
 def run_page(analysed: AnalysedRun, home: Home) -> Page:
     result, evidence = analysed.result, analysed.evidence
-    gaps = diagnosed_gaps(result, analysed.explanation)
+    gaps = outliers.with_own_differences(result, diagnosed_gaps(result, analysed.explanation))
     stories = Stories(evidence.run.id, gaps, analysed.explanation, environment.tabulated_cells(result))
     sentence, tone = answer_of(analysed)
     table = cells.other_comparisons(result)
     is_aside = bool(result.primary) and len(table.rows) > _MOST_UNFOLDED
     others: Block = Section("Other comparisons", [table], is_folded=True) if is_aside else table
     sections = filled(
+        outliers.host_section(result),
         Section("Results", [cells.results_table(result), *_method(result), others]),
         Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
         Section("Trials", list(cells.plots(result)), is_detail=True),
@@ -125,4 +126,5 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
         environment.library_section(result),
         reproduction_section(analysed, home),
     )
-    return Page(evidence.run.name, subtitle(evidence), sentence, tone, stories.lead, sections)
+    lead = [*([outliers.outlier_table(result)] if result.outliers else []), *stories.lead]
+    return Page(evidence.run.name, subtitle(evidence), sentence, tone, lead, sections)

@@ -1,12 +1,15 @@
 """Gathers all conclusions about a run: its comparisons, their diagnoses, and its warnings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
+from fleet_coordinator.analysis.outliers import survey
+from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
+from fleet_coordinator.analysis.outliers.standings import compare_hosts, explained_earlier
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
@@ -20,6 +23,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_proto.schema.evidence_pb2 import Problem
+from fleet_proto.schema.records_pb2 import Inquiry
 from fleet_proto.series import SeriesName
 
 
@@ -30,6 +34,8 @@ class Result:
     comparisons: list[Comparison]
     # For the run of a suite. `cells` and `comparisons` are then those of its benchmarks.
     suite: SuiteResult | None = None
+    # The kinds with so many hosts that each is compared with the median host.
+    host_kinds: list[HostKind] = field(default_factory=list)
 
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
@@ -41,7 +47,23 @@ class Result:
         sides = [side_of(self.evidence, cell) for cell in self.cells if not cell.suite_cell]
         in_full = [found for found in self.comparisons if not (found.paired and found.candidate.suite_cell)]
         found = [*find_warnings(self.evidence, in_full), *find_hazards(sides, self.diagnoses)]
+        found += survey.doubts(self.rankings)
         return list(dict.fromkeys([*(suite_warnings(self.evidence, self.suite) if self.suite else ()), *found]))
+
+    @cached_property
+    def rankings(self) -> list[survey.Ranking]:
+        diagnosed = zip(self.comparisons, self.diagnoses, strict=True) if self.host_kinds else ()
+        return survey.rankings_of(self.evidence, diagnosed)
+
+    @cached_property
+    def outliers(self) -> list[survey.Outlier]:
+        return survey.outliers_of(self.rankings)
+
+    def with_explained(self, inquiries: Sequence[Inquiry]) -> "Result":
+        """Adds the comparisons of any two hosts that an explanation took up, and that this result does not compare."""
+        ends = [{each.fast, each.slow} for each in inquiries if each.across_hosts and self.host_kinds]
+        added = explained_earlier(self.evidence, self.comparisons, ends) if ends else []
+        return replace(self, comparisons=[*self.comparisons, *added]) if added else self
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -80,7 +102,7 @@ class Result:
             one_sided=[each for each in self.suite.one_sided if each.benchmark in names],
             unfinished=[name for name in self.suite.unfinished if name in names],
         )
-        return Result(self.evidence, suite.cells, suite.comparisons, suite)
+        return Result(self.evidence, suite.cells, suite.comparisons, suite, self.host_kinds)
 
     @property
     def as_whole(self) -> "Result":
@@ -156,10 +178,12 @@ def conclude(evidence: RunEvidence) -> Result:
     if is_suite_run(evidence):
         suite = conclude_suite(evidence)
         evidence = replace(evidence, plans=[*(host.plan for host in suite.hosts), *suite.plans])
-        return Result(evidence, suite.cells, suite.comparisons, suite)
+        return Result(evidence, suite.cells, suite.comparisons, suite, suite.host_kinds)
     plans = [_with_host_problem(plan, evidence.hosts[plan.plan.host].problem) for plan in evidence.plans]
     evidence = replace(evidence, plans=plans)
-    return Result(evidence, evidence.cells, compare(evidence))
+    kinds = kinds_of(evidence, evidence.cells)
+    across_hosts = compare_hosts(evidence, kinds) if kinds else None
+    return Result(evidence, evidence.cells, compare(evidence, across_hosts), host_kinds=kinds)
 
 
 def _with_host_problem(plan: PlanEvidence, problem: Problem | None) -> PlanEvidence:

@@ -76,7 +76,8 @@ def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, wi
     evidence = _masked(store, stored)
     if evidence.run.explains:
         explained = load_analysed(store, evidence.run.explains, with_explanation=False, with_traces=with_traces)
-        return AnalysedRun(evidence, explained.result, _explanation(store, evidence))
+        result = explained.result.with_explained(evidence.run.inquiries)
+        return AnalysedRun(evidence, result, _explanation(store, evidence))
     if with_traces:
         read_gpu_traces(evidence, store.home.files)
     if evidence.run.HasField("bisection"):
@@ -85,7 +86,8 @@ def analyse(store: Store, stored: RunEvidence, with_explanation: bool = True, wi
     latest = store.latest_explanation(evidence.run.id) if with_explanation else None
     explanation = _explanation(store, load_masked(store, latest)) if latest else None
     leaders = _bisections_for(store, evidence) if evidence.run.HasField("survey") else ()
-    return AnalysedRun(evidence, conclude(evidence), explanation, leaders=leaders)
+    result = conclude(evidence).with_explained(explanation.evidence.run.inquiries if explanation else ())
+    return AnalysedRun(evidence, result, explanation, leaders=leaders)
 
 
 def _explanation(store: Store, evidence: RunEvidence) -> Explanation:

@@ -1,7 +1,7 @@
 """Runs the jobs of one plan on its host, and adds their events to the plan's evidence."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from fleet_coordinator.context import RunContext
@@ -107,8 +107,16 @@ class PlanJobs:
 
         measures_here = record.purpose and self._shares_this_machine
         gate = self._context.measurement_lock.measuring if measures_here else contextlib.nullcontext
+
+        @contextlib.asynccontextmanager
+        async def in_turn() -> AsyncIterator[None]:
+            # Only hosts that are compared with one another take turns. A pool is there to work side by side.
+            boot_id = self._agent.welcome.facts.boot_id if self._plan.among_others else ""
+            async with self._context.machine_turns.turn(boot_id), gate():
+                yield
+
         try:
-            return await follow_job(self._context, self._agent, record.id, job, on_event, gate)
+            return await follow_job(self._context, self._agent, record.id, job, on_event, in_turn)
         finally:
             self._agent.wait_clock.stop()
 

@@ -30,7 +30,8 @@ _MOST_DIFFS, _DIFF_LINES, _ALL_DIFF_LINES = 1, 8, 40
 
 def gap_lines(result: Result, explanation: Explanation | None) -> list[list[str]]:
     """Tells each diagnosis once, and only the first in full, so that the answer fits a screen."""
-    gaps = diagnosed_gaps(result, explanation)
+    # The outliers among hosts have blocks of their own.
+    gaps = [gap for gap in diagnosed_gaps(result, explanation) if not gap[0].standing]
     # Matrix points mostly differ by design, so their gaps are shown only if they are the run's main comparisons.
     stories = stories_of([gap for gap in gaps if gap[0].primary or gap[0].kind != "matrix"])
     shown = sorted(stories, key=lambda story: not any(found.primary for found, _ in story.gaps))[:_MOST_STORIES]

@@ -4,6 +4,7 @@ from fleet_cli.render.documents.bisections import bisection_fields, survey_field
 from fleet_cli.render.documents.builds import built_fields, commit_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
+from fleet_cli.render.documents.outliers import outlier_fields
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.searches.descents import run_warnings
@@ -45,6 +46,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
         "suite": _suite(result) if result.suite else None,
         "hosts": [_host(host) for host in hosts.values()],
+        **outlier_fields(result),
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
             _comparison(comparison, diagnosis, analysed)
@@ -150,6 +152,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "baseline": side(comparison.baseline.cell),
         "candidate": side(comparison.candidate.cell),
         "relative_to": comparison.relative_to,
+        "standing": comparison.standing or None,
         "metric": str(comparison.series),
         "better": "higher" if comparison.baseline.is_rate(comparison.series) else "lower",
         "statistic": judgement.statistic,

@@ -35,13 +35,17 @@ def side_groups(result: Result, has: Has = _has_process_map) -> Iterator[tuple[s
     Each baseline goes with its candidates. Every other cell goes with the same cell of the other hosts.
     """
     groups: dict[object, list[CellEvidence]] = {}
-    for comparison in result.primary:
+    # Among many hosts, the median host and then the outliers come first.
+    notable = [*(each.median.cell.host for each in result.rankings), *(each.host for each in result.outliers)]
+    places = {host: place for place, host in enumerate(dict.fromkeys(notable))}
+    ordered = sorted(result.cells, key=lambda cell: places.get(cell.cell.host, len(places)))
+    for comparison in sorted(result.primary, key=lambda found: places.get(found.baseline.cell.host, len(places))):
         group = groups.setdefault(comparison.baseline.cell.id, [comparison.baseline])
         if not any(cell is comparison.candidate for cell in group):
             group.append(comparison.candidate)
     grouped = {cell.cell.id for group in groups.values() for cell in group}
-    first_twins = {twin_key(cell.cell): cell for cell in reversed(result.cells)}
-    for cell in (cell for cell in result.cells if cell.cell.id not in grouped):
+    first_twins = {twin_key(cell.cell): cell for cell in reversed(ordered)}
+    for cell in (cell for cell in ordered if cell.cell.id not in grouped):
         twins = groups.setdefault(twin_key(cell.cell), [first_twins[twin_key(cell.cell)]])
         if cell is not twins[0]:
             twins.append(cell)

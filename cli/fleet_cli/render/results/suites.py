@@ -10,6 +10,7 @@ from fleet_cli.render import units
 from fleet_cli.render.diagnosis.differences import difference_lines
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import error_lines, warning_line
+from fleet_cli.render.results.outliers import outlier_blocks
 from fleet_cli.render.results.summary import figure_column, title_line
 from fleet_cli.render.searches.explanations import sentence
 from fleet_cli.render.text import dim, heading, joined, table
@@ -36,10 +37,11 @@ def suite_blocks(result: Result, explanation: Explanation | None, whole: bool) -
     repeats = f" · repeats {run.repeats}" if run.repeats else ""
     if not result.evidence.other_runs:
         yield [title_line(result.evidence, f"run {run.id} · {suites.suite_shape(result)}{repeats}")]
+    yield from outlier_blocks(result, explanation, whole)
     by_sides: dict[str, list[Comparison]] = {}
     for found in suites.main_comparisons(result):
         by_sides.setdefault(suites.sides_text(result, found), []).append(found)
-    yield [joined(heading(f"{sides}: "), suites.verdict_counts(own)) for sides, own in by_sides.items()]
+    yield [joined(heading(f"{sides}: "), suites.verdict_counts(own)) for sides, own in suites.folded(result, by_sides)]
     has_sides = len(by_sides) > 1
     for title, wanted, rows in (("Slower", True, _REGRESSION_ROWS), ("Faster", False, _IMPROVEMENT_ROWS)):
         groups = [group for group in result.groups if group.is_regression == wanted]
@@ -134,7 +136,7 @@ def _across_hosts(result: Result) -> list[str]:
     for found in (found for found in result.comparisons if found.kind == "host" and not result.is_main(found)):
         by_sides.setdefault(suites.sides_text(result, found), []).append(found)
     lines = []
-    for sides, own in by_sides.items():
+    for sides, own in suites.folded(result, by_sides):
         mean = math.exp(fmean([math.log(each.judgement.ratio) for each in own if each.judgement.ratio] or [0]))
         lines.append(f"  {sides}: {factor(mean)}× the time, as a geometric mean; {suites.verdict_counts(own)}")
     return [heading("Across hosts"), *lines] if lines else []

@@ -6,9 +6,11 @@ from fleet_cli.render import units
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.diagnosis.hotspots import stuck_lines
 from fleet_cli.render.errors import error_lines, warning_line
+from fleet_cli.render.results.outliers import outlier_blocks
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording import results
 from fleet_cli.render.wording.methods import method_sentences
+from fleet_cli.render.wording.outliers import folds
 from fleet_cli.render.wording.verdicts import interval_text
 from fleet_cli.render.wording.warnings import told_once
 from fleet_coordinator.analysis.diagnosis.stuck import stuck_of
@@ -30,9 +32,10 @@ _MOST_HOSTS_IN_FULL = 2
 def summary_blocks(result: Result, explanation: Explanation | None, whole: bool) -> list[Sequence[str]]:
     return [
         [title_line(result.evidence, _shape(result))],
+        *outlier_blocks(result, explanation, whole),
         _results_table(result),
         _across_matrix(result),
-        _across_hosts(result),
+        *_across_hosts(result),
         *gap_lines(result, explanation),
         *_undiagnosed_timeouts(result),
         [*_other_figures(result, whole), *method_lines(result.evidence)],
@@ -72,10 +75,12 @@ def _results_table(result: Result) -> list[str]:
     baselines, variants = {found.baseline.cell.id for found in result.primary}, result.variants
     rows = []
     last_host = None
-    for (host, point), cells in results.cell_groups(result).items():
+    for fold in folds(result):
+        host, point, cells = fold.host, fold.point, fold.cells
         # The host, its machine, the matrix point and the variant are named only in their first row.
-        names = [host, dim(results.machine_text(result, host)), point] if host != last_host else ["", "", point]
-        last_host = host
+        is_new = (fold.name, host) != last_host
+        names = [fold.name, dim(results.machine_text(result, host)), point] if is_new else ["", "", point]
+        last_host = fold.name, host
         for columns in [variants] if len(variants) == 2 else [[name] for name in variants if name in cells]:
             own = [cells[name] for name in columns if name in cells]
             names.append(columns[0] if len(variants) > 2 else "")
@@ -83,6 +88,8 @@ def _results_table(result: Result) -> list[str]:
                 verdict = verdict_columns(next(filter(None, (result.comparison(cell, series) for cell in own)), None))
                 if len(variants) != 2 and own[0].cell.id in baselines and any(names):
                     verdict = [dim("baseline"), ""]
+                if spread := fold.spread(result, own[-1].cell.variant, series):
+                    verdict[1] = dim(spread)
                 figures = (figure_column(cell, series, result.figure(cell, series)) for cell in map(cells.get, columns))
                 rows.append([*names, dim(label), *figures, *verdict])
                 names = [""] * 4
@@ -94,15 +101,26 @@ def _results_table(result: Result) -> list[str]:
 
 def _across_matrix(result: Result) -> list[str]:
     rows = []
-    for found in (found for found in result.beside_headline if found.kind == "matrix"):
+    # Of hosts that agree, one is enough.
+    hosts = {fold.host for fold in folds(result)}
+    of_matrix = (found for found in result.beside_headline if found.kind == "matrix")
+    for found in (found for found in of_matrix if found.candidate.cell.host in hosts):
         name, against = full_name(found.candidate.cell), f"against {point_name(found.baseline.cell)}"
         rows.append([name, dim(against), dim(results.row_name(found)), *verdict_columns(found)])
     return [heading("Across the matrix"), *table(rows, indent=2, header=False)] if rows else []
 
 
-def _across_hosts(result: Result) -> list[str]:
+def _across_hosts(result: Result) -> Iterator[list[str]]:
+    """Of the comparisons with a median host, only the gaps in a variant's ratio are not yet told as outliers."""
+    by_host: dict[str, list[Comparison]] = {}
+    for found in (found for found in result.comparisons if not found.paired):
+        if not found.standing or (found.relative_to and found.shows_gap):
+            by_host.setdefault("the median host" if found.standing else found.baseline.cell.host, []).append(found)
+    yield from (_against(host, unpaired) for host, unpaired in by_host.items())
+
+
+def _against(host: str, unpaired: list[Comparison]) -> list[str]:
     rows = []
-    unpaired = [comparison for comparison in result.comparisons if not comparison.paired]
     alike = [comparison for comparison in unpaired if comparison.judgement.verdict == "same"]
     alike = alike if len(alike) > _MOST_ALIKE_ROWS else []
     for comparison in (comparison for comparison in unpaired if not any(comparison is other for other in alike)):
@@ -115,7 +133,7 @@ def _across_hosts(result: Result) -> list[str]:
     if alike:
         hosts = listed([*dict.fromkeys(comparison.candidate.cell.host for comparison in alike)])
         lines.append(f"  {hosts}: same, in {'the other' if rows else 'all'} {len(alike)} comparisons")
-    return [heading(f"Against {result.evidence.run.hosts[0]}"), *lines] if lines else []
+    return [heading(f"Against {host}"), *lines]
 
 
 def _undiagnosed_timeouts(result: Result) -> Iterator[list[str]]:

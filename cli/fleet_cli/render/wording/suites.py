@@ -35,6 +35,20 @@ def sides_text(result: Result, comparison: Comparison) -> str:
     return f"{side_name(result, comparison.candidate)} against {side_name(result, comparison.baseline)}"
 
 
+def folded(result: Result, by_sides: dict[str, list[Comparison]]) -> list[tuple[str, list[Comparison]]]:
+    """Joins the comparisons of all hosts that have a median host, whose outliers are told apart."""
+    hosts = {host for kind in result.host_kinds for host in kind.hosts}
+    joined: dict[str, list[Comparison]] = {}
+    for sides, own in by_sides.items():
+        first, name = own[0], sides
+        if first.standing:
+            name = "each host against the median host"
+        elif first.paired and first.candidate.cell.host in hosts:
+            name = f"{first.names[1]} against {first.names[0]}, on {len(hosts)} hosts"
+        joined.setdefault(name, []).extend(own)
+    return list(joined.items())
+
+
 def group_place(group: Group) -> str:
     """Says where a group's gaps lie, as in "these 7 are all in _unique1d". Empty if that is not known."""
     if not group.hotspot:

@@ -58,7 +58,7 @@ def suite_lead(analysed: AnalysedRun) -> Iterator[Paragraph]:
     by_sides: dict[str, list[Comparison]] = {}
     for found in suites.main_comparisons(result):
         by_sides.setdefault(suites.sides_text(result, found), []).append(found)
-    yield from (Paragraph(suites.verdict_counts(own), sides) for sides, own in by_sides.items())
+    yield from (Paragraph(suites.verdict_counts(own), sides) for sides, own in suites.folded(result, by_sides))
     if result.groups and result.groups[0].is_regression:
         group = result.groups[0]
         place = f", in {shortened(group.hotspot.name)}" if group.hotspot else ""

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from fleet_cli.render.wording import suites
-from fleet_cli.reports import environment
+from fleet_cli.reports import environment, outliers
 from fleet_cli.reports.page import Block, Page, Paragraph, Section, Subpage, filled
 from fleet_cli.reports.reproduction import command_blocks, reproduction_section
 from fleet_cli.reports.runs import descent_blocks, subtitle, warning_table
@@ -53,7 +53,11 @@ def _page(
     chosen = f" · only {shlex.join(patterns)}" if patterns else ""
     about = f"{subtitle(analysed.evidence)} · {suites.suite_shape(analysed.result)}{chosen}"
     answer, tone = suite_answer(analysed.result)
-    return Page(analysed.evidence.run.name, about, answer, tone, [*suite_lead(analysed)], filled(*sections), subpages)
+    lead: list[Block] = [*suite_lead(analysed)]
+    if analysed.result.outliers:
+        answer = f"{outliers.outlier_answer(analysed.result)[0]} {answer}"
+        lead.insert(0, outliers.outlier_table(analysed.result))
+    return Page(analysed.evidence.run.name, about, answer, tone, lead, filled(*sections), subpages)
 
 
 def browser_page(analysed: AnalysedRun, home: Home, patterns: Sequence[str] = ()) -> Page:
@@ -65,6 +69,7 @@ def browser_page(analysed: AnalysedRun, home: Home, patterns: Sequence[str] = ()
     sections = [
         *_gap_sections(result, tables, evidence),
         Section("All benchmarks", [tables.all_benchmarks(), *notes]),
+        outliers.host_section(result),
         Section("Across hosts", [tables.across_hosts()]),
         Section("Failures", failures),
         Section("Skipped or one-sided", [omissions.left_out_table(result, _LISTED_ROWS)]),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean, median
+from typing import Literal
 
 from fleet_coordinator.analysis.statistics import first_calls, stalls, turns, verdicts
 from fleet_coordinator.analysis.statistics.pairs import JudgedPair, judged_pairs
@@ -16,6 +17,9 @@ from fleet_proto.schema.records_pb2 import Cell
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 
 SECONDARY_SERIES = (SETUP, FIRST_CALL, PEAK_RSS, GPU_MEMORY)
+
+# Where a host stands among those of its kind. docs/outliers.md says when each holds.
+Standing = Literal["", "usual", "scattered", "suspect", "outlier"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Comparison:
     first_call_discrepancy: first_calls.Discrepancy = ""
     # The later calls show a gap, and the first calls, which did the real work, show the opposite one.
     is_contradicted: bool = False
+    # Set if the baseline is on the median host of the candidate's kind.
+    standing: Standing = ""
 
     @property
     def paired(self) -> bool:
@@ -111,8 +117,11 @@ def twin_key(cell: Cell) -> tuple[str, bytes, str]:
     return cell.variant, cell.matrix.SerializeToString(), cell.benchmark
 
 
-def compare(evidence: RunEvidence) -> list[Comparison]:
-    """Returns the primary comparisons, followed by every other one that could be judged."""
+def compare(evidence: RunEvidence, across_hosts: list[Comparison] | None = None) -> list[Comparison]:
+    """Returns the primary comparisons, followed by every other one that could be judged.
+
+    Each host is compared with the first, unless the caller has made the comparisons `across_hosts`.
+    """
     primary: list[Comparison] = []
     others: list[Comparison] = []
     secondary: list[Comparison] = []
@@ -128,9 +137,10 @@ def compare(evidence: RunEvidence) -> list[Comparison]:
             secondary += _secondary(pair)
     whole = [plan for plan in evidence.plans if not (plan.suite or plan.plan.family)]
     first = next((plan for plan in whole if plan.plan.host == evidence.run.hosts[0]), None)
-    for plan in whole:
-        if first and plan is not first:
-            others += [*_across_hosts(first, plan), *_interactions(first, plan)]
+    if across_hosts is not None:
+        others += across_hosts
+    elif first:
+        others += [found for plan in whole if plan is not first for found in between_hosts(first, plan)]
     return primary + [comparison for comparison in others + secondary if comparison.is_judged]
 
 
@@ -225,26 +235,31 @@ def _unpaired(
     return Comparison(kind, baseline, candidate, judgement, rounds, series)
 
 
-def _interactions(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:
-    """Compares each variant's ratio on the other host with its ratio on the first host."""
+def variant_pairs(plan: PlanEvidence) -> dict[object, JudgedPair]:
+    """Returns a plan's pairs of variants, each under a key that its twins on other hosts have too."""
+    found = (pair for pair in judged_pairs(plan) if pair.record.kind == "variant")
+    return {(pair.series, *(twin_key(side.cell) for side in pair.sides)): pair for pair in found}
 
-    def variant_pairs(plan: PlanEvidence) -> dict[object, JudgedPair]:
-        found = (pair for pair in judged_pairs(plan) if pair.record.kind == "variant")
-        return {(pair.series, *(twin_key(side.cell) for side in pair.sides)): pair for pair in found}
 
+def interaction(first: JudgedPair, other: JudgedPair, margin: float) -> Iterator[Comparison]:
+    """Compares a variant's ratio on the other host with its ratio on the first host, if both have one."""
+    before, after = (each.log_ratios(other.series) for each in (first, other))
+    if before and after:
+        yield Comparison(
+            "interaction",
+            first.candidate,
+            other.candidate,
+            verdicts.judge_logs(before, after, margin),
+            rounds=min(len(before), len(after)),
+            series=other.series,
+            relative_to=other.baseline.cell.variant,
+            is_diagnosed=False,
+        )
+
+
+def between_hosts(first: PlanEvidence, other: PlanEvidence) -> Iterator[Comparison]:
+    yield from _across_hosts(first, other)
     on_first = variant_pairs(first)
     for key, pair in variant_pairs(other).items():
-        if key not in on_first:
-            continue
-        before, after = (each.log_ratios(pair.series) for each in (on_first[key], pair))
-        if before and after:
-            yield Comparison(
-                "interaction",
-                on_first[key].candidate,
-                pair.candidate,
-                verdicts.judge_logs(before, after, other.plan.measure.unpaired_margin),
-                rounds=min(len(before), len(after)),
-                series=pair.series,
-                relative_to=pair.baseline.cell.variant,
-                is_diagnosed=False,
-            )
+        if key in on_first:
+            yield from interaction(on_first[key], pair, other.plan.measure.unpaired_margin)

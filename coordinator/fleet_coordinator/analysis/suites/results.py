@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
+from fleet_coordinator.analysis.outliers.standings import compare_benchmarks, stand_ins
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare, twin_key, unpaired
 from fleet_coordinator.analysis.suites.hosts import HostSuite, is_inside
 from fleet_coordinator.analysis.suites.selection import matches
@@ -33,6 +35,7 @@ class SuiteResult:
     one_sided: list[OneSided] = field(default_factory=list)
     # The benchmarks that need more sweeps, rounds or profiles.
     unfinished: list[str] = field(default_factory=list)
+    host_kinds: list[HostKind] = field(default_factory=list)
 
 
 def is_suite_run(evidence: RunEvidence) -> bool:
@@ -72,6 +75,7 @@ def conclude_suite(evidence: RunEvidence) -> SuiteResult:
         for name in result.names:
             for host in (host for host, names in listed if name in names):
                 _add_benchmark(result, evidence, host, name)
+    result.host_kinds = kinds_of(evidence, result.cells)
     confirmed = compare(replace(evidence, plans=result.plans))
     result.comparisons += [found for found in confirmed if found.primary]
     result.comparisons += [] if evidence.run.is_pool else _across_hosts(result, evidence)
@@ -125,8 +129,10 @@ def _add_benchmark(result: SuiteResult, evidence: RunEvidence, host: HostSuite, 
 
 def _across_hosts(result: SuiteResult, evidence: RunEvidence) -> list[Comparison]:
     timed = [known for known in result.cells if known.trials]
-    first = {twin_key(known.cell): known for known in timed if known.cell.host == evidence.run.hosts[0]}
     margin = result.hosts[0].plan.plan.measure.unpaired_margin
-    others = (known for known in timed if known.cell.host != evidence.run.hosts[0] and twin_key(known.cell) in first)
+    within = compare_benchmarks(result.host_kinds, timed, margin, len(result.names))
+    reference, *rest = stand_ins(evidence, result.host_kinds, timed, within)
+    first = {twin_key(known.cell): known for known in timed if known.cell.host == reference}
+    others = (known for known in timed if known.cell.host in rest and twin_key(known.cell) in first)
     pairs = ((first[twin_key(known.cell)], known) for known in others)
-    return [found for pair in pairs for found in unpaired("host", *pair, margin, len(result.names))]
+    return within + [found for pair in pairs for found in unpaired("host", *pair, margin, len(result.names))]
