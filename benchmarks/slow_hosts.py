@@ -1,4 +1,4 @@
-"""Whether two hosts with a planted difference are the only outliers among 20 lab hosts, each with that difference first.
+"""Whether two of 20 lab hosts with a planted difference are the only outliers, each with that difference first.
 
 One host has a CPU quota, and another's login sets a variable. All have a name of their own, and some a harmless note.
 """

@@ -70,9 +70,14 @@ def test_the_planted_hosts_are_the_outliers_each_with_its_cause_first():
 
 def test_five_hosts_are_enough_and_four_are_compared_with_the_first():
     assert [*causes(made_up_fleet(5, {0: ONE_THREAD}).result)] == ["node0"]
-    assert [*causes(made_up_fleet(5, {0: ONE_THREAD, 1: ONE_THREAD}).result)] in (["node0", "node1"], ["node1", "node0"])
+    assert [*causes(made_up_fleet(5, {0: ONE_THREAD, 1: ONE_THREAD}).result)] in (
+        ["node0", "node1"],
+        ["node1", "node0"],
+    )
     few = made_up_fleet(4, {0: ONE_THREAD})
-    assert {(each.baseline.cell.host, each.judgement.verdict) for each in few.result.comparisons} == {("node0", "faster")}
+    assert {(each.baseline.cell.host, each.judgement.verdict) for each in few.result.comparisons} == {
+        ("node0", "faster")
+    }
     assert (run_document(few)["outliers"], "Against node0" in summary(few)) == ([], True)
 
 
