@@ -26,8 +26,14 @@ def outlier_answer(result: Result) -> tuple[str, Tone]:
 
 def with_own_differences(result: Result, gaps: Sequence[DiagnosedGap]) -> list[DiagnosedGap]:
     """Leaves out of an outlier's diagnosis the differences that usual hosts have too."""
-    own = {id(found): diagnosis.differences for each in result.outliers for found, diagnosis in each.gaps}
-    return [(found, replace(each, differences=own.get(id(found), each.differences))) for found, each in gaps]
+    narrowed = {id(found): diagnosis for each in result.outliers for found, diagnosis in each.gaps}
+    kept = []
+    for found, diagnosis in gaps:
+        own = narrowed.get(id(found), diagnosis)
+        # Only the findings in `gaps` have their status from the experiments.
+        findings = [each for each in diagnosis.findings if any(each.kind == other.kind for other in own.findings)]
+        kept.append((found, replace(own, findings=findings)))
+    return kept
 
 
 def _verdict(comparison: Comparison) -> Text:
@@ -41,8 +47,8 @@ def outlier_table(result: Result) -> Table:
         named = (each for each in diagnosis.hotspots if diagnosis.gap and not diagnosis.gap.says_little(each))
         hottest = max(named, key=lambda each: each.share, default=None)
         where = Text(shortened(hottest.name), note=f"{hottest.share:.0%}", is_code=True) if hottest else Text("")
-        first, *rest = outliers.own_differences(outlier)
-        scope = Text(subject(comparison), note=outliers.other_gaps(outlier))
+        (first, *rest), others = outliers.own_differences(outlier), outliers.other_gaps(outlier)
+        scope = Text(subject(comparison), note=f"(also {others})" if others else "")
         only = Text(first, note="; ".join(rest), is_code=bool(outlier.differences))
         return [outlier.host, _verdict(comparison), scope, only, where, comparison.baseline.cell.host]
 

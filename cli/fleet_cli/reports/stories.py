@@ -29,6 +29,7 @@ from fleet_coordinator.wording.units import seconds
 _MOST_WHOLE, _MOST_STORIES = 8, 200
 # The hotspots of this many gaps are shown besides those of the gaps that stand for them.
 _MOST_ALIKE = 8
+_MOST_SENTENCES = 30
 _MOST_DIFFS, _MOST_REMARKS, _MOST_DIFFERENCES = 5, 10, 6
 _LEGEND = "Each level is another view of the same gap, so shares add up only within a level. ×N counts calls."
 
@@ -89,7 +90,8 @@ class Stories:
         is_whole, diagnosis, gap = place < _MOST_WHOLE, story.diagnosis, story.diagnosis.gap
         blocks: list[Block] = []
         if story.gaps[1:]:
-            sentences = [verdict_sentence(comparison) for comparison, _ in story.gaps]
+            sentences = [verdict_sentence(comparison) for comparison, _ in story.gaps[:_MOST_SENTENCES]]
+            sentences += [f"and {len(rest)} more"] if (rest := story.gaps[_MOST_SENTENCES:]) else []
             blocks.append(
                 Paragraph("These gaps have one diagnosis. The figures are those of the first.", "", sentences)
             )

@@ -52,7 +52,13 @@ class Ranking:
 
     def standing(self, wanted: str) -> list[Diagnosed]:
         own = (each for each in self._diagnosed if each[0].standing == wanted)
-        return [(found, replace(each, differences=self._usual.lack(each.differences))) for found, each in own]
+        return [(found, self._narrowed(each)) for found, each in own]
+
+    def _narrowed(self, diagnosis: Diagnosis) -> Diagnosis:
+        """Where both hosts have the same code, a `changed-code` finding only repeats the hotspot."""
+        has_other_code = diagnosis.gap and diagnosis.gap.changed_packages
+        findings = [each for each in diagnosis.findings if has_other_code or each.kind != "changed-code"]
+        return replace(diagnosis, findings=findings, differences=self._usual.lack(diagnosis.differences))
 
 
 def subject(comparison: Comparison) -> str:
