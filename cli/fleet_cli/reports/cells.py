@@ -55,7 +55,8 @@ def results_table(result: Result) -> Table:
                 row: Row = [Text(fold.name, note=machine_text(result, fold.host)), fold.point, variant, label.strip()]
                 for name in columns:
                     cell, spread = cells.get(name), fold.spread(result, name, series)
-                    figure, verdict = _figure(result, cell, series), _verdict(cell and result.comparison(cell, series))
+                    figure = _figure(result, cell, series)
+                    verdict = _verdict(result.comparison(cell, series) if cell else None)
                     if spread and verdict.text:
                         row += [figure, replace(verdict, note=spread)]
                     else:

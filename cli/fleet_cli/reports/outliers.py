@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.cells import CellEvidence
 
-_MOST_PLOTS, _MOST_SENTENCES = 12, 2
+_MOST_PLOTS, _MOST_SENTENCES = 12, 1
 
 
 def outlier_answer(result: Result) -> tuple[str, Tone]:
