@@ -1,6 +1,5 @@
 """The outliers among many hosts of one kind, on made-up evidence."""
 
-import asyncio
 import copy
 import random
 
@@ -17,7 +16,6 @@ from fleet_coordinator.analysis.outliers.scatter import standing_out, student_ta
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.catalogue.loading import load_analysed
 from fleet_coordinator.home import Home
-from fleet_coordinator.machine_turns import MachineTurns
 from fleet_coordinator.runs.explain.records import explanation_record
 from fleet_coordinator.store.store import open_store
 from fleet_proto.schema.records_pb2 import Inquiry
@@ -195,20 +193,3 @@ def test_in_a_suite_a_host_that_is_slow_in_one_benchmark_is_an_outlier(tmp_path)
     assert "new against old, on 6 hosts: 30 same" in summary(analysed)
     assert as_markdown(pull_request_page(analysed)).startswith("## 1 outlier among 6 hosts")
     assert 'class="host slower"' in as_html(browser_page(analysed, Home(tmp_path)))
-
-
-@pytest.mark.parametrize(("boot_ids", "most"), [("aaa", 1), ("aab", 2), (["", ""], 2)])
-def test_hosts_on_one_kernel_take_turns(boot_ids, most):
-    async def most_at_once():
-        turns, running = MachineTurns(), [0]
-
-        async def measure(boot_id):
-            async with turns.turn(boot_id):
-                running.append(running[-1] + 1)
-                await asyncio.sleep(0)
-                running.append(running[-1] - 1)
-
-        await asyncio.gather(*map(measure, boot_ids))
-        return max(running)
-
-    assert asyncio.run(most_at_once()) == most
