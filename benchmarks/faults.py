@@ -1,6 +1,8 @@
 """Seeded faults in real runs on a lab host: kills, cut links and full disks, while shipping, building and measuring.
 
 python -m benchmarks.faults [COUNT [FIRST_SEED]]
+
+Each seed is tried on a workload, and on a server under load.
 """
 
 import collections
@@ -8,13 +10,14 @@ import sys
 import traceback
 
 from benchmarks import Targets, fresh_fleet
-from tests.rig.faults import Faults, fault_of
+from tests.rig.faults import Faults, ServerFaults, fault_of
 from tests.rig.lab import Lab
 
 count, first = [*map(int, sys.argv[1:]), *(100, 0)[len(sys.argv) - 1 :]]
 
-with Targets() as targets, fresh_fleet() as fleet, Lab(fleet.folder) as lab:
-    faults, survived, resumed = Faults(fleet, lab), collections.Counter(), collections.Counter()
+
+def inject(faults, subject, targets):
+    survived, resumed = collections.Counter(), collections.Counter()
     for seed in range(first, first + count):
         try:
             resumed[fault_of(seed)] += faults.survive(seed)
@@ -23,4 +26,11 @@ with Targets() as targets, fresh_fleet() as fleet, Lab(fleet.folder) as lab:
             print(f"seed {seed}, {fault_of(seed)}:", traceback.format_exc(), flush=True)
     for (kind, phase), runs in sorted(survived.items()):
         print(f"       {kind} while {phase}: {runs} survived, {resumed[kind, phase]} of them through `fleet resume`")
-    targets.check(survived.total() == count, f"{survived.total()} of {count} faults lost nothing and left nothing")
+    text = f"{subject}: {survived.total()} of {count} faults lost nothing and left nothing"
+    targets.check(survived.total() == count, text)
+
+
+with Targets() as targets:
+    for subject, rig in {"a workload": Faults, "a server": ServerFaults}.items():
+        with fresh_fleet() as fleet, Lab(fleet.folder) as lab:
+            inject(rig(fleet, lab), subject, targets)

@@ -25,6 +25,7 @@ CAPABILITIES = (
     "builds",
     "conda",
     "suites",
+    "servers",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.
@@ -67,3 +68,7 @@ def returned_files(event: Event) -> list[File]:
         if field.message_type is File.DESCRIPTOR:
             files += [value] if isinstance(value, File) else value
     return files
+
+
+# The `process` of a hotspot in a trial with a server.
+SERVER, CLIENT = "server", "client"

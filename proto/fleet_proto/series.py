@@ -69,3 +69,6 @@ MEMORY_GROWTH = SeriesName("memory_growth")
 LEAST_GROWTH = 128
 # A program's time without Python's start, imports and exit.
 MAIN_PHASE = SeriesName.phase("main")
+# The metrics of a server under `load`, with their units.
+THROUGHPUT, P50, P99 = map(SeriesName.metric, ("throughput", "p50", "p99"))
+LOAD_UNITS = {THROUGHPUT: "req/s", P50: "s", P99: "s"}

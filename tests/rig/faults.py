@@ -34,6 +34,24 @@ def build():
     time.sleep(0.1)
     return lambda: name
 """
+# The same as a server, which answers with its name.
+_SERVER = f"""{_WORKLOAD}
+import http.server
+
+name = build()().encode()
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep(0.002)
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(name)
+
+    def log_message(self, *_):
+        pass
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
 
 
 def fault_of(seed):
@@ -42,14 +60,19 @@ def fault_of(seed):
 
 
 class Faults:
+    code, what = _WORKLOAD, 'workload = "bench.py"'
+    workers = _WORKERS
+    # The longest wait between the beginning of a trial and its fault.
+    trial_seconds = 0.08
+
     def __init__(self, fleet, lab):
         self.fleet, self.host = fleet, lab.add("victim", home_megabytes=500)
         fleet.variables["FLEET_SSH_CONFIG"] = str(lab.ssh_config)
         source = "".join(f"def f{n}():\n    return {n}\n" for n in range(100))
         files = {f"part{n}.py": source for n in range(MODULES)} | {"payload": random.Random(0).randbytes(PAYLOAD_BYTES)}
         wheel = make_wheel(fleet.folder, "bulky", "1.0", files=files)
-        fleet.write("bench.py", _WORKLOAD)
-        spec = f'hosts = ["victim"]\nworkload = "bench.py"\nwheel = "{wheel.name}"\n{unprofiled(ROUNDS)}\n'
+        fleet.write("bench.py", self.code)
+        spec = f'hosts = ["victim"]\n{self.what}\nwheel = "{wheel.name}"\n{unprofiled(ROUNDS)}\n'
         fleet.write("spec.toml", spec + "[variants.a]\n[variants.b]")
         fleet("deploy", "victim")
         self.folder = self.host.home / ".fleet-agent" / "shared"
@@ -97,10 +120,10 @@ class Faults:
         trial = dice.randint(1, 2 * (ROUNDS - 1 if kind == "disk" else ROUNDS))
         while process.poll() is None and not self._is_in(phase, trial):
             time.sleep(0.002)
-        time.sleep(dice.uniform(0, {"shipping": 0.05, "building": 0.3, "measuring": 0.08}[phase]))
+        time.sleep(dice.uniform(0, {"shipping": 0.05, "building": 0.3, "measuring": self.trial_seconds}[phase]))
         frozen = self._signal(self._pids(""), signal.SIGSTOP)
         try:
-            workers = self._pids(_WORKERS[phase])
+            workers = self._pids(self.workers[phase])
             if not (workers and self._is_in(phase, trial)):
                 return None
             stored = self._stored_trials()
@@ -155,3 +178,11 @@ class Faults:
         for venv in self.folder.glob("envs/*"):
             assert (venv / "fleet-ready").exists()
             assert len(list(venv.glob("lib/*/site-packages/__pycache__/part*.pyc"))) == MODULES
+
+
+class ServerFaults(Faults):
+    """The faults hit a server while it starts, warms up or is under load."""
+
+    code, what = _SERVER, 'server.command = ["python", "bench.py"]\nload = { connections = 2, duration = 0.25 }'
+    workers = _WORKERS | {"measuring": "python bench.py"}
+    trial_seconds = 0.8

@@ -18,7 +18,7 @@ def claims(pids: Iterable[int]) -> set[str]:
     found: set[str] = set()
     for pid in pids:
         sockets = set()
-        for descriptor, target in _open_files(pid):
+        for descriptor, target in open_files(pid):
             if target.startswith("socket:["):
                 sockets.add(target[len("socket:[") : -1])
             elif is_ordinary_path(target) and os.path.isfile(target) and _overwrites(pid, descriptor):
@@ -32,7 +32,7 @@ def is_ordinary_path(path: str) -> bool:
     return path.startswith("/") and not is_special
 
 
-def _open_files(pid: int) -> Iterator[tuple[str, str]]:
+def open_files(pid: int) -> Iterator[tuple[str, str]]:
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):

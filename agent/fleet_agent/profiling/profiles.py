@@ -15,7 +15,7 @@ from fleet_agent.profiling.sampling import Samples
 from fleet_agent.profiling.stacks import PROBE, Stack, is_python, measured_part
 from fleet_agent.profiling.startup import Startup, is_startup_stack
 from fleet_proto.errors import as_text
-from fleet_proto.protocol import INTERPRETER
+from fleet_proto.protocol import INTERPRETER, SERVER
 from fleet_proto.schema.evidence_pb2 import Profile, PythonStack
 
 _MOST_STACKS = 4000
@@ -71,7 +71,8 @@ class ProfileBuilder:
         plain: _Stacks = collections.Counter()
         joined: _Stacks = collections.Counter()
         for process in samples.processes:
-            place, callers = len(profile.processes), () if process.is_worker else self._code.callers
+            is_called = not process.is_worker and process.name != SERVER
+            place, callers = len(profile.processes), self._code.callers if is_called else ()
             own_plain, own_joined = (_read(path, callers) for path in (process.plain_text, process.joined_text))
             if process.was_held_up(samples.seconds) or not own_plain:
                 own_plain = own_joined or own_plain

@@ -18,6 +18,7 @@ from fleet_agent.processes import procfs
 from fleet_agent.processes.trees import Command
 from fleet_agent.profiling import perf, py_spy
 from fleet_agent.profiling.tools import PERMISSION_HINT, Tool
+from fleet_proto.protocol import CLIENT, SERVER
 
 _TOOL_BYTES = 4 << 30
 _NATIVE_SAMPLES = 20_000
@@ -89,6 +90,8 @@ class Sampler:
         # Callbacks: for when perf is sampling, and for each PID once py-spy has attached to it or has given up.
         self.on_perf_ready: Callable[[], None] = lambda: None
         self.on_python_attached: Callable[[int], None] = lambda pid: None
+        # If set, these processes are sampled too, and every process is named SERVER or CLIENT.
+        self.server_pids: Callable[[], list[int]] | None = None
         self._folders = folders
         self._login = login
         self._scratch = scratch
@@ -131,6 +134,7 @@ class Sampler:
 
         Also counts the states (running, sleeping) of the `caller` PID, or else of whichever process is running.
         """
+        pids = self._with_server(pids)
         self._recorder = await self._start_perf(pids(), seconds)
         self.on_perf_ready()
         self._follow(pids(), pids(), seconds)
@@ -154,18 +158,24 @@ class Sampler:
                 self.samples.outside_python += passed
         await self._finish()
 
+    def _with_server(self, pids: Callable[[], list[int]]) -> Callable[[], list[int]]:
+        return lambda: [*pids(), *(self.server_pids or list)()]
+
+    def _name(self, pid: int) -> str:
+        return procfs.name(pid) if not self.server_pids else SERVER if pid in self.server_pids() else CLIENT
+
     def _follow(self, pids: list[int], attachable: Collection[int], seconds: float) -> None:
         for pid in (pid for pid in pids if pid in attachable and pid not in self._spies and procfs.is_python(pid)):
             if len(self._spies) >= _MOST_SPIES:
                 self.on_python_attached(pid)
                 continue
             is_worker = not self._spied.keys().isdisjoint(_ancestors(pid, pids))
-            self._spied[pid] = PythonProcess(procfs.name(pid), is_worker)
+            self._spied[pid] = PythonProcess(self._name(pid), is_worker)
             self._spies[pid] = asyncio.ensure_future(self._spy_on(pid, seconds))
 
     def _look_at_spied(self, pids: list[int], passed: float) -> bool:
         """Notes the processes' names and libraries, and returns whether py-spy has one of them paused."""
-        self.samples.names.update({pid: procfs.name(pid) for pid in pids if pid not in self.samples.names})
+        self.samples.names.update({pid: self._name(pid) for pid in pids if pid not in self.samples.names})
         self.samples.names.update({pid: spied.name for pid, spied in self._spied.items()})
         joined = {pid: spied for pid, spied in self._spied.items() if spied.joined_text and pid in pids}
         for pid, spied in joined.items():

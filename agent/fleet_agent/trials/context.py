@@ -44,6 +44,8 @@ from fleet_proto.schema.evidence_pb2 import (
 
 # A GPU takes this long under load to reach its power limit.
 _GPU_SETTLING_SECONDS = 0.5
+# A server leaves one in this many CPUs to its client, up to a limit.
+_CPUS_FOR_EACH_OF_CLIENT, _MOST_CLIENT_CPUS = 4, 4
 _TIMING_MODES: dict[Purpose.ValueType, Mode] = {PURPOSE_LISTING: "list", PURPOSE_SWEEP: "sweep"}
 _MODES: dict[Profiler.ValueType, Mode] = {
     PROFILER_OPS: "ops",
@@ -72,6 +74,8 @@ class TrialContext:
     shares_setup: bool = False
     # The seed of the memory layout that the trials of an alternation share, or 0 for the kernel's own.
     layout: int = 0
+    # For a server's client: lists the server's processes, which are sampled with the client's.
+    server_pids: Callable[[], list[int]] | None = None
 
     @property
     def mode(self) -> Mode:
@@ -127,7 +131,9 @@ class TrialContext:
     def sampler(self, with_times: bool = False) -> Sampler:
         # A benchmark's set-ups are told from its calls by the samples' times.
         job, with_times = self.job, with_times or bool(self.trial.recipe.workload.framework)
-        return Sampler(job.folders, self.login, self.places.scratch, job.lock, with_times, self.trial.joins_stacks)
+        sampler = Sampler(job.folders, self.login, self.places.scratch, job.lock, with_times, self.trial.joins_stacks)
+        sampler.server_pids = self.server_pids
+        return sampler
 
 
 def prepare(job: RunningJob, trial: Trial, login: Login) -> TrialContext:
@@ -165,6 +171,8 @@ def _choose_cpus(recipe: Recipe, login: Login) -> list[int]:
             f"`cpus` asks for CPU {absent[0]}, which this login cannot use",
             f"choose among its {len(usable)} CPUs, numbered from {usable[0]} to {usable[-1]}",
         )
+    if recipe.HasField("server") and not asked and len(usable) >= _CPUS_FOR_EACH_OF_CLIENT:
+        return usable[: -min(len(usable) // _CPUS_FOR_EACH_OF_CLIENT, _MOST_CLIENT_CPUS)]
     return asked or usable
 
 

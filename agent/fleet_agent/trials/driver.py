@@ -55,6 +55,9 @@ def record(context: TrialContext, samples: Samples, outcome: Outcome, result: Tr
             result.series.add(name=str(name), samples=[figure])
     result.series.extend(execution.metrics.series())
     fill_result(report, result, context.secrets)
+    result.MergeFrom(outcome.details or TrialResult())
+    if result.HasField("failure"):
+        return
 
     # The warden reads the tree's memory only now and then, so it can miss a short spike that the peak shows.
     excess_memory = execution.exit_report.excess_memory or (peak if 0 < context.trial.memory_bytes < peak else 0)

@@ -48,10 +48,11 @@ class Execution:
         locate: Callable[[], Position],
         passed: Sequence[int] = (),
         starts_stopped: bool = False,
+        watch: Callable[[bytes], None] = lambda output: None,
     ) -> None:
         """Starts the command, which inherits the `passed` descriptors. `locate` tells how far the trial has come."""
         self._context, trial = context, context.trial
-        self._locate = locate
+        self._locate, self._watch = locate, watch
         # How far the trial had come when it exited or was cut short.
         self.last_stage: Stage = ""
         self.metrics = Metrics(trial.recipe)
@@ -152,6 +153,7 @@ class Execution:
         self._output.add(data)
         if self.cut_short:
             return
+        self._watch(data)
         self.metrics.add(data)
         if self._output.total > FLOOD_BYTES or self.metrics.is_stuck:
             kind = TrialFailure.KIND_NO_FIGURES if self.metrics.is_stuck else TrialFailure.KIND_FLOODED

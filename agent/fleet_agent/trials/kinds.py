@@ -9,6 +9,9 @@ from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.programs import profiles as program_profiles
 from fleet_agent.trials.programs.timing import timed_program
 from fleet_agent.trials.programs.turns import AlternatingProgram
+from fleet_agent.trials.servers import profiles as server_profiles
+from fleet_agent.trials.servers.clients import OwnClient
+from fleet_agent.trials.servers.loaded import LoadedServer
 from fleet_agent.trials.steps import LiveTrial, TurnTaker
 from fleet_agent.trials.workloads import profiles as workload_profiles
 from fleet_agent.trials.workloads.suites import Listing
@@ -37,14 +40,29 @@ _PROGRAM: _Kind = {
     "memory": program_profiles.Memory,
     "patterns": program_profiles.Patterns,
 }
+_LOAD: _Kind = {
+    "time": LoadedServer,
+    "stacks": server_profiles.Stacks,
+    "memory": server_profiles.Memory,
+    "ops": server_profiles.Ops,
+}
+_OWN_CLIENT: _Kind = {
+    "time": OwnClient,
+    "stacks": server_profiles.StacksByClient,
+    "memory": server_profiles.MemoryByClient,
+}
 
 
 def create_trial(context: TrialContext) -> LiveTrial:
+    if context.trial.recipe.HasField("server"):
+        return (_LOAD if context.trial.recipe.HasField("load") else _OWN_CLIENT)[context.mode](context)
     kind = _PROGRAM if context.trial.recipe.HasField("program") else _WORKLOAD
     return kind[context.mode](context)
 
 
 def create_turn_taker(context: TrialContext) -> TurnTaker:
+    if context.trial.recipe.HasField("load"):
+        return LoadedServer(context)
     if context.trial.recipe.HasField("program"):
         return AlternatingProgram(context)
     return AlternatingWorkload(context) if context.mode == "time" else AlternatingStacks(context)

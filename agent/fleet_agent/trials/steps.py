@@ -13,7 +13,7 @@ from fleet_agent.trials.execution import Execution
 from fleet_agent.trials.failures import Wording
 from fleet_agent.trials.output.report import Samples
 from fleet_proto.schema.agent_pb2 import Fallback
-from fleet_proto.schema.evidence_pb2 import Turns
+from fleet_proto.schema.evidence_pb2 import TrialResult, Turns
 
 
 class Outcome(NamedTuple):
@@ -29,6 +29,8 @@ class Outcome(NamedTuple):
     # process whose imports are not known.
     processes: Sequence[MappedProcess] = ()
     unseen_search_paths: Sequence[Sequence[str]] = ()
+    # Parts of the result that only this kind of trial has. A failure among them is not described again.
+    details: TrialResult | None = None
 
 
 class LiveTrial(abc.ABC):

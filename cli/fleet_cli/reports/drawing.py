@@ -1,6 +1,7 @@
 """Lays out the dots of a plot and the frames of a flame graph. Positions are percentages, so they fit any width."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from fleet_cli.reports.page import Flame, Plot, Strip
 from fleet_coordinator.wording.units import seconds, size
 
 _MOST_DOTS = 400
+_BAR_WIDTH = 0.5
 _NARROWEST_SHARE = 0.003
 _MOST_DEPTH = 120
 _FORMATS = {"s": seconds, "B": size}
@@ -18,10 +20,11 @@ class Axis:
 
     def __init__(self, plot: Plot) -> None:
         values = [value for strip in plot.strips for _, value in strip.trials if 0 < value < math.inf] or [1]
-        self.is_logarithmic, self._unit = max(values) > 100 * min(values), plot.unit
+        self.is_logarithmic, self._unit = plot.is_histogram or max(values) > 100 * min(values), plot.unit
         if self.is_logarithmic:
             powers = range(math.floor(math.log10(min(values))), math.ceil(math.log10(max(values))) + 1)
             self._ticks = [10.0**power for power in powers]
+            self._ticks += [10 * self._ticks[0]] if len(powers) == 1 else []
         else:
             rough = 10 ** math.floor(math.log10(max(values) / 4))
             step = next(rough * nice for nice in (1, 2, 5, 10, 20) if 4 * rough * nice >= max(values))
@@ -47,6 +50,14 @@ class Axis:
         return "".join(
             f"M{self.place(value):.2f} {20 + 60 * (n + 0.5) / len(strip.trials):.0f}h0" for n, value in trials
         )
+
+    def bars(self, strip: Strip) -> str:
+        """Returns an SVG path of a histogram. Heights are logarithmic, so that a tail of single requests shows."""
+        counts: Counter[int] = Counter()
+        for count, value in strip.trials:
+            counts[round(self.place(value) / _BAR_WIDTH)] += count
+        most = math.log1p(max(counts.values(), default=1))
+        return "".join(f"M{bar * _BAR_WIDTH:.2f} 100v-{95 * math.log1p(n) / most:.0f}" for bar, n in counts.items())
 
 
 @dataclass

@@ -92,6 +92,8 @@ class Plot:
     strips: Sequence[Strip]
     # The unit of the figures, which is "s" for times and "B" for memory.
     unit: str
+    # In place of its trials, each strip has the count and the figure of each bucket.
+    is_histogram: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fleet_cli.render.wording.warnings import told_once
 from fleet_cli.reports import cells, environment
 from fleet_cli.reports.answers import answer_of
 from fleet_cli.reports.code_changes import change_diff
+from fleet_cli.reports.latencies import latency_plots
 from fleet_cli.reports.page import Block, Code, Page, Paragraph, Section, Table, filled
 from fleet_cli.reports.reproduction import reproduction_section
 from fleet_cli.reports.stories import Stories
@@ -116,6 +117,7 @@ def run_page(analysed: AnalysedRun, home: Home) -> Page:
         Section("Results", [cells.results_table(result), *_method(result), others]),
         Section("Warnings and errors" if result.failed else "Warnings", list(_problems(analysed))),
         Section("Trials", list(cells.plots(result)), is_detail=True),
+        Section("Latencies", list(latency_plots(result)), is_detail=True),
         stories.section,
         cells.op_section(result),
         cells.kernel_section(result),

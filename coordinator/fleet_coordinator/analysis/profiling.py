@@ -38,6 +38,8 @@ _SPARE_BYTES = 3 << 30
 _TRACED_SLOWDOWN = 10
 # So few benchmarks of a suite are each measured and profiled as a workload would be.
 FEW_BENCHMARKS = 3
+_OF_SERVERS = pb.PROFILER_STACKS, pb.PROFILER_MEMORY, pb.PROFILER_SOURCES
+_OF_LOAD = *_OF_SERVERS, pb.PROFILER_OPS
 # What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
 ORDER = (
     *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),
@@ -127,6 +129,8 @@ def owed(
             return False
         if cell.kind.reports_figure and profiler not in (pb.PROFILER_MEMORY, pb.PROFILER_SOURCES):
             return False
+        if cell.kind.has_server and profiler not in (_OF_LOAD if cell.kind.has_load else _OF_SERVERS):
+            return False
         if profiler == pb.PROFILER_FIRST_CALL:
             return not cell.first_call_profile and _needs_first_call(evidence, cell)
         if not evidence.plan.measure.profile:
@@ -200,7 +204,9 @@ def alternations(evidence: PlanEvidence, due: Sequence[str]) -> list[Alternation
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.ValueType) -> Bounds:
     """Returns how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
-    if not cell.kind.times_calls:
+    if cell.kind.has_load:
+        seconds = min(max(_UNPAIRED_SECONDS, cell.cell.recipe.load.seconds, 4 * call), LONGEST_SAMPLING_SECONDS)
+    elif not cell.kind.times_calls:
         # A program's stacks are sampled for its whole run or window, so these seconds only set the sampling rate.
         whole = call * (cell.cell.recipe.window.count or 1)
         seconds = 4 * whole + _LONGEST_SECONDS if profiler != pb.PROFILER_STACKS else max(whole, _SHORTEST_SECONDS)

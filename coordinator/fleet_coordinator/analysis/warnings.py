@@ -13,9 +13,9 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.wording.names import cell_name, full_name, listed, point_name, series_name
-from fleet_coordinator.wording.units import factor
+from fleet_coordinator.wording.units import counted, factor
 from fleet_proto.schema.records_pb2 import Package
-from fleet_proto.series import FIRST_CALL, TIME
+from fleet_proto.series import FIRST_CALL, THROUGHPUT, TIME
 from fleet_proto.values import from_table
 
 _FEWEST_UNPAIRED = 5
@@ -119,6 +119,8 @@ def _different_values(comparison: Comparison) -> Iterator[Warning]:
     sides = comparison.sides
     # The points of a matrix over a workload's own params are meant to compute different things.
     if comparison.kind == "matrix" and sides[0].cell.recipe.workload != sides[1].cell.recipe.workload:
+        return
+    if comparison.kind == "matrix" and len({(s.cell.recipe.load.path, s.cell.recipe.load.body) for s in sides}) > 1:
         return
     first, second = map(steady_value, sides)
     if first is None or second is None or not (amount := deviation(first, second)):
@@ -235,6 +237,8 @@ def _undecided(comparison: Comparison, plan: PlanEvidence, resume: str) -> Itera
     (baseline, candidate), judgement, rounds = comparison.sides, comparison.judgement, comparison.rounds
     if baseline.problem or candidate.problem or not rounds or not baseline.is_comparable(candidate, comparison.series):
         return
+    if any(side.load_limit and not side.is_timed(comparison.series) for side in comparison.sides):
+        return
     prefix, before, after = _prefix_and_names(comparison)
     if comparison.series != TIME:
         prefix += f"{series_name(comparison.series)}: "
@@ -263,6 +267,17 @@ def _as_factor(ratio: float) -> str:
     return f"{factor(ratio)}× slower" if ratio >= 1 else f"{factor(1 / ratio)}× faster"
 
 
+def _load_limit(known: CellEvidence) -> Warning:
+    name, load = full_name(known.cell), known.cell.recipe.load
+    reached = f"{known.typical(THROUGHPUT) or 0:,.0f} requests a second"
+    if known.load_limit == "client":
+        summary = f"{name}: the client is itself the limit, at {reached}, so there is no verdict on latency"
+        return Warning("client-limit", f"{summary}; use a heavier request, or leave the client more CPUs with `cpus`")
+    summary = f"{name}: a `rate` of {load.rate:,g} is above the server's capacity, which is {reached}"
+    summary += f" over {counted(load.connections, 'connection')}, so there is no verdict on latency"
+    return Warning("over-capacity", f"{summary}; lower load.rate, or raise load.connections")
+
+
 def _of_cell(known: CellEvidence) -> Iterator[Warning]:
     cell, name, process = known.cell, full_name(known.cell), known.process
     if process and process.shadowing and (known.trials or not known.problem):
@@ -275,6 +290,8 @@ def _of_cell(known: CellEvidence) -> Iterator[Warning]:
     if not known.is_timed(TIME):
         summary = f"{name} printed its whole window at once, so its steps could not be timed"
         yield Warning("buffered-output", f"{summary}; make it flush each line, as `stdbuf -oL` does")
+    if known.load_limit:
+        yield _load_limit(known)
     if cell.unreproduced:
         notes, rest = cell.unreproduced[:_MOST_NOTES], cell.unreproduced[_MOST_NOTES:]
         more = f"; and {len(rest)} more, which --json lists" if rest else ""

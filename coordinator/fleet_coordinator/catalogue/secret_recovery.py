@@ -19,7 +19,7 @@ from fleet_proto.schema.records_pb2 import Cell, Run
 from fleet_proto.values import from_table
 
 # A trial cannot start without the secrets in these settings. Those in a URL are needed only for a new download.
-_GIVEN_TO_TRIALS = ("env", "params", "command", "args", "wrap", "setup")
+_GIVEN_TO_TRIALS = ("env", "params", "command", "args", "wrap", "setup", "server", "load")
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -9,6 +9,7 @@ from statistics import fmean, median
 from typing import Any, TypeVar, cast
 
 from fleet_coordinator.evidence.directions import higher_is_better
+from fleet_coordinator.evidence.load_limits import Limit, limit_of, usual_limit
 from fleet_coordinator.evidence.series import find, has_zero, is_long, samples
 from fleet_coordinator.evidence.trial_kinds import TrialKind, kind_of
 from fleet_coordinator.traces.trace import Trace
@@ -16,7 +17,7 @@ from fleet_proto.benchmark_names import judged_series
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import CollectedFiles, Fallback, File, KernelTrace
 from fleet_proto.schema.records_pb2 import Cell
-from fleet_proto.series import LEAST_GROWTH, MEMORY_GROWTH, SETUP, TIME, SeriesName
+from fleet_proto.series import LEAST_GROWTH, MEMORY_GROWTH, P50, P99, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
 
 T = TypeVar("T")
@@ -206,8 +207,20 @@ class CellEvidence:
         unit = self.unit(series)
         return bool(_SPEED_UNIT.search(unit)) if unit else self.is_rate(series)
 
+    @property
+    def load_limit(self) -> Limit:
+        """What kept the `load` from measuring the server's latency in most trials, if anything."""
+        if not self.cell.recipe.HasField("load"):
+            return ""
+        return usual_limit([limit_of(trial, self.cell.recipe.load) for trial in self.trials.values()])
+
     def is_timed(self, series: SeriesName) -> bool:
-        """Returns False for the times of steps that could not be timed, as the program printed them in one write."""
+        """Returns False for the times of steps that could not be timed, as the program printed them in one write.
+
+        Also for latencies that measure a queue or the client, and not the server.
+        """
+        if series in (P50, P99) and self.load_limit:
+            return False
         is_of_steps = series in (TIME, SETUP) and self.cell.recipe.HasField("window")
         return not (is_of_steps and (self.typical(TIME) or 1) < _BURST_SECONDS)
 

@@ -19,15 +19,21 @@ class TrialKind:
     has_side_series: bool = True
     # The trial makes one call, and reports a figure that is not that call's time.
     reports_figure: bool = False
+    # The trial starts a server. With `has_load` the client is fleet's generator, and TIME is the time of a request.
+    has_server: bool = False
+    has_load: bool = False
 
 
 _WORKLOAD = TrialKind(times_calls=True, has_startup=False, has_command_line=False)
 _PROGRAM = TrialKind(times_calls=False, has_startup=True, has_command_line=True)
 _BENCHMARK = replace(_WORKLOAD, has_side_series=False)
 _FIGURE = replace(_BENCHMARK, reports_figure=True)
+_SERVER = TrialKind(times_calls=False, has_startup=False, has_command_line=False, has_server=True)
 
 
 def kind_of(recipe: Recipe) -> TrialKind:
+    if recipe.HasField("server"):
+        return replace(_SERVER, has_command_line=recipe.HasField("program"), has_load=recipe.HasField("load"))
     if recipe.workload.benchmark:
         return _BENCHMARK if judged_series(recipe.workload.benchmark) == TIME else _FIGURE
     return _PROGRAM if recipe.HasField("program") else _WORKLOAD

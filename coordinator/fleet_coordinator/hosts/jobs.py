@@ -77,4 +77,11 @@ def with_secrets(stored: Recipe, secrets: Secrets) -> Recipe:
         recipe.program.line = secrets.reveal(stored.program.line)
         recipe.program.command[:] = map(secrets.reveal, stored.program.command)
         recipe.program.args[:] = map(secrets.reveal, stored.program.args)
+    if stored.HasField("server"):
+        recipe.server.program.line = secrets.reveal(stored.server.program.line)
+        recipe.server.program.command[:] = map(secrets.reveal, stored.server.program.command)
+        recipe.server.ready_path = secrets.reveal(stored.server.ready_path)
+    if stored.HasField("load"):
+        recipe.load.path = secrets.reveal(stored.load.path)
+        recipe.load.headers.update({name: secrets.reveal(value) for name, value in stored.load.headers.items()})
     return recipe

@@ -9,7 +9,7 @@ from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto import benchmark_names
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.records_pb2 import Cell, Pair, Plan
-from fleet_proto.series import TIME, SeriesName
+from fleet_proto.series import LOAD_UNITS, TIME, SeriesName
 from fleet_proto.values import to_table
 
 
@@ -61,6 +61,8 @@ def judged_series(baseline: Draft, candidate: Draft) -> list[str]:
     """Returns the series by which a pair is judged: the metrics that both cells have, or else "" for their time."""
     if baseline.settings.benchmark:
         return [pair_series(baseline.settings.benchmark)]
+    if baseline.settings.load:
+        return [*map(str, LOAD_UNITS)]
     return [
         str(SeriesName.metric(name)) for name in baseline.settings.metrics if name in candidate.settings.metrics
     ] or [""]

@@ -8,6 +8,7 @@ from typing import Any
 from fleet_coordinator.analysis.facts.conda import comes_with_python, dependencies, is_conda
 from fleet_coordinator.cpu_lists import cpu_numbers
 from fleet_coordinator.evidence.directions import higher_is_better
+from fleet_coordinator.planning.servers import add_server
 from fleet_coordinator.planning.workspace import Workspace
 from fleet_coordinator.spec.settings.resolved import is_program
 from fleet_proto.privacy.secrets import Secrets
@@ -35,6 +36,8 @@ def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Env
         metrics=[_metric(name, metric) for name, metric in revealed.get("metrics", {}).items()],
         window=Window(**revealed["window"]) if "window" in revealed else None,
     )
+    if "server" in settings:
+        add_server(recipe, settings)
     if is_program(settings):
         command = settings.get("command", [])
         words = {"line": command} if isinstance(command, str) else {"command": command}
@@ -42,7 +45,7 @@ def make_recipe(settings: dict[str, Any], workspace: Workspace, environment: Env
     elif "suite" in settings:
         benchmark = settings.get("benchmark", "")
         recipe.workload.CopyFrom(Workload(path=workspace.entry, framework=settings["framework"], benchmark=benchmark))
-    else:
+    elif "load" not in settings:
         function = revealed["workload"].rpartition(":")[2] if "workload" in settings else "build"
         params = to_table(settings.get("params", {}))
         recipe.workload.CopyFrom(Workload(path=workspace.entry, function=function, params=params))

@@ -44,6 +44,8 @@ async def store_workspace(context: RunContext, settings: Settings, spec_folder: 
     """Copies a cell's files into the store. Cells that name the same files share one copy, made once in a run."""
     entry = settings.workload or settings.script or settings.suite
     named = _named_in_command(settings, spec_folder) | settings.files | ({entry.text: entry.path} if entry else {})
+    if body := settings.load.get("body"):
+        named[body] = spec_folder / body
     if settings.suite:
         named |= settings.suite.companions(settings.framework or "")
 
@@ -71,10 +73,10 @@ def _named_in_command(settings: Settings, spec_folder: Path) -> dict[str, Path]:
     """Returns the files in the spec's folder that the command line names, unless `cwd` runs the command elsewhere."""
     if settings.cwd:
         return {}
-    words = [*settings.wrap, *settings.args, *(settings.command if isinstance(settings.command, list) else ())]
-    if isinstance(settings.command, str):
+    words = [*settings.wrap, *settings.args]
+    for command in (settings.command or [], settings.server.get("command", [])):
         with contextlib.suppress(ValueError):
-            words += [word.strip(";&|<()") for word in shlex.split(settings.command)]
+            words += command if isinstance(command, list) else [word.strip(";&|<()") for word in shlex.split(command)]
     texts = (word.rpartition("=")[2] for word in words)
     inside = (text for text in texts if not text.startswith(("/", "~")) and ".." not in PurePosixPath(text).parts)
     return {text: spec_folder / text for text in inside if os.path.isfile(spec_folder / text)}

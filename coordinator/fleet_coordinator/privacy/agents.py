@@ -39,6 +39,7 @@ def secrets_for_agent(recipes: Sequence[Recipe], secrets: Secrets, folder: Path,
         found |= _in_files(tuple((file.path, file.sha256, file.size) for file in recipe.files), folder, salt)
         given += [*recipe.env.values(), *recipe.wrap, *recipe.environment.setup.lines]
         given += [*texts_in(recipe.workload), *texts_in(recipe.program)]
+        given += [*texts_in(recipe.server), recipe.load.path, *recipe.load.headers.values()]
         given += [str(entry.value.integer) for entry in recipe.workload.params.entries]
     return found | secrets.search_terms_for("\n".join(given))
 

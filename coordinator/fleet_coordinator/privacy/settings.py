@@ -11,6 +11,7 @@ from fleet_proto.values import NumberText
 
 _WORD_LISTS = ("command", "args", "wrap")
 _SHELL_LINES = ("setup", *_WORD_LISTS)
+_ANY_SERVER = "http://localhost"
 
 
 def masked(value: Any, secrets: Secrets, key: str = "") -> Any:
@@ -24,10 +25,13 @@ def _masked(value: Any, secrets: Secrets, key: tuple[str, ...]) -> Any:
         key = ()
     elif key[:1] == ("matrix",) and len(key) == 2:
         key = tuple(key[1].split("."))
-    if key[:2] in (("build", "env"), ("build", "command")):
+    if key[:2] in (("build", "env"), ("build", "command"), ("server", "command")):
         key = key[1:]
-    elif key[:2] == ("build", "config_settings"):
+    elif key[:2] in (("build", "config_settings"), ("load", "headers")):
         key = "env", *key[2:]
+    elif key in (("load", "path"), ("server", "ready")) and isinstance(value, str):
+        # The query of a path is masked like that of any URL.
+        return _masked(_ANY_SERVER + value, secrets, ("env",)).removeprefix(_ANY_SERVER)
     if isinstance(value, dict):
         return {name: _masked(item, secrets, (*key, name)) for name, item in value.items()}
     setting = "".join(key[:1])

@@ -102,6 +102,7 @@ def _check_values(stored: StoredRun, ids: set[str]) -> None:
     recipes = [cell.recipe for plan in stored.plans for cell in plan.cells]
     paths = [file.path for recipe in recipes for file in files_of(recipe)]
     paths += [path for recipe in recipes for path in (recipe.folder, recipe.workload.path, recipe.program.script)]
+    paths += [recipe.load.body for recipe in recipes]
     samples = (value for each in stored.events for series in each.event.result.series for value in series.samples)
     if not (
         stored.status in ("complete", "partial", "interrupted")

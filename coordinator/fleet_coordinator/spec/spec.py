@@ -15,6 +15,7 @@ from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch, 
 from fleet_coordinator.spec.settings.layers import Layer
 from fleet_coordinator.spec.settings.programs import check_metrics
 from fleet_coordinator.spec.settings.resolved import Settings
+from fleet_coordinator.spec.settings.servers import check_server
 from fleet_coordinator.spec.settings.suites import check_suite
 from fleet_coordinator.spec.settings.wheels import Wheel
 from fleet_proto.schema.records_pb2 import Measure
@@ -98,7 +99,8 @@ def _runs_on(only: list[str] | None, host: str, arch: str | None) -> bool:
 def check_runnable(draft: Draft) -> None:
     """Checks the rules that span several settings, which is only possible once the layers are combined."""
     settings = draft.settings
-    if not (settings.is_program or settings.workload or settings.model or settings.suite):
+    check_server(vars(settings))
+    if not (settings.is_program or settings.workload or settings.model or settings.suite or settings.load):
         hint = 'add script = "train.py", or a `workload`, `suite`, `model` or `command`'
         raise InputError("nothing says what to run", hint)
     _check_suite_keys(settings)
@@ -136,6 +138,9 @@ def check_comparable(drafts: list[Draft]) -> None:
     """Checks that all cells or none have a suite, and that each metric has one direction and unit."""
     if len({draft.settings.suite is None for draft in drafts}) > 1:
         raise InputError("one cell runs a `suite`, and another does not", "give every variant the suite, or none")
+    for key in ("server", "load"):
+        if len({not getattr(draft.settings, key) for draft in drafts}) > 1:
+            raise InputError(f"one cell has a `{key}`, and another does not", "give every variant one, or none")
     firsts: dict[str, dict[str, str]] = {}
     for name, metric in (item for draft in drafts for item in draft.settings.metrics.items()):
         for key, default in (("better", "lower"), ("unit", "")):

@@ -10,4 +10,4 @@ def files_of(recipe: Recipe) -> list[File]:
     swapped = [file for swap in environment.swaps for file in (swap.library, *swap.companions)]
     overlay = [environment.overlay.archive] if environment.HasField("overlay") else []
     archives = [part.archive for part in environment.parts if part.HasField("archive")]
-    return [*python, *archives, *environment.wheels, *swapped, *overlay, *recipe.files]
+    return [*python, *archives, *environment.wheels, *swapped, *overlay, *recipe.load.generator, *recipe.files]

@@ -72,6 +72,7 @@ def learn_variables(variables: Mapping[str, str], recipe: Recipe, secrets: Secre
     """Tells `secrets` which variables are private, and which of their values to mask anywhere in the output."""
     named, program = _named_by(recipe), recipe.program
     words = [*recipe.env.values(), *recipe.environment.setup.lines, *recipe.wrap, program.line, *program.command]
+    words += [recipe.server.program.line, *recipe.server.program.command]
     spec_text = "\n".join([*words, *program.args, *(entry.value.text for entry in recipe.workload.params.entries)])
     folders = "\n".join(variables.get(name, "") for name in ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "HOSTNAME"))
     for name, value in variables.items():

@@ -1147,6 +1147,105 @@ class Window(_message.Message):
 Global___Window: _TypeAlias = Window  # noqa: Y015
 
 @_typing.final
+class Server(_message.Message):
+    """A server that a trial starts on a loopback port. Its client is the recipe's `load`, workload or program."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    READY_PATH_FIELD_NUMBER: _builtins.int
+    READY_PATTERN_FIELD_NUMBER: _builtins.int
+    ready_path: _builtins.str
+    """Besides the open port: a path that must answer with success, or a pattern that a line of output must match."""
+    ready_pattern: _builtins.str
+    @_builtins.property
+    def program(self) -> Global___Program:
+        """Has a `command` or a `line`."""
+
+    def __init__(
+        self,
+        *,
+        program: Global___Program | None = ...,
+        ready_path: _builtins.str = ...,
+        ready_pattern: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["program", b"program"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["program", b"program", "ready_path", b"ready_path", "ready_pattern", b"ready_pattern"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Server: _TypeAlias = Server  # noqa: Y015
+
+@_typing.final
+class Load(_message.Message):
+    """One HTTP request, which the generator sends over and over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class HeadersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PATH_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    HEADERS_FIELD_NUMBER: _builtins.int
+    CONNECTIONS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    GENERATOR_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    method: _builtins.str
+    body: _builtins.str
+    """The path of one of the recipe's files."""
+    connections: _builtins.int
+    rate: _builtins.float
+    """Requests a second. With 0, each connection sends its next request as soon as it has a reply."""
+    seconds: _builtins.float
+    @_builtins.property
+    def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def generator(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]:
+        """wrk, followed by its libraries. Empty if conda-forge has none for the host, whose own wrk is then used."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        method: _builtins.str = ...,
+        body: _builtins.str = ...,
+        headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        connections: _builtins.int = ...,
+        rate: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+        generator: _abc.Iterable[Global___File] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "connections", b"connections", "generator", b"generator", "headers", b"headers", "method", b"method", "path", b"path", "rate", b"rate", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Load: _TypeAlias = Load  # noqa: Y015
+
+@_typing.final
 class Recipe(_message.Message):
     """Everything that an agent needs to run a trial of one cell.
     A new field that holds a command or a path must also be known wherever `program.script` or `program.line` is read:
@@ -1190,6 +1289,8 @@ class Recipe(_message.Message):
     METRICS_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     COLLECT_FIELD_NUMBER: _builtins.int
+    SERVER_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The trial's working directory, relative to the root of the shipped files."""
     threads: _builtins.str
@@ -1222,6 +1323,10 @@ class Recipe(_message.Message):
     def collect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Glob patterns for the files that a trial writes and that are to be brought back."""
 
+    @_builtins.property
+    def server(self) -> Global___Server: ...
+    @_builtins.property
+    def load(self) -> Global___Load: ...
     def __init__(
         self,
         *,
@@ -1240,10 +1345,12 @@ class Recipe(_message.Message):
         metrics: _abc.Iterable[Global___Metric] | None = ...,
         window: Global___Window | None = ...,
         collect: _abc.Iterable[_builtins.str] | None = ...,
+        server: Global___Server | None = ...,
+        load: Global___Load | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "program", b"program", "window", b"window", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "load", b"load", "program", b"program", "server", b"server", "window", b"window", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collect", b"collect", "cpus", b"cpus", "cwd", b"cwd", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "metrics", b"metrics", "pass_env", b"pass_env", "program", b"program", "threads", b"threads", "unset", b"unset", "window", b"window", "workload", b"workload", "wrap", b"wrap"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collect", b"collect", "cpus", b"cpus", "cwd", b"cwd", "env", b"env", "environment", b"environment", "files", b"files", "folder", b"folder", "load", b"load", "metrics", b"metrics", "pass_env", b"pass_env", "program", b"program", "server", b"server", "threads", b"threads", "unset", b"unset", "window", b"window", "workload", b"workload", "wrap", b"wrap"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -975,6 +975,59 @@ class Turns(_message.Message):
 Global___Turns: _TypeAlias = Turns  # noqa: Y015
 
 @_typing.final
+class LoadResult(_message.Message):
+    """What the generator saw of a server, and what the generator itself used."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CLIENT_CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    CLIENT_CPUS_FIELD_NUMBER: _builtins.int
+    SHARES_CPUS_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    CLIENT_DELAY_FIELD_NUMBER: _builtins.int
+    requests: _builtins.int
+    seconds: _builtins.float
+    client_cpu_seconds: _builtins.float
+    client_cpus: _builtins.int
+    shares_cpus: _builtins.bool
+    """The client ran on the server's CPUs."""
+    queued: _builtins.float
+    """At a fixed rate: the fraction of the requests that found no free connection when they were due, and the median
+    seconds by which the client was late although it had one.
+    """
+    client_delay: _builtins.float
+    @_builtins.property
+    def buckets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The histogram of all latencies. fleet_proto/latencies.py gives a bucket's seconds."""
+
+    @_builtins.property
+    def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        buckets: _abc.Iterable[_builtins.int] | None = ...,
+        counts: _abc.Iterable[_builtins.int] | None = ...,
+        requests: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+        client_cpu_seconds: _builtins.float = ...,
+        client_cpus: _builtins.int = ...,
+        shares_cpus: _builtins.bool = ...,
+        queued: _builtins.float = ...,
+        client_delay: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "client_cpu_seconds", b"client_cpu_seconds", "client_cpus", b"client_cpus", "client_delay", b"client_delay", "counts", b"counts", "queued", b"queued", "requests", b"requests", "seconds", b"seconds", "shares_cpus", b"shares_cpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadResult: _TypeAlias = LoadResult  # noqa: Y015
+
+@_typing.final
 class TrialResult(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1000,6 +1053,7 @@ class TrialResult(_message.Message):
     BENCHMARK_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
     UNTIMED_SECONDS_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
     trial: _builtins.str
     cell: _builtins.str
     purpose: Global___Purpose.ValueType
@@ -1045,6 +1099,8 @@ class TrialResult(_message.Message):
     def turns(self) -> Global___Turns:
         """Absent for a trial that ran whole."""
 
+    @_builtins.property
+    def load(self) -> Global___LoadResult: ...
     def __init__(
         self,
         *,
@@ -1070,10 +1126,11 @@ class TrialResult(_message.Message):
         benchmark: _builtins.str = ...,
         skipped: _builtins.str = ...,
         untimed_seconds: _builtins.float = ...,
+        load: Global___LoadResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "load", b"load", "turns", b"turns", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_calls", b"all_calls", "batch", b"batch", "benchmark", b"benchmark", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gained_bytes_a_call", b"gained_bytes_a_call", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "skipped", b"skipped", "started", b"started", "trial", b"trial", "turns", b"turns", "untimed_seconds", b"untimed_seconds", "usage", b"usage", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_calls", b"all_calls", "batch", b"batch", "benchmark", b"benchmark", "boot_id", b"boot_id", "cell", b"cell", "failure", b"failure", "frameworks", b"frameworks", "gained_bytes_a_call", b"gained_bytes_a_call", "gpus_after", b"gpus_after", "gpus_at_work", b"gpus_at_work", "gpus_before", b"gpus_before", "load", b"load", "purpose", b"purpose", "second_call", b"second_call", "seconds", b"seconds", "series", b"series", "skipped", b"skipped", "started", b"started", "trial", b"trial", "turns", b"turns", "untimed_seconds", b"untimed_seconds", "usage", b"usage", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

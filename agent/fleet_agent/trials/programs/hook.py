@@ -24,10 +24,13 @@ _MOST_STARTUP_BYTES = 8 << 20
 
 
 class Hook:
-    def __init__(self, context: TrialContext, loads_probe: bool) -> None:
-        """Without `loads_probe`, the processes only note their start-up, which does not disturb a timing."""
+    def __init__(self, context: TrialContext, loads_probe: bool, is_endless: bool = False) -> None:
+        """Without `loads_probe`, the processes only note their start-up, which does not disturb a timing.
+
+        A program that `is_endless` reports on request, like one with a window.
+        """
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=context.places.scratch))
-        has_window, peak = context.trial.recipe.HasField("window"), context.trial.timed_peak_bytes
+        has_window, peak = is_endless or context.trial.recipe.HasField("window"), context.trial.timed_peak_bytes
         order = context.order(self.folder)._replace(has_window=has_window, timed_peak_bytes=peak)
         (self.folder / "order").write_text(json.dumps(order._asdict()))
         (self.folder / "startup").touch()

@@ -58,7 +58,7 @@ class _Window(_Timed):
 
     async def start(self) -> None:
         self._launch(self._context, loads_probe=self._context.trial.map_process)
-        self._meter = Meter(self._context.cpus, self._execution.pids, lambda: _live_counters(self._execution.pids()))
+        self._meter = Meter(self._context.cpus, self._execution.pids, lambda: live_counters(self._execution.pids()))
 
     async def take_turn(self, turn: Turn) -> Samples:
         execution, is_mapped = self._execution, self._context.trial.map_process
@@ -170,7 +170,7 @@ def _ended_counters(execution: Execution) -> Usage:
     return from_rusage(resource.struct_rusage(execution.exit_report.resources), execution.own_seconds)
 
 
-def _live_counters(pids: Iterable[int]) -> Usage:
+def live_counters(pids: Iterable[int]) -> Usage:
     """Sums the counters of running processes and of their ended children."""
     stats, tick = [*filter(None, map(procfs.stat, pids))], 1 / os.sysconf("SC_CLK_TCK")
 

@@ -81,7 +81,7 @@ class ProgramTrial(LiveTrial):
     def _wording(self) -> Wording:
         subject = "the script" if self._context.trial.recipe.program.script else "the command"
         lines = self._execution.last_lines()
-        message, hint = f"{subject} exited with status {self._execution.exit_report.status}", _hint_from(lines)
+        message, hint = f"{subject} exited with status {self._execution.exit_report.status}", hint_from(lines)
         if self._crash:
             message, hint = _crash_message(self._crash), f"{hint}; if that command may fail, put `|| true` after it"
         if lines and re.match(r"[\w.]+(Error|Exception)\b", lines[-1]):
@@ -114,7 +114,7 @@ def _crash_message(crash: Crash) -> str:
     return f"{subject} {ending}, and its shell went on"
 
 
-def _hint_from(lines: list[str]) -> str:
+def hint_from(lines: list[str]) -> str:
     last = " ".join(lines[-2:])
     if "No module named" in last:
         return "add its package to `requirements`, or, if it is your own module, add it to `files`"

@@ -48,6 +48,7 @@ def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home
             for r in recipes
             for line in (*r.environment.setup.lines, shlex.join(r.wrap), r.program.line, shlex.join(r.program.command))
         ],
+        "servers": [r.server.program.line or shlex.join(r.server.program.command) for r in recipes],
         "arguments": [shlex.join(recipe.program.args) for recipe in recipes],
         "variables": [f"{name}={value}" for recipe in recipes for name, value in sorted(recipe.env.items())],
         "files": [file.path for file, is_run in entries if not is_run],

@@ -19,6 +19,7 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.runs import HostEvidence
 from fleet_coordinator.evidence.series import calls_in, samples
 from fleet_proto.conda_names import LOOSE_FILES
+from fleet_proto.latencies import histogram
 from fleet_proto.schema.records_pb2 import Cell, Package
 from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
 from fleet_proto.values import from_table
@@ -107,6 +108,7 @@ def _cell(known: CellEvidence) -> Document:
         "memory_growth_bytes": round(known.typical(MEMORY_GROWTH) or 0) if known.grows else None,
         "phases": {name.label: known.typical(name) for name in known.phases},
         "metrics": {name.label: _metric(known, name) for name in known.metrics},
+        "latencies": [list(pair) for pair in histogram(known.trials.values())] if known.kind.has_load else None,
         "samples": [samples(trial, TIME) for trial in known.trials.values()],
         "settings": from_table(cell.settings),
         "python": cell.recipe.environment.python.version or None,

@@ -15,6 +15,8 @@ from fleet_proto.schema.agent_pb2 import Fallback
 _BARS: dict[methods.Bar, str] = {
     "setting": "`measure.alternate` is false",
     "own clock": "`metrics` come from the code's own clock",
+    "fixed rate": "at a fixed `rate`, a queue must be free to build up",
+    "own client": "a client of one's own runs from its start to its end",
     "no time": "the figure is not a time",
     "stalls": "some calls stall, and turns would multiply stalls that come by the clock",
     "unlike kinds": "a workload cannot take turns with a program",

@@ -65,6 +65,7 @@ def series_labels(result: Result, cells: Collection[CellEvidence]) -> dict[Serie
     if any(found.first_call_discrepancy for found in compared):
         return metrics | _CALL_LABELS | phases | large
     whole = "time a step" if any(cell.cell.recipe.HasField("window") for cell in cells) else "time"
+    whole = "time a request" if any(cell.kind.has_load for cell in cells) else whole
     return metrics | {TIME: whole if metrics or phases or large else ""} | phases | large
 
 

@@ -72,6 +72,7 @@ def _touched(gap: Gap, found: list[Finding]) -> set[tuple[DifferenceKind, str]]:
         touched |= {("setting", key) for key in settings if key != "params"}
     if gap.hotspots:  # The measured code and its inputs affect every hotspot.
         touched |= {("setting", key) for key in ("workload", "model", "params", "script", "command", "args")}
+        touched |= {("setting", "server"), ("setting", "load")}
     return touched
 
 

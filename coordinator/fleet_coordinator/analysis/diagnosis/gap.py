@@ -19,6 +19,7 @@ from fleet_coordinator.analysis.hotspots.sources import CodeChange, Sources
 from fleet_coordinator.analysis.hotspots.system import SystemCost, collecting_hotspots, system_hotspots
 from fleet_coordinator.analysis.kernels.cells import kernel_gap
 from fleet_coordinator.wording import units
+from fleet_proto.protocol import CLIENT, SERVER
 from fleet_proto.schema.evidence_pb2 import Library
 from fleet_proto.schema.records_pb2 import Package
 from fleet_proto.series import TIME
@@ -78,6 +79,8 @@ class Gap:
         native = [self._with_caller(hotspot) for hotspot in self.native.hotspots()]
         levels = self.ops, kernels, imports, self.python.hotspots(), native
         found = [hotspot for level in levels for hotspot in largest(without_moved(level, self.seconds))]
+        if self.slow.evidence.kind.has_server:
+            found = [replace(hotspot, process=CLIENT if hotspot.process == CLIENT else SERVER) for hotspot in found]
         # System costs overlap, so each is limited by itself.
         system = (without_moved([cost], self.seconds)[0] for cost in (*self._system_hotspots(), *idle))
         return [*found, *largest(system)]

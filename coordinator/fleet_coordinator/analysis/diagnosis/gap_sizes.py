@@ -30,7 +30,7 @@ def gap_of(comparison: Comparison, baseline: Side, candidate: Side) -> Gap | Non
     def seconds(side: Side, name: SeriesName) -> float:
         return replace(comparison, series=name).own_figure(side.evidence) or 0
 
-    if series.is_memory or series == FIRST_CALL or (series == SETUP and slow.evidence.kind.times_calls):
+    if series.is_memory or series == FIRST_CALL or (series == SETUP and not slow.evidence.kind.has_startup):
         slow = replace(slow, seconds=seconds(slow, series), series=series)
         return Gap(replace(fast, seconds=slow.seconds / ratio, series=series), slow, is_of_time=False)
     whole, main = ([seconds(side, name) for side in (fast, slow)] for name in (TIME, MAIN_PHASE))
@@ -76,7 +76,8 @@ def _time_follows_metric(
     def total(cell: CellEvidence) -> float:
         return median(sum(samples(trial, series)) for trial in cell.trials.values())
 
-    shared = [name for name in slow.metrics if name in fast.metrics]
+    # A load's metrics are all of the same requests, so they do not compete for the time.
+    shared = [series] if slow.kind.has_load else [name for name in slow.metrics if name in fast.metrics]
     candidates = [name for name in shared if slow.is_speed(name)] or shared
     # Of several metrics, only those that changed at least half as much as any other can claim the extra time.
     if after < _LONGER * before or series not in candidates or log_ratio(series) < max(map(log_ratio, candidates)) / 2:

@@ -44,6 +44,8 @@ class ChangeKind(StrEnum):
     ARGS = "args"
     METRICS = "metrics"
     WINDOW = "window"
+    SERVER = "server"
+    LOAD = "load"
     MODEL = "model"
     WORKLOAD = "workload"
     SCRIPT = "script"

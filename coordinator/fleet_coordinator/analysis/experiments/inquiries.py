@@ -96,6 +96,9 @@ def _settings(gap: Gap) -> Iterator[Change]:
     # Between a workload and a program, the params or arguments move with the code instead.
     if fast.program.args != slow.program.args and kind_of(fast).has_command_line and kind_of(slow).has_command_line:
         yield setting(ChangeKind.ARGS, Remedy({"args": []}))
+    for key in (ChangeKind.SERVER, ChangeKind.LOAD):
+        if gap.fast.settings.get(key) != gap.slow.settings.get(key):
+            yield setting(key, Remedy(advice=f"remove `{key}`"))
     differing = [key for key in CODE_KINDS if gap.fast.settings.get(key) != gap.slow.settings.get(key)]
     if differing:
         kind = next((key for key in differing if key in gap.fast.settings), ChangeKind.FILES)

@@ -11,16 +11,18 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.series import series_of
 from fleet_proto.schema.agent_pb2 import Alternation, Fallback
-from fleet_proto.series import FIRST_CALL, SETUP, TIME
+from fleet_proto.series import FIRST_CALL, P50, SETUP, TIME
 
 # What rules turns out from the start: `alternate = false`, figures by the measured code's own clock or of no time
-# at all, a workload against a program, or an experiment on stalls.
-Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls"]
+# at all, a workload against a program, an experiment on stalls, or a server's fixed rate or own client.
+Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls", "fixed rate", "own client"]
 
 # A plain gap needs no precision, so one turn takes a few samples.
 _PLAIN_TURN_SECONDS = 0.04
 # A program gets about this many turns, within these lengths.
 _PROGRAM_TURNS, _PROGRAM_TURN_SECONDS = 40, (0.008, 0.1)
+# A server's turn lasts this long, and at least this many times its median latency.
+_LOAD_TURN_SECONDS, _LATENCIES_A_TURN = 0.125, 10
 # Six cycles that agree are a 97% interval. A spec that fixes its rounds gets as many samples as a whole trial has.
 _BRIEF_CYCLES, _FEWEST_CYCLES, _DOUBTFUL_CYCLES, _FULL_CYCLES = 3, 6, 12, 20
 # A round's interval need be no narrower than this share of the margin, or than the spread of this many earlier rounds.
@@ -34,7 +36,11 @@ _DEAR_SETUP_SECONDS, _SETUP_ROUNDS, _ALIKE_SETUPS = 0.5, 3, 1.1
 def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
     if evidence.plan.measure.whole_trials:
         return "setting"
-    if any(cell.cell.recipe.metrics for cell in cells):
+    if any(cell.cell.recipe.load.rate for cell in cells):
+        return "fixed rate"
+    if any(cell.kind.has_server and not cell.kind.has_load for cell in cells):
+        return "own client"
+    if any(cell.cell.recipe.metrics and not cell.kind.has_load for cell in cells):
         return "own clock"
     if any(cell.kind.reports_figure for cell in cells):
         return "no time"
@@ -86,6 +92,8 @@ def turn_seconds(group: list[CellEvidence], usual: float) -> float:
 def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     """Returns how a group alternates in its next round of timing."""
     plan, (first, *rest) = evidence.plan, group
+    if first.kind.has_load:
+        return _under_load(group)
     checks = [pairs.between(evidence, first, cell).checks for cell in rest]
     alternation = Alternation(cells=[cell.cell.id for cell in group])
     alternation.times_alone = any(each.needs_times_alone for each in checks)
@@ -125,6 +133,14 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
         alternation.margin = max(math.log1p(plan.measure.margin), gap / (4 if plan.experiment.changes else 2))
         alternation.precision = max(_PRECISION * alternation.margin, 2 * _spread(evidence, first))
     return alternation
+
+
+def _under_load(group: list[CellEvidence]) -> Alternation:
+    """Servers share out their `duration` into turns that are long beside a request."""
+    seconds = max(cell.cell.recipe.load.seconds for cell in group)
+    turn = max(_LOAD_TURN_SECONDS, *(_LATENCIES_A_TURN * (cell.typical(P50) or 0) for cell in group))
+    cycles, cells = max(1, round(seconds / turn)), [cell.cell.id for cell in group]
+    return Alternation(cells=cells, turn_seconds=seconds / cycles, fewest_cycles=cycles, most_seconds=seconds)
 
 
 def _spread(evidence: PlanEvidence, first: CellEvidence) -> float:

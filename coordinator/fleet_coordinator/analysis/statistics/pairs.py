@@ -15,7 +15,7 @@ from fleet_coordinator.evidence.turns import was_host_busy
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.schema.records_pb2 import Pair
-from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, PEAK_RSS, SETUP, TIME, SeriesName
+from fleet_proto.series import FIRST_CALL, GPU_MEMORY, MEMORY_GROWTH, P99, PEAK_RSS, SETUP, TIME, SeriesName
 
 _SERIES_OF_GATE = {"setup": [SETUP], "first_call": [FIRST_CALL]}
 _SERIES_OF_STAGE = {"setup": SETUP, "first_call": FIRST_CALL}
@@ -29,6 +29,8 @@ _ROUNDS_TO_PROVE_STALLS = 3
 _ROUNDS_FOR_LARGE_GAP = 24
 # One benchmark whose ratio lies at the margin must not use up the budget of its suite.
 _MOST_ROUNDS_IN_SUITE = 48
+# A server's p99 is often too noisy to settle, and more rounds give no verdict on a latency that cannot be measured.
+_MOST_ROUNDS_FOR_TAIL, _ROUNDS_TO_PROVE_LIMIT = 16, 3
 
 
 def confidence_of(evidence: PlanEvidence) -> Confidence:
@@ -169,6 +171,10 @@ class JudgedPair:
         if self.fallback:
             return False
         most = _MOST_ROUNDS_IN_SUITE if self._evidence.plan.family else confidence_of(self._evidence).most_rounds
+        if self.candidate.kind.has_load and not all(side.is_timed(self.series) for side in self.sides):
+            most = _ROUNDS_TO_PROVE_LIMIT
+        elif self.candidate.kind.has_load and self.series == P99:
+            most = _MOST_ROUNDS_FOR_TAIL
         if fixed or rounds >= most:
             return rounds >= fixed
         judgement, _ = self._by_trials(self.series)

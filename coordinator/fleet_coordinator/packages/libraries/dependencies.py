@@ -21,10 +21,12 @@ _SYSTEM_LIBRARIES = re.compile(
 )
 
 
-async def take_with_dependencies(files: Files, container: Container, path: str, source: str, arch: str) -> Swap:
+async def take_with_dependencies(
+    files: Files, container: Container, path: str, source: str, arch: str, is_program: bool = False
+) -> Swap:
     """Returns a Swap with only its files set: the library and its dependencies. `source` is a label for errors."""
     library = await container.take(path)
-    linkage = _checked_linkage(files, library, source, arch)
+    linkage = read_linkage(files.path(library.sha256)) if is_program else _checked_linkage(files, library, source, arch)
     swap = Swap(library=library)
     swap.library.path = re.sub(r"^\W|[^\w.+-]", "_", library.path)
     # libcudnn and libcudnn_graph are one family.

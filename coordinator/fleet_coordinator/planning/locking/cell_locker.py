@@ -19,6 +19,7 @@ from fleet_coordinator.packages.sources.source import SourceContext
 from fleet_coordinator.packages.targets import choose_wheel
 from fleet_coordinator.planning.gpu_checks import check_driver, check_gpu
 from fleet_coordinator.planning.locking.bases import Base, BaseFinder, Versions
+from fleet_coordinator.planning.locking.generators import add_generator
 from fleet_coordinator.planning.locking.host_access import source_context
 from fleet_coordinator.planning.locking.listed import ListedPackages
 from fleet_coordinator.planning.locking.projects import CellProjects
@@ -114,6 +115,7 @@ class CellLocker:
         self._add_to_lock([*(each.package for each in fetched), *named.values(), *kept])
         environment = make_environment(base.python.environment, cell.lock, [each.swap for each in swaps])
         cell.recipe.CopyFrom(make_recipe(from_table(cell.settings), workspace, environment, self._context.secrets))
+        await add_generator(cell.recipe, context)
         cell.unchecked.extend(["the conda environment"] if base.is_unchecked else [])
         cell.unchecked.extend(f"{each.package.name} {each.package.version}" for each in fetched if each.is_unchecked)
         cell.unchecked.extend(each.swap.source for each in swaps if each.is_unchecked)

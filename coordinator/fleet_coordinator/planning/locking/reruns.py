@@ -9,6 +9,7 @@ from fleet_coordinator.hosts.shipping import ensure_cached
 from fleet_coordinator.packages.conda.environments import in_lock_order
 from fleet_coordinator.packages.indexes import INDEX_KEYS
 from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.planning.locking.generators import add_generator
 from fleet_coordinator.planning.locking.host_access import (
     HostPython,
     conda_environments,
@@ -56,6 +57,7 @@ async def adapt_cell(context: RunContext, agent: Agent, cell: Cell, twins: Seque
     del cell.lock.packages[:]
     cell.lock.packages.extend(lock.packages)
     cell.recipe.environment.CopyFrom(make_environment(python.environment, lock, swaps))
+    await add_generator(cell.recipe, sources)
 
 
 async def _base(context: RunContext, agent: Agent, cell: Cell, twins: Sequence[Cell]) -> HostPython:

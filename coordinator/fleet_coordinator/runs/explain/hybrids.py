@@ -77,6 +77,8 @@ class Hybrids:
         environment = make_environment(python, cell.lock, swaps)
         cell.settings.CopyFrom(to_table(settings))
         cell.recipe.CopyFrom(make_recipe(settings, self._workspace(changes), environment, self._context.secrets))
+        if cell.recipe.HasField("load"):
+            cell.recipe.load.generator.extend(self._slow.recipe.load.generator)
         set_id(cell)
         return cell
 
@@ -160,7 +162,7 @@ class Hybrids:
         fast, workspace = Workspace.of(self._fast.recipe), Workspace.of(self._slow.recipe)
         for change in changes:
             # A program's arguments may name files, and the code and the arguments may come from different sides.
-            if change.kind is ChangeKind.ARGS:
+            if change.kind in (ChangeKind.ARGS, ChangeKind.SERVER, ChangeKind.LOAD):
                 workspace = workspace.with_files_of(fast)
             elif change.kind in CODE_KINDS:
                 has_arguments = kind_of(self._fast.recipe).has_command_line

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from fleet_coordinator import models
 from fleet_coordinator.cpu_lists import MOST_CPUS, cpu_numbers
 from fleet_coordinator.errors import suggest
-from fleet_coordinator.spec.settings import environments, libraries, programs, projects, requirements, suites
+from fleet_coordinator.spec.settings import environments, libraries, programs, projects, requirements, servers, suites
 from fleet_coordinator.spec.settings.layers import WHAT_TO_RUN, Layer
 from fleet_coordinator.spec.values import Field
 from fleet_proto.urls import as_url, local_path
@@ -202,6 +202,8 @@ _READERS: dict[str, Callable[[Field], Any]] = {
     "wrap": programs.read_words,
     "metrics": programs.read_metrics,
     "window": programs.read_window,
+    "server": servers.read_server,
+    "load": servers.read_load,
     "files": _files,
     "collect": _collect,
     "only": lambda setting: setting.texts('["aarch64"]'),

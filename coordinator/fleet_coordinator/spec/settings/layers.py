@@ -13,7 +13,18 @@ Layer = dict[str, Any]
 
 WHAT_TO_RUN = ("workload", "model", "script", "command", "suite")
 # A layer changes these entry by entry. It replaces any other setting as a whole.
-_TABLES = ("requests", "conda_specs", "env", "params", "sources", "replace_libraries", "metrics", "window", "build")
+_TABLES: tuple[str, ...] = (
+    "requests",
+    "conda_specs",
+    "env",
+    "params",
+    "sources",
+    "replace_libraries",
+    "metrics",
+    "window",
+    "build",
+)
+_TABLES += ("server", "load")
 
 
 def apply_layers(settings: Mapping[str, Any], layers: Iterable[Layer]) -> dict[str, Any]:

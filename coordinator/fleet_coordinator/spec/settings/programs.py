@@ -63,7 +63,7 @@ def read_command(setting: Field) -> list[str] | str:
     return command
 
 
-def _pattern(setting: Field) -> str:
+def read_pattern(setting: Field) -> str:
     setting.text("'([0-9.]+) samples/s'")
     pattern = str(setting.value)
     try:
@@ -77,7 +77,7 @@ def _pattern(setting: Field) -> str:
     return pattern
 
 
-def _table(setting: Field, example: str, keys: tuple[str, ...]) -> dict[str, Field]:
+def read_table(setting: Field, example: str, keys: tuple[str, ...]) -> dict[str, Field]:
     fields = dict(setting.items(example))
     for key in fields.keys() - set(keys):
         raise setting.error(f"unknown key `{key}`", suggest(key, keys, "keys here"))
@@ -86,9 +86,9 @@ def _table(setting: Field, example: str, keys: tuple[str, ...]) -> dict[str, Fie
 
 def _metric(setting: Field) -> dict[str, str]:
     if not isinstance(setting.value, dict):
-        return {"pattern": _pattern(setting)}
-    readers = {"pattern": _pattern, "unit": lambda unit: unit.text('"samples/s"'), "better": _better}
-    return {key: readers[key](field) for key, field in _table(setting, "", tuple(readers)).items()}
+        return {"pattern": read_pattern(setting)}
+    readers = {"pattern": read_pattern, "unit": lambda unit: unit.text('"samples/s"'), "better": _better}
+    return {key: readers[key](field) for key, field in read_table(setting, "", tuple(readers)).items()}
 
 
 def _better(setting: Field) -> str:
@@ -102,7 +102,7 @@ def read_metrics(setting: Field) -> dict[str, dict[str, str]]:
 
 
 def read_window(setting: Field) -> dict[str, Any]:
-    fields = _table(setting, '{ metric = "speed", skip = 5, count = 20 }', ("metric", "skip", "count"))
+    fields = read_table(setting, '{ metric = "speed", skip = 5, count = 20 }', ("metric", "skip", "count"))
     window: dict[str, Any] = {}
     for key, field in fields.items():
         if key == "metric":

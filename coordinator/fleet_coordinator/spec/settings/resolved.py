@@ -57,6 +57,8 @@ class Settings:
     wrap: list[str] = field(default_factory=list)
     metrics: dict[str, dict[str, str]] = field(default_factory=dict)
     window: dict[str, Any] = field(default_factory=dict)
+    server: dict[str, Any] = field(default_factory=dict)
+    load: dict[str, Any] = field(default_factory=dict)
     python: str | None = None
     inherit: bool = False
     environment: NamedEnvironment | None = None

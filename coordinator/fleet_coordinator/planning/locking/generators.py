@@ -1,0 +1,53 @@
+"""Gets the load generator for a host's platform. It is never installed into a cell's environment."""
+
+import tempfile
+from pathlib import Path
+
+from fleet_coordinator.packages.caches import DiskCache
+from fleet_coordinator.packages.libraries.containers import CondaPrefix
+from fleet_coordinator.packages.libraries.dependencies import take_with_dependencies
+from fleet_coordinator.packages.sources.source import SourceContext
+from fleet_coordinator.progress import Step, Working
+from fleet_deploy.conda import packages
+from fleet_proto.errors import FleetError
+from fleet_proto.schema.agent_pb2 import File, Load, Recipe
+
+# The agent's script is written for this release.
+_GENERATOR = "wrk=4.2"
+
+
+async def add_generator(recipe: Recipe, context: SourceContext) -> None:
+    """Replaces any generator that the recipe has, which may be another platform's, or a stranger's."""
+    target = context.target
+    if recipe.HasField("server") and target.libc == "macos":
+        raise FleetError("a `server` can be measured only on Linux", "keep this variant off the host with `only`")
+    if recipe.HasField("load"):
+        key = repr((_GENERATOR, packages.channel(), target.arch, target.libc, target.libc_version))
+        files = await context.shared_tasks.run(("generator", key), lambda: _recall_or_take(context, key))
+        del recipe.load.generator[:]
+        recipe.load.generator.extend(files)
+
+
+async def _recall_or_take(context: SourceContext, key: str) -> list[File]:
+    """Returns no files if conda-forge has no build for the platform."""
+    target, cache = context.target, DiskCache(context.cache / "libraries")
+    if cached := cache.get(key):
+        files = list(Load.FromString(bytes.fromhex(cached)).generator)
+        if all(context.files.has(file.sha256) for file in files):
+            return files
+    if (target.libc, target.arch) not in packages.SUBDIRS:
+        return []
+    context.progress.report(Working(context.host, Step.GETTING_LIBRARY, "wrk"))
+    context.cache.mkdir(parents=True, exist_ok=True)
+    platform = target.arch, target.libc, target.libc_version
+    async with context.measurement_lock.heavy_work():
+        with tempfile.TemporaryDirectory(dir=context.cache, prefix="partial-") as folder:
+            try:
+                unpacked = await packages.unpack(_GENERATOR, *platform, context.cache, Path(folder))
+            except packages.Unsolvable:
+                return []
+            prefix, path = CondaPrefix(context.files, unpacked), str(unpacked.prefix / "bin" / "wrk")
+            taken = await take_with_dependencies(context.files, prefix, path, "wrk", target.arch, is_program=True)
+    files = [taken.library, *taken.companions]
+    cache.put(key, Load(generator=files).SerializeToString().hex())
+    return files
