@@ -11,6 +11,7 @@ from fleet_coordinator.analysis.facts.libraries import library_key
 from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.hotspots.frames import Function, Stack, functions_of, python_part
 from fleet_coordinator.analysis.hotspots.hotspot import totals
+from fleet_coordinator.analysis.hotspots.serving import of_serving_processes
 from fleet_proto.schema.evidence_pb2 import NativeFrame, Profile, PythonStack
 
 # Python code that waits for other threads or processes, and that waits for a peer as well.
@@ -172,7 +173,7 @@ def _processes(profile: Profile, found: list[_Sampled]) -> dict[Function, str]:
 
 
 def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
-    profile = side.profile
+    profile = of_serving_processes(side.profile) if side.evidence.kind.has_load else side.profile
     functions = [renamed.get(function, function) for function in functions_of(profile)]
     records = [
         record for record in profile.stacks if not side.phase or record.other_thread or record.phase == side.phase
