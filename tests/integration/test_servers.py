@@ -6,6 +6,7 @@ import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for, warning_kinds, warnings_of
 from tests.rig.servers import SERVED, SERVER
+from tests.rig.wheels import make_wheel
 from tests.rig.workloads import unprofiled
 
 LOADED = SERVED + 'load = { path = "/work", connections = 2, duration = 0.25 }\n'
@@ -135,3 +136,25 @@ def test_a_client_of_ones_own_finds_the_server_and_the_hotspot_is_the_servers(fl
     assert "different-values" not in warning_kinds(document)
     if comparison["verdict"] == "slower":
         assert ("serve.py:look_up", "server") in [(each["name"], each["process"]) for each in comparison["hotspots"]]
+
+
+QUICK = 'load = { path = "/work", connections = 1, duration = 0.1 }\n'
+
+
+def test_explain_proves_another_command_and_memory_is_traced(fleet):
+    fleet.write("large.py", "kept = b'x' * 80_000_000\nimport serve")
+    slower = 'variants.b.server.command = "SECONDS_A_REQUEST=0.2 exec python large.py"'
+    document = fleet.run(f'{SERVED}{QUICK}files = ["serve.py"]\nvariants.a = {{}}\n{slower}')
+    (memory,) = (each for each in document["comparisons"] if each["metric"] == "peak_rss")
+    assert memory["hotspots"][0]["name"] == "large.py:<module>"
+    explained = fleet("explain", document["run"], "--metric", "metric:p50", "--json").json
+    assert [cause["kind"] for cause in primary(explained)["metric:p50"]["causes"]] == ["server"]
+
+
+def test_bisect_finds_the_release_that_slowed_a_server(fleet):
+    for version, seconds in {"1.0": 0.002, "2.0": 0.2, "3.0": 0.2}.items():
+        make_wheel(fleet.folder / "wheels", "lag", version, f"import os\nos.environ['SECONDS_A_REQUEST'] = '{seconds}'")
+    fleet.write("serve.py", f"import lag\n{SERVER}")
+    spec = fleet.write("spec.toml", f'{SERVED}{QUICK}find_links = ["wheels"]\nmeasure.profile = false')
+    found = fleet("bisect", spec, "--package", "lag", "--good", "1.0", "--bad", "3.0", "--json").json
+    assert found["first_bad"] == "2.0"

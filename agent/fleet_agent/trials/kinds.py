@@ -40,12 +40,7 @@ _PROGRAM: _Kind = {
     "memory": program_profiles.Memory,
     "patterns": program_profiles.Patterns,
 }
-_LOAD: _Kind = {
-    "time": LoadedServer,
-    "stacks": server_profiles.Stacks,
-    "memory": server_profiles.Memory,
-    "ops": server_profiles.Ops,
-}
+_LOAD: _Kind = {"time": LoadedServer, "stacks": server_profiles.Stacks, "memory": server_profiles.Memory}
 _OWN_CLIENT: _Kind = {
     "time": OwnClient,
     "stacks": server_profiles.StacksByClient,

@@ -39,7 +39,6 @@ _TRACED_SLOWDOWN = 10
 # So few benchmarks of a suite are each measured and profiled as a workload would be.
 FEW_BENCHMARKS = 3
 _OF_SERVERS = pb.PROFILER_STACKS, pb.PROFILER_MEMORY, pb.PROFILER_SOURCES
-_OF_LOAD = *_OF_SERVERS, pb.PROFILER_OPS
 # What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
 ORDER = (
     *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),
@@ -129,7 +128,7 @@ def owed(
             return False
         if cell.kind.reports_figure and profiler not in (pb.PROFILER_MEMORY, pb.PROFILER_SOURCES):
             return False
-        if cell.kind.has_server and profiler not in (_OF_LOAD if cell.kind.has_load else _OF_SERVERS):
+        if cell.kind.has_server and profiler not in _OF_SERVERS:
             return False
         if profiler == pb.PROFILER_FIRST_CALL:
             return not cell.first_call_profile and _needs_first_call(evidence, cell)
