@@ -19,7 +19,9 @@ from tests.rig.fleet import cell
 from tests.rig.paths import ROOT
 from tests.rig.servers import SERVED, SERVER
 
-TURNS, SECONDS = 7, 2
+TURNS, SECONDS = 5, 2
+# Linux may share out the CPUs by session, and fleet starts each process tree in a session of its own.
+OWN_SESSION = {"start_new_session": True}
 UNITS = {"us": 1e-6, "ms": 1e-3, "s": 1}
 
 # Pydantic 1 checks each number of a request and its reply in Python, and Pydantic 2 in Rust.
@@ -57,11 +59,13 @@ def by_hand(fleet, wrk):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command, variables = [sys.executable, "-u", fleet.folder / "serve.py"], os.environ | {"PORT": str(port)}
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **OWN_SESSION
+    ) as server:
         try:
             server.stdout.readline()
             options = "--threads=1", "--connections=4", f"--duration={SECONDS}s", "--latency"
-            text = subprocess.check_output([wrk, *options, f"http://127.0.0.1:{port}/work"], text=True)
+            text = subprocess.check_output([wrk, *options, f"http://127.0.0.1:{port}/work"], text=True, **OWN_SESSION)
         finally:
             server.kill()
     median, unit = re.search(r"50%\s+([\d.]+)(\w+)", text).groups()
