@@ -46,23 +46,30 @@ def explain(
 
     `repos` is None unless the explanation is to be deepened. `patterns` are those of --select.
     """
+    from fleet_coordinator.analysis.experiments.member_candidates import pairings_for
     from fleet_coordinator.analysis.experiments.obstacles import check_series, why_unexplained
     from fleet_coordinator.analysis.experiments.suite_obstacles import why_left_out
-    from fleet_coordinator.runs.explain.explainer import Explainer
     from fleet_coordinator.runs.explain.records import explanation_record
+    from fleet_coordinator.runs.groups.explainer import make_explainer
 
     result = explained.result.selected(patterns)
     if metric:
         check_series(metric, result.cells, f"run {explained.evidence.run.id}")
     run = explanation_record(result, budget, metric, bool(patterns))
-    if obstacle := why_left_out(result, metric, bool(patterns)) if result.suite else why_unexplained(result, metric):
-        click.echo(obstacle, err=True)
+    obstacle = why_left_out(result, metric, bool(patterns)) if result.suite else why_unexplained(result, metric)
+    pairings, unpaired = pairings_for(result, metric)
+    if (pairings or unpaired) and not result.primary:
+        obstacle = ""  # The members are what such a run has to explain.
+    for line in filter(None, [obstacle, *unpaired]):
+        click.echo(line, err=True)
     if run is None:
         return explained, False
+    if repos is not None and any(group.name in run.hosts for group in run.host_groups):
+        raise InputError("--deep bisects, and `fleet bisect` cannot run on a group", "leave out --deep")
     secrets = get_secrets()
     run.is_deep = repos is not None
     run.repos.update({name: secrets.mask_urls(url) for name, url in (repos or {}).items()})
-    return measure(store, PreparedRun(run, secrets, Explainer))
+    return measure(store, PreparedRun(run, secrets, make_explainer))
 
 
 def deepen(

@@ -1,7 +1,7 @@
 """Connects to a host's agent, and first installs the agent if the host lacks it."""
 
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,7 @@ from fleet_deploy.installation.uninstall import uninstall, uninstall_shared
 from fleet_deploy.link import Link
 from fleet_deploy.shell import Shell, ShellEnded, local_shell
 from fleet_deploy.ssh.credentials import Ask, Credentials, ask_nobody
+from fleet_proto import slurm_commands
 from fleet_proto.errors import FleetError
 from fleet_proto.machine_folder import SHARED_FOLDER
 from fleet_proto.schema.records_pb2 import SavedHost
@@ -33,6 +34,9 @@ _AGENT_PYTHON = f"3.{sys.version_info.minor}"
 
 # By default srun buffers small messages indefinitely. The login's variables may also make it label or redirect them.
 _PLAIN_STDIO = "SLURM_UNBUFFEREDIO=1; export SLURM_UNBUFFEREDIO; unset SLURM_LABELIO SLURM_STDINMODE SLURM_STDOUTMODE"
+# Each task of an allocation names its node, and lasts until fleet closes its stdin.
+_NODE_MARK = "fleet-node"
+_HOLD_NODE = f"echo {_NODE_MARK} $SLURM_NODEID $SLURM_JOB_ID $SLURMD_NODENAME; exec cat >/dev/null"
 
 
 class ReportProgress(Protocol):
@@ -136,6 +140,31 @@ class Deployer:
         await shell.close()
         return leftovers
 
+    @asynccontextmanager
+    async def allocate(
+        self, host: SavedHost, nodes: Sequence[str], report: ReportProgress
+    ) -> AsyncIterator[list[SavedHost]]:
+        """Holds a Slurm job of several nodes, which are `nodes` if any are given. Yields a host for each node."""
+        command = slurm_commands.on_all_nodes(host.via, list(nodes))
+        async with self._open_shell(SavedHost(ssh=host.ssh), report) as shell:
+            report("waiting for srun")
+            shell.on_error_line = lambda line: report(f"queued: {line}" if "queued" in line else line)
+            try:
+                await shell.enter_nested_shell(f"{_PLAIN_STDIO}; {command} sh -c '{_HOLD_NODE}'")
+                lines = [await shell.next_announcement(_NODE_MARK) for _ in range(slurm_commands.node_count(host.via))]
+            except ShellEnded as error:
+                raise FleetError(
+                    f"the job was refused: `{command}` ended without giving its nodes",
+                    f"check that `{command} hostname` works, and correct it with `fleet deploy --via`",
+                    error.last_lines,
+                ) from None
+            shell.on_error_line = None
+            yield [
+                SavedHost(name=node, ssh=host.ssh, folder=host.folder, via=slurm_commands.within_job(host.via, job, node))
+                for _, job, node in sorted(map(str.split, lines), key=lambda words: int(words[0]))
+            ]
+        await shell.close()
+
     def _root(self, host: SavedHost, machine: Machine) -> str:
         return str(self._local_folder) if is_local(host) else agents_folder(host, machine)
 
@@ -151,7 +180,7 @@ class Deployer:
             shell = await local_shell()
         try:
             if host.via:
-                await enter_via(shell, host.via, report)
+                await enter_via(shell, slurm_commands.on_one_node(host.via), report)
             yield shell
         except BaseException:
             await shell.close()

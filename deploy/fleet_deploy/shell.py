@@ -169,6 +169,10 @@ class Shell:
         await self._send(f"echo; echo {self._marker} $$; {command}\nexit")
         self._group = int((await self._wait_for(self._marker))[1])
 
+    async def next_announcement(self, marker: str) -> str:
+        """Waits, however long, for a line that starts with `marker`, and returns the rest of that line."""
+        return (await self._wait_for(marker, no_timeout=True))[1]
+
     async def _send(self, script: str) -> None:
         # Braces make the shell read the whole script before running it, which leaves the rest of stdin to the script.
         await self.write(f"{{ {script}\n}}\n".encode(errors="surrogateescape"))

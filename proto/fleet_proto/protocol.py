@@ -24,6 +24,7 @@ CAPABILITIES = (
     "alternation",
     "builds",
     "conda",
+    "groups",
     "suites",
 )
 
@@ -54,6 +55,8 @@ INTERPRETER = "python"
 # Stands for the vector width of an Arm SVE instruction, which does not encode one.
 SCALABLE_VECTOR_BITS = 2048
 
+# What each member of a group is told.
+GROUP_VARIABLES = ("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # The name of the annotation that marks each call of a workload in a kernel trace.
 CALL_MARK = "fleet call"

@@ -38,6 +38,9 @@ class Logins:
     def __bool__(self) -> bool:
         return bool(self._open)
 
+    def __contains__(self, token: str) -> bool:
+        return token in self._open
+
     @contextlib.contextmanager
     def register(self, login: Login) -> Iterator[str]:
         """Yields the token by which gRPC calls can name this login until the context ends."""

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import errno
 import fcntl
+import hashlib
 import os
 import re
 import socket
@@ -19,6 +20,7 @@ import time
 from typing import AsyncIterator, Callable
 
 from fleet_agent.bridge import LOCK_VARIABLE
+from fleet_agent.host.facts import boot_id
 
 _ADDRESS = "\0fleet-machine-lock" + os.environ.get(LOCK_VARIABLE, "")
 _FILE_WITHOUT_ABSTRACT_SOCKETS = "/tmp/fleet-machine.lock"
@@ -28,6 +30,18 @@ _MOST_WATCHED = 32
 # If the first waiter leaves the lock free for this long, it must be suspended, and the waiters behind it go first.
 _SKIP_SECONDS = 2
 _POLL_SECONDS = 0.05
+
+
+def network_id() -> str:
+    """Identifies this network namespace among those of all machines."""
+    namespace = ""
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/net")
+    return hashlib.sha256(f"{boot_id() or socket.gethostname()} {namespace}".encode()).hexdigest()[:16]
+
+
+def lock_id() -> str:
+    return hashlib.sha256(f"{network_id()} {_ADDRESS}".encode()).hexdigest()[:16]
 
 
 @contextlib.asynccontextmanager

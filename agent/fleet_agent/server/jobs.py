@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from pathlib import Path
-from typing import AsyncIterator
+from typing import AsyncIterator, Callable
 
 from fleet_agent.builds.variables import build_recipe
 from fleet_agent.builds.wheels import WheelBuilder
@@ -22,7 +22,9 @@ from fleet_agent.host.reservations import job_lease
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.logs import job_log
 from fleet_agent.running_job import RunningJob
+from fleet_agent.server.seats import Seats, cancel_with_login, without_lock
 from fleet_agent.server.spool import Spool, read_spool
+from fleet_agent.trials.groups.member import MemberTrial
 from fleet_agent.trials.rounds import RoundRunner
 from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Recipe, Waiting
 
@@ -32,6 +34,8 @@ class Jobs:
         self._folders = folders
         self._libraries = Libraries(folders)
         self.setups = Setups()
+        self.seats = Seats()
+        self._guards: set[asyncio.Future[None]] = set()
         self._activations = Activations()
         # A job is identified by the path of its spool.
         self._spools: dict[Path, Spool] = {}
@@ -45,11 +49,14 @@ class Jobs:
     def _path(self, name: JobName) -> Path:
         return self._folders.run(name.run) / "events" / plain_name(name.job)
 
-    def start(self, job: Job, login: Login) -> None:
+    def start(self, job: Job, login: Login, is_logged_in: Callable[[], bool]) -> None:
         path = self._path(job.name)
         if path not in self._spools and not path.exists():
             self._spools[path] = Spool(path)
             self._tasks[path] = asyncio.ensure_future(self._run(job, login, path))
+            if job.round.HasField("seat"):
+                guard = cancel_with_login(self._tasks[path], is_logged_in, lambda: self.cancel(job.name))
+                self._guards = {asyncio.ensure_future(guard), *(each for each in self._guards if not each.done())}
 
     async def watch(self, name: JobName, after: int) -> AsyncIterator[Event]:
         path = self._path(name)
@@ -102,7 +109,8 @@ class Jobs:
         try:
             # An environment that is already built needs no wait for the machine.
             if not (job.HasField("build") and venvs.is_built(self._folders, job.build)):
-                async with hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead)))) as lock:
+                machine = hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead))))
+                async with without_lock() if job.round.seat.shares_lock else machine as lock:
                     began = time.monotonic()
                     spool.add(Event(began=Began()))
                     with leases.Lease(self._folders.leases, job_lease(job.name.run)):
@@ -140,5 +148,9 @@ class Jobs:
             if environment.activates:
                 await venvs.build(job.folders, environment, prepared, job.lock, request.name.run)
             await WheelBuilder(job, await after_activation(build_recipe(request.wheel, prepared))).run()
+        elif request.round.HasField("seat"):
+            with self.seats.taken(request) as links:
+                for trial, peers in zip(request.round.trials, links):
+                    await MemberTrial(job, trial, peers).run(await after_activation(trial.recipe), self._libraries)
         else:
             await RoundRunner(job, after_activation, self._libraries).run()

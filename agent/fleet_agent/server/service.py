@@ -19,7 +19,7 @@ from fleet_agent.host import file_cache, reservations
 from fleet_agent.host.facts import host_facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Logins
-from fleet_agent.host.machine_lock import WaitingCalls
+from fleet_agent.host.machine_lock import WaitingCalls, lock_id, network_id
 from fleet_agent.server import garbage
 from fleet_agent.server.jobs import Jobs
 from fleet_proto import protocol
@@ -66,6 +66,8 @@ class Service(AgentServicer):
                 python=pythons.own_python(),
                 folder=str(self._folders.machine),
                 pid=os.getpid(),
+                network_id=network_id(),
+                lock_id=lock_id(),
             )
 
     async def Ping(self, request: pb.Done, context: Any) -> pb.Done:
@@ -127,7 +129,16 @@ class Service(AgentServicer):
 
     async def Start(self, request: pb.Job, context: Any) -> pb.Done:
         async with self._reporting_errors(context):
-            self._jobs.start(request, self._logins.get(request.login))
+            self._jobs.start(request, self._logins.get(request.login), lambda: request.login in self._logins)
+        return pb.Done()
+
+    async def AwaitStage(self, request: pb.Cue, context: Any) -> pb.Meeting:
+        async with self._reporting_errors(context):
+            return await self._jobs.seats.peers_for(request).reached.get(request.meeting.stage, pb.Meeting.STAGE_END)
+
+    async def GiveCue(self, request: pb.Cue, context: Any) -> pb.Done:
+        async with self._reporting_errors(context):
+            self._jobs.seats.peers_for(request).cues.put(request.meeting)
         return pb.Done()
 
     async def Watch(self, request: pb.WatchRequest, context: Any) -> AsyncIterator[pb.Event]:

@@ -23,6 +23,7 @@ from fleet_agent.probe.messages import Mode, Order
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.running_job import RunningJob
 from fleet_agent.trials import workspace
+from fleet_agent.trials.peers import Peers
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -72,6 +73,8 @@ class TrialContext:
     shares_setup: bool = False
     # The seed of the memory layout that the trials of an alternation share, or 0 for the kernel's own.
     layout: int = 0
+    # Present if the trial also runs on the other members of a group.
+    peers: Peers | None = None
 
     @property
     def mode(self) -> Mode:

@@ -60,7 +60,7 @@ def record(context: TrialContext, samples: Samples, outcome: Outcome, result: Tr
     excess_memory = execution.exit_report.excess_memory or (peak if 0 < context.trial.memory_bytes < peak else 0)
     if excess_memory or not outcome.ended_well:
         result.failure.CopyFrom(failures.describe(context, execution, outcome.wording, excess_memory))
-    elif context.mode == "time":
+    elif context.mode == "time" and not context.peers:  # In a group, another member may have printed the figures.
         shortfall = execution.metrics.shortfall()
         if shortfall:
             problem = context.secrets.mask_error(shortfall).problem

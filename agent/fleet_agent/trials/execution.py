@@ -20,7 +20,7 @@ from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.capture import FLOOD_BYTES, TrialOutput
 from fleet_agent.trials.output.metrics import Metrics
 from fleet_agent.trials.profile_events import send_samples
-from fleet_proto.errors import as_text
+from fleet_proto.errors import FleetError, as_text
 from fleet_proto.schema.agent_pb2 import Event
 from fleet_proto.schema.evidence_pb2 import Output, Profile, TrialFailure
 
@@ -117,6 +117,9 @@ class Execution:
         """Returns the end of the output, with paths relative to the cell's files, and without the probe's frames."""
         lines = (line for line in self._output.last_lines() if not re.match(_PROBES_FRAME, line))
         return [line.replace(f"{self._context.workspace}{os.sep}", "") for line in lines]
+
+    def masked(self, error: FleetError) -> FleetError:
+        return self._context.secrets.mask_error(error)
 
     def remarks(self) -> tuple[list[str], bool]:
         """Returns one of each kind of line in the output, and whether there are more kinds."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 from typing import Iterator
 
 import structlog
@@ -24,6 +25,7 @@ from fleet_agent.running_job import RunningJob
 from fleet_agent.trials.artifacts import kernel_traces, outbox
 from fleet_agent.trials.context import TrialContext, prepare
 from fleet_agent.trials.driver import run_whole
+from fleet_agent.trials.peers import Peers
 from fleet_agent.trials.steps import Outcome
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Event, KernelTrace, Trial, TrialBegan
@@ -46,10 +48,12 @@ def begin(job: RunningJob, trial: Trial) -> TrialResult:
     return TrialResult(trial=trial.id, cell=trial.cell, purpose=trial.purpose, boot_id=boot_id(), started=time.time())
 
 
-async def run_trial(job: RunningJob, trial: Trial, login: Login, libraries: Libraries) -> TrialResult:
+async def run_trial(
+    job: RunningJob, trial: Trial, login: Login, libraries: Libraries, peers: Peers | None = None
+) -> TrialResult:
     result = begin(job, trial)
     with ending(job, result):
-        context = prepare(job, trial, login)
+        context = replace(prepare(job, trial, login), peers=peers)
         is_timed = context.mode == "time"
         try:
             result.gpus_before.extend(await context.gpus() if is_timed else [])

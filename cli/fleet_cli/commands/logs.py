@@ -24,11 +24,12 @@ def logs(run: str, host: str | None, variant: str | None, patterns: tuple[str, .
         evidence, entries = load_logs(store, store.find_run(run))
     records = log_records(evidence, entries)
     variants = [cell.variant for plan in evidence.plans for cell in plan.plan.cells]
-    for key, wanted, known in (("host", host, evidence.run.hosts), ("variant", variant, variants)):
+    hosts = [*evidence.run.hosts, *(plan.plan.membership.member for plan in evidence.member_plans)]
+    for key, wanted, known in (("host", host, hosts), ("variant", variant, variants)):
         if wanted is not None:
             if wanted not in known:
                 raise InputError(f"run {evidence.run.id} has no {key} `{wanted}`", suggest(wanted, known, f"{key}s"))
-            records = [record for record in records if record[key] == wanted]
+            records = [record for record in records if wanted in (record[key], key == "host" and record["group"])]
     if patterns:
         names = {known.cell.benchmark for known in conclude(evidence).selected(patterns).cells}
         records = [record for record in records if record["benchmark"] in names]

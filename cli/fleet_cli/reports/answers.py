@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from fleet_cli.render.searches import descents
+from fleet_cli.render.wording.members import search_sentence
 from fleet_cli.render.wording.gaps import verdict_sentence
 from fleet_cli.render.wording.results import figure_text
 from fleet_cli.render.wording.verdicts import verdict_text
@@ -66,6 +67,9 @@ def answer_of(analysed: AnalysedRun) -> tuple[str, Tone]:
     result = analysed.result
     if analysed.bisection:
         return descents.headline(analysed.bisection), ""
+    searches = analysed.explanation.member_searches if analysed.explanation else []
+    if not result.primary and (proved := [search_sentence(search) for search in searches if search.causes]):
+        return " ".join(proved), "slower"
     compared = result.primary or [each for each in result.comparisons if each.kind == "host"]
     compared = [each for each in compared if each.is_judged]
     failed = sum(1 for cell in result.cells if cell.problem)

@@ -7,6 +7,8 @@ import click
 
 from fleet_cli.render.diagnosis.stories import diagnosed_gaps
 from fleet_cli.render.searches import bisections, descents, explanations
+from fleet_cli.render.results.members import pair_rows
+from fleet_cli.render.wording.members import search_sentence
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.results import named_problems, origin_text
 from fleet_cli.render.wording.warnings import told_once
@@ -44,6 +46,10 @@ def _method(result: Result) -> Iterator[Paragraph]:
 
 
 def experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
+    for search in analysed.explanation.member_searches if analysed.explanation else ():
+        yield Paragraph(search_sentence(search))
+        rows = ([click.unstyle(text) for text in row] for row in pair_rows(search))
+        yield Table.of(["step", "members", "median", "against the fastest", "interval"], list(rows))
     for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
             styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))

@@ -7,6 +7,7 @@ from functools import cached_property
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
+from fleet_coordinator.analysis.members.warnings import member_warnings
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
@@ -41,6 +42,7 @@ class Result:
         sides = [side_of(self.evidence, cell) for cell in self.cells if not cell.suite_cell]
         in_full = [found for found in self.comparisons if not (found.paired and found.candidate.suite_cell)]
         found = [*find_warnings(self.evidence, in_full), *find_hazards(sides, self.diagnoses)]
+        found += member_warnings(self.evidence)
         return list(dict.fromkeys([*(suite_warnings(self.evidence, self.suite) if self.suite else ()), *found]))
 
     @cached_property

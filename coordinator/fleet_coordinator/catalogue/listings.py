@@ -94,6 +94,7 @@ def _outcome(analysed: AnalysedRun) -> Listing:
     common = *heading, run.explains, run.repeats, run.is_imported, [str(c.judgement.verdict) for c in result.primary]
     if run.explains and analysed.explanation:
         causes = [cause.change.name for answer in analysed.explanation.answers for cause in answer.causes]
+        causes += [cause.name for search in analysed.explanation.member_searches for cause in search.causes]
         found = listed(list(dict.fromkeys(causes)), 3) or "no cause"
         return Listing(*common, answer=f"explains {run.explains}: {found}")
     if bisection := analysed.bisection:

@@ -185,7 +185,7 @@ class Masker:
 
     def evidence(self, evidence: RunEvidence) -> MaskedEvidence:
         """Masks a run's evidence in place, and returns it together with the secrets that were found."""
-        cells = evidence.cells
+        cells = [cell for plan in evidence.all_plans for cell in plan.cells.values()]
         if not evidence.run.is_masked:
             self.run(evidence.run)
             for cell in cells:

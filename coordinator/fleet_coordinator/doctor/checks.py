@@ -28,6 +28,7 @@ STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial
 # With more noise than this, the default 3% margin needs more rounds than fit in a run's usual budget.
 _NOISY = 0.03
 _LITTLE_SPACE_BYTES = 5e9
+from fleet_proto.slurm_commands import on_one_node
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ async def check_hosts(store: Store, names: Sequence[str], progress: Progress) ->
     saved = store.saved_hosts()
     names = names or ["local", *(name for name, host in saved.items() if not host.via)]
     secrets = Secrets(store.salt)
-    spec = load_spec(Path(__file__).with_name("spec.toml"), secrets, hosts=names, saved=saved)
+    # Of an allocation of several nodes, one node is checked.
+    singles = {name: SavedHost(name=name, tags=h.tags, via=on_one_node(h.via)) for name, h in saved.items()}
+    spec = load_spec(Path(__file__).with_name("spec.toml"), secrets, hosts=names, saved=singles)
     passed: dict[str, dict[str, str]] = {name: {} for name in spec.hosts}
 
     with contextlib.closing(Store(store.home, in_memory=True)) as scratch:

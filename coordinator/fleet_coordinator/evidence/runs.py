@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.evidence.cells import CellEvidence
+from fleet_coordinator.evidence.members import by_leader, gather_files, member_host
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_proto.schema.agent_pb2 import Welcome
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
@@ -40,10 +41,32 @@ class RunEvidence:
     unmatched: list[str] = field(default_factory=list)
     # How many wheels the hosts built for this run, not counting those that they had built before.
     builds: int = 0
+    # The plans of all members of groups. Only that of a group's first member, which stands for it, is also in `plans`.
+    member_plans: list[PlanEvidence] = field(default_factory=list)
+    # By GROUP/MEMBER.
+    member_hosts: dict[str, HostEvidence] = field(default_factory=dict)
 
     @property
     def cells(self) -> list[CellEvidence]:
         return [cell for plan in self.plans for cell in plan.cells.values()]
+
+    @property
+    def all_plans(self) -> list[PlanEvidence]:
+        return list({plan.plan.number: plan for plan in (*self.member_plans, *self.plans)}.values())
+
+    def set_members_apart(self) -> None:
+        """Leaves each group as one host with one plan, which is all that most of the analysis needs to know."""
+        groups = tuple(member_host(group.name, "") for group in self.run.host_groups)
+        self.member_hosts = {name: host for name, host in self.hosts.items() if name.startswith(groups)}
+        self.hosts = {name: host for name, host in self.hosts.items() if name not in self.member_hosts}
+        self.member_plans = [plan for plan in self.plans if plan.plan.HasField("membership")]
+        self.plans = [plan for plan in self.plans if not (plan.plan.membership.rank or plan.plan.membership.step)]
+        for team in by_leader(self.member_plans):
+            gather_files(team)
+
+    def member_facts(self, group: str, member: str) -> HostFacts:
+        host = self.member_hosts.get(member_host(group, member))
+        return host.welcome.facts if host and host.welcome else HostFacts()
 
     @property
     def machine(self) -> str:

@@ -131,7 +131,8 @@ class Hosts:
 
     async def undeploy(self, names: Sequence[str], only_forget: bool) -> list[HostState]:
         stored = set(self._store.run_ids())
-        running = {run: self._store.record(run).hosts for run in self._store.running_runs() if run in stored}
+        records = (self._store.record(run) for run in self._store.running_runs() if run in stored)
+        running = {run.id: [*run.hosts, *(m for group in run.host_groups for m in group.members)] for run in records}
 
         async def remove(host: SavedHost) -> HostState:
             if run := next((run for run, hosts in running.items() if host.name in map(host_of, hosts)), None):

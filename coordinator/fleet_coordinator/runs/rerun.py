@@ -15,6 +15,7 @@ from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Failed, Step, Working
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
+from fleet_coordinator.spec.groups import groups_among, refuse_groups
 from fleet_coordinator.spec.pools import expand_hosts, host_of
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
@@ -24,6 +25,8 @@ from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 
 def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
     old = source.run
+    groups = [*(group.name for group in old.host_groups), *groups_among(expand_hosts(hosts, saved, old.is_pool), {}, saved)]
+    refuse_groups(groups, "rerun", "use `fleet run` with the spec")
     locked = [plan.plan.host for plan in source.plans if locked_cells(plan.plan)]
     if not locked:
         raise InputError(f"run {old.id} locked no cell, so there is nothing to repeat", "use `fleet run` with its spec")

@@ -13,7 +13,7 @@ from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.runs.bisect.bisector import Bisector
 from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import Driver, PreparedRun
-from fleet_coordinator.runs.explain.explainer import Explainer
+from fleet_coordinator.runs.groups.explainer import make_explainer
 from fleet_coordinator.runs.rerun import Rerunner, plans_with_secrets
 from fleet_coordinator.runs.runner import Runner, is_locked
 from fleet_coordinator.spec.load import reload_spec
@@ -64,7 +64,7 @@ def prepare_resume(
     else:
         secrets = secrets_of(load_masked(store, run.explains or run.id), sets, command)
         if run.explains:
-            make_driver = Explainer
+            make_driver = make_explainer
         elif run.HasField("bisection"):
             make_driver = partial(Bisector, spec=reload_spec(run, secrets, store.saved_hosts()))
         elif run.HasField("survey"):
@@ -101,7 +101,7 @@ def _store_new_budget(recorder: Recorder, evidence: RunEvidence, budget: float |
 def _spec_if_needed(evidence: RunEvidence, secrets: Secrets, store: Store) -> Spec | None:
     """Reloads the spec if some cell is not locked yet. The spec is optional when the run can go on without those."""
     has_all_plans = sum(not plan.plan.family for plan in evidence.plans) == len(evidence.run.hosts)
-    if has_all_plans and all(map(is_locked, evidence.plans)):
+    if has_all_plans and all(map(is_locked, evidence.all_plans)):
         return None
     try:
         return reload_spec(evidence.run, secrets, store.saved_hosts())

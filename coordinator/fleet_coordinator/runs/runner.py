@@ -21,6 +21,7 @@ from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import Step, Working
 from fleet_coordinator.runs.driver import Driver, PreparedRun
+from fleet_coordinator.runs.groups.worker import GroupWorker
 from fleet_coordinator.runs.spec_commit import note_commit
 from fleet_coordinator.runs.suites.sharing import Sharing
 from fleet_coordinator.runs.suites.worker import SuiteWorker
@@ -53,6 +54,7 @@ def run_record(spec: Spec, secrets: Secrets) -> Run:
         overrides=spec.overrides,
         salt=secrets.salt,
         is_pool=spec.is_pool,
+        host_groups=[group for name, group in spec.groups.items() if name in spec.hosts],
     )
     note_commit(run, spec.path, secrets)
     return run
@@ -66,7 +68,7 @@ class OnePlanPerHost(Driver):
         earlier = self._earlier
         self._earlier_plans = {plan.plan.host: plan for plan in earlier.plans if not plan.plan.family}
         # A suite's single benchmarks have further plans.
-        self._plan_numbers = itertools.count(max([len(earlier.hosts), *(p.plan.number for p in earlier.plans)]) + 1)
+        self._plan_numbers = itertools.count(max([len(earlier.hosts), *(p.plan.number for p in earlier.all_plans)]) + 1)
         self._refusals: list[InputError] = []
 
     @cached_property
@@ -148,6 +150,9 @@ class Runner(OnePlanPerHost):
     async def _work_on(self, host: SavedHost) -> None:
         locker, earlier = self._locker, self._earlier_plans.get(host.name)
         try:
+            if group := next((each for each in self._earlier.run.host_groups if each.name == host.name), None):
+                worker = GroupWorker(self.context, self._earlier, group, self._plan_numbers)
+                return await worker.run(locker, self.connect, self._reserved)
             if (
                 earlier
                 and is_locked(earlier)

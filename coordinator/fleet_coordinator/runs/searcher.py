@@ -31,7 +31,7 @@ class Searcher(Driver):
     def __init__(self, context: RunContext) -> None:
         super().__init__(context)
         self._record = self._earlier.run
-        self._plan_numbers = itertools.count(max((plan.plan.number for plan in self._earlier.plans), default=0) + 1)
+        self._plan_numbers = itertools.count(max((each.plan.number for each in self._earlier.all_plans), default=0) + 1)
         self._spent = dict.fromkeys(self._record.hosts, 0.0)
 
     def _has_budget(self, host: str) -> bool:
@@ -50,5 +50,8 @@ class Searcher(Driver):
 
         if plan.unfinished_jobs() or next_round(plan) or plan.plan.measure.profile or profiling.owed(plan):
             self.context.progress.report(announcement)
-            await PlanRunner(self.context, agent, plan, ship_tracers, within_budget).run()
+            await self._runner(agent, plan, within_budget).run()
         return plan
+
+    def _runner(self, agent: Agent, plan: PlanEvidence, next_round: Callable[[PlanEvidence], list[str]]) -> PlanRunner:
+        return PlanRunner(self.context, agent, plan, ship_tracers, next_round)

@@ -38,7 +38,8 @@ _KEPT_FIELDS = re.compile(
     r"|\w+\.(arch|abi|libc|system|cpuinfo|distribution|symbol|function|kind|package|version|series|status|level|key|threads)"
     r"|(Package|PythonFunction|InheritedPackage)\.name|\w+\.(sha256|id|cell|cells|group|job|trial)"
 )
-_HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name")
+_HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name", "HostGroup.name", "HostGroup.members")
+_MEMBER_FIELDS = ("Membership.group_name", "Membership.member", "Candidate.group_name", "Candidate.member")
 # A benchmark's name comes from the code, and so changes as files do.
 _BENCHMARK_FIELDS = ("Cell.benchmark", "TrialResult.benchmark", "Entry.name")
 # Names so common that they identify nobody, and that programs also use as ordinary words.
@@ -101,6 +102,8 @@ def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str
     def changed(key: str, value: Any) -> Any:
         if key == "pool" and isinstance(value, dict):
             return {rename(name): count for name, count in value.items()}
+        if key == "groups" and isinstance(value, dict):
+            return {rename(name): changed("hosts", members) for name, members in value.items()}
         if key in ("hosts", "pool", "only"):
             return [rename(str(name)) for name in value] if isinstance(value, list) else rename(str(value))
         if key in ("host", "arch", "variants") and isinstance(value, dict):
@@ -160,6 +163,9 @@ class Aliases:
     def _learn_hosts(self, runs: Sequence[StoredRun], saved: dict[str, SavedHost]) -> None:
         """Gives an alias to each host that ran, and to each that the spec names but that --host left out."""
         used, named = [name for stored in runs for name in stored.run.hosts], []
+        used += [plan.membership.member for stored in runs for plan in stored.plans if plan.membership.member]
+        groups = {group.name for stored in runs for group in stored.run.host_groups if group.members}
+        used += [member for stored in runs for group in stored.run.host_groups for member in group.members]
 
         def note(name: str) -> str:
             named.append(name)
@@ -170,7 +176,8 @@ class Aliases:
         named = [name for name in named if not name.startswith("tag:") and canonical_arch(name) not in ARCHITECTURES]
         for name in dict.fromkeys([*used, *named]):
             self._hosts[name] = name if name == "local" else f"host-{len(self._hosts) + 1}"
-            machines = (host.welcome.facts.hostname for stored in runs for host in stored.hosts if host.name == name)
+            own = (host for stored in runs for host in stored.hosts if name in (host.name, host.name.partition("/")[2]))
+            machines = (host.welcome.facts.hostname for host in own if name not in groups)
             addresses = [name, saved[name].ssh if name in saved else "", *machines]
             # The error of a failed login quotes the user, host and jump hosts from the ssh configuration.
             if name in used and name != "local" and not runs[0].run.is_imported:
@@ -209,8 +216,8 @@ class Aliases:
                 return self._cell_ids[text]
             if field in _BENCHMARK_FIELDS:
                 return self._replaced(self._in_files, text)
-            if field in _HOST_FIELDS or (field == "Log.fields" and text in self._hosts):
-                return self._hosts.get(text, text)
+            if field in (*_HOST_FIELDS, *_MEMBER_FIELDS) or (field == "Log.fields" and text in self._hosts):
+                return self._hosts.get(text) or "/".join(self._hosts.get(part, part) for part in text.split("/", 1))
             if field == "HostFacts.hostname":
                 return self._replaced(self._everywhere, text)
             if field.partition(".")[0] in ("File", "Workload", "Program", "Recipe", "Setup", "Swap", "Value"):

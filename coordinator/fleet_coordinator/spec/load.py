@@ -11,6 +11,7 @@ from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
+from fleet_coordinator.spec.groups import check_groups, groups_among, read_groups
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.pools import MOST_HOSTS, expand_hosts, host_of, read_pool, without_count
 from fleet_coordinator.spec.settings import keys
@@ -98,13 +99,15 @@ def _load(
         raise top.error("`hosts` and `pool` both say where to run", "keep one of them")
     where = fields.get("pool") or fields.get("hosts")
     is_pool = "pool" in fields
-    own_hosts = ["local"] if not where else read_pool(where) if is_pool else where.texts('["local"]')
+    groups = read_groups(fields.get("groups"), saved)
+    members = [member for group in groups.values() for member in group.members]
+    own_hosts = (list(groups) or ["local"]) if not where else read_pool(where) if is_pool else where.texts('["local"]')
     if where and not (hosts or own_hosts):
         raise where.error("the list is empty", "name a host, or remove the key to run on this machine")
     if (count := len(hosts or own_hosts)) > MOST_HOSTS:
         raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
     reader = _LayerReader(
-        known_hosts=["local", *(host_of(without_count(name)) for name in (*own_hosts, *hosts)), *saved]
+        known_hosts=["local", *(host_of(without_count(name)) for name in (*own_hosts, *hosts, *groups, *members)), *saved]
     )
 
     section = reader.section(top, keys.TOP_LEVEL_KEYS)
@@ -124,7 +127,9 @@ def _load(
         override_layers=[reader.layer(Field(override.table, "--set", (), folder)) for override in settings],
         is_pool=is_pool,
     )
+    spec.groups.update(groups_among(spec.hosts, groups, saved))
     _check_cells(spec, top)
+    check_groups(spec, top)
     if spec.has_suite:
         _fit_to_suite(spec.measure, fields["measure"].value if "measure" in fields else {})
     elif spec.is_pool:

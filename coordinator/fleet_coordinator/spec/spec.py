@@ -17,7 +17,7 @@ from fleet_coordinator.spec.settings.programs import check_metrics
 from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.suites import check_suite
 from fleet_coordinator.spec.settings.wheels import Wheel
-from fleet_proto.schema.records_pb2 import Measure
+from fleet_proto.schema.records_pb2 import HostGroup, Measure
 
 
 @dataclass
@@ -28,9 +28,9 @@ class Section:
     by_arch: dict[str, Layer] = field(default_factory=dict)
     by_host: dict[str, Layer] = field(default_factory=dict)
 
-    def layers(self, host: str, arch: str | None) -> list[Layer]:
-        of_host = self.by_host.get(host_of(host))
-        return [layer for layer in (self.layer, self.by_arch.get(arch or ""), of_host) if layer]
+    def layers(self, host: str, arch: str | None, member: str = "") -> list[Layer]:
+        of_hosts = self.by_host.get(host_of(host)), self.by_host.get(member)
+        return [layer for layer in (self.layer, self.by_arch.get(arch or ""), *of_hosts) if layer]
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Spec:
     override_layers: list[Layer]
     # The hosts share out the suite's benchmarks.
     is_pool: bool = False
+    # Those of `hosts` that are groups.
+    groups: dict[str, HostGroup] = field(default_factory=dict)
 
     @property
     def has_suite(self) -> bool:
@@ -75,13 +77,18 @@ class Spec:
         drafts = (draft for host in self.hosts for arch in ARCHITECTURES for draft in self.cells(host, arch))
         return next((draft.settings.suite is not None for draft in drafts), False)
 
-    def cells(self, host: str, arch: str | None) -> list[Draft]:
-        """If `arch` is None, no [arch] table applies, and an `only` that names any architecture keeps the cell."""
+    def cells(self, host: str, arch: str | None, member: str = "") -> list[Draft]:
+        """If `arch` is None, no [arch] table applies, and an `only` that names any architecture keeps the cell.
+
+        For a group, the cells are those of `member`, or else of its first member.
+        """
+        member = member or next(iter(self.groups[host].members if host in self.groups else ()), "")
         drafts = []
         for point, choices in enumerate(itertools.product(*(axis.points for axis in self.axes))):
             matrix = {axis.key: value for axis, (value, _) in zip(self.axes, choices, strict=True)}
             for name, variant in self.variants.items():
-                layers = [*self.top.layers(host, arch), *variant.layers(host, arch), *(layer for _, layer in choices)]
+                layers = [*self.top.layers(host, arch, member), *variant.layers(host, arch, member)]
+                layers += [layer for _, layer in choices]
                 settings = Settings.from_layers([*layers, *self.override_layers])
                 if _runs_on(settings.only, host, arch):
                     drafts.append(Draft(host, name, matrix, point, settings))

@@ -207,7 +207,10 @@ class Store:
             built = self._select("record FROM events", run, "AND job BETWEEN ? AND ? AND kind = 'built'", *job_range(0))
         status = "interrupted" if status == "running" and not is_locked else status
         builds = sum(Event.FromString(data).built.is_new for (data,) in built)
-        return RunEvidence(record, status, started, ended, hosts, plans, builds=builds)
+        evidence = RunEvidence(record, status, started, ended, hosts, plans, builds=builds)
+        if record.host_groups:
+            evidence.set_members_apart()
+        return evidence
 
     def load_plan(self, run: str, number: int) -> PlanEvidence:
         with self._database.transaction("DEFERRED"):

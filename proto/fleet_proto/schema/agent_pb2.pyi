@@ -69,12 +69,17 @@ class Welcome(_message.Message):
     PYTHON_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
+    NETWORK_ID_FIELD_NUMBER: _builtins.int
+    LOCK_ID_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     version: _builtins.str
     """The hash of the agent's code."""
     folder: _builtins.str
     """The folder that holds all of fleet's files on this machine."""
     pid: _builtins.int
+    network_id: _builtins.str
+    """Equal for agents that share a loopback interface, and for agents that share the machine's lock."""
+    lock_id: _builtins.str
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -91,10 +96,12 @@ class Welcome(_message.Message):
         python: _evidence_pb2.Interpreter | None = ...,
         folder: _builtins.str = ...,
         pid: _builtins.int = ...,
+        network_id: _builtins.str = ...,
+        lock_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "python", b"python"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "facts", b"facts", "folder", b"folder", "pid", b"pid", "protocol", b"protocol", "python", b"python", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "facts", b"facts", "folder", b"folder", "lock_id", b"lock_id", "network_id", b"network_id", "pid", b"pid", "protocol", b"protocol", "python", b"python", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1505,6 +1512,7 @@ class Round(_message.Message):
     TRIALS_FIELD_NUMBER: _builtins.int
     ALTERNATIONS_FIELD_NUMBER: _builtins.int
     BENCHMARKS_FIELD_NUMBER: _builtins.int
+    SEAT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]: ...
     @_builtins.property
@@ -1515,20 +1523,182 @@ class Round(_message.Message):
     def benchmarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With PURPOSE_SWEEP: the trials are live together, and each process serves all of these benchmarks, in this order."""
 
+    @_builtins.property
+    def seat(self) -> Global___Seat:
+        """Present if the trials also run on the other members of a group. The job is cancelled when its login ends."""
+
     def __init__(
         self,
         *,
         trials: _abc.Iterable[Global___Trial] | None = ...,
         alternations: _abc.Iterable[Global___Alternation] | None = ...,
         benchmarks: _abc.Iterable[_builtins.str] | None = ...,
+        seat: Global___Seat | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["seat", b"seat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternations", b"alternations", "benchmarks", b"benchmarks", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternations", b"alternations", "benchmarks", b"benchmarks", "seat", b"seat", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Round: _TypeAlias = Round  # noqa: Y015
+
+@_typing.final
+class Seat(_message.Message):
+    """A member's place in its group."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    SHARES_LOCK_FIELD_NUMBER: _builtins.int
+    IS_ON_LOOPBACK_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
+    size: _builtins.int
+    shares_lock: _builtins.bool
+    """Another member holds this machine's lock for the round."""
+    is_on_loopback: _builtins.bool
+    """All members share one loopback interface."""
+    def __init__(
+        self,
+        *,
+        rank: _builtins.int = ...,
+        size: _builtins.int = ...,
+        shares_lock: _builtins.bool = ...,
+        is_on_loopback: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_on_loopback", b"is_on_loopback", "rank", b"rank", "shares_lock", b"shares_lock", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seat: _TypeAlias = Seat  # noqa: Y015
+
+@_typing.final
+class Meeting(_message.Message):
+    """What a member and the coordinator tell each other at one stage of a group's trial. It is never stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Stage:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Meeting._Stage.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        STAGE_UNSPECIFIED: Meeting._Stage.ValueType  # 0
+        STAGE_READY: Meeting._Stage.ValueType  # 1
+        """The member waits to begin. The first one listens on `port` at `addresses`, and answers with `token`."""
+        STAGE_CHECK: Meeting._Stage.ValueType  # 2
+        """The cue has the first member's offer, and the member answers with the `addresses` that it reached."""
+        STAGE_START: Meeting._Stage.ValueType  # 3
+        """Only a cue, with one address and the port."""
+        STAGE_OPEN: Meeting._Stage.ValueType  # 4
+        """The window has opened, or closed, in one member's output."""
+        STAGE_CLOSE: Meeting._Stage.ValueType  # 5
+        STAGE_MEASURED: Meeting._Stage.ValueType  # 6
+        """The member has its maps and profiles, and its program may be ended once the others have theirs."""
+        STAGE_STOP: Meeting._Stage.ValueType  # 7
+        """Only a cue: another member has failed."""
+        STAGE_END: Meeting._Stage.ValueType  # 8
+        """The member's program has ended. The cue has the group's `failure` or `series`, for the member's result."""
+
+    class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
+    STAGE_UNSPECIFIED: Meeting.Stage.ValueType  # 0
+    STAGE_READY: Meeting.Stage.ValueType  # 1
+    """The member waits to begin. The first one listens on `port` at `addresses`, and answers with `token`."""
+    STAGE_CHECK: Meeting.Stage.ValueType  # 2
+    """The cue has the first member's offer, and the member answers with the `addresses` that it reached."""
+    STAGE_START: Meeting.Stage.ValueType  # 3
+    """Only a cue, with one address and the port."""
+    STAGE_OPEN: Meeting.Stage.ValueType  # 4
+    """The window has opened, or closed, in one member's output."""
+    STAGE_CLOSE: Meeting.Stage.ValueType  # 5
+    STAGE_MEASURED: Meeting.Stage.ValueType  # 6
+    """The member has its maps and profiles, and its program may be ended once the others have theirs."""
+    STAGE_STOP: Meeting.Stage.ValueType  # 7
+    """Only a cue: another member has failed."""
+    STAGE_END: Meeting.Stage.ValueType  # 8
+    """The member's program has ended. The cue has the group's `failure` or `series`, for the member's result."""
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    REFUSALS_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    SHORTFALL_FIELD_NUMBER: _builtins.int
+    MATCHES_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    stage: Global___Meeting.Stage.ValueType
+    port: _builtins.int
+    token: _builtins.str
+    matches: _builtins.int
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why each other address was not reached."""
+
+    @_builtins.property
+    def failure(self) -> _evidence_pb2.TrialFailure:
+        """Absent if the program succeeded, or if STAGE_STOP ended it."""
+
+    @_builtins.property
+    def shortfall(self) -> _evidence_pb2.Problem:
+        """Why this member's output lacks the metrics or the window, and how many matches of the window's metric it had."""
+
+    @_builtins.property
+    def series(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.Series]: ...
+    def __init__(
+        self,
+        *,
+        stage: Global___Meeting.Stage.ValueType = ...,
+        addresses: _abc.Iterable[_builtins.str] | None = ...,
+        port: _builtins.int = ...,
+        token: _builtins.str = ...,
+        refusals: _abc.Iterable[_builtins.str] | None = ...,
+        failure: _evidence_pb2.TrialFailure | None = ...,
+        shortfall: _evidence_pb2.Problem | None = ...,
+        matches: _builtins.int = ...,
+        series: _abc.Iterable[_evidence_pb2.Series] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "shortfall", b"shortfall"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "failure", b"failure", "matches", b"matches", "port", b"port", "refusals", b"refusals", "series", b"series", "shortfall", b"shortfall", "stage", b"stage", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Meeting: _TypeAlias = Meeting  # noqa: Y015
+
+@_typing.final
+class Cue(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
+    MEETING_FIELD_NUMBER: _builtins.int
+    trial: _builtins.int
+    """An index into the round's trials."""
+    @_builtins.property
+    def name(self) -> Global___JobName: ...
+    @_builtins.property
+    def meeting(self) -> Global___Meeting: ...
+    def __init__(
+        self,
+        *,
+        name: Global___JobName | None = ...,
+        trial: _builtins.int = ...,
+        meeting: Global___Meeting | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["meeting", b"meeting", "name", b"name"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["meeting", b"meeting", "name", b"name", "trial", b"trial"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cue: _TypeAlias = Cue  # noqa: Y015
 
 @_typing.final
 class JobName(_message.Message):

@@ -96,6 +96,16 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
                 response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Waiting.FromString,
                 )
+        self.AwaitStage = channel.unary_unary(
+                '/fleet.v1.Agent/AwaitStage',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Meeting.FromString,
+                )
+        self.GiveCue = channel.unary_unary(
+                '/fleet.v1.Agent/GiveCue',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
+                )
 
 
 class AgentServicer(object):
@@ -212,6 +222,20 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AwaitStage(self, request, context):
+        """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GiveCue(self, request, context):
+        """Lets the member go on from a stage.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -294,6 +318,16 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.FindPlace,
                     request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Hello.FromString,
                     response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Waiting.SerializeToString,
+            ),
+            'AwaitStage': grpc.unary_unary_rpc_method_handler(
+                    servicer.AwaitStage,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Meeting.SerializeToString,
+            ),
+            'GiveCue': grpc.unary_unary_rpc_method_handler(
+                    servicer.GiveCue,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -576,5 +610,39 @@ class Agent(object):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/FindPlace',
             fleet__proto_dot_schema_dot_agent__pb2.Hello.SerializeToString,
             fleet__proto_dot_schema_dot_agent__pb2.Waiting.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AwaitStage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/AwaitStage',
+            fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Meeting.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GiveCue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/GiveCue',
+            fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

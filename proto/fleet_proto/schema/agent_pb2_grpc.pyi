@@ -65,6 +65,10 @@ class AgentStub:
     """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
     lock, or 0 if no such call is waiting.
     """
+    AwaitStage: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Meeting]
+    """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial."""
+    GiveCue: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Done]
+    """Lets the member go on from a stage."""
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -103,6 +107,10 @@ class AgentAsyncStub(AgentStub):
     """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
     lock, or 0 if no such call is waiting.
     """
+    AwaitStage: _aio.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Meeting]  # type: ignore[assignment]
+    """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial."""
+    GiveCue: _aio.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Done]  # type: ignore[assignment]
+    """Lets the member go on from a stage."""
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """A refusal has the status FAILED_PRECONDITION, or DATA_LOSS for a damaged
@@ -234,5 +242,21 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         """Returns where this login's FindPython, PutFile, TakeFile, ReadTree or Collect stands in the queue for the machine's
         lock, or 0 if no such call is waiting.
         """
+
+    @_abc_1.abstractmethod
+    def AwaitStage(
+        self,
+        request: _agent_pb2.Cue,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Meeting, _abc.Awaitable[_agent_pb2.Meeting]]:
+        """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial."""
+
+    @_abc_1.abstractmethod
+    def GiveCue(
+        self,
+        request: _agent_pb2.Cue,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
+        """Lets the member go on from a stage."""
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -356,6 +356,7 @@ class Plan(_message.Message):
     EXPERIMENT_FIELD_NUMBER: _builtins.int
     LEG_FIELD_NUMBER: _builtins.int
     FAMILY_FIELD_NUMBER: _builtins.int
+    MEMBERSHIP_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 within a run."""
     host: _builtins.str
@@ -375,6 +376,10 @@ class Plan(_message.Message):
     def experiment(self) -> Global___Experiment:
         """If present, the experiment decides when to stop, instead of the pairs."""
 
+    @_builtins.property
+    def membership(self) -> Global___Membership:
+        """Present in the plan of a group's member. All members' plans list their cells in the same order."""
+
     def __init__(
         self,
         *,
@@ -387,14 +392,131 @@ class Plan(_message.Message):
         experiment: Global___Experiment | None = ...,
         leg: _builtins.int = ...,
         family: _builtins.int = ...,
+        membership: Global___Membership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "measure", b"measure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["experiment", b"experiment", "measure", b"measure", "membership", b"membership"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "family", b"family", "host", b"host", "leg", b"leg", "measure", b"measure", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among_others", b"among_others", "cells", b"cells", "experiment", b"experiment", "family", b"family", "host", b"host", "leg", b"leg", "measure", b"measure", "membership", b"membership", "number", b"number", "pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class HostGroup(_message.Message):
+    """Hosts that run each trial together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    nodes: _builtins.int
+    """For an allocation of the saved host `name`: its number of nodes."""
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the order of their ranks. Empty for an allocation, whose nodes are known only once it is granted."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
+        nodes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members", "name", b"name", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostGroup: _TypeAlias = HostGroup  # noqa: Y015
+
+@_typing.final
+class Membership(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_NAME_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    LEADER_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    group_name: _builtins.str
+    """The member's facts are stored under the host GROUP/MEMBER."""
+    member: _builtins.str
+    rank: _builtins.int
+    leader: _builtins.int
+    """The number of the plan that has rank 0, and whose trials stand for all."""
+    step: _builtins.int
+    """For a pair that `fleet explain` made: the step, 1 or 2."""
+    def __init__(
+        self,
+        *,
+        group_name: _builtins.str = ...,
+        member: _builtins.str = ...,
+        rank: _builtins.int = ...,
+        leader: _builtins.int = ...,
+        step: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_name", b"group_name", "leader", b"leader", "member", b"member", "rank", b"rank", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Membership: _TypeAlias = Membership  # noqa: Y015
+
+@_typing.final
+class Pairing(_message.Message):
+    """A search for slow members, which runs them in pairs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Candidate(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        GROUP_NAME_FIELD_NUMBER: _builtins.int
+        MEMBER_FIELD_NUMBER: _builtins.int
+        CELL_FIELD_NUMBER: _builtins.int
+        group_name: _builtins.str
+        member: _builtins.str
+        cell: _builtins.str
+        """The id of the member's cell in the explained run."""
+        def __init__(
+            self,
+            *,
+            group_name: _builtins.str = ...,
+            member: _builtins.str = ...,
+            cell: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "group_name", b"group_name", "member", b"member"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CANDIDATES_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    series: _builtins.str
+    @_builtins.property
+    def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pairing.Candidate]:
+        """The first one's group is the host of the search's plans."""
+
+    def __init__(
+        self,
+        *,
+        candidates: _abc.Iterable[Global___Pairing.Candidate] | None = ...,
+        series: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "series", b"series"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pairing: _TypeAlias = Pairing  # noqa: Y015
 
 @_typing.final
 class Experiment(_message.Message):
@@ -1166,6 +1288,8 @@ class Run(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     IS_MODIFIED_FIELD_NUMBER: _builtins.int
     SURVEY_FIELD_NUMBER: _builtins.int
+    HOST_GROUPS_FIELD_NUMBER: _builtins.int
+    PAIRINGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -1216,6 +1340,12 @@ class Run(_message.Message):
     def survey(self) -> Global___Bisection:
         """For `fleet bisect` of a suite: this run compares the two ends, and a bisection follows for each group of gaps."""
 
+    @_builtins.property
+    def host_groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostGroup]:
+        """Those of `hosts` that are groups."""
+
+    @_builtins.property
+    def pairings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pairing]: ...
     def __init__(
         self,
         *,
@@ -1243,10 +1373,12 @@ class Run(_message.Message):
         commit: _agent_pb2.Commit | None = ...,
         is_modified: _builtins.bool = ...,
         survey: Global___Bisection | None = ...,
+        host_groups: _abc.Iterable[Global___HostGroup] | None = ...,
+        pairings: _abc.Iterable[Global___Pairing] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection", "commit", b"commit", "survey", b"survey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "commit", b"commit", "explains", b"explains", "fleet_version", b"fleet_version", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_modified", b"is_modified", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "survey", b"survey", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "commit", b"commit", "explains", b"explains", "fleet_version", b"fleet_version", "host_groups", b"host_groups", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_modified", b"is_modified", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "pairings", b"pairings", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "survey", b"survey", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from tests.rig.lab.host import Host
 from tests.rig.lab.needs import unavailable
 from tests.rig.lab.network import Network
 from tests.rig.lab.slurm import Cluster
+from tests.rig.lab.slurm_nodes import Node, join
 from tests.rig.sshd import make_key, public_key
 
 _SMALL_DISK = 'mount -t tmpfs -o "size=$1m" none "$0" || exit; echo ready; read -r _; umount --lazy "$0"'
@@ -50,6 +51,11 @@ class Lab:
 
     def add_slurm(self, name, **traits):
         return self._publish(self._start(Cluster, name, **traits))
+
+    def add_slurm_nodes(self, names):
+        """The nodes share the first one's home."""
+        first = self._publish(self._start(Node, names[0]))
+        return join([first, *(self._publish(self._start(Node, name, home=first.home)) for name in names[1:])])
 
     def add_many(self, names):
         with ThreadPoolExecutor(2 * os.cpu_count()) as pool:

@@ -43,7 +43,7 @@ class _Profiled(ProgramTrial):
         if self._execution.is_running():
             await self._profile()
         self._had_enough = self._execution.is_running()
-        self._execution.terminate()
+        await self._terminate()
         await self._wait()
         return {}
 

@@ -65,12 +65,12 @@ class _Window(_Timed):
         self._meter.start()
         await execution.until(execution.metrics.closed)
         if execution.is_running():
-            self._meter.stop(calls=len(execution.metrics.moments) - 1)
+            self._meter.stop(calls=max(0, len(execution.metrics.moments) - 1))
             if is_mapped:
                 self._mapper.look(execution.pids(), is_last=True)
                 self._mapper.note_gpus(await self._context.gpus())
                 await self._hook.request_reports(execution)
-            execution.terminate()
+            await self._terminate()
         await self._wait()
         if is_mapped:
             self._mapper.finish(self._hook)
@@ -111,7 +111,9 @@ class WholeProgram(_Timed):
         seconds = exit_report.ended - exit_report.began
         if seconds:
             self._threads = _scaled(threads, 1 / seconds)
-        if self._execution.cut_short or exit_report.excess_memory or seconds > _LONG_REHEARSAL_SECONDS:
+        # A group's members start their programs together only once in a trial.
+        is_dear = self._context.peers or seconds > _LONG_REHEARSAL_SECONDS
+        if self._execution.cut_short or exit_report.excess_memory or is_dear:
             self._keep_untimed()
         else:
             self._undo_untimed()

@@ -54,6 +54,14 @@ class ProgramTrial(LiveTrial):
         arguments = [*outermost, *recipe.wrap, *profiler, *self._shell.words]
         self._execution = Execution(context, arguments, self._hook.variables, self._locate, (), starts_stopped)
         self._resources.push_async_callback(self._execution.aclose)
+        if context.peers:
+            context.peers.on_launch(self._execution)
+
+    async def _terminate(self) -> None:
+        """Ends a program that has been measured for long enough."""
+        if self._context.peers and self._execution.is_running():
+            await self._context.peers.until_all_have_measured()
+        self._execution.terminate()
 
     async def _wait(self) -> None:
         execution = self._execution

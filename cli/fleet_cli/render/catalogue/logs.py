@@ -8,11 +8,12 @@ from fleet_cli.render.text import dim, joined
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.store.store import LogEntry
 from fleet_coordinator.wording.names import value_text
+from fleet_proto.schema.records_pb2 import Membership
 from fleet_proto.values import from_table
 
 
 def log_records(evidence: RunEvidence, entries: list[LogEntry]) -> list[Document]:
-    plans = {plan.plan.number: plan.plan for plan in evidence.plans}
+    plans = {plan.plan.number: plan.plan for plan in evidence.all_plans}
     cells = {cell.id: cell for plan in plans.values() for cell in plan.cells}
     records = []
     for entry in entries:
@@ -21,11 +22,13 @@ def log_records(evidence: RunEvidence, entries: list[LogEntry]) -> list[Document
         cell = cells.get(event.output.cell or fields.pop("cell", ""))
         host = fields.pop("host", None)
         is_output, is_build = event.HasField("output"), bool(job and job.host)
+        seat = plans[job.plan].membership if job and job.plan in plans else Membership()
         records.append(
             {
                 "time": timestamp(entry.time),
                 "source": ("build" if is_build else "trial") if is_output else "agent" if job else "coordinator",
-                "host": job.host or plans[job.plan].host if job else host,
+                "host": seat.member or job.host or plans[job.plan].host if job else host,
+                "group": seat.group_name or None,
                 "variant": cell.variant if cell else job.variant if job and is_build else None,
                 "matrix": from_table(cell.matrix) if cell else {},
                 "benchmark": cell.benchmark or None if cell else None,

@@ -4,6 +4,7 @@ from fleet_cli.render.documents.bisections import bisection_fields, survey_field
 from fleet_cli.render.documents.builds import built_fields, commit_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
+from fleet_cli.render.documents.members import group_fields, with_host_causes
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
 from fleet_cli.render.searches.descents import run_warnings
@@ -45,6 +46,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "warnings": [{"kind": each.kind, "summary": each.summary} for each in run_warnings(result, bisection)],
         "suite": _suite(result) if result.suite else None,
         "hosts": [_host(host) for host in hosts.values()],
+        "groups": group_fields(result, analysed.explanation),
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
             _comparison(comparison, diagnosis, analysed)
@@ -141,6 +143,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
     judgement = comparison.as_measured
+    proofs = proof_fields(comparison, analysed.explanation, analysed.result)
     return {
         "kind": comparison.kind,
         "benchmark": comparison.candidate.cell.benchmark or None,
@@ -161,5 +164,5 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "method": comparison.method,
         "method_reason": method_reason(analysed.result.evidence, comparison),
         **diagnosis_fields(comparison, diagnosis),
-        **proof_fields(comparison, analysed.explanation, analysed.result),
+        **with_host_causes(proofs, comparison, analysed.explanation, analysed.result),
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.errors import warning_line
+from fleet_cli.render.results.members import search_blocks
 from fleet_cli.render.results.suites import suite_blocks
 from fleet_cli.render.results.summary import method_lines, problem_lines, summary_blocks, title_line
 from fleet_cli.render.results.surveys import survey_blocks
@@ -32,6 +33,7 @@ def _blocks(analysed: AnalysedRun, whole: bool) -> Iterator[Sequence[str]]:
         yield next_step(analysed.bisection)
     elif run.explains and explanation:
         yield [title_line(evidence, explanation_title(explanation))]
+        yield from search_blocks(result, explanation)
         yield from answer_blocks(result, explanation)
         yield problem_lines(evidence, [], whole)
     elif run.HasField("survey"):

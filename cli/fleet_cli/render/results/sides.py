@@ -9,6 +9,7 @@ from fleet_coordinator.analysis.diagnosis.fact_tables import Row
 from fleet_coordinator.analysis.facts.libraries import short_path, title
 from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Cost
+from fleet_coordinator.analysis.members.teams import teams_of
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.evidence.cells import CellEvidence
@@ -51,6 +52,10 @@ def side_groups(result: Result, has: Has = _has_process_map) -> Iterator[tuple[s
             shown = [cells[0], *cells[start : start + _MOST_COLUMNS - 1]]
             names = contrasted(cell.cell for cell in shown)
             yield _shared(shown), [side_of(result.evidence, *named) for named in zip(shown, names, strict=True)]
+    for team in teams_of(result.evidence):
+        first, *others = [member.side for member in team if has(member.known)] or [team[0].side]
+        for start in range(0, len(others), _MOST_COLUMNS - 1):
+            yield f" on the members of {full_name(team[0].known.cell)}", [first, *others[start:][: _MOST_COLUMNS - 1]]
 
 
 def _shared(cells: list[CellEvidence]) -> str:
@@ -91,7 +96,7 @@ def environment_lines(result: Result) -> Iterator[str]:
     yield from _plain_sections(result, "Threads", fact_tables.thread_rows)
     yield from _plain_sections(result, "Configuration", fact_tables.configuration_rows)
     yield from _plain_sections(result, "GPU", fact_tables.gpu_rows)
-    if len(result.evidence.hosts) > 1:
+    if len(result.evidence.hosts) > 1 or result.evidence.member_plans:
         yield from _plain_sections(result, "CPU", fact_tables.cpu_rows)
         yield from _plain_sections(result, "Host", fact_tables.host_rows)
 

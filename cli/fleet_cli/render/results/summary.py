@@ -6,6 +6,7 @@ from fleet_cli.render import units
 from fleet_cli.render.diagnosis.gaps import gap_lines
 from fleet_cli.render.diagnosis.hotspots import stuck_lines
 from fleet_cli.render.errors import error_lines, warning_line
+from fleet_cli.render.results.members import member_blocks
 from fleet_cli.render.text import dim, heading, joined, styled, table
 from fleet_cli.render.wording import results
 from fleet_cli.render.wording.methods import method_sentences
@@ -34,6 +35,7 @@ def summary_blocks(result: Result, explanation: Explanation | None, whole: bool)
         _across_matrix(result),
         _across_hosts(result),
         *gap_lines(result, explanation),
+        *member_blocks(result, explanation, whole),
         *_undiagnosed_timeouts(result),
         [*_other_figures(result, whole), *method_lines(result.evidence)],
         [warning_line(summary) for summary in told_once(result.warnings, list(result.evidence.hosts))],

@@ -306,4 +306,5 @@ def _answer_lines(result: Result, explanation: Explanation, first: Told, alike: 
 
 def explanation_title(explanation: Explanation) -> str:
     run = explanation.evidence.run
-    return f"run {run.id} explains {run.explains} · {counted(len(explanation.evidence.plans), 'experiment')}"
+    count = len(explanation.evidence.plans) + sum(len(search.pairs) for search in explanation.member_searches)
+    return f"run {run.id} explains {run.explains} · {counted(count, 'experiment')}"

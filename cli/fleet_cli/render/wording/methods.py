@@ -15,6 +15,7 @@ from fleet_proto.schema.agent_pb2 import Fallback
 _BARS: dict[methods.Bar, str] = {
     "setting": "`measure.alternate` is false",
     "own clock": "`metrics` come from the code's own clock",
+    "group": "the members of a group cannot be stopped at one instant",
     "no time": "the figure is not a time",
     "stalls": "some calls stall, and turns would multiply stalls that come by the clock",
     "unlike kinds": "a workload cannot take turns with a program",

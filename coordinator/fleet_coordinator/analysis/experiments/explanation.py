@@ -12,6 +12,7 @@ from fleet_coordinator.analysis.experiments.extents import Extent, extents_of
 from fleet_coordinator.analysis.experiments.outcomes import Outcome, borrowed_outcome, outcome_of
 from fleet_coordinator.analysis.experiments.refutation import status_of
 from fleet_coordinator.analysis.experiments.search import Step
+from fleet_coordinator.analysis.members.pairings import MemberSearch, searches_of
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -99,6 +100,10 @@ class Explanation:
     def answers(self) -> list[Answer]:
         run = self.evidence.run
         return [answer(each, self.outcomes_of(n), self.extents_of(n), run.code) for n, each in enumerate(run.inquiries)]
+
+    @cached_property
+    def member_searches(self) -> list[MemberSearch]:
+        return searches_of(self.evidence)
 
     def answer_to(self, comparison: Comparison) -> Answer | None:
         ends = {comparison.baseline.cell.id, comparison.candidate.cell.id}

@@ -14,8 +14,8 @@ from fleet_proto.schema.agent_pb2 import Alternation, Fallback
 from fleet_proto.series import FIRST_CALL, SETUP, TIME
 
 # What rules turns out from the start: `alternate = false`, figures by the measured code's own clock or of no time
-# at all, a workload against a program, or an experiment on stalls.
-Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls"]
+# at all, a workload against a program, an experiment on stalls, or a trial on several hosts.
+Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls", "group"]
 
 # A plain gap needs no precision, so one turn takes a few samples.
 _PLAIN_TURN_SECONDS = 0.04
@@ -32,6 +32,8 @@ _DEAR_SETUP_SECONDS, _SETUP_ROUNDS, _ALIKE_SETUPS = 0.5, 3, 1.1
 
 
 def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
+    if evidence.plan.HasField("membership"):
+        return "group"
     if evidence.plan.measure.whole_trials:
         return "setting"
     if any(cell.cell.recipe.metrics for cell in cells):

@@ -23,6 +23,7 @@ from fleet_coordinator.runs.bisect.subjects import read_repo
 from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import PreparedRun
 from fleet_coordinator.runs.runner import run_record
+from fleet_coordinator.spec.groups import refuse_groups
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES
 from fleet_coordinator.spec.settings.projects import WORKING_TREE
 from fleet_coordinator.spec.spec import Spec
@@ -32,6 +33,7 @@ from fleet_proto.schema.records_pb2 import Bisection, Cell, Package
 
 
 def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Secrets) -> PreparedRun:
+    refuse_groups([*spec.groups.keys() & spec.hosts[:1]], "bisect", "choose a single host with --host")
     if not (record.variant or record.package or record.library.package or record.project):
         drafts = (draft for arch in ARCHITECTURES for draft in spec.cells(spec.hosts[0], arch))
         with_project = [draft.variant for draft in drafts if draft.settings.project]

@@ -31,7 +31,8 @@ from fleet_coordinator.runs.searcher import Searcher, experiment_plan
 from fleet_coordinator.store.sqlite.database import StoreError
 from fleet_coordinator.wording.names import cell_name, contrasted
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, PackageCode, SavedHost
+from fleet_proto.schema.evidence_pb2 import Problem
+from fleet_proto.schema.records_pb2 import Cell, Experiment, Inquiry, PackageCode, Plan, SavedHost
 from fleet_proto.series import SETUP
 
 # A mixture of code may loop for ever. It gets this many times the sides' longest trial, or at least these seconds.
@@ -39,11 +40,11 @@ _MIXTURE_PATIENCE, _LEAST_TIMEOUT_SECONDS = 5, 15
 
 
 # The wheels of the package that an experiment mixes, and the record of how they differ.
-_Inside = tuple[CodeReader, PackageCode]
+Inside = tuple[CodeReader, PackageCode]
 
 
 @dataclass(frozen=True)
-class _InquiryState:
+class InquiryState:
     number: int
     inquiry: Inquiry
     agent: Agent
@@ -57,7 +58,7 @@ class Explainer(Searcher):
     def __init__(self, context: RunContext) -> None:
         super().__init__(context)
         self._explained = load_masked(self._store, self._record.explains)
-        self._cells = {cell.id: cell for plan in self._explained.plans for cell in plan.plan.cells}
+        self._cells = {cell.id: cell for plan in self._explained.all_plans for cell in plan.plan.cells}
 
     def _status(self, evidence: RunEvidence) -> str:
         explanation = Explanation(evidence)
@@ -92,14 +93,14 @@ class Explainer(Searcher):
             inquiry.is_tied = True
             self._recorder.amend(self._record)
         explanation = Explanation(self._store.load(self.id))
-        state = _InquiryState(
+        state = InquiryState(
             number, inquiry, agent, hybrids, explanation.plans_of(number), explanation.outcomes_of(number)
         )
         while self._has_budget(agent.name) and (step := Search(inquiry, state.outcomes).next_step()):
             await self._try(state, step)
         await self._search_code(state)
 
-    async def _search_code(self, state: _InquiryState) -> None:
+    async def _search_code(self, state: InquiryState) -> None:
         """Goes on inside each package that is a cause."""
         inquiry, host = state.inquiry, state.agent.name
         extents = Explanation(self._store.load(self.id)).extents_of(state.number)
@@ -128,7 +129,7 @@ class Explainer(Searcher):
     def _result(self) -> Result:
         return load_analysed(self._store, self._record.explains, with_explanation=False, with_traces=False).result
 
-    async def _try(self, state: _InquiryState, step: Step, inside: _Inside | None = None) -> None:
+    async def _try(self, state: InquiryState, step: Step, inside: Inside | None = None) -> None:
         agent, plans = state.agent, state.plans
         plan_number = plans[step].plan.number if step in plans else next(self._plan_numbers)
         async with self._reserved(agent, plan_number):
@@ -139,7 +140,7 @@ class Explainer(Searcher):
             plans[step] = await self._measure(agent, plan_number, outcomes.next_round, began)
         state.outcomes[step] = outcomes.outcome_of(plans[step])
 
-    def _name(self, inquiry: Inquiry, keys: Keys, inside: _Inside | None) -> str:
+    def _name(self, inquiry: Inquiry, keys: Keys, inside: Inside | None) -> str:
         fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
         edits, is_reversed = edits_in(keys)
         if not (inside and edits):
@@ -172,9 +173,15 @@ class Explainer(Searcher):
         for remedy in [remedy for remedy in inquiry.remedies if not kept.issuperset(remedy.changes)]:
             inquiry.remedies.remove(remedy)
 
-    async def _store_experiment(self, number: int, state: _InquiryState, step: Step, inside: _Inside | None) -> None:
+    async def _store_experiment(self, number: int, state: InquiryState, step: Step, inside: Inside | None) -> None:
+        ends = self._cells[state.inquiry.fast], self._cells[state.inquiry.slow]
+        self._recorder.plan(*await self._make_experiment(number, state, step, inside, ends))
+
+    async def _make_experiment(
+        self, number: int, state: InquiryState, step: Step, inside: Inside | None, ends: tuple[Cell, Cell]
+    ) -> tuple[Plan, dict[str, Problem]]:
         inquiry, search, problems = state.inquiry, Search(state.inquiry, state.outcomes), {}
-        fast, slow = self._cells[inquiry.fast], self._cells[inquiry.slow]
+        fast, slow = ends
 
         async def make(keys: Keys, name: str) -> Cell:
             edits, is_reversed = edits_in(keys)
@@ -214,11 +221,11 @@ class Explainer(Searcher):
             least_part=outcomes.LEAST_PART if inquiry.enters_code else 0,
             times_setup=any(series_of(each) == SETUP for each in of_cells),
         )
-        explained = next(plan for plan in self._explained.plans if slow.id in plan.cells)
+        explained = next(plan for plan in self._explained.all_plans if slow.id in plan.cells)
         chosen = [cells[step.end], cells[step.start], cells[step.changes]]
         plan = experiment_plan(number, chosen, experiment, explained.plan.measure)
         if inside:
             longest = max(trial.seconds for cell in explained.cells.values() for trial in cell.trials.values())
             patience = max(_LEAST_TIMEOUT_SECONDS, _MIXTURE_PATIENCE * longest)
             plan.measure.timeout_seconds = min(plan.measure.timeout_seconds, patience)
-        self._recorder.plan(plan, problems)
+        return plan, problems

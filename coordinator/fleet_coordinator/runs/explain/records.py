@@ -7,6 +7,7 @@ from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.experiments.explanation import is_explainable, wanted_comparisons
 from fleet_coordinator.analysis.experiments.inquiries import follow, inquire
 from fleet_coordinator.analysis.experiments.leaders import choose, group_record
+from fleet_coordinator.analysis.experiments.member_candidates import pairings_for
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.suites.groups import Group
@@ -22,10 +23,16 @@ def explanation_record(
     explained = result.evidence.run
     run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
     run.spec_path = explained.spec_path
+    groups = {each.name: each for each in explained.host_groups}
+    run.host_groups.extend(groups.values())
+    run.pairings.extend(pairings_for(result, metric)[0])
+    run.hosts.extend(pairing.candidates[0].group_name for pairing in run.pairings)
     for comparison, group in _gaps(result, metric, is_selected):
         diagnosis = _diagnosis(result, comparison)
         if diagnosis.gap is None:
             continue
+        if comparison.kind == "host" and not groups.keys().isdisjoint(side.cell.host for side in comparison.sides):
+            continue  # Pairing the members anew looks into this gap.
         inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
         inquiry.gap, inquiry.series, inquiry.enters_code = max(ratio, 1 / ratio), str(comparison.series), True
         inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
@@ -38,7 +45,7 @@ def explanation_record(
         run.inquiries.append(inquiry)
         if (host := diagnosis.gap.slow.evidence.cell.host) not in run.hosts:
             run.hosts.append(host)
-    return run if run.inquiries else None
+    return run if run.inquiries or run.pairings else None
 
 
 def _gaps(result: Result, metric: SeriesName | None, is_selected: bool) -> list[tuple[Comparison, Group | None]]:

@@ -17,7 +17,7 @@ from fleet_proto.urls import as_url, local_path
 
 ARCHITECTURES = ("x86_64", "aarch64")
 MEASURE_KEYS = ("rounds", "budget", "timeout", "margin", "unpaired_margin", "profile", "memory", "alternate")
-TOP_LEVEL_KEYS = ("name", "hosts", "pool", "baseline", "measure", "variants", "matrix")
+TOP_LEVEL_KEYS = ("name", "hosts", "groups", "pool", "baseline", "measure", "variants", "matrix")
 
 _ARCH_ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64"}
 

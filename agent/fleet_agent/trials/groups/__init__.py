@@ -1,0 +1,1 @@
+"""Runs a round on one member of a group, in step with the other members."""

@@ -1,0 +1,1 @@
+"""Runs the plans of a group's members in lock-step."""

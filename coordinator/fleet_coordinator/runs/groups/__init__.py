@@ -1,0 +1,1 @@
+"""Drives the members of a group: through a run, and in pairs for `fleet explain`."""
