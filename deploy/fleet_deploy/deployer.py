@@ -160,7 +160,9 @@ class Deployer:
                 ) from None
             shell.on_error_line = None
             yield [
-                SavedHost(name=node, ssh=host.ssh, folder=host.folder, via=slurm_commands.within_job(host.via, job, node))
+                SavedHost(
+                    name=node, ssh=host.ssh, folder=host.folder, via=slurm_commands.within_job(host.via, job, node)
+                )
                 for _, job, node in sorted(map(str.split, lines), key=lambda words: int(words[0]))
             ]
         await shell.close()

@@ -64,7 +64,7 @@ def test_a_trial_runs_on_all_members_and_each_ones_evidence_comes_back(fleet):
     assert "Libraries on the members of team" in fleet("show", run, "--libs", "--env", "--save", "saved").out
     assert [path.read_text() for path in sorted(fleet.folder.glob("saved/*/collected/*/rank.txt"))] == ["0", "1", "2"]
     fleet("report", run, "-o", "report.html")
-    assert "cannot run on a group" in fleet("rerun", run, status=2).err
+    assert "ran on a group" in fleet("rerun", run, "--host", "ant", status=2).err
 
     fleet("export", run, "--anonymous", "-o", "run.fleet")
     reader = Fleet(fleet.folder / "reader")
@@ -136,6 +136,14 @@ def test_explain_makes_each_hybrid_on_all_members(fleet):
 def test_two_members_cannot_be_paired_anew(fleet):
     run = fleet.run(group_spec(TWO, WINDOW + ONCE))["run"]
     assert "I don't know whether a member of team is slow" in fleet("explain", run).err
+    bisect = "bisect", "spec.toml", "--package", "part", "--good", "1", "--bad", "2"
+    assert "cannot run on a group" in fleet(*bisect, status=2).err
+
+
+def test_a_rerun_gives_each_member_its_own_cell_again(fleet):
+    run = fleet.run(group_spec(TWO, f"{WINDOW}{ONCE}\nhost.bee.env.WHO = 'bee'"))["run"]
+    (team,) = group_of(fleet("rerun", run, "--json").json)["cells"]
+    assert [(each["trials"], each["variables"].get("WHO")) for each in team["members"]] == [(1, None), (1, "bee")]
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 
 from fleet_cli.render.searches import descents
-from fleet_cli.render.wording.members import search_sentence
 from fleet_cli.render.wording.gaps import verdict_sentence
+from fleet_cli.render.wording.members import search_sentence
 from fleet_cli.render.wording.results import figure_text
 from fleet_cli.render.wording.verdicts import verdict_text
 from fleet_cli.reports.page import Tone

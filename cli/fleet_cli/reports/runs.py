@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import click
 
 from fleet_cli.render.diagnosis.stories import diagnosed_gaps
-from fleet_cli.render.searches import bisections, descents, explanations
 from fleet_cli.render.results.members import pair_rows
+from fleet_cli.render.searches import bisections, descents, explanations
 from fleet_cli.render.wording.members import search_sentence
 from fleet_cli.render.wording.methods import method_sentences
 from fleet_cli.render.wording.results import named_problems, origin_text

@@ -69,7 +69,7 @@ def check_known(cell: Cell, secrets: Secrets, run: Run, command: str) -> None:
 def secrets_of(evidence: RunEvidence, sets: Sequence[str], command: str) -> Secrets:
     """Like `recover_secrets`, but refuses to go on if a locked cell needs a secret that was not recovered."""
     secrets = recover_secrets(evidence, sets)
-    for cell in (cell for plan in evidence.plans for cell in plan.plan.cells if cell.HasField("recipe")):
+    for cell in (cell for plan in evidence.all_plans for cell in plan.plan.cells if cell.HasField("recipe")):
         check_known(cell, secrets, evidence.run, command)
     return secrets
 

@@ -28,7 +28,6 @@ STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial
 # With more noise than this, the default 3% margin needs more rounds than fit in a run's usual budget.
 _NOISY = 0.03
 _LITTLE_SPACE_BYTES = 5e9
-from fleet_proto.slurm_commands import on_one_node
 
 
 @dataclass(frozen=True)

@@ -14,19 +14,18 @@ from fleet_coordinator.planning.locking.reruns import adapt_cell
 from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Failed, Step, Working
+from fleet_coordinator.runs.groups.reruns import GroupRepeater, repeated_groups
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
-from fleet_coordinator.spec.groups import groups_among, refuse_groups
 from fleet_coordinator.spec.pools import expand_hosts, host_of
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
 from fleet_proto.privacy.secrets import Secrets
+from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 
 
 def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
     old = source.run
-    groups = [*(group.name for group in old.host_groups), *groups_among(expand_hosts(hosts, saved, old.is_pool), {}, saved)]
-    refuse_groups(groups, "rerun", "use `fleet run` with the spec")
     locked = [plan.plan.host for plan in source.plans if locked_cells(plan.plan)]
     if not locked:
         raise InputError(f"run {old.id} locked no cell, so there is nothing to repeat", "use `fleet run` with its spec")
@@ -35,15 +34,19 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
         without_cells = {plan.plan.host for plan in source.plans if not plan.cells}
         own = [host for host in old.hosts if host not in without_cells]
     # An imported run must not choose which hosts this user logs in to.
-    unknown = [host for host in own if old.is_imported and host != "local" and host_of(host) not in saved]
+    members = {group.name: list(group.members) for group in old.host_groups}
+    machines = [machine for host in own for machine in members.get(host) or [host]]
+    unknown = [host for host in machines if old.is_imported and host != "local" and host_of(host) not in saved]
     if unknown and not hosts:
         raise InputError(
             f"run {old.id} was imported, and its host {listed(unknown, 3)} is not saved here",
             "choose hosts with --host",
         )
+    chosen = expand_hosts(hosts, saved, old.is_pool) or own
     return Run(
         name=old.name,
-        hosts=expand_hosts(hosts, saved, old.is_pool) or own,
+        hosts=chosen,
+        host_groups=repeated_groups(old, chosen, saved),
         baseline=old.baseline,
         spec_path="" if old.is_imported else old.spec_path,
         spec_text=old.spec_text,
@@ -64,7 +67,7 @@ def plans_with_secrets(source: RunEvidence, sets: Sequence[str], command: str) -
     """Returns copies of the locked plans that use today's secrets, which may have changed or be another person's."""
     secrets = recover_secrets(source, sets)
     # A suite finds its suspects anew.
-    plans = [deepcopy(plan.plan) for plan in source.plans if not plan.plan.family]
+    plans = [deepcopy(plan.plan) for plan in source.all_plans if not plan.plan.family]
     for cell in locked_cells(*plans):
         change_texts(cell, partial(_renewed, renewals(cell, sets, secrets)))
         check_known(cell, secrets, source.run, command)
@@ -74,14 +77,19 @@ def plans_with_secrets(source: RunEvidence, sets: Sequence[str], command: str) -
 class Rerunner(OnePlanPerHost):
     def __init__(self, context: RunContext, plans: list[Plan]) -> None:
         super().__init__(context)
-        self._sources = plans
+        self._sources = [plan for plan in plans if not plan.HasField("membership")]
+        self._member_sources = [plan for plan in plans if plan.HasField("membership")]
 
     def _has_begun(self, host: str) -> bool:
         earlier = self._earlier_plans.get(host)
         return bool(earlier and (is_locked(earlier) or earlier.jobs))
 
     async def _work_on(self, host: SavedHost) -> None:
-        await self._run_plan(host, self._has_begun(host.name), self._copy_plan)
+        if group := next((each for each in self._earlier.run.host_groups if each.name == host.name), None):
+            repeater = GroupRepeater(self.context, self._earlier, group, self._plan_numbers)
+            await repeater.repeat(self._member_sources, self._adapted, self.connect, self._reserved)
+        else:
+            await self._run_plan(host, self._has_begun(host.name), self._copy_plan)
 
     async def _copy_plan(self, agent: Agent, number: int) -> None:
         """Adapts a stored plan to this host, preferring one of the same architecture, and then of the same host."""
@@ -94,12 +102,17 @@ class Rerunner(OnePlanPerHost):
             return plan.cells[0].arch != arch, lacks_cells, host_of(plan.host) != host_of(agent.name)
 
         source = min(self._sources, key=distance)
+        self._recorder.plan(*await self._adapted(agent, number, source, self._sources))
+
+    async def _adapted(
+        self, agent: Agent, number: int, source: Plan, sources: Sequence[Plan]
+    ) -> tuple[Plan, dict[str, Problem]]:
         plan, problems, ids = deepcopy(source), {}, {}
-        run = self._earlier.run
+        run, arch = self._earlier.run, agent.welcome.facts.arch
         plan.number, plan.host, plan.among_others = number, agent.name, len(run.hosts) > 1 and not run.is_pool
         self.context.progress.report(Working(agent.name, Step.REUSING_LOCKS))
         for cell in plan.cells:
-            twins = [other for each in self._sources for other in each.cells if twin_key(other) == twin_key(cell)]
+            twins = [other for each in sources for other in each.cells if twin_key(other) == twin_key(cell)]
             old, error = cell.id, None
             try:
                 await adapt_cell(self.context, agent, cell, twins)
@@ -114,4 +127,4 @@ class Rerunner(OnePlanPerHost):
                 self.context.progress.report(Failed(full_name(cell), error))
         for pair in plan.pairs:
             pair.baseline, pair.candidate = ids[pair.baseline], ids[pair.candidate]
-        self._recorder.plan(plan, problems)
+        return plan, problems

@@ -107,7 +107,11 @@ def _load(
     if (count := len(hosts or own_hosts)) > MOST_HOSTS:
         raise top.error(f"it has {count:,} hosts; the limit is {MOST_HOSTS:,}", "split it into several runs")
     reader = _LayerReader(
-        known_hosts=["local", *(host_of(without_count(name)) for name in (*own_hosts, *hosts, *groups, *members)), *saved]
+        known_hosts=[
+            "local",
+            *(host_of(without_count(name)) for name in (*own_hosts, *hosts, *groups, *members)),
+            *saved,
+        ]
     )
 
     section = reader.section(top, keys.TOP_LEVEL_KEYS)

@@ -36,7 +36,9 @@ def member_blocks(result: Result, explanation: Explanation | None, whole: bool) 
             rows.append([member.title, dim(describe_cpu(member.side.facts)), *map(_percent, shares), mark])
         lines = [heading(f"Members of {full_name(team[0].known.cell)}"), *table(rows, right=range(2, 6), indent=2)]
         if len(shown) < len(team):
-            lines.append(dim(f"  {counted(len(team) - len(shown), 'more member')}: fleet show {result.evidence.run.id}"))
+            lines.append(
+                dim(f"  {counted(len(team) - len(shown), 'more member')}: fleet show {result.evidence.run.id}")
+            )
         if late and not explanation and not result.evidence.run.is_imported:
             lines.append(f"  next   fleet explain {result.evidence.run.id}")
         yield lines
@@ -48,7 +50,9 @@ def search_blocks(result: Result, explanation: Explanation | None) -> Iterator[l
         lines = [heading(f"The members of {listed(search.groups)}, in pairs"), f"  {search_sentence(search)}"]
         for cause in search.causes:
             found = only_theirs(result, search, cause.name)[:_MOST_DIFFERENCES]
-            lines += [f"  {difference}" for difference in found] or [f"  fleet sees nothing that only {cause.name} has."]
+            lines += [f"  {difference}" for difference in found] or [
+                f"  fleet sees nothing that only {cause.name} has."
+            ]
         if search.status == "unfinished" and explanation:
             lines.append(f"  next   fleet resume {explanation.evidence.run.id}")
         yield [*lines, *table(pair_rows(search), right=(2,), indent=4, header=False)]

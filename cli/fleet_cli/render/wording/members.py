@@ -18,7 +18,9 @@ def _cause_sentence(cause: SlowMember) -> str:
 def search_sentence(search: MemberSearch) -> str:
     if (pair := search.failed_pair) and pair.cell.problem:
         names = " and ".join(pair.members)
-        return f"I don't know: the job failed on {names} alone, and it may need all members. {pair.cell.problem.message}"
+        return (
+            f"I don't know: the job failed on {names} alone, and it may need all members. {pair.cell.problem.message}"
+        )
     return {
         "proved": " ".join(map(_cause_sentence, search.causes)),
         "alike": "I don't know: all pairs are about equally fast, so no member stands out.",

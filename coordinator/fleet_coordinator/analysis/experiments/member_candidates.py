@@ -40,7 +40,9 @@ def _pairing(pool: list[Team], metric: SeriesName | None) -> Pairing:
     pairing = Pairing(series=str(metric or pool[0][0].known.main_series))
     for member in (member for team in pool for member in team):
         if all(member.name != each.member for each in pairing.candidates):
-            pairing.candidates.add(group_name=member.membership.group_name, member=member.name, cell=member.known.cell.id)
+            pairing.candidates.add(
+                group_name=member.membership.group_name, member=member.name, cell=member.known.cell.id
+            )
     return pairing
 
 

@@ -74,7 +74,9 @@ def collective_share(member: MemberCell) -> float | None:
         if not any(file.startswith(_LAUNCHERS) for file in files):
             total += stack.samples
             inside += stack.samples if files[-1] == _COLLECTIVES else 0
-    return inside / total if total >= _FEWEST_SAMPLES and member.known.runs_torch and not member.known.uses_gpu else None
+    return (
+        inside / total if total >= _FEWEST_SAMPLES and member.known.runs_torch and not member.known.uses_gpu else None
+    )
 
 
 def late_members(team: Team) -> list[Lateness]:

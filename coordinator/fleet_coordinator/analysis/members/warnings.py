@@ -25,7 +25,9 @@ def member_warnings(evidence: RunEvidence) -> Iterator[Warning]:
 
 def _late_text(late: Lateness) -> str:
     waits = "is in collectives" if late.is_by_stacks else "waits"
-    text = f"{late.member.title} is late: it {waits} for {late.own:.0%} of the time, and the others for {late.others:.0%}"
+    text = (
+        f"{late.member.title} is late: it {waits} for {late.own:.0%} of the time, and the others for {late.others:.0%}"
+    )
     use = time_use(late.member)
     if use and use.held_back > use.working:
         text += f". It is kept from a CPU for {use.held_back:.0%}"

@@ -1,8 +1,9 @@
 """Locks and measures a spec's cells on a group. Each member has a plan, and the first one's stands for the group."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import stopping
@@ -24,6 +25,8 @@ from fleet_proto.schema.records_pb2 import Cell, HostGroup, Membership, Plan
 
 # Has a host keep the files and events of the plan with this number.
 Reserve = Callable[[Agent, int], contextlib.AbstractAsyncContextManager[None]]
+# Makes or completes the plans of the members, whose agents are given by their names.
+StorePlans = Callable[[dict[str, Agent]], Awaitable[None]]
 
 
 def _is_locked(plan: Plan) -> bool:
@@ -53,6 +56,10 @@ class GroupWorker:
             self._context.recorder.plan(make_plan(locker.spec, name, drafts, cells))
             if not drafts:
                 return
+        await self._measure(partial(self._store_plans, locker), connect, reserve)
+
+    async def _measure(self, store_plans: StorePlans, connect: Connect, reserve: Reserve) -> None:
+        name = self._group.name
         async with contextlib.AsyncExitStack() as stack:
             members = await stack.enter_async_context(connected_members(self._context, connect, self._group))
             agents = list(members.values())
@@ -61,7 +68,7 @@ class GroupWorker:
             self._context.recorder.host_reached(name, agents[0].welcome)
             for agent, number in zip(agents, self._numbers, strict=True):
                 await stack.enter_async_context(reserve(agent, number))
-            await self._store_plans(locker, members)
+            await store_plans(members)
             plans = [self._context.store.load_plan(self._context.recorder.run, number) for number in self._numbers]
             await GroupRunner(self._context, list(zip(agents, plans, strict=True)), ship_tracers).run()
 
@@ -92,10 +99,7 @@ class GroupWorker:
     async def _store_plans(self, locker: Locker | None, members: dict[str, Agent]) -> None:
         """Stores all members' plans before any is locked, so that a resume finds either none of them or all."""
         recorder, name = self._context.recorder, self._group.name
-        seats = [
-            Membership(group_name=name, member=member, rank=rank, leader=self._numbers[0])
-            for rank, member in enumerate(members)
-        ]
+        seats = self._seats(members)
         if locker is None:
             if len(self._stored) < len(seats):
                 raise FleetError("the members' packages were never locked", "resume the run where its spec is")
@@ -126,6 +130,10 @@ class GroupWorker:
         for seat in reversed(seats):
             recorder.plan(plan_of(seat.rank))
         await all_or_none(lock(seat.rank) for seat in seats)
+
+    def _seats(self, members: dict[str, Agent]) -> list[Membership]:
+        name, leader = self._group.name, self._numbers[0]
+        return [Membership(group_name=name, member=each, rank=rank, leader=leader) for rank, each in enumerate(members)]
 
     def _drafts(self, spec: Spec, seat: Membership, agent: Agent) -> list[Draft]:
         drafts = spec.cells(self._group.name, agent.welcome.facts.arch, seat.member)
