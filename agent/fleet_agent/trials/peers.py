@@ -8,14 +8,12 @@ from typing import Callable
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Meeting
 
-Stage = Meeting.Stage.ValueType
-
 
 class Mailbox:
     """Keeps one message for each stage."""
 
     def __init__(self) -> None:
-        self._messages: dict[Stage, Meeting] = {}
+        self._messages: dict[Meeting.Stage.ValueType, Meeting] = {}
         self._changed = asyncio.Event()
         self._is_closed = False
 
@@ -31,7 +29,7 @@ class Mailbox:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def get(self, *stages: Stage) -> Meeting:
+    async def get(self, *stages: Meeting.Stage.ValueType) -> Meeting:
         """Waits for a message of any of these stages. If there are several, returns that of the first named."""
         while self._messages.keys().isdisjoint(stages):
             if self._is_closed:
@@ -46,7 +44,7 @@ class Peers:
         # Called once the trial's program has been started.
         self.on_launch: Callable[..., None] = lambda execution: None
 
-    async def meet(self, arrival: Meeting, cue: Stage) -> Meeting:
+    async def meet(self, arrival: Meeting, cue: Meeting.Stage.ValueType) -> Meeting:
         self.reached.put(arrival)
         return await self.cues.get(cue)
 

@@ -22,6 +22,7 @@ from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema.evidence_pb2 import HostFacts, Problem
 from fleet_proto.schema.records_pb2 import SavedHost
 from fleet_proto.series import TIME
+from fleet_proto.slurm_commands import on_one_node
 
 STEPS = ("login", "platform", "folder", "agent", "python", "environment", "trial", "noise")
 

@@ -161,15 +161,15 @@ class Runner(OnePlanPerHost):
                 and not (stopping.next_round(earlier) or profiling.owed(earlier))
                 and all(self.context.files.has(file.sha256) for file in earlier.files)
             ):
-                return None
+                return
             if locker and not earlier and not self._draft(locker.spec, host.name, None)[0]:
-                return None  # `only` leaves this host no cell, and connecting could mean waiting for a scheduler.
+                return  # `only` leaves this host no cell, and connecting could mean waiting for a scheduler.
             if (
                 self._earlier.run.is_pool
                 and not (locker or is_locked(earlier))
                 and any(map(is_locked, self._earlier.plans))
             ):
-                return None  # Without the spec, the members that are locked do the work.
+                return  # Without the spec, the members that are locked do the work.
             await self._run_plan(host, bool(earlier and locked_cells(earlier.plan)), self._lock)
         finally:
             if locker:

@@ -13,7 +13,7 @@ from fleet_agent.running_job import RunningJob
 from fleet_agent.trials import runner
 from fleet_agent.trials.execution import Execution
 from fleet_agent.trials.groups import addresses
-from fleet_agent.trials.peers import Peers, Stage
+from fleet_agent.trials.peers import Peers
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import GROUP_VARIABLES
 from fleet_proto.schema.agent_pb2 import Event, Meeting, Trial
@@ -79,7 +79,7 @@ class MemberTrial:
             work += [self._follow_window(execution)]
         self._watchers += map(asyncio.ensure_future, work)
 
-    async def _tell(self, event: asyncio.Event, stage: Stage) -> None:
+    async def _tell(self, event: asyncio.Event, stage: Meeting.Stage.ValueType) -> None:
         await event.wait()
         self._peers.reached.put(Meeting(stage=stage))
 

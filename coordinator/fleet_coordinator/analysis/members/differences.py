@@ -25,7 +25,7 @@ class MemberDifference:
         found: dict[str | None, list[str]] = {}
         for member, value in self.values.items():
             found.setdefault(value, []).append(member)
-        return sorted(reversed(found.items()), key=lambda item: len(item[1]))
+        return sorted(found.items(), key=lambda item: -len(item[1]))[::-1]
 
     def __str__(self) -> str:
         values = (f"{value or 'absent'} on {listed(members, 3)}" for value, members in self.holders[:3])
@@ -48,7 +48,7 @@ def member_differences(members: Sequence[MemberCell]) -> list[MemberDifference]:
     for member in others:
         for each in find_differences(first.side, member.side):
             if not _follows_from_role(each):
-                same = dict.fromkeys((other.name for other in members), each.baseline)
+                same: dict[str, str | None] = dict.fromkeys((other.name for other in members), each.baseline)
                 found.setdefault((each.kind, each.name), same)[member.name] = each.candidate
     differences = (MemberDifference(kind, name, values) for (kind, name), values in found.items())
     return sorted(differences, key=lambda each: _KINDS.index(each.kind) if each.kind in _KINDS else len(_KINDS))
