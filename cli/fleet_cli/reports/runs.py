@@ -48,8 +48,8 @@ def _method(result: Result) -> Iterator[Paragraph]:
 def experiments(analysed: AnalysedRun, lead: Sequence[Block]) -> Iterator[Block]:
     for search in analysed.explanation.member_searches if analysed.explanation else ():
         yield Paragraph(search_sentence(search))
-        rows = ([click.unstyle(text) for text in row] for row in pair_rows(search))
-        yield Table.of(["step", "members", "median", "against the fastest", "interval"], list(rows))
+        pairs = [[click.unstyle(text) for text in row] for row in pair_rows(search)]
+        yield Table.of(["step", "members", "median", "against the fastest", "interval"], pairs)
     for comparison in analysed.result.comparisons:
         if analysed.explanation and (answer := analysed.explanation.answer_to(comparison)):
             styled_rows = explanations.experiment_rows(answer, *contrasted(comparison.fast_and_slow))

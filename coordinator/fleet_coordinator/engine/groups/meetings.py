@@ -23,7 +23,7 @@ async def all_or_none(work: Iterable[Awaitable[T]]) -> list[T]:
         return await asyncio.gather(*tasks)
     finally:
         for task in tasks:
-            if not task.cancelling():  # type: ignore[attr-defined]
+            if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
