@@ -18,13 +18,13 @@ pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailabl
 def test_among_four_members_the_one_with_a_cpu_quota_is_late_and_is_proved_the_cause(fleet, lab):
     hosts = lab.add_many(["quad1", "quad2", "quad3", "quad4"])
     fleet.write("job.py", JOB)
-    spec = group_spec([host.name for host in hosts], f"{WINDOW}env = {{ WORK = '0.01', PAUSE = '0' }}\n{unprofiled(2)}")
+    spec = group_spec([host.name for host in hosts], f"{WINDOW}env = {{ WORK = '0.008', PAUSE = '0' }}\n{unprofiled(2)}")
     fleet.run(spec, "--set", "measure.rounds=1")  # Deploying under the quota would take long.
-    with cpu_quota(hosts[2], 0.1):
+    with cpu_quota(hosts[2], 0.05):
         document = fleet.run(spec)
         assert group_of(document)["cells"][0]["late"] == ["quad3"]
         assert "quad3 (node 2) is late" in warnings_of(document, "late-rank")
-        assert "cgroup CPUs is 0.1 on quad3" in warnings_of(document, "different-members")
+        assert "cgroup CPUs is 0.05 on quad3" in warnings_of(document, "different-members")
         team = group_of(fleet("explain", document["run"], "--json").json)
     (cause,) = team["causes"]
     assert (cause["kind"], cause["name"], cause["differences"][0]["name"]) == ("host", "quad3", "cgroup CPUs")
@@ -45,6 +45,22 @@ def test_a_member_that_cannot_reach_the_first_is_named_and_two_runs_do_not_deadl
     opposite = fleet.start("run", fleet.write("opposite.toml", group_spec(["near", "far"], WINDOW + unprofiled(4))))
     assert cell(fleet("resume", document["run"], "--json").json, host="team")["trials"] == 4
     fleet.finish(opposite, status=0)
+
+
+def test_explain_pairs_the_very_nodes_of_an_allocation(fleet, lab):
+    nodes = lab.add_slurm_nodes(["trio1", "trio2", "trio3"])
+    fleet("deploy", "trio", "--ssh", "trio1", "--via", "srun --nodes=3")
+    fleet.write("job.py", JOB)
+    rest = f"{WINDOW}env.PAUSE = '0.01'\n{unprofiled(1)}"
+    run = fleet.run(f'hosts = ["trio"]\nscript = "job.py"\n{rest}')["run"]
+    team = group_of(fleet("explain", run, "--budget", "0.1s", "--json", status=None).json, "trio")
+    assert team["members"] == ["trio1", "trio2", "trio3"]
+    assert team["explanation"]["outcome"] == "unfinished"
+    assert [(pair["members"], pair["trials"]) for pair in team["explanation"]["pairs"]] == [
+        (["trio1", "trio2"], 1),
+        (["trio3", "trio1"], 1),
+    ]
+    wait_for(lambda: not nodes[0].run("squeue --noheader").stdout, 60)
 
 
 @pytest.mark.skipif(WHEEL is None, reason="no find-links folder has a torch+cpu wheel, and PyPI's takes 3 GB")
