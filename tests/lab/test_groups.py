@@ -18,7 +18,8 @@ pytestmark = pytest.mark.skipif(unavailable() is not None, reason=str(unavailabl
 def test_among_four_members_the_one_with_a_cpu_quota_is_late_and_is_proved_the_cause(fleet, lab):
     hosts = lab.add_many(["quad1", "quad2", "quad3", "quad4"])
     fleet.write("job.py", JOB)
-    spec = group_spec([host.name for host in hosts], f"{WINDOW}env = {{ WORK = '0.008', PAUSE = '0' }}\n{unprofiled(2)}")
+    rest = f"{WINDOW}env = {{ WORK = '0.008', PAUSE = '0' }}\n{unprofiled(2)}"
+    spec = group_spec([host.name for host in hosts], rest)
     fleet.run(spec, "--set", "measure.rounds=1")  # Deploying under the quota would take long.
     with cpu_quota(hosts[2], 0.05):
         document = fleet.run(spec)
