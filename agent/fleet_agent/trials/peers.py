@@ -48,6 +48,5 @@ class Peers:
         self.reached.put(arrival)
         return await self.cues.get(cue)
 
-    async def until_all_have_measured(self) -> None:
-        """A program that is ended takes its peers with it, so they must have their maps and profiles by then."""
-        await self.meet(Meeting(stage=Meeting.STAGE_MEASURED), Meeting.STAGE_MEASURED)
+    async def until_all_reach(self, stage: Meeting.Stage.ValueType) -> None:
+        await self.meet(Meeting(stage=stage), stage)

@@ -1603,6 +1603,8 @@ class Meeting(_message.Message):
         """Only a cue: another member has failed."""
         STAGE_END: Meeting._Stage.ValueType  # 8
         """The member's program has ended. The cue has the group's `failure` or `series`, for the member's result."""
+        STAGE_ASKED: Meeting._Stage.ValueType  # 9
+        """Comes just before STAGE_MEASURED. The member's ranks have reported, unless they wait for another member's."""
 
     class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
     STAGE_UNSPECIFIED: Meeting.Stage.ValueType  # 0
@@ -1621,6 +1623,8 @@ class Meeting(_message.Message):
     """Only a cue: another member has failed."""
     STAGE_END: Meeting.Stage.ValueType  # 8
     """The member's program has ended. The cue has the group's `failure` or `series`, for the member's result."""
+    STAGE_ASKED: Meeting.Stage.ValueType  # 9
+    """Comes just before STAGE_MEASURED. The member's ranks have reported, unless they wait for another member's."""
 
     STAGE_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int

@@ -26,6 +26,8 @@ _MOST_STARTUP_BYTES = 8 << 20
 class Hook:
     def __init__(self, context: TrialContext, loads_probe: bool) -> None:
         """Without `loads_probe`, the processes only note their start-up, which does not disturb a timing."""
+        # The processes whose reports have been requested.
+        self.asked: list[int] = []
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-", dir=context.places.scratch))
         has_window, peak = context.trial.recipe.HasField("window"), context.trial.timed_peak_bytes
         order = context.order(self.folder)._replace(has_window=has_window, timed_peak_bytes=peak)
@@ -58,7 +60,8 @@ class Hook:
         return reports
 
     async def request_reports(self, execution: Execution) -> None:
-        await self.wait_for_reports(execution, signal_pythons(execution.pids(), REQUEST_SIGNAL))
+        self.asked = signal_pythons(execution.pids(), REQUEST_SIGNAL)
+        await self.wait_for_reports(execution, self.asked)
 
     async def wait_for_reports(self, execution: Execution, pids: list[int]) -> None:
         """Gives up early on sleeping processes, since Python runs no signal handler while it waits in native code."""

@@ -157,6 +157,9 @@ class Ops(_TracedByTorch):
             step = self._step_seconds()
             if step and trace.seconds >= step:
                 trace.calls, trace.cut_short = round(trace.seconds / step), ""
+            elif not step and self._execution.metrics.closed.is_set() and self._context.peers:
+                # Another member printed the steps.
+                trace.calls, trace.cut_short = self._context.trial.recipe.window.count, ""
             self._context.job.emit(Event(ops=trace))
 
 

@@ -16,6 +16,7 @@ from fleet_agent.trials.programs.hook import Hook
 from fleet_agent.trials.programs.shells.crashes import Crash
 from fleet_agent.trials.programs.shells.traps import Shell
 from fleet_agent.trials.steps import LiveTrial
+from fleet_proto.schema.agent_pb2 import Meeting
 from fleet_proto.schema.evidence_pb2 import TrialFailure
 from fleet_proto.series import MAIN_PHASE, SETUP, TIME, SeriesName
 
@@ -60,7 +61,11 @@ class ProgramTrial(LiveTrial):
     async def _terminate(self) -> None:
         """Ends a program that has been measured for long enough."""
         if self._context.peers and self._execution.is_running():
-            await self._context.peers.until_all_have_measured()
+            # A rank that waits in a collective for one that is writing its report can answer only after that one.
+            await self._context.peers.until_all_reach(Meeting.STAGE_ASKED)
+            await self._hook.wait_for_reports(self._execution, self._hook.asked)
+            # A program that is ended takes its peers with it, so they must have their maps and profiles by then.
+            await self._context.peers.until_all_reach(Meeting.STAGE_MEASURED)
         self._execution.terminate()
 
     async def _wait(self) -> None:

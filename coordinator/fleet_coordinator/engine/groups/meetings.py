@@ -94,5 +94,6 @@ class Conductor:
         await all_or_none(map(pass_on, self._members))
 
     async def _release(self, trial: int) -> None:
-        await all_or_none(member.reach(trial, Meeting.STAGE_MEASURED) for member in self._members)
-        await self._cue_all(trial, Meeting(stage=Meeting.STAGE_MEASURED))
+        for stage in (Meeting.STAGE_ASKED, Meeting.STAGE_MEASURED):
+            await all_or_none(member.reach(trial, stage) for member in self._members)
+            await self._cue_all(trial, Meeting(stage=stage))
