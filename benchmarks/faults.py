@@ -1,4 +1,5 @@
 """Seeded faults in real runs on a lab host: kills, cut links and full disks, while shipping, building and measuring.
+A fifth as many more strike the trials of a group.
 
 python -m benchmarks.faults [COUNT [FIRST_SEED]]
 
@@ -10,6 +11,7 @@ import sys
 import traceback
 
 from benchmarks import Targets, fresh_fleet
+from benchmarks.group_faults import check_groups
 from tests.rig.faults import Faults, ServerFaults, fault_of
 from tests.rig.lab import Lab
 
@@ -34,3 +36,4 @@ with Targets() as targets:
     for subject, rig in {"a workload": Faults, "a server": ServerFaults}.items():
         with fresh_fleet() as fleet, Lab(fleet.folder) as lab:
             inject(rig(fleet, lab), subject, targets)
+    check_groups(targets, max(1, count // 5), first)

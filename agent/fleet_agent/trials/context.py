@@ -23,6 +23,7 @@ from fleet_agent.probe.messages import Mode, Order
 from fleet_agent.profiling.sampling import Sampler
 from fleet_agent.running_job import RunningJob
 from fleet_agent.trials import workspace
+from fleet_agent.trials.peers import Peers
 from fleet_proto.errors import FleetError, HostError
 from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.protocol import LONGEST_SAMPLING_SECONDS
@@ -76,6 +77,8 @@ class TrialContext:
     layout: int = 0
     # For a server's client: lists the server's processes, which are sampled with the client's.
     server_pids: Callable[[], list[int]] | None = None
+    # Present if the trial also runs on the other members of a group.
+    peers: Peers | None = None
 
     @property
     def mode(self) -> Mode:

@@ -7,6 +7,7 @@ from functools import cached_property
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
+from fleet_coordinator.analysis.members.warnings import member_warnings
 from fleet_coordinator.analysis.outliers import survey
 from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
 from fleet_coordinator.analysis.outliers.standings import compare_hosts, explained_earlier
@@ -48,6 +49,7 @@ class Result:
         in_full = [found for found in self.comparisons if not (found.paired and found.candidate.suite_cell)]
         found = [*find_warnings(self.evidence, in_full), *find_hazards(sides, self.diagnoses)]
         found += survey.doubts(self.rankings)
+        found += member_warnings(self.evidence)
         return list(dict.fromkeys([*(suite_warnings(self.evidence, self.suite) if self.suite else ()), *found]))
 
     @cached_property

@@ -110,8 +110,9 @@ class PlanJobs:
 
         @contextlib.asynccontextmanager
         async def in_turn() -> AsyncIterator[None]:
-            # Only hosts that are compared with one another take turns. A pool is there to work side by side.
-            boot_id = self._agent.welcome.facts.boot_id if self._plan.among_others else ""
+            # Only hosts that are compared with one another take turns. A pool or a group works side by side.
+            takes_turns = self._plan.among_others and not self._plan.HasField("membership")
+            boot_id = self._agent.welcome.facts.boot_id if takes_turns else ""
             async with self._context.machine_turns.turn(boot_id), gate():
                 yield
 

@@ -43,7 +43,7 @@ class _Profiled(ProgramTrial):
         if self._execution.is_running():
             await self._profile()
         self._had_enough = self._execution.is_running()
-        self._execution.terminate()
+        await self._terminate()
         await self._wait()
         return {}
 
@@ -157,6 +157,9 @@ class Ops(_TracedByTorch):
             step = self._step_seconds()
             if step and trace.seconds >= step:
                 trace.calls, trace.cut_short = round(trace.seconds / step), ""
+            elif not step and self._execution.metrics.closed.is_set() and self._context.peers:
+                # Another member printed the steps.
+                trace.calls, trace.cut_short = self._context.trial.recipe.window.count, ""
             self._context.job.emit(Event(ops=trace))
 
 

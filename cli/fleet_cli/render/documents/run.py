@@ -4,6 +4,7 @@ from fleet_cli.render.documents.bisections import bisection_fields, survey_field
 from fleet_cli.render.documents.builds import built_fields, commit_fields
 from fleet_cli.render.documents.diagnoses import diagnosis_fields, observed_fields
 from fleet_cli.render.documents.encoding import Document, timestamp
+from fleet_cli.render.documents.members import group_fields, with_host_causes
 from fleet_cli.render.documents.outliers import outlier_fields
 from fleet_cli.render.documents.proofs import proof_fields
 from fleet_cli.render.errors import error_text
@@ -48,6 +49,7 @@ def run_document(analysed: AnalysedRun) -> Document:
         "suite": _suite(result) if result.suite else None,
         "hosts": [_host(host) for host in hosts.values()],
         **outlier_fields(result),
+        "groups": group_fields(result, analysed.explanation),
         "cells": [{"run": cell.cell.run or result.evidence.run.id, **_cell(cell)} for cell in result.cells],
         "comparisons": [
             _comparison(comparison, diagnosis, analysed)
@@ -145,6 +147,7 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         return {"run": cell.run or run, "host": cell.host, "variant": cell.variant, "matrix": from_table(cell.matrix)}
 
     judgement = comparison.as_measured
+    proofs = proof_fields(comparison, analysed.explanation, analysed.result)
     return {
         "kind": comparison.kind,
         "benchmark": comparison.candidate.cell.benchmark or None,
@@ -166,5 +169,5 @@ def _comparison(comparison: Comparison, diagnosis: Diagnosis, analysed: Analysed
         "method": comparison.method,
         "method_reason": method_reason(analysed.result.evidence, comparison),
         **diagnosis_fields(comparison, diagnosis),
-        **proof_fields(comparison, analysed.explanation, analysed.result),
+        **with_host_causes(proofs, comparison, analysed.explanation, analysed.result),
     }
