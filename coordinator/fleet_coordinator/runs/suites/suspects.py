@@ -9,6 +9,8 @@ from fleet_coordinator.analysis.suites.hosts import HostSuite, Line
 
 # Only this many of the largest regressions and improvements are profiled.
 _PROFILED_REGRESSIONS, _PROFILED_IMPROVEMENTS = 50, 3
+# Regressions matter more, but a large improvement must not wait behind many ratios that lie at the margin.
+_WEIGHT_OF_IMPROVEMENT = 0.25
 
 
 @dataclass
@@ -36,10 +38,17 @@ class Suspect:
         return bool(plan and plan.rounds)
 
     @cached_property
-    def rank(self) -> tuple[bool, float]:
-        """Sorts the largest regression first, then the improvements, and failures last."""
-        logs = [math.log(line.screening.judgement.ratio or 1) for line in self.lines]
-        return max(logs) <= 0, -max(map(abs, logs))
+    def _logs(self) -> list[float]:
+        return [math.log(line.screening.judgement.ratio or 1) for line in self.lines]
+
+    @property
+    def is_faster(self) -> bool:
+        return max(self._logs) <= 0
+
+    @property
+    def rank(self) -> float:
+        """Sorts the largest gap first, and failures last."""
+        return -max(map(abs, self._logs)) * (_WEIGHT_OF_IMPROVEMENT if self.is_faster else 1)
 
 
 def has_failed(lines: Iterable[Line]) -> bool:
@@ -49,4 +58,4 @@ def has_failed(lines: Iterable[Line]) -> bool:
 def to_profile(suspects: Iterable[Suspect]) -> Iterator[str]:
     ranked = sorted(suspects, key=lambda suspect: suspect.rank)
     for is_faster, most in ((False, _PROFILED_REGRESSIONS), (True, _PROFILED_IMPROVEMENTS)):
-        yield from [suspect.name for suspect in ranked if suspect.rank[0] == is_faster][:most]
+        yield from [suspect.name for suspect in ranked if suspect.is_faster == is_faster][:most]
