@@ -12,7 +12,7 @@ from fleet_agent.profiling import perf, py_spy
 from fleet_agent.profiling.code_table import CodePlaces, CodeTable
 from fleet_agent.profiling.native_frames import NativeFrames
 from fleet_agent.profiling.sampling import Samples
-from fleet_agent.profiling.stacks import PROBE, Stack, is_python, measured_part
+from fleet_agent.profiling.stacks import PROBE, Stack, is_python, measured_part, of_timed_calls
 from fleet_agent.profiling.startup import Startup, is_startup_stack
 from fleet_proto.errors import as_text
 from fleet_proto.protocol import INTERPRETER
@@ -73,6 +73,8 @@ class ProfileBuilder:
         for process in samples.processes:
             place, callers = len(profile.processes), () if process.is_worker else self._code.callers
             own_plain, own_joined = (_read(path, callers) for path in (process.plain_text, process.joined_text))
+            if self._code.spans and self._code.counts and not process.is_worker:
+                own_plain, own_joined = (of_timed_calls(each, self._code.counts) for each in (own_plain, own_joined))
             if process.was_held_up(samples.seconds) or not own_plain:
                 own_plain = own_joined or own_plain
             plain.update(_merged(((place, _python_part(stack)), count) for stack, count in own_plain.items()))

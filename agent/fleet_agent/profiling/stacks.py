@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Counter, Iterable, NamedTuple, Sequence
 
 from fleet_agent.probe.messages import PHASE_PREFIX, Frame
 from fleet_agent.profiling.startup import HOOK_FILE
@@ -45,3 +46,17 @@ def measured_part(frames: Sequence[Frame], callers: tuple[str, ...], probe: str 
     outermost = next((file for file, _, _ in inner if is_python(file)), "")
     is_other = not own and (bool(callers) or not outermost or outermost.endswith("/threading.py"))
     return Stack(inner, is_other, bytes.fromhex(marks[0]).decode() if marks else "")
+
+
+def of_timed_calls(stacks: Counter[Stack], counts: Iterable[tuple[str, str, float]]) -> Counter[Stack]:
+    """Drops the stacks that begin in a function which no timed call runs, unless they are another thread's.
+
+    py-spy reads a running process, and so now and then joins a set-up's frames to those of the call before or after it.
+    """
+    called = {(file, name.rpartition(".")[2]) for file, name, _ in counts}
+
+    def is_timed(stack: Stack) -> bool:
+        file, name, _ = next((frame for frame in stack.frames if is_python(frame[0])), ("", "", 0))
+        return not file or file.endswith("/threading.py") or (file, name.rpartition(".")[2]) in called
+
+    return collections.Counter({stack: count for stack, count in stacks.items() if is_timed(stack)})
