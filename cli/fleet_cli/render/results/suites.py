@@ -46,7 +46,10 @@ def suite_blocks(result: Result, explanation: Explanation | None, whole: bool) -
         yield _group_lines(result, title, groups, explanation, _ALL if whole else rows, has_sides)
     yield _listing(result, "Perhaps slower, but not settled", suites.doubtful(result), most, has_sides)
     if result.suite and len(result.suite.names) <= FEW_BENCHMARKS:
-        yield _listing(result, "No gap", [each for each in result.primary if not each.shows_gap], _ALL, has_sides)
+        told = set(map(id, suites.doubtful(result)))
+        for title, verdict in (("Not settled", "inconclusive"), ("Same", "same")):
+            own = [each for each in result.primary if each.judgement.verdict == verdict and id(each) not in told]
+            yield _listing(result, title, own, _ALL, has_sides)
         yield from gap_lines(result, explanation)
     else:
         yield _differences(result, has_sides)
