@@ -187,6 +187,9 @@ def by_shell(path, seconds):
 if __name__ == "__main__":
     pathlib.Path(os.environ["FOLDER"], "data").write_text(sys.argv[1])
     os.remove(os.environ["FOLDER"] + "/data")
+    # A wait for a busy disk must not make it count as a program that sleeps.
+    while time.process_time() < 0.5:
+        pass
 """
 
 

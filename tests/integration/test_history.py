@@ -99,12 +99,12 @@ def test_a_suites_step_is_that_of_one_benchmark(fleet):
     fleet.write("benchmarks/costs.py", suite + "track_cost.params = ['a b', 'c', 'd']")
     for cost in (3, 3, 6, 6):
         variants = f"variants.base.env.COST = '3'\nvariants.own.env.COST = '{cost}'"
-        fleet.run(f"name = 'nightly'\nsuite = 'benchmarks'\nmeasure.profile = false\n{variants}")
-    cells = fleet("history", "nightly", "--json").json["cells"]
+        fleet.run(f"name = 'nightly-suite'\nsuite = 'benchmarks'\nmeasure.profile = false\n{variants}")
+    cells = fleet("history", "nightly-suite", "--json").json["cells"]
     ((name, step),) = ((cell["benchmark"], step) for cell in cells for step in cell["steps"])
     assert (len(cells), name, step["paired"]) == (6, "costs.track_cost('a b')", True)
     assert [change["name"] for change in step["changes"]] == ["COST"]
     assert [each["ratio"] for each in follow(fleet, step)["comparisons"]] == [pytest.approx(2)]
-    assert "█" not in fleet("history", "nightly").out
-    assert "█" in fleet("history", "nightly", "--select", name).out
-    assert "the nearest are" in fleet("history", "nightly", "--select", "track_cots", status=2).err
+    assert "█" not in fleet("history", "nightly-suite").out
+    assert "█" in fleet("history", "nightly-suite", "--select", name).out
+    assert "the nearest are" in fleet("history", "nightly-suite", "--select", "track_cots", status=2).err

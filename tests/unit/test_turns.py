@@ -10,7 +10,7 @@ from fleet_cli.render.wording.methods import method_sentences
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import brevity, methods, stopping
 from fleet_proto.schema import evidence_pb2 as pb
-from fleet_proto.schema.agent_pb2 import Event, Metric
+from fleet_proto.schema.agent_pb2 import Event, Fallback, Metric
 from fleet_proto.schema.records_pb2 import JobRecord
 from tests.rig.noise import add_round, new_plan
 from tests.unit.test_statistics import result_of
@@ -183,3 +183,10 @@ def test_stacks_are_sampled_again_only_if_their_hotspots_are_not_clear(samples, 
     if again:
         assert sample() == pytest.approx((6 * math.sqrt(2 * 0.25 / 1000) * 11) ** 2, rel=0.01)
     assert not profiling.owed(plan)
+
+
+def test_a_cell_still_runs_torch_after_a_change_of_method_has_dropped_the_trial_that_said_so():
+    cell = new_plan().cells["local-a"]
+    cell.add_trial(1, pb.TrialResult(frameworks=["torch"]))
+    cell.fall_back(Fallback(), first_round=2)
+    assert (cell.trials, cell.runs_torch) == ({}, True)

@@ -63,6 +63,8 @@ class CellEvidence:
     # Why each profiler's trial ended early, if it did. What the profiler had gathered by then is kept.
     profile_failures: dict[pb.Profiler.ValueType, pb.TrialFailure] = field(default_factory=dict)
     was_killed: bool = False
+    # Only a program's first trial reports these, and a change of method may drop that trial.
+    frameworks: frozenset[str] = frozenset()
     kernels: KernelTrace | None = None
     collected: CollectedFiles | None = None
     # The state of the GPUs while the cell was being timed.
@@ -96,7 +98,7 @@ class CellEvidence:
 
     @property
     def runs_torch(self) -> bool:
-        return any("torch" in trial.frameworks for trial in self.trials.values())
+        return "torch" in self.frameworks
 
     @property
     def uses_gpu(self) -> bool:
@@ -117,6 +119,7 @@ class CellEvidence:
 
     def add_trial(self, number: int, trial: pb.TrialResult) -> None:
         """Keeps the trial, with each metric marked as a rate or a cost."""
+        self.frameworks = self.frameworks | set(trial.frameworks)
         if number < self.first_round:
             return
         # The trial is stored first because `is_rate` needs the unit that it printed.
