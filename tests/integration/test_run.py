@@ -62,6 +62,7 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
     comparison, new = document["comparisons"][0], cell(document, "new")
     assert comparison | {"ratio": 0, "interval": 0, "rounds": 0} | dict.fromkeys(DIAGNOSIS) == {
         "kind": "variant",
+        "benchmark": None,
         "primary": True,
         "paired": True,
         "relative_to": None,
@@ -83,6 +84,7 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
         "remarks": [],
         "causes": [],
         "explanation": None,
+        "represented_by": None,
     }
     assert all(comparison[field] for field in DIAGNOSIS)
     assert 1.5 < comparison["interval"][0] <= comparison["ratio"] <= comparison["interval"][1]

@@ -14,6 +14,8 @@ from .activity import Watch
 from .frames import described, outwards
 
 _PAUSE_SECONDS = 0.001
+# If the caller ran unseen for this long and has moved on, that time is charged to no stack rather than a wrong one.
+_UNSEEN_SECONDS = 0.05
 _MOST_STACKS = 2000
 
 Stack = Tuple[Frame, ...]
@@ -34,6 +36,7 @@ def observing(watch: Watch, send: Callable[[Observed], None]) -> Iterator[None]:
 
     def sample() -> None:
         last = perf_counter()
+        before: object = None
         try:
             # No bytecode runs between the pause and the look at the frames, so the caller cannot take the GIL back
             # and move on, however long this thread waits for a CPU.
@@ -43,8 +46,13 @@ def observing(watch: Watch, send: Callable[[Observed], None]) -> Iterator[None]:
                 frames, now = [*map(described, outwards(innermost.pop(caller)))], perf_counter()
                 innermost.clear()
                 # The block may be waiting for a subprocess, such as a compiler, which no Python frame shows.
-                stack = (*reversed(frames), *(("<child process>", name, 0) for name in _newest_descendant(os.getpid())))
-                seconds[stack], last = seconds.get(stack, 0) + now - last, now
+                # Reading /proc lets the caller go on unseen, so that is done only while it stands still.
+                children = _newest_descendant(os.getpid()) if frames == before else ()
+                stack = (*reversed(frames), *(("<child process>", name, 0) for name in children))
+                seconds[stack], last, before = seconds.get(stack, 0) + now - last, now, frames
+                is_late = perf_counter() - now > _UNSEEN_SECONDS
+                if is_late and frames != [*map(described, outwards(sys._current_frames()[caller]))]:
+                    last = perf_counter()
         finally:
             sampling.release()
 
