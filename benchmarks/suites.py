@@ -1,7 +1,7 @@
 """Made-up suites with five regressions: fleet against `asv continuous`, and fleet's cost as a suite grows.
 
     python -m benchmarks.suites race [--tries N] [--asv-tries N]
-    python -m benchmarks.suites scale
+    python -m benchmarks.suites scale [--size N]
 
 Both tools are at their defaults, and the times are of whole commands, with the builds of two commits. Each try has a
 repository of its own, with other regressions. A first try of one benchmark makes each tool's environment.
@@ -149,15 +149,16 @@ def scale(fleet, arguments):
     make_project(first := fleet.folder / "first", 1, "first", ())
     run_fleet(fleet, first)
     seconds = {}
-    for size in (200, 2000):
+    small, large = arguments.size // 10, arguments.size
+    for size in (small, large):
         make_project(folder := fleet.folder / f"size-{size}", size, arguments.seed, ())
         named, others, seconds[size], peak = run_fleet(fleet, folder)
         counts = f"{others.count('same')} `same`, {others.count('inconclusive')} inconclusive, {len(named)} with a gap"
         print(f"       {size} benchmarks: {seconds[size]:.1f} s, {peak / 1e6:.0f} MB; {counts}", flush=True)
     with Targets() as targets:
-        ratio = seconds[2000] / seconds[200]
+        ratio = seconds[large] / seconds[small]
         targets.check(ratio <= 12, f"ten times the benchmarks took {ratio:.1f}× as long (at most 12×)")
-        targets.check(peak < 500e6, f"2,000 benchmarks took {peak / 1e6:.0f} MB in the coordinator (under 500 MB)")
+        targets.check(peak < 500e6, f"{large:,} benchmarks took {peak / 1e6:.0f} MB in the coordinator (under 500 MB)")
 
 
 def main():
@@ -165,6 +166,7 @@ def main():
     parser.add_argument("part", choices=["race", "scale"], nargs="?", default="race")
     parser.add_argument("--tries", type=int, default=5)
     parser.add_argument("--asv-tries", type=int, default=2, help="how many of the tries asv gets too")
+    parser.add_argument("--size", type=int, default=2000, help="the benchmarks in the larger suite of `scale`")
     parser.add_argument("--seed", default="0")
     arguments = parser.parse_args()
     with fresh_fleet() as fleet:
