@@ -9,7 +9,6 @@ from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
-from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites.groups import Group, groups_of
 from fleet_coordinator.analysis.suites.results import SuiteResult, conclude_suite, is_suite_run
 from fleet_coordinator.analysis.suites.selection import matches, none_selected
@@ -87,8 +86,7 @@ class Result:
         """For a suite, a result with only the whole suite's cells, which have the packages and libraries."""
         hosts = self.suite.hosts if self.suite else []
         cells = {cell.cell.id: cell for host in hosts for cell in host.plan.cells.values()}
-        pairs = (pair for host in hosts for pair in host.plan.plan.pairs if pair.primary)
-        sides = [Comparison(p.kind, cells[p.baseline], cells[p.candidate], Judgement(), 0, primary=True) for p in pairs]
+        sides = [pair for host in hosts for pair in host.whole_pairs()]
         return Result(self.evidence, list(cells.values()), sides) if hosts else self
 
     @property

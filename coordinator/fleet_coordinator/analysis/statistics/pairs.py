@@ -157,14 +157,14 @@ class JudgedPair:
             ours, theirs = ([fmean(costs(side.trials[n], series)) for n in long_rounds] for side in self.sides)
             judgement = stalls.judge_means(usual, ours, theirs, self._margin, confidence)
             return judgement, len(before) if judgement is usual else len(long_rounds)
-        cleared = self._cleared(series) if usual.verdict == "inconclusive" and self._evidence.plan.family else None
+        may_clear = self._evidence.plan.family > clearing.FEW_BENCHMARKS and len(before) > clearing.FEWEST_ROUNDS
+        cleared = self._cleared(series) if may_clear and usual.verdict == "inconclusive" else None
         return cleared or usual, len(before)
 
     def _cleared(self, series: SeriesName) -> Judgement | None:
         """Among many suspects of a suite, one is `same` on no more evidence than its sweeps would have needed."""
         logs, limit = self.log_ratios(series), math.log1p(self._margin)
-        is_due = self._evidence.plan.family > clearing.FEW_BENCHMARKS and len(logs) > clearing.FEWEST_ROUNDS
-        bounds = clearing.rough_bounds(logs, limit) if is_due else None
+        bounds = clearing.rough_bounds(logs, limit)
         return verdicts.from_logs("same", median(logs), bounds) if bounds and max(map(abs, bounds)) <= limit else None
 
     @property

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.analysis.statistics import clearing, stopping
+from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites import screening
 from fleet_coordinator.analysis.suites.screening import Screening
@@ -80,6 +81,11 @@ class HostSuite:
         """Whether `select` takes the module, or names something inside it."""
         patterns = self.patterns(known)
         return matches(module.name, patterns) or any(is_inside(pattern, module.name) for pattern in patterns)
+
+    def whole_pairs(self) -> list[Comparison]:
+        """Returns the primary pairs of the whole suite's cells, unjudged, for comparing their environments."""
+        cells, pairs = self.plan.cells, (pair for pair in self.plan.plan.pairs if pair.primary)
+        return [Comparison(p.kind, cells[p.baseline], cells[p.candidate], Judgement(), 0, primary=True) for p in pairs]
 
     def has(self, known: CellEvidence, name: str) -> bool:
         return name in self._selected[known.cell.id]

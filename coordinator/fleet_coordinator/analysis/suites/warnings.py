@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 from fleet_coordinator.analysis.facts.cpus import cpu_name
-from fleet_coordinator.analysis.statistics.comparisons import Comparison
-from fleet_coordinator.analysis.statistics.verdicts import Judgement
 from fleet_coordinator.analysis.suites.results import SuiteResult
 from fleet_coordinator.analysis.warnings import Warning, package_warnings
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -14,9 +12,8 @@ from fleet_coordinator.wording.units import counted
 
 def suite_warnings(evidence: RunEvidence, suite: SuiteResult) -> Iterator[Warning]:
     for host in sorted(suite.hosts, key=lambda host: -len(host.cells))[:1] if evidence.run.is_pool else suite.hosts:
-        for pair in (pair for pair in host.plan.plan.pairs if pair.primary):
-            sides = host.plan.cells[pair.baseline], host.plan.cells[pair.candidate]
-            yield from package_warnings(Comparison(pair.kind, *sides, Judgement(), 0, primary=True))
+        for pair in host.whole_pairs():
+            yield from package_warnings(pair)
     lost = [bool(host.problem) for host in evidence.hosts.values()]
     has_lost_host = all(lost) if evidence.run.is_pool else any(lost)
     if suite.unfinished and evidence.status in ("complete", "partial") and not has_lost_host:
