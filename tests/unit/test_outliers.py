@@ -12,6 +12,7 @@ from fleet_cli.reports.html import as_html
 from fleet_cli.reports.markdown import as_markdown
 from fleet_cli.reports.runs import run_page
 from fleet_cli.reports.suites.pages import browser_page, pull_request_page
+from fleet_coordinator.analysis.experiments.explanation import wanted_comparisons
 from fleet_coordinator.analysis.outliers.scatter import standing_out, student_tails
 from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.catalogue.loading import load_analysed
@@ -193,3 +194,12 @@ def test_in_a_suite_a_host_that_is_slow_in_one_benchmark_is_an_outlier(tmp_path)
     assert "new against old, on 6 hosts: 30 same" in summary(analysed)
     assert as_markdown(pull_request_page(analysed)).startswith("## 1 outlier among 6 hosts")
     assert 'class="host slower"' in as_html(browser_page(analysed, Home(tmp_path)))
+
+
+def test_a_gap_between_variants_is_explained_on_one_usual_host_and_where_its_ratio_stands_out():
+    planted = {0: Planted(2), 5: Planted({"new": 3})}
+    analysed = made_up_fleet(20, planted, {"old": 1, "new": 1.5})
+    hosts = [each.candidate.cell.host for each in wanted_comparisons(analysed.result) if each.paired]
+    (usual,) = set(hosts) - {"node5"}
+    assert (len(hosts), usual != "node0") == (2, True)
+    assert f"Why new is slower than old on {usual}, " in summary(analysed)

@@ -10,6 +10,7 @@ from fleet_coordinator.analysis.hazards import find_hazards
 from fleet_coordinator.analysis.members.warnings import member_warnings
 from fleet_coordinator.analysis.outliers import survey
 from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
+from fleet_coordinator.analysis.outliers.repeats import repeated_gaps
 from fleet_coordinator.analysis.outliers.standings import compare_hosts, explained_earlier
 from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
@@ -59,6 +60,14 @@ class Result:
     @cached_property
     def outliers(self) -> list[survey.Outlier]:
         return survey.outliers_of(self.rankings)
+
+    def is_repeated(self, gap: Comparison) -> bool:
+        """Whether a more usual host of the same kind shows this gap too."""
+        return id(gap) in self._repeated
+
+    @cached_property
+    def _repeated(self) -> set[int]:
+        return {*map(id, repeated_gaps(self.comparisons, self.host_kinds))}
 
     def with_explained(self, inquiries: Sequence[Inquiry]) -> "Result":
         """Adds the comparisons of any two hosts that an explanation took up, and that this result does not compare."""

@@ -7,6 +7,7 @@ from fleet_cli.render.wording.gaps import gap_title
 from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.experiments.explanation import Explanation, diagnosed
 from fleet_coordinator.analysis.facts.libraries import library_name
+from fleet_coordinator.analysis.outliers.repeats import cells_with_odd_ratios
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 
@@ -36,7 +37,10 @@ class Story:
 
 
 def diagnosed_gaps(result: Result, explanation: Explanation | None) -> list[DiagnosedGap]:
-    return [(c, diagnosis) for c, diagnosis in diagnosed(result, explanation) if c.shows_gap and c.is_diagnosed]
+    """Among many hosts of one kind, the usual host's gap comes first, and the others' repeats of it last."""
+    odd = cells_with_odd_ratios(result.comparisons)
+    gaps = ((c, diagnosis) for c, diagnosis in diagnosed(result, explanation) if c.shows_gap and c.is_diagnosed)
+    return sorted(gaps, key=lambda gap: (result.is_repeated(gap[0]), gap[0].candidate.cell.id in odd))
 
 
 def _sides(comparison: Comparison) -> Hashable:

@@ -32,7 +32,8 @@ def is_wanted(comparison: Comparison, metric: SeriesName | None = None) -> bool:
 def wanted_comparisons(result: Result, metric: SeriesName | None = None) -> list[Comparison]:
     """With a metric, the cells must still be ones that `fleet explain` would take up, and not any two of a matrix."""
     pairs = {each.cell_ids for each in result.comparisons if is_wanted(each)}
-    return [each for each in result.comparisons if is_wanted(each, metric) and each.cell_ids in pairs]
+    wanted = (each for each in result.comparisons if is_wanted(each, metric) and each.cell_ids in pairs)
+    return [each for each in wanted if not result.is_repeated(each)]
 
 
 def is_swept(comparison: Comparison) -> bool:

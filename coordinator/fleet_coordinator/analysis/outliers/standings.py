@@ -1,7 +1,7 @@
 """Compares each host with the median host of its kind, and keeps only the gaps that stand out of the kind's scatter."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median as median_of
@@ -142,6 +142,14 @@ def _with_standings(ranking: _Ranking, margin: float, error: float) -> list[Comp
     return judged
 
 
+def distances_from_median(within: Sequence[Comparison]) -> defaultdict[str, float]:
+    """Sums each host's log ratios to the median host, over all figures."""
+    distances: defaultdict[str, float] = defaultdict(float)
+    for found in within:
+        distances[found.candidate.cell.host] += abs(log_ratio(found) or 0)
+    return distances
+
+
 def stand_ins(
     evidence: RunEvidence, kinds: Sequence[HostKind], cells: Sequence[CellEvidence], within: Sequence[Comparison]
 ) -> list[str]:
@@ -149,9 +157,7 @@ def stand_ins(
 
     These are compared with the first of them, as the hosts of a small run are.
     """
-    distances = dict.fromkeys(evidence.hosts, 0.0)
-    for found in within:
-        distances[found.candidate.cell.host] += abs(log_ratio(found) or 0)
+    distances = distances_from_median(within)
     finished = Counter(known.cell.host for known in cells if known.status == "ok")
     usual = (min(kind.hosts, key=lambda host: (-finished[host], distances[host])) for kind in kinds)
     chosen = {host: stand_in for kind, stand_in in zip(kinds, usual, strict=True) for host in kind.hosts}
