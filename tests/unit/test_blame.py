@@ -87,6 +87,12 @@ def test_waiting_for_a_cpu_in_the_same_proportion_is_no_hotspot():
     assert gap_of(side(1, native), side(4, native, busy=0.3, queued=0.7)).system("cpu wait")
 
 
+def test_waiting_for_a_cpu_does_not_locate_a_gap_that_has_no_profile():
+    unprofiled = gap_of(side(1), side(4, busy=0.3, queued=0.7))
+    assert (bool(unprofiled.system("cpu wait")), unprofiled.is_located) == (True, False)
+    assert gap_of(side(1, python={"pkg/a.py:f": 1}), side(4, python={"pkg/a.py:f": 1})).is_located
+
+
 def test_compiling_is_a_finding_only_in_warm_calls():
     def kinds(script):
         sides = (

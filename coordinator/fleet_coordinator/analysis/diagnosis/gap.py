@@ -138,6 +138,11 @@ class Gap:
             unique.setdefault((change.file, change.function), change)
         return list(unique.values())
 
+    @property
+    def is_located(self) -> bool:
+        """Whether a profile ties the gap to code. System costs do not count, since timed trials alone show those."""
+        return any(hotspot.level != "system" for hotspot in self.hotspots) or bool(self.blames or self.code_changes)
+
     def amount(self, figure: float) -> str:
         """Formats a part of the gap."""
         return units.size(figure) if self.is_of_memory else units.seconds(figure)

@@ -99,7 +99,7 @@ def profiled_gap(culprit: Culprit) -> Gap | None:
     result = culprit.leg.result
     pairs = zip(result.comparisons, result.diagnoses, strict=True)
     gap = next((found.gap for each, found in pairs if found.gap and each.series == culprit.leg.series), None)
-    return gap if gap and (gap.hotspots or gap.blames or gap.code_changes) else None
+    return gap if gap and gap.is_located else None
 
 
 def hot_hunks(culprit: Culprit) -> list[CodeChange]:
