@@ -7,7 +7,8 @@ import pytest
 from fleet_agent.probe.profilers import op_events
 from fleet_agent.probe.profilers.op_events import events_of, op_rows
 from fleet_agent.profiling import perf, py_spy, vectors
-from fleet_agent.profiling.stacks import CALLING
+from fleet_agent.profiling.native_frames import NativeFrames
+from fleet_agent.profiling.stacks import CALLING, is_python
 from fleet_agent.profiling.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
 
@@ -135,6 +136,11 @@ def test_only_the_timed_loop_of_the_calling_thread_is_kept():
         ((("/lib/libc.so.6", "", 0),), False, "one"): 2,
         ((("<string>", "g", 1),), True, ""): 5,
     }
+
+
+def test_the_kernels_own_page_of_code_is_a_library():
+    assert [*map(is_python, ("[vdso]", "/bin/[tool]", "<string>"))] == [False, True, True]
+    assert NativeFrames([]).describe(("[vdso]", "", 0), 1, "").library == "[vdso]"
 
 
 @pytest.mark.parametrize(

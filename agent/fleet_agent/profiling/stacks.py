@@ -19,6 +19,9 @@ _WRAPPERS = "/probe/profilers/activity.py", "/probe/profilers/frames.py"
 _PROGRAMS_PROBE = "/probe/hooked.py"
 _NATIVE_FILE = re.compile(r"\.(so[\d.]*|[ch](c|h|pp|xx)?|tcc|in[cl]|src|rs|pyx|px[di]|[fF](90)?|[sS]|asm|go|cu)$")
 
+# Code that no file holds is named after its mapping, as in [vdso].
+MAPPING = re.compile(r"\[[^/]+\]")
+
 
 class Stack(NamedTuple):
     # From the outermost to the innermost. A native frame has its library or its source file as its file.
@@ -29,7 +32,7 @@ class Stack(NamedTuple):
 
 def is_python(file: str) -> bool:
     """A script may have any name, so a file is Python's unless it looks like a library or like native source."""
-    return file.endswith((".py", ">")) or not _NATIVE_FILE.search(file)
+    return file.endswith((".py", ">")) or not (_NATIVE_FILE.search(file) or MAPPING.fullmatch(file))
 
 
 def measured_part(frames: Sequence[Frame], callers: tuple[str, ...], probe: str = PROBE) -> Stack | None:
