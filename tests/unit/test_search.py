@@ -20,6 +20,14 @@ def names(answer):
     return sorted(cause.change.name for cause in answer.causes)
 
 
+@pytest.mark.parametrize(("cause", "most_experiments"), [("3", 3), ("6", 9)])
+def test_a_packages_companions_are_cleared_together_unless_one_is_the_cause(cause, most_experiments):
+    inquiry = inquiry_of(12, ["3"], needs={"3": ["4", "5", "6", "7"]}, kind="package")
+    answer = explained(inquiry, caused_by(cause))
+    assert ([each.change.name for each in answer.causes], answer.is_finished) == ([cause], True)
+    assert len(answer.outcomes) <= most_experiments
+
+
 def test_the_one_change_that_needs_a_suspect_is_tried_next():
     answer = explained(inquiry_of(30, ["3"], needs={"17": ["3"]}, kind="package"), caused_by("17"))
     assert (names(answer), len(answer.outcomes)) == (["17"], 4)

@@ -141,9 +141,7 @@ def answer(
         status = "undecided" if search.end() or "undecided" in states else "unexplained"
 
     within = min(smallest, key=len, default=frozenset(search.movable))
-    harmless = {
-        key for step, o in outcomes.items() if o.state == "slow" and not o.faster_than_slow for key in step.changes
-    }
+    harmless = {key for step, outcome in outcomes.items() if outcome.is_of_no_help for key in step.changes}
     # If every change seems harmless, all remain: causes that add up may each be too small to measure.
     remaining = [key for key in search.movable if key in (within - harmless or within)]
     faster = (step.changes for step, o in outcomes.items() if o.faster_than_slow and COPY not in step.changes)
@@ -181,6 +179,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
     lost: dict[str, float] = {}
     # A change may need others. For each of those that helps by itself, this has the fraction of the gap it recovers.
     helping: dict[str, float] = {}
+    together = search.outcomes.get(step) if (step := search.step_of_companions(keys)) else None
     for key in keys:
         rest = search.without(keys, [key])
         without = search.outcomes.get(Step(rest, keys)) if rest else None
@@ -188,7 +187,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
             lost[key] = max(_LEAST_LOST, 1 - (without.recovered() or 0))
             if without.faster_than_slow and rest <= search.closure([key]):
                 helping |= dict.fromkeys(rest, (without.recovered() or 0) / len(rest))
-        elif rest and not (without and without.state == "skipped"):
+        elif rest and not ((without and without.state == "skipped") or (together and together.is_of_no_help)):
             return None
     only_needed = {
         key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])

@@ -72,6 +72,10 @@ class Outcome:
         return None
 
     @property
+    def is_of_no_help(self) -> bool:
+        return self.state == "slow" and not self.faster_than_slow
+
+    @property
     def has_gap(self) -> bool:
         """Whether the ends differed, and the hybrid could be placed against them."""
         return self.closes is not None

@@ -70,7 +70,7 @@ class Search:
         if outcome.state == "skipped":
             return f"{subject} is of no use: {outcome.reason}"
         if is_alone:
-            return "" if outcome.state == "slow" and not outcome.faster_than_slow else f"{subject} is not as slow"
+            return "" if outcome.is_of_no_help else f"{subject} is not as slow"
         return "" if outcome.closes else "a copy with all of the other side's packages and settings is not as fast"
 
     def in_order(self, keys: Keys) -> list[Change]:
@@ -114,6 +114,15 @@ class Search:
     def step_of_remedy(self, keys: Iterable[str]) -> Step:
         changes = self.closure(keys)
         return Step(changes, changes if self.inquiry.across_hosts else frozenset(self.movable))
+
+    def step_of_companions(self, keys: Keys) -> Step | None:
+        """If `keys` are one change with those that it needs, returns the experiment that makes only the needed ones.
+
+        Every smaller hybrid is a part of that one, so none is tried if that one is of no help.
+        """
+        leader = next((key for key in self.changes if key in keys and self.closure([key]) == keys), None)
+        companions = self.without(keys, [leader]) if leader else None
+        return Step(companions, keys) if companions else None
 
     def end(self) -> Keys:
         """Returns the changes that make the fast end, or an empty set if that end is not yet known."""
@@ -200,6 +209,9 @@ class Search:
 
     def _shrink(self, keys: Keys, end: Keys) -> Keys:
         """Drops the changes that are not needed. A single drop is compared with all of `keys`, to show a small loss."""
+        has_closing_part = any(step.changes < keys and outcome.closes for step, outcome in self.outcomes.items())
+        if not has_closing_part and (step := self.step_of_companions(keys)) and self._outcome(step).is_of_no_help:
+            return keys
         ordered = [key for key in self.changes if key in keys]
         size = len(ordered) // 2
         while size:
