@@ -6,6 +6,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Callable, Iterable
 
+from fleet_agent.errands import Errands
 from fleet_agent.host import file_cache
 from fleet_agent.host.folders import Folders
 from fleet_proto.errors import as_text
@@ -19,6 +20,8 @@ class RunningJob:
     # The descriptor of the machine's lock, which each process tree of the job holds too.
     lock: int
     emit: Callable[[Event], None]
+    # Present if some trial's load comes from another host.
+    errands: Errands | None = None
 
     async def return_file(self, name: str, blocks: Iterable[bytes]) -> File:
         """Stores a file in the cache and reserves it for the job's run. `blocks` is read in another thread.

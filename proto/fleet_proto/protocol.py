@@ -27,6 +27,7 @@ CAPABILITIES = (
     "groups",
     "suites",
     "servers",
+    "load-clients",
 )
 
 # The key of the gRPC trailer that carries a failed call's Problem.

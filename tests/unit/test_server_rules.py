@@ -35,7 +35,6 @@ SERVER = 'server.command = "serve"\n'
         (SERVER + 'load.path = "//elsewhere.invalid/"', "name no host"),
         (SERVER + 'load.path = "/a b"', "holds a space"),
         (SERVER + 'server.ready = "Listening"', "a table with a pattern"),
-        (SERVER + 'load.host = "other"', "not supported"),
         (SERVER + "load.rate = 0", "requests a second"),
         (SERVER + "load.conections = 2", "unknown key"),
         (SERVER + 'load.body = "{}"', "a file's path"),

@@ -13,6 +13,7 @@ from fleet_agent.environments import venvs
 from fleet_agent.environments.activated_logins import Activations
 from fleet_agent.environments.setups import Setups
 from fleet_agent.environments.tools import BuildInterrupted
+from fleet_agent.errands import Errands
 from fleet_agent.failures import as_fleet_error
 from fleet_agent.host import leases
 from fleet_agent.host.folders import Folders, plain_name, remove
@@ -26,6 +27,7 @@ from fleet_agent.server.seats import Seats, cancel_with_login, without_lock
 from fleet_agent.server.spool import Spool, read_spool
 from fleet_agent.trials.groups.member import MemberTrial
 from fleet_agent.trials.rounds import RoundRunner
+from fleet_proto.errors import FleetError
 from fleet_proto.schema.agent_pb2 import Began, Environment, Event, Finished, Job, JobName, Recipe, Waiting
 
 
@@ -41,6 +43,7 @@ class Jobs:
         self._spools: dict[Path, Spool] = {}
         self._tasks: dict[Path, asyncio.Future[None]] = {}
         self._cancelled: set[Path] = set()
+        self._errands: dict[Path, Errands] = {}
 
     @property
     def running(self) -> bool:
@@ -54,9 +57,16 @@ class Jobs:
         if path not in self._spools and not path.exists():
             self._spools[path] = Spool(path)
             self._tasks[path] = asyncio.ensure_future(self._run(job, login, path))
-            if job.round.HasField("seat"):
+            if any(trial.HasField("client") for trial in job.round.trials):
+                self._errands[path] = Errands()
+            if job.round.HasField("seat") or path in self._errands:
                 guard = cancel_with_login(self._tasks[path], is_logged_in, lambda: self.cancel(job.name))
                 self._guards = {asyncio.ensure_future(guard), *(each for each in self._guards if not each.done())}
+
+    def errands_of(self, name: JobName) -> Errands:
+        if self._path(name) not in self._errands:
+            raise FleetError("the server's job has ended", "`fleet logs` may say why")
+        return self._errands[self._path(name)]
 
     async def watch(self, name: JobName, after: int) -> AsyncIterator[Event]:
         path = self._path(name)
@@ -102,7 +112,7 @@ class Jobs:
             remove(folder)
 
     async def _run(self, job: Job, login: Login, path: Path) -> None:
-        spool = self._spools[path]
+        spool, errands = self._spools[path], self._errands.get(path)
         job_log.set(lambda line: spool.add(Event(log=line)))
         finished = Finished(outcome=Finished.OUTCOME_COMPLETE)
         began = None
@@ -111,10 +121,12 @@ class Jobs:
             if not (job.HasField("build") and venvs.is_built(self._folders, job.build)):
                 machine = hold_machine(lambda ahead: spool.add(Event(waiting=Waiting(ahead=ahead))))
                 async with without_lock() if job.round.seat.shares_lock else machine as lock:
-                    began = time.monotonic()
                     spool.add(Event(began=Began()))
+                    if errands:
+                        await errands.is_open.wait()
+                    began = time.monotonic()
                     with leases.Lease(self._folders.leases, job_lease(job.name.run)):
-                        await self._work(RunningJob(job, self._folders, lock, spool.add), login)
+                        await self._work(RunningJob(job, self._folders, lock, spool.add, errands), login)
         except asyncio.CancelledError:
             finished.outcome = Finished.OUTCOME_CANCELLED if path in self._cancelled else Finished.OUTCOME_LOST
         except BuildInterrupted:
@@ -125,6 +137,8 @@ class Jobs:
         finished.seconds = 0 if began is None else time.monotonic() - began
         spool.add(Event(finished=finished))
         del self._tasks[path]
+        if errands:
+            self._errands.pop(path).outgoing.put_nowait(None)
         self._cancelled.discard(path)
         if spool.on_disk:
             del self._spools[path]

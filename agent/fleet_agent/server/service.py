@@ -20,7 +20,7 @@ from fleet_agent.host.facts import host_facts
 from fleet_agent.host.folders import Folders
 from fleet_agent.host.logins import Logins
 from fleet_agent.host.machine_lock import WaitingCalls, lock_id, network_id
-from fleet_agent.server import garbage
+from fleet_agent.server import garbage, load_clients
 from fleet_agent.server.jobs import Jobs
 from fleet_proto import protocol
 from fleet_proto.errors import FleetError
@@ -140,6 +140,14 @@ class Service(AgentServicer):
         async with self._reporting_errors(context):
             self._jobs.seats.peers_for(request).cues.put(request.meeting)
         return pb.Done()
+
+    async def Relay(self, request_iterator: AsyncIterator[pb.ErrandReport], context: Any) -> Any:
+        async with self._reporting_errors(context):
+            await load_clients.relay(self._jobs, request_iterator.__aiter__(), context.write)
+
+    async def Generate(self, request_iterator: AsyncIterator[pb.Errand], context: Any) -> Any:
+        async with self._reporting_errors(context):
+            await load_clients.generate(self._folders, self._logins, request_iterator.__aiter__(), context.write)
 
     async def Watch(self, request: pb.WatchRequest, context: Any) -> AsyncIterator[pb.Event]:
         async with self._reporting_errors(context):

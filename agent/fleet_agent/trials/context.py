@@ -143,7 +143,7 @@ def prepare(job: RunningJob, trial: Trial, login: Login) -> TrialContext:
     """Raises FleetError if the trial cannot start. The caller must remove the context's scratch folder."""
     folders, recipe, secrets = job.folders, trial.recipe, Secrets(job.request.salt)
     secrets.adopt(job.request.secrets)
-    cpus = _choose_cpus(recipe, login)
+    cpus = _choose_cpus(trial, login)
     _check_environment(folders, recipe)
     if isinstance(login.activated, FleetError):
         raise login.activated
@@ -164,8 +164,8 @@ def prepare(job: RunningJob, trial: Trial, login: Login) -> TrialContext:
     return TrialContext(job, trial, login, secrets, places, variables, cpus, memory, files, folder)
 
 
-def _choose_cpus(recipe: Recipe, login: Login) -> list[int]:
-    usable, asked = login.cpus, list(recipe.cpus)
+def _choose_cpus(trial: Trial, login: Login) -> list[int]:
+    usable, asked = login.cpus, list(trial.recipe.cpus)
     if asked and not usable:
         raise FleetError("this system cannot set CPU affinity", "remove `cpus` for this host")
     absent = [cpu for cpu in asked if cpu not in usable]
@@ -174,7 +174,8 @@ def _choose_cpus(recipe: Recipe, login: Login) -> list[int]:
             f"`cpus` asks for CPU {absent[0]}, which this login cannot use",
             f"choose among its {len(usable)} CPUs, numbered from {usable[0]} to {usable[-1]}",
         )
-    if recipe.HasField("server") and not asked and len(usable) >= _CPUS_FOR_EACH_OF_CLIENT:
+    has_client_here = trial.recipe.HasField("server") and (trial.client.shares_kernel or not trial.HasField("client"))
+    if has_client_here and not asked and len(usable) >= _CPUS_FOR_EACH_OF_CLIENT:
         return usable[: -min(len(usable) // _CPUS_FOR_EACH_OF_CLIENT, _MOST_CLIENT_CPUS)]
     return asked or usable
 

@@ -10,6 +10,7 @@ from fleet_cli import options
 @click.argument("run", type=options.RUN)
 @options.hosts("the run's own")
 @options.tag
+@click.option("--load-host", metavar="HOST", help="Send a server's load from this host, in place of the run's own.")
 @options.secret
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before an imported run's code is executed.")
 @options.fail_on
@@ -17,6 +18,7 @@ def rerun(
     run: str,
     hosts: tuple[str, ...],
     tags: tuple[str, ...],
+    load_host: str | None,
     sets: tuple[str, ...],
     yes: bool,
     gates: tuple[str, ...],
@@ -36,12 +38,13 @@ def rerun(
 
     with open_store() as store:
         source = load_analysed(store, store.find_run(run), with_explanation=False, with_traces=False).result.evidence
-        record = rerun_record(source, options.with_tags(hosts, tags), store.saved_hosts())
+        record = rerun_record(source, options.with_tags(hosts, tags), store.saved_hosts(), load_host)
         plans, secrets = plans_with_secrets(source, sets, f"rerun {source.run.id}")
         for plan in plans:
             plan.measure.gates[:], plan.measure.earlier_seconds = gates, 0
         if source.run.is_imported:
-            click.echo("\n".join(execution_notice(source.run, plans, record.hosts, store.home)), err=True)
+            notice = execution_notice(source.run, plans, record.hosts, store.home, record.load_host)
+            click.echo("\n".join(notice), err=True)
             if not yes and sys.stdin.isatty() and sys.stderr.isatty():
                 click.confirm("Execute it?", abort=True, err=True)
         analysed, interrupted = measure(store, PreparedRun(record, secrets, partial(Rerunner, plans=plans)))

@@ -7,7 +7,7 @@ from pathlib import Path
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.agent import Agent, Gate
 from fleet_coordinator.hosts.jobs import follow_job, with_secrets
 from fleet_coordinator.hosts.shipping import ship
 from fleet_coordinator.logs import log
@@ -18,7 +18,7 @@ from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Event, Finished, Job
 from fleet_proto.schema.records_pb2 import JobRecord
 
-_MAX_LOSSES_PER_JOB = 4
+MAX_LOSSES_PER_JOB = 4
 
 
 class _NodeChanged(Exception):
@@ -34,7 +34,7 @@ class PlanJobs:
         self._report = context.progress.report
         # The folder of the machine that has the plan's files and environments, once one has.
         self._folder = ""
-        self._shares_this_machine = is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
+        self._shares_this_machine = is_on_coordinator(agent)
 
     @property
     def _can_alternate(self) -> bool:
@@ -75,7 +75,7 @@ class PlanJobs:
 
     async def _run_job(self, record: JobRecord, make: Callable[[], Job]) -> None:
         """Runs a job, and raises its error if it fails. A job that the agent lost is run again under a new id."""
-        for _ in range(_MAX_LOSSES_PER_JOB):
+        for _ in range(MAX_LOSSES_PER_JOB):
             self._check_same_node()
             self._number(record)
             self._context.recorder.job(record)
@@ -88,7 +88,7 @@ class PlanJobs:
                 raise FleetError.from_problem(finished.problem)
             log.warning("job lost", host=self._agent.name, job=record.id)
         raise HostError(
-            f"the agent or its host went down {_MAX_LOSSES_PER_JOB} times in one step",
+            f"the agent or its host went down {MAX_LOSSES_PER_JOB} times in one step",
             "look for the cause in the host's system log",
         )
 
@@ -100,7 +100,9 @@ class PlanJobs:
         if self._agent.welcome.folder != self._folder:
             raise _NodeChanged
 
-    async def _follow(self, record: JobRecord, job: Job | None) -> Finished:
+    async def _follow(self, record: JobRecord, job: Job | None, beside: Gate = contextlib.nullcontext) -> Finished:
+        """`beside` is entered last, just before the job asks for its machine."""
+
         def on_event(event: Event) -> None:
             self._evidence.add(record, event)
             self._report_job(record, event)
@@ -113,7 +115,7 @@ class PlanJobs:
             # Only hosts that are compared with one another take turns. A pool or a group works side by side.
             takes_turns = self._plan.among_others and not self._plan.HasField("membership")
             boot_id = self._agent.welcome.facts.boot_id if takes_turns else ""
-            async with self._context.machine_turns.turn(boot_id), gate():
+            async with self._context.machine_turns.turn(boot_id), gate(), beside():
                 yield
 
         try:
@@ -140,6 +142,10 @@ class PlanJobs:
             self._report(HybridSkipped(self._agent.name, cell_name(cell.cell), error))
         else:
             self._report(Failed(full_name(cell.cell), error))
+
+
+def is_on_coordinator(agent: Agent) -> bool:
+    return is_local(agent.host) or agent.welcome.facts.boot_id == _own_boot_id()
 
 
 def _own_boot_id() -> str | None:

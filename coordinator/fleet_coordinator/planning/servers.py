@@ -34,5 +34,6 @@ def _load(load: dict[str, Any], folder: str) -> Load:
         headers=load.get("headers"),
         connections=load.get("connections", connections),
         rate=rate,
+        host=load.get("host", ""),
         seconds=load.get("duration", _SECONDS_AT_RATE if rate else _SECONDS),
     )

@@ -11,8 +11,10 @@ from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import RunStopped
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent, check_same_machine, reconnect_seconds
+from fleet_coordinator.hosts.load_hosts import LoadHosts
 from fleet_coordinator.hosts.saved import address_of, remember_use
 from fleet_coordinator.logs import log
+from fleet_coordinator.planning.locking.generators import client_generator
 from fleet_coordinator.progress import Done, Failed, Progress
 from fleet_coordinator.store.sqlite.database import StoreError
 from fleet_coordinator.store.store import Store
@@ -54,6 +56,7 @@ class Driver(ABC):
         self.connect: Callable[[SavedHost], Awaitable[Agent]] = lambda host: Agent.connect(
             host, context.deployer, context.progress
         )
+        self._load_hosts = LoadHosts(context, self._connect_client, client_generator)
         self._store = context.store
         self._recorder = context.recorder
         # What was stored before this command began. A new run has no plans in it.
@@ -88,6 +91,8 @@ class Driver(ABC):
         finally:
             # The work is over, so a Ctrl-C at this point must not make a finished run count as interrupted.
             with contextlib.suppress(asyncio.CancelledError):
+                await self._load_hosts.aclose()
+            with contextlib.suppress(asyncio.CancelledError):
                 await self.context.files.close()
             ended = self._recorder.end(status)
         evidence.status, evidence.ended = status, ended
@@ -121,6 +126,14 @@ class Driver(ABC):
             self._recorder.host_reached(agent.name, agent.welcome)
             log.info("connected", host=agent.name, agent=agent.welcome.version, folder=agent.welcome.folder)
             yield agent
+
+    async def _connect_client(self, name: str) -> Agent:
+        host = address_of(name, self._store.saved_hosts())
+        self.context.secrets.mask_shell(host.via)
+        agent = await self.connect(host)
+        agent.on_reconnect = lambda: remember_use(self._store, agent)
+        remember_use(self._store, agent)
+        return agent
 
     @contextlib.asynccontextmanager
     async def _reserved(self, agent: Agent, plan: int) -> AsyncIterator[None]:

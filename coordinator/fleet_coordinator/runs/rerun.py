@@ -1,5 +1,6 @@
 """`fleet rerun`: measures a stored run's plans again, on its own hosts or on others."""
 
+import json
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -15,6 +16,7 @@ from fleet_coordinator.planning.plans import set_id
 from fleet_coordinator.privacy.message_fields import change_texts
 from fleet_coordinator.progress import Failed, Step, Working
 from fleet_coordinator.runs.groups.reruns import GroupRepeater, repeated_groups
+from fleet_coordinator.runs.load_hosts import move_load, repeated_load_host
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
 from fleet_coordinator.spec.pools import expand_hosts, host_of
 from fleet_coordinator.wording.names import full_name, listed
@@ -24,7 +26,9 @@ from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Plan, Run, SavedHost
 
 
-def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost]) -> Run:
+def rerun_record(
+    source: RunEvidence, hosts: Sequence[str], saved: dict[str, SavedHost], load_host: str | None = None
+) -> Run:
     old = source.run
     locked = [plan.plan.host for plan in source.plans if locked_cells(plan.plan)]
     if not locked:
@@ -43,6 +47,7 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
             "choose hosts with --host",
         )
     chosen = expand_hosts(hosts, saved, old.is_pool) or own
+    client = repeated_load_host(source, load_host, saved)
     return Run(
         name=old.name,
         hosts=chosen,
@@ -50,7 +55,8 @@ def rerun_record(source: RunEvidence, hosts: Sequence[str], saved: dict[str, Sav
         baseline=old.baseline,
         spec_path="" if old.is_imported else old.spec_path,
         spec_text=old.spec_text,
-        overrides=old.overrides,
+        overrides=[*old.overrides, f"load.host={json.dumps(client)}"] if client else old.overrides,
+        load_host=client,
         salt=old.salt,
         repeats=old.id,
         commit=old.commit if old.HasField("commit") else None,
@@ -120,6 +126,8 @@ class Rerunner(OnePlanPerHost):
                 error = self.context.to_cell_error(failure)
                 cell.ClearField("recipe")
             cell.host, cell.arch = agent.name, arch
+            if run.load_host:
+                move_load(cell, run.load_host)
             set_id(cell)
             ids[old] = cell.id
             if error:

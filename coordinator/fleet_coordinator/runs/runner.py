@@ -11,7 +11,7 @@ from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.analysis.statistics.comparisons import twin_key
 from fleet_coordinator.analysis.suites.results import host_suites
 from fleet_coordinator.context import RunContext
-from fleet_coordinator.engine.plans import PlanRunner
+from fleet_coordinator.engine.clients.runner import RunnerWithClients
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -118,7 +118,7 @@ class OnePlanPerHost(Driver):
             if plan.suite:
                 await self._run_suite(agent, plan)
             else:
-                await PlanRunner(self.context, agent, plan, ship_tracers).run()
+                await RunnerWithClients(self.context, agent, plan, ship_tracers, self._load_hosts).run()
 
     async def _run_suite(self, agent: Agent, plan: PlanEvidence) -> None:
         worker = SuiteWorker(self.context, agent, self._sharings[agent.name], self._plan_numbers, self._reserved)

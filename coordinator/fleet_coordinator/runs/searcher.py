@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fleet_coordinator.analysis import profiling
 from fleet_coordinator.context import RunContext
+from fleet_coordinator.engine.clients.runner import RunnerWithClients
 from fleet_coordinator.engine.plans import PlanRunner
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.hosts.agent import Agent
@@ -54,4 +55,4 @@ class Searcher(Driver):
         return plan
 
     def _runner(self, agent: Agent, plan: PlanEvidence, next_round: Callable[[PlanEvidence], list[str]]) -> PlanRunner:
-        return PlanRunner(self.context, agent, plan, ship_tracers, next_round)
+        return RunnerWithClients(self.context, agent, plan, ship_tracers, self._load_hosts, next_round)

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import hashlib
 import io
+import json
 import os
 import re
 import socket
@@ -18,13 +19,14 @@ from fleet_coordinator.evidence.runs import ANONYMOUS_MACHINE
 from fleet_coordinator.evidence.suites import benchmark_id, is_whole_suite
 from fleet_coordinator.privacy.message_fields import change_texts, messages_in, texts_in
 from fleet_coordinator.sharing.quoting import stored_spec
-from fleet_coordinator.spec.overrides import parse_override
+from fleet_coordinator.spec.overrides import Override, parse_override
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
 from fleet_coordinator.spec.stored import as_written
 from fleet_deploy.ssh.config import ssh_settings
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.evidence_pb2 import Gpu, HostFacts, ProcessMap, TrialResult
 from fleet_proto.schema.records_pb2 import SavedHost, StoredRun
+from fleet_proto.values import from_table, to_table
 
 # An agent's folder is named NAME-DIGEST, where the digest is of the machine's name and its machine id.
 _AGENTS_FOLDER = re.compile(r"(?:agent|fleet[\w-]*)/[\w-]+-([0-9a-f]{8})\b")
@@ -40,6 +42,7 @@ _KEPT_FIELDS = re.compile(
 )
 _HOST_FIELDS = ("Run.hosts", "Plan.host", "Cell.host", "Host.name", "HostGroup.name", "HostGroup.members")
 _MEMBER_FIELDS = ("Membership.group_name", "Membership.member", "Candidate.group_name", "Candidate.member")
+_CLIENT_FIELDS = ("Load.host", "Run.load_host")
 # A benchmark's name comes from the code, and so changes as files do.
 _BENCHMARK_FIELDS = ("Cell.benchmark", "TrialResult.benchmark", "Entry.name")
 # Names so common that they identify nobody, and that programs also use as ordinary words.
@@ -104,7 +107,13 @@ def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str
             return {rename(name): count for name, count in value.items()}
         if key == "groups" and isinstance(value, dict):
             return {rename(name): changed("hosts", members) for name, members in value.items()}
-        if key in ("hosts", "pool", "only"):
+        if key == "load" and isinstance(value, dict) and "host" in value:
+            return value | {"host": changed("hosts", value["host"])}
+        if key == "matrix" and isinstance(value, dict):
+            return _with_hosts(value, rename)
+        if key == "load" and isinstance(value, list):
+            return [changed(key, point) for point in value]
+        if key in ("hosts", "pool", "only", "load.host"):
             return [rename(str(name)) for name in value] if isinstance(value, list) else rename(str(value))
         if key in ("host", "arch", "variants") and isinstance(value, dict):
             layers = ((name, layer) for name, layer in value.items() if isinstance(layer, dict))
@@ -112,6 +121,28 @@ def _with_hosts(table: dict[str, Any], rename: Callable[[str], str]) -> dict[str
         return value
 
     return {key: changed(key, value) for key, value in table.items()}
+
+
+def _load_overrides(stored: StoredRun) -> Iterator[tuple[int, Override]]:
+    for index, text in enumerate(stored.run.overrides):
+        with contextlib.suppress(FleetError):
+            if (override := parse_override(text)).key[0] == "load":
+                yield index, override
+
+
+def _load_hosts(stored: StoredRun) -> Iterator[str]:
+    """Yields the hosts that sent a load, or were to. A cell that was never locked has only its settings."""
+    tables = [from_table(cell.settings) for plan in stored.plans for cell in plan.cells]
+    for table in (*tables, *(override.table for _, override in _load_overrides(stored))):
+        if isinstance(load := table.get("load"), dict) and not str(load.get("host", "tag:")).startswith("tag:"):
+            yield str(load["host"])
+
+
+def _inline(value: Any) -> str:
+    """Writes a table of texts and numbers as TOML."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_inline(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
 
 
 def _software_words(runs: Sequence[StoredRun], files: Path) -> Iterator[str]:
@@ -165,6 +196,7 @@ class Aliases:
         used, named = [name for stored in runs for name in stored.run.hosts], []
         used += [plan.membership.member for stored in runs for plan in stored.plans if plan.membership.member]
         groups = {group.name for stored in runs for group in stored.run.host_groups if group.members}
+        used += [name for stored in runs for name in _load_hosts(stored)]
         used += [member for stored in runs for group in stored.run.host_groups for member in group.members]
 
         def note(name: str) -> str:
@@ -179,6 +211,7 @@ class Aliases:
             own = (host for stored in runs for host in stored.hosts if name in (host.name, host.name.partition("/")[2]))
             machines = (host.welcome.facts.hostname for host in own if name not in groups)
             addresses = [name, saved[name].ssh if name in saved else "", *machines]
+            addresses += [saved[name].facts.hostname] if name in saved else []
             # The error of a failed login quotes the user, host and jump hosts from the ssh configuration.
             if name in used and name != "local" and not runs[0].run.is_imported:
                 with contextlib.suppress(FleetError):
@@ -216,7 +249,9 @@ class Aliases:
                 return self._cell_ids[text]
             if field in _BENCHMARK_FIELDS:
                 return self._replaced(self._in_files, text)
-            if field in (*_HOST_FIELDS, *_MEMBER_FIELDS) or (field == "Log.fields" and text in self._hosts):
+            if field in (*_HOST_FIELDS, *_MEMBER_FIELDS, *_CLIENT_FIELDS) or (
+                field == "Log.fields" and text in self._hosts
+            ):
                 return self._hosts.get(text) or "/".join(self._hosts.get(part, part) for part in text.split("/", 1))
             if field == "HostFacts.hostname":
                 return self._replaced(self._everywhere, text)
@@ -227,6 +262,7 @@ class Aliases:
         # The spec's commit would identify its repository, and no rerun needs it.
         stored.run.ClearField("commit")
         stored.run.ClearField("is_modified")
+        self._in_loads(stored)
         change_texts(stored, change)
         change_texts(stored, lambda text, _field: self._identifiers.replaced(text))
         for variables in (each.event.process.variables for each in stored.events):
@@ -234,6 +270,19 @@ class Aliases:
                 variables[name] = self._names.get(variables[name], variables[name])
         with contextlib.suppress(FleetError):
             self._in_spec(stored)
+
+    def _in_loads(self, stored: StoredRun) -> None:
+        """Renames `load.host` wherever a setting is stored, however short or ambiguous the name."""
+
+        def rename(name: str) -> str:
+            return self._hosts.get(name, name)
+
+        for table in (each for plan in stored.plans for cell in plan.cells for each in (cell.settings, cell.matrix)):
+            if (renamed := _with_hosts(from_table(table), rename)) != from_table(table):
+                table.CopyFrom(to_table(renamed))
+        for index, override in _load_overrides(stored):
+            if (renamed := _with_hosts(override.table, rename)) != override.table:
+                stored.run.overrides[index] = f"load={_inline(renamed['load'])}"
 
     def _in_spec(self, stored: StoredRun) -> None:
         """Renames the hosts that the stored spec still names. Other specs are not rewritten, which keeps comments."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.groups import check_groups, groups_among, read_groups
+from fleet_coordinator.spec.load_hosts import load_host
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.pools import MOST_HOSTS, expand_hosts, host_of, read_pool, without_count
 from fleet_coordinator.spec.settings import keys
@@ -111,7 +112,8 @@ def _load(
             "local",
             *(host_of(without_count(name)) for name in (*own_hosts, *hosts, *groups, *members)),
             *saved,
-        ]
+        ],
+        load_host=lambda name: load_host(name, saved, groups),
     )
 
     section = reader.section(top, keys.TOP_LEVEL_KEYS)
@@ -146,7 +148,8 @@ def _load(
 class _LayerReader:
     """Reads the tables that hold layers, and checks the hosts and architectures that they name."""
 
-    def __init__(self, known_hosts: list[str]) -> None:
+    def __init__(self, known_hosts: list[str], load_host: Callable[[str], str]) -> None:
+        self._load_host = load_host
         self._hosts = list(dict.fromkeys(known_hosts))
 
     def layer(self, table: Field, also: tuple[str, ...] = ()) -> Layer:
@@ -155,6 +158,11 @@ class _LayerReader:
             if name not in self._hosts and canonical_arch(name) not in ARCHITECTURES:
                 hint = suggest(name, [*self._hosts, *ARCHITECTURES], "hosts and architectures")
                 raise table.child("only", name).error(f"unknown host or architecture `{name}`", hint)
+        if "host" in (load := layer.get("load") or {}):
+            try:
+                load["host"] = self._load_host(load["host"])
+            except InputError as error:
+                raise table.child("load", load).child("host", load["host"]).error(error.message, error.hint) from None
         return layer
 
     def section(self, table: Field, also: tuple[str, ...] = ()) -> Section:

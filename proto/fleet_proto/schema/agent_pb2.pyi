@@ -1218,6 +1218,7 @@ class Load(_message.Message):
     RATE_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     GENERATOR_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     method: _builtins.str
     body: _builtins.str
@@ -1226,6 +1227,8 @@ class Load(_message.Message):
     rate: _builtins.float
     """Requests a second. With 0, each connection sends its next request as soon as it has a reply."""
     seconds: _builtins.float
+    host: _builtins.str
+    """The host that sends the load, if the spec names one. It gets its generator when a round needs it."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -1243,14 +1246,255 @@ class Load(_message.Message):
         rate: _builtins.float = ...,
         seconds: _builtins.float = ...,
         generator: _abc.Iterable[Global___File] | None = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "connections", b"connections", "generator", b"generator", "headers", b"headers", "method", b"method", "path", b"path", "rate", b"rate", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "connections", b"connections", "generator", b"generator", "headers", b"headers", "host", b"host", "method", b"method", "path", b"path", "rate", b"rate", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Load: _TypeAlias = Load  # noqa: Y015
+
+@_typing.final
+class Pace(_message.Message):
+    """One run of the generator."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    CONNECTIONS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    """With 0, the load goes on until it is stopped."""
+    rate: _builtins.float
+    connections: _builtins.int
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+        rate: _builtins.float = ...,
+        connections: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "rate", b"rate", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pace: _TypeAlias = Pace  # noqa: Y015
+
+@_typing.final
+class LoadClient(_message.Message):
+    """The other host from which a trial's load comes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    SHARES_KERNEL_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    shares_kernel: _builtins.bool
+    """Both are one machine, as two containers are, so they have the same CPUs."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        shares_kernel: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "shares_kernel", b"shares_kernel"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadClient: _TypeAlias = LoadClient  # noqa: Y015
+
+@_typing.final
+class ClientRound(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOGIN_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    GENERATOR_FIELD_NUMBER: _builtins.int
+    login: _builtins.str
+    run: _builtins.str
+    """The name under which the files are reserved."""
+    @_builtins.property
+    def generator(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
+    def __init__(
+        self,
+        *,
+        login: _builtins.str = ...,
+        run: _builtins.str = ...,
+        generator: _abc.Iterable[Global___File] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generator", b"generator", "login", b"login", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClientRound: _TypeAlias = ClientRound  # noqa: Y015
+
+@_typing.final
+class Errand(_message.Message):
+    """What a server's host asks of its client's. Neither an errand nor its report is stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    ONCE_FIELD_NUMBER: _builtins.int
+    PACE_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    CANCEL_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    BUSY_CPUS_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    host: _builtins.str
+    address: _builtins.str
+    port: _builtins.int
+    request: _builtins.bytes
+    """The request is these bytes, followed by the file's."""
+    @_builtins.property
+    def round(self) -> Global___ClientRound: ...
+    @_builtins.property
+    def check(self) -> Global___Meeting:
+        """Try the addresses of this offer."""
+
+    @_builtins.property
+    def once(self) -> Global___Done:
+        """Send the request once, or as a load."""
+
+    @_builtins.property
+    def pace(self) -> Global___Pace: ...
+    @_builtins.property
+    def stop(self) -> Global___Done:
+        """These have the id of an earlier errand, and no report. `stop` ends a load of 0 seconds."""
+
+    @_builtins.property
+    def cancel(self) -> Global___Done: ...
+    @_builtins.property
+    def body(self) -> Global___File: ...
+    @_builtins.property
+    def busy_cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The server's CPUs, if they are the client's too."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        host: _builtins.str = ...,
+        round: Global___ClientRound | None = ...,
+        check: Global___Meeting | None = ...,
+        once: Global___Done | None = ...,
+        pace: Global___Pace | None = ...,
+        stop: Global___Done | None = ...,
+        cancel: Global___Done | None = ...,
+        address: _builtins.str = ...,
+        port: _builtins.int = ...,
+        request: _builtins.bytes = ...,
+        body: Global___File | None = ...,
+        busy_cpus: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "check", b"check", "kind", b"kind", "once", b"once", "pace", b"pace", "round", b"round", "stop", b"stop"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "body", b"body", "busy_cpus", b"busy_cpus", "cancel", b"cancel", "check", b"check", "host", b"host", "id", b"id", "kind", b"kind", "once", b"once", "pace", b"pace", "port", b"port", "request", b"request", "round", b"round", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["round", "check", "once", "pace", "stop", "cancel"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Errand: _TypeAlias = Errand  # noqa: Y015
+
+@_typing.final
+class ErrandReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Reply(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        STATUS_FIELD_NUMBER: _builtins.int
+        BODY_FIELD_NUMBER: _builtins.int
+        status: _builtins.int
+        """0 if there was no reply in HTTP."""
+        body: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            status: _builtins.int = ...,
+            body: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "status", b"status"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    HAS_MORE_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    CPUS_FIELD_NUMBER: _builtins.int
+    CRASH_FIELD_NUMBER: _builtins.int
+    EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    has_more: _builtins.bool
+    """This is a part, with at most some of the `times`. A load's first part says that it has begun."""
+    times: _builtins.bytes
+    """Four doubles for each request, as the generator's script writes them."""
+    cpu_seconds: _builtins.float
+    crash: _builtins.str
+    """The generator's last line, if it failed."""
+    exit_status: _builtins.int
+    @_builtins.property
+    def job(self) -> Global___JobName: ...
+    @_builtins.property
+    def waiting(self) -> Global___Waiting: ...
+    @_builtins.property
+    def problem(self) -> _evidence_pb2.Problem: ...
+    @_builtins.property
+    def check(self) -> Global___Meeting: ...
+    @_builtins.property
+    def reply(self) -> Global___ErrandReport.Reply:
+        """For a load: the first reply that was no success."""
+
+    @_builtins.property
+    def cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        job: Global___JobName | None = ...,
+        waiting: Global___Waiting | None = ...,
+        has_more: _builtins.bool = ...,
+        problem: _evidence_pb2.Problem | None = ...,
+        check: Global___Meeting | None = ...,
+        reply: Global___ErrandReport.Reply | None = ...,
+        times: _builtins.bytes = ...,
+        cpu_seconds: _builtins.float = ...,
+        cpus: _abc.Iterable[_builtins.int] | None = ...,
+        crash: _builtins.str = ...,
+        exit_status: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "job", b"job", "problem", b"problem", "reply", b"reply", "waiting", b"waiting"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "cpu_seconds", b"cpu_seconds", "cpus", b"cpus", "crash", b"crash", "exit_status", b"exit_status", "has_more", b"has_more", "id", b"id", "job", b"job", "problem", b"problem", "reply", b"reply", "times", b"times", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErrandReport: _TypeAlias = ErrandReport  # noqa: Y015
 
 @_typing.final
 class Recipe(_message.Message):
@@ -1390,6 +1634,7 @@ class Trial(_message.Message):
     TRACER_FIELD_NUMBER: _builtins.int
     TRACER_PROBLEM_FIELD_NUMBER: _builtins.int
     WANTED_SOURCES_FIELD_NUMBER: _builtins.int
+    CLIENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     cell: _builtins.str
     purpose: _evidence_pb2.Purpose.ValueType
@@ -1430,6 +1675,10 @@ class Trial(_message.Message):
 
     @_builtins.property
     def wanted_sources(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.SourceFile]: ...
+    @_builtins.property
+    def client(self) -> Global___LoadClient:
+        """Present if the load comes from another host. The job is then cancelled when its login ends."""
+
     def __init__(
         self,
         *,
@@ -1456,10 +1705,11 @@ class Trial(_message.Message):
         tracer: _abc.Iterable[Global___File] | None = ...,
         tracer_problem: _builtins.str = ...,
         wanted_sources: _abc.Iterable[_evidence_pb2.SourceFile] | None = ...,
+        client: Global___LoadClient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["client", b"client", "recipe", b"recipe"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "joins_stacks", b"joins_stacks", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "profiles_setup", b"profiles_setup", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "tracer", b"tracer", "tracer_problem", b"tracer_problem", "wanted_sources", b"wanted_sources", "watch_gpus", b"watch_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "client", b"client", "id", b"id", "is_brief", b"is_brief", "is_steady", b"is_steady", "joins_stacks", b"joins_stacks", "long_calls", b"long_calls", "long_seconds", b"long_seconds", "map_process", b"map_process", "memory_bytes", b"memory_bytes", "needs_nsys", b"needs_nsys", "profile_seconds", b"profile_seconds", "profiler", b"profiler", "profiles_setup", b"profiles_setup", "purpose", b"purpose", "recipe", b"recipe", "timed_peak_bytes", b"timed_peak_bytes", "timed_setup_seconds", b"timed_setup_seconds", "timeout_seconds", b"timeout_seconds", "times_second_call", b"times_second_call", "tracer", b"tracer", "tracer_problem", b"tracer_problem", "wanted_sources", b"wanted_sources", "watch_gpus", b"watch_gpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

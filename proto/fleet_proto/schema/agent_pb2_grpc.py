@@ -106,6 +106,16 @@ class AgentStub(object):
                 request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
                 response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
                 )
+        self.Relay = channel.stream_stream(
+                '/fleet.v1.Agent/Relay',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Errand.FromString,
+                )
+        self.Generate = channel.stream_stream(
+                '/fleet.v1.Agent/Generate',
+                request_serializer=fleet__proto_dot_schema_dot_agent__pb2.Errand.SerializeToString,
+                response_deserializer=fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.FromString,
+                )
 
 
 class AgentServicer(object):
@@ -236,6 +246,22 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Relay(self, request_iterator, context):
+        """For a round whose trials have a `client`: streams their errands. The first report names the job, which waits for
+        this call, and is cancelled if the call ends first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Generate(self, request_iterator, context):
+        """Holds this machine until the call ends, and runs another host's errands. The first one has the `round`. It is
+        answered by any reports with `waiting`, and then by an empty one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -328,6 +354,16 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.GiveCue,
                     request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Cue.FromString,
                     response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Done.SerializeToString,
+            ),
+            'Relay': grpc.stream_stream_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.Errand.SerializeToString,
+            ),
+            'Generate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Generate,
+                    request_deserializer=fleet__proto_dot_schema_dot_agent__pb2.Errand.FromString,
+                    response_serializer=fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -644,5 +680,39 @@ class Agent(object):
         return grpc.experimental.unary_unary(request, target, '/fleet.v1.Agent/GiveCue',
             fleet__proto_dot_schema_dot_agent__pb2.Cue.SerializeToString,
             fleet__proto_dot_schema_dot_agent__pb2.Done.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relay(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/fleet.v1.Agent/Relay',
+            fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.Errand.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Generate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/fleet.v1.Agent/Generate',
+            fleet__proto_dot_schema_dot_agent__pb2.Errand.SerializeToString,
+            fleet__proto_dot_schema_dot_agent__pb2.ErrandReport.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

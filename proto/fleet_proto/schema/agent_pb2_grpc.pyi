@@ -69,6 +69,14 @@ class AgentStub:
     """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial."""
     GiveCue: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Done]
     """Lets the member go on from a stage."""
+    Relay: _grpc.StreamStreamMultiCallable[_agent_pb2.ErrandReport, _agent_pb2.Errand]
+    """For a round whose trials have a `client`: streams their errands. The first report names the job, which waits for
+    this call, and is cancelled if the call ends first.
+    """
+    Generate: _grpc.StreamStreamMultiCallable[_agent_pb2.Errand, _agent_pb2.ErrandReport]
+    """Holds this machine until the call ends, and runs another host's errands. The first one has the `round`. It is
+    answered by any reports with `waiting`, and then by an empty one.
+    """
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -111,6 +119,14 @@ class AgentAsyncStub(AgentStub):
     """For a round with a Seat: waits until this member has reached a stage of a trial, or else has ended that trial."""
     GiveCue: _aio.UnaryUnaryMultiCallable[_agent_pb2.Cue, _agent_pb2.Done]  # type: ignore[assignment]
     """Lets the member go on from a stage."""
+    Relay: _aio.StreamStreamMultiCallable[_agent_pb2.ErrandReport, _agent_pb2.Errand]  # type: ignore[assignment]
+    """For a round whose trials have a `client`: streams their errands. The first report names the job, which waits for
+    this call, and is cancelled if the call ends first.
+    """
+    Generate: _aio.StreamStreamMultiCallable[_agent_pb2.Errand, _agent_pb2.ErrandReport]  # type: ignore[assignment]
+    """Holds this machine until the call ends, and runs another host's errands. The first one has the `round`. It is
+    answered by any reports with `waiting`, and then by an empty one.
+    """
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     """A refusal has the status FAILED_PRECONDITION, or DATA_LOSS for a damaged
@@ -258,5 +274,25 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
         """Lets the member go on from a stage."""
+
+    @_abc_1.abstractmethod
+    def Relay(
+        self,
+        request_iterator: _MaybeAsyncIterator[_agent_pb2.ErrandReport],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.Errand], _abc.AsyncIterator[_agent_pb2.Errand]]:
+        """For a round whose trials have a `client`: streams their errands. The first report names the job, which waits for
+        this call, and is cancelled if the call ends first.
+        """
+
+    @_abc_1.abstractmethod
+    def Generate(
+        self,
+        request_iterator: _MaybeAsyncIterator[_agent_pb2.Errand],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_agent_pb2.ErrandReport], _abc.AsyncIterator[_agent_pb2.ErrandReport]]:
+        """Holds this machine until the call ends, and runs another host's errands. The first one has the `round`. It is
+        answered by any reports with `waiting`, and then by an empty one.
+        """
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

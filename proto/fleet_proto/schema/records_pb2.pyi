@@ -1294,6 +1294,7 @@ class Run(_message.Message):
     SURVEY_FIELD_NUMBER: _builtins.int
     HOST_GROUPS_FIELD_NUMBER: _builtins.int
     PAIRINGS_FIELD_NUMBER: _builtins.int
+    LOAD_HOST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     baseline: _builtins.str
@@ -1316,6 +1317,8 @@ class Run(_message.Message):
     is_pool: _builtins.bool
     """The hosts share out one suite's benchmarks."""
     is_modified: _builtins.bool
+    load_host: _builtins.str
+    """For `fleet rerun --load-host`: replaces the `load.host` of all cells."""
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1379,10 +1382,11 @@ class Run(_message.Message):
         survey: Global___Bisection | None = ...,
         host_groups: _abc.Iterable[Global___HostGroup] | None = ...,
         pairings: _abc.Iterable[Global___Pairing] | None = ...,
+        load_host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bisection", b"bisection", "commit", b"commit", "survey", b"survey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "commit", b"commit", "explains", b"explains", "fleet_version", b"fleet_version", "host_groups", b"host_groups", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_modified", b"is_modified", "is_pool", b"is_pool", "name", b"name", "overrides", b"overrides", "pairings", b"pairings", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "survey", b"survey", "withheld_files", b"withheld_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "bisection", b"bisection", "budget_seconds", b"budget_seconds", "code", b"code", "commit", b"commit", "explains", b"explains", "fleet_version", b"fleet_version", "host_groups", b"host_groups", "hosts", b"hosts", "id", b"id", "inquiries", b"inquiries", "is_deep", b"is_deep", "is_imported", b"is_imported", "is_masked", b"is_masked", "is_modified", b"is_modified", "is_pool", b"is_pool", "load_host", b"load_host", "name", b"name", "overrides", b"overrides", "pairings", b"pairings", "repeats", b"repeats", "repos", b"repos", "salt", b"salt", "spec_path", b"spec_path", "spec_text", b"spec_text", "survey", b"survey", "withheld_files", b"withheld_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -149,7 +149,7 @@ class Group:
         machine = self._meter.usage() or {}
         usages = [side.result.usage for side in self._sides if side.result.usage.wall_seconds]
         ours = machine["user_seconds"] + machine["system_seconds"] + sum(map(_cpu_seconds, usages))
-        ours += sum(side.result.load.client_cpu_seconds for side in self._sides)
+        ours += sum(side.result.load.client_cpu_seconds for side in self._sides if side.result.load.shares_cpus)
         for usage in usages:
             share = usage.wall_seconds / max(machine["wall_seconds"], usage.wall_seconds)
             usage.busy_seconds = _cpu_seconds(usage) + share * max(0, machine.get("busy_seconds", 0) - ours)

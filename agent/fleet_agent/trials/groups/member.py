@@ -10,9 +10,8 @@ from typing import Awaitable
 from fleet_agent.host.logins import Login
 from fleet_agent.libraries.identities import Libraries
 from fleet_agent.running_job import RunningJob
-from fleet_agent.trials import runner
+from fleet_agent.trials import addresses, runner
 from fleet_agent.trials.execution import Execution
-from fleet_agent.trials.groups import addresses
 from fleet_agent.trials.peers import Peers
 from fleet_proto.errors import FleetError
 from fleet_proto.protocol import GROUP_VARIABLES

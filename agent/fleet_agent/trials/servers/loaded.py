@@ -7,10 +7,10 @@ from fleet_agent.processes.claims import claims
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples
 from fleet_agent.trials.servers.generator import Generator
-from fleet_agent.trials.servers.process import ServerProcess, client_cpus
+from fleet_agent.trials.servers.process import ServerProcess
 from fleet_agent.trials.servers.tally import Tally
 from fleet_agent.trials.steps import Outcome, ShortTurn, TurnTaker
-from fleet_proto.errors import FleetError
+from fleet_proto.errors import FleetError, HostError
 from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.series import TIME
 
@@ -21,13 +21,11 @@ _WARM_UP_SHARE, _WARM_UP_SECONDS = 0.1, (0.2, 5)
 class LoadedServer(TurnTaker):
     """Is ready when its server is. No request is left open at the end of a turn, so the server can be stopped then."""
 
-    _generator: Generator
-
     def __init__(self, context: TrialContext) -> None:
         super().__init__(context)
         self._load = context.trial.recipe.load
         self._server: ServerProcess | None = None
-        self._tally = Tally(self._load)
+        self._generator, self._tally = Generator(context), Tally(self._load)
         self._value: ValueDigest | None = None
         self._bursts = 0
 
@@ -40,11 +38,13 @@ class LoadedServer(TurnTaker):
         """The server starts in `ready`, where it has the machine to itself."""
 
     async def ready(self) -> None:
-        self._server = server = ServerProcess.start(self._context, self._resources)
+        port = await self._generator.sender.choose_port()
+        self._server = server = ServerProcess.start(self._context, self._resources, port)
         try:
-            self._generator = Generator(self._context)
             await server.until_ready()
             self._value = await self._generator.first_request(server) if server.is_well else None
+        except HostError:
+            raise
         except FleetError as error:
             await server.give_up(error)
 
@@ -74,8 +74,11 @@ class LoadedServer(TurnTaker):
     async def stop(self) -> Outcome:
         server, context, tally = self._started, self._context, self._tally
         await server.end()
-        cpus = client_cpus(context)
-        tally.result.client_cpus, tally.result.shares_cpus = len(cpus), cpus == context.cpus
+        cpus, is_here = self._generator.cpus, context.trial.client.shares_kernel or not context.trial.HasField("client")
+        tally.result.client_cpus, tally.result.shares_cpus = (
+            len(cpus),
+            is_here and not set(cpus).isdisjoint(context.cpus),
+        )
         usage = server.meter.usage()
         if usage:
             # Waiting for the generator to start, or for a request to be due, is no part of a request's time.

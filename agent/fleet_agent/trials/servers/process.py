@@ -42,9 +42,9 @@ def client_cpus(context: TrialContext) -> list[int]:
 
 
 class ServerProcess:
-    def __init__(self, context: TrialContext) -> None:
+    def __init__(self, context: TrialContext, given_port: int = 0) -> None:
         self._context, self._server = context, context.trial.recipe.server
-        self.endpoint = Endpoint("127.0.0.1", ports.free_port())
+        self.endpoint = Endpoint("127.0.0.1", given_port or ports.free_port())
         # Set once the server is ready.
         self.ready_seconds = 0.0
         # Why fleet gave the server up while it was still running.
@@ -181,7 +181,7 @@ class ServerProcess:
         return Wording("the server", when, timeout_hint, cause, may_be_unstarted=not self.ready_seconds)
 
     @classmethod
-    def start(cls, context: TrialContext, resources: contextlib.AsyncExitStack) -> ServerProcess:
-        server = cls(context)
+    def start(cls, context: TrialContext, resources: contextlib.AsyncExitStack, port: int = 0) -> ServerProcess:
+        server = cls(context, port)
         resources.push_async_callback(server.execution.aclose)
         return server

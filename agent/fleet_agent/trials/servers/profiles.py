@@ -30,6 +30,7 @@ class Stacks(LoadedServer):
             return {}
         loading = asyncio.ensure_future(self._generator.run(server, 0, connections=1 if self._load.rate else 0))
         try:
+            await self._generator.until_begun(loading)
             await asyncio.gather(
                 self._sampler.sample(self.pids, context.trial.profile_seconds, lambda: not loading.done()),
                 context.note_gpus_at_work(server.execution.is_running),

@@ -34,7 +34,9 @@ def _is_run(path: str, recipe: Recipe) -> bool:
     return is_of_suite or path in (recipe.workload.path, recipe.program.script)
 
 
-def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home) -> Iterator[str]:
+def execution_notice(
+    run: Run, plans: Sequence[Plan], hosts: Sequence[str], home: Home, load_host: str = ""
+) -> Iterator[str]:
     """Lists everything from an imported run that repeating it would execute or install."""
     risk = f"Repeating it executes its author's code with your rights, on {listed(hosts)}"
     yield warning_line(f"run {run.id} was imported. {risk}:")
@@ -49,6 +51,7 @@ def execution_notice(run: Run, plans: Sequence[Plan], hosts: Sequence[str], home
             for line in (*r.environment.setup.lines, shlex.join(r.wrap), r.program.line, shlex.join(r.program.command))
         ],
         "servers": [r.server.program.line or shlex.join(r.server.program.command) for r in recipes],
+        "load from": [load_host or recipe.load.host for recipe in recipes],
         "arguments": [shlex.join(recipe.program.args) for recipe in recipes],
         "variables": [f"{name}={value}" for recipe in recipes for name, value in sorted(recipe.env.items())],
         "files": [file.path for file, is_run in entries if not is_run],

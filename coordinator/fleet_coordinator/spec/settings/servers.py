@@ -96,9 +96,6 @@ def read_server(setting: Field) -> dict[str, Any]:
 
 
 def read_load(setting: Field) -> dict[str, Any]:
-    if isinstance(setting.value, dict) and "host" in setting.value:
-        hint = "remove it. To keep the client off the server's CPUs, give the server some of them with `cpus`"
-        raise setting.error("`host` is not supported: the client runs on the server's host", hint)
     readers: dict[str, Callable[[Field], Any]] = {
         "path": _path,
         "method": _method,
@@ -107,6 +104,7 @@ def read_load(setting: Field) -> dict[str, Any]:
         "connections": lambda field: field.count(_MOST_CONNECTIONS, "4"),
         "rate": _rate,
         "duration": _duration,
+        "host": lambda field: field.text('"client1"'),
     }
     return _read(setting, _LOAD, readers)
 

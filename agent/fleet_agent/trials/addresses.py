@@ -1,4 +1,4 @@
-"""Finds an address and a port of a group's first member, and checks from the others that they lead there."""
+"""Finds an address and a port of this host, and checks from another host that they lead here."""
 
 from __future__ import annotations
 

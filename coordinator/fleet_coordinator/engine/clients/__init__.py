@@ -1,0 +1,1 @@
+"""Runs the rounds of servers whose load comes from other hosts."""
