@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.rig.fleet import Fleet, cell, stop_agents, wait_for
+from tests.rig.fleet import Fleet, cell, wait_for, warnings_of
 from tests.rig.lab import unavailable
 from tests.rig.servers import SERVED, SERVER
 from tests.rig.workloads import unprofiled
@@ -59,17 +59,18 @@ def test_the_load_comes_from_the_named_host_whose_name_an_archive_can_hide_and_c
     server, client = lab.add_many(["shop", "zq7"])
     variants = """measure.rounds = 2
         variants.a = {}
-        variants.b.env.SECONDS_A_REQUEST = 0.06"""
+        variants.b = { env.SECONDS_A_REQUEST = 0.06, load.body = "other.json" }"""
+    fleet.write("other.json", '{"word": "another"}')
     document = fleet.run(spec_of("shop", "zq7", variants), "--set", "load.host=zq7")
     assert peers_of(server) == {client.address}
     compared = {each["metric"]: each for each in document["comparisons"] if each["primary"]}
     assert (compared["metric:p50"]["verdict"], compared["metric:p50"]["method"]) == ("slower", "alternating")
     hot = compared["metric:throughput"]["hotspots"]
-    assert any(each["name"].startswith("serve.py:") and each["process"] == "server" for each in hot)
+    assert any(each["level"] == "python" and each["process"] == "server" for each in hot)
     slow = cell(document, "b", "shop")
     assert slow["setup_seconds"] > 0 < slow["peak_rss_bytes"]
     assert slow["libraries"]
-    assert "echoed" in str(slow["value"])
+    assert all(word in warnings_of(document, "different-values") for word in ("echoed", "another"))
     assert not list(client.home.glob(".fleet-agent/shared/envs/*/"))
     assert_nothing_left(server, client)
 
@@ -85,7 +86,6 @@ def test_the_load_comes_from_the_named_host_whose_name_an_archive_can_hide_and_c
     assert "its client's host zq7 is not saved here" in refusal
     fleet("rerun", document["run"], "--load-host", "shop")
     assert peers_of(server) == {"127.0.0.1"}
-    stop_agents(stranger.folder)
 
 
 def test_each_way_of_failing_is_named_and_can_be_resumed(fleet, lab):
