@@ -48,7 +48,8 @@ def assert_nothing_left(*hosts):
     def left():
         commands = [command for host in hosts for _, command in host.processes() if "server.daemon" not in command]
         sockets = [line.split() for host in hosts for line in host.run("cat /proc/net/tcp").stdout.splitlines()]
-        return commands + [fields[1] for fields in sockets if fields[3] == "0A" and fields[1][-4:] != "0016"]
+        ports = [fields[1] for fields in sockets if fields[3] == "0A" and fields[1][-4:] != "0016"]
+        return commands + ports + [name for host in hosts for name in host.run("ls -d /tmp/fleet-*").stdout.split()]
 
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not left(), 60)

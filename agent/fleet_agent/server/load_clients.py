@@ -68,23 +68,21 @@ class _Client:
     def __init__(self, folders: Folders, login: Login, report: Callable[[ErrandReport], None]) -> None:
         self._folders, self._login, self._report = folders, login, report
         self._tasks: dict[int, asyncio.Future[None]] = {}
+        self._wrk: Wrk | None = None
 
     async def serve(self, asked: ClientRound, errands: AsyncIterator[Errand]) -> None:
-        folders, temporary = self._folders, self._login.variables.get("TMPDIR", "")
+        self._asked, self._idle = asked, asyncio.Lock()
         async with hold_machine(lambda ahead: self._report(ErrandReport(waiting=Waiting(ahead=ahead)))) as self._lock:
-            scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=temporary if os.access(temporary, os.W_OK) else None))
-            try:
-                with leases.Lease(folders.leases, job_lease(asked.run)):
-                    home = folders.run(asked.run) / "generator"
-                    self._wrk, self._idle = Wrk(folders, self._login, asked.generator, home, scratch), asyncio.Lock()
+            with leases.Lease(self._folders.leases, job_lease(asked.run)):
+                try:
                     self._report(ErrandReport())
                     async for errand in errands:
                         self._take(errand)
-            finally:
-                for task in self._tasks.values():
-                    task.cancel()
-                await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-                remove(scratch)
+                finally:
+                    for task in self._tasks.values():
+                        task.cancel()
+                    if self._tasks:
+                        await asyncio.wait(self._tasks.values())
 
     def _take(self, errand: Errand) -> None:
         self._tasks = {number: task for number, task in self._tasks.items() if not task.done()}
@@ -92,7 +90,7 @@ class _Client:
             self._tasks[errand.id] = asyncio.ensure_future(self._answer(errand))
         elif errand.id in self._tasks and errand.HasField("cancel"):
             self._tasks[errand.id].cancel()
-        elif errand.id in self._tasks:
+        elif errand.id in self._tasks and self._wrk:
             self._wrk.stop()
 
     async def _answer(self, errand: Errand) -> None:
@@ -116,10 +114,22 @@ class _Client:
         body = cached(self._folders, errand.body.sha256).read_bytes() if errand.HasField("body") else b""
         endpoint, request = Endpoint(errand.address, errand.port), errand.request + body
         if errand.HasField("once"):
-            reply = await requests.send(endpoint, request)
+            reply = await requests.send(endpoint, request, errand.once or None)
             return ErrandReport(reply=ErrandReport.Reply(status=reply.status, body=reply.body))
         async with self._idle:
+            return await self._load(errand, endpoint, request)
+
+    async def _load(self, errand: Errand, endpoint: Endpoint, request: bytes) -> ErrandReport:
+        """The request may hold secrets, so it is on disk only while a warden would remove it if the agent died."""
+        login, home = self._login, self._folders.run(self._asked.run) / "generator"
+        temporary = login.variables.get("TMPDIR", "")
+        scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=temporary if os.access(temporary, os.W_OK) else None))
+        try:
+            self._wrk = Wrk(self._folders, login, self._asked.generator, home, scratch)
             self._wrk.prepare(request)
             self._report(ErrandReport(id=errand.id, has_more=True))
-            cpus = [cpu for cpu in self._login.cpus if cpu not in errand.busy_cpus] or self._login.cpus
+            cpus = [cpu for cpu in login.cpus if cpu not in errand.busy_cpus] or login.cpus
             return await self._wrk.run(endpoint, errand.pace, cpus, self._lock)
+        finally:
+            self._wrk = None
+            remove(scratch)

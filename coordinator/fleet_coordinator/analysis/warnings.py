@@ -272,7 +272,8 @@ def _load_limit(known: CellEvidence) -> Warning:
     reached = f"{known.typical(THROUGHPUT) or 0:,.0f} requests a second"
     if known.load_limit == "client":
         summary = f"{name}: the client is itself the limit, at {reached}, so there is no verdict on latency"
-        return Warning("client-limit", f"{summary}; use a heavier request, or leave the client more CPUs with `cpus`")
+        more = "name a larger host in load.host" if load.host else "leave the client more CPUs with `cpus`"
+        return Warning("client-limit", f"{summary}; use a heavier request, or {more}")
     summary = f"{name}: a `rate` of {load.rate:,g} is above the server's capacity, which is {reached}"
     summary += f" over {counted(load.connections, 'connection')}, so there is no verdict on latency"
     return Warning("over-capacity", f"{summary}; lower load.rate, or raise load.connections")

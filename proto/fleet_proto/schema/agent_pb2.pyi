@@ -1357,6 +1357,8 @@ class Errand(_message.Message):
     BUSY_CPUS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     host: _builtins.str
+    once: _builtins.float
+    """Send the request once, and give up after this many seconds of silence; or send it as a load."""
     address: _builtins.str
     port: _builtins.int
     request: _builtins.bytes
@@ -1366,10 +1368,6 @@ class Errand(_message.Message):
     @_builtins.property
     def check(self) -> Global___Meeting:
         """Try the addresses of this offer."""
-
-    @_builtins.property
-    def once(self) -> Global___Done:
-        """Send the request once, or as a load."""
 
     @_builtins.property
     def pace(self) -> Global___Pace: ...
@@ -1392,7 +1390,7 @@ class Errand(_message.Message):
         host: _builtins.str = ...,
         round: Global___ClientRound | None = ...,
         check: Global___Meeting | None = ...,
-        once: Global___Done | None = ...,
+        once: _builtins.float = ...,
         pace: Global___Pace | None = ...,
         stop: Global___Done | None = ...,
         cancel: Global___Done | None = ...,

@@ -121,7 +121,7 @@ class FarSender(Sender):
             self._template.request = b"".join(request.partition(b"\r\n\r\n")[:2])
             self._template.body.CopyFrom(body)
         errand = self._errand(server)
-        errand.once.SetInParent()
+        errand.once = 2 * self._context.trial.timeout_seconds
         reply = (await self._watched(self._errands.ask(errand), 0)).reply
         if not reply.status and reply.body.startswith(b"ConnectionRefusedError") and await server.check_port():
             await self.check_way()

@@ -43,9 +43,6 @@ class Wrk:
 
     def prepare(self, request: bytes) -> None:
         (self._folder / "request").write_bytes(request)
-        for name in ("stop", "failure"):
-            with contextlib.suppress(FileNotFoundError):
-                (self._folder / name).unlink()
 
     async def run(self, endpoint: Endpoint, pace: Pace, cpus: list[int], lock: int) -> ErrandReport:
         """Sends the prepared request over and over. Cancelling this ends wrk."""
@@ -56,7 +53,7 @@ class Wrk:
         arguments = [self._program, *options, endpoint.url, "--", str(folder), count, str(pace.seconds), str(pace.rate)]
         output = bytearray()
         with contextlib.closing(Pipe(output.extend)) as pipe:
-            tree = ProcessTree(Command(arguments, self._variables, str(folder), cpus), pipe, lock)
+            tree = ProcessTree(Command(arguments, self._variables, str(folder), cpus, 0, str(folder.parent)), pipe, lock)
             ended = asyncio.ensure_future(tree.wait())
             try:
                 await asyncio.wait([ended])

@@ -46,8 +46,9 @@ class RunnerWithClients(PlanRunner):
         clients: dict[str, Client] = {}
         for name in sorted({recipe.load.host for recipe in recipes} - {"", self._agent.name}):
             agent = await self._load_hosts.agent(name)
+            client = Client(agent, await self._load_hosts.prepare(agent, bodies))
+            # Only now, since a scheduler may have given a lost host another node.
             if agent.welcome.network_id != self._agent.welcome.network_id:
-                client = Client(agent, await self._load_hosts.prepare(agent, bodies))
                 twins = (each for each in clients.values() if each.agent.welcome.lock_id == agent.welcome.lock_id)
                 clients[name] = next(twins, client)
                 self._shares_this_machine |= is_on_coordinator(agent)
