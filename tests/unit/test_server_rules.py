@@ -80,6 +80,7 @@ def test_one_long_stall_among_a_thousand_requests_shows_in_p99(rate):
         (0, {}, ""),
         (0, {"client_cpu_seconds": 1.7}, "client"),
         (0, {"client_cpu_seconds": 1.0, "shares_cpus": True}, "client"),
+        (200, {"queued": 0.9, "client_quota": 0.1}, "client"),
         (100, {"client_delay": 0.008}, "client"),
         (200, {"queued": 0.9}, "capacity"),
         (110, {"queued": 0.1}, ""),

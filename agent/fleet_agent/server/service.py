@@ -141,11 +141,14 @@ class Service(AgentServicer):
             self._jobs.seats.peers_for(request).cues.put(request.meeting)
         return pb.Done()
 
-    async def Relay(self, request_iterator: AsyncIterator[pb.ErrandReport], context: Any) -> Any:
+    # The stubs do not know that a stream may be written through its context.
+    async def Relay(  # type: ignore[override]
+        self, request_iterator: AsyncIterator[pb.ErrandReport], context: Any
+    ) -> None:
         async with self._reporting_errors(context):
             await load_clients.relay(self._jobs, request_iterator.__aiter__(), context.write)
 
-    async def Generate(self, request_iterator: AsyncIterator[pb.Errand], context: Any) -> Any:
+    async def Generate(self, request_iterator: AsyncIterator[pb.Errand], context: Any) -> None:  # type: ignore[override]
         async with self._reporting_errors(context):
             await load_clients.generate(self._folders, self._logins, request_iterator.__aiter__(), context.write)
 

@@ -1,5 +1,6 @@
 """Tells when a load's latencies say nothing of the server, because they measure a queue or the client."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -22,7 +23,7 @@ def limit_of(trial: TrialResult, asked: Load) -> Limit:
     if not load.seconds:
         return ""
     client, server = load.client_cpu_seconds, trial.usage.user_seconds + trial.usage.system_seconds
-    is_full = client >= _FULL * load.seconds * min(load.client_cpus, asked.connections)
+    is_full = client >= _FULL * load.seconds * min(load.client_quota or math.inf, load.client_cpus, asked.connections)
     crowds_out = load.shares_cpus and client >= server and client + server >= _FULL * load.seconds * load.client_cpus
     is_late = load.client_delay > _MOSTLY * min(samples(trial, P50), default=0)
     if is_full or crowds_out or is_late:

@@ -1292,18 +1292,21 @@ class LoadClient(_message.Message):
 
     HOST_FIELD_NUMBER: _builtins.int
     SHARES_KERNEL_FIELD_NUMBER: _builtins.int
+    CPU_QUOTA_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     shares_kernel: _builtins.bool
     """Both are one machine, as two containers are, so they have the same CPUs."""
+    cpu_quota: _builtins.float
     def __init__(
         self,
         *,
         host: _builtins.str = ...,
         shares_kernel: _builtins.bool = ...,
+        cpu_quota: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "shares_kernel", b"shares_kernel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_quota", b"cpu_quota", "host", b"host", "shares_kernel", b"shares_kernel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -989,6 +989,7 @@ class LoadResult(_message.Message):
     SHARES_CPUS_FIELD_NUMBER: _builtins.int
     QUEUED_FIELD_NUMBER: _builtins.int
     CLIENT_DELAY_FIELD_NUMBER: _builtins.int
+    CLIENT_QUOTA_FIELD_NUMBER: _builtins.int
     requests: _builtins.int
     seconds: _builtins.float
     client_cpu_seconds: _builtins.float
@@ -1000,6 +1001,8 @@ class LoadResult(_message.Message):
     seconds by which the client was late although it had one.
     """
     client_delay: _builtins.float
+    client_quota: _builtins.float
+    """For a client on another host: the CPUs that its cgroup allows it, or 0."""
     @_builtins.property
     def buckets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The histogram of all latencies. fleet_proto/latencies.py gives a bucket's seconds."""
@@ -1018,10 +1021,11 @@ class LoadResult(_message.Message):
         shares_cpus: _builtins.bool = ...,
         queued: _builtins.float = ...,
         client_delay: _builtins.float = ...,
+        client_quota: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "client_cpu_seconds", b"client_cpu_seconds", "client_cpus", b"client_cpus", "client_delay", b"client_delay", "counts", b"counts", "queued", b"queued", "requests", b"requests", "seconds", b"seconds", "shares_cpus", b"shares_cpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buckets", b"buckets", "client_cpu_seconds", b"client_cpu_seconds", "client_cpus", b"client_cpus", "client_delay", b"client_delay", "client_quota", b"client_quota", "counts", b"counts", "queued", b"queued", "requests", b"requests", "seconds", b"seconds", "shares_cpus", b"shares_cpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

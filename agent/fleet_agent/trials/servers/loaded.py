@@ -79,6 +79,7 @@ class LoadedServer(TurnTaker):
             len(cpus),
             is_here and not set(cpus).isdisjoint(context.cpus),
         )
+        tally.result.client_quota = context.trial.client.cpu_quota
         usage = server.meter.usage()
         if usage:
             # Waiting for the generator to start, or for a request to be due, is no part of a request's time.

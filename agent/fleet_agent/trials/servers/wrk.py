@@ -53,7 +53,9 @@ class Wrk:
         arguments = [self._program, *options, endpoint.url, "--", str(folder), count, str(pace.seconds), str(pace.rate)]
         output = bytearray()
         with contextlib.closing(Pipe(output.extend)) as pipe:
-            tree = ProcessTree(Command(arguments, self._variables, str(folder), cpus, 0, str(folder.parent)), pipe, lock)
+            tree = ProcessTree(
+                Command(arguments, self._variables, str(folder), cpus, 0, str(folder.parent)), pipe, lock
+            )
             ended = asyncio.ensure_future(tree.wait())
             try:
                 await asyncio.wait([ended])

@@ -68,8 +68,10 @@ class RunnerWithClients(PlanRunner):
         if not clients:
             return await super()._follow(record, job, beside)
         for trial in (trial for trial in trials if trial.recipe.load.host in clients):
-            trial.client.host, own = trial.recipe.load.host, self._agent.welcome.facts
-            trial.client.shares_kernel = clients[trial.client.host].agent.welcome.facts.boot_id == own.boot_id
+            host = trial.recipe.load.host
+            facts, own = clients[host].agent.welcome.facts, self._agent.welcome.facts
+            trial.client.host, trial.client.cpu_quota = host, facts.cgroup_cpus
+            trial.client.shares_kernel = facts.boot_id == own.boot_id
         self._relay, self._finished = Relay(self._agent, record.id, clients, self._addresses), Finished()
         with contextlib.suppress(RoundBroken):
             await super()._follow(record, job, self._relay.around_job)
