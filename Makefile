@@ -42,7 +42,7 @@ lab: .venv/installed-dev
 lab-down: .venv/installed-dev
 	$(BIN)/python -m tests.rig.lab down
 
-BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay history_replay turns_replay search_replay cut_link faults hosts_race many_hosts slow_hosts outliers_replay identify profiling cases same_answer dear_setup bundled_runtime conda_speed environments bisections deep commits_race suites servers traces many_runs limits
+BENCHMARKS ?= start_up warm_run probe_accuracy command_accuracy shipping noise_replay history_replay turns_replay search_replay cut_link faults hosts_race many_hosts slow_hosts outliers_replay identify profiling cases same_answer dear_setup bundled_runtime conda_speed environments bisections deep commits_race suites servers groups traces many_runs limits
 
 benchmarks: .venv/installed-dev
 	@$(BIN)/python -m tests.rig.lab prepare

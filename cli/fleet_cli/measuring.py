@@ -64,8 +64,6 @@ def explain(
         click.echo(line, err=True)
     if run is None:
         return explained, False
-    if repos is not None and any(group.name in run.hosts for group in run.host_groups):
-        raise InputError("--deep bisects, and `fleet bisect` cannot run on a group", "leave out --deep")
     secrets = get_secrets()
     run.is_deep = repos is not None
     run.repos.update({name: secrets.mask_urls(url) for name, url in (repos or {}).items()})

@@ -1,16 +1,15 @@
 """Groups whose members are all this machine, and so share its lock, under several names."""
 
-import signal
-
 import pytest
 
+from tests.integration.test_cpu_torch import WHEEL
 from tests.rig.fleet import Fleet, cell, is_alive, stop_agents, wait_for, warnings_of
-from tests.rig.groups import JOB, METRIC, WINDOW, group_of, group_spec
+from tests.rig.groups import JOB, METRIC, WINDOW, example_spec, group_of, group_spec, has_torch_evidence
 from tests.rig.sshd import Sshd
-from tests.rig.wheels import make_wheel
+from tests.rig.wheels import make_wheel, write_index
 from tests.rig.workloads import unprofiled
 
-NAMES = "ant", "bee", "cow", "doe"
+NAMES = "ant", "bee", "cow"
 TWO, ONCE = NAMES[:2], unprofiled(1)
 
 
@@ -65,6 +64,8 @@ def test_a_trial_runs_on_all_members_and_each_ones_evidence_comes_back(fleet):
     assert [path.read_text() for path in sorted(fleet.folder.glob("saved/*/collected/*/rank.txt"))] == ["0", "1", "2"]
     fleet("report", run, "-o", "report.html")
     assert "ran on a group" in fleet("rerun", run, "--host", "ant", status=2).err
+    (again,) = group_of(fleet("rerun", run, "--json").json)["cells"]
+    assert [each["packages"]["part"] for each in again["members"]] == ["1.0", "2.0", "1.0"]
 
     fleet("export", run, "--anonymous", "-o", "run.fleet")
     reader = Fleet(fleet.folder / "reader")
@@ -74,76 +75,74 @@ def test_a_trial_runs_on_all_members_and_each_ones_evidence_comes_back(fleet):
     assert all(member["arch"] for member in shown["cells"][0]["members"])
 
 
-def test_a_whole_command_is_timed_beside_another_group(fleet):
-    command = "test $NNODES = 2 && test $ME = node$NODE_RANK && python job.py"
-    spec = f"""groups = {{ one = ["ant", "bee"], other = ["bee", "ant"] }}\ncommand = '{command}'\nfiles = ["job.py"]
-        env = {{ STEPS = "3", ME = "node${{NODE_RANK}}" }}\n{unprofiled(2)}"""
+def test_a_whole_command_takes_as_long_and_as_much_memory_as_on_any_member(fleet):
+    fleet.write("last.py", "import time\nheld = b'x' * (100 << 20)\ntime.sleep(0.5)")
+    command = "test $NNODES = 2 && test $ME = node$NODE_RANK && (test $NODE_RANK = 0 || python last.py)"
+    spec = f"""groups = {{ one = ["ant", "bee"], other = ["bee", "ant"] }}\ncommand = '{command}'\nfiles = ["last.py"]
+        env.ME = "node${{NODE_RANK}}"\n{unprofiled(2)}"""
     document = fleet.run(spec)
     assert [(each["host"], each["trials"]) for each in document["cells"]] == [("one", 2), ("other", 2)]
+    assert all(each["seconds"] >= 0.5 and each["peak_rss_bytes"] > 100 << 20 for each in document["cells"])
     assert [each["kind"] for each in document["comparisons"]][:1] == ["host"]
 
 
 def test_a_member_that_fails_is_named_and_the_others_are_ended(fleet):
-    variants = "variants.sound = {}\nvariants.broken.host.cow.env.CRASH = '1'\nvariants.mute.env.SPEAKER = 'nobody'"
-    rest = f"{METRIC}env.STEPS = '3'\n{ONCE}\n{variants}\n"
-    rest += "variants.stuck = { env.PAUSE = '600', host.bee.args = [], host.cow.wrap = ['false'] }"
-    document = fleet.run(group_spec(NAMES[:3], rest), status=3)
+    rest = f"""{METRIC}env.STEPS = '3'\n{ONCE}
+        variants.sound = {{}}
+        variants.broken.host.cow.env.CRASH = '1'
+        variants.mute.env.SPEAKER = 'nobody'
+        variants.stuck = {{ env.PAUSE = '600', host.cow.wrap = ['false'] }}
+        variants.unlocked.host.bee.python = '/absent/python'"""
+    document = fleet.run(group_spec(NAMES, rest), status=3)
     errors = {each["variant"]: each["error"] for each in document["cells"]}
     assert errors["sound"] is None
     assert errors["broken"].startswith("cow (node 2): the script exited with status 1: ValueError: this rank is broken")
     assert "matched no line" in errors["mute"]
     assert errors["stuck"].startswith("cow (node 2): ")
+    assert errors["unlocked"].startswith("bee (node 1): ")
     assert not any(map(is_alive, pids(fleet, document["run"])))
 
 
-def test_a_cell_that_one_member_cannot_lock_fails_for_the_group(fleet):
-    rest = f"{WINDOW}{ONCE}\nvariants.a = {{}}\nvariants.b.host.bee.python = '/absent/python'"
-    document = fleet.run(group_spec(TWO, rest), status=3)
-    assert cell(document, "a", "team")["trials"] == 1
-    assert cell(document, "b", "team")["error"].startswith("bee (node 1): ")
-
-
-def test_a_member_that_is_away_is_named_and_the_run_is_resumed(fleet, sshd):
-    fleet.ssh_config.write_text(sshd.entry("ant") + sshd.entry("bee", ProxyCommand="false"))
-    document = fleet.run(group_spec(TWO, WINDOW + ONCE), status=3)
-    assert document["hosts"][0]["error"].startswith("bee (node 1): ")
-    fleet.ssh_config.write_text("".join(map(sshd.entry, TWO)))
-    assert cell(fleet("resume", document["run"], "--json").json, host="team")["trials"] == 1
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_the_members_end_with_their_coordinator(fleet, number):
+def test_a_run_outlasts_a_member_that_is_away_and_a_coordinator_that_is_killed(fleet, sshd):
     hold = fleet.write("hold", "")
-    rest = f"{WINDOW}{ONCE}\nenv.HOLD = '{hold}'\nenv.NOTES = '{fleet.folder}'"
-    process = fleet.start("run", fleet.write("spec.toml", group_spec(TWO, rest)))
-    wait_for(lambda: len(list(fleet.folder.glob("trial-*"))) == 2)
-    ranks = wait_for(lambda: len(found := pids(fleet, "last")) == 2 and found)
-    process.send_signal(number)
+    fleet.ssh_config.write_text(sshd.entry("ant") + sshd.entry("bee", ProxyCommand="false"))
+    document = fleet.run(group_spec(TWO, f"{WINDOW}{ONCE}\nenv.HOLD = '{hold}'"), status=3)
+    assert document["hosts"][0]["error"].startswith("bee (node 1): ")
+
+    fleet.ssh_config.write_text("".join(map(sshd.entry, TWO)))
+    process = fleet.start("resume", run := document["run"])
+    ranks = wait_for(lambda: len(found := pids(fleet, run)) == 2 and found)
+    process.kill()
     fleet.finish(process)
     wait_for(lambda: not any(map(is_alive, ranks)), 60)
     hold.unlink()
-    assert cell(fleet("resume", "last", "--json").json, host="team")["trials"] == 1
-
-
-def test_explain_makes_each_hybrid_on_all_members(fleet):
-    variants = "variants.old = {}\nvariants.new.env = { PAUSE = '0.08', WHO = 'new' }"
-    rest = f"{METRIC}window = {{ skip = 1, count = 2 }}\nmeasure.profile = false\n{variants}"
-    document = fleet.run(group_spec(TWO, rest), "--explain")
-    (gap,) = (each for each in document["comparisons"] if each["primary"])
-    assert [(cause["kind"], cause["name"]) for cause in gap["causes"]] == [("env", "PAUSE")]
-
-
-def test_two_members_cannot_be_paired_anew(fleet):
-    run = fleet.run(group_spec(TWO, WINDOW + ONCE))["run"]
+    assert cell(fleet("resume", run, "--json").json, host="team")["trials"] == 1
     assert "I don't know whether a member of team is slow" in fleet("explain", run).err
-    bisect = "bisect", "spec.toml", "--package", "part", "--good", "1", "--bad", "2"
-    assert "cannot run on a group" in fleet(*bisect, status=2).err
 
 
-def test_a_rerun_gives_each_member_its_own_cell_again(fleet):
-    run = fleet.run(group_spec(TWO, f"{WINDOW}{ONCE}\nhost.bee.env.WHO = 'bee'"))["run"]
-    (team,) = group_of(fleet("rerun", run, "--json").json)["cells"]
-    assert [(each["trials"], each["variables"].get("WHO")) for each in team["members"]] == [(1, None), (1, "bee")]
+def test_explain_and_bisect_give_every_member_each_version(fleet, web):
+    for version, cost in {"1.0": 1, "1.1": 1, "1.2": 9, "1.3": 9}.items():
+        make_wheel(web.folder, "part", version, f"COST = {cost}")
+    write_index(web.folder)
+    fleet.write("job.py", "import os, part\nif 'SPEAKS' in os.environ:\n    print('cost', part.COST)")
+    rest = f"""index_url = "{web.url}"\nextra_index_urls = []\nfind_links = []\nmeasure.profile = false
+        metrics.cost = 'cost (.+)'\nhost.bee.env.SPEAKS = '1'
+        variants = {{ old.requirements = ["part==1.0"], new = {{ requirements = ["part==1.3"], env.WHO = "new" }} }}"""
+    run = fleet.run(group_spec(TWO, rest))["run"]
+    (gap,) = (each for each in fleet("explain", run, "--deep", "--json").json["comparisons"] if each["primary"])
+    assert [(cause["kind"], cause["name"], cause["first_bad"]) for cause in gap["causes"]] == [
+        ("package", "part", "1.2")
+    ]
+
+
+@pytest.mark.skipif(WHEEL is None, reason="no find-links folder has a torch+cpu wheel, and PyPI's takes 3 GB")
+def test_the_example_runs_torchrun_over_gloo_and_each_ranks_map_and_trace_come_back(fleet):
+    settings = 'groups.pair=["ant", "bee"]', f"wheel={WHEEL}", "env.GLOO_SOCKET_IFNAME=lo", "measure.rounds=1"
+    document = fleet.run(example_spec(fleet), *(f"--set={each}" for each in settings))
+    assert cell(document, host="pair")["metrics"]["speed"]["value"] > 0
+    members = group_of(document, "pair")["cells"][0]["members"]
+    assert [(each["host"], each["ranks"]) for each in members] == [("ant", [0]), ("bee", [1])]
+    assert all(map(has_torch_evidence, members))
 
 
 @pytest.mark.parametrize(

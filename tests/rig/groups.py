@@ -4,6 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from tests.rig.paths import ROOT
+
 # Each step works, and then meets all other ranks through the first. Variables change what one member does.
 JOB = """
 import os, socket, sys, time, uuid
@@ -59,6 +61,17 @@ def group_spec(members, rest):
 def group_of(document, name="team"):
     (found,) = (group for group in document["groups"] if group["group"] == name)
     return found
+
+
+def example_spec(fleet):
+    """Returns the spec of examples/two_nodes without its variants, and writes its script."""
+    fleet.write("train.py", (ROOT / "examples/two_nodes/train.py").read_text())
+    return (ROOT / "examples/two_nodes/spec.toml").read_text().partition("[variants")[0]
+
+
+def has_torch_evidence(member):
+    is_mapped = any("libtorch_cpu" in library["path"] for library in member["libraries"])
+    return is_mapped and any(op["name"] == "aten::addmm" for op in member["ops"])
 
 
 @contextlib.contextmanager

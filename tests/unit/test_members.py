@@ -20,19 +20,19 @@ from fleet_proto.schema.records_pb2 import Cell, Measure, Membership, Pairing, P
 from fleet_proto.series import TIME
 
 
-def plan_of(member, rank=0, step=0):
-    seat = Membership(member=member, rank=rank, step=step)
+def plan_of(member, rank=0, step=0, group=""):
+    seat = Membership(member=member, rank=rank, step=step, group_name=group)
     return PlanEvidence.empty(Plan(cells=[Cell(id="c")], measure=Measure(unpaired_margin=0.1), membership=seat))
 
 
-def searched(count, seconds_of, noise=0.02, seed=0):
+def searched(count, seconds_of, noise=0.02, seed=0, drift=lambda pairs: 1, group_of=lambda member: ""):
     record = Pairing(candidates=[Pairing.Candidate(member=str(number)) for number in range(count)])
     pairs, dice = [], random.Random(seed)
     while (search := MemberSearch(record, [PairRun(plans, TIME) for plans in pairs])).status == "unfinished":
         step, new = search.next_pairs()
-        pairs += [[plan_of(name, rank, step) for rank, name in enumerate(pair)] for pair in new]
+        pairs += [[plan_of(name, rank, step, group_of(int(name))) for rank, name in enumerate(pair)] for pair in new]
         for pair in [] if new else search.due():
-            seconds = seconds_of({*map(int, pair.members)}) * dice.lognormvariate(0, noise)
+            seconds = seconds_of({*map(int, pair.members)}) * drift(pairs) * dice.lognormvariate(0, noise)
             trial = pb.TrialResult(series=[pb.Series(name="time", samples=[seconds])])
             pair.cell.trials[len(pair.cell.trials) + 1] = trial
     return search
@@ -59,13 +59,30 @@ def test_a_slow_link_or_noise_names_nobody():
     assert not any(searched(4, lambda pair: 1, noise=0.3, seed=seed).causes for seed in range(100))
 
 
-def member(name, working, queued=0.0, collectives=None, uses_gpu=False):
-    usage = pb.Usage(wall_seconds=1, threads=[pb.ThreadUse(cpu_seconds=working, queued_seconds=queued)])
-    known = CellEvidence(Cell(), {1: pb.TrialResult(usage=usage, frameworks=["torch"])})
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_a_machines_drift_between_the_steps_names_nobody(factor):
+    assert searched(3, lambda pair: 1, drift=lambda pairs: factor if pairs[2:] else 1).status == "alike"
+
+
+def test_a_slow_network_between_two_groups_names_nobody():
+    def group_of(member):
+        return "near" if member < 2 else "far"
+
+    assert searched(4, lambda pair: 1 if pair == {0, 1} else 2, group_of=group_of).status == "unclear"
+    assert [each.name for each in searched(4, lambda pair: 2 if 3 in pair else 1, group_of=group_of).causes] == ["3"]
+
+
+def member(name, working, queued=0.0, collectives=None, uses_gpu=False, wall=1, spinning=0, trials=2, samples=100):
+    threads = [pb.ThreadUse(cpu_seconds=working, queued_seconds=queued), pb.ThreadUse(cpu_seconds=spinning)]
+    known = CellEvidence(Cell())
+    for number in range(trials):
+        known.add_trial(
+            number, pb.TrialResult(usage=pb.Usage(wall_seconds=wall, threads=threads), frameworks=["torch"])
+        )
     known.process = pb.ProcessMap(uses_gpu=uses_gpu)
     if collectives is not None:
         functions = [pb.PythonFunction(file=file) for file in ("train.py", "torch/distributed/distributed_c10d.py")]
-        stacks = [pb.PythonStack(functions=[0, 1], samples=collectives), pb.PythonStack(functions=[0], samples=100)]
+        stacks = [pb.PythonStack(functions=[0, 1], samples=collectives), pb.PythonStack(functions=[0], samples=samples)]
         known.profile = pb.Profile(functions=functions, stacks=stacks)
     return MemberCell(Membership(member=name), Side(known, pb.HostFacts(), name))
 
@@ -78,6 +95,10 @@ def member(name, working, queued=0.0, collectives=None, uses_gpu=False):
         ([member("a", 0.8), member("b", 0.9)], []),
         ([member("a", 0.3, uses_gpu=True), member("b", 0.95, uses_gpu=True)], []),
         ([member("a", 0.3, collectives=5), member("b", 0.3, collectives=200)], ["a"]),
+        ([member("a", 0.3, collectives=6, samples=14), member("b", 0.3, collectives=12, samples=8)], []),
+        ([member("a", 0.3), member("b", 0.3, spinning=1)], []),
+        ([member("a", 0.3), member("b", 0.3, wall=0.3)], []),
+        ([member("a", 0.3, trials=1), member("b", 0.95, trials=1)], []),
     ],
 )
 def test_the_late_member_is_the_one_that_does_not_wait(team, late):
@@ -89,7 +110,7 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed_even_if_it_ends_first():
         failure = pb.TrialFailure(kind=pb.TrialFailure.KIND_EXITED, problem=pb.Problem(last_lines=[line]))
         return Ending(rank, f"host{rank}", Meeting(failure=failure))
 
-    agreed = agreed_ending([ending(0, "RuntimeError: Connection closed by peer"), ending(1, "KeyError: 3")])
+    agreed = agreed_ending([ending(0, "RuntimeError: Connection closed by peer"), ending(1, "KeyError: 3")], False)
     assert agreed.failure.problem.message.startswith("host1: ")
 
 

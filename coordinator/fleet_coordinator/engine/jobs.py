@@ -110,8 +110,8 @@ class PlanJobs:
 
         @contextlib.asynccontextmanager
         async def in_turn() -> AsyncIterator[None]:
-            # Only hosts that are compared with one another take turns. A pool or a group works side by side.
-            takes_turns = self._plan.among_others and not self._plan.HasField("membership")
+            # Only hosts that are compared with one another take turns. A group takes one for all its members' rounds.
+            takes_turns = self._plan.among_others and not (job and job.round.HasField("seat"))
             boot_id = self._agent.welcome.facts.boot_id if takes_turns else ""
             async with self._context.machine_turns.turn(boot_id), gate():
                 yield

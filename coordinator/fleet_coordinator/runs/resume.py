@@ -10,9 +10,9 @@ from fleet_coordinator.catalogue.secret_recovery import secrets_of
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.runs.bisect.bisector import Bisector
 from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import Driver, PreparedRun
+from fleet_coordinator.runs.groups.bisector import make_bisector
 from fleet_coordinator.runs.groups.explainer import make_explainer
 from fleet_coordinator.runs.rerun import Rerunner, plans_with_secrets
 from fleet_coordinator.runs.runner import Runner, is_locked
@@ -66,7 +66,7 @@ def prepare_resume(
         if run.explains:
             make_driver = make_explainer
         elif run.HasField("bisection"):
-            make_driver = partial(Bisector, spec=reload_spec(run, secrets, store.saved_hosts()))
+            make_driver = partial(make_bisector, spec=reload_spec(run, secrets, store.saved_hosts()))
         elif run.HasField("survey"):
             ends_spec = reload_spec(run, secrets, store.saved_hosts())
             _renew(ends_spec.measure, budget, gates)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.pools import MOST_HOSTS, host_of
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES
 from fleet_coordinator.spec.spec import Spec
@@ -58,8 +57,3 @@ def check_groups(spec: Spec, top: Field) -> None:
         for only in (layer.get("only", []) for layer in (*layers, *spec.override_layers)):
             if member := next((each for each in group.members if each in only and each not in spec.hosts), None):
                 raise top.error(f"`only` names {member}, but a cell runs on all members", f"name its group, `{name}`")
-
-
-def refuse_groups(groups: Sequence[str], command: str, instead: str) -> None:
-    if groups:
-        raise InputError(f"`fleet {command}` cannot run on a group, and `{groups[0]}` is one", instead)

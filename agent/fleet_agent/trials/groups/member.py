@@ -18,7 +18,6 @@ from fleet_proto.errors import FleetError
 from fleet_proto.protocol import GROUP_VARIABLES
 from fleet_proto.schema.agent_pb2 import Event, Meeting, Trial
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialResult
-from fleet_proto.series import SeriesName
 
 # A member that prints the window's metric too gets this long to print its own last match.
 _OWN_MATCH_SECONDS = 1
@@ -48,12 +47,12 @@ class MemberTrial:
         finally:
             for watcher in self._watchers:
                 watcher.cancel()
-        own = self._ending(result)
-        agreed = await self._peers.meet(own, Meeting.STAGE_END)
+        agreed = await self._peers.meet(self._ending(result), Meeting.STAGE_END)
         if agreed.HasField("failure"):
             result.failure.CopyFrom(agreed.failure)
-        elif own.HasField("shortfall"):
-            _take_figures(result, agreed)
+        elif self._trial.purpose == PURPOSE_TIMING:
+            result.ClearField("series")
+            result.series.extend(agreed.series)
         self._job.emit(Event(result=result))
 
     async def _until_start(self, login: Login) -> Meeting:
@@ -112,12 +111,3 @@ class MemberTrial:
             if shortfall:
                 ending.shortfall.CopyFrom(self._execution.masked(shortfall).problem)
         return ending
-
-
-def _take_figures(result: TrialResult, speaker: Meeting) -> None:
-    """Replaces all but the memory by the figures of the member that printed the metrics."""
-    kept = [series for series in result.series if SeriesName.parse(series.name).is_memory]
-    taken = [series for series in speaker.series if not SeriesName.parse(series.name).is_memory]
-    figures = TrialResult(series=[*taken, *kept])
-    result.ClearField("series")
-    result.MergeFrom(figures)

@@ -104,13 +104,10 @@ class WholeProgram(_Timed):
         if not self._context.trial.map_process:
             return
         self._launch_untimed(loads_probe=True)
-        threads, _ = await asyncio.gather(self._watch_processes(), self._watch_gpus())
-        await self._wait()
+        await asyncio.gather(self._watch_processes(is_rehearsal=True), self._watch_gpus())
         self._mapper.finish(self._hook)
         exit_report = self._execution.exit_report
         seconds = exit_report.ended - exit_report.began
-        if seconds:
-            self._threads = _scaled(threads, 1 / seconds)
         # A group's members start their programs together only once in a trial.
         is_dear = self._context.peers or seconds > _LONG_REHEARSAL_SECONDS
         if self._execution.cut_short or exit_report.excess_memory or is_dear:
@@ -122,7 +119,8 @@ class WholeProgram(_Timed):
         if not self._rehearsal_is_next_turn:
             self._launch(replace(self._context, layout=0), loads_probe=False)
             self._meter.start()
-            await self._wait()
+            # Which member of a group is late is judged by the threads of every trial.
+            await (self._watch_processes(is_rehearsal=False) if self._context.peers else self._wait())
         self._rehearsal_is_next_turn = False
         self._meter.stop(calls=1)
         return self._samples()
@@ -134,16 +132,21 @@ class WholeProgram(_Timed):
             usage["threads"] = thread_uses(_scaled(self._threads, usage["wall_seconds"]))
         return usage
 
-    async def _watch_processes(self) -> list[Thread]:
+    async def _watch_processes(self, is_rehearsal: bool) -> None:
+        """Waits for the execution's end, and keeps what its threads have used."""
         execution = self._execution
         busiest: list[Thread] = []
         while execution.is_running():
             pids = execution.pids()
-            self._look_at_rehearsal(pids)
+            if is_rehearsal:
+                self._look_at_rehearsal(pids)
             threads = list(read_threads(pids).values())
             busiest = max(busiest, threads, key=lambda seen: sum(each.ran + each.queued for each in seen))
             await execution.until(seconds=min(2, max(0.005, (time.monotonic() - execution.began) / 20)))
-        return busiest
+        await self._wait()
+        seconds = execution.exit_report.ended - execution.exit_report.began
+        if seconds:
+            self._threads = _scaled(busiest, 1 / seconds)
 
     def _look_at_rehearsal(self, pids: list[int]) -> None:
         self._mapper.look(pids)

@@ -6,7 +6,7 @@ from fleet_cli.render.wording.members import only_theirs, search_sentence
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.facts.cpus import cpu_name
 from fleet_coordinator.analysis.members.differences import MemberDifference, member_differences
-from fleet_coordinator.analysis.members.lateness import collective_share, late_members, time_use
+from fleet_coordinator.analysis.members.lateness import TimeUse, collective_share, late_members, time_uses
 from fleet_coordinator.analysis.members.pairings import MemberSearch, SlowMember
 from fleet_coordinator.analysis.members.teams import MemberCell, Team, teams_of
 from fleet_coordinator.analysis.result import Result
@@ -72,7 +72,7 @@ def _search(search: MemberSearch) -> Document:
             "step": pair.step,
             "members": pair.members,
             "trials": len(pair.cell.trials),
-            "value": pair.cell.typical(pair.series),
+            "value": pair.value,
             "verdict": pair.against(search.fastest).verdict,
             "ratio": pair.against(search.fastest).ratio,
         }
@@ -86,18 +86,18 @@ def _difference(difference: MemberDifference) -> Document:
 
 
 def _team(team: Team) -> Document:
-    cell = team[0].known.cell
+    cell, uses = team[0].known.cell, time_uses(team)
     return {
         "variant": cell.variant,
         "matrix": from_table(cell.matrix),
         "late": [late.member.name for late in late_members(team)],
         "differences": [_difference(each) for each in member_differences(team)],
-        "members": [_member(member) for member in team],
+        "members": [_member(member, uses.get(member.name)) for member in team],
     }
 
 
-def _member(member: MemberCell) -> Document:
-    use, facts = time_use(member), member.side.facts
+def _member(member: MemberCell, use: TimeUse | None) -> Document:
+    facts = member.side.facts
     return {
         "host": member.name,
         "node_rank": member.membership.rank,

@@ -8,7 +8,7 @@ from fleet_cli.render.wording.members import only_theirs, search_sentence
 from fleet_cli.render.wording.verdicts import interval_text
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.facts.cpus import describe_cpu
-from fleet_coordinator.analysis.members.lateness import collective_share, late_members, time_use
+from fleet_coordinator.analysis.members.lateness import collective_share, late_members, time_uses
 from fleet_coordinator.analysis.members.pairings import MemberSearch
 from fleet_coordinator.analysis.members.teams import teams_of
 from fleet_coordinator.analysis.result import Result
@@ -26,11 +26,11 @@ def _percent(share: float | None) -> str:
 def member_blocks(result: Result, explanation: Explanation | None, whole: bool) -> Iterator[list[str]]:
     """Unless `whole`, a large group shows its late members and its first few."""
     for team in (team for team in teams_of(result.evidence) if team[0].known.trials):
-        late = {each.member.name for each in late_members(team)}
+        late, uses = {each.member.name for each in late_members(team)}, time_uses(team)
         shown = [each for place, each in enumerate(team) if whole or place < _MOST_ROWS or each.name in late]
         rows = [["", "", "working", "kept from a CPU", "waiting", "in collectives", ""]]
         for member in shown:
-            use = time_use(member)
+            use = uses.get(member.name)
             shares = [*((use.working, use.held_back, use.waiting) if use else [None] * 3), collective_share(member)]
             mark = styled("late", fg="red") if member.name in late else ""
             rows.append([member.title, dim(describe_cpu(member.side.facts)), *map(_percent, shares), mark])
@@ -61,7 +61,7 @@ def search_blocks(result: Result, explanation: Explanation | None) -> Iterator[l
 def pair_rows(search: MemberSearch) -> list[list[str]]:
     rows = []
     for pair in (pair for pair in search.pairs if pair.costs):
-        figure = units.figure(pair.cell.typical(pair.series) or 0, pair.series, pair.cell.unit(pair.series))
+        figure = units.figure(pair.value or 0, pair.series, pair.cell.unit(pair.series))
         judgement = pair.against(search.fastest)
         verdict = [units.verdict(judgement, pair.series.is_memory), dim(interval_text(judgement))]
         names = [dim(f"step {pair.step}"), " with ".join(pair.members)]

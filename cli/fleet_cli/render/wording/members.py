@@ -18,6 +18,8 @@ def _cause_sentence(cause: SlowMember) -> str:
 def search_sentence(search: MemberSearch) -> str:
     if (pair := search.failed_pair) and pair.cell.problem:
         names = " and ".join(pair.members)
+        if pair.cell.problem.of_host:
+            return f"I don't know: {names} cannot be paired. {pair.cell.problem.message}"
         return (
             f"I don't know: the job failed on {names} alone, and it may need all members. {pair.cell.problem.message}"
         )

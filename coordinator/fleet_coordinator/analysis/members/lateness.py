@@ -4,6 +4,7 @@ All members take equally long, since each collective ends only when the last ran
 spend that time. gloo waits asleep, so a member that is mostly ready to run while the others sleep is the late one.
 """
 
+import math
 from dataclasses import dataclass
 from statistics import median
 
@@ -14,14 +15,16 @@ from fleet_proto.schema.evidence_pb2 import Profile, Usage
 _LEAST_LEAD = 0.2
 # That must hold in this share of the trials.
 _STEADINESS = 0.75
-_FEWEST_SAMPLES = 20
+_FEWEST_TRIALS = 2
+# Stacks come from one trial, so their lead must hold by this many sampling errors.
+_FEWEST_SAMPLES, _ERRORS = 20, 2
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 _LAUNCHERS = ("torch/distributed/run.py", "torch/distributed/elastic/agent/")
 
 
 @dataclass(frozen=True)
 class TimeUse:
-    """Shares of a trial's time, for the member's busiest thread."""
+    """Shares of a trial's time, for the member's busiest main thread."""
 
     working: float
     # Ready to run, but kept from a CPU by other work or by a quota.
@@ -42,31 +45,40 @@ class Lateness:
     is_by_stacks: bool = False
 
 
-def _time_use(usage: Usage) -> TimeUse | None:
-    if not (usage.wall_seconds and usage.threads):
-        return None
-    thread = max(usage.threads, key=lambda each: each.cpu_seconds + each.queued_seconds)
-    working = min(1, thread.cpu_seconds / usage.wall_seconds)
+def _time_use(usage: Usage, seconds: float) -> TimeUse:
+    # The busiest main thread comes first. OpenMP's workers may spin while it waits, so theirs is no sign of work.
+    thread = usage.threads[0]
+    working = min(1, thread.cpu_seconds / seconds)
     # Throttling is summed over CPUs and threads, so it stands in only where the kernel counts no time in the queue.
-    held_back = (thread.queued_seconds or usage.throttled_seconds) / usage.wall_seconds
+    held_back = (thread.queued_seconds or usage.throttled_seconds) / seconds
     return TimeUse(working, min(1 - working, held_back))
 
 
-def _by_round(member: MemberCell) -> dict[int, TimeUse]:
+def _by_round(team: Team) -> list[list[TimeUse]]:
     """A rank that waits for a GPU or in NCCL spins, so its CPU time tells nothing. Its kernel trace does."""
-    trials = {} if member.known.uses_gpu else member.known.trials
-    return {number: use for number, trial in trials.items() if (use := _time_use(trial.usage))}
+    if any(member.known.uses_gpu for member in team):
+        return []
+    numbers = set(team[0].known.trials).intersection(*(member.known.trials for member in team))
+    rounds = ([member.known.trials[number].usage for member in team] for number in sorted(numbers))
+    # A member whose program has ended waits for the rest.
+    return [
+        [_time_use(usage, max(each.wall_seconds for each in usages)) for usage in usages]
+        for usages in rounds
+        if all(usage.wall_seconds and usage.threads for usage in usages)
+    ]
 
 
-def time_use(member: MemberCell) -> TimeUse | None:
-    if not (uses := _by_round(member).values()):
-        return None
-    working = median(use.working for use in uses)
-    return TimeUse(working, min(1 - working, median(use.held_back for use in uses)))
+def time_uses(team: Team) -> dict[str, TimeUse]:
+    """Returns each member's usual shares, by its name."""
+    found = {}
+    for member, uses in zip(team, zip(*_by_round(team), strict=True), strict=False):
+        working = median(use.working for use in uses)
+        found[member.name] = TimeUse(working, min(1 - working, median(use.held_back for use in uses)))
+    return found
 
 
-def collective_share(member: MemberCell) -> float | None:
-    """Returns the share of the ranks' Python stacks that end in one of torch's collectives."""
+def _stack_samples(member: MemberCell) -> tuple[int, int]:
+    """Counts the ranks' Python stacks that end in one of torch's collectives, and all of them."""
     profile = member.known.profile or Profile()
     total = inside = 0
     for stack in (each for each in profile.stacks if each.functions and not (each.other_thread or each.in_startup)):
@@ -74,9 +86,13 @@ def collective_share(member: MemberCell) -> float | None:
         if not any(file.startswith(_LAUNCHERS) for file in files):
             total += stack.samples
             inside += stack.samples if files[-1] == _COLLECTIVES else 0
-    return (
-        inside / total if total >= _FEWEST_SAMPLES and member.known.runs_torch and not member.known.uses_gpu else None
-    )
+    return inside, total
+
+
+def collective_share(member: MemberCell) -> float | None:
+    inside, total = _stack_samples(member)
+    is_known = total >= _FEWEST_SAMPLES and member.known.runs_torch and not member.known.uses_gpu
+    return inside / total if is_known else None
 
 
 def late_members(team: Team) -> list[Lateness]:
@@ -90,15 +106,23 @@ def _below_others(team: Team, waits: list[float], is_by_stacks: bool = False) ->
 
 
 def _by_sleep(team: Team) -> list[Lateness]:
-    uses = [_by_round(member) for member in team]
-    if not (rounds := set(uses[0]).intersection(*uses)):
+    rounds = [[use.waiting for use in uses] for uses in _by_round(team)]
+    if len(rounds) < _FEWEST_TRIALS:
         return []
-    each_round = [_below_others(team, [use[number].waiting for use in uses]) for number in rounds]
-    overall = _below_others(team, [median(use[number].waiting for number in rounds) for use in uses])
+    each_round = [_below_others(team, waits) for waits in rounds]
+    overall = _below_others(team, [median(waits) for waits in zip(*rounds, strict=True)])
     return [late for place, late in overall.items() if sum(place in e for e in each_round) >= _STEADINESS * len(rounds)]
 
 
 def _by_stacks(team: Team) -> list[Lateness]:
     """Finds a member that is late because it sleeps elsewhere, as when it waits for its data."""
     shares = [share for member in team if (share := collective_share(member)) is not None]
-    return list(_below_others(team, shares, is_by_stacks=True).values()) if len(shares) == len(team) else []
+    if len(shares) < len(team):
+        return []
+    fewest = min(_stack_samples(member)[1] for member in team)
+
+    def is_clear(late: Lateness) -> bool:
+        error = math.sqrt((late.own * (1 - late.own) + late.others * (1 - late.others)) / fewest)
+        return late.others - late.own - _ERRORS * error >= _LEAST_LEAD
+
+    return list(filter(is_clear, _below_others(team, shares, is_by_stacks=True).values()))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median
+from statistics import fmean, harmonic_mean, median
 from typing import Literal
 
 from fleet_coordinator.analysis.statistics.verdicts import Judgement, judge_logs
@@ -15,10 +15,13 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.members import by_leader
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.evidence.series import summary
+from fleet_coordinator.evidence.series import samples, summary
 from fleet_proto.schema.records_pb2 import Pairing
 from fleet_proto.series import SeriesName
 
+# The first step's trials only choose the second step's pairs. The proof has later ones, which all pairs take by turns,
+# so that a machine's drift between the steps cannot pass for a slow member.
+SORTING_ROUNDS = 3
 # Five trials of each pair give the first interval. Pairs that are still in doubt get up to the second figure.
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 12
 # With fewer, no member has a second partner.
@@ -45,10 +48,36 @@ class PairRun:
     def cell(self) -> CellEvidence:
         return next(iter(self.plans[0].cells.values()))
 
+    @property
+    def _sorting_rounds(self) -> int:
+        return SORTING_ROUNDS if self.step == 1 else 0
+
+    @property
+    def rounds(self) -> int:
+        """The number of trials that count for the proof. It is negative while the pair is being sorted."""
+        return len(self.cell.trials) - self._sorting_rounds
+
     @cached_property
-    def costs(self) -> list[float]:
+    def _all_costs(self) -> list[float]:
         """The logarithm of each trial's mean. A CPU quota stalls only some steps, which a median would hide."""
         return [found.mean for trial in self.cell.trials.values() if (found := summary(trial, self.series))]
+
+    @property
+    def sorting_cost(self) -> float:
+        return median(self._all_costs[:SORTING_ROUNDS] or [math.inf])
+
+    @property
+    def costs(self) -> list[float]:
+        return self._all_costs[self._sorting_rounds :]
+
+    @property
+    def value(self) -> float | None:
+        """The usual figure of the trials that count for the proof, or else of those so far."""
+        trials = list(self.cell.trials.values())
+        figures = (samples(trial, self.series) for trial in trials[self._sorting_rounds :] or trials)
+        mean = harmonic_mean if self.cell.is_rate(self.series) else fmean
+        means = [mean(each) for each in figures if each and min(each) >= 0]
+        return median(means) if means else None
 
     @property
     def cost(self) -> float:
@@ -107,7 +136,7 @@ class MemberSearch:
         if missing := [pair for pair in wanted if set(pair) not in begun]:
             return 1, missing
         first = [pair for pair in self.pairs if pair.step == 1]
-        if self.failed_pair or any(len(pair.costs) < FEWEST_ROUNDS for pair in first):
+        if self.failed_pair or any(pair.rounds < 0 for pair in first):
             return 1, []
         return 2, [pair for pair in _paired_anew(names, first) if set(pair) not in begun]
 
@@ -115,11 +144,13 @@ class MemberSearch:
         """Returns the pairs that need another round."""
         if self.failed_pair or not self.pairs:
             return []
-        if few := [pair for pair in self.pairs if len(pair.cell.trials) < FEWEST_ROUNDS]:
-            return few
-        if self.next_pairs()[1] or not any(map(self._is_in_doubt, self.pairs)):
+        if unsorted := [pair for pair in self.pairs if pair.rounds < 0]:
+            return unsorted
+        fewest = min(pair.rounds for pair in self.pairs)
+        is_settled = fewest >= FEWEST_ROUNDS and not any(map(self._is_in_doubt, self.pairs))
+        if self.next_pairs()[1] or is_settled or fewest >= MOST_ROUNDS:
             return []
-        return [pair for pair in self.pairs if len(pair.cell.trials) < MOST_ROUNDS]
+        return [pair for pair in self.pairs if pair.rounds == fewest]
 
     def _is_in_doubt(self, pair: PairRun) -> bool:
         judgement = pair.against(self.fastest)
@@ -132,7 +163,13 @@ class MemberSearch:
     def causes(self) -> list[SlowMember]:
         if self.failed_pair or self.next_pairs()[1] or any(len(pair.costs) < FEWEST_ROUNDS for pair in self.pairs):
             return []
-        return [cause for name in self.members if (cause := self._proof(name))]
+        return [cause for name in self.members if (cause := self._proof(name))] if self._has_sound_links else []
+
+    @property
+    def _has_sound_links(self) -> bool:
+        """If all pairs across two groups are slow, the network between the groups may be the reason."""
+        across = [pair for pair in self.pairs if len({plan.plan.membership.group_name for plan in pair.plans}) > 1]
+        return not across or any(pair.against(self.fastest).verdict != "slower" for pair in across)
 
     def _proof(self, name: str) -> SlowMember | None:
         own = [pair for pair in self.pairs if name in pair.members]
@@ -164,8 +201,7 @@ def _paired_anew(names: Sequence[str], first: Sequence[PairRun]) -> list[tuple[s
     """Gives each member, the slowest first, the fastest partner that it has not had, and a free one if there is any."""
 
     def cost(name: str) -> float:
-        # Later rounds must not change the choice, or a resumed search would make further pairs.
-        return min(median(pair.costs[:FEWEST_ROUNDS]) for pair in first if name in pair.members)
+        return min(pair.sorting_cost for pair in first if name in pair.members)
 
     ordered, met = sorted(names, key=cost), [set(pair.members) for pair in first]
     taken: set[str] = set()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from copy import deepcopy
 
 from fleet_coordinator.analysis.statistics import stopping
@@ -124,14 +124,13 @@ class GroupRunner(Member):
                 jobs[member] = member.start(own, job)
                 has_started[member].set()
                 await member.began.wait()
-            for trial in range(len(record.cells)):
-                await self._conductor.conduct(trial)
+            for place, trial in enumerate(rounds[0].trials):
+                await self._conductor.conduct(place, trial.recipe.HasField("window"))
 
         for member in self._members:
             member.forget_round()
-        is_here = any(member.is_on_coordinator for member in self._members)
         try:
-            async with self._context.measurement_lock.measuring() if is_here else contextlib.nullcontext():
+            async with self._in_turn():
                 await all_or_none([conduct(), *map(watch, self._members)])
         except MemberLost as loss:
             return loss.member
@@ -140,6 +139,17 @@ class GroupRunner(Member):
                 task.cancel()
             await asyncio.gather(*jobs.values(), return_exceptions=True)
         return self
+
+    @contextlib.asynccontextmanager
+    async def _in_turn(self) -> AsyncIterator[None]:
+        """Waits as any host's round does, for all of the members' kernels at once."""
+        kernels = {member.agent.welcome.facts.boot_id for member in self._members if self._plan.among_others}
+        async with contextlib.AsyncExitStack() as stack:
+            for boot_id in sorted(kernels):
+                await stack.enter_async_context(self._context.machine_turns.turn(boot_id))
+            if any(member.is_on_coordinator for member in self._members):
+                await stack.enter_async_context(self._context.measurement_lock.measuring())
+            yield
 
     def _seat(self, member: Member, shares_lock: bool) -> Seat:
         is_on_loopback = len({each.agent.welcome.network_id for each in self._members}) == 1

@@ -16,6 +16,10 @@ T = TypeVar("T")
 _GRACE_SECONDS = 2
 
 
+class Unreachable(HostError):
+    """A member cannot connect to the first one."""
+
+
 async def all_or_none(work: Iterable[Awaitable[T]]) -> list[T]:
     """Does all the work at once. The first error cancels the rest, and is raised once that has stopped."""
     tasks = [asyncio.ensure_future(each) for each in work]
@@ -35,7 +39,7 @@ class Conductor:
         # The first member's address in the last trial. Trying the others again could cost a timeout each time.
         self._address = ""
 
-    async def conduct(self, trial: int) -> None:
+    async def conduct(self, trial: int, has_window: bool) -> None:
         first, *others = self._members
         offer, *_ = await all_or_none(member.reach(trial, Meeting.STAGE_READY) for member in self._members)
         start = Meeting(stage=Meeting.STAGE_START, addresses=[await self._find_address(trial, offer)], port=offer.port)
@@ -56,7 +60,8 @@ class Conductor:
 
         relays = [self._relay(trial, stage) for stage in (Meeting.STAGE_OPEN, Meeting.STAGE_CLOSE)]
         await all_or_none([*map(await_ending, self._members), *relays, self._release(trial)])
-        await self._cue_all(trial, agreed_ending([Ending(m.rank, m.title, own) for m, own in endings.items()]))
+        ended = [Ending(member.rank, member.title, own) for member, own in endings.items()]
+        await self._cue_all(trial, agreed_ending(ended, has_window))
 
     async def _cue_all(self, trial: int, meeting: Meeting) -> None:
         await all_or_none(member.cue(trial, meeting) for member in self._members)
@@ -74,7 +79,7 @@ class Conductor:
         if not self._address:
             member, check = min(zip(others, checks, strict=True), key=lambda each: len(each[1].addresses))
             where = " at an address that the others reach" if check.addresses else ""
-            raise HostError(
+            raise Unreachable(
                 f"{member.title} cannot reach {first.title}{where}",
                 "let the members connect to each other, or name an open MASTER_ADDR and MASTER_PORT under `env`",
                 check.refusals or ["the first member has no IPv4 address beyond its loopback"],

@@ -41,6 +41,8 @@ class Place:
     agent: Agent
     locker: Locker
     draft: Draft
+    # The cells that are locked for it, by version.
+    cells: dict[str, Cell]
 
 
 class Bisector(Searcher):
@@ -92,7 +94,7 @@ class Bisector(Searcher):
         async with self._connected(host, self._earlier.hosts[host.name].welcome if self._cells else None) as agent:
             locker = Locker(self._spec, self.context, list(self._cells.values()), self._held)
             try:
-                place = Place(agent, locker, self._draft(agent))
+                place = Place(agent, locker, self._draft(agent), self._cells)
                 await self._list_first_leg(place)
                 await self._search_legs(place)
             except InputError as error:
@@ -129,10 +131,19 @@ class Bisector(Searcher):
                 await (await self._commit_legs(place)).read_diff(record, culprit)
                 self._recorder.amend(self._record)
 
+    def _drafts(self, agent: Agent) -> list[Draft]:
+        return self._spec.cells(agent.name, agent.welcome.facts.arch)
+
+    def _is_locked(self, plan: PlanEvidence | None) -> bool:
+        return is_locked(plan)
+
+    async def _store_plan(self, place: Place, plan: Plan, problems: dict[str, Problem]) -> None:
+        self._recorder.plan(plan, problems)
+
     def _draft(self, agent: Agent) -> Draft:
         """Returns the cell to bisect: the chosen variant, at the first point of the matrix or at that of the gap."""
         record, arch = self._first, agent.welcome.facts.arch
-        for draft in (draft for draft in self._spec.cells(agent.name, arch) if draft.variant == record.variant):
+        for draft in (draft for draft in self._drafts(agent) if draft.variant == record.variant):
             if not self._sides or unlocked_cell(draft, arch, self.context.secrets).matrix == self._sides[1].matrix:
                 settings = draft.settings.with_layer({"requests": dict.fromkeys(record.deepens.companions)})
                 if record.benchmark:
@@ -192,7 +203,7 @@ class Bisector(Searcher):
         record, draft, secrets = self._leg_record(leg), place.draft, self.context.secrets
 
         def draft_of(version: str) -> Draft:
-            if version in self._cells:
+            if version in place.cells:
                 return replace(draft, variant=version)
             if not record.project:
                 return replace(draft, variant=version, settings=subjects.with_version(record, draft.settings, version))
@@ -205,10 +216,10 @@ class Bisector(Searcher):
 
         wanted = list(dict.fromkeys(filter(None, [record.narrows.before, record.versions[0], *versions])))
         drafts, arch = list(map(draft_of, wanted)), place.agent.welcome.facts.arch
-        cells = [self._cells.get(each.variant) or unlocked_cell(each, arch, secrets) for each in drafts]
+        cells = [place.cells.get(each.variant) or unlocked_cell(each, arch, secrets) for each in drafts]
         self.context.progress.report(Working(place.agent.name, Step.LOCKING))
         problems = await place.locker.lock(place.agent, drafts, cells, may_skip=len(versions) > 2)
-        self._cells |= {cell.variant: cell for cell in cells if cell.HasField("recipe")}
+        place.cells.update({cell.variant: cell for cell in cells if cell.HasField("recipe")})
         return [cells[wanted.index(version)] for version in versions], problems
 
     async def _compare(
@@ -218,7 +229,7 @@ class Bisector(Searcher):
         agent, record = place.agent, self._leg_record(leg.number)
         number = stored.plan.number if stored else next(self._plan_numbers)
         async with self._reserved(agent, number):
-            if not is_locked(stored):
+            if not self._is_locked(stored):
                 cells, problems = await self._lock(place, leg.number, before, after)
                 if record.project and not (record.is_sifted or problems):
                     await (await self._commit_legs(place)).sift(record, cells)
@@ -229,7 +240,7 @@ class Bisector(Searcher):
                 plan.leg, plan.measure.rounds = leg.number, 0
                 # The ends are profiled only if they are also the neighbours.
                 plan.measure.profile &= leg.ends is not stored or len(record.versions) == 2
-                self._recorder.plan(plan, problems)
+                await self._store_plan(place, plan, problems)
             await self._measure(agent, number, _next_round_of_pair, ComparingVersions(agent.name, before, after))
 
     async def _try_next_version(self, place: Place, leg: Bisection) -> None:
@@ -247,7 +258,7 @@ class Bisector(Searcher):
                 cells = cells if leg.good_is_fast else [cells[1], cells[0], cells[2]]
                 plan = experiment_plan(number, cells, experiment, self._spec.measure)
                 plan.leg = leg.number
-                self._recorder.plan(plan, problems)
+                await self._store_plan(place, plan, problems)
             low, high = leg.bounds
             await self._measure(agent, number, outcomes.next_round, TryingVersion(agent.name, version, high - low - 1))
 

@@ -17,13 +17,12 @@ from fleet_coordinator.analysis.facts.conda import is_conda
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.errors import InputError, suggest
 from fleet_coordinator.evidence.runs import RunEvidence
-from fleet_coordinator.runs.bisect.bisector import Bisector
 from fleet_coordinator.runs.bisect.commit_legs import RELEASE_MARK
 from fleet_coordinator.runs.bisect.subjects import read_repo
 from fleet_coordinator.runs.bisect.surveyor import Surveyor
 from fleet_coordinator.runs.driver import PreparedRun
+from fleet_coordinator.runs.groups.bisector import make_bisector
 from fleet_coordinator.runs.runner import run_record
-from fleet_coordinator.spec.groups import refuse_groups
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES
 from fleet_coordinator.spec.settings.projects import WORKING_TREE
 from fleet_coordinator.spec.spec import Spec
@@ -33,7 +32,6 @@ from fleet_proto.schema.records_pb2 import Bisection, Cell, Package
 
 
 def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Secrets) -> PreparedRun:
-    refuse_groups([*spec.groups.keys() & spec.hosts[:1]], "bisect", "choose a single host with --host")
     if not (record.variant or record.package or record.library.package or record.project):
         drafts = (draft for arch in ARCHITECTURES for draft in spec.cells(spec.hosts[0], arch))
         with_project = [draft.variant for draft in drafts if draft.settings.project]
@@ -49,7 +47,7 @@ def prepare_bisection(spec: Spec, record: Bisection, budget: float, secrets: Sec
         run.survey.CopyFrom(record)
         return PreparedRun(run, secrets, partial(Surveyor, spec=spec, is_new=True))
     run.bisection.CopyFrom(record)
-    return PreparedRun(run, secrets, partial(Bisector, spec=spec))
+    return PreparedRun(run, secrets, partial(make_bisector, spec=spec))
 
 
 def read_repos(arguments: Sequence[str], explained: RunEvidence, secrets: Secrets) -> dict[str, str]:

@@ -23,16 +23,13 @@ def explanation_record(
     explained = result.evidence.run
     run = Run(name=explained.name, explains=explained.id, budget_seconds=budget_seconds, salt=explained.salt)
     run.spec_path = explained.spec_path
-    groups = {each.name: each for each in explained.host_groups}
-    run.host_groups.extend(groups.values())
+    run.host_groups.extend(explained.host_groups)
     run.pairings.extend(pairings_for(result, metric)[0])
     run.hosts.extend(pairing.candidates[0].group_name for pairing in run.pairings)
     for comparison, group in _gaps(result, metric, is_selected):
         diagnosis = _diagnosis(result, comparison)
         if diagnosis.gap is None:
             continue
-        if comparison.kind == "host" and not groups.keys().isdisjoint(side.cell.host for side in comparison.sides):
-            continue  # Pairing the members anew looks into this gap.
         inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
         inquiry.gap, inquiry.series, inquiry.enters_code = max(ratio, 1 / ratio), str(comparison.series), True
         inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"

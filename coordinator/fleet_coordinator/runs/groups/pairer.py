@@ -6,7 +6,7 @@ from copy import deepcopy
 from fleet_coordinator.analysis.members.pairings import MemberSearch, PairRun, searches_of
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.groups.lockstep import GroupRunner
-from fleet_coordinator.engine.groups.meetings import all_or_none
+from fleet_coordinator.engine.groups.meetings import Unreachable, all_or_none
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.hosts.agent import Agent
@@ -79,5 +79,11 @@ class Pairer:
             self._runners[number] = GroupRunner(self._context, seats, ship_tracers, next_round)
         runner = self._runners[number]
         self._goals[number], before = len(pair.cell.trials) + 1, runner.evidence.seconds
-        await runner.run()
+        try:
+            await runner.run()
+        except Unreachable as error:
+            # Members of two groups need not reach each other, and the groups' other experiments can still run.
+            if len({plan.plan.membership.group_name for plan in pair.plans}) == 1:
+                raise
+            self._context.recorder.cell_failed(number, pair.cell.cell.id, error.problem)
         return max(0, runner.evidence.seconds - before)
