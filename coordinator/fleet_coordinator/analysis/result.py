@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis, diagnose
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.facts.side import side_of
 from fleet_coordinator.analysis.hazards import find_hazards
+from fleet_coordinator.analysis.members.diagnoses import diagnose_on_late_member
 from fleet_coordinator.analysis.members.warnings import member_warnings
 from fleet_coordinator.analysis.outliers import survey
 from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
@@ -40,7 +41,7 @@ class Result:
     @cached_property
     def diagnoses(self) -> list[Diagnosis]:
         """The diagnosis of each comparison, in the same order."""
-        return [diagnose(self.evidence, comparison) for comparison in self.comparisons]
+        return [diagnose_on_late_member(self.evidence, comparison) for comparison in self.comparisons]
 
     @cached_property
     def warnings(self) -> list[Warning]:

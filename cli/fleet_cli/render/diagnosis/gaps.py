@@ -46,7 +46,10 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
     """Yields every gap, with all of its hotspots, findings and differences."""
     gaps = diagnosed_gaps(result, explanation)
     for comparison, diagnosis in gaps:
-        yield from ("", heading(gap_title(comparison)))
+        yield from (
+            "",
+            heading(gap_title(comparison) + (f", on {diagnosis.late_member}" if diagnosis.late_member else "")),
+        )
         if diagnosis.gap:
             yield from hotspot_table(diagnosis.gap)
         elif diagnosis.stuck:
@@ -71,7 +74,8 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
 def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> list[str]:
     comparison, diagnosis = story.gaps[0]
     lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(diagnosis.gap)
-    rows = [("where", line) for line in lines]
+    rows = [("on", f"{diagnosis.late_member}, for which the other members wait")] if diagnosis.late_member else []
+    rows += [("where", line) for line in lines]
     if is_brief and diagnosis.findings:
         rows = list(finding_rows(replace(diagnosis.findings[0], evidence=[])))
     elif not is_brief or comparison.primary:

@@ -1,5 +1,6 @@
 """For one comparison: where the time went, what differs, and the findings that link the two."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from fleet_coordinator.analysis.diagnosis import findings
@@ -11,7 +12,7 @@ from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.diagnosis.gap_sizes import gap_of
 from fleet_coordinator.analysis.diagnosis.stuck import Stuck, stuck_of
 from fleet_coordinator.analysis.facts.libraries import library_name
-from fleet_coordinator.analysis.facts.side import side_of
+from fleet_coordinator.analysis.facts.side import Side, side_of
 from fleet_coordinator.analysis.hotspots.hotspot import Hotspot
 from fleet_coordinator.analysis.statistics.comparisons import Comparison
 from fleet_coordinator.evidence.runs import RunEvidence
@@ -30,6 +31,8 @@ class Diagnosis:
     differences: list[Difference] = field(default_factory=list)
     # Where the slow side was, if it timed out.
     stuck: Stuck | None = None
+    # The member of a group whose evidence this is, if the others wait for it.
+    late_member: str = ""
 
     @property
     def hotspots(self) -> list[Hotspot]:
@@ -37,12 +40,14 @@ class Diagnosis:
         return known.hotspots if known else []
 
 
-def diagnose(evidence: RunEvidence, comparison: Comparison) -> Diagnosis:
+def diagnose(evidence: RunEvidence, comparison: Comparison, stand_ins: Mapping[str, Side] | None = None) -> Diagnosis:
+    """`stand_ins` replace the evidence of the cells with these ids."""
     if not comparison.is_diagnosed:
         return Diagnosis()
     cells = comparison.baseline, comparison.candidate
     names = contrasted(cell.cell for cell in cells)
-    baseline, candidate = (side_of(evidence, cell, name) for cell, name in zip(cells, names, strict=True))
+    sides = ((stand_ins or {}).get(cell.cell.id) or side_of(evidence, cell) for cell in cells)
+    baseline, candidate = (replace(side, name=name) for side, name in zip(sides, names, strict=True))
     differences = list(find_differences(baseline, candidate))
     gap = gap_of(comparison, baseline, candidate)
     if gap is None:

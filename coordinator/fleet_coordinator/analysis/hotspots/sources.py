@@ -127,6 +127,8 @@ class Sources:
         self, fast: Side, slow: Side, lines: Mapping[Function, Mapping[int, float]], moved: Mapping[Function, Function]
     ) -> None:
         self._fast, self._slow = fast.evidence.sources or {}, slow.evidence.sources or {}
+        # A host is asked only for the functions that are hot there, so another host's may be missing without being new.
+        self._is_same_host = fast.evidence.cell.host == slow.evidence.cell.host
         self._lines = lines
         self._earlier = {after: before for before, after in moved.items()}
         self.change = cache(self._change)
@@ -146,6 +148,8 @@ class Sources:
             return CodeChange(function.file, after.name, "unknown", tuple(_diff(after, after, heat)))
         before = next((each for each in old_source.functions if each.name == after.name), None)
         before = before or (_holding(old_source, earlier, 0) if earlier is not function else None)
+        if not (before or self._is_same_host or old_source.problem):
+            return CodeChange(function.file, after.name, "unknown", tuple(_diff(after, after, heat)))
         lines = tuple(_diff(before or FunctionSource(), after, heat))
         state: State = "new" if not before else "changed" if any(each.sign != " " for each in lines) else "same"
         return CodeChange(function.file, after.name, state, lines)

@@ -31,6 +31,8 @@ def explanation_record(
         if diagnosis.gap is None:
             continue
         inquiry, ratio = inquire(diagnosis), comparison.judgement.ratio or 1
+        if not inquiry.changes and any(c.cell == inquiry.slow for each in run.pairings for c in each.candidates):
+            continue  # Only pairing the members anew can look into this gap.
         inquiry.gap, inquiry.series, inquiry.enters_code = max(ratio, 1 / ratio), str(comparison.series), True
         inquiry.across_hosts, inquiry.by_means = comparison.kind == "host", comparison.judgement.statistic == "mean"
         if group:

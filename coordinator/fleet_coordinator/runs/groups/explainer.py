@@ -1,10 +1,13 @@
 """`fleet explain` for a run with groups: pairs their members anew, and makes each hybrid for every member."""
 
+import asyncio
 import contextlib
 from dataclasses import replace
+from functools import cached_property
 
 from fleet_coordinator.analysis.experiments.explanation import Explanation
 from fleet_coordinator.analysis.experiments.search import Step
+from fleet_coordinator.analysis.members.pairings import MemberSearch
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.evidence.runs import RunEvidence
 from fleet_coordinator.runs.explain.explainer import Explainer, InquiryState, Inside
@@ -31,14 +34,26 @@ class GroupExplainer(GroupSearcher, Explainer):
         return "interrupted" if status == "complete" and is_unfinished else status
 
     async def _work_on(self, host: SavedHost) -> None:
-        for search in Explanation(self._earlier).member_searches:
-            if search.groups[0] == host.name and search.status == "unfinished":
-                async with contextlib.AsyncExitStack() as stack:
-                    groups = {name: await stack.enter_async_context(self._members(name)) for name in search.groups}
-                    agents = {each.member: groups[each.group_name][each.member] for each in search.record.candidates}
-                    pairer = Pairer(self.context, self._explained, search.record, agents, self._plan_numbers)
-                    await pairer.run(self._record.budget_seconds)
+        """A group's hybrids wait for its members' pairs, which they would disturb."""
+        search = next((each for each in Explanation(self._earlier).member_searches if host.name in each.groups), None)
+        if search and search.status == "unfinished":
+            has_ended = self._pairs_ended[search.groups[0]]
+            try:
+                await (self._pair(search) if search.groups[0] == host.name else has_ended.wait())
+            finally:
+                has_ended.set()
         await super()._work_on(host)
+
+    @cached_property
+    def _pairs_ended(self) -> dict[str, asyncio.Event]:
+        return {host: asyncio.Event() for host in self._record.hosts}
+
+    async def _pair(self, search: MemberSearch) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            groups = {name: await stack.enter_async_context(self._members(name)) for name in search.groups}
+            agents = {each.member: groups[each.group_name][each.member] for each in search.record.candidates}
+            pairer = Pairer(self.context, self._explained, search.record, agents, self._plan_numbers)
+            await pairer.run(self._record.budget_seconds)
 
     async def _store_experiment(self, number: int, state: InquiryState, step: Step, inside: Inside | None) -> None:
         group = state.agent.name
