@@ -135,6 +135,13 @@ def test_explain_and_bisect_give_every_member_each_version(fleet, web):
     ]
 
 
+def test_explain_finds_the_setting_by_which_two_groups_differ(fleet):
+    spec = """groups = { one = ["ant", "bee"], other = ["bee", "ant"] }\ncommand = 'echo cost $COST'
+        metrics.cost = 'cost (.+)'\nenv.COST = '1'\nhost.other.env.COST = '9'\nmeasure.profile = false"""
+    (gap,) = (each for each in fleet.run(spec, "--explain")["comparisons"] if each["metric"] == "metric:cost")
+    assert [(cause["kind"], cause["name"]) for cause in gap["causes"]] == [("env", "COST")]
+
+
 @pytest.mark.skipif(WHEEL is None, reason="no find-links folder has a torch+cpu wheel, and PyPI's takes 3 GB")
 def test_the_example_runs_torchrun_over_gloo_and_each_ranks_map_and_trace_come_back(fleet):
     settings = 'groups.pair=["ant", "bee"]', f"wheel={WHEEL}", "env.GLOO_SOCKET_IFNAME=lo", "measure.rounds=1"
@@ -152,10 +159,12 @@ def test_the_example_runs_torchrun_over_gloo_and_each_ranks_map_and_trace_come_b
         (group_spec(["ant", "ant"], ""), "`ant` stands twice"),
         (group_spec(["ant", "team"], ""), "its member `team` is a group"),
         (group_spec(TWO, "only = ['ant']"), "name its group"),
-        (group_spec(TWO, "env.NNODES = '3'"), "fleet sets NNODES"),
+        (group_spec(TWO, "host.bee.env.NNODES = '3'"), "fleet sets NNODES"),
+        (group_spec(TWO, "host.bee.workload = 'job.py'"), "a group runs a `script` or `command`"),
+        (group_spec(TWO, "server.command = 'true'"), "without a `server`"),
+        (group_spec(TWO, f"host.bee.{METRIC}"), "different `metrics`"),
         ('groups.local = ["ant", "bee"]\nscript = "job.py"', "is a host's name"),
         ('groups = ["ant", "bee"]\nscript = "job.py"', "expected a table"),
-        ('groups.team = ["ant", "bee"]\nworkload = "job.py"', "a group runs a `script` or `command`"),
     ],
 )
 def test_a_bad_group_is_refused(fleet, spec, complaint):

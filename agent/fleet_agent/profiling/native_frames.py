@@ -7,6 +7,7 @@ import os
 from typing import Iterable
 
 from fleet_agent.probe.messages import Frame
+from fleet_agent.profiling.stacks import VDSO
 from fleet_agent.profiling.symbols import short_symbol
 from fleet_proto.errors import as_text
 from fleet_proto.schema.evidence_pb2 import NativeFrame
@@ -25,7 +26,7 @@ class NativeFrames:
     def describe(self, frame: Frame, depth: int, callers_library: str) -> NativeFrame:
         file, symbol, line = frame
         name, found = os.path.basename(file), NativeFrame(depth=depth, symbol=as_text(short_symbol(symbol)))
-        if ".so" in name:
+        if ".so" in name or name == VDSO:
             found.library = as_text(file)
             return found
         # Several libraries may have a source of one name, or share a header. A call mostly stays in its library.

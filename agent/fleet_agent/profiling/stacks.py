@@ -17,6 +17,8 @@ SETTING_UP = "/probe/workloads/loading.py", "/probe/workloads/asv_suites.py", "/
 # These wrap what the measured code calls, and so may stand anywhere on a stack.
 _WRAPPERS = "/probe/profilers/activity.py", "/probe/profilers/frames.py"
 _PROGRAMS_PROBE = "/probe/hooked.py"
+# The library that the kernel maps into every process, for reading the clocks.
+VDSO = "[vdso]"
 _NATIVE_FILE = re.compile(r"\.(so[\d.]*|[ch](c|h|pp|xx)?|tcc|in[cl]|src|rs|pyx|px[di]|[fF](90)?|[sS]|asm|go|cu)$")
 
 
@@ -29,7 +31,7 @@ class Stack(NamedTuple):
 
 def is_python(file: str) -> bool:
     """A script may have any name, so a file is Python's unless it looks like a library or like native source."""
-    return file.endswith((".py", ">")) or not _NATIVE_FILE.search(file)
+    return file.endswith((".py", ">")) or not (file == VDSO or _NATIVE_FILE.search(file))
 
 
 def measured_part(frames: Sequence[Frame], callers: tuple[str, ...], probe: str = PROBE) -> Stack | None:

@@ -12,6 +12,7 @@ from fleet_cli.render.searches import explanations
 from fleet_cli.render.searches.code import code_title
 from fleet_cli.render.text import table
 from fleet_cli.render.wording.gaps import gap_title, import_rows, moved_sentence, notable_differences, verdict_sentence
+from fleet_cli.render.wording.members import late_text
 from fleet_cli.reports import gaps
 from fleet_cli.reports.answers import severity
 from fleet_cli.reports.code_changes import change_diff, unified_diff
@@ -88,7 +89,7 @@ class Stories:
 
     def _section(self, story: Story, place: int) -> Section:
         is_whole, diagnosis, gap = place < _MOST_WHOLE, story.diagnosis, story.diagnosis.gap
-        blocks: list[Block] = []
+        blocks: list[Block] = [Paragraph(late_text(diagnosis), "on")] if diagnosis.late_member else []
         if story.gaps[1:]:
             sentences = [verdict_sentence(comparison) for comparison, _ in story.gaps[:_MOST_SENTENCES]]
             sentences += [f"and {len(rest)} more"] if (rest := story.gaps[_MOST_SENTENCES:]) else []

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.pools import MOST_HOSTS, host_of
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES
-from fleet_coordinator.spec.spec import Spec
+from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_coordinator.spec.values import Field
 from fleet_proto.schema.records_pb2 import HostGroup, SavedHost
@@ -42,16 +43,32 @@ def groups_among(
     return allocations | {host: named[host] for host in hosts if host in named}
 
 
-def check_groups(spec: Spec, top: Field) -> None:
-    for name, group in spec.groups.items():
-        for draft in (draft for arch in ARCHITECTURES for draft in spec.cells(name, arch)):
-            if not draft.settings.is_program:
-                raise top.error(
-                    f"`{name}` is a group of machines, and a group runs a `script` or `command`",
+def check_members(group: str, drafts: Sequence[Sequence[Draft]]) -> None:
+    """Checks that the members can run their cells together. `drafts` has each member's."""
+    if len({tuple((draft.variant, draft.point) for draft in own) for own in drafts}) > 1:
+        raise InputError(f"`only` gives the members of `{group}` different cells", "name only the group there")
+    for twins in zip(*drafts, strict=True):
+        first = twins[0].settings
+        for settings in (draft.settings for draft in twins):
+            if settings.server or settings.workload or not settings.is_program:
+                raise InputError(
+                    f"`{group}` is a group of machines, and a group runs a `script` or `command`, without a `server`",
                     "start the job with its launcher, such as torchrun, or run on single hosts",
                 )
-            if fixed := next((key for key in ("NNODES", "NODE_RANK") if key in draft.settings.env), None):
-                raise top.error(f"fleet sets {fixed} for each member of `{name}`", "remove it from `env`")
+            if fixed := next((key for key in ("NNODES", "NODE_RANK") if key in settings.env), None):
+                raise InputError(f"fleet sets {fixed} for each member of `{group}`", "remove it from `env`")
+            if (settings.window, settings.metrics) != (first.window, first.metrics):
+                message = f"the members of `{group}` have different `metrics` or a different `window`"
+                raise InputError(message, "set those for the whole group; any one member may print the figures")
+
+
+def check_groups(spec: Spec, top: Field) -> None:
+    for name, group in spec.groups.items():
+        for arch in ARCHITECTURES:
+            try:
+                check_members(name, [spec.cells(name, arch, member) for member in group.members or [""]])
+            except InputError as error:
+                raise top.error(error.message, error.hint) from None
         sections = spec.top, *spec.variants.values()
         layers = [layer for each in sections for layer in (each.layer, *each.by_arch.values(), *each.by_host.values())]
         for only in (layer.get("only", []) for layer in (*layers, *spec.override_layers)):

@@ -15,6 +15,8 @@ from fleet_cli.render.wording.gaps import (
     gap_title,
     notable_differences,
 )
+from fleet_cli.render.wording.members import late_text
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.diagnosis.findings import describe
 from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
@@ -46,10 +48,7 @@ def hotspot_lines(result: Result, explanation: Explanation | None) -> Iterator[s
     """Yields every gap, with all of its hotspots, findings and differences."""
     gaps = diagnosed_gaps(result, explanation)
     for comparison, diagnosis in gaps:
-        yield from (
-            "",
-            heading(gap_title(comparison) + (f", on {diagnosis.late_member}" if diagnosis.late_member else "")),
-        )
+        yield from ("", heading(gap_title(comparison)), *labelled(_member_rows(diagnosis)))
         if diagnosis.gap:
             yield from hotspot_table(diagnosis.gap)
         elif diagnosis.stuck:
@@ -74,8 +73,7 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
 def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> list[str]:
     comparison, diagnosis = story.gaps[0]
     lines = stuck_lines(diagnosis.stuck) if diagnosis.stuck else where_lines(diagnosis.gap)
-    rows = [("on", f"{diagnosis.late_member}, for which the other members wait")] if diagnosis.late_member else []
-    rows += [("where", line) for line in lines]
+    rows = [("where", line) for line in lines]
     if is_brief and diagnosis.findings:
         rows = list(finding_rows(replace(diagnosis.findings[0], evidence=[])))
     elif not is_brief or comparison.primary:
@@ -89,7 +87,11 @@ def _block(story: Story, explanation: Explanation | None, is_brief: bool) -> lis
         rows += [("proof", dim(f"fleet show {explanation.evidence.run.id}"))]
         if diagnosis.findings and diagnosis.findings[0].status == "refuted":
             rows += [("fix", line) for line in str(fix_of(answer) or "").splitlines()]
-    return [heading(story.title), *labelled(rows)]
+    return [heading(story.title), *labelled([*_member_rows(diagnosis), *rows])]
+
+
+def _member_rows(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    return [("on", late_text(diagnosis))] if diagnosis.late_member else []
 
 
 def _memory_summaries(story: Story) -> list[str]:

@@ -1,10 +1,15 @@
 """Says what a search for slow members has found."""
 
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.members.differences import MemberDifference, member_differences
 from fleet_coordinator.analysis.members.pairings import MemberSearch, SlowMember
 from fleet_coordinator.analysis.members.teams import teams_of
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.units import factor
+
+
+def late_text(diagnosis: Diagnosis) -> str:
+    return f"{diagnosis.late_member}, for which the other members wait"
 
 
 def _cause_sentence(cause: SlowMember) -> str:

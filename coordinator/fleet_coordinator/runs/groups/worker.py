@@ -19,6 +19,7 @@ from fleet_coordinator.planning.locking.locker import Locker
 from fleet_coordinator.planning.plans import make_plan, unlocked_cell
 from fleet_coordinator.planning.tracers import ship_tracers
 from fleet_coordinator.progress import Step, Working
+from fleet_coordinator.spec.groups import check_members
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.errors import FleetError
 from fleet_proto.schema.records_pb2 import Cell, HostGroup, Membership, Plan
@@ -109,8 +110,7 @@ class GroupWorker:
             return
         spec, agents = locker.spec, list(members.values())
         drafts = [self._drafts(spec, seat, agent) for seat, agent in zip(seats, agents, strict=True)]
-        if len({tuple((draft.variant, draft.point) for draft in own) for own in drafts}) > 1:
-            raise FleetError("`only` gives its members different cells", f"name `{name}` there, and no architecture")
+        check_members(name, drafts)  # An allocation's nodes and the members' architectures are known only now.
         cells = [self._cells(*each) for each in zip(seats, agents, drafts, strict=True)]
 
         def plan_of(rank: int) -> Plan:
