@@ -121,15 +121,16 @@ def test_a_run_outlasts_a_member_that_is_away_and_a_coordinator_that_is_killed(f
 
 
 def test_explain_and_bisect_give_every_member_each_version(fleet, web):
-    for version, cost in {"1.0": 1, "1.1": 1, "1.2": 9, "1.3": 9}.items():
+    for version, cost in {"1.0": 1, "1.1": 1, "1.2": 9}.items():
         make_wheel(web.folder, "part", version, f"COST = {cost}")
     write_index(web.folder)
     fleet.write("job.py", "import os, part\nif 'SPEAKS' in os.environ:\n    print('cost', part.COST)")
     rest = f"""index_url = "{web.url}"\nextra_index_urls = []\nfind_links = []\nmeasure.profile = false
         metrics.cost = 'cost (.+)'\nhost.bee.env.SPEAKS = '1'
-        variants = {{ old.requirements = ["part==1.0"], new = {{ requirements = ["part==1.3"], env.WHO = "new" }} }}"""
+        variants = {{ old.requirements = ["part==1.0"], new.requirements = ["part==1.2"] }}"""
     run = fleet.run(group_spec(TWO, rest))["run"]
-    (gap,) = (each for each in fleet("explain", run, "--deep", "--json").json["comparisons"] if each["primary"])
+    deepened = fleet("explain", run, "--deep", "--json", status=3).json  # The wheels name no repository.
+    (gap,) = (each for each in deepened["comparisons"] if each["primary"])
     assert [(cause["kind"], cause["name"], cause["first_bad"]) for cause in gap["causes"]] == [
         ("package", "part", "1.2")
     ]

@@ -9,14 +9,16 @@ from fleet_coordinator.analysis.facts.side import Side
 from fleet_coordinator.analysis.members.lateness import late_members
 from fleet_coordinator.analysis.members.pairings import MemberSearch, PairRun
 from fleet_coordinator.analysis.members.teams import MemberCell
+from fleet_coordinator.analysis.result import conclude
 from fleet_coordinator.engine.groups.endings import Ending, agreed_ending
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.members import gather_files
 from fleet_coordinator.evidence.plans import PlanEvidence
+from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
 from fleet_proto import slurm_commands
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import File, KernelTrace, Meeting
-from fleet_proto.schema.records_pb2 import Cell, Measure, Membership, Pairing, Plan
+from fleet_proto.schema.records_pb2 import Cell, HostGroup, Measure, Membership, Pair, Pairing, Plan, Run
 from fleet_proto.series import TIME
 
 
@@ -98,11 +100,35 @@ def member(name, working, queued=0.0, collectives=None, uses_gpu=False, wall=1, 
         ([member("a", 0.3, collectives=6, samples=14), member("b", 0.3, collectives=12, samples=8)], []),
         ([member("a", 0.3), member("b", 0.3, spinning=1)], []),
         ([member("a", 0.3), member("b", 0.3, wall=0.3)], []),
+        ([member("a", 0.02, wall=0.02), member("b", 0.03, wall=0.03)], []),
         ([member("a", 0.3, trials=1), member("b", 0.95, trials=1)], []),
     ],
 )
 def test_the_late_member_is_the_one_that_does_not_wait(team, late):
     assert [each.member.name for each in late_members(team)] == late
+
+
+def test_a_gap_is_diagnosed_on_the_late_member():
+    def plan(rank, slow_work):
+        seat = Membership(group_name="team", member=f"node{rank}", rank=rank, leader=1)
+        host = f"team/node{rank}" if rank else "team"
+        cells = [Cell(id=f"{name}{rank}", host=host, variant=name) for name in ("old", "new")]
+        pair = Pair(kind="variant", primary=True, baseline=cells[0].id, candidate=cells[1].id)
+        made = PlanEvidence.empty(Plan(number=rank + 1, host=host, cells=cells, pairs=[pair], membership=seat))
+        for known, seconds, work in zip(made.cells.values(), (1, 3), (0.3, slow_work), strict=True):
+            known.process = pb.ProcessMap(variables={"OMP_NUM_THREADS": str(work)})
+            usage = pb.Usage(wall_seconds=seconds, threads=[pb.ThreadUse(cpu_seconds=work)])
+            for number in range(12):
+                known.add_trial(number, pb.TrialResult(usage=usage, series=[pb.Series(name="time", samples=[seconds])]))
+        return made
+
+    run = Run(hosts=["team"], host_groups=[HostGroup(name="team")])
+    evidence = RunEvidence(run, "complete", 0, 1, {"team": HostEvidence("team")}, [plan(0, 0.3), plan(1, 2.9)])
+    evidence.set_members_apart()
+    diagnosis = conclude(evidence).diagnoses[0]
+    assert diagnosis.late_member == "node1 (node 1)"
+    assert [(each.baseline, each.candidate) for each in diagnosis.differences if "OMP" in each.name] == [("0.3", "2.9")]
+    assert diagnosis.gap.slow.evidence.cell.id == "new0"
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed_even_if_it_ends_first():

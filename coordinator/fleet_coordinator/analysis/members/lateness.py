@@ -16,6 +16,8 @@ _LEAST_LEAD = 0.2
 # That must hold in this share of the trials.
 _STEADINESS = 0.75
 _FEWEST_TRIALS = 2
+# Members do not start at one instant, so a shorter lead says nothing.
+_LEAST_LEAD_SECONDS = 0.1
 # Stacks come from one trial, so their lead must hold by this many sampling errors.
 _FEWEST_SAMPLES, _ERRORS = 20, 2
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
@@ -29,6 +31,8 @@ class TimeUse:
     working: float
     # Ready to run, but kept from a CPU by other work or by a quota.
     held_back: float
+    # The whole of which these are shares.
+    seconds: float
 
     @property
     def waiting(self) -> float:
@@ -51,7 +55,7 @@ def _time_use(usage: Usage, seconds: float) -> TimeUse:
     working = min(1, thread.cpu_seconds / seconds)
     # Throttling is summed over CPUs and threads, so it stands in only where the kernel counts no time in the queue.
     held_back = (thread.queued_seconds or usage.throttled_seconds) / seconds
-    return TimeUse(working, min(1 - working, held_back))
+    return TimeUse(working, min(1 - working, held_back), seconds)
 
 
 def _by_round(team: Team) -> list[list[TimeUse]]:
@@ -73,7 +77,8 @@ def time_uses(team: Team) -> dict[str, TimeUse]:
     found = {}
     for member, uses in zip(team, zip(*_by_round(team), strict=True), strict=False):
         working = median(use.working for use in uses)
-        found[member.name] = TimeUse(working, min(1 - working, median(use.held_back for use in uses)))
+        held_back = min(1 - working, median(use.held_back for use in uses))
+        found[member.name] = TimeUse(working, held_back, median(use.seconds for use in uses))
     return found
 
 
@@ -106,12 +111,14 @@ def _below_others(team: Team, waits: list[float], is_by_stacks: bool = False) ->
 
 
 def _by_sleep(team: Team) -> list[Lateness]:
-    rounds = [[use.waiting for use in uses] for uses in _by_round(team)]
-    if len(rounds) < _FEWEST_TRIALS:
+    measured = _by_round(team)
+    if len(measured) < _FEWEST_TRIALS:
         return []
+    rounds, seconds = [[use.waiting for use in uses] for uses in measured], median(uses[0].seconds for uses in measured)
     each_round = [_below_others(team, waits) for waits in rounds]
     overall = _below_others(team, [median(waits) for waits in zip(*rounds, strict=True)])
-    return [late for place, late in overall.items() if sum(place in e for e in each_round) >= _STEADINESS * len(rounds)]
+    steady = (late for at, late in overall.items() if sum(at in e for e in each_round) >= _STEADINESS * len(rounds))
+    return [late for late in steady if (late.others - late.own) * seconds >= _LEAST_LEAD_SECONDS]
 
 
 def _by_stacks(team: Team) -> list[Lateness]:
