@@ -7,7 +7,7 @@ import pytest
 from fleet_agent.probe.profilers import op_events
 from fleet_agent.probe.profilers.op_events import events_of, op_rows
 from fleet_agent.profiling import perf, py_spy, vectors
-from fleet_agent.profiling.stacks import CALLING
+from fleet_agent.profiling.stacks import CALLING, is_python
 from fleet_agent.profiling.symbols import short_symbol
 from tests.rig.evidence import gap_of, library, op, side
 
@@ -135,6 +135,7 @@ def test_only_the_timed_loop_of_the_calling_thread_is_kept():
         ((("/lib/libc.so.6", "", 0),), False, "one"): 2,
         ((("<string>", "g", 1),), True, ""): 5,
     }
+    assert [is_python(file) for file in ("[vdso]", "/lib/libc.so.6", "[job]")] == [False, False, True]
 
 
 @pytest.mark.parametrize(

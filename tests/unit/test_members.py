@@ -6,7 +6,7 @@ import random
 import pytest
 
 from fleet_coordinator.analysis.facts.side import Side
-from fleet_coordinator.analysis.members.lateness import late_members
+from fleet_coordinator.analysis.members.lateness import collective_share, late_members
 from fleet_coordinator.analysis.members.pairings import MemberSearch, PairRun
 from fleet_coordinator.analysis.members.teams import MemberCell
 from fleet_coordinator.analysis.result import conclude
@@ -15,11 +15,14 @@ from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.members import gather_files
 from fleet_coordinator.evidence.plans import PlanEvidence
 from fleet_coordinator.evidence.runs import HostEvidence, RunEvidence
+from fleet_coordinator.spec.load import load_spec
 from fleet_proto import slurm_commands
+from fleet_proto.privacy.secrets import Secrets
 from fleet_proto.schema import evidence_pb2 as pb
 from fleet_proto.schema.agent_pb2 import File, KernelTrace, Meeting
 from fleet_proto.schema.records_pb2 import Cell, HostGroup, Measure, Membership, Pair, Pairing, Plan, Run
 from fleet_proto.series import TIME
+from tests.rig.manual import blocks
 
 
 def plan_of(member, rank=0, step=0, group=""):
@@ -108,6 +111,15 @@ def test_the_late_member_is_the_one_that_does_not_wait(team, late):
     assert [each.member.name for each in late_members(team)] == late
 
 
+def test_a_wait_inside_backward_counts_as_a_collective():
+    rank = member("a", 0.3, collectives=0)
+    assert collective_share(rank) is None
+    for symbols in (["c10d::Reducer::finalize_backward", "pthread_cond_wait"], ["c10d::Reducer::copy"], ["sem_wait"]):
+        native = [pb.NativeFrame(symbol=symbol) for symbol in symbols]
+        rank.known.profile.joined_stacks.add(functions=[0], samples=10, native=native)
+    assert collective_share(rank) == pytest.approx(1 / 3)
+
+
 def test_a_gap_is_diagnosed_on_the_late_member():
     def plan(rank, slow_work):
         seat = Membership(group_name="team", member=f"node{rank}", rank=rank, leader=1)
@@ -129,6 +141,13 @@ def test_a_gap_is_diagnosed_on_the_late_member():
     assert diagnosis.late_member == "node1 (node 1)"
     assert [(each.baseline, each.candidate) for each in diagnosis.differences if "OMP" in each.name] == [("0.3", "2.9")]
     assert diagnosis.gap.slow.evidence.cell.id == "new0"
+
+
+def test_the_manuals_spec_has_two_groups(tmp_path):
+    (tmp_path / "train.py").touch()
+    (tmp_path / "spec.toml").write_text(blocks("groups.md", "toml")[0])
+    spec = load_spec(tmp_path / "spec.toml", Secrets("salt"))
+    assert [list(spec.groups[host].members) for host in spec.hosts] == [["kylin1", "kylin2"], ["xeon1", "xeon2"]]
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed_even_if_it_ends_first():

@@ -4,12 +4,13 @@ All members take equally long, since each collective ends only when the last ran
 spend that time. gloo waits asleep, so a member that is mostly ready to run while the others sleep is the late one.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from statistics import median
 
 from fleet_coordinator.analysis.members.teams import MemberCell, Team
-from fleet_proto.schema.evidence_pb2 import Profile, Usage
+from fleet_proto.schema.evidence_pb2 import Profile, PythonStack, Usage
 
 # A late member works for this much more of the time than the median member does.
 _LEAST_LEAD = 0.2
@@ -82,22 +83,32 @@ def time_uses(team: Team) -> dict[str, TimeUse]:
     return found
 
 
+def _is_in_collective(stack: PythonStack, last_file: str) -> bool:
+    """DistributedDataParallel waits inside `backward`, which only the native frames show."""
+    inner = itertools.dropwhile(lambda frame: not frame.symbol.startswith("c10d::"), stack.native)
+    return last_file == _COLLECTIVES or any("wait" in frame.symbol for frame in inner)
+
+
+def _has_native_stacks(member: MemberCell) -> bool:
+    return bool(member.known.profile and member.known.profile.joined_stacks)
+
+
 def _stack_samples(member: MemberCell) -> tuple[int, int]:
-    """Counts the ranks' Python stacks that end in one of torch's collectives, and all of them."""
+    """Counts the ranks' stacks that are in one of torch's collectives, and all of them."""
     profile = member.known.profile or Profile()
-    total = inside = 0
-    for stack in (each for each in profile.stacks if each.functions and not (each.other_thread or each.in_startup)):
+    stacks, total, inside = profile.joined_stacks or profile.stacks, 0, 0
+    for stack in (each for each in stacks if each.functions and not (each.other_thread or each.in_startup)):
         files = [profile.functions[index].file for index in stack.functions]
         if not any(file.startswith(_LAUNCHERS) for file in files):
             total += stack.samples
-            inside += stack.samples if files[-1] == _COLLECTIVES else 0
+            inside += stack.samples if _is_in_collective(stack, files[-1]) else 0
     return inside, total
 
 
 def collective_share(member: MemberCell) -> float | None:
     inside, total = _stack_samples(member)
     is_known = total >= _FEWEST_SAMPLES and member.known.runs_torch and not member.known.uses_gpu
-    return inside / total if is_known else None
+    return inside / total if is_known and (inside or _has_native_stacks(member)) else None
 
 
 def late_members(team: Team) -> list[Lateness]:
@@ -124,7 +135,7 @@ def _by_sleep(team: Team) -> list[Lateness]:
 def _by_stacks(team: Team) -> list[Lateness]:
     """Finds a member that is late because it sleeps elsewhere, as when it waits for its data."""
     shares = [share for member in team if (share := collective_share(member)) is not None]
-    if len(shares) < len(team):
+    if len(shares) < len(team) or len({*map(_has_native_stacks, team)}) > 1:
         return []
     fewest = min(_stack_samples(member)[1] for member in team)
 
