@@ -1,10 +1,15 @@
 """Says what a search for slow members has found."""
 
+from fleet_coordinator.analysis.diagnosis.diagnose import Diagnosis
 from fleet_coordinator.analysis.members.differences import MemberDifference, member_differences
 from fleet_coordinator.analysis.members.pairings import MemberSearch, SlowMember
 from fleet_coordinator.analysis.members.teams import teams_of
 from fleet_coordinator.analysis.result import Result
 from fleet_coordinator.wording.units import factor
+
+
+def late_text(diagnosis: Diagnosis) -> str:
+    return f"{diagnosis.late_member}, for which the other members wait"
 
 
 def _cause_sentence(cause: SlowMember) -> str:
@@ -18,6 +23,8 @@ def _cause_sentence(cause: SlowMember) -> str:
 def search_sentence(search: MemberSearch) -> str:
     if (pair := search.failed_pair) and pair.cell.problem:
         names = " and ".join(pair.members)
+        if pair.cell.problem.of_host:
+            return f"I don't know: {names} cannot be paired. {pair.cell.problem.message}"
         return (
             f"I don't know: the job failed on {names} alone, and it may need all members. {pair.cell.problem.message}"
         )
