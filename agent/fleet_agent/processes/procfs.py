@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from typing import Callable, Iterable, Iterator, Sequence
 
 from fleet_agent.probe.process import lines
@@ -108,6 +109,13 @@ def ended_childrens_faults(pids: Sequence[int]) -> int:
 def cpu_seconds(pids: Iterable[int]) -> float:
     """Sums the CPU time of the processes and of their ended children, in the kernel's coarse ticks."""
     return sum(int(ticks) for pid in pids for ticks in stat(pid)[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def exact_cpu_seconds(pid: int) -> float:
+    """Reads the CPU clock of a process, by the id that clock_getcpuclockid gives on Linux."""
+    with contextlib.suppress(OSError):
+        return time.clock_gettime(~pid << 3 | 2)
+    return 0
 
 
 def status(pid: int, key: str) -> str:

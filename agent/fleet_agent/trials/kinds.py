@@ -10,7 +10,7 @@ from fleet_agent.trials.programs import profiles as program_profiles
 from fleet_agent.trials.programs.timing import timed_program
 from fleet_agent.trials.programs.turns import AlternatingProgram
 from fleet_agent.trials.servers import profiles as server_profiles
-from fleet_agent.trials.servers.clients import OwnClient
+from fleet_agent.trials.servers.clients import AlternatingClient, OwnClient
 from fleet_agent.trials.servers.loaded import LoadedServer
 from fleet_agent.trials.steps import LiveTrial, TurnTaker
 from fleet_agent.trials.workloads import profiles as workload_profiles
@@ -58,6 +58,8 @@ def create_trial(context: TrialContext) -> LiveTrial:
 def create_turn_taker(context: TrialContext) -> TurnTaker:
     if context.trial.recipe.HasField("load"):
         return LoadedServer(context)
+    if context.trial.recipe.HasField("server"):
+        return AlternatingClient(context)
     if context.trial.recipe.HasField("program"):
         return AlternatingProgram(context)
     return AlternatingWorkload(context) if context.mode == "time" else AlternatingStacks(context)

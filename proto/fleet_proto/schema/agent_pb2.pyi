@@ -1555,6 +1555,8 @@ class Fallback(_message.Message):
         CAUSE_THROTTLED: Fallback._Cause.ValueType  # 11
         CAUSE_STALLS: Fallback._Cause.ValueType  # 12
         """The verdict rests on stalls, which would be too frequent in turns if they come by the clock."""
+        CAUSE_TIMERS: Fallback._Cause.ValueType  # 80
+        """The server of `cell` works without a request."""
 
     class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
     CAUSE_UNSPECIFIED: Fallback.Cause.ValueType  # 0
@@ -1577,6 +1579,8 @@ class Fallback(_message.Message):
     CAUSE_THROTTLED: Fallback.Cause.ValueType  # 11
     CAUSE_STALLS: Fallback.Cause.ValueType  # 12
     """The verdict rests on stalls, which would be too frequent in turns if they come by the clock."""
+    CAUSE_TIMERS: Fallback.Cause.ValueType  # 80
+    """The server of `cell` works without a request."""
 
     CELLS_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int

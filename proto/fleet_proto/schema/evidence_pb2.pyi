@@ -928,6 +928,7 @@ class Turns(_message.Message):
     STOPS_FIELD_NUMBER: _builtins.int
     STOPS_ASLEEP_FIELD_NUMBER: _builtins.int
     HAS_CHILDREN_FIELD_NUMBER: _builtins.int
+    OVERDUE_SECONDS_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The first cell of the Alternation, which identifies it within a round, and its `turn_seconds`."""
     seconds: _builtins.float
@@ -940,6 +941,8 @@ class Turns(_message.Message):
     stops_asleep: _builtins.int
     has_children: _builtins.bool
     """The trial had a second process at the end of some turn, or had started one in a turn."""
+    overdue_seconds: _builtins.float
+    """For a server: the CPU time that it used without a request, just after it had been stopped."""
     @_builtins.property
     def cycles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each turn that gave samples: its cycle, the number of its samples, the fraction of its time in which the
@@ -965,10 +968,11 @@ class Turns(_message.Message):
         stops: _builtins.int = ...,
         stops_asleep: _builtins.int = ...,
         has_children: _builtins.bool = ...,
+        overdue_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone_seconds", b"alone_seconds", "cycles", b"cycles", "group", b"group", "has_children", b"has_children", "is_repeat", b"is_repeat", "queued", b"queued", "samples", b"samples", "seconds", b"seconds", "stops", b"stops", "stops_asleep", b"stops_asleep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone_seconds", b"alone_seconds", "cycles", b"cycles", "group", b"group", "has_children", b"has_children", "is_repeat", b"is_repeat", "overdue_seconds", b"overdue_seconds", "queued", b"queued", "samples", b"samples", "seconds", b"seconds", "stops", b"stops", "stops_asleep", b"stops_asleep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

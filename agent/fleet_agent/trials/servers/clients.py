@@ -5,17 +5,23 @@ from __future__ import annotations
 import asyncio
 import copy
 from dataclasses import replace
+from typing import Awaitable, TypeVar
 
 from fleet_agent.environments.variables import Variables
 from fleet_agent.probe.messages import Turn, Usage
+from fleet_agent.processes.claims import claims
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples
 from fleet_agent.trials.programs.timing import timed_program
 from fleet_agent.trials.servers.process import ServerProcess, client_cpus
-from fleet_agent.trials.steps import LiveTrial, Outcome
+from fleet_agent.trials.steps import LiveTrial, Outcome, ShortTurn, TurnTaker
 from fleet_agent.trials.workloads.trial import WorkloadTrial
+from fleet_agent.trials.workloads.turns import AlternatingWorkload
+from fleet_proto.schema.agent_pb2 import Fallback
 from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialResult
 from fleet_proto.series import SETUP, TIME
+
+T = TypeVar("T")
 
 # A client that fails may have lost a server that is about to exit, which is the better explanation.
 _DYING_SECONDS = 1
@@ -33,6 +39,7 @@ class OwnClient(LiveTrial):
 
     async def ready(self) -> None:
         await self._server.until_ready()
+        await self._server.settle()
 
     def _client_context(self) -> TrialContext:
         context, endpoint = self._context, self._server.endpoint
@@ -52,28 +59,26 @@ class OwnClient(LiveTrial):
         return timed_program(context) if context.trial.recipe.HasField("program") else WorkloadTrial(context)
 
     async def take_turn(self, turn: Turn) -> Samples:
-        server = self._server
-        if not await server.check_port():
+        if not await self._server.check_port():
             return {}
-        context = self._client_context()
-        client = self._create_client(context)
+        client = self._create_client(self._client_context())
         self._resources.push_async_callback(client.aclose)
-        running = asyncio.ensure_future(self._run(client, turn))
-        done = asyncio.Event()
+        samples = await self._while_served(self._run(client, turn)) or {}
+        return {name: values for name, values in samples.items() if name != SETUP}
+
+    async def _while_served(self, step: Awaitable[T]) -> T | None:
+        """Runs a step of the client, and gives it up if the server fails."""
+        server, running, done = self._server, asyncio.ensure_future(step), asyncio.Event()
         running.add_done_callback(lambda _: done.set())
         try:
             while server.is_well and not running.done():
                 # The client has a timeout of its own.
                 server.execution.renew_timeout()
-                await server.execution.until(done, seconds=context.trial.timeout_seconds / 4)
-            samples = running.result() if running.done() else {}
+                await server.execution.until(done, seconds=self._context.trial.timeout_seconds / 4)
+            return running.result() if running.done() else None
         finally:
             running.cancel()
             await asyncio.wait([running])
-        if self._client_outcome and not self._client_outcome.ended_well:
-            server.execution.renew_timeout()
-            await server.execution.until(seconds=_DYING_SECONDS)
-        return {name: values for name, values in samples.items() if name != SETUP}
 
     async def _run(self, client: LiveTrial, turn: Turn) -> Samples:
         await client.start()
@@ -85,6 +90,9 @@ class OwnClient(LiveTrial):
         return samples
 
     async def stop(self) -> Outcome:
+        if self._client_outcome and not self._client_outcome.ended_well:
+            self._server.execution.renew_timeout()
+            await self._server.execution.until(seconds=_DYING_SECONDS)
         await self._server.end()
         client = self._client_outcome
         usage = _together(self._server.meter.usage(), client.report.usage if client else None)
@@ -96,6 +104,64 @@ class OwnClient(LiveTrial):
         assert served.details
         served.details.series.extend(client.execution.metrics.series())
         return served._replace(report=served.report._replace(value=client.report.value, batch=client.report.batch))
+
+
+class AlternatingClient(OwnClient, TurnTaker):
+    """A workload leaves no request open between its calls, so it and its server can be stopped together there."""
+
+    _has_begun = False
+    _client: AlternatingWorkload | None = None
+
+    async def start(self) -> None:
+        """The server starts in `ready`, where it has the machine to itself."""
+
+    async def ready(self) -> None:
+        await super().start()
+        self._has_begun = True
+        await super().ready()
+        if await self._server.check_port():
+            client = AlternatingWorkload(self._client_context())
+            self._resources.push_async_callback(client.aclose)
+            await client.start()
+            self._client = client
+            await self._while_served(client.ready())
+
+    async def warm_up(self, turn: Turn, times_alone: bool) -> None:
+        if self._client and not self.is_over:
+            await self._while_served(self._client.warm_up(turn, times_alone=False))
+
+    async def take_short_turn(self, turn: Turn) -> ShortTurn:
+        server = self._server
+        self.turns.overdue_seconds += await server.resume()
+        if not (self._client and await server.check_port()):
+            return ShortTurn({})
+        server.meter.start()
+        taken = await self._while_served(self._client.take_short_turn(turn)) or ShortTurn({})
+        server.meter.stop(calls=len(taken.samples.get(TIME, ())))
+        return taken
+
+    async def stop(self) -> Outcome:
+        self._server.execution.resume()
+        if self._client and self._server.is_well:
+            self._client_outcome = await self._while_served(self._client.stop())
+        return await super().stop()
+
+    def pause(self) -> bool:
+        return not self._client or (self._client.pause() and self._server.execution.pause())
+
+    def pids(self) -> list[int]:
+        servers = self._server.execution.pids() if self._has_begun else []
+        return [*servers, *(self._client.pids() if self._client else [])]
+
+    @property
+    def is_over(self) -> bool:
+        return self._has_begun and (not self._server.is_well or bool(self._client and self._client.is_over))
+
+    def obstacle(self) -> Fallback.Cause.ValueType:
+        return Fallback.CAUSE_UNSPECIFIED
+
+    def claims(self) -> set[str]:
+        return {*claims(self.pids()), *self._context.collected_patterns()}
 
 
 def _together(server: Usage | None, client: Usage | None) -> Usage | None:

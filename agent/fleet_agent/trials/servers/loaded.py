@@ -50,6 +50,7 @@ class LoadedServer(TurnTaker):
 
     async def warm_up(self, turn: Turn, times_alone: bool) -> None:
         shortest, longest = _WARM_UP_SECONDS
+        await self._started.settle()
         if self._started.is_well:
             await self._generator.run(self._started, min(max(shortest, _WARM_UP_SHARE * self._load.seconds), longest))
 
@@ -61,7 +62,7 @@ class LoadedServer(TurnTaker):
         server = self._started
         if not server.is_well:
             return ShortTurn({})
-        server.execution.resume()
+        self.turns.overdue_seconds += await server.resume()
         server.meter.start()
         burst = await self._generator.run(server, turn.seconds, self._load.rate)
         if burst is None:

@@ -34,6 +34,10 @@ _ANSWER_SECONDS = 5
 _IDLE, _IDLE_SECONDS = 0.03, 5
 # A server that drops a request may be about to exit, which is the better explanation.
 _DYING_SECONDS = 1
+# A server that is ready gets half as long again to fall asleep, and at least this long.
+_SETTLING_SECONDS = 1
+# Waking from a stop costs less CPU time than the first figure. Overdue work is watched for at most the second.
+_WAKING_SECONDS, _OVERDUE_SECONDS = 0.003, 0.1
 
 
 def client_cpus(context: TrialContext) -> list[int]:
@@ -126,6 +130,33 @@ class ServerProcess:
                 return f"it answers {path} with status {reply.status}", hint
         return "", ""
 
+    async def settle(self) -> None:
+        """The first worker makes a server ready, and its other workers may still be starting."""
+        await self._until_asleep(max(_SETTLING_SECONDS, (time.monotonic() - self.execution.began) / 2))
+        self.execution.renew_timeout()
+
+    async def resume(self) -> float:
+        """Continues a stopped server. Returns the CPU time of any work that it then does without a request."""
+        if not self.execution.pauses.is_paused:
+            return 0
+        before = self._cpu_seconds()
+        self.execution.resume()
+        await self._until_asleep(_OVERDUE_SECONDS)
+        used = self._cpu_seconds() - before
+        return used if used > _WAKING_SECONDS else 0
+
+    def _cpu_seconds(self) -> float:
+        return sum(map(procfs.exact_cpu_seconds, self.execution.pids()))
+
+    async def _until_asleep(self, most_seconds: float) -> None:
+        began, (shortest, longest) = time.monotonic(), _POLL_SECONDS
+        while self.is_well and not procfs.is_asleep(self.execution.pids):
+            waited = time.monotonic() - began
+            if waited > most_seconds:
+                return
+            self.execution.renew_timeout()
+            await self.execution.until(seconds=min(max(shortest, _POLL_SHARE * waited), longest))
+
     async def check_port(self) -> bool:
         """Returns whether the server is well, and is still the only one to listen on its port."""
         on_port = [each for each in ports.listeners(self.execution.pids()) if each.port == self.endpoint.port]
@@ -177,8 +208,7 @@ class ServerProcess:
         cause = Cause(TrialFailure.KIND_EXITED, f"the server exited with status {status} {when}", hint)
         if self.execution.cut_short and self._lack:
             return Wording("the server", f"{when}: {self._lack}", RAISE_TIMEOUT, cause, may_be_unstarted=True)
-        timeout_hint = f"if it serves one connection at a time, set load.connections = 1; {RAISE_TIMEOUT}"
-        return Wording("the server", when, timeout_hint, cause, may_be_unstarted=not self.ready_seconds)
+        return Wording("the server", when, RAISE_TIMEOUT, cause, may_be_unstarted=not self.ready_seconds)
 
     @classmethod
     def start(cls, context: TrialContext, resources: contextlib.AsyncExitStack) -> ServerProcess:

@@ -10,7 +10,7 @@ SCRIPT = """
 local ffi = require("ffi")
 ffi.cdef[[
 typedef struct { long seconds, nanoseconds; } moment;
-typedef struct { long mutex[16]; double start, tickets, finished; } shared;
+typedef struct { long mutex[16]; double start, tickets, finished, opened, patience; bool is_taken[4096]; } shared;
 int clock_gettime(int, moment *);
 int clock_nanosleep(int, int, const moment *, moment *);
 int pthread_mutex_lock(void *);
@@ -18,12 +18,16 @@ int pthread_mutex_unlock(void *);
 int prctl(int, unsigned long, unsigned long, unsigned long, unsigned long);
 int access(const char *, int);
 int pause(void);
+int epoll_wait(int, void *, int, int);
+int epoll_ctl(int, int, int, void *);
+int shutdown(int, int);
 void *calloc(size_t, size_t);
 void _exit(int);
 ]]
 local C, MONOTONIC, ABSOLUTE, SET_TIMER_SLACK, LONG_IDLE = ffi.C, 1, 1, 29, 1
+local EPOLL_CTL_DEL, SHUT_RDWR, LAST_DESCRIPTOR, POLL_SECONDS = 2, 2, 4095, 0.002
 local clock, record = ffi.new("moment"), ffi.new("double[4]")
-local state, folder, threads, seconds, rate, text, free, due, sent, was_idle
+local state, folder, threads, seconds, rate, text, free, due, sent, was_idle, epoll
 local records = {}
 
 local function now()
@@ -50,7 +54,48 @@ local function fail(status, body)
   C._exit(0)
 end
 
+-- A server may serve nobody else until its client has closed, and wrk closes only once `response` has returned.
+-- wrk hides the connection's descriptor, which is the only one in the thread's epoll.
+local function hang_up()
+  for descriptor = 3, LAST_DESCRIPTOR do
+    if C.epoll_ctl(epoll, EPOLL_CTL_DEL, descriptor, nil) == 0 then return C.shutdown(descriptor, SHUT_RDWR) end
+  end
+end
+
+-- wrk makes each thread's epoll just before it calls the thread's `init`.
+local function take_epoll()
+  local event = ffi.new("char[16]")
+  for descriptor = 3, LAST_DESCRIPTOR do
+    if not state.is_taken[descriptor] and C.epoll_wait(descriptor, event, 1, 0) >= 0 then
+      state.is_taken[descriptor] = true
+      return descriptor
+    end
+  end
+  error("wrk does not use epoll")
+end
+
+local function is_closing(headers)
+  for name, value in pairs(headers) do
+    if name:lower() == "connection" and value:lower():find("close") then return true end
+  end
+end
+
+-- The requests that open the connections come all at once, and the rate's first ones must not queue behind them.
+-- A server may never take some of the connections, so this ends when no reply has come for a while.
+local function await_openings(answered)
+  C.pthread_mutex_lock(state)
+  state.opened, state.patience = state.opened + 1, answered + math.max(1, 2 * (answered - sent))
+  while state.start == 0 do
+    if state.opened == threads or now() > state.patience then state.start = now() + 2 * POLL_SECONDS end
+    C.pthread_mutex_unlock(state)
+    sleep_until(now() + POLL_SECONDS)
+    C.pthread_mutex_lock(state)
+  end
+  C.pthread_mutex_unlock(state)
+end
+
 local function finish()
+  hang_up()
   C.pthread_mutex_lock(state)
   append("times", table.concat(records))
   state.finished = state.finished + 1
@@ -71,6 +116,7 @@ function init(args)
   local file = assert(io.open(folder .. "/request", "rb"))
   text = file:read("*a")
   file:close()
+  epoll = take_epoll()
   C.prctl(SET_TIMER_SLACK, 1, 0, 0, 0)
 end
 
@@ -93,9 +139,11 @@ function response(status, headers, body)
   if status < 200 or status > 299 then fail(status, body) end
   record[0], record[1], record[2], record[3] = free or 0, due or sent, sent, answered
   records[#records + 1] = ffi.string(record, 32)
+  if rate > 0 and is_closing(headers) then hang_up() end
+  if rate > 0 and not free then await_openings(answered) end
 
   C.pthread_mutex_lock(state)
-  if state.start == 0 then state.start = rate > 0 and answered or sent end
+  if state.start == 0 then state.start = sent end
   local start, ticket = state.start, state.tickets
   state.tickets = ticket + 1
   C.pthread_mutex_unlock(state)

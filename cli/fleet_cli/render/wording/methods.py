@@ -16,7 +16,7 @@ _BARS: dict[methods.Bar, str] = {
     "setting": "`measure.alternate` is false",
     "own clock": "`metrics` come from the code's own clock",
     "fixed rate": "at a fixed `rate`, a queue must be free to build up",
-    "own client": "a client of one's own runs from its start to its end",
+    "own client": "a script or command, as a client, runs from its start to its end",
     "group": "the members of a group cannot be stopped at one instant",
     "no time": "the figure is not a time",
     "stalls": "some calls stall, and turns would multiply stalls that come by the clock",
@@ -34,6 +34,7 @@ _CAUSES = {
     Fallback.CAUSE_LONG_REHEARSAL: "{cell} runs for over a minute",
     Fallback.CAUSE_DISTORTED: "{turns} made {cell} {change}",
     Fallback.CAUSE_STALLS: _BARS["stalls"],
+    Fallback.CAUSE_TIMERS: "{cell} also works without a request, as on a timer, which turns would miscount",
     Fallback.CAUSE_THROTTLED: "the sides would share a limit on {detail}",
 }
 

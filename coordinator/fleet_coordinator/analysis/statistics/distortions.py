@@ -28,6 +28,8 @@ _FAR_OFF, _FAR_OFF_ROUNDS = math.log(1.5), 3
 # A workload's time alone covers a few milliseconds, in which a shared machine may run at half its speed.
 _BEYOND_NOISE = math.log(2.5)
 _MOST_ASLEEP = 0.01
+# Work that takes this share of a server's time shows in its p99.
+_MOST_OVERDUE = 0.01
 # A CPU quota is shared unfairly if it holds the sides back for this fraction of the time, and they use unlike amounts.
 _MOST_THROTTLED, _UNLIKE_USE = 0.02, 1.25
 # Turns grow once, by this factor. Beyond this length they would gain little over whole trials.
@@ -49,7 +51,7 @@ class Checks:
         """What to do instead, if turns are proved to distort the pair. The caller fills in `cells`."""
         if not self._rounds or any(side.problem for side in self._sides):
             return None
-        return self._sleeping() or self._throttling() or self._costly_switch() or self._unlike_alone()
+        return self._sleeping() or self._timers() or self._throttling() or self._costly_switch() or self._unlike_alone()
 
     @property
     def is_in_doubt(self) -> bool:
@@ -99,7 +101,7 @@ class Checks:
             return None
         worse = int(abs(middles[1]) > abs(middles[0]))
         side = self._sides[worse]
-        longer = _LONGER * max(TURN_SECONDS, side.typical(TIME) or 0)
+        longer = math.inf if side.kind.has_server else _LONGER * max(TURN_SECONDS, side.typical(TIME) or 0)
         return Fallback(
             cause=Fallback.CAUSE_DISTORTED,
             cell=side.cell.id,
@@ -141,6 +143,15 @@ class Checks:
             asleep = sum(each.stops_asleep for each in turns)
             if asleep > max(1, _MOST_ASLEEP * sum(each.stops for each in turns)):
                 return Fallback(cause=Fallback.CAUSE_SLEEPS, cell=side.cell.id)
+        return None
+
+    def _timers(self) -> Fallback | None:
+        """A stopped server's timers run on, so their work would hit too many of its requests, or too few."""
+        for place, side in enumerate(self._sides):
+            trials = [pair[place] for pair in self._rounds]
+            overdue = sum(trial.turns.overdue_seconds for trial in trials)
+            if overdue > _MOST_OVERDUE * sum(trial.turns.seconds * len(trial.turns.cycles) for trial in trials):
+                return Fallback(cause=Fallback.CAUSE_TIMERS, cell=side.cell.id)
         return None
 
     def _throttling(self) -> Fallback | None:

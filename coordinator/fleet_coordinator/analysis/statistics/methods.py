@@ -14,7 +14,7 @@ from fleet_proto.schema.agent_pb2 import Alternation, Fallback
 from fleet_proto.series import FIRST_CALL, P50, SETUP, TIME
 
 # What rules turns out from the start: `alternate = false`, figures by the measured code's own clock or of no time
-# at all, a workload against a program, an experiment on stalls, a server's fixed rate or own client, or a group.
+# at all, a workload against a program, an experiment on stalls, a server's fixed rate or client program, or a group.
 Bar = Literal["", "setting", "own clock", "no time", "unlike kinds", "stalls", "fixed rate", "own client", "group"]
 
 # A plain gap needs no precision, so one turn takes a few samples.
@@ -23,6 +23,8 @@ _PLAIN_TURN_SECONDS = 0.04
 _PROGRAM_TURNS, _PROGRAM_TURN_SECONDS = 40, (0.008, 0.1)
 # A server's turn lasts this long, and at least this many times its median latency.
 _LOAD_TURN_SECONDS, _LATENCIES_A_TURN = 0.125, 10
+# A server whose client is a workload is timed for as long as a whole trial.
+_CLIENT_SECONDS = 1
 # Six cycles that agree are a 97% interval. A spec that fixes its rounds gets as many samples as a whole trial has.
 _BRIEF_CYCLES, _FEWEST_CYCLES, _DOUBTFUL_CYCLES, _FULL_CYCLES = 3, 6, 12, 20
 # A round's interval need be no narrower than this share of the margin, or than the spread of this many earlier rounds.
@@ -40,7 +42,7 @@ def bar(evidence: PlanEvidence, cells: Sequence[CellEvidence]) -> Bar:
         return "setting"
     if any(cell.cell.recipe.load.rate for cell in cells):
         return "fixed rate"
-    if any(cell.kind.has_server and not cell.kind.has_load for cell in cells):
+    if any(cell.kind.has_server and cell.kind.has_command_line for cell in cells):
         return "own client"
     if any(cell.cell.recipe.metrics and not cell.kind.has_load for cell in cells):
         return "own clock"
@@ -94,7 +96,7 @@ def turn_seconds(group: list[CellEvidence], usual: float) -> float:
 def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     """Returns how a group alternates in its next round of timing."""
     plan, (first, *rest) = evidence.plan, group
-    if first.kind.has_load:
+    if first.kind.has_server:
         return _under_load(group)
     checks = [pairs.between(evidence, first, cell).checks for cell in rest]
     alternation = Alternation(cells=[cell.cell.id for cell in group])
@@ -139,7 +141,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
 
 def _under_load(group: list[CellEvidence]) -> Alternation:
     """Servers share out their `duration` into turns that are long beside a request."""
-    seconds = max(cell.cell.recipe.load.seconds for cell in group)
+    seconds = max(cell.cell.recipe.load.seconds for cell in group) or _CLIENT_SECONDS
     turn = max(_LOAD_TURN_SECONDS, *(_LATENCIES_A_TURN * (cell.typical(P50) or 0) for cell in group))
     cycles, cells = max(1, round(seconds / turn)), [cell.cell.id for cell in group]
     return Alternation(cells=cells, turn_seconds=seconds / cycles, fewest_cycles=cycles, most_seconds=seconds)
