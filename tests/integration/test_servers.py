@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for, warning_kinds, warnings_of
+from tests.rig.paths import H100, RIG
 from tests.rig.servers import SERVED, SERVER
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import unprofiled
@@ -44,17 +45,29 @@ def test_a_slower_server_is_measured_in_turns_profiled_plotted_and_ended(fleet):
 
 
 def test_a_stall_shows_in_p99_at_a_fixed_rate_and_a_rate_above_capacity_has_no_verdict(fleet):
-    spec = f"""{SERVED}load = {{ path = "/work", rate = 50, duration = 3 }}\n{unprofiled(1)}
-        variants.stalling.env = {{ STALLS_EVERY = 3, SECONDS_A_REQUEST = 0.005, PROTOCOL = "HTTP/1.0" }}
+    spec = f"""{SERVED}load = {{ path = "/work", rate = 50, duration = 2 }}\n{unprofiled(1)}
+        variants.stalling.env = {{ STALLS_EVERY = 1.5, SECONDS_A_REQUEST = 0.005, PROTOCOL = "HTTP/1.0", LINGERS = 1 }}
         variants.behind.env.SECONDS_A_REQUEST = 0.04"""
     document = fleet.run(spec)
     stalling = cell(document, "stalling")
     # The four connections alone would show four slow requests. About 15 fall due during a stall of 0.3 s.
     assert sum(count for seconds, count in stalling["latencies"] if seconds > 0.1) >= 8
     assert stalling["metrics"]["p99"]["value"] > 0.2
-    assert sum(count for _, count in stalling["latencies"]) == 150
+    assert sum(count for _, count in stalling["latencies"]) == 100
     assert "behind: a `rate` of 50 is above" in warnings_of(document, "over-capacity")
     assert [primary(document)[f"metric:{name}"]["ratio"] for name in ("p50", "p99")] == [None, None]
+
+
+def test_a_server_with_a_timer_runs_whole_and_one_that_serves_one_connection_at_a_time_is_not_held_up(fleet):
+    spec = f"""{LOADED}{unprofiled(1)}\nmeasure.timeout = 30
+        variants.lingering.env = {{ PROTOCOL = "HTTP/1.0", LINGERS = 1 }}
+        variants.serial.env.PROTOCOL = "HTTP/1.1"
+        variants.flushing.env.FLUSHES = 1
+    """
+    document = fleet.run(spec)
+    assert {each["status"] for each in document["cells"]} == {"ok"}
+    assert {each["method"] for each in document["comparisons"]} == {"whole"}
+    assert primary(document)["metric:p99"]["method_reason"].startswith("flushing also works without a request")
 
 
 def test_each_way_of_failing_is_named(fleet):
@@ -132,6 +145,7 @@ def test_a_client_of_ones_own_finds_the_server_and_the_hotspot_is_the_servers(fl
     document = fleet.run(f"{SERVED}{client}\nmeasure.rounds = 1\n{variants}")
     (comparison,) = primary(document).values()
     assert comparison["ratio"] > 2
+    assert comparison["method"] == ("alternating" if "workload" in client else "whole")
     assert [each["name"] for each in cell(document, "b")["processes"]] == ["python serve.py"]
     assert "different-values" not in warning_kinds(document)
     if comparison["verdict"] == "slower":
@@ -143,7 +157,7 @@ QUICK = 'load = { path = "/work", connections = 1, duration = 0.1 }\n'
 
 def test_explain_proves_another_command_and_memory_is_traced(fleet):
     fleet.write("large.py", "kept = b'x' * 80_000_000\nimport serve")
-    slower = 'variants.b.server.command = "SECONDS_A_REQUEST=0.2 exec python large.py"'
+    slower = 'variants.b.server.command = "SECONDS_A_REQUEST=0.05 exec python large.py"'
     document = fleet.run(f'{SERVED}{QUICK}files = ["serve.py"]\nvariants.a = {{}}\n{slower}')
     (memory,) = (each for each in document["comparisons"] if each["metric"] == "peak_rss")
     assert memory["hotspots"][0]["name"] == "large.py:<module>"
@@ -152,9 +166,19 @@ def test_explain_proves_another_command_and_memory_is_traced(fleet):
 
 
 def test_bisect_finds_the_release_that_slowed_a_server(fleet):
-    for version, seconds in {"1.0": 0.002, "2.0": 0.2, "3.0": 0.2}.items():
+    for version, seconds in {"1.0": 0.002, "2.0": 0.05, "3.0": 0.05}.items():
         make_wheel(fleet.folder / "wheels", "lag", version, f"import os\nos.environ['SECONDS_A_REQUEST'] = '{seconds}'")
     fleet.write("serve.py", f"import lag\n{SERVER}")
     spec = fleet.write("spec.toml", f'{SERVED}{QUICK}find_links = ["wheels"]\nmeasure.profile = false')
     found = fleet("bisect", spec, "--package", "lag", "--good", "1.0", "--bad", "3.0", "--json").json
     assert found["first_bad"] == "2.0"
+
+
+def test_the_gpu_kernels_of_a_server_are_traced_for_each_request(fleet):
+    make_wheel(fleet.folder, "torch", "2.11", (RIG / "gpu_torch.py").read_text())
+    fleet.write("bin/nvidia-smi", f"#!/bin/sh\ncat {H100 / 'nvidia-smi.xml'}").chmod(0o755)
+    fleet.variables["PATH"] = f"{fleet.folder}/bin:{fleet.variables['PATH']}"
+    spec = f"""{SERVED}{QUICK}wheel = "torch-2.11-py3-none-any.whl"\nmeasure.rounds = 1
+        env = {{ RECORDING = "{H100}/baseline.json.gz", SECONDS_A_REQUEST = 0.05 }}"""
+    document = fleet.run(spec)
+    assert cell(document) == 1

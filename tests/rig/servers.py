@@ -21,21 +21,36 @@ class Handler(http.server.BaseHTTPRequestHandler):
             if get("STALLS_EVERY"):
                 period = float(get("STALLS_EVERY"))
                 into_stall = (time.monotonic() - began) % period - period / 2
-                time.sleep(period / 10 - into_stall if 0 <= into_stall < period / 10 else 0)
+                time.sleep(0.3 - into_stall if 0 <= into_stall < 0.3 else 0)
             look_up()
+        if get("RECORDING"):
+            __import__("torch").launch(get("RECORDING"))
         is_known = self.path.startswith("/work") and self.headers.get("Authorization") == get("WANTED_PASSWORD")
         status = int(get("STATUS", 200)) if number >= int(get("GOOD_REPLIES", 0)) else 200
         reply = body or get("REPLY", "done").encode()
         self.send_response(status if is_known else 404)
         self.send_header("Content-Length", str(len(reply)))
+        if get("LINGERS"):
+            self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(reply)
+        if get("LINGERS"):
+            self.rfile.read()
 
     do_POST = do_GET
 
     def log_message(self, *_):
         pass
 
+def flush_often():
+    while True:
+        time.sleep(0.05)
+        until = time.thread_time() + 0.02
+        while time.thread_time() < until:
+            pass
+
+if get("FLUSHES"):
+    threading.Thread(target=flush_often, daemon=True).start()
 if get("NOTES"):
     child = subprocess.Popen(["sleep", "600"], start_new_session=True)
     with open(get("NOTES"), "a") as notes:

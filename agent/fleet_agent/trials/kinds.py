@@ -10,6 +10,7 @@ from fleet_agent.trials.programs import profiles as program_profiles
 from fleet_agent.trials.programs.timing import timed_program
 from fleet_agent.trials.programs.turns import AlternatingProgram
 from fleet_agent.trials.servers import profiles as server_profiles
+from fleet_agent.trials.servers import traces as server_traces
 from fleet_agent.trials.servers.clients import AlternatingClient, OwnClient
 from fleet_agent.trials.servers.loaded import LoadedServer
 from fleet_agent.trials.steps import LiveTrial, TurnTaker
@@ -40,7 +41,13 @@ _PROGRAM: _Kind = {
     "memory": program_profiles.Memory,
     "patterns": program_profiles.Patterns,
 }
-_LOAD: _Kind = {"time": LoadedServer, "stacks": server_profiles.Stacks, "memory": server_profiles.Memory}
+_LOAD: _Kind = {
+    "time": LoadedServer,
+    "stacks": server_profiles.Stacks,
+    "ops": server_traces.Ops,
+    "kernels": server_traces.Kernels,
+    "memory": server_profiles.Memory,
+}
 _OWN_CLIENT: _Kind = {
     "time": OwnClient,
     "stacks": server_profiles.StacksByClient,

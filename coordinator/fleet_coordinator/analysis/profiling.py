@@ -38,6 +38,7 @@ _SPARE_BYTES = 3 << 30
 # Tracing every allocation or every call can make a trial this many times longer.
 _TRACED_SLOWDOWN = 10
 _OF_SERVERS = pb.PROFILER_STACKS, pb.PROFILER_MEMORY, pb.PROFILER_SOURCES
+_BY_TORCH = pb.PROFILER_OPS, pb.PROFILER_KERNELS
 # What a profiler is owed may depend on those before it. The first stacks show whether a longer sampling is needed.
 ORDER = (
     *(pb.PROFILER_FIRST_CALL, pb.PROFILER_STACKS, pb.PROFILER_OPS, pb.PROFILER_KERNELS, pb.PROFILER_STACKS),
@@ -127,7 +128,8 @@ def owed(
             return False
         if cell.kind.reports_figure and profiler not in (pb.PROFILER_MEMORY, pb.PROFILER_SOURCES):
             return False
-        if cell.kind.has_server and profiler not in _OF_SERVERS:
+        is_traced = cell.kind.has_load and cell.runs_torch and profiler in _BY_TORCH
+        if cell.kind.has_server and not (is_traced or profiler in _OF_SERVERS):
             return False
         if profiler == pb.PROFILER_FIRST_CALL:
             return not cell.first_call_profile and _needs_first_call(evidence, cell)
@@ -202,7 +204,7 @@ def alternations(evidence: PlanEvidence, due: Sequence[str]) -> list[Alternation
 def bounds(evidence: PlanEvidence, cell: CellEvidence, profiler: pb.Profiler.ValueType) -> Bounds:
     """Returns how long to profile the cell, and the timeout and memory limit of that trial."""
     measure, call = evidence.plan.measure, cell.typical(TIME) or 0
-    if cell.kind.has_load:
+    if cell.kind.has_load and profiler == pb.PROFILER_STACKS:
         seconds = min(max(_UNPAIRED_SECONDS, cell.cell.recipe.load.seconds, 4 * call), LONGEST_SAMPLING_SECONDS)
     elif not cell.kind.times_calls:
         # A program's stacks are sampled for its whole run or window, so these seconds only set the sampling rate.

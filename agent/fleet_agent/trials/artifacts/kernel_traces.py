@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import subprocess
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from fleet_agent.gpus.smi import find_program
+from fleet_agent.probe import messages
 from fleet_agent.trials.artifacts import outbox
 from fleet_agent.trials.context import TrialContext
 from fleet_proto.errors import as_text
@@ -84,6 +85,16 @@ def _copy_kept_tables(export: Path, slim: Path) -> str:
     except sqlite3.Error as error:
         return f"the export of nsys could not be read: {error}"
     return ""
+
+
+async def send_ranks(context: TrialContext, traces: Sequence[messages.KernelTrace], calls: float) -> None:
+    """Sends the traces that several processes have reported, or else the reason why there are none."""
+    paths: dict[str, Path] = {}
+    for trace in (trace for trace in traces if "path" in trace):
+        name = f"rank-{trace['rank'] or len(paths)}"
+        paths[f"{name}.json" if f"{name}.json" not in paths else f"{name}-{len(paths)}.json"] = Path(trace["path"])
+    problem = next((trace["problem"] for trace in traces if "problem" in trace), "torch was never seen to use a GPU")
+    await send(context, paths, calls, "" if paths else problem)
 
 
 async def send(context: TrialContext, paths: Mapping[str, Path], calls: float, problem: str = "") -> None:

@@ -8,7 +8,6 @@ import contextlib
 import math
 import os
 import signal
-from pathlib import Path
 
 from fleet_agent.probe.hooked import REQUEST_SIGNAL
 from fleet_agent.probe.messages import Report, Turn
@@ -172,18 +171,11 @@ class Kernels(_TracedByTorch):
 
     async def _send_profile(self) -> None:
         traces = [report.kernels for report in self._hook.reports().values() if report.kernels]
-        paths: dict[str, Path] = {}
-        for trace in (trace for trace in traces if "path" in trace):
-            name = f"rank-{trace['rank'] or len(paths)}"
-            paths[f"{name}.json" if f"{name}.json" not in paths else f"{name}-{len(paths)}.json"] = Path(trace["path"])
         calls, step = 0.0, self._step_seconds()
         if traces and not any(trace.get("cut_short") for trace in traces):
             calls = 1 if not self._has_window else traces[0].get("seconds", 0) / step if step else 0
-        problem = next(
-            (trace["problem"] for trace in traces if "problem" in trace), "torch was never seen to use a GPU"
-        )
-        if paths or self._had_enough or self._ended_well():
-            await kernel_traces.send(self._context, paths, calls, "" if paths else problem)
+        if any("path" in trace for trace in traces) or self._had_enough or self._ended_well():
+            await kernel_traces.send_ranks(self._context, traces, calls)
 
 
 class Nsys(_Profiled):

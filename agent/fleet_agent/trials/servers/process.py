@@ -57,7 +57,7 @@ class ServerProcess:
         self._mapper, self._has_ended_well = Mapper(), False
         self._awaited = re.compile(self._server.ready_pattern) if self._server.ready_pattern else None
         self._partial_line = ""
-        self._reports = context.trial.map_process or context.mode == "memory"
+        self._reports = context.trial.map_process or context.mode in ("memory", "ops", "kernels")
         # What the server has yet to do to be ready, as the end of a sentence.
         self._lack = ""
 
