@@ -1,16 +1,20 @@
 """Servers under fleet's load, and under a client of the user's own."""
 
+import gzip
+import json
 import socket
 
 import pytest
 
 from tests.rig.fleet import cell, is_alive, wait_for, warning_kinds, warnings_of
-from tests.rig.paths import H100, RIG
+from tests.rig.paths import RIG
 from tests.rig.servers import SERVED, SERVER
+from tests.rig.traces import H100
 from tests.rig.wheels import make_wheel
 from tests.rig.workloads import unprofiled
 
 LOADED = SERVED + 'load = { path = "/work", connections = 2, duration = 0.25 }\n'
+QUICK = 'load = { path = "/work", connections = 1, duration = 0.1 }\n'
 
 
 @pytest.fixture(autouse=True)
@@ -92,8 +96,8 @@ def test_each_way_of_failing_is_named(fleet):
 
 
 def test_a_server_that_never_gets_ready_times_out(fleet):
-    spec = f'{LOADED}server.ready.pattern = "never"\nmeasure.timeout = 2'
-    assert "timed out after 2 s, before it was ready" in cell(fleet.run(spec, status=3))["error"]
+    spec = f'{LOADED}server.ready.pattern = "never"\nmeasure.timeout = 1'
+    assert "timed out after 1 s, before it was ready" in cell(fleet.run(spec, status=3))["error"]
 
 
 def test_a_listener_outside_the_trial_gets_no_request(fleet):
@@ -121,7 +125,7 @@ def test_a_body_and_secrets_reach_the_server_and_are_not_stored_and_the_run_can_
     """
     assert cell(fleet.run(spec))["status"] == "ok"
     assert cell(fleet("rerun", "last", "--json").json)["status"] == "ok"
-    stored = (fleet.home / "fleet.sqlite").read_bytes()
+    stored = b"".join(path.read_bytes() for path in fleet.home.glob("fleet.sqlite*"))
     assert [secret for secret in (header, query, word) if secret.encode() in stored] == []
 
 
@@ -152,9 +156,6 @@ def test_a_client_of_ones_own_finds_the_server_and_the_hotspot_is_the_servers(fl
         assert ("serve.py:look_up", "server") in [(each["name"], each["process"]) for each in comparison["hotspots"]]
 
 
-QUICK = 'load = { path = "/work", connections = 1, duration = 0.1 }\n'
-
-
 def test_explain_proves_another_command_and_memory_is_traced(fleet):
     fleet.write("large.py", "kept = b'x' * 80_000_000\nimport serve")
     slower = 'variants.b.server.command = "SECONDS_A_REQUEST=0.05 exec python large.py"'
@@ -180,5 +181,7 @@ def test_the_gpu_kernels_of_a_server_are_traced_for_each_request(fleet):
     fleet.variables["PATH"] = f"{fleet.folder}/bin:{fleet.variables['PATH']}"
     spec = f"""{SERVED}{QUICK}wheel = "torch-2.11-py3-none-any.whl"\nmeasure.rounds = 1
         env = {{ RECORDING = "{H100}/baseline.json.gz", SECONDS_A_REQUEST = 0.05 }}"""
-    document = fleet.run(spec)
-    assert cell(document) == 1
+    events = json.loads(gzip.decompress((H100 / "baseline.json.gz").read_bytes()))["traceEvents"]
+    # The stand-in replays its recording for each request, in an eighth of the time.
+    replayed = sum(event["dur"] for event in events if event.get("cat") == "kernel") / 8e6
+    assert cell(fleet.run(spec))["gpu_trace"]["computing_seconds"] == pytest.approx(replayed, rel=0.1)

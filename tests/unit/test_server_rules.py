@@ -2,11 +2,16 @@
 
 import array
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from fleet_agent.host.logins import Login
+from fleet_agent.trials import context
 from fleet_agent.trials.servers.generator import Burst
+from fleet_agent.trials.servers.process import client_cpus
 from fleet_agent.trials.servers.tally import Tally
+from fleet_coordinator.analysis.hotspots.serving import of_serving_processes
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.evidence.load_limits import limit_of
 from fleet_coordinator.evidence.series import samples
@@ -16,8 +21,8 @@ from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.servers import check_server
 from fleet_coordinator.spec.values import Field
 from fleet_proto.latencies import histogram
-from fleet_proto.schema.agent_pb2 import Load
-from fleet_proto.schema.evidence_pb2 import LoadResult, Series, TrialResult, Usage
+from fleet_proto.schema.agent_pb2 import Load, Recipe, Server
+from fleet_proto.schema.evidence_pb2 import LoadResult, Profile, Series, TrialResult, Usage
 from fleet_proto.series import P50, P99, THROUGHPUT
 
 SERVER = 'server.command = "serve"\n'
@@ -90,3 +95,47 @@ def test_the_limit_of_a_load(rate, changes, limit):
     load = LoadResult(**{"requests": 100, "seconds": 1, "client_cpus": 2, "client_cpu_seconds": 0.1} | changes)
     trial = TrialResult(load=load, usage=Usage(user_seconds=0.8), series=[Series(name=str(P50), samples=[0.01])])
     assert limit_of(trial, Load(connections=4, rate=rate)) == limit
+
+
+@pytest.mark.parametrize(
+    ("count", "asked", "servers", "clients"),
+    [
+        (2, [], [0, 1], [0, 1]),
+        (4, [], [0, 1, 2], [3]),
+        (32, [], [*range(28)], [28, 29, 30, 31]),
+        (4, [1, 2], [1, 2], [0, 3]),
+        (2, [0, 1], [0, 1], [0, 1]),
+    ],
+)
+def test_the_client_keeps_off_the_servers_cpus_where_there_are_enough(count, asked, servers, clients):
+    login = Login({}, [*range(count)])
+    cpus = context._choose_cpus(Recipe(server=Server(), cpus=asked), login)
+    assert (cpus, client_cpus(SimpleNamespace(login=login, cpus=cpus))) == (servers, clients)
+
+
+WORKER = {"app.py": 60, "socket.py": 40}
+
+
+@pytest.mark.parametrize(
+    ("waited", "parent", "child", "kept"),
+    [
+        # py-spy's pauses make a supervisor seem awake for a quarter of the time.
+        (0.72, {"arbiter.py": 100}, WORKER, {"app.py", "socket.py", "client.py"}),
+        (0.1, {"model.py": 100}, WORKER, {"model.py", "app.py", "socket.py", "client.py"}),
+        (
+            0.95,
+            {"app.py": 100},
+            {"threading.py": 9, "queue.py": 9},
+            {"app.py", "threading.py", "queue.py", "client.py"},
+        ),
+    ],
+)
+def test_only_a_supervisor_gives_way_to_its_workers(waited, parent, child, kept):
+    profile = Profile()
+    processes = ("server", False, parent), ("server", True, child), ("client", False, {"client.py": 100})
+    for place, (name, is_worker, stacks) in enumerate(processes):
+        profile.processes.add(name=name, is_worker=is_worker, waited=0 if place else waited)
+        for file, count in stacks.items():
+            profile.stacks.add(functions=[len(profile.functions)], samples=count, process=place)
+            profile.functions.add(file=file)
+    assert {profile.functions[stack.functions[0]].file for stack in of_serving_processes(profile).stacks} == kept

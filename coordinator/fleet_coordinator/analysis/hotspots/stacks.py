@@ -173,7 +173,7 @@ def _processes(profile: Profile, found: list[_Sampled]) -> dict[Function, str]:
 
 
 def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
-    profile = of_serving_processes(side.profile) if side.evidence.kind.has_load else side.profile
+    profile = of_serving_processes(side.profile) if side.evidence.kind.has_server else side.profile
     functions = [renamed.get(function, function) for function in functions_of(profile)]
     records = [
         record for record in profile.stacks if not side.phase or record.other_thread or record.phase == side.phase
