@@ -43,6 +43,7 @@ def test_a_slower_server_is_measured_in_turns_profiled_plotted_and_ended(fleet):
     assert not any("wrk" in each["path"] for each in slow["libraries"])
     hot = [each for each in compared["metric:throughput"]["hotspots"] if each["level"] == "python"]
     assert any(each["name"].startswith("serve.py:") and each["process"] == "server" for each in hot)
+    assert not any("<module>" in each["summary"] for each in compared["metric:throughput"]["findings"])
     assert not any(map(is_alive, notes.read_text().split()))
     fleet("report", "last", "-o", "report.html")
     assert (fleet.folder / "report.html").read_text().count('class="dots bars') == 2
@@ -74,14 +75,14 @@ def test_a_server_with_a_timer_runs_whole_and_one_that_serves_one_connection_at_
     assert primary(document)["metric:p99"]["method_reason"].startswith("flushing also works without a request")
 
 
-def test_each_way_of_failing_is_named(fleet):
+def test_each_way_of_failing_is_named_and_a_server_that_exited_is_tried_again_on_resume(fleet):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     spec = f"""{LOADED}{unprofiled(1)}\nmeasure.alternate = false
         variants.errors.env = {{ STATUS = 500, GOOD_REPLIES = 2 }}
         variants.redirects.env.STATUS = 302
         variants.dies.env.DIES_AT = 2
-        variants.exits.server.command = "python -c 'import absent'"
+        variants.exits.server.command = "test -e {fleet.folder}/mended && exec python serve.py"
         variants.elsewhere.env.OWN_PORT = {port}
         variants.good.server.ready.pattern = "serving n.w"
     """
@@ -93,6 +94,11 @@ def test_each_way_of_failing_is_named(fleet):
     assert "exited with status 1 before it was ready" in errors["exits"]
     assert f"listens on port {port}" in errors["elsewhere"]
     assert errors["good"] is None
+    fleet.write("mended", "")
+    with socket.create_server(("127.0.0.1", port)):  # `elsewhere` then fails at once.
+        resumed = fleet("resume", "last", "--json", status=3).json
+    assert {each["variant"] for each in resumed["cells"] if each["status"] == "ok"} == {"exits", "good"}
+    assert fleet("show", "last", "--json", status=None).json["cells"] == resumed["cells"]
 
 
 def test_a_server_that_never_gets_ready_times_out(fleet):

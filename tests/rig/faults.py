@@ -64,6 +64,8 @@ class Faults:
     workers = _WORKERS
     # The longest wait between the beginning of a trial and its fault.
     trial_seconds = 0.08
+    # Whether a run whose trials have begun may finish on a full disk.
+    may_need_no_space = False
 
     def __init__(self, fleet, lab):
         self.fleet, self.host = fleet, lab.add("victim", home_megabytes=500)
@@ -90,8 +92,10 @@ class Faults:
                 break
         assert stored is not None, f"the run never stayed in its {phase} phase"
         expected = {"coordinator": -signal.SIGKILL, "disk": 3}.get(kind, 0)
-        assert outcome.status == expected, outcome.err
-        assert ("no space is left" in outcome.err) == (kind == "disk"), outcome.err
+        if (kind, phase) == ("disk", "measuring") and self.may_need_no_space and outcome.status == 0:
+            expected = 0
+        assert outcome.status == expected, f"status {outcome.status}\n{outcome.err}"
+        assert ("no space is left" in outcome.err) == (expected == 3), outcome.err
         document = self.fleet("resume", "last", "--json").json if outcome.status else outcome.json
         self._check(document, stored)
         return int(outcome.status != 0)
@@ -186,3 +190,4 @@ class ServerFaults(Faults):
     code, what = _SERVER, 'server.command = ["python", "bench.py"]\nload = { connections = 2, duration = 0.25 }'
     workers = _WORKERS | {"measuring": "python bench.py"}
     trial_seconds = 0.8
+    may_need_no_space = True

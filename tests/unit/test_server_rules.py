@@ -44,10 +44,15 @@ SERVER = 'server.command = "serve"\n'
         (SERVER + "load.rate = 0", "requests a second"),
         (SERVER + "load.conections = 2", "unknown key"),
         (SERVER + 'load.body = "{}"', "a file's path"),
+        (SERVER + 'load.body = "marked.json"', "byte-order mark"),
+        (SERVER + 'load.body = "broken.json"', "is not JSON: .* line"),
         (SERVER + 'load.headers.A = "x\\r\\nB: y"', "cannot be a header"),
     ],
 )
 def test_a_bad_setting_is_refused(text, message, tmp_path):
+    (tmp_path / "marked.json").write_text("{}", encoding="utf-8-sig")
+    (tmp_path / "broken.json").write_bytes(b'{"a": 1,\r\n}')
+
     def read():
         layer = read_layer(Field(toml.parse(text, Path("spec.toml")), "spec.toml", (), tmp_path))
         check_server(vars(Settings.from_layers([layer])))

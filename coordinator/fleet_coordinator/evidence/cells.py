@@ -118,6 +118,12 @@ class CellEvidence:
         """Whether a failed trial only costs its round. One kill from outside may be an accident, but not two."""
         return trial.failure.kind == pb.TrialFailure.KIND_KILLED and not self.was_killed
 
+    def retry_server(self) -> None:
+        """Forgets that a server exited or did not get ready. One that has answered with errors stays failed."""
+        failure = self.failed_trial.failure if self.failed_trial and self.kind.has_server else None
+        if failure and (failure.kind != pb.TrialFailure.KIND_RAISED or failure.stage == "setup"):
+            self.problem = self.failed_trial = self.stuck = None
+
     def add_trial(self, number: int, trial: pb.TrialResult) -> None:
         """Keeps the trial, with each metric marked as a rate or a cost."""
         self.frameworks = self.frameworks | set(trial.frameworks)

@@ -54,6 +54,8 @@ class PlanEvidence:
             self._pending_results.setdefault(job.id, []).append(event.result)
             if event.result.gpus_at_work:
                 self.cells[event.result.cell].gpus_at_work = list(event.result.gpus_at_work)
+        elif event.HasField("trial_began") and job.purpose == PURPOSE_TIMING:
+            self.cells[event.trial_began.cell].retry_server()
         elif event.HasField("benchmarks") and self.suite:
             self.suite.add_listing(event.benchmarks)
         elif event.HasField("fallback"):
@@ -117,6 +119,11 @@ class PlanEvidence:
             known.problem = hidden_packages.problem_of(known.cell, list(self.plan.cells), maps)
             if known.problem:
                 known.trials, known.long_trials = {}, {}
+
+    def retry_servers(self) -> None:
+        """For a plan that is resumed. Once a cell's next trial has begun, its events say the same."""
+        for cell in self.cells.values():
+            cell.retry_server()
 
     def unfinished_jobs(self) -> list[JobRecord]:
         return [self.jobs[job] for job in self._pending_results]

@@ -67,6 +67,8 @@ class OnePlanPerHost(Driver):
         super().__init__(context)
         earlier = self._earlier
         self._earlier_plans = {plan.plan.host: plan for plan in earlier.plans if not plan.plan.family}
+        for plan in self._earlier_plans.values():
+            plan.retry_servers()
         # A suite's single benchmarks have further plans.
         self._plan_numbers = itertools.count(max([len(earlier.hosts), *(p.plan.number for p in earlier.all_plans)]) + 1)
         self._refusals: list[InputError] = []
@@ -115,6 +117,7 @@ class OnePlanPerHost(Driver):
                 agent.until_given_up = self._sharings[host.name].until_missed
             await store_plan(agent, number)
             plan = self._store.load_plan(self.id, number)
+            plan.retry_servers()
             if plan.suite:
                 await self._run_suite(agent, plan)
             else:

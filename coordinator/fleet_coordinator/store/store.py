@@ -75,7 +75,7 @@ class Store:
         return Recorder(self._database, run.id, lock)
 
     def reopen_run(self, run: str) -> Recorder:
-        """Marks a run as running again. Failed hosts and builds get another try; a cell whose trial failed does not."""
+        """Marks a run as running again. Failed hosts and builds get another try; failed trials stay on record."""
         with self._locking(run) as lock, self._database.transaction():
             self._database.execute("UPDATE runs SET status = 'running', ended = NULL WHERE id = ?", run)
             self._database.execute("UPDATE run_hosts SET problem = NULL WHERE run = ?", run)

@@ -195,7 +195,8 @@ class ServerProcess:
         execution, mapper, lines = self.execution, self._mapper, self.execution.last_lines()
         if self._problem and not execution.exit_report.excess_memory:
             error = self._context.secrets.mask_error(FleetError(self._problem.message, self._problem.hint, lines))
-            details.failure.CopyFrom(TrialFailure(kind=self._failure_kind, problem=error.problem))
+            stage = self._locate().stage
+            details.failure.CopyFrom(TrialFailure(kind=self._failure_kind, problem=error.problem, stage=stage))
         peak = 1024 * resource.struct_rusage(execution.exit_report.resources).ru_maxrss
         report = mapper.report._replace(batch=1, peak_rss=peak, setup=self.ready_seconds, usage=usage)
         ended_well, wording = self._has_ended_well, self._wording(lines)

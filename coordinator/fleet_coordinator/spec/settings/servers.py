@@ -1,8 +1,10 @@
 """Reads the `server` that a trial starts, and the `load` that is sent to it."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from fleet_coordinator.errors import InputError
@@ -52,9 +54,28 @@ def _body(setting: Field) -> str:
     if name.startswith(("{", "[", "/", "~")):
         hint = 'put the body into a file, and write body = "request.json"'
         raise setting.error("it must be a file's path from the spec's folder", hint)
-    if not setting.existing(name, "the file").is_file():
+    if not (path := setting.existing(name, "the file")).is_file():
         raise setting.error(f"{name} is not a file", 'write it as body = "request.json"')
+    if name.endswith(".json") and (fault := _json_fault(path)):
+        hint = "save it as JSON in plain UTF-8; or, to send it as it is, give its name another ending"
+        raise setting.error(f"{name} {fault}", hint)
     return name
+
+
+def _json_fault(path: Path) -> str:
+    """A server would only answer with status 400, and some would accept what others refuse."""
+    try:
+        text = path.read_bytes().decode()
+        if text.startswith("\ufeff"):
+            return "starts with a byte-order mark"
+        json.loads(text, parse_int=str)
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"
+    except UnicodeDecodeError:
+        return "is not in UTF-8"
+    except (ValueError, RecursionError) as error:
+        return f"is not JSON: {error}"
+    return ""
 
 
 def _headers(setting: Field) -> dict[str, str]:

@@ -13,7 +13,7 @@ from fleet_coordinator.analysis.diagnosis.findings.finding import Finding
 from fleet_coordinator.analysis.diagnosis.gap import Gap
 from fleet_coordinator.analysis.hotspots.frames import Function, Stack, python_part
 from fleet_coordinator.analysis.hotspots.hotspot import totals
-from fleet_coordinator.analysis.hotspots.stacks import is_waiting
+from fleet_coordinator.analysis.hotspots.stacks import Stacks, is_waiting
 from fleet_coordinator.analysis.hotspots.system import asleep
 
 # What a thread waits for, by its state, or better by a pattern for a standard module or a symbol at its stack's end.
@@ -28,6 +28,9 @@ _BY_FRAME = {
     r":_*f(data)?sync": "for a disk",
 }
 _MOST_THREADS = 3
+# The threads to which a server hands its requests, and what such a thread waits for, by its last symbols.
+_POOL = re.compile(r"socketserver\.py|concurrent/futures/thread\.py|anyio/.*")
+_STATE_BY_SYMBOL = {"sleep": r"sleep", "lock": r"acquire_lock|sem_\w*wait|futex"}
 
 
 def _site(stack: Stack) -> Stack:
@@ -57,6 +60,19 @@ def _at(gap: Gap, function: Function) -> str:
     return f"{function}, at line {text.partition(':')[2]}" if text else str(function)
 
 
+def _in_pools(stacks: Stacks) -> dict[Stack, float]:
+    """Returns the stacks of a server's threads that are at a request."""
+    pooled = (stack for stack in stacks.other_threads if any(_POOL.fullmatch(each.file) for each in stack))
+    sites = ((stack, _site(stack)[0]) for stack in pooled)
+    at_work = (stack for stack, start in sites if start.package != "python" and not _POOL.fullmatch(start.file))
+    return {stack: stacks.other_threads[stack] for stack in at_work}
+
+
+def _state_of(site: Stack) -> str:
+    symbols = " ".join(function.name for function in site if function.library)
+    return next((state for state, pattern in _STATE_BY_SYMBOL.items() if re.search(pattern, symbols)), "")
+
+
 def find(gap: Gap) -> Finding | None:
     before, after = (asleep(side) for side in gap.sides)
     share = (sum(after.values()) - sum(before.values())) / gap.seconds
@@ -65,17 +81,22 @@ def find(gap: Gap) -> Finding | None:
     if share <= 0 or not sites or gap.slow.evidence.uses_gpu:
         return None
     state, site = max(after, key=lambda state: after[state] - before.get(state, 0)), sites[0][0]
+    if gap.slow.evidence.kind.has_server:
+        # The main thread of a threaded server only waits for connections.
+        pooled = _costliest_sites(_in_pools(gap.python.fast), _in_pools(gap.python.slow))
+        if pooled and pooled[0][1] > gap.seconds / 2:
+            state, site = _state_of(pooled[0][0]), pooled[0][0]
     evidence = [
         describe.cost(gap, "asleep, with none of its threads at work", sum(before.values()), sum(after.values()), share)
     ]
     if len(site) > 1:
         evidence.append(f"it waits in {describe.call_path((*python_part(site), *(f for f in site[-1:] if f.library)))}")
-    if state == "lock" or "socket" in _object(site, state):
+    if state in ("lock", "") or "socket" in _object(site, state):
         threads = (
             {s: t for s, t in side.other_threads.items() if is_waiting(s)}
             for side in (gap.python.fast, gap.python.slow)
         )
-        others = [each for each, _ in _costliest_sites(*threads) if each[0].package != "python"]
+        others = [each for each, _ in _costliest_sites(*threads) if each[0].package != "python" and each != site]
         evidence += [f"meanwhile another thread waits in {_at(gap, each[0])}" for each in others[:_MOST_THREADS]]
     waiter = python_part(site)[0]
     package = suspect_package(gap) or (waiter.package if gap.blamer.differs(waiter) else "")
