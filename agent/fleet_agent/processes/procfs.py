@@ -118,6 +118,15 @@ def exact_cpu_seconds(pid: int) -> float:
     return 0
 
 
+def polling_seconds(pid: int) -> float:
+    """Returns the CPU time of the kernel's threads that poll an io_uring for the process. They spin after each wake."""
+    with contextlib.suppress(OSError):
+        threads = (f"/proc/{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task"))
+        polling = (each for each in threads if "".join(lines(f"{each}/comm")).startswith("iou-sqp"))
+        return sum(int(line.split()[0]) for each in polling for line in lines(f"{each}/schedstat")) / 1e9
+    return 0
+
+
 def status(pid: int, key: str) -> str:
     return next((line.split()[-1] for line in lines(f"/proc/{pid}/status") if line.startswith(f"{key}:")), "")
 

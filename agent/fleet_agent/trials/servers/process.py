@@ -146,7 +146,7 @@ class ServerProcess:
         return used if used > _WAKING_SECONDS else 0
 
     def _cpu_seconds(self) -> float:
-        return sum(map(procfs.exact_cpu_seconds, self.execution.pids()))
+        return sum(procfs.exact_cpu_seconds(pid) - procfs.polling_seconds(pid) for pid in self.execution.pids())
 
     async def _until_asleep(self, most_seconds: float) -> None:
         began, (shortest, longest) = time.monotonic(), _POLL_SECONDS
