@@ -118,6 +118,17 @@ def test_a_listener_outside_the_trial_gets_no_request(fleet):
             stranger.accept()
 
 
+def test_a_json_body_is_sent_alike_however_it_was_saved(fleet):
+    variants = ""
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (fleet.folder / f"{encoding}.json").write_text('{"name": "Zoë"}', encoding=encoding)
+        variants += f'variants.{encoding}.load.body = "{encoding}.json"\n'
+    fleet.write("other.json", '{"name": "Zoe"}')
+    load = 'load = { path = "/work", duration = 0.1 }\nvariants.other.load.body = "other.json"'
+    document = fleet.run(f"{SERVED}{unprofiled(1)}\n{load}\n{variants}")
+    assert warnings_of(document, "different-values").count('gives {"name": "Zoë"}') == 3
+
+
 def test_a_body_and_secrets_reach_the_server_and_are_not_stored_and_the_run_can_be_repeated(fleet):
     header, query, word = "Bearer q8Zr2LmX7vKp4TnB", "h3Jd9WsQ5yFc1GxV", "m6Ye4RtU8aNb2KsD"
     fleet.write("request.json", '{"rows": [1, 2]}')

@@ -19,9 +19,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             os._exit(7)
         with serial:
             if get("STALLS_EVERY"):
-                period = float(get("STALLS_EVERY"))
+                period, stall = float(get("STALLS_EVERY")), float(get("STALLS_FOR", 0.3))
                 into_stall = (time.monotonic() - began) % period - period / 2
-                time.sleep(0.3 - into_stall if 0 <= into_stall < 0.3 else 0)
+                time.sleep(stall - into_stall if 0 <= into_stall < stall else 0)
             look_up()
         if get("RECORDING"):
             __import__("torch").launch(get("RECORDING"))

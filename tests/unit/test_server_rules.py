@@ -21,7 +21,7 @@ from fleet_coordinator.spec.settings.resolved import Settings
 from fleet_coordinator.spec.settings.servers import check_server
 from fleet_coordinator.spec.values import Field
 from fleet_proto.latencies import histogram
-from fleet_proto.schema.agent_pb2 import Load, Recipe, Server
+from fleet_proto.schema.agent_pb2 import Load, Recipe, Server, Trial
 from fleet_proto.schema.evidence_pb2 import LoadResult, Profile, Series, TrialResult, Usage
 from fleet_proto.series import P50, P99, THROUGHPUT
 
@@ -43,13 +43,13 @@ SERVER = 'server.command = "serve"\n'
         (SERVER + "load.rate = 0", "requests a second"),
         (SERVER + "load.conections = 2", "unknown key"),
         (SERVER + 'load.body = "{}"', "a file's path"),
-        (SERVER + 'load.body = "marked.json"', "byte-order mark"),
+        (SERVER + 'load.body = "latin.json"', "is not in UTF-8"),
         (SERVER + 'load.body = "broken.json"', "is not JSON: .* line"),
         (SERVER + 'load.headers.A = "x\\r\\nB: y"', "cannot be a header"),
     ],
 )
 def test_a_bad_setting_is_refused(text, message, tmp_path):
-    (tmp_path / "marked.json").write_text("{}", encoding="utf-8-sig")
+    (tmp_path / "latin.json").write_text('"é"', encoding="latin-1")
     (tmp_path / "broken.json").write_bytes(b'{"a": 1,\r\n}')
 
     def read():
@@ -114,7 +114,7 @@ def test_the_limit_of_a_load(rate, changes, limit):
 )
 def test_the_client_keeps_off_the_servers_cpus_where_there_are_enough(count, asked, servers, clients):
     login = Login({}, [*range(count)])
-    cpus = context._choose_cpus(Recipe(server=Server(), cpus=asked), login)
+    cpus = context._choose_cpus(Trial(recipe=Recipe(server=Server(), cpus=asked)), login)
     assert (cpus, client_cpus(SimpleNamespace(login=login, cpus=cpus))) == (servers, clients)
 
 

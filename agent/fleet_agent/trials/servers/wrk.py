@@ -83,6 +83,6 @@ def _own_program(login: Login) -> str:
     if not found:
         raise FleetError(
             "conda-forge has no wrk for this host, and there is none on its PATH",
-            "install wrk 4 there, or use a client of your own in place of `load`",
+            "install wrk 4 there, or send the load from an x86_64 machine with load.host",
         )
     return found

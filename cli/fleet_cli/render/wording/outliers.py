@@ -33,7 +33,9 @@ def outlier_count(result: Result) -> str:
     unsettled = {found.candidate.cell.host for found in compared if found.judgement.verdict == "inconclusive"}
     found = counted(len(outliers), "outlier") if outliers else "No outlier found" if unsettled else "No outliers"
     kinds = "one kind" if len(result.host_kinds) == 1 else f"{len(result.host_kinds)} kinds"
-    doubt = f"; the trials of {counted(len(left), 'host')} leave a gap possible" if (left := unsettled - outliers) else ""
+    doubt = (
+        f"; the trials of {counted(len(left), 'host')} leave a gap possible" if (left := unsettled - outliers) else ""
+    )
     return f"{found} among {hosts} hosts of {kinds}{doubt}"
 
 

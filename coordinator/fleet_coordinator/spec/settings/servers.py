@@ -57,7 +57,7 @@ def _body(setting: Field) -> str:
     if not (path := setting.existing(name, "the file")).is_file():
         raise setting.error(f"{name} is not a file", 'write it as body = "request.json"')
     if name.endswith(".json") and (fault := _json_fault(path)):
-        hint = "save it as JSON in plain UTF-8; or, to send it as it is, give its name another ending"
+        hint = "save it as JSON in UTF-8; or, to send it as it is, give its name another ending"
         raise setting.error(f"{name} {fault}", hint)
     return name
 
@@ -65,14 +65,11 @@ def _body(setting: Field) -> str:
 def _json_fault(path: Path) -> str:
     """A server would only answer with status 400, and some would accept what others refuse."""
     try:
-        text = path.read_bytes().decode()
-        if text.startswith("\ufeff"):
-            return "starts with a byte-order mark"
-        json.loads(text, parse_int=str)
+        json.loads(path.read_bytes(), parse_int=str)
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     except UnicodeDecodeError:
-        return "is not in UTF-8"
+        return "is not in UTF-8, UTF-16 or UTF-32"
     except (ValueError, RecursionError) as error:
         return f"is not JSON: {error}"
     return ""
