@@ -15,7 +15,7 @@ from fleet_coordinator.progress import Failed, HybridSkipped, Step, Working
 from fleet_coordinator.wording.names import cell_name, full_name, listed
 from fleet_deploy.deployer import is_local
 from fleet_proto.errors import FleetError, HostError
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, JobName
 from fleet_proto.schema.records_pb2 import JobRecord
 
 MAX_LOSSES_PER_JOB = 4
@@ -44,6 +44,10 @@ class PlanJobs:
     async def _follow_unfinished(self) -> None:
         for record in self._evidence.unfinished_jobs():
             await self._follow(record, None)
+
+    async def _cancel(self, record: JobRecord) -> None:
+        name = JobName(run=self._agent.run, job=record.id)
+        await self._agent.call(lambda link: link.stub.Cancel(name))
 
     async def _when_built(self, work: Callable[[], Awaitable[None]]) -> None:
         """Ships and builds what the machine lacks, and does the work. On another machine, starts again."""

@@ -13,7 +13,7 @@ from fleet_coordinator.hosts.agent import Agent, Gate
 from fleet_coordinator.hosts.load_hosts import LoadHosts
 from fleet_coordinator.logs import log
 from fleet_proto.errors import HostError
-from fleet_proto.schema.agent_pb2 import Event, Finished, Job, JobName, Recipe
+from fleet_proto.schema.agent_pb2 import Event, Finished, Job, Recipe
 from fleet_proto.schema.records_pb2 import JobRecord
 
 
@@ -58,8 +58,7 @@ class RunnerWithClients(PlanRunner):
         """A round that an earlier coordinator has left cannot go on without its clients."""
         for record in self._evidence.unfinished_jobs():
             if record.purpose and any(self._evidence.cells[cell].cell.recipe.load.host for cell in record.cells):
-                name = JobName(run=self._agent.run, job=record.id)
-                await self._agent.call(lambda link, name=name: link.stub.Cancel(name))  # type: ignore[misc]
+                await self._cancel(record)
         await super()._follow_unfinished()
 
     async def _follow(self, record: JobRecord, job: Job | None, beside: Gate = contextlib.nullcontext) -> Finished:

@@ -9,6 +9,7 @@ from fleet_coordinator.analysis.statistics import stopping
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.groups.meetings import Conductor, all_or_none
 from fleet_coordinator.engine.groups.members import Member, MemberLost
+from fleet_coordinator.engine.jobs import MAX_LOSSES_PER_JOB
 from fleet_coordinator.engine.plans import ShipTracers
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -20,7 +21,6 @@ from fleet_proto.schema.agent_pb2 import Finished, Job, Round, Seat, Trial
 from fleet_proto.schema.evidence_pb2 import PROFILER_MEMORY, PROFILER_SOURCES, PURPOSE_TIMING, Problem
 from fleet_proto.schema.records_pb2 import JobRecord
 
-_MAX_LOSSES_PER_ROUND = 4
 _NOT_LOCKED = Problem(message="its packages were never locked", hint="resume the run where its spec is")
 
 
@@ -68,7 +68,7 @@ class GroupRunner(Member):
             for trial in rounds[0].trials:
                 trial.tracer_problem = problem
             return await super()._run_job(record, lambda: Job(round=rounds[0]))
-        for _ in range(_MAX_LOSSES_PER_ROUND):
+        for _ in range(MAX_LOSSES_PER_JOB):
             lost = await self._try_round(record, rounds)
             await all_or_none(member.settle() for member in self._members)
             for member in (each for each in self._members if each.finished.outcome == Finished.OUTCOME_FAILED):
@@ -80,7 +80,7 @@ class GroupRunner(Member):
             log.warning("member lost", host=self._agent.name, member=lost.title)
         with lost.naming():
             raise HostError(
-                f"its agent, host or link went down {_MAX_LOSSES_PER_ROUND} times in one round",
+                f"its agent, host or link went down {MAX_LOSSES_PER_JOB} times in one round",
                 "look for the cause in the host's system log",
             )
 

@@ -59,8 +59,7 @@ class Member(PlanRunner):
         """Ends any job that a broken round or an earlier coordinator has left, since it cannot go on alone."""
         with self.naming():
             for record in self._evidence.unfinished_jobs():
-                name = JobName(run=self._agent.run, job=record.id)
-                await self._agent.call(lambda link, name=name: link.stub.Cancel(name))  # type: ignore[misc]
+                await self._cancel(record)
                 await self._follow(record, None)
 
     async def prepare(self) -> None:
