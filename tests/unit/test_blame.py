@@ -148,3 +148,17 @@ def test_a_line_that_was_only_indented_into_a_loop_is_a_change():
 def test_threads_that_sleep_are_not_oversubscribed():
     slow = side(9, python={"outer/a.py:f": 1}, threads=["0-1"] * 5, busy=0.02, states={"lock": 100})
     assert findings_of(side(1, python={"outer/a.py:f": 1}, threads=["0-1"]), slow)[0].kind == "waiting"
+
+
+def test_under_torchrun_a_wait_is_the_ranks_and_not_the_launchers_or_a_data_loaders():
+    def made(seconds):
+        launcher, loader = "torch/distributed/elastic/agent/server/api.py:_invoke_run", "multiprocessing/process.py:run"
+        stacks = {launcher: 1, "outer/a.py:step": 0.9, f"{loader};outer/a.py:load": 1}
+        found = side(seconds, python=stacks, busy=0.9 / seconds, states={"lock": 100})
+        for place, stack in enumerate(found.profile.stacks):
+            stack.process = place
+            found.profile.processes.add(is_worker=place > 0, waited=0 if place else 0.98)
+        return found
+
+    (waiting,) = (each for each in findings_of(made(1), made(9)) if each.kind == "waiting")
+    assert waiting.summary.startswith("b waits for a lock, in outer/a.py:step")

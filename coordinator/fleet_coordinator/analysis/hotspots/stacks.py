@@ -20,6 +20,9 @@ _WAITS_FOR_PEER = re.compile(r"(socket|ssl)\.py")
 _BLOCKING_SYMBOL = re.compile(r"sleep|poll|select|^_*(libc_)?(recv|accept|wait)|(sem|cond)_\w*wait|futex|acquire_lock")
 # A process that sleeps for over this fraction of its life while its workers run is only their launcher.
 _LAUNCHER_SLEEP = 0.25
+_TORCHRUN = "torch/distributed/elastic/agent/"
+# Only the processes that a rank starts, such as its data loader's, have these files on their stacks.
+_HELPS_A_RANK = re.compile(r"multiprocessing/(process|resource_tracker)\.py|torch/_inductor/compile_worker/.*")
 # A stack that has no native sample of its own borrows this many from the stacks that end in the same function.
 _BORROWED = 3
 
@@ -37,6 +40,8 @@ class Stacks:
     # The calling thread's own stacks, waiting or not, and those of the other threads.
     calling: dict[Stack, float] = field(default_factory=dict)
     other_threads: dict[Stack, float] = field(default_factory=dict)
+    # If the calling thread is torchrun's, which only waits for its ranks: the stacks of their main threads.
+    ranks: dict[Stack, float] | None = None
 
     @cached_property
     def seconds(self) -> dict[Stack, float]:
@@ -148,6 +153,12 @@ def _of_peers(side: Side, found: list[_Sampled], seconds: float) -> dict[Stack, 
     return totals([*_scaled(working, seconds * busy).items(), *_scaled(waiting, seconds * (1 - busy)).items()])
 
 
+def _of_ranks(profile: Profile, found: list[_Sampled], seconds: float) -> dict[Stack, float]:
+    main = (each for each in found if profile.processes[each.record.process].is_worker and not each.record.other_thread)
+    ranks = [each for each in main if not any(_HELPS_A_RANK.fullmatch(function.file) for function in each.stack)]
+    return _scaled([each for each in ranks if not profile.processes[each.record.process].is_idle] or ranks, seconds)
+
+
 def lines_of(functions: list[Function], records: list[PythonStack]) -> dict[Function, dict[int, float]]:
     lines: defaultdict[Function, dict[int, float]] = defaultdict(dict)
     for record in records:
@@ -185,6 +196,7 @@ def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
     calling = [each for each in found if not (each.record.other_thread or each.record.process in workers)]
     samples = sum(each.samples for each in calling)
     threads = [each for each in found if each.record.other_thread]
+    is_torchrun = any(function.file.startswith(_TORCHRUN) for each in calling for function in each.stack)
     return Stacks(
         _of_peers(side, found, seconds) if has_peers else _of_one_caller(profile, found, seconds),
         round(samples),
@@ -193,4 +205,5 @@ def stacks_of(side: Side, renamed: dict[Function, Function]) -> Stacks:
         _processes(profile, found),
         _scaled(calling, seconds),
         _scaled(threads, seconds * sum(each.samples for each in threads) / max(1, samples)),
+        _of_ranks(profile, found, seconds) if is_torchrun and workers else None,
     )

@@ -76,7 +76,8 @@ def _state_of(site: Stack) -> str:
 def find(gap: Gap) -> Finding | None:
     before, after = (asleep(side) for side in gap.sides)
     share = (sum(after.values()) - sum(before.values())) / gap.seconds
-    sites = _costliest_sites(gap.python.fast.calling, gap.python.slow.calling) if gap.python.taken else []
+    callers = (side.calling if side.ranks is None else side.ranks for side in (gap.python.fast, gap.python.slow))
+    sites = _costliest_sites(*callers) if gap.python.taken else []
     # A process that uses a GPU also sleeps while the GPU works.
     if share <= 0 or not sites or gap.slow.evidence.uses_gpu:
         return None
