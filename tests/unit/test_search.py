@@ -28,6 +28,13 @@ def test_a_packages_companions_are_cleared_together_unless_one_is_the_cause(caus
     assert len(answer.outcomes) <= most_experiments
 
 
+def test_a_companion_that_does_harm_alone_does_not_clear_the_one_that_is_the_cause():
+    def truth(moved):
+        return caused_by("4")(moved) * (2 if "5" in moved and "3" not in moved else 1)
+
+    assert names(explained(inquiry_of(8, ["3"], needs={"3": ["4", "5"]}, kind="package"), truth)) == ["4"]
+
+
 def test_the_one_change_that_needs_a_suspect_is_tried_next():
     answer = explained(inquiry_of(30, ["3"], needs={"17": ["3"]}, kind="package"), caused_by("17"))
     assert (names(answer), len(answer.outcomes)) == (["17"], 4)

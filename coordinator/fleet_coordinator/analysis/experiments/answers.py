@@ -187,7 +187,7 @@ def _proof(search: Search, keys: Keys, outcome: Outcome) -> Proof | None:
             lost[key] = max(_LEAST_LOST, 1 - (without.recovered() or 0))
             if without.faster_than_slow and rest <= search.closure([key]):
                 helping |= dict.fromkeys(rest, (without.recovered() or 0) / len(rest))
-        elif rest and not ((without and without.state == "skipped") or (together and together.is_of_no_help)):
+        elif rest and not ((without and without.state == "skipped") or (together and together.changes_nothing)):
             return None
     only_needed = {
         key for key in keys for other in keys if key in search.closure([other]) and other not in search.closure([key])

@@ -76,6 +76,11 @@ class Outcome:
         return self.state == "slow" and not self.faster_than_slow
 
     @property
+    def changes_nothing(self) -> bool:
+        """In a hybrid that is slower than the slow end, one change may hide another's gain."""
+        return self.is_of_no_help and self.beyond <= 1
+
+    @property
     def has_gap(self) -> bool:
         """Whether the ends differed, and the hybrid could be placed against them."""
         return self.closes is not None

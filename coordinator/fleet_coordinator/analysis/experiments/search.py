@@ -118,7 +118,7 @@ class Search:
     def step_of_companions(self, keys: Keys) -> Step | None:
         """If `keys` are one change with those that it needs, returns the experiment that makes only the needed ones.
 
-        Every smaller hybrid is a part of that one, so none is tried if that one is of no help.
+        Every smaller hybrid is a part of that one, so none is tried if that one changes nothing.
         """
         leader = next((key for key in self.changes if key in keys and self.closure([key]) == keys), None)
         companions = self.without(keys, [leader]) if leader else None
@@ -210,7 +210,7 @@ class Search:
     def _shrink(self, keys: Keys, end: Keys) -> Keys:
         """Drops the changes that are not needed. A single drop is compared with all of `keys`, to show a small loss."""
         has_closing_part = any(step.changes < keys and outcome.closes for step, outcome in self.outcomes.items())
-        if not has_closing_part and (step := self.step_of_companions(keys)) and self._outcome(step).is_of_no_help:
+        if not has_closing_part and (step := self.step_of_companions(keys)) and self._outcome(step).changes_nothing:
             return keys
         ordered = [key for key in self.changes if key in keys]
         size = len(ordered) // 2
