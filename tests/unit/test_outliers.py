@@ -15,10 +15,11 @@ from fleet_cli.reports.suites.pages import browser_page, pull_request_page
 from fleet_coordinator.analysis.experiments.explanation import wanted_comparisons
 from fleet_coordinator.analysis.outliers.scatter import standing_out, student_tails
 from fleet_coordinator.analysis.result import conclude
-from fleet_coordinator.catalogue.loading import load_analysed
+from fleet_coordinator.catalogue.loading import AnalysedRun, load_analysed
 from fleet_coordinator.home import Home
 from fleet_coordinator.runs.explain.records import explanation_record
 from fleet_coordinator.store.store import open_store
+from fleet_proto.schema.evidence_pb2 import Problem
 from fleet_proto.schema.records_pb2 import Inquiry
 from tests.rig import browser
 from tests.rig.evidence import library
@@ -115,6 +116,24 @@ def test_a_host_with_too_few_trials_is_only_a_suspect_and_never_the_median():
     analysed = made_up_fleet(9, {3: Planted(1.5, rounds=1), 4: Planted(rounds=1)}, scatter=0)
     assert (analysed.result.outliers, analysed.result.rankings[0].median.cell.host != "node4") == ([], True)
     assert "node3 (1." in warnings(analysed.result)["possible-outlier"]
+
+
+def with_timeouts(count, cells):
+    evidence = made_up_fleet(count, variants={"old": 1, "new": 1}).evidence
+    for known in (known for known in evidence.cells if known.cell.id in cells):
+        known.trials.clear()
+        known.problem = Problem(message="it timed out")
+    return AnalysedRun(evidence, conclude(evidence))
+
+
+def test_a_host_that_timed_out_is_not_passed_off_as_healthy():
+    first_line = summary(with_timeouts(8, ["node3-new"])).splitlines()[2]
+    assert first_line == "No outlier found among 8 hosts of one kind; node3 failed, and could not be compared"
+
+
+def test_hosts_that_share_too_few_figures_for_a_median_are_not_said_to_have_no_outliers():
+    text = summary(with_timeouts(5, ["node3-new", "node4-old"]))
+    assert ("outlier" in text, "Against node0" in text) == (False, True)
 
 
 def test_each_kind_has_its_own_median_and_one_host_stands_for_it():

@@ -14,7 +14,7 @@ from fleet_coordinator.analysis.outliers.kinds import HostKind, kinds_of
 from fleet_coordinator.analysis.outliers.repeats import repeated_gaps
 from fleet_coordinator.analysis.outliers.standings import compare_hosts, explained_earlier
 from fleet_coordinator.analysis.statistics import stopping
-from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare
+from fleet_coordinator.analysis.statistics.comparisons import Comparison, compare, twin_key
 from fleet_coordinator.analysis.suites.groups import Group, groups_of
 from fleet_coordinator.analysis.suites.results import SuiteResult, conclude_suite, is_suite_run
 from fleet_coordinator.analysis.suites.selection import matches, none_selected
@@ -61,6 +61,13 @@ class Result:
     @cached_property
     def outliers(self) -> list[survey.Outlier]:
         return survey.outliers_of(self.rankings)
+
+    @property
+    def unranked_hosts(self) -> list[str]:
+        """The hosts that failed where the others have a median. One that timed out may be the slowest of all."""
+        ranked = {twin_key(each.median.cell) for each in self.rankings}
+        failed = (known.cell for known in self.cells if known.problem and not known.trials)
+        return [*dict.fromkeys(cell.host for cell in failed if twin_key(cell) in ranked)]
 
     def is_repeated(self, gap: Comparison) -> bool:
         """Whether a more usual host of the same kind shows this gap too."""
@@ -193,6 +200,9 @@ def conclude(evidence: RunEvidence) -> Result:
     evidence = replace(evidence, plans=plans)
     kinds = kinds_of(evidence, evidence.cells)
     across_hosts = compare_hosts(evidence, kinds) if kinds else None
+    # A kind has no median if too few of its hosts share a figure, as when `only` splits them.
+    if not any(each.standing for each in across_hosts or ()):
+        kinds, across_hosts = [], None
     return Result(evidence, evidence.cells, compare(evidence, across_hosts), host_kinds=kinds)
 
 

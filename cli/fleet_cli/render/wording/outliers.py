@@ -31,12 +31,15 @@ def outlier_count(result: Result) -> str:
     hosts, outliers = sum(len(kind.hosts) for kind in result.host_kinds), {each.host for each in result.outliers}
     compared = (found for ranking in result.rankings for found in ranking.comparisons)
     unsettled = {found.candidate.cell.host for found in compared if found.judgement.verdict == "inconclusive"}
-    found = counted(len(outliers), "outlier") if outliers else "No outlier found" if unsettled else "No outliers"
+    failed = result.unranked_hosts
+    none = "No outlier found" if unsettled or failed else "No outliers"
+    found = counted(len(outliers), "outlier") if outliers else none
     kinds = "one kind" if len(result.host_kinds) == 1 else f"{len(result.host_kinds)} kinds"
     doubt = (
         f"; the trials of {counted(len(left), 'host')} leave a gap possible" if (left := unsettled - outliers) else ""
     )
-    return f"{found} among {hosts} hosts of {kinds}{doubt}"
+    lack = f"; {listed(failed, _MOST_NAMES)} failed, and could not be compared" if failed else ""
+    return f"{found} among {hosts} hosts of {kinds}{doubt}{lack}"
 
 
 def outlier_sentence(group: Sequence[Outlier]) -> str:
