@@ -111,8 +111,9 @@ class _Client:
     async def _run(self, errand: Errand) -> ErrandReport:
         if errand.HasField("check"):
             return ErrandReport(check=await addresses.check(errand.check))
-        body = cached(self._folders, errand.body.sha256).read_bytes() if errand.HasField("body") else b""
-        endpoint, request = Endpoint(errand.address, errand.port), errand.request + body
+        endpoint, request = Endpoint(errand.address, errand.port), errand.request
+        if errand.HasField("body"):
+            request += requests.body_from(errand.body.path, cached(self._folders, errand.body.sha256).read_bytes())
         if errand.HasField("once"):
             reply = await requests.send(endpoint, request, errand.once or None)
             return ErrandReport(reply=ErrandReport.Reply(status=reply.status, body=reply.body))

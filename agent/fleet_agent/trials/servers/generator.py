@@ -51,12 +51,9 @@ class Generator:
             body = workspace.inside(self._context.workspace, load.body).read_bytes() if load.body else b""
         except OSError as error:
             raise FleetError(f"the `body`, {load.body}, cannot be read: {error.strerror}", "ship it again") from None
-        headers = dict(load.headers)
-        if load.body.endswith(".json"):
-            # On the wire, JSON is UTF-8 without a byte-order mark, however the file was saved.
-            body = body.decode(json.detect_encoding(body), "surrogatepass").encode(errors="surrogatepass")
-            if "content-type" not in map(str.lower, headers):
-                headers["Content-Type"] = "application/json"
+        headers, body = dict(load.headers), requests.body_from(load.body, body)
+        if load.body.endswith(".json") and "content-type" not in map(str.lower, headers):
+            headers["Content-Type"] = "application/json"
         request = requests.encoded(self.sender.endpoint(server), load.method, load.path, headers, body)
         reply = await self._while_running(server, self.sender.send_first(server, request))
         if reply is None:

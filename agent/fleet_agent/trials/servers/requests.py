@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import http.client
+import json
 import socket
 from typing import Mapping, NamedTuple
 
@@ -30,6 +31,13 @@ class Reply(NamedTuple):
     @property
     def is_success(self) -> bool:
         return 200 <= self.status < 300
+
+
+def body_from(name: str, contents: bytes) -> bytes:
+    """On the wire, JSON is UTF-8 without a byte-order mark, however its file was saved."""
+    if not name.endswith(".json"):
+        return contents
+    return contents.decode(json.detect_encoding(contents), "surrogatepass").encode(errors="surrogatepass")
 
 
 def encoded(endpoint: Endpoint, method: str, path: str, headers: Mapping[str, str], body: bytes = b"") -> bytes:
