@@ -18,6 +18,7 @@ import tomli_w
 from fleet_coordinator.evidence.runs import ANONYMOUS_MACHINE
 from fleet_coordinator.evidence.suites import benchmark_id, is_whole_suite
 from fleet_coordinator.privacy.message_fields import change_texts, messages_in, texts_in
+from fleet_coordinator.sharing.addresses import hide_printed_addresses
 from fleet_coordinator.sharing.quoting import stored_spec
 from fleet_coordinator.spec.overrides import Override, parse_override
 from fleet_coordinator.spec.settings.keys import ARCHITECTURES, canonical_arch
@@ -264,6 +265,7 @@ class Aliases:
         stored.run.ClearField("is_modified")
         self._in_loads(stored)
         change_texts(stored, change)
+        hide_printed_addresses(stored)
         change_texts(stored, lambda text, _field: self._identifiers.replaced(text))
         for variables in (each.event.process.variables for each in stored.events):
             for name in {"USER", "LOGNAME", "HOSTNAME"} & set(variables):
