@@ -16,7 +16,8 @@ def repeated_load_host(source: RunEvidence, wanted: str | None, saved: Mapping[s
     loads = [[cell.recipe.load for cell in plan.plan.cells if cell.recipe.HasField("load")] for plan in source.plans]
     if wanted is None:
         # An imported run must not choose which hosts this user logs in to.
-        unknown = sorted({load.host for each in loads for load in each} - {"", "local", *saved})
+        named = {host for plan in source.all_plans for cell in plan.plan.cells for host in _hosts_in(cell)}
+        unknown = sorted(named - {"", "local", *saved})
         if run.is_imported and unknown:
             message = f"run {run.id} was imported, and its client's host {listed(unknown, 3)} is not saved here"
             raise InputError(message, "choose one with --load-host; the server's own host will do")
@@ -29,8 +30,16 @@ def repeated_load_host(source: RunEvidence, wanted: str | None, saved: Mapping[s
     return load_host(wanted, saved)
 
 
+def _hosts_in(cell: Cell) -> tuple[str, str]:
+    """A rerun follows the recipe, and its hybrids follow the settings. In an archive, the two need not agree."""
+    load = from_table(cell.settings).get("load")
+    return cell.recipe.load.host, str(load.get("host", "")) if isinstance(load, dict) else ""
+
+
 def move_load(cell: Cell, host: str) -> None:
-    if cell.recipe.HasField("load"):
-        settings = from_table(cell.settings)
-        settings["load"]["host"] = cell.recipe.load.host = host
+    settings = from_table(cell.settings)
+    if isinstance(settings.get("load"), dict):
+        settings["load"]["host"] = host
         cell.settings.CopyFrom(to_table(settings))
+    if cell.recipe.HasField("load"):
+        cell.recipe.load.host = host

@@ -12,7 +12,7 @@ from fleet_coordinator.privacy.settings import masked
 from fleet_coordinator.spec import toml
 from fleet_coordinator.spec.env_tables import check_env_tables
 from fleet_coordinator.spec.groups import check_groups, groups_among, read_groups
-from fleet_coordinator.spec.load_hosts import load_host
+from fleet_coordinator.spec.load_hosts import check_own_clients, load_host
 from fleet_coordinator.spec.overrides import Override, leaves, nested, parse_override
 from fleet_coordinator.spec.pools import MOST_HOSTS, expand_hosts, host_of, read_pool, without_count
 from fleet_coordinator.spec.settings import keys
@@ -315,4 +315,6 @@ def _check_cells(spec: Spec, top: Field) -> None:
                 errors.append(top.error(where + error.message, error.hint))
         if len(errors) == len(ARCHITECTURES):
             raise errors[0]
-    check_comparable([draft for host in spec.hosts for arch in ARCHITECTURES for draft in spec.cells(host, arch)])
+    drafts = [draft for host in spec.hosts for arch in ARCHITECTURES for draft in spec.cells(host, arch)]
+    check_comparable(drafts)
+    check_own_clients(drafts)

@@ -1,9 +1,10 @@
 """Checks the host that sends a server's load."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.pools import host_of
+from fleet_coordinator.spec.spec import Draft
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_proto.schema.records_pb2 import SavedHost
 from fleet_proto.slurm_commands import node_count
@@ -17,3 +18,14 @@ def load_host(name: str, saved: Mapping[str, SavedHost], groups: Collection[str]
     if host in groups or host_of(host) != host or (host in saved and node_count(saved[host].via) > 1):
         raise InputError(f"`{host}` is not one machine, and a load comes from one", "name a single host")
     return host
+
+
+def check_own_clients(drafts: Sequence[Draft]) -> None:
+    """A host that loads both itself and others would seem to differ from them by the network between them."""
+    pairs = {(draft.host, draft.settings.load.get("host", "")) for draft in drafts if draft.settings.load}
+    for host, client in sorted(pairs):
+        if host != client and (client, client) in pairs:
+            raise InputError(
+                f"`{client}` would load {host} over the network and itself over loopback, so the two do not compare",
+                f"leave {client} out of the hosts, or give it another `load.host` under [host.{client}]",
+            )
