@@ -41,6 +41,11 @@ class PlanJobs:
         """Stopping a process tree takes /proc."""
         return self._agent.welcome.facts.system == "Linux"
 
+    @property
+    def _takes_turns(self) -> bool:
+        """Whether its jobs wait for those of other hosts on the same machine. A pool's hosts work side by side."""
+        return self._plan.among_others or self._plan.HasField("experiment")
+
     async def _follow_unfinished(self) -> None:
         for record in self._evidence.unfinished_jobs():
             await self._follow(record, None)
@@ -116,8 +121,8 @@ class PlanJobs:
 
         @contextlib.asynccontextmanager
         async def in_turn() -> AsyncIterator[None]:
-            # Only hosts that are compared with one another take turns. A group takes one for all its members' rounds.
-            takes_turns = self._plan.among_others and not (job and job.round.HasField("seat"))
+            # A group takes one turn for all of its members' rounds.
+            takes_turns = self._takes_turns and not (job and job.round.HasField("seat"))
             boot_id = self._agent.welcome.facts.boot_id if takes_turns else ""
             async with self._context.machine_turns.turn(boot_id), gate(), beside():
                 yield

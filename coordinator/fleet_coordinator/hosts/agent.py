@@ -41,7 +41,7 @@ class DamagedTransfer(FleetError):
     """A file reached the agent with another hash than was announced."""
 
 
-class _Disconnected(HostError):
+class Disconnected(HostError):
     """A call failed with no word from the agent, so it is worth repeating on a new link."""
 
 
@@ -83,7 +83,7 @@ class Agent:
         """Connects to a host's agent. An unreachable host fails at once; a link that breaks after login is retried."""
         progress.report(Working(host.name, Step.CONNECTING))
         for _ in range(_CONNECT_ATTEMPTS - 1):
-            with contextlib.suppress(LinkBroke, _Disconnected):
+            with contextlib.suppress(LinkBroke, Disconnected):
                 return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
         return cls(host, deployer, progress, *await _open(host, deployer, progress, deploy, passed))
 
@@ -109,7 +109,7 @@ class Agent:
                 if isinstance(failure, asyncio.CancelledError) and (not link.closed or (task and task.cancelling())):
                     raise
                 error = _to_fleet_error(failure)
-            if not (reconnect and isinstance(error, _Disconnected)):
+            if not (reconnect and isinstance(error, Disconnected)):
                 raise error
             await self._reconnect(link)
         raise HostError(
@@ -215,4 +215,4 @@ def _to_fleet_error(error: BaseException) -> FleetError:
             return kind.from_problem(Problem.FromString(data))
         if error.code() in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNIMPLEMENTED):
             return HostError(f"the agent refused a call: {error.details()}", "use fewer cells or files")
-    return _Disconnected("the connection to the agent was lost", "check the host, and try again")
+    return Disconnected("the connection to the agent was lost", "check the host, and try again")

@@ -56,7 +56,8 @@ async def follow_job(
         return await watch(link)
 
     try:
-        return await agent.call(start_and_watch, gate)
+        # A member's round cannot outlast its link, and its group holds locks that a new deployment would wait for.
+        return await agent.call(start_and_watch, gate, reconnect=not (job and job.round.HasField("seat")))
     except BaseException:
         # Behind a scheduler, the agent ends with its link, and reconnecting would mean waiting in the queue again.
         with contextlib.suppress(Exception):

@@ -88,7 +88,9 @@ def _of_cells(plans: Sequence[PlanEvidence], margin: float) -> Iterator[_Ranking
             timed = [(known, logs) for known in cells if (logs := log_costs(known, series, margin))]
             if len(timed) < 2:
                 continue
-            median = timed[median_place([logs for _, logs in timed]) if len(timed) >= FEWEST_HOSTS else 0][0]
+            # Against a figure that gets no verdict, such as a latency above capacity, no host could be judged.
+            usable = [each for each in timed if each[0].is_timed(series)] or timed
+            median = usable[median_place([logs for _, logs in usable]) if len(timed) >= FEWEST_HOSTS else 0][0]
             others = [known for known, _ in timed if known is not median]
             found = [each for known in others for each in comparisons.unpaired("host", median, known, margin)]
             yield _Ranking([each for each in found if each.series == series])

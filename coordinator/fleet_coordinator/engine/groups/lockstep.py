@@ -13,7 +13,7 @@ from fleet_coordinator.engine.jobs import MAX_LOSSES_PER_JOB
 from fleet_coordinator.engine.plans import ShipTracers
 from fleet_coordinator.evidence.cells import CellEvidence
 from fleet_coordinator.evidence.plans import PlanEvidence
-from fleet_coordinator.hosts.agent import Agent
+from fleet_coordinator.hosts.agent import Agent, Disconnected
 from fleet_coordinator.hosts.jobs import with_secrets
 from fleet_coordinator.logs import log
 from fleet_proto.errors import FleetError, HostError
@@ -108,9 +108,10 @@ class GroupRunner(Member):
 
         async def watch(member: Member) -> None:
             await has_started[member].wait()
-            with member.naming():
-                if (await asyncio.shield(jobs[member])).outcome != Finished.OUTCOME_COMPLETE:
-                    raise MemberLost(member)
+            with member.naming(), contextlib.suppress(Disconnected):
+                if (await asyncio.shield(jobs[member])).outcome == Finished.OUTCOME_COMPLETE:
+                    return
+            raise MemberLost(member)
 
         async def conduct() -> None:
             # Every coordinator takes the machines in this order, so that no two can wait for each other.
@@ -143,7 +144,7 @@ class GroupRunner(Member):
     @contextlib.asynccontextmanager
     async def _in_turn(self) -> AsyncIterator[None]:
         """Waits as any host's round does, for all of the members' kernels at once."""
-        kernels = {member.agent.welcome.facts.boot_id for member in self._members if self._plan.among_others}
+        kernels = {member.agent.welcome.facts.boot_id for member in self._members if self._takes_turns}
         async with contextlib.AsyncExitStack() as stack:
             for boot_id in sorted(kernels):
                 await stack.enter_async_context(self._context.machine_turns.turn(boot_id))
