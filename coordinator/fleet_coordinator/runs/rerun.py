@@ -18,6 +18,7 @@ from fleet_coordinator.progress import Failed, Step, Working
 from fleet_coordinator.runs.groups.reruns import GroupRepeater, repeated_groups
 from fleet_coordinator.runs.load_hosts import move_load, repeated_load_host
 from fleet_coordinator.runs.runner import OnePlanPerHost, is_locked, locked_cells
+from fleet_coordinator.spec.load_hosts import check_own_clients
 from fleet_coordinator.spec.pools import expand_hosts, host_of
 from fleet_coordinator.wording.names import full_name, listed
 from fleet_proto.privacy.secret_spans import PLACEHOLDER
@@ -48,6 +49,7 @@ def rerun_record(
         )
     chosen = expand_hosts(hosts, saved, old.is_pool) or own
     client = repeated_load_host(source, load_host, saved)
+    check_own_clients({(host, client) for host in chosen})
     return Run(
         name=old.name,
         hosts=chosen,

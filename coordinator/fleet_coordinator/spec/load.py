@@ -317,4 +317,4 @@ def _check_cells(spec: Spec, top: Field) -> None:
             raise errors[0]
     drafts = [draft for host in spec.hosts for arch in ARCHITECTURES for draft in spec.cells(host, arch)]
     check_comparable(drafts)
-    check_own_clients(drafts)
+    check_own_clients({(each.host, each.settings.load.get("host", "")) for each in drafts if each.settings.load})

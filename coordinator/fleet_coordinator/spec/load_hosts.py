@@ -1,10 +1,9 @@
 """Checks the host that sends a server's load."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from fleet_coordinator.errors import InputError
 from fleet_coordinator.spec.pools import host_of
-from fleet_coordinator.spec.spec import Draft
 from fleet_coordinator.spec.tags import expand_tags
 from fleet_proto.schema.records_pb2 import SavedHost
 from fleet_proto.slurm_commands import node_count
@@ -20,12 +19,14 @@ def load_host(name: str, saved: Mapping[str, SavedHost], groups: Collection[str]
     return host
 
 
-def check_own_clients(drafts: Sequence[Draft]) -> None:
-    """A host that loads both itself and others would seem to differ from them by the network between them."""
-    pairs = {(draft.host, draft.settings.load.get("host", "")) for draft in drafts if draft.settings.load}
+def check_own_clients(pairs: Collection[tuple[str, str]]) -> None:
+    """Takes each server's host with its client's.
+
+    A host that loads both itself and others would seem to differ from them by the network between them.
+    """
     for host, client in sorted(pairs):
         if host != client and (client, client) in pairs:
             raise InputError(
                 f"`{client}` would load {host} over the network and itself over loopback, so the two do not compare",
-                f"leave {client} out of the hosts, or give it another `load.host` under [host.{client}]",
+                f"leave {client} out of the hosts, or send the load from another host",
             )
