@@ -66,6 +66,7 @@ def test_a_regression_gets_its_verdict_in_the_contracts_json(finished):
         "primary": True,
         "paired": True,
         "relative_to": None,
+        "standing": None,
         "baseline": {"run": document["run"], "host": "local", "variant": "old", "matrix": {}},
         "candidate": {"run": document["run"], "host": "local", "variant": "new", "matrix": {}},
         "metric": "time",
