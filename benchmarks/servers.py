@@ -125,7 +125,7 @@ def stall(fleet, targets):
 
 def proves(fleet, targets, spec, wanted):
     run, run_seconds = timed(fleet, "run", spec)
-    explained, seconds = timed(fleet, "explain", run["run"])
+    explained, seconds = timed(fleet, "explain", run["run"], "--metric", "metric:throughput")
     compared = next(each for each in explained["comparisons"] if each["metric"] == "metric:throughput")
     causes = [cause["name"] for cause in compared["causes"]]
     text = f"throughput {compared['ratio']:.3g}× in {run_seconds:.0f} s; causes {causes} in {seconds:.0f} s"

@@ -97,7 +97,7 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     """Returns how a group alternates in its next round of timing."""
     plan, (first, *rest) = evidence.plan, group
     if first.kind.has_server:
-        return _under_load(evidence, group)
+        return _under_load(group)
     checks = [pairs.between(evidence, first, cell).checks for cell in rest]
     alternation = Alternation(cells=[cell.cell.id for cell in group])
     alternation.times_alone = any(each.needs_times_alone for each in checks)
@@ -139,14 +139,11 @@ def timing(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
     return alternation
 
 
-def _under_load(evidence: PlanEvidence, group: list[CellEvidence]) -> Alternation:
+def _under_load(group: list[CellEvidence]) -> Alternation:
     """Servers share out their `duration` into turns that are long beside a request."""
     seconds = max(cell.cell.recipe.load.seconds for cell in group) or _CLIENT_SECONDS
     turn = max(_LOAD_TURN_SECONDS, *(_LATENCIES_A_TURN * (cell.typical(P50) or 0) for cell in group))
     cycles, cells = max(1, round(seconds / turn)), [cell.cell.id for cell in group]
-    if evidence.plan.HasField("experiment") and series_of(evidence.plan.experiment) == SETUP:
-        # The time until a server is ready is known before its load, which then only shows that it works.
-        seconds, cycles = seconds / cycles, 1
     return Alternation(cells=cells, turn_seconds=seconds / cycles, fewest_cycles=cycles, most_seconds=seconds)
 
 
