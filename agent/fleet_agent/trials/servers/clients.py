@@ -13,7 +13,7 @@ from fleet_agent.processes.claims import claims
 from fleet_agent.trials.context import TrialContext
 from fleet_agent.trials.output.report import Samples
 from fleet_agent.trials.programs.timing import timed_program
-from fleet_agent.trials.servers.process import ServerProcess, client_cpus
+from fleet_agent.trials.servers.process import DYING_SECONDS, ServerProcess, client_cpus
 from fleet_agent.trials.steps import LiveTrial, Outcome, ShortTurn, TurnTaker
 from fleet_agent.trials.workloads.trial import WorkloadTrial
 from fleet_agent.trials.workloads.turns import AlternatingWorkload
@@ -22,9 +22,6 @@ from fleet_proto.schema.evidence_pb2 import PURPOSE_TIMING, TrialResult
 from fleet_proto.series import SETUP, TIME
 
 T = TypeVar("T")
-
-# A client that fails may have lost a server that is about to exit, which is the better explanation.
-_DYING_SECONDS = 1
 
 
 class OwnClient(LiveTrial):
@@ -92,7 +89,7 @@ class OwnClient(LiveTrial):
     async def stop(self) -> Outcome:
         if self._client_outcome and not self._client_outcome.ended_well:
             self._server.execution.renew_timeout()
-            await self._server.execution.until(seconds=_DYING_SECONDS)
+            await self._server.execution.until(seconds=DYING_SECONDS)
         await self._server.end()
         client = self._client_outcome
         usage = _together(self._server.meter.usage(), client.report.usage if client else None)

@@ -32,8 +32,8 @@ _POLL_SHARE, _POLL_SECONDS = 0.01, (0.004, 0.25)
 _ANSWER_SECONDS = 5
 # A server that is not ready for a known reason is given up once it has used under this share of a CPU for this long.
 _IDLE, _IDLE_SECONDS = 0.03, 5
-# A server that drops a request may be about to exit, which is the better explanation.
-_DYING_SECONDS = 1
+# A server that drops a request, or whose client fails, may be about to exit, which is the better explanation.
+DYING_SECONDS = 1
 # A server that is ready gets half as long again to fall asleep, and at least this long.
 _SETTLING_SECONDS = 1
 # Waking from a stop costs less CPU time than the first figure. Overdue work is watched for at most the second.
@@ -167,7 +167,7 @@ class ServerProcess:
 
     async def give_up(self, problem: FleetError, may_die: bool = False, is_accident: bool = False) -> None:
         """Fails the trial with this problem, unless the server has exited by itself."""
-        await self.execution.until(seconds=_DYING_SECONDS if may_die else 0)
+        await self.execution.until(seconds=DYING_SECONDS if may_die else 0)
         if self.is_well:
             self._problem = problem
             self._failure_kind = TrialFailure.KIND_KILLED if is_accident else TrialFailure.KIND_RAISED

@@ -16,7 +16,8 @@ def diagnose_on_late_member(evidence: RunEvidence, comparison: Comparison) -> Di
     """Without a late member, the first one stands for its group."""
     if not (evidence.member_plans and comparison.is_diagnosed and comparison.shows_gap):
         return diagnose(evidence, comparison)
-    baseline, candidate = (_team_of(evidence, cell) for cell in comparison.sides)
+    teams = teams_of(evidence)
+    baseline, candidate = (_team_of(teams, cell) for cell in comparison.sides)
     fast, slow = (baseline, candidate) if comparison.judgement.verdict == "slower" else (candidate, baseline)
     if not slow or not (late := late_members(slow)):
         return diagnose(evidence, comparison)
@@ -27,8 +28,8 @@ def diagnose_on_late_member(evidence: RunEvidence, comparison: Comparison) -> Di
     return replace(found, late_member=member.title)
 
 
-def _team_of(evidence: RunEvidence, cell: CellEvidence) -> Team:
-    return next((team for team in teams_of(evidence) if team[0].known is cell), [])
+def _team_of(teams: list[Team], cell: CellEvidence) -> Team:
+    return next((team for team in teams if team[0].known is cell), [])
 
 
 def _standing_for(team: Team, rank: int) -> Side:

@@ -1,7 +1,5 @@
 """`fleet bisect` on a group: each version is locked, and built if need be, for every member."""
 
-from dataclasses import replace
-
 from fleet_coordinator.context import RunContext
 from fleet_coordinator.engine.groups.meetings import all_or_none
 from fleet_coordinator.evidence.plans import PlanEvidence
@@ -9,6 +7,7 @@ from fleet_coordinator.hosts.agent import Agent
 from fleet_coordinator.hosts.groups import naming
 from fleet_coordinator.runs.bisect.bisector import Bisector, Place
 from fleet_coordinator.runs.groups.searcher import GroupSearcher
+from fleet_coordinator.runs.groups.worker import member_drafts
 from fleet_coordinator.runs.runner import is_locked, locked_cells
 from fleet_coordinator.spec.spec import Draft, Spec
 from fleet_proto.schema.evidence_pb2 import Problem
@@ -31,8 +30,7 @@ class GroupBisector(GroupSearcher, Bisector):
 
     def _drafts(self, agent: Agent) -> list[Draft]:
         member = next(name for name, each in self._agents[self._group].items() if each is agent)
-        drafts = self._spec.cells(self._group, agent.welcome.facts.arch, member)
-        return [replace(draft, host=agent.name) for draft in drafts]
+        return member_drafts(self._spec, self._group, member, agent)
 
     def _is_locked(self, plan: PlanEvidence | None) -> bool:
         return plan is not None and all(map(is_locked, self._team_of(plan.plan.number)))

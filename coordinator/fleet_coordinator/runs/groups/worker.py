@@ -34,6 +34,10 @@ def _is_locked(plan: Plan) -> bool:
     return all(cell.HasField("recipe") for cell in plan.cells)
 
 
+def member_drafts(spec: Spec, group: str, member: str, agent: Agent) -> list[Draft]:
+    return [replace(draft, host=agent.name) for draft in spec.cells(group, agent.welcome.facts.arch, member)]
+
+
 class GroupWorker:
     def __init__(self, context: RunContext, earlier: RunEvidence, group: HostGroup, numbers: Iterator[int]) -> None:
         """`numbers` are free for the plans of the members after the first."""
@@ -109,7 +113,7 @@ class GroupWorker:
                 recorder.plan(self._stored[seat.rank].plan)
             return
         spec, agents = locker.spec, list(members.values())
-        drafts = [self._drafts(spec, seat, agent) for seat, agent in zip(seats, agents, strict=True)]
+        drafts = [member_drafts(spec, name, member, agent) for member, agent in members.items()]
         check_members(name, drafts)  # An allocation's nodes and the members' architectures are known only now.
         cells = [self._cells(*each) for each in zip(seats, agents, drafts, strict=True)]
 
@@ -134,10 +138,6 @@ class GroupWorker:
     def _seats(self, members: dict[str, Agent]) -> list[Membership]:
         name, leader = self._group.name, self._numbers[0]
         return [Membership(group_name=name, member=each, rank=rank, leader=leader) for rank, each in enumerate(members)]
-
-    def _drafts(self, spec: Spec, seat: Membership, agent: Agent) -> list[Draft]:
-        drafts = spec.cells(self._group.name, agent.welcome.facts.arch, seat.member)
-        return [replace(draft, host=agent.name) for draft in drafts]
 
     def _cells(self, seat: Membership, agent: Agent, drafts: list[Draft]) -> list[Cell]:
         """Returns the member's cells, with the locks that it already has."""
